@@ -1,0 +1,1 @@
+"""What decides: queue order, placement, preemption and explanations."""

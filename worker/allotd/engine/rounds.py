@@ -1,0 +1,45 @@
+"""What goes into a round, and what comes out."""
+
+from msgspec import Struct
+
+from allotd.messages.commands import Command, Rejection
+from allotd.messages.events import Event, Source
+from allotd.state.changes import Delta
+
+
+class Batch(Struct):
+    """Decoded messages from one partition of a topic, or from a file, in order."""
+
+    origin: str  # the topic's or the file's name
+    partition: int | None  # None for a file
+    positions: list[int]  # offsets, or line numbers
+    commands: list[Command | Rejection]
+
+    def source(self, index: int) -> Source:
+        if self.partition is None:
+            return Source(file=self.origin, line=self.positions[index])
+        return Source(self.origin, self.partition, self.positions[index])
+
+
+class Conditions(Struct, frozen=True):
+    """What sways a round besides its messages and its time. The journal records it, for replay."""
+
+    place: bool = True  # False while a backlog of quotas and hosts is drained: only messages apply
+    absent: float = 0.0  # seconds since the last round in which the worker was away or behind
+    fresh: bool = False  # the engine drops what it has cached first, as a new leader's must
+    condemned: tuple[str, ...] = ()  # work that made the engine throw; it fails with INTERNAL_ERROR
+
+
+class Decided(Struct):
+    delta: Delta
+    events: list[Event]
+    taken: int  # how many of the messages, from the first, this round read
+
+
+class EngineFaultError(Exception):
+    """The engine threw, and its pool is no longer whole. Names what it was working on, if it knows."""
+
+    def __init__(self, message_index: int | None, work_id: str | None) -> None:
+        super().__init__(f"the engine failed on message {message_index}, work {work_id!r}")
+        self.message_index = message_index  # counted across the round's batches
+        self.work_id = work_id

@@ -1,0 +1,1 @@
+"""Compiled loops over integer arrays. They know nothing of messages or state objects."""

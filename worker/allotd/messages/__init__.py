@@ -1,0 +1,1 @@
+"""Wire types, quantities and reason codes."""

@@ -1,0 +1,211 @@
+"""Messages after they have been checked: defaults filled in, amounts as exact integers.
+
+The journal stores these, so recovery never validates a message again. They are stored as arrays:
+a new field goes last and has a default. Amounts are bytes for memory and disk, else thousandths.
+`meta`, `result` and `nonce` are JSON text on one line, and empty when absent.
+"""
+
+from msgspec import Struct
+
+from allotd.messages.codes import HostState, RejectReason, Restart, RuleKind, Strategy, WorkState
+
+# Sorted by name. A request's has no zeros.
+Amounts = tuple[tuple[str, int], ...]
+
+
+class Value(Struct, frozen=True, array_like=True, gc=False):
+    """A part of a command. Equal values mean the same, however they were spelt."""
+
+
+class Match(Value):
+    """What one label must be. Every field that is set must hold."""
+
+    label: str
+    any_of: tuple[str, ...] | None = None
+    none_of: tuple[str, ...] = ()
+    low: float | None = None
+    high: float | None = None
+    exists: bool | None = None
+
+
+class Rule(Value):
+    kind: RuleKind
+    name: str = ""  # empty: it covers only its own job or task
+    level: str = "host"
+    soft: bool = False
+    max: int = 1
+
+
+class Request(Value, cache_hash=True):
+    """What one task asks of a host. Tasks with equal requests have the same shape."""
+
+    resources: Amounts
+    require: tuple[Match, ...] = ()  # sorted by label, as is `prefer`
+    prefer: tuple[Match, ...] = ()
+    tolerate: tuple[str, ...] = ()  # sorted
+    rules: tuple[Rule, ...] = ()  # no two with the same kind, name and level
+    numa: int = 0
+    ports: int = 0
+
+
+class Terms(Value, cache_hash=True):
+    """How a task, or a job as a whole, is treated while it waits and runs."""
+
+    priority: int = 0
+    preemptible: bool = False
+    timeout: float | None = None
+    max_attempts: int | None = None
+    strategy: Strategy | None = None
+
+
+class Using(Value):
+    """The devices, cells and ports of an adopted task. What is None is chosen for it."""
+
+    gpus: tuple[int, ...] | None = None
+    numa: tuple[int, ...] | None = None
+    ports: tuple[int, ...] | None = None
+
+
+class Part(Value):
+    name: str
+    count: int
+    request: Request
+    meta: bytes = b""
+
+
+class Machine(Value):
+    """What an executor says of its host. Capacities, the cells' too, include overcommit."""
+
+    resources: Amounts
+    labels: tuple[tuple[str, str], ...] = ()  # sorted, and without `host`
+    cells: tuple[tuple[int, int], ...] = ()  # cpu and memory of each
+    ports: tuple[tuple[int, int], ...] = ()  # inclusive, sorted and disjoint
+    cost: int = 1000  # thousandths
+    lease: float | None = None
+
+
+class Change(Struct, array_like=True, gc=False):
+    """Something that changes a pool: an accepted message, or a decision."""
+
+
+class SubmitTask(Change, tag="submit"):
+    id: str
+    group: str
+    request: Request
+    terms: Terms
+    meta: bytes = b""
+
+
+class AdoptTask(Change, tag="adopt"):
+    task: SubmitTask
+    host: str
+    using: Using
+
+
+class FinishTask(Change, tag="finish"):
+    id: str
+    attempt: int = 1
+    result: bytes = b""
+
+
+class CancelTask(Change, tag="cancel"):
+    id: str
+
+
+class SubmitJob(Change, tag="job"):
+    id: str
+    group: str
+    parts: tuple[Part, ...]  # distinct names, and at least one task in all
+    terms: Terms
+    restart: Restart = "task"
+
+
+class ResizeJob(Change, tag="resize"):
+    id: str
+    name: str
+    count: int
+
+
+class CancelJob(Change, tag="cancel-job"):
+    id: str
+
+
+class UpdateHost(Change, tag="update-host"):
+    """The operator's fields. None leaves one as it is."""
+
+    id: str
+    state: HostState | None = None
+    taints: tuple[str, ...] | None = None  # sorted
+    reserved_for: str | None = None
+
+
+class SetHost(Change, tag="host"):
+    id: str
+    machine: Machine
+    update: UpdateHost
+
+
+class RemoveHost(Change, tag="remove-host"):
+    id: str
+
+
+class Heartbeat(Change, tag="heartbeat"):
+    id: str
+
+
+class SyncHost(Change, tag="sync"):
+    id: str
+    nonce: bytes = b""
+
+
+class SetQuota(Change, tag="quota"):
+    """`tasks`, in `max` and `guaranteed`, is in thousandths like any other count."""
+
+    group: str
+    max: Amounts = ()
+    guaranteed: Amounts = ()
+    tier: int = 0
+    weight: int = 1000  # thousandths, at least 1
+    max_waiting: int | None = None
+
+
+class DeleteQuota(Change, tag="delete-quota"):
+    group: str
+
+
+class SetPolicy(Change, tag="policy"):
+    """None leaves a field as it is."""
+
+    strategy: Strategy | None = None  # never `cheapest`
+    weights: Amounts | None = None  # thousandths, none below 0
+    spares: int | None = None
+    hold_after: float | None = None  # above 0
+    max_waiting: int | None = None
+
+
+class Rejection(Struct, gc=False):
+    """The verdict on a message that changes nothing."""
+
+    reason: RejectReason
+    message: str
+    id: str | None = None
+    state: WorkState | None = None
+
+
+Command = (
+    SubmitTask
+    | AdoptTask
+    | FinishTask
+    | CancelTask
+    | SubmitJob
+    | ResizeJob
+    | CancelJob
+    | UpdateHost
+    | SetHost
+    | RemoveHost
+    | Heartbeat
+    | SyncHost
+    | SetQuota
+    | DeleteQuota
+    | SetPolicy
+)

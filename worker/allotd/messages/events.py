@@ -1,0 +1,180 @@
+"""What the worker publishes. Consumers ignore the types and fields that they do not know."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.messages.codes import EvictReason, FailReason, RejectReason, ReleaseReason, WaitReason, WorkState
+
+# Any JSON. The worker fills these fields with msgspec.Raw, so that they come back untouched.
+Opaque = Any
+Number = int | float
+
+
+class Source(Struct, omit_defaults=True, gc=False):
+    """Where a message was read: a topic, partition and offset, or a file and line."""
+
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class QuotaLimit(Struct, gc=False):
+    """A limit that is in the way."""
+
+    group: str
+    resource: str
+    asked: Number
+    used: Number
+    limit: Number
+
+
+class HostTally(Struct, gc=False):
+    """Hosts by what stops them; `only` counts those that one cause alone stops."""
+
+    total: int
+    blocked: dict[str, int]
+    only: dict[str, int]
+
+
+class Event(Struct, tag_field="type", omit_defaults=True, gc=False):
+    seq: int
+    round: int
+    time: float
+
+
+class TaskAssigned(Event, tag="task.assigned"):
+    """Start this task on this host."""
+
+    id: str
+    group: str
+    host: str
+    attempt: int
+    resources: dict[str, Number]
+    job: str | None = None
+    gpus: tuple[int, ...] | None = None
+    numa: tuple[int, ...] | None = None
+    ports: tuple[int, ...] | None = None
+    meta: Opaque = None
+
+
+class JobAssigned(Event, tag="job.assigned"):
+    """Where a job's tasks run. Lists too long for one record go on in the next event, after `more`."""
+
+    id: str
+    group: str
+    hosts: dict[str, list[str | None]]
+    more: bool = False
+
+
+class TaskPending(Event, tag="task.pending"):
+    """Why a task waits."""
+
+    id: str
+    group: str
+    reason: WaitReason
+    message: str
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+    job: str | None = None
+
+
+class JobPending(Event, tag="job.pending"):
+    """Why a job, or the tasks that a resize added, wait."""
+
+    id: str
+    group: str
+    reason: WaitReason
+    message: str
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+
+
+class TaskFailed(Event, tag="task.failed"):
+    """A task ran out of time or of attempts. Final."""
+
+    id: str
+    group: str
+    reason: FailReason
+    message: str
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+
+
+class JobFailed(Event, tag="job.failed"):
+    """A job ran out of time or of attempts. Final, for all of its tasks."""
+
+    id: str
+    group: str
+    reason: FailReason
+    message: str
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+
+
+class TaskEvicted(Event, tag="task.evicted"):
+    """Stop this attempt. The task waits again, unless it is out of attempts."""
+
+    id: str
+    host: str
+    attempt: int
+    reason: EvictReason
+    by: str | None = None
+
+
+class TaskReleased(Event, tag="task.released"):
+    """A task has ended; stop it if it runs. Final."""
+
+    id: str
+    reason: ReleaseReason
+    host: str | None = None
+    result: Opaque = None
+
+
+class JobReleased(Event, tag="job.released"):
+    """A job's last task has been released."""
+
+    id: str
+
+
+class HostTasks(Event, tag="host.tasks"):
+    """The answer to `host.sync`: what the host should be running as of this event."""
+
+    id: str
+    tasks: list[TaskAssigned]
+    nonce: Opaque = None
+    more: bool = False
+
+
+class MessageApplied(Event, tag="message.applied"):
+    """A quota, policy or host message is in force."""
+
+    source: Source
+
+
+class MessageRejected(Event, tag="message.rejected"):
+    """A message was refused, and changed nothing."""
+
+    reason: RejectReason
+    message: str
+    source: Source
+    id: str | None = None
+    state: WorkState | None = None
+
+
+AnyEvent = (
+    TaskAssigned
+    | JobAssigned
+    | TaskPending
+    | JobPending
+    | TaskFailed
+    | JobFailed
+    | TaskEvicted
+    | TaskReleased
+    | JobReleased
+    | HostTasks
+    | MessageApplied
+    | MessageRejected
+)

@@ -1,0 +1,46 @@
+"""Every size, count and depth that allotd bounds. docs/limits.md lists them for users."""
+
+# One message
+MESSAGE_BYTES = 1 << 20
+NESTING = 64
+ID_BYTES = 253
+NAME_BYTES = 253  # labels, label values, taints, and the names of rules, resources and a job's parts
+GROUP_DEPTH = 8
+META_BYTES = 16 << 10
+RESULT_BYTES = 16 << 10
+NONCE_BYTES = 1 << 10
+SECONDS = 10**10
+PRIORITY = 2**31 - 1  # either sign; tiers and attempts too
+
+# Amounts, in stored units: bytes, or thousandths. A host's is counted after overcommit.
+AMOUNT = 2**50
+QUOTA_AMOUNT = 2**62
+WEIGHT = 1_000  # the multiplier of one cost
+QUOTA_WEIGHT = 1_000_000
+
+# One host
+LABELS = 256
+TAINTS = 64
+GPUS = 64
+NUMA_CELLS = 32
+PORT_RANGES = 256
+
+# One request
+RESOURCES = 32
+MATCHES = 64  # labels in `require`, and in `prefer`
+MATCH_VALUES = 1_000
+RULES = 16
+PORTS = 1_024
+
+# One job
+JOB_PARTS = 1_000
+JOB_TASKS = 20_000
+JOB_BYTES = 32 << 20  # what its tasks' events carry, all together
+
+# One pool
+HOSTS = 1_000_000
+RESOURCE_NAMES = 64
+LABEL_NAMES = 1_024
+QUOTAS = 100_000
+ENDED_IDS = 1_000_000
+WAITING_BYTES = 1 << 30

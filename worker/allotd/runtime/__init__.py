@@ -1,0 +1,1 @@
+"""The round loop, Kafka intake and publishing, leadership and HTTP."""

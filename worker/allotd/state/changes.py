@@ -1,0 +1,107 @@
+"""Decisions, and what a round did to a pool. The journal stores these as arrays: a new field goes last."""
+
+from msgspec import Struct
+
+from allotd.messages.codes import EvictReason, ReleaseReason, WaitReason
+from allotd.messages.commands import (
+    Change,
+    DeleteQuota,
+    Heartbeat,
+    RemoveHost,
+    ResizeJob,
+    SetHost,
+    SetPolicy,
+    SetQuota,
+    SubmitJob,
+    SubmitTask,
+    UpdateHost,
+)
+
+
+class Seat(Struct, frozen=True, array_like=True, gc=False):
+    """The devices, NUMA cells and ports that a task has on its host."""
+
+    gpus: tuple[int, ...] = ()
+    cells: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+
+
+class Assign(Change, tag="assign"):
+    id: str
+    host: str
+    seat: Seat | None = None
+
+
+class Evict(Change, tag="evict"):
+    """The task waits again: with the rest of its job if `together`, else by itself."""
+
+    id: str
+    reason: EvictReason
+    together: bool = False
+
+
+class Release(Change, tag="release"):
+    id: str
+    reason: ReleaseReason
+
+
+class End(Change, tag="end"):
+    """Waiting work has failed, a job's last task has gone, or a cancel bars an id never seen."""
+
+    id: str
+
+
+class Announce(Change, tag="announce"):
+    id: str
+    reason: WaitReason
+
+
+class Lapse(Change, tag="lapse"):
+    """A host's lease has run out."""
+
+    host: str
+
+
+class Hold(Change, tag="hold"):
+    """Hosts, or else the quota that it needs, are kept for this work from now on."""
+
+    id: str
+    hosts: tuple[str, ...]
+    quota: bool
+
+
+class Unhold(Change, tag="unhold"):
+    id: str
+    lapsed: bool
+
+
+AnyChange = (
+    SubmitTask
+    | SubmitJob
+    | ResizeJob
+    | SetHost
+    | UpdateHost
+    | RemoveHost
+    | Heartbeat
+    | SetQuota
+    | DeleteQuota
+    | SetPolicy
+    | Assign
+    | Evict
+    | Release
+    | End
+    | Announce
+    | Lapse
+    | Hold
+    | Unhold
+)
+
+
+class Delta(Struct, array_like=True):
+    """All that one round did to a pool. Applying it again needs no engine and no validation."""
+
+    round: int
+    time: float
+    absent: float  # seconds since the round before that do not count against leases
+    seq: int  # of the pool's last event, after this round
+    changes: list[AnyChange]
