@@ -1,0 +1,3 @@
+from allotd.cli.main import main
+
+main(prog_name="allotd")

@@ -1,0 +1,124 @@
+"""A pool of a test's own: its workers, and blocking ways to write its messages and read its events."""
+
+import asyncio
+import contextlib
+import json
+import uuid
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+
+from allotd.testing.worker import Worker
+
+Json = dict[str, Any]
+Result = TypeVar("Result")
+
+
+class ScratchPool:
+    """`brokers` and `name` are what a client needs. At the end its workers are killed and its topics deleted."""
+
+    def __init__(self, brokers: str, logs: Path) -> None:
+        self.brokers = brokers
+        self.name = f"test-{uuid.uuid4().hex[:12]}"
+        self.workers: list[Worker] = []
+        self._logs = logs
+        self._events: list[Json] = []
+        self._next_offset = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in self.workers:
+            worker.kill()
+        _block_on(self._delete_topics())
+
+    @property
+    def flags(self) -> list[str]:
+        """What points an `allotd` command at this pool."""
+        return ["--brokers", self.brokers, "--pool", self.name]
+
+    def topic(self, kind: str) -> str:
+        return f"allotd.{self.name}.{kind}"
+
+    def start_worker(self, *arguments: str, env: Mapping[str, str] | None = None, wait: bool = True) -> Worker:
+        worker = Worker([*self.flags, *arguments], self._logs / f"{self.name}-{len(self.workers)}.log", env)
+        self.workers.append(worker)
+        if wait:
+            worker.wait_until_ready()
+        return worker
+
+    def send(self, *messages: Json) -> None:
+        """Write each message to its topic, in order."""
+        _block_on(self._send(messages))
+
+    def events(self) -> list[Json]:
+        """Every event so far."""
+        _block_on(self._read(until=lambda: True))
+        return list(self._events)
+
+    def wait_for(self, event_type: str, *, timeout: float = 60, **fields: object) -> Json:
+        """The pool's first event of this type that has these fields, as in `wait_for("task.assigned", id="a")`."""
+        wanted = {"type": event_type, **fields}
+
+        def first_match() -> Json | None:
+            return next((event for event in self._events if wanted.items() <= event.items()), None)
+
+        if first_match() is None:
+            with contextlib.suppress(TimeoutError):
+                _block_on(asyncio.wait_for(self._read(until=first_match), timeout))
+        event = first_match()
+        if event is None:
+            latest = "".join(f"\n  {json.dumps(event)}" for event in self._events[-10:])
+            raise TimeoutError(f"no event like {wanted} within {timeout} s; the latest were:{latest or ' none'}")
+        return event
+
+    async def _send(self, messages: tuple[Json, ...]) -> None:
+        from allotd.messages.wire import topic_of
+
+        async with contextlib.AsyncExitStack() as stack:
+            producer = AIOKafkaProducer(bootstrap_servers=self.brokers, acks="all")
+            stack.push_async_callback(producer.stop)
+            await producer.start()
+            for message in messages:
+                # The worker rejects an unknown type, whichever topic it is on.
+                topic = self.topic(topic_of(str(message.get("type"))) or "tasks")
+                await producer.send_and_wait(topic, json.dumps(message).encode(), partition=0)
+
+    async def _read(self, until: Callable[[], object]) -> None:
+        partition = TopicPartition(self.topic("events"), 0)
+        async with contextlib.AsyncExitStack() as stack:
+            consumer = AIOKafkaConsumer(
+                bootstrap_servers=self.brokers,
+                isolation_level="read_committed",
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                fetch_max_wait_ms=50,
+            )
+            stack.push_async_callback(consumer.stop)
+            await consumer.start()
+            consumer.assign([partition])
+            consumer.seek(partition, self._next_offset)
+            end = (await consumer.end_offsets([partition]))[partition]
+            while await consumer.position(partition) < end or not until():
+                for record in (await consumer.getmany(timeout_ms=50)).get(partition, ()):
+                    self._events.append(json.loads(record.value))
+                    self._next_offset = record.offset + 1
+
+    async def _delete_topics(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.brokers)
+            stack.push_async_callback(admin.close)
+            await admin.start()
+            if topics := [topic for topic in await admin.list_topics() if topic.startswith(self.topic(""))]:
+                await admin.delete_topics(topics)
+
+
+def _block_on(work: Coroutine[Any, Any, Result]) -> Result:
+    """In a thread, because an async test's loop is already running in this one."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
