@@ -17,7 +17,7 @@ class Value(Struct, frozen=True, array_like=True, gc=False):
     """A part of a command. Equal values mean the same, however they were spelt."""
 
 
-class Match(Value):
+class Match(Value, frozen=True):
     """What one label must be. Every field that is set must hold."""
 
     label: str
@@ -28,7 +28,7 @@ class Match(Value):
     exists: bool | None = None
 
 
-class Rule(Value):
+class Rule(Value, frozen=True):
     kind: RuleKind
     name: str = ""  # empty: it covers only its own job or task
     level: str = "host"
@@ -36,7 +36,7 @@ class Rule(Value):
     max: int = 1
 
 
-class Request(Value, cache_hash=True):
+class Request(Value, frozen=True, cache_hash=True):
     """What one task asks of a host. Tasks with equal requests have the same shape."""
 
     resources: Amounts
@@ -48,7 +48,7 @@ class Request(Value, cache_hash=True):
     ports: int = 0
 
 
-class Terms(Value, cache_hash=True):
+class Terms(Value, frozen=True, cache_hash=True):
     """How a task, or a job as a whole, is treated while it waits and runs."""
 
     priority: int = 0
@@ -58,7 +58,7 @@ class Terms(Value, cache_hash=True):
     strategy: Strategy | None = None
 
 
-class Using(Value):
+class Using(Value, frozen=True):
     """The devices, cells and ports of an adopted task. What is None is chosen for it."""
 
     gpus: tuple[int, ...] | None = None
@@ -66,14 +66,14 @@ class Using(Value):
     ports: tuple[int, ...] | None = None
 
 
-class Part(Value):
+class Part(Value, frozen=True):
     name: str
     count: int
     request: Request
     meta: bytes = b""
 
 
-class Machine(Value):
+class Machine(Value, frozen=True):
     """What an executor says of its host. Capacities, the cells' too, include overcommit."""
 
     resources: Amounts

@@ -2,21 +2,27 @@
 
 # One message
 MESSAGE_BYTES = 1 << 20
-NESTING = 64
+NESTING = 64  # of `meta`, `result` or `nonce`
 ID_BYTES = 253
-NAME_BYTES = 253  # labels, label values, taints, and the names of rules, resources and a job's parts
+NAME_BYTES = 253  # groups, labels, label values, taints, and the names of rules, resources and a job's parts
+JOB_TASK_ID_BYTES = 513  # <job>/<name>/<index>
+QUANTITY_CHARACTERS = 64
+ENTRIES = 1_024  # of any list or map outside `meta`, `result` and `nonce`; most have a lower limit
 GROUP_DEPTH = 8
 META_BYTES = 16 << 10
 RESULT_BYTES = 16 << 10
 NONCE_BYTES = 1 << 10
 SECONDS = 10**10
-PRIORITY = 2**31 - 1  # either sign; tiers and attempts too
+PRIORITY = 2**31 - 1  # either sign; tiers, attempts and `max_waiting` too
 
 # Amounts, in stored units: bytes, or thousandths. A host's is counted after overcommit.
 AMOUNT = 2**50
 QUOTA_AMOUNT = 2**62
 WEIGHT = 1_000  # the multiplier of one cost
+COSTS = 64  # names in `weights`
 QUOTA_WEIGHT = 1_000_000
+COST = 1_000_000_000
+OVERCOMMIT = 1_000
 
 # One host
 LABELS = 256

@@ -1,0 +1,77 @@
+"""Messages about hosts, checked and turned into commands."""
+
+import sys
+
+from allotd.messages import checks, commands, limits, resources, wire
+from allotd.messages.quantities import ONE, Exact, amount, thousandths
+
+
+def set_host(message: wire.HostSet) -> commands.SetHost:
+    update = update_host(message)
+    ratios = resources.overcommit(message.overcommit or {})
+    machine = commands.Machine(
+        resources.offered(message.resources, ratios),
+        _labels(message.labels or {}),
+        _cells(message.numa or [], ratios),
+        _ports(message.ports or []),
+        1000 if message.cost is None else thousandths("cost", message.cost, limits.COST),
+        checks.seconds("lease", message.lease, zero=False),
+    )
+    return commands.SetHost(update.id, machine, update)
+
+
+def update_host(message: wire.HostSet | wire.HostUpdate) -> commands.UpdateHost:
+    return commands.UpdateHost(
+        checks.name("id", message.id, limits.ID_BYTES),
+        message.state,
+        None if message.taints is None else checks.names("taints", message.taints, limits.TAINTS),
+        message.reserved_for and checks.group("reserved_for", message.reserved_for),
+    )
+
+
+def remove_host(message: wire.HostRemove) -> commands.RemoveHost:
+    return commands.RemoveHost(checks.name("id", message.id, limits.ID_BYTES))
+
+
+def heartbeat(message: wire.HostHeartbeat) -> commands.Heartbeat:
+    return commands.Heartbeat(checks.name("id", message.id, limits.ID_BYTES))
+
+
+def sync_host(message: wire.HostSync) -> commands.SyncHost:
+    return commands.SyncHost(
+        checks.name("id", message.id, limits.ID_BYTES), checks.opaque("nonce", message.nonce, limits.NONCE_BYTES)
+    )
+
+
+def _labels(given: dict[str, wire.Text | None]) -> tuple[tuple[str, str], ...]:
+    checks.at_most("labels", given, limits.LABELS)
+    labels = []
+    for label, value in given.items():
+        if value is not None and label != "host":  # that label is always the id
+            checks.name("a name in labels", label)
+            labels.append((sys.intern(label), sys.intern(checks.label_value(f"labels.{label}", value))))
+    return tuple(sorted(labels))
+
+
+def _cells(cells: list[wire.Cell], ratios: dict[str, Exact]) -> tuple[tuple[int, int], ...]:
+    checks.at_most("numa", cells, limits.NUMA_CELLS)
+
+    def capacity(index: int, name: str, quantity: int | float | str | None) -> int:
+        if quantity is None:
+            return 0
+        return amount(f"numa[{index}].{name}", name, quantity, up=False, ratio=ratios.get(name, ONE))
+
+    return tuple((capacity(i, "cpu", cell.cpu), capacity(i, "memory", cell.memory)) for i, cell in enumerate(cells))
+
+
+def _ports(ranges: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    checks.at_most("ports", ranges, limits.PORT_RANGES)
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if not 1 <= low <= high <= 65535:
+            raise checks.invalid("a range in ports", [low, high], "it must be [low, high], from 1 to 65535")
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        else:
+            merged.append((low, high))
+    return tuple(merged)

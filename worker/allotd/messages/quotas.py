@@ -1,0 +1,46 @@
+"""Messages about quotas and policy, checked and turned into commands."""
+
+from allotd.messages import checks, commands, limits, resources, wire
+from allotd.messages.quantities import thousandths
+
+
+def set_quota(message: wire.QuotaSet) -> commands.SetQuota:
+    return commands.SetQuota(
+        _group(message.group),
+        resources.allowed("max", message.max or {}),
+        resources.allowed("guaranteed", message.guaranteed or {}),
+        checks.rank("tier", message.tier or 0),
+        1000 if message.weight is None else thousandths("weight", message.weight, limits.QUOTA_WEIGHT, zero=False),
+        _max_waiting(message.max_waiting),
+    )
+
+
+def delete_quota(message: wire.QuotaDelete) -> commands.DeleteQuota:
+    return commands.DeleteQuota(_group(message.group))
+
+
+def set_policy(message: wire.PolicySet) -> commands.SetPolicy:
+    return commands.SetPolicy(
+        message.strategy,
+        None if message.weights is None else _weights(message.weights),
+        None if message.spares is None else checks.whole("spares", message.spares, 0, limits.HOSTS),
+        checks.seconds("hold_after", message.hold_after, zero=False),
+        _max_waiting(message.max_waiting),
+    )
+
+
+def _group(path: str) -> str:
+    return path if path == "*" else checks.group("group", path)
+
+
+def _max_waiting(count: int | None) -> int | None:
+    return None if count is None else checks.whole("max_waiting", count, 0, limits.PRIORITY)
+
+
+def _weights(weights: dict[str, int | float | None]) -> commands.Amounts:
+    checks.at_most("weights", weights, limits.COSTS)
+    return tuple(
+        (checks.name("a name in weights", name), thousandths(f"weights.{name}", weight, limits.WEIGHT))
+        for name, weight in sorted(weights.items())
+        if weight is not None
+    )

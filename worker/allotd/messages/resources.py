@@ -1,0 +1,106 @@
+"""Maps of resources, and the slips that people make in their names."""
+
+import re
+import sys
+from functools import lru_cache
+
+from allotd.messages import checks, limits, wire
+from allotd.messages.checks import RefusedError
+from allotd.messages.commands import Amounts
+from allotd.messages.quantities import ONE, Exact, amount, exact
+
+# Each name, with the least whole amount that is plainly right and what takes it to stored units.
+_STANDARD = {"cpu": (1, 1000), "gpu": (1, 1000), "network": (1, 1000), "memory": (10**6, 1), "disk": (10**6, 1)}
+_SPELLINGS = {
+    "cpu": "v?cpus?|v?cores?|cpucores?|cup",
+    "gpu": "gpus?|gup",
+    "memory": "mem|ram|memories|memorys?|memroy|memeory|memmory|memery|memoy|memry|mmeory",
+    "disk": "dis[kc]s?|diskspace|dsik|diks",
+    "network": "net|networks?|networking|netwrok|netowrk|netwok|nework",
+}
+_NEAR_MISSES = {
+    meant: re.compile(f"(?:n|num)?(?:{spellings})(?:count|size|bytes|[kmgt]i?b|[mg]bps)?")
+    for meant, spellings in _SPELLINGS.items()
+}
+
+
+@lru_cache(maxsize=1024)
+def resource_name(field: str, name: str, in_quota: bool = False) -> str:
+    if name in _STANDARD or (in_quota and name == "tasks"):
+        return sys.intern(name)
+    letters = re.sub(r"[-_.\s]", "", checks.name(f"a name in {field}", name).lower())
+    if name == "tasks":
+        raise RefusedError("INVALID", f'{field} has "tasks": that name is for quotas, where it counts tasks')
+    meant = next((meant for meant, spelling in _NEAR_MISSES.items() if spelling.fullmatch(letters)), None)
+    if in_quota and letters in ("task", "tasks"):
+        meant = "tasks"
+    if meant:
+        raise RefusedError("INVALID", f'{field} has {checks.shown(name)}: did you mean "{meant}"?')
+    return sys.intern(name)
+
+
+def asked(field: str, resources: wire.Resources) -> Amounts:
+    if len(resources) > limits.RESOURCES:
+        checks.at_most(field, resources, limits.RESOURCES)
+    amounts = []
+    for name, quantity in resources.items():
+        # Whole numbers of the standard resources are most of what is sent.
+        if type(quantity) is int and (standard := _STANDARD.get(name)):
+            stored = quantity * standard[1]
+            if quantity >= standard[0] and stored <= limits.AMOUNT:
+                amounts.append((name, stored))
+                continue
+        if quantity is None:
+            continue
+        name = resource_name(field, name)
+        stored = amount(f"{field}.{name}", name, quantity, up=True)
+        if name == "gpu" and stored > 1000 and stored % 1000:
+            raise checks.invalid(f"{field}.gpu", quantity, "it must be a share of one device (below 1), or whole")
+        if stored:
+            amounts.append((name, stored))
+    amounts.sort()
+    return tuple(amounts)
+
+
+def overcommit(ratios: dict[str, int | float | None]) -> dict[str, Exact]:
+    checks.at_most("overcommit", ratios, limits.RESOURCE_NAMES)
+    checked = {}
+    for name, ratio in ratios.items():
+        if ratio is not None:
+            field = f"overcommit.{resource_name('overcommit', name)}"
+            checked[name] = exact(field, checks.number(field, ratio, limits.OVERCOMMIT, zero=False))
+    return checked
+
+
+def offered(resources: wire.Resources, ratios: dict[str, Exact]) -> Amounts:
+    checks.at_most("resources", resources, limits.RESOURCE_NAMES)
+    amounts = []
+    for name, quantity in resources.items():
+        if quantity is None:
+            continue
+        name = resource_name("resources", name)
+        if name == "gpu":
+            stored = _devices(quantity, ratios.get(name, ONE)) * 1000
+        else:
+            stored = amount(f"resources.{name}", name, quantity, up=False, ratio=ratios.get(name, ONE))
+        if stored:
+            amounts.append((name, stored))
+    return tuple(sorted(amounts))
+
+
+def _devices(quantity: int | float | str, ratio: Exact) -> int:
+    numerator, denominator = exact("resources.gpu", quantity)
+    if numerator % denominator:
+        raise checks.invalid("resources.gpu", quantity, "a host has whole devices")
+    return amount("resources.gpu", "gpu", quantity, up=False, limit=limits.GPUS * 1000, ratio=ratio) // 1000
+
+
+def allowed(field: str, resources: wire.Resources) -> Amounts:
+    """A quota's ceilings or guarantees. Zeros stay: unlisted is unlimited."""
+    checks.at_most(field, resources, limits.RESOURCE_NAMES)
+    amounts = []
+    for name, quantity in resources.items():
+        if quantity is not None:
+            name = resource_name(field, name, True)
+            amounts.append((name, amount(f"{field}.{name}", name, quantity, up=False, limit=limits.QUOTA_AMOUNT)))
+    return tuple(sorted(amounts))

@@ -1,0 +1,258 @@
+"""Messages as they are written. `null` means absent, and an unknown field is an error.
+
+These types fix each message's form. Ranges and lengths are noted here for the schemas only: the decoder
+enforces them itself, so that a rejection can give the field, the value and the limit.
+"""
+
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Raw, Struct, field
+
+from allotd.messages import limits
+from allotd.messages.codes import HostState, Restart, RuleKind, Strategy, Topic
+
+
+def _noted(**keywords: Any) -> Meta:
+    return Meta(extra_json_schema=keywords)
+
+
+QUANTITY_PATTERN = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([-+]?[0-9]+))? ?([numkKMGTPE]|[KMGTPE]i)?B?$"
+
+Id = Annotated[str, _noted(minLength=1, maxLength=limits.ID_BYTES)]
+TaskId = Annotated[str, _noted(minLength=1, maxLength=limits.JOB_TASK_ID_BYTES)]
+Name = Annotated[str, _noted(minLength=1, maxLength=limits.NAME_BYTES)]
+Count = Annotated[int, _noted(minimum=0)]
+Ordinal = Annotated[int, _noted(minimum=1, maximum=limits.PRIORITY)]
+Rank = Annotated[int, _noted(minimum=-limits.PRIORITY, maximum=limits.PRIORITY)]
+Port = Annotated[int, _noted(minimum=1, maximum=65535)]
+Number = Annotated[int | float, _noted(minimum=0)]
+Positive = Annotated[int | float, _noted(exclusiveMinimum=0)]
+Quantity = Annotated[int | float | str, _noted(minimum=0, pattern=QUANTITY_PATTERN)]
+Resources = dict[str, Quantity | None]
+Text = str | bool | int | float  # numbers and booleans are read as their text
+
+ABSENT = Raw()
+
+
+class Fields(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Message(Fields, tag_field="type"):
+    pass
+
+
+class Condition(Fields):
+    """What a label must be. Every field that is given must hold."""
+
+    not_: Text | list[Text] | None = field(default=None, name="not")
+    min: int | float | None = None
+    max: int | float | None = None
+    exists: bool | None = None
+
+
+Matches = dict[str, Text | list[Text] | Condition | None]
+
+
+class Rule(Fields):
+    """Where tasks go in relation to each other. `max` is for diversity and balance."""
+
+    kind: RuleKind
+    name: Name | None = None
+    level: Name | None = None
+    soft: bool | None = None
+    max: Ordinal | None = None
+
+
+class Part(Fields):
+    """Like tasks in a job."""
+
+    name: Name
+    resources: Resources
+    count: Count | None = None
+    require: Matches | None = None
+    prefer: Matches | None = None
+    tolerate: list[Name] | None = None
+    rules: list[Rule] | None = None
+    numa: Count | None = None
+    ports: Count | None = None
+    meta: Raw = ABSENT
+
+
+class TaskSubmit(Message, tag="task.submit"):
+    """Place a task."""
+
+    id: Id
+    resources: Resources
+    group: Name | None = None
+    priority: Rank | None = None
+    preemptible: bool | None = None
+    timeout: Number | None = None
+    max_attempts: Ordinal | None = None
+    strategy: Literal["pack", "spread"] | None = None
+    require: Matches | None = None
+    prefer: Matches | None = None
+    tolerate: list[Name] | None = None
+    rules: list[Rule] | None = None
+    numa: Count | None = None
+    ports: Count | None = None
+    meta: Raw = ABSENT
+
+
+class Using(Fields):
+    """The devices, NUMA cells and ports that an adopted task has."""
+
+    gpus: list[Count] | None = None
+    numa: list[Count] | None = None
+    ports: list[Port] | None = None
+
+
+class TaskAdopt(TaskSubmit, tag="task.adopt", kw_only=True):
+    """Record a task that already runs on a host."""
+
+    host: Id
+    using: Using | None = None
+
+
+class TaskFinish(Message, tag="task.finish"):
+    """An attempt has ended, and frees what it had."""
+
+    id: TaskId
+    attempt: Ordinal | None = None
+    result: Raw = ABSENT
+
+
+class TaskCancel(Message, tag="task.cancel"):
+    """End a waiting or running task."""
+
+    id: TaskId
+
+
+class JobSubmit(Message, tag="job.submit"):
+    """Place all of these tasks in one round, or none."""
+
+    id: Id
+    tasks: list[Part]
+    group: Name | None = None
+    priority: Rank | None = None
+    preemptible: bool | None = None
+    timeout: Number | None = None
+    max_attempts: Ordinal | None = None
+    strategy: Strategy | None = None
+    restart: Restart | None = None
+
+
+class JobResize(Message, tag="job.resize"):
+    """Change how many tasks of one name a job has."""
+
+    id: Id
+    name: Name
+    count: Count
+
+
+class JobCancel(Message, tag="job.cancel"):
+    """End a waiting or running job."""
+
+    id: Id
+
+
+class Cell(Fields):
+    """A NUMA cell."""
+
+    cpu: Quantity | None = None
+    memory: Quantity | None = None
+
+
+class HostSet(Message, tag="host.set"):
+    """Add a host, or replace its description. Absent `state`, `taints` and `reserved_for` stay as they are."""
+
+    id: Id
+    resources: Resources
+    labels: dict[str, Text | None] | None = None
+    overcommit: dict[str, Positive | None] | None = None
+    numa: list[Cell] | None = None
+    ports: list[tuple[Port, Port]] | None = None
+    cost: Number | None = None
+    lease: Positive | None = None
+    state: HostState | None = None
+    taints: list[Name] | None = None
+    reserved_for: str | None = None
+
+
+class HostUpdate(Message, tag="host.update"):
+    """Change the operator's fields of a host. `[]` and `""` clear."""
+
+    id: Id
+    state: HostState | None = None
+    taints: list[Name] | None = None
+    reserved_for: str | None = None
+
+
+class HostRemove(Message, tag="host.remove"):
+    """Evict a host's tasks and forget it."""
+
+    id: Id
+
+
+class HostHeartbeat(Message, tag="host.heartbeat"):
+    """Renew a host's lease."""
+
+    id: Id
+
+
+class HostSync(Message, tag="host.sync"):
+    """Ask what a host should be running. `host.tasks` answers."""
+
+    id: Id
+    nonce: Raw = ABSENT
+
+
+class QuotaSet(Message, tag="quota.set"):
+    """Replace a group's quota. Group `*` is for each top-level group without one."""
+
+    group: Name
+    max: Resources | None = None
+    guaranteed: Resources | None = None
+    tier: Rank | None = None
+    weight: Positive | None = None
+    max_waiting: Count | None = None
+
+
+class QuotaDelete(Message, tag="quota.delete"):
+    """Remove a group's quota."""
+
+    group: Name
+
+
+class PolicySet(Message, tag="policy.set"):
+    """Change the named fields of the pool's policy."""
+
+    strategy: Literal["pack", "spread"] | None = None
+    weights: dict[str, Number | None] | None = None
+    spares: Count | None = None
+    hold_after: Positive | None = None
+    max_waiting: Count | None = None
+
+
+TasksMessage = TaskSubmit | TaskFinish | TaskCancel | JobSubmit | JobResize | JobCancel
+QuotasMessage = QuotaSet | QuotaDelete | PolicySet
+HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | TaskAdopt
+
+CARRIED: dict[Topic, tuple[type[Message], ...]] = {
+    "tasks": get_args(TasksMessage),
+    "quotas": get_args(QuotasMessage),
+    "hosts": get_args(HostsMessage),
+}
+
+
+def type_of(form: type[Struct]) -> str:
+    """The `type` that messages or events of this class are written with."""
+    return str(form.__struct_config__.tag)
+
+
+FORMS = {type_of(form): form for forms in CARRIED.values() for form in forms}
+_TOPICS = {type_of(form): topic for topic, forms in CARRIED.items() for form in forms}
+
+
+def topic_of(message_type: str) -> Topic | None:
+    return _TOPICS.get(message_type)

@@ -1,0 +1,138 @@
+"""Messages about tasks and jobs, checked and turned into commands."""
+
+from functools import lru_cache
+
+from allotd.messages import checks, commands, limits, wire
+from allotd.messages.checks import RefusedError
+from allotd.messages.codes import Strategy
+from allotd.messages.requests import request
+
+DEFAULT_GROUP = "default"
+_EVENT_BYTES = 200  # the field names and numbers of one task.assigned
+
+
+def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
+    return commands.SubmitTask(
+        checks.name("id", message.id, limits.ID_BYTES),
+        _group(message.group),
+        request(message),
+        _terms(message.priority, message.preemptible, message.timeout, message.max_attempts, message.strategy),
+        checks.opaque("meta", message.meta, limits.META_BYTES) if message.meta else b"",
+    )
+
+
+def adopt_task(message: wire.TaskAdopt) -> commands.AdoptTask:
+    task = submit_task(message)
+    using = message.using or wire.Using()
+    devices = checks.whole("resources.gpu", -(-dict(task.request.resources).get("gpu", 0) // 1000), 0, limits.GPUS)
+    return commands.AdoptTask(
+        task,
+        checks.name("host", message.host, limits.ID_BYTES),
+        commands.Using(
+            _in_use("using.gpus", using.gpus, devices, range(limits.GPUS)),
+            _in_use("using.numa", using.numa, task.request.numa, range(limits.NUMA_CELLS)),
+            _in_use("using.ports", using.ports, task.request.ports, range(1, 65536)),
+        ),
+    )
+
+
+def finish_task(message: wire.TaskFinish) -> commands.FinishTask:
+    return commands.FinishTask(
+        checks.name("id", message.id, limits.JOB_TASK_ID_BYTES),
+        1 if message.attempt is None else checks.whole("attempt", message.attempt, 1, limits.PRIORITY),
+        checks.opaque("result", message.result, limits.RESULT_BYTES) if message.result else b"",
+    )
+
+
+def cancel_task(message: wire.TaskCancel) -> commands.CancelTask:
+    return commands.CancelTask(checks.name("id", message.id, limits.JOB_TASK_ID_BYTES))
+
+
+def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
+    checks.at_most("tasks", message.tasks, limits.JOB_PARTS)
+    job = commands.SubmitJob(
+        checks.name("id", message.id, limits.ID_BYTES),
+        _group(message.group),
+        tuple(_part(f"tasks[{index}].", part) for index, part in enumerate(message.tasks)),
+        _terms(message.priority, message.preemptible, message.timeout, message.max_attempts, message.strategy),
+        message.restart or "task",
+    )
+    firsts: dict[str, int] = {}
+    for index, part in enumerate(job.parts):
+        if (first := firsts.setdefault(part.name, index)) != index:
+            raise checks.invalid(f"tasks[{index}].name", part.name, f"tasks[{first}] has that name")
+    checks.whole("the number of tasks", sum(part.count for part in job.parts), 1, limits.JOB_TASKS)
+    size = sum(part.count * task_bytes(job.id, job.group, part) for part in job.parts)
+    if size > limits.JOB_BYTES:
+        raise RefusedError(
+            "TOO_LARGE",
+            f"the job's assignments, each with its meta, come to {size:,} bytes: the limit is {limits.JOB_BYTES:,}",
+        )
+    return job
+
+
+def task_bytes(job_id: str, group: str, part: commands.Part) -> int:
+    """What one task of this part counts towards limits.JOB_BYTES."""
+    names = "".join([job_id, job_id, group, part.name, *(name for name, _ in part.request.resources)])
+    return _EVENT_BYTES + len(names.encode()) + len(part.meta) + 6 * part.request.ports
+
+
+def resize_job(message: wire.JobResize) -> commands.ResizeJob:
+    return commands.ResizeJob(
+        checks.name("id", message.id, limits.ID_BYTES),
+        _part_name("name", message.name),
+        checks.whole("count", message.count, 0, limits.JOB_TASKS),
+    )
+
+
+def cancel_job(message: wire.JobCancel) -> commands.CancelJob:
+    return commands.CancelJob(checks.name("id", message.id, limits.ID_BYTES))
+
+
+@lru_cache(maxsize=4096)
+def _group(path: str | None) -> str:
+    return DEFAULT_GROUP if path is None else checks.group("group", path)
+
+
+@lru_cache(maxsize=4096)
+def _terms(
+    priority: int | None,
+    preemptible: bool | None,
+    timeout: float | None,
+    max_attempts: int | None,
+    strategy: Strategy | None,
+) -> commands.Terms:
+    return commands.Terms(
+        checks.rank("priority", priority or 0),
+        bool(preemptible),
+        checks.seconds("timeout", timeout),
+        None if max_attempts is None else checks.whole("max_attempts", max_attempts, 1, limits.PRIORITY),
+        strategy,
+    )
+
+
+def _part(path: str, part: wire.Part) -> commands.Part:
+    return commands.Part(
+        _part_name(path + "name", part.name),
+        1 if part.count is None else checks.whole(path + "count", part.count, 0, limits.JOB_TASKS),
+        request(part, path),
+        checks.opaque(path + "meta", part.meta, limits.META_BYTES),
+    )
+
+
+def _part_name(field: str, name: str) -> str:
+    if "/" in checks.name(field, name):
+        raise checks.invalid(field, name, 'it must not have "/", which divides the ids of a job\'s tasks')
+    return name
+
+
+def _in_use(field: str, numbers: list[int] | None, asked: int, possible: range) -> tuple[int, ...] | None:
+    if numbers is None:
+        return None
+    if len(numbers) != asked:
+        raise RefusedError("INVALID", f"{field} lists {len(numbers):,}, but the task asks for {asked:,}")
+    if len(set(numbers)) != asked:
+        raise checks.invalid(field, numbers, "each must be listed once")
+    if not all(number in possible for number in numbers):
+        raise checks.invalid(field, numbers, f"each must be from {possible[0]} to {possible[-1]}")
+    return tuple(sorted(numbers))
