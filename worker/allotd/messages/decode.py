@@ -37,7 +37,7 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.QuotaDelete: quotas.delete_quota,
     wire.PolicySet: quotas.set_policy,
 }
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _CACHED_BYTES = 4 << 20
 _CACHED_GROUPS = 1 << 16
 _BACKSLASH = ord("\\")
@@ -127,7 +127,7 @@ class Decoder:
                     if may_repeat_keys(value, _encode(message)):
                         _check_no_repeats(value)
                     add(_COMMANDS[form](message))
-            except (RefusedError, *_UNREADABLE) as error:
+            except (RefusedError, *UNREADABLE) as error:
                 add(self._refuse(value, topic, error))
         return decoded
 
@@ -171,7 +171,7 @@ def readable_id(value: bytes) -> str | None:
     """A message's id, if it has one that is fit to repeat."""
     try:
         return checks.name("id", msgspec.json.decode(value, type=_Identified).id, limits.JOB_TASK_ID_BYTES)
-    except (RefusedError, *_UNREADABLE):
+    except (RefusedError, *UNREADABLE):
         return None
 
 

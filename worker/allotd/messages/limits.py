@@ -50,3 +50,7 @@ LABEL_NAMES = 1_024
 QUOTAS = 100_000
 ENDED_IDS = 1_000_000
 WAITING_BYTES = 1 << 30
+
+# A workload file
+LINE_BYTES = 16 << 20  # a `state` line is longer than any message
+STATE_PART_BYTES = 64 << 20  # uncompressed

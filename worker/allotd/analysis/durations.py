@@ -1,0 +1,66 @@
+"""Stands in for executors in a simulation: each attempt finishes a set time after it is assigned."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+
+from allotd.messages.commands import Command, FinishTask, Rejection
+from allotd.messages.events import (
+    Event,
+    JobFailed,
+    JobReleased,
+    MessageRejected,
+    TaskAssigned,
+    TaskFailed,
+    TaskReleased,
+)
+from allotd.state.pool import Pool
+
+Offer = tuple[int, str, float]  # a submission's line, id and duration
+_End = tuple[float, int, str, int]  # when, in which order, and which attempt of which task
+
+
+class Durations:
+    def __init__(self, given: Mapping[str, float]) -> None:
+        self._given = given
+        self._stated: dict[str, float] = {}  # by live task or job, from its line
+        self._heap: list[_End] = []
+        self._latest: dict[str, _End] = {}
+        self._order = 0
+
+    def watch(self, offers: Sequence[Offer], events: Sequence[Event]) -> None:
+        """Take note of one round: the submissions with a duration that it read, and what it decided."""
+        if offers:
+            rejected = {event.source.line for event in events if isinstance(event, MessageRejected)}
+            self._stated.update((id, duration) for line, id, duration in offers if line not in rejected)
+        if not (self._stated or self._given or self._latest):
+            return
+        for event in events:
+            if isinstance(event, TaskAssigned):
+                duration = self._given.get(event.id, self._stated.get(event.job or event.id))
+                if duration is not None:
+                    self.end_at(event.id, event.attempt, max(event.time, round(event.time + duration, 6)))
+            elif isinstance(event, (TaskReleased, TaskFailed, JobReleased, JobFailed)):
+                self._stated.pop(event.id, None)
+                self._latest.pop(event.id, None)
+
+    def end_at(self, id: str, attempt: int, time: float) -> None:
+        self._order += 1
+        self._latest[id] = end = time, self._order, id, attempt
+        heapq.heappush(self._heap, end)
+
+    def next_end(self, pool: Pool) -> float | None:
+        """When the next attempt that is still running ends."""
+        while self._heap:
+            time, _, id, attempt = end = self._heap[0]
+            task = pool.tasks.get(id)
+            if self._latest.get(id) is end and task is not None and task.running and task.attempt == attempt:
+                return time
+            heapq.heappop(self._heap)
+        return None
+
+    def take_due(self, pool: Pool, now: float) -> list[Command | Rejection]:
+        finishes: list[Command | Rejection] = []
+        while (time := self.next_end(pool)) is not None and time <= now:
+            _, _, id, attempt = heapq.heappop(self._heap)
+            finishes.append(FinishTask(id, attempt))
+        return finishes

@@ -1,0 +1,173 @@
+"""Runs the worker's engine over the lines of a workload, on the workload's own clock.
+
+Lines with the same `at` are one round, and what falls due between lines gets a round of its own. A round that
+a `round` line closes is a recorded one: the simulation adds none before or after it, since the worker did not.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+
+from allotd.analysis.durations import Durations, Offer
+from allotd.analysis.recording import RoundLine, StateLine, read_recorded, unpacked
+from allotd.analysis.workload import FILE_ONLY, Line, WorkloadError
+from allotd.engine.engine import Engine
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.messages.commands import AdoptTask, SubmitJob, SubmitTask
+from allotd.messages.decode import Decoder
+from allotd.state.pool import Pool
+
+_USUAL = Conditions()
+
+
+class Simulation:
+    """`name` is the file's, for events' sources. `durations`, by task id, win over those of the lines."""
+
+    pool: Pool
+    engine: Engine
+    now: float
+
+    def __init__(
+        self,
+        name: str,
+        plugins: Plugins | None = None,
+        durations: Mapping[str, float] | None = None,
+        pool: Pool | None = None,
+    ) -> None:
+        self._name = name
+        self._plugins = plugins
+        self._decoder = Decoder()
+        self._durations = Durations(durations or {})
+        self._batch = Batch(name, None, [], [])  # the lines read since the last round
+        self._offers: list[Offer] = []
+        self._recorded = False  # whether the pool is as a recording left it
+        self._start_from(Pool() if pool is None else pool)
+
+    def run(self, lines: Iterable[Line], until: float | None = None) -> Iterator[Decided]:
+        """Yield each round, to the workload's end or else to the time `until`. May be called again with more."""
+        last = math.inf if until is None else until
+        at = self.now
+        for line in self._after_state(iter(lines), last):
+            if line.at > at and self._batch.commands:
+                yield from self._own_round(at)
+            if line.at > last:
+                break
+            at = max(line.at, self.now)
+            if line.type not in FILE_ONLY:
+                self._read(line)
+            elif isinstance(recorded := read_recorded(line), RoundLine):
+                yield self._recorded_round(recorded, at)
+            elif isinstance(recorded, StateLine):
+                raise WorkloadError(f"line {line.number}: `state` lines must come before all others")
+            else:
+                self._batch.positions.append(line.number)
+                self._batch.commands.append(recorded)
+        if self._batch.commands:
+            yield from self._own_round(at)
+        if not self._recorded:
+            yield from self._run_out() if until is None else self._advance(math.nextafter(until, math.inf))
+        if until is not None:
+            self.now = max(self.now, until)
+
+    def finish_at(self, id: str, time: float) -> None:
+        """End a running task's attempt at that time: for tasks that were assigned before the workload opens."""
+        self._durations.end_at(id, self.pool.tasks[id].attempt, time)
+
+    def _start_from(self, pool: Pool) -> None:
+        self.pool = pool
+        self.engine = Engine(pool, self._plugins)
+        self.now = pool.time
+
+    def _after_state(self, lines: Iterator[Line], last: float) -> Iterator[Line]:
+        line = next(lines, None)
+        parts = []
+        while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
+            if line.at > last:
+                raise WorkloadError(f"it opens with the pool's state at {line.at!r}, and knows nothing earlier")
+            parts.append(part)
+            line = next(lines, None)
+        if parts:
+            self._start_from(_thawed(parts))
+            self._recorded = True
+        return lines if line is None else chain([line], lines)
+
+    def _read(self, line: Line) -> None:
+        command = line.verdict or self._decoder.decode(line.value, None)
+        self._batch.positions.append(line.number)
+        self._batch.commands.append(command)
+        if line.duration is not None:
+            work = command.task if isinstance(command, AdoptTask) else command
+            if isinstance(work, SubmitTask | SubmitJob):
+                self._offers.append((line.number, work.id, line.duration))
+
+    def _recorded_round(self, line: RoundLine, at: float) -> Decided:
+        if line.round is not None:
+            self.pool.round = max(self.pool.round, line.round - 1)
+        self._recorded = True
+        return self._round(at, *self._take_lines(), line.conditions)
+
+    def _own_round(self, at: float) -> Iterator[Decided]:
+        self._recorded = False
+        yield from self._advance(at)
+        yield self._round(at, *self._take_lines())
+        yield from self._settle()
+
+    def _advance(self, before: float) -> Iterator[Decided]:
+        while (due := self._next_due()) is not None and due < before:
+            yield self._round(due)
+            yield from self._settle()
+
+    def _run_out(self) -> Iterator[Decided]:
+        """Leases and holds still fall due, but only time-outs and durations keep the clock running."""
+        while self.engine.next_timeout() is not None or self._durations.next_end(self.pool) is not None:
+            due = self._next_due()
+            assert due is not None
+            yield self._round(due)
+            yield from self._settle()
+
+    def _settle(self) -> Iterator[Decided]:
+        while self.engine.busy:
+            yield self._round(self.now)
+
+    def _next_due(self) -> float | None:
+        times = [t for t in (self.engine.next_deadline(), self._durations.next_end(self.pool)) if t is not None]
+        return max(self.now, min(times)) if times else None
+
+    def _take_lines(self) -> tuple[Batch, list[Offer]]:
+        taken = self._batch, self._offers
+        self._batch, self._offers = Batch(self._name, None, [], []), []
+        return taken
+
+    def _round(
+        self, now: float, lines: Batch | None = None, offers: Sequence[Offer] = (), conditions: Conditions = _USUAL
+    ) -> Decided:
+        finishes = self._durations.take_due(self.pool, now)
+        batches = [Batch(self._name, None, [0] * len(finishes), finishes)] if finishes else []
+        if lines is not None:
+            batches.append(lines)
+        try:
+            decided = self.engine.run_round(batches, now, conditions)
+        except EngineFaultError as fault:
+            raise WorkloadError(_blame(fault, batches, now)) from fault
+        self.now = now
+        self._durations.watch(offers, decided.events)
+        return decided
+
+
+def _thawed(parts: list[StateLine]) -> Pool:
+    from allotd.journal.snapshot import thaw
+
+    try:
+        return thaw(unpacked(parts))
+    except Exception as error:  # damaged bytes can fail anywhere in zstd, msgpack or the pool
+        raise WorkloadError(f"its `state` lines are damaged or incomplete ({type(error).__name__})") from error
+
+
+def _blame(fault: EngineFaultError, batches: list[Batch], now: float) -> str:
+    where = f"at time {now!r}"
+    if fault.message_index is not None:
+        where += f", on line {[number for batch in batches for number in batch.positions][fault.message_index]}"
+    if fault.work_id is not None:
+        where += f", on {fault.work_id!r}"
+    return f"the engine failed {where}: {fault.__cause__!r}. This is a fault of allotd or of a plug-in"

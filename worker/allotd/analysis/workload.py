@@ -1,0 +1,109 @@
+"""Reads a workload file a line at a time, and takes off the two fields that only files have."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Raw, Struct
+
+from allotd.messages import checks, limits
+from allotd.messages.checks import RefusedError
+from allotd.messages.commands import Rejection
+from allotd.messages.decode import UNREADABLE, readable_id
+
+FILE_ONLY = frozenset({"round", "state", "rejected"})  # the line types of recording.py
+SUBMISSIONS = frozenset({"task.submit", "task.adopt", "job.submit"})
+
+_read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_read_value = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+class WorkloadError(Exception):
+    """The file cannot be run at all. A line that is merely wrong is rejected instead."""
+
+
+class Line(Struct, gc=False):
+    number: int  # from 1, counting blank lines
+    at: float
+    value: bytes  # the message, without `at` and `duration`
+    type: str | None = None
+    duration: float | None = None
+    verdict: Rejection | None = None  # set if the line is too long, or its `at` or `duration` is wrong
+
+
+def read_lines(stream: BinaryIO) -> Iterator[Line]:
+    at = 0.0
+    for number, text in enumerate(_split(stream), 1):
+        if text is None:
+            why = f"the line has more than {limits.LINE_BYTES:,} bytes: a message's limit is {limits.MESSAGE_BYTES:,}"
+            yield Line(number, at, b"", verdict=Rejection("TOO_LARGE", why))
+            continue
+        if number == 1 and (text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in text[:2]):
+            raise WorkloadError("it is saved as UTF-16 or UTF-32; save it as UTF-8")
+        # Any line may have a byte order mark, once files have been joined.
+        if text := text.removeprefix(codecs.BOM_UTF8).strip():
+            line = _line(number, at, text)
+            at = line.at
+            yield line
+
+
+def _split(stream: BinaryIO) -> Iterator[bytes | None]:
+    """Each line, or None for one that is too long to keep."""
+    # Latin-1 keeps every byte as it is, so that a line which is not UTF-8 costs that line only.
+    lines = io.TextIOWrapper(stream, encoding="latin-1")
+    try:
+        while text := lines.readline(limits.LINE_BYTES + 1):
+            if len(text) <= limits.LINE_BYTES or text.endswith("\n"):
+                yield text.encode("latin-1")
+                continue
+            yield None
+            while text and not text.endswith("\n"):
+                text = lines.readline(1 << 16)
+    finally:
+        if not stream.closed:
+            lines.detach()
+
+
+def _line(number: int, at: float, text: bytes) -> Line:
+    line = Line(number, at, text)
+    try:
+        fields = _read_fields(text)
+        kind = _read_value(fields["type"]) if "type" in fields else None
+    except UNREADABLE:
+        return line  # the decoder says what is wrong with it
+    line.type = kind if isinstance(kind, str) else None
+    size = len(fields)
+    stated = fields.pop("at", None)
+    duration = fields.pop("duration", None) if line.type in SUBMISSIONS else None
+    if len(fields) == size:
+        return line
+    value = _encode(fields)
+    # If more colons went than fields, a key was given twice. The decoder must see that.
+    if text.count(b":") == value.count(b":") + size - len(fields):
+        line.value = value
+    try:
+        line.at = _time(_seconds("at", stated), at)
+        line.duration = _seconds("duration", duration)
+    except RefusedError as error:
+        line.verdict = Rejection(error.reason, error.message, readable_id(text))
+    return line
+
+
+def _time(stated: float | None, previous: float) -> float:
+    if stated is not None and stated < previous:
+        raise checks.invalid("at", stated, f"time never goes back, and it is already {previous!r}")
+    return previous if stated is None else stated
+
+
+def _seconds(field: str, raw: Raw | None) -> float | None:
+    if raw is None:
+        return None
+    try:
+        value = msgspec.json.decode(raw, type=int | float | None)
+    except UNREADABLE:
+        text = bytes(raw)[:60].decode(errors="replace")
+        raise RefusedError("INVALID", f"{field} is {checks.printable(text)}: expected a number of seconds") from None
+    return checks.seconds(field, value)

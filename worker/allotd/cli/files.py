@@ -1,0 +1,73 @@
+"""Reading a workload and writing to standard output, with the exit statuses that commands share."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Self
+
+import click
+
+from allotd.analysis.workload import Line, WorkloadError, read_lines
+
+
+class CouldNotRun(click.ClickException):
+    exit_code = 2
+
+
+def source_name(path: str) -> str:
+    """How events and errors name the file."""
+    return click.format_filename(path)
+
+
+@contextmanager
+def open_workload(path: str) -> Iterator[Iterator[Line]]:
+    """The lines of a file, or of standard input for `-`. A WorkloadError inside the block ends the command."""
+    name = "standard input" if path == "-" else source_name(path)
+
+    def lines() -> Iterator[Line]:
+        try:
+            yield from read_lines(stream)
+        except OSError as error:
+            raise WorkloadError(error.strerror) from error
+
+    try:
+        stream = open(0 if path == "-" else path, "rb", closefd=path != "-")  # noqa: SIM115
+    except OSError as error:
+        raise CouldNotRun(f"cannot read {name}: {error.strerror}") from None
+    with stream:
+        try:
+            yield lines()
+        except WorkloadError as error:
+            raise CouldNotRun(f"{name}: {error}") from None
+
+
+class Output:
+    """Standard output, as bytes whatever the locale. A reader that leaves early, as `head` does, is no error."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        self.flush()
+
+    def write(self, data: bytes) -> None:
+        try:
+            sys.stdout.buffer.write(data)
+        except OSError as error:
+            raise _ending(error) from None
+
+    def flush(self) -> None:
+        try:
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            raise _ending(error) from None
+
+
+def _ending(error: OSError) -> Exception:
+    # What is still buffered would fail again, and noisily, when Python exits.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
+        return click.exceptions.Exit(0)
+    return CouldNotRun(f"cannot write to standard output: {error.strerror}")
