@@ -33,11 +33,15 @@ class Assign(Change, tag="assign"):
 
 
 class Evict(Change, tag="evict"):
-    """The task waits again: with the rest of its job if `together`, else by itself."""
-
     id: str
     reason: EvictReason
-    together: bool = False
+
+
+class Regroup(Change, tag="regroup"):
+    """A job has been evicted whole: all of its tasks wait to start together."""
+
+    id: str
+    displaced: bool
 
 
 class Release(Change, tag="release"):
@@ -63,11 +67,11 @@ class Lapse(Change, tag="lapse"):
 
 
 class Hold(Change, tag="hold"):
-    """Hosts, or else the quota that it needs, are kept for this work from now on."""
+    """These hosts, and room under these groups' ceilings, are kept for this work from now on."""
 
     id: str
     hosts: tuple[str, ...]
-    quota: bool
+    groups: tuple[str, ...]
 
 
 class Unhold(Change, tag="unhold"):
@@ -88,6 +92,7 @@ AnyChange = (
     | SetPolicy
     | Assign
     | Evict
+    | Regroup
     | Release
     | End
     | Announce

@@ -1,0 +1,11 @@
+"""Constraints and costs from users' own packages. docs/plugins.md shows how to write one."""
+
+from msgspec import Struct
+
+from allotd.engine.constraints import Constraint, Cost
+
+
+class Plugins(Struct):
+    constraints: dict[str, Constraint] = {}
+    costs: dict[str, Cost] = {}
+    versions: dict[str, str] = {}  # of the packages that they come from

@@ -1,0 +1,51 @@
+"""A strategy's weights, and the tables with which kernels/score.py applies them."""
+
+import numpy as np
+
+from allotd.kernels import score
+from allotd.kernels.rows import Ints
+from allotd.kernels.scan import BLOCK, NEVER, catch_up
+from allotd.state.policy import Policy
+from allotd.state.pool import Pool
+
+# The costs that depend on load, and their places in the kernel's table.
+LOAD_COSTS = {"leftover": score.LEFTOVER, "load": score.LOAD}
+PRESETS = {"pack": {"leftover": 1000}, "spread": {"load": 1000}}
+
+
+def weights_of(policy: Policy, strategy: str) -> dict[str, int]:
+    """Work that names another strategy than the pool's gets that one's load costs, unchanged."""
+    own = strategy == policy.strategy
+    return PRESETS[strategy] | {name: weight for name, weight in policy.weights if own or name not in LOAD_COSTS}
+
+
+def typical_host(pool: Pool) -> dict[str, int]:
+    """The mean capacity of the hosts that have each resource, to four bits, so that it seldom changes."""
+    means = {name: total // pool.hosts.listing[name] for name, total in pool.hosts.totals.items()}
+    return {name: mean >> (cut := max(mean.bit_length() - 4, 0)) << cut for name, mean in means.items()}
+
+
+class Scorer:
+    """Good for one policy, one typical host, one epoch of the mix and one layout of the room."""
+
+    def __init__(self, pool: Pool, strategy: str) -> None:
+        self._room = room = pool.room
+        self.weights = weights_of(pool.policy, strategy)
+        slots, width = room.rows.shape
+        self.scoring: Ints = np.zeros((3, width), np.int64)
+        for name, index in LOAD_COSTS.items():
+            self.scoring[score.WEIGHTS, index] = self.weights.get(name, 0)
+        for name, amount in typical_host(pool).items():
+            shift = max(amount.bit_length() - 20, 0)
+            self.scoring[score.SHIFTS, room.columns[name]] = shift
+            self.scoring[score.SCALES, room.columns[name]] = (score.WHOLE << 16) // (amount >> shift)
+        self.standing: Ints = np.full(slots + 1, NEVER, np.int64)
+        self.summary: Ints = np.zeros((slots // BLOCK, width), np.int64)
+        # What `best_host` takes first.
+        self.tables = (
+            *(room.rows, room.capacity, room.devices, room.cells, room.log),
+            *(self.scoring, self.standing, self.summary),
+        )
+
+    def catch_up(self) -> None:
+        catch_up(*self.tables)

@@ -1,0 +1,76 @@
+"""The layout of a host's row and of an ask, and the test of whether one fits the other.
+
+`rows[slot]` and an ask share their columns from CPU on: what is free, and what is wanted.
+`devices[slot, i]` is the thousandths free on a GPU, and `cells[slot, i]` the cpu and memory free in a
+NUMA cell. Free amounts go below zero on a host that shrank or adopted past its capacity.
+
+`log` is a ring of the slots that changed, so that a cache can catch up on those alone. `log[0]` counts
+every entry ever made, and a row's LOGGED is its latest.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.kernels.compiler import inlined, kernel
+
+Ints = NDArray[np.int64]
+
+# A row opens with these,
+FENCES, LOGGED, RANK, TASKS, DEVICES, CELLS = range(6)
+# an ask with these (MISSING: it wants a resource that no host has),
+MISSING, SPLIT, CELL_CPU, CELL_MEMORY = range(4)
+# and both go on with resources. Other names take the columns from NAMED on.
+CPU, MEMORY, GPU, DISK, NETWORK, PORTS, NAMED = range(6, 13)
+
+# FENCES has two flags, and above them a count of the exclusive domains that the host is in.
+SPARE, HELD, EXCLUSIVE = 1, 2, 4
+ANY_EXCLUSIVE = -EXCLUSIVE
+ALL_FENCES = -1
+
+DEVICE = 1000
+
+
+@inlined
+def has_amounts(rows: Ints, slot: int, ask: Ints) -> bool:
+    short = False
+    for column in range(CPU, rows.shape[1]):
+        short |= (ask[column] > 0) & (ask[column] > rows[slot, column])
+    return not short
+
+
+@inlined
+def has_devices(rows: Ints, devices: Ints, slot: int, ask: Ints) -> bool:
+    each = min(ask[GPU], DEVICE)
+    found = 0
+    for device in range(rows[slot, DEVICES]):
+        found += devices[slot, device] >= each
+    return bool(found * DEVICE >= ask[GPU])
+
+
+@inlined
+def cell_fits(cells: Ints, slot: int, cell: int, ask: Ints) -> bool:
+    return bool(ask[CELL_CPU] <= max(cells[slot, cell, 0], 0) and ask[CELL_MEMORY] <= max(cells[slot, cell, 1], 0))
+
+
+@inlined
+def has_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> bool:
+    found = 0
+    for cell in range(rows[slot, CELLS]):
+        found += cell_fits(cells, slot, cell, ask)
+    return bool(found >= ask[SPLIT])
+
+
+@kernel
+def touch(rows: Ints, log: Ints, slot: int) -> None:
+    rows[slot, LOGGED] = log[0]
+    log[1 + (log[0] & (len(log) - 2))] = slot
+    log[0] += 1
+
+
+@kernel
+def charge(rows: Ints, log: Ints, slot: int, ask: Ints, sign: int) -> None:
+    """Take an ask's amounts from a host (sign 1), or give them back (-1)."""
+    for column in range(CPU, rows.shape[1]):
+        rows[slot, column] -= sign * ask[column]
+    rows[slot, TASKS] += sign
+    touch(rows, log, slot)

@@ -1,0 +1,197 @@
+"""A pool's hosts, as objects and as columns.
+
+Every column has one entry for each slot. Slots are reused, and differ between a worker and one that
+recovered its state, so they must never order anything: RANK does.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.kernels.rows import RANK, Ints
+from allotd.kernels.scan import BLOCK
+from allotd.messages.codes import HostState
+from allotd.messages.commands import Machine
+from allotd.state.labels import LabelColumn, Mask
+from allotd.state.room import Room
+from allotd.state.work import Task
+
+_NOTHING = Machine(())
+_FEW_NEWCOMERS = 32
+
+
+class Host(Struct, eq=False, gc=False):
+    id: str
+    slot: int
+    machine: Machine
+    tasks: dict[str, Task]  # running here; a place on trial is not listed
+    state: HostState = "ready"
+    taints: tuple[str, ...] = ()
+    reserved_for: str = ""
+    lapsed: bool = False
+    expires: float | None = None  # on the lease clock
+
+    @property
+    def lost(self) -> bool:
+        return self.lapsed or self.state == "down"
+
+    @property
+    def usable(self) -> bool:
+        return not self.lapsed and self.state in ("ready", "provisioning")
+
+    def tasks_in_order(self) -> list[Task]:
+        return sorted(self.tasks.values(), key=lambda task: task.started)
+
+
+class HostTable:
+    """Constraints and costs read `present`, `usable`, `provisioning`, `price`, `label`, `free` and `capacity`."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Host] = {}
+        self.by_slot: list[Host] = []  # a slot that is not `present` keeps its last host
+        self.version = 0  # goes up when anything but load changes
+        self.room = Room(BLOCK)
+        self.present: Mask = np.zeros(BLOCK, np.bool_)
+        self.usable = self.present.copy()
+        self.provisioning = self.present.copy()
+        self.price: Ints = np.zeros(BLOCK, np.int64)  # `cost`, in thousandths
+        self.labels: dict[str, LabelColumn] = {}
+        self.reservations = LabelColumn(BLOCK)
+        self.tainted: dict[str, set[int]] = {}
+        self.draining: set[int] = set()
+        self.totals: Counter[str] = Counter()  # the capacity of the usable hosts
+        self.listing: Counter[str] = Counter()  # how many of them have each resource
+        self.load_was_read = False  # tells which plug-ins' answers cannot be kept
+        self._vacant: list[int] = []
+        self._ranked: list[tuple[int, str]] = []
+        self._unranked: dict[str, Host] = {}
+
+    @property
+    def slots(self) -> int:
+        return len(self.present)
+
+    def label(self, name: str) -> LabelColumn:
+        return self.labels.get(name) or LabelColumn(self.slots)
+
+    def with_taint(self, taint: str) -> Mask:
+        return self.mask(self.tainted.get(taint, ()))
+
+    def mask(self, slots: Iterable[int]) -> Mask:
+        mask = np.zeros(self.slots, np.bool_)
+        mask[list(slots)] = True
+        return mask
+
+    def free(self, resource: str) -> Ints:
+        """Bytes or thousandths, on each host."""
+        self.load_was_read = True
+        return self._column(self.room.rows, resource)
+
+    def capacity(self, resource: str) -> Ints:
+        return self._column(self.room.capacity, resource)
+
+    def add(self, id: str) -> Host:
+        """A host with nothing in it, which `enter` then puts in the columns."""
+        host = self.by_id[id] = Host(id, self._vacant.pop() if self._vacant else len(self.by_slot), _NOTHING, {})
+        if host.slot == self.slots:
+            self._grow(BLOCK * (1 + self.slots * 9 // 8 // BLOCK))
+        self.by_slot[host.slot : host.slot + 1] = [host]
+        self.present[host.slot] = True
+        self._unranked[id] = host
+        return host
+
+    def remove(self, host: Host) -> None:
+        self.leave(host)
+        self.describe(host, _NOTHING)
+        self._set_label(host.slot, "host", None)
+        self._unrank(host)
+        self.present[host.slot] = False
+        self._vacant.append(host.slot)
+        del self.by_id[host.id], self._unranked[host.id]
+
+    def leave(self, host: Host) -> None:
+        """Call before changing a host, and `enter` afterwards."""
+        slot = host.slot
+        self._count(host, -1)
+        self.usable[slot] = self.provisioning[slot] = False
+        self.draining.discard(slot)
+        self.reservations.set(slot, None)
+        for taint in host.taints:
+            self.tainted[taint].remove(slot)
+            if not self.tainted[taint]:
+                del self.tainted[taint]
+        self.version += 1
+
+    def enter(self, host: Host) -> None:
+        slot = host.slot
+        self._count(host, 1)
+        self.usable[slot], self.provisioning[slot] = host.usable, host.state == "provisioning"
+        if host.state == "draining":
+            self.draining.add(slot)
+        self.reservations.set(slot, host.reserved_for or None)
+        for taint in host.taints:
+            self.tainted.setdefault(taint, set()).add(slot)
+        self.room.touch(slot)
+        self.version += 1
+
+    def describe(self, host: Host, machine: Machine) -> None:
+        """Its tasks must be off the books meanwhile."""
+        if machine.cost != host.machine.cost:
+            self._unrank(host)
+        for name, _ in host.machine.labels:
+            self._set_label(host.slot, name, None)
+        for name, value in (*machine.labels, ("host", host.id)):
+            self._set_label(host.slot, name, value)
+        host.machine, self.price[host.slot] = machine, machine.cost
+        self.room.describe(host.slot, machine)
+
+    def rank(self) -> None:
+        """Number the hosts by cost and then id, if any have come since."""
+        ranks = self.room.rows[:, RANK]
+        if len(self._unranked) > _FEW_NEWCOMERS:
+            self._ranked += [(host.machine.cost, id) for id, host in self._unranked.items()]
+            self._ranked.sort()
+            ranks[[self.by_id[id].slot for _, id in self._ranked]] = np.arange(len(self._ranked))
+        else:
+            for id, host in self._unranked.items():
+                place = bisect.bisect(self._ranked, (host.machine.cost, id))
+                self._ranked.insert(place, (host.machine.cost, id))
+                ranks += ranks >= place
+                ranks[host.slot] = place
+        self._unranked.clear()
+
+    def _unrank(self, host: Host) -> None:
+        if host.id not in self._unranked:
+            ranks = self.room.rows[:, RANK]
+            del self._ranked[ranks[host.slot]]
+            ranks -= ranks > ranks[host.slot]
+            self._unranked[host.id] = host
+
+    def _count(self, host: Host, sign: int) -> None:
+        if host.usable:
+            for name, amount in host.machine.resources:
+                if amount:
+                    self.totals[name] += sign * amount
+                    self.listing[name] += sign
+                    if not self.listing[name]:
+                        del self.totals[name], self.listing[name]
+
+    def _set_label(self, slot: int, name: str, value: str | None) -> None:
+        column = self.labels[name] = self.label(name)
+        column.set(slot, value)
+        if not column.code_of:
+            del self.labels[name]
+
+    def _column(self, array: Ints, resource: str) -> Ints:
+        column = self.room.columns.get(resource)
+        return np.zeros(self.slots, np.int64) if column is None else array[:, column]
+
+    def _grow(self, slots: int) -> None:
+        more = (0, slots - self.slots)
+        self.present, self.usable = np.pad(self.present, more), np.pad(self.usable, more)
+        self.provisioning, self.price = np.pad(self.provisioning, more), np.pad(self.price, more)
+        for column in (self.reservations, *self.labels.values()):
+            column.grow(slots)
+        self.room.grow(slots)

@@ -1,0 +1,142 @@
+"""What each host has and has free, as the arrays that kernels/rows.py describes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.kernels import rows as layout
+from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
+from allotd.messages.commands import Machine
+from allotd.state.changes import Seat
+from allotd.state.shapes import Shape
+
+STANDARD = {"cpu": CPU, "memory": layout.MEMORY, "gpu": layout.GPU, "disk": layout.DISK, "network": layout.NETWORK}
+
+
+def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
+    padding = [(0, length - size if index == axis else 0) for index, size in enumerate(array.shape)]
+    return np.pad(array, padding)
+
+
+class Room:
+    def __init__(self, slots: int) -> None:
+        self.columns = dict(STANDARD)
+        self.layout = 0  # goes up whenever an array is replaced or a column changes its meaning
+        self.rows: Ints = np.zeros((slots, NAMED), np.int64)
+        self.capacity = self.rows.copy()  # each row as it would be with nothing running
+        self.lent = self.rows.copy()  # what running preemptible tasks take
+        self.devices: Ints = np.zeros((slots, 1), np.int64)
+        self.all_devices = self.devices.copy()  # likewise with nothing running
+        self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
+        self.all_cells = self.cells.copy()
+        self.ports_taken: dict[int, Counter[int]] = {}  # by slot; adopted tasks may share a port
+        self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
+        self.log: Ints
+        self.grow(slots)
+
+    def grow(self, slots: int) -> None:
+        self._resize(("rows", "capacity", "lent", "devices", "all_devices", "cells", "all_cells"), 0, slots)
+        self.log = np.zeros(1 + (1 << slots.bit_length()), np.int64)
+
+    def names_in_use(self) -> set[str]:
+        in_use = (self.capacity != 0).any(axis=0) | (self.rows != 0).any(axis=0)
+        return {name for name, column in self.columns.items() if column < NAMED or in_use[column]}
+
+    def register(self, names: Iterable[str]) -> None:
+        """Give each resource a column, reusing those of names that no host has or is charged for."""
+        wanted = set(names)
+        for name in sorted(wanted - self.columns.keys()):
+            if unused := sorted(self.columns.keys() - self.names_in_use() - wanted):
+                self.columns[name] = self.columns.pop(unused[0])
+                self.layout += 1
+            else:
+                self.columns[name] = self.rows.shape[1]
+                self._resize(("rows", "capacity", "lent"), 1, self.rows.shape[1] + 1)
+
+    def describe(self, slot: int, machine: Machine) -> None:
+        """Set the capacity of a slot that nothing is charged to. Its resources must be registered."""
+        row = [0] * self.rows.shape[1]
+        for name, amount in machine.resources:
+            if amount:
+                row[self.columns[name]] = amount
+        row[PORTS] = sum(high - low + 1 for low, high in machine.ports)
+        row[DEVICES], row[CELLS] = row[layout.GPU] // DEVICE, len(machine.cells)
+        if row[DEVICES] > self.devices.shape[1]:
+            self._resize(("devices", "all_devices"), 1, row[DEVICES])
+        if row[CELLS] > self.cells.shape[1]:
+            self._resize(("cells", "all_cells"), 1, row[CELLS])
+        self.capacity[slot] = row
+        self.rows[slot, TASKS:] = self.capacity[slot, TASKS:]
+        self.all_devices[slot] = self.all_cells[slot] = 0
+        self.all_devices[slot, : row[DEVICES]] = DEVICE
+        if machine.cells:
+            self.all_cells[slot, : row[CELLS]] = machine.cells
+        self.devices[slot], self.cells[slot] = self.all_devices[slot], self.all_cells[slot]
+        self.port_ranges[slot] = machine.ports
+        self.touch(slot)
+
+    def ask(self, shape: Shape) -> Ints:
+        if shape.layout != self.layout:
+            request, ask = shape.request, [0] * self.rows.shape[1]
+            for name, amount in request.resources:
+                ask[self.columns.get(name, layout.MISSING)] = amount
+            ask[PORTS] = request.ports
+            if request.numa:
+                ask[layout.SPLIT] = request.numa
+                ask[layout.CELL_CPU] = -(-ask[CPU] // request.numa)
+                ask[layout.CELL_MEMORY] = -(-ask[layout.MEMORY] // request.numa)
+            shape.ask, shape.layout = np.array(ask, np.int64), self.layout
+        return shape.ask
+
+    def charge(self, slot: int, shape: Shape, seat: Seat | None, sign: int) -> None:
+        ask = shape.ask if shape.layout == self.layout else self.ask(shape)
+        charge(self.rows, self.log, slot, ask, sign)
+        if seat is None:
+            return
+        # A host that shrank may have lost the device, cell or port that a task still holds.
+        for device in seat.gpus:
+            if device < self.rows[slot, DEVICES]:
+                self.devices[slot, device] -= sign * min(shape.gpu, DEVICE)
+        for cell in seat.cells:
+            if cell < self.rows[slot, CELLS]:
+                self.cells[slot, cell] -= sign * ask[layout.CELL_CPU : layout.CELL_MEMORY + 1]
+        if shape.request.ports:
+            self.rows[slot, PORTS] += sign * (shape.request.ports - self._count_ports(slot, seat.ports, sign))
+
+    def free_ports(self, slot: int, count: int) -> tuple[int, ...]:
+        """The lowest that are free, up to `count`."""
+        taken, found = self.ports_taken.get(slot, ()), list[int]()
+        for low, high in self.port_ranges[slot]:
+            for port in range(low, high + 1):
+                if len(found) == count:
+                    return tuple(found)
+                if port not in taken:
+                    found.append(port)
+        return tuple(found)
+
+    def fence(self, slots: Iterable[int], step: int) -> None:
+        for slot in slots:
+            self.rows[slot, FENCES] += step
+            self.touch(slot)
+
+    def touch(self, slot: int) -> None:
+        touch(self.rows, self.log, slot)
+
+    def _count_ports(self, slot: int, ports: tuple[int, ...], sign: int) -> int:
+        """Returns how many of the host's own ports that took or freed."""
+        taken, changed = self.ports_taken.setdefault(slot, Counter()), 0
+        for port in ports:
+            taken[port] += sign
+            if taken[port] == (sign > 0):
+                changed += any(low <= port <= high for low, high in self.port_ranges[slot])
+            if not taken[port]:
+                del taken[port]
+        return changed
+
+    def _resize(self, arrays: tuple[str, ...], axis: int, length: int) -> None:
+        for name in arrays:
+            setattr(self, name, _resized(getattr(self, name), axis, length))
+        self.layout += 1

@@ -1,0 +1,76 @@
+"""Who is a member of each rule, and in which domains the members run."""
+
+from typing import TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.kernels.rows import EXCLUSIVE
+from allotd.messages.codes import RuleKind
+from allotd.messages.commands import Rule
+from allotd.state.hosts import Host, HostTable
+from allotd.state.work import Task
+
+# Scope (a top-level group, or for a rule without a name its job or task), kind, name and level.
+RuleKey = tuple[str, RuleKind, str, str]
+Domain = tuple[str, int]  # a level, and the code of one of its values
+Key = TypeVar("Key")
+
+
+def rule_key(task: Task, rule: Rule) -> RuleKey:
+    scope = task.group.lineage[-1].path if rule.name else (task.job or task).id
+    return scope, rule.kind, rule.name, rule.level
+
+
+class Members(Struct, gc=False):
+    live: int  # running or waiting
+    placed: dict[int, int]  # by the code of their domain; those on a host without the label are left out
+
+
+class RuleBook:
+    def __init__(self, hosts: HostTable) -> None:
+        self.members: dict[RuleKey, Members] = {}
+        self.exclusive: dict[Domain, dict[RuleKey, int]] = {}  # the members there whose exclusivity is hard
+        self._hosts = hosts
+
+    def enrol(self, task: Task, sign: int) -> None:
+        for rule in task.shape.rules:
+            key = rule_key(task, rule)
+            members = self.members.setdefault(key, Members(0, {}))
+            members.live += sign
+            if not members.live:
+                del self.members[key]
+
+    def count(self, task: Task, sign: int) -> None:
+        """Enter a task in its host's domains, or take it out."""
+        for rule in task.shape.rules:
+            column = self._hosts.labels.get(rule.level)
+            if column is None or not (code := int(column.codes[task.slot])):
+                continue
+            key = rule_key(task, rule)
+            _bump(self.members[key].placed, code, sign)
+            if rule.kind == "exclusivity" and not rule.soft:
+                self._claim((rule.level, code), key, task.slot, sign)
+
+    def fence_host(self, host: Host, sign: int) -> None:
+        """Put a host behind the fences of its exclusive domains, or take it out before its labels change."""
+        if self.exclusive:
+            for level, _ in host.machine.labels:
+                if (level, int(self._hosts.labels[level].codes[host.slot])) in self.exclusive:
+                    self._hosts.room.fence([host.slot], sign * EXCLUSIVE)
+
+    def _claim(self, domain: Domain, key: RuleKey, slot: int, sign: int) -> None:
+        was_open = domain not in self.exclusive
+        _bump(claims := self.exclusive.setdefault(domain, {}), key, sign)
+        if not claims:
+            del self.exclusive[domain]
+        if was_open or not claims:
+            level, code = domain
+            slots = [slot] if level == "host" else np.flatnonzero(self._hosts.labels[level].codes == code).tolist()
+            self._hosts.room.fence(slots, sign * EXCLUSIVE)
+
+
+def _bump(counts: dict[Key, int], key: Key, step: int) -> None:
+    counts[key] = counts.get(key, 0) + step
+    if not counts[key]:
+        del counts[key]

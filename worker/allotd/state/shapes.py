@@ -1,0 +1,45 @@
+"""A request, with what placing and charging it needs worked out once."""
+
+import msgspec
+
+from allotd.kernels.rows import Ints
+from allotd.messages.commands import Request
+
+ONE = 1000  # counts are kept in thousandths
+_BYTE_RESOURCES = ("memory", "disk")
+_REMEMBERED = 16_384
+
+
+def plain(resource: str, amount: int) -> int | float:
+    """A stored amount in the units that events use."""
+    if resource in _BYTE_RESOURCES:
+        return amount
+    return amount / ONE if amount % ONE else amount // ONE
+
+
+class Shape:
+    """Two shapes may have equal requests, so compare and key by `request`."""
+
+    __slots__ = ("amounts", "ask", "charges", "gpu", "has_seat", "layout", "request", "rules", "shown", "size_bytes")
+    ask: Ints  # the host table's to keep, along with the layout that it is for
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.charges = (*request.resources, ("tasks", ONE))
+        self.amounts = dict(self.charges)
+        self.shown = {name: plain(name, amount) for name, amount in request.resources}
+        self.gpu = self.amounts.get("gpu", 0)
+        self.rules = request.rules
+        self.has_seat = bool(self.gpu or request.numa or request.ports)
+        self.size_bytes = len(msgspec.msgpack.encode(request))
+        self.layout = -1
+
+
+class Shapes(dict[Request, Shape]):
+    """Lets like tasks share one Shape. Forgetting costs only memory, so the bound is a blunt one."""
+
+    def __missing__(self, request: Request) -> Shape:
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        shape = self[request] = Shape(request)
+        return shape

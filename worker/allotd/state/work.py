@@ -1,0 +1,81 @@
+"""Tasks and jobs.
+
+There are millions of tasks, so the garbage collector does not track them. Nothing that a task refers to
+may therefore refer back to it: jobs and groups hold ids, and a task holds its host's slot.
+"""
+
+from msgspec import Struct
+
+from allotd.messages.codes import Restart, WaitReason
+from allotd.messages.commands import Part, Terms
+from allotd.state.changes import Seat
+from allotd.state.groups import Group
+from allotd.state.shapes import Shape
+
+FINISHED = -1
+
+
+class Job(Struct, eq=False, gc=False):
+    id: str
+    group: Group
+    terms: Terms
+    restart: Restart
+    parts: dict[str, Part]
+    arrival: int
+    since: float  # when its gang began to wait
+    members: dict[str, None]  # its live tasks
+    gang: dict[str, None]  # those of them that wait to start together
+    retired: dict[str, int]  # ended tasks: the attempts that they made, or FINISHED
+    reason: WaitReason | None = None  # as last announced
+    displaced: bool = False
+    has_run: bool = False
+
+    def task_id(self, part: str, index: int) -> str:
+        return f"{self.id}/{part}/{index}"
+
+    @property
+    def deadline(self) -> float | None:
+        return None if self.has_run else _deadline(self.since, self.terms)
+
+
+class Task(Struct, eq=False, gc=False):
+    id: str
+    group: Group
+    shape: Shape
+    terms: Terms
+    meta: bytes
+    arrival: int
+    since: float  # when it began to wait, or to run
+    job: Job | None = None
+    attempt: int = 0
+    slot: int = -1  # of its host, on trial too
+    seat: Seat | None = None
+    started: int = 0  # orders starts; 0 while it waits, and while its place is only on trial
+    last_host: str | None = None  # where it ran before it was evicted
+    reason: WaitReason | None = None  # as last announced
+    displaced: bool = False  # by a loss or a drain, so that it may use a spare
+
+    @property
+    def running(self) -> bool:
+        return self.started > 0
+
+    @property
+    def on_last_attempt(self) -> bool:
+        return self.terms.max_attempts is not None and self.attempt >= self.terms.max_attempts
+
+    @property
+    def deadline(self) -> float | None:
+        return None if self.attempt or self.job else _deadline(self.since, self.terms)
+
+
+# What waits, is placed and is answered as one: a task by itself, or a job's gang.
+Work = Task | Job
+
+
+def after(start: float, seconds: float) -> float:
+    """A later time, to the microsecond, so that 0.1 + 0.2 falls due at 0.3."""
+    return max(start, round(start + seconds, 6)) if seconds else start
+
+
+def _deadline(since: float, terms: Terms) -> float | None:
+    return None if terms.timeout is None else after(since, terms.timeout)
