@@ -60,7 +60,7 @@ def _kafka_in_container(image: str) -> Iterator[str]:
         container.with_env(f"KAFKA_{name.upper().replace('.', '_')}", str(value))
     # This broker asks for no password, so only a remote engine publishes it beyond loopback.
     published: Any = (HOST, port) if host == HOST else port
-    container.with_bind_ports(9092, published)
+    container.ports["9092"] = published
     container.waiting_for(LogMessageWaitStrategy("Kafka Server started").with_startup_timeout(START_SECONDS))
     with container:
         yield f"{host}:{port}"

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
+from allotd.messages.wire import topic_of
 from allotd.testing.worker import Worker
 
 Json = dict[str, Any]
@@ -78,8 +79,6 @@ class ScratchPool:
         return event
 
     async def _send(self, messages: tuple[Json, ...]) -> None:
-        from allotd.messages.wire import topic_of
-
         async with contextlib.AsyncExitStack() as stack:
             producer = AIOKafkaProducer(bootstrap_servers=self.brokers, acks="all")
             stack.push_async_callback(producer.stop)
