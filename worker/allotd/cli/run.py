@@ -1,0 +1,124 @@
+"""`allotd run`: the worker, or a standby if the pool has one."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import gc
+import re
+import signal
+import threading
+
+import click
+import structlog
+
+from allotd import __version__
+from allotd.cli.options import connection_options, run_async, setting
+from allotd.connection import Connection
+from allotd.runtime.settings import Settings
+from allotd.runtime.status import Status
+
+logger = structlog.get_logger()
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+_LEAST_TAKEOVER_SECONDS = 2
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, int] | None:
+    if text == "off":
+        return None
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and 0 < int(port) < 65_536):
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, PORT or off")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _duration(_context: click.Context, option: click.Parameter, text: str) -> float:
+    # A bare number is refused: `history = 14` read as seconds would throw two weeks away.
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])", text.strip())
+    if not found:
+        raise click.BadParameter(f"{text!r} is not a number with a unit, such as 30s, 15m, 12h or 14d")
+    seconds = float(found[1]) * _UNIT_SECONDS[found[2]]
+    if option.name == "takeover" and seconds < _LEAST_TAKEOVER_SECONDS:
+        raise click.BadParameter(f"it must be at least {_LEAST_TAKEOVER_SECONDS}s")
+    return seconds
+
+
+@click.command("run")
+@connection_options()
+@setting(
+    "--http",
+    default="127.0.0.1:8650",
+    show_default=True,
+    metavar="HOST:PORT|off",
+    callback=_address,
+    help="Where to serve /healthz, /readyz, /metrics and the status page.",
+)
+@setting(
+    "--history",
+    default="14d",
+    show_default=True,
+    metavar="DURATION",
+    callback=_duration,
+    help="How far back the journal is kept, for replay and --at.",
+)
+@setting(
+    "--takeover",
+    default="8s",
+    show_default=True,
+    metavar="DURATION",
+    callback=_duration,
+    help="How long a leader may be silent before this worker takes its place.",
+)
+def command(connection: Connection, http: tuple[str, int] | None, history: float, takeover: float) -> None:
+    """Run a pool's worker, or a standby if it has one. SIGTERM finishes the round and hands over."""
+    run_async(_run(connection, http, Settings(history_seconds=history, takeover_seconds=takeover)))
+
+
+async def _run(connection: Connection, http: tuple[str, int] | None, settings: Settings) -> None:
+    from allotd.runtime.kafka.log import open_log
+
+    loop, this = asyncio.get_running_loop(), asyncio.current_task()
+    assert this
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, this.cancel)
+    structlog.contextvars.bind_contextvars(pool=connection.pool)
+    with contextlib.suppress(asyncio.CancelledError):
+        async with contextlib.AsyncExitStack() as stack:
+            log = await stack.enter_async_context(open_log(connection))
+
+            # Only now, so that a wrong address is reported at once.
+            from allotd.runtime import garbage, plugins
+            from allotd.runtime.worker import Worker
+
+            worker = Worker(log, settings, plugins.installed(), collect=gc.collect)
+            if http:
+                from allotd.runtime.http.server import serve
+
+                await stack.enter_async_context(serve(*http, worker.status, connection.pool))
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, worker.stop)
+            stack.callback(asyncio.create_task(garbage.sweep_now_and_then()).cancel)
+            logger.info("starting", version=__version__, worker=settings.name, brokers=connection.brokers)
+            await worker.run(lambda: _warm_up(worker.status))
+            logger.info("stopped")
+
+
+async def _warm_up(status: Status) -> None:
+    """Compile the kernels while probes are answered. The thread is a daemon, so a stop does not wait for it."""
+    from allotd.engine.engine import warm_up
+    from allotd.runtime import garbage
+
+    done: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            done.set_result(warm_up())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    while not done.done():
+        status.progress = asyncio.get_running_loop().time()
+        await asyncio.sleep(0.02)
+    done.result()
+    garbage.tame()

@@ -1,0 +1,107 @@
+"""What the journal holds. Entries are stored as arrays: a new field goes last and has a default.
+
+docs/formats.md describes them, and says when the format's number must change.
+"""
+
+import zlib
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from allotd.engine.rounds import Conditions
+from allotd.messages.codes import Topic
+from allotd.messages.commands import Rejection
+from allotd.state.changes import Delta
+
+
+class Cursor(Struct, frozen=True, array_like=True):
+    """How far one input partition has been read. Its last message tells this topic from one made again."""
+
+    topic: Topic
+    partition: int
+    next: int
+    last: int | None = None  # the offset of the last message read
+    checksum: int = 0  # of that message
+
+
+class Messages(Struct, array_like=True):
+    """What a round read from one partition, as it was sent. Those not in `rejections` were accepted."""
+
+    topic: Topic
+    partition: int
+    offsets: list[int]
+    values: list[bytes | None]
+    rejections: dict[int, Rejection]  # by offset
+
+
+class Snapshot(Struct, frozen=True, array_like=True):
+    """Where to find a pool's state as it was after one round."""
+
+    round: int
+    time: float
+    resume: int  # the journal offset from which entries apply to it
+    start: int  # its offsets in the snapshots topic
+    end: int
+    parts: int
+    size: int  # bytes, before compression
+
+
+class Entry(Struct, array_like=True):
+    time: float  # Unix seconds, by the writer's clock
+
+
+class Round(Entry, tag="round"):
+    """One round. Recovery needs only `delta` and `cursors`; the rest is for deciding it again."""
+
+    delta: Delta
+    cursors: list[Cursor]  # those that moved
+    messages: list[Messages]  # in the order applied
+    conditions: Conditions
+    events_checksum: int
+
+
+class Barrier(Entry, tag="barrier"):
+    """A worker takes the lead. All that follows is its own, up to the next barrier."""
+
+    worker: str
+    nonce: str
+    version: str  # allotd's, and so the engine's
+    plugins: dict[str, str]  # name to version
+    starts: list[Cursor]  # where the inputs begin; they count only in a new pool
+
+
+class Beat(Entry, tag="beat"):
+    """The leader has had nothing to do, and is still there."""
+
+    attended: float  # seconds since the last round that count against leases
+
+
+class Resignation(Entry, tag="resignation"):
+    """The leader has stopped, and anybody may follow it at once."""
+
+
+class Catalogue(Entry, tag="catalogue"):
+    """The snapshots that count from now on, oldest first."""
+
+    snapshots: list[Snapshot]
+
+
+class Loss(Entry, tag="loss"):
+    """An operator has accepted that input or events are gone."""
+
+    gaps: list[str]  # as they were described to the operator
+    cursors: list[Cursor]  # where reading goes on
+    lost_events: int  # how many of the pool's events are not counted in the events topic's offsets
+
+
+AnyEntry = Round | Barrier | Beat | Resignation | Catalogue | Loss
+
+
+def events_checksum(encoded: Sequence[bytes]) -> int:
+    """Of a round's events, each as the JSON that was published."""
+    return zlib.crc32(b"\n".join(encoded))
+
+
+def message_checksum(value: bytes | None, timestamp: int) -> int:
+    # With the timestamp, the same file sent again to a new topic does not pass for the old one.
+    return zlib.crc32(value or b"", timestamp & 0xFFFFFFFF)

@@ -1,0 +1,63 @@
+"""What the journal says besides the pool's state: who leads, how far the inputs are read, which snapshots count."""
+
+import msgspec
+from msgspec import Struct
+
+from allotd.journal.entries import AnyEntry, Barrier, Beat, Catalogue, Cursor, Loss, Resignation, Round, Snapshot
+from allotd.journal.frames import NO_CATALOGUE, DamagedError
+from allotd.messages.codes import Topic
+
+# What an entry costs to apply besides its bytes, in bytes that would take as long.
+_ROUND_WEIGHT = 2_000
+_OTHER_WEIGHT = 500
+
+
+class Ledger(Struct):
+    """The leader and its followers keep it alike, by applying each committed entry. A snapshot opens with it."""
+
+    position: int = 0  # the journal offset from which entries are yet to be applied
+    leader: Barrier | None = None
+    resigned: bool = False
+    heard: float = 0.0  # the time of the last entry
+    cursors: dict[tuple[Topic, int], Cursor] = {}
+    attended: float = 0.0  # seconds since the last round that count against leases
+    lost_events: int = 0
+    snapshots: list[Snapshot] = []
+    catalogue: int = NO_CATALOGUE  # see `frames`
+    tail_weight: int = 0  # the work of applying all that came after the newest catalogue
+
+    def apply(self, entry: AnyEntry, size: int, end: int) -> None:
+        """Take in an entry of `size` bytes before compression, whose records end at offset `end`."""
+        self.tail_weight += size + (_ROUND_WEIGHT if isinstance(entry, Round) else _OTHER_WEIGHT)
+        match entry:
+            case Round():
+                self._move(entry.cursors)
+                self.attended = 0.0
+            case Beat():
+                self.attended = entry.attended
+            case Barrier():
+                if self.leader is None:
+                    self._move(entry.starts)
+                self.leader, self.resigned = entry, False
+            case Resignation():
+                self.resigned = True
+            case Catalogue():
+                self.snapshots, self.catalogue, self.tail_weight = entry.snapshots, self.position, 0
+            case Loss():
+                self._move(entry.cursors)
+                self.lost_events = entry.lost_events
+        self.position, self.heard = end, entry.time
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, payload: bytes) -> "Ledger":
+        try:
+            return msgspec.msgpack.decode(payload, type=cls)
+        except msgspec.DecodeError:
+            raise DamagedError("a snapshot that does not open with its ledger") from None
+
+    def _move(self, cursors: list[Cursor]) -> None:
+        for cursor in cursors:
+            self.cursors[cursor.topic, cursor.partition] = cursor

@@ -1,0 +1,101 @@
+"""The engine, as a leader runs it: under recorded conditions, and surviving its faults."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import msgspec
+
+from allotd.engine.engine import Engine
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Conditions, Decided, EngineFaultError
+from allotd.journal.entries import Round, events_checksum
+from allotd.journal.frames import encode_entry
+from allotd.runtime.log import RECORD_BYTES
+from allotd.runtime.offer import Offer
+from allotd.runtime.quarantine import Quarantine
+from allotd.runtime.recovery import Replica
+from allotd.runtime.status import Status
+
+_CLOCK_NOISE_SECONDS = 0.01
+
+_encode_event = msgspec.json.Encoder().encode
+
+
+class Outcome(NamedTuple):
+    """A round that has changed the pool in memory, ready to be committed."""
+
+    decided: Decided
+    events: list[bytes]
+    entry: Round
+    payload: bytes
+    started: float  # by `time.perf_counter`
+
+
+class Decider:
+    def __init__(
+        self, replica: Replica, plugins: Plugins | None, status: Status, reload: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._replica, self._plugins, self._status, self._reload = replica, plugins, status, reload
+        self._quarantine = Quarantine()
+        self._engine: Engine | None = None
+        self._fresh = True
+        self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
+
+    def next_deadline(self) -> float | None:
+        """When the next round is due if no message comes, by the clock."""
+        if self._engine is None or self._owed or self._engine.busy or self._quarantine.wants_round:
+            return self._quarantine.resting_until
+        return self._engine.next_deadline()
+
+    def drop_caches(self) -> None:
+        """Replay may start here, so the next round must not depend on anything but the pool."""
+        self._fresh = True
+
+    async def run_round(self, offer: Offer) -> Outcome | None:
+        """None if the engine failed. The pool has then been loaded again, and no message has been read."""
+        offer = self._quarantine.narrow(offer)
+        now, conditions = self._conditions(offer)
+        self._status.committed = False
+        try:
+            outcome = self._decide(offer, now, conditions)
+        except EngineFaultError as fault:
+            if isinstance(fault.__cause__, MemoryError):
+                raise fault.__cause__ from None  # no message is to blame for that
+            self._status.faults += 1
+            self._quarantine.blame(fault, offer, conditions)
+        else:
+            self._fresh, self._owed = False, not conditions.place
+            self._quarantine.passed(outcome.decided.taken)
+            return outcome
+        self._engine, self._fresh = None, True
+        await self._reload()
+        return None
+
+    def _conditions(self, offer: Offer) -> tuple[float, Conditions]:
+        pool, quarantine = self._replica.pool, self._quarantine
+        # Whole milliseconds keep events short. Rounding up reaches a deadline that the clock has reached.
+        now = max(math.ceil(offer.time * 1000), round(pool.time * 1000) + 1) / 1000
+        absent = round(now - pool.time - offer.attended, 3) if pool.round else 0.0
+        return now, Conditions(
+            place=offer.caught_up and offer.time >= quarantine.resting_until,
+            absent=absent if absent > _CLOCK_NOISE_SECONDS else 0.0,
+            fresh=self._fresh,
+            condemned=quarantine.condemned,
+        )
+
+    def _decide(self, offer: Offer, now: float, conditions: Conditions) -> Outcome:
+        started = time.perf_counter()
+        self._engine = self._engine or Engine(self._replica.pool, self._plugins)
+        decided = self._engine.run_round(offer.batches(), now, conditions, bounded=True)
+        try:
+            events = list(map(_encode_event, decided.events))
+            if max(map(len, events), default=0) > RECORD_BYTES:
+                raise ValueError("an event is larger than a record")
+            cursors, messages = offer.cursors(decided.taken), offer.messages(decided.taken, decided.events)
+            entry = Round(now, decided.delta, cursors, messages, conditions, events_checksum(events))
+            return Outcome(decided, events, entry, encode_entry(entry), started)
+        except (ValueError, TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+            # What cannot be written would fail every successor in the same way.
+            raise EngineFaultError(None, None) from error

@@ -1,0 +1,127 @@
+"""One input topic, drained into a queue that is bounded in messages and bytes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from allotd.journal.entries import Cursor, message_checksum
+from allotd.messages.codes import Topic
+from allotd.messages.commands import Command, Rejection
+from allotd.messages.decode import Decoder
+from allotd.runtime.gaps import find_input_gaps
+from allotd.runtime.log import Log, LogError, Partition, Reader, Records
+from allotd.runtime.settings import Settings
+
+_WAIT_SECONDS = 1
+# In a longer pause between reads, the topic could have been made again and filled, with no error to show it.
+_TRUSTED_PAUSE_SECONDS = 3
+
+
+def _size(values: list[bytes | None]) -> int:
+    return sum(map(len, filter(None, values)))
+
+
+@dataclass(eq=False)
+class Lane:
+    """One partition's queue, as parallel lists."""
+
+    origin: str  # the topic's full name
+    applied: Cursor  # before the queue
+    fetched: Cursor  # after it
+    offsets: list[int] = field(default_factory=list)
+    values: list[bytes | None] = field(default_factory=list)
+    timestamps: list[int] = field(default_factory=list)
+    commands: list[Command | Rejection] = field(default_factory=list)
+    size: int = 0
+
+    def extend(self, records: Records, commands: list[Command | Rejection]) -> None:
+        self.offsets += records.offsets
+        self.values += records.values
+        self.timestamps += records.timestamps
+        self.commands += commands
+        self.size += _size(records.values)
+        self.fetched = self._cursor(len(self.offsets), records.next)
+
+    def cursor_after(self, count: int) -> Cursor:
+        if count == len(self.offsets):
+            return self.fetched
+        return self._cursor(count, self.offsets[count]) if count else self.applied
+
+    def drop(self, count: int) -> None:
+        self.applied = self.cursor_after(count)
+        self.size -= self.size if count == len(self.offsets) else _size(self.values[:count])
+        del self.offsets[:count], self.values[:count], self.timestamps[:count], self.commands[:count]
+
+    def _cursor(self, count: int, after: int) -> Cursor:
+        last, checksum = self.applied.last, self.applied.checksum
+        if count:
+            last = self.offsets[count - 1]
+            checksum = message_checksum(self.values[count - 1], self.timestamps[count - 1])
+        return Cursor(self.applied.topic, self.applied.partition, after, last, checksum)
+
+
+class Feed:
+    def __init__(self, log: Log, topic: Topic, cursors: list[Cursor], settings: Settings) -> None:
+        self.topic = topic
+        self.lanes = {cursor.partition: Lane(log.name(topic), cursor, cursor) for cursor in cursors}
+        self._log, self._settings = log, settings
+        self._decoder = Decoder()
+        self._room = asyncio.Event()
+        self._widened = False
+
+    @property
+    def queued(self) -> int:
+        return sum(len(lane.offsets) for lane in self.lanes.values())
+
+    @property
+    def queued_bytes(self) -> int:
+        return sum(lane.size for lane in self.lanes.values())
+
+    @property
+    def full(self) -> bool:
+        return self.queued >= self._settings.queue_messages or self.queued_bytes >= self._settings.queue_bytes
+
+    def has_fetched(self, ends: Mapping[Partition, int]) -> bool:
+        return all(lane.fetched.next >= ends.get((self.topic, index), 0) for index, lane in self.lanes.items())
+
+    def notice(self, ends: Mapping[Partition, int]) -> None:
+        """Take up any partitions that have been added."""
+        while (self.topic, index := len(self.lanes)) in ends:
+            cursor = Cursor(self.topic, index, 0)
+            self.lanes[index] = Lane(self._log.name(self.topic), cursor, cursor)
+            self._widened = True
+
+    def made_room(self) -> None:
+        self._room.set()
+
+    async def run(self, before_queueing: Callable[[], Awaitable[None]], after_queueing: Callable[[], None]) -> None:
+        """Fetch and decode for ever. Most of it happens while the round before is being committed."""
+        while True:
+            self._widened = False
+            offsets = {index: lane.fetched.next for index, lane in self.lanes.items()}
+            reader = await self._log.reader(self.topic, offsets)
+            try:
+                while (stretches := await self._read(reader)) is not None:
+                    if stretches:
+                        await before_queueing()
+                        for stretch in stretches:
+                            commands = self._decoder.decode_all(stretch.values, self.topic)
+                            self.lanes[stretch.partition].extend(stretch, commands)
+                        after_queueing()
+            finally:
+                await reader.close()
+            cursors = [lane.fetched for lane in self.lanes.values()]
+            if gaps := await find_input_gaps(self._log, self.topic, cursors, await self._log.spans([self.topic])):
+                raise LogError(gaps[0].description)
+
+    async def _read(self, reader: Reader) -> list[Records] | None:
+        """What comes next, once there is room; None if the reader must be made again."""
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        while self.full:
+            self._room.clear()
+            await self._room.wait()
+        if self._widened:
+            return None
+        stretches = await reader.read(_WAIT_SECONDS)
+        return stretches if loop.time() - started < _TRUSTED_PAUSE_SECONDS else None

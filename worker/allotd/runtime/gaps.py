@@ -1,0 +1,136 @@
+"""Finding what is gone: a topic, unread input, or published events. A worker never runs past any of them."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import structlog
+
+from allotd.connection import CannotRunError, PoolTopic
+from allotd.journal.entries import Cursor, message_checksum
+from allotd.messages.codes import Topic
+from allotd.runtime.log import INPUTS, Log, LogError, Partition, Span
+from allotd.runtime.recovery import Replica
+
+logger = structlog.get_logger()
+
+_READ_SECONDS = 10
+_METADATA_SECONDS = 1  # for news of a topic to reach every broker
+
+
+class GapError(CannotRunError):
+    pass
+
+
+class Gap(NamedTuple):
+    description: str
+    resume: Cursor | None  # where reading could go on; None for lost events
+    rewinds: bool = False  # that is before what has been read
+
+
+async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
+    """Create and return what a new pool lacks. A pool with a past that lacks a topic has a gap."""
+    missing = await log.missing()
+    if not missing:
+        return []
+    if may_create and not await _is_used(log, [topic for topic in ("journal", "events") if topic not in missing]):
+        await log.create(missing)
+        logger.info("created topics", topics=[log.name(topic) for topic in missing])
+        return missing
+    await asyncio.sleep(_METADATA_SECONDS)
+    missing = await log.missing()
+    if "journal" in missing:
+        raise _journal_lost(log, "has been deleted")
+    if missing:
+        raise GapError(
+            f"{' and '.join(map(log.name, missing))} of this pool no longer exists. To go on without what it held, "
+            "run `allotd topics --create`, then `allotd accept-loss`"
+        )
+    return []
+
+
+async def check_journal(log: Log, position: int) -> Span:
+    """Refuse a journal that is shorter than it was, or empty although events have been published."""
+    # In this order: a pool's first barrier comes before its first event.
+    published = await _is_used(log, ["events"])
+    journal = (await log.spans(["journal"]))["journal", 0]
+    if journal.end < position:
+        raise _journal_lost(log, f"ends at offset {journal.end}, and had reached {position}")
+    if published and journal.end == 0:
+        raise _journal_lost(log, f"is empty, although {log.name('events')} has been used")
+    return journal
+
+
+async def find_gaps(log: Log, replica: Replica) -> list[Gap]:
+    spans = await log.spans([*INPUTS, "events"])
+    gaps = []
+    for topic in INPUTS:
+        cursors = [cursor for cursor in replica.ledger.cursors.values() if cursor.topic == topic]
+        gaps += await find_input_gaps(log, topic, cursors, spans)
+    # Each event takes an offset, so a topic that has had them all cannot end sooner.
+    if spans["events", 0].end < replica.pool.seq - replica.ledger.lost_events:
+        cause = f"{log.name('events')} was re-created or cut short: events up to seq {replica.pool.seq} are gone"
+        gaps.append(Gap(cause, None))
+    return gaps
+
+
+async def refuse_gaps(log: Log, replica: Replica) -> None:
+    if gaps := await find_gaps(log, replica):
+        raise GapError(
+            f"{'; '.join(gap.description for gap in gaps)}. Restore what is gone, or run `allotd accept-loss` to go on "
+            "without it"
+        )
+
+
+async def find_input_gaps(
+    log: Log, topic: Topic, cursors: Sequence[Cursor], spans: Mapping[Partition, Span]
+) -> list[Gap]:
+    held = {partition: span for (name, partition), span in spans.items() if name == topic}
+    known = {partition: Cursor(topic, partition, 0) for partition in held} | {c.partition: c for c in cursors}
+    changed = await _changed_partitions(log, topic, known, held)
+    gaps = []
+    for partition, cursor in known.items():
+        span, where = held.get(partition, Span(0, 0)), f"{log.name(topic)} partition {partition}"
+        resume = Cursor(topic, partition, span.start)
+        if cursor.next > span.end or partition in changed:
+            cause = f"{where} was re-created or cut short: it is not what had been read up to offset {cursor.next}"
+            gaps.append(Gap(cause, resume, rewinds=True))
+        elif cursor.next < span.start:
+            gaps.append(Gap(f"{where} lost offsets {cursor.next} to {span.start - 1} before they were read", resume))
+    return gaps
+
+
+async def _changed_partitions(log: Log, topic: Topic, known: dict[int, Cursor], held: dict[int, Span]) -> set[int]:
+    """Those whose last message read is still within their offsets, and is another message."""
+    owed = {
+        partition: last
+        for partition, span in held.items()
+        if (last := known[partition].last) is not None and span.start <= last < span.end
+    }
+    changed: set[int] = set()
+    while owed:
+        # A new reader each time, so that partitions with a backlog are not read on while others are awaited.
+        reader = await log.reader(topic, owed)
+        try:
+            stretches = await reader.read(_READ_SECONDS)
+        finally:
+            await reader.close()
+        if not stretches:
+            raise LogError(f"{log.name(topic)} gave nothing for {_READ_SECONDS} s")
+        for stretch in stretches:
+            if stretch.offsets[:1] != [owed.pop(stretch.partition)] or (
+                message_checksum(stretch.values[0], stretch.timestamps[0]) != known[stretch.partition].checksum
+            ):
+                changed.add(stretch.partition)
+    return changed
+
+
+async def _is_used(log: Log, topics: Sequence[PoolTopic]) -> bool:
+    return bool(topics) and any(span.end for span in (await log.spans(topics)).values())
+
+
+def _journal_lost(log: Log, how: str) -> GapError:
+    return GapError(
+        f"{log.name('journal')} {how}: the pool's state is gone. Restore the topic, or move to a new pool and adopt "
+        "the running tasks there"
+    )

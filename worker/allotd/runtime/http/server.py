@@ -1,0 +1,43 @@
+"""The worker's probes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from allotd.connection import CannotRunError
+from allotd.runtime.status import Status
+
+_STUCK_SECONDS = 60  # longer than any deadline on a request to the broker
+
+
+def application(status: Status, pool_name: str) -> web.Application:
+    def answer(good: bool) -> web.Response:
+        return web.json_response({"pool": pool_name, "role": status.role}, status=200 if good else 503)
+
+    async def health(_: web.Request) -> web.Response:
+        return answer(asyncio.get_running_loop().time() - status.progress < _STUCK_SECONDS)
+
+    async def readiness(_: web.Request) -> web.Response:
+        return answer(status.role in ("leader", "standby"))
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness)])
+    return app
+
+
+@asynccontextmanager
+async def serve(host: str, port: int, status: Status, pool_name: str) -> AsyncIterator[None]:
+    runner = web.AppRunner(application(status, pool_name), access_log=None, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise CannotRunError(
+                f"cannot serve HTTP on {host}:{port} ({error.strerror}): give --http another address, or `off`"
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()

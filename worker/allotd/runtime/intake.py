@@ -1,0 +1,170 @@
+"""The three inputs of a leader, and when a round is due.
+
+A task is queued only after the ends of `quotas` and `hosts` have been asked for again, and is offered only together
+with everything up to those ends. So a quota or host message that was readable before the task was sent is in force.
+"""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Coroutine
+from typing import Any, Self
+
+import structlog
+
+from allotd.journal.ledger import Ledger
+from allotd.runtime.feed import Feed, Lane
+from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition
+from allotd.runtime.offer import Offer
+from allotd.runtime.settings import Settings
+from allotd.runtime.status import Backlog, Status
+
+logger = structlog.get_logger()
+
+_FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadline has called for
+_STALL_SECONDS = 1.0  # a pass of the loop that takes this much longer than it waited is an absence
+_FETCH_SECONDS = 15
+_WATCH_SECONDS = 1
+
+
+class Intake:
+    def __init__(self, log: Log, ledger: Ledger, settings: Settings, status: Status) -> None:
+        self._log, self._ledger, self._settings, self._status = log, ledger, settings, status
+        self._loop = asyncio.get_running_loop()
+        cursors = [cursor for _, cursor in sorted(ledger.cursors.items())]
+        self._feeds = [Feed(log, topic, [c for c in cursors if c.topic == topic], settings) for topic in INPUTS]
+        *self._controls, self._tasks = self._feeds
+        self._ends: dict[Partition, int] = {}
+        self._ends_asked = -math.inf
+        self._turn = 0
+
+        self.attended = ledger.attended  # seconds since the last round that count against leases
+        self._counted = self._loop.time()
+        self._behind = False
+
+        self._stirred = asyncio.Event()
+        self._closed = False
+        self._background: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        self._note_ends(await self._log.ends(INPUTS))
+        self._start(self._watch())
+        self._start(self._tasks.run(self._ask_ends, self._stirred.set))
+        for feed in self._controls:
+            self._start(feed.run(lambda: asyncio.sleep(0), self._stirred.set))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._status.inputs = {}
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    def close(self) -> None:
+        """Stop waiting, and offer nothing more."""
+        self._closed = True
+        self._stirred.set()
+
+    async def next_offer(self, until: float | None, patience: float) -> Offer | None:
+        """Wait for messages, or for the clock to reach `until`. None if neither happens in `patience` seconds."""
+        clock = self._settings.clock
+        left = math.inf if until is None else until - clock()
+        started = self._loop.time()
+        await self._wait(lambda: self._closed or self._pending(), min(left, patience))
+        waited = min(self._loop.time() - started, patience)
+        due = until is not None and (left <= waited or until <= clock())
+        if self._closed or not (due or self._pending()):
+            self._attend(waited)
+            return None
+
+        if due or self._loop.time() - self._ends_asked > _FRESH_SECONDS:
+            await self._ask_ends()
+        ends, tasks = dict(self._ends), self._queues(self._tasks)
+        if not await self._wait(lambda: all(f.has_fetched(ends) or f.full for f in self._controls), _FETCH_SECONDS):
+            raise LogError(f"quotas and hosts were not fetched in {_FETCH_SECONDS} s")
+        caught_up = all(feed.has_fetched(ends) for feed in self._controls)
+        self._behind |= not caught_up
+        self._attend(waited)
+        controls = [queue for feed in self._controls for queue in self._queues(feed)]
+        return Offer(controls + tasks if caught_up else controls, caught_up, clock(), self.attended)
+
+    def take(self, offer: Offer, taken: int) -> None:
+        """A round has read this many of the offer's messages."""
+        self.attended, self._behind = 0.0, not offer.caught_up
+        for (lane, offered), (_, count) in zip(offer.lanes, offer.first(taken), strict=True):
+            lane.drop(count)
+            self._behind |= count < offered and lane.applied.topic == "hosts"
+        self._turn += 1
+        for feed in self._feeds:
+            feed.made_room()
+
+    def _attend(self, waited: float) -> None:
+        """Count the time since the last pass against leases, unless the worker was stalled or behind in it."""
+        now = self._status.progress = self._loop.time()
+        if not self._behind and now - self._counted <= waited + _STALL_SECONDS:
+            self.attended += now - self._counted
+        self._counted = now
+
+    def _pending(self) -> bool:
+        return any(lane.applied.next != lane.fetched.next for feed in self._feeds for lane in feed.lanes.values())
+
+    def _queues(self, feed: Feed) -> list[tuple[Lane, int]]:
+        """Partitions take turns to be first, since a round may stop short of the last."""
+        queues = [(lane, len(lane.offsets)) for lane in feed.lanes.values()]
+        first = self._turn % len(queues)
+        return queues[first:] + queues[:first]
+
+    async def _wait(self, ready: Callable[[], bool], seconds: float) -> bool:
+        self._raise_failure()
+        if seconds > 0 and not ready():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while not ready():
+                        self._stirred.clear()
+                        await self._stirred.wait()
+                        self._raise_failure()
+        return ready()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._stirred.set())
+        self._background.append(task)
+
+    def _raise_failure(self) -> None:
+        # Only here, between rounds: a failed fetch need not cost a commit, and with it the state in memory.
+        for task in self._background:
+            if task.done():
+                task.result()
+
+    async def _ask_ends(self) -> None:
+        asked = self._loop.time()
+        self._note_ends(await self._log.ends(("quotas", "hosts")))
+        self._ends_asked = max(asked, self._ends_asked)
+
+    def _note_ends(self, ends: dict[Partition, int]) -> None:
+        for feed in self._feeds:
+            feed.notice(ends)
+        for partition, end in ends.items():
+            self._ends[partition] = max(end, self._ends.get(partition, 0))
+
+    async def _watch(self) -> None:
+        """Notice added partitions and deleted topics, and show the lag."""
+        shown: dict[Partition, int] = {}
+        warned = False
+        while True:
+            self._note_ends(await self._log.ends((*INPUTS, *OUTPUTS)))
+            self._status.inputs = {feed.topic: self._backlog(feed) for feed in self._feeds}
+            offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._ledger.cursors.items()}
+            if offsets != shown:
+                try:
+                    await self._log.show_progress(offsets)
+                    shown, warned = offsets, False
+                except LogError as error:
+                    if not warned:
+                        logger.warning("lag tools cannot be told of progress", cause=str(error))
+                    warned = True
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    def _backlog(self, feed: Feed) -> Backlog:
+        lags = (self._ends.get((feed.topic, index), 0) - lane.applied.next for index, lane in feed.lanes.items())
+        return Backlog(sum(max(0, lag) for lag in lags), feed.queued, feed.queued_bytes)

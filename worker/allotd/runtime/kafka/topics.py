@@ -1,0 +1,64 @@
+"""The settings that a pool's topics need, and what is wrong with ones that differ."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from allotd.connection import PoolTopic
+from allotd.runtime.log import OUTPUTS
+
+REPLICAS = 3
+_MESSAGE_BYTES = 1_000_000
+
+
+class Topic(NamedTuple):
+    """A topic as the broker has it."""
+
+    partitions: int
+    replicas: int
+    settings: Mapping[str, str]
+
+
+class Problem(NamedTuple):
+    text: str
+    fatal: bool  # it loses data with no broker failing, so a worker refuses to run
+
+
+def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> Topic:
+    replicas = min(REPLICAS, brokers)
+    settings = {
+        "cleanup.policy": "delete",
+        "min.insync.replicas": "2" if replicas == REPLICAS else "1",
+        "unclean.leader.election.enable": "false",
+    }
+    if topic in OUTPUTS:
+        settings["max.message.bytes"] = "1048588"
+    if topic in ("journal", "snapshots"):
+        settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
+    return Topic(1, replicas, settings)
+
+
+def problems(topic: PoolTopic, found: Topic, brokers: int) -> list[Problem]:
+    """A setting that the broker does not show is taken on trust."""
+    ideal = wanted(topic, brokers)
+    settings = {**ideal.settings, **found.settings}
+    noted = []
+
+    def note(setting: str, need: str, *, fatal: bool) -> None:
+        noted.append(Problem(f"has {setting}={settings[setting]}: set it to {need}", fatal))
+
+    if topic in OUTPUTS and found.partitions != 1:
+        noted.append(Problem(f"has {found.partitions} partitions: it must have one", fatal=True))
+    if "compact" in settings["cleanup.policy"]:
+        note("cleanup.policy", "delete", fatal=True)
+    for limit in ("retention.ms", "retention.bytes"):
+        if limit in ideal.settings and int(settings[limit]) >= 0:
+            note(limit, "-1, since the worker trims it itself", fatal=True)
+    if topic in OUTPUTS and int(settings["max.message.bytes"]) < _MESSAGE_BYTES:
+        note("max.message.bytes", f"{_MESSAGE_BYTES} or more", fatal=True)
+    if found.replicas < ideal.replicas:
+        noted.append(Problem(f"has {found.replicas} of the {ideal.replicas} replicas that it should", fatal=False))
+    if found.replicas >= REPLICAS and int(settings["min.insync.replicas"]) < 2:
+        note("min.insync.replicas", "2", fatal=False)
+    if settings["unclean.leader.election.enable"] == "true":
+        note("unclean.leader.election.enable", "false", fatal=False)
+    return noted

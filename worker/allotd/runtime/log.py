@@ -1,0 +1,98 @@
+"""What a worker needs of a log. Kafka is one; `MemoryLog` is another, and one suite holds both to this page.
+
+- Readers see only what is committed. Offsets rise, but not one by one: a transaction takes up some of its own.
+- A commit is whole or absent, across topics.
+- Once a writer has been made, no earlier writer can commit, and its open transaction is gone.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from allotd.connection import PoolTopic
+from allotd.messages.codes import Topic
+
+Output = Literal["events", "journal", "snapshots"]
+Partition = tuple[PoolTopic, int]
+
+INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
+OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
+JOURNAL: Partition = ("journal", 0)
+
+RECORD_BYTES = 950_000  # the most that a worker writes in one record
+# A read stops soon after either of these, however well the records were compressed.
+READ_RECORDS = 4_096
+READ_BYTES = 2 << 20
+
+
+class LogError(Exception):
+    """The log did not do as it was asked, or did not say so. Trying again from the start may work."""
+
+
+class Span(NamedTuple):
+    """The offsets that a partition holds, committed or not; `end` is one past the last."""
+
+    start: int
+    end: int
+
+
+class Records(Struct):
+    """A stretch of one partition. It has no records if it covers only what transactions left behind."""
+
+    partition: int
+    offsets: list[int]
+    values: list[bytes | None]
+    timestamps: list[int]
+    next: int  # where reading goes on
+
+
+class Reader(Protocol):
+    async def read(self, wait_seconds: float) -> list[Records]:
+        """What comes next, or nothing after the wait. Raises `LogError` at an offset that is not in the log."""
+
+    async def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    @property
+    def worn_out(self) -> bool:
+        """It has written so much that it should be replaced."""
+
+    async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
+        """Write these in one transaction, and say where they went.
+
+        After a `LogError` they may or may not be committed, and this writer commits nothing more.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """One pool's topics."""
+
+    def name(self, topic: PoolTopic) -> str: ...
+
+    async def missing(self) -> list[PoolTopic]:
+        """The topics that do not exist."""
+
+    async def create(self, topics: Sequence[PoolTopic]) -> None: ...
+
+    async def check_settings(self) -> None:
+        """Raise `CannotRunError` if a topic is set up in a way that would lose data."""
+
+    async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]: ...
+
+    async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
+        """Where what is readable now ends, in every partition that these topics now have."""
+
+    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> Reader:
+        """Read these partitions, each from its offset."""
+
+    async def writer(self) -> Writer:
+        """Fence every earlier writer."""
+
+    async def trim(self, topic: Output, before: int) -> None: ...
+
+    async def show_progress(self, offsets: Mapping[Partition, int]) -> None:
+        """Tell lag tools how far the inputs have been read. Nothing reads this back."""

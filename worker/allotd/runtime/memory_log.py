@@ -1,0 +1,227 @@
+"""A log in this process's memory, which behaves as Kafka does: for the demo where there is no Java, and for tests."""
+
+import asyncio
+import contextlib
+import itertools
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from allotd.connection import PoolTopic
+from allotd.runtime.log import (
+    INPUTS,
+    OUTPUTS,
+    READ_BYTES,
+    READ_RECORDS,
+    RECORD_BYTES,
+    LogError,
+    Output,
+    Partition,
+    Records,
+    Span,
+)
+
+
+@dataclass
+class _Shelf:
+    """One partition. The lists hold only what is committed."""
+
+    start: int = 0
+    end: int = 0
+    open_from: int | None = None  # where the open transaction begins
+    offsets: list[int] = field(default_factory=list)
+    values: list[bytes | None] = field(default_factory=list)
+    timestamps: list[int] = field(default_factory=list)
+
+    @property
+    def stable(self) -> int:
+        return self.end if self.open_from is None else self.open_from
+
+    def store(self, first: int, values: Sequence[bytes | None], timestamp: int) -> None:
+        self.offsets.extend(range(first, first + len(values)))
+        self.values.extend(values)
+        self.timestamps.extend([timestamp] * len(values))
+
+    def end_transaction(self) -> None:
+        if self.open_from is not None:
+            self.open_from = None
+            self.end += 1  # the marker
+
+    def stretch(self, partition: int, offset: int) -> Records:
+        first = last = bisect_left(self.offsets, offset)
+        stop, size = min(len(self.offsets), first + READ_RECORDS), 0
+        while last < stop and size < READ_BYTES:
+            size += len(self.values[last] or b"")
+            last += 1
+        after = self.offsets[last] if last < len(self.offsets) else self.stable
+        return Records(partition, self.offsets[first:last], self.values[first:last], self.timestamps[first:last], after)
+
+
+class MemoryBroker:
+    """One pool's topics, which any number of `MemoryLog`s may share."""
+
+    def __init__(self) -> None:
+        self.topics: dict[PoolTopic, list[_Shelf]] = {}
+        self.progress: dict[Partition, int] = {}
+        self.epoch = 0
+        self.changed = asyncio.Event()  # replaced each time that it is set
+        self.timestamps = itertools.count()
+
+    def create(self, topic: PoolTopic, partitions: int = 1) -> None:
+        """Make a topic, or add partitions until it has this many."""
+        shelves = self.topics.setdefault(topic, [])
+        shelves.extend(_Shelf() for _ in range(partitions - len(shelves)))
+
+    def delete(self, topic: PoolTopic) -> None:
+        del self.topics[topic]
+        self.announce()
+
+    def append(self, topic: PoolTopic, values: Sequence[bytes | None], partition: int = 0) -> None:
+        """Write as a producer does, outside any transaction."""
+        self.create(topic)
+        shelf = self.shelves(topic)[partition]
+        shelf.store(shelf.end, values, next(self.timestamps))
+        shelf.end += len(values)
+        self.announce()
+
+    def trim(self, topic: PoolTopic, before: int, partition: int = 0) -> None:
+        shelf = self.shelves(topic)[partition]
+        if before > shelf.end:
+            raise LogError(f"{topic} ends before offset {before}")
+        gone = bisect_left(shelf.offsets, before)
+        del shelf.offsets[:gone], shelf.values[:gone], shelf.timestamps[:gone]
+        shelf.start = max(shelf.start, before)
+
+    def shelves(self, topic: PoolTopic) -> list[_Shelf]:
+        if topic not in self.topics:
+            raise LogError(f"there is no topic {topic}")
+        return self.topics[topic]
+
+    def announce(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+
+class MemoryLog:
+    def __init__(self, broker: MemoryBroker, pool: str = "default") -> None:
+        self.broker, self._pool = broker, pool
+
+    async def travel(self, step: str) -> None:
+        """Awaited wherever a request or its answer would cross the network. A simulation puts its faults here."""
+        await asyncio.sleep(0)
+
+    def name(self, topic: PoolTopic) -> str:
+        return f"allotd.{self._pool}.{topic}"
+
+    async def missing(self) -> list[PoolTopic]:
+        await self.travel("missing")
+        return [topic for topic in (*INPUTS, *OUTPUTS) if topic not in self.broker.topics]
+
+    async def create(self, topics: Sequence[PoolTopic]) -> None:
+        await self.travel("create")
+        for topic in topics:
+            self.broker.create(topic)
+
+    async def check_settings(self) -> None:
+        """These topics have no settings to get wrong."""
+
+    async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
+        await self.travel("spans")
+        return {partition: Span(shelf.start, shelf.end) for partition, shelf in self._shelves(topics).items()}
+
+    async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
+        await self.travel("ends")
+        ends = {partition: shelf.stable for partition, shelf in self._shelves(topics).items()}
+        await self.travel("ends answered")
+        return ends
+
+    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> "MemoryReader":
+        await self.travel("reader")
+        return MemoryReader(self, topic, dict(offsets))
+
+    async def writer(self) -> "MemoryWriter":
+        await self.travel("fence")
+        self.broker.epoch += 1
+        writer = MemoryWriter(self, self.broker.epoch)
+        for shelves in self.broker.topics.values():
+            shelves[0].end_transaction()
+        self.broker.announce()
+        await self.travel("fenced")
+        return writer
+
+    async def trim(self, topic: Output, before: int) -> None:
+        await self.travel("trim")
+        self.broker.trim(topic, before)
+
+    async def show_progress(self, offsets: Mapping[Partition, int]) -> None:
+        await self.travel("progress")
+        self.broker.progress.update(offsets)
+
+    def _shelves(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Shelf]:
+        return {(topic, index): shelf for topic in topics for index, shelf in enumerate(self.broker.shelves(topic))}
+
+
+class MemoryReader:
+    def __init__(self, log: MemoryLog, topic: PoolTopic, offsets: dict[int, int]) -> None:
+        self._log, self._topic, self._offsets = log, topic, offsets
+        self._shelves = log.broker.shelves(topic)
+
+    async def read(self, wait_seconds: float) -> list[Records]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait_seconds):
+                while not self._behind():
+                    await self._log.broker.changed.wait()
+        stretches = [self._shelves[partition].stretch(partition, offset) for partition, offset in self._behind()]
+        self._offsets.update((stretch.partition, stretch.next) for stretch in stretches)
+        await self._log.travel("read")
+        return stretches
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+    def _behind(self) -> list[tuple[int, int]]:
+        if self._log.broker.shelves(self._topic) is not self._shelves:
+            raise LogError(f"{self._topic} was deleted")
+        for partition, offset in self._offsets.items():
+            if not self._shelves[partition].start <= offset <= self._shelves[partition].end:
+                raise LogError(f"{self._topic} does not hold offset {offset}")
+        return [(partition, at) for partition, at in self._offsets.items() if at < self._shelves[partition].stable]
+
+
+class MemoryWriter:
+    worn_out = False
+
+    def __init__(self, log: MemoryLog, epoch: int) -> None:
+        self._log, self._broker, self._epoch = log, log.broker, epoch
+        self._shelves = {topic: log.broker.shelves(topic)[0] for topic in OUTPUTS}
+        self._sound = True
+
+    async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
+        if not self._sound:
+            raise LogError("an earlier commit failed")
+        self._sound = False
+        spans: dict[Output, Span] = {}
+        for topic, records in values.items():
+            if records:
+                await self._step("produce")
+                shelf = self._shelves[topic]
+                if self._broker.shelves(topic)[0] is not shelf or max(map(len, records)) > RECORD_BYTES:
+                    raise LogError(f"{topic} refused the records")
+                spans[topic] = Span(shelf.end, shelf.end + len(records))
+                shelf.open_from, shelf.end = spans[topic]
+        await self._step("commit")
+        for topic, span in spans.items():
+            self._shelves[topic].store(span.start, values[topic], next(self._broker.timestamps))
+            self._shelves[topic].end_transaction()
+        self._broker.announce()
+        await self._log.travel("committed")
+        self._sound = True
+        return spans
+
+    async def close(self) -> None:
+        self._sound = False
+
+    async def _step(self, name: str) -> None:
+        await self._log.travel(name)
+        if self._epoch != self._broker.epoch:
+            raise LogError("another worker has taken the lead")

@@ -1,0 +1,79 @@
+"""Narrowing a fault of the engine down to the one message or piece of work that sets it off."""
+
+import traceback
+from dataclasses import replace
+
+import structlog
+
+from allotd.connection import CannotRunError
+from allotd.engine.rounds import Conditions, EngineFaultError
+from allotd.messages.commands import Rejection
+from allotd.messages.decode import readable_id
+from allotd.runtime.offer import Offer
+
+logger = structlog.get_logger()
+
+_REST_SECONDS = 30
+_VERDICT = "allotd failed on this message; the fault is in its log"
+
+
+class Quarantine:
+    """A fault that names its cause costs one reload. One that does not costs a reload for each halving of the round."""
+
+    def __init__(self) -> None:
+        self.condemned: tuple[str, ...] = ()
+        self.resting_until = 0.0  # with nothing to blame, only messages apply for a while: one may remove the cause
+        self._limit: int | None = None
+        self._suspects = 0  # messages to get past before the limit is lifted
+        self._sound_when_empty = False
+
+    @property
+    def wants_round(self) -> bool:
+        return bool(self.condemned) or self._limit == 0
+
+    def narrow(self, offer: Offer) -> Offer:
+        return offer if self._limit is None else replace(offer, lanes=list(offer.first(self._limit)))
+
+    def passed(self, taken: int) -> None:
+        self.condemned = ()
+        self._sound_when_empty = self._limit == 0
+        self._suspects -= taken
+        if self._limit is not None:
+            self._limit = max(1, self._limit) if self._suspects > 0 else None
+
+    def blame(self, fault: EngineFaultError, offer: Offer, conditions: Conditions) -> None:
+        """Change what the next round is given, so that it gets further."""
+        _log_fault(fault)
+        if fault.message_index is not None and _reject(offer, fault.message_index):
+            return
+        if fault.work_id is not None and fault.work_id not in self.condemned:
+            logger.error("failing work with INTERNAL_ERROR", id=fault.work_id)
+            self.condemned += (fault.work_id,)
+        elif offer.size > 1 or (offer.size == 1 and not self._sound_when_empty):
+            self._limit, self._suspects = offer.size // 2, offer.size
+        elif offer.size == 1 and _reject(offer, 0):
+            self._limit = None
+        elif conditions.place:
+            logger.error("no message or work is to blame: placing nothing for a while", seconds=_REST_SECONDS)
+            self.condemned, self._limit, self.resting_until = (), None, offer.time + _REST_SECONDS
+        else:
+            raise CannotRunError("the engine fails even in a round that does nothing; its fault is in the log above")
+
+
+def _reject(offer: Offer, index: int) -> bool:
+    """Put a verdict in a queued message's place. False if that has been tried."""
+    lane, at = offer.locate(index)
+    command = lane.commands[at]
+    if isinstance(command, Rejection) and command.reason == "INTERNAL_ERROR":
+        return False
+    lane.commands[at] = Rejection("INTERNAL_ERROR", _VERDICT, readable_id(lane.values[at] or b""))
+    source = {"topic": lane.origin, "partition": lane.applied.partition, "offset": lane.offsets[at]}
+    logger.error("rejecting a message with INTERNAL_ERROR", **source)
+    return True
+
+
+def _log_fault(fault: EngineFaultError) -> None:
+    # Neither its text nor its variables: either could hold `meta`.
+    cause = fault.__cause__ or fault
+    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(cause.__traceback__)]
+    logger.error("the engine failed", error=type(cause).__name__, frames=frames)

@@ -1,0 +1,126 @@
+"""A pool's state, rebuilt from a snapshot and the recorded decisions. Nothing here writes, or decides again."""
+
+import math
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import structlog
+
+from allotd.connection import CannotRunError
+from allotd.journal.entries import Round, Snapshot
+from allotd.journal.ledger import Ledger
+from allotd.journal.snapshot import Thaw
+from allotd.runtime.log import JOURNAL, Log, Span
+from allotd.runtime.reading import Stored, UnreadableError, kept_snapshots, open_tape
+from allotd.state.pool import Pool
+
+logger = structlog.get_logger()
+
+Progress = Callable[[int, int], None]  # offsets done, of offsets in all; first a snapshot's, then the journal's
+
+
+def _no_progress(done: int, total: int) -> None:
+    pass
+
+
+@dataclass
+class Replica:
+    """A pool and its ledger, as the journal has them up to `ledger.position`."""
+
+    pool: Pool = field(default_factory=Pool)
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def apply(self, stored: Stored) -> None:
+        if isinstance(stored.entry, Round):
+            delta = stored.entry.delta
+            if delta.round != self.pool.round + 1:
+                raise UnreadableError(
+                    f"the journal has round {delta.round} after round {self.pool.round}, at offset {stored.end - 1}: "
+                    "part of it is gone. Restore the topic, or move to a new pool"
+                )
+            self.pool.apply_round(delta)
+        self.ledger.apply(*stored)
+
+
+@dataclass(frozen=True)
+class History:
+    """What a pool's journal held at one moment."""
+
+    log: Log
+    journal: Span
+    snapshots: list[Snapshot]  # oldest first
+
+    @classmethod
+    async def open(cls, log: Log, at_least: int = 0) -> "History":
+        """`at_least` is an offset known to be committed: a commit becomes readable a little after it is answered."""
+        start = (await log.spans(["journal"]))[JOURNAL].start
+        journal = Span(start, max(start, at_least, (await log.ends(["journal"]))[JOURNAL]))
+        return cls(log, journal, await kept_snapshots(log, journal))
+
+    async def state(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
+        """The pool after its last round, or after the last one at or before a time."""
+        replica = await self.opening(at, progress)
+        start = replica.ledger.position
+        async with open_tape(self.log, "journal", start) as tape:
+            async for stored in tape.entries(self.journal.end):
+                if isinstance(stored.entry, Round) and stored.entry.time > at:
+                    break
+                replica.apply(stored)
+                progress(stored.end - start, self.journal.end - start)
+        return replica
+
+    async def entries(self, start: int) -> AsyncGenerator[Stored]:
+        """The journal from a replica's `ledger.position` on. To leave it early, use `contextlib.aclosing`."""
+        async with open_tape(self.log, "journal", start) as tape:
+            async for stored in tape.entries(self.journal.end):
+                yield stored
+
+    async def earliest(self, progress: Progress = _no_progress) -> Replica:
+        """The oldest state from which the journal is whole."""
+        if self.journal.start == 0:
+            return Replica()
+        usable = self._usable()
+        return await self.opening(usable[0].time if usable else math.inf, progress)
+
+    async def opening(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
+        """The newest snapshot from at or before a time, else the empty pool. The round after either is `fresh`."""
+        usable = self._usable()
+        for snapshot in reversed(usable):
+            if snapshot.time <= at:
+                try:
+                    return await self._restore(snapshot, progress)
+                except UnreadableError as error:
+                    logger.warning("snapshot passed over", round=snapshot.round, cause=str(error))
+        if self.journal.start == 0:
+            return Replica()
+        if usable and usable[0].time > at:
+            since = datetime.fromtimestamp(math.ceil(usable[0].time), UTC).isoformat()
+            raise CannotRunError(f"the pool's history is kept only from {since}")
+        raise UnreadableError(
+            f"{self.log.name('journal')} is gone before offset {self.journal.start}, and no snapshot in "
+            f"{self.log.name('snapshots')} covers that. Restore the topics, or move to a new pool"
+        )
+
+    def _usable(self) -> list[Snapshot]:
+        return [snapshot for snapshot in self.snapshots if snapshot.resume >= self.journal.start]
+
+    async def _restore(self, snapshot: Snapshot, progress: Progress) -> Replica:
+        held = (await self.log.spans(["snapshots"]))["snapshots", 0]
+        if snapshot.start < held.start or snapshot.end > held.end:
+            raise UnreadableError("its records are gone")
+        ledger, thaw, parts = None, Thaw(), 0
+        async with open_tape(self.log, "snapshots", snapshot.start) as tape:
+            async for payload, after in tape.payloads(snapshot.end):
+                if ledger is None:
+                    with tape.checking(after - 1):
+                        ledger = Ledger.decode(payload)
+                    if ledger.position != snapshot.resume:
+                        raise UnreadableError("another snapshot is in its place")
+                else:
+                    thaw.add(payload)
+                parts += 1
+                progress(after - snapshot.start, snapshot.end - snapshot.start)
+        if ledger is None or parts != snapshot.parts:
+            raise UnreadableError(f"it has {parts} of its {snapshot.parts} parts")
+        return Replica(thaw.finish(), ledger)

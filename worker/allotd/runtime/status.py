@@ -1,0 +1,43 @@
+"""What a worker shows of itself. The worker keeps it current; others only read it, on the same event loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from allotd.engine.rounds import Decided
+from allotd.messages.codes import Topic
+
+if TYPE_CHECKING:
+    from allotd.state.pool import Pool
+
+Role = Literal["starting", "standby", "leader", "stopped"]
+
+
+@dataclass
+class Backlog:
+    """One input topic, as its leader sees it."""
+
+    lag: int = 0  # offsets that are readable and not yet applied, the queue's included
+    queued: int = 0  # messages
+    queued_bytes: int = 0
+
+
+@dataclass
+class Status:
+    role: Role = "starting"  # starting: compiling, loading, or behind on the journal
+    leader: str | None = None  # whose barrier is the journal's last, unless it has resigned
+    terms: int = 0  # how often this worker has taken the lead
+    connected: bool = False  # False from an error of the log until the journal has been read again
+
+    # None while it is loaded. Whole whenever it is not None, but do not keep it across an await.
+    pool: "Pool | None" = None
+    committed: bool = True  # False while `pool` shows a round that may yet be lost
+
+    progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
+    inputs: dict[Topic, Backlog] = field(default_factory=dict)  # empty unless it leads
+    journal_lag: int = 0  # offsets that a standby has yet to apply
+    snapshots: int = 0  # written by this worker
+    faults: int = 0  # of the engine
+
+    # Called after each round's commit, with the seconds from its start; `pool` is then as that round left it.
+    on_commit: list[Callable[[Decided, float], None]] = field(default_factory=list)

@@ -1,0 +1,172 @@
+"""A worker's life: follow the journal, lead when nobody does, and start over after any error of the log."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from allotd.connection import CannotRunError
+from allotd.engine.plugins import Plugins
+from allotd.journal.entries import Resignation
+from allotd.runtime import gaps
+from allotd.runtime.log import Log, LogError
+from allotd.runtime.reading import open_tape
+from allotd.runtime.recovery import History, Replica
+from allotd.runtime.scribe import Scribe, take_the_lead
+from allotd.runtime.settings import Settings
+from allotd.runtime.status import Status
+from allotd.runtime.term import Term
+from allotd.runtime.vacancy import Vacancy
+
+logger = structlog.get_logger()
+
+_FOLLOW_SECONDS = 0.1
+_RETRY_SECONDS = (0.2, 0.7)
+_REPEAT_WARNING_SECONDS = 30
+_STOP_SECONDS = 10
+
+
+class Worker:
+    """`collect` is called before a pool is loaded again, to free the one that was dropped."""
+
+    def __init__(
+        self,
+        log: Log,
+        settings: Settings | None = None,
+        plugins: Plugins | None = None,
+        collect: Callable[[], object] | None = None,
+    ) -> None:
+        self.status = Status()
+        self._log, self._settings, self._plugins, self._collect = log, settings or Settings(), plugins, collect
+        self._identity = f"{self._settings.chance.getrandbits(64):016x}"
+        self._claims = itertools.count(1)
+        self._vacancy = Vacancy(log, self._settings)
+        self._replica: Replica | None = None
+        self._term: Term | None = None
+        self._claiming = False
+        self._stopping = asyncio.Event()
+
+    async def run(self, warm_up: Callable[[], Awaitable[object]] | None = None) -> None:
+        """Work until `stop`. Raises `CannotRunError` for what a person must put right."""
+        serving = asyncio.create_task(self._serve(warm_up))
+        stopping = asyncio.create_task(self._stopping.wait())
+        try:
+            await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if self._claiming:
+                await asyncio.wait([serving], timeout=_STOP_SECONDS)
+        finally:
+            stopping.cancel()
+            serving.cancel()
+            await asyncio.wait([serving])
+            self.status.role = "stopped"
+        if not serving.cancelled():
+            serving.result()
+
+    def stop(self) -> None:
+        """Finish the round in flight, and hand over."""
+        self._stopping.set()
+        if self._term:
+            self._term.end()
+
+    async def _serve(self, warm_up: Callable[[], Awaitable[object]] | None) -> None:
+        loop = asyncio.get_running_loop()
+        started, warned_at = False, None
+        while not self._stopping.is_set():
+            self._step()
+            try:
+                await gaps.ensure_topics(self._log, may_create=not started)
+                await self._log.check_settings()
+                if warm_up and not started:
+                    await self._vacancy.look()  # the leader's silence may as well count from now
+                    await warm_up()
+                started = True
+                await self._stand_by()
+                warned_at = None
+                await self._lead()
+            except LogError as error:
+                if self.status.connected or warned_at is None or loop.time() - warned_at > _REPEAT_WARNING_SECONDS:
+                    logger.warning("starting over from the journal", cause=str(error))
+                    warned_at = loop.time()
+            else:
+                continue
+            self._recoil()
+            await asyncio.sleep(self._settings.chance.uniform(*_RETRY_SECONDS))
+
+    def _recoil(self) -> None:
+        self._vacancy.start_again()
+        self.status.role, self.status.connected = "starting", False
+        if not self.status.committed:
+            self._drop_replica()
+
+    def _drop_replica(self) -> None:
+        self._replica = self.status.pool = None
+        self.status.committed = True
+
+    async def _stand_by(self) -> None:
+        """Follow the journal until nobody leads."""
+        journal = await gaps.check_journal(self._log, self._replica.ledger.position if self._replica else 0)
+        if self._replica and self._replica.ledger.position < journal.start:
+            self._drop_replica()  # it fell behind the trimming
+        replica = self._replica = self._replica or await self._load()
+        self.status.pool, ledger = replica.pool, replica.ledger
+        async with open_tape(self._log, "journal", ledger.position) as tape:
+            while True:
+                end = await self._vacancy.look()
+                if end < ledger.position:
+                    await gaps.check_journal(self._log, ledger.position)
+                async for stored in tape.entries(end):
+                    replica.apply(stored)
+                    self._step(stored.end, end)
+                self._step()
+                self.status.connected = True
+                self.status.leader = ledger.leader.worker if ledger.leader and not ledger.resigned else None
+                if self._vacancy.is_open(ledger, self._identity):
+                    return
+                if self.status.role != "standby":
+                    self.status.role = "standby"
+                    logger.info("standing by", leader=self.status.leader, round=replica.pool.round)
+                await asyncio.sleep(_FOLLOW_SECONDS)
+
+    async def _lead(self) -> None:
+        assert self._replica
+        replica, nonce = self._replica, f"{self._identity}-{next(self._claims)}"
+        versions = dict(self._plugins.versions) if self._plugins else {}
+        self._claiming = True
+        try:
+            async with take_the_lead(self._log, replica, self._settings, nonce, versions) as scribe:
+                try:
+                    await gaps.refuse_gaps(self._log, replica)
+                    await self._run_term(scribe, replica)
+                except CannotRunError:
+                    await self._resign(scribe)
+                    raise
+                if self._stopping.is_set():
+                    await self._resign(scribe)
+        finally:
+            self._claiming, self._term = False, None
+
+    async def _run_term(self, scribe: Scribe, replica: Replica) -> None:
+        if self._stopping.is_set():
+            return
+        self._term = Term(self._log, scribe, replica, self._plugins, self._settings, self.status, self._load)
+        self.status.role, self.status.leader = "leader", self._settings.name
+        self.status.terms += 1
+        logger.info("leading", round=replica.pool.round, seq=replica.pool.seq)
+        await self._term.lead()
+
+    async def _resign(self, scribe: Scribe) -> None:
+        with contextlib.suppress(LogError):  # a standby will notice the silence
+            await scribe.write(Resignation(self._settings.clock()))
+            logger.info("resigned")
+
+    async def _load(self, at_least: int = 0) -> Replica:
+        if self._collect:
+            self._collect()
+        history = await History.open(self._log, at_least)
+        return await history.state(progress=self._step)
+
+    def _step(self, done: int = 0, total: int = 0) -> None:
+        self.status.progress = asyncio.get_running_loop().time()
+        self.status.journal_lag = total - done
