@@ -115,10 +115,9 @@ def nesting(field: str, text: bytes, limit: int) -> None:
             raise RefusedError("TOO_LARGE", f"{field} is nested {depth:,} deep: the limit is {limit}")
 
 
-def opaque(field: str, raw: msgspec.Raw, most_bytes: int) -> bytes:
+def opaque(field: str, raw: msgspec.Raw | None, most_bytes: int) -> bytes:
     """JSON that is handed back, on one line. What a consumer's parser would choke on is refused."""
-    text = bytes(raw)
-    if not text or text == b"null":
+    if raw is None or (text := bytes(raw)) == b"null":
         return b""
     at_most(field, text, most_bytes, "bytes")
     nesting(field, text, limits.NESTING)

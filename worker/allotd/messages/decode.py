@@ -11,14 +11,14 @@ from operator import or_
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Raw, UnsetType
+from msgspec import UNSET, UnsetType
 
 from allotd.messages import checks, hosts, limits, quotas, wire, work
 from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, FinishTask, Rejection, Request, SubmitTask, Terms
 from allotd.messages.diagnosis import check_form
-from allotd.messages.wire import ABSENT
+from allotd.messages.wire import Opaque
 
 _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.TaskSubmit: work.submit_task,
@@ -48,19 +48,19 @@ class _Submission(wire.Message, tag="task.submit"):
 
     id: str | UnsetType = UNSET
     group: str | UnsetType | None = UNSET
-    meta: Raw = ABSENT
-    resources: Raw = ABSENT
-    priority: Raw = ABSENT
-    preemptible: Raw = ABSENT
-    timeout: Raw = ABSENT
-    max_attempts: Raw = ABSENT
-    strategy: Raw = ABSENT
-    require: Raw = ABSENT
-    prefer: Raw = ABSENT
-    tolerate: Raw = ABSENT
-    rules: Raw = ABSENT
-    numa: Raw = ABSENT
-    ports: Raw = ABSENT
+    meta: Opaque = None
+    resources: Opaque = None
+    priority: Opaque = None
+    preemptible: Opaque = None
+    timeout: Opaque = None
+    max_attempts: Opaque = None
+    strategy: Opaque = None
+    require: Opaque = None
+    prefer: Opaque = None
+    tolerate: Opaque = None
+    rules: Opaque = None
+    numa: Opaque = None
+    ports: Opaque = None
 
 
 class _Identified(msgspec.Struct):
@@ -105,7 +105,7 @@ class Decoder:
                 if form is _Submission:
                     id, group, meta = message.id, groups.get(message.group), message.meta
                     message.id = message.group = UNSET
-                    message.meta = ABSENT
+                    message.meta = None
                     key = _encode(message)
                     known = requests.get(key)
                     if known is None or group is None or id is UNSET:
@@ -115,7 +115,7 @@ class Decoder:
                         checks.name("id", id, limits.ID_BYTES)
                     colons = known[2] + group[1]
                     text = b""
-                    if meta:
+                    if meta is not None:
                         text = checks.opaque("meta", meta, limits.META_BYTES)
                         colons += 1 + text.count(b":")
                     if value.count(b":") != colons:

@@ -4,7 +4,7 @@ These types fix each message's form. Ranges and lengths are noted here for the s
 enforces them itself, so that a rejection can give the field, the value and the limit.
 """
 
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Raw, Struct, field
 
@@ -31,7 +31,11 @@ Quantity = Annotated[int | float | str, _noted(minimum=0, pattern=QUANTITY_PATTE
 Resources = dict[str, Quantity | None]
 Text = str | bool | int | float  # numbers and booleans are read as their text
 
-ABSENT = Raw()
+# Any JSON. A client may put any value in such a field; the decoder leaves it as bytes.
+if TYPE_CHECKING:
+    Opaque = Any
+else:
+    Opaque = Raw
 
 
 class Fields(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -76,7 +80,7 @@ class Part(Fields):
     rules: list[Rule] | None = None
     numa: Count | None = None
     ports: Count | None = None
-    meta: Raw = ABSENT
+    meta: Opaque = None
 
 
 class TaskSubmit(Message, tag="task.submit"):
@@ -96,7 +100,7 @@ class TaskSubmit(Message, tag="task.submit"):
     rules: list[Rule] | None = None
     numa: Count | None = None
     ports: Count | None = None
-    meta: Raw = ABSENT
+    meta: Opaque = None
 
 
 class Using(Fields):
@@ -119,7 +123,7 @@ class TaskFinish(Message, tag="task.finish"):
 
     id: TaskId
     attempt: Ordinal | None = None
-    result: Raw = ABSENT
+    result: Opaque = None
 
 
 class TaskCancel(Message, tag="task.cancel"):
@@ -204,7 +208,7 @@ class HostSync(Message, tag="host.sync"):
     """Ask what a host should be running. `host.tasks` answers."""
 
     id: Id
-    nonce: Raw = ABSENT
+    nonce: Opaque = None
 
 
 class QuotaSet(Message, tag="quota.set"):

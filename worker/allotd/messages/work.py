@@ -17,7 +17,7 @@ def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
         _group(message.group),
         request(message),
         _terms(message.priority, message.preemptible, message.timeout, message.max_attempts, message.strategy),
-        checks.opaque("meta", message.meta, limits.META_BYTES) if message.meta else b"",
+        checks.opaque("meta", message.meta, limits.META_BYTES),
     )
 
 
@@ -40,7 +40,7 @@ def finish_task(message: wire.TaskFinish) -> commands.FinishTask:
     return commands.FinishTask(
         checks.name("id", message.id, limits.JOB_TASK_ID_BYTES),
         1 if message.attempt is None else checks.whole("attempt", message.attempt, 1, limits.PRIORITY),
-        checks.opaque("result", message.result, limits.RESULT_BYTES) if message.result else b"",
+        checks.opaque("result", message.result, limits.RESULT_BYTES),
     )
 
 

@@ -1,0 +1,99 @@
+"""One message of each type, with every field, and short ways to decode."""
+
+import json
+
+from allotd.messages.commands import Rejection
+from allotd.messages.decode import Decoder
+
+REQUEST = {
+    "resources": {"cpu": "500m", "memory": "4Gi", "gpu": 2, "ips": 1},
+    "require": {"zone": ["b", "a"], "gen": {"min": 3, "max": 5.5, "not": 4, "exists": True}},
+    "prefer": {"ssd": True},
+    "tolerate": ["spot", "gpu"],
+    "rules": [{"kind": "diversity", "name": "db", "level": "rack", "soft": True, "max": 2}, {"kind": "affinity"}],
+    "numa": 1,
+    "ports": 2,
+    "meta": {"image": "x"},
+}
+TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "max_attempts": 2, "strategy": "spread"}
+OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml"}
+FIELDS = {
+    "task.submit": {"id": "t", **REQUEST, **TERMS},
+    "task.adopt": {
+        "id": "t",
+        **REQUEST,
+        **TERMS,
+        "host": "h",
+        "using": {"gpus": [3, 1], "numa": [0], "ports": [80, 443]},
+    },
+    "task.finish": {"id": "t", "attempt": 2, "result": {"exit": 0}},
+    "task.cancel": {"id": "t"},
+    "job.submit": {"id": "j", **TERMS, "restart": "job", "tasks": [{"name": "n", "count": 3, **REQUEST}]},
+    "job.resize": {"id": "j", "name": "n", "count": 0},
+    "job.cancel": {"id": "j"},
+    "host.set": {
+        "id": "h",
+        "resources": {"cpu": 8, "memory": "16 GB", "gpu": 4},
+        "labels": {"zone": "a", "gen": 3},
+        "overcommit": {"cpu": 1.5},
+        "numa": [{"cpu": 4, "memory": "8G"}, {"cpu": 4}],
+        "ports": [[31000, 32000], [80, 80]],
+        "cost": 0.25,
+        "lease": 30,
+        **OPERATORS,
+    },
+    "host.update": {"id": "h", **OPERATORS},
+    "host.remove": {"id": "h"},
+    "host.heartbeat": {"id": "h"},
+    "host.sync": {"id": "h", "nonce": [1, "a"]},
+    "quota.set": {
+        "group": "ml",
+        "max": {"cpu": 40, "tasks": 10, "gpu": 0},
+        "guaranteed": {"gpu": 1.5},
+        "tier": 1,
+        "weight": 2.5,
+        "max_waiting": 0,
+    },
+    "quota.delete": {"group": "*"},
+    "policy.set": {"strategy": "pack", "weights": {"fit": 0.5}, "spares": 1, "hold_after": 60, "max_waiting": 5},
+}
+SAMPLES = {kind: {"type": kind, **fields} for kind, fields in FIELDS.items()}
+
+
+def sample(kind, **fields):
+    return SAMPLES[kind] | fields
+
+
+def task(**fields):
+    return {"type": "task.submit", "id": "t", "resources": {"cpu": 1}} | fields
+
+
+def host(**fields):
+    return {"type": "host.set", "id": "h", "resources": {"cpu": 1}} | fields
+
+
+def job(*parts, **fields):
+    return {
+        "type": "job.submit",
+        "id": "j",
+        "tasks": [{"name": "n", "resources": {}} | part for part in parts],
+    } | fields
+
+
+def encoded(message):
+    return message if message is None or isinstance(message, bytes) else json.dumps(message).encode()
+
+
+def decode(message, topic=None):
+    """Also holds the cached path to the verdict of the first."""
+    decoder = Decoder()
+    decoder.decode(encoded(task()), None)
+    first, again = decoder.decode_all([encoded(message)] * 2, topic)
+    assert first == again == Decoder().decode(encoded(message), topic)
+    return first
+
+
+def accepted(message):
+    command = decode(message)
+    assert not isinstance(command, Rejection), command
+    return command

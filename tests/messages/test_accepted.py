@@ -1,0 +1,140 @@
+import json
+
+import pytest
+
+from allotd.messages import commands as c
+from allotd.messages import decode as decoding
+from allotd.messages import limits, wire
+from allotd.messages.decode import Decoder
+from tests.messages.samples import SAMPLES, accepted, decode, encoded, host, job, sample, task
+
+REQUEST = c.Request(
+    (("cpu", 500), ("gpu", 2000), ("ips", 1000), ("memory", 4 << 30)),
+    (c.Match("gen", None, ("4",), 3.0, 5.5, True), c.Match("zone", ("a", "b"))),
+    (c.Match("ssd", ("true",)),),
+    ("gpu", "spot"),
+    (c.Rule("affinity"), c.Rule("diversity", "db", "rack", True, 2)),
+    numa=1,
+    ports=2,
+)
+TERMS = c.Terms(-3, True, 1.5, 2, "spread")
+TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}')
+UPDATE = c.UpdateHost("h", "cordoned", ("a", "b"), "ml")
+MACHINE = c.Machine(
+    (("cpu", 12000), ("gpu", 4000), ("memory", 16 * 10**9)),
+    (("gen", "3"), ("zone", "a")),
+    ((6000, 8 * 10**9), (6000, 0)),
+    ((80, 80), (31000, 32000)),
+    cost=250,
+    lease=30.0,
+)
+COMMANDS = {
+    "task.submit": TASK,
+    "task.adopt": c.AdoptTask(TASK, "h", c.Using((1, 3), (0,), (80, 443))),
+    "task.finish": c.FinishTask("t", 2, b'{"exit": 0}'),
+    "task.cancel": c.CancelTask("t"),
+    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), TERMS, "job"),
+    "job.resize": c.ResizeJob("j", "n", 0),
+    "job.cancel": c.CancelJob("j"),
+    "host.set": c.SetHost("h", MACHINE, UPDATE),
+    "host.update": UPDATE,
+    "host.remove": c.RemoveHost("h"),
+    "host.heartbeat": c.Heartbeat("h"),
+    "host.sync": c.SyncHost("h", b'[1, "a"]'),
+    "quota.set": c.SetQuota("ml", (("cpu", 40000), ("gpu", 0), ("tasks", 10000)), (("gpu", 1500),), 1, 2500, 0),
+    "quota.delete": c.DeleteQuota("*"),
+    "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5),
+}
+
+
+@pytest.mark.parametrize("kind", wire.FORMS)
+def test_every_field_reaches_the_command(kind):
+    assert set(SAMPLES[kind]) == {"type", *wire.FORMS[kind].__struct_encode_fields__}
+    assert decode(SAMPLES[kind], wire.topic_of(kind)) == COMMANDS[kind]
+
+
+@pytest.mark.parametrize("kind", wire.FORMS)
+def test_null_means_absent(kind):
+    for field in SAMPLES[kind]:
+        without = {key: value for key, value in SAMPLES[kind].items() if key != field}
+        assert decode(without | {field: None}) == decode(without)
+
+
+def test_null_means_absent_inside_maps_too():
+    nulls = task(
+        resources={"cpu": 1, "memory": None, "gpus": None}, require={"a": None, "b": {"min": None}}, prefer={"c": None}
+    )
+    assert accepted(nulls) == accepted(task())
+    assert accepted(host(labels={"a": None}, overcommit={"cpu": None})) == accepted(host())
+
+
+def test_defaults():
+    assert accepted(task()) == c.SubmitTask("t", "default", c.Request((("cpu", 1000),)), c.Terms())
+    assert accepted(host()) == c.SetHost("h", c.Machine((("cpu", 1000),)), c.UpdateHost("h"))
+    assert accepted(job({})) == c.SubmitJob("j", "default", (c.Part("n", 1, c.Request(())),), c.Terms(), "task")
+    assert accepted({"type": "task.finish", "id": "t"}) == c.FinishTask("t", 1)
+
+
+def test_empty_values_clear_the_operators_fields():
+    assert accepted(host(taints=[], reserved_for="")).update == c.UpdateHost("h", None, (), "")
+
+
+def test_labels_are_read_as_their_text_and_host_is_always_the_id():
+    labels = accepted(host(labels={"a": True, "b": 1.0, "c": 10, "d": "", "e": 1e22, "host": "other"})).machine.labels
+    assert dict(labels) == {"a": "true", "b": "1.0", "c": "10", "d": "", "e": "1e+22"}
+
+
+def test_port_ranges_that_touch_are_merged():
+    assert accepted(host(ports=[[20, 30], [1, 9], [10, 12], [22, 25]])).machine.ports == ((1, 12), (20, 30))
+
+
+def test_a_rule_given_twice_counts_once():
+    rules = [{"kind": "quorum"}, {"kind": "quorum", "level": "host", "soft": False}]
+    assert accepted(task(rules=rules)).request.rules == (c.Rule("quorum"),)
+
+
+def test_meta_is_untouched_but_for_line_breaks():
+    meta = '{"b": 1.10,\r\n "a": [12345678901234567890123, null, "é\\n\u2028"], "b": 1e2}'
+    command = accepted(b'{"type":"task.submit","id":"t","resources":{},"meta":%s}' % meta.encode())
+    assert command.meta.decode() == meta.replace("\r\n", "")
+
+
+@pytest.mark.parametrize("meta", [0, False, "", [], {}])
+def test_an_empty_meta_is_not_an_absent_one(meta):
+    assert json.loads(accepted(task(meta=meta)).meta) == meta
+
+
+@pytest.mark.parametrize("id", ["tâche 1", "任务", "a:b/c", "\U0001f469\u200d\U0001f4bb", "x" * limits.ID_BYTES])
+def test_ids_may_be_in_any_script(id):
+    assert accepted(task(id=id, group="a:b")).id == accepted({"type": "task.finish", "id": id}).id == id
+
+
+def test_the_longest_id_of_a_jobs_task_can_be_finished_and_cancelled():
+    id = f"{'j' * limits.ID_BYTES}/{'n' * limits.NAME_BYTES}/{limits.JOB_TASKS - 1}"
+    assert accepted(sample("task.finish", id=id)).id == accepted(sample("task.cancel", id=id)).id == id
+
+
+def test_a_part_may_be_empty_if_another_is_not():
+    assert [part.count for part in accepted(job({"count": 0}, {"name": "m"}, strategy="cheapest")).parts] == [0, 1]
+
+
+def test_a_byte_order_mark_from_a_console_producer_is_ignored():
+    assert decode(b"\xef\xbb\xbf" + encoded(task()) + b"\r", "tasks") == accepted(task())
+
+
+def test_like_submissions_share_their_request_terms_and_group():
+    values = [encoded(sample("task.submit", id=f"t{n}", group=f"g{n % 2}", meta=n)) for n in range(4)]
+    tasks = Decoder().decode_all(values, "tasks")
+    assert all(t.request is tasks[0].request and t.terms is tasks[0].terms for t in tasks)
+    assert tasks[0].group is tasks[2].group
+    assert [(t.id, t.group, t.meta) for t in tasks] == [(f"t{n}", f"g{n % 2}", b"%d" % n) for n in range(4)]
+
+
+def test_the_caches_are_bounded(monkeypatch):
+    monkeypatch.setattr(decoding, "_CACHED_BYTES", 1000)
+    monkeypatch.setattr(decoding, "_CACHED_GROUPS", 10)
+    decoder = Decoder()
+    tasks = decoder.decode_all([encoded(task(resources={"ips": n}, group=f"g{n}")) for n in range(1, 500)], "tasks")
+    assert [t.request.resources for t in tasks] == [(("ips", n * 1000),) for n in range(1, 500)]
+    assert sum(map(len, decoder._requests)) <= 1000
+    assert len(decoder._groups) <= 11
