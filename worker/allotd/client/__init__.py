@@ -1,0 +1,50 @@
+"""What producers, operators and executors import: the client, its errors, and the messages and events."""
+
+from allotd.client.client import Client
+from allotd.client.errors import EventsGoneError, NotPlacedError, RejectedError
+from allotd.client.submission import Submission
+from allotd.connection import CannotRunError, Connection
+from allotd.messages import events
+from allotd.messages.wire import (
+    Cell,
+    Condition,
+    HostRemove,
+    HostSet,
+    HostUpdate,
+    JobResize,
+    JobSubmit,
+    Part,
+    PolicySet,
+    QuotaDelete,
+    QuotaSet,
+    Rule,
+    TaskAdopt,
+    TaskSubmit,
+    Using,
+)
+
+__all__ = [
+    "CannotRunError",
+    "Cell",
+    "Client",
+    "Condition",
+    "Connection",
+    "EventsGoneError",
+    "HostRemove",
+    "HostSet",
+    "HostUpdate",
+    "JobResize",
+    "JobSubmit",
+    "NotPlacedError",
+    "Part",
+    "PolicySet",
+    "QuotaDelete",
+    "QuotaSet",
+    "RejectedError",
+    "Rule",
+    "Submission",
+    "TaskAdopt",
+    "TaskSubmit",
+    "Using",
+    "events",
+]

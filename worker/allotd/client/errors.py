@@ -1,0 +1,28 @@
+"""What the client raises, besides CannotRunError and aiokafka's own errors."""
+
+from allotd.messages.codes import RejectReason
+from allotd.messages.events import JobFailed, JobReleased, TaskFailed, TaskReleased
+
+Ending = TaskReleased | TaskFailed | JobReleased | JobFailed
+
+
+class RejectedError(Exception):
+    """A message was refused, by the worker or by the same checks before it was sent. It changed nothing."""
+
+    def __init__(self, reason: RejectReason, message: str) -> None:
+        super().__init__(f"{reason}: {message}")
+        self.reason = reason
+        self.message = message
+
+
+class NotPlacedError(Exception):
+    """Work ended before it had a place."""
+
+    def __init__(self, event: Ending) -> None:
+        failed = isinstance(event, TaskFailed | JobFailed) and f"{event.reason}: {event.message}"
+        super().__init__(f"{event.id!r} was not placed: {failed or 'it was cancelled'}")
+        self.event = event
+
+
+class EventsGoneError(Exception):
+    """Events that are needed are no longer in Kafka."""
