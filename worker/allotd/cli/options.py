@@ -14,7 +14,9 @@ from typing import Any, TypeVar, get_args
 import click
 
 from allotd.cli import logs
+from allotd.cli.files import CouldNotRun
 from allotd.connection import CannotRunError, Connection, SaslMechanism
+from allotd.runtime.log import LogError
 
 Result = TypeVar("Result")
 Callback = Callable[..., Any]
@@ -25,20 +27,12 @@ _known_settings = {*_SECRETS, "http", "history", "takeover"}  # a file may serve
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-class CannotRun(click.ClickException):
-    """One line on standard error, and exit status 2."""
-
-    exit_code = 2
-
-
 def run_async(work: Coroutine[Any, Any, Result]) -> Result:
-    """Run a command's coroutine. What stops it for a reason that the user can act on becomes `CannotRun`."""
-    from allotd.runtime.log import LogError
-
+    """Run a command's coroutine. What stops it for a reason that the user can act on becomes `CouldNotRun`."""
     try:
         return asyncio.run(work)
     except (CannotRunError, LogError) as error:
-        raise CannotRun(str(error)) from None
+        raise CouldNotRun(str(error)) from None
 
 
 def setting(flag: str, **arguments: Any) -> Callable[[Callback], Callback]:
@@ -52,9 +46,9 @@ def _read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise CannotRun(f"cannot read {path}: {error.strerror}") from None
+        raise CouldNotRun(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise CannotRun(f"{path} is not UTF-8 text") from None
+        raise CouldNotRun(f"{path} is not UTF-8 text") from None
 
 
 def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -63,16 +57,16 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
     try:
         table = tomllib.loads(_read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise CannotRun(f"{path} is not TOML: {error}") from None
+        raise CouldNotRun(f"{path} is not TOML: {error}") from None
     context.default_map = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in _known_settings:
-            raise CannotRun(f"{path}: unknown setting {key!r}; there are {', '.join(sorted(_known_settings))}")
+            raise CouldNotRun(f"{path}: unknown setting {key!r}; there are {', '.join(sorted(_known_settings))}")
         if name == "brokers" and isinstance(value, list):
             value = ",".join(map(str, value))
         if not isinstance(value, str | int | float):
-            raise CannotRun(f"{path}: {key} must be one value")
+            raise CouldNotRun(f"{path}: {key} must be one value")
         if name.endswith(("_ca", "_cert", "_key", "_file")):
             value = path.parent / str(value)
         context.default_map[name] = str(value)
@@ -124,7 +118,7 @@ def _take_connection(given: dict[str, Any]) -> Connection | None:
     try:
         return Connection(**fields)
     except CannotRunError as error:
-        raise CannotRun(str(error)) from None
+        raise CouldNotRun(str(error)) from None
 
 
 def connection_options(*, required: bool = True) -> Callable[[Callback], Callback]:
@@ -136,7 +130,7 @@ def connection_options(*, required: bool = True) -> Callable[[Callback], Callbac
             logs.set_up(given.pop("log_level"), given.pop("log_format"))
             connection = _take_connection(given)
             if connection is None and required:
-                raise CannotRun("say where Kafka is, with --brokers HOST:PORT or ALLOTD_BROKERS")
+                raise CouldNotRun("say where Kafka is, with --brokers HOST:PORT or ALLOTD_BROKERS")
             return callback(connection=connection, **given)
 
         decorated: Callback = with_connection

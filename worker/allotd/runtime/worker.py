@@ -137,7 +137,7 @@ class Worker:
         try:
             async with take_the_lead(self._log, replica, self._settings, nonce, versions) as scribe:
                 try:
-                    await gaps.refuse_gaps(self._log, replica)
+                    await gaps.refuse_gaps(self._log, replica.ledger, replica.pool.seq)
                     await self._run_term(scribe, replica)
                 except CannotRunError:
                     await self._resign(scribe)

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import aiokafka.client
+import aiokafka.consumer.fetcher
 import aiokafka.producer.sender
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.default_records import DefaultRecord, _DefaultRecordBatchPy
+from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import decode_varint
 
 _CLOSE_SECONDS = 1
 
@@ -18,6 +22,54 @@ aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.001
 
 # Merely asking about a deleted topic would make it again, empty and with the broker's default retention.
 aiokafka.client.MetadataRequest = functools.partial(MetadataRequest, allow_auto_topic_creation=False)
+
+
+class _Batches:
+    """The batches of a fetch. aiokafka can never read past a header whose name is not UTF-8, and a broker takes one."""
+
+    def __init__(self, data: bytes) -> None:
+        self._batches, self._rest = MemoryRecords(data), memoryview(data)
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
+
+    def next_batch(self) -> "_Batch":
+        size = 12 + int.from_bytes(self._rest[8:12])  # its offset and its length, then that many bytes
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return _Batch(self._batches.next_batch(), data)
+
+
+class _Batch:
+    def __init__(self, batch: Any, data: memoryview) -> None:
+        self._batch, self._data = batch, data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __next__(self) -> Any:
+        return next(self._batch)
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self._batch
+        except UnicodeDecodeError:
+            yield from _without_headers(_DefaultRecordBatchPy(self._data))  # the fetcher skips those that it has had
+
+
+def _without_headers(batch: Any) -> Iterator[Any]:
+    batch._maybe_uncompress()
+    data, end = batch._buffer, batch._pos
+    while end < len(data):
+        size, at = decode_varint(data, end)
+        end = at + size
+        delay, at = decode_varint(data, at + 1)
+        index, at = decode_varint(data, at)
+        key_size, at = decode_varint(data, at)
+        value_size, at = decode_varint(data, at + max(0, key_size))
+        value = bytes(data[at : at + value_size]) if value_size >= 0 else None
+        timestamp = batch.max_timestamp if batch.timestamp_type else batch.first_timestamp + delay
+        yield DefaultRecord(batch.base_offset + index, timestamp, batch.timestamp_type, None, value, [])
+
+
+aiokafka.consumer.fetcher.MemoryRecords = _Batches
 
 
 def client_of(owner: Any) -> Any:
@@ -79,3 +131,15 @@ async def close_client(client: Any) -> None:
     """Closing waits for each socket to drain, which a dead peer's never does."""
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(client.close(), _CLOSE_SECONDS)
+
+
+def report_failures_once() -> None:
+    """A client that fails sets its error on futures of its own as well, and asyncio would log a traceback for each."""
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), KafkaError):
+            loop.default_exception_handler(context)
+
+    loop = asyncio.get_running_loop()
+    if loop.get_exception_handler() is None:
+        loop.set_exception_handler(handle)

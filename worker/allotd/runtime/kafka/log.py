@@ -8,6 +8,7 @@ import structlog
 from aiokafka import TopicPartition
 
 from allotd.connection import CannotRunError, Connection, PoolTopic
+from allotd.runtime.kafka import internals
 from allotd.runtime.kafka import topics as topic_settings
 from allotd.runtime.kafka.cluster import EARLIEST, LATEST, Cluster
 from allotd.runtime.kafka.reader import KafkaReader
@@ -89,6 +90,7 @@ async def _started(client: Client) -> Client:
 @asynccontextmanager
 async def open_log(connection: Connection) -> AsyncIterator[KafkaLog]:
     """Raises `CannotRunError`, with the address and the cause, if no broker can be reached or logged in to."""
+    internals.report_failures_once()
     cluster = Cluster(connection)
     try:
         await cluster.start()

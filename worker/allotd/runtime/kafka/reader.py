@@ -67,7 +67,7 @@ class KafkaReader:
         await internals.abandon_consumer(self._consumer)
 
     async def _drain(self, wait_seconds: float) -> list[Records]:
-        found: dict[TopicPartition, list[Any]] = {partition: [] for partition in self._positions}
+        found = {partition: Records(partition.partition, [], [], [], at) for partition, at in self._positions.items()}
         count = size = 0
         timeout_ms = wait_seconds * 1000
         while count < READ_RECORDS and size < READ_BYTES:
@@ -76,15 +76,17 @@ class KafkaReader:
                 break
             timeout_ms = 0
             for partition, records in sip.items():
-                found[partition] += records
+                stretch = found[partition]
+                for record in records:
+                    stretch.offsets.append(record.offset)
+                    stretch.values.append(record.value)
+                    stretch.timestamps.append(record.timestamp)
+                    size += record.serialized_value_size
                 count += len(records)
-                size += sum([record.serialized_value_size + record.serialized_key_size for record in records])
-        stretches = []
-        for partition, records in found.items():
+        moved = []
+        for partition, stretch in found.items():
             position = await self._consumer.position(partition)
-            if position != self._positions[partition]:
-                self._positions[partition] = position
-                offsets, values = [record.offset for record in records], [record.value for record in records]
-                timestamps = [record.timestamp for record in records]
-                stretches.append(Records(partition.partition, offsets, values, timestamps, position))
-        return stretches
+            if position != stretch.next:
+                stretch.next = self._positions[partition] = position
+                moved.append(stretch)
+        return moved

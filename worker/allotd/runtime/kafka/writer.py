@@ -76,13 +76,9 @@ class KafkaWriter:
         if max(map(len, records)) > RECORD_BYTES:
             raise LogError(f"a record for {name} is over {RECORD_BYTES} bytes")
         counts, sends = [], []
-        try:
-            for batch in self._batches(records):
-                counts.append(batch.record_count())
-                sends.append(await self._producer.send_batch(batch, name, partition=0))
-        except BaseException:
-            asyncio.gather(*sends).add_done_callback(lambda done: done.cancelled() or done.exception())
-            raise
+        for batch in self._batches(records):
+            counts.append(batch.record_count())
+            sends.append(await self._producer.send_batch(batch, name, partition=0))
         stored = await asyncio.gather(*sends)
         span = Span(stored[0].offset, stored[-1].offset + counts[-1])
         if span.start < self._ends[topic]:
