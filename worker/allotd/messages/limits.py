@@ -47,6 +47,7 @@ JOB_BYTES = 32 << 20  # what its tasks' events carry, all together
 HOSTS = 1_000_000
 RESOURCE_NAMES = 64
 LABEL_NAMES = 1_024
+TAINT_NAMES = 1_024
 QUOTAS = 100_000
 ENDED_IDS = 1_000_000
 WAITING_BYTES = 1 << 30

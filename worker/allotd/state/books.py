@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from allotd.kernels.rows import CPU
+from allotd.kernels.rows import CPU, MISSING
 from allotd.state.changes import Seat
 from allotd.state.groups import Groups
 from allotd.state.hosts import Host, HostTable
@@ -38,6 +38,12 @@ class Books:
         self.groups.charge(task.group, shape.charges, 1)
         if shape.rules:
             self.rules.count(task, 1)
+
+    def seat(self, task: Task, host: str, seat: Seat | None) -> None:
+        """Occupy a place that was not found by a search, so that no host need have the task's resources."""
+        if self.room.ask(task.shape)[MISSING]:
+            self.room.register(name for name, _ in task.shape.request.resources)
+        self.occupy(task, self.hosts.by_id[host].slot, seat)
 
     def vacate(self, task: Task) -> None:
         if self.frozen:

@@ -74,6 +74,7 @@ class Groups:
         self.quotas: dict[str, SetQuota] = {}
         self.had_quota = False
         self.guarantors: set[str] = set()  # quotas with a guarantee; only they need the root's `used`
+        self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
         self.lenders: dict[str, Group] = {}  # those that run preemptible work
 
     def ensure(self, path: str, turn: int) -> Group:
@@ -98,6 +99,9 @@ class Groups:
         first, self.had_quota = not self.had_quota, True
         self.quotas[quota.group] = quota
         self.guarantors.discard(quota.group)
+        self.queue_limits.discard(quota.group)
+        if quota.max_waiting is not None:
+            self.queue_limits.add(quota.group)
         if quota.guaranteed:
             if not self.guarantors:
                 self._count_root()
@@ -108,6 +112,7 @@ class Groups:
     def delete_quota(self, path: str) -> None:
         del self.quotas[path]
         self.guarantors.discard(path)
+        self.queue_limits.discard(path)
         group = self.root if path == "*" else self.by_path[path]
         self._inherit(group)
         self.prune(group)

@@ -17,6 +17,7 @@ class Claim(Struct, array_like=True):
     id: str
     group: str
     priority: int
+    amounts: dict[str, int]
     hosts: tuple[str, ...]
     groups: tuple[str, ...]
     seniority: int  # a holder gives way only to older holds on quota, or two could block each other
@@ -44,11 +45,12 @@ class Holds:
         setback = self.setbacks.get(id)
         return hold_after * (1 << min(setback.lapses, _MOST_DOUBLINGS) if setback else 1)
 
-    def begin(self, hold: Hold, work: Work, turn: int, now: float) -> None:
+    def begin(self, hold: Hold, work: Work, amounts: dict[str, int], turn: int, now: float) -> None:
         """Start a hold, or widen the one that the work has."""
         earlier = self._withdraw(hold.id)
         seniority = earlier.seniority if earlier else turn
-        self.enter(Claim(hold.id, work.group.path, work.terms.priority, hold.hosts, hold.groups, seniority, now))
+        path, priority = work.group.path, work.terms.priority
+        self.enter(Claim(hold.id, path, priority, amounts, hold.hosts, hold.groups, seniority, now))
 
     def enter(self, claim: Claim) -> None:
         self.claims[claim.id] = self.of_group[claim.group] = claim

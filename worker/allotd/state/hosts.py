@@ -62,6 +62,7 @@ class HostTable:
         self.reservations = LabelColumn(BLOCK)
         self.tainted: dict[str, set[int]] = {}
         self.draining: set[int] = set()
+        self.unusable: set[int] = set()
         self.totals: Counter[str] = Counter()  # the capacity of the usable hosts
         self.listing: Counter[str] = Counter()  # how many of them have each resource
         self.load_was_read = False  # tells which plug-ins' answers cannot be kept
@@ -117,6 +118,7 @@ class HostTable:
         self._count(host, -1)
         self.usable[slot] = self.provisioning[slot] = False
         self.draining.discard(slot)
+        self.unusable.discard(slot)
         self.reservations.set(slot, None)
         for taint in host.taints:
             self.tainted[taint].remove(slot)
@@ -128,6 +130,8 @@ class HostTable:
         slot = host.slot
         self._count(host, 1)
         self.usable[slot], self.provisioning[slot] = host.usable, host.state == "provisioning"
+        if not host.usable:
+            self.unusable.add(slot)
         if host.state == "draining":
             self.draining.add(slot)
         self.reservations.set(slot, host.reserved_for or None)

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec import structs
 
-from allotd.kernels.rows import MISSING
 from allotd.messages import commands
 from allotd.messages.codes import WorkState
 from allotd.messages.commands import Part
@@ -24,7 +23,7 @@ from allotd.state.leases import Leases
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.shapes import Shapes
-from allotd.state.work import FINISHED, Job, Task, Work
+from allotd.state.work import FINISHED, Job, Task, Work, demand
 
 TASK_OVERHEAD_BYTES = 256
 
@@ -119,9 +118,7 @@ class Pool(Books):
 
     def _assign(self, change: changes.Assign) -> None:
         task = self.tasks[change.id]
-        if task.shape.layout != self.room.layout or task.shape.ask[MISSING]:
-            self.room.register(name for name, _ in task.shape.request.resources)
-        self.occupy(task, self.hosts.by_id[change.host].slot, change.seat)
+        self.seat(task, change.host, change.seat)
         self.start(task)
 
     def _evict(self, change: changes.Evict) -> None:
@@ -299,7 +296,8 @@ class Pool(Books):
 
     def _hold(self, change: changes.Hold) -> None:
         self.turn += 1
-        self.holds.begin(change, self.work(change.id), self.turn, self.time)
+        work = self.work(change.id)
+        self.holds.begin(change, work, demand(self.tasks_of(work)), self.turn, self.time)
 
     def _unhold(self, change: changes.Unhold) -> None:
         self.holds.end(change.id, change.lapsed, self.time, self.policy.hold_after)

@@ -4,6 +4,9 @@ There are millions of tasks, so the garbage collector does not track them. Nothi
 may therefore refer back to it: jobs and groups hold ids, and a task holds its host's slot.
 """
 
+from collections import Counter
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from allotd.messages.codes import Restart, WaitReason
@@ -70,6 +73,22 @@ class Task(Struct, eq=False, gc=False):
 
 # What waits, is placed and is answered as one: a task by itself, or a job's gang.
 Work = Task | Job
+
+
+def demand(tasks: Sequence[Task]) -> dict[str, int]:
+    """What these tasks would be charged, all together. The result is not to be changed."""
+    if len(tasks) == 1:
+        return tasks[0].shape.amounts
+    total: dict[str, int] = {}
+    for shape, count in Counter(task.shape for task in tasks).items():
+        for resource, amount in shape.charges:
+            total[resource] = total.get(resource, 0) + count * amount
+    return total
+
+
+def one_of_each(tasks: Sequence[Task]) -> list[Task]:
+    """A task for each different request among these."""
+    return list({task.shape.request: task for task in tasks}.values())
 
 
 def after(start: float, seconds: float) -> float:

@@ -1,0 +1,129 @@
+"""The engine: a function of its log, from messages and a time to events.
+
+It does no I/O and reads no clock. All that it keeps besides the pool can be rebuilt from the pool, and
+sways a decision only through where a round's steps run out; `Conditions.fresh` drops it.
+"""
+
+import math
+from collections.abc import Sequence
+
+from allotd.engine.admission import Admission
+from allotd.engine.announcer import Announcer
+from allotd.engine.backlog import Backlog
+from allotd.engine.finder import Finder
+from allotd.engine.holding import Holding
+from allotd.engine.ledger import STEPS, Ledger
+from allotd.engine.lifecycle import Lifecycle
+from allotd.engine.news import News
+from allotd.engine.placer import Placer
+from allotd.engine.plugins import Plugins
+from allotd.engine.rehearsal import rehearsal
+from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.state.changes import Delta
+from allotd.state.pool import Pool
+from allotd.state.work import Work
+
+_USUAL = Conditions()
+
+
+class Engine:
+    def __init__(self, pool: Pool, plugins: Plugins | None = None) -> None:
+        """Takes about three seconds for each million tasks that wait."""
+        plugins = plugins or Plugins()
+        self.pool = pool
+        self.finder = finder = Finder(pool, plugins)
+        self._ledger, self._news = ledger, news = Ledger(pool), News()
+        self._backlog = backlog = Backlog(pool, news, hosts_interact=bool(plugins.constraints))
+        self._lifecycle = lifecycle = Lifecycle(ledger, news, backlog)
+        self._admission = Admission(ledger, news, backlog, lifecycle, plugins)
+        self._placer = Placer(ledger, news, finder, backlog, lifecycle)
+        self._announcer = Announcer(ledger, finder, backlog, lifecycle)
+        self._holding = Holding(ledger, finder, backlog, lifecycle)
+        self.busy = False  # older work is left over, so the next round should follow at once
+        for work in sorted(filter(backlog.is_waiting, [*pool.waiting.values(), *pool.jobs.values()]), key=_arrival):
+            backlog.park(work)
+        self._forget()
+
+    def next_timeout(self) -> float | None:
+        return self._announcer.next_timeout()
+
+    def next_deadline(self) -> float | None:
+        """When a round is next due, even with no messages."""
+        lease = self.pool.leases.first()
+        due = self.next_timeout(), lease and lease[0], self._holding.next_deadline(), self._backlog.next_retry()
+        return min((time for time in due if time is not None), default=None)
+
+    def run_round(
+        self, batches: Sequence[Batch], now: float, conditions: Conditions = _USUAL, *, bounded: bool = False
+    ) -> Decided:
+        """Changes the pool. If `bounded`, it reads only the messages that it has the steps to answer."""
+        pool, ledger = self.pool, self._ledger
+        ledger.open()
+        pool.begin_round(pool.round + 1, now, conditions.absent)
+        try:
+            if conditions.fresh:
+                self._forget()
+            taken = self._read(batches, (0 if self.busy else STEPS) if bounded else math.inf)
+            for id in conditions.condemned:
+                self._lifecycle.condemn(id)
+            self.busy = conditions.place and not self._decide()
+        except Exception as error:
+            raise EngineFaultError(self._admission.reading, ledger.working_on) from error
+        return Decided(Delta(pool.round, now, conditions.absent, pool.seq, ledger.changes), ledger.events, taken)
+
+    def _read(self, batches: Sequence[Batch], steps: float) -> int:
+        taken = 0
+        for batch in batches:
+            taken += self._admission.read(batch, taken, steps)
+        self._admission.reading = None
+        return taken
+
+    def _decide(self) -> bool:
+        """Returns whether the pool has settled."""
+        ledger, backlog, news = self._ledger, self._backlog, self._news
+        ledger.steps = 0
+        expired_all = self._expire_leases()
+        ledger.steps = 0
+        self._holding.lapse()
+        self.finder.refresh()
+        placed_all = self._placer.place()
+        ledger.working_on = None
+        if placed_all:
+            self._announcer.fail_overdue()
+            if news.changed == news.seen or not backlog.parked:
+                self._holding.review()
+        self._announcer.answer(placed_all)
+        timeout = self.next_timeout()
+        return (
+            expired_all
+            and placed_all
+            and (timeout is None or timeout > self.pool.time)
+            and not (backlog.parked and (backlog.retold or news.changed > news.seen))
+            and not (ledger.spent and backlog.stirred)
+        )
+
+    def _expire_leases(self) -> bool:
+        while (first := self.pool.leases.first()) and first[0] <= self.pool.time:
+            if self._ledger.spent:
+                return False
+            self._lifecycle.lapse(first[1])
+            self._ledger.steps += 2
+        return True
+
+    def _forget(self) -> None:
+        self._backlog.forget()
+        self._holding.forget()
+        self._placer.drains.forget()
+        self._news.take()
+        self._news.loosen()
+
+
+def _arrival(work: Work) -> int:
+    return work.arrival
+
+
+def warm_up() -> None:
+    """Compile the kernels, or load them from the cache, so that no real round has to."""
+    engine = Engine(Pool())
+    for time, commands in enumerate(rehearsal()):
+        engine.run_round([Batch("", None, [0] * len(commands), commands)], 2.0 * time)

@@ -1,0 +1,125 @@
+"""Gives waiting work its turns, in passes, until a pass changes nothing or the round's steps run out."""
+
+from allotd.engine import quotas
+from allotd.engine.backlog import Backlog
+from allotd.engine.draft import Draft
+from allotd.engine.drains import Drains
+from allotd.engine.finder import Finder
+from allotd.engine.ledger import STEPS, Ledger
+from allotd.engine.lifecycle import Lifecycle
+from allotd.engine.news import News
+from allotd.engine.preemption import Plan, Preemption
+from allotd.engine.rearranging import Rearranger
+from allotd.engine.reasons import diagnose, find
+from allotd.engine.spares import Spares
+from allotd.engine.turns import Turns
+from allotd.engine.victims import lending
+from allotd.kernels.rows import FENCES, SPARE
+from allotd.messages.codes import EvictReason
+from allotd.state.work import Task, Work, demand
+
+
+class Placer:
+    def __init__(self, ledger: Ledger, news: News, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self._pool, self._ledger, self._news = ledger.pool, ledger, news
+        self._finder, self._backlog, self._lifecycle = finder, backlog, lifecycle
+        self._spares = Spares(self._pool, news)
+        self.drains = Drains(ledger, news, finder, lifecycle, self._spares)
+
+    def place(self) -> bool:
+        """Returns whether all that could be placed has been."""
+        backlog, draft = self._backlog, Draft(self._pool, self._news)
+        turns, rearranger = Turns(self._pool), Rearranger(self._ledger, self._news, self._finder, draft)
+        while True:
+            self._spares.choose()
+            settled = self.drains.sweep(draft)
+            backlog.wake()
+            if not (settled and backlog.active):
+                break
+            turns.line_up(backlog.active)
+            self._ledger.steps += len(backlog.active) // 4
+            if not (settled := self._pass(turns, draft, rearranger)):
+                break
+        if settled:
+            backlog.rest()
+        else:
+            backlog.park_the_rest()
+        self._lifecycle.start(draft.tasks)
+        if draft.deferred or (self._pool.groups.guarantors and any(task.terms.preemptible for task in draft.tasks)):
+            self._news.changed += 1  # what has now started can be reclaimed
+        return settled
+
+    def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger) -> bool:
+        """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
+        pool, ledger, news, backlog, finder = self._pool, self._ledger, self._news, self._backlog, self._finder
+        parked, plain = backlog.parked, not (pool.holds.claims or pool.groups.guarantors or pool.policy.spares)
+        while news.loosened <= news.seen and (leaf := turns.first()):
+            if ledger.steps >= STEPS:
+                return False
+            queue = leaf.queue
+            assert queue is not None
+            work = queue.pop()
+            if work is None:
+                backlog.retire(queue)
+                turns.drop(leaf)
+                continue
+            if not backlog.is_waiting(work):
+                continue
+            ledger.working_on = work.id
+            if line := parked.get(work.id):
+                if line.head is not work:
+                    continue
+                ledger.steps += ledger.weigh(work) if isinstance(work, Task) else len(work.gang)
+            elif queue.lines and backlog.joins_a_line(work, queue):
+                continue
+
+            # What `_place` would do first, for the commonest case, without its calls.
+            is_simple = plain and isinstance(work, Task) and work.group.admits(work.shape.amounts)
+            if is_simple and (slot := finder.best(work)) >= 0:
+                pool.occupy(work, slot, finder.seat(work, slot) if work.shape.has_seat else None)
+                draft.tasks.append(work)
+                news.changed += 1
+                news.charged.add(work.group)
+            elif not self._place(work, draft, rearranger):
+                continue
+            if line:
+                backlog.advance(work)
+                self._lifecycle.unhold(work.id)
+            turns.served(leaf)
+        return True
+
+    def _place(self, work: Work, draft: Draft, rearranger: Rearranger) -> bool:
+        """Drafts the work, by any means; or else puts it to sleep with its reason."""
+        pool, ledger = self._pool, self._ledger
+        tasks = pool.tasks_of(work)
+        amounts, tried, places = demand(tasks), None, None
+        if quotas.allows(pool, work, amounts):
+            tried = find(self._finder, work, tasks)
+            ledger.steps += tried.steps - 1
+            places = tried.places or (rearranger.admit(tasks) if tried.proven else None)
+        if places:
+            draft.add(tasks, places)
+        elif self._may_preempt(work, amounts) and (plan := Preemption(ledger, self._finder, draft, work).plan()):
+            self._evict(plan, work)
+            draft.add(tasks, places := plan.places, pinned=True)
+        else:
+            reason, witness, steps = diagnose(self._finder, work, tried)
+            ledger.steps += steps
+            self._backlog.put_to_sleep(self._backlog.park(work), reason, witness)
+            return False
+        if pool.policy.spares and any(pool.room.rows[slot, FENCES] & SPARE for slot, _ in places):
+            self._news.loosen()  # another host may be the spare now
+        return True
+
+    def _may_preempt(self, work: Work, amounts: dict[str, int]) -> bool:
+        group = work.group
+        if not (self._pool.groups.lenders and group.covered and lending(self._pool, work, amounts)):
+            return False
+        return all(amounts.get(resource, 0) <= limit for _, resource, limit in group.ceilings)
+
+    def _evict(self, plan: Plan, by: Work) -> None:
+        for victim in plan.victims:
+            reason: EvictReason = "PREEMPTED" if victim.group is by.group else "RECLAIMED"
+            for task in victim.tasks:
+                self._lifecycle.evict(task, reason, by.id)
+            self._lifecycle.requeue(victim.tasks[0].job, victim.tasks, reason)

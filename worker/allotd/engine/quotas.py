@@ -1,0 +1,101 @@
+"""What quotas make of a piece of work: ceilings, others' holds on them, and guarantees."""
+
+import numpy as np
+
+from allotd.messages.events import QuotaLimit
+from allotd.state.groups import Group
+from allotd.state.pool import Pool
+from allotd.state.shapes import plain
+from allotd.state.work import Work
+
+Amounts = dict[str, int]
+
+
+def limits_in_the_way(group: Group, amounts: Amounts, *, alone: bool) -> list[QuotaLimit]:
+    """The ceilings that these amounts are over, by themselves or with what runs."""
+    return [
+        QuotaLimit(node.path, name, *(plain(name, amount) for amount in (amounts[name], node.used[name], limit)))
+        for node, name, limit in group.ceilings
+        if name in amounts and amounts[name] + (0 if alone else node.used[name]) > limit
+    ]
+
+
+def allows(pool: Pool, work: Work, amounts: Amounts) -> bool:
+    return work.group.admits(amounts) and not kept_for_others(pool, work, amounts)
+
+
+def kept_for_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
+    return bool(
+        (pool.holds.on_quota and held(pool, work, amounts))
+        or (pool.groups.guarantors and guaranteed_to_others(pool, work, amounts))
+    )
+
+
+def held(pool: Pool, work: Work, amounts: Amounts) -> bool:
+    own = pool.holds.claims.get(work.id)
+    for node, resource, limit in work.group.ceilings:
+        if resource in amounts and (claims := pool.holds.on_quota.get(node.path)):
+            kept = sum(
+                claim.amounts.get(resource, 0)
+                for claim in claims.values()
+                if not (own and own.seniority <= claim.seniority)
+                and not (claim.group == work.group.path and claim.priority < work.terms.priority)
+            )
+            if node.used[resource] + amounts[resource] + kept > limit:
+                return True
+    return False
+
+
+def guaranteed_to_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
+    """Whether the work cannot be evicted, and would eat into what other groups may yet call for."""
+    if work.terms.preemptible:
+        return False
+    for resource, amount in amounts.items():
+        if resource != "tasks" and pool.groups.root.below.get(resource):
+            others = _others_reserve(work.group, resource, amount)
+            if others and _free(pool, resource) - amount < others:
+                return True
+    return False
+
+
+def _others_reserve(group: Group, resource: str, amount: int) -> int:
+    """The unused guarantees off the group's lineage; 0 if the amount stays within one that is on it."""
+    others = group.below[resource]
+    for node in group.lineage:
+        if guaranteed := node.guaranteed.get(resource):
+            others = min(others, guaranteed)
+            if node.used[resource] + amount + others <= guaranteed:
+                return 0
+        assert node.parent is not None
+        others += node.parent.below[resource] - node.reserve[resource]
+    return others
+
+
+def _free(pool: Pool, resource: str) -> int:
+    """On the usable hosts, all together."""
+    hosts = pool.hosts
+    free = hosts.totals[resource] - pool.groups.root.used[resource]
+    if hosts.unusable and resource in pool.room.columns:
+        slots, column = np.fromiter(hosts.unusable, np.int64), pool.room.columns[resource]
+        free += sum((pool.room.capacity[slots, column] - pool.room.rows[slots, column]).tolist())
+    return free
+
+
+def within_guarantee(group: Group, amounts: Amounts) -> Group | None:
+    """The nearest of a group and its ancestors whose guarantee covers these amounts on top of its use."""
+    for node in group.lineage:
+        asked = node.guaranteed.keys() & amounts.keys()
+        if asked and all(node.used[name] + amounts[name] <= node.guaranteed[name] for name in asked):
+            return node
+    return None
+
+
+def can_spare(group: Group, amounts: Amounts, taker: Group) -> bool:
+    """Whether giving these amounts up leaves every guarantee met that the taker does not share."""
+    return group is taker or all(
+        node.used[name] - amounts[name] >= guaranteed
+        for node in group.lineage
+        if node.guaranteed and node not in taker.lineage
+        for name, guaranteed in node.guaranteed.items()
+        if name in amounts
+    )

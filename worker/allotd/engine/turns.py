@@ -1,0 +1,92 @@
+"""Which group goes next: level by level down the tree, re-ranked after each placement.
+
+Siblings rank by being under their guarantee, then tier, then dominant share over weight, then by who was
+served longest ago. A group's own tasks compete with its subgroups as one more of them, of weight 1.
+"""
+
+from collections.abc import Iterable
+from heapq import heapify, heappop, heapreplace
+
+from allotd.engine.lines import Queue
+from allotd.messages.commands import SetQuota
+from allotd.state.groups import Group, Usage
+from allotd.state.pool import Pool
+
+Rank = tuple[bool, int, float, int, str, "Node"]
+_PLAIN = SetQuota("")
+
+
+class Node:
+    __slots__ = ("guaranteed", "heap", "listed", "parent", "path", "queue", "scales", "tier", "turn", "used")
+
+    def __init__(self, group: Group, parent: "Node | None", own: bool, totals: dict[str, int]) -> None:
+        quota = _PLAIN if own else group.quota
+        self.parent, self.path, self.turn, self.tier = parent, group.path, group.turn, quota.tier
+        self.used: Usage = group.own if own else group.used
+        self.guaranteed = {} if own else group.guaranteed
+        self.scales = [(resource, total * quota.weight) for resource, total in totals.items()]
+        self.heap: list[Rank] = []  # its children that have something to try
+        self.queue: Queue | None = None  # in a leaf
+        self.listed = False
+
+    def rank(self) -> Rank:
+        used, share = self.used, 0.0
+        for resource, scale in self.scales:
+            if (part := used[resource] / scale) > share:
+                share = part
+        content = not self.guaranteed or any(used[name] >= amount for name, amount in self.guaranteed.items())
+        return content and (not self.heap or self.heap[0][0]), self.tier, share, self.turn, self.path, self
+
+
+class Turns:
+    """Good for one round."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._totals = pool.hosts.totals
+        self._turn = pool.turn
+        self._guarantees = bool(pool.groups.guarantors)
+        self._root = Node(pool.groups.root, None, False, {})
+        self._nodes: dict[tuple[Group, bool], Node] = {(pool.groups.root, False): self._root}
+
+    def line_up(self, queues: Iterable[Queue]) -> None:
+        for node in self._nodes.values():
+            node.heap, node.listed, node.queue = [], False, None
+        for queue in queues:
+            node = self._node(queue.group, bool(queue.group.children))
+            node.queue = queue
+            while node.parent and not node.listed:
+                node.listed, node = True, node.parent
+        for node in reversed(self._nodes.values()):  # children come after their parents
+            heapify(node.heap)
+            if node.listed and node.parent:
+                node.parent.heap.append(node.rank())
+
+    def first(self) -> Node | None:
+        node = self._root
+        while node.heap:
+            node = node.heap[0][-1]
+        return node if node.queue else None
+
+    def served(self, node: Node) -> None:
+        self._turn = turn = self._turn + 1
+        while parent := node.parent:
+            node.turn = turn
+            if len(parent.heap) > 1 or self._guarantees:
+                heapreplace(parent.heap, node.rank())
+            node = parent
+
+    def drop(self, node: Node) -> None:
+        """The first leaf has nothing more to try."""
+        while parent := node.parent:
+            if not node.heap:
+                heappop(parent.heap)
+            elif self._guarantees:
+                heapreplace(parent.heap, node.rank())
+            node = parent
+
+    def _node(self, group: Group, own: bool) -> Node:
+        node = self._nodes.get((group, own))
+        if node is None:
+            above = group if own or group.parent is None else group.parent
+            node = self._nodes[group, own] = Node(group, self._node(above, False), own, self._totals)
+        return node
