@@ -16,8 +16,8 @@ from allotd.engine.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, u
 from allotd.messages import commands, limits
 from allotd.messages.commands import Part, Rejection
 from allotd.messages.events import MessageApplied, MessageRejected
+from allotd.messages.work import task_bytes
 from allotd.state.changes import End
-from allotd.state.pool import TASK_OVERHEAD_BYTES
 from allotd.state.work import FINISHED, Job
 
 
@@ -58,8 +58,8 @@ class Admission:
             if verdict is ACKNOWLEDGED:
                 ledger.events.append(MessageApplied(*ledger.stamp(), batch.source(index)))
             elif verdict is not None:
-                answer = verdict.reason, verdict.message, batch.source(index), verdict.id, verdict.state
-                ledger.events.append(MessageRejected(*ledger.stamp(), *answer))
+                source, id, state = batch.source(index), verdict.id, verdict.state
+                ledger.events.append(MessageRejected(*ledger.stamp(), verdict.reason, verdict.message, source, id, state))
         return len(batch.commands)
 
     # Tasks and jobs
@@ -134,10 +134,10 @@ class Admission:
         return None
 
     def _refuse_growth(self, job: Job, part: Part, count: int) -> Rejection | None:
-        sizes = [(count if other is part else other.count, len(other.meta)) for other in job.parts.values()]
+        sizes = [(count if other is part else other.count, other) for other in job.parts.values()]
         if sum(tasks for tasks, _ in sizes) > limits.JOB_TASKS:
             return too_many("tasks in a job", limits.JOB_TASKS, job.id)
-        if sum(tasks * (meta + TASK_OVERHEAD_BYTES) for tasks, meta in sizes) > limits.JOB_BYTES:
+        if sum(tasks * task_bytes(job.id, job.group.path, other) for tasks, other in sizes) > limits.JOB_BYTES:
             return too_many("bytes in a job", limits.JOB_BYTES, job.id)
         ids = [job.task_id(part.name, index) for index in range(part.count, count)]
         added = sum(job.retired.get(id) != FINISHED for id in ids)

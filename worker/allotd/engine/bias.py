@@ -48,7 +48,8 @@ class Filter:
         # Plug-ins that turn out to read load are left out here, and asked at each placement.
         self._moving_constraints: list[str] = []
         self._moving_costs: list[str] = []
-        bias = hosts.provisioning * PROVISIONING + ~self._ours * SHARED + self._costs([*COSTS, *plugins.costs])
+        bias: Ints = np.where(self._ours, 0, SHARED) + self._costs([*COSTS, *plugins.costs])
+        bias[hosts.provisioning] += PROVISIONING
         for match in request.prefer:
             bias += ~matching(hosts, match) * MISS
         self.bias = block(bias, self.blocks())
@@ -93,7 +94,7 @@ class Filter:
     def _cost(self, name: str) -> Ints:
         cost = (COSTS.get(name) or self._plugins.costs[name])(self._hosts, self._request)
         scaled = np.nan_to_num(np.asarray(cost, np.float64) * (WHOLE * self._weights[name]))
-        return np.rint(scaled.clip(-SCORE_LIMIT, SCORE_LIMIT)).astype(np.int64)
+        return np.array(np.rint(scaled.clip(-SCORE_LIMIT, SCORE_LIMIT)), np.int64)
 
     @staticmethod
     def _bounded(costs: list[Ints]) -> Ints | int:

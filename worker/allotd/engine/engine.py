@@ -40,8 +40,10 @@ class Engine:
         self._announcer = Announcer(ledger, finder, backlog, lifecycle)
         self._holding = Holding(ledger, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
-        for work in sorted(filter(backlog.is_waiting, [*pool.waiting.values(), *pool.jobs.values()]), key=_arrival):
-            backlog.park(work)
+        live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
+        for work in sorted(live, key=lambda work: work.arrival):
+            if backlog.is_waiting(work):
+                backlog.park(work)
         self._forget()
 
     def next_timeout(self) -> float | None:
@@ -116,10 +118,6 @@ class Engine:
         self._placer.drains.forget()
         self._news.take()
         self._news.loosen()
-
-
-def _arrival(work: Work) -> int:
-    return work.arrival
 
 
 def warm_up() -> None:

@@ -53,6 +53,7 @@ class Placer:
         """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
         pool, ledger, news, backlog, finder = self._pool, self._ledger, self._news, self._backlog, self._finder
         parked, plain = backlog.parked, not (pool.holds.claims or pool.groups.guarantors or pool.policy.spares)
+        best = finder.best
         while news.loosened <= news.seen and (leaf := turns.first()):
             if ledger.steps >= STEPS:
                 return False
@@ -74,8 +75,7 @@ class Placer:
                 continue
 
             # What `_place` would do first, for the commonest case, without its calls.
-            is_simple = plain and isinstance(work, Task) and work.group.admits(work.shape.amounts)
-            if is_simple and (slot := finder.best(work)) >= 0:
+            if plain and type(work) is Task and work.group.admits(work.shape.amounts) and (slot := best(work)) >= 0:
                 pool.occupy(work, slot, finder.seat(work, slot) if work.shape.has_seat else None)
                 draft.tasks.append(work)
                 news.changed += 1

@@ -3,9 +3,9 @@
 import numpy as np
 
 from allotd.messages.events import QuotaLimit
+from allotd.messages.quantities import plain
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
-from allotd.state.shapes import plain
 from allotd.state.work import Work
 
 Amounts = dict[str, int]

@@ -47,7 +47,7 @@ def _excess(pool: Pool, rule: Rule, members: Members, counts: Ints, column: Labe
     """By how many members each domain would break the rule with one more; 0 or less where it would hold."""
     match rule.kind:
         case "affinity":
-            return counts.sum() - counts
+            return sum(members.placed.values()) - counts
         case "diversity":
             return counts + (1 - rule.max)
         case "quorum":

@@ -201,11 +201,10 @@ class Thaw:
         if len(self._terms) > 10_000:
             self._terms.clear()
         job, terms = pool.jobs[record.job] if record.job else None, self._terms.setdefault(record.terms, record.terms)
-        task = Task(
-            *(record.id, pool.groups.by_path[record.group], pool.shapes[record.request], terms, record.meta),
-            *(record.arrival, record.since, job, record.attempt, -1, None, record.started, record.last_host),
-            *(record.reason, record.displaced),
-        )
+        group, shape = pool.groups.by_path[record.group], pool.shapes[record.request]
+        task = Task(record.id, group, shape, terms, record.meta, record.arrival, record.since, job, record.attempt)
+        task.started, task.last_host = record.started, record.last_host
+        task.reason, task.displaced = record.reason, record.displaced
         pool.enter(task)
         if record.host is not None:
             pool.seat(task, record.host, record.seat)

@@ -4,17 +4,10 @@ import msgspec
 
 from allotd.kernels.rows import Ints
 from allotd.messages.commands import Request
+from allotd.messages.quantities import plain
 
 ONE = 1000  # counts are kept in thousandths
-_BYTE_RESOURCES = ("memory", "disk")
 _REMEMBERED = 16_384
-
-
-def plain(resource: str, amount: int) -> int | float:
-    """A stored amount in the units that events use."""
-    if resource in _BYTE_RESOURCES:
-        return amount
-    return amount / ONE if amount % ONE else amount // ONE
 
 
 class Shape:

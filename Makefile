@@ -1,0 +1,47 @@
+# Every target sets up what it needs in .venv. Python 3.11 or later must be there; the broker needs Java 17 and Maven.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint schemas page containers chaos soak bench
+
+demo: .venv/installed
+	$(BIN)/allotd demo
+
+# The kernels are compiled first, so that test workers do not each compile them.
+test: .venv/installed-dev
+	$(BIN)/python -c 'from allotd.engine.engine import warm_up; warm_up()'
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m allotd.messages.schemas --check schemas
+
+schemas: .venv/installed
+	$(BIN)/python -m allotd.messages.schemas schemas
+
+page: .venv/installed-dev
+	$(BIN)/pytest -q tests/page
+
+containers: .venv/installed-dev
+	$(BIN)/pytest -q tests/containers
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed

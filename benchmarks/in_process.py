@@ -1,0 +1,51 @@
+"""Times the engine with no broker. Messages are decoded before the clock starts."""
+
+import gc
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from allotd.engine.engine import Engine, warm_up
+from allotd.engine.rounds import Batch
+from allotd.messages.commands import Command, Rejection
+from allotd.messages.decode import Decoder
+from allotd.messages.events import MessageRejected, TaskAssigned
+from allotd.state.pool import Pool
+from benchmarks.workload import Message
+
+ROUND_MESSAGES = 5_000
+
+
+class Bench:
+    def __init__(self, setup: Sequence[Message] = ()) -> None:
+        warm_up()
+        self.engine, self.placed = Engine(Pool()), 0
+        self._decoder = Decoder()
+        self.feed(setup)
+
+    def decode(self, messages: Sequence[Message]) -> list[Command | Rejection]:
+        return [self._decoder.decode(msgspec.json.encode(message), None) for message in messages]
+
+    def round(self, commands: list[Command | Rejection]) -> float:
+        """The processor seconds of one round, and of any that it leaves work for."""
+        batches, seconds = [Batch("bench", None, [0] * len(commands), commands)], 0.0
+        gc.disable()  # the worker keeps the collector away from its state too
+        while batches or self.engine.busy:
+            started = time.process_time()
+            events = self.engine.run_round(batches, self.engine.pool.time + 0.001).events
+            seconds += time.process_time() - started
+            assert not any(type(event) is MessageRejected for event in events), "a message was rejected"
+            self.placed += sum(type(event) is TaskAssigned for event in events)
+            batches = []
+        gc.enable()
+        return seconds
+
+    def feed(self, messages: Sequence[Message], size: int = ROUND_MESSAGES) -> float:
+        return sum(self.round(self.decode(messages[start : start + size])) for start in range(0, len(messages), size))
+
+    def rate(self, messages: Sequence[Message], size: int = ROUND_MESSAGES) -> float:
+        """Tasks placed a second."""
+        before = self.placed
+        seconds = self.feed(messages, size)
+        return (self.placed - before) / seconds

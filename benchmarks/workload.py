@@ -1,0 +1,72 @@
+"""The standard workload: four kinds of host, 100 groups with ceilings, and requests for four resources."""
+
+import random
+from typing import Any, NamedTuple
+
+Message = dict[str, Any]
+GIB = 1 << 30
+GROUPS = 100
+FILL = 0.85  # of the pool's cpu
+_HOSTS_PER_RACK = 40
+_KINDS = (
+    {"cpu": 32, "memory": 128 * GIB, "disk": 1_000 * GIB, "network": 10_000},
+    {"cpu": 64, "memory": 256 * GIB, "disk": 2_000 * GIB, "network": 25_000},
+    {"cpu": 96, "memory": 768 * GIB, "disk": 4_000 * GIB, "network": 25_000},
+    {"cpu": 128, "memory": 512 * GIB, "disk": 4_000 * GIB, "network": 50_000},
+)
+_CORES = (0.5, 1, 1, 2, 2, 4, 4, 8, 16)
+
+
+class Workload(NamedTuple):
+    hosts: list[Message]
+    quotas: list[Message]
+    fill: list[Message]  # takes the empty pool to FILL
+    replacements: list[Message]  # as many again
+
+
+def fleet(count: int, draw: random.Random) -> list[Message]:
+    racks = (number // _HOSTS_PER_RACK for number in range(count))
+    return [
+        {
+            "type": "host.set",
+            "id": f"h{number}",
+            "resources": draw.choice(_KINDS),
+            "labels": {"zone": f"z{rack % 3}", "rack": f"r{rack}"},
+        }
+        for number, rack in enumerate(racks)
+    ]
+
+
+def request(draw: random.Random) -> Message:
+    cpu = draw.choice(_CORES)
+    memory = int(cpu * draw.randint(1_024, 7_168)) << 20
+    return {"cpu": cpu, "memory": memory, "disk": draw.randint(1, 100) * GIB, "network": draw.randint(1, 100) * 10}
+
+
+def submission(id: str, group: str, resources: Message) -> Message:
+    return {"type": "task.submit", "id": id, "group": group, "resources": resources}
+
+
+def finish(id: str) -> Message:
+    return {"type": "task.finish", "id": id}
+
+
+def generate(hosts: int, shapes: int = 500, seed: int = 0) -> Workload:
+    draw = random.Random(seed)
+    machines = fleet(hosts, draw)
+    totals = {name: sum(host["resources"][name] for host in machines) for name in ("cpu", "memory")}
+    ceiling = {name: 2 * total // GROUPS for name, total in totals.items()}
+    quotas = [{"type": "quota.set", "group": f"g{group}", "max": ceiling} for group in range(GROUPS)]
+    requests = [request(draw) for _ in range(shapes)]
+    count = int(FILL * totals["cpu"] * shapes / sum(each["cpu"] for each in requests))
+
+    def submissions(prefix: str) -> list[Message]:
+        return [submission(f"{prefix}{n}", f"g{draw.randrange(GROUPS)}", draw.choice(requests)) for n in range(count)]
+
+    return Workload(machines, quotas, submissions("a"), submissions("b"))
+
+
+def churn(workload: Workload, running: list[str]) -> list[Message]:
+    """Each running task finishes, in a random order, and another is submitted."""
+    leaving = random.Random(0).sample(running, len(running))
+    return [message for id, new in zip(leaving, workload.replacements, strict=False) for message in (finish(id), new)]
