@@ -11,6 +11,7 @@ import numpy as np
 from allotd.engine import rules
 from allotd.engine.bias import MISS, Filter, block, reservation_of
 from allotd.engine.constraints import Block
+from allotd.engine.mix_tables import Scarcity
 from allotd.engine.plugins import Plugins
 from allotd.engine.scoring import Scorer, typical_host
 from allotd.kernels import scan
@@ -49,6 +50,7 @@ class Finder:
         self._filters: dict[Hashable, Filter] = {}
         self._scorers: dict[str, Scorer] = {}
         self._basis: object = None
+        self._scarcity = Scarcity(pool)
         self._typical: dict[str, int] = {}
         self._hosts_version = -1
         self._filter_bytes = 0
@@ -63,7 +65,8 @@ class Finder:
             self._filters.clear()
             if self._extended:  # a plug-in's verdict on one host may depend on another
                 self._views.clear()
-        basis = pool.room.layout, pool.policy, pool.mix.epoch, self._typical
+        self._scarcity.refresh()
+        basis = pool.room.layout, pool.policy, pool.mix.epoch, self._typical, self._scarcity.version
         if basis != self._basis:
             self._basis = basis
             for cache in (self._views, self._filters, self._scorers):
@@ -170,7 +173,7 @@ class Finder:
         strategy = task.terms.strategy or self.pool.policy.strategy
         name = "pack" if strategy == "cheapest" else strategy
         if name not in self._scorers:
-            self._scorers[name] = Scorer(self.pool, name)
+            self._scorers[name] = Scorer(self.pool, name, self._scarcity.of_hosts)
         return self._scorers[name]
 
     def _make_room(self, filter: Filter) -> None:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from allotd.engine.mix_tables import write_scarcity, write_stranding
 from allotd.kernels import score
 from allotd.kernels.rows import Ints
 from allotd.kernels.scan import BLOCK, NEVER, catch_up
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
 
-# The costs that depend on load, and their places in the kernel's table.
-LOAD_COSTS = {"leftover": score.LEFTOVER, "load": score.LOAD}
-PRESETS = {"pack": {"leftover": 1000}, "spread": {"load": 1000}}
+# The costs that the kernel applies.
+LOAD_COSTS = ("leftover", "load", "free_gpus", "stranded", "scarcity")
+PRESETS = {"pack": {"leftover": 1000, "free_gpus": 9000, "stranded": 1000, "scarcity": 1000}, "spread": {"load": 1000}}
 
 
 def weights_of(policy: Policy, strategy: str) -> dict[str, int]:
@@ -28,17 +29,19 @@ def typical_host(pool: Pool) -> dict[str, int]:
 class Scorer:
     """Good for one policy, one typical host, one epoch of the mix and one layout of the room."""
 
-    def __init__(self, pool: Pool, strategy: str) -> None:
+    def __init__(self, pool: Pool, strategy: str, scarcity: Ints) -> None:
         self._room = room = pool.room
         self.weights = weights_of(pool.policy, strategy)
         slots, width = room.rows.shape
-        self.scoring: Ints = np.zeros((3, width), np.int64)
-        for name, index in LOAD_COSTS.items():
-            self.scoring[score.WEIGHTS, index] = self.weights.get(name, 0)
-        for name, amount in typical_host(pool).items():
-            shift = max(amount.bit_length() - 20, 0)
-            self.scoring[score.SHIFTS, room.columns[name]] = shift
-            self.scoring[score.SCALES, room.columns[name]] = (score.WHOLE << 16) // (amount >> shift)
+        self.scoring: Ints = np.zeros(score.UNITS + 2 * width + slots, np.int64)
+        for name, index in (("leftover", score.LEFTOVER), ("load", score.LOAD), ("free_gpus", score.FREE_GPUS)):
+            self.scoring[index] = self.weights.get(name, 0)
+        typical = typical_host(pool)
+        for name, amount in typical.items():
+            shift, index = max(amount.bit_length() - 20, 0), score.UNITS + 2 * room.columns[name]
+            self.scoring[index : index + 2] = shift, (score.WHOLE << 16) // (amount >> shift)
+        write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
+        write_scarcity(self.scoring, pool.mix.known, scarcity, self.weights.get("scarcity", 0))
         self.standing: Ints = np.full(slots + 1, NEVER, np.int64)
         self.summary: Ints = np.zeros((slots // BLOCK, width), np.int64)
         # What `best_host` takes first.

@@ -163,6 +163,7 @@ class Pool(Books):
         self.vacate(task)
         del host.tasks[task.id]
         task.started = 0
+        self.mix.ended += 1
         if task.terms.preemptible:
             self.lend(task, host.slot, -1)
         if self.holds.claims:
