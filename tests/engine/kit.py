@@ -1,0 +1,166 @@
+"""Builds messages, and runs them through the engine so that a test reads as a transcript.
+
+pool = Bench(host("oak", cpu=2))
+assert pool.send(task("a", cpu=2), task("b")) == ["a starts on oak", "b waits: INSUFFICIENT_RESOURCES"]
+"""
+
+import io
+import json
+from collections import Counter
+
+import msgspec
+
+from allotd.analysis.simulation import Simulation
+from allotd.analysis.workload import read_lines
+from allotd.engine.rounds import Batch
+from allotd.messages.decode import Decoder
+
+_RESOURCES = ("cpu", "memory", "gpu", "disk", "network", "seats")
+_LABELS = ("zone", "rack")
+_LINES = {
+    "task.assigned": "{id} starts on {host}",
+    "job.assigned": "{id} is placed",
+    "task.pending": "{id} waits: {reason}",
+    "job.pending": "{id} waits: {reason}",
+    "task.failed": "{id} fails: {reason}",
+    "job.failed": "{id} fails: {reason}",
+    "task.evicted": "{id} leaves {host}: {reason}",
+    "task.released": "{id} ends: {reason}",
+    "job.released": "{id} ends",
+    "message.rejected": "rejected: {reason}",
+}
+
+
+def _gathered(fields):
+    """Resources may be given as keywords. With none, it is one cpu."""
+    resources = {name: fields.pop(name) for name in _RESOURCES if name in fields}
+    return {"resources": resources or {"cpu": 1}, **fields}
+
+
+def host(id, **fields):
+    labels = {name: fields.pop(name) for name in _LABELS if name in fields}
+    return {"type": "host.set", "id": id, "labels": labels | fields.pop("labels", {}), **_gathered(fields)}
+
+
+def task(id, **fields):
+    return {"type": "task.submit", "id": id, **_gathered(fields)}
+
+
+def adopt(id, on, **fields):
+    return task(id, host=on, **fields) | {"type": "task.adopt"}
+
+
+def many(count, build, prefix, **fields):
+    """many(2, task, "t") is t0 and t1."""
+    return [build(f"{prefix}{index}", **fields) for index in range(count)]
+
+
+def part(name, count=1, **fields):
+    return {"name": name, "count": count, **_gathered(fields)}
+
+
+def job(id, *parts, **fields):
+    return {"type": "job.submit", "id": id, "tasks": list(parts), **fields}
+
+
+def rule(kind, level="host", **fields):
+    return {"kind": kind, "level": level, **fields}
+
+
+def quota(group, **fields):
+    return {"type": "quota.set", "group": group, **fields}
+
+
+def unquota(group):
+    return {"type": "quota.delete", "group": group}
+
+
+def policy(**fields):
+    return {"type": "policy.set", **fields}
+
+
+def _about(type):
+    return lambda id, **fields: {"type": type, "id": id, **fields}
+
+
+finish, cancel = _about("task.finish"), _about("task.cancel")
+resize, cancel_job = _about("job.resize"), _about("job.cancel")
+update, remove = _about("host.update"), _about("host.remove")
+heartbeat, sync = _about("host.heartbeat"), _about("host.sync")
+
+
+def flat(items):
+    return [message for item in items for message in (flat(item) if isinstance(item, list) else [item])]
+
+
+def encoded(message):
+    return (message if isinstance(message, str) else json.dumps(message)).encode()
+
+
+def batch(*items):
+    """For calling `Engine.run_round` itself."""
+    decoder, messages = Decoder(), flat(items)
+    commands = [decoder.decode(encoded(message), None) for message in messages]
+    return Batch("test", None, list(range(1, len(messages) + 1)), commands)
+
+
+def as_dicts(events):
+    return json.loads(msgspec.json.encode(events))
+
+
+def transcript(events):
+    """A line for each event, but for acknowledgements and listings."""
+    return [
+        _LINES[event["type"]].format(**event) + (f" by {event['by']}" if "by" in event else "")
+        for event in events
+        if event["type"] in _LINES
+    ]
+
+
+class Bench:
+    """A pool on a workload's clock. The messages that it opens with are its first round, and must be valid."""
+
+    def __init__(self, *opening, plugins=None):
+        self._simulation = Simulation("test", plugins)
+        self.pool, self.engine = self._simulation.pool, self._simulation.engine
+        self.events = []
+        self.running = {}  # task id: host, by the events alone
+        self.waiting = {}  # task or job id: its latest reason, likewise
+        self.opening = self.send(*opening, at=0)
+        assert not self.of("message.rejected")
+
+    def send(self, *items, at=None):
+        """One round, a second after the last unless `at` is given. Returns all that happened since the last."""
+        at = self._simulation.now + 1 if at is None else at
+        messages = [item if isinstance(item, str) else item | {"at": at} for item in flat(items)]
+        lines = read_lines(io.BytesIO(b"\n".join(map(encoded, messages))))
+        events = [event for decided in self._simulation.run(lines, until=at) for event in as_dicts(decided.events)]
+        for event in events:
+            self._follow(event)
+        return transcript(events)
+
+    def wait(self, until):
+        return self.send(at=until)
+
+    def of(self, type, id=None):
+        return [event for event in self.events if event["type"] == type and id in (None, event.get("id"))]
+
+    def last(self, type, id=None):
+        return self.of(type, id)[-1]
+
+    def by_host(self):
+        return Counter(self.running.values())
+
+    def by_group(self):
+        return Counter(self.pool.tasks[id].group.path for id in self.running)
+
+    def _follow(self, event):
+        self.events.append(event)
+        kind, id = event["type"], event.get("id")
+        if kind.endswith(".pending"):
+            self.waiting[id] = event["reason"]
+        elif kind.startswith(("task.", "job.")):
+            self.waiting.pop(id, None)
+            self.running.pop(id, None)
+            if kind == "task.assigned":
+                self.running[id] = event["host"]
