@@ -1,0 +1,149 @@
+"""The client, with a real broker and a real worker."""
+
+import asyncio
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from allotd.client import (
+    CannotRunError,
+    Client,
+    Connection,
+    EventsGoneError,
+    HostRemove,
+    HostSet,
+    HostUpdate,
+    JobSubmit,
+    NotPlacedError,
+    Part,
+    RejectedError,
+    TaskAdopt,
+    TaskSubmit,
+    events,
+    topics,
+)
+from allotd.runtime.broker import free_port
+
+
+def on(host, id, cpu=1, **fields):
+    return TaskSubmit(f"{host}-{id}", {"cpu": cpu}, require={"host": host}, **fields)
+
+
+async def test_a_task_waits_is_placed_and_finishes(client, name):
+    task = await client.submit(on(name, "t", meta={"image": "é"}))
+    assert task.latest.reason == "NO_MATCHING_HOST"
+    await client.apply(HostSet(name, {"cpu": 1}))
+    placed = await task.placed()
+    assert (placed.host, placed.meta) == (name, {"image": "é"})
+    with pytest.raises(RejectedError, match="STALE_ATTEMPT"):
+        await client.finish(task.id, attempt=2)
+    assert await client.finish(task.id, result=[0])
+    outcome = await task.outcome()
+    assert (outcome.reason, outcome.result) == ("FINISHED", [0])
+    assert not await client.finish(task.id)
+
+
+async def test_a_job_is_placed_and_cancelled(client, name):
+    await client.apply(HostSet(name, {"cpu": 2}))
+    job = await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, count=2, require={"host": name})]))
+    assert (await job.placed()).hosts == {"n": [name, name]}
+    assert await client.cancel_job(name)
+    assert isinstance(await job.outcome(), events.JobReleased)
+
+
+async def test_an_adoption_is_followed_like_a_submission(client, name):
+    await client.apply(HostSet(name, {"cpu": 1}))
+    assert (await (await client.submit(TaskAdopt(name, {"cpu": 5}, host=name))).placed()).host == name
+
+
+async def test_work_that_ends_unplaced(client, name):
+    late, cancelled = await client.submit(on(name, "a", timeout=0)), await client.submit(on(name, "b"))
+    assert await client.cancel(cancelled.id)
+    with pytest.raises(NotPlacedError, match="NO_MATCHING_HOST"):
+        await late.placed()
+    with pytest.raises(NotPlacedError, match="cancelled"):
+        await cancelled.placed()
+    assert isinstance(await late.outcome(), events.TaskFailed)
+
+
+async def test_a_retry_from_another_client_follows_the_first_submission(client, connection, name):
+    await client.apply(HostSet(name, {"cpu": 1}))
+    ended, running, waiting = (on(name, id) for id in "erw")
+    await client.submit(ended)
+    await client.finish(ended.id, result="first")
+    await client.submit(running)
+    await client.submit(waiting)
+    async with Client(connection) as other:
+        retries = await asyncio.gather(*map(other.submit, (ended, running, waiting)))
+        assert [retry.latest.state for retry in retries] == ["ended", "running", "waiting"]
+        placed = await asyncio.gather(retries[0].placed(), retries[1].placed())
+        assert [event.id for event in placed] == [ended.id, running.id]
+        assert (await retries[0].outcome()).result == "first"
+        await client.finish(running.id)
+        assert (await retries[2].placed()).attempt == 1
+
+
+async def test_a_cancel_that_comes_first_wins(client, name):
+    assert not await client.cancel(f"{name}-t")
+    with pytest.raises(EventsGoneError, match="cancelled before"):
+        await (await client.submit(on(name, "t"))).outcome()
+
+
+async def test_concurrent_calls_each_get_their_own_answer(client, name):
+    await client.apply(HostSet(name, {"cpu": 150}))
+    updates = [HostUpdate(name if n % 2 else f"{name}-{n}", state="ready") for n in range(100)]
+    answers = await asyncio.gather(*map(client.apply, updates), return_exceptions=True)
+    assert [getattr(answer, "reason", None) for answer in answers] == ["UNKNOWN_ID", None] * 50
+    tasks = await asyncio.gather(*(client.submit(on(name, n // 2)) for n in range(300)))
+    assert [(await task.placed()).id for task in tasks] == [f"{name}-{n // 2}" for n in range(300)]
+    await client.apply(HostRemove(name))
+
+
+@pytest.mark.parametrize("cpu", ["lots", math.nan])
+async def test_an_unsound_message_stops_all_that_are_sent_with_it(client, name, cpu):
+    with pytest.raises(RejectedError, match="INVALID"):
+        await client.send(on(name, "sound"), on(name, "unsound", cpu))
+    assert isinstance((await client.submit(on(name, "sound"))).latest, events.TaskPending)
+
+
+async def test_closing_wakes_those_who_wait(connection, name):
+    async with Client(connection) as client:
+        waiting = asyncio.create_task((await client.submit(on(name, "t"))).placed())
+        await asyncio.sleep(0)
+    with pytest.raises(RuntimeError, match="closed"):
+        await asyncio.wait_for(waiting, 10)
+
+
+async def test_a_missing_broker_or_pool_is_named(pool, monkeypatch):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(CannotRunError, match=f"{address}: connection refused"):
+        await Client(Connection(address)).__aenter__()
+    monkeypatch.setattr(topics, "WAIT_SECONDS", 0)
+    async with Client(Connection(pool.brokers, f"{pool.name}-typo")) as client:
+        for call in (client.send, client.submit):
+            with pytest.raises(CannotRunError, match="there is no topic"):
+                await call(on("h", "t"))
+
+
+def test_it_loads_neither_numpy_nor_the_engine():
+    code = "import sys, allotd.client, allotd.executor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not [name for name in loaded if re.match(r"numpy|numba|allotd\.(engine|state|journal|runtime)", name)]
+
+
+def test_the_manuals_programs_run(pool):
+    """Last in this module: its quota limits the pool."""
+    manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    manual = manual.replace("127.0.0.1:9092", pool.brokers).replace('pool="default"', f'pool="{pool.name}"')
+    producer, executor = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    with subprocess.Popen([sys.executable, "-c", executor], stdout=subprocess.DEVNULL) as process:
+        try:
+            pool.send({"type": "task.submit", "id": "for-h2", "resources": {"cpu": 4}, "require": {"host": "h2"}})
+            assert pool.wait_for("task.released", id="for-h2")["result"] == {"exit": 0}
+        finally:
+            process.kill()
+    assert "'loss': 0.02" in subprocess.check_output([sys.executable, "-c", producer], text=True, timeout=60)
