@@ -112,7 +112,8 @@ async def _warm_up(status: Status) -> None:
 
     def work() -> None:
         try:
-            done.set_result(warm_up())
+            warm_up()
+            done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 

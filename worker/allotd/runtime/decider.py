@@ -8,14 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from allotd.engine.engine import Engine
-from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Conditions, Decided, EngineFaultError
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.frames import encode_entry
 from allotd.runtime.log import RECORD_BYTES
 from allotd.runtime.offer import Offer
 from allotd.runtime.quarantine import Quarantine
-from allotd.runtime.recovery import Replica
 from allotd.runtime.status import Status
 
 _CLOCK_NOISE_SECONDS = 0.01
@@ -34,18 +32,15 @@ class Outcome(NamedTuple):
 
 
 class Decider:
-    def __init__(
-        self, replica: Replica, plugins: Plugins | None, status: Status, reload: Callable[[], Awaitable[None]]
-    ) -> None:
-        self._replica, self._plugins, self._status, self._reload = replica, plugins, status, reload
+    def __init__(self, engine: Engine, status: Status, reload: Callable[[], Awaitable[Engine]]) -> None:
+        self._engine, self._status, self._reload = engine, status, reload
         self._quarantine = Quarantine()
-        self._engine: Engine | None = None
         self._fresh = True
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
     def next_deadline(self) -> float | None:
         """When the next round is due if no message comes, by the clock."""
-        if self._engine is None or self._owed or self._engine.busy or self._quarantine.wants_round:
+        if self._owed or self._engine.busy or self._quarantine.wants_round:
             return self._quarantine.resting_until
         return self._engine.next_deadline()
 
@@ -69,12 +64,13 @@ class Decider:
             self._fresh, self._owed = False, not conditions.place
             self._quarantine.passed(outcome.decided.taken)
             return outcome
-        self._engine, self._fresh = None, True
-        await self._reload()
+        del self._engine  # so that two pools are never in memory at once
+        self._engine = await self._reload()
+        self._fresh = self._owed = True
         return None
 
     def _conditions(self, offer: Offer) -> tuple[float, Conditions]:
-        pool, quarantine = self._replica.pool, self._quarantine
+        pool, quarantine = self._engine.pool, self._quarantine
         # Whole milliseconds keep events short. Rounding up reaches a deadline that the clock has reached.
         now = max(math.ceil(offer.time * 1000), round(pool.time * 1000) + 1) / 1000
         absent = round(now - pool.time - offer.attended, 3) if pool.round else 0.0
@@ -87,7 +83,6 @@ class Decider:
 
     def _decide(self, offer: Offer, now: float, conditions: Conditions) -> Outcome:
         started = time.perf_counter()
-        self._engine = self._engine or Engine(self._replica.pool, self._plugins)
         decided = self._engine.run_round(offer.batches(), now, conditions, bounded=True)
         try:
             events = list(map(_encode_event, decided.events))

@@ -63,7 +63,8 @@ class Lane:
 class Feed:
     def __init__(self, log: Log, topic: Topic, cursors: list[Cursor], settings: Settings) -> None:
         self.topic = topic
-        self.lanes = {cursor.partition: Lane(log.name(topic), cursor, cursor) for cursor in cursors}
+        self.lanes: dict[int, Lane] = {}
+        self._resume = {cursor.partition: cursor for cursor in cursors if cursor.topic == topic}
         self._log, self._settings = log, settings
         self._decoder = Decoder()
         self._room = asyncio.Event()
@@ -85,9 +86,9 @@ class Feed:
         return all(lane.fetched.next >= ends.get((self.topic, index), 0) for index, lane in self.lanes.items())
 
     def notice(self, ends: Mapping[Partition, int]) -> None:
-        """Take up any partitions that have been added."""
+        """Take up the partitions that are new to it."""
         while (self.topic, index := len(self.lanes)) in ends:
-            cursor = Cursor(self.topic, index, 0)
+            cursor = self._resume.get(index) or Cursor(self.topic, index, 0)
             self.lanes[index] = Lane(self._log.name(self.topic), cursor, cursor)
             self._widened = True
 

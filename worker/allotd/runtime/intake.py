@@ -31,8 +31,7 @@ class Intake:
     def __init__(self, log: Log, ledger: Ledger, settings: Settings, status: Status) -> None:
         self._log, self._ledger, self._settings, self._status = log, ledger, settings, status
         self._loop = asyncio.get_running_loop()
-        cursors = [cursor for _, cursor in sorted(ledger.cursors.items())]
-        self._feeds = [Feed(log, topic, [c for c in cursors if c.topic == topic], settings) for topic in INPUTS]
+        self._feeds = [Feed(log, topic, list(ledger.cursors.values()), settings) for topic in INPUTS]
         *self._controls, self._tasks = self._feeds
         self._ends: dict[Partition, int] = {}
         self._ends_asked = -math.inf

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import structlog
@@ -30,6 +30,7 @@ class Replica:
 
     pool: Pool = field(default_factory=Pool)
     ledger: Ledger = field(default_factory=Ledger)
+    needs_snapshot: bool = False  # the newest that is listed cannot be used
 
     def apply(self, stored: Stored) -> None:
         if isinstance(stored.entry, Round):
@@ -85,15 +86,16 @@ class History:
 
     async def opening(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
         """The newest snapshot from at or before a time, else the empty pool. The round after either is `fresh`."""
-        usable = self._usable()
+        usable, passed_over = self._usable(), False
         for snapshot in reversed(usable):
             if snapshot.time <= at:
                 try:
-                    return await self._restore(snapshot, progress)
+                    return replace(await self._restore(snapshot, progress), needs_snapshot=passed_over)
                 except UnreadableError as error:
                     logger.warning("snapshot passed over", round=snapshot.round, cause=str(error))
+                    passed_over = True
         if self.journal.start == 0:
-            return Replica()
+            return Replica(needs_snapshot=passed_over)
         if usable and usable[0].time > at:
             since = datetime.fromtimestamp(math.ceil(usable[0].time), UTC).isoformat()
             raise CannotRunError(f"the pool's history is kept only from {since}")

@@ -28,7 +28,7 @@ def is_due(replica: Replica, settings: Settings, *, idle: bool) -> bool:
     snapshots, weight = replica.ledger.snapshots, replica.ledger.tail_weight
     if idle and replica.pool.round > (snapshots[-1].round if snapshots else 0):
         weight *= _IDLE_EAGERNESS
-    return weight >= max(settings.snapshot_bytes, snapshots[-1].size if snapshots else 0)
+    return replica.needs_snapshot or weight >= max(settings.snapshot_bytes, snapshots[-1].size if snapshots else 0)
 
 
 def retain(snapshots: Sequence[Snapshot], horizon: float) -> list[Snapshot]:

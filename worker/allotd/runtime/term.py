@@ -5,10 +5,11 @@ pool in memory must be dropped.
 """
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
+from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Beat
 from allotd.runtime import snapshots
@@ -21,6 +22,9 @@ from allotd.runtime.settings import BEAT_SECONDS, Settings
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 
+Result = TypeVar("Result")
+
+_QUICKLY_INDEXED = 50_000  # waiting tasks; an engine for more is made in a thread
 _MESSAGES_PER_PART = 4_000  # after a large round, more of a snapshot is written, so that it keeps up
 
 
@@ -42,7 +46,7 @@ class Term:
         self._ending = False
 
     async def lead(self) -> None:
-        decider = Decider(self._replica, self._plugins, self._status, self._reload)
+        decider = Decider(await self._prepare(broken=False), self._status, lambda: self._prepare(broken=True))
         try:
             async with self._intake as intake:
                 while not (self._ending or self._scribe.writer.worn_out):
@@ -83,7 +87,7 @@ class Term:
                 decider.drop_caches()
         elif not await self._snapshot.advance(1 + (load or 0) // _MESSAGES_PER_PART):
             await self._snapshot.finish()
-            self._snapshot = None
+            self._snapshot, self._replica.needs_snapshot = None, False
             self._status.snapshots += 1
 
     async def _beat(self) -> None:
@@ -94,19 +98,31 @@ class Term:
             self._snapshot.abandon()
             self._snapshot = None
 
-    async def _reload(self) -> None:
-        """Replace a broken pool, and keep the lead meanwhile: a successor would only meet the same fault."""
-        self._abandon_snapshot()
-        self._replica.pool, self._status.pool = Pool(), None
-        loading = asyncio.ensure_future(self._load(self._replica.ledger.position))
+    async def _prepare(self, *, broken: bool) -> Engine:
+        """An engine for the pool, which is loaded again first if it is `broken`."""
+        replica, status = self._replica, self._status
+        status.pool, status.committed = None, False
+        if broken:
+            self._abandon_snapshot()
+            replica.pool = Pool()
+            loaded = await self._beating_through(self._load(replica.ledger.position))
+            if loaded.ledger.leader != replica.ledger.leader:
+                raise LogError("another worker has taken the lead")
+            replica.pool = loaded.pool
+        if len(replica.pool.waiting) < _QUICKLY_INDEXED:
+            engine = Engine(replica.pool, self._plugins)
+        else:
+            engine = await self._beating_through(asyncio.to_thread(Engine, replica.pool, self._plugins))
+        status.pool, status.committed = replica.pool, True
+        return engine
+
+    async def _beating_through(self, work: Awaitable[Result]) -> Result:
+        """Keep the lead during long work: a successor would only have to do the same."""
+        working = asyncio.ensure_future(work)
         try:
-            while not (await asyncio.wait([loading], timeout=self._until_beat()))[0]:
+            while not (await asyncio.wait([working], timeout=self._until_beat()))[0]:
                 await self._beat()
+                self._status.progress = self._scribe.wrote_at
+            return working.result()
         finally:
-            loading.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                loaded = await loading
-        if loaded.ledger.leader != self._replica.ledger.leader:
-            raise LogError("another worker has taken the lead")
-        self._replica.pool = self._status.pool = loaded.pool
-        self._status.committed = True
+            working.cancel()

@@ -148,6 +148,8 @@ class Worker:
             self._claiming, self._term = False, None
 
     async def _run_term(self, scribe: Scribe, replica: Replica) -> None:
+        if listed := replica.ledger.snapshots:
+            replica.needs_snapshot |= (await self._log.spans(["snapshots"]))["snapshots", 0].end < listed[-1].end
         if self._stopping.is_set():
             return
         self._term = Term(self._log, scribe, replica, self._plugins, self._settings, self.status, self._load)

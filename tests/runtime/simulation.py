@@ -1,0 +1,201 @@
+"""Real workers on the log in memory, in virtual time, under seeded faults. `checks.py` judges what they leave."""
+
+import asyncio
+import itertools
+import random
+from collections import Counter
+
+from allotd.runtime.log import LogError
+from allotd.runtime.memory_log import MemoryLog
+from tests.runtime.messages import finish, host, quota, task
+from tests.runtime.sites import ALL_TOPICS, MemorySite, read_all, until
+
+STORM_SECONDS = 12
+HOST_CPU, CEILING_CPU, LEASE_SECONDS = 8, 3, 6
+
+
+class Process(MemoryLog):
+    """One worker's way to the broker, on which anything may happen to it."""
+
+    def __init__(self, world):
+        super().__init__(world.broker)
+        self.world, self.running, self.paused_until = world, None, 0
+
+    async def travel(self, step):
+        world, loop = self.world, asyncio.get_running_loop()
+        fault = world.fault_at(step)
+        if fault == "crash":
+            self.running.task.cancel()
+            await asyncio.Future()
+        if fault == "pause":
+            self.paused_until = loop.time() + world.chance.uniform(1, 6)
+        await asyncio.sleep(max(self.paused_until - loop.time(), world.chance.expovariate(200)))
+        if fault == "error" or loop.time() < world.outage_until:
+            raise LogError(f"injected at {step}")
+
+    async def writer(self):
+        writer = await super().writer()
+        commit = writer.commit
+
+        async def commit_or_time_out(values):
+            if not self.world.fencing:
+                writer._epoch = self.broker.epoch
+            if self.world.fault_at("late commit") is None:
+                return await commit(values)
+            self.world.stragglers.append(asyncio.create_task(land_later(values)))
+            raise LogError("injected: timed out, and still on its way")
+
+        async def land_later(values):
+            await asyncio.sleep(self.world.chance.uniform(0, 1))
+            writer._sound = True
+            await commit(values)
+
+        writer.commit = commit_or_time_out
+        return writer
+
+
+class World(MemorySite):
+    """With `crash_at`, that step is a crash and nothing else goes wrong."""
+
+    def __init__(self, seed, *, fencing=True, crash_at=None, seconds=STORM_SECONDS):
+        super().__init__()
+        self.chance, self.fencing, self.crash_at, self.seconds = random.Random(seed), fencing, crash_at, seconds
+        self.fault_rate = 0 if crash_at is not None else self.chance.choice([0.002, 0.01, 0.03])
+        self.steps, self.faults, self.stragglers = 0, Counter(), []
+        self.storming, self.outage_until = True, 0
+        self.sent, self.submitted, self.trimmed = {}, [], {}
+        self.numbers = itertools.count()
+        self.settings = {
+            "queue_messages": self.chance.choice([2, 10, 1000]),
+            "chunk_bytes": self.chance.choice([150, 900_000]),
+            "snapshot_bytes": self.chance.choice([10_000, 40_000, 1 << 30]) if crash_at is None else 4_000,
+            "history_seconds": self.chance.choice([0, 3, 1e6]) if crash_at is None else 0,
+            "takeover_seconds": 2,
+        }
+        for topic in ALL_TOPICS:
+            self.broker.create(topic, self.chance.choice([1, 3]) if topic == "tasks" else 1)
+        self._trim, self.broker.trim = self.broker.trim, self._trim_and_remember
+
+    def _trim_and_remember(self, topic, before):
+        if topic == "journal":
+            (shelf,) = self.broker.shelves(topic)
+            self.trimmed.update(zip(shelf.offsets, shelf.values, strict=True))
+        self._trim(topic, before)
+
+    def fault_at(self, step):
+        self.steps += step != "late commit"
+        fault = None
+        if self.steps == self.crash_at and step != "late commit":
+            fault = "crash"
+        elif self.storming and self.chance.random() < self.fault_rate:
+            fault = self.chance.choice(["crash", "pause", "error", "error"])
+        if fault:
+            self.faults[step, fault] += 1
+        return fault
+
+    async def live(self):
+        count = self.chance.choice([1, 2, 3]) if self.crash_at is None else 1
+        await self.produce("hosts", [host("leased", HOST_CPU, lease=LEASE_SECONDS)])
+        await self.produce("quotas", [quota("*")])
+        background = [asyncio.create_task(self._supervise(f"w{number}")) for number in range(count)]
+        background.append(asyncio.create_task(self._heartbeat()))
+        try:
+            await self._storm()
+            self.storming = False
+            await self._settle(background)
+        finally:
+            for work in (*background, *self.stragglers):
+                work.cancel()
+            await asyncio.gather(*background, *self.stragglers, return_exceptions=True)
+        self.survivors = [running for running in self.workers if not running.task.done()]
+
+    async def _supervise(self, name):
+        while True:
+            process = Process(self)
+            chance = random.Random(self.chance.random())
+            process.running = self.start(process, name=name, chance=chance, **self.settings)
+            await asyncio.wait([process.running.task])
+            if not process.running.task.cancelled():
+                process.running.task.result()
+            await asyncio.sleep(self.chance.uniform(0, 1))
+
+    async def _heartbeat(self):
+        while True:
+            await asyncio.sleep(1)
+            if asyncio.get_running_loop().time() >= self.outage_until:
+                await self.produce("hosts", [{"type": "host.heartbeat", "id": "leased"}])
+
+    async def _storm(self):
+        loop = asyncio.get_running_loop()
+        outage = self.fault_rate and self.chance.random() < 0.3
+        end = loop.time() + self.seconds
+        while loop.time() < end:
+            await self._act()
+            await asyncio.sleep(self.chance.expovariate(4))
+            if self.fault_rate and self.chance.random() < 0.02:
+                self.chance.choice(self.workers[-3:]).worker.stop()
+            if outage and self.chance.random() < 0.05:
+                outage, self.outage_until, end = False, loop.time() + LEASE_SECONDS + 1, end + LEASE_SECONDS + 1
+                await asyncio.sleep(LEASE_SECONDS + 1)
+
+    async def _act(self):
+        chance, number = self.chance, next(self.numbers)
+        match chance.choice(["submit", "submit", "finish", "finish", "ceiling", "host", "job", "junk", "widen"]):
+            case "submit":
+                for index in range(chance.randint(1, 6)):
+                    await self.submit(
+                        task(f"t{number}-{index}", chance.randint(1, 3), timeout=chance.choice([None, 2]))
+                    )
+            case "finish":
+                assigned = [event for event in await self.events() if event["type"] == "task.assigned"]
+                for event in assigned[-chance.randint(1, 6) :]:
+                    await self.produce("tasks", [finish(event["id"], attempt=event["attempt"])])
+            case "ceiling":
+                noise = [quota(f"noise{index}") for index in range(chance.randint(0, 12))]
+                await self.produce("quotas", [*noise, quota(f"capped{number}", max={"cpu": CEILING_CPU})])
+                for index in range(CEILING_CPU + 1):
+                    await self.submit(task(f"c{number}-{index}", group=f"capped{number}"))
+            case "host":
+                name = f"h{chance.randrange(4)}"
+                gone = {"type": "host.remove", "id": name}
+                await self.produce("hosts", [host(name, HOST_CPU) if chance.random() < 0.8 else gone])
+            case "job":
+                parts = [{"name": "part", "count": 3, "resources": {"cpu": 1}}]
+                await self.submit({"type": "job.submit", "id": f"j{number}", "tasks": parts})
+            case "junk":
+                await self.produce(chance.choice(["tasks", "hosts"]), [chance.choice([None, b"", b"\xff{"])])
+            case "widen":
+                topic = chance.choice(["tasks", "quotas"])
+                await self.add_partitions(topic, min(4, len(self.broker.shelves(topic)) + 1))
+
+    async def submit(self, message):
+        self.submitted.append(message["id"])
+        await self.produce("tasks", [message])
+
+    async def produce(self, topic, messages):
+        partition = self.chance.randrange(len(self.broker.shelves(topic)))
+        await self.send(topic, messages, partition)
+        self.sent[topic, partition] = self.sent.get((topic, partition), 0) + len(messages)
+
+    async def _settle(self, background):
+        """Once faults end, one worker must lead and answer everything, and the others must stand by."""
+
+        def settled():
+            for work in background:
+                if work.done():
+                    work.result()
+            alive = [running.status for running in self.workers if not running.task.done()]
+            roles = Counter(status.role for status in alive)
+            return (
+                roles["leader"] == 1
+                and roles["standby"] == len(background) - 2
+                and all(
+                    self.broker.progress.get(key, 0) == count for key, count in self.sent.items() if key[0] != "hosts"
+                )
+            )
+
+        await until(settled, 60)
+
+    async def journal(self):
+        """Every record that was ever committed, by offset."""
+        return dict(sorted((self.trimmed | await read_all(self.log, "journal")).items()))

@@ -1,0 +1,148 @@
+"""Takeovers and leases, in virtual time."""
+
+import asyncio
+
+from allotd.runtime.log import LogError
+from allotd.runtime.memory_log import MemoryLog
+from tests.runtime.messages import host, ids, task
+from tests.runtime.sites import ALL_TOPICS, until
+from tests.runtime.virtual import virtually
+
+
+class Link(MemoryLog):
+    """It can be cut, or stall."""
+
+    cut = stalled = False
+
+    async def travel(self, step):
+        await asyncio.sleep(0.001)
+        await until(lambda: not self.stalled, 1000)
+        if self.cut:
+            raise LogError("cut")
+
+
+async def seconds_until(condition):
+    loop = asyncio.get_running_loop()
+    started = loop.time()
+    await until(condition, 1000)
+    return loop.time() - started
+
+
+async def leader_and_standbys(site, count, log=None):
+    leader = site.start(log, name="leader")
+    await until(lambda: leader.status.role == "leader")
+    standbys = [site.start(name=f"standby{number}") for number in range(count)]
+    await asyncio.sleep(60)
+    assert [running.status.terms for running in site.workers] == [1] + [0] * count
+    return leader, standbys
+
+
+def leading(standbys):
+    return [standby for standby in standbys if standby.status.role == "leader"]
+
+
+@virtually
+async def test_one_standby_follows_a_killed_leader_after_its_silence(site):
+    leader, standbys = await leader_and_standbys(site, 3)
+    await leader.kill()
+    assert 7 < await seconds_until(lambda: leading(standbys)) < 9
+    await asyncio.sleep(30)
+    assert sorted(standby.status.role for standby in standbys) == ["leader", "standby", "standby"]
+
+
+@virtually
+async def test_a_standby_follows_a_stopping_leader_at_once(site):
+    leader, standbys = await leader_and_standbys(site, 2)
+    await leader.stop()
+    assert await seconds_until(lambda: leading(standbys)) < 1
+
+
+@virtually
+async def test_a_lone_worker_goes_on_soon_after_it_was_killed(site):
+    killed, _ = await leader_and_standbys(site, 0)
+    await killed.kill()
+    again = site.start()
+    assert await seconds_until(lambda: leading([again])) < 4
+
+
+@virtually
+async def test_a_leader_that_wakes_from_a_pause_stands_by(site):
+    link = Link(site.broker)
+    leader, standbys = await leader_and_standbys(site, 1, link)
+    link.stalled = True
+    await until(lambda: leading(standbys))
+    link.stalled = False
+    await asyncio.sleep(30)
+    assert [(running.status.role, running.status.terms) for running in site.workers] == [("standby", 1), ("leader", 1)]
+    assert leader.status.leader == "standby0"
+
+
+@virtually
+async def test_the_leader_keeps_its_place_through_an_outage(site):
+    link = Link(site.broker)
+    leader = site.start(link)
+    await until(lambda: leader.status.role == "leader")
+    standby = site.start(link)
+    await asyncio.sleep(5)
+    link.cut = True
+    await asyncio.sleep(100)
+    assert not leader.status.connected
+    link.cut = False
+    await asyncio.sleep(30)
+    assert (leader.status.role, standby.status.role, standby.status.terms) == ("leader", "standby", 0)
+
+
+async def lease_a_host(site, log=None):
+    await site.log.create(ALL_TOPICS)
+    await site.send("hosts", [host("h", 1, lease=10)])
+    await site.send("tasks", [task("a")])
+    running = site.start(log)
+    await site.wait_for("task.assigned")
+    await asyncio.sleep(6)
+    return running
+
+
+async def seconds_until_lost(site):
+    started = asyncio.get_running_loop().time()
+    assert not ids(await site.events(), "task.evicted")
+    await site.wait_for("task.evicted", reason="HOST_LOST")
+    return asyncio.get_running_loop().time() - started
+
+
+@virtually
+async def test_a_lease_runs_out_on_time_with_no_input(site):
+    await lease_a_host(site)
+    assert 3.9 < await seconds_until_lost(site) < 4.1
+
+
+@virtually
+async def test_a_lease_counts_only_the_time_that_some_leader_was_there(site):
+    await (await lease_a_host(site)).kill()
+    await asyncio.sleep(100)
+    again = site.start()
+    await until(lambda: leading([again]))
+    assert 3.9 < await seconds_until_lost(site) < 4.7
+
+
+@virtually
+async def test_a_lease_does_not_count_an_outage_or_a_stall(site):
+    link = Link(site.broker)
+    await lease_a_host(site, link)
+    for trouble in ("cut", "stalled"):
+        setattr(link, trouble, True)
+        await asyncio.sleep(100)
+        setattr(link, trouble, False)
+        await asyncio.sleep(1)
+    assert 1 < await seconds_until_lost(site) < 4.7
+
+
+@virtually
+async def test_a_heartbeat_behind_a_backlog_keeps_its_host(site):
+    link = Link(site.broker)
+    await lease_a_host(site, link)
+    link.stalled = True
+    await site.send("hosts", [{"type": "host.heartbeat", "id": "other"}] * 50_000)
+    await site.send("hosts", [{"type": "host.heartbeat", "id": "h"}])
+    await asyncio.sleep(20)
+    link.stalled = False
+    assert await seconds_until_lost(site) > 9
