@@ -1,4 +1,4 @@
-"""The worker's probes."""
+"""The worker's HTTP: probes, metrics and the status page. Nothing here changes the pool."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,9 +7,22 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from allotd.connection import CannotRunError
+from allotd.runtime.http.metrics import Metrics
 from allotd.runtime.status import Status
 
 _STUCK_SECONDS = 60  # longer than any deadline on a request to the broker
+_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+_SAFE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "Server": "allotd",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def application(status: Status, pool_name: str) -> web.Application:
@@ -22,9 +35,18 @@ def application(status: Status, pool_name: str) -> web.Application:
     async def readiness(_: web.Request) -> web.Response:
         return answer(status.role in ("leader", "standby"))
 
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(body=await metrics.scrape(), headers={"Content-Type": _EXPOSITION})
+
+    metrics = Metrics(status, pool_name)
     app = web.Application()
-    app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness)])
+    app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
+    app.on_response_prepare.append(_secure)
     return app
+
+
+async def _secure(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_SAFE_HEADERS)
 
 
 @asynccontextmanager

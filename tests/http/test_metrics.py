@@ -1,0 +1,135 @@
+import asyncio
+
+import pytest
+
+from allotd.runtime.http import census
+from allotd.runtime.http.counters import ArrivalClock
+from allotd.state.pool import Pool
+from tests.http.served import served
+from tests.runtime.messages import finish, host, quota, task, tasks
+
+
+async def test_it_counts_hosts_use_reasons_and_events(worker):
+    await worker.send(
+        host("oak", 4),
+        host("elm", 2, state="provisioning"),
+        host("ash", 8, state="cordoned"),
+        quota("ml", max={"cpu": 3}, guaranteed={"cpu": 1}),
+        task("runs", 2.5, group="ml/vision"),
+    )
+    await worker.send(
+        task("over", 1, group="ml"),
+        task("stray", 1, group="web"),
+        task("late", 1, group="ml", timeout=0),
+        {
+            "type": "job.submit",
+            "id": "db",
+            "group": "ml",
+            "tasks": [{"name": "n", "count": 5, "resources": {"cpu": 1}}],
+        },
+        {"type": "nonsense"},
+    )
+    expected = {
+        ("allotd_leader",): 1,
+        ("allotd_leaderships_total",): 1,
+        ("allotd_input_lag_messages", "tasks"): 0,
+        ("allotd_queue_messages", "hosts"): 0,
+        ("allotd_hosts", "ready"): 1,
+        ("allotd_hosts", "provisioning"): 1,
+        ("allotd_hosts", "cordoned"): 1,
+        ("allotd_hosts", "down"): 0,
+        ("allotd_resource_capacity", "cpu"): 6,
+        ("allotd_resource_used", "cpu"): 2.5,
+        ("allotd_running_tasks",): 1,
+        ("allotd_waiting_tasks", "QUOTA_EXCEEDED"): 1,
+        ("allotd_waiting_tasks", "NO_QUOTA"): 1,
+        ("allotd_waiting_tasks", "QUOTA_TOO_SMALL"): 5,
+        ("allotd_waiting_tasks", "UNDECIDED"): 0,
+        ("allotd_group_used", "ml", "cpu"): 2.5,
+        ("allotd_group_limit", "ml", "cpu"): 3,
+        ("allotd_group_guaranteed", "ml", "cpu"): 1,
+        ("allotd_group_waiting_tasks", "ml"): 6,
+        ("allotd_events_total", "task.assigned"): 1,
+        ("allotd_rejections_total", "INVALID"): 1,
+        ("allotd_rejections_total", "INTERNAL_ERROR"): 0,
+        ("allotd_failures_total", "QUOTA_EXCEEDED"): 1,
+    }
+    metrics = await worker.metrics()
+    assert {key: metrics.get(key) for key in expected} == expected
+    assert metrics["allotd_round_seconds_count",] == metrics["allotd_round",]
+
+
+async def test_a_host_whose_lease_ran_out_is_down(worker):
+    await worker.send(host("oak", 1, lease=0.3), task("a"))
+    await worker.site.wait_for("task.evicted")
+    metrics = await worker.metrics()
+    assert (metrics["allotd_hosts", "down"], metrics["allotd_evictions_total", "HOST_LOST"]) == (1, 1)
+
+
+async def test_a_wait_runs_from_submission_to_the_first_assignment_only(worker):
+    await worker.send(host("oak", 1), task("first"), task("second"))
+    await asyncio.sleep(0.15)
+    await worker.send(finish("first"))
+    await worker.send(host("elm", 1), {"type": "host.remove", "id": "oak"})
+    waited = (await worker.site.wait_for("task.assigned", id="second"))["time"]
+    waited -= (await worker.site.wait_for("task.pending", id="second"))["time"]
+    await worker.site.wait_for("task.assigned", id="second", attempt=2)
+    metrics = await worker.metrics()
+    assert (metrics["allotd_wait_seconds_count",], metrics["allotd_wait_seconds_bucket", "0.1"]) == (2, 1)
+    assert metrics["allotd_wait_seconds_sum",] == pytest.approx(waited)
+
+
+async def test_a_standby_shows_the_pool_and_as_leader_times_the_waits_that_it_inherited(worker):
+    await worker.send(host("oak", 1), task("first"), task("second"))
+    async with served(worker.site, role="standby") as standby:
+        metrics = await standby.metrics()
+        assert (metrics["allotd_leader",], metrics["allotd_running_tasks",]) == (0, 1)
+        assert not [key for key in metrics if key[0] == "allotd_waiting_tasks"]
+        await worker.running.stop()
+        while not (await standby.metrics())["allotd_round_seconds_count",]:
+            await asyncio.sleep(0.02)
+        await standby.send(finish("first"))
+        started = await worker.site.wait_for("task.assigned", id="second")
+        submitted = await worker.site.wait_for("task.pending", id="second")
+        assert (await standby.metrics())["allotd_wait_seconds_sum",] == pytest.approx(
+            started["time"] - submitted["time"]
+        )
+
+
+def test_arrival_times_stay_within_a_hundredth_of_their_age_in_bounded_memory():
+    pool = Pool()
+    clock = ArrivalClock(pool)
+    for pool.turn in range(1, 50_001):
+        pool.time = pool.turn * 0.5
+        clock.mark(pool)
+    arrivals = [1, 777, 25_000, 49_000, 50_000]
+    ages = [pool.time - arrival * 0.5 for arrival in arrivals]
+    assert (pool.time - clock.times(arrivals)).tolist() == pytest.approx(ages, rel=0.011)
+
+
+async def test_label_sets_are_bounded_whatever_producers_send(worker):
+    many = 3 * census.MOST_GROUPS
+    await worker.send(
+        host("oak", 1),
+        quota("*"),
+        quota("zoo/last", max={"cpu": 1}),
+        *(task(f"t{n}", group=f"g{n}") for n in range(many)),
+    )
+    metrics = await worker.metrics()
+    groups = {key[1] for key in metrics if key[0] == "allotd_group_used"}
+    assert len(groups) == census.MOST_GROUPS and "zoo/last" in groups
+    assert metrics["allotd_groups",] == many + 2
+
+
+async def test_names_stay_text(worker):
+    name = 'a"} 1 \\n # é<b>'
+    await worker.send(host("oak", 1), quota(name, max={"cpu": 1}), task("a", group=name))
+    assert (await worker.metrics())["allotd_group_used", name, "cpu"] == 1
+
+
+async def test_reasons_are_true_further_back_than_changes_are_announced(worker):
+    await worker.send(*tasks(1_500))
+    await worker.send(host("oak", 1))
+    metrics = await worker.metrics()
+    assert metrics["allotd_waiting_tasks", "INSUFFICIENT_RESOURCES"] == 1_499
+    assert metrics["allotd_waiting_tasks", "NO_MATCHING_HOST"] == 0

@@ -1,0 +1,121 @@
+"""What a leader counts as it commits rounds. This runs for every event, so each pass over them is a cheap one."""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.engine.rounds import Decided
+from allotd.messages.commands import SubmitTask
+from allotd.messages.events import JobFailed, MessageRejected, TaskAssigned, TaskEvicted, TaskFailed
+from allotd.runtime.status import Status
+from allotd.state.pool import Pool
+
+ROUND_BOUNDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10)
+WAIT_BOUNDS = (0, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 1_800, 3_600, 4 * 3_600, 12 * 3_600, 86_400, 7 * 86_400)
+
+_WITH_REASONS = frozenset({MessageRejected, TaskEvicted, TaskFailed, JobFailed})
+_MOST_MARKS = 8_192
+_PRECISION = 0.01  # of a wait, once the marks have been thinned
+
+
+class Histogram:
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
+
+    def observe(self, value: float, times: int = 1) -> None:
+        self.counts[bisect.bisect_left(self.bounds, value)] += times
+        self.total += value * times
+
+    def observe_all(self, values: NDArray[np.float64]) -> None:
+        for index, count in enumerate(np.bincount(np.searchsorted(self.bounds, values)).tolist()):
+            self.counts[index] += count
+        self.total += float(np.sum(values))
+
+
+class ArrivalClock:
+    """When tasks arrived. A task that starts forgets that, but keeps its place in the order of arrivals.
+
+    A mark says that what arrived after the mark before it, up to this turn, did so at this time.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        """Begins with a sample of what waits already."""
+        sample = islice(pool.waiting.values(), 0, None, 1 + len(pool.waiting) // (_MOST_MARKS // 2))
+        marks = [*sorted((task.arrival, task.since) for task in sample if not task.attempt), (pool.turn, pool.time)]
+        self._turns, self._times = np.zeros(_MOST_MARKS, np.int64), np.zeros(_MOST_MARKS)
+        self._count = len(marks)
+        self._turns[: self._count], self._times[: self._count] = zip(*marks, strict=True)
+        self.last_turn = pool.turn
+
+    def mark(self, pool: Pool) -> None:
+        if pool.turn > self.last_turn:
+            if self._count == _MOST_MARKS:
+                self._thin(pool.time)
+            self._turns[self._count], self._times[self._count] = pool.turn, pool.time
+            self._count, self.last_turn = self._count + 1, pool.turn
+
+    def times(self, arrivals: list[int]) -> NDArray[np.float64]:
+        return self._times.take(self._turns[: self._count].searchsorted(arrivals))
+
+    def _thin(self, now: float) -> None:
+        """Keep the last mark of each span of ages, the spans growing with age."""
+        spans = np.log(np.maximum(now - self._times, 0.001)) // _PRECISION
+        kept = np.flatnonzero(np.append(spans[:-1] != spans[1:], True))
+        self._count = len(kept)
+        self._turns[: self._count], self._times[: self._count] = self._turns[kept], self._times[kept]
+
+
+class Counters:
+    def __init__(self, status: Status) -> None:
+        self.events: Counter[type] = Counter()
+        self.reasons: Counter[tuple[type, str]] = Counter()
+        self.rounds = Histogram(ROUND_BOUNDS)
+        self.waits = Histogram(WAIT_BOUNDS)
+        self._status = status
+        self._clock: ArrivalClock | None = None
+        self._round = 0
+        status.on_commit.append(self.count)
+
+    def count(self, decided: Decided, seconds: float) -> None:
+        events: list[Any] = decided.events
+        self.rounds.observe(seconds)
+        kinds = Counter(map(type, events))
+        self.events.update(kinds)
+        if not _WITH_REASONS.isdisjoint(kinds):
+            self.reasons.update((type(event), event.reason) for event in events if type(event) in _WITH_REASONS)
+        if pool := self._status.pool:
+            self._count_waits(pool, decided, kinds[TaskAssigned])
+
+    def _count_waits(self, pool: Pool, decided: Decided, assigned: int) -> None:
+        clock = self._clock if pool.round == self._round + 1 else None
+        self._round = pool.round
+        if clock is None:
+            # A term's first round. How long the older tasks that it started had waited is no longer known.
+            submitted = {change.id for change in decided.delta.changes if type(change) is SubmitTask}
+            self.waits.observe(0, len(submitted & {e.id for e in decided.events if type(e) is TaskAssigned}))
+            self._clock = ArrivalClock(pool)
+            return
+        if assigned:
+            find = pool.tasks.get
+            arrivals = [
+                task.arrival
+                for event in decided.events
+                if type(event) is TaskAssigned and event.attempt == 1 and (task := find(event.id)) is not None
+            ]
+            if arrivals:
+                self._observe(clock, pool, arrivals)
+        clock.mark(pool)
+
+    def _observe(self, clock: ArrivalClock, pool: Pool, arrivals: list[int]) -> None:
+        if min(arrivals) > clock.last_turn:
+            self.waits.observe(0, len(arrivals))
+        else:
+            clock.mark(pool)
+            self.waits.observe_all(pool.time - clock.times(arrivals))
