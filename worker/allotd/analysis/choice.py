@@ -1,0 +1,106 @@
+"""Why a task is on its host: how that host compares with the others that fit, in the order that the engine uses."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.analysis.asking import as_in_a_round
+from allotd.engine.bias import MISS, PROVISIONING, SHARED
+from allotd.engine.finder import Finder
+from allotd.engine.tallies import blocks, tally
+from allotd.engine.trials import Trial
+from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
+from allotd.kernels.scan import BLOCKED, host_keys
+from allotd.messages.events import HostTally
+from allotd.state.work import Task
+
+Ground = Literal["only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
+
+_IN_WORDS: dict[Ground, str] = {
+    "only_host": "it is the only host that fits",
+    "last_host": "the task last ran there",
+    "preference": "it meets more of the task's preferences and soft rules than {other}",
+    "ready": "it is ready, and {other} is provisioning",
+    "reserved": "it is reserved for the task's group, and {other} is shared",
+    "score": "it scores better than {other} under the {strategy} strategy",
+    "cost": "it scores the same as {other}, and costs less",
+    "id": "it is as good as {other} in every way, and its id comes first",
+}
+
+
+class Choice(Struct, omit_defaults=True):
+    time: float  # of the state that the hosts were compared in
+    when: Literal["assigned", "now"]
+    ground: Ground  # the first thing that sets it above the runner-up; `other` if it is not above
+    message: str
+    fitting: int
+    hosts: HostTally
+    runner_up: str | None = None
+
+
+def choice_now(finder: Finder, task: Task) -> Choice:
+    """As if the running task were placed again, with all others where they are."""
+    return _choice(finder, task, [], "now", None, False)
+
+
+def choice_then(finder: Finder, task: Task, later: Sequence[Task], last_host: str | None, displaced: bool) -> Choice:
+    """Just after the round that assigned the task, and then the `later` ones."""
+    return _choice(finder, task, later, "assigned", last_host, displaced)
+
+
+def _choice(
+    finder: Finder,
+    task: Task,
+    later: Sequence[Task],
+    when: Literal["assigned", "now"],
+    last_host: str | None,
+    displaced: bool,
+) -> Choice:
+    pool, slot, room = finder.pool, task.slot, finder.pool.room
+    with Trial(pool) as trial:
+        trial.lift([task, *later])
+        with as_in_a_round(finder):
+            scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
+            scorer.catch_up()
+            keys = host_keys(
+                room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, bias, room.ask(task.shape)
+            )
+            causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))
+            counted = tally(causes, pool.hosts.present)
+    fitting = np.flatnonzero(keys < BLOCKED)
+    others = fitting[fitting != slot]
+    rival = int(others[np.lexsort((room.rows[others, RANK], keys[others]))[0]]) if len(others) else None
+    ground: Ground
+    if keys[slot] >= BLOCKED:
+        ground = "other"
+    elif rival is None:
+        ground = "only_host"
+    elif pool.hosts.by_slot[slot].id == last_host:
+        ground = "last_host"
+    else:
+        ours, theirs = (
+            (*_classes(int(keys[at])), keys[at], pool.hosts.price[at], room.rows[at, RANK]) for at in (slot, rival)
+        )
+        grounds: tuple[Ground, ...] = ("preference", "ready", "reserved", "score", "cost", "id")
+        ground = next(g for g, a, b in zip(grounds, ours, theirs, strict=True) if a != b) if ours < theirs else "other"
+    other = None if rival is None else pool.hosts.by_slot[rival].id
+    if ground == "other":
+        message = _passed_over(task, when, other if keys[slot] < BLOCKED else None)
+    else:
+        message = _IN_WORDS[ground].format(other=other, strategy=task.terms.strategy or pool.policy.strategy)
+    return Choice(pool.time, when, ground, message, len(fitting), counted, other)
+
+
+def _classes(key: int) -> tuple[int, int, int]:
+    """A key's high bits. Its score may be below zero, and must not borrow from them."""
+    key += SHARED // 2
+    return key // MISS, key & PROVISIONING, key & SHARED
+
+
+def _passed_over(task: Task, when: str, better: str | None) -> str:
+    alone = f"by itself it would go to {better}" if better else "by itself it would not be placed there"
+    if when == "now":
+        return f"{alone} now, but running tasks are not moved for a better fit"
+    return f"{alone}, but it was placed together with {'its job' if task.job else 'the other work of its round'}"

@@ -1,0 +1,153 @@
+"""What a task or job is doing now, and why. It needs only the pool; timeline.py adds the past.
+
+It leaves the pool as it found it, and never shows `meta`.
+"""
+
+from collections import Counter
+from itertools import compress, repeat
+from operator import attrgetter, is_
+from typing import Literal
+
+from msgspec import Struct
+
+from allotd.analysis.asking import as_in_a_round
+from allotd.analysis.choice import Choice, choice_now
+from allotd.analysis.closest import CloseHost, closest_hosts
+from allotd.analysis.status import resource_order
+from allotd.engine.finder import Finder
+from allotd.engine.reasons import diagnose_afresh
+from allotd.engine.tallies import blocks, details, tally
+from allotd.messages.codes import WaitReason, WorkState
+from allotd.messages.events import HostTally, Number, QuotaLimit
+from allotd.messages.quantities import plain
+from allotd.state.pool import Pool
+from allotd.state.work import Job, Task, Work, demand, one_of_each
+
+_MOST_LISTED = 100  # of a job's hosts, or of a hold's
+
+
+class Waiting(Struct, omit_defaults=True):
+    id: str  # what waits: for a task that must start with others, its job
+    reason: WaitReason
+    message: str
+    since: float
+    tasks: int
+    closest: list[CloseHost]
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+    place: int | None = None  # in its group's line, from 1; a job counts once
+    line: int | None = None
+    announced: WaitReason | None = None
+    deadline: float | None = None
+    held_hosts: list[str] = []
+    held_quotas: list[str] = []
+
+
+class Running(Struct, omit_defaults=True):
+    host: str
+    since: float
+    attempt: int
+    why: Choice
+    gpus: tuple[int, ...] = ()
+    numa: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+
+
+class PartStatus(Struct):
+    name: str
+    count: int
+    running: int
+    waiting: int
+    hosts: dict[str, int]  # its running tasks on each of the first hundred
+
+
+class Explanation(Struct, omit_defaults=True):
+    id: str
+    state: WorkState
+    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
+    group: str | None = None
+    job: str | None = None
+    resources: dict[str, Number] | None = None  # of all of a job's live tasks
+    priority: int | None = None
+    preemptible: bool | None = None
+    parts: list[PartStatus] | None = None
+    running: Running | None = None  # of a task
+    waiting: Waiting | None = None  # a job that runs has it too, while some of its tasks wait
+
+
+def explain(finder: Finder, id: str, *, in_line: bool = True) -> Explanation | None:
+    """None if the pool does not know the id. Only `in_line` walks the waiting tasks."""
+    pool = finder.pool
+    state = pool.state_of(id)
+    if state is None or state == "ended":
+        return state and Explanation(id, state)
+    work = pool.work(id)
+    found = Explanation(id, state, group=work.group.path)
+    found.priority, found.preemptible = work.terms.priority, work.terms.preemptible
+    if isinstance(work, Task):
+        found.kind, found.job, tasks = "task", work.job.id if work.job else None, [work]
+        found.running = _running(finder, work) if work.running else None
+    else:
+        tasks = [pool.tasks[member] for member in work.members]
+        found.kind, found.parts = "job", _parts(pool, work)
+    amounts = demand(tasks)
+    found.resources = {n: plain(n, amounts[n]) for n in sorted(amounts, key=resource_order) if n != "tasks"}
+    if waits := next((task for task in tasks if not task.running), None):
+        job = waits.job
+        in_gang = job and job.gang and (work is job or waits.id in job.gang)
+        found.waiting = _waiting(finder, job if job and in_gang else waits, in_line)
+    return found
+
+
+def _running(finder: Finder, task: Task) -> Running:
+    running = Running(finder.pool.hosts.by_slot[task.slot].id, task.since, task.attempt, choice_now(finder, task))
+    if seat := task.seat:
+        running.gpus, running.numa, running.ports = seat.gpus, seat.cells, seat.ports
+    return running
+
+
+def _parts(pool: Pool, job: Job) -> list[PartStatus]:
+    parts = []
+    for name, part in job.parts.items():
+        ids = (job.task_id(name, index) for index in range(part.count))
+        tasks = [pool.tasks[id] for id in ids if id in job.members]
+        hosts = Counter(pool.hosts.by_slot[task.slot].id for task in tasks if task.running)
+        listed = dict(list(hosts.items())[:_MOST_LISTED])
+        parts.append(PartStatus(name, part.count, hosts.total(), len(tasks) - hosts.total(), listed))
+    return parts
+
+
+def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
+    pool, tasks = finder.pool, finder.pool.tasks_of(work)
+    with as_in_a_round(finder):
+        reason = diagnose_afresh(finder, work)
+        message, quota, hosts = details(finder, work, reason)
+        closest = []
+        if hosts:  # of a job, for the task whose hosts were counted
+            kinds = one_of_each(tasks)
+            counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
+            closest = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
+    waiting = Waiting(work.id, reason, message, work.since, len(tasks), closest, quota, hosts)
+    if in_line:
+        waiting.place, waiting.line = _place(pool, work)
+    waiting.announced, waiting.deadline = work.reason, work.deadline
+    if claim := pool.holds.claims.get(work.id):
+        waiting.held_hosts, waiting.held_quotas = list(claim.hosts[:_MOST_LISTED]), list(claim.groups)
+    return waiting
+
+
+def _place(pool: Pool, work: Work) -> tuple[int, int]:
+    """Its place in its group's line, by priority and then arrival, and the line's length."""
+    group, priority, arrival, waiting = work.group, work.terms.priority, work.arrival, pool.waiting.values()
+    ahead = length = 0
+    gangs: set[Job] = set()
+    other: Work
+    for task in compress(waiting, map(is_, map(attrgetter("group"), waiting), repeat(group))):
+        other = task
+        if (job := task.job) and task.id in job.gang:
+            if job in gangs:
+                continue
+            gangs.add(other := job)
+        length += 1
+        ahead += (theirs := other.terms.priority) > priority or (theirs == priority and other.arrival < arrival)
+    return ahead + 1, length

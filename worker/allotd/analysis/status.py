@@ -1,0 +1,143 @@
+"""A pool at a glance: its hosts, its groups against their quotas, and its waiting work by reason."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import get_args
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.kernels.rows import CPU
+from allotd.messages.codes import HostState, WaitReason
+from allotd.messages.events import Number
+from allotd.messages.quantities import plain
+from allotd.state.groups import Group
+from allotd.state.pool import Pool
+from allotd.state.shapes import ONE
+
+
+class ResourceStatus(Struct):
+    capacity: Number  # of the hosts that are not lost
+    used: Number
+    free: Number  # on the hosts that take new work
+
+
+class HostsStatus(Struct):
+    total: int
+    states: dict[HostState, int]  # a host whose lease ran out counts as `down`
+    overcommitted: int
+    held: int
+
+
+class GroupStatus(Struct):
+    """What it runs and has waiting includes its subgroups'."""
+
+    group: str
+    running: int
+    waiting: int
+    used: dict[str, Number]
+    max: dict[str, Number]
+    guaranteed: dict[str, Number]
+    tier: int
+    weight: Number
+    covered: bool  # False if its work waits with NO_QUOTA
+
+
+class PoolStatus(Struct):
+    round: int
+    seq: int
+    time: float  # of the last round
+    hosts: HostsStatus
+    resources: dict[str, ResourceStatus]
+    running: int
+    waiting: int
+    reasons: dict[WaitReason, int]  # waiting tasks, a job's counted one by one
+    group_count: int
+    groups: list[GroupStatus]
+
+
+def status(pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None) -> PoolStatus:
+    """Of too many groups it keeps those with most waiting, then running. `reasons` replace the announced ones."""
+    groups: Iterable[Group] = pool.groups.by_path.values()
+    if most_groups is not None:
+        groups = heapq.nsmallest(most_groups, groups, key=lambda g: (-g.waiting, -g.used.get("tasks", 0), g.path))
+    return PoolStatus(
+        pool.round,
+        pool.seq,
+        pool.time,
+        hosts_status(pool),
+        resources_status(pool),
+        len(pool.tasks) - len(pool.waiting),
+        len(pool.waiting),
+        announced_reasons(pool) if reasons is None else reasons,
+        len(pool.groups.by_path),
+        [group_status(group) for group in sorted(groups, key=lambda group: group.path.split("/"))],
+    )
+
+
+def hosts_status(pool: Pool) -> HostsStatus:
+    hosts = pool.hosts
+    states = Counter[HostState]("down" if (h := hosts.by_slot[slot]).lost else h.state for slot in hosts.unusable)
+    states["provisioning"] = int(np.count_nonzero(hosts.usable & hosts.provisioning))
+    states["ready"] = len(hosts.by_id) - states.total()
+    in_order = {state: states[state] for state in get_args(HostState)}
+    return HostsStatus(len(hosts.by_id), in_order, len(overcommitted(pool)), len(pool.holds.on_host))
+
+
+def overcommitted(pool: Pool) -> list[int]:
+    """The slots of the hosts that are charged more than they have, in all or on one device or cell."""
+    room = pool.room
+    short = (room.rows[:, CPU:] < 0).any(axis=1) | (room.devices < 0).any(axis=1) | (room.cells < 0).any(axis=(1, 2))
+    slots: list[int] = np.flatnonzero(short & pool.hosts.present).tolist()
+    return slots
+
+
+def resources_status(pool: Pool) -> dict[str, ResourceStatus]:
+    hosts, room = pool.hosts, pool.room
+    alive = hosts.present & ~hosts.mask(slot for slot in hosts.unusable if hosts.by_slot[slot].lost)
+    found = {}
+    for name in sorted(room.columns, key=resource_order):
+        capacity, free = room.capacity[:, room.columns[name]], room.rows[:, room.columns[name]]
+        # Summed as Python's integers, which do not overflow.
+        totals = [
+            sum(part.tolist()) for part in (capacity[alive], (capacity - free)[alive], free[hosts.usable].clip(0))
+        ]
+        if any(totals):
+            found[name] = ResourceStatus(*(plain(name, total) for total in totals))
+    return found
+
+
+def resource_order(name: str) -> tuple[int, str]:
+    usual = ("cpu", "memory", "gpu", "disk", "network")
+    return usual.index(name) if name in usual else len(usual), name
+
+
+def group_status(group: Group) -> GroupStatus:
+    quota = group.quota
+    return GroupStatus(
+        group.path,
+        group.used.get("tasks", 0) // ONE,
+        group.waiting,
+        _shown((name, amount) for name, amount in group.used.items() if amount),
+        _shown(quota.max),
+        _shown(quota.guaranteed),
+        quota.tier,
+        plain("weight", quota.weight),
+        group.covered,
+    )
+
+
+def announced_reasons(pool: Pool) -> dict[WaitReason, int]:
+    """The books have no such count, so this is one pass over the waiting tasks, with no Python step for each."""
+    counts = Counter(map(attrgetter("reason"), pool.waiting.values()))
+    for job in filter(attrgetter("gang"), pool.jobs.values()):
+        counts.subtract(pool.tasks[id].reason for id in job.gang)
+        counts[job.reason] += len(job.gang)
+    counts["SEARCH_LIMIT"] += counts[None]  # its turn has not come
+    return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}
+
+
+def _shown(amounts: Iterable[tuple[str, int]]) -> dict[str, Number]:
+    return {name: plain(name, amount) for name, amount in sorted(amounts, key=lambda pair: resource_order(pair[0]))}

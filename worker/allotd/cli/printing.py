@@ -1,0 +1,93 @@
+"""Answers for a person. All goes through `show`, which keeps users' ids and labels from acting on a terminal."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from rich.cells import cell_len
+
+from allotd.cli.files import Output
+from allotd.messages.checks import printable
+from allotd.messages.events import HostTally, Number, QuotaLimit
+from allotd.messages.quantities import IN_BYTES
+
+_FIRST_DATE = 10**9  # below this, a time is a workload's own
+_LAST_DATE = 10**11
+_MOST_CAUSES = 10
+
+
+def show(lines: Iterable[str]) -> None:
+    with Output() as output:
+        for line in lines:
+            output.write(printable(line.rstrip(" ")).encode() + b"\n")
+
+
+def show_json(report: object) -> None:
+    with Output() as output:
+        output.write(msgspec.json.encode(report) + b"\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str, indent: str = "  ") -> Iterator[str]:
+    """`align` has a < or a > for each column. An empty header is left out."""
+    cells = [[f"{c:,}" if isinstance(c, int) else printable(str(c)) for c in row] for row in (header, *rows) if row]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        yield indent + "   ".join(c + gap if a == "<" else gap + c for c, gap, a in zip(row, gaps, align, strict=False))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def ordinal(number: int) -> str:
+    suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{suffix}"
+
+
+def decimal(value: Number, places: int = 3) -> str:
+    return f"{value:,.{places}f}".rstrip("0").rstrip(".")
+
+
+def quantity(resource: str, value: Number) -> str:
+    if resource not in IN_BYTES or not value:
+        return decimal(value)
+    power = min(max(int(abs(value)).bit_length() - 1, 0) // 10, 5)
+    return f"{decimal(value / 1024**power, 2)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+def amounts(resources: Mapping[str, Number]) -> str:
+    return ", ".join(f"{quantity(name, value)} {name}" for name, value in resources.items()) or "nothing"
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length):,} {unit}"
+    return f"{decimal(max(seconds, 0), 1)} s"
+
+
+def moment(time: float) -> str:
+    """A date in the local zone, in a form that --at takes; or seconds, on a workload's own clock."""
+    if not _FIRST_DATE <= time < _LAST_DATE:
+        return f"{decimal(time, 6)} s"
+    return datetime.fromtimestamp(time, UTC).astimezone().isoformat(timespec="milliseconds")
+
+
+def causes_table(tally: HostTally) -> Iterator[str]:
+    rows = [(cause, hosts, tally.only.get(cause, 0)) for cause, hosts in tally.blocked.items()]
+    yield from table(("cause", "hosts", "as the only cause"), rows[:_MOST_CAUSES], "<>>")
+    if len(rows) > _MOST_CAUSES:
+        yield f"  and {len(rows) - _MOST_CAUSES} more causes; --json has them"
+
+
+def limits_table(limits: Iterable[QuotaLimit]) -> Iterator[str]:
+    rows = (
+        (limit.group, limit.resource, *(quantity(limit.resource, n) for n in (limit.asked, limit.used, limit.limit)))
+        for limit in limits
+    )
+    return table(("group", "resource", "asked", "used", "limit"), rows, "<<>>>")
