@@ -5,10 +5,16 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from allotd.engine.finder import Finder, Place
-from allotd.kernels.rows import Ints
+from allotd.engine.search.emptied import emptied
+from allotd.engine.search.offers import Manner
+from allotd.engine.search.problem import LOOKS_PER_STEP, Problem
+from allotd.engine.search.solver import cheapen, solve
+from allotd.kernels.rows import ALL_FENCES, Ints
+from allotd.state.rules import rule_key
 from allotd.state.work import Task
 
 STEPS = 5_000  # a step takes about as long as one plain placement
+_CHEAPEST_EFFORT = 2  # lowering the cost may take this many times the steps of finding a place
 
 
 class Outcome(Struct):
@@ -30,15 +36,13 @@ def search(
 
     `homes` gives the slots that tasks would rather have, in place of their `last_host`.
     """
-    pool, places = finder.pool, list[Place]()
-    for task in tasks:
-        if (slot := finder.best(task, fences)) < 0:
-            break
-        places.append((slot, finder.seat(task, slot)))
-        pool.occupy(task, *places[-1])
-    for task in tasks[: len(places)]:
-        pool.vacate(task)
-    return Outcome(places if len(places) == len(tasks) else None, True, len(tasks))
+    if not tasks:
+        return Outcome([], True, 0)
+    problem = Problem(finder, tasks, fences, homes, steps)
+    places, final = solve(problem, Manner())
+    if places and cheapest:
+        places = cheapen(problem, places, _CHEAPEST_EFFORT * steps * LOOKS_PER_STEP)
+    return Outcome(places, final, problem.steps)
 
 
 def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints, *, steps: int = STEPS) -> Outcome:
@@ -46,4 +50,20 @@ def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints, *, s
 
     Hosts of lower `reluctance` come first, and few hosts are better than many.
     """
-    return Outcome(None, True, 0)
+    if not tasks:
+        return Outcome([], True, 0)
+    pool, spent = finder.pool, 0
+    manner = Manner(tight=True, prices=reluctance - reluctance[pool.hosts.present].min(initial=0) + 1)
+    # The members that run may be the last to leave, so a place that suits them too is better.
+    has_members = any(pool.rules.members[rule_key(task, rule)].placed for task in tasks for rule in task.shape.rules)
+    for members_stay in (True, False) if has_members else (False,):
+        empty = Finder(emptied(pool, tasks, members_stay=members_stay), finder.plugins)
+        empty.refresh()
+        problem = Problem(empty, tasks, ALL_FENCES, None, steps // (1 + has_members))
+        problem.homes.clear()
+        problem.spend(10, 10 * problem.hosts)
+        places, final = solve(problem, manner)
+        spent += problem.steps
+        if places:
+            break
+    return Outcome(places, final, spent)

@@ -1,0 +1,119 @@
+"""One pass down the topology: choose a domain for the widest affinity rule, place what is inside, or back out."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from allotd.engine.finder import Place
+from allotd.engine.search.domains import best_domains
+from allotd.engine.search.like import place_like
+from allotd.engine.search.offers import Manner
+from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.survey import Regions
+from allotd.engine.search.trial import Trial
+from allotd.state.rules import RuleKey
+
+_DEEPEST = 32  # rules that are nested deeper are settled by their first task, like a single task's
+_Ties = dict[RuleKey, list[Kind]]  # affinity rules whose domain is still open, and the kinds that they bind
+
+
+class Descent:
+    def __init__(self, problem: Problem, manner: Manner, homes: Mapping[int, int], urgent: Sequence[Kind] = ()) -> None:
+        """`urgent` kinds go first, even before the others have taken their homes."""
+        self._problem, self._manner, self._homes, self._urgent = problem, manner, homes, urgent
+        self._trial = Trial(problem)
+        self._may_waste = max(problem.looks_left // 3, 0)
+        self.stuck = problem.kinds[0]  # the last kind that found no room
+
+    def run(self) -> list[Place] | None:
+        kinds = list(dict.fromkeys([*self._urgent, *self._problem.kinds]))
+        with self._trial:
+            return self._trial.in_order() if self._place(kinds, {}, frozenset()) else None
+
+    def _place(self, kinds: list[Kind], regions: Regions, settled: frozenset[RuleKey]) -> bool:
+        clusters = _clusters(kinds, self._open_ties(kinds, settled))
+        gone_home = not self._homes or len(clusters) == 1
+        for position, (cluster, ties) in enumerate(clusters):
+            if not gone_home and cluster[0] not in self._urgent:
+                gone_home = True
+                for (kind, *_), tied in clusters[position:]:
+                    if not tied:
+                        self._place_kind(kind, regions, homes_only=True)
+            if ties and not self._place_tied(cluster, ties, regions, settled):
+                return False
+            if not ties and not self._place_kind(cluster[0], regions):
+                self.stuck = cluster[0]
+                return False
+        return True
+
+    def _place_kind(self, kind: Kind, regions: Regions, *, homes_only: bool = False) -> bool:
+        trial, homes, tasks = self._trial, self._homes, kind.tasks
+        if homes:
+            tasks = [index for index in tasks if index not in trial.places and (index in homes or not homes_only)]
+        region = regions.get(kind)
+        return not tasks or place_like(
+            self._problem, trial, kind, tasks, self._manner, homes, region, homes_only=homes_only
+        )
+
+    def _place_tied(self, kinds: list[Kind], ties: _Ties, regions: Regions, settled: frozenset[RuleKey]) -> bool:
+        problem, trial, labels = self._problem, self._trial, self._problem.pool.hosts
+
+        def narrowness(key: RuleKey) -> tuple[bool, int, int]:
+            return ties[key][0].rules[key].soft, len(labels.label(key[3]).code_of), -len(ties[key])
+
+        key = min(ties, key=narrowness)
+        tied, level, soft = ties[key], key[3], ties[key][0].rules[key].soft
+        trial.show()
+        before, self.stuck = len(trial.places), tied[0]
+        for code in best_domains(problem, tied, level, soft, regions, self._manner, self._homes):
+            start, inside = problem.looks, labels.label(level).codes == code
+            whole = np.flatnonzero(inside)
+            confined = {
+                kind: whole if (region := regions.get(kind)) is None else region[inside[region]] for kind in tied
+            }
+            problem.spend(1 + len(kinds) // 4, problem.hosts // 8)
+            if self._place(kinds, {**regions, **confined}, settled | {key}):
+                return True
+            trial.back_to(before)
+            self._may_waste -= problem.looks - start
+            if self._may_waste < 0:
+                break
+        return soft and self._place(kinds, regions, settled | {key})
+
+    def _open_ties(self, kinds: list[Kind], settled: frozenset[RuleKey]) -> _Ties:
+        hard: _Ties = {}
+        soft: _Ties = {}
+        heeds_soft = not self._manner.tight and self._may_waste >= 0
+        for kind in kinds if len(settled) < _DEEPEST else ():
+            for key, rule in kind.rules.items():
+                if rule.kind == "affinity" and key not in settled and (heeds_soft or not rule.soft):
+                    (soft if rule.soft else hard).setdefault(key, []).append(kind)
+        members = self._problem.pool.rules.members
+        return {
+            key: tied
+            for key, tied in (soft | hard).items()
+            if (len(tied) > 1 or len(tied[0].tasks) > 1) and not members[key].placed
+        }
+
+
+def _clusters(kinds: list[Kind], ties: _Ties) -> list[tuple[list[Kind], _Ties]]:
+    """The kinds that ties connect, together, in the order of their first."""
+    if not ties:
+        return [([kind], ties) for kind in kinds]
+    leaders = {kind: kind for kind in kinds}
+
+    def leader(kind: Kind) -> Kind:
+        while leaders[kind] is not kind:
+            leaders[kind] = leaders[leaders[kind]]
+            kind = leaders[kind]
+        return kind
+
+    for tied in ties.values():
+        for kind in tied[1:]:
+            leaders[leader(kind)] = leader(tied[0])
+    clusters: dict[Kind, tuple[list[Kind], _Ties]] = {}
+    for kind in kinds:
+        clusters.setdefault(leader(kind), ([], {}))[0].append(kind)
+    for key, tied in ties.items():
+        clusters[leader(tied[0])][1][key] = tied
+    return list(clusters.values())

@@ -1,0 +1,94 @@
+"""Orders the domains that an affinity rule's tasks might share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from allotd.engine.bias import MISS, SHARED
+from allotd.engine.search import offers
+from allotd.engine.search.offers import Manner, Offer
+from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.survey import Regions, Survey, caps_of
+from allotd.kernels.rows import RANK, Ints
+from allotd.kernels.scan import BLOCKED
+from allotd.state.labels import ABSENT
+
+# Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.
+_TIERS_PER_MISS, _MISS_TOLL = MISS // SHARED, 1 << 20
+
+
+def best_domains(
+    problem: Problem,
+    kinds: Sequence[Kind],
+    level: str,
+    soft: bool,
+    regions: Regions,
+    manner: Manner,
+    homes: Mapping[int, int],
+) -> Iterator[int]:
+    """The codes of the domains that might hold them all: the one with most of their homes, then the one that misses
+    the fewest preferences, then the one with the best host for the first of them.
+
+    A soft rule is not worth missing other preferences for.
+    """
+    survey = Survey(problem, kinds, level, regions)
+    left = survey.enough
+    left[ABSENT] = False
+    if not left.any():
+        return
+    tolls, least_toll = np.zeros(survey.domains, np.int64), 0
+    for kind, offer, counts in survey.counted:
+        codes, need = survey.codes(offer.hosts), len(kind.tasks)
+        each = _tolls_on_hosts(problem, kind, manner, offer, counts)
+        tolls += _cheapest_seats(problem, codes, each, counts, need, survey.domains)
+        if soft:
+            least_toll += int(_cheapest_seats(problem, np.zeros_like(codes), each, counts, need, 1)[0])
+        if not manner.tight and any(rule.soft and rule.kind != "affinity" for rule in kind.rules.values()):
+            obeying = survey.most(offer.hosts, counts, caps_of(problem, kind.rules, need, soft=True))
+            tolls += np.maximum(need - obeying, 0) * _MISS_TOLL
+    if soft:
+        left &= tolls // _MISS_TOLL <= least_toll // _MISS_TOLL
+    at_home = [homes[index] for kind in kinds for index in kind.tasks if index in homes] if homes else []
+    away = -np.bincount(survey.codes(np.array(at_home, np.int64)), minlength=survey.domains)
+    order = away, tolls, *_best_hosts(problem, survey, manner)
+    while len(best := np.flatnonzero(left)):
+        problem.spend(2, len(best))
+        for column in order:
+            values = column[best]
+            best = best[values == values.min()]
+        left[best[0]] = False
+        yield int(best[0])
+
+
+def _tolls_on_hosts(problem: Problem, kind: Kind, manner: Manner, offer: Offer, counts: Ints) -> Ints:
+    if manner.tight:
+        return offers.tolls_of(problem, manner, offer.hosts, counts)
+    misses, rest = np.divmod(offers.tiers_of(offers.with_soft_rules(problem, kind, offer)), _TIERS_PER_MISS)
+    tolls: Ints = misses * _MISS_TOLL + rest
+    return tolls
+
+
+def _cheapest_seats(problem: Problem, codes: Ints, tolls: Ints, counts: Ints, need: int, domains: int) -> Ints:
+    """For each domain that has room for so many tasks, the least that their tolls add up to."""
+    if tolls.min() == tolls.max():
+        return np.full(domains, tolls[0] * need, np.int64)
+    problem.spend(3, 15 * len(codes))
+    order = np.lexsort((tolls, codes))
+    codes, tolls, counts = codes[order], tolls[order], counts[order]
+    before = np.cumsum(counts) - counts
+    before -= before[np.searchsorted(codes, codes)]
+    sums = np.zeros(domains, np.int64)
+    np.add.at(sums, codes, (need - before).clip(0, counts) * tolls)
+    return sums
+
+
+def _best_hosts(problem: Problem, survey: Survey, manner: Manner) -> tuple[Ints, Ints]:
+    """The key and rank of each domain's best host."""
+    kind, (hosts, bias), _ = survey.counted[0]
+    codes, keys = survey.codes(hosts), offers.keys_of(problem, kind, manner, hosts, bias * (not manner.tight))
+    best_keys, best_ranks = np.full((2, survey.domains), BLOCKED, np.int64)
+    np.minimum.at(best_keys, codes, keys)
+    is_best = keys == best_keys[codes]
+    np.minimum.at(best_ranks, codes[is_best], problem.pool.room.rows[hosts[is_best], RANK])
+    problem.spend(3, 3 * len(hosts))
+    return best_keys, best_ranks

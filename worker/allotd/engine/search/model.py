@@ -1,0 +1,144 @@
+"""A copy of what matters to the exhaustive search: the hosts that could take a task, and the hard rules."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from allotd.engine.search import offers
+from allotd.engine.search.like import RULE_KINDS
+from allotd.engine.search.offers import Manner
+from allotd.engine.search.problem import EXACT_HOSTS, Kind, Problem
+from allotd.kernels import search_limits as kernel
+from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
+from allotd.kernels.scan import BLOCKED
+from allotd.kernels.search_all import END
+from allotd.messages.commands import Rule
+from allotd.state.labels import ABSENT
+from allotd.state.rules import RuleKey
+
+_Limit = tuple[RuleKey, Rule, Kind]  # a wording of a hard rule, and one kind that has it
+_FAR = 1 << 40
+
+
+def limits_of(problem: Problem) -> list[_Limit]:
+    """Which domains `balance` counts depends on the task, so that is part of the wording."""
+    limits: dict[Hashable, _Limit] = {}
+    for kind in problem.kinds:
+        for key, rule in kind.rules.items():
+            if not rule.soft:
+                limits.setdefault((key, rule, rule.kind == "balance" and kind.audience), (key, rule, kind))
+    return list(limits.values())
+
+
+class Model:
+    def __init__(self, problem: Problem, limits: list[_Limit], most_hosts: int, priced: bool) -> None:
+        self._problem = problem
+        self.whole = True  # no host that could matter was left out
+        slots, keys = self._candidates(max(most_hosts, EXACT_HOSTS))
+        self.considered = len(slots)
+        self._set_hosts(slots, limits, priced)
+        self.twins = np.full(len(slots), END, np.int64)
+        kept = self._find_twins(keys, limits)
+        if len(kept) < len(slots):
+            keys, self.twins = (
+                keys[:, kept],
+                np.where(self.twins[kept] == END, END, np.searchsorted(kept, self.twins[kept])),
+            )
+            self._set_hosts(slots[kept], limits, priced)
+        self.asks = np.array([kind.ask for kind in problem.kinds])
+        self.choices = np.full((len(keys), len(kept) + 1), END, np.int64)
+        for choices, row in zip(self.choices, keys, strict=True):
+            order = np.lexsort((row, self.prices, row == BLOCKED))[: np.count_nonzero(row < BLOCKED)]
+            choices[: len(order)] = order
+        self.roles = np.array([[_role(limit, kind) for kind in problem.kinds] for limit in limits], np.int64)
+        self.roles = self.roles.reshape(len(limits), len(problem.kinds))
+        self.limits[:, kernel.TO_COME] = (self.roles != kernel.OUTSIDER) @ [len(kind.tasks) for kind in problem.kinds]
+        # The kinds whose rules may hold in one order and not in another.
+        differs = np.isin(self.roles, (kernel.MEMBER, kernel.STRICTER)).any(axis=1)
+        rules = self.limits[:, kernel.KIND]
+        sensitive = (rules == kernel.BALANCE) | (differs & (rules != kernel.EXCLUSIVITY))
+        self.ordered = (self.roles[sensitive] != kernel.OUTSIDER).any(axis=0)
+
+    def _candidates(self, most: int) -> tuple[Ints, Ints]:
+        """Slots in the order of their rank, and each kind's key on each."""
+        problem, ranks, found = self._problem, self._problem.pool.room.rows[:, RANK], []
+        for kind in problem.kinds:
+            offer = offers.offer_for(problem, kind)
+            keys = offers.keys_of(problem, kind, Manner(), offer.hosts, offers.with_soft_rules(problem, kind, offer))
+            keys[
+                np.isin(offer.hosts, [problem.homes[index] for index in kind.tasks if index in problem.homes])
+            ] = -BLOCKED
+            found.append((offer.hosts, keys))
+        slots = np.unique(np.concatenate([hosts for hosts, _ in found]))
+        if len(slots) > most:
+            self.whole, share = False, most // len(found) + 1
+            problem.looks += 15 * sum(len(hosts) for hosts, _ in found)
+            slots = np.unique(
+                np.concatenate([hosts[np.lexsort((ranks[hosts], keys))[:share]] for hosts, keys in found])
+            )
+        slots = slots[np.argsort(ranks[slots])]
+        table, by_slot = np.empty((len(found), len(slots)), np.int64), np.empty(len(ranks), np.int64)
+        for row, (hosts, keys) in zip(table, found, strict=True):
+            by_slot[slots] = BLOCKED
+            by_slot[hosts] = keys
+            row[:] = by_slot[slots]
+        return slots, table
+
+    def _set_hosts(self, slots: Ints, limits: list[_Limit], priced: bool) -> None:
+        problem, room = self._problem, self._problem.pool.room
+        self.slots, self.rows, self.devices, self.cells = (
+            slots,
+            room.rows[slots],
+            room.devices[slots],
+            room.cells[slots],
+        )
+        self.prices = problem.pool.hosts.price[slots] * (self.rows[:, TASKS] == 0) * priced
+        levels = {
+            rule.level: np.unique(np.append(offers.codes_of(problem, rule.level, slots), ABSENT))
+            for _, rule, _ in limits
+        }
+        self.limits = np.zeros((len(limits), kernel.LIMIT), np.int64)
+        self.domains = np.zeros((len(limits), len(slots)), np.int64)
+        self.tallies = np.zeros((len(limits), max(map(len, levels.values()), default=1), kernel.TALLY), np.int64)
+        for row, (key, rule, kind) in enumerate(limits):
+            codes, members, floor = levels[rule.level], offers.members_by_domain(problem, key), _FAR
+            self.domains[row] = np.searchsorted(codes, offers.codes_of(problem, rule.level, slots))
+            self.tallies[row, : len(codes), kernel.BEFORE] = members[codes]
+            if rule.kind == "balance":
+                usable = offers.usable_domains(problem, kind, rule.level)
+                self.tallies[row, : len(codes), kernel.USABLE] = np.isin(codes, usable)
+                floor = members[np.setdiff1d(usable, codes, assume_unique=True)].min(initial=_FAR)
+            most = offers.cap_of(problem, key, rule)
+            self.limits[row, : kernel.BOUND_SO_FAR] = RULE_KINDS[rule.kind], most, members.sum(), floor
+
+    def _find_twins(self, keys: Ints, limits: list[_Limit]) -> Ints:
+        """Returns the hosts to keep: of those that no task can tell apart, as many as there are tasks."""
+        problem, hosts = self._problem, len(self.slots)
+        asked = np.max([kind.ask for kind in problem.kinds], axis=0)
+        traits = [keys.T, self.prices[:, None], self.rows[:, CPU:][:, asked[CPU:] > 0]]
+        if asked[GPU]:
+            traits += [self.rows[:, DEVICES, None], np.sort(self.devices)]
+        if asked[SPLIT]:
+            traits += [self.rows[:, CELLS, None], self.cells.reshape(hosts, 2 * self.cells.shape[1])]
+        for (_, rule, _), domains, tallies in zip(limits, self.domains, self.tallies, strict=True):
+            traits.append(tallies[domains] if rule.level == "host" else domains[:, None])
+        table = np.ascontiguousarray(np.hstack(traits))
+        families: dict[bytes, list[int]] = {}
+        for host, row in enumerate(table.view(f"V{table.shape[1] * table.itemsize}").ravel().tolist()):
+            families.setdefault(row, []).append(host)
+        kept = []
+        for family in families.values():
+            del family[len(problem.tasks) :]
+            kept += family
+            if len(family) > 1:
+                self.twins[family[1:]] = family[:-1]
+        return np.array(sorted(kept), np.int64)
+
+
+def _role(limit: _Limit, kind: Kind) -> int:
+    key, rule, holder = limit
+    if (own := kind.rules.get(key)) is None:
+        return kernel.OUTSIDER
+    if own.soft or own.max > rule.max or (rule.kind == "balance" and kind.audience != holder.audience):
+        return kernel.MEMBER
+    return kernel.HOLDER if own.max == rule.max else kernel.STRICTER

@@ -1,0 +1,147 @@
+"""The hosts that are open to a kind of task as things stand, before the rules that count members have their say."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, structs
+
+from allotd.engine import rules
+from allotd.engine.bias import MISS, SHARED, block
+from allotd.engine.scoring import Scorer
+from allotd.engine.search.problem import Kind, Problem
+from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, HELD, TASKS, Ints
+from allotd.kernels.scan import BLOCKED
+from allotd.kernels.search_room import add_scores, how_many, open_hosts
+from allotd.messages.commands import Rule, Terms
+from allotd.state.labels import ABSENT
+from allotd.state.rules import RuleKey
+
+_PACK = Terms(strategy="pack")
+_MOST_TIERS = BLOCKED // SHARED // 2
+
+
+class Manner(Struct, frozen=True):
+    """How hosts are ordered. The default is the contract's order."""
+
+    tight: bool = False  # pack, whatever the strategy, the preferences and the soft rules say
+    prices: Ints | None = None  # by slot, for a host that runs nothing; the lowest first. Only when tight.
+    shared_price: bool = False  # a price is divided among the tasks that the host can take
+
+
+class Offer(NamedTuple):
+    hosts: Ints  # slots, each with room for one task at least
+    bias: Ints  # one for each of them
+
+
+def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_plugins: bool = False) -> Offer:
+    """`region` lists the only slots to consider. Without `ask_plugins`, more load can only make the offer smaller."""
+    pool, finder, task = problem.pool, problem.finder, kind.sample
+    filter, fences, room = finder.filter(task), kind.fences, pool.room
+    bias = filter.bias
+    problem.spend(2, problem.hosts if region is None else len(region))
+    if ask_plugins and kind.reads_load:
+        bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
+        block(bias, filter.moving_blocks() if fences & EXCLUSIVE else ())
+        problem.spend(5, 2 * problem.hosts)
+    if fences & HELD and pool.holds.on_host and finder.claim(task):
+        bias, fences = block(bias.copy(), finder.fenced(task, HELD)), fences & ~HELD
+    if exclusive := [(key, rule) for key, rule in kind.rules.items() if rule.kind == "exclusivity"]:
+        bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE
+        for key, rule in exclusive:
+            bias = _among_outsiders(problem, key, rule, bias)
+    if region is None:
+        region = np.arange(pool.hosts.slots)
+    hosts = np.empty(len(region), np.int64)
+    hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, region, hosts)]
+    for level in {rule.level for rule in kind.rules.values() if not rule.soft and rule.level != "host"}:
+        hosts = hosts[codes_of(problem, level, hosts) != ABSENT]
+    return Offer(hosts, bias[hosts])
+
+
+def _among_outsiders(problem: Problem, key: RuleKey, rule: Rule, bias: Ints) -> Ints:
+    """Placing members changes no domain's verdict, so exclusivity is settled here once."""
+    codes, members = problem.pool.hosts.label(rule.level).codes, members_by_domain(problem, key)
+    misses = (np.bincount(codes, problem.pool.room.rows[:, TASKS], len(members)) > members).astype(np.int64)
+    misses[ABSENT] = rules.MOST_MISSES
+    problem.spend(4, 2 * problem.hosts)
+    if rule.soft:
+        return np.where(bias < BLOCKED, bias + misses.take(codes) * MISS, BLOCKED)
+    return np.where(misses.take(codes) > 0, BLOCKED, bias)
+
+
+def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:
+    return problem.pool.hosts.label(level).codes.take(hosts).astype(np.int64)
+
+
+def members_by_domain(problem: Problem, key: RuleKey) -> Ints:
+    placed = problem.pool.rules.members[key].placed
+    counts = np.zeros(len(problem.pool.hosts.label(key[3]).values), np.int64)
+    if placed:
+        counts[list(placed)] = list(placed.values())
+        problem.looks += 10 * len(placed)
+    return counts
+
+
+def usable_domains(problem: Problem, kind: Kind, level: str) -> Ints:
+    """The codes among which `balance` looks for the emptiest."""
+    column = problem.pool.hosts.label(level)
+    usable = np.zeros(len(column.values), np.bool_)
+    usable[column.codes[problem.finder.filter(kind.sample).usable]] = True
+    usable[ABSENT] = False
+    problem.spend(1, problem.hosts)
+    return np.flatnonzero(usable)
+
+
+def cap_of(problem: Problem, key: RuleKey, rule: Rule) -> int:
+    return rules.quorum_cap(problem.pool.rules.members[key]) if rule.kind == "quorum" else rule.max
+
+
+def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:
+    """`counts`, lowered to how many of the ask each host has room for."""
+    room = problem.pool.room
+    how_many(room.rows, room.devices, room.cells, ask, hosts, counts)
+    problem.spend(1, 2 * len(hosts))
+    return counts
+
+
+def scorer_for(problem: Problem, kind: Kind, manner: Manner) -> Scorer:
+    return problem.finder.scorer(structs.replace(kind.sample, terms=_PACK) if manner.tight else kind.sample)
+
+
+def keys_of(problem: Problem, kind: Kind, manner: Manner, hosts: Ints, bias: Ints) -> Ints:
+    scorer, room, keys = scorer_for(problem, kind, manner), problem.pool.room, bias.copy()
+    scorer.catch_up()
+    add_scores(room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, kind.ask, hosts, keys)
+    problem.spend(1, len(hosts))
+    return keys
+
+
+def with_soft_rules(problem: Problem, kind: Kind, offer: Offer) -> Ints:
+    """The offer's bias, with what the members that are placed by now add to it."""
+    counted = [rule for rule in kind.rules.values() if rule.kind != "exclusivity"]
+    if not any(rule.soft or rule.kind == "quorum" for rule in counted):
+        return offer.bias
+    problem.spend(3 * len(kind.rules), problem.hosts * len(kind.rules))
+    return problem.finder.bias(kind.sample, EXCLUSIVE).take(offer.hosts).clip(max=BLOCKED // 2)
+
+
+def tiers_of(bias: Ints) -> Ints:
+    """What comes before the score in the order of hosts."""
+    return (bias + SHARED // 2) // SHARED
+
+
+def tolls_of(problem: Problem, manner: Manner, hosts: Ints, counts: Ints) -> Ints:
+    if manner.prices is None:
+        return np.zeros(len(hosts), np.int64)
+    tolls = np.where(problem.pool.room.rows[hosts, TASKS] > 0, 0, manner.prices[hosts])
+    return -(-tolls // np.maximum(counts, 1)) if manner.shared_price else tolls
+
+
+def priced_bias(problem: Problem, manner: Manner, offer: Offer, counts: Ints) -> Ints:
+    """The lowest toll first, then the contract's tiers, then the hosts that take the most."""
+    columns = np.array([-counts, tiers_of(offer.bias), tolls_of(problem, manner, offer.hosts, counts)])
+    order = np.lexsort(columns)
+    tiers = np.zeros(len(order), np.int64)
+    tiers[order[1:]] = np.cumsum(np.diff(columns[:, order]).any(axis=0))
+    problem.spend(4, 15 * len(order))
+    return np.minimum(tiers, _MOST_TIERS) * SHARED

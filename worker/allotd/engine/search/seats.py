@@ -1,0 +1,31 @@
+"""Turns a kernel's bits into seats, and hands out ports."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+from allotd.engine.finder import Place
+from allotd.engine.search.problem import Problem
+from allotd.state.changes import Seat
+
+
+def seated(problem: Problem, tasks: Sequence[int], slots: list[int], bits: list[list[int]]) -> list[Place]:
+    """`bits` has each task's GPUs and cells. The tasks occupy nothing yet."""
+    shapes = [problem.tasks[index].shape for index in tasks]
+    wanted = Counter[int]()
+    for shape, slot in zip(shapes, slots, strict=True):
+        wanted[slot] += shape.request.ports
+    ports = {slot: iter(problem.pool.room.free_ports(slot, count) if count else ()) for slot, count in wanted.items()}
+    problem.looks += 200 * len(tasks)
+    return [
+        (
+            slot,
+            Seat(_set(gpus), _set(cells), tuple(islice(ports[slot], shape.request.ports))) if shape.has_seat else None,
+        )
+        for shape, slot, (gpus, cells) in zip(shapes, slots, bits, strict=True)
+    ]
+
+
+def _set(bits: int) -> tuple[int, ...]:
+    bits %= 1 << 64
+    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1) if bits else ()

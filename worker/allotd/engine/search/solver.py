@@ -1,0 +1,93 @@
+"""The order in which a search tries its means, from the quickest to the most thorough."""
+
+from allotd.engine.finder import Place
+from allotd.engine.search import stepwise
+from allotd.engine.search.descent import Descent
+from allotd.engine.search.exhaustive import Verdict, exhaust
+from allotd.engine.search.offers import Manner
+from allotd.engine.search.packing import repacked, thrifty
+from allotd.engine.search.polish import polished
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, Kind, Problem
+from allotd.engine.search.proofs import Prover
+from allotd.kernels.rows import TASKS
+
+_MANY_TASKS = 500  # trying so many out costs more than counting room for them
+_RETRIES = 4  # in each manner
+_FEW_TASKS = 16  # for which trying every placement may find a cheaper one
+_STEPWISE_LOOKS = 50_000 * LOOKS_PER_STEP  # for a small problem
+
+
+def solve(problem: Problem, manner: Manner) -> Verdict:
+    prover, kinds = Prover(problem), problem.kinds
+    if len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1 and prover.refutes(None):
+        return Verdict(None, True)
+    descent = Descent(problem, manner, problem.homes)
+    if places := descent.run():
+        return Verdict(places, True)
+    if len(problem.tasks) == 1 or prover.refutes(descent.stuck):
+        return Verdict(None, True)
+
+    verdict = _retry(problem, prover, manner, descent.stuck)
+    if verdict.places or verdict.final:
+        return verdict
+    if len(problem.tasks) > _FEW_TASKS and len(kinds) > 1 and problem.looks_left > problem.allowance // 2:
+        verdict = Verdict(repacked(problem, problem.looks_left // 3), False)
+    if not verdict.places:
+        verdict = _try_everything(problem)
+    if verdict.places:
+        return Verdict(polished(problem, verdict.places, move=not manner.tight), True)
+    return verdict
+
+
+def _retry(problem: Problem, prover: Prover, manner: Manner, stuck: Kind) -> Verdict:
+    """Descends again with the kinds that got stuck first; then packing tightly, whatever the tasks would prefer."""
+    for tight in (False, True) if not manner.tight else (False,):
+        urgent, tried = [] if tight else [stuck], [] if tight else [problem.kinds]
+        for _ in range(_RETRIES):
+            order = list(dict.fromkeys([*urgent, *problem.kinds]))
+            if problem.looks_left < problem.allowance * (4 if tight else 6) // 8 or (
+                order in tried and not problem.homes
+            ):
+                break
+            descent = Descent(problem, Manner(tight=True) if tight else manner, {} if tight else problem.homes, urgent)
+            if places := descent.run():
+                return Verdict(polished(problem, places) if tight else places, True)
+            if prover.refutes(descent.stuck):
+                return Verdict(None, True)
+            if urgent[:1] == [descent.stuck]:
+                break
+            urgent, tried = list(dict.fromkeys([descent.stuck, *urgent])), [*tried, order]
+    return Verdict(None, False)
+
+
+def _try_everything(problem: Problem) -> Verdict:
+    if not stepwise.has_moving_constraints(problem):
+        return exhaust(problem, problem.looks_left)
+    verdict = exhaust(problem, problem.looks_left // 2)
+    if stepwise.is_allowed(problem, verdict.places) if verdict.places else verdict.final:
+        return verdict
+    is_small = len(problem.tasks) <= EXACT_TASKS and problem.hosts <= EXACT_HOSTS
+    return stepwise.backtrack(problem, _STEPWISE_LOOKS if is_small else problem.looks_left)
+
+
+def cheapen(problem: Problem, places: list[Place], looks: int) -> list[Place]:
+    """The cheapest placement that it can find. Of those that cost the same, the one given is kept."""
+    pool = problem.pool
+
+    def bill(places: list[Place]) -> int:
+        slots = list({slot for slot, _ in places})
+        return sum(pool.hosts.price[slots][pool.room.rows[slots, TASKS] == 0].tolist())
+
+    def cheaper(other: list[Place] | None) -> list[Place]:
+        return other if other and bill(other) < bill(places) else places
+
+    if bill(places):
+        places = cheaper(Descent(problem, thrifty(problem), {}).run())
+    if bill(places) and len(problem.tasks) <= _FEW_TASKS:
+        found, final = exhaust(problem, looks // 8, bill(places))
+        if found and stepwise.has_moving_constraints(problem) and not stepwise.is_allowed(problem, found):
+            found, final = None, False
+        places = cheaper(found and polished(problem, found, move=False))
+        if final:
+            return places
+    return cheaper(repacked(problem, looks, places)) if bill(places) else places
