@@ -65,6 +65,7 @@ class Drains:
         for member in tasks:
             self._lifecycle.evict(member, "HOST_DRAINING" if member.slot in pool.hosts.draining else "JOB_RESTART")
         draft.add(tasks, places, pinned=True)
+        draft.deferred |= task.terms.preemptible  # it cannot be a victim until it has started again
         self._spares.choose()
 
     def _find(self, tasks: list[Task]) -> list[Place] | None:

@@ -95,11 +95,11 @@ class Engine:
             if news.changed == news.seen or not backlog.parked:
                 self._holding.review()
         self._announcer.answer(placed_all)
-        timeout = self.next_timeout()
+        due = self.next_deadline()
         return (
             expired_all
             and placed_all
-            and (timeout is None or timeout > self.pool.time)
+            and (due is None or due > self.pool.time)
             and not (backlog.parked and (backlog.retold or news.changed > news.seen))
             and not (ledger.spent and backlog.stirred)
         )
