@@ -1,0 +1,50 @@
+"""`allotd demo`: a broker, a worker and a generated workload, for as long as it takes to watch."""
+
+import contextlib
+import threading
+
+import click
+from rich.console import Console
+
+from allotd.cli import logs
+from allotd.cli.options import run_async
+from allotd.runtime.broker import Broker, BrokerError, fetch_jars
+from allotd.runtime.broker.java import require_java
+
+NEXT_STEPS = """
+Run your own:  allotd broker
+               allotd run --brokers 127.0.0.1:9092
+               allotd send --brokers 127.0.0.1:9092 FILE"""
+
+
+@click.command()
+@click.option("--seconds", type=click.IntRange(1, 3600), default=20, show_default=True, help="How long work arrives.")
+def command(seconds: int) -> None:
+    """Start a broker and a worker, send the work of several teams, and show what becomes of it.
+
+    Without Java and Maven, the worker runs on a log in this process instead of on Kafka.
+    """
+    from allotd.cli.demo.play import play
+    from allotd.engine.engine import warm_up
+
+    logs.set_up("error")
+    notes = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    with contextlib.ExitStack() as stack:
+        compiling = threading.Thread(target=warm_up, daemon=True)
+        compiling.start()
+        brokers = _start_kafka(stack, notes)
+        with notes.status("Compiling the engine's kernels, once"):
+            compiling.join()
+        run_async(play(brokers, seconds))
+    notes.print(NEXT_STEPS)
+
+
+def _start_kafka(stack: contextlib.ExitStack, notes: Console) -> str | None:
+    try:
+        with notes.status("Starting Apache Kafka"):
+            require_java()
+            fetch_jars(on_fetch=notes.print)
+            return stack.enter_context(Broker()).address
+    except BrokerError as error:
+        notes.print(f"{error}; using an in-process log instead.")
+        return None

@@ -1,0 +1,104 @@
+"""Runs the demo's worker, and plays its producers and executors."""
+
+import asyncio
+import contextlib
+import heapq
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from rich.live import Live
+
+from allotd.cli.demo import workload
+from allotd.cli.demo.view import View
+from allotd.cli.demo.workload import Json
+from allotd.client import Client, Connection
+from allotd.messages.wire import topic_of
+from allotd.runtime.kafka.log import open_log
+from allotd.runtime.log import INPUTS, OUTPUTS, Log, Reader
+from allotd.runtime.memory_log import MemoryBroker, MemoryLog
+from allotd.runtime.worker import Worker
+
+Send = Callable[..., Awaitable[None]]
+
+_STEP_SECONDS = 1 / workload.STEPS_PER_SECOND
+
+
+async def play(brokers: str | None, seconds: int) -> None:
+    view = View(f"allotd on Apache Kafka at {brokers}" if brokers else "allotd on an in-process log")
+    async with _on_kafka(brokers) if brokers else _in_memory() as (log, send), contextlib.AsyncExitStack() as stack:
+        worker = Worker(log)
+        working = asyncio.create_task(worker.run())
+        stack.push_async_callback(lambda: working)
+        stack.callback(worker.stop)
+        events = await log.reader("events", {0: 0})
+        stack.push_async_callback(events.close)
+        with Live(view, auto_refresh=False) as live:
+            teams = _Teams(send, events, view, working)
+            await teams.step(list(workload.set_up()))
+            for messages in workload.steps(seconds * workload.STEPS_PER_SECOND):
+                await teams.step(messages)
+                live.refresh()
+        if not live.console.is_terminal:
+            live.console.line()
+
+
+@contextlib.asynccontextmanager
+async def _on_kafka(brokers: str) -> AsyncIterator[tuple[Log, Send]]:
+    connection = Connection(brokers, pool="demo")
+    async with open_log(connection) as log:
+        await log.create([*INPUTS, *OUTPUTS])
+        async with Client(connection) as client:
+            yield log, client.send
+
+
+@contextlib.asynccontextmanager
+async def _in_memory() -> AsyncIterator[tuple[Log, Send]]:
+    broker = MemoryBroker()
+    log = MemoryLog(broker)
+    await log.create([*INPUTS, *OUTPUTS])
+
+    async def send(*messages: Json) -> None:
+        for message in messages:
+            broker.append(topic_of(message["type"]) or "tasks", [json.dumps(message).encode()])
+
+    yield log, send
+
+
+class _Teams:
+    """They send their work, and finish each task when its time is up."""
+
+    def __init__(self, send: Send, events: Reader, view: View, working: asyncio.Task[None]) -> None:
+        self._send, self._events, self._view, self._working = send, events, view, working
+        self._steps = 0
+        self._finishes: list[tuple[float, str]] = []
+        self._attempts: dict[str, int] = {}
+
+    async def step(self, messages: list[Json]) -> None:
+        """Send these, and read events until the worker has caught up: a slow machine shows the same, slower."""
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + _STEP_SECONDS
+        self._steps += 1
+        self._view.sent(messages)
+        await self._send(*self._due_finishes(), *messages)
+        while loop.time() < ends_at or self._view.unanswered:
+            if self._working.done():
+                self._working.result()
+            for stretch in await self._events.read(_STEP_SECONDS / 4):
+                for value in filter(None, stretch.values):
+                    self._see(json.loads(value))
+
+    def _due_finishes(self) -> list[Json]:
+        due = []
+        while self._finishes and self._finishes[0][0] <= self._steps:
+            _, task = heapq.heappop(self._finishes)
+            if task in self._attempts:
+                due.append({"type": "task.finish", "id": task, "attempt": self._attempts.pop(task)})
+        return due
+
+    def _see(self, event: Json) -> None:
+        self._view.see(event)
+        if event["type"] == "task.assigned":
+            self._attempts[event["id"]] = event["attempt"]
+            heapq.heappush(self._finishes, (self._steps + event["meta"]["seconds"] / _STEP_SECONDS, event["id"]))
+        elif event["type"] == "task.evicted":
+            self._attempts.pop(event["id"], None)
