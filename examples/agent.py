@@ -24,8 +24,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from aiokafka.errors import KafkaError
 
-from allotd.client import CannotRunError, Connection, HostSet, RejectedError
+from allotd.client import CannotRunError, Connection, EventsGoneError, HostSet, RejectedError
 from allotd.executor import Executor, Start
 from allotd.messages.events import TaskAssigned
 
@@ -212,7 +213,7 @@ def main() -> None:
             sys.exit(f"another agent is using {state}")
         try:
             asyncio.run(serve(options, state))
-        except (CannotRunError, RejectedError) as error:
+        except (CannotRunError, EventsGoneError, KafkaError, RejectedError) as error:
             sys.exit(str(error))
         except KeyboardInterrupt:
             print("stopped; the tasks run on", file=sys.stderr)

@@ -5,13 +5,15 @@ An agent that keeps its record of an attempt until then can be killed at any mom
 """
 
 import asyncio
+import logging
 import uuid
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from typing import Any, Self
 
 import msgspec
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
-from allotd.client import Connection, RejectedError
+from allotd.client import CannotRunError, Connection, RejectedError
 from allotd.client.reader import KNOWN_TYPES, Reader, read_event, read_heading
 from allotd.client.writer import Position, Writer
 from allotd.messages import wire
@@ -27,6 +29,8 @@ from allotd.messages.events import (
 )
 
 DEFAULT_LEASE_SECONDS = 30
+
+_log = logging.getLogger(__name__)
 
 
 class Start(msgspec.Struct, frozen=True):
@@ -58,8 +62,8 @@ class Executor:
         await self._writer.__aexit__()
 
     async def finish(self, id: str, attempt: int, result: Any = None) -> None:
-        """Report that an attempt has ended. Doing so again, as after a restart, is harmless."""
-        await self._send(wire.TaskFinish(id, attempt, result))
+        """Report that an attempt has ended. It waits out an outage; repeating it after a restart is harmless."""
+        await self._insist(wire.TaskFinish(id, attempt, result))
 
     async def orders(self, have: Iterable[tuple[str, int]] = ()) -> AsyncGenerator[Start | Stop, None]:
         """Register the host, and follow it. Carry out each order before asking for the next.
@@ -88,10 +92,22 @@ class Executor:
     async def _send(self, *messages: wire.Message) -> list[Position]:
         return await self._writer.write(*map(self._writer.record, messages))
 
+    async def _insist(self, message: wire.Message) -> None:
+        """Outlasts an outage of Kafka. Only for messages that may be repeated."""
+        while True:
+            try:
+                await self._send(message)
+                return
+            except TopicAuthorizationFailedError:
+                raise
+            except (KafkaError, CannotRunError) as error:
+                _log.warning("cannot send %s, and will try again: %r", wire.type_of(type(message)), error)
+                await asyncio.sleep(1)
+
     async def _keep_lease(self) -> None:
         while True:
             await asyncio.sleep(self._lease / 3)
-            await self._send(wire.HostHeartbeat(self._host.id))
+            await self._insist(wire.HostHeartbeat(self._host.id))
 
     async def _events(self, reader: Reader, heartbeats: asyncio.Task[None]) -> AsyncGenerator[AnyEvent, None]:
         """Those that may be about this host. Most are about others, and are passed over undecoded."""

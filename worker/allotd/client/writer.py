@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
 
 from allotd.client import topics
 from allotd.client.errors import RejectedError
@@ -28,12 +29,13 @@ class Record(msgspec.Struct):
 class Writer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._producer = AIOKafkaProducer(**connection.client_arguments(), enable_idempotence=True)
+        self._spoilt = False
         self._decoder = Decoder()
         self._found: set[Topic] = set()
         self._turn = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
+        self._producer = AIOKafkaProducer(**self._connection.client_arguments(), enable_idempotence=True)
         try:
             await topics.start(self._producer, self._connection)
         except BaseException:
@@ -62,9 +64,20 @@ class Writer:
 
     async def write(self, *records: Record) -> list[Position]:
         """Returns once Kafka has them all."""
-        async with self._turn:  # callers keep their order, even while the first waits for a topic
-            deliveries = [await self._queue(record) for record in records]
-        return [(written.topic, written.partition, written.offset) for written in await asyncio.gather(*deliveries)]
+        producer = None
+        try:
+            async with self._turn:  # callers keep their order, even while the first waits for a topic
+                if self._spoilt:
+                    await self.__aexit__()
+                    await self.__aenter__()
+                    self._spoilt = False
+                producer = self._producer
+                deliveries = [await self._queue(record) for record in records]
+            return [(sent.topic, sent.partition, sent.offset) for sent in await asyncio.gather(*deliveries)]
+        except KafkaError:
+            # A batch that aiokafka gives up on has used up sequence numbers, so the broker would refuse all later ones.
+            self._spoilt |= producer is self._producer
+            raise
 
     async def _queue(self, record: Record) -> Any:
         name = self._connection.topic(record.topic)
