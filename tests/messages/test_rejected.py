@@ -55,6 +55,10 @@ def test_what_is_not_a_json_object_is_malformed(value):
     assert_rejected(value, "MALFORMED")
 
 
+def test_nan_is_named():
+    assert_rejected(task(timeout=float("nan")), "MALFORMED", "JSON has no NaN")
+
+
 @pytest.mark.parametrize(
     ("message", "words"),
     [
@@ -93,7 +97,7 @@ def test_what_is_not_a_json_object_is_malformed(value):
         (task(rules=[{"kind": "quorum", "max": 2}]), "only diversity and balance"),
         (task(rules=[{"kind": "balance", "max": 0}]), "rules[0].max is 0"),
         (task(rules=[{"kind": "balance"}, {"kind": "balance", "max": 2}]), "earlier rule"),
-        *((task(group=path), "group is") for path in ("", "/a", "a/", "a//b", "*", "a/*")),
+        *((task(group=path), "group is") for path in ("", "/a", "a/", "a//b", "a ", "a/ b", "*", "a/*")),
         (sample("quota.set", group="*/a"), "default quota"),
         (host(reserved_for="*"), "reserved_for"),
         (task(resources={"cpu": -1}), "resources.cpu is -1"),

@@ -3,13 +3,13 @@ import random
 
 import msgspec
 import pytest
-from allotd.engine.engine import Engine
-from allotd.journal.snapshot import digest, freeze
 
 from allotd.analysis.recording import message_line, rejection_line, round_line, state_lines
 from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import WorkloadError
+from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch, Conditions
+from allotd.journal.snapshot import digest, freeze
 from allotd.messages import limits
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder

@@ -76,6 +76,8 @@ def group(field: str, path: str) -> str:
     levels = name(field, path).split("/")
     if "" in levels:
         raise invalid(field, path, 'a group is a path such as "ml/vision", with no empty level')
+    if any(level != level.strip() for level in levels):
+        raise invalid(field, path, "a level must not start or end with a space")
     if "*" in levels:
         raise invalid(field, path, '"*" is not a group; by itself, it names the default quota')
     at_most(field, levels, limits.GROUP_DEPTH, "levels")

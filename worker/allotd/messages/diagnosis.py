@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from allotd.messages.codes import Topic
 # A part's meta lies inside a message, a list and the part.
 _NESTING = limits.NESTING + 3
 _LONGEST_INTEGER = 4000  # Python refuses to read some more digits than these
+_NOT_FINITE = re.compile(rb"[:,\[] ?-?(NaN|Infinity)\b")
 
 _KINDS: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.IntType: ((int,), "an integer"),
@@ -71,7 +73,8 @@ def _parse(value: bytes) -> _Object:
     except UnicodeDecodeError as error:
         raise RefusedError("MALFORMED", f"the message is not UTF-8 (byte {error.start})") from None
     except msgspec.DecodeError as error:
-        raise RefusedError("MALFORMED", str(error)) from None
+        hint = "; JSON has no NaN or Infinity" if _NOT_FINITE.search(value) else ""
+        raise RefusedError("MALFORMED", f"{error}{hint}") from None
     message: _Object = json.loads(text, object_pairs_hook=_Object, parse_int=_integer)
     return message
 
