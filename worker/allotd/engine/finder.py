@@ -37,8 +37,8 @@ class View:
 
     def __init__(self, scorer: Scorer, filter: Filter, ask: Ints, fences: int) -> None:
         self.scorer, self.filter = scorer, filter
-        self.memory: Ints = np.empty(scan.HEADER + len(ask) + 2 * len(scorer.summary), np.int64)
-        self.memory[: scan.HEADER] = NEVER, fences, filter.floor
+        self.memory: Ints = np.empty(scan.view_length(len(filter.bias), len(ask)), np.int64)
+        self.memory[scan.SEEN], self.memory[scan.FENCE_MASK] = NEVER, fences
         self.memory[scan.HEADER : scan.HEADER + len(ask)] = ask
         self.witness: int | None = None
 
@@ -80,7 +80,7 @@ class Finder:
         memory, bias = view.memory, view.filter.bias
         if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
             memory, bias, fences = memory.copy(), self.bias(task, fences), 0
-            memory[: scan.HEADER] = NEVER, 0, bias.min()
+            memory[: scan.HEADER] = NEVER, 0
         if task.last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
             if is_open and self.fits(task, host.slot):
@@ -155,7 +155,6 @@ class Finder:
             self._views[key] = view
         elif view.filter.version != hosts.version:  # the hosts that changed are in the log
             view.filter, view.witness = self.filter(task), None
-            view.memory[scan.BIAS_FLOOR] = view.filter.floor
         return view
 
     def filter(self, task: Task) -> Filter:

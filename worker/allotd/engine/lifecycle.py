@@ -96,7 +96,7 @@ class Lifecycle:
         """The caller must see to it that the task is placed again or `requeue`d."""
         ledger, host = self._ledger, self._pool.hosts.by_slot[task.slot].id
         self._news.free(task.slot, task.group)
-        ledger.record(Evict(task.id, reason))
+        ledger.record(Evict(task.id, reason, by))
         ledger.events.append(events.TaskEvicted(*ledger.stamp(), task.id, host, task.attempt, reason, by))
 
     def requeue(self, job: Job | None, evicted: list[Task], reason: EvictReason) -> None:

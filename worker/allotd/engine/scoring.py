@@ -5,7 +5,7 @@ import numpy as np
 from allotd.engine.mix_tables import write_scarcity, write_stranding
 from allotd.kernels import score
 from allotd.kernels.rows import Ints
-from allotd.kernels.scan import BLOCK, NEVER, catch_up
+from allotd.kernels.scan import NEVER, catch_up
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
 
@@ -43,11 +43,11 @@ class Scorer:
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
         write_scarcity(self.scoring, pool.mix.known, scarcity, self.weights.get("scarcity", 0))
         self.standing: Ints = np.full(slots + 1, NEVER, np.int64)
-        self.summary: Ints = np.zeros((slots // BLOCK, width), np.int64)
+        outlines = np.zeros(slots, np.int64)
         # What `best_host` takes first.
         self.tables = (
             *(room.rows, room.capacity, room.devices, room.cells, room.log),
-            *(self.scoring, self.standing, self.summary),
+            *(self.scoring, self.standing, outlines),
         )
 
     def catch_up(self) -> None:

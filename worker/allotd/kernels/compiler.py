@@ -24,10 +24,19 @@ def _fingerprint(module: str) -> str:
 
 def kernel(function: Function) -> Function:
     """Compile on first use. Without a writable cache, each process compiles for itself."""
+    return _cached(function, _nrt=True)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays, and so need not count references to them: that takes most of a tight loop."""
+    return _cached(function, _nrt=False)
+
+
+def _cached(function: Function, **options: bool) -> Function:
     module = function.__module__.rpartition(".")[2]
     usual = numba.config.CACHE_DIR
     root = usual or os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "allotd/kernels")
-    compiled = numba.njit(function, error_model="numpy")
+    compiled = numba.njit(function, error_model="numpy", **options)
     numba.config.CACHE_DIR = os.path.join(root, f"{module}-{_fingerprint(module)}")
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()

@@ -11,7 +11,7 @@ every entry ever made, and a row's LOGGED is its latest.
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import inlined, lean_kernel
 
 Ints = NDArray[np.int64]
 
@@ -60,14 +60,14 @@ def has_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> bool:
     return bool(found >= ask[SPLIT])
 
 
-@kernel
+@lean_kernel
 def touch(rows: Ints, log: Ints, slot: int) -> None:
     rows[slot, LOGGED] = log[0]
     log[1 + (log[0] & (len(log) - 2))] = slot
     log[0] += 1
 
 
-@kernel
+@lean_kernel
 def charge(rows: Ints, log: Ints, slot: int, ask: Ints, sign: int) -> None:
     """Take an ask's amounts from a host (sign 1), or give them back (-1)."""
     for column in range(CPU, rows.shape[1]):

@@ -1,24 +1,29 @@
 """Finds the best host for an ask, looking again only at the hosts that changed.
 
 A host's key is its `bias` (what does not depend on load; BLOCKED if it may not be used) plus its score.
-The lowest key wins, then the lowest rank. Hosts lie in blocks of BLOCK slots.
+The lowest key wins, then the lowest rank.
 
-A `view` is one shape's memory: a header, its ask, and for each block a key and a slot. Where the slot is
-UNKNOWN the key is only a floor, and the block is scanned when that floor could win.
+Two arrays serve every shape with the same `scoring`. `standing` has each host's standing cost, which with
+its bias is a floor on its key; the last entry is how much of the log they have seen. `outlines` has each
+host's room in one word, coarsely, so that one subtraction rules out most hosts that do not fit.
 
-`standing` and `summary` serve every shape with the same `scoring`: each host's standing cost (the last
-entry is how much of the log they have seen), and each block's least standing cost and most free amounts.
+A `view` is one shape's memory: a header, its ask, and a floor on the keys in each BLOCK of slots and in
+each SECTION of blocks. A block is scanned only when its floor could win. Its mark then names the host
+whose key the floor is, until that host changes.
 """
 
 import numpy as np
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import inlined, kernel, lean_kernel
 from allotd.kernels.rows import (
     CPU,
+    DEVICE,
+    DEVICES,
     FENCES,
     GPU,
     LOGGED,
     MISSING,
+    PORTS,
     RANK,
     SPLIT,
     Ints,
@@ -28,15 +33,23 @@ from allotd.kernels.rows import (
 )
 from allotd.kernels.score import marginal_cost, standing_cost
 
-BLOCK = 32
+BLOCK = SECTION = 32
 BLOCKED = 1 << 62
 NEVER = -(1 << 62)  # as SEEN: nothing is known yet
-UNKNOWN = -1
-SEEN, FENCE_MASK, BIAS_FLOOR, HEADER = range(4)
-LEAST_STANDING = 0
+SEEN, FENCE_MASK, HEADER = range(3)
+
+_UNMARKED = -1
+_SLOT_BITS = 21  # of a mark; above them is the host's LOGGED
+_LANE_BITS = 12  # of an outline, for each standard resource; the top one catches a borrow
+_BORROWS = sum(1 << _LANE_BITS * (lane + 1) - 1 for lane in range(PORTS - CPU))
 
 
-@kernel
+def view_length(slots: int, width: int) -> int:
+    blocks = slots // BLOCK
+    return HEADER + width + 2 * blocks + -(-blocks // SECTION)
+
+
+@lean_kernel
 def fits(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints) -> bool:
     return bool(
         not ask[MISSING]
@@ -46,14 +59,14 @@ def fits(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints) -> bool:
     )
 
 
-@kernel
+@lean_kernel
 def fitting(rows: Ints, devices: Ints, cells: Ints, ask: Ints, out: Ints) -> None:
     """Marks every host that has room."""
     for slot in range(len(out)):
         out[slot] = has_amounts(rows, slot, ask) and fits(rows, devices, cells, slot, ask)
 
 
-@kernel
+@lean_kernel
 def first_fitting(rows: Ints, devices: Ints, cells: Ints, ranked: Ints, bias: Ints, ask: Ints) -> int:
     """The host of lowest rank that may be used and has room, or -1."""
     best, least = -1, BLOCKED
@@ -63,45 +76,107 @@ def first_fitting(rows: Ints, devices: Ints, cells: Ints, ranked: Ints, bias: In
     return best
 
 
-@kernel
-def _summarise(rows: Ints, standing: Ints, summary: Ints, block: int) -> None:
-    first = block * BLOCK
-    least = standing[first]
-    for slot in range(first, first + BLOCK):
-        least = min(least, standing[slot])
-    summary[block, LEAST_STANDING] = least
-    for column in range(CPU, rows.shape[1]):
-        most = 0
-        for slot in range(first, first + BLOCK):
-            most = max(most, rows[slot, column])
-        summary[block, column] = most
+@inlined
+def _lane(column: int, amount: int) -> int:
+    """A float's exponent and first five bits: larger amounts never get a smaller one."""
+    coarse = (np.float64(amount).view(np.int64) >> 47) - (1022 << 5) if amount > 0 else 0
+    return int(coarse << _LANE_BITS * (column - CPU))
 
 
-@kernel
-def catch_up(
-    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, log: Ints, scoring: Ints, standing: Ints, summary: Ints
+@lean_kernel
+def _reassess(
+    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, outlines: Ints, slot: int
 ) -> None:
-    """Brings `standing` and `summary` up to the end of the log."""
+    standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
+    idle = gap = 0
+    for device in range(rows[slot, DEVICES]):
+        idle += devices[slot, device] == DEVICE
+        gap = max(gap, devices[slot, device])
+    outline = _BORROWS
+    for column in range(CPU, PORTS):
+        outline |= _lane(column, max(idle * DEVICE, gap) if column == GPU else rows[slot, column])
+    outlines[slot] = outline
+
+
+@lean_kernel
+def catch_up(
+    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, log: Ints, scoring: Ints, standing: Ints, outlines: Ints
+) -> None:
+    """Brings `standing` and `outlines` up to the end of the log."""
     if log[0] - standing[-1] > len(rows):
         for slot in range(len(rows)):
-            standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
-        for block in range(len(summary)):
-            _summarise(rows, standing, summary, block)
+            _reassess(rows, capacity, devices, cells, scoring, standing, outlines, slot)
     else:
         for entry in range(standing[-1], log[0]):
             slot = log[1 + (entry & (len(log) - 2))]
             if rows[slot, LOGGED] == entry:
-                standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
-                _summarise(rows, standing, summary, slot // BLOCK)
+                _reassess(rows, capacity, devices, cells, scoring, standing, outlines, slot)
     standing[-1] = log[0]
 
 
 @inlined
-def _is_open(rows: Ints, bias: Ints, slot: int, ask: Ints, fence_mask: int) -> bool:
-    return bool(has_amounts(rows, slot, ask) and bias[slot] < BLOCKED and not rows[slot, FENCES] & fence_mask)
+def _floor(standing: Ints, outlines: Ints, bias: Ints, slot: int, wanted: int) -> int:
+    """Without a branch, since which hosts fit cannot be predicted. Unsigned, so Numba adds no test for wrapping."""
+    at = np.uint64(slot)
+    may_fit = ((outlines[at] - wanted) & _BORROWS == _BORROWS) & (bias[at] < BLOCKED)
+    return int(BLOCKED + ((bias[at] + standing[at] - BLOCKED) & -np.int64(may_fit)))
 
 
-@kernel
+@lean_kernel
+def _lower_floors(
+    log: Ints, seen: int, standing: Ints, outlines: Ints, bias: Ints, wanted: int, floors: Ints, marks: Ints, tops: Ints
+) -> None:
+    for entry in range(seen, log[0]):
+        slot = log[np.uint64(1 + (entry & (len(log) - 2)))]
+        floor, block = _floor(standing, outlines, bias, slot, wanted), np.uint64(slot) // np.uint64(BLOCK)
+        if (floor < BLOCKED) & (floor <= floors[block]):
+            floors[block], marks[block] = floor, _UNMARKED
+            section = block // np.uint64(SECTION)
+            tops[section] = min(tops[section], floor)
+
+
+@inlined
+def _least(values: Ints, first: int, end: int, preferred: int) -> int:
+    least = preferred if first <= preferred < end else first
+    for index in range(first, end):
+        least = index if values[index] < values[least] else least
+    return least
+
+
+@lean_kernel
+def _scan_block(
+    rows: Ints,
+    devices: Ints,
+    cells: Ints,
+    scoring: Ints,
+    standing: Ints,
+    outlines: Ints,
+    bias: Ints,
+    view: Ints,
+    block: int,
+    wanted: int,
+    to_beat: int,
+) -> tuple[int, int]:
+    """The block's best slot and its key; or -1 and a floor, if that is above `to_beat`."""
+    first, ask = block * BLOCK, view[HEADER:]
+    rest = BLOCKED
+    for slot in range(first, first + BLOCK):
+        rest = min(rest, _floor(standing, outlines, bias, slot, wanted))
+    if rest > to_beat:
+        return -1, rest
+    winner, least, rest = -1, BLOCKED, BLOCKED
+    for slot in range(first, first + BLOCK):
+        key = _floor(standing, outlines, bias, slot, wanted)
+        if key > min(least, to_beat):
+            rest = min(rest, key)
+        elif not rows[slot, FENCES] & view[FENCE_MASK] and fits(rows, devices, cells, slot, ask):
+            key += marginal_cost(rows, devices, cells, scoring, slot, ask)
+            if key < least or (key == least and rows[slot, RANK] < rows[winner, RANK]):
+                winner, least = slot, key
+    return (winner, least) if least < rest else (-1, rest)
+
+
+@lean_kernel
 def best_host(
     rows: Ints,
     capacity: Ints,
@@ -110,69 +185,51 @@ def best_host(
     log: Ints,
     scoring: Ints,
     standing: Ints,
-    summary: Ints,
+    outlines: Ints,
     bias: Ints,
     view: Ints,
 ) -> int:
     """The slot of the best host that fits, or -1."""
-    blocks, width = summary.shape
-    ask = view[HEADER : HEADER + width]
-    keys = view[HEADER + width : HEADER + width + blocks]
-    slots = view[HEADER + width + blocks :]
-    fence_mask, has_seat = view[FENCE_MASK], ask[GPU] > 0 or ask[SPLIT] > 0
+    blocks, start = len(rows) // BLOCK, HEADER + rows.shape[1]
+    ask, floors = view[HEADER:start], view[start : start + blocks]
+    marks, tops = view[start + blocks : start + 2 * blocks], view[start + 2 * blocks :]
     if ask[MISSING]:
         return -1
     if standing[-1] != log[0]:
-        catch_up(rows, capacity, devices, cells, log, scoring, standing, summary)
-
+        catch_up(rows, capacity, devices, cells, log, scoring, standing, outlines)
+    wanted = 0
+    for column in range(CPU, PORTS):
+        wanted |= _lane(column, ask[column])
     if log[0] - view[SEEN] > len(rows):
-        for block in range(blocks):
-            has_room = has_amounts(summary, block, ask)
-            keys[block] = view[BIAS_FLOOR] + summary[block, LEAST_STANDING] if has_room else BLOCKED
-            slots[block] = UNKNOWN
+        floors[:], marks[:], tops[:] = NEVER, _UNMARKED, NEVER
     else:
-        for entry in range(view[SEEN], log[0]):
-            slot = log[1 + (entry & (len(log) - 2))]
-            if rows[slot, LOGGED] != entry:
-                continue
-            block = slot // BLOCK
-            if slots[block] == slot:
-                slots[block] = UNKNOWN
-            key = bias[slot] + standing[slot]
-            if key > keys[block] or not _is_open(rows, bias, slot, ask, fence_mask):
-                continue
-            if has_seat and not fits(rows, devices, cells, slot, ask):
-                continue
-            key += marginal_cost(rows, devices, cells, scoring, slot, ask)
-            if key < keys[block]:
-                keys[block], slots[block] = key, slot
-            elif key == keys[block] and slots[block] != UNKNOWN and rows[slot, RANK] < rows[slots[block], RANK]:
-                slots[block] = slot
+        _lower_floors(log, view[SEEN], standing, outlines, bias, wanted, floors, marks, tops)
     view[SEEN] = log[0]
 
-    # A key that is known rules out most of the floors before any block is scanned.
+    # The sooner a good host is met, the fewer blocks are scanned. With no floors to go by, the last to change is one.
     best_key, best = BLOCKED - 1, -1
-    for block in range(blocks):
-        best_key = min(best_key, keys[block] if slots[block] != UNKNOWN else BLOCKED)
-    for block in range(blocks):
-        if keys[block] > best_key:
+    recent = log[1 + ((log[0] - 1) & (len(log) - 2))] // BLOCK
+    section = _least(tops, 0, len(tops), recent // SECTION) - 1
+    for _ in range(len(tops)):
+        section = section + 1 if section + 1 < len(tops) else 0
+        if tops[section] > best_key:
             continue
-        if slots[block] == UNKNOWN:
-            least, winner = BLOCKED, UNKNOWN
-            for slot in range(block * BLOCK, (block + 1) * BLOCK):
-                key = bias[slot] + standing[slot]
-                if key > least or not _is_open(rows, bias, slot, ask, fence_mask):
-                    continue
-                if has_seat and not fits(rows, devices, cells, slot, ask):
-                    continue
-                key += marginal_cost(rows, devices, cells, scoring, slot, ask)
-                if key < least or (key == least and rows[slot, RANK] < rows[winner, RANK]):
-                    least, winner = key, slot
-            keys[block], slots[block] = least, winner
-        if keys[block] < best_key or (
-            keys[block] == best_key and (best < 0 or rows[slots[block], RANK] < rows[best, RANK])
-        ):
-            best_key, best = keys[block], slots[block]
+        first, end = section * SECTION, min((section + 1) * SECTION, blocks)
+        block, top = _least(floors, first, end, recent) - 1, BLOCKED
+        for _ in range(first, end):
+            block = block + 1 if block + 1 < end else first
+            if floors[block] <= best_key:
+                slot = marks[block] & ((1 << _SLOT_BITS) - 1)
+                if marks[block] == _UNMARKED or rows[slot, LOGGED] != marks[block] >> _SLOT_BITS:
+                    slot, floors[block] = _scan_block(
+                        rows, devices, cells, scoring, standing, outlines, bias, view, block, wanted, best_key
+                    )
+                    marks[block] = _UNMARKED if slot < 0 else rows[slot, LOGGED] << _SLOT_BITS | slot
+                key = floors[block]
+                if key < best_key or (key == best_key and slot >= 0 and rows[slot, RANK] < rows[best, RANK]):
+                    best_key, best = key, slot
+            top = min(top, floors[block])
+        tops[section] = top
     return int(best)
 
 
@@ -182,6 +239,6 @@ def host_keys(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: I
     keys = np.empty(len(rows), np.int64)
     for slot in range(len(rows)):
         keys[slot] = BLOCKED
-        if _is_open(rows, bias, slot, ask, 0) and fits(rows, devices, cells, slot, ask):
+        if bias[slot] < BLOCKED and fits(rows, devices, cells, slot, ask):
             keys[slot] = bias[slot] + standing[slot] + marginal_cost(rows, devices, cells, scoring, slot, ask)
     return keys

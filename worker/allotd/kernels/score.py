@@ -8,7 +8,7 @@ A placement is charged the change in stranded GPUs: the standing cost takes off 
 and the marginal cost adds what would be stranded afterwards.
 """
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, GPU, MEMORY, PORTS, SPLIT, Ints, cell_fits
 from allotd.kernels.stranding import TABLES_END, best_gap, stranded_gpus
 
@@ -35,7 +35,7 @@ def _skew(scoring: Ints, cpu: int, memory: int) -> int:
     return int(by_cpu - _worth(scoring, MEMORY, memory) * scoring[MEMORY_SKEW] >> 16)
 
 
-@kernel
+@lean_kernel
 def standing_cost(rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int) -> int:
     leftover = load = listed = 0
     for column in range(CPU, rows.shape[1]):
@@ -64,7 +64,7 @@ def marginal_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: i
     return int(cost)
 
 
-@kernel
+@lean_kernel
 def choose_devices(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
     """The GPUs to take on a host that fits, one bit each."""
     if ask[GPU] < DEVICE:
@@ -77,7 +77,7 @@ def choose_devices(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: 
     return chosen
 
 
-@kernel
+@lean_kernel
 def choose_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
     """The NUMA cells to take on a host that fits, one bit each: the fullest that have room."""
     chosen = 0

@@ -35,6 +35,7 @@ class Assign(Change, tag="assign"):
 class Evict(Change, tag="evict"):
     id: str
     reason: EvictReason
+    by: str | None = None
 
 
 class Regroup(Change, tag="regroup"):

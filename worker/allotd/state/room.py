@@ -34,12 +34,12 @@ class Room:
         self.all_cells = self.cells.copy()
         self.ports_taken: dict[int, Counter[int]] = {}  # by slot; adopted tasks may share a port
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
-        self.log: Ints
+        self.log: Ints = np.zeros(1, np.int64)
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
         self._resize(("rows", "capacity", "lent", "devices", "all_devices", "cells", "all_cells"), 0, slots)
-        self.log = np.zeros(1 + (1 << slots.bit_length()), np.int64)
+        self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
 
     def names_in_use(self) -> set[str]:
         in_use = (self.capacity != 0).any(axis=0) | (self.rows != 0).any(axis=0)
