@@ -29,6 +29,8 @@ def show(figures: Iterable[Figure]) -> bool:
     all_hold = True
     for figure in figures:
         value = f"{figure.value:,.0f}" if abs(figure.value) >= 100 else f"{figure.value:.2f}"
-        print(f"{figure.name:72}{value:>11} {figure.unit:8} {figure.aim}{'' if figure.holds else '  MISSED'}", flush=True)
+        print(
+            f"{figure.name:72}{value:>11} {figure.unit:8} {figure.aim}{'' if figure.holds else '  MISSED'}", flush=True
+        )
         all_hold &= figure.holds
     return all_hold

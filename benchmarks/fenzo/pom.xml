@@ -1,0 +1,18 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>allotd</groupId>
+  <artifactId>fenzo-rate</artifactId>
+  <version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>com.netflix.fenzo</groupId>
+      <artifactId>fenzo-core</artifactId>
+      <version>1.0.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-nop</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>

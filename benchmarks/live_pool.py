@@ -1,0 +1,101 @@
+"""A worker on a fresh pool, driven and timed through librdkafka."""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from allotd.messages.wire import topic_of
+from benchmarks.workload import GIB, GROUPS, Message, submission
+
+_PATIENCE_SECONDS = 900
+_ASSIGNED = b'"task.assigned"'
+
+
+class LivePool:
+    def __init__(self, client: dict[str, object], name: str, worker: subprocess.Popen[bytes]) -> None:
+        self._prefix, self._worker = f"allotd.{name}.", worker
+        self._producer = Producer(client | {"linger.ms": 1, "queue.buffering.max.messages": 0})
+        self.reader = Consumer(client | {"group.id": name, "enable.auto.commit": False, "fetch.queue.backoff.ms": 1})
+        self.reader.assign([TopicPartition(self._prefix + "events", 0, 0)])
+
+    @property
+    def peak_mib(self) -> float:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._worker.pid}/status").read_text())[0]) / 1024
+
+    def run(self, messages: Sequence[Message]) -> tuple[float, list[str]]:
+        """Tasks placed a second, from the first send until every message has had an event read; and their ids."""
+        records = [(self._prefix + str(topic_of(message["type"])), json.dumps(message)) for message in messages]
+        events: list[bytes] = []
+        started = time.monotonic()
+        for topic, value in records:
+            self._producer.produce(topic, value)
+        self._until(lambda: len(events) >= len(records), lambda: events.extend(self._read(0.02)))
+        seconds = time.monotonic() - started
+        self._producer.flush()
+        placed = [json.loads(event)["id"] for event in events if _ASSIGNED in event]
+        asked = sum(message["type"] == "task.submit" for message in messages)
+        assert len(placed) >= 0.99 * asked, f"only {len(placed)} of {asked} tasks were placed"
+        while self._read(0.5):
+            pass
+        return len(placed) / seconds, placed
+
+    def waits(self, count: int = 2_000, per_second: int = 500) -> tuple[float, float]:
+        """The median and the 99th percentile of the milliseconds from a submission to reading its assignment."""
+        started, sent, taken = time.monotonic(), 0, list[float]()
+
+        def step() -> None:
+            nonlocal sent
+            if sent < count and time.monotonic() >= started + sent / per_second:
+                message = submission(f"w{sent}", f"g{sent % GROUPS}", {"cpu": 0.1, "memory": GIB // 4})
+                self._producer.produce(self._prefix + "tasks", json.dumps(message))
+                sent += 1
+            for event in self._read(0.001):
+                if _ASSIGNED in event and (id := json.loads(event)["id"]).startswith("w"):
+                    taken.append(1000 * (time.monotonic() - started - int(id[1:]) / per_second))
+
+        self._until(lambda: len(taken) == count, step)
+        percentiles = statistics.quantiles(taken, n=100)
+        return percentiles[49], percentiles[98]
+
+    def _read(self, seconds: float) -> list[bytes]:
+        first = self.reader.poll(seconds)
+        records = [] if first is None else [first, *self.reader.consume(20_000, 0)]
+        return [record.value() for record in records if not record.error()]
+
+    def _until(self, done: Callable[[], bool], step: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not done():
+            assert self._worker.poll() is None and time.monotonic() < deadline, "the worker stopped answering"
+            step()
+
+
+@contextmanager
+def live_pool(brokers: str, *, ceiling: bool) -> Iterator[LivePool]:
+    name = f"bench-{uuid.uuid4().hex[:10]}"
+    client: dict[str, object] = {"bootstrap.servers": brokers, "socket.nagle.disable": True, "log_level": 2}
+    admin = AdminClient(client)
+    kinds = ["tasks", "quotas", "hosts", "events", *(["journal"] if ceiling else [])]
+    for creation in admin.create_topics([NewTopic(f"allotd.{name}.{kind}", 1) for kind in kinds]).values():
+        creation.result()
+    allotd = ["allotd", "run", "--brokers", brokers, "--pool", name, "--http", "off", "--log-level", "warning"]
+    worker = subprocess.Popen([sys.executable, "-m", *(["benchmarks.ceiling", brokers, name] if ceiling else allotd)])
+    pool = LivePool(client, name, worker)
+    try:
+        yield pool
+    finally:
+        worker.kill()
+        worker.wait()
+        pool.reader.close()
+        for deletion in admin.delete_topics([topic for topic in admin.list_topics().topics if name in topic]).values():
+            deletion.result()

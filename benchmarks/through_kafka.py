@@ -1,0 +1,78 @@
+"""Rates, waits and memory through a real broker, beside the ceiling and beside Fenzo."""
+
+import gc
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from allotd.runtime.broker import Broker
+from benchmarks import fenzo, workload
+from benchmarks.figures import Figure, show
+from benchmarks.live_pool import live_pool
+from benchmarks.workload import Workload
+
+_RUNS = 3
+_WARM_UP_TASKS = 2_000
+
+
+class Result(NamedTuple):
+    fill: float
+    churn: float
+    median_wait: float
+    p99_wait: float
+    peak_mib: float
+
+
+def run(brokers: str, load: Workload, *, ceiling: bool = False) -> Result:
+    gc.disable()  # its pauses here would count as the worker's
+    with live_pool(brokers, ceiling=ceiling) as pool:
+        pool.run(load.hosts + load.quotas)
+        _, trial = pool.run([message | {"id": f"u{message['id']}"} for message in load.fill[:_WARM_UP_TASKS]])
+        pool.run([workload.finish(id) for id in trial])
+        filling, running = pool.run(load.fill)
+        churning, _ = pool.run(workload.churn(load, running))
+        result = Result(filling, churning, *pool.waits(), pool.peak_mib)
+    gc.enable()
+    return result
+
+
+def medians(results: list[Result]) -> Result:
+    return Result(*map(statistics.median, zip(*results, strict=True)))
+
+
+def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure]:
+    """`rates` is given each series' rate by the size of the pool, for the plot."""
+    standard = workload.generate(10_000)
+    with Broker(quick=False) as broker:
+        run(broker.address, standard, ceiling=True)  # a new broker is slow until its JIT has run
+        pairs = [(run(broker.address, standard, ceiling=True), run(broker.address, standard)) for _ in range(_RUNS)]
+        ceiling, ours = (medians(list(side)) for side in zip(*pairs, strict=True))
+        varied = run(broker.address, workload.generate(10_000, shapes=2_000_000))
+        small, large = (run(broker.address, workload.generate(hosts)) for hosts in (1_000, 100_000))
+    theirs = {hosts: fenzo.rate(workload.generate(hosts)) for hosts in (1_000, 10_000)}
+    if rates is not None:
+        by_size = {1_000: small, 10_000: ours, 100_000: large}
+        rates["allotd, filling"] = {hosts: result.fill for hosts, result in by_size.items()}
+        rates["allotd, in churn"] = {hosts: result.churn for hosts, result in by_size.items()}
+        rates["Fenzo, filling, in memory"] = theirs
+
+    yield Figure("through Kafka, 10,000 hosts: filling", ours.fill, "tasks/s")
+    yield Figure(f"  against Fenzo's {theirs[10_000]:,.0f} in memory", ours.fill / theirs[10_000], "x", at_least=40)
+    yield Figure(f"  against the ceiling's {ceiling.fill:,.0f}", ours.fill / ceiling.fill, "x", at_least=0.2)
+    yield Figure("in churn", ours.churn, "tasks/s")
+    yield Figure(f"  against the ceiling's {ceiling.churn:,.0f}", ours.churn / ceiling.churn, "x", at_least=0.2)
+    for name, wait, least in (
+        ("median", ours.median_wait, ceiling.median_wait),
+        ("p99", ours.p99_wait, ceiling.p99_wait),
+    ):
+        yield Figure(f"{name} wait at 500 tasks/s", wait, "ms")
+        yield Figure(f"  against the ceiling's {least:.1f}", wait / least, "x", at_most=2)
+    yield Figure("peak memory", ours.peak_mib, "MiB", at_most=1_024)
+    for name, other, share in (("100,000 hosts", large, 0.5), ("2,000,000 shapes", varied, 0.25)):
+        yield Figure(f"{name}: filling at {other.fill:,.0f}, against the above", other.fill / ours.fill, "x", share)
+        yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
+        yield Figure("  peak memory", other.peak_mib, "MiB", at_most=2_048)
+
+
+if __name__ == "__main__":
+    show(measure())
