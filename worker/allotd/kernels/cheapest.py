@@ -176,7 +176,7 @@ class _Search:
         return hosts[local] if left >= 0 else None
 
     def improve(self, place: Ints) -> Ints:
-        patience = 1_000 * min(self.demand.size, 2_000)
+        patience = 1_000 * min(1 + self.demand.size, 2_000)
         while self.bill(place) > (self.bound or 0):
             for hosts in self._cheaper_sets(place):
                 better = self._refit(place, hosts, patience)
