@@ -14,6 +14,8 @@ from allotd.runtime.kafka import internals
 from allotd.runtime.log import LogError
 from tests.runtime.sites import ALL_TOPICS
 
+PARTITION = aiokafka.TopicPartition("t", 0)
+
 
 async def test_a_transaction_that_must_wait_for_the_last_waits_a_millisecond():
     producer = AIOKafkaProducer(bootstrap_servers=[], transactional_id="t")
@@ -39,9 +41,18 @@ def test_records_are_read_past_a_header_name_that_is_not_text(codec):
         return struct.pack(">qi", base, 49 + len(body)) + data[12:22] + bytes([codec]) + data[23:61] + body
 
     batches = aiokafka.consumer.fetcher.MemoryRecords(batch(0, b"text") + batch(3, b"\xff\xfe\xfd\xfc"))
-    records = aiokafka.consumer.fetcher.PartitionRecords(aiokafka.TopicPartition("t", 0), batches, [], 0, *[None] * 4)
+    records = aiokafka.consumer.fetcher.PartitionRecords(PARTITION, batches, [], 0, *[None] * 4)
     expected = [(b"first", 1000), (None, 1001), (b"last", 1002)] * 2
     assert [(record.offset, (record.value, record.timestamp)) for record in records] == list(enumerate(expected))
+
+
+def test_only_a_consumer_that_asks_for_it_gets_records_as_unpacked():
+    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 20)
+    builder.append(0, 1000, None, b"value", [])
+    data, fetcher = bytes(builder.build()), aiokafka.consumer.fetcher
+    for deserializer, copied in ((None, True), (internals.as_unpacked, False)):
+        (record,) = fetcher.PartitionRecords(PARTITION, fetcher.MemoryRecords(data), [], 0, None, deserializer, True, 1)
+        assert (record.value, isinstance(record, aiokafka.ConsumerRecord)) == (b"value", copied)
 
 
 async def test_a_commit_whose_answer_is_lost_is_not_sent_again(kafka):

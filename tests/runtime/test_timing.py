@@ -1,11 +1,14 @@
 """Takeovers and leases, in virtual time."""
 
 import asyncio
+import gc
+import weakref
 
 from allotd.runtime.log import LogError
-from allotd.runtime.memory_log import MemoryLog
+from allotd.runtime.memory_log import MemoryLog, MemoryWriter
+from allotd.runtime.worker import Worker
 from tests.runtime.messages import host, ids, task
-from tests.runtime.sites import ALL_TOPICS, until
+from tests.runtime.sites import ALL_TOPICS, Running, until
 from tests.runtime.virtual import virtually
 
 
@@ -90,6 +93,58 @@ async def test_the_leader_keeps_its_place_through_an_outage(site):
     link.cut = False
     await asyncio.sleep(30)
     assert (leader.status.role, standby.status.role, standby.status.terms) == ("leader", "standby", 0)
+
+
+@virtually
+async def test_a_leader_that_can_write_but_not_read_gives_way(site):
+    link = Link(site.broker)
+    leader, standbys = await leader_and_standbys(site, 1, link)
+    reader = link.reader
+
+    async def only_the_journal(topic, offsets):
+        if topic == "tasks":
+            raise LogError("cut off from this partition")
+        return await reader(topic, offsets)
+
+    link.reader = only_the_journal
+    await site.add_partitions("tasks", 2)
+    assert await seconds_until(lambda: leading(standbys)) < 8
+    await asyncio.sleep(30)
+    assert leader.status.role == "standby"
+
+
+@virtually
+async def test_a_writer_that_is_worn_out_is_replaced_with_no_reload(site, monkeypatch):
+    leader, (standby,) = await leader_and_standbys(site, 1)
+    pool = leader.status.pool
+    monkeypatch.setattr(MemoryWriter, "worn_out", property(lambda writer: writer._epoch == 1))
+    await asyncio.sleep(30)
+    assert (leader.status.terms, standby.status.terms) == (2, 0)
+    assert leader.status.pool is pool
+
+
+@virtually
+async def test_a_pool_whose_round_may_be_lost_is_freed_before_it_is_loaded_again(site):
+    link, dropped, survived = Link(site.broker), None, []
+
+    def collect():
+        if dropped:
+            gc.collect()
+            survived.append(dropped() is not None)
+
+    await site.run_once([task("a")])
+    site.workers.append(running := Running(Worker(link, collect=collect)))
+    await until(lambda: running.status.role == "leader")
+    await asyncio.sleep(1)
+    dropped = weakref.ref(running.status.pool)
+    await site.send("tasks", [task("b")])
+    while running.status.committed:
+        await asyncio.sleep(0.0005)
+    link.cut = True
+    await asyncio.sleep(1)
+    link.cut = False
+    await site.wait_for("task.pending", id="b")
+    assert survived == [False]
 
 
 async def lease_a_host(site, log=None):

@@ -53,7 +53,7 @@ def _check(file: str, spool: IO[bytes]) -> set[Topic | None]:
     decoder, topics, faults = Decoder(), set(), 0
     with open_workload(file) as lines:
         for line in lines:
-            if fault := _fault(line, decoder):
+            if fault := fault_of(line, decoder):
                 faults += 1
                 if faults <= _SHOWN_FAULTS:
                     click.echo(f"{source_name(file)}:{line.number}: {fault}", err=True)
@@ -66,7 +66,8 @@ def _check(file: str, spool: IO[bytes]) -> set[Topic | None]:
     return topics
 
 
-def _fault(line: Line, decoder: Decoder) -> str | None:
+def fault_of(line: Line, decoder: Decoder) -> str | None:
+    """Why this line cannot be sent, if it cannot."""
     if line.duration is not None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
     if line.type in FILE_ONLY:

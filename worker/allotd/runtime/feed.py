@@ -9,16 +9,12 @@ from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
 from allotd.runtime.gaps import find_input_gaps
-from allotd.runtime.log import Log, LogError, Partition, Reader, Records
+from allotd.runtime.log import Log, LogError, Partition, Reader, Records, size_of
 from allotd.runtime.settings import Settings
 
 _WAIT_SECONDS = 1
 # In a longer pause between reads, the topic could have been made again and filled, with no error to show it.
 _TRUSTED_PAUSE_SECONDS = 3
-
-
-def _size(values: list[bytes | None]) -> int:
-    return sum(map(len, filter(None, values)))
 
 
 @dataclass(eq=False)
@@ -39,7 +35,7 @@ class Lane:
         self.values += records.values
         self.timestamps += records.timestamps
         self.commands += commands
-        self.size += _size(records.values)
+        self.size += size_of(records.values)
         self.fetched = self._cursor(len(self.offsets), records.next)
 
     def cursor_after(self, count: int) -> Cursor:
@@ -49,7 +45,7 @@ class Lane:
 
     def drop(self, count: int) -> None:
         self.applied = self.cursor_after(count)
-        self.size -= self.size if count == len(self.offsets) else _size(self.values[:count])
+        self.size -= self.size if count == len(self.offsets) else size_of(self.values[:count])
         del self.offsets[:count], self.values[:count], self.timestamps[:count], self.commands[:count]
 
     def _cursor(self, count: int, after: int) -> Cursor:

@@ -47,6 +47,10 @@ class Records(Struct):
     next: int  # where reading goes on
 
 
+def size_of(values: Sequence[bytes | None]) -> int:
+    return sum(map(len, filter(None, values)))
+
+
 class Reader(Protocol):
     async def read(self, wait_seconds: float) -> list[Records]:
         """What comes next, or nothing after the wait. Raises `LogError` at an offset that is not in the log."""

@@ -8,6 +8,7 @@ from allotd.engine.rounds import Decided
 from allotd.messages.codes import Topic
 
 if TYPE_CHECKING:
+    from allotd.engine.engine import Engine
     from allotd.state.pool import Pool
 
 Role = Literal["starting", "standby", "leader", "stopped"]
@@ -31,6 +32,7 @@ class Status:
 
     # None while it is loaded. Whole whenever it is not None, but do not keep it across an await.
     pool: "Pool | None" = None
+    engine: "Engine | None" = None  # only a leader has one; as with `pool`
     committed: bool = True  # False while `pool` shows a round that may yet be lost
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle

@@ -56,6 +56,7 @@ class Term:
                         await self._commit(outcome)
                     await self._keep_house(decider, load=offer.size if offer else None)
         finally:
+            self._status.engine = None
             self._abandon_snapshot()
 
     def end(self) -> None:
@@ -101,7 +102,7 @@ class Term:
     async def _prepare(self, *, broken: bool) -> Engine:
         """An engine for the pool, which is loaded again first if it is `broken`."""
         replica, status = self._replica, self._status
-        status.pool, status.committed = None, False
+        status.pool, status.engine, status.committed = None, None, False
         if broken:
             self._abandon_snapshot()
             replica.pool = Pool()
@@ -113,7 +114,7 @@ class Term:
             engine = Engine(replica.pool, self._plugins)
         else:
             engine = await self._beating_through(asyncio.to_thread(Engine, replica.pool, self._plugins))
-        status.pool, status.committed = replica.pool, True
+        status.pool, status.engine, status.committed = replica.pool, engine, True
         return engine
 
     async def _beating_through(self, work: Awaitable[Result]) -> Result:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -26,6 +27,8 @@ _FOLLOW_SECONDS = 0.1
 _RETRY_SECONDS = (0.2, 0.7)
 _REPEAT_WARNING_SECONDS = 30
 _STOP_SECONDS = 10
+_FAILED_TERMS, _FAILED_TERMS_SECONDS = 3, 60
+_GIVE_WAY_SECONDS = 0.6
 
 
 class Worker:
@@ -46,6 +49,7 @@ class Worker:
         self._replica: Replica | None = None
         self._term: Term | None = None
         self._claiming = False
+        self._failures: deque[float] = deque(maxlen=_FAILED_TERMS)
         self._stopping = asyncio.Event()
 
     async def run(self, warm_up: Callable[[], Awaitable[object]] | None = None) -> None:
@@ -142,6 +146,12 @@ class Worker:
                 except CannotRunError:
                     await self._resign(scribe)
                     raise
+                except LogError:
+                    self.status.role = "starting"
+                    if self._fails_too_often():
+                        await self._resign(scribe)
+                        await asyncio.sleep(_GIVE_WAY_SECONDS)
+                    raise
                 if self._stopping.is_set():
                     await self._resign(scribe)
         finally:
@@ -157,6 +167,13 @@ class Worker:
         self.status.terms += 1
         logger.info("leading", round=replica.pool.round, seq=replica.pool.seq)
         await self._term.lead()
+
+    def _fails_too_often(self) -> bool:
+        """A worker that can write but not read would otherwise keep the lead for ever, by taking it again."""
+        self._failures.append(asyncio.get_running_loop().time())
+        if len(self._failures) < _FAILED_TERMS:
+            return False
+        return self._failures[-1] - self._failures[0] < _FAILED_TERMS_SECONDS
 
     async def _resign(self, scribe: Scribe) -> None:
         with contextlib.suppress(LogError):  # a standby will notice the silence

@@ -69,7 +69,20 @@ def _without_headers(batch: Any) -> Iterator[Any]:
         yield DefaultRecord(batch.base_offset + index, timestamp, batch.timestamp_type, None, value, [])
 
 
+def as_unpacked(value: bytes | None) -> bytes | None:
+    """As a consumer's `value_deserializer`, it skips the copy into `ConsumerRecord`: two thirds of a fetch's cost."""
+    return value
+
+
+class _PartitionRecords(aiokafka.consumer.fetcher.PartitionRecords):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self._value_deserializer is as_unpacked:
+            self._consumer_record = lambda _, record: record
+
+
 aiokafka.consumer.fetcher.MemoryRecords = _Batches
+aiokafka.consumer.fetcher.PartitionRecords = _PartitionRecords
 
 
 def client_of(owner: Any) -> Any:

@@ -11,7 +11,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from allotd.connection import Connection
 from allotd.runtime.kafka import internals
 from allotd.runtime.kafka.errors import REQUEST_SECONDS, attempt, check, translate
-from allotd.runtime.log import READ_BYTES, READ_RECORDS, Records
+from allotd.runtime.log import READ_BYTES, READ_RECORDS, Records, size_of
 
 # aiokafka bounds what it unpacks only in records, and each may be 1 MB however small the fetch was.
 _SIP_RECORDS = 32
@@ -37,6 +37,7 @@ class KafkaReader:
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
+            value_deserializer=internals.as_unpacked,
             fetch_max_bytes=_FETCH_BYTES,
             request_timeout_ms=REQUEST_SECONDS * 1000,
         )
@@ -76,13 +77,12 @@ class KafkaReader:
                 break
             timeout_ms = 0
             for partition, records in sip.items():
-                stretch = found[partition]
-                for record in records:
-                    stretch.offsets.append(record.offset)
-                    stretch.values.append(record.value)
-                    stretch.timestamps.append(record.timestamp)
-                    size += record.serialized_value_size
-                count += len(records)
+                stretch, values = found[partition], [record.value for record in records]
+                stretch.values += values
+                stretch.offsets += [record.offset for record in records]
+                stretch.timestamps += [record.timestamp for record in records]
+                count += len(values)
+                size += size_of(values)
         moved = []
         for partition, stretch in found.items():
             position = await self._consumer.position(partition)
