@@ -104,6 +104,27 @@ def test_it_leaves_memory_to_go_with_the_cpu(weights, chosen):
     assert scene.place(ask(1, 32)) == chosen
 
 
+def two_cells(first_gib, second_gib, first_cpu=16):
+    cells = ((first_cpu * 1000, first_gib << 30), (16_000, second_gib << 30))
+    return Machine(amounts(first_cpu + 16, first_gib + second_gib), cells=cells)
+
+
+@pytest.mark.parametrize("weights, cell", [(PACK, 1), (BEST_FIT, 0)])
+def test_it_takes_the_cell_that_has_memory_to_spare(weights, cell):
+    scene = Scene(weights, a=two_cells(40, 128))
+    scene.learn(Request(amounts(1, 4), numa=1))
+    scene.place(Request(amounts(1, 32), numa=1))
+    assert scene.last.seat.cells == (cell,)
+
+
+@pytest.mark.parametrize("span, cell", [(1, 0), (2, 1)])
+def test_it_keeps_cells_even_only_where_tasks_span_them(span, cell):
+    scene = Scene(a=two_cells(32, 64, first_cpu=8))
+    scene.learn(Request(amounts(16, 64), numa=span))
+    scene.place(Request(amounts(2, 8), numa=1))
+    assert scene.last.seat.cells == (cell,)
+
+
 def test_it_keeps_a_model_for_the_tasks_tied_to_it_as_hosts_come():
     scene = Scene(b=host(32, 128, 4, model="common"), c=host(32, 128, 4, model="common"))
     scene.learn(ask(1, 1, 1, model="rare"), ask(1, 1, 1))
@@ -136,9 +157,11 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
     for step in range(160):
         if step < 40 or step % 10 == 0:  # a host that registers again may shrink below its load
             labels = (("model", draw.choice("ab")),)
-            scene.add(f"h{draw.randrange(40)}", Machine(some([0, 1000, 8000, 1000 * limits.GPUS], 1), labels))
+            cells = tuple((draw.choice(sizes), draw.choice(sizes)) for _ in range(draw.choice([0, 2, 4])))
+            scene.add(f"h{draw.randrange(40)}", Machine(some([0, 1000, 8000, 1000 * limits.GPUS], 1), labels, cells))
         require = draw.choice([(), (Match("model", ("a",)),)])
-        request = Request(some([0, 1, 333, 999, 1000, 4000, 64_000, 10**9], draw.choice([1, 3, 50])), require)
+        resources = some([0, 0, 1, 333, 999, 1000, 4000, 64_000, 10**9], draw.choice([1, 3, 50]))
+        request = Request(resources, require, numa=draw.choice([0, 0, 1, 2]))
         task, afresh = scene.submit(request), Finder(scene.pool, Plugins())
         afresh.refresh()
         scorer, room = afresh.scorer(task), scene.pool.room

@@ -48,8 +48,11 @@ def write_stranding(scoring: Ints, known: Known, typical: dict[str, int], weight
     if not weight:
         return
     if "cpu" in typical and "memory" in typical:
-        _write_skew(scoring, _amounts(known.plain_tasks, typical), typical)
-        scoring[score.SKEW] = weight * SKEWED.at(known.turnover)
+        tasks = _amounts(known.plain_tasks, typical)
+        _write_skew(scoring, tasks, typical)
+        scoring[score.SKEW] = skewed = weight * SKEWED.at(known.turnover)
+        spanning = _amounts([sample for sample in known.plain_tasks if sample.numa > 1], typical)
+        scoring[score.UNEVEN_CELLS] = skewed * int(spanning[0].sum()) // max(int(tasks[0].sum()), 1)
     if "gpu" in typical:
         tasks = _amounts(known.gpu_tasks or [_MODEST_TASK], typical)
         # Any higher, and a host's stranded GPUs would reach the limit on a cost. `leftover` only breaks ties by then.
@@ -135,8 +138,8 @@ def _write_skew(scoring: Ints, tasks: Ints, typical: dict[str, int]) -> None:
     if cpu and memory:
         # Both are capped in proportion, so that the mean task stays level.
         least = max(min(cpu, memory), (cpu + memory) // 16)
-        scoring[score.CPU_SKEW] = (cpu + memory) * min(cpu, memory) * ALL // (cpu * least)
-        scoring[score.MEMORY_SKEW] = (cpu + memory) * min(cpu, memory) * ALL // (memory * least)
+        scoring[score.CPU_SERVES] = (cpu + memory) * min(cpu, memory) * ALL // (cpu * least)
+        scoring[score.MEMORY_SERVES] = (cpu + memory) * min(cpu, memory) * ALL // (memory * least)
 
 
 def _write_curve(scoring: Ints, curve: int, amounts: Ints, gpus: Ints) -> None:

@@ -9,7 +9,20 @@ and the marginal cost adds what would be stranded afterwards.
 """
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, GPU, MEMORY, PORTS, SPLIT, Ints, cell_fits
+from allotd.kernels.rows import (
+    CELL_CPU,
+    CELL_MEMORY,
+    CELLS,
+    CPU,
+    DEVICE,
+    DEVICES,
+    GPU,
+    MEMORY,
+    PORTS,
+    SPLIT,
+    Ints,
+    cell_fits,
+)
 from allotd.kernels.stranding import TABLES_END, best_gap, stranded_gpus
 
 SCORE_LIMIT = 1 << 43
@@ -18,7 +31,8 @@ MOST_PER_COST = SCORE_LIMIT // 8
 
 # `scoring` goes on with multipliers. Then come a shift and a scale for each column, and last, from the
 # end backwards, each host's scarcity.
-LEFTOVER, LOAD, FREE_GPUS, STRANDED_GPUS, SKEW, CPU_SKEW, MEMORY_SKEW, UNITS = range(TABLES_END, TABLES_END + 8)
+LEFTOVER, LOAD, FREE_GPUS, STRANDED_GPUS, SKEW, UNEVEN_CELLS = range(TABLES_END, TABLES_END + 6)
+CPU_SERVES, MEMORY_SERVES, UNITS = range(UNEVEN_CELLS + 1, UNEVEN_CELLS + 4)
 
 
 @inlined
@@ -29,10 +43,45 @@ def _worth(scoring: Ints, column: int, amount: int) -> int:
 
 
 @inlined
-def _skew(scoring: Ints, cpu: int, memory: int) -> int:
-    """Above zero, cpu that the usual task would leave over for lack of memory; below, the other way round."""
-    by_cpu = _worth(scoring, CPU, cpu) * scoring[CPU_SKEW]
-    return int(by_cpu - _worth(scoring, MEMORY, memory) * scoring[MEMORY_SKEW] >> 16)
+def _in_tasks(scoring: Ints, cpu: int, memory: int) -> tuple[int, int]:
+    """Cpu and memory, each as the worth of as many usual tasks as it would serve."""
+    by_cpu = _worth(scoring, CPU, cpu) * scoring[CPU_SERVES] >> 16
+    return by_cpu, _worth(scoring, MEMORY, memory) * scoring[MEMORY_SERVES] >> 16
+
+
+@inlined
+def _widening(difference: int, taken: int) -> int:
+    return max(abs(difference - taken) - abs(difference), 0)
+
+
+@lean_kernel
+def _best_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> tuple[int, int]:
+    """The cells that strand the least, of those the fullest, one bit each; and their cost.
+
+    A cell's cpu is of no use without its memory, nor, to tasks that span cells, without as much in another cell.
+    """
+    asked_cpu, asked_memory = _in_tasks(scoring, ask[CELL_CPU], ask[CELL_MEMORY])
+    most = second = 0
+    for cell in range(rows[slot, CELLS] if ask[SPLIT] == 1 else 0):
+        usable = min(_in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1]))
+        most, second = max(most, usable), max(second, min(most, usable))
+    chosen = total = 0
+    for _ in range(ask[SPLIT]):
+        best, least = -1, 0
+        for cell in range(rows[slot, CELLS]):
+            if chosen >> cell & 1 or not cell_fits(cells, slot, cell, ask):
+                continue
+            cpu, memory = _in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1])
+            cost = scoring[SKEW] * _widening(cpu - memory, asked_cpu - asked_memory)
+            if ask[SPLIT] == 1:
+                usable = min(cpu, memory)
+                lead = usable - (second if usable == most else most)
+                cost += scoring[UNEVEN_CELLS] * _widening(lead, usable - min(cpu - asked_cpu, memory - asked_memory))
+            if best < 0 or cost < least or (cost == least and cells[slot, cell, 0] < cells[slot, best, 0]):
+                best, least = cell, cost
+        chosen |= 1 << best
+        total += least
+    return chosen, total
 
 
 @lean_kernel
@@ -52,11 +101,13 @@ def standing_cost(rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scorin
 
 @inlined
 def marginal_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
-    if ask[GPU]:
-        cost = scoring[len(scoring) - 1 - slot] * ask[GPU]
-    else:
-        skew = _skew(scoring, rows[slot, CPU], rows[slot, MEMORY])
-        cost = scoring[SKEW] * max(abs(skew - _skew(scoring, ask[CPU], ask[MEMORY])) - abs(skew), 0)
+    cost = scoring[len(scoring) - 1 - slot] * ask[GPU] if ask[GPU] else 0
+    if ask[SPLIT]:
+        cost += _best_cells(rows, cells, scoring, slot, ask)[1]
+    elif not ask[GPU]:
+        cpu, memory = _in_tasks(scoring, rows[slot, CPU], rows[slot, MEMORY])
+        asked_cpu, asked_memory = _in_tasks(scoring, ask[CPU], ask[MEMORY])
+        cost = scoring[SKEW] * _widening(cpu - memory, asked_cpu - asked_memory)
     cost = min(cost, MOST_PER_COST)
     if rows[slot, GPU] > 0 and scoring[STRANDED_GPUS]:
         stranded = stranded_gpus(rows, devices, scoring, slot, ask[CPU], ask[MEMORY], ask[GPU])
@@ -79,13 +130,5 @@ def choose_devices(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: 
 
 @lean_kernel
 def choose_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
-    """The NUMA cells to take on a host that fits, one bit each: the fullest that have room."""
-    chosen = 0
-    for _ in range(ask[SPLIT]):
-        best = -1
-        for cell in range(rows[slot, CELLS]):
-            usable = cell_fits(cells, slot, cell, ask) and not chosen >> cell & 1
-            if usable and (best < 0 or cells[slot, cell, 0] < cells[slot, best, 0]):
-                best = cell
-        chosen |= 1 << best
-    return chosen
+    """The NUMA cells to take on a host that fits, one bit each."""
+    return _best_cells(rows, cells, scoring, slot, ask)[0]

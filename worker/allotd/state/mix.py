@@ -138,4 +138,5 @@ _GPU_TRAITS: tuple[_Trait, ...] = (
 )
 _PLAIN_TRAITS: tuple[_Trait, ...] = (
     lambda samples: Counter([(sample.memory // (sample.cpu or 1)).bit_length() for sample in samples]),
+    lambda samples: Counter([sample.numa > 1 for sample in samples]),
 )
