@@ -14,6 +14,7 @@ from allotd.engine.finder import Finder
 from allotd.engine.holding import Holding
 from allotd.engine.ledger import STEPS, Ledger
 from allotd.engine.lifecycle import Lifecycle
+from allotd.engine.lines import Line
 from allotd.engine.news import News
 from allotd.engine.placer import Placer
 from allotd.engine.plugins import Plugins
@@ -45,6 +46,10 @@ class Engine:
             if backlog.is_waiting(work):
                 backlog.park(work)
         self._forget()
+
+    def lines(self) -> list[Line]:
+        """The waiting work, in lines that each have one reason. They are only to be read."""
+        return [line for queue in self._backlog.queues.values() for line in queue.lines.values()]
 
     def next_timeout(self) -> float | None:
         return self._announcer.next_timeout()
