@@ -41,6 +41,12 @@ class StateLine(Recorded, tag="state"):
     part: bytes
 
 
+class DecidedLine(Recorded, tag="decided"):
+    """One part of what the worker decided in the round that follows, compressed with zstd. Only `replay` reads it."""
+
+    part: bytes
+
+
 class RejectedLine(Recorded, tag="rejected"):
     """Stands for a record that was refused before the engine could apply it."""
 
@@ -50,7 +56,7 @@ class RejectedLine(Recorded, tag="rejected"):
     state: WorkState | None = None
 
 
-_read = msgspec.json.Decoder(RoundLine | StateLine | RejectedLine).decode
+_read = msgspec.json.Decoder(RoundLine | StateLine | DecidedLine | RejectedLine).decode
 
 
 def message_line(value: bytes, at: float) -> bytes:
@@ -74,16 +80,20 @@ def state_lines(parts: Iterable[bytes], at: float) -> Iterator[bytes]:
         yield _line(StateLine(bytes(cramjam.zstd.compress(part))), at)
 
 
+def decided_line(packed: bytes, at: float) -> bytes:
+    return _line(DecidedLine(packed), at)
+
+
 def _line(recorded: Recorded, at: float) -> bytes:
     return message_line(msgspec.json.encode(recorded), at)
 
 
-def read_recorded(line: Line) -> RoundLine | StateLine | Rejection:
+def read_recorded(line: Line) -> RoundLine | StateLine | DecidedLine | Rejection:
     """Damage here stops the run: all that follows would be decided for another pool than the recorded one."""
     if line.verdict is not None:
         raise WorkloadError(f"line {line.number}: {line.verdict.message}")
     try:
-        recorded: RoundLine | StateLine | RejectedLine = _read(line.value)
+        recorded: RoundLine | StateLine | DecidedLine | RejectedLine = _read(line.value)
     except UNREADABLE as error:
         why = checks.printable(str(error)[:200])
         raise WorkloadError(f"line {line.number} is not a sound `{line.type}` line: {why}") from None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from allotd.analysis.durations import Durations, Offer
-from allotd.analysis.recording import RoundLine, StateLine, read_recorded, unpacked
+from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded, unpacked
 from allotd.analysis.workload import FILE_ONLY, Line, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
@@ -27,6 +27,8 @@ class Simulation:
     pool: Pool
     engine: Engine
     now: float
+    batches: list[Batch]  # what the latest round read,
+    conditions: Conditions  # and how it was run
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class Simulation:
                 yield self._recorded_round(recorded, at)
             elif isinstance(recorded, StateLine):
                 raise WorkloadError(f"line {line.number}: `state` lines must come before all others")
-            else:
+            elif not isinstance(recorded, DecidedLine):
                 self._batch.positions.append(line.number)
                 self._batch.commands.append(recorded)
         if self._batch.commands:
@@ -88,7 +90,7 @@ class Simulation:
             parts.append(part)
             line = next(lines, None)
         if parts:
-            self._start_from(_thawed(parts))
+            self._start_from(thawed(parts))
             self._recorded = True
         return lines if line is None else chain([line], lines)
 
@@ -150,12 +152,12 @@ class Simulation:
             decided = self.engine.run_round(batches, now, conditions)
         except EngineFaultError as fault:
             raise WorkloadError(_blame(fault, batches, now)) from fault
-        self.now = now
+        self.now, self.batches, self.conditions = now, batches, conditions
         self._durations.watch(offers, decided.events)
         return decided
 
 
-def _thawed(parts: list[StateLine]) -> Pool:
+def thawed(parts: list[StateLine]) -> Pool:
     from allotd.journal.snapshot import thaw
 
     try:

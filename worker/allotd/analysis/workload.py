@@ -13,7 +13,7 @@ from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import UNREADABLE, readable_id
 
-FILE_ONLY = frozenset({"round", "state", "rejected"})  # the line types of recording.py
+FILE_ONLY = frozenset({"round", "state", "rejected", "decided"})  # the line types of recording.py
 SUBMISSIONS = frozenset({"task.submit", "task.adopt", "job.submit"})
 
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode

@@ -1,0 +1,139 @@
+import pytest
+from msgspec import structs
+
+from allotd.analysis.replay.meter import Waits
+from allotd.analysis.replay.settings import UnknownNameError
+from allotd.analysis.workload import WorkloadError
+from tests.replay.histories import HOSTS, POLICY, QUOTAS, busy_history, compare, export, in_file, journal
+from tests.runtime.messages import quota
+from tests.runtime.virtual import virtually
+from tests.workload.running import host, say, task, text
+
+
+@pytest.fixture
+def what_if(tmp_path):
+    async def run(workload, *changes, start=None):
+        (tmp_path / "workload").write_bytes(text(*workload))
+        return await compare(in_file(tmp_path / "workload", start), *changes)
+
+    return run
+
+
+def job(id, count, **fields):
+    return say("job.submit", id, tasks=[{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@virtually
+async def test_changes_that_change_nothing_give_no_difference(site, seed, tmp_path):
+    await busy_history(site, seed)
+    path, middle = await export(await journal(site), tmp_path / "history"), (await site.events())[100]["time"]
+    for source in (await journal(site), await journal(site, middle), in_file(path), in_file(path, middle)):
+        for changes in ([], [*reversed(HOSTS), POLICY, *reversed(QUOTAS)]):
+            found = await compare(source, *changes)
+            assert (found.first_difference, found.guessed_lengths, found.unconfirmed_rounds) == (None, 0, 0)
+            assert found.recorded == found.changed and found.recorded.waits.tasks > 20
+
+
+@pytest.mark.parametrize("seed", range(4))
+@virtually
+async def test_work_that_a_change_does_not_touch_takes_the_same_course_by_its_lengths(site, seed, tmp_path):
+    """A task that only the changes can place makes the courses part at once, so all others end by their lengths."""
+
+    await site.log.create(await site.log.missing())
+    await site.send("tasks", [task("odd", group="odd", tolerate=["odd"], resources={"odd": 1})])
+    await busy_history(site, seed)
+    found = await compare(await journal(site), quota("odd"), say("host.set", "odd", resources={"odd": 1}))
+    assert found.first_difference is not None and found.changed.groups["odd"].never_started == 0
+    then, now = found.recorded, found.changed
+    assert (then.evictions, then.failures) == (now.evictions, now.failures)
+    assert then.use["cpu"] == pytest.approx(now.use["cpu"], rel=0.001)
+    for group in then.groups.keys() - {"odd"}:
+        assert structs.astuple(then.groups[group]) == pytest.approx(structs.astuple(now.groups[group]), abs=0.01)
+
+
+QUEUE = [
+    host("oak", 2),
+    quota("default", max={"cpu": 1}),
+    task("a"),
+    task("b"),
+    task("c"),
+    say("task.finish", "a", at=10),
+    say("task.finish", "b", at=40),
+    say("task.finish", "c", at=100),
+]
+
+
+async def test_each_task_runs_as_long_as_it_did_from_when_it_now_starts(what_if):
+    found = await what_if(QUEUE, quota("default", max={"cpu": 2}))
+    assert (found.recorded.waits, found.changed.waits) == (Waits(3, 0, 10, 40), Waits(3, 0, 0, 10))
+    assert found.recorded.use == found.changed.use == {"cpu": 0.5}
+    assert found.changed.timeline.use["cpu"][0] == 1 and found.changed.timeline.use["cpu"][-1] == 0
+
+
+async def test_a_task_that_now_starts_later_is_not_ended_by_its_recorded_finish_or_cancel(what_if):
+    for ending in ("task.finish", "task.cancel"):
+        workload = [host("oak", 3), task("a"), task("b"), task("c"), say(ending, "a", at=10), say(ending, "b", at=15)]
+        found = await what_if([*workload, say("task.finish", "c", at=50)], host("oak", 1))
+        assert found.changed.waits == Waits(3, 0, 10, 25)
+
+
+async def test_a_cancelled_job_runs_its_length_too(what_if):
+    workload = [host("oak", 4), job("a", 2), job("b", 2, at=1), task("c", at=2, cpu=0.1, duration=1)]
+    workload += [say("job.cancel", "a", at=10), say("job.cancel", "b", at=12), host("oak", 4, at=60)]
+    found = await what_if(workload, host("oak", 2))
+    assert (found.changed.waits.median, found.changed.waits.p95) == (9, 19)
+
+
+async def test_the_file_wins_over_recorded_changes_to_the_same_things_only(what_if):
+    workload = [
+        host("oak", 1),
+        {"type": "policy.set", "max_waiting": 0},
+        quota("default", max={"cpu": 0}, at=1),
+        say("host.remove", "oak"),
+        task("a", cpu=2, at=2),
+        say("host.update", "oak", state="down", at=3),
+    ]
+    changes = [host("oak", 2), quota("default"), {"type": "policy.set", "max_waiting": 5}]
+    found = await what_if(workload, *changes)
+    assert (found.recorded.failures, found.changed.failures) == ({"QUEUE_FULL": 1}, {})
+    assert (found.changed.waits, found.changed.evictions) == (Waits(1, 0, 0, 0), {"HOST_LOST": 1})
+    assert (await what_if(workload, *changes, say("host.update", "oak", state="ready"))).changed.evictions == {}
+
+
+async def test_without_a_host_work_fails_by_reason_and_what_never_starts_counts_its_wait(what_if):
+    workload = [host("oak", 1), host("elm", 1), task("a", duration=50), task("b", timeout=5, duration=1)]
+    workload.append({**task("c", at=20, duration=1), "type": "task.adopt", "host": "elm"})
+    found = await what_if(workload, say("host.remove", "elm"))
+    assert (found.changed.failures, found.changed.waits) == ({"INSUFFICIENT_RESOURCES": 1}, Waits(3, 1, 5, 30))
+
+
+async def test_a_task_that_never_ran_takes_its_stated_length_or_else_its_groups_median(what_if):
+    workload = [host("oak", 1), task("a", duration=7), task("big", cpu=2, at=10), task("behind", cpu=2, at=11)]
+    found = await what_if([*workload, host("oak", 1, at=99)], host("oak", 2))
+    assert (found.changed.waits.p95, found.guessed_lengths) == (6, 2)
+    workload[2]["duration"] = 30
+    assert (await what_if([*workload, host("oak", 1, at=99)], host("oak", 2))).changed.waits.p95 == 29
+
+
+async def test_a_stretch_counts_from_its_start_and_its_running_tasks_end_on_time(what_if):
+    found = await what_if(QUEUE, quota("default", max={"cpu": 2}), start=20)
+    assert (found.recorded.waits, found.changed.waits) == (Waits(1, 0, 40, 40), Waits(1, 0, 10, 10))
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (task("a"), "line 1: 'task.submit' is not a setting"),
+        (quota("ml", maximum={}), "line 1, INVALID.*maximum"),
+        (b"cpu: 4\n", "line 1, MALFORMED"),
+        (quota("ml", at=5), "take no `at`"),
+        ({"type": "policy.set", "weights": {"nonsense": 1}}, "no cost is named 'nonsense'"),
+        (say("host.remove", "okk"), "has no host 'okk'"),
+        (say("host.update", "okk", state="down"), "has no host 'okk'"),
+        ({"type": "quota.delete", "group": "ml"}, "no quota for the group 'ml'"),
+    ],
+)
+async def test_a_change_that_cannot_be_meant_is_refused(what_if, change, complaint):
+    with pytest.raises((WorkloadError, UnknownNameError), match=complaint):
+        await what_if(QUEUE, change)

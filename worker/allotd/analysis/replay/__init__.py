@@ -1,0 +1,1 @@
+"""Deciding a history again: to confirm it, or under other settings."""

@@ -1,0 +1,147 @@
+"""The course that a history takes under other settings.
+
+Until it first decides otherwise, it runs just the recorded rounds with their own messages, so settings that change
+nothing give no difference. From then on, tasks end by their lengths, and what falls due gets a round of its own.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+from msgspec import Struct
+
+from allotd.analysis.durations import Durations
+from allotd.analysis.replay.lives import FOREVER, Length
+from allotd.analysis.replay.meter import Course, Meter
+from allotd.analysis.replay.rounds import HistoryError, Script
+from allotd.analysis.replay.settings import SETTINGS, Message, Settings
+from allotd.engine.engine import Engine
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.messages.commands import AdoptTask, CancelJob, CancelTask, FinishTask, Heartbeat, SubmitJob, SubmitTask
+from allotd.state.changes import Announce, AnyChange, Assign, Delta, End, Release
+from allotd.state.pool import Pool
+from allotd.state.work import Task, after
+
+_SUBMISSIONS = (SubmitTask, SubmitJob, AdoptTask)
+_NOT_DECISIONS = frozenset({*SETTINGS, Heartbeat, Announce})
+_REWRITTEN = frozenset({*SETTINGS, AdoptTask})
+_MOMENT = 1e-6
+_UNKNOWN = Length()
+
+
+class Guesses(Struct):
+    """For tasks that were never seen to end: the median length in each group, and in the pool."""
+
+    by_group: dict[str, float | None]
+    otherwise: float | None
+
+
+class Alternative:
+    def __init__(
+        self, pool: Pool, settings: Settings, plugins: Plugins, guesses: Guesses, lengths: Mapping[str, Length]
+    ) -> None:
+        """`lengths` are those of the tasks that the pool opens with."""
+        self.parted_at: float | None = None  # when it first decided otherwise
+        self.guessed = 0  # tasks that started with a guessed length
+        self._pool, self._settings, self._guesses = pool, settings, guesses
+        self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool), Durations({})
+        self._lengths = dict(lengths)
+        self._in_force, self._placing = bool(pool.tasks), True
+        for task in sorted(pool.tasks.values(), key=lambda task: task.started):
+            if task.running:
+                self._plan_end(task)
+        if self._in_force and (outstanding := list(settings.outstanding(pool))):
+            self._compare(self._round(outstanding, pool.time, Conditions()), [])
+
+    def follow(self, script: Script, lengths: Mapping[str, Length]) -> None:
+        """Run a recorded round, with the lengths of the tasks that it brought."""
+        now, conditions = script.delta.time, script.conditions
+        if self.parted_at is not None:
+            self._run_until(now - conditions.absent)  # no worker was there for the rest
+        self._lengths.update(lengths)
+        decided = self._round(list(self._messages(script, now)), now, conditions)
+        self._compare(decided, script.delta.changes)
+        for id in lengths:
+            if id not in self._pool.tasks:
+                self._lengths.pop(id, None)
+
+    def close(self, end: float) -> Course:
+        if self.parted_at is not None:
+            self._run_until(math.nextafter(end, math.inf))
+        return self._meter.close(end)
+
+    def _compare(self, decided: Decided, recorded: list[AnyChange]) -> None:
+        if self.parted_at is None and _decisions(decided.delta.changes) != _decisions(recorded):
+            self.parted_at = decided.delta.time
+
+    def _messages(self, script: Script, now: float) -> Iterator[Message]:
+        parted = self.parted_at is not None
+        if parted:
+            yield from self._ends.take_due(self._pool, now)
+        for command in chain.from_iterable(batch.commands for batch in script.batches):
+            # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
+            if not self._in_force and isinstance(command, _SUBMISSIONS):
+                self._in_force = True
+                yield from self._settings.outstanding(self._pool)
+            if type(command) in _REWRITTEN:
+                yield from self._settings.rewrite(command)
+            elif parted and isinstance(command, CancelTask | CancelJob):
+                yield from self._cancels(command)
+            elif not (parted and type(command) is FinishTask):
+                yield command
+
+    def _cancels(self, command: CancelTask | CancelJob) -> list[Message]:
+        """A cancel that ended a running task has become that task's length."""
+        job = self._pool.jobs.get(command.id)
+        ids = list(job.members) if job and isinstance(command, CancelJob) else [command.id]
+        unseen = [id for id in ids if not self._lengths.get(id, _UNKNOWN).seen]
+        return [command] if len(unseen) == len(ids) else [CancelTask(id) for id in unseen]
+
+    def _run_until(self, before: float) -> None:
+        while self._placing and (due := self._next_due()) < before:
+            self._round(list(self._ends.take_due(self._pool, due)), due, Conditions())
+
+    def _next_due(self) -> float:
+        if self._engine.busy:
+            return self._pool.time
+        times = self._engine.next_deadline(), self._ends.next_end(self._pool)
+        return max(self._pool.time, min((time for time in times if time is not None), default=math.inf))
+
+    def _round(self, messages: list[Message], now: float, conditions: Conditions) -> Decided:
+        try:
+            decided = self._engine.run_round([Batch("", None, [0] * len(messages), messages)], now, conditions)
+        except EngineFaultError as fault:
+            raise HistoryError(f"the engine failed at time {now!r}: {fault.__cause__!r}") from fault
+        self._placing = conditions.place
+        self._meter.follow(self._pool, decided.delta, decided.events, {})
+        self._ends.watch((), decided.events)
+        self._note(decided.delta)
+        return decided
+
+    def _note(self, delta: Delta) -> None:
+        tasks = self._pool.tasks
+        for change in delta.changes:
+            if type(change) is Assign and (task := tasks.get(change.id)) and task.running:
+                self._plan_end(task)
+            elif isinstance(change, Release | End) and change.id not in tasks:
+                self._lengths.pop(change.id, None)
+        self._ends.next_end(self._pool)  # drops the ends that recorded messages have overtaken
+
+    def _plan_end(self, task: Task) -> None:
+        length = self._lengths.get(task.id, _UNKNOWN)
+        seconds = length.seconds
+        if seconds is None:
+            seconds = self._guesses.by_group.get(task.group.path, self._guesses.otherwise)
+            self.guessed += not length.evicted_after
+            self._lengths[task.id] = Length(FOREVER if seconds is None else seconds, False, length.evicted_after)
+        if seconds is None or seconds == FOREVER:
+            return
+        # An attempt that was really evicted did not end before that, however short the one that finished.
+        if length.evicted_after and task.attempt in length.evicted_after:
+            seconds = max(seconds, length.evicted_after[task.attempt] + _MOMENT)
+        self._ends.end_at(task.id, task.attempt, after(task.since, seconds))
+
+
+def _decisions(changes: list[AnyChange]) -> list[AnyChange]:
+    return [change for change in changes if type(change) not in _NOT_DECISIONS]

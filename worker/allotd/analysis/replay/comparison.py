@@ -1,0 +1,59 @@
+"""What happened, beside what would have. The first pass over a history, and the report of both."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from allotd.analysis.replay.alternative import Guesses
+from allotd.analysis.replay.lives import Length, Life
+from allotd.analysis.replay.meter import Course, Meter, Spread
+from allotd.analysis.replay.replayer import Replayer
+from allotd.analysis.replay.rounds import Author, Recorded, Simulated
+from allotd.engine.plugins import Plugins
+from allotd.state.pool import Pool
+
+
+class Comparison(Struct):
+    start: float | None  # of the first work
+    end: float
+    rounds: int
+    first_difference: float | None  # the time of the first decision that differs
+    recorded: Course
+    changed: Course
+    guessed_lengths: int  # tasks that start only with the changes, and so run for their group's median length
+    unconfirmed_rounds: int  # that this version decides otherwise even without the changes
+
+
+class Baseline:
+    """Measures what happened, and hands on each task's length with the round that brought the task."""
+
+    def __init__(self, pool: Pool, plugins: Plugins, version: str, keep: Callable[[int, str, Length], None]) -> None:
+        self.rounds = self.unconfirmed_rounds = 0
+        self._pool, self._keep = pool, keep
+        # Decisions do not say why work failed; only events do.
+        self._replayer = Replayer(pool, plugins, Author(version, dict(plugins.versions)), lenient=True)
+        self._lengths: defaultdict[str, Spread] = defaultdict(Spread)
+        self.meter = Meter(pool, self._ended)
+
+    def follow(self, script: Recorded | Simulated) -> None:
+        self.rounds += 1
+        if isinstance(script, Simulated):
+            self.meter.follow(self._pool, script.delta, script.events, script.durations)
+            return
+        again = self._replayer.step(script)
+        events = again.decided.events if again and again.same and again.decided else None
+        self.unconfirmed_rounds += events is None
+        self.meter.follow(self._pool, script.delta, events, {})
+
+    def guesses(self) -> Guesses:
+        everyone = Spread()
+        for spread in self._lengths.values():
+            everyone.update(spread)
+        return Guesses({group: spread.quantile(0.5) for group, spread in self._lengths.items()}, everyone.quantile(0.5))
+
+    def _ended(self, id: str, life: Life, length: Length) -> None:
+        if length.seen and length.seconds is not None:
+            self._lengths[life.group].add(length.seconds)
+        if length.seconds is not None or length.evicted_after:
+            self._keep(life.round, id, length)

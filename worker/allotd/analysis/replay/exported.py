@@ -1,0 +1,113 @@
+"""History as a workload file: how a recorded round is written, and read again.
+
+A round is its `decided` lines, its messages and its `round` line. A simulation needs only the last two.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import cramjam
+import msgspec
+from msgspec import Struct
+
+from allotd.analysis import recording
+from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded
+from allotd.analysis.replay.rounds import Author, HistoryError, Recorded
+from allotd.analysis.simulation import thawed
+from allotd.analysis.workload import FILE_ONLY, Line
+from allotd.engine.rounds import Batch
+from allotd.journal.snapshot import freeze
+from allotd.messages.commands import Command, Rejection
+from allotd.messages.decode import Decoder
+from allotd.state.changes import Delta
+from allotd.state.pool import Pool
+
+_PART_BYTES = 4 << 20
+
+
+class _Decided(Struct, array_like=True):
+    delta: Delta
+    checksum: int
+    author: Author
+    worker: str
+    sources: list[tuple[str, int | None, list[int]]]  # each batch's topic, partition and offsets; events name them
+
+
+_decode = msgspec.msgpack.Decoder(_Decided).decode
+
+
+def opening_lines(pool: Pool) -> Iterator[bytes]:
+    return recording.state_lines(freeze(pool) if pool.round else (), pool.time)
+
+
+def round_lines(recorded: Recorded) -> Iterator[bytes]:
+    at, batches = recorded.delta.time, recorded.batches
+    sources = [(batch.origin, batch.partition, batch.positions) for batch in batches]
+    packed = msgspec.msgpack.encode(
+        _Decided(recorded.delta, recorded.checksum, recorded.author, recorded.worker, sources)
+    )
+    for start in range(0, len(packed), _PART_BYTES):
+        yield recording.decided_line(bytes(cramjam.zstd.compress(packed[start : start + _PART_BYTES], level=1)), at)
+    for value, command in zip(recorded.values, chain.from_iterable(b.commands for b in batches), strict=True):
+        if isinstance(command, Rejection):
+            yield recording.rejection_line(command, at)
+        else:
+            yield recording.message_line(value or b"", at)
+    yield recording.round_line(at, recorded.conditions, recorded.delta.round)
+
+
+def read_opening(lines: Iterator[Line]) -> tuple[Pool, Iterator[Line], bool]:
+    """The state that a file opens with, the lines after it, and whether they are an export's."""
+    parts, line = [], next(lines, None)
+    while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
+        parts.append(part)
+        line = next(lines, None)
+    pool = thawed(parts) if parts else Pool()
+    return (pool, lines, True) if line is None else (pool, chain([line], lines), line.type == "decided")
+
+
+def read_rounds(lines: Iterable[Line], name: str) -> Iterator[Recorded]:
+    decoder, room = Decoder(), memoryview(bytearray(_PART_BYTES))  # bounds what a small line can swell to
+    packed, messages, line = bytearray(), list[Line](), None
+    for line in lines:
+        recorded = read_recorded(line) if line.type in FILE_ONLY else None
+        if isinstance(recorded, DecidedLine):
+            try:
+                packed += room[: cramjam.zstd.decompress_into(recorded.part, room)]
+            except cramjam.DecompressionError:
+                raise HistoryError(f"line {line.number} is damaged") from None
+        elif isinstance(recorded, StateLine) or not packed:
+            raise HistoryError(f"line {line.number} is not part of a recorded round")
+        elif isinstance(recorded, RoundLine):
+            yield _round(packed, messages, line, recorded, decoder, name)
+            packed, messages = bytearray(), []
+        else:
+            messages.append(line)
+    if packed and line:
+        raise HistoryError(f"it ends at line {line.number}, in the middle of a round")
+
+
+def _round(
+    packed: bytearray, messages: list[Line], end: Line, line: RoundLine, decoder: Decoder, name: str
+) -> Recorded:
+    try:
+        decided = _decode(packed)
+    except msgspec.DecodeError:
+        raise HistoryError(f"the `decided` lines before line {end.number} are damaged, or a later allotd's") from None
+    if (end.at, line.round) != (decided.delta.time, decided.delta.round):
+        raise HistoryError(
+            f"line {end.number} does not close round {decided.delta.round}, which was recorded before it"
+        )
+    values: list[bytes | None] = [message.value for message in messages]
+    commands: list[Command | Rejection] = decoder.decode_all(values, None)
+    for index, message in enumerate(messages):
+        if message.type == "rejected" and isinstance(rejection := read_recorded(message), Rejection):
+            commands[index] = rejection
+        elif message.verdict:
+            commands[index] = message.verdict
+    batches, start = [], 0
+    for origin, partition, positions in decided.sources:
+        batches.append(Batch(origin, partition, positions, commands[start : (start := start + len(positions))]))
+    if start != len(commands):  # lines were added or taken out
+        batches = [Batch(name, None, [message.number for message in messages], commands)]
+    return Recorded(decided.delta, line.conditions, batches, values, decided.checksum, decided.author, decided.worker)

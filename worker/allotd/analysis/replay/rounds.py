@@ -1,0 +1,77 @@
+"""A round of history, whether it comes from a journal or from a file."""
+
+from msgspec import Struct
+
+from allotd.analysis.workload import WorkloadError
+from allotd.engine.rounds import Batch, Conditions
+from allotd.journal.entries import Barrier, Round
+from allotd.messages.decode import Decoder
+from allotd.messages.events import Event
+from allotd.state.changes import Delta
+from allotd.state.pool import Pool
+
+
+class HistoryError(WorkloadError):
+    """The history is damaged, or is not one."""
+
+
+class Author(Struct, frozen=True):
+    """Whose code decided a round."""
+
+    version: str
+    plugins: dict[str, str]
+
+    @classmethod
+    def of(cls, leader: Barrier) -> "Author":
+        return cls(leader.version, leader.plugins)
+
+
+class Script(Struct):
+    """What a round read, under which conditions, and what it did."""
+
+    delta: Delta
+    conditions: Conditions
+    batches: list[Batch]
+
+
+class Recorded(Script):
+    """A worker's round."""
+
+    values: list[bytes | None]  # the batches' messages, as they were sent
+    checksum: int  # of its events
+    author: Author
+    worker: str
+
+
+class Simulated(Script):
+    """A round of a workload that no worker ran. It has been applied to the pool already."""
+
+    events: list[Event]
+    durations: dict[str, float]  # that its lines state, by task or job
+
+
+def from_journal(entry: Round, leader: Barrier, topics: dict[str, str], decoder: Decoder) -> Recorded:
+    batches, values = [], []
+    for read in entry.messages:
+        commands = decoder.decode_all(read.values, read.topic)
+        for offset, rejection in read.rejections.items():
+            if rejection.reason == "INTERNAL_ERROR":  # the engine never saw it
+                commands[read.offsets.index(offset)] = rejection
+        batches.append(Batch(topics[read.topic], read.partition, read.offsets, commands))
+        values += read.values
+    author = Author.of(leader)
+    return Recorded(entry.delta, entry.conditions, batches, values, entry.events_checksum, author, leader.worker)
+
+
+def follow(pool: Pool, delta: Delta) -> None:
+    """Apply what was recorded, which in a file may be anything."""
+    check_order(pool, delta)
+    try:
+        pool.apply_round(delta)
+    except (LookupError, ValueError, OverflowError) as error:
+        raise HistoryError(f"round {delta.round} does not fit the state before it ({error!r})") from error
+
+
+def check_order(pool: Pool, delta: Delta) -> None:
+    if delta.round != pool.round + 1:
+        raise HistoryError(f"round {delta.round} comes after round {pool.round}: part of the history is missing")

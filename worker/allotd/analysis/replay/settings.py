@@ -1,0 +1,169 @@
+"""The quotas, hosts and policy of a `--with` file, and how they win over the recorded ones."""
+
+from collections.abc import Container, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct, structs
+
+from allotd.analysis.workload import Line, WorkloadError
+from allotd.engine.engine import Engine
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Batch, Conditions
+from allotd.messages.checks import printable
+from allotd.messages.commands import (
+    AdoptTask,
+    Command,
+    DeleteQuota,
+    Machine,
+    Rejection,
+    RemoveHost,
+    SetHost,
+    SetPolicy,
+    SetQuota,
+    UpdateHost,
+)
+from allotd.messages.decode import Decoder
+from allotd.messages.events import MessageRejected
+from allotd.state.pool import Pool
+
+Fields = TypeVar("Fields", bound=Struct)
+Message = Command | Rejection
+
+SETTINGS = (SetQuota, DeleteQuota, SetPolicy, SetHost, UpdateHost, RemoveHost)
+_TYPES = ("quota.set", "quota.delete", "policy.set", "host.set", "host.update", "host.remove")
+
+
+class UnknownNameError(Exception):
+    """A setting names a host or a quota that the history never has."""
+
+
+class Settings:
+    def __init__(self, lines: Iterable[Line], plugins: Plugins) -> None:
+        """Later lines win over earlier ones. Raises `WorkloadError` for a line that is not a sound setting."""
+        self._quotas: dict[str, SetQuota | None] = {}  # None: deleted
+        self._machines: dict[str, Machine | None] = {}  # None: removed
+        self._updates: dict[str, UpdateHost] = {}
+        self._policy = SetPolicy()
+        self._unmet: dict[tuple[str, str], int] = {}  # what must exist at some time, and the line that names it
+        self._met_in_replay: set[tuple[str, str]] = set()
+        batch, decoder = Batch("", None, [], []), Decoder()
+        for line in lines:
+            batch.positions.append(line.number)
+            batch.commands.append(_setting(line, decoder))
+        for event in Engine(Pool(), plugins).run_round([batch], 0, Conditions(place=False)).events:
+            if isinstance(event, MessageRejected) and event.reason != "UNKNOWN_ID":
+                raise WorkloadError(f"line {event.source.line}, {event.reason}: {printable(event.message)}")
+        for number, command in zip(batch.positions, batch.commands, strict=True):
+            self._add(command, number)
+
+    def _add(self, command: Message, line: int) -> None:
+        match command:
+            case SetQuota():
+                self._quotas[command.group] = command
+                self._unmet.pop(("group", command.group), None)
+            case DeleteQuota():
+                if command.group not in self._quotas:
+                    self._unmet["group", command.group] = line
+                self._quotas[command.group] = None
+            case SetPolicy():
+                self._policy = _over(self._policy, command)
+            case SetHost():
+                self._machines[command.id] = command.machine
+                self._updates[command.id] = self._update(command.update, under=True)
+                self._unmet.pop(("host", command.id), None)
+            case UpdateHost() | RemoveHost():
+                if command.id not in self._machines:
+                    self._unmet["host", command.id] = line
+                if isinstance(command, RemoveHost):
+                    self._machines[command.id] = None
+                    self._updates.pop(command.id, None)
+                else:
+                    self._updates[command.id] = self._update(command, under=True)
+
+    def meet(self, pool: Pool, changes: Iterable[object] | None = None) -> None:
+        """Note the hosts and quotas that the history has: in these changes, or else in the pool."""
+        if self._unmet and changes is None:
+            known: dict[str, Container[str]] = {"host": pool.hosts.by_id, "group": pool.groups.quotas}
+            self._unmet = {(kind, name): line for (kind, name), line in self._unmet.items() if name not in known[kind]}
+        elif self._unmet:
+            for change in changes or ():
+                if isinstance(change, SetHost | SetQuota):
+                    self._unmet.pop(("host", change.id) if isinstance(change, SetHost) else ("group", change.group), 0)
+
+    def refuse_unmet(self) -> None:
+        """A misspelt name must not pass for a change that makes no difference."""
+        for (kind, name), line in self._unmet.items():
+            what = "host" if kind == "host" else "quota for the group"
+            raise UnknownNameError(f"line {line}: this history has no {what} {name!r}")
+
+    def rewrite(self, command: Message) -> list[Message]:
+        """What a recorded message becomes."""
+        match command:
+            case SetQuota() | DeleteQuota() if command.group in self._quotas:
+                self._met_in_replay.add(("group", command.group))
+                # Set and then deleted, the pool still uses quotas, as it would if the file had been sent.
+                return [quota] if (quota := self._quotas[command.group]) else [command, DeleteQuota(command.group)]
+            case SetPolicy():
+                return [_over(command, self._policy)]
+            case SetHost():
+                if (machine := self._machines.get(command.id, command.machine)) is None:
+                    return []
+                self._met_in_replay.add(("host", command.id))
+                # The heartbeats are the recorded ones, and so is the lease that they keep.
+                machine = structs.replace(machine, lease=command.machine.lease)
+                return [SetHost(command.id, machine, self._update(command.update))]
+            case UpdateHost():
+                return [self._update(command)]
+            case RemoveHost() if command.id in self._machines:
+                return self._release_lease(command.id)
+            case AdoptTask() if self._machines.get(command.host, True) is None:
+                return [command.task]
+        return [command]
+
+    def outstanding(self, pool: Pool) -> Iterator[Message]:
+        """What neither the pool nor the messages rewritten so far have put in force."""
+        for group, quota in self._quotas.items():
+            if ("group", group) not in self._met_in_replay and pool.groups.quotas.get(group) != quota:
+                yield quota or DeleteQuota(group)
+        if pool.policy.updated(self._policy) != pool.policy:
+            yield self._policy
+        for id in {**self._machines, **self._updates}:
+            if ("host", id) not in self._met_in_replay:
+                yield from self._outstanding_for(id, pool)
+
+    def _outstanding_for(self, id: str, pool: Pool) -> Iterator[Message]:
+        host, machine = pool.hosts.by_id.get(id), self._machines.get(id)
+        update = self._updates.get(id, UpdateHost(id))
+        if machine:
+            machine = structs.replace(machine, lease=host.machine.lease if host else None)
+        if machine and not (host and host.machine == machine):
+            yield SetHost(id, machine, update)
+        elif host and id in self._machines and not machine:
+            yield RemoveHost(id)
+        elif host and _over(now := UpdateHost(id, host.state, host.taints, host.reserved_for), update) != now:
+            yield update
+
+    def _release_lease(self, id: str) -> list[Message]:
+        """The file keeps a host that was really removed, whose heartbeats then stopped."""
+        machine = self._machines[id]
+        return [SetHost(id, structs.replace(machine, lease=None), self._updates[id])] if machine else []
+
+    def _update(self, update: UpdateHost, *, under: bool = False) -> UpdateHost:
+        """The update with the file's fields over it, or `under` it."""
+        ours = self._updates.get(update.id)
+        return update if ours is None else _over(ours, update) if under else _over(update, ours)
+
+
+def _over(below: Fields, above: Fields) -> Fields:
+    return structs.replace(below, **{name: value for name, value in structs.asdict(above).items() if value is not None})
+
+
+def _setting(line: Line, decoder: Decoder) -> Message:
+    if line.type is not None and line.type not in _TYPES:
+        raise WorkloadError(f"line {line.number}: {line.type[:60]!r} is not a setting; those are {', '.join(_TYPES)}")
+    command = line.verdict or decoder.decode(line.value, None)
+    if isinstance(command, Rejection):
+        raise WorkloadError(f"line {line.number}, {command.reason}: {printable(command.message)}")
+    if line.at:
+        raise WorkloadError(f"line {line.number}: settings hold for the whole history, so they take no `at`")
+    return command

@@ -1,0 +1,48 @@
+"""A plain workload as a history: what the engine makes of it stands for what happened."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from allotd.analysis.replay.rounds import Simulated
+from allotd.analysis.simulation import Simulation
+from allotd.analysis.workload import Line
+from allotd.engine.plugins import Plugins
+from allotd.messages.commands import AdoptTask, SubmitJob, SubmitTask
+from allotd.state.pool import Pool
+
+
+def simulate(
+    pool: Pool, lines: Iterator[Line], name: str, plugins: Plugins, start: float | None, end: float | None
+) -> Iterator[Simulated]:
+    """Brings the pool to the time `start` at once, and through each later round as that is asked for."""
+    simulation, later = Simulation(name, plugins, pool=pool), list[Line]()
+
+    def earlier(start: float) -> Iterator[Line]:
+        for line in lines:
+            if line.at >= start:
+                return later.append(line)
+            yield line
+
+    if start:
+        for _ in simulation.run(earlier(start), until=math.nextafter(start, 0)):
+            pass
+    return _rounds(simulation, chain(later, lines), end)
+
+
+def _rounds(simulation: Simulation, lines: Iterable[Line], end: float | None) -> Iterator[Simulated]:
+    stated: dict[int, float] = {}  # by line, until a round has read it
+
+    def noting(line: Line) -> Line:
+        if line.duration is not None:
+            stated[line.number] = line.duration
+        return line
+
+    for decided in simulation.run(map(noting, lines), until=end):
+        durations: dict[str, float] = {}
+        for batch in simulation.batches if stated else ():
+            for number, command in zip(batch.positions, batch.commands, strict=True):
+                work = command.task if isinstance(command, AdoptTask) else command
+                if (seconds := stated.pop(number, None)) is not None and isinstance(work, SubmitTask | SubmitJob):
+                    durations.setdefault(work.id, seconds)
+        yield Simulated(decided.delta, simulation.conditions, simulation.batches, decided.events, durations)

@@ -1,0 +1,37 @@
+"""The options by which `export` and `replay` name a history."""
+
+import functools
+from typing import Any
+
+import click
+
+from allotd.cli.files import CouldNotRun
+from allotd.cli.options import Callback, connection_options
+from allotd.cli.times import Time
+from allotd.connection import Connection
+
+_OPTIONS = [
+    click.option("--file", metavar="FILE", help="Read this file (- for standard input) instead of a pool."),
+    click.option("--from", "start", type=Time(), help='Seconds, a date and time, or such as "2h ago".'),
+    click.option("--to", "end", type=Time(), help="Likewise. A round at just this time is included."),
+]
+
+
+def history_options(callback: Callback) -> Callback:
+    """The command gets `origin`, a connection or a path, and `start` and `end`."""
+
+    @functools.wraps(callback)
+    def with_origin(connection: Connection | None, file: str | None, **given: Any) -> Any:
+        typed = click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE
+        if file is not None and typed:
+            raise CouldNotRun("give --brokers or --file, not both")
+        if file is None and connection is None:
+            raise CouldNotRun("say where the history is, with --brokers HOST:PORT or --file FILE")
+        if given["start"] is not None and given["end"] is not None and given["start"] > given["end"]:
+            raise CouldNotRun("--from is later than --to")
+        return callback(origin=connection if file is None else file, **given)
+
+    decorated: Callback = with_origin
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return connection_options(required=False)(decorated)

@@ -1,0 +1,1 @@
+"""Reading a history for `export` and `replay`. Nothing here writes to a pool."""

@@ -1,0 +1,80 @@
+"""Where a history comes from, and a live pool's journal as one such source."""
+
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from allotd.analysis.replay.rounds import HistoryError, Recorded, Simulated, from_journal
+from allotd.connection import CannotRunError
+from allotd.journal.entries import Round
+from allotd.messages.decode import Decoder
+from allotd.runtime.log import INPUTS, Log
+from allotd.runtime.recovery import History, Replica
+from allotd.state.pool import Pool
+
+Progress = Callable[[str, int, int | None], None]  # what is being done; how much of it is done, and of how much
+
+
+class Period(NamedTuple):
+    """Both ends belong to it."""
+
+    start: float | None = None
+    end: float | None = None
+
+
+class Stretch(NamedTuple):
+    """A pool, and the rounds that follow. Recorded rounds are not applied to it; simulated ones are."""
+
+    pool: Pool
+    rounds: AsyncIterator[Recorded | Simulated]
+    simulated: bool = False
+
+
+class Source(Protocol):
+    """It gives the same rounds each time that it is opened."""
+
+    def open(self, stage: str, *, exact_start: bool = True) -> AbstractAsyncContextManager[Stretch]:
+        """Without `exact_start` it may open earlier: at a point where the worker's caches were empty."""
+
+
+class JournalSource:
+    def __init__(self, history: History, period: Period, progress: Progress) -> None:
+        self.log, self._history, self._period, self._progress = history.log, history, period, progress
+
+    @classmethod
+    async def of(cls, log: Log, period: Period, progress: Progress) -> "JournalSource":
+        if "journal" in await log.missing():
+            raise CannotRunError(f"there is no topic {log.name('journal')}: has this pool ever had a worker?")
+        return cls(await History.open(log), period, progress)
+
+    @asynccontextmanager
+    async def open(self, stage: str, *, exact_start: bool = True) -> AsyncIterator[Stretch]:
+        history, loading = self._history, partial(self._progress, "loading the opening state")
+        if self._period.start is None:
+            replica = await history.earliest(loading)
+        else:
+            before = math.nextafter(self._period.start, -math.inf)
+            replica = await (history.state if exact_start else history.opening)(before, loading)
+        if self._period.end is not None and replica.pool.time > self._period.end:
+            await history.opening(self._period.end)  # refuses, and says from when the history is kept
+        try:
+            async with aclosing(self._rounds(replica, stage)) as rounds:
+                yield Stretch(replica.pool, rounds)
+        except HistoryError as error:
+            raise CannotRunError(f"{self.log.name('journal')}: {error}") from None
+
+    async def _rounds(self, replica: Replica, stage: str) -> AsyncGenerator[Recorded]:
+        ledger, decoder, topics = replica.ledger, Decoder(), {str(topic): self.log.name(topic) for topic in INPUTS}
+        start, end = ledger.position, self._period.end
+        async with aclosing(self._history.entries(start)) as entries:
+            async for stored in entries:
+                ledger.apply(*stored)
+                self._progress(stage, stored.end - start, self._history.journal.end - start)
+                if isinstance(stored.entry, Round):
+                    if end is not None and stored.entry.time > end:
+                        return
+                    if ledger.leader is None:
+                        raise HistoryError(f"round {stored.entry.delta.round} comes before any leader")
+                    yield from_journal(stored.entry, ledger.leader, topics, decoder)
