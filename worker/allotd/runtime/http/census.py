@@ -10,8 +10,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from allotd.analysis.status import GroupStatus, group_status, resource_order
 from allotd.engine.lines import Line
+from allotd.kernels.rows import Ints
 from allotd.messages.codes import HostState
+from allotd.messages.events import Number
 from allotd.messages.quantities import plain
 from allotd.runtime.http.turns import Turns
 from allotd.runtime.status import Status
@@ -24,44 +27,66 @@ STATES: tuple[HostState, ...] = get_args(HostState)
 UNDECIDED = "UNDECIDED"  # stands for a reason until a round has tried the work
 MOST_GROUPS = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
-_MOST_RESOURCES_OF_A_GROUP = 8
-_AT_A_TURN = 10_000
+_AT_A_TURN = 5_000  # objects
+CELLS_AT_A_TURN = 100_000  # hosts times resources
 
-Amounts = dict[str, int | float]
-
-
-class GroupUse(Struct):
-    path: str
-    waiting: int
-    used: Amounts
-    guaranteed: Amounts
-    limit: Amounts
+States = NDArray[np.int8]  # each slot's index in STATES, or -1 if it has no host
 
 
 class Totals(Struct):
     round: int
-    seq: int
     time: float
     running: int
     waiting: int
-    capacity: Amounts  # of the hosts that take work
-    used: Amounts  # on those hosts
+    hosts: dict[str, int]  # by state
+    capacity: dict[str, Number]  # of the hosts that are not lost
+    used: dict[str, Number]
     group_count: int
-    groups: list[GroupUse]
+    groups: list[GroupStatus]
 
 
-def totals(pool: Pool) -> Totals:
-    hosts, capacity, used = pool.hosts, {}, {}
-    for name in sorted(hosts.totals, key=pool.room.columns.__getitem__):
-        # In floats, because a large pool's bytes can overflow 64 bits.
-        free = np.sum(pool.room.rows[:, pool.room.columns[name]], where=hosts.usable, dtype=np.float64)
-        capacity[name] = plain(name, hosts.totals[name])
-        used[name] = plain(name, max(0, hosts.totals[name] - int(free)))
+async def totals(turns: Turns) -> Totals:
+    states = await host_states(turns)
+    found = await turns.take(partial(_totals, states))
+    names = await turns.take(lambda pool: sorted(pool.room.columns, key=resource_order))
+
+    def add_up(some: list[str], pool: Pool) -> None:
+        for name in some:
+            capacity, free = _sums(name, states, pool)
+            if capacity:
+                found.capacity[name], found.used[name] = plain(name, capacity), plain(name, capacity - free)
+
+    at_once = max(1, CELLS_AT_A_TURN // len(states))
+    for start in range(0, len(names), at_once):
+        await turns.take(partial(add_up, names[start : start + at_once]))
+    return found
+
+
+def _totals(states: States, pool: Pool) -> Totals:
     groups = sorted(islice(_notable_groups(pool), MOST_GROUPS), key=lambda group: group.path.split("/"))
+    hosts: dict[str, int] = {state: int(np.count_nonzero(states == index)) for index, state in enumerate(STATES)}
     return Totals(
-        *(pool.round, pool.seq, pool.time, len(pool.tasks) - len(pool.waiting), len(pool.waiting), capacity, used),
-        *(len(pool.groups.by_path), [_use_of(group, [*capacity, "tasks"]) for group in groups]),
+        *(pool.round, pool.time, len(pool.tasks) - len(pool.waiting), len(pool.waiting), hosts, {}, {}),
+        *(len(pool.groups.by_path), list(map(group_status, groups))),
     )
+
+
+def _sums(resource: str, states: States, pool: Pool) -> tuple[int, int]:
+    """In floats, because a large pool's bytes can overflow 64 bits."""
+    alive = (states >= 0) & (states != STATES.index("down"))
+    capacity, free = (
+        int(np.sum(column[: len(alive)], where=alive[: len(column)], dtype=np.float64))
+        for column in columns(pool, resource)
+    )
+    return capacity, free
+
+
+def columns(pool: Pool, resource: str) -> tuple[Ints, Ints]:
+    """What each slot has, and has free."""
+    room = pool.room
+    if (column := room.columns.get(resource)) is None:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    return room.capacity[:, column], room.rows[:, column]
 
 
 def _notable_groups(pool: Pool) -> Iterator[Group]:
@@ -72,22 +97,10 @@ def _notable_groups(pool: Pool) -> Iterator[Group]:
     yield from (group for group in top_level if group.path not in groups.quotas)
 
 
-def _use_of(group: Group, offered: list[str]) -> GroupUse:
-    limit = dict(group.quota.max)
-    names = list({**limit, **group.guaranteed, **dict.fromkeys(offered)})[:_MOST_RESOURCES_OF_A_GROUP]
-    return GroupUse(
-        group.path,
-        group.waiting,
-        {name: plain(name, group.used.get(name, 0)) for name in names},
-        {name: plain(name, group.guaranteed[name]) for name in names if name in group.guaranteed},
-        {name: plain(name, limit[name]) for name in names if name in limit},
-    )
+async def host_states(turns: Turns) -> States:
+    """A host whose lease ran out is down."""
 
-
-async def host_states(turns: Turns) -> NDArray[np.int8]:
-    """Each slot's index in STATES, or -1 if it has no host. A host whose lease ran out is down."""
-
-    def begin(pool: Pool) -> tuple[NDArray[np.int8], list[int], list[Host]]:
+    def begin(pool: Pool) -> tuple[States, list[int], list[Host]]:
         hosts = pool.hosts
         states = np.where(hosts.present, hosts.provisioning * np.int8(STATES.index("provisioning")), np.int8(-1))
         return states, list(hosts.unusable), hosts.by_slot
@@ -101,16 +114,12 @@ async def host_states(turns: Turns) -> NDArray[np.int8]:
     return states
 
 
-def count_states(states: NDArray[np.int8]) -> dict[str, int]:
-    return {state: int(np.count_nonzero(states == index)) for index, state in enumerate(STATES)}
-
-
 async def waiting_reasons(turns: Turns, status: Status) -> Counter[str]:
     """Waiting tasks by reason. A leader reads its lines of like work; a standby has only what was announced."""
     counts: Counter[str] = Counter()
 
     def begin(pool: Pool) -> tuple[int, Sequence[Line] | Sequence[Task]]:
-        engine = getattr(status, "engine", None)
+        engine = status.engine
         everything = engine.lines() if engine and engine.pool is pool else list(pool.waiting.values())
         count(everything[:_AT_A_TURN], pool)
         return len(pool.waiting), everything

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -20,12 +20,12 @@ from allotd.runtime.http.turns import Shared, Turns, UnavailableError
 from allotd.runtime.status import Status
 
 _PATIENCE_SECONDS = 2  # then the last reading serves, so that a scrape is answered while the broker is away
+_MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = (*get_args(WaitReason), *get_args(EvictReason), "INTERNAL_ERROR")
 
 
 class _Reading(NamedTuple):
     totals: census.Totals
-    hosts: dict[str, int]
     waiting: Counter[str] | None
 
 
@@ -51,10 +51,10 @@ class Metrics(Collector):
         return await self._turns.compute(lambda: generate_latest(self._registry))
 
     async def _read(self) -> _Reading:
-        totals, states = await self._turns.take(census.totals), await census.host_states(self._turns)
+        totals = await census.totals(self._turns)
         leads = self._status.role == "leader"  # a standby would have to walk every task
         waiting = await census.waiting_reasons(self._turns, self._status) if leads else None
-        return _Reading(totals, census.count_states(states), waiting)
+        return _Reading(totals, waiting)
 
     def _of_worker(self) -> Iterator[Metric]:
         status, inputs = self._status, self._status.inputs.items()
@@ -96,22 +96,27 @@ class Metrics(Collector):
         if reading.waiting is not None and self._status.role == "leader":
             waiting = {reason: reading.waiting[reason] for reason in (*get_args(WaitReason), census.UNDECIDED)}
             yield self._gauge("waiting_tasks", "Tasks that wait.", waiting, "reason")
-        yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", reading.hosts, "state")
-        yield self._gauge("resource_capacity", "Of the hosts that take work.", totals.capacity, "resource")
-        yield self._gauge("resource_used", "On the hosts that take work.", totals.used, "resource")
+        yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", totals.hosts, "state")
+        yield self._gauge("resource_capacity", "Of the hosts that are not lost.", totals.capacity, "resource")
+        yield self._gauge("resource_used", "On the hosts that are not lost.", totals.used, "resource")
         yield self._gauge("groups", "Groups, those without series of their own too.", totals.group_count)
-        waiting_by_group = {group.path: group.waiting for group in totals.groups}
+        waiting_by_group = {group.group: group.waiting for group in totals.groups}
         yield self._gauge("group_waiting_tasks", "Tasks that wait, subgroups' too.", waiting_by_group, "group")
-        for field, meaning in (
-            ("used", "What a group and its subgroups run."),
-            ("guaranteed", "What is kept for a group."),
-            ("limit", "A group's ceiling."),
-        ):
-            family = GaugeMetricFamily(f"allotd_group_{field}", meaning, labels=["pool", "group", "resource"])
-            for group in totals.groups:
-                for resource, amount in getattr(group, field).items():
-                    family.add_metric([self._pool_name, group.path, resource], amount)
-            yield family
+        yield from self._of_groups(totals)
+
+    def _of_groups(self, totals: census.Totals) -> Iterator[Metric]:
+        labels = ["pool", "group", "resource"]
+        used = GaugeMetricFamily("allotd_group_used", "What a group and its subgroups run.", labels=labels)
+        guaranteed = GaugeMetricFamily("allotd_group_guaranteed", "What is kept for a group.", labels=labels)
+        limit = GaugeMetricFamily("allotd_group_limit", "A group's ceiling.", labels=labels)
+        for group in totals.groups:
+            for resource in islice({**group.max, **group.guaranteed, "tasks": 0, **totals.capacity}, _MOST_RESOURCES):
+                values = [self._pool_name, group.group, resource]
+                used.add_metric(values, group.used.get(resource, 0))
+                for family, amounts in ((guaranteed, group.guaranteed), (limit, group.max)):
+                    if resource in amounts:
+                        family.add_metric(values, amounts[resource])
+        yield from (used, guaranteed, limit)
 
     def _gauge(self, name: str, meaning: str, values: float | Mapping[str, float], *label: str) -> Metric:
         return self._filled(GaugeMetricFamily(f"allotd_{name}", meaning, labels=["pool", *label]), values)

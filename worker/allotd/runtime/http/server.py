@@ -7,7 +7,10 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from allotd.connection import CannotRunError
+from allotd.engine.plugins import Plugins
 from allotd.runtime.http.metrics import Metrics
+from allotd.runtime.http.page import Page, is_local
+from allotd.runtime.plugins import installed
 from allotd.runtime.status import Status
 
 _STUCK_SECONDS = 60  # longer than any deadline on a request to the broker
@@ -25,7 +28,9 @@ _SAFE_HEADERS = {
 }
 
 
-def application(status: Status, pool_name: str) -> web.Application:
+def application(
+    status: Status, pool_name: str, plugins: Plugins | None = None, local_only: bool = True
+) -> web.Application:
     def answer(good: bool) -> web.Response:
         return web.json_response({"pool": pool_name, "role": status.role}, status=200 if good else 503)
 
@@ -41,6 +46,7 @@ def application(status: Status, pool_name: str) -> web.Application:
     metrics = Metrics(status, pool_name)
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
+    app.add_routes(Page(status, pool_name, plugins or Plugins(), local_only).routes())
     app.on_response_prepare.append(_secure)
     return app
 
@@ -51,7 +57,9 @@ async def _secure(_: web.Request, response: web.StreamResponse) -> None:
 
 @asynccontextmanager
 async def serve(host: str, port: int, status: Status, pool_name: str) -> AsyncIterator[None]:
-    runner = web.AppRunner(application(status, pool_name), access_log=None, shutdown_timeout=0.5)
+    runner = web.AppRunner(
+        application(status, pool_name, installed(), is_local(host)), access_log=None, shutdown_timeout=0.5
+    )
     await runner.setup()
     try:
         try:
