@@ -28,6 +28,9 @@ class Holding:
         self._timers: list[tuple[float, str]] = []
         self._crowded_out: dict[str, float] = {}  # groups whose hold would pass the tenth, by when they began to wait
         self._last_turned_down: object = None
+        # That no hold can help may rest on rules, spares or others' holds, so it is believed for one period only.
+        self.unhelped: set[str] = set()
+        self._period = -1.0
         for claim in self._pool.holds.claims.values():
             self._remind(claim.group, self._lapses_at(claim))
 
@@ -47,7 +50,10 @@ class Holding:
 
     def review(self) -> None:
         """Look at the groups whose first in line may have changed. Every line must have its reason."""
-        backlog = self._backlog
+        backlog, period = self._backlog, self._pool.time // self._pool.policy.hold_after
+        if period != self._period:
+            backlog.stirred |= self.unhelped
+            self.unhelped, self._period = set(), period
         backlog.tidy()
         for path in sorted(backlog.stirred):
             if not self._ledger.spent:
@@ -83,9 +89,9 @@ class Holding:
     def _attend_to(self, line: Line, claim: Claim | None) -> bool:
         """Returns False if a hold could not help the line's first work."""
         pool, work = self._pool, line.head
-        circumstances = pool.hosts.version, line.reason
+        circumstances = pool.hosts.version, line.reason, self._period
         if line.hopeless == circumstances:
-            return False
+            return claim is not None and claim.id == work.id
         setback = pool.holds.setbacks.get(work.id)
         eligible = max(after(work.since, pool.policy.hold_after), setback.barred_until if setback else 0)
         if eligible > pool.time:
@@ -103,6 +109,7 @@ class Holding:
             hosts = choose_hosts(self._ledger, self._finder, work)
             if not hosts:
                 line.hopeless = None if pool.holds.on_host else circumstances
+                self.unhelped.add(work.group.path)
                 return own is not None
             if self._must_wait_its_turn(work, len(hosts), claim):
                 return True
