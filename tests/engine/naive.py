@@ -1,0 +1,327 @@
+"""What the contract says of a pool as it stands, in plain Python that counts everything again each time.
+
+It shares only the decoded messages with the product.
+"""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from allotd.messages.commands import Machine, Request, Terms
+
+DEVICE = 1000
+# How much is obeyed.
+ROOM, RULES, ALL = range(3)
+
+
+@dataclass(eq=False)
+class Host:
+    id: str
+    machine: Machine
+    state: str = "ready"
+    taints: tuple = ()
+    reserved_for: str = ""
+    lapsed: bool = False
+    expires: float | None = None
+    tasks: list = field(default_factory=list, repr=False)
+
+    @property
+    def usable(self):
+        return self.state in ("ready", "provisioning") and not self.lapsed
+
+    def label(self, name):
+        return self.id if name == "host" else dict(self.machine.labels).get(name)
+
+    def capacity(self, resource):
+        return dict(self.machine.resources).get(resource, 0)
+
+    def free(self, resource):
+        return self.capacity(resource) - sum(task.asks.get(resource, 0) for task in self.tasks)
+
+    def devices_for(self, task):
+        def taken(device):
+            return sum(min(other.asks["gpu"], DEVICE) for other in self.tasks if device in other.gpus)
+
+        share = min(task.asks.get("gpu", 0), DEVICE)
+        return [device for device in range(self.capacity("gpu") // DEVICE) if taken(device) + share <= DEVICE]
+
+    def cells_for(self, task):
+        def fits(cell, resource, size):
+            taken = sum(other.in_each_cell(resource) for other in self.tasks if cell in other.cells)
+            return resource not in task.asks or taken + task.in_each_cell(resource) <= size
+
+        cells = enumerate(self.machine.cells if task.request.numa else ())
+        return [cell for cell, (cpu, memory) in cells if fits(cell, "cpu", cpu) and fits(cell, "memory", memory)]
+
+    def free_ports(self):
+        taken = {port for task in self.tasks for port in task.ports}
+        return [port for low, high in self.machine.ports for port in range(low, high + 1) if port not in taken]
+
+    def seats(self, task):
+        """Every choice of devices and cells, with the lowest ports."""
+        devices = itertools.combinations(self.devices_for(task), task.devices)
+        cells = itertools.combinations(self.cells_for(task), task.request.numa)
+        return list(itertools.product(devices, cells, [tuple(self.free_ports()[: task.request.ports])]))
+
+    def mismatches(self, task):
+        causes = {f"label:{match.label}" for match in task.request.require if not matches(self, match)}
+        causes |= {f"taint:{taint}" for taint in self.taints if taint not in task.request.tolerate}
+        if not self.usable:
+            causes.add("state")
+        if self.reserved_for and self.reserved_for not in lineage(task.group):
+            causes.add("reserved")
+        return causes
+
+    def shortages(self, task):
+        causes = {f"resource:{name}" for name, amount in task.request.resources if amount > self.free(name)}
+        if task.devices and len(self.devices_for(task)) < task.devices:
+            causes.add("resource:gpu")
+        if len(self.cells_for(task)) < task.request.numa:
+            causes.add("numa")
+        if task.request.ports and len(self.free_ports()) < task.request.ports:
+            causes.add("ports")
+        return causes
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    group: str
+    request: Request
+    terms: Terms
+    job: str | None = None
+    attempt: int = 0
+    displaced: bool = False
+    host: Host | None = None
+    gpus: tuple = ()
+    cells: tuple = ()
+    ports: tuple = ()
+
+    def __post_init__(self):
+        self.asks = dict(self.request.resources) | {"tasks": 1000}
+        self.devices = math.ceil(self.asks.get("gpu", 0) / DEVICE)
+
+    def in_each_cell(self, resource):
+        return math.ceil(self.asks.get(resource, 0) / self.request.numa)
+
+    def put(self, host, gpus, cells, ports):
+        self.host, self.gpus, self.cells, self.ports = host, gpus, cells, ports
+        host.tasks.append(self)
+
+    def lift(self):
+        """Returns what `put` needs to undo it."""
+        place, self.host = (self.host, self.gpus, self.cells, self.ports), None
+        place[0].tasks.remove(self)
+        return place
+
+    def key(self, rule):
+        return lineage(self.group)[0], rule.kind, rule.name or (self.job or self.id,), rule.level
+
+    def is_member(self, key):
+        return any(self.key(rule) == key for rule in self.request.rules)
+
+
+def lineage(group):
+    """From the top down."""
+    names = group.split("/")
+    return ["/".join(names[: depth + 1]) for depth in range(len(names))]
+
+
+def demand(tasks):
+    return sum((Counter(task.asks) for task in tasks), Counter())
+
+
+def matches(host, match):
+    value = host.label(match.label)
+    if value in match.none_of or (match.any_of is not None and value not in match.any_of):
+        return False
+    if match.exists is not None and match.exists != (value is not None):
+        return False
+    if match.low is None and match.high is None:
+        return True
+    low, high = -math.inf if match.low is None else match.low, math.inf if match.high is None else match.high
+    return value is not None and value.isdigit() and low <= int(value) <= high
+
+
+class World:
+    """A piece of work is a list of tasks; `id` is its own, for a hold that may be its."""
+
+    def __init__(self):
+        self.hosts, self.tasks, self.quotas = {}, {}, {}
+        self.had_quota = False
+        self.spares = set()
+        self.claims = []
+
+    def running(self):
+        return [task for host in self.hosts.values() for task in host.tasks]
+
+    # Quotas
+
+    def quota(self, group):
+        return self.quotas.get(group) or (None if "/" in group else self.quotas.get("*"))
+
+    def used(self, group, resource):
+        inside = (task for task in self.running() if f"{task.group}/".startswith(f"{group}/"))
+        return sum(task.asks.get(resource, 0) for task in inside)
+
+    def guarantee(self, group):
+        return {name: amount for name, amount in getattr(self.quota(group), "guaranteed", ()) if amount}
+
+    def ceilings(self, tasks):
+        """The group, resource, asked, used and limit of each that bears on this work."""
+        asks = demand(tasks)
+        return [
+            (group, name, asks[name], self.used(group, name), limit)
+            for group in lineage(tasks[0].group)
+            for name, limit in getattr(self.quota(group), "max", ())
+            if asks[name]
+        ]
+
+    def limits_in_the_way(self, tasks, alone=False):
+        return [limit for limit in self.ceilings(tasks) if limit[2] + (0 if alone else limit[3]) > limit[4]]
+
+    def is_covered(self, group):
+        return not self.had_quota or any(map(self.quota, lineage(group)))
+
+    def subgroups(self, group):
+        known = {*self.quotas, *(task.group for task in self.tasks.values())} - {"*"}
+        return {path for leaf in known for path in lineage(leaf) if path.rpartition("/")[0] == group}
+
+    def unused_guarantee(self, group, resource):
+        below = sum(self.unused_guarantee(child, resource) for child in self.subgroups(group))
+        own = self.guarantee(group).get(resource)
+        return max(own - self.used(group, resource), min(below, own)) if own else below
+
+    def eats_guarantees(self, tasks):
+        if tasks[0].terms.preemptible or not any(quota.guaranteed for quota in self.quotas.values()):
+            return False
+        for resource, amount in demand(tasks).items():
+            others, path = 0, lineage(tasks[0].group)
+            for group in reversed(["", *path]):
+                others += sum(self.unused_guarantee(child, resource) for child in self.subgroups(group) - {*path})
+                if own := group and self.guarantee(group).get(resource):
+                    others = min(others, own)
+                    if self.used(group, resource) + amount + others <= own:
+                        break
+            else:
+                if others and sum(h.free(resource) for h in self.hosts.values() if h.usable) - amount < others:
+                    return True
+        return False
+
+    def quota_is_held(self, id, tasks):
+        """A holder gives way only to older holds, and nobody to a lower priority of its own group."""
+        own = min((claim.seniority for claim in self.claims if claim.id == id), default=math.inf)
+        binding = [claim for claim in self.claims if claim.seniority < own and not _outranks(tasks[0], claim)]
+        return bool(binding) and any(
+            used + asked + sum(claim.amounts.get(name, 0) for claim in binding if group in claim.groups) > limit
+            for group, name, asked, used, limit in self.ceilings(tasks)
+        )
+
+    def quotas_allow(self, id, tasks):
+        if not self.is_covered(tasks[0].group) or self.limits_in_the_way(tasks):
+            return False
+        return not (self.quota_is_held(id, tasks) or self.eats_guarantees(tasks))
+
+    # Hosts
+
+    def broken_rules(self, task, host):
+        causes = {_cause(rule) for rule in task.request.rules if not rule.soft and not self.holds(task, rule, host)}
+        for other in self.running():
+            for rule in other.request.rules:
+                binds = rule.kind == "exclusivity" and not rule.soft and not task.is_member(other.key(rule))
+                if binds and host.label(rule.level) is not None:
+                    causes |= {_cause(rule)} if other.host.label(rule.level) == host.label(rule.level) else set()
+        return causes
+
+    def holds(self, task, rule, host):
+        """Whether the rule would hold with the task on the host."""
+        key, domain = task.key(rule), host.label(rule.level)
+        if domain is None:
+            return False
+        members = [other for other in self.tasks.values() if other.is_member(key)]
+        counts = Counter(member.host.label(rule.level) for member in members if member.host)
+        counts[domain] += 1
+        match rule.kind:
+            case "affinity":
+                return counts.keys() <= {domain, None}
+            case "diversity":
+                return counts[domain] <= rule.max
+            case "quorum":
+                return counts[domain] <= max(1, (len(members) - 1) // 2)
+            case "exclusivity":
+                return all(other in members for other in self.running() if other.host.label(rule.level) == domain)
+        domains = {other.label(rule.level) for other in self.hosts.values() if not other.mismatches(task)} - {None}
+        return counts[domain] - min((counts[other] for other in domains), default=0) <= rule.max
+
+    def fences(self, id, task, host):
+        causes = {"spare"} if host.id in self.spares and not task.displaced else set()
+        held = any(host.id in claim.hosts and claim.id != id and not _outranks(task, claim) for claim in self.claims)
+        return causes | {"held"} if held else causes
+
+    def takes(self, id, task, host, obeying=ALL):
+        return not (
+            host.mismatches(task)
+            or host.shortages(task)
+            or (obeying >= ALL and self.fences(id, task, host))
+            or (obeying >= RULES and self.broken_rules(task, host))
+        )
+
+    def can_place(self, id, tasks, obeying=ALL, seen=None):
+        """Tries every host and seat for every task, and under `balance` every order."""
+        seen = set() if seen is None else seen
+        order_counts = obeying >= RULES and any(rule.kind == "balance" for t in tasks for rule in t.request.rules)
+        for task in {t.request: t for t in tasks}.values() if order_counts else tasks[:1]:
+            rest = [other for other in tasks if other is not task]
+            for host in (host for host in self.hosts.values() if self.takes(id, task, host, obeying)):
+                if not rest:
+                    return True
+                for seat in host.seats(task):
+                    task.put(host, *seat)
+                    state = frozenset(Counter((t.request, t.host, t.gpus, t.cells) for t in self.running()).items())
+                    found = state not in seen and self.can_place(id, rest, obeying, seen)
+                    seen.add(state)
+                    task.lift()
+                    if found:
+                        return True
+        return False
+
+    def reason(self, id, tasks):
+        """None if the work could be placed."""
+        matching = [[host for host in self.hosts.values() if not host.mismatches(task)] for task in tasks]
+        if not self.is_covered(tasks[0].group):
+            return "NO_QUOTA"
+        if self.limits_in_the_way(tasks, alone=True):
+            return "QUOTA_TOO_SMALL"
+        if not all(matching):
+            return "NO_MATCHING_HOST"
+        for task, hosts in zip(tasks, matching, strict=True):
+            if all(Host(host.id, host.machine).shortages(task) for host in hosts):
+                return "NO_HOST_LARGE_ENOUGH"
+        if self.limits_in_the_way(tasks):
+            return "QUOTA_EXCEEDED"
+        if not self.can_place(id, tasks, ROOM):
+            return "INSUFFICIENT_RESOURCES"
+        if not self.can_place(id, tasks, RULES):
+            return "RULES_UNSATISFIED"
+        return None if self.quotas_allow(id, tasks) and self.can_place(id, tasks) else "HELD_FOR_OTHERS"
+
+    def tally(self, task):
+        stops = [
+            host.mismatches(task)
+            | host.shortages(task)
+            | self.broken_rules(task, host)
+            | self.fences(task.id, task, host)
+            for host in self.hosts.values()
+        ]
+        blocked = Counter(cause for causes in stops for cause in causes)
+        only = Counter(cause for causes in stops for cause in causes if len(causes) == 1)
+        return {"total": len(stops), "blocked": dict(blocked), "only": dict(only)}
+
+
+def _cause(rule):
+    return f"rule:{rule.name or rule.kind}"
+
+
+def _outranks(task, claim):
+    return claim.group == task.group and claim.priority < task.terms.priority

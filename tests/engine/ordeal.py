@@ -1,0 +1,135 @@
+"""Drives an engine with one seed's traffic, beside a standby, snapshots and a twin, and checks every round."""
+
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import msgspec
+
+from allotd.engine import ledger, placer
+from allotd.engine.engine import Engine
+from allotd.engine.rounds import Batch, Conditions
+from allotd.journal import snapshot
+from allotd.journal.snapshot import digest, freeze, thaw
+from allotd.state.changes import Delta, Hold, Unhold
+from allotd.state.pool import Pool
+from tests.engine import kit, promises
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.state.recount import check_books
+
+_MOST_ROUNDS_TO_SETTLE = 300
+
+
+@contextmanager
+def steps_in_a_round(steps):
+    with ExitStack() as patches:
+        usual = ledger.STEPS
+        for name, module in list(sys.modules.items()):
+            if name.startswith("allotd.engine.") and getattr(module, "STEPS", None) is usual:
+                patches.enter_context(patch.object(module, "STEPS", steps))
+        yield
+
+
+class Ordeal:
+    """With few `steps`, rounds are bounded as the worker's are, and input keeps coming while the engine is busy."""
+
+    def __init__(self, seed, hosts, steps=None, features=EVERYTHING):
+        self.traffic = Traffic(seed, features, hosts, shapes=6 if hosts < 10 else 14, messages=max(7, hosts))
+        self.random, self.steps, self.is_small = self.traffic.random, steps, hosts <= 8
+        self.pool, self.standby = Pool(), Pool()
+        self.engine, self.twin = Engine(self.pool), None
+        self.under_way = None  # a snapshot's parts to come, its parts so far, and the digest that it must have
+        self.story = []  # what pytest shows of a failure
+        self.events = []
+
+    def run(self, rounds):
+        with (
+            steps_in_a_round(self.steps or ledger.STEPS),
+            patch.object(placer, "Preemption", promises.WatchedPreemption if self.is_small else placer.Preemption),
+            patch.object(snapshot, "_PART_BYTES", 1000),
+        ):
+            try:
+                self._offer(self.traffic.opening())
+                for _ in range(rounds):
+                    self._offer(self.traffic.next_round(self.pool))
+                    if not self.steps or self.random.random() < 0.4:
+                        self._settle()
+            except Exception:
+                print(*self.story, sep="\n")
+                raise
+        return self
+
+    def _offer(self, messages):
+        offered, place = kit.batch(messages), self.random.random() < 0.95
+        for _ in range(_MOST_ROUNDS_TO_SETTLE):
+            was_busy = self.engine.busy
+            taken = self._round(messages, offered, place).taken
+            assert taken or was_busy or not messages, "an engine with nothing left over must read"
+            messages, offered = (
+                messages[taken:],
+                Batch("test", None, offered.positions[taken:], offered.commands[taken:]),
+            )
+            if not messages and place:
+                return
+            place = True
+        raise AssertionError("the input is never read")
+
+    def _settle(self):
+        for _ in range(_MOST_ROUNDS_TO_SETTLE):
+            if not self.engine.busy:
+                break
+            self._round([], kit.batch())
+        assert not self.engine.busy, "the pool does not settle"
+        due = self.engine.next_deadline()
+        assert due is None or due > self.pool.time, "a round is due at once, but the engine is not busy"
+        if self.is_small:
+            promises.check_settled(self.pool)
+        assert self._round([], kit.batch()).delta.changes == [], "the engine was not busy, but had work left"
+        newcomer = Engine(thaw(freeze(self.standby)))
+        with steps_in_a_round(10**9):
+            changes = newcomer.run_round([], self.pool.time).delta.changes
+        if changes and isinstance(changes[0], Hold | Unhold) and self.engine._holding.unhelped:
+            return  # whether a hold could help after all is asked again only once in `hold_after`
+        assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
+
+    def _round(self, messages, offered, place=True):
+        fresh = self.random.random() < 0.08
+        if fresh:
+            self.twin = Engine(thaw(freeze(self.standby)))
+        conditions, now = Conditions(place=place, fresh=fresh), self.traffic.now
+        self.story += [f"--- at {now}, {conditions}", *messages]
+        decided = self.engine.run_round([offered], now, conditions, bounded=bool(self.steps))
+        events, read = kit.as_dicts(decided.events), messages[: decided.taken]
+        holds = [change for change in decided.delta.changes if "hold" in type(change).__name__.lower()]
+        self.story += [f"    read {len(read)}", *(f"    {line}" for line in (*kit.transcript(events), *holds))]
+        self.events += events
+        assert [event["seq"] for event in events] == list(range(self.pool.seq - len(events) + 1, self.pool.seq + 1))
+        if self.twin:
+            replayed = Batch("test", None, offered.positions[: len(read)], offered.commands[: len(read)])
+            again = self.twin.run_round([replayed], now, conditions)
+            assert (again.delta, kit.as_dicts(again.events)) == (decided.delta, events), "the twin decides otherwise"
+            assert self.twin.busy == self.engine.busy, "the twin is not as busy"
+        self.standby.apply_round(msgspec.msgpack.decode(msgspec.msgpack.encode(decided.delta), type=Delta))
+        if decided.delta.changes:
+            self._check_state()
+            promises.check_placements(self.pool, events, {m["id"] for m in read if m["type"] == "task.adopt"})
+            promises.check_tallies(self.pool, events)
+        if place:
+            assert all(work.reason for work in promises.waiting_work(self.pool)), "work waits with no answer"
+        return decided
+
+    def _check_state(self):
+        state = digest(self.pool)
+        assert digest(self.standby) == state, "the journal gives another state"
+        check_books(self.pool)
+        if self.under_way is None:
+            self.under_way = freeze(self.pool), [], state
+        to_come, parts, frozen = self.under_way
+        for _ in range(self.random.randint(0, 4)):
+            if (part := next(to_come, None)) is None:
+                thawed, self.under_way = thaw(parts), None
+                assert digest(thawed) == frozen, "the snapshot gives another state"
+                check_books(thawed)
+                check_books(self.standby)
+                break
+            parts.append(part)

@@ -1,0 +1,131 @@
+"""Who is evicted for whom, and the faults that preemption is prone to."""
+
+from tests.engine.kit import Bench, adopt, finish, host, job, many, part, quota, rule, task
+
+GUEST = {"group": "guest", "preemptible": True}
+
+
+def evicted(pool):
+    return [event["id"] for event in pool.of("task.evicted")]
+
+
+def test_the_victim_is_the_lowest_priority_and_then_the_latest_started():
+    pool = Bench(host("oak", cpu=3), task("old", preemptible=True))
+    pool.send(task("young", preemptible=True))
+    pool.send(task("dear", preemptible=True, priority=1))
+    assert pool.send(task("boss", priority=2)) == [
+        "young leaves oak: PREEMPTED by boss",
+        "boss starts on oak",
+        "young waits: INSUFFICIENT_RESOURCES",
+    ]
+
+
+def test_only_preemptible_work_of_lower_priority_in_the_same_group_gives_way():
+    pool = Bench(host("oak", cpu=3), task("firm"), task("peer", preemptible=True, priority=5), task("x", **GUEST))
+    assert pool.send(task("boss", priority=5)) == ["boss waits: INSUFFICIENT_RESOURCES"]
+
+
+def test_one_victim_is_taken_where_one_will_do():
+    pool = Bench(host("elm", cpu=10), task("large", cpu=10, preemptible=True))
+    pool.send(host("oak", cpu=10), many(10, task, "small", preemptible=True))
+    pool.send(task("boss", cpu=10, priority=1))
+    assert evicted(pool) == ["large"]
+
+
+def test_a_small_victim_is_spared_if_a_large_one_must_go_anyway():
+    pool = Bench(
+        host("oak", cpu=6), task("large", cpu=5, preemptible=True), task("small", preemptible=True, priority=-1)
+    )
+    pool.send(task("boss", cpu=4, priority=1))
+    assert evicted(pool) == ["large"]
+
+
+def test_nobody_is_evicted_for_work_that_still_would_not_start():
+    apart = [rule("diversity", name="db")]
+    pool = Bench(host("oak", cpu=5), task("firm", cpu=2, rules=apart), many(3, task, "t", preemptible=True))
+    pool.send(task("wide", cpu=4, priority=1), task("twin", priority=1, rules=apart))
+    assert (evicted(pool), pool.waiting.keys()) == ([], {"wide", "twin"})
+
+
+def test_preemption_makes_room_under_a_ceiling():
+    pool = Bench(host("oak", cpu=30), quota("lab", max={"cpu": 5}), many(5, task, "t", group="lab", preemptible=True))
+    pool.send(task("boss", cpu=2, group="lab", priority=1))
+    assert (sorted(evicted(pool)), pool.waiting["t4"]) == (["t3", "t4"], "QUOTA_EXCEEDED")
+
+
+def test_and_under_a_rule():
+    apart = [rule("diversity", name="db")]
+    pool = Bench(host("oak", cpu=30), task("rival", rules=apart, preemptible=True), task("other", preemptible=True))
+    pool.send(task("boss", priority=1, rules=apart))
+    assert evicted(pool) == ["rival"]
+
+
+def test_victims_are_taken_from_one_device():
+    pool = Bench(host("oak", gpu=2))
+    pool.send([adopt(f"t{n}", on="oak", gpu=0.5, preemptible=True, using={"gpus": [n % 2]}) for n in range(4)])
+    pool.send(task("boss", gpu=1, priority=1))
+    assert sorted(evicted(pool)) == ["t1", "t3"]
+
+
+def test_and_from_one_numa_cell():
+    pool = Bench(host("oak", cpu=4, numa=[{"cpu": 2}, {"cpu": 2}]))
+    pool.send([adopt(f"t{n}", on="oak", numa=1, preemptible=True, using={"numa": [n % 2]}) for n in range(4)])
+    pool.send(task("boss", cpu=2, numa=1, priority=1))
+    assert sorted(evicted(pool)) == ["t1", "t3"]
+
+
+def test_a_job_is_evicted_whole_and_comes_back_whole():
+    pool = Bench(many(3, host, "h"), job("low", part("p", 3), preemptible=True))
+    assert pool.send(task("boss", priority=1))[3:] == ["boss starts on h0", "low waits: INSUFFICIENT_RESOURCES"]
+    assert pool.send(finish("boss"))[-1] == "low is placed"
+
+
+def test_a_job_evicts_just_enough_for_all_of_its_tasks():
+    pool = Bench(many(20, host, "h", cpu=2), many(40, task, "t", preemptible=True))
+    pool.send(job("boss", part("p", 12, cpu=2), priority=1))
+    assert (len(evicted(pool)), len(pool.running)) == (24, 28)
+
+
+def test_a_victim_out_of_attempts_fails_with_the_evictions_reason():
+    pool = Bench(host("oak"), task("low", preemptible=True, max_attempts=1))
+    assert pool.send(task("boss", priority=1))[1:] == ["low fails: PREEMPTED", "boss starts on oak"]
+
+
+def test_a_victim_does_not_get_back_in_ahead_of_its_preemptor():
+    pool = Bench(host("oak", cpu=4), quota("guest", tier=-1), quota("lab", guaranteed={"cpu": 3}))
+    pool.send(many(4, task, "g", preemptible=True, group="guest"))
+    pool.send(task("owner", cpu=3, group="lab", preemptible=True))
+    assert (len(evicted(pool)), pool.running.keys()) == (3, {"g0", "owner"})
+    assert pool.wait(100_000) == []
+
+
+def test_a_guarantee_is_lent_and_reclaimed_but_no_more_than_it():
+    pool = Bench(host("oak", cpu=8), quota("guest"), quota("lab", guaranteed={"cpu": 3}), many(8, task, "g", **GUEST))
+    pool.send(many(5, task, "t", group="lab"))
+    assert pool.by_group() == {"guest": 5, "lab": 3}
+    assert [(event["reason"], event["by"]) for event in pool.of("task.evicted")] == [
+        ("RECLAIMED", id) for id in ("t0", "t1", "t2")
+    ]
+
+
+def test_two_reclaimers_do_not_count_the_same_room():
+    floors = [quota("guest"), quota("lab", guaranteed={"cpu": 3}), quota("shop", guaranteed={"cpu": 3})]
+    pool = Bench(host("oak", cpu=8), floors, many(2, task, "g", cpu=4, **GUEST))
+    pool.send(task("a", cpu=3, group="lab"), task("b", cpu=3, group="shop"))
+    assert pool.running.keys() == {"a", "b"}
+
+
+def test_no_group_is_taken_below_its_own_guarantee():
+    floors = [quota("guest", guaranteed={"cpu": 4}), quota("lab", guaranteed={"cpu": 4})]
+    pool = Bench(host("oak", cpu=6), floors, many(6, task, "g", **GUEST))
+    assert pool.send(task("three", cpu=3, group="lab")) == ["three waits: INSUFFICIENT_RESOURCES"]
+    pool.send(task("two", cpu=2, group="lab"))
+    assert pool.by_group() == {"guest": 4, "lab": 1}
+
+
+def test_two_owners_of_an_overpromised_pool_do_not_evict_each_other_in_turn():
+    floors = [quota("lab", guaranteed={"cpu": 5}), quota("shop", guaranteed={"cpu": 5})]
+    pool = Bench(host("oak", cpu=6), floors, task("a", cpu=4, group="lab", preemptible=True))
+    pool.send(task("b", cpu=4, group="shop", preemptible=True))
+    pool.wait(100_000)
+    assert (evicted(pool), pool.running.keys()) == ([], {"a"})
