@@ -7,6 +7,7 @@ from typing import get_args
 
 import numpy as np
 
+from allotd.analysis.progress import Progress, quietly
 from allotd.engine.finder import Finder
 from allotd.engine.lines import likeness
 from allotd.engine.news import News
@@ -50,9 +51,11 @@ def reasons_now(finder: Finder) -> Iterator[tuple[Work, WaitReason]]:
             yield work, known[key]
 
 
-def count_reasons_now(finder: Finder) -> dict[WaitReason, int]:
+def count_reasons_now(finder: Finder, progress: Progress = quietly) -> dict[WaitReason, int]:
     counts = Counter[WaitReason]()
-    for work, reason in reasons_now(finder):
+    for done, (work, reason) in enumerate(reasons_now(finder) if finder.pool.waiting else ()):
+        if not done % 256:
+            progress("finding why work waits", done, len(finder.pool.waiting))
         counts[reason] += len(finder.pool.tasks_of(work))
     return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}
 

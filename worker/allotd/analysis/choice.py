@@ -14,9 +14,11 @@ from allotd.engine.trials import Trial
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
 from allotd.kernels.scan import BLOCKED, host_keys
 from allotd.messages.events import HostTally
+from allotd.state.pool import Pool
 from allotd.state.work import Task
 
-Ground = Literal["only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
+PARTS_JUDGED = 8  # of a job: the first task of each stands for the rest
+Ground = Literal["adopted", "only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
 
 _IN_WORDS: dict[Ground, str] = {
     "only_host": "it is the only host that fits",
@@ -35,9 +37,13 @@ class Choice(Struct, omit_defaults=True):
     when: Literal["assigned", "now"]
     ground: Ground  # the first thing that sets it above the runner-up; `other` if it is not above
     message: str
-    fitting: int
-    hosts: HostTally
+    fitting: int | None = None
+    hosts: HostTally | None = None
     runner_up: str | None = None
+
+
+def adopted(pool: Pool) -> Choice:
+    return Choice(pool.time, "assigned", "adopted", "it was adopted: it already ran there")
 
 
 def choice_now(finder: Finder, task: Task) -> Choice:

@@ -22,8 +22,8 @@ class CloseHost(Struct):
     short: dict[str, Number]  # of each resource among the causes
 
 
-def closest_hosts(finder: Finder, task: Task) -> list[CloseHost]:
-    """Hosts that only need to be emptier come first; then by the number of causes, and the share that is missing."""
+def closest_hosts(finder: Finder, task: Task) -> tuple[list[CloseHost], int]:
+    """Those that only need to be emptier first, then by causes and the share missing; and how many fit outright."""
     pool, hosts = finder.pool, finder.pool.hosts
     causes: dict[str, Mask] = {}
     for cause, where in blocks(finder, task):
@@ -37,7 +37,7 @@ def closest_hosts(finder: Finder, task: Task) -> list[CloseHost]:
         lasting += hosts.capacity(name) < amount
     slots = np.flatnonzero(hosts.present)
     slots = slots[np.lexsort([key[slots] for key in (pool.room.rows[:, RANK], missing, passing, lasting)])]
-    return [
+    closest = [
         CloseHost(
             hosts.by_slot[slot].id,
             sorted(cause for cause, where in causes.items() if where[slot]),
@@ -45,6 +45,7 @@ def closest_hosts(finder: Finder, task: Task) -> list[CloseHost]:
         )
         for slot in slots[:_SHOWN].tolist()
     ]
+    return closest, int(np.count_nonzero((lasting + passing == 0)[slots]))
 
 
 def _short(pool: Pool, name: str, amount: int) -> Ints:

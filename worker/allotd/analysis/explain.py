@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allotd.analysis.asking import as_in_a_round
-from allotd.analysis.choice import Choice, choice_now
+from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
 from allotd.analysis.status import resource_order
 from allotd.engine.finder import Finder
@@ -35,6 +35,7 @@ class Waiting(Struct, omit_defaults=True):
     closest: list[CloseHost]
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
+    fitting: int | None = None  # the hosts that nothing stops, as for one task of a job
     place: int | None = None  # in its group's line, from 1; a job counts once
     line: int | None = None
     announced: WaitReason | None = None
@@ -59,6 +60,8 @@ class PartStatus(Struct):
     running: int
     waiting: int
     hosts: dict[str, int]  # its running tasks on each of the first hundred
+    first: str | None = None  # its first task that runs, for the first few parts,
+    why: Choice | None = None  # and why that one is where it is
 
 
 class Explanation(Struct, omit_defaults=True):
@@ -89,7 +92,7 @@ def explain(finder: Finder, id: str, *, in_line: bool = True) -> Explanation | N
         found.running = _running(finder, work) if work.running else None
     else:
         tasks = [pool.tasks[member] for member in work.members]
-        found.kind, found.parts = "job", _parts(pool, work)
+        found.kind, found.parts = "job", _parts(finder, work)
     amounts = demand(tasks)
     found.resources = {n: plain(n, amounts[n]) for n in sorted(amounts, key=resource_order) if n != "tasks"}
     if waits := next((task for task in tasks if not task.running), None):
@@ -106,14 +109,16 @@ def _running(finder: Finder, task: Task) -> Running:
     return running
 
 
-def _parts(pool: Pool, job: Job) -> list[PartStatus]:
-    parts = []
+def _parts(finder: Finder, job: Job) -> list[PartStatus]:
+    pool, parts = finder.pool, list[PartStatus]()
     for name, part in job.parts.items():
         ids = (job.task_id(name, index) for index in range(part.count))
         tasks = [pool.tasks[id] for id in ids if id in job.members]
         hosts = Counter(pool.hosts.by_slot[task.slot].id for task in tasks if task.running)
         listed = dict(list(hosts.items())[:_MOST_LISTED])
         parts.append(PartStatus(name, part.count, hosts.total(), len(tasks) - hosts.total(), listed))
+        if len(parts) <= PARTS_JUDGED and (first := next((task for task in tasks if task.running), None)):
+            parts[-1].first, parts[-1].why = first.id, choice_now(finder, first)
     return parts
 
 
@@ -122,12 +127,12 @@ def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
     with as_in_a_round(finder):
         reason = diagnose_afresh(finder, work)
         message, quota, hosts = details(finder, work, reason)
-        closest = []
+        closest, fitting = list[CloseHost](), None
         if hosts:  # of a job, for the task whose hosts were counted
             kinds = one_of_each(tasks)
             counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
-            closest = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
-    waiting = Waiting(work.id, reason, message, work.since, len(tasks), closest, quota, hosts)
+            closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
+    waiting = Waiting(work.id, reason, message, work.since, len(tasks), closest, quota, hosts, fitting)
     if in_line:
         waiting.place, waiting.line = _place(pool, work)
     waiting.announced, waiting.deadline = work.reason, work.deadline

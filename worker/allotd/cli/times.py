@@ -11,7 +11,7 @@ _AGO = re.compile(r"(\d+(?:\.\d+)?) *(s|m|min|h|d) +ago")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 
 
-class Time(click.ParamType):
+class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
     """Seconds, an ISO date and time (local, unless it has an offset), or such as "10m ago"."""
 
     name = "time"

@@ -20,6 +20,7 @@ from allotd.engine.placer import Placer
 from allotd.engine.plugins import Plugins
 from allotd.engine.rehearsal import rehearsal
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.kernels.scan import host_keys
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 from allotd.state.work import Work
@@ -130,3 +131,7 @@ def warm_up() -> None:
     engine = Engine(Pool())
     for time, commands in enumerate(rehearsal()):
         engine.run_round([Batch("", None, [0] * len(commands), commands)], 2.0 * time)
+    # No round needs this one, but the page's explanations do.
+    room, task = engine.pool.room, next(iter(engine.pool.tasks.values()))
+    scorer, bias = engine.finder.scorer(task), engine.finder.filter(task).bias
+    host_keys(room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, bias, room.ask(task.shape))

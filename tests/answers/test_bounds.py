@@ -1,0 +1,61 @@
+"""The bounds against brute force. ALLOTD_TEST_SEEDS runs more pools."""
+
+import os
+import random
+
+import pytest
+
+from allotd.analysis.capacity.census import Census
+from allotd.analysis.capacity.proof import proven_bound
+from allotd.analysis.capacity.survival import capacity, named_hosts
+from allotd.analysis.capacity.witness import find_witness
+from allotd.analysis.progress import quietly
+from allotd.journal.snapshot import digest
+from tests.answers.brute import Brute
+from tests.answers.pools import drawn
+
+SEEDS = range(int(os.environ.get("ALLOTD_TEST_SEEDS", 100)))
+
+
+def pools(**options):
+    for seed in SEEDS:
+        messages, bench = drawn(seed, **options)
+        if bench.running:
+            yield seed, Brute(messages, bench), bench
+
+
+@pytest.mark.parametrize("alike", [False, True])
+def test_small_pools_get_the_exact_answer_and_are_left_as_they_were(alike):
+    for seed, brute, bench in pools(alike=alike):
+        truth, before = brute.most_survived(), digest(bench.pool)
+        report = capacity(bench.engine.finder)
+        assert (report.survives.at_least, report.survives.at_most) == (truth, truth), seed
+        assert len(report.failure.hosts) == truth + 1 and not brute.survives(report.failure.hosts), seed
+        assert {task.id for task in report.failure.stranded} <= brute.displaced(report.failure.hosts), seed
+        assert digest(bench.pool) == before, seed
+
+
+def test_counting_alone_brackets_the_answer():
+    """As it must on pools too large for every loss to be tried."""
+    truths = proven = 0
+    for seed, brute, bench in pools(hosts=(5, 9), tasks=6):
+        truth, census = brute.most_survived(), Census(bench.engine.finder)
+        bound = proven_bound(census, len(census.alive), quietly)
+        assert bound <= truth, seed
+        assert not brute.survives([bench.pool.hosts.by_slot[slot].id for slot in find_witness(census, quietly)]), seed
+        truths, proven = truths + truth, proven + bound
+    assert proven > truths / 2
+
+
+def test_a_named_loss_is_judged_rightly_and_its_moves_can_be_made():
+    survived = 0
+    for seed, brute, bench in pools():
+        loss = random.Random(seed).sample(sorted(brute.hosts), 2)
+        report = capacity(bench.engine.finder, named_hosts(bench.pool, loss))
+        assert (report.failure is None) == brute.survives(loss), seed
+        stranded = {task.id for task in report.failure.stranded} if report.failure else set()
+        assert sorted([*stranded, *(move.id for move in report.moves)]) == sorted(brute.displaced(loss)), seed
+        if report.moves and not report.failure:
+            assert brute.survives(loss, {move.id: move.to for move in report.moves}), seed
+            survived += 1
+    assert survived > len(SEEDS) / 10

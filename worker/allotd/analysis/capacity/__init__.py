@@ -1,0 +1,7 @@
+"""How many hosts a pool can lose, and which hosts it should gain.
+
+A loss is *survived* if every task that it displaces can be placed at once on the hosts that are left, with all other
+tasks staying where they are. Displaced tasks may use spares, and quotas are not looked at: the tasks were running.
+Losing more hosts can help (an affinity group that is lost whole may start anywhere), so a bound of k must hold for
+every loss of k hosts or fewer.
+"""

@@ -1,0 +1,97 @@
+"""When all tasks are alike and the hosts are few, a kernel can try a million losses and pass on the doubtful ones."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from allotd.analysis.capacity.census import Census, cap_of, copies, has_whole_seat, homes
+from allotd.analysis.capacity.loss import restarting_job
+from allotd.analysis.status import overcommitted
+from allotd.engine.lifecycle import running_tasks
+from allotd.kernels import losses
+from allotd.kernels.rows import SPLIT, Ints
+from allotd.state.labels import ABSENT
+from allotd.state.work import Job
+
+_MOST_HOSTS = 20
+_LOOKS = 5_000_000_000
+_KINDS = {"affinity": losses.AFFINITY, "balance": losses.BALANCE, "exclusivity": losses.EXCLUSIVITY}
+
+
+def applies(census: Census) -> bool:
+    if len(census.alive) > _MOST_HOSTS or census.finder.plugins.constraints:
+        return False
+    requests = {cohort.tasks[0].shape.request for cohort in census.cohorts}
+    needs = {(request.resources, request.numa, request.ports, request.rules) for request in requests}
+    return len(needs) == len({cohort.audience for cohort in census.cohorts}) == 1
+
+
+class Sieve:
+    def __init__(self, census: Census, twins: list[list[int]]) -> None:
+        pool, sample = census.pool, census.cohorts[0]
+        self._slots = slots = [slot for same in twins for slot in same]
+        self._followers = sum(1 << slots.index(slot) for same in twins for slot in same[1:])
+        self._looks = np.array([_LOOKS], np.int64)
+        audience, task = census.audiences[sample.audience], sample.tasks[0]
+        hard = [index for index, rule in enumerate(task.shape.rules) if not rule.soft]
+        rules = [task.shape.rules[index] for index in hard]
+
+        # A task that restarts with its job leaves room for just one more, unless its host is not what it was.
+        tasks = (member for cohort in census.cohorts for member in cohort.tasks)
+        spoilt = {*overcommitted(pool), *(member.slot for member in tasks if not has_whole_seat(pool, member))}
+        gives_back = audience & ~pool.hosts.mask(spoilt)
+        usable = census.finder.filter(task).usable
+        columns = copies(census.room, sample.ask) * audience, gives_back, usable
+        self._hosts = np.array([column[slots] for column in columns], np.int64)
+
+        codes = [pool.hosts.label(rule.level).codes[slots] for rule in rules]
+        domains = [np.where(c == ABSENT, losses.NO_DOMAIN, np.unique(c, return_inverse=True)[1]) for c in codes]
+        self._domains = np.array(domains, np.int64).reshape(len(rules), len(slots))
+        self._kinds = np.array([_KINDS.get(rule.kind, losses.CAP) for rule in rules], np.int64)
+
+        groups: dict[tuple[object, ...], int] = {}
+        keys: dict[object, int] = {}
+        terms: list[list[tuple[int, int]]] = []
+        runs = Counter[tuple[int, int, int]]()
+        triggers: dict[Job, int] = {}
+        for cohort in census.cohorts:
+            own = [cohort.keys[index] for index in hard]
+            if (group := groups.setdefault(tuple(own), len(groups))) == len(terms):
+                pairs = zip(own, rules, strict=True)
+                terms.append([(keys.setdefault(key, len(keys)), cap_of(pool, key, rule)) for key, rule in pairs])
+            for member in cohort.tasks:
+                if (job := restarting_job(member)) and job not in triggers:
+                    triggers[job] = sum(1 << slots.index(slot) for slot in homes(running_tasks(pool, job)))
+                home = slots.index(member.slot)
+                runs[group, home, triggers[job] if job else 1 << home] += 1
+        self._terms = np.array(terms, np.int64).reshape(len(groups), len(rules), 2)
+        self._runs = np.array([(*run, count) for run, count in runs.items()], np.int64)
+        self._keys = len(keys)
+
+        # Whether the kernel's greedy placement is the best there is, so that a loss that it doubts is a proof.
+        plain_room = not census.jobs_restart or not (spoilt or sample.ask[SPLIT])
+        self.is_exact = len(groups) == 1 and plain_room and _greed_is_enough(self._kinds, self._domains)
+
+    def doubtful(self, size: int) -> Iterator[list[int] | None]:
+        """The losses of this size that it could not show to be survived; None if it has to give up."""
+        mask = (1 << size) - 1
+        tables = self._hosts, self._kinds, self._domains, self._terms, self._runs, self._keys
+        while (mask := losses.next_doubtful(mask, self._followers, self._looks, *tables)) > 0:
+            yield [slot for index, slot in enumerate(self._slots) if mask >> index & 1]
+            mask = losses.next_of_same_size(mask)
+        if mask == losses.OUT_OF_LOOKS:
+            yield None
+
+
+def _greed_is_enough(kinds: Ints, domains: Ints) -> bool:
+    """Caps on nested domains form a matroid. One balance rule may lie over them all, but not under any."""
+    caps, balances = domains[kinds == losses.CAP], domains[kinds == losses.BALANCE]
+    nested = all(_lies_within(a, b) or _lies_within(b, a) for a, b in combinations(caps, 2))
+    return nested and len(balances) <= 1 and all(_lies_within(cap, level) for level in balances for cap in caps)
+
+
+def _lies_within(fine: Ints, coarse: Ints) -> bool:
+    pairs = {pair for pair in zip(fine.tolist(), coarse.tolist(), strict=True) if losses.NO_DOMAIN not in pair}
+    return len(pairs) == len({domain for domain, _ in pairs})

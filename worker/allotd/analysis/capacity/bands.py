@@ -1,0 +1,147 @@
+"""The order in which the proof has displaced tasks placed, and which losses displace each of them."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.analysis.capacity.census import Census, Cohort, copies, has_whole_seat, homes
+from allotd.analysis.capacity.loss import FENCES, restarting_job
+from allotd.analysis.status import overcommitted
+from allotd.engine.lifecycle import running_tasks
+from allotd.engine.trials import Trial
+from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
+from allotd.kernels.scan import BLOCKED
+from allotd.messages.limits import AMOUNT
+from allotd.state.rules import RuleKey
+from allotd.state.work import Job, Task
+
+_LOOKS = 100_000_000  # bands times hosts and tasks; past that, like cohorts share a band
+_FEWEST_BANDS = 64
+
+
+class Band(Struct):
+    """Cohorts that are proven together, as if each asked for the most that any does."""
+
+    first: int  # it is the cohorts from here,
+    end: int  # up to here
+    ask: Ints
+    audience: int
+    ruled: bool  # its cohorts have rules that can shut hosts
+
+
+class Order:
+    """Exclusive work comes first, and then the work with least room."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self.binding: set[RuleKey] = {
+            key
+            for cohort in census.cohorts
+            for key, rule in zip(cohort.keys, cohort.tasks[0].shape.rules, strict=True)
+            if rule.kind == "affinity" and not rule.soft
+        }
+        self._overfull = set(overcommitted(census.pool))
+        self._job_hosts: dict[Job, list[int]] = {}
+        self.triggers = {cohort: self._triggers(cohort) for cohort in census.cohorts}
+        self.audiences = list(census.audiences)
+        self.cohorts: list[Cohort] = []
+        self.bands: list[Band] = []
+        groups = [(group, np.max([cohort.ask for cohort in group], axis=0)) for group in self._groups()]
+        for group, ask in sorted(groups, key=lambda pair: self._ease(pair[0][0], pair[1])):
+            first = len(self.cohorts)
+            self.cohorts += group
+            self.bands.append(Band(first, len(self.cohorts), ask, group[0].audience, self._is_ruled(group[0])))
+
+    def _ease(self, cohort: Cohort, ask: Ints) -> tuple[bool, int]:
+        exclusive = any(key[1] == "exclusivity" for key in cohort.keys)
+        return not exclusive, int(copies(self._census.room, ask)[self.audiences[cohort.audience]].sum())
+
+    def _is_ruled(self, cohort: Cohort) -> bool:
+        """A member whose affinity is soft is kept to the domain too, or it would shut it to the others."""
+        rules = zip(cohort.keys, cohort.tasks[0].shape.rules, strict=False)
+        return any(not rule.soft or rule.kind == "exclusivity" or key in self.binding for key, rule in rules)
+
+    def _groups(self) -> list[list[Cohort]]:
+        census = self._census
+        ruled: dict[Hashable, list[Cohort]] = {}
+        plain: dict[Hashable, list[Cohort]] = {}
+        for cohort in self._bundled():
+            if self._is_ruled(cohort):
+                ruled.setdefault((cohort.tasks[0].shape.request, cohort.audience), []).append(cohort)
+            else:
+                plain.setdefault((cohort.audience, (cohort.ask > 0).tobytes()), []).append(cohort)
+        most = max(_FEWEST_BANDS, _LOOKS // (10 * len(census.alive) + census.running))
+        size = -(-sum(map(len, plain.values())) // most)
+        typical = census.room.capacity[census.alive, CPU:].mean(axis=0).clip(1)
+        groups = list(ruled.values())
+        for cohorts in plain.values():
+            cohorts.sort(key=lambda cohort: (cohort.ask[CPU:] / typical).max())
+            groups += (cohorts[start : start + size] for start in range(0, len(cohorts), size))
+        return groups
+
+    def _bundled(self) -> list[Cohort]:
+        """Tasks that must share their host move as one large task."""
+        members: dict[RuleKey, list[Cohort]] = {}
+        for cohort in self._census.cohorts:
+            for key in cohort.keys:
+                if key in self.binding and key[3] == "host":
+                    members.setdefault(key, []).append(cohort)
+        cohorts = dict.fromkeys(self._census.cohorts)
+        for bound in members.values():
+            slots = {slot for cohort in bound for slot in self.triggers[cohort]}
+            simple = all(len(cohort.keys) == 1 and not cohort.ask[SPLIT] for cohort in bound)
+            if simple and len(slots) == 1 and (bundle := self._bundle(bound)):
+                for cohort in bound:
+                    del cohorts[cohort]
+                cohorts[bundle], self.triggers[bundle] = None, Counter(slots)
+        return list(cohorts)
+
+    def _bundle(self, bound: list[Cohort]) -> Cohort | None:
+        ask = sum(cohort.ask.astype(object) * len(cohort.tasks) for cohort in bound)
+        assert isinstance(ask, np.ndarray)
+        if ask[GPU] > DEVICE:
+            ask[GPU] = sum(-(-int(cohort.ask[GPU]) // DEVICE) * DEVICE * len(cohort.tasks) for cohort in bound)
+        if ask.max() > AMOUNT:
+            return None
+        audiences = {cohort.audience for cohort in bound}
+        if len(audiences) > 1:
+            self.audiences.append(np.all([self.audiences[audience] for audience in audiences], axis=0))
+            audiences = {len(self.audiences) - 1}
+        return Cohort(bound[0].tasks[:1], ask.astype(np.int64), audiences.pop(), ())
+
+    def _triggers(self, cohort: Cohort) -> Counter[int]:
+        """How many of its tasks need a new place when each host is lost."""
+        if not self._census.jobs_restart:
+            return homes(cohort.tasks)
+        triggers, unsettled, settled = Counter[int](), Counter[Job](), dict[int, bool]()
+        for task in cohort.tasks:
+            if (job := restarting_job(task)) and task.slot not in settled:
+                settled[task.slot] = self._may_return(cohort, task)
+            if job and not settled[task.slot]:
+                unsettled[job] += 1
+            else:
+                triggers[task.slot] += 1
+        for job, count in unsettled.items():
+            if job not in self._job_hosts:
+                self._job_hosts[job] = list(homes(running_tasks(self._census.pool, job)))
+            triggers.update(dict.fromkeys(self._job_hosts[job], count))
+        return triggers
+
+    def _may_return(self, cohort: Cohort, task: Task) -> bool:
+        """Whether a task that restarts with its job may take its own seat again, whichever others are missing."""
+        census, slot = self._census, task.slot
+        if (
+            slot in self._overfull
+            or not census.audiences[cohort.audience][slot]
+            or not has_whole_seat(census.pool, task)
+        ):
+            return False
+        if any(rule.kind == "balance" and not rule.soft for rule in task.shape.rules):
+            return False
+        if not (task.shape.rules or census.pool.rules.exclusive):
+            return True
+        with Trial(census.pool) as trial:
+            trial.lift([task])
+            return bool(census.finder.bias(task, FENCES)[slot] < BLOCKED)

@@ -1,0 +1,136 @@
+"""The running tasks, gathered into cohorts that can be counted instead of placed."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from allotd.analysis.capacity.loss import FENCES, restarting_job
+from allotd.engine.bias import reservation_of
+from allotd.engine.finder import Finder
+from allotd.engine.rules import quorum_cap
+from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, GPU, SPLIT, Ints
+from allotd.messages.commands import Rule
+from allotd.state.labels import ABSENT, Mask
+from allotd.state.pool import Pool
+from allotd.state.room import Room
+from allotd.state.rules import RuleKey, rule_key
+from allotd.state.work import Task
+
+Floats = NDArray[np.floating[Any]]
+PLENTY = 1 << 31  # of copies of a task: more than any pool runs
+
+
+class Cohort(Struct, eq=False):
+    """Tasks with one request that see the same hosts, and are members of the same rules."""
+
+    tasks: list[Task]
+    ask: Ints
+    audience: int  # which of the census's masks
+    keys: tuple[RuleKey, ...]  # one for each of the request's rules
+
+
+class Census:
+    def __init__(self, finder: Finder) -> None:
+        finder.refresh()
+        self.finder, self.pool, self.room = finder, finder.pool, finder.pool.room
+        hosts = self.pool.hosts
+        # In the order of their ids, since slots must not reach an answer.
+        self.alive = np.array([host.slot for _, host in sorted(hosts.by_id.items()) if not host.lost], np.int64)
+        self.audiences: list[Mask] = []  # the hosts that a cohort may use at any load
+        self.reads_load = False  # whether a plug-in's verdicts change as tasks move, so that counting proves nothing
+        self._by_terms: dict[Hashable, int] = {}
+        self._by_hosts: dict[bytes, int] = {}
+        cohorts: dict[Hashable, Cohort] = {}
+        tasks = (task for slot in self.alive.tolist() for task in hosts.by_slot[slot].tasks_in_order())
+        for task in tasks:
+            keys = tuple(rule_key(task, rule) for rule in task.shape.rules)
+            audience = self._audience(task)
+            key = task.shape.request, audience, keys
+            if key not in cohorts:
+                cohorts[key] = Cohort([], self.room.ask(task.shape), audience, keys)
+            cohorts[key].tasks.append(task)
+        self.cohorts = list(cohorts.values())
+        self.running = sum(len(cohort.tasks) for cohort in self.cohorts)
+        self.jobs_restart = any(restarting_job(task) for cohort in self.cohorts for task in cohort.tasks)
+
+    def _audience(self, task: Task) -> int:
+        finder, request, hosts = self.finder, task.shape.request, self.pool.hosts
+        levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
+        claim = finder.claim(task)
+        asks = request if finder.plugins.constraints else (request.require, request.tolerate)
+        terms = asks, reservation_of(hosts, task.group), claim and claim.id, levels
+        if terms not in self._by_terms:
+            filter = finder.filter(task)
+            self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)
+            mask = filter.usable
+            for _, held in finder.fenced(task, FENCES):
+                mask &= ~held
+            for level in levels or ():
+                mask &= hosts.label(level).codes != ABSENT
+            self._by_terms[terms] = self._by_hosts.setdefault(np.packbits(mask).tobytes(), len(self.audiences))
+            if self._by_terms[terms] == len(self.audiences):
+                self.audiences.append(mask)
+        return self._by_terms[terms]
+
+
+def homes(tasks: list[Task]) -> Counter[int]:
+    return Counter(task.slot for task in tasks)
+
+
+class Entries:
+    """Amounts that each cohort has on each host, laid out so that any weighting of cohorts sums by host."""
+
+    def __init__(self, spread: list[Counter[int]], slots: int) -> None:
+        self._slots = slots
+        self._cohort = np.repeat(np.arange(len(spread)), [len(counts) for counts in spread])
+        self._slot = np.array([slot for counts in spread for slot in counts], np.int64)
+        self._count = np.array([count for counts in spread for count in counts.values()], np.float64)
+
+    def by_host(self, weights: Floats | Mask) -> Floats:
+        return np.bincount(self._slot, weights[self._cohort] * self._count, self._slots).astype(np.float64)
+
+
+def copies(room: Room, ask: Ints) -> Ints:
+    """Just how many more of one ask each host has room for."""
+    most = np.full(len(room.rows), PLENTY, np.int64)
+    for column in CPU + np.flatnonzero(ask[CPU:]):
+        most = np.minimum(most, room.rows[:, column].clip(0) // ask[column])
+    if ask[GPU]:
+        seats = (room.devices.clip(0) // min(ask[GPU], DEVICE)).sum(axis=1)
+        most = np.minimum(most, seats // -(-ask[GPU] // DEVICE))
+    if split := ask[SPLIT]:
+        # Each copy takes distinct cells, so leaving out the j roomiest, the rest must give split - j to each.
+        ascending = np.sort(cell_copies(room, ask[CELL_CPU : CELL_MEMORY + 1]), axis=1).cumsum(axis=1)
+        for roomiest in range(split):
+            rest = ascending[:, -1 - roomiest] if roomiest < ascending.shape[1] else 0
+            most = np.minimum(most, rest // (split - roomiest))
+    return most
+
+
+def cell_copies(room: Room, each: Ints, largest: Ints | None = None) -> Ints:
+    """How many parts a cell takes before it lacks room for `each`, if all are as large as `largest`."""
+    free = room.cells.clip(0)
+    parts = np.where(each > 0, (free - each) // (each if largest is None else largest).clip(1) + 1, PLENTY)
+    exists = np.arange(free.shape[1]) < room.rows[:, CELLS, None]
+    return np.where(exists & (free >= each).all(axis=2), parts.min(axis=2).clip(0, PLENTY), 0)
+
+
+def has_whole_seat(pool: Pool, task: Task) -> bool:
+    """An adopted task, or one whose host shrank, may hold devices, cells or ports that the host does not offer."""
+    if not (seat := task.seat):
+        return True
+    host, request = pool.hosts.by_slot[task.slot].machine, task.shape.request
+    devices, taken = dict(host.resources).get("gpu", 0) // DEVICE, pool.room.ports_taken.get(task.slot, Counter())
+    return (
+        sum(device < devices for device in seat.gpus) == -(-task.shape.gpu // DEVICE)
+        and sum(cell < len(host.cells) for cell in seat.cells) == request.numa
+        and sum(taken[port] == 1 and any(a <= port <= b for a, b in host.ports) for port in seat.ports) == request.ports
+    )
+
+
+def cap_of(pool: Pool, key: RuleKey, rule: Rule) -> int:
+    return quorum_cap(pool.rules.members[key]) if rule.kind == "quorum" else rule.max

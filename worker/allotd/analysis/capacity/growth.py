@@ -1,0 +1,196 @@
+"""How many hosts of which types would place the work that waits for room.
+
+Every count is judged by adding the hosts to a copy of the pool and running the engine. Plenty of every type shows
+which work hosts can help at all; cheaper orders are then sought that leave no more work waiting than that.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, structs
+
+from allotd.analysis.asking import reasons_now, waiting_work
+from allotd.analysis.capacity.census import copies
+from allotd.analysis.plan import next_events
+from allotd.analysis.progress import Progress, quietly
+from allotd.engine import quotas
+from allotd.engine.finder import Finder
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Batch
+from allotd.journal.snapshot import freeze, thaw
+from allotd.kernels.cheapest import cheapest
+from allotd.kernels.rows import CPU
+from allotd.messages import limits
+from allotd.messages.codes import WaitReason
+from allotd.messages.commands import Command, Rejection, SetHost
+from allotd.messages.events import MessageRejected, Number
+from allotd.messages.quantities import plain
+from allotd.state.pool import Pool
+from allotd.state.work import Task, demand, one_of_each
+
+Counts = tuple[int, ...]  # of each type
+_GUESSES = 6
+
+
+class RefusedTypeError(Exception):
+    """The pool would not accept such a host."""
+
+
+class Purchase(Struct):
+    type: str
+    count: int
+    cost: Number  # of them all
+
+
+class Unplaced(Struct):
+    id: str
+    reason: WaitReason
+
+
+class Growth(Struct):
+    add: list[Purchase]
+    cost: Number
+    placed: list[str]  # tasks that wait now, and start once the hosts are added
+    unplaced: list[Unplaced]  # work that hosts of these types do not help
+    quota_blocked: list[str]  # work that a quota stops, or would once the rest has started
+
+
+class _Attempt(NamedTuple):
+    pool: Pool
+    slots: list[list[int]]  # of each type's new hosts
+    wanting: set[str]  # work that still waits, though its quota has room
+
+
+def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress = quietly) -> Growth:
+    shop = _Shop(pool, plugins, types, progress)
+    counts = shop.choose()
+    after = shop.attempt(counts)
+    purchases = [
+        Purchase(type.id, number, plain("cost", number * type.machine.cost))
+        for type, number in zip(types, counts, strict=True)
+    ]
+    left = list(reasons_now(Finder(after.pool, plugins)))
+    return Growth(
+        purchases,
+        plain("cost", shop.bill(counts)[0]),
+        [id for id in pool.waiting if (task := after.pool.tasks.get(id)) and task.running],
+        [Unplaced(work.id, shop.beyond_help.get(work.id, reason)) for work, reason in left if work.id in after.wanting],
+        [work.id for work, _ in left if work.id not in after.wanting],
+    )
+
+
+class _Shop:
+    def __init__(self, pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress) -> None:
+        self._pool, self._plugins, self._types, self._progress = pool, plugins, types, progress
+        self._frozen = list(freeze(pool))
+        self._attempts = count()
+        self._verdicts: dict[Counts, bool] = {}
+        self.beyond_help: dict[str, WaitReason] = {}
+
+    def choose(self) -> Counts:
+        plenty = self._plenty()
+        ample = self.attempt(plenty)
+        finder = Finder(ample.pool, self._plugins)
+        self.beyond_help = {work.id: reason for work, reason in reasons_now(finder) if work.id in ample.wanting}
+        busy = (sum(bool(ample.pool.hosts.by_slot[slot].tasks) for slot in slots) for slots in ample.slots)
+        used = tuple(min(most, number + self._pool.policy.spares) for most, number in zip(plenty, busy, strict=True))
+        orders = [used if self._suffices(used) else plenty]
+        if guess := next(filter(self._suffices, self._guesses(finder, ample)), None):
+            orders.append(guess)
+        return min(map(self._trimmed, orders), key=self.bill)
+
+    def bill(self, counts: Counts) -> tuple[int, int]:
+        return sum(n * type.machine.cost for n, type in zip(counts, self._types, strict=True)), sum(counts)
+
+    def attempt(self, counts: Counts) -> _Attempt:
+        self._progress("trying hosts out", next(self._attempts), None)
+        pool, slots = self._with(counts)
+        wanting = set()
+        for work in waiting_work(pool):
+            amounts = demand(pool.tasks_of(work))
+            if work.group.admits(amounts) and not quotas.held(pool, work, amounts):
+                wanting.add(work.id)
+        return _Attempt(pool, slots, wanting)
+
+    def _with(self, counts: Counts) -> tuple[Pool, list[list[int]]]:
+        pool = thaw(self._frozen)
+        ids = [self._names(type, number) for type, number in zip(self._types, counts, strict=True)]
+        commands: list[Command | Rejection] = [
+            SetHost(id, type.machine, structs.replace(type.update, id=id))
+            for type, names in zip(self._types, ids, strict=True)
+            for id in names
+        ]
+        for event in next_events(pool, self._plugins, Batch("", None, [0] * len(commands), commands), pool.time):
+            if isinstance(event, MessageRejected):
+                raise RefusedTypeError(f"the pool would refuse {event.id}: {event.message}")
+        return pool, [[pool.hosts.by_id[id].slot for id in names] for names in ids]
+
+    def _names(self, type: SetHost, number: int) -> list[str]:
+        free = (id for index in count(1) if (id := f"{type.id}-{index}") not in self._pool.hosts.by_id)
+        return [next(free) for _ in range(number)]
+
+    def _suffices(self, counts: Counts) -> bool:
+        if counts not in self._verdicts:
+            self._verdicts[counts] = self.attempt(counts).wanting <= self.beyond_help.keys()
+        return self._verdicts[counts]
+
+    def _plenty(self) -> Counts:
+        """Of each type, more than could be needed if it were the only one."""
+        pool, slots = thaw(self._frozen), []
+        for type in self._types:
+            (id,) = self._names(type, 1)
+            pool.apply(SetHost(id, type.machine, structs.replace(type.update, id=id)))
+            slots.append(pool.hosts.by_id[id].slot)
+        needed = np.zeros(len(slots))
+        tasks = [task for task in pool.waiting.values() if task.group.covered]
+        alike = Counter(task.shape.request for task in tasks)
+        for task in one_of_each(tasks):
+            each = copies(pool.room, pool.room.ask(task.shape))[slots]
+            # Rules may give each task a host to itself; without, no two hosts end up less than half full.
+            share = 1 if task.shape.rules else np.minimum(2 / each.clip(1), 1)
+            needed += alike[task.shape.request] * share * (each > 0)
+        counts = []
+        for type, number in zip(self._types, needed.tolist(), strict=True):
+            # Work that is not preemptible must leave room for the guarantees, so that room is needed too.
+            kept = (pool.groups.root.below.get(name, 0) / amount for name, amount in type.machine.resources)
+            extra = math.ceil(max(kept, default=0)) + pool.policy.spares
+            counts.append(math.ceil(number) + extra if number else 0)
+        most = (limits.HOSTS - len(pool.hosts.by_id)) // len(counts)
+        return tuple(min(number, max(most, 0)) for number in counts)
+
+    def _guesses(self, finder: Finder, ample: _Attempt) -> Iterator[Counts]:
+        """The cheapest packing by resources alone, and then more and more slack, for the engine packs as it goes."""
+        pool, slots = ample.pool, np.array([slot for slots in ample.slots for slot in slots], np.int64)
+        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.hosts.by_slot[slot].tasks.values()]
+        if not tasks:
+            return
+        filters = dict.fromkeys(map(finder.filter, tasks))
+        row = {filter: index for index, filter in enumerate(filters)}
+        packed = cheapest(
+            np.array([pool.room.ask(task.shape)[CPU:] for task in tasks]),
+            pool.room.capacity[slots, CPU:],
+            pool.hosts.price[slots],
+            np.array([row[finder.filter(task)] for task in tasks]),
+            np.array([filter.usable[slots] for filter in filters]),
+        )
+        if packed is None:
+            return
+        least = [int(np.isin(of_type, slots[packed]).sum()) for of_type in ample.slots]
+        for step in range(_GUESSES):
+            yield tuple(n and n + (2**step - 1) * math.ceil(n / 32) + self._pool.policy.spares for n in least)
+
+    def _trimmed(self, counts: Counts) -> Counts:
+        """As few of each type as will do, the dearest first."""
+        for index in sorted(range(len(counts)), key=lambda index: -self._types[index].machine.cost):
+            too_few, step = -1, 1
+            while counts[index] - too_few > 1:
+                number = max(counts[index] - step, (too_few + counts[index]) // 2)
+                if self._suffices(fewer := (*counts[:index], number, *counts[index + 1 :])):
+                    counts, step = fewer, 4 * step
+                else:
+                    too_few = number
+        return counts

@@ -1,0 +1,97 @@
+"""Proves that every loss of up to k hosts is survived, by counting.
+
+Place the displaced tasks band by band, each on any host that will take it. A task finds none only if every host that
+had room for it is lost, shut by a rule, or filled by the tasks before it. So give each task a weight, and each host
+its *supply*: the least weight that could fill it. Losing a host takes its supply away and sets the weight of its tasks
+moving. If the k hosts with the greatest sum of the two do not use up all of the supply, no k hosts do.
+
+Any weighting gives a proof, so each band takes the best of a few.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from allotd.analysis.capacity.bands import Band, Order
+from allotd.analysis.capacity.census import PLENTY, Census, Entries, Floats, cell_copies, copies
+from allotd.analysis.capacity.shutting import Balance, Shutting
+from allotd.analysis.progress import Progress
+from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CPU, DEVICE, GPU, SPLIT, Ints
+from allotd.state.labels import Mask
+from allotd.state.room import Room
+
+_CELL = slice(CELL_CPU, CELL_MEMORY + 1)
+
+
+def proven_bound(census: Census, limit: int, progress: Progress) -> int:
+    """The largest k up to `limit` that counting proves."""
+    if census.reads_load or not limit:
+        return 0
+    order = Order(census)
+    entries = Entries([order.triggers[cohort] for cohort in order.cohorts], census.pool.hosts.slots)
+    shutting = Shutting(census, order, entries)
+    asks = np.array([cohort.ask for cohort in order.cohorts])
+    audience_of = np.array([cohort.audience for cohort in order.cohorts])
+    packed = np.packbits(order.audiences, axis=1)
+    for done, band in enumerate(order.bands):
+        progress("proving", done, len(order.bands))
+        rivals = (packed & packed[band.audience]).any(axis=1)[audience_of]
+        rivals[band.end :] = False
+        rivals[band.first : band.end] = True
+        bounds = dict.fromkeys(range(band.first, band.end if band.ruled else band.first + 1), 0)
+        for balance in _balances(census.room, band, order.audiences[band.audience], asks, rivals, entries):
+            for index, bound in bounds.items():
+                bounds[index] = max(bound, shutting.bound(band, index, balance, limit))
+            bounds = {index: bound for index, bound in bounds.items() if bound < limit}
+            if not bounds:
+                break
+        if not (limit := min(bounds.values(), default=limit)):
+            break
+    return limit
+
+
+def _balances(room: Room, band: Band, audience: Mask, asks: Ints, rivals: Mask, entries: Entries) -> Iterator[Balance]:
+    ask = band.ask
+    columns = [*(CPU + np.flatnonzero(ask[CPU:])).tolist(), *([SPLIT] if ask[SPLIT] else [])]
+    takes = audience & (copies(room, ask) > 0)
+    if not (columns and takes.any()):  # nothing can fill a host for a task that asks for nothing
+        yield Balance(takes * 1.0, np.zeros(len(takes)), 0.0)
+        return
+    rivals = rivals & asks[:, columns].any(axis=1)
+    theirs = asks[rivals]
+    needs = np.array([_need(room, ask, theirs, column)[takes] for column in columns], np.float64).T
+
+    def balance(weights: Floats, filling: Floats) -> Balance:
+        moving, supply = entries.by_host(weights), np.zeros(len(takes))
+        supply[takes] = np.minimum(filling.min(axis=1), moving.sum() + 1)
+        return Balance(supply, moving, float(weights[band.first : band.end].min()))
+
+    # A task weighs the greatest share that it takes of any resource: of the free room, or of the mean ask.
+    for scale in (needs.mean(axis=0), theirs[:, columns].mean(axis=0)):
+        yield balance((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale)
+    # Or each weighs one, which is exact when all are alike.
+    yield balance(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
+
+
+def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:
+    """The least that tasks such as `theirs` must take of one resource before a host that fits the ask does not."""
+    if column == SPLIT:  # counted in the parts that tasks put on cells
+        parts = cell_copies(room, ask[_CELL], theirs[:, _CELL].max(axis=0))
+        # The cells that take most stay open for longest, and the ask needs only so many.
+        need: Ints = np.sort(parts, axis=1)[:, : max(parts.shape[1] - ask[SPLIT] + 1, 0)].sum(axis=1).clip(0, PLENTY)
+        return need
+    need = _past(room.rows[:, column] - ask[column], theirs[:, column])
+    if column == GPU:
+        shares = theirs[theirs[:, GPU] > 0, GPU].clip(0, DEVICE)
+        if ask[GPU] < DEVICE:
+            on_devices = (_past(room.devices - ask[GPU], shares) * (room.devices >= ask[GPU])).sum(axis=1)
+        else:
+            on_devices = ((room.devices == DEVICE).sum(axis=1) - ask[GPU] // DEVICE + 1) * shares.min()
+        need = np.minimum(need, on_devices)
+    return need
+
+
+def _past(slack: Ints, amounts: Ints) -> Ints:
+    """No sum of these amounts lies between the slack and this."""
+    unit = int(np.gcd.reduce(amounts))
+    return (slack // unit + 1) * unit

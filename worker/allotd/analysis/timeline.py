@@ -1,0 +1,155 @@
+"""What has happened to one task or job, from the recorded changes of each round."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from allotd.analysis.choice import PARTS_JUDGED, Choice, adopted, choice_then
+from allotd.engine.finder import Finder
+from allotd.messages import commands
+from allotd.messages.commands import Rejection
+from allotd.state import changes
+from allotd.state.changes import AnyChange, Delta
+from allotd.state.pool import Pool
+
+What = Literal[
+    "submitted", "rejected", "resized", "pending", "held", "hold_ended", "assigned", "evicted", "released", "failed",
+    "barred",
+]  # fmt: skip
+
+
+class Moment(Struct, omit_defaults=True):
+    time: float
+    round: int
+    what: What
+    id: str  # the task or job that it happened to
+    host: str | None = None
+    reason: str | None = None
+    by: str | None = None
+    detail: str | None = None
+
+
+class Timeline:
+    """A job's has its tasks' moments too, and a task's has its job's. Each has the evictions that made room for it."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.moments: list[Moment] = []
+        self.why: dict[str, Choice | None] = {id: None}  # at the latest assignment of the tasks that are judged
+        self.kind: Literal["task", "job"] | None = None
+        self._ids = {id}
+        self._job: str | None = None
+        self._hosts: dict[str, str] = {}
+        self._evictions: dict[str, Moment] = {}
+        self._can_time_out = False
+        self._last: Moment | None = None
+        self._ended = False
+
+    def open(self, pool: Pool, since: Delta | None = None) -> None:
+        """Take up from a state in which the work may already be. `since` is a round that the pool is already past."""
+        if job := pool.jobs.get(self.id):
+            self.kind = "job"
+            self._ids.update(job.members)
+            self._judge(job.parts)
+        elif task := pool.tasks.get(self.id):
+            self.kind, self._job = "task", task.job.id if task.job else None
+        moved = {change.id for change in since.changes if type(change) is changes.Assign} if since else set()
+        running = (task for id in self._ids - moved if (task := pool.tasks.get(id)) and task.running)
+        self._hosts.update((task.id, pool.hosts.by_slot[task.slot].id) for task in running)
+
+    def refuse(self, delta: Delta, rejection: Rejection) -> None:
+        if rejection.id == self.id:
+            self.moments.append(
+                Moment(delta.time, delta.round, "rejected", self.id, reason=rejection.reason, detail=rejection.message)
+            )
+
+    def follow(self, finder: Finder, delta: Delta, was_adopted: Callable[[], bool]) -> None:
+        """Call when the finder's pool is as this round left it."""
+        ids = self._ids
+        for index, change in enumerate(delta.changes):
+            if type(change) is commands.SubmitJob or type(change) is commands.ResizeJob:
+                self._enrol(change)
+            elif type(change) is changes.Evict and change.by and change.by in (self.id, self._job):
+                victim = Moment(delta.time, delta.round, "evicted", change.id, None, change.reason, change.by)
+                self.moments.append(victim)
+            id = getattr(change, "id", None)
+            # After a task has ended, its job's doings are not its own, unless they add it again.
+            if id is None or not (id in ids or (id == self._job and not self._ended)):
+                continue
+            if moment := self._moment(Moment(delta.time, delta.round, "submitted", id), change):
+                self.moments.append(moment)
+                self._last, self._ended = moment, moment.what == "released"
+            if type(change) is changes.Assign and id in self.why:
+                self.why[id] = self._choice(finder, id, delta.changes[index + 1 :], was_adopted)
+
+    def _judge(self, parts: Iterable[str]) -> None:
+        self.why |= dict.fromkeys(f"{self.id}/{name}/0" for name in islice(parts, PARTS_JUDGED))
+
+    def _enrol(self, change: commands.SubmitJob | commands.ResizeJob) -> None:
+        if not self.id.startswith(change.id):
+            return
+        parts = change.parts if isinstance(change, commands.SubmitJob) else [change]
+        members = {f"{change.id}/{part.name}/{index}" for part in parts for index in range(part.count)}
+        if change.id == self.id:
+            self.kind = "job"
+            self._ids |= members
+            self._judge([part.name for part in parts] if isinstance(change, commands.SubmitJob) else [])
+        elif self.id in members:
+            self.kind, self._job = "task", change.id
+            self._ended = bool(self._last and self._last.reason == "FINISHED")
+
+    def _moment(self, moment: Moment, change: AnyChange) -> Moment | None:
+        match change:
+            case commands.SubmitTask() | commands.SubmitJob():
+                self.kind, moment.detail = self.kind or "task", f"group {change.group}"
+                self._can_time_out = change.terms.timeout is not None
+            case commands.ResizeJob():
+                moment.what, moment.detail = "resized", f"{change.name} to {change.count}"
+            case changes.Announce():
+                moment.what, moment.reason = "pending", change.reason
+            case changes.Hold():
+                hosts = [f"{len(change.hosts):,} hosts"] if change.hosts[5:] else change.hosts
+                moment.what, moment.detail = "held", ", ".join([*hosts, *(f"quota {path}" for path in change.groups)])
+            case changes.Unhold() if change.lapsed:
+                moment.what, moment.detail = "hold_ended", "nothing that it waited for was freed"
+            case changes.Assign():
+                moment.what, moment.host = "assigned", change.host
+                self._hosts[moment.id] = change.host
+            case changes.Evict():
+                moment.what, moment.reason, moment.by = "evicted", change.reason, change.by
+                moment.host = self._hosts.pop(moment.id, None)
+                self._evictions[moment.id] = moment
+            case changes.Release():
+                moment.what, moment.reason, moment.host = "released", change.reason, self._hosts.pop(moment.id, None)
+            case changes.End():
+                return self._end(moment)
+            case _:
+                return None
+        return moment
+
+    def _end(self, moment: Moment) -> Moment:
+        just_now = self._last.what if self._last and self._last.round == moment.round else None
+        if self.kind is None:
+            moment.what, moment.detail = "barred", "it was cancelled before it was submitted"
+        elif just_now == "released":
+            moment.what = "released"
+        elif just_now == "evicted":
+            moment.what, moment.detail = "failed", "it ran out of attempts"
+        else:
+            moment.what, moment.detail = "failed", "it was not placed in time" if self._can_time_out else None
+        return moment
+
+    def _choice(
+        self, finder: Finder, id: str, later: list[AnyChange], was_adopted: Callable[[], bool]
+    ) -> Choice | None:
+        pool, task, eviction = finder.pool, finder.pool.tasks.get(id), self._evictions.get(id)
+        if not (task and task.running):
+            return None
+        if not (eviction or task.job) and was_adopted():
+            return adopted(pool)
+        ids = dict.fromkeys(change.id for change in later if type(change) is changes.Assign and change.id != id)
+        after = [other for each in ids if (other := pool.tasks.get(each)) and other.running]
+        displaced = bool(eviction and eviction.reason not in ("PREEMPTED", "RECLAIMED"))
+        return choice_then(finder, task, after, eviction.host if eviction else None, displaced)

@@ -1,0 +1,143 @@
+"""`allotd explain`"""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from allotd.cli import printing
+from allotd.cli.printing import amounts, count, moment, ordinal, show, show_json, some, span, table
+from allotd.cli.progress import Progress
+from allotd.cli.subject import Subject, subject_options
+from allotd.messages.checks import printable
+
+if TYPE_CHECKING:
+    from allotd.analysis.closest import CloseHost
+    from allotd.analysis.explain import Explanation, PartStatus, Running, Waiting
+    from allotd.analysis.timeline import Moment
+
+_MOMENTS_SHOWN = 40
+
+
+@click.command("explain")
+@click.argument("id")
+@click.option("--timeline/--no-timeline", "with_past", default=True, help="Without it, old history need not be read.")
+@subject_options
+def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
+    """Say why the task or job ID waits, or why it runs where it does, and what has happened to it.
+
+    The exit status is 1 if the pool has no such work.
+    """
+    from allotd.analysis.explain import explain
+    from allotd.analysis.timeline import Timeline
+    from allotd.cli.tracing import trace
+
+    timeline = Timeline(id)
+    with Progress() as progress:
+        loaded = trace(subject, timeline, progress) if with_past else subject.load(progress)
+    found = explain(loaded.finder, id)
+    if found:
+        found.kind = found.kind or timeline.kind
+        if found.running:
+            found.running.why = timeline.why[id] or found.running.why
+        for part in found.parts or ():
+            part.why = timeline.why.get(part.first or "") or part.why
+    if as_json:
+        known = msgspec.to_builtins(found) if found else {"id": id, "state": None}
+        show_json(known | {"now": loaded.now, "timeline": timeline.moments})
+    elif found or timeline.moments:
+        show([*(_present(found, loaded.now) if found else [f"{id} is not in the pool"]), *_past(id, timeline.moments)])
+    if not found:
+        hint = "if it ended long ago, ask with --at" if subject.connection else "check the id, and --at"
+        click.echo(printable(f"{subject.name} has no task or job {id!r}; {hint}"), err=True)
+        raise click.exceptions.Exit(1)
+
+
+def _present(found: "Explanation", now: float) -> Iterator[str]:
+    asks, waiting = f"asks for {amounts(found.resources or {})}", found.waiting
+    if found.state == "ended":
+        yield f"{found.id} has ended"
+    elif found.running:
+        yield from _running(found, found.running, asks, now)
+    elif found.state == "running":
+        parts = found.parts or []
+        yield f"{found.id} is running: {count(sum(part.running for part in parts), 'task')} in {found.group}"
+        yield from ("", *table(("name", "running", "waiting", "on"), map(_part_row, parts), "<>><"))
+        yield from ("", *(f"  why there, for {part.first}: {part.why.message}" for part in parts if part.why))
+        if waiting:
+            subject = f"{count(waiting.tasks, 'more task')} of it" if waiting.id == found.id else waiting.id
+            yield from ("", *_waiting(f"{subject} must wait", waiting, found, None, now))
+    elif waiting:
+        together = f" with job {found.job}" if waiting.id == found.job else ""
+        yield from _waiting(f"{found.id} is waiting{together}", waiting, found, asks, now)
+
+
+def _part_row(part: "PartStatus") -> tuple[object, ...]:
+    hosts = [host if tasks == 1 else f"{host} ({tasks})" for host, tasks in part.hosts.items()]
+    return part.name, part.running, part.waiting, ", ".join(hosts[:8]) + (", ..." if hosts[8:] else "")
+
+
+def _running(found: "Explanation", running: "Running", asks: str, now: float) -> Iterator[str]:
+    why, since = running.why, span(now - running.since)
+    yield f"{found.id} is running on {running.host} (for {since}; attempt {running.attempt}; in {found.group})"
+    seat = {"gpus": running.gpus, "numa cells": running.numa, "ports": running.ports}
+    yield f"  {asks}" + "".join(f"; has {name} {some(list(map(str, held)))}" for name, held in seat.items() if held)
+    yield f"  why there: {why.message}"
+    if why.hosts:
+        when = "when it was placed" if why.when == "assigned" else "judged as things stand now"
+        yield f"  {why.fitting:,} of {count(why.hosts.total, 'host')} fit, {when}"
+        if why.hosts.blocked:
+            yield from ("", *printing.causes_table(why.hosts))
+
+
+def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str | None, now: float) -> Iterator[str]:
+    line = f"{ordinal(waiting.place or 1)} in line in {found.group}"
+    yield f"{opening}: {waiting.reason} (for {span(now - waiting.since)}; {line})"
+    facts = [asks] if asks else []
+    if waiting.hosts:
+        facts.append(f"{waiting.fitting:,} of {count(waiting.hosts.total, 'host')} fit")
+    if facts:
+        yield "  " + "; ".join(facts)
+    if not waiting.quota:
+        yield f"  {waiting.message}"
+    if waiting.deadline is not None:
+        yield f"  it fails in {span(waiting.deadline - now)} unless it is placed"
+    if held := [*waiting.held_hosts, *(f"the quota of {group}" for group in waiting.held_quotas)]:
+        yield f"  held for it as room frees up: {some(held)}"
+    if waiting.quota:
+        yield from ("", *printing.limits_table(waiting.quota))
+    if waiting.hosts and waiting.hosts.blocked:
+        yield from ("", *printing.causes_table(waiting.hosts))
+    if waiting.closest:
+        yield ""
+    for index, host in enumerate(waiting.closest):
+        yield f"  {'' if index else 'closest:':8} {host.host}, {_lacks(host)}"
+
+
+def _lacks(host: "CloseHost") -> str:
+    others = [cause for cause in host.causes if cause.removeprefix("resource:") not in host.short]
+    words = [f"short of {amounts(host.short)}"] if host.short else []
+    return "; ".join([*words, *([f"stopped by {some(others)}"] if others else [])]) or "which fits"
+
+
+def _past(id: str, moments: list["Moment"]) -> Iterator[str]:
+    """What one round did to many of a job's tasks takes one line."""
+    rows = []
+    for _, alike in groupby(moments, key=lambda one: (one.round, one.what, one.reason, one.by, one.detail)):
+        first, *others = alike
+        ids, hosts = ({getattr(one, field): None for one in (first, *others)} for field in ("id", "host"))
+        who = count(len(ids), "task") if len(ids) > 1 else "" if first.id == id else first.id
+        where = (
+            f"{'to' if first.what == 'assigned' else 'from'} {some(list(filter(None, hosts)))}" if first.host else ""
+        )
+        why = " ".join(filter(None, (first.reason, first.by and f"by {first.by}")))
+        what = " ".join(filter(None, (who, first.what.replace("_", " "), where)))
+        rows.append((moment(first.time), ": ".join(filter(None, (what, why, first.detail)))))
+    if len(rows) > _MOMENTS_SHOWN:
+        rows[5 : 5 - _MOMENTS_SHOWN] = [("", f"({len(rows) - _MOMENTS_SHOWN:,} more; --json has them)")]
+    if rows and moments[0].what not in ("submitted", "rejected", "resized"):
+        rows.insert(0, ("", "(what came before is no longer kept)"))
+    if rows:
+        yield from ("", *table((), rows, "><"))

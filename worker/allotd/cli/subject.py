@@ -1,0 +1,179 @@
+"""What a question is about: a live pool or a workload, at its end or at a time. The answer is read from a copy."""
+
+import functools
+import gc
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec import Struct
+
+from allotd.analysis.workload import Line
+from allotd.cli.files import CouldNotRun, open_workload, source_name
+from allotd.cli.options import Callback, connection_options, run_async
+from allotd.cli.printing import count
+from allotd.cli.progress import Progress
+from allotd.cli.times import Time
+from allotd.connection import CannotRunError, Connection
+from allotd.messages.checks import printable
+from allotd.messages.events import MessageRejected
+
+# These load NumPy and Numba, which --help should not wait for.
+if TYPE_CHECKING:
+    from allotd.analysis.simulation import Simulation
+    from allotd.engine.finder import Finder
+    from allotd.engine.rounds import Decided
+    from allotd.runtime.recovery import History, Replica
+    from allotd.state.pool import Pool
+
+_SILENCE_SECONDS = 10  # a leader with nothing to do still writes twice a second
+
+
+class Leader(Struct):
+    worker: str
+    version: str
+    since: float
+    heard: float  # when it last wrote to the journal
+    state: str  # leading, silent or stopped
+
+
+class Loaded(Struct):
+    finder: "Finder"
+    now: float
+    leader: Leader | None = None
+    lag: dict[str, int] | None = None  # by input topic, the offsets that no round has read; only of a live pool now
+
+
+@dataclass
+class Subject:
+    connection: Connection | None
+    file: str | None
+    at: float | None
+
+    @property
+    def name(self) -> str:
+        if self.connection:
+            return f"pool {self.connection.pool}"
+        return "standard input" if self.file == "-" else source_name(self.file or "")
+
+    def load(self, progress: Progress) -> Loaded:
+        if self.connection:
+            return run_async(self._recover(progress))
+        with self.simulation(progress) as (simulation, rounds):
+            for _ in rounds:
+                pass
+        return Loaded(finder_of(simulation.pool), simulation.now)
+
+    @contextmanager
+    def simulation(
+        self, progress: Progress, watch: Callable[[Line], None] | None = None
+    ) -> Iterator[tuple["Simulation", Iterator["Decided"]]]:
+        from allotd.analysis.simulation import Simulation
+        from allotd.runtime.plugins import installed
+
+        assert self.file is not None
+        simulation, rejected = Simulation(source_name(self.file), installed()), list[MessageRejected]()
+
+        def watched(lines: Iterator[Line]) -> Iterator[Line]:
+            for line in lines:
+                if watch:
+                    watch(line)
+                if not line.number % 4_096:
+                    progress("simulating, at line", line.number)
+                yield line
+
+        def rounds(lines: Iterator[Line]) -> Iterator["Decided"]:
+            for decided in simulation.run(watched(lines), self.at):
+                rejected.extend(event for event in decided.events if type(event) is MessageRejected)
+                if not decided.delta.round % 4_096:
+                    progress("simulating, at round", decided.delta.round)
+                yield decided
+
+        with open_workload(self.file) as lines:
+            yield simulation, rounds(lines)
+        if rejected:
+            first = rejected[0]
+            warn(
+                f"this answer leaves out {count(len(rejected), 'rejected line')} of {self.name}; "
+                f"the first is line {first.source.line}, {first.reason}: {first.message}"
+            )
+
+    @asynccontextmanager
+    async def history(self) -> AsyncIterator["History"]:
+        from allotd.runtime.kafka.log import open_log
+        from allotd.runtime.recovery import History
+
+        assert self.connection
+        async with open_log(self.connection) as log:
+            if not await log.cluster.existing([log.name("journal")]):
+                where = f"{self.connection.brokers} has no topic {log.name('journal')}"
+                raise CannotRunError(f"there is no pool {self.connection.pool!r}: {where}")
+            yield await History.open(log)
+
+    def loaded(self, replica: "Replica", asked: float) -> Loaded:
+        """`asked` is the clock's time when the journal's end was looked up."""
+        ledger, finder = replica.ledger, finder_of(replica.pool)
+        loaded = Loaded(finder, max(asked, replica.pool.time) if self.at is None else self.at)
+        if barrier := ledger.leader:
+            silent = min(loaded.now, asked) - ledger.heard > _SILENCE_SECONDS
+            state = "stopped" if ledger.resigned else "silent" if silent else "leading"
+            loaded.leader = Leader(barrier.worker, barrier.version, barrier.time, ledger.heard, state)
+            if barrier.plugins != finder.plugins.versions:
+                warn(f"the worker's plug-ins are {barrier.plugins}, and those here are {finder.plugins.versions}")
+        return loaded
+
+    async def _recover(self, progress: Progress) -> Loaded:
+        from allotd.runtime.log import INPUTS
+
+        async with self.history() as history:
+            asked, ends = time.time(), await history.log.ends(INPUTS) if self.at is None else None
+            replica = await history.state(self.until, functools.partial(progress, "reading the journal"))
+        loaded = self.loaded(replica, asked)
+        if ends is not None:
+            loaded.lag = dict.fromkeys(INPUTS, 0)
+            read = {(str(topic), index): cursor.next for (topic, index), cursor in replica.ledger.cursors.items()}
+            for (topic, index), end in ends.items():
+                loaded.lag[topic] += max(end - read.get((topic, index), 0), 0)
+        return loaded
+
+    @property
+    def until(self) -> float:
+        return math.inf if self.at is None else self.at
+
+
+def finder_of(pool: "Pool") -> "Finder":
+    from allotd.engine.finder import Finder
+    from allotd.runtime.plugins import installed
+
+    return Finder(pool, installed())
+
+
+def warn(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
+
+
+def subject_options(callback: Callback) -> Callback:
+    """Give a command --file, --at, --json and the broker's settings. It gets `subject` and `as_json`."""
+
+    @click.option("--file", "workload", metavar="WORKLOAD", help="Ask about a workload file (- for standard input).")
+    @click.option("--at", type=Time(), help='Ask as of then: seconds, an ISO date and time, or such as "10m ago".')
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    @connection_options(required=False)
+    @functools.wraps(callback)
+    def with_subject(connection: Connection | None, workload: str | None, at: float | None, **given: Any) -> Any:
+        typed = click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE
+        if workload is not None and typed:
+            raise CouldNotRun("give --brokers or --file, not both")
+        if workload is None and connection is None:
+            raise CouldNotRun(
+                "say which pool, with --brokers HOST:PORT or ALLOTD_BROKERS, or which workload, with --file"
+            )
+        # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
+        gc.set_threshold(200_000)
+        return callback(subject=Subject(connection if workload is None else None, workload, at), **given)
+
+    return with_subject

@@ -1,0 +1,78 @@
+"""Loads a subject while following one task or job through its rounds."""
+
+import functools
+import time
+from contextlib import aclosing
+
+from allotd.analysis.timeline import Timeline
+from allotd.analysis.workload import Line
+from allotd.cli.options import run_async
+from allotd.cli.progress import Progress
+from allotd.cli.subject import Loaded, Subject, finder_of
+from allotd.journal.entries import Round
+from allotd.messages.commands import AdoptTask, Rejection
+from allotd.messages.decode import Decoder, readable_id
+from allotd.messages.events import MessageRejected
+from allotd.runtime.recovery import History, Replica
+
+
+def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
+    if subject.connection:
+        return run_async(_through_journal(subject, timeline, progress))
+    adoptions: set[int] = set()  # lines
+
+    def watch(line: Line) -> None:
+        if line.type == "task.adopt" and readable_id(line.value) == timeline.id:
+            adoptions.add(line.number)
+
+    with subject.simulation(progress, watch) as (simulation, rounds):
+        for index, decided in enumerate(rounds):
+            finder = simulation.engine.finder
+            for event in decided.events:
+                if type(event) is MessageRejected:
+                    adoptions.discard(event.source.line)
+                    timeline.refuse(decided.delta, Rejection(event.reason, event.message, event.id))
+            if not index:  # the file may have opened with a state
+                timeline.open(finder.pool, decided.delta)
+            timeline.follow(finder, decided.delta, lambda: bool(adoptions))
+    return Loaded(finder_of(simulation.pool), simulation.now)
+
+
+async def _through_journal(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
+    async with subject.history() as history:
+        asked = time.time()
+        replica = await _opening(history, subject.until, timeline.id, progress)
+        finder, start = finder_of(replica.pool), replica.ledger.position
+        timeline.open(replica.pool)
+        async with aclosing(history.entries(start)) as entries:
+            async for stored in entries:
+                if isinstance(entry := stored.entry, Round) and entry.time > subject.until:
+                    break
+                replica.apply(stored)
+                if isinstance(entry, Round):
+                    for rejection in (one for read in entry.messages for one in read.rejections.values()):
+                        timeline.refuse(entry.delta, rejection)
+                    timeline.follow(finder, entry.delta, functools.partial(_adopts, entry, timeline.id))
+                progress("reading the journal", stored.end - start, history.journal.end - start)
+    return subject.loaded(replica, asked)
+
+
+async def _opening(history: History, until: float, id: str, progress: Progress) -> Replica:
+    """A snapshot from before the work was submitted, looking twice as far back each time; or else the oldest."""
+    reading = functools.partial(progress, "reading a snapshot")
+    times = [kept.time for kept in history.snapshots if kept.resume >= history.journal.start and kept.time <= until]
+    replica, back = await history.opening(until, reading), 1
+    while replica.pool.state_of(id) and back < len(times):
+        back = min(2 * back, len(times))
+        replica = await history.opening(times[-back], reading)
+    return Replica() if replica.pool.state_of(id) and history.journal.start == 0 else replica
+
+
+def _adopts(round: Round, id: str) -> bool:
+    decoder = Decoder()
+    return any(
+        isinstance(command, AdoptTask) and command.task.id == id and offset not in read.rejections
+        for read in round.messages
+        if read.topic == "hosts"
+        for offset, command in zip(read.offsets, decoder.decode_all(read.values, read.topic), strict=True)
+    )
