@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import heapq
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 
 from rich.live import Live
 
@@ -14,7 +14,7 @@ from allotd.cli.demo.workload import Json
 from allotd.client import Client, Connection
 from allotd.messages.wire import topic_of
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, OUTPUTS, Log, Reader
+from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError
 from allotd.runtime.memory_log import MemoryBroker, MemoryLog
 from allotd.runtime.worker import Worker
 
@@ -30,8 +30,7 @@ async def play(brokers: str | None, seconds: int) -> None:
         working = asyncio.create_task(worker.run())
         stack.push_async_callback(lambda: working)
         stack.callback(worker.stop)
-        events = await log.reader("events", {0: 0})
-        stack.push_async_callback(events.close)
+        events = await stack.enter_async_context(contextlib.aclosing(_follow(log)))
         with Live(view, auto_refresh=False) as live:
             teams = _Teams(send, events, view, working)
             await teams.step(list(workload.set_up()))
@@ -64,10 +63,28 @@ async def _in_memory() -> AsyncIterator[tuple[Log, Send]]:
     yield log, send
 
 
+async def _follow(log: Log) -> AsyncGenerator[list[Json], None]:
+    """The new events, several times a step, also if there are none."""
+    position = 0
+    while True:
+        # A topic that has just been created may have no leader yet.
+        with contextlib.suppress(LogError):
+            reader = await log.reader("events", {0: position})
+            try:
+                while True:
+                    stretches = await reader.read(_STEP_SECONDS / 4)
+                    position = stretches[-1].next if stretches else position
+                    yield [json.loads(value) for stretch in stretches for value in stretch.values if value]
+            finally:
+                await reader.close()
+        await asyncio.sleep(_STEP_SECONDS)
+        yield []
+
+
 class _Teams:
     """They send their work, and finish each task when its time is up."""
 
-    def __init__(self, send: Send, events: Reader, view: View, working: asyncio.Task[None]) -> None:
+    def __init__(self, send: Send, events: AsyncIterator[list[Json]], view: View, working: asyncio.Task[None]) -> None:
         self._send, self._events, self._view, self._working = send, events, view, working
         self._steps = 0
         self._finishes: list[tuple[float, str]] = []
@@ -83,9 +100,8 @@ class _Teams:
         while loop.time() < ends_at or self._view.unanswered:
             if self._working.done():
                 self._working.result()
-            for stretch in await self._events.read(_STEP_SECONDS / 4):
-                for value in filter(None, stretch.values):
-                    self._see(json.loads(value))
+            for event in await anext(self._events):
+                self._see(event)
 
     def _due_finishes(self) -> list[Json]:
         due = []
