@@ -221,15 +221,24 @@ class Pool(Books):
         job.gang, job.since, job.reason, job.displaced = dict(job.members), self.time, None, change.displaced
 
     def _add_tasks(self, job: Job, part: Part, first: int) -> None:
-        shape = self.shapes[part.request]
-        for index in range(first, part.count):
-            id = job.task_id(part.name, index)
-            if job.retired.get(id) != FINISHED:
-                self.turn += 1
-                attempts = job.retired.pop(id, 0)
-                self.enter(Task(id, job.group, shape, job.terms, part.meta, self.turn, self.time, job, attempts))
-                job.members[id] = job.gang[id] = None
-                self.mix.observe(shape)
+        """As `enter` would, but counting like tasks once."""
+        shape, group, retired = self.shapes[part.request], job.group, job.retired
+        ids = (job.task_id(part.name, index) for index in range(first, part.count))
+        new = dict.fromkeys(id for id in ids if retired.get(id) != FINISHED)
+        if not new:
+            return
+        for turn, id in enumerate(new, self.turn + 1):
+            task = Task(id, group, shape, job.terms, part.meta, turn, self.time, job, retired.pop(id, 0))
+            self.tasks[id] = self.waiting[id] = task
+            self.mix.observe(shape)
+        self.turn += len(new)
+        job.members |= new
+        job.gang |= new
+        group.live += len(new)
+        self.waiting_bytes += len(new) * (TASK_OVERHEAD_BYTES + len(part.meta) + shape.size_bytes)
+        for node in group.lineage:
+            node.waiting += len(new)
+        self.rules.enrol(task, len(new))
 
     def _leave_gang(self, job: Job, task: Task) -> None:
         self._keep(job)

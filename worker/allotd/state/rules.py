@@ -45,7 +45,7 @@ class RuleBook:
         """Enter a task in its host's domains, or take it out."""
         for rule in task.shape.rules:
             column = self._hosts.labels.get(rule.level)
-            if column is None or not (code := int(column.codes[task.slot])):
+            if column is None or not (code := column.codes.item(task.slot)):
                 continue
             key = rule_key(task, rule)
             _bump(self.members[key].placed, code, sign)
@@ -71,6 +71,7 @@ class RuleBook:
 
 
 def _bump(counts: dict[Key, int], key: Key, step: int) -> None:
-    counts[key] = counts.get(key, 0) + step
-    if not counts[key]:
+    if count := counts.get(key, 0) + step:
+        counts[key] = count
+    else:
         del counts[key]
