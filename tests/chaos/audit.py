@@ -1,0 +1,143 @@
+"""Holds a pool's events to the messages that were sent, with books of its own. It imports nothing from allotd."""
+
+import itertools
+import json
+import time
+from collections import Counter, defaultdict
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+ANSWERS = {"task.assigned", "task.pending", "task.failed", "job.assigned", "job.pending", "job.failed"}
+
+
+def events_reader(brokers, topic, **settings):
+    consumer = Consumer(
+        {
+            "bootstrap.servers": brokers,
+            "group.id": "unused",
+            "isolation.level": "read_committed",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "fetch.wait.max.ms": 50,
+            "reconnect.backoff.max.ms": 500,
+            "log_level": 0,
+        }
+        | settings
+    )
+    consumer.assign([TopicPartition(topic, 0, 0)])
+    return consumer
+
+
+def read_events(brokers, topic, timeout=300):
+    consumer = events_reader(brokers, topic, **{"enable.partition.eof": True})
+    events, deadline = [], time.monotonic() + timeout
+    try:
+        while time.monotonic() < deadline:
+            for record in consumer.consume(10_000, 0.2):
+                if not record.error():
+                    events.append(json.loads(record.value()))
+                elif record.error().code() == KafkaError._PARTITION_EOF:
+                    return events
+        raise TimeoutError(f"could not read {topic} to its end")
+    finally:
+        consumer.close()
+
+
+class Books:
+    def __init__(self, sent):
+        self.violations = []
+        self.limits = {}  # ("host" or "group", name): amounts
+        self.tasks = {}  # id: (group, amounts)
+        self.job_of = {}
+        self.job_size = Counter()
+        self.unanswered = set()
+        self.unacknowledged = 0
+        for message in sent:
+            self._enter(message)
+        self.used = defaultdict(Counter)
+        self.host_of = {}
+        self.attempts = Counter()
+        self.ended = set()
+
+    def _enter(self, message):
+        match message:
+            case {"type": "host.set", "id": name, "resources": amounts}:
+                self.limits["host", name] = amounts
+                self.unacknowledged += 1
+            case {"type": "quota.set", "group": name, "max": amounts}:
+                self.limits["group", name] = amounts
+                self.unacknowledged += 1
+            case {"type": "task.submit", "id": task, "group": group, "resources": amounts}:
+                self.tasks[task] = group, amounts
+                self.unanswered.add(task)
+            case {"type": "job.submit", "id": job, "group": group, "tasks": parts}:
+                self.unanswered.add(job)
+                for part in parts:
+                    for index in range(part["count"]):
+                        self.tasks[f"{job}/{part['name']}/{index}"] = group, part["resources"]
+                        self.job_of[f"{job}/{part['name']}/{index}"] = job
+                        self.job_size[job] += 1
+
+    def check(self, holds, violation, evidence):
+        if not holds:
+            self.violations.append(f"{violation}: {evidence}")
+        return holds
+
+    def read_round(self, events):
+        started = Counter()
+        for event in events:
+            if event["type"] in ANSWERS:
+                self.unanswered.discard(event["id"])
+            match event["type"]:
+                case "task.assigned":
+                    self._assign(event)
+                    started[self.job_of.get(event["id"])] += 1
+                case "task.evicted" | "task.released":
+                    self._free(event)
+                case "message.applied":
+                    self.unacknowledged -= 1
+                case "message.rejected":
+                    # A finish may cross its task's eviction. Any other refusal means input read twice, or state lost.
+                    self.check(event["reason"] == "STALE_ATTEMPT", "a good message was rejected", event)
+        for job, count in started.items():
+            self.check(job is None or count == self.job_size[job], "half a job", f"{count} tasks of {job}")
+
+    def _assign(self, event):
+        task = event["id"]
+        if not self.check(task in self.tasks, "assigned, but never submitted", event):
+            return
+        self.attempts[task] += 1
+        is_waiting = task not in self.host_of and task not in self.ended
+        if self.check(is_waiting and event["attempt"] == self.attempts[task], "assigned twice", event):
+            self.host_of[task] = event["host"]
+            for account in self._accounts(task):
+                self.used[account].update(self.tasks[task][1])
+                within = all(self.used[account][name] <= most for name, most in self.limits.get(account, {}).items())
+                self.check(within, f"{account[0]} over its limit", f"{account[1]} at {event}")
+
+    def _free(self, event):
+        task = event["id"]
+        self.check(task not in self.ended and self.host_of.get(task) == event.get("host"), "freed in error", event)
+        if task in self.host_of:
+            for account in self._accounts(task):
+                self.used[account].subtract(self.tasks[task][1])
+            del self.host_of[task]
+        if event["type"] == "task.released":
+            self.ended.add(task)
+
+    def _accounts(self, task):
+        ancestry = itertools.accumulate(self.tasks[task][0].split("/"), lambda parent, name: f"{parent}/{name}")
+        return [("host", self.host_of[task]), *(("group", group) for group in ancestry)]
+
+
+def audit(sent, events):
+    """What is wrong, given a load in which jobs are never evicted and every assigned task was told to finish."""
+    books = Books(sent)
+    for previous, event in itertools.pairwise([{"seq": 0}, *events]):
+        books.check(event["seq"] == previous["seq"] + 1, "seq is broken", f"{event['seq']} follows {previous['seq']}")
+    for _, events_of_round in itertools.groupby(events, key=lambda event: event["round"]):
+        books.read_round(events_of_round)
+    books.check(not books.unanswered, "never answered", sorted(books.unanswered)[:10])
+    books.check(not books.unacknowledged, "hosts and quotas not acknowledged once each", books.unacknowledged)
+    books.check(books.ended == set(books.tasks), "never ended", sorted(set(books.tasks) - books.ended)[:10])
+    return books.violations

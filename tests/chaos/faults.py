@@ -1,0 +1,115 @@
+"""The faults. Each strikes, and then puts back what it took away; recovering is the workers' job."""
+
+import signal
+import time
+
+from tests.chaos.proxy import END_TRANSACTION, PRODUCE, Trap
+from tests.chaos.rig import topic
+
+
+def kill_leader(rig, chance):
+    leader = rig.await_leader()
+    time.sleep(chance.random() / 2)
+    rig.workers[leader].kill()
+    rig.start_worker(leader)
+
+
+def kill_leader_in_mid_commit(rig, chance):
+    leader = rig.await_leader()
+    lost = chance.choice([PRODUCE, END_TRANSACTION])
+    rig.proxy.spring(Trap(lost, deliver_after=chance.choice([None, 0]), action=rig.workers[leader].process.kill))
+    rig.workers[leader].kill()
+    rig.start_worker(leader)
+
+
+def kill_every_worker(rig, chance):
+    for index, worker in enumerate(rig.workers):
+        worker.kill()
+        rig.start_worker(index)
+
+
+def terminate_leader(rig, chance):
+    leader = rig.await_leader()
+    rig.workers[leader].stop()
+    rig.start_worker(leader)
+
+
+def pause_leader(rig, chance, request=None):
+    """SIGSTOP as it sends a request, until another worker has led for a while, and then SIGCONT."""
+    leader = rig.await_leader()
+    process = rig.workers[leader].process
+    request = chance.choice([PRODUCE, END_TRANSACTION]) if request is None else request
+    rig.proxy.spring(Trap(request, cut=False, action=lambda: process.send_signal(signal.SIGSTOP)))
+    try:
+        rig.await_leader(other_than=leader)
+        rig.await_answers()
+    finally:
+        process.send_signal(signal.SIGCONT)
+    time.sleep(1)
+
+
+def cut_before_commit(rig, chance):
+    rig.proxy.spring(Trap(END_TRANSACTION, deliver_after=None))
+
+
+def cut_after_commit(rig, chance):
+    rig.proxy.spring(Trap(END_TRANSACTION))
+
+
+def cut_and_deliver_commit_late(rig, chance):
+    rig.proxy.spring(Trap(END_TRANSACTION, deliver_after=chance.uniform(0.05, 2)))
+
+
+def cut_after_write(rig, chance):
+    rig.proxy.spring(Trap(PRODUCE))
+
+
+def _busy_node(rig, chance):
+    rig.await_replicas()
+    return rig.node_leading(chance.choice([topic("events"), topic("journal"), topic("tasks"), "__transaction_state"]))
+
+
+def restart_broker(rig, chance):
+    node = _busy_node(rig, chance)
+    rig.broker.stop(node)
+    rig.broker.start(node)
+
+
+def kill_broker(rig, chance):
+    """The pool must go on without it."""
+    node = _busy_node(rig, chance)
+    rig.broker.kill(node)
+    rig.await_answers()
+    rig.broker.start(node)
+
+
+def kill_every_broker(rig, chance):
+    rig.await_replicas()
+    rig.broker.kill()
+    rig.broker.start()
+
+
+SHORT = [kill_leader, cut_after_commit, pause_leader, cut_before_commit, kill_broker, restart_broker]
+# How often each comes in 100 faults.
+MIX = {
+    kill_leader: 12,
+    kill_leader_in_mid_commit: 10,
+    kill_every_worker: 3,
+    terminate_leader: 5,
+    pause_leader: 18,
+    cut_before_commit: 9,
+    cut_after_commit: 9,
+    cut_and_deliver_commit_late: 8,
+    cut_after_write: 6,
+    restart_broker: 9,
+    kill_broker: 9,
+    kill_every_broker: 2,
+}
+
+
+def schedule(count, chance):
+    faults = []
+    while len(faults) < count:
+        deck = [fault for fault, share in MIX.items() for _ in range(share)]
+        faults += chance.sample(deck, len(deck))
+    return faults[:count]

@@ -1,0 +1,114 @@
+"""A steady stream of tasks and jobs, and the executors that finish them, through librdkafka.
+
+Demand comes in waves around what the pool can hold, so that hosts and quotas are often at their limits.
+"""
+
+import heapq
+import json
+import random
+import threading
+import time
+
+from confluent_kafka import Producer
+
+from tests.chaos.audit import ANSWERS, events_reader
+
+HOSTS = 24
+QUOTAS = {"web": {"cpu": 90}, "ml": {"cpu": 130}, "ml/vision": {"cpu": 50}, "batch": {"cpu": 70}}
+SUBMISSIONS_PER_SECOND = 60
+# Without a bound, long outages would leave a backlog that takes minutes to run.
+MOST_UNFINISHED_TASKS = 3000
+
+
+class Load:
+    def __init__(self, brokers, topic, seed):
+        self.sent = []
+        self.submitting = True
+        self.submitted = self.answered = 0
+        self.unfinished = set()
+        self.delivery_errors = []
+        self._topic = topic
+        self._random = random.Random(seed)
+        self._finishes = []
+        self._evicted = set()
+        self._producer = Producer(
+            {
+                "bootstrap.servers": brokers,
+                "enable.idempotence": True,
+                "message.timeout.ms": 0,
+                "reconnect.backoff.max.ms": 500,
+                "log_level": 0,
+                "on_delivery": lambda error, record: error and self.delivery_errors.append(error),
+            }
+        )
+        self._events = events_reader(brokers, topic("events"))
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        for group, ceilings in QUOTAS.items():
+            self._send("quotas", {"type": "quota.set", "group": group, "max": ceilings})
+        for index in range(HOSTS):
+            resources = {"cpu": self._random.choice([8, 12]), "memory": 32 << 30}
+            labels = {"rack": f"r{index % 4}"}
+            self._send("hosts", {"type": "host.set", "id": f"h{index}", "resources": resources, "labels": labels})
+        assert self._producer.flush(120) == 0
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._closing = True
+        self._thread.join()
+        self._events.close()
+        self._producer.purge()
+
+    def _send(self, kind, message):
+        self.sent.append(message)
+        self._producer.produce(self._topic(kind), json.dumps(message).encode())
+
+    def _run(self):
+        next_submission = time.monotonic()
+        while not self._closing:
+            for record in self._events.consume(1000, 0.02):
+                if not record.error():
+                    self._see(json.loads(record.value()))
+            now = time.monotonic()
+            while self._finishes and self._finishes[0][0] <= now:
+                _, task, attempt = heapq.heappop(self._finishes)
+                if (task, attempt) not in self._evicted:
+                    self._send("tasks", {"type": "task.finish", "id": task, "attempt": attempt})
+            while self.submitting and next_submission <= now:
+                self._submit()
+                slowdown = 20 if len(self.unfinished) > MOST_UNFINISHED_TASKS else 1
+                next_submission += slowdown * self._random.expovariate(SUBMISSIONS_PER_SECOND)
+            self._producer.poll(0)
+
+    def _see(self, event):
+        if event["type"] in ANSWERS and "/" not in event["id"]:
+            self.answered = max(self.answered, int(event["id"]))
+        if event["type"] == "task.assigned":
+            is_peak = self.submitting and time.monotonic() % 10 < 3
+            lasts = self._random.uniform(0, 4 if is_peak else 0.3)
+            heapq.heappush(self._finishes, (time.monotonic() + lasts, event["id"], event["attempt"]))
+        elif event["type"] == "task.evicted":
+            self._evicted.add((event["id"], event["attempt"]))
+        elif event["type"] == "task.released":
+            self.unfinished.discard(event["id"])
+
+    def _submit(self):
+        choose = self._random.choice
+        self.submitted += 1
+        work = {"id": str(self.submitted), "group": choose(list(QUOTAS)), "priority": choose([0, 0, 1])}
+        if self._random.random() < 0.15:
+            nodes = {"name": "node", "count": choose([2, 3, 5]), "resources": self._resources()}
+            nodes["rules"] = choose([[], [{"kind": "diversity"}], [{"kind": "affinity", "level": "rack"}]])
+            parts = [nodes, {"name": "driver", "count": 1, "resources": self._resources()}]
+            self.unfinished.update(f"{work['id']}/{p['name']}/{index}" for p in parts for index in range(p["count"]))
+            self._send("tasks", {"type": "job.submit", **work, "tasks": parts})
+        else:
+            self.unfinished.add(work["id"])
+            task = {"resources": self._resources(), "preemptible": choose([False, False, True])}
+            self._send("tasks", {"type": "task.submit", **work, **task})
+
+    def _resources(self):
+        return {"cpu": self._random.choice([1, 1, 2, 4]), "memory": self._random.choice([1, 2, 8, 12]) << 30}

@@ -1,0 +1,124 @@
+"""The brokers, the proxy, the workers and the load, set up and taken down."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from allotd.runtime.broker import Broker, Listener, free_port
+from allotd.runtime.tether import Tethered
+from tests.chaos.load import Load
+from tests.chaos.proxy import Proxy
+
+TAKEOVER_SECONDS = 2
+PATIENCE_SECONDS = 180
+BROKER_PROPERTIES = {
+    # So that the cluster notices a killed broker in 3 s, not 9.
+    "broker.session.timeout.ms": 3000,
+    "broker.heartbeat.interval.ms": 500,
+    # As users' brokers often do.
+    "auto.create.topics.enable": "true",
+}
+
+
+class StuckError(Exception):
+    """The pool did not recover, or a worker ended by itself."""
+
+
+def topic(kind):
+    return f"allotd.chaos.{kind}"
+
+
+class Rig:
+    def __init__(self, logs: Path, seed, *, workers, nodes=3, unfenced=False):
+        self.workers: list[Tethered | None] = [None] * workers
+        self._logs, self._seed, self._nodes = logs, seed, nodes
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTD_")}
+        self._env["UNFENCED"] = "yes" if unfenced else ""
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            proxied = Listener("PROXIED", advertised_ports=[free_port() for _ in range(self._nodes)])
+            self.broker = stack.enter_context(
+                Broker(nodes=self._nodes, listeners=[proxied], properties=BROKER_PROPERTIES)
+            )
+            routes = dict(zip(proxied.advertised_ports, self.broker.ports["PROXIED"], strict=True))
+            self.proxy = stack.enter_context(Proxy(routes))
+            self._admin = AdminClient({"bootstrap.servers": self.broker.address, "log_level": 0})
+            stack.callback(lambda: [worker.kill() for worker in self.workers if worker])
+            self.wait_until(lambda: self._partitions()[0] == self._nodes, "the brokers to meet")
+            for index in range(len(self.workers)):
+                self.start_worker(index)
+                if self._env["UNFENCED"]:  # started together, both would lead from the first
+                    self.await_leader()
+            self.await_leader()
+            self.load = stack.enter_context(Load(self.broker.address, topic, self._seed))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._cleanup.close()
+
+    def start_worker(self, index):
+        command = [sys.executable, "-m", "tests.chaos.worker", "run", "--pool=chaos", "--http=off", "--history=30s"]
+        command += [f"--brokers={self.broker.address_of('PROXIED')}", f"--takeover={TAKEOVER_SECONDS}s"]
+        self.workers[index] = Tethered(command, self._logs / f"worker-{index}.log", self._env)
+
+    def leader(self):
+        """The index of the worker that last took the lead, if it still thinks that it has it."""
+        roles = [(*self._role(worker), index) for index, worker in enumerate(self.workers) if worker]
+        return max(((at, index) for at, role, index in roles if role == "leading"), default=(None, None))[1]
+
+    def await_leader(self, other_than=None):
+        while (leader := self.leader()) in (None, other_than):
+            self.wait_until(lambda: self.leader() not in (None, other_than), "a worker to take the lead")
+        return leader
+
+    def await_answers(self):
+        """Until something that is submitted from now on has been answered."""
+        submitted = self.load.submitted
+        self.wait_until(lambda: self.load.answered > submitted, "answers")
+
+    def await_replicas(self):
+        """Until another broker may be lost."""
+
+        def in_sync():
+            brokers, partitions = self._partitions()
+            return brokers == self._nodes and all(len(each.isrs) == len(each.replicas) for each in partitions.values())
+
+        self.wait_until(in_sync, "the replicas to catch up")
+
+    def node_leading(self, topic_name):
+        self.wait_until(lambda: topic_name in self._partitions()[1], f"a leader of {topic_name}")
+        return max(0, self._partitions()[1][topic_name].leader)
+
+    def wait_until(self, condition, what, seconds=PATIENCE_SECONDS):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            for worker in self.workers:
+                if worker and not worker.running:
+                    raise StuckError(f"a worker ended by itself: {worker.output()[-1000:]}")
+            if time.monotonic() > deadline:
+                raise StuckError(f"waited {seconds} s for {what}")
+            time.sleep(0.1)
+
+    def _partitions(self):
+        try:
+            cluster = self._admin.list_topics(timeout=2)
+        except KafkaException:
+            return 0, {}
+        return len(cluster.brokers), {name: t.partitions[0] for name, t in cluster.topics.items() if t.partitions}
+
+    @staticmethod
+    def _role(worker):
+        for line in reversed(worker.output().splitlines()):
+            with contextlib.suppress(ValueError):
+                entry = json.loads(line)
+                if entry["event"] in ("leading", "standing by", "starting over from the journal"):
+                    return entry["timestamp"], entry["event"]
+        return "", "starting"
