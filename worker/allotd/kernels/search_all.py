@@ -78,7 +78,7 @@ def try_all(
     It was exhaustive if LOOKS is not below zero. Like tasks are adjacent in `kinds`, and only the first `ordered` have
     rules whose verdict may depend on their order. `rows`, `limits` and `tallies` are spoilt.
     """
-    tasks, one = len(kinds), np.int64(1)
+    tasks, one = len(kinds), int(np.int64(1))
     places = np.zeros((tasks, PLACE), np.int64)
     hosts, tried = np.zeros(tasks, np.int64), np.zeros(tasks + 1, np.int64)
     load, seated = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)

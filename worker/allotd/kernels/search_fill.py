@@ -2,7 +2,7 @@
 
 Hosts are named by their index in `hosts`. They lie in bunches that share their domain of every coarse rule, so those
 rules judge a bunch at once. Each bunch is a heap, by keys that include the fine rules. Between the rises of a balance
-rule's floor a fine rule can only make a host worse, so a key is corrected when it comes to the top.
+rule's floor a fine rule can only make a host worse, so a key is a floor, corrected when it comes to the top.
 
 `terms[r]` describes a rule, the coarse ones first. `domains[r, i]` is a host's domain, `counts[r, d]` a domain's
 members, and `usable[r]` lists the domains among which a balance rule looks for the emptiest.
@@ -10,7 +10,7 @@ members, and `usable[r]` lists the domains among which a balance rule looks for 
 
 import numpy as np
 
-from allotd.kernels.compiler import kernel
+from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 from allotd.kernels.scan import BLOCKED, fits
 from allotd.kernels.score import choose_cells, choose_devices, marginal_cost, standing_cost
@@ -24,7 +24,7 @@ NOWHERE = -1
 _LOOKS_PER_TASK = 4_000  # past this, hosts are taken though a soft rule has made them a little worse than their key
 
 
-@kernel
+@lean_kernel
 def judge(terms: Ints, domains: Ints, counts: Ints, first: int, end: int, host: int) -> int:
     """What some of the rules add to a host's key: engine/rules.py, for one host."""
     added = 0
@@ -39,7 +39,7 @@ def judge(terms: Ints, domains: Ints, counts: Ints, first: int, end: int, host: 
     return int(added)
 
 
-@kernel
+@lean_kernel
 def _count(terms: Ints, domains: Ints, counts: Ints, usable: Ints, host: int) -> int:
     """Enters a member. Returns the last rule whose floor rose, or -1."""
     risen = -1
@@ -60,7 +60,7 @@ def _count(terms: Ints, domains: Ints, counts: Ints, usable: Ints, host: int) ->
     return risen
 
 
-@kernel
+@lean_kernel
 def _sift(heap: Ints, first: int, end: int, at: int) -> None:
     """A row of `heap` is a key, a rank and a host."""
     key, rank, host = heap[at, 0], heap[at, 1], heap[at, 2]
@@ -76,7 +76,7 @@ def _sift(heap: Ints, first: int, end: int, at: int) -> None:
     heap[at, 0], heap[at, 1], heap[at, 2] = key, rank, host
 
 
-@kernel
+@lean_kernel
 def _take(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints, place: Ints, sign: int) -> None:
     """Leaves the log alone: all is given back before a cache can look."""
     rows[slot, TASKS] += sign
@@ -89,7 +89,24 @@ def _take(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints, place: I
             cells[slot, cell, side] -= sign * (place[CELL_BITS] >> cell & 1) * ask[CELL_CPU + side]
 
 
-@kernel
+@lean_kernel
+def _roomiest_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> int:
+    """Taking these fits the most like tasks on a host, if each spans several cells."""
+    chosen = 0
+    for _ in range(ask[SPLIT]):
+        best = most = 0
+        for cell in range(rows[slot, CELLS]):
+            shares = 0 if chosen >> cell & 1 else BLOCKED
+            for side in range(2):
+                if ask[CELL_CPU + side]:
+                    shares = min(shares, cells[slot, cell, side] // ask[CELL_CPU + side])
+            if shares > most:
+                best, most = cell, shares
+        chosen |= 1 << best
+    return chosen
+
+
+@lean_kernel
 def fill(
     rows: Ints,
     capacity: Ints,
@@ -107,14 +124,16 @@ def fill(
     counts: Ints,
     usable: Ints,
     places: Ints,
+    heap: Ints,
+    tight: bool,
 ) -> int:
     """Gives each row of `places` its HOME, or else the best host, until one gets none. Returns the looks it took.
 
-    `bunches` has the index at which each begins, and then the end. `keys` are `bias` plus the score.
+    `bunches` has the index at which each begins, and then the end. `keys` are `bias` plus the score. `heap` is
+    scratch space, a row of three for each host.
     """
     tasks, rules = len(places), len(terms)
     zero, one = int(np.int64(0)), int(np.int64(1))  # a literal argument would compile its callee once more
-    heap = np.empty((len(hosts), 3), np.int64)
     looks, patience, stale = 0, _LOOKS_PER_TASK * tasks + 32 * len(hosts), True
     for turn in range(2 * tasks):
         hurried = looks > patience
@@ -131,11 +150,10 @@ def fill(
                 first, end = bunches[bunch], bunches[bunch + 1]
                 if stale:
                     for at in range(end - 1, first - 1, -1):
-                        added = judge(terms, domains, counts, coarse, rules, at)
-                        heap[at, 0] = BLOCKED if max(added, keys[at]) == BLOCKED else keys[at] + added
-                        heap[at, 1], heap[at, 2] = rows[hosts[at], RANK], at
-                        _sift(heap, first, end, at)
-                    patience += end - first
+                        heap[at, 0], heap[at, 1], heap[at, 2] = keys[at], rows[hosts[at], RANK], at
+                        if 2 * at - first + 1 < end:
+                            _sift(heap, first, end, at)
+                    patience += 10 * (end - first)
                     looks += end - first
                 shared = judge(terms, domains, counts, zero, coarse, first)
                 looks += 1
@@ -158,7 +176,11 @@ def fill(
         slot = hosts[host]
         place[HOST] = host
         place[GPU_BITS] = choose_devices(rows, devices, cells, scoring, slot, ask) if ask[GPU] else 0
-        place[CELL_BITS] = choose_cells(rows, cells, scoring, slot, ask) if ask[SPLIT] else 0
+        place[CELL_BITS] = 0
+        if tight and ask[SPLIT] > 1:
+            place[CELL_BITS] = _roomiest_cells(rows, cells, slot, ask)
+        elif ask[SPLIT]:
+            place[CELL_BITS] = choose_cells(rows, cells, scoring, slot, ask)
         _take(rows, devices, cells, slot, ask, place, one)
         stale |= _count(terms, domains, counts, usable, host) >= coarse
         keys[host] = BLOCKED

@@ -9,7 +9,7 @@ Where tasks word one rule differently, or balance, `has_order` then looks for an
 
 import numpy as np
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import kernel, lean_kernel
 from allotd.kernels.rows import Ints
 from allotd.kernels.search_fill import AFFINITY, BALANCE, EXCLUSIVITY
 
@@ -24,7 +24,7 @@ BEFORE, ALL, BOUND, OUTSIDERS, USABLE, TALLY = range(6)
 _MOST_REMEMBERED = 16  # tasks, whose every subset has a mark
 
 
-@inlined
+@lean_kernel
 def may_add(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
     fine = True
     for limit in range(len(limits)):
@@ -40,7 +40,7 @@ def may_add(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, 
     return fine
 
 
-@kernel
+@lean_kernel
 def enter(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int, sign: int) -> None:
     for limit in range(len(limits)):
         role, domain = roles[limit, kind], domains[limit, host]
@@ -54,7 +54,7 @@ def enter(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, ho
             limits[limit, BOUND_SO_FAR] += sign
 
 
-@kernel
+@lean_kernel
 def may_balance(limits: Ints, tallies: Ints) -> bool:
     """Whether the members still to come could lift the emptiest domains far enough."""
     for limit in range(len(limits)):
@@ -72,7 +72,7 @@ def may_balance(limits: Ints, tallies: Ints) -> bool:
     return True
 
 
-@kernel
+@lean_kernel
 def _may_be_last(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
     """Whether a task that has been entered could have come after all the others."""
     for limit in range(len(limits)):
@@ -94,7 +94,7 @@ def _may_be_last(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: 
 @kernel
 def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: Ints, hosts: Ints, looks: Ints) -> bool:
     """Whether these entered tasks obey their rules in some order. It takes them away, last first, then back."""
-    tasks, one = len(kinds), np.int64(1)
+    tasks, one = len(kinds), int(np.int64(1))
     remembers = tasks <= _MOST_REMEMBERED
     seen = np.zeros(1 << tasks if remembers else 1, np.bool_)
     gone = np.zeros(tasks, np.bool_)

@@ -1,6 +1,6 @@
 """Which of some hosts can take an ask, how many times over, and at what score."""
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import (
     CELL_CPU,
     CELLS,
@@ -20,7 +20,7 @@ from allotd.kernels.scan import BLOCKED
 from allotd.kernels.score import marginal_cost
 
 
-@kernel
+@lean_kernel
 def open_hosts(
     rows: Ints, devices: Ints, cells: Ints, ask: Ints, bias: Ints, fence_mask: int, hosts: Ints, out: Ints
 ) -> int:
@@ -37,7 +37,7 @@ def open_hosts(
     return found
 
 
-@kernel
+@lean_kernel
 def add_scores(
     rows: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, ask: Ints, hosts: Ints, keys: Ints
 ) -> None:
@@ -50,7 +50,7 @@ def _times(free: int, amount: int, most: int) -> int:
     return most if amount == 0 else min(most, max(free, 0) // amount)
 
 
-@kernel
+@lean_kernel
 def how_many(rows: Ints, devices: Ints, cells: Ints, ask: Ints, hosts: Ints, counts: Ints) -> None:
     """Lowers each count to the number of these asks that the host has room for."""
     for index in range(len(hosts)):

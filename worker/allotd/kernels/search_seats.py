@@ -5,14 +5,14 @@ Both are the same puzzle: each task takes a share from each of several distinct 
 
 import numpy as np
 
-from allotd.kernels.compiler import kernel
+from allotd.kernels.compiler import kernel, lean_kernel
 from allotd.kernels.rows import Ints
 
 # A row of `wants`: the two amounts of a share, how many bins, and the answer, one bit a bin.
 BINS, BITS, WANT = 2, 3, 4
 
 
-@kernel
+@lean_kernel
 def _hopeless(free: Ints, wants: Ints, first: int) -> bool:
     """Whether counting shows that the tasks from `first` on cannot all be served."""
     shares = total_a = total_b = 0
@@ -48,7 +48,7 @@ def seat_all(free: Ints, wants: Ints, looks: Ints) -> bool:
         shares += wants[task, BINS]
         wants[task, BITS] = 0
     chosen = np.empty(shares + 1, np.int64)
-    depth = task = had = bin = np.int64(0)  # `had`: how many bins the task has so far
+    depth = task = had = bin = int(np.int64(0))  # `had`: how many bins the task has so far
     while depth < shares and looks[0] >= 0:
         looks[0] -= len(free)
         a, b = wants[task, 0], wants[task, 1]

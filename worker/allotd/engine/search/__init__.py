@@ -7,13 +7,14 @@ from msgspec import Struct
 from allotd.engine.finder import Finder, Place
 from allotd.engine.search.emptied import emptied
 from allotd.engine.search.offers import Manner
-from allotd.engine.search.problem import LOOKS_PER_STEP, Problem
+from allotd.engine.search.problem import LOOKS_PER_STEP, STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
 from allotd.kernels.rows import ALL_FENCES, Ints
 from allotd.state.rules import rule_key
 from allotd.state.work import Task
 
-STEPS = 5_000  # a step takes about as long as one plain placement
+__all__ = ["STEPS", "Outcome", "search", "search_emptied"]
+
 _CHEAPEST_EFFORT = 2  # lowering the cost may take this many times the steps of finding a place
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from allotd.engine.bias import MISS, SHARED
 from allotd.engine.search import offers
+from allotd.engine.search.counting import caps_of, counts_in_domains
 from allotd.engine.search.offers import Manner, Offer
 from allotd.engine.search.problem import Kind, Problem
-from allotd.engine.search.survey import Regions, Survey, caps_of
+from allotd.engine.search.survey import Regions, Survey
 from allotd.kernels.rows import RANK, Ints
 from allotd.kernels.scan import BLOCKED
 from allotd.state.labels import ABSENT
@@ -44,7 +45,9 @@ def best_domains(
         if soft:
             least_toll += int(_cheapest_seats(problem, np.zeros_like(codes), each, counts, need, 1)[0])
         if not manner.tight and any(rule.soft and rule.kind != "affinity" for rule in kind.rules.values()):
-            obeying = survey.most(offer.hosts, counts, caps_of(problem, kind.rules, need, soft=True))
+            obeying = counts_in_domains(
+                problem, level, offer.hosts, counts, caps_of(problem, kind.rules, need, soft=True)
+            )
             tolls += np.maximum(need - obeying, 0) * _MISS_TOLL
     if soft:
         left &= tolls // _MISS_TOLL <= least_toll // _MISS_TOLL

@@ -9,10 +9,10 @@ from allotd.engine.bias import MISS
 from allotd.engine.finder import Place
 from allotd.engine.rules import MOST_MISSES
 from allotd.engine.search import offers
+from allotd.engine.search.counting import counts_on_hosts, parts_of
 from allotd.engine.search.offers import Manner, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.seats import seated
-from allotd.engine.search.survey import counts_on_hosts, parts_of
 from allotd.engine.search.trial import Trial
 from allotd.kernels import search_fill as kernel
 from allotd.kernels.rows import Ints
@@ -28,7 +28,8 @@ RULE_KINDS = {
     "exclusivity": kernel.EXCLUSIVITY,
 }
 _Rules = list[tuple[RuleKey, Rule]]
-_HOSTS_PER_SCAN = 1_000  # what the finder's own look for one host is worth
+# Asking the finder for each task is quicker for a few, and for one more with every so many hosts.
+_FEW_TASKS, _HOSTS_PER_TASK = 6, 300
 
 
 def place_like(
@@ -44,7 +45,8 @@ def place_like(
 ) -> bool:
     """Adds to the trial as many of the tasks as it can, and returns whether that was all."""
     plain = not (kind.rules or kind.reads_load or manner.tight or homes or problem.homes) and region is None
-    if plain and len(tasks) <= 3 + problem.hosts // _HOSTS_PER_SCAN:
+    if plain and len(tasks) <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK:
+        problem.spend(1, problem.hosts // 2)
         return all(_ask_finder(problem, trial, kind, index) for index in tasks)
     whole = True
     for batch in [[index] for index in tasks] if kind.reads_load else [tasks]:
@@ -64,7 +66,7 @@ def place_like(
 
 def _ask_finder(problem: Problem, trial: Trial, kind: Kind, index: int) -> bool:
     trial.show()
-    problem.spend(1, problem.hosts // 8)
+    problem.spend(1)
     slot = problem.finder.best(kind.sample, kind.fences)
     if slot >= 0:
         trial.add([index], [(slot, problem.finder.seat(kind.sample, slot))])
@@ -97,11 +99,10 @@ def _fill(
         places[:, HOME] = index_of[homes]
     room, scoring = problem.pool.room, offers.scorer_for(problem, kind, manner).scoring
     terms, domains, counts, usable = _tables(problem, kind, rules, hosts, manner)
-    looks = kernel.fill(
-        *(room.rows, room.capacity, room.devices, room.cells, scoring, kind.ask),
-        *(hosts, bias, offers.keys_of(problem, kind, manner, hosts, bias), bunches[:1] if only else bunches),
-        *(terms, coarse, domains, counts, usable, places),
-    )
+    world = room.rows, room.capacity, room.devices, room.cells, scoring, kind.ask
+    offered = hosts, bias, offers.keys_of(problem, kind, manner, hosts, bias), bunches[:1] if only else bunches
+    heap = np.empty((len(hosts), 3), np.int64)
+    looks = kernel.fill(*world, *offered, terms, coarse, domains, counts, usable, places, heap, manner.tight)
     problem.spend(3 + len(rules), looks * (2 + len(rules)) + 50 * len(tasks))
 
     placed = np.flatnonzero(places[:, HOST] != NOWHERE)

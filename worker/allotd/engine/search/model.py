@@ -12,6 +12,7 @@ from allotd.kernels import search_limits as kernel
 from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 from allotd.kernels.scan import BLOCKED
 from allotd.kernels.search_all import END
+from allotd.kernels.search_fill import BALANCE, EXCLUSIVITY
 from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT
 from allotd.state.rules import RuleKey
@@ -56,7 +57,7 @@ class Model:
         # The kinds whose rules may hold in one order and not in another.
         differs = np.isin(self.roles, (kernel.MEMBER, kernel.STRICTER)).any(axis=1)
         rules = self.limits[:, kernel.KIND]
-        sensitive = (rules == kernel.BALANCE) | (differs & (rules != kernel.EXCLUSIVITY))
+        sensitive = (rules == BALANCE) | (differs & (rules != EXCLUSIVITY))
         self.ordered = (self.roles[sensitive] != kernel.OUTSIDER).any(axis=0)
 
     def _candidates(self, most: int) -> tuple[Ints, Ints]:

@@ -7,10 +7,10 @@ from msgspec import structs
 
 from allotd.engine.finder import Place
 from allotd.engine.search import offers
+from allotd.engine.search.counting import caps_of
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import Kind, Problem
-from allotd.engine.search.survey import caps_of
 from allotd.kernels.cheapest import STEPS_PER_PAIR_OF_TASKS, cheapest
 from allotd.kernels.rows import DEVICE, GPU, PORTS, RANK, TASKS, Ints
 from allotd.state.labels import Mask
@@ -64,7 +64,7 @@ def _allowed(problem: Problem, start: list[Place] | None) -> tuple[Ints, Mask]:
     """Each kind's row, and the slots that a row allows. An affinity rule keeps the domain that it has in `start`."""
     hosts, exact = problem.pool.hosts, len(problem.kinds) * problem.hosts <= _MOST_PAIRS
     rows: dict[Hashable, int] = {}
-    masks, row_of = [], []
+    masks, row_of = list[Mask](), list[int]()
     for kind in problem.kinds:
         levels = [rule.level for rule in kind.rules.values() if rule.kind == "affinity" and not rule.soft]
         domains = [(level, int(hosts.label(level).codes[start[kind.tasks[0]][0]])) for level in levels] if start else []
@@ -94,7 +94,7 @@ def _dimensions(problem: Problem, slots: Ints) -> tuple[Ints, Ints]:
     """What each kind asks and each host has: resources by name, ports, idle GPUs, and places under rules by host."""
     room, kinds = problem.pool.room, problem.kinds
     names = sorted({name for kind in kinds for name, _ in kind.sample.shape.request.resources})
-    columns = [PORTS, *(room.columns[name] for name in names if name in room.columns)]
+    columns = [PORTS, *(room.columns[name] for name in names)]
     asks = np.array([kind.ask for kind in kinds])
     demand = [asks[:, columns], asks[:, GPU, None] // DEVICE]
     free = [room.rows[slots][:, columns], np.count_nonzero(room.devices[slots] >= DEVICE, axis=1)[:, None]]

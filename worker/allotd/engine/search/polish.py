@@ -10,7 +10,7 @@ from allotd.engine.search.trial import Trial
 
 def polished(problem: Problem, places: list[Place], *, move: bool = True) -> list[Place]:
     """Lifts each task in turn and gives it the best place that the others leave, or only the best seat."""
-    if has_moving_constraints(problem):
+    if has_moving_constraints(problem) or (problem.looks_left < 0 and len(places) > EXACT_TASKS):
         return places
     # A task that leaves may unbalance those that came after it.
     move &= not any(rule.kind == "balance" and not rule.soft for kind in problem.kinds for rule in kind.rules.values())

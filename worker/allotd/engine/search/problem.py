@@ -6,6 +6,8 @@ number of slots, the order of codes or columns, or what a cache holds.
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -16,6 +18,7 @@ from allotd.messages.commands import Rule
 from allotd.state.rules import RuleKey, rule_key
 from allotd.state.work import Task
 
+STEPS = 5_000  # a step takes about as long as one plain placement
 LOOKS_PER_STEP = 1_000
 EXACT_TASKS = EXACT_HOSTS = 8
 
@@ -41,6 +44,8 @@ class Problem:
         self.looks = 30 * len(tasks)
         # A large job pays this much just to try its tasks out.
         self.allowance = (steps + 2 * len(tasks)) * LOOKS_PER_STEP
+        # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
+        self.retries_owed = int(steps >= STEPS)
         self.kinds = self._heaviest_first(self._kinds(fences))
         self.homes = self._homes(homes or {})
 
@@ -55,31 +60,37 @@ class Problem:
     def spend(self, steps: int = 0, looks: int = 0) -> None:
         self.looks += steps * LOOKS_PER_STEP + looks
 
+    def wants_what_no_host_has(self) -> bool:
+        """Whether such a resource has a column is an accident of history, so this is asked first."""
+        listed = self.pool.hosts.totals
+        return any(name not in listed for kind in self.kinds for name, _ in kind.sample.shape.request.resources)
+
     def _kinds(self, fences: int) -> list[Kind]:
-        finder, holds = self.finder, bool(self.pool.holds.on_host)
-        extended = bool(finder.plugins.constraints or finder.plugins.costs)
         kinds: dict[Hashable, Kind] = {}
-        last: Task | None = None
-        for index, task in enumerate(self.tasks):
-            same_part = last is not None and task.shape is last.shape and task.job is last.job is not None
-            if not (last and same_part and task.displaced == last.displaced and not holds):
-                request = task.shape.request
-                own = fences & ~SPARE if task.displaced else fences
-                rules = {rule_key(task, rule): rule for rule in request.rules} if fences & EXCLUSIVE else {}
-                claim = finder.claim(task) if holds else None
-                asked = request if extended else (request.require, request.tolerate)
-                insider = tuple(key for key in rules if key[1] == "exclusivity")
-                audience = asked, task.group.path, own, claim and claim.id, insider
-                identity = request, audience, task.terms.strategy, *rules
-                if identity not in kinds:
-                    reads_load = bool(extended and fences and finder.filter(task).reads_load)
-                    ask = self.pool.room.ask(task.shape)
-                    kinds[identity] = Kind(task, [], ask, own, rules, audience, reads_load)
-                members = kinds[identity].tasks
-                self.looks += 300 * (not members)
-            members.append(index)
-            last = task
+        first = 0
+        for (_, job, _), run in groupby(self.tasks, attrgetter("shape", "job", "displaced")):
+            end = first + len(list(run))
+            length = end - first if job and not self.pool.holds.on_host else 1
+            for start in range(first, end, length):
+                self._kind_of(self.tasks[start], fences, kinds).tasks.extend(range(start, start + length))
+            first = end
+        self.looks += 300 * len(kinds)
         return list(kinds.values())
+
+    def _kind_of(self, task: Task, fences: int, known: dict[Hashable, Kind]) -> Kind:
+        finder, request = self.finder, task.shape.request
+        extended = bool(finder.plugins.constraints or finder.plugins.costs)
+        own = fences & ~SPARE if task.displaced else fences
+        rules = {rule_key(task, rule): rule for rule in request.rules} if fences & EXCLUSIVE else {}
+        claim = finder.claim(task) if self.pool.holds.on_host else None
+        asked = request if extended else (request.require, request.tolerate)
+        insider = tuple(key for key in rules if key[1] == "exclusivity")
+        audience = asked, task.group.path, own, claim and claim.id, insider
+        identity = request, audience, task.terms.strategy, *rules
+        if identity not in known:
+            reads_load = bool(extended and fences and finder.filter(task).reads_load)
+            known[identity] = Kind(task, [], self.pool.room.ask(task.shape), own, rules, audience, reads_load)
+        return known[identity]
 
     def _heaviest_first(self, kinds: list[Kind]) -> list[Kind]:
         """A resource weighs the more, the more of the pool's the tasks want. Exclusive tasks need untouched domains."""
@@ -99,6 +110,8 @@ class Problem:
 
     def _homes(self, given: Mapping[str, int]) -> dict[int, int]:
         """The slot that each task would rather have, for those that have one."""
+        if not (given or any(map(attrgetter("last_host"), self.tasks))):
+            return {}
         by_id = self.pool.hosts.by_id
         homes = {index: by_id[task.last_host].slot for index, task in enumerate(self.tasks) if task.last_host in by_id}
         if given:

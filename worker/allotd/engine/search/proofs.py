@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from allotd.engine.search.counting import counts_in_domains
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Survey
+from allotd.state.rules import RuleKey
 
 _Group = tuple[tuple[Kind, ...], str | None]  # kinds, and the level of the one domain that they must share
 
@@ -22,7 +24,27 @@ class Prover:
                 self._tried.add(group)
                 if not Survey(self._problem, *group, {}).enough.any():
                     return True
-        return False
+        rules = stuck.rules.items() if stuck else ()
+        return any(self._too_few_domains(key) for key, rule in rules if rule.kind == "affinity" and not rule.soft)
+
+    def _too_few_domains(self, stuck: RuleKey) -> bool:
+        """Whether there are too few domains for all the sets of tasks that need one, and are this large or larger."""
+        problem, level = self._problem, stuck[3]
+        sets: dict[RuleKey, list[Kind]] = {}
+        for kind in problem.kinds:
+            keys = [
+                key for key, rule in kind.rules.items() if (key[1], key[3], rule.soft) == ("affinity", level, False)
+            ]
+            if keys:
+                sets.setdefault(stuck if stuck in keys else keys[0], []).append(kind)
+        sizes = {key: sum(len(kind.tasks) for kind in kinds) for key, kinds in sets.items()}
+        rivals = [key for key in sets if sizes[key] >= sizes[stuck]]
+        kinds = tuple(kind for key in rivals for kind in sets[key])
+        if len(rivals) == 1 or (kinds, level) in self._tried:
+            return False
+        self._tried.add((kinds, level))
+        together = Survey(problem, kinds, None, {}).together
+        return not together or bool((counts_in_domains(problem, level, *together) // sizes[stuck]).sum() < len(rivals))
 
     def _groups(self, stuck: Kind | None) -> Iterator[_Group]:
         problem, kinds = self._problem, self._problem.kinds

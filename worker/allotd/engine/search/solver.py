@@ -18,6 +18,8 @@ _STEPWISE_LOOKS = 50_000 * LOOKS_PER_STEP  # for a small problem
 
 
 def solve(problem: Problem, manner: Manner) -> Verdict:
+    if problem.wants_what_no_host_has():
+        return Verdict(None, True)
     prover, kinds = Prover(problem), problem.kinds
     if len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1 and prover.refutes(None):
         return Verdict(None, True)
@@ -41,22 +43,20 @@ def solve(problem: Problem, manner: Manner) -> Verdict:
 
 def _retry(problem: Problem, prover: Prover, manner: Manner, stuck: Kind) -> Verdict:
     """Descends again with the kinds that got stuck first; then packing tightly, whatever the tasks would prefer."""
-    for tight in (False, True) if not manner.tight else (False,):
-        urgent, tried = [] if tight else [stuck], [] if tight else [problem.kinds]
+    owed = problem.retries_owed
+    for tight in (False,) if manner.tight else (False, True):
+        urgent = [] if tight else [stuck]
+        tried = [] if tight or problem.homes else [problem.kinds]
         for _ in range(_RETRIES):
             order = list(dict.fromkeys([*urgent, *problem.kinds]))
-            if problem.looks_left < problem.allowance * (4 if tight else 6) // 8 or (
-                order in tried and not problem.homes
-            ):
+            if order in tried or (owed <= 0 and problem.looks_left < problem.allowance * (2 if tight else 3) // 4):
                 break
             descent = Descent(problem, Manner(tight=True) if tight else manner, {} if tight else problem.homes, urgent)
             if places := descent.run():
                 return Verdict(polished(problem, places) if tight else places, True)
             if prover.refutes(descent.stuck):
                 return Verdict(None, True)
-            if urgent[:1] == [descent.stuck]:
-                break
-            urgent, tried = list(dict.fromkeys([descent.stuck, *urgent])), [*tried, order]
+            urgent, tried, owed = list(dict.fromkeys([descent.stuck, *urgent])), [*tried, order], owed - 1
     return Verdict(None, False)
 
 

@@ -1,0 +1,120 @@
+"""Which of the valid placements the search chooses, and that nothing but the state decides it."""
+
+import random
+
+import pytest
+
+from allotd.engine.search import search
+from allotd.kernels.rows import ALL_FENCES
+from tests.engine.kit import Bench, adopt, host, job, many, part, remove, rule
+from tests.search.test_exactness import SEEDS
+from tests.search.worlds import random_messages, world_of
+
+
+def one_by_one(world):
+    finder, places = world.finder, []
+    for task in world.tasks:
+        if (slot := finder.best(task)) < 0:
+            break
+        places.append((slot, finder.seat(task, slot)))
+        world.pool.occupy(task, *places[-1])
+    for task in world.tasks[: len(places)]:
+        world.pool.vacate(task)
+    return places
+
+
+def test_like_tasks_land_where_they_would_one_by_one():
+    compared = 0
+    for seed in range(SEEDS):
+        opening, (first, *_) = random_messages(seed, most_hosts=60)
+        like = first["tasks"][0] | {"count": 2 + seed % 40}
+        like["rules"] = [each for each in like["rules"] if each["kind"] != "affinity"]
+        world = world_of(opening, [first | {"tasks": [like]}])
+        if len(expected := one_by_one(world)) == like["count"]:
+            assert search(world.finder, world.tasks, ALL_FENCES).places == expected, seed
+            compared += 1
+    assert compared > SEEDS // 4
+
+
+@pytest.mark.parametrize("strategy", ["pack", "spread"])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [rule("balance", "zone"), rule("diversity", "rack", soft=True), rule("diversity", max=2)],
+        [rule("quorum", "zone", soft=True), rule("balance", "rack", max=2)],
+        [rule("balance", soft=True), rule("exclusivity", "rack", soft=True)],
+        [rule("affinity", "rack", name="near", soft=True), rule("affinity", name="near", soft=True)],
+    ],
+)
+def test_so_do_hundreds_under_rules_at_several_levels(rules, strategy):
+    draw = random.Random(0)
+    hosts = [host(f"h{n}", cpu=draw.randint(2, 9), rack=f"r{n // 3}", zone=f"z{n // 3 % 3}") for n in range(270)]
+    world = world_of(
+        [*hosts, adopt("old", "h100", rules=rules)], [job("j", part("w", 300, rules=rules), strategy=strategy)]
+    )
+    assert search(world.finder, world.tasks, ALL_FENCES).places == one_by_one(world)
+
+
+def test_slots_codes_columns_and_caches_change_neither_the_answer_nor_its_steps():
+    ghosts = [host(f"g{n}", resources={f"odd{n % 3}": 1, "gpu": 9}, rack=f"x{n}", zone=f"y{n}") for n in range(40)]
+    for seed in range(SEEDS // 3):
+        size = (8, 40)[seed % 2]
+        opening, jobs = random_messages(seed, most_hosts=size, most_tasks=size)
+        hosts = [message for message in opening if message["type"] == "host.set"]
+        others = [message for message in opening if message not in hosts]
+        history = [*ghosts, *hosts[::-1], *(remove(ghost["id"]) for ghost in ghosts)]
+        plain, used = world_of(hosts + others, jobs), world_of(history + others, jobs)
+        answers = []
+        for world in (plain, used, used):
+            found = search(world.finder, world.tasks, ALL_FENCES, cheapest=seed % 3 == 0, steps=1_000)
+            answers.append((world.named(found.places), found.proven, found.steps))
+        assert answers[0] == answers[1] == answers[2], seed
+
+
+def test_the_task_that_wants_most_of_what_is_scarce_chooses_first():
+    pool = Bench(host("a", cpu=8, seats=1), host("b", cpu=8, seats=1, cost=2), host("c", cpu=500))
+    apart = {"rules": [rule("diversity")], "prefer": {"host": "a"}}
+    pool.send(job("j", part("busy", cpu=6, **apart), part("licensed", cpu=1, seats=1, **apart)))
+    assert pool.running["j/licensed/0"] == "a"
+
+
+def test_tasks_go_home_before_a_heavier_one_can_take_it():
+    world = world_of(many(3, host, "h", cpu=4), [job("j", part("heavy", cpu=4), part("light", 2, cpu=3))])
+    slots = {id: each.slot for id, each in world.pool.hosts.by_id.items()}
+    found = search(world.finder, world.tasks, ALL_FENCES, homes={"j/light/0": slots["h1"], "j/light/1": slots["h0"]})
+    assert [place[0] for place in world.named(found.places)] == ["h2", "h1", "h0"]
+
+
+def test_a_job_returns_to_the_domain_that_it_ran_in():
+    hosts = [host(f"{rack}{n}", cpu=1, rack=rack) for rack in "ab" for n in range(2)]
+    world = world_of(hosts, [job("j", part("w", 2, rules=[rule("affinity", "rack")]))])
+    world.tasks[0].last_host = "b1"
+    assert [place[0] for place in world.named(search(world.finder, world.tasks, ALL_FENCES).places)] == ["b1", "b0"]
+
+
+def test_the_domain_that_meets_most_preferences_is_chosen():
+    fast = {"a0", "b0", "b1"}
+    ids = [rack + n for rack in "ab" for n in "012"]
+    pool = Bench([host(id, rack=id[0], labels={"disk": "ssd" if id in fast else "hdd"}) for id in ids])
+    pool.send(job("j", part("w", 3, prefer={"disk": "ssd"}, rules=[rule("affinity", "rack")])))
+    assert set(pool.by_host()) == {"b0", "b1", "b2"}
+
+
+def test_the_domain_in_which_soft_rules_can_hold_is_chosen():
+    pool = Bench(host("lone", cpu=3, rack="a"), many(3, host, "b", cpu=9, rack="b"))
+    pool.send(job("j", part("w", 3, rules=[rule("affinity", "rack"), rule("diversity", soft=True)])))
+    assert pool.by_host() == {"b0": 1, "b1": 1, "b2": 1}
+
+
+def test_soft_affinity_takes_a_domain_that_holds_all_if_there_is_one():
+    near = [rule("affinity", "rack", soft=True)]
+    pool = Bench(host("small", cpu=2, rack="a"), host("large", cpu=5, rack="b"), host("other", cpu=1, rack="c"))
+    pool.send(job("whole", part("w", 4, rules=near)))
+    assert pool.by_host() == {"large": 4}
+    assert pool.send(job("split", part("w", 4, rules=near)))[-1] == "split is placed"
+
+
+def test_a_placement_that_took_backtracking_still_follows_preferences():
+    pool = Bench(host("a", cpu=6), host("b", cpu=7), many(2, host, "seat", seats=1))
+    pool.send(job("j", part("three", cpu=3), part("two", 5, cpu=2), part("x", seats=1, prefer={"host": "seat1"})))
+    assert pool.by_host() == {"a": 3, "b": 3, "seat1": 1}
