@@ -93,15 +93,16 @@ class Ordeal:
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
 
     def _round(self, messages, offered, place=True):
-        fresh = self.random.random() < 0.08
+        fresh = self.random.random() < (0.015 if self.engine.busy else 0.08)  # it starts left-over work again
         if fresh:
             self.twin = Engine(thaw(freeze(self.standby)))
         conditions, now = Conditions(place=place, fresh=fresh), self.traffic.now
         self.story += [f"--- at {now}, {conditions}", *messages]
         decided = self.engine.run_round([offered], now, conditions, bounded=bool(self.steps))
         events, read = kit.as_dicts(decided.events), messages[: decided.taken]
+        del self.story[len(self.story) - len(messages) + len(read) :]
         holds = [change for change in decided.delta.changes if "hold" in type(change).__name__.lower()]
-        self.story += [f"    read {len(read)}", *(f"    {line}" for line in (*kit.transcript(events), *holds))]
+        self.story += [f"    {line}" for line in (*kit.transcript(events), *holds)]
         self.events += events
         assert [event["seq"] for event in events] == list(range(self.pool.seq - len(events) + 1, self.pool.seq + 1))
         if self.twin:

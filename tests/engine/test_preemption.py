@@ -123,6 +123,14 @@ def test_no_group_is_taken_below_its_own_guarantee():
     assert pool.by_group() == {"guest": 4, "lab": 1}
 
 
+def test_what_a_guarantee_lets_go_is_not_spent_on_a_victim_that_does_not_help():
+    floors = [quota("guest", guaranteed={"cpu": 2}), quota("lab", guaranteed={"cpu": 3})]
+    pool = Bench(host("oak", cpu=5), floors, task("three", cpu=3, **GUEST))
+    pool.send(task("two", cpu=2, **GUEST))
+    pool.send(task("owner", cpu=3, group="lab"))
+    assert evicted(pool) == ["three"]
+
+
 def test_two_owners_of_an_overpromised_pool_do_not_evict_each_other_in_turn():
     floors = [quota("lab", guaranteed={"cpu": 5}), quota("shop", guaranteed={"cpu": 5})]
     pool = Bench(host("oak", cpu=6), floors, task("a", cpu=4, group="lab", preemptible=True))

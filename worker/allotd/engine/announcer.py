@@ -59,10 +59,12 @@ class Announcer:
                 continue
             if settled and line.reason:
                 self._tell(work, line, line.reason)
-            elif work.reason is None:
+                continue
+            line.told = None  # so that it is told again once the pool settles, even if it sleeps on
+            backlog.retold.add(line)
+            if work.reason is None:
                 if line not in reasons:
                     reasons[line] = diagnose(self._finder, work, _NOT_REACHED).reason
-                    line.told = None
                 self._tell(work, line, reasons[line])
         backlog.untold.clear()
         if settled:

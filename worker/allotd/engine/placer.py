@@ -37,7 +37,7 @@ class Placer:
             if not (settled and backlog.active):
                 break
             turns.line_up(backlog.active)
-            self._ledger.steps += len(backlog.active) // 4
+            self._ledger.steps += min(len(backlog.active) // 4, STEPS // 2)  # some must be left for the turns
             if not (settled := self._pass(turns, draft, rearranger)):
                 break
         if settled:

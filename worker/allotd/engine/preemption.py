@@ -29,6 +29,7 @@ _HOSTS_COMPARED = 8
 _LOOK_FURTHER = 256  # candidates past a plan with several victims, for one with fewer
 _STEPS = 5_000
 _EXACT_TASKS = 8
+_MOST_COMBINED = 8
 
 
 class Plan(NamedTuple):
@@ -49,6 +50,7 @@ class Preemption:
         self._tasks = self._pool.tasks_of(work)
         self._amounts = demand(self._tasks)
         self._last_step = ledger.steps + _STEPS + 10 * len(self._tasks)
+        self._met_a_floor = False  # some victim was passed over because of those lifted before it
         self._indexed_places: list[Place] = []
         self._wanted: dict[int, Ints] = {}  # by slot, under those places
 
@@ -62,6 +64,8 @@ class Preemption:
         has_rules = bool(pool.rules.exclusive) or any(task.shape.rules for task in self._tasks)
         if has_rules or not lacks_room_alone or len(self._tasks) > 1:
             plans += self._pool_wide(sources, promising, lacks_room_alone and not has_rules)
+        if not plans and self._met_a_floor:
+            return self._any_combination(sources, promising)
         return min(plans, key=lambda plan: plan.loss, default=None)
 
     def _promising(self) -> Mask | None:
@@ -129,6 +133,16 @@ class Preemption:
             if self._ledger.steps < self._last_step and order != listed and (plan := self._try(order)):
                 yield plan
 
+    def _any_combination(self, sources: Sources, promising: Mask) -> Plan | None:
+        """A guarantee lets only some go, and each order tried may have used that up on the wrong ones."""
+        useful = (victim for victim in self._candidates(sources) if any(promising[t.slot] for t in victim.tasks))
+        few = list(itertools.islice(useful, _MOST_COMBINED))
+        for count in (1, 2, 3):
+            for chosen in itertools.combinations(few, count):
+                if self._ledger.steps < self._last_step and (plan := self._try(list(chosen))):
+                    return plan
+        return None
+
     def _best_sized(self, candidates: list[Victim]) -> list[Victim]:
         """Within each priority, first those that free the most of what is wanted for each task evicted."""
         wanted = [(name, amount) for name, amount in self._amounts.items() if name != "tasks"]
@@ -143,14 +157,16 @@ class Preemption:
             lifted: list[Victim] = []
             places, next_look = None, 1
             for victim in order:
-                if quotas.can_spare(victim.group, victim.amounts, self._work.group):
-                    trial.lift(victim.tasks)
-                    self._ledger.steps += len(victim.tasks)
-                    lifted.append(victim)
-                    if len(lifted) == next_look:
-                        next_look += 1 if len(self._tasks) == 1 else len(lifted)
-                        if places := self._find():
-                            break
+                if not quotas.can_spare(victim.group, victim.amounts, self._work.group):
+                    self._met_a_floor = True
+                    continue
+                trial.lift(victim.tasks)
+                self._ledger.steps += len(victim.tasks)
+                lifted.append(victim)
+                if len(lifted) == next_look:
+                    next_look += 1 if len(self._tasks) == 1 else len(lifted)
+                    if places := self._find():
+                        break
             if places is None and lifted:
                 places = self._find()
             return self._reprieve(trial, lifted, places) if places else None
