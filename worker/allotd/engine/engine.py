@@ -94,7 +94,9 @@ class Engine:
         ledger.steps = 0
         self._holding.lapse()
         self.finder.refresh()
-        placed_all = self._placer.place()
+        placed_all = expired_all and self._placer.place()  # or work could go to a host that is about to be lost
+        if not expired_all:
+            backlog.park_the_rest()
         ledger.working_on = None
         if placed_all:
             self._announcer.fail_overdue()
@@ -103,8 +105,7 @@ class Engine:
         self._announcer.answer(placed_all)
         due = self.next_deadline()
         return (
-            expired_all
-            and placed_all
+            placed_all
             and (due is None or due > self.pool.time)
             and not (backlog.parked and (backlog.retold or news.changed > news.seen))
             and not (ledger.spent and backlog.stirred)

@@ -1,0 +1,39 @@
+"""The scan's caches and floors against each host's score worked out alone, on several blocks of hosts."""
+
+import pytest
+
+from allotd.engine.engine import Engine
+from allotd.engine.finder import Finder
+from allotd.engine.plugins import Plugins
+from allotd.kernels.scan import BLOCKED
+from allotd.kernels.score import marginal_cost, standing_cost
+from allotd.state.pool import Pool
+from tests.engine import kit
+from tests.engine.traffic import SINGLE_TASKS, Traffic, seeds
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
+    traffic = Traffic(seed, (*SINGLE_TASKS, "strategies"), hosts=(40, 100, 300)[seed % 3], shapes=10, messages=80)
+    engine, messages, compared = Engine(Pool()), traffic.opening(), 0
+    pool, room = engine.pool, engine.pool.room
+    for _ in range(12):
+        engine.run_round([kit.batch(messages)], traffic.now)
+        afresh = Finder(pool, Plugins())
+        afresh.refresh()
+        for task in {task.shape.request: task for task in pool.tasks.values() if not task.last_host}.values():
+            bias, scoring, ask = afresh.filter(task).bias, afresh.scorer(task).scoring, room.ask(task.shape)
+            keys = [
+                (
+                    bias[host.slot]
+                    + standing_cost(room.rows, room.capacity, room.devices, room.cells, scoring, host.slot)
+                    + marginal_cost(room.rows, room.devices, room.cells, scoring, host.slot, ask),
+                    *(host.machine.cost, host.id, host.slot),
+                )
+                for host in pool.hosts.by_id.values()
+                if bias[host.slot] < BLOCKED and afresh.fits(task, host.slot)
+            ]
+            assert engine.finder.best(task) == min(keys, default=[-1])[-1]
+            compared += bool(keys)
+        messages = traffic.next_round(pool)
+    assert compared
