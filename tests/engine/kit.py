@@ -15,7 +15,7 @@ from allotd.analysis.workload import read_lines
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
 
-_RESOURCES = ("cpu", "memory", "gpu", "disk", "network", "seats")
+_RESOURCES = ("cpu", "memory", "gpu", "disk", "network", "seats", "dongles")
 _LABELS = ("zone", "rack")
 _LINES = {
     "task.assigned": "{id} starts on {host}",

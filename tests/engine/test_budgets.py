@@ -7,7 +7,7 @@ import pytest
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch
 from allotd.state.pool import Pool
-from tests.engine.kit import adopt, as_dicts, batch, host, job, many, part, quota, task, update
+from tests.engine.kit import adopt, as_dicts, batch, heartbeat, host, job, many, part, policy, quota, task, update
 from tests.engine.ordeal import steps_in_a_round
 
 STEPS = 200
@@ -72,6 +72,13 @@ def test_a_new_reason_is_told_to_the_first_thousand_of_each_group():
 def test_very_many_timeouts_are_spread_over_rounds():
     found = rounds(opened(many(2000, task, "t", timeout=5)), 5.0)
     assert (kinds(found), largest(found) <= STEPS) == ({"task.failed": 2000}, True)
+
+
+def test_a_timeout_in_every_round_keeps_neither_input_nor_holds_out():
+    timed = [task(f"t{n}", cpu=9, timeout=n) for n in range(1, 30)]
+    engine = opened(policy(hold_after=5), host("oak", cpu=2), task("a"), task("big", cpu=2), timed)
+    taken = [engine.run_round([batch(heartbeat("oak"))], float(now), bounded=True).taken for now in range(1, 8)]
+    assert (taken, list(engine.pool.holds.claims)) == ([1] * 7, ["big"])
 
 
 def test_a_mass_expiry_of_leases_is_spread_over_rounds_and_puts_nothing_on_a_dying_host():

@@ -95,3 +95,8 @@ def test_work_gets_its_hold_once_a_rule_no_longer_makes_one_useless():
     assert pool.send(finish("rival"), at=15) == ["rival ends: FINISHED"]
     pool.send(task("b", group="shop"), at=21)
     assert pool.send(task("c", group="shop")) == ["c waits: HELD_FOR_OTHERS"]
+
+
+def test_the_shortest_hold_still_lets_time_pass():
+    pool = Bench(policy(hold_after=1e-300), host("oak", cpu=3), task("a"), task("big", cpu=3))
+    assert pool.send(finish("a"), at=1000) == ["a ends: FINISHED", "big starts on oak"]

@@ -71,6 +71,12 @@ def test_a_cost_that_reads_load_follows_it(plugins):
     assert [pool.running[f"t{n}"] for n in range(4)] == ["h1", "h1", "h0", "h1"]
 
 
+def test_a_plugin_cannot_write_to_the_books():
+    free = Bench(host("oak")).pool.hosts.free("cpu")
+    with pytest.raises(ValueError, match="read-only"):
+        free -= 1
+
+
 def test_a_weight_for_a_cost_that_is_not_installed_is_refused():
     pool = Bench()
     assert pool.send(policy(weights={"carbon": 1})) == ["rejected: INVALID"]

@@ -69,6 +69,7 @@ class Traffic:
         fields = self._some(
             ("gpus", 0.7, "gpu", (1, 2, 3)),
             ("seats", 0.6, "seats", (1, 3)),
+            ("seats", 0.3, "dongles", (2,)),
             ("numa", 0.8, "numa", ([cell, cell], [cell, {"cpu": 1, "memory": "1G"}], [cell])),
             ("ports", 0.8, "ports", ([[80, 81]], [[81, 82], [90, 91]])),
             ("overcommit", 0.4, "overcommit", ({"cpu": 1.5}, {"memory": 2})),
@@ -144,6 +145,7 @@ class Traffic:
             (None, 0.5, "memory", ("1G", "2G", "3G", "6G")),
             ("gpus", 0.5, "gpu", (0.3, 0.5, 0.7, 1, 2)),
             ("seats", 0.4, "seats", (1, 2)),
+            ("seats", 0.2, "dongles", (1,)),
         )
         wants = {"zone": "a"}, {"rack": ["r1", "r2"]}, {"gen": {"min": 3}}, {"gen": {"exists": False}}
         wants += {"gen": {"not": [2, "x"], "max": 5}, "zone": {"not": "a"}}, {"host": self._host_ids[0]}

@@ -64,6 +64,7 @@ class Announcer:
             backlog.retold.add(line)
             if work.reason is None:
                 if line not in reasons:
+                    self._ledger.working_on = work.id
                     reasons[line] = diagnose(self._finder, work, _NOT_REACHED).reason
                 self._tell(work, line, reasons[line])
         backlog.untold.clear()

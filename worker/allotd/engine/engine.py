@@ -42,6 +42,7 @@ class Engine:
         self._announcer = Announcer(ledger, finder, backlog, lifecycle)
         self._holding = Holding(ledger, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
+        self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
         for work in sorted(live, key=lambda work: work.arrival):
             if backlog.is_waiting(work):
@@ -71,7 +72,7 @@ class Engine:
         try:
             if conditions.fresh:
                 self._forget()
-            taken = self._read(batches, (0 if self.busy else STEPS) if bounded else math.inf)
+            taken = self._read(batches, (0 if self.busy and self._behind else STEPS) if bounded else math.inf)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
             self.busy = conditions.place and not self._decide()
@@ -100,9 +101,9 @@ class Engine:
         ledger.working_on = None
         if placed_all:
             self._announcer.fail_overdue()
-            if news.changed == news.seen or not backlog.parked:
-                self._holding.review()
+            self._holding.review()
         self._announcer.answer(placed_all)
+        self._behind = ledger.spent or not placed_all
         due = self.next_deadline()
         return (
             placed_all

@@ -9,6 +9,7 @@ from allotd.state.work import Task, Work, after
 
 _HOSTS_REMEMBERED = 1_000
 _MOST_DOUBLINGS = 40
+_SHORTEST_PERIOD = 0.001  # a hold must outlast the round that makes it
 
 
 class Claim(Struct, array_like=True):
@@ -43,7 +44,7 @@ class Holds:
 
     def period(self, id: str, hold_after: float) -> float:
         setback = self.setbacks.get(id)
-        return hold_after * (1 << min(setback.lapses, _MOST_DOUBLINGS) if setback else 1)
+        return max(hold_after, _SHORTEST_PERIOD) * (1 << min(setback.lapses, _MOST_DOUBLINGS) if setback else 1)
 
     def begin(self, hold: Hold, work: Work, amounts: dict[str, int], turn: int, now: float) -> None:
         """Start a hold, or widen the one that the work has."""

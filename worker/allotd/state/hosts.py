@@ -190,7 +190,9 @@ class HostTable:
 
     def _column(self, array: Ints, resource: str) -> Ints:
         column = self.room.columns.get(resource)
-        return np.zeros(self.slots, np.int64) if column is None else array[:, column]
+        amounts = np.zeros(self.slots, np.int64) if column is None else array[:, column]
+        amounts.flags.writeable = False  # a plug-in's `free -= ask` must not reach the books
+        return amounts
 
     def _grow(self, slots: int) -> None:
         more = (0, slots - self.slots)
