@@ -42,10 +42,10 @@ async def settled(site):
 
 
 @contextlib.asynccontextmanager
-async def served(site=None, role="leader", **settings):
+async def served(site=None, role="leader", pool_name="test", **settings):
     async with contextlib.AsyncExitStack() as stack:
         site = site or await stack.enter_async_context(contextlib.aclosing(MemorySite()))
         running = site.start(**settings)
-        client = await stack.enter_async_context(TestClient(TestServer(application(running.status, "test"))))
+        client = await stack.enter_async_context(TestClient(TestServer(application(running.status, pool_name))))
         await until(lambda: running.status.role == role)
         yield Served(site, running, client)

@@ -38,7 +38,7 @@ async def test_it_counts_hosts_use_reasons_and_events(worker):
         ("allotd_hosts", "provisioning"): 1,
         ("allotd_hosts", "cordoned"): 1,
         ("allotd_hosts", "down"): 0,
-        ("allotd_resource_capacity", "cpu"): 6,
+        ("allotd_resource_capacity", "cpu"): 14,
         ("allotd_resource_used", "cpu"): 2.5,
         ("allotd_running_tasks",): 1,
         ("allotd_waiting_tasks", "QUOTA_EXCEEDED"): 1,
@@ -133,3 +133,12 @@ async def test_reasons_are_true_further_back_than_changes_are_announced(worker):
     metrics = await worker.metrics()
     assert metrics["allotd_waiting_tasks", "INSUFFICIENT_RESOURCES"] == 1_499
     assert metrics["allotd_waiting_tasks", "NO_MATCHING_HOST"] == 0
+
+
+async def test_a_large_rounds_waits_are_sampled_but_all_counted(worker):
+    await worker.send(*tasks(700))
+    await asyncio.sleep(0.15)
+    await worker.send(host("oak", 1_000))
+    await worker.send(*tasks(300, "prompt"))
+    metrics = await worker.metrics()
+    assert (metrics["allotd_wait_seconds_count",], metrics["allotd_wait_seconds_bucket", "0.1"]) == (1_000, 300)

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import json
 import random
 
 from allotd.analysis.replay.settings import Settings
@@ -15,7 +14,7 @@ from allotd.runtime.recovery import History
 from allotd.runtime.replay import passes
 from allotd.runtime.replay.source import JournalSource, Period
 from tests.runtime.messages import host, quota, task
-from tests.runtime.sites import until
+from tests.runtime.sites import read_all, until
 from tests.workload.running import text
 
 HOSTS = [host(f"h{n}", 8, labels={"rack": f"r{n % 2}"}) for n in range(4)]
@@ -33,7 +32,7 @@ async def lead(site, **settings):
     return running
 
 
-async def churn(site, seed, steps, prefix="t"):
+async def churn(site, seed, steps, prefix="t", pace=0.9):
     """Producers, executors and an operator, doing a little of everything."""
     chance, seen, running, submitted = random.Random(seed), 0, {}, ["never-seen"]
     for step in range(steps):
@@ -68,7 +67,7 @@ async def churn(site, seed, steps, prefix="t"):
         if chance.random() < 0.2:
             await site.send("hosts", [host("leased", 4, lease=2.5)])
         await site.send("tasks", work)
-        await asyncio.sleep(chance.uniform(0.05, 0.9))
+        await asyncio.sleep(pace * chance.uniform(0.05, 1))
 
 
 async def busy_history(site, seed=1, steps=40, **settings):
@@ -110,17 +109,18 @@ def decisions(events):
     return [{name: value for name, value in event.items() if name != "source"} for event in events]
 
 
-async def forge(site, copy, change_entry=None, change_events=None):
-    """Write the site's journal and events to another's topics, each passed through a function."""
-    await copy.log.create(await copy.log.missing())
+async def forge(site, change_entry=None, change_events=None):
+    """Make the journal and the events topic again, with their records passed through these functions."""
     records, history = [], await History.open(site.log)
     async for stored in history.entries(0):
         if change_entry and isinstance(stored.entry, Round):
             change_entry(stored.entry)
         records += frames.cut(frames.encode_entry(stored.entry))
-    events = [json.dumps(event, separators=(",", ":")).encode() for event in await site.events()]
-    writer = await copy.log.writer()
+    events = list((await read_all(site.log, "events")).values())
+    for topic in ("journal", "events"):
+        await site.recreate(topic)
+    writer = await site.log.writer()
     await writer.commit({"journal": records, "events": change_events(events) if change_events else events})
     await writer.close()
-    while not all((await copy.log.ends(["journal", "events"])).values()):
+    while not all((await site.log.ends(["journal", "events"])).values()):
         await asyncio.sleep(0.02)

@@ -7,7 +7,6 @@ from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from allotd.state.changes import Assign
 from tests.replay.histories import HOSTS, busy_history, churn, export, forge, in_file, journal, lead, verify
-from tests.runtime.sites import MemorySite
 from tests.runtime.virtual import virtually
 
 
@@ -32,10 +31,10 @@ async def test_a_history_with_a_crash_and_snapshots_verifies_from_any_time(site,
 @virtually
 async def test_events_that_retention_took_are_confirmed_by_checksum(site, kept):
     await busy_history(site, steps=20)
-    events, copy = await site.events(), MemorySite()
-    await forge(site, copy)
-    await copy.expire("events", len(events) - kept)
-    verdict = await verify(copy)
+    events = await site.events()
+    await forge(site)
+    await site.expire("events", len(events) - kept)
+    verdict = await verify(site)
     assert (verdict.verified, verdict.confirmed_events) == (True, len(events))
     assert verdict.events_compared_with_topic == kept
     assert f"{len(events) - kept} that it no longer has" in said(verdict)
@@ -55,10 +54,11 @@ async def test_events_that_retention_took_are_confirmed_by_checksum(site, kept):
 @virtually
 async def test_an_events_topic_that_is_not_what_was_decided_is_wrong(site, change, seq):
     await busy_history(site, steps=15)
-    await forge(site, copy := MemorySite(), change_events=change)
-    verdict = await verify(copy)
+    events = await site.events()
+    await forge(site, change_events=change)
+    verdict = await verify(site)
     assert (verdict.verified, verdict.difference.where, verdict.difference.seq) == (False, "events_topic", seq)
-    assert verdict.difference.replayed == (await site.events())[seq - 1]
+    assert verdict.difference.replayed == events[seq - 1]
 
 
 @virtually
@@ -67,8 +67,8 @@ async def test_a_wrong_checksum_is_found(site):
         entry.events_checksum ^= entry.delta.round == 9
 
     await busy_history(site, steps=10)
-    await forge(site, copy := MemorySite(), spoil)
-    verdict = await verify(copy)
+    await forge(site, spoil)
+    verdict = await verify(site)
     assert (verdict.difference.where, verdict.difference.round, verdict.confirmed_rounds) == (
         "events_checksum",
         9,
@@ -108,8 +108,8 @@ async def test_a_stretch_that_other_plugins_decided_is_no_fault_and_what_follows
             if isinstance(change, Assign):
                 change.host = "h2" if change.host == "h3" else "h3"
 
-    await forge(site, copy := MemorySite(), move_a_late_task)
-    verdict = await verify(copy)
+    await forge(site, move_a_late_task)
+    verdict = await verify(site)
     assert not verdict.verified and verdict.difference.worker == "worker2"
 
 

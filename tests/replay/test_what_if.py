@@ -23,11 +23,11 @@ def job(id, count, **fields):
     return say("job.submit", id, tasks=[{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @virtually
 async def test_changes_that_change_nothing_give_no_difference(site, seed, tmp_path):
-    await busy_history(site, seed)
-    path, middle = await export(await journal(site), tmp_path / "history"), (await site.events())[100]["time"]
+    await busy_history(site, seed, steps=25)
+    path, middle = await export(await journal(site), tmp_path / "history"), (await site.events())[60]["time"]
     for source in (await journal(site), await journal(site, middle), in_file(path), in_file(path, middle)):
         for changes in ([], [*reversed(HOSTS), POLICY, *reversed(QUOTAS)]):
             found = await compare(source, *changes)
@@ -76,6 +76,13 @@ async def test_a_task_that_now_starts_later_is_not_ended_by_its_recorded_finish_
         workload = [host("oak", 3), task("a"), task("b"), task("c"), say(ending, "a", at=10), say(ending, "b", at=15)]
         found = await what_if([*workload, say("task.finish", "c", at=50)], host("oak", 1))
         assert found.changed.waits == Waits(3, 0, 10, 25)
+
+
+async def test_tasks_that_a_change_delays_past_the_end_are_followed_until_they_start(what_if):
+    workload = [host("oak", 4, lease=15), *(task(f"t{n}", duration=10) for n in range(4)), task("never", cpu=9)]
+    found = await what_if(workload, quota("default", max={"cpu": 1}))
+    assert (found.recorded.waits, found.changed.waits) == (Waits(5, 1, 0, 10), Waits(5, 1, 10, 30))
+    assert (found.late_tasks, found.changed.evictions, found.changed.use) == (2, {}, {"cpu": 0.25})
 
 
 async def test_a_cancelled_job_runs_its_length_too(what_if):

@@ -44,6 +44,7 @@ class Alternative:
         """`lengths` are those of the tasks that the pool opens with."""
         self.parted_at: float | None = None  # when it first decided otherwise
         self.guessed = 0  # tasks that started with a guessed length
+        self.late = 0  # tasks that had really started by the history's end, and here still waited
         self._pool, self._settings, self._guesses = pool, settings, guesses
         self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool), Durations({})
         self._lengths = dict(lengths)
@@ -69,7 +70,23 @@ class Alternative:
     def close(self, end: float) -> Course:
         if self.parted_at is not None:
             self._run_until(math.nextafter(end, math.inf))
-        return self._meter.close(end)
+            self._meter.stop_timeline(end)
+            self._run_overtime(end)
+        return self._meter.close(max(end, self._pool.time))
+
+    def _run_overtime(self, end: float) -> None:
+        """Go on for the tasks that had really started by now and here have not, or their waits would look short."""
+        pool, unowed = self._pool, list[Message]()
+        for id, task in pool.waiting.items():
+            if task.attempt or not self._lengths.get(id, _UNKNOWN).started:
+                unowed.append(CancelTask(id))
+        self.late = len(pool.waiting) - len(unowed)
+        due: float | None = end if self.late else None
+        while due is not None and pool.waiting:
+            # No heartbeats come any more, so leases stand still.
+            self._round([*unowed, *self._ends.take_due(pool, due)], due, Conditions(absent=due - pool.time))
+            times = self._engine.next_timeout(), self._ends.next_end(pool), due if self._engine.busy else None
+            unowed, due = [], min((max(time, due) for time in times if time is not None), default=None)
 
     def _compare(self, decided: Decided, recorded: list[AnyChange]) -> None:
         if self.parted_at is None and _decisions(decided.delta.changes) != _decisions(recorded):
@@ -137,9 +154,9 @@ class Alternative:
             self._lengths[task.id] = Length(FOREVER if seconds is None else seconds, False, length.evicted_after)
         if seconds is None or seconds == FOREVER:
             return
-        # An attempt that was really evicted did not end before that, however short the one that finished.
-        if length.evicted_after and task.attempt in length.evicted_after:
-            seconds = max(seconds, length.evicted_after[task.attempt] + _MOMENT)
+        # An attempt that really ran for longer before it was evicted had that much still to do.
+        if (ran := (length.evicted_after or {}).get(task.attempt)) is not None and ran >= seconds:
+            seconds = ran + max(seconds, _MOMENT)
         self._ends.end_at(task.id, task.attempt, after(task.since, seconds))
 
 

@@ -22,6 +22,7 @@ class Comparison(Struct):
     recorded: Course
     changed: Course
     guessed_lengths: int  # tasks that start only with the changes, and so run for their group's median length
+    late_tasks: int  # that the changes keep waiting past the end; their waits are followed further
     unconfirmed_rounds: int  # that this version decides otherwise even without the changes
 
 

@@ -18,6 +18,7 @@ class Length(Struct, array_like=True, gc=False):
     seconds: float | None = None  # None: nobody knows. FOREVER: it outlasts the history, or a resize ends it
     seen: bool = False  # whether it was seen to run that long, up to its finish or its cancel
     evicted_after: dict[int, float] | None = None  # by attempt
+    started: bool = False
 
 
 class Life(Struct, gc=False):
@@ -117,6 +118,7 @@ class Lives:
             length = Length(
                 FOREVER if ran is not None and life.stated is None else life.stated, False, life.evicted_after
             )
+        length.started = life.attempt > 0
         self._ended(id, life, length)
 
     def _charge(self, life: Life, sign: int) -> None:

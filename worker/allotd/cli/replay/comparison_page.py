@@ -45,7 +45,7 @@ def page(comparison: Comparison, subject: str, changes: str) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
             f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-            *(f"<p>{text(line)}.</p>" for line in comparison_text.headline(comparison, changes)),
+            f"<p>{text(', '.join(comparison_text.headline(comparison, changes)))}.</p>",
             *_body(comparison, changes),
             *(f'<p class="soft">Note: {text(note)}.</p>' for note in comparison_text.notes(comparison, _MOST_ROWS)),
             "</html>\n",

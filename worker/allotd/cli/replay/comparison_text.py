@@ -76,6 +76,8 @@ def notes(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[s
         yield "a task that never started counts with its wait until it failed, was cancelled or the history ended"
     if guessed := comparison.guessed_lengths:
         yield f"{count(guessed, 'task')} never really ran, and took the median length of the group's tasks that did"
+    if late := comparison.late_tasks:
+        yield f"{count(late, 'task')} would wait past the history's end, and were followed on with no new arrivals"
     if unconfirmed := comparison.unconfirmed_rounds:
         yield (
             f"this version does not repeat {count(unconfirmed, 'round')} even without the changes, so not every "
@@ -89,7 +91,7 @@ def duration(seconds: float | None) -> str:
     for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{decimal(seconds / length, 1)} {unit}"
-    return f"{decimal(seconds, 1 if seconds >= 10 else 3)} s"
+    return f"{decimal(seconds, 1 if seconds >= 1 else 3)} s"
 
 
 def _waits(name: str, then: Waits, now: Waits) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ ROUND_BOUNDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10)
 WAIT_BOUNDS = (0, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 1_800, 3_600, 4 * 3_600, 12 * 3_600, 86_400, 7 * 86_400)
 
 _WITH_REASONS = frozenset({MessageRejected, TaskEvicted, TaskFailed, JobFailed})
+_MOST_TIMED = 200  # assignments of one round
 _MOST_MARKS = 8_192
 _PRECISION = 0.01  # of a wait, once the marks have been thinned
 
@@ -33,10 +34,12 @@ class Histogram:
         self.counts[bisect.bisect_left(self.bounds, value)] += times
         self.total += value * times
 
-    def observe_all(self, values: NDArray[np.float64]) -> None:
-        for index, count in enumerate(np.bincount(np.searchsorted(self.bounds, values)).tolist()):
+    def observe_all(self, values: NDArray[np.float64], weight: float) -> None:
+        """Each value stands for `weight` observations."""
+        reached = np.round(np.bincount(np.searchsorted(self.bounds, values)).cumsum() * weight).astype(np.int64)
+        for index, count in enumerate(np.diff(reached, prepend=0).tolist()):
             self.counts[index] += count
-        self.total += float(np.sum(values))
+        self.total += float(values.sum()) * weight
 
 
 class ArrivalClock:
@@ -52,14 +55,14 @@ class ArrivalClock:
         self._turns, self._times = np.zeros(_MOST_MARKS, np.int64), np.zeros(_MOST_MARKS)
         self._count = len(marks)
         self._turns[: self._count], self._times[: self._count] = zip(*marks, strict=True)
-        self.last_turn = pool.turn
+        self._last_turn = pool.turn
 
     def mark(self, pool: Pool) -> None:
-        if pool.turn > self.last_turn:
+        if pool.turn > self._last_turn:
             if self._count == _MOST_MARKS:
                 self._thin(pool.time)
             self._turns[self._count], self._times[self._count] = pool.turn, pool.time
-            self._count, self.last_turn = self._count + 1, pool.turn
+            self._count, self._last_turn = self._count + 1, pool.turn
 
     def times(self, arrivals: list[int]) -> NDArray[np.float64]:
         return self._times.take(self._turns[: self._count].searchsorted(arrivals))
@@ -102,20 +105,11 @@ class Counters:
             self.waits.observe(0, len(submitted & {e.id for e in decided.events if type(e) is TaskAssigned}))
             self._clock = ArrivalClock(pool)
             return
-        if assigned:
-            find = pool.tasks.get
-            arrivals = [
-                task.arrival
-                for event in decided.events
-                if type(event) is TaskAssigned and event.attempt == 1 and (task := find(event.id)) is not None
-            ]
-            if arrivals:
-                self._observe(clock, pool, arrivals)
         clock.mark(pool)
-
-    def _observe(self, clock: ArrivalClock, pool: Pool, arrivals: list[int]) -> None:
-        if min(arrivals) > clock.last_turn:
-            self.waits.observe(0, len(arrivals))
-        else:
-            clock.mark(pool)
-            self.waits.observe_all(pool.time - clock.times(arrivals))
+        if not assigned:
+            return
+        # Finding a task costs a miss in the processor's cache, so a large round's are sampled.
+        sample = [e for e in decided.events[:: 1 + assigned // _MOST_TIMED] if type(e) is TaskAssigned]
+        arrivals = [task.arrival for e in sample if e.attempt == 1 and (task := pool.tasks.get(e.id)) is not None]
+        if arrivals:
+            self.waits.observe_all(pool.time - clock.times(arrivals), assigned / len(sample))

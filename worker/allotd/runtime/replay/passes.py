@@ -69,7 +69,8 @@ async def compare(source: Source, settings: Settings, plugins: Plugins) -> Compa
             async for script in stretch.rounds:
                 alternative.follow(script, lengths.take(script.delta.round))
             changed = alternative.close(end)
-    return Comparison(start, end, rounds, alternative.parted_at, recorded, changed, alternative.guessed, unconfirmed)
+    parted_at, guessed, late = alternative.parted_at, alternative.guessed, alternative.late
+    return Comparison(start, end, rounds, parted_at, recorded, changed, guessed, late, unconfirmed)
 
 
 def _recorded(stretch: Stretch) -> AsyncIterator[Recorded]:

@@ -37,7 +37,7 @@ function arrange(size, width) {
     const hosts = rack.slots.length > 4 * usual ? rack.slots.length : usual;
     const columns = Math.min(map.racks.length > 1 ? Math.ceil(Math.sqrt(hosts * 2.5)) : hosts, Math.floor(width / size));
     const wide = Math.max(columns * size, named ? 48 : 0);
-    if (x + wide > width) [x, y] = [0, bottom + gap / 2];
+    if (x + wide > width) [x, y] = [0, bottom + (named ? gap >> 1 : gap)];
     const tile = { rack, x, y: y + top, columns, wide };
     bottom = Math.max(bottom, tile.y + Math.ceil(rack.slots.length / columns) * size);
     x += wide + gap;
@@ -85,7 +85,7 @@ function draw() {
     rack.slots.forEach((slot, index) => {
       const kind = look(slot);
       if (!squares.has(kind)) squares.set(kind, []);
-      squares.get(kind).push([x + (index % columns) * size, Math.floor(y) + Math.floor(index / columns) * size]);
+      squares.get(kind).push([x + (index % columns) * size, y + Math.floor(index / columns) * size]);
     });
   }
   const [side, shade] = [size - (size > 12 ? 2 : size > 2 ? 1 : 0), shades()];

@@ -1,0 +1,76 @@
+"""HTTP reads only what is committed, takes a bounded share of time, and sways no decision."""
+
+import asyncio
+import time
+
+import pytest
+
+from allotd.runtime.http import turns
+from allotd.runtime.http.turns import Turns, UnavailableError
+from allotd.runtime.status import Status
+from allotd.state.pool import Pool
+from tests.replay.histories import HOSTS, QUOTAS, churn, verify
+
+
+async def test_a_read_waits_for_the_commit_even_if_the_next_round_follows_at_once():
+    status = Status(pool=Pool(), committed=False)
+    reading = asyncio.create_task(Turns(status).take(lambda pool: pool.round))
+    status.pool.round = 1
+    await asyncio.sleep(0.12)
+    assert not reading.done()
+    status.pool.round, status.committed = 2, True
+    status.on_commit[0](None, 0.0)
+    status.pool.round, status.committed = 3, False
+    assert await reading == 2
+
+
+async def test_a_read_that_throws_does_not_reach_the_round_loop():
+    status = Status(pool=Pool(), committed=False)
+    reading = asyncio.create_task(Turns(status).take(lambda pool: 1 / 0))
+    await asyncio.sleep(0.01)
+    status.committed = True
+    status.on_commit[0](None, 0.0)
+    with pytest.raises(ZeroDivisionError):
+        await reading
+
+
+async def test_after_a_costly_read_the_next_ones_wait_and_too_many_are_refused(monkeypatch):
+    spent = iter([0.0, 1.0])
+    monkeypatch.setattr(time, "thread_time", lambda: next(spent))
+    reader = Turns(Status(pool=Pool()))
+    await reader.take(lambda pool: None)
+    waiting = [asyncio.create_task(reader.take(lambda pool: None)) for _ in range(turns._MOST_IN_LINE)]
+    assert not (await asyncio.wait(waiting, timeout=0.1))[0]
+    with pytest.raises(UnavailableError, match="too many"):
+        await reader.take(lambda pool: None)
+    for task in waiting:
+        task.cancel()
+
+
+async def test_with_no_pool_the_page_says_so_and_the_workers_own_metrics_go_on(worker):
+    await worker.send(*HOSTS)
+    assert (await worker.metrics())["allotd_hosts", "ready"] == len(HOSTS)
+    await worker.running.kill()
+    worker.status.pool = None
+    response = await worker.client.get("/api/overview")
+    assert (response.status, await response.text()) == (503, "the worker is loading the pool")
+    metrics = await worker.metrics()
+    assert metrics["allotd_leader",] == 0 and ("allotd_hosts", "ready") not in metrics
+
+
+async def test_a_history_verifies_although_all_its_work_was_looked_up_meanwhile(worker, monkeypatch):
+    async def look_up_everything():
+        while True:
+            for id in [*worker.status.pool.tasks, *worker.status.pool.jobs]:
+                looked_up.append(await worker.json("/api/lookup", id=id))
+            await asyncio.sleep(0.001)
+
+    monkeypatch.setattr(turns, "_SHARE", 1)
+    await worker.send(*HOSTS, *QUOTAS, {"type": "policy.set", "spares": 1, "hold_after": 0.1})
+    looked_up, looking = [], asyncio.create_task(look_up_everything())
+    await churn(worker.site, 5, 80, pace=0.02)
+    assert not looking.done(), looking.exception()
+    looking.cancel()
+    await worker.running.stop()
+    assert {"running", "waiting"} <= {found["work"]["state"] for found in looked_up}
+    assert (await verify(worker.site)).verified
