@@ -2,10 +2,12 @@
 
 import os
 import random
+from itertools import combinations
 
 import pytest
 
 from allotd.analysis.capacity.census import Census
+from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.capacity.proof import proven_bound
 from allotd.analysis.capacity.survival import capacity, named_hosts
 from allotd.analysis.capacity.witness import find_witness
@@ -59,3 +61,17 @@ def test_a_named_loss_is_judged_rightly_and_its_moves_can_be_made():
             assert brute.survives(loss, {move.id: move.to for move in report.moves}), seed
             survived += 1
     assert survived > len(SEEDS) / 10
+
+
+def test_the_flow_agrees_with_halls_condition():
+    for seed in range(300):
+        draw = random.Random(seed)
+        wants, room = ([draw.randint(0, 4) for _ in range(4)] for _ in range(2))
+        caps = [[draw.randint(0, 2) for _ in room] for _ in wants]
+        subsets = (subset for size in range(1, 5) for subset in combinations(range(4), size))
+        possible = all(
+            sum(wants[g] for g in subset)
+            <= sum(min(free, sum(caps[g][d] for g in subset)) for d, free in enumerate(room))
+            for subset in subsets
+        )
+        assert can_share(wants, caps, room) == possible, seed

@@ -113,3 +113,10 @@ def test_what_room_alone_would_not_bring_back_is_named(allotd):
 def test_a_device_that_is_charged_twice_is_overcommitted(allotd):
     twice = [adopt(id, "h0", gpu=1, using={"gpus": [0]}) for id in "ab"]
     assert allotd.json("capacity", "--file", allotd.file(many(2, host, "h", gpu=2), twice))["overcommitted"] == ["h0"]
+
+
+def test_many_like_jobs_with_rules_of_their_own_get_an_exact_answer():
+    fleet = [host(f"h{n}", cpu=3 + n % 7, rack=f"r{n % 4}") for n in range(14)]
+    jobs = [job(f"j{n}", part("x", 2, rules=[rule("diversity", "rack")]), strategy="spread") for n in range(12)]
+    at_least, at_most = bounds(fleet, jobs)
+    assert at_least == at_most > 3

@@ -18,7 +18,7 @@ from allotd.runtime.recovery import History, Replica
 
 def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
     if subject.connection:
-        return run_async(_through_journal(subject, timeline, progress))
+        return run_async(through_journal(subject, timeline, progress))
     adoptions: set[int] = set()  # lines
 
     def watch(line: Line) -> None:
@@ -38,7 +38,7 @@ def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
     return Loaded(finder_of(simulation.pool), simulation.now)
 
 
-async def _through_journal(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
+async def through_journal(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
     async with subject.history() as history:
         asked = time.time()
         replica = await _opening(history, subject.until, timeline.id, progress)

@@ -4,11 +4,14 @@ A loss is a mask with a bit for each host. `hosts` has a row for each of ROOM, G
 the same hard rules, of `kinds`, and `domains[rule, host]` says where a host lies; tasks that are members of the same
 ones are a group, and `terms[group, rule]` is that rule's row in the table of members, and its cap.
 Each of `runs` is so many tasks of a group on one host, with the hosts whose loss displaces them.
+
+A `books` table has a row of members by domain for each rule that has any, then for each rule a row that counts every
+task, then the hosts' room, and last a row of marks, one for each rule.
 """
 
 import numpy as np
 
-from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.rows import Ints
 
 ROOM, GIVES_BACK, USABLE = range(3)
@@ -16,107 +19,141 @@ CAP, AFFINITY, BALANCE, EXCLUSIVITY = range(4)
 GROUP, HOME, TRIGGERS, COUNT = range(4)
 MEMBERS, LIMIT = range(2)
 NO_DOMAIN = -1  # the last column of a table, which no rule reads
+_EVERY_TASK, FREE, _MARKS = -3, -2, -1
 NONE_LEFT, OUT_OF_LOOKS = 0, -1
 
 
-@kernel
+@lean_kernel
 def next_of_same_size(mask: int) -> int:
     lowest = mask & -mask
     return (mask + lowest) | (((mask ^ (mask + lowest)) >> 2) // lowest)
 
 
-@inlined
-def _add(domains: Ints, terms: Ints, members: Ints, group: int, host: int, count: int) -> None:
-    """The last rows of `members` count every task, a row for each rule."""
+@lean_kernel
+def _add(domains: Ints, terms: Ints, books: Ints, group: int, host: int, count: int) -> None:
     for rule in range(len(domains)):
-        members[terms[group, rule, MEMBERS], domains[rule, host]] += count
-        members[len(members) - 1 - rule, domains[rule, host]] += count
+        books[terms[group, rule, MEMBERS], domains[rule, host]] += count
+        books[_EVERY_TASK - rule, domains[rule, host]] += count
 
 
-@kernel
+@lean_kernel
+def _copy(source: Ints, target: Ints) -> None:
+    for row in range(source.shape[0]):
+        for column in range(source.shape[1]):
+            target[row, column] = source[row, column]
+
+
+@lean_kernel
+def _mark(mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, books: Ints, group: int) -> None:
+    """For an affinity, all of its members; for a balance, those of the emptiest domain."""
+    for rule in range(len(kinds)):
+        row, mark = terms[group, rule, MEMBERS], 0 if kinds[rule] == AFFINITY else 1 << 40
+        for index in range(hosts.shape[1]):
+            if kinds[rule] == AFFINITY:
+                mark += books[row, index]
+            elif hosts[USABLE, index] and not mask >> index & 1 and domains[rule, index] != NO_DOMAIN:
+                mark = min(mark, books[row, domains[rule, index]])
+        books[_MARKS, rule] = mark
+
+
+@lean_kernel
 def _fill(
-    mask: int,
-    usable: Ints,
-    kinds: Ints,
-    domains: Ints,
-    terms: Ints,
-    members: Ints,
-    room: Ints,
-    group: int,
-    left: int,
-    first: int,
+    mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, books: Ints, group: int, left: int, first: int
 ) -> int:
-    """Places a group's tasks, on host `first` to begin with if that is given. Returns the looks, below 0 if stuck."""
-    hosts, looks = len(room), 1
-    marks = np.empty(len(kinds), np.int64)
+    """Places a group's tasks, beginning on host `first` unless that is -1. Returns the looks, below 0 if stuck."""
+    looks = books.size
     while left:
-        for rule in range(len(kinds)):
-            counts = members[terms[group, rule, MEMBERS]]
-            marks[rule] = counts[:hosts].sum() if kinds[rule] == AFFINITY else 1 << 40
-            for host in range(hosts if kinds[rule] == BALANCE else 0):
-                if usable[host] and not mask >> host & 1 and domains[rule, host] != NO_DOMAIN:
-                    marks[rule] = min(marks[rule], counts[domains[rule, host]])
+        _mark(mask, hosts, kinds, domains, terms, books, group)
         best, most, emptiest = -1, 0, 0
-        for host in range(hosts):
-            takes, crowd = room[host] if first < 0 or host == first else 0, 0
+        for host in range(hosts.shape[1]):
+            takes, crowd = books[FREE, host] if first < 0 or host == first else 0, 0
             for rule in range(len(kinds) if takes > 0 else 0):
-                there, limit = members[terms[group, rule, MEMBERS], domains[rule, host]], terms[group, rule, LIMIT]
+                domain, limit, mark = domains[rule, host], terms[group, rule, LIMIT], books[_MARKS, rule]
+                there = books[terms[group, rule, MEMBERS], domain]
                 if kinds[rule] == CAP:
                     takes = min(takes, limit - there)
                 elif kinds[rule] == BALANCE:
-                    takes, crowd = min(takes, marks[rule] + limit - there), crowd + there - marks[rule]
-                elif there < (marks[rule] if kinds[rule] == AFFINITY else members[-1 - rule, domains[rule, host]]):
+                    takes, crowd = min(takes, mark + limit - there), crowd + there - mark
+                elif there < (mark if kinds[rule] == AFFINITY else books[_EVERY_TASK - rule, domain]):
                     takes = 0
-            if takes > 0 and (best < 0 or crowd < emptiest or (crowd == emptiest and room[host] > room[best])):
-                best, most, emptiest = host, takes, crowd
-        looks += hosts * (1 + len(kinds))
+            is_better = crowd < emptiest or (crowd == emptiest and books[FREE, host] > books[FREE, best])
+            if takes > 0 and (best < 0 or is_better):
+                best, most, emptiest = host, min(takes, left), crowd
+        looks += hosts.shape[1] * (1 + 2 * len(kinds))
         if best < 0:
-            return -looks
-        most = min(most, left)
-        _add(domains, terms, members, group, best, most)
-        room[best] -= most
+            return -int(looks)
+        _add(domains, terms, books, group, best, most)
+        books[FREE, best] -= most
         left, first = left - most, -1
-    return looks
+    return int(looks)
 
 
-@kernel
+@lean_kernel
+def displace(mask: int, hosts: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints) -> None:
+    for group in range(len(terms)):
+        left[group] = 0
+    for run in range(len(runs)):
+        group, home, tasks = runs[run, GROUP], runs[run, HOME], runs[run, COUNT]
+        if runs[run, TRIGGERS] & mask:
+            _add(domains, terms, books, group, home, -tasks)
+            left[group] += tasks
+            books[FREE, home] += tasks * hosts[GIVES_BACK, home]
+    for host in range(hosts.shape[1]):
+        books[FREE, host] *= 1 - (mask >> host & 1)
+
+
+@lean_kernel
+def _survives(
+    mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints
+) -> bool:
+    standing, now, tried, groups = books[0], books[1], books[2], len(terms)
+    starts = 0  # under an affinity, the first host decides where the rest must go, so each is tried
+    for rule in range(len(kinds)):
+        starts = hosts.shape[1] if kinds[rule] == AFFINITY else starts
+    for leader in range(groups):  # each has a turn at going first
+        _copy(standing, now)
+        displace(mask, hosts, domains, terms, runs, now, left)
+        left[-1] -= now.size + len(runs)
+        stuck = False
+        for turn in range(groups):
+            group = (leader + turn) % groups
+            for first in range(-1, starts if left[group] and not stuck else -1):
+                _copy(now, tried)
+                spent = _fill(mask, hosts, kinds, domains, terms, tried, group, left[group], first)
+                left[-1] -= abs(spent)
+                if spent > 0:
+                    _copy(tried, now)
+                    left[group] = 0
+                    break
+            stuck |= left[group] > 0
+        if not stuck:
+            return True
+    return False
+
+
+@lean_kernel
 def next_doubtful(
-    mask: int, followers: int, looks: Ints, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, runs: Ints, keys: int
+    mask: int, followers: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints
 ) -> int:
     """The first loss from `mask` on, of its size, after which greedy placement leaves a task over.
 
-    A host in `followers` is the twin of the one before it, and is lost only with that one.
+    A host in `followers` is the twin of the one before it, and is lost only with that one. `books` is three tables to
+    work in. `left` has an entry for each group, and then the looks that may still be taken.
     """
-    count, has_affinity = hosts.shape[1], (kinds == AFFINITY).any()
-    standing = np.zeros((keys + len(kinds), count + 1), np.int64)
-    for run in runs:
-        _add(domains, terms, standing, run[GROUP], run[HOME], run[COUNT])
-    while mask < 1 << count:
-        if not mask & followers & ~(mask << 1):
-            members, room, left = standing.copy(), hosts[ROOM].copy(), np.zeros(len(terms), np.int64)
-            for run in runs:
-                if run[TRIGGERS] & mask:
-                    _add(domains, terms, members, run[GROUP], run[HOME], -run[COUNT])
-                    left[run[GROUP]] += run[COUNT]
-                    room[run[HOME]] += run[COUNT] * hosts[GIVES_BACK, run[HOME]]
-            for host in range(count):
-                room[host] *= 1 - (mask >> host & 1)
-            looks[0] -= members.size + len(runs)
-            for group in np.argsort(-left):
-                # Under an affinity, the first host decides where the rest must go, so each is tried.
-                for first in range(count if has_affinity and left[group] else 0):
-                    tried, spare = members.copy(), room.copy()
-                    spent = _fill(mask, hosts[USABLE], kinds, domains, terms, tried, spare, group, left[group], first)
-                    looks[0] -= abs(spent) + members.size
-                    if spent > 0:
-                        members, room, left[group] = tried, spare, 0
-                        break
-                if left[group]:
-                    spent = _fill(mask, hosts[USABLE], kinds, domains, terms, members, room, group, left[group], -1)
-                    looks[0] -= abs(spent)
-                    if spent < 0:
-                        return mask
-            if looks[0] < 0:
-                return OUT_OF_LOOKS
+    while mask < 1 << hosts.shape[1]:
+        if left[-1] < 0:
+            return OUT_OF_LOOKS
+        if not mask & followers & ~(mask << 1) and not _survives(mask, hosts, kinds, domains, terms, runs, books, left):
+            return mask
         mask = next_of_same_size(mask)
     return NONE_LEFT
+
+
+def open_books(hosts: Ints, domains: Ints, terms: Ints, runs: Ints) -> Ints:
+    """The first table is the pool as it stands."""
+    rows = terms[:, :, MEMBERS].max(initial=-1) + 1 + len(domains) + 2
+    books = np.zeros((3, rows, max(hosts.shape[1] + 1, len(domains))), np.int64)
+    books[0, FREE, : hosts.shape[1]] = hosts[ROOM]
+    for group, home, _, tasks in runs.tolist():
+        _add(domains, terms, books[0], group, home, tasks)
+    return books

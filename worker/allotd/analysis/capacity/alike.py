@@ -8,6 +8,7 @@ import numpy as np
 
 from allotd.analysis.capacity.census import Census, cap_of, copies, has_whole_seat, homes
 from allotd.analysis.capacity.loss import restarting_job
+from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.status import overcommitted
 from allotd.engine.lifecycle import running_tasks
 from allotd.kernels import losses
@@ -33,7 +34,6 @@ class Sieve:
         pool, sample = census.pool, census.cohorts[0]
         self._slots = slots = [slot for same in twins for slot in same]
         self._followers = sum(1 << slots.index(slot) for same in twins for slot in same[1:])
-        self._looks = np.array([_LOOKS], np.int64)
         audience, task = census.audiences[sample.audience], sample.tasks[0]
         hard = [index for index, rule in enumerate(task.shape.rules) if not rule.soft]
         rules = [task.shape.rules[index] for index in hard]
@@ -68,21 +68,38 @@ class Sieve:
                 runs[group, home, triggers[job] if job else 1 << home] += 1
         self._terms = np.array(terms, np.int64).reshape(len(groups), len(rules), 2)
         self._runs = np.array([(*run, count) for run, count in runs.items()], np.int64)
-        self._keys = len(keys)
+        self._books = losses.open_books(self._hosts, self._domains, self._terms, self._runs)
+        self._left = np.full(len(groups) + 1, _LOOKS, np.int64)
 
-        # Whether the kernel's greedy placement is the best there is, so that a loss that it doubts is a proof.
-        plain_room = not census.jobs_restart or not (spoilt or sample.ask[SPLIT])
-        self.is_exact = len(groups) == 1 and plain_room and _greed_is_enough(self._kinds, self._domains)
+        self._room_is_exact = not census.jobs_restart or not (spoilt or sample.ask[SPLIT])
 
     def doubtful(self, size: int) -> Iterator[list[int] | None]:
         """The losses of this size that it could not show to be survived; None if it has to give up."""
         mask = (1 << size) - 1
-        tables = self._hosts, self._kinds, self._domains, self._terms, self._runs, self._keys
-        while (mask := losses.next_doubtful(mask, self._followers, self._looks, *tables)) > 0:
+        tables = self._hosts, self._kinds, self._domains, self._terms, self._runs, self._books, self._left
+        while (mask := losses.next_doubtful(mask, self._followers, *tables)) > 0:
             yield [slot for index, slot in enumerate(self._slots) if mask >> index & 1]
             mask = losses.next_of_same_size(mask)
         if mask == losses.OUT_OF_LOOKS:
             yield None
+
+    def settle(self, loss: list[int]) -> bool | None:
+        """Whether a doubtful loss is survived; None if it takes a search to tell."""
+        if not self._room_is_exact:
+            return None
+        if len(self._terms) == 1 and _greed_is_enough(self._kinds, self._domains):
+            return False
+        books, left = self._books[0].copy(), self._left.copy()
+        mask = sum(1 << self._slots.index(slot) for slot in loss)
+        losses.displace(mask, self._hosts, self._domains, self._terms, self._runs, books, left)
+        for rule in np.flatnonzero(self._kinds == losses.CAP):
+            rows, limits = self._terms[:, rule].T
+            room = np.bincount(self._domains[rule].clip(0), books[losses.FREE, : len(self._slots)]).astype(np.int64)
+            caps = limits[:, None] - books[rows, : len(room)]
+            if not can_share(left[:-1].tolist(), caps.tolist(), room.tolist()):
+                return False
+        # With one cap, which no two groups share, there is nothing that the flow leaves out.
+        return True if self._kinds.tolist() == [losses.CAP] else None
 
 
 def _greed_is_enough(kinds: Ints, domains: Ints) -> bool:

@@ -71,7 +71,8 @@ class Census:
                 mask &= ~held
             for level in levels or ():
                 mask &= hosts.label(level).codes != ABSENT
-            self._by_terms[terms] = self._by_hosts.setdefault(np.packbits(mask).tobytes(), len(self.audiences))
+            seen = np.packbits((mask, filter.usable)).tobytes()  # a balance rule counts held hosts' domains too
+            self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.audiences))
             if self._by_terms[terms] == len(self.audiences):
                 self.audiences.append(mask)
         return self._by_terms[terms]

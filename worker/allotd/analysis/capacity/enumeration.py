@@ -14,6 +14,7 @@ from allotd.kernels.rows import FENCES, SPARE, TASKS
 
 _STEPS = 400_000
 _STEPS_TO_TRY = 100  # besides the search's own
+_STEPS_TO_SETTLE = 5
 _HOSTS_PER_STEP = 100
 _EXACT = 8  # tasks, and hosts: no budget stops so small a search
 _ALIKE_EFFORT = 5
@@ -43,12 +44,16 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
             progress(f"trying every loss of {size}", done, total)
             if steps <= 0 or loss is None:
                 return
-            found = None if sieve and sieve.is_exact else try_loss(census.finder, loss)
-            if found is None or (found.places is None and found.proven):
+            survived = sieve.settle(loss) if sieve else None
+            steps -= _STEPS_TO_SETTLE
+            if survived is None:
+                found = try_loss(census.finder, loss)
+                survived = True if found.places is not None else False if found.proven else None
+                steps -= each + found.steps
+            if survived is False:
                 bounds.witness = loss
                 return
-            steps -= each + found.steps
-            all_survived &= found.places is not None
+            all_survived &= bool(survived)
         if all_survived and bounds.at_least == size - 1:
             bounds.at_least = size
 

@@ -1,0 +1,42 @@
+"""A timeline that begins several snapshots ago."""
+
+import contextlib
+
+import pytest
+
+from allotd.analysis.timeline import Timeline
+from allotd.cli.progress import Progress
+from allotd.cli.subject import Subject
+from allotd.cli.tracing import through_journal
+from allotd.runtime.recovery import History
+from tests.engine.kit import host, many, task
+from tests.runtime.sites import MemorySite, until
+
+
+async def moments(site, id):
+    class InMemory(Subject):
+        @contextlib.asynccontextmanager
+        async def history(self):
+            yield await History.open(site.log)
+
+    timeline = Timeline(id)
+    await through_journal(InMemory(None, None, None), timeline, Progress())
+    return [moment.what for moment in timeline.moments]
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, ["submitted", "pending"]), ({"history_seconds": 0}, [])])
+async def test_a_timeline_goes_back_as_far_as_the_history(settings, kept):
+    async with contextlib.aclosing(MemorySite()) as site:
+        running = site.start(snapshot_bytes=6_000, **settings)
+        await until(lambda: running.status.role == "leader")
+        await site.send("tasks", [task("old", gpu=1)])
+        batches = 0
+        while running.status.snapshots < 5:
+            batches += 1
+            await site.send("tasks", many(20, task, f"t{batches}-", meta="x" * 100))
+            await site.wait_for("task.pending", id=f"t{batches}-19")
+        await site.send("hosts", [host("h", gpu=1)])
+        await site.wait_for("task.assigned", id="old")
+        await running.stop()
+        assert await moments(site, "old") == [*kept, "assigned"]
+        assert (await moments(site, f"t{batches}-0"))[0] == "submitted"
