@@ -43,6 +43,6 @@ def test_a_later_format_or_kind_of_entry_is_refused_and_a_later_field_is_not():
     (record,) = frames.cut(PAYLOAD)
     with pytest.raises(frames.NewerFormatError):
         joined([record[:6] + (frames.FORMAT + 1).to_bytes(2) + record[8:]])
-    with pytest.raises(frames.NewerFormatError):
+    with pytest.raises(msgspec.ValidationError):
         frames.decode_entry(msgspec.msgpack.encode(["not yet invented", 1.0]))
     assert frames.decode_entry(msgspec.msgpack.encode(["beat", 1.0, 2.0, "more"])) == Beat(1.0, 2.0)

@@ -1,5 +1,6 @@
 """A worker stops at what is gone, names it, and goes on only when an operator says so."""
 
+import msgspec
 import pytest
 
 from allotd.connection import CannotRunError
@@ -61,7 +62,8 @@ async def test_what_a_topic_made_again_holds_can_be_skipped(site):
 
 
 @pytest.mark.parametrize("topic", ["hosts", "events", "journal"])
-async def test_a_topic_deleted_under_a_running_worker(site, topic):
+async def test_a_topic_deleted_under_a_running_worker(site, topic, monkeypatch):
+    monkeypatch.setattr("allotd.runtime.kafka.writer._COMMIT_SECONDS", 3)  # a commit to it can only time out
     await site.run_once(tasks(1))
     running = site.start()
     await until(lambda: running.status.role == "leader")
@@ -112,6 +114,12 @@ async def test_a_later_format_stops_a_standby_before_it_fences_anybody(site, mon
         assert await writer.commit({"events": [b"{}"]})
     finally:
         await writer.close()
+
+
+async def test_a_kind_of_entry_from_a_later_release_stops_a_worker(site):
+    await site.run_once(tasks(1))
+    await site.send("journal", frames.cut(msgspec.msgpack.encode(["not yet invented", 1.0])))
+    assert "run a later allotd" in await site.start().refusal()
 
 
 @pytest.mark.parametrize(

@@ -90,13 +90,15 @@ async def test_a_damaged_snapshot_gives_way_to_the_one_before(site):
 
 
 @virtually
-async def test_a_worker_that_has_the_state_replaces_lost_snapshots_at_once(site):
+async def test_a_worker_that_has_the_state_waits_for_a_lost_snapshots_topic_and_fills_it(site):
     running = site.start(history_seconds=0, **OFTEN)
     await work_until(site, running, 3)
     await asyncio.sleep(1)
-    await site.recreate("snapshots")
-    await site.send("tasks", [task("after")])
-    await asyncio.sleep(2.5)
+    await site.delete("snapshots")
+    await asyncio.sleep(60)
+    assert running.status.role == "starting"
+    await site.log.create(["snapshots"])
+    await asyncio.sleep(2)
     await running.stop()
     assert digest((await (await History.open(site.log)).state()).pool) == digest(running.status.pool)
 

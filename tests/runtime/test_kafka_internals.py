@@ -94,6 +94,19 @@ async def test_clients_that_cannot_reach_their_broker_close_and_leave_no_task(ka
     assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
+async def test_a_closed_client_opens_no_connection_and_keeps_nobody_waiting(allotd_brokers):
+    client = aiokafka.AIOKafkaClient(bootstrap_servers=allotd_brokers)
+    await client.bootstrap()
+    node = client.get_random_node()
+    connecting = asyncio.create_task(client.ready(node))
+    await asyncio.sleep(0)
+    await internals.close_client(client)
+    await connecting
+    assert not await client.ready(node)
+    assert client._conns and not any(link.connected() for link in client._conns.values())
+    assert client.force_metadata_update().cancelled()
+
+
 async def test_a_consumers_client_is_the_one_that_it_sends_through(allotd_brokers):
     consumer = AIOKafkaConsumer(bootstrap_servers=allotd_brokers)
     await consumer.start()

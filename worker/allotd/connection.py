@@ -76,6 +76,7 @@ class Connection:
         """Log in to one broker, or raise `CannotRunError` with the real cause, which aiokafka's clients hide."""
         from aiokafka.conn import create_conn, get_ip_port_afi
         from aiokafka.errors import KafkaError
+        from aiokafka.protocol.metadata import MetadataRequest
 
         security, causes = self._security(), []
         for address in addresses or self.addresses:
@@ -84,9 +85,15 @@ class Connection:
                 link = await create_conn(host, port, request_timeout_ms=_LOGIN_SECONDS * 1000, **security)
             except (OSError, KafkaError) as error:
                 causes.append(self._explain(address, error))
-            else:
-                link.close()
+                continue
+            try:
+                await link.send(MetadataRequest([]))  # a broker gives its versions even to those not logged in
                 return
+            except (OSError, KafkaError) as error:
+                wants_login = f"the broker at {address} closed the connection: does it want SASL (sasl_username)?"
+                causes.append(self._explain(address, error) if self.sasl_username else wants_login)
+            finally:
+                link.close()
         raise CannotRunError("; ".join(causes))
 
     @property

@@ -88,9 +88,6 @@ def encode_entry(entry: AnyEntry) -> bytes:
 
 
 def decode_entry(payload: bytes) -> AnyEntry:
-    try:
-        entry: AnyEntry = _decode(payload)
-    except msgspec.ValidationError as error:
-        # Its checksum was right, so it is as some release meant it.
-        raise NewerFormatError(f"an entry that this release does not know ({error})") from None
+    """Raises `msgspec.ValidationError` for a kind of entry or change that only a later release knows."""
+    entry: AnyEntry = _decode(payload)
     return entry

@@ -25,6 +25,7 @@ _FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadl
 _STALL_SECONDS = 1.0  # a pass of the loop that takes this much longer than it waited is an absence
 _FETCH_SECONDS = 15
 _WATCH_SECONDS = 1
+_FAILURES_WORTH_A_WARNING = 5  # in a row; a coordinator that has just moved refuses the first few
 
 
 class Intake:
@@ -149,7 +150,7 @@ class Intake:
     async def _watch(self) -> None:
         """Notice added partitions and deleted topics, and show the lag."""
         shown: dict[Partition, int] = {}
-        warned = False
+        failures = 0
         while True:
             self._note_ends(await self._log.ends((*INPUTS, *OUTPUTS)))
             self._status.inputs = {feed.topic: self._backlog(feed) for feed in self._feeds}
@@ -157,11 +158,11 @@ class Intake:
             if offsets != shown:
                 try:
                     await self._log.show_progress(offsets)
-                    shown, warned = offsets, False
+                    shown, failures = offsets, 0
                 except LogError as error:
-                    if not warned:
+                    failures += 1
+                    if failures == _FAILURES_WORTH_A_WARNING:
                         logger.warning("lag tools cannot be told of progress", cause=str(error))
-                    warned = True
             await asyncio.sleep(_WATCH_SECONDS)
 
     def _backlog(self, feed: Feed) -> Backlog:

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from allotd.connection import CannotRunError
 from allotd.journal import frames
 from allotd.journal.entries import AnyEntry, Catalogue, Snapshot
@@ -72,6 +74,10 @@ class Tape:
             raise UnreadableError(f"{self._name} is damaged at offset {offset}: {error}") from None
         except frames.NewerFormatError as error:
             raise CannotRunError(f"{self._name} has {error}, at offset {offset}: run a later allotd") from None
+        except msgspec.ValidationError as error:
+            # Its checksum was right, so it is as some release meant it.
+            unknown = f"what this release does not know ({error})"
+            raise CannotRunError(f"{self._name} has {unknown}, at offset {offset}: run a later allotd") from None
 
 
 @asynccontextmanager

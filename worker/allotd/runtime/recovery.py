@@ -114,13 +114,13 @@ class History:
         ledger, thaw, parts = None, Thaw(), 0
         async with open_tape(self.log, "snapshots", snapshot.start) as tape:
             async for payload, after in tape.payloads(snapshot.end):
-                if ledger is None:
-                    with tape.checking(after - 1):
+                with tape.checking(after - 1):
+                    if ledger is None:
                         ledger = Ledger.decode(payload)
-                    if ledger.position != snapshot.resume:
-                        raise UnreadableError("another snapshot is in its place")
-                else:
-                    thaw.add(payload)
+                    else:
+                        thaw.add(payload)
+                if ledger.position != snapshot.resume:
+                    raise UnreadableError("another snapshot is in its place")
                 parts += 1
                 progress(after - snapshot.start, snapshot.end - snapshot.start)
         if ledger is None or parts != snapshot.parts:

@@ -80,8 +80,7 @@ class Worker:
         while not self._stopping.is_set():
             self._step()
             try:
-                await gaps.ensure_topics(self._log, may_create=not started)
-                await self._log.check_settings()
+                await self._check_topics(may_create=not started)
                 if warm_up and not started:
                     await self._vacancy.look()  # the leader's silence may as well count from now
                     await warm_up()
@@ -97,6 +96,14 @@ class Worker:
                 continue
             self._recoil()
             await asyncio.sleep(self._settings.chance.uniform(*_RETRY_SECONDS))
+
+    async def _check_topics(self, *, may_create: bool) -> None:
+        if self._replica and await self._log.missing() == ["snapshots"]:
+            # To exit would be to lose what may now be the only copy of the state.
+            name = self._log.name("snapshots")
+            raise LogError(f"{name} no longer exists: keep this worker running, and run `allotd topics --create`")
+        await gaps.ensure_topics(self._log, may_create=may_create)
+        await self._log.check_settings()
 
     def _recoil(self) -> None:
         self._vacancy.start_again()

@@ -141,9 +141,20 @@ async def abandon_consumer(consumer: Any) -> None:
 
 
 async def close_client(client: Any) -> None:
-    """Closing waits for each socket to drain, which a dead peer's never does."""
+    """Close a client for good: left to itself, it connects again for any request that is still being tried."""
+
+    async def no_connection(*_: object, **__: object) -> None:
+        return None
+
+    client._get_conn = no_connection
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(client.close(), _CLOSE_SECONDS)
+        async with asyncio.timeout(_CLOSE_SECONDS), client._get_conn_lock:
+            pass  # a connection that is being opened must be among those that are closed
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(client.close(), _CLOSE_SECONDS)  # a dead peer's socket never drains
+    # Nothing will fetch metadata any more, so nothing may wait for it.
+    client._md_update_fut = client._md_update_fut or asyncio.get_running_loop().create_future()
+    client._md_update_fut.cancel()
 
 
 def report_failures_once() -> None:
