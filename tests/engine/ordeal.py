@@ -40,7 +40,7 @@ class Ordeal:
         self.engine, self.twin = Engine(self.pool), None
         self.under_way = None  # a snapshot's parts to come, its parts so far, and the digest that it must have
         self.story = []  # what pytest shows of a failure
-        self.events = []
+        self.events, self.busy_rounds = [], 0
 
     def run(self, rounds):
         with (
@@ -93,11 +93,13 @@ class Ordeal:
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
 
     def _round(self, messages, offered, place=True):
-        fresh = self.random.random() < (0.015 if self.engine.busy else 0.08)  # it starts left-over work again
+        self.busy_rounds = self.busy_rounds + 1 if self.engine.busy else 0
+        fresh = self.random.random() < 0.08 and self.busy_rounds < 5  # it starts left-over work from the top
         if fresh:
             self.twin = Engine(thaw(freeze(self.standby)))
         conditions, now = Conditions(place=place, fresh=fresh), self.traffic.now
         self.story += [f"--- at {now}, {conditions}", *messages]
+        had_holds = bool(self.pool.holds.claims)
         decided = self.engine.run_round([offered], now, conditions, bounded=bool(self.steps))
         events, read = kit.as_dicts(decided.events), messages[: decided.taken]
         del self.story[len(self.story) - len(messages) + len(read) :]
@@ -113,11 +115,20 @@ class Ordeal:
         self.standby.apply_round(msgspec.msgpack.decode(msgspec.msgpack.encode(decided.delta), type=Delta))
         if decided.delta.changes:
             self._check_state()
-            promises.check_placements(self.pool, events, {m["id"] for m in read if m["type"] == "task.adopt"})
-            promises.check_tallies(self.pool, events)
+            self._check_decisions(read, events, had_holds)
         if place:
             assert all(work.reason for work in promises.waiting_work(self.pool)), "work waits with no answer"
         return decided
+
+    def _check_decisions(self, read, events, had_holds):
+        adopted = {message["id"] for message in read if message["type"] == "task.adopt"}
+        promises.check_placements(self.pool, events, adopted)
+        promises.check_tallies(self.pool, events)
+        placed = [event["id"] for event in events if event["type"] == "task.assigned" and event["id"] not in adopted]
+        evicted = any(event["type"] == "task.evicted" and event["reason"] != "HOST_LOST" for event in events)
+        is_plain = not (had_holds or evicted or self.pool.policy.spares or self.steps or self.engine.busy)
+        if placed and self.is_small and is_plain:
+            promises.check_rearranging(self.pool, placed)
 
     def _check_state(self):
         state = digest(self.pool)

@@ -73,6 +73,18 @@ def check_settled(pool):
             _check_it_cannot_move(pool, world, task)
 
 
+def check_rearranging(pool, placed):
+    """No other arrangement of the tasks that a round placed would have admitted more."""
+    world = world_of(pool)
+    movable = [world.tasks[id] for id in placed]
+    for work in waiting_work(pool):
+        tasks = _tasks(pool, world, work)
+        is_balanced = any(rule.kind == "balance" for task in movable for rule in task.request.rules)
+        if len(tasks) + len(movable) <= _MOST_TASKS and not is_balanced and world.quotas_allow(work.id, tasks):
+            with _without(movable):
+                assert not world.can_place(work.id, tasks + movable), f"{work.id} would fit if {placed} were moved"
+
+
 def check_tallies(pool, events):
     world = _world(pool)
     for event in events:
@@ -126,22 +138,28 @@ def _victims(world, tasks):
     return list(found.values())
 
 
-def _guarantees_are_met(world, taker, gone):
-    return all(
-        world.used(group, name) >= amount
-        for task in gone
-        for group in set(naive.lineage(task.group)) - set(naive.lineage(taker.group))
-        for name, amount in world.guarantee(group).items()
-        if name in task.asks
-    )
+def _guarantees_allow(world, tasks, victims):
+    """Only what a group does not reach anyway, and the pool does not lack, may end up below its guarantee."""
+    usable = [host for host in world.hosts.values() if host.usable]
+    asked = {name: amount for name, amount in naive.demand(tasks).items() if name != "tasks"}
+    lacking = {name for name, amount in asked.items() if sum(host.free(name) for host in usable) < amount}
+    gone = [task for victim in victims for task in victim]
+    for victim in victims:
+        for group in set(naive.lineage(victim[0].group)) - set(naive.lineage(tasks[0].group)):
+            floors = {name: amount for name, amount in world.guarantee(group).items() if naive.demand(victim)[name]}
+            unreached = {name for name, amount in floors.items() if world.used(group, name) < amount}
+            with _without(gone):
+                below = {name for name, amount in floors.items() if world.used(group, name) < amount}
+            if below and (below == floors.keys() or below - unreached or below & lacking):
+                return False
+    return True
 
 
 def _makes_room(world, id, tasks, victims):
-    gone = [task for victim in victims for task in victim]
-    with _without(gone):
-        return (
-            _guarantees_are_met(world, tasks[0], gone) and world.quotas_allow(id, tasks) and world.can_place(id, tasks)
-        )
+    if not _guarantees_allow(world, tasks, victims):
+        return False
+    with _without([task for victim in victims for task in victim]):
+        return world.quotas_allow(id, tasks) and world.can_place(id, tasks)
 
 
 def _check_nobody_could_give_way(world, id, tasks):

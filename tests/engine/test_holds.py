@@ -97,6 +97,14 @@ def test_work_gets_its_hold_once_a_rule_no_longer_makes_one_useless():
     assert pool.send(task("c", group="shop")) == ["c waits: HELD_FOR_OTHERS"]
 
 
+def test_getting_a_hold_does_not_make_work_miss_a_chance_to_reclaim():
+    floors = [quota("guest", tier=-1, guaranteed={"memory": "1G"}), quota("lab", guaranteed={"cpu": 2})]
+    pool = Bench(host("oak", cpu=2), floors, adopt("old", on="oak", cpu=2, group="guest"))
+    pool.send(task("owner", cpu=2, group="lab"), task("borrower", cpu=2, group="guest", preemptible=True), at=0)
+    pool.send(finish("old"), at=600)
+    assert pool.running == {"owner": "oak"}
+
+
 def test_the_shortest_hold_still_lets_time_pass():
     pool = Bench(policy(hold_after=1e-300), host("oak", cpu=3), task("a"), task("big", cpu=3))
     assert pool.send(finish("a"), at=1000) == ["a ends: FINISHED", "big starts on oak"]

@@ -123,6 +123,19 @@ def test_no_group_is_taken_below_its_own_guarantee():
     assert pool.by_group() == {"guest": 4, "lab": 1}
 
 
+def test_a_borrower_of_cpu_is_not_sheltered_by_memory_that_it_does_not_use():
+    floors = [quota(group, guaranteed={"cpu": 3, "memory": "12G"}) for group in ("guest", "lab")]
+    pool = Bench(host("oak", cpu=6, memory="24G"), floors, many(6, task, "g", cpu=1, memory="1G", **GUEST))
+    pool.send(many(5, task, "t", cpu=1, memory="1G", group="lab"))
+    assert pool.by_group() == {"guest": 3, "lab": 3}
+
+
+def test_but_it_keeps_that_memory_from_those_who_lack_memory():
+    floors = [quota("guest", guaranteed={"cpu": 1, "memory": "8G"}), quota("lab", guaranteed={"memory": "8G"})]
+    pool = Bench(host("oak", cpu=6, memory="8G"), floors, many(6, task, "g", cpu=1, memory="1G", **GUEST))
+    assert pool.send(task("a", memory="3G", group="lab")) == ["a waits: INSUFFICIENT_RESOURCES"]
+
+
 def test_what_a_guarantee_lets_go_is_not_spent_on_a_victim_that_does_not_help():
     floors = [quota("guest", guaranteed={"cpu": 2}), quota("lab", guaranteed={"cpu": 3})]
     pool = Bench(host("oak", cpu=5), floors, task("three", cpu=3, **GUEST))

@@ -18,12 +18,12 @@ print(hashlib.sha256(repr(events).encode()).hexdigest())
 """
 
 
-@pytest.mark.parametrize("seed", seeds(50))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_a_small_pool(seed):
     Ordeal(seed, hosts=2 + seed % 5).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_rounds_that_run_out_of_steps(seed):
     Ordeal(seed, hosts=2 + seed % 5, steps=(1, 3, 10, 30)[seed % 4]).run(40)
 

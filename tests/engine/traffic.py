@@ -108,7 +108,7 @@ class Traffic:
             ("ceilings", 0.15, "seats", (2 * scale,)),
         )
         floors = self._some(
-            ("guarantees", 0.7, "cpu", (2 * scale, 3 * scale, 6 * scale)), ("guarantees", 0.2, "memory", ("4G",))
+            ("guarantees", 0.7, "cpu", (2 * scale, 3 * scale, 6 * scale)), ("guarantees", 0.3, "memory", ("4G", "9G"))
         )
         fields = self._some(
             ("shares", 0.3, "tier", (-1, 1)),

@@ -9,7 +9,7 @@ from allotd.engine.held_hosts import choose_hosts
 from allotd.engine.ledger import Ledger
 from allotd.engine.lifecycle import Lifecycle
 from allotd.engine.lines import PLENTY, Line
-from allotd.kernels.sift import next_in_line
+from allotd.kernels.sift import TRIED, next_in_line
 from allotd.state.changes import Hold
 from allotd.state.holds import Claim
 from allotd.state.work import Work, after, demand
@@ -119,12 +119,14 @@ class Holding:
 
     def _hold(self, hold: Hold, line: Line, replaced: Claim | None) -> None:
         backlog, work, reason = self._backlog, line.head, line.reason
+        tried = line.queue.table[line.row, TRIED]
         if replaced:
             self._lifecycle.unhold(replaced.id)
         backlog.unpark(work)
         self._ledger.record(hold)
         assert reason is not None
-        backlog.put_to_sleep(backlog.park(work), reason, ANY_HOST)
+        backlog.put_to_sleep(line := backlog.park(work), reason, ANY_HOST)
+        line.queue.table[line.row, TRIED] = tried  # what has happened since must still wake it
         self._remind(work.group.path, self._lapses_at(self._pool.holds.claims[work.id]))
 
     def _must_wait_its_turn(self, work: Work, hosts: int, claim: Claim | None) -> bool:

@@ -49,6 +49,7 @@ class Preemption:
         self._pool, self._ledger, self._finder, self._draft, self._work = ledger.pool, ledger, finder, draft, work
         self._tasks = self._pool.tasks_of(work)
         self._amounts = demand(self._tasks)
+        self._scarce = quotas.scarce(self._pool, self._amounts)
         self._last_step = ledger.steps + _STEPS + 10 * len(self._tasks)
         self._met_a_floor = False  # some victim was passed over because of those lifted before it
         self._indexed_places: list[Place] = []
@@ -88,7 +89,7 @@ class Preemption:
             job = victim.tasks[0].job
             if job and len(job.members) > len(victim.tasks) and self._has_drafted(job):
                 self._draft.deferred = True
-            elif quotas.can_spare(victim.group, victim.amounts, self._work.group):
+            elif quotas.can_spare(victim.group, victim.amounts, self._work.group, self._scarce):
                 yield victim
 
     def _has_drafted(self, job: Job) -> bool:
@@ -157,7 +158,7 @@ class Preemption:
             lifted: list[Victim] = []
             places, next_look = None, 1
             for victim in order:
-                if not quotas.can_spare(victim.group, victim.amounts, self._work.group):
+                if not quotas.can_spare(victim.group, victim.amounts, self._work.group, self._scarce):
                     self._met_a_floor = True
                     continue
                 trial.lift(victim.tasks)

@@ -90,12 +90,23 @@ def within_guarantee(group: Group, amounts: Amounts) -> Group | None:
     return None
 
 
-def can_spare(group: Group, amounts: Amounts, taker: Group) -> bool:
-    """Whether giving these amounts up leaves every guarantee met that the taker does not share."""
-    return group is taker or all(
-        node.used[name] - amounts[name] >= guaranteed
-        for node in group.lineage
-        if node.guaranteed and node not in taker.lineage
-        for name, guaranteed in node.guaranteed.items()
-        if name in amounts
-    )
+def scarce(pool: Pool, amounts: Amounts) -> set[str]:
+    """Those of these amounts that the pool as a whole does not have free."""
+    if not pool.groups.guarantors:
+        return set()
+    return {name for name, amount in amounts.items() if name != "tasks" and _free(pool, name) < amount}
+
+
+def can_spare(group: Group, amounts: Amounts, taker: Group, scarce: set[str]) -> bool:
+    """Whether giving these amounts up leaves every guarantee met that the taker does not share.
+
+    A group that borrows cpu cannot shelter behind memory that it is promised and does not use, unless
+    memory is what the taker lacks.
+    """
+    for node in group.lineage:
+        if node.guaranteed and node not in taker.lineage:
+            above = [(name, node.used[name] - floor) for name, floor in node.guaranteed.items() if name in amounts]
+            binding = [(name, excess) for name, excess in above if excess >= 0 or name in scarce] or above
+            if any(excess < amounts[name] for name, excess in binding):
+                return False
+    return True
