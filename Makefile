@@ -1,5 +1,6 @@
 # Every target sets up what it needs in .venv. Python 3.11 or later must be there; the broker needs Java 17 and Maven.
 PYTHON ?= python3
+CONTAINERS_IN_FULL ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -27,7 +28,7 @@ page: .venv/installed-dev
 	$(BIN)/pytest -q tests/page
 
 containers: .venv/installed-dev
-	$(BIN)/pytest -q tests/containers
+	CONTAINERS_IN_FULL=$(CONTAINERS_IN_FULL) $(BIN)/pytest -q tests/containers
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.events import Event, Source
+from allotd.state.changes import Conditions as Conditions
 from allotd.state.changes import Delta
 
 
@@ -19,15 +20,6 @@ class Batch(Struct):
         if self.partition is None:
             return Source(file=self.origin, line=self.positions[index])
         return Source(self.origin, self.partition, self.positions[index])
-
-
-class Conditions(Struct, frozen=True):
-    """What sways a round besides its messages and its time. The journal records it, for replay."""
-
-    place: bool = True  # False while a backlog of quotas and hosts is drained: only messages apply
-    absent: float = 0.0  # seconds since the last round in which the worker was away or behind
-    fresh: bool = False  # the engine drops what it has cached first, as a new leader's must
-    condemned: tuple[str, ...] = ()  # work that made the engine throw; it fails with INTERNAL_ERROR
 
 
 class Decided(Struct):

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from allotd.engine.rounds import Conditions
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
-from allotd.state.changes import Delta
+from allotd.state.changes import Conditions, Delta
 
 
 class Cursor(Struct, frozen=True, array_like=True):

@@ -103,6 +103,15 @@ AnyChange = (
 )
 
 
+class Conditions(Struct, frozen=True):
+    """What sways a round besides its messages and its time. The journal records it, for replay."""
+
+    place: bool = True  # False while a backlog of quotas and hosts is drained: only messages apply
+    absent: float = 0.0  # seconds since the last round in which the worker was away or behind
+    fresh: bool = False  # the engine drops what it has cached first, as a new leader's must
+    condemned: tuple[str, ...] = ()  # work that made the engine throw; it fails with INTERNAL_ERROR
+
+
 class Delta(Struct, array_like=True):
     """All that one round did to a pool. Applying it again needs no engine and no validation."""
 
