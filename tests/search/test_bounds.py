@@ -3,8 +3,10 @@
 import pytest
 
 from allotd.engine.search import STEPS, search
+from allotd.engine.search.shortlists import Shortlists
 from allotd.kernels.rows import ALL_FENCES
 from tests.engine.kit import Bench, host, job, part, rule
+from tests.search import judge
 from tests.search.worlds import world_of
 
 # 30 racks of 10 hosts, in zones of 120, 120 and 60.
@@ -69,3 +71,18 @@ def test_a_job_whose_first_pass_uses_up_the_steps_gets_a_second():
     found = search(world.finder, world.tasks, ALL_FENCES)
     assert found.places
     assert found.steps > 2 * STEPS
+
+
+@pytest.mark.parametrize("kind", ["diversity", "affinity", "exclusivity"])
+def test_hundreds_of_parts_do_not_each_look_at_every_host(kind, monkeypatch):
+    hosts = [host(f"h{n}", cpu=2 + n % 3, rack=f"r{n // 10}", zone="z") for n in range(5_000)]
+    zone = rule("affinity", "zone")
+    parts = [part(f"p{n}", 2, cpu=1 + n / 1000, rules=[zone, rule(kind, "rack", name=f"n{n}")]) for n in range(200)]
+    world = world_of(hosts, [job("j", *parts)])
+    found = search(world.finder, world.tasks, ALL_FENCES)
+    placed = []
+    for item, (id, *_) in zip(world.waiting, world.named(found.places), strict=True):
+        assert judge.obeys(world, item, id, placed)
+        placed.append((item, id))
+    monkeypatch.setattr(Shortlists, "suit", lambda *_: False)
+    assert found.steps < search(world.finder, world.tasks, ALL_FENCES).steps

@@ -21,12 +21,14 @@ def rehearsal() -> list[list[Command | Rejection]]:
     machine = Machine((("cpu", 10_000), ("gpu", 2_000)), (("rack", "a"),), ((5_000, 0), (5_000, 0)), ((1, 9),))
     seated = Request((("cpu", 1_000), ("gpu", 500)), numa=1, ports=1)
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
-    large = Request((("cpu", 6_000),))
+    small, large = Request((("cpu", 1),)), Request((("cpu", 6_000),))
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
     return [
         [*hosts, SetPolicy(hold_after=1), SubmitTask("seated", "a", seated, Terms())],
         [SubmitJob("apart", "a", (Part("p", 2, apart), Part("q", 2, seated)), Terms())],
-        [SubmitJob("cheap", "a", (Part("p", 9, large),), Terms(strategy="cheapest"))],
+        # Few tasks are tried every way, and many go to the local search.
+        [SubmitJob("cheap", "a", (Part("p", 5, large),), Terms(strategy="cheapest"))],
+        [SubmitJob("many", "a", (Part("p", 4, large), Part("q", 13, small)), Terms(strategy="cheapest"))],
         [SubmitJob("waits", "b", (Part("p", 9, large),), Terms()), FinishTask("seated")],
         [SubmitTask(f"t{n}", "c", large, Terms()) for n in range(4)],
         [FinishTask("apart/p/0")],

@@ -13,7 +13,8 @@ import numpy as np
 from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 from allotd.kernels.scan import BLOCKED, fits
-from allotd.kernels.score import choose_cells, choose_devices, marginal_cost, standing_cost
+from allotd.kernels.score import choose_cells, choose_devices, standing_cost
+from allotd.kernels.search_room import added_cost
 
 AFFINITY, DIVERSITY, QUORUM, BALANCE, EXCLUSIVITY = range(5)
 # MARK is all of an affinity rule's placed members, or the count of a balance rule's emptiest domain.
@@ -186,7 +187,7 @@ def fill(
         keys[host] = BLOCKED
         if fits(rows, devices, cells, slot, ask):
             score = standing_cost(rows, capacity, devices, cells, scoring, slot)
-            keys[host] = bias[host] + score + marginal_cost(rows, devices, cells, scoring, slot, ask)
+            keys[host] = bias[host] + score + added_cost(rows, devices, cells, scoring, slot, ask)
 
     for task in range(tasks):
         if places[task, HOST] != NOWHERE:

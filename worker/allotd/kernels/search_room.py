@@ -38,11 +38,17 @@ def open_hosts(
 
 
 @lean_kernel
+def added_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
+    """So that the marginal cost is compiled once for all of the search's kernels."""
+    return marginal_cost(rows, devices, cells, scoring, slot, ask)
+
+
+@lean_kernel
 def add_scores(
     rows: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, ask: Ints, hosts: Ints, keys: Ints
 ) -> None:
     for index in range(len(hosts)):
-        keys[index] += standing[hosts[index]] + marginal_cost(rows, devices, cells, scoring, hosts[index], ask)
+        keys[index] += standing[hosts[index]] + added_cost(rows, devices, cells, scoring, hosts[index], ask)
 
 
 @inlined

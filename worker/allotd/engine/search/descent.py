@@ -9,6 +9,7 @@ from allotd.engine.search.domains import best_domains
 from allotd.engine.search.like import place_like
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.shortlists import Shortlists
 from allotd.engine.search.survey import Regions
 from allotd.engine.search.trial import Trial
 from allotd.state.rules import RuleKey
@@ -23,7 +24,7 @@ class Descent:
         self._problem, self._manner, self._homes, self._urgent = problem, manner, homes, urgent
         self._trial = Trial(problem)
         self._may_waste = max(problem.looks_left // 3, 0)
-        self.stuck = problem.kinds[0]  # the last kind that found no room
+        self.stuck = problem.kinds[0]  # after a failure, the last kind that found no room
 
     def run(self) -> list[Place] | None:
         kinds = list(dict.fromkeys([*self._urgent, *self._problem.kinds]))
@@ -32,6 +33,7 @@ class Descent:
 
     def _place(self, kinds: list[Kind], regions: Regions, settled: frozenset[RuleKey]) -> bool:
         clusters = _clusters(kinds, self._open_ties(kinds, settled))
+        shortlists = Shortlists(self._problem, self._manner, regions, [cluster for cluster, _ in clusters])
         gone_home = not self._homes or len(clusters) == 1
         for position, (cluster, ties) in enumerate(clusters):
             if not gone_home and cluster[0] not in self._urgent:
@@ -39,12 +41,27 @@ class Descent:
                 for (kind, *_), tied in clusters[position:]:
                     if not tied:
                         self._place_kind(kind, regions, homes_only=True)
-            if ties and not self._place_tied(cluster, ties, regions, settled):
-                return False
-            if not ties and not self._place_kind(cluster[0], regions):
-                self.stuck = cluster[0]
+            level = self._widest(ties)[3] if ties else None
+            if not self._homes and shortlists.suit(cluster):
+                self._trial.show()
+                before = len(self._trial.places)
+                if self._place_cluster(cluster, ties, shortlists.confine(cluster, level), settled):
+                    continue
+                self._trial.back_to(before)
+                shortlists.forget(cluster, level)
+            if not self._place_cluster(cluster, ties, regions, settled):
                 return False
         return True
+
+    def _place_cluster(self, kinds: list[Kind], ties: _Ties, regions: Regions, settled: frozenset[RuleKey]) -> bool:
+        self.stuck = kinds[0]
+        return self._place_tied(kinds, ties, regions, settled) if ties else self._place_kind(kinds[0], regions)
+
+    def _widest(self, ties: _Ties) -> RuleKey:
+        def narrowness(key: RuleKey) -> tuple[bool, int, int]:
+            return ties[key][0].rules[key].soft, len(self._problem.pool.hosts.label(key[3]).code_of), -len(ties[key])
+
+        return min(ties, key=narrowness)
 
     def _place_kind(self, kind: Kind, regions: Regions, *, homes_only: bool = False) -> bool:
         trial, homes, tasks = self._trial, self._homes, kind.tasks
@@ -57,20 +74,16 @@ class Descent:
 
     def _place_tied(self, kinds: list[Kind], ties: _Ties, regions: Regions, settled: frozenset[RuleKey]) -> bool:
         problem, trial, labels = self._problem, self._trial, self._problem.pool.hosts
-
-        def narrowness(key: RuleKey) -> tuple[bool, int, int]:
-            return ties[key][0].rules[key].soft, len(labels.label(key[3]).code_of), -len(ties[key])
-
-        key = min(ties, key=narrowness)
+        key = self._widest(ties)
         tied, level, soft = ties[key], key[3], ties[key][0].rules[key].soft
         trial.show()
         before, self.stuck = len(trial.places), tied[0]
         for code in best_domains(problem, tied, level, soft, regions, self._manner, self._homes):
             start, inside = problem.looks, labels.label(level).codes == code
-            whole = np.flatnonzero(inside)
-            confined = {
-                kind: whole if (region := regions.get(kind)) is None else region[inside[region]] for kind in tied
-            }
+            # Kinds that had one region keep one, which tells shortlists that they are alike.
+            outer = {id(regions.get(kind)): regions.get(kind) for kind in tied}
+            inner = {at: np.flatnonzero(inside) if old is None else old[inside[old]] for at, old in outer.items()}
+            confined = {kind: inner[id(regions.get(kind))] for kind in tied}
             problem.spend(1 + len(kinds) // 4, problem.hosts // 8)
             if self._place(kinds, {**regions, **confined}, settled | {key}):
                 return True

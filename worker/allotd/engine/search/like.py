@@ -64,6 +64,13 @@ def place_like(
     return whole
 
 
+def bias_in(problem: Problem, kind: Kind, manner: Manner, offer: Offer, tasks: int) -> Ints:
+    """The offer's bias, as this manner has it."""
+    if manner.prices is not None:
+        return offers.priced_bias(problem, manner, offer, counts_on_hosts(problem, kind, offer.hosts, tasks))
+    return np.zeros_like(offer.bias) if manner.tight else offer.bias
+
+
 def _ask_finder(problem: Problem, trial: Trial, kind: Kind, index: int) -> bool:
     trial.show()
     problem.spend(1)
@@ -76,13 +83,9 @@ def _ask_finder(problem: Problem, trial: Trial, kind: Kind, index: int) -> bool:
 def _fill(
     problem: Problem, kind: Kind, tasks: list[int], manner: Manner, offer: Offer, homes: list[int] | None, only: bool
 ) -> tuple[list[int], list[Place]]:
-    hosts, bias = offer
-    if not len(hosts):
+    if not len(offer.hosts):
         return [], []
-    if manner.prices is not None:
-        bias = offers.priced_bias(problem, manner, offer, counts_on_hosts(problem, kind, hosts, len(tasks)))
-    elif manner.tight:
-        bias = np.zeros_like(bias)
+    hosts, bias = offer.hosts, bias_in(problem, kind, manner, offer, len(tasks))
     rules = [
         item for item in kind.rules.items() if item[1].kind != "exclusivity" and not (item[1].soft and manner.tight)
     ]

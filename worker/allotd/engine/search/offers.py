@@ -45,28 +45,34 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
         problem.spend(5, 2 * problem.hosts)
     if fences & HELD and pool.holds.on_host and finder.claim(task):
         bias, fences = block(bias.copy(), finder.fenced(task, HELD)), fences & ~HELD
-    if exclusive := [(key, rule) for key, rule in kind.rules.items() if rule.kind == "exclusivity"]:
+    exclusive = {key: rule for key, rule in kind.rules.items() if rule.kind == "exclusivity"}
+    if any(pool.rules.members[key].placed for key in exclusive):
         bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE
-        for key, rule in exclusive:
-            bias = _among_outsiders(problem, key, rule, bias)
+        problem.spend(2, problem.hosts)
     if region is None:
         region = np.arange(pool.hosts.slots)
     hosts = np.empty(len(region), np.int64)
     hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, region, hosts)]
     for level in {rule.level for rule in kind.rules.values() if not rule.soft and rule.level != "host"}:
         hosts = hosts[codes_of(problem, level, hosts) != ABSENT]
-    return Offer(hosts, bias[hosts])
+    offer = Offer(hosts, bias[hosts])
+    for key, rule in exclusive.items():
+        offer = _among_outsiders(problem, key, rule, offer)
+    return offer
 
 
-def _among_outsiders(problem: Problem, key: RuleKey, rule: Rule, bias: Ints) -> Ints:
+def _among_outsiders(problem: Problem, key: RuleKey, rule: Rule, offer: Offer) -> Offer:
     """Placing members changes no domain's verdict, so exclusivity is settled here once."""
     codes, members = problem.pool.hosts.label(rule.level).codes, members_by_domain(problem, key)
-    misses = (np.bincount(codes, problem.pool.room.rows[:, TASKS], len(members)) > members).astype(np.int64)
+    running = problem.pool.room.rows[:, TASKS]
+    busy = np.flatnonzero(running)
+    misses = (np.bincount(codes[busy], running[busy], len(members)) > members).astype(np.int64)
     misses[ABSENT] = rules.MOST_MISSES
-    problem.spend(4, 2 * problem.hosts)
+    problem.spend(3, problem.hosts)
+    misses = misses.take(codes.take(offer.hosts))
     if rule.soft:
-        return np.where(bias < BLOCKED, bias + misses.take(codes) * MISS, BLOCKED)
-    return np.where(misses.take(codes) > 0, BLOCKED, bias)
+        return Offer(offer.hosts, offer.bias + misses * MISS)
+    return Offer(offer.hosts[misses == 0], offer.bias[misses == 0])
 
 
 def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:

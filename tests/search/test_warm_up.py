@@ -1,0 +1,16 @@
+import subprocess
+import sys
+
+_LIST_COLD_KERNELS = """
+from allotd.engine.engine import warm_up
+from allotd.kernels import refit, search_all, search_fill, search_room
+
+warm_up()
+kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]
+kernels += [search_room.open_hosts, search_room.add_scores, search_room.how_many]
+print([kernel.__name__ for kernel in kernels if not kernel.signatures])
+"""
+
+
+def test_warming_up_leaves_none_of_the_searchs_kernels_for_a_round_to_compile():
+    assert subprocess.check_output([sys.executable, "-c", _LIST_COLD_KERNELS], text=True) == "[]\n"
