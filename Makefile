@@ -33,6 +33,10 @@ containers: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos
 
+soak: .venv/installed-dev
+	ALLOTD_TEST_SEEDS=3000 $(BIN)/pytest -q -n 2 tests/engine tests/search tests/answers/test_bounds.py \
+		tests/runtime/test_simulation.py
+
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 

@@ -185,7 +185,7 @@ def gpu_rate(hosts: int = 10_000) -> Iterator[Figure]:
     yield Figure("  against the standard workload", bench.placed / seconds / plain, "times", at_least=0.25)
 
 
-def figures(seeds: int = 2) -> Iterator[Figure]:
+def measure(seeds: int = 2) -> Iterator[Figure]:
     yield from tightness(seeds)
     yield from gpu_rate()
 
@@ -193,4 +193,4 @@ def figures(seeds: int = 2) -> Iterator[Figure]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=2)
-    sys.exit(0 if show(figures(parser.parse_args().seeds)) else 1)
+    sys.exit(0 if show(measure(parser.parse_args().seeds)) else 1)
