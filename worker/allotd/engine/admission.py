@@ -58,8 +58,8 @@ class Admission:
             if verdict is ACKNOWLEDGED:
                 ledger.events.append(MessageApplied(*ledger.stamp(), batch.source(index)))
             elif verdict is not None:
-                source, id, state = batch.source(index), verdict.id, verdict.state
-                ledger.events.append(MessageRejected(*ledger.stamp(), verdict.reason, verdict.message, source, id, state))
+                why, source = (verdict.reason, verdict.message), batch.source(index)
+                ledger.events.append(MessageRejected(*ledger.stamp(), *why, source, verdict.id, verdict.state))
         return len(batch.commands)
 
     # Tasks and jobs

@@ -40,7 +40,7 @@ class Engine:
         self._admission = Admission(ledger, news, backlog, lifecycle, plugins)
         self._placer = Placer(ledger, news, finder, backlog, lifecycle)
         self._announcer = Announcer(ledger, finder, backlog, lifecycle)
-        self._holding = Holding(ledger, finder, backlog, lifecycle)
+        self._holding = Holding(ledger, news, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
         self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]

@@ -9,6 +9,7 @@ from allotd.engine.held_hosts import choose_hosts
 from allotd.engine.ledger import Ledger
 from allotd.engine.lifecycle import Lifecycle
 from allotd.engine.lines import PLENTY, Line
+from allotd.engine.news import News
 from allotd.kernels.sift import TRIED, next_in_line
 from allotd.state.changes import Hold
 from allotd.state.holds import Claim
@@ -18,8 +19,8 @@ _LINES_CONSIDERED = 16
 
 
 class Holding:
-    def __init__(self, ledger: Ledger, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
-        self._pool, self._ledger, self._finder = ledger.pool, ledger, finder
+    def __init__(self, ledger: Ledger, news: News, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self._pool, self._ledger, self._news, self._finder = ledger.pool, ledger, news, finder
         self._backlog, self._lifecycle = backlog, lifecycle
         self.forget()
 
@@ -127,6 +128,8 @@ class Holding:
         assert reason is not None
         backlog.put_to_sleep(line := backlog.park(work), reason, ANY_HOST)
         line.queue.table[line.row, TRIED] = tried  # what has happened since must still wake it
+        if hold.hosts and self._pool.policy.spares:
+            self._news.loosen()  # a held host is no spare, so another may be
         self._remind(work.group.path, self._lapses_at(self._pool.holds.claims[work.id]))
 
     def _must_wait_its_turn(self, work: Work, hosts: int, claim: Claim | None) -> bool:
