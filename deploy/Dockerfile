@@ -1,0 +1,19 @@
+# Build from the root of the repository: docker build -f deploy/Dockerfile -t allotd .
+ARG PYTHON_IMAGE=python:3.13-slim
+FROM ${PYTHON_IMAGE}
+
+COPY pyproject.toml README.md LICENSE /usr/src/allotd/
+COPY worker /usr/src/allotd/worker
+RUN python -m pip install --no-cache-dir /usr/src/allotd
+
+# Compiled code is reused only on the processor that it was compiled for. `generic` is any processor.
+ENV NUMBA_CPU_NAME=generic
+RUN NUMBA_CACHE_DIR=/opt/allotd/kernels python -c "from allotd.engine.engine import warm_up; warm_up()" \
+    && chmod -R a+rX /opt/allotd
+
+COPY deploy/entrypoint.sh /opt/allotd/entrypoint.sh
+ENV NUMBA_CACHE_DIR=/tmp/kernels ALLOTD_HTTP=0.0.0.0:8650
+USER 10001:10001
+EXPOSE 8650
+ENTRYPOINT ["/bin/sh", "/opt/allotd/entrypoint.sh"]
+CMD ["run"]

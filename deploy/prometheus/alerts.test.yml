@@ -1,0 +1,41 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    # Pool `well` sets off nothing. Each of the others has the trouble that it is named after.
+    input_series:
+      - {series: 'allotd_leader{pool="well",instance="a"}', values: 1+0x30}
+      - {series: 'allotd_leader{pool="well",instance="b"}', values: 0+0x30}
+      - {series: 'allotd_leaderships_total{pool="well",instance="a"}', values: 1+0x30}
+      - {series: 'allotd_input_lag_messages{pool="well",instance="a",topic="tasks"}', values: 50+0x30}
+      - {series: 'allotd_input_lag_messages{pool="well",instance="b",topic="tasks"}', values: 90000+0x30}
+      - {series: 'allotd_rejections_total{pool="well",reason="INVALID"}', values: 0+5x30}
+      - {series: 'allotd_rejections_total{pool="well",reason="INTERNAL_ERROR"}', values: 1+0x30}
+      - {series: 'allotd_hosts{pool="well",state="ready"}', values: 99+0x30}
+      - {series: 'allotd_hosts{pool="well",state="down"}', values: 1+0x30}
+
+      - {series: 'allotd_leader{pool="leaderless",instance="a"}', values: 0+0x30}
+      - {series: 'allotd_leader{pool="leaderless",instance="b"}', values: 0+0x30}
+      - {series: 'allotd_leader{pool="vanished",instance="a"}', values: 1+0x5 stale}
+      - {series: 'allotd_leader{pool="alone-and-behind",instance="a"}', values: 1+0x30}
+      - {series: 'allotd_input_lag_messages{pool="alone-and-behind",instance="a",topic="tasks"}', values: 90000+0x30}
+      - {series: 'allotd_leaderships_total{pool="flapping"}', values: 0+1x30}
+      - {series: 'allotd_round_seconds_bucket{pool="slow",le="5"}', values: 0+10x30}
+      - {series: 'allotd_round_seconds_bucket{pool="slow",le="+Inf"}', values: 0+10x30}
+      - {series: 'allotd_rejections_total{pool="faulty",reason="INTERNAL_ERROR"}', values: _x25 1+0x5}
+      - {series: 'allotd_rejections_total{pool="full",reason="QUEUE_FULL"}', values: 0+5x30}
+      - {series: 'allotd_hosts{pool="shrunk",state="ready"}', values: 8+0x30}
+      - {series: 'allotd_hosts{pool="shrunk",state="down"}', values: 2+0x30}
+    promql_expr_test:
+      - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="AllotdNoLeader",pool="leaderless"}', value: 1}
+          - {labels: '{alertname="AllotdNoLeader",pool="vanished"}', value: 1}
+          - {labels: '{alertname="AllotdNoStandby",pool="alone-and-behind"}', value: 1}
+          - {labels: '{alertname="AllotdFallingBehind",pool="alone-and-behind"}', value: 1}
+          - {labels: '{alertname="AllotdLeaderFlapping",pool="flapping"}', value: 1}
+          - {labels: '{alertname="AllotdSlowRounds",pool="slow"}', value: 1}
+          - {labels: '{alertname="AllotdInternalErrors",pool="faulty"}', value: 1}
+          - {labels: '{alertname="AllotdQueueFull",pool="full"}', value: 1}
+          - {labels: '{alertname="AllotdHostsDown",pool="shrunk"}', value: 1}

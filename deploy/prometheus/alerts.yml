@@ -1,0 +1,70 @@
+# Alert rules for pools of allotd. alerts.test.yml shows each of them firing.
+groups:
+  - name: allotd
+    rules:
+      - alert: AllotdNoLeader
+        # The second half remembers pools whose workers have all gone, and their metrics with them.
+        expr: >-
+          (max by (pool) (allotd_leader) or 0 * max by (pool) (max_over_time(allotd_leader[6h]))) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing is scheduled in pool {{ $labels.pool }}, because no worker leads it.
+          description: Running tasks are not affected. The workers' logs name the cause.
+
+      - alert: AllotdNoStandby
+        expr: count by (pool) (allotd_leader) < 2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has no standby.
+
+      - alert: AllotdLeaderFlapping
+        expr: sum by (pool) (increase(allotd_leaderships_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Leadership of pool {{ $labels.pool }} keeps starting again.
+          description: Look for a broker that is slow or unreachable, or a worker that is short of cpu.
+
+      - alert: AllotdFallingBehind
+        expr: max by (pool, topic) (allotd_input_lag_messages and on (pool, instance) allotd_leader == 1) > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} is behind on {{ $labels.topic }}.
+          description: Input that outlives its topic's retention is lost, and stops the worker.
+
+      - alert: AllotdSlowRounds
+        expr: histogram_quantile(0.99, sum by (pool, le) (rate(allotd_round_seconds_bucket[5m]))) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Rounds of pool {{ $labels.pool }} take more than 2 s.
+
+      - alert: AllotdInternalErrors
+        # increase() misses the first error, with which the series appears.
+        expr: >-
+          sum by (pool) (
+            increase(allotd_rejections_total{reason="INTERNAL_ERROR"}[15m]) > 0
+            or (allotd_rejections_total{reason="INTERNAL_ERROR"} > 0 unless allotd_rejections_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A message set off a fault in the worker of pool {{ $labels.pool }}.
+          description: Only that message was refused. The leader's log has the details.
+
+      - alert: AllotdQueueFull
+        expr: sum by (pool) (rate(allotd_rejections_total{reason="QUEUE_FULL"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} refuses submissions, because too much is waiting.
+          description: "`allotd status` shows what waits, and why."
+
+      - alert: AllotdHostsDown
+        expr: >-
+          max by (pool) (allotd_hosts{state="down"}) / max by (pool) (sum without (state) (allotd_hosts)) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a tenth of the hosts of pool {{ $labels.pool }} are down.
