@@ -17,7 +17,7 @@ HOSTS = 24
 QUOTAS = {"web": {"cpu": 90}, "ml": {"cpu": 130}, "ml/vision": {"cpu": 50}, "batch": {"cpu": 70}}
 SUBMISSIONS_PER_SECOND = 60
 # Without a bound, long outages would leave a backlog that takes minutes to run.
-MOST_UNFINISHED_TASKS = 3000
+MOST_UNFINISHED_TASKS = 1000
 
 
 class Load:
@@ -61,6 +61,7 @@ class Load:
         self._thread.join()
         self._events.close()
         self._producer.purge()
+        self._producer.close()
 
     def _send(self, kind, message):
         self.sent.append(message)

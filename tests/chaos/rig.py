@@ -49,7 +49,7 @@ class Rig:
             )
             routes = dict(zip(proxied.advertised_ports, self.broker.ports["PROXIED"], strict=True))
             self.proxy = stack.enter_context(Proxy(routes))
-            self._admin = AdminClient({"bootstrap.servers": self.broker.address, "log_level": 0})
+            self._admin = stack.enter_context(AdminClient({"bootstrap.servers": self.broker.address, "log_level": 0}))
             stack.callback(lambda: [worker.kill() for worker in self.workers if worker])
             self.wait_until(lambda: self._partitions()[0] == self._nodes, "the brokers to meet")
             for index in range(len(self.workers)):
@@ -94,18 +94,26 @@ class Rig:
         self.wait_until(in_sync, "the replicas to catch up")
 
     def node_leading(self, topic_name):
-        self.wait_until(lambda: topic_name in self._partitions()[1], f"a leader of {topic_name}")
-        return max(0, self._partitions()[1][topic_name].leader)
+        partition = self.wait_until(lambda: self._partitions()[1].get(topic_name), f"the leader of {topic_name}")
+        return max(0, partition.leader)
 
     def wait_until(self, condition, what, seconds=PATIENCE_SECONDS):
         deadline = time.monotonic() + seconds
-        while not condition():
-            for worker in self.workers:
-                if worker and not worker.running:
-                    raise StuckError(f"a worker ended by itself: {worker.output()[-1000:]}")
+        while not (result := condition()):
+            self._supervise()
             if time.monotonic() > deadline:
                 raise StuckError(f"waited {seconds} s for {what}")
             time.sleep(0.1)
+        return result
+
+    def _supervise(self):
+        """A worker may end by itself for one cause only: it found no broker as it started."""
+        for index, worker in enumerate(self.workers):
+            if worker and not worker.running:
+                if worker.process.returncode != 2 or '"starting"' in worker.output():
+                    raise StuckError(f"a worker ended by itself: {worker.output()[-1000:]}")
+                worker.kill()
+                self.start_worker(index)
 
     def _partitions(self):
         try:
