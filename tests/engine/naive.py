@@ -193,7 +193,7 @@ class World:
         own = self.guarantee(group).get(resource)
         return max(own - self.used(group, resource), min(below, own)) if own else below
 
-    def eats_guarantees(self, tasks):
+    def eats_guarantees(self, id, tasks):
         if tasks[0].terms.preemptible or not any(quota.guaranteed for quota in self.quotas.values()):
             return False
         for resource, amount in demand(tasks).items():
@@ -205,23 +205,25 @@ class World:
                     if self.used(group, resource) + amount + others <= own:
                         break
             else:
-                if others and sum(h.free(resource) for h in self.hosts.values() if h.usable) - amount < others:
+                free = sum(host.free(resource) for host in self.hosts.values() if host.usable)
+                if others and free - amount < others + self.held(id, tasks, "/unguaranteed", resource):
                     return True
         return False
 
-    def quota_is_held(self, id, tasks):
+    def held(self, id, tasks, group, resource):
         """A holder gives way only to older holds, and nobody to a lower priority of its own group."""
         own = min((claim.seniority for claim in self.claims if claim.id == id), default=math.inf)
         binding = [claim for claim in self.claims if claim.seniority < own and not _outranks(tasks[0], claim)]
-        return bool(binding) and any(
-            used + asked + sum(claim.amounts.get(name, 0) for claim in binding if group in claim.groups) > limit
-            for group, name, asked, used, limit in self.ceilings(tasks)
-        )
+        return sum(claim.amounts.get(resource, 0) for claim in binding if group in claim.groups)
+
+    def quota_is_held(self, id, tasks):
+        ceilings = self.ceilings(tasks) if self.claims else ()
+        return any(used + asked + self.held(id, tasks, *what) > limit for *what, asked, used, limit in ceilings)
 
     def quotas_allow(self, id, tasks):
         if not self.is_covered(tasks[0].group) or self.limits_in_the_way(tasks):
             return False
-        return not (self.quota_is_held(id, tasks) or self.eats_guarantees(tasks))
+        return not (self.quota_is_held(id, tasks) or self.eats_guarantees(id, tasks))
 
     # Hosts
 

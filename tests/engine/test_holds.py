@@ -40,6 +40,15 @@ def test_nor_of_its_groups_quota():
     assert started(pool, "wide/p/0") <= 650
 
 
+def test_nor_of_the_room_that_idle_guarantees_leave():
+    floors = [quota("*"), quota("idle", guaranteed={"cpu": 9})]
+    pool = Bench(policy(hold_after=40), many(2, host, "h", cpu=7), floors, task("first", duration=15))
+    pool.send(task("big", cpu=5, duration=1), task("never", cpu=6, priority=1), at=0)
+    trickle(pool, every=10, until=100, duration=25)
+    assert started(pool, "big") <= 65
+    assert pool.waiting == {"never": "HELD_FOR_OTHERS"}
+
+
 def test_a_hold_lapses_when_nothing_is_freed_and_the_next_lasts_twice_as_long():
     def is_held(time):
         return pool.send(task(f"s{time}", timeout=0, duration=0.5), at=time)[-1].endswith("HELD_FOR_OTHERS")

@@ -12,7 +12,7 @@ from allotd.engine.lines import PLENTY, Line
 from allotd.engine.news import News
 from allotd.kernels.sift import TRIED, next_in_line
 from allotd.state.changes import Hold
-from allotd.state.holds import Claim
+from allotd.state.holds import UNGUARANTEED, Claim
 from allotd.state.work import Work, after, demand
 
 _LINES_CONSIDERED = 16
@@ -101,8 +101,12 @@ class Holding:
         self._ledger.working_on = work.id
         own = claim if claim and claim.id == work.id else None
         hosts, groups = (own.hosts, own.groups) if own else ((), ())
+        amounts = demand(pool.tasks_of(work))
+        if line.reason == "HELD_FOR_OTHERS" and quotas.lacks_unguaranteed_room(pool, work, amounts):
+            self.unhelped.add(work.group.path)  # one piece of work at a time, so it may have to ask again
+            groups = groups if UNGUARANTEED in pool.holds.on_quota else (UNGUARANTEED, *groups)
         if line.reason == "QUOTA_EXCEEDED":
-            limits = quotas.limits_in_the_way(work.group, demand(pool.tasks_of(work)), alone=False)
+            limits = quotas.limits_in_the_way(work.group, amounts, alone=False)
             groups = tuple(sorted({*groups, *(limit.group for limit in limits)}))
         elif not hosts:
             if self._must_wait_its_turn(work, 1, claim):
@@ -111,8 +115,9 @@ class Holding:
             if not hosts:
                 line.hopeless = None if pool.holds.on_host else circumstances
                 self.unhelped.add(work.group.path)
-                return own is not None
-            if self._must_wait_its_turn(work, len(hosts), claim):
+                if not groups:
+                    return False
+            elif self._must_wait_its_turn(work, len(hosts), claim):
                 return True
         if not own or (hosts, groups) != (own.hosts, own.groups):
             self._hold(Hold(work.id, hosts, groups), line, claim if not own else None)

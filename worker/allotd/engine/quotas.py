@@ -5,6 +5,7 @@ import numpy as np
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import plain
 from allotd.state.groups import Group
+from allotd.state.holds import UNGUARANTEED, Claim
 from allotd.state.pool import Pool
 from allotd.state.work import Work
 
@@ -32,18 +33,21 @@ def kept_for_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
 
 
 def held(pool: Pool, work: Work, amounts: Amounts) -> bool:
-    own = pool.holds.claims.get(work.id)
     for node, resource, limit in work.group.ceilings:
-        if resource in amounts and (claims := pool.holds.on_quota.get(node.path)):
-            kept = sum(
-                claim.amounts.get(resource, 0)
-                for claim in claims.values()
-                if not (own and own.seniority <= claim.seniority)
-                and not (claim.group == work.group.path and claim.priority < work.terms.priority)
-            )
-            if node.used[resource] + amounts[resource] + kept > limit:
-                return True
+        claims = resource in amounts and pool.holds.on_quota.get(node.path)
+        if claims and node.used[resource] + amounts[resource] + _kept(pool, work, claims, resource) > limit:
+            return True
     return False
+
+
+def _kept(pool: Pool, work: Work, claims: dict[str, Claim], resource: str) -> int:
+    own = pool.holds.claims.get(work.id)
+    return sum(
+        claim.amounts.get(resource, 0)
+        for claim in claims.values()
+        if not (own and own.seniority <= claim.seniority)
+        and not (claim.group == work.group.path and claim.priority < work.terms.priority)
+    )
 
 
 def guaranteed_to_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
@@ -53,9 +57,20 @@ def guaranteed_to_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
     for resource, amount in amounts.items():
         if resource != "tasks" and pool.groups.root.below.get(resource):
             others = _others_reserve(work.group, resource, amount)
+            if others and (claims := pool.holds.on_quota.get(UNGUARANTEED)):
+                others += _kept(pool, work, claims, resource)
             if others and _free(pool, resource) - amount < others:
                 return True
     return False
+
+
+def lacks_unguaranteed_room(pool: Pool, work: Work, amounts: Amounts) -> bool:
+    """Whether others' guarantees keep the work out now, and would not if the pool emptied."""
+    return guaranteed_to_others(pool, work, amounts) and all(
+        pool.hosts.totals[resource] - amount >= _others_reserve(work.group, resource, amount)
+        for resource, amount in amounts.items()
+        if resource != "tasks"
+    )
 
 
 def _others_reserve(group: Group, resource: str, amount: int) -> int:

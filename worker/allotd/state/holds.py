@@ -7,6 +7,8 @@ from allotd.state.changes import Hold
 from allotd.state.hosts import Host, HostTable
 from allotd.state.work import Task, Work, after
 
+# Among a hold's groups, the room that is left beside unused guarantees. No group's path begins with a slash.
+UNGUARANTEED = "/unguaranteed"
 _HOSTS_REMEMBERED = 1_000
 _MOST_DOUBLINGS = 40
 _SHORTEST_PERIOD = 0.001  # a hold must outlast the round that makes it
@@ -78,6 +80,10 @@ class Holds:
             claim.progress = now
         for group in task.group.lineage:
             for claim in self.on_quota.get(group.path, {}).values():
+                claim.progress = now
+        for claim in self.on_quota.get(UNGUARANTEED, {}).values():
+            refills_a_guarantee = any(group.guaranteed and any(group.reserve.values()) for group in task.group.lineage)
+            if not (task.terms.preemptible or refills_a_guarantee):
                 claim.progress = now
 
     def slots(self, claim: Claim) -> list[int]:
