@@ -24,7 +24,7 @@ class Node:
         self.parent, self.path, self.turn, self.tier = parent, group.path, group.turn, quota.tier
         self.used: Usage = group.own if own else group.used
         self.guaranteed = {} if own else group.guaranteed
-        self.scales = [(resource, total * quota.weight) for resource, total in totals.items()]
+        self.scales = [(resource, float(total * quota.weight)) for resource, total in totals.items()]
         self.heap: list[Rank] = []  # its children that have something to try
         self.queue: Queue | None = None  # in a leaf
         self.listed = False
@@ -34,8 +34,11 @@ class Node:
         for resource, scale in self.scales:
             if (part := used[resource] / scale) > share:
                 share = part
-        content = not self.guaranteed or any(used[name] >= amount for name, amount in self.guaranteed.items())
-        return content and (not self.heap or self.heap[0][0]), self.tier, share, self.turn, self.path, self
+        content = not (self.guaranteed and self._is_under()) and (not self.heap or self.heap[0][0])
+        return content, self.tier, share, self.turn, self.path, self
+
+    def _is_under(self) -> bool:
+        return all(self.used[name] < amount for name, amount in self.guaranteed.items())
 
 
 class Turns:
