@@ -29,6 +29,7 @@ class Process(MemoryLog):
             await asyncio.Future()
         if fault == "pause":
             self.paused_until = loop.time() + world.chance.uniform(1, 6)
+            world.all_awake_at = max(world.all_awake_at, self.paused_until)
         await asyncio.sleep(max(self.paused_until - loop.time(), world.chance.expovariate(200)))
         if fault == "error" or loop.time() < world.outage_until:
             raise LogError(f"injected at {step}")
@@ -62,7 +63,7 @@ class World(MemorySite):
         self.chance, self.fencing, self.crash_at, self.seconds = random.Random(seed), fencing, crash_at, seconds
         self.fault_rate = 0 if crash_at is not None else self.chance.choice([0.002, 0.01, 0.03])
         self.steps, self.faults, self.stragglers = 0, Counter(), []
-        self.storming, self.outage_until = True, 0
+        self.storming, self.outage_until, self.all_awake_at = True, 0, 0
         self.sent, self.submitted, self.trimmed = {}, [], {}
         self.numbers = itertools.count()
         self.settings = {
@@ -194,6 +195,8 @@ class World(MemorySite):
                 )
             )
 
+        # A paused worker still shows the role that it had.
+        await asyncio.sleep(self.all_awake_at + 1 - asyncio.get_running_loop().time())
         await until(settled, 60)
 
     async def journal(self):
