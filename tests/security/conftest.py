@@ -1,0 +1,38 @@
+import logging
+
+import pytest
+import structlog
+from click.testing import CliRunner
+
+from allotd.cli.main import main
+from allotd.testing import ScratchPool
+from tests.security.secured import secured_broker
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return tmp_path_factory.mktemp("certificates")
+
+
+@pytest.fixture(scope="package")
+def broker(certificates):
+    with secured_broker(certificates) as broker:
+        yield broker
+
+
+@pytest.fixture
+def pool(broker, tmp_path):
+    """Its own methods use the plain listener, which may do anything."""
+    with ScratchPool(broker.address, tmp_path) as pool:
+        yield pool
+
+
+@pytest.fixture
+def allotd(monkeypatch):
+    """Runs a command in this process, which spares loading the kernels for each."""
+    for logger in (logging.root, logging.getLogger("aiokafka")):
+        monkeypatch.setattr(logger, "handlers", [])
+        monkeypatch.setattr(logger, "level", logger.level)
+    logging_before = structlog.get_config()
+    yield lambda *arguments, env: CliRunner().invoke(main, list(map(str, arguments)), env=env, catch_exceptions=False)
+    structlog.configure(**logging_before)

@@ -1,0 +1,123 @@
+"""The ACLs that docs/security.md lists, and no others, let each role do its work."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import admin as kafka
+
+from allotd.client import Client, Connection, HostSet, TaskSubmit
+from allotd.executor import Executor
+from allotd.runtime.tether import Tethered
+from tests.broker.processes import eventually
+from tests.security.commands import HOST, TASK, questions, workload
+from tests.security.secured import PASSWORDS
+
+GUIDE = Path(__file__).parents[2] / "docs/security.md"
+RESOURCES = {
+    "topic": kafka.ResourceType.TOPIC,
+    "group": kafka.ResourceType.GROUP,
+    "transactional id": kafka.ResourceType.TRANSACTIONAL_ID,
+}
+QUOTA = {"type": "quota.set", "group": "default", "max": {"cpu": 100}}
+
+
+def documented_acls(pool):
+    rows = re.findall(r"^\| (worker|producer|executor|operator) \| (.*?) \| (.*?) \| (.*?) \|", GUIDE.read_text(), re.M)
+    return [
+        kafka.AclBinding(
+            RESOURCES[resource],
+            pool.topic(name),
+            kafka.ResourcePatternType.LITERAL,
+            f"User:{role}",
+            "*",
+            kafka.AclOperation[operation.replace("Configs", "_CONFIGS").upper()],
+            kafka.AclPermissionType.ALLOW,
+        )
+        for role, resource, names, operations in rows
+        for name in re.findall(r"\w+", names)
+        for operation in operations.split(", ")
+    ]
+
+
+@pytest.fixture
+def login(broker, pool, allotd):
+    """The environment of a role, in a pool that has its topics and the documented ACLs."""
+
+    def login(role):
+        address = {"ALLOTD_BROKERS": broker.address_of("SASL"), "ALLOTD_POOL": pool.name}
+        return address | {"ALLOTD_SASL_USERNAME": role, "ALLOTD_SASL_PASSWORD": PASSWORDS[role]}
+
+    with kafka.AdminClient({"bootstrap.servers": broker.address}) as admin:
+        for created in admin.create_acls(documented_acls(pool)).values():
+            created.result(60)
+    assert allotd("topics", "--create", env=login("admin")).exit_code == 0
+    return login
+
+
+def connection(env):
+    return Connection(**{name.removeprefix("ALLOTD_").lower(): value for name, value in env.items()})
+
+
+async def run_a_task(login):
+    async with (
+        asyncio.timeout(120),
+        Client(connection(login("producer"))) as producer,
+        Executor(connection(login("executor")), HostSet("elm", {"cpu": 1, "axes": 1})) as executor,
+        contextlib.aclosing(executor.orders()) as orders,
+    ):
+        submission = await producer.submit(TaskSubmit("chop", {"axes": 1}))
+        start = await anext(orders)
+        await executor.finish(start.task.id, start.task.attempt, "done")
+        retry = await producer.submit(TaskSubmit("chop", {"axes": 1}))
+        return [(await each.outcome()).reason for each in (submission, retry)]
+
+
+def test_they_suffice_for_a_producer_an_executor_and_an_operator(login, pool, allotd, tmp_path):
+    pool.start_worker("--brokers", login("worker")["ALLOTD_BROKERS"], env=login("worker"))
+    assert allotd("send", workload(tmp_path / "pool.jsonl", QUOTA, HOST), env=login("operator")).exit_code == 0
+    assert allotd("send", workload(tmp_path / "task.jsonl", TASK), env=login("producer")).exit_code == 0
+    pool.wait_for("task.assigned", id=TASK["id"])
+
+    for name, (arguments, expected) in questions(tmp_path).items():
+        result = allotd(name, *arguments, env=login("operator"))
+        assert result.exit_code == 0 and expected in result.stdout, f"{name}: {result.output}"
+    assert allotd("accept-loss", "--dry-run", env=login("worker")).exit_code == 0
+    assert asyncio.run(run_a_task(login)) == ["FINISHED", "FINISHED"]
+
+
+def test_they_suffice_for_a_worker_to_snapshot_trim_show_lag_and_recover(login, pool, tmp_path):
+    observer = Consumer({"bootstrap.servers": pool.brokers, "group.id": pool.topic("workers")})
+    command = [sys.executable, "-m", "tests.chaos.worker", "run", "--http=off", "--history=0s"]
+    worker = Tethered(command, tmp_path / "worker.log", os.environ | login("worker"))
+    ids = itertools.count()
+    filler = {"type": "task.submit", "resources": {"gpu": 1}, "meta": "x" * 15_000, "timeout": 0}
+
+    def has_done_it_all():
+        pool.send(*(filler | {"id": f"t{next(ids)}"} for _ in range(25)))
+        starts = [observer.get_watermark_offsets(TopicPartition(pool.topic(t), 0))[0] for t in ("journal", "snapshots")]
+        return all(starts) and observer.committed([TopicPartition(pool.topic("tasks"), 0)])[0].offset > 0
+
+    try:
+        assert eventually(lambda: '"leading"' in worker.output() or not worker.running, 300)
+        assert eventually(has_done_it_all), worker.output()
+    finally:
+        worker.stop()
+        observer.close()
+    successor = pool.start_worker("--brokers", login("worker")["ALLOTD_BROKERS"], env=login("worker"))
+    pool.send(HOST, TASK)
+    pool.wait_for("task.assigned", id=TASK["id"])
+    assert not re.search("(?i)authoriz|not allowed|may not", worker.output() + successor.output())
+
+
+@pytest.mark.parametrize(("role", "message"), [("producer", QUOTA), ("producer", HOST), ("executor", QUOTA)])
+def test_they_keep_a_role_from_what_is_not_its_own(role, message, login, pool, allotd, tmp_path):
+    result = allotd("send", workload(tmp_path / "message.jsonl", message), env=login(role))
+    assert result.exit_code == 2
+    assert pool.topic(message["type"].partition(".")[0] + "s") in result.stderr
