@@ -7,6 +7,7 @@ from allotd.runtime.http.counters import ArrivalClock
 from allotd.state.pool import Pool
 from tests.http.served import served
 from tests.runtime.messages import finish, host, quota, task, tasks
+from tests.runtime.sites import until
 
 
 async def test_it_counts_hosts_use_reasons_and_events(worker):
@@ -54,6 +55,7 @@ async def test_it_counts_hosts_use_reasons_and_events(worker):
         ("allotd_rejections_total", "INTERNAL_ERROR"): 0,
         ("allotd_failures_total", "QUOTA_EXCEEDED"): 1,
     }
+    await until(lambda: not any(backlog.lag for backlog in worker.status.inputs.values()))  # sampled now and then
     metrics = await worker.metrics()
     assert {key: metrics.get(key) for key in expected} == expected
     assert metrics["allotd_round_seconds_count",] == metrics["allotd_round",]

@@ -7,6 +7,7 @@ from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from allotd.state.changes import Assign
 from tests.replay.histories import HOSTS, busy_history, churn, export, forge, in_file, journal, lead, verify
+from tests.runtime.messages import task
 from tests.runtime.virtual import virtually
 
 
@@ -135,3 +136,18 @@ async def test_a_pool_with_no_rounds_or_no_topics_says_so(site):
         await verify(site)
     await site.log.create(await site.log.missing())
     assert said(await verify(site)) == "there are no rounds to verify"
+
+
+@virtually
+async def test_a_history_in_which_the_engine_threw_verifies(site):
+    def throw_on_three(_hosts, request):
+        return [] if request.resources != (("cpu", 3_000),) else 1 / 0
+
+    plugins = Plugins({"faulty": throw_on_three})
+    await lead(site, plugins=plugins)
+    await site.send("hosts", HOSTS)
+    await site.send("tasks", [task("before"), task("poison", 3), task("after")])
+    await site.wait_for("task.failed", id="poison", reason="INTERNAL_ERROR")
+    await site.wait_for("task.assigned", id="after")
+    verdict = await verify(site, plugins=plugins)
+    assert (verdict.verified, verdict.confirmed_events) == (True, len(await site.events()))

@@ -123,6 +123,11 @@ async def test_a_task_that_never_ran_takes_its_stated_length_or_else_its_groups_
     assert (await what_if([*workload, host("oak", 1, at=99)], host("oak", 2))).changed.waits.p95 == 29
 
 
+async def test_a_quota_for_a_group_with_no_work_is_pointed_out(what_if):
+    found = await what_if([*QUEUE, task("d", group="ml/vision")], quota("Default"), quota("ml"), quota("*"))
+    assert found.idle_groups == ["Default"]
+
+
 async def test_a_stretch_counts_from_its_start_and_its_running_tasks_end_on_time(what_if):
     found = await what_if(QUEUE, quota("default", max={"cpu": 2}), start=20)
     assert (found.recorded.waits, found.changed.waits) == (Waits(1, 0, 40, 40), Waits(1, 0, 10, 10))

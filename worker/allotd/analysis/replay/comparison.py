@@ -21,6 +21,8 @@ class Comparison(Struct):
     first_difference: float | None  # the time of the first decision that differs
     recorded: Course
     changed: Course
+    settings: int  # lines in the file
+    idle_groups: list[str]  # that it names, and in which the history has no work
     guessed_lengths: int  # tasks that start only with the changes, and so run for their group's median length
     late_tasks: int  # that the changes keep waiting past the end; their waits are followed further
     unconfirmed_rounds: int  # that this version decides otherwise even without the changes

@@ -20,10 +20,13 @@ from allotd.messages.commands import (
     SetHost,
     SetPolicy,
     SetQuota,
+    SubmitJob,
+    SubmitTask,
     UpdateHost,
 )
 from allotd.messages.decode import Decoder
 from allotd.messages.events import MessageRejected
+from allotd.state.changes import AnyChange
 from allotd.state.pool import Pool
 
 Fields = TypeVar("Fields", bound=Struct)
@@ -55,6 +58,8 @@ class Settings:
                 raise WorkloadError(f"line {event.source.line}, {event.reason}: {printable(event.message)}")
         for number, command in zip(batch.positions, batch.commands, strict=True):
             self._add(command, number)
+        self.count = len(batch.commands)
+        self.idle_groups = self._quotas.keys() - {"*"}  # those in which no work has been met
 
     def _add(self, command: Message, line: int) -> None:
         match command:
@@ -80,15 +85,25 @@ class Settings:
                 else:
                     self._updates[command.id] = self._update(command, under=True)
 
-    def meet(self, pool: Pool, changes: Iterable[object] | None = None) -> None:
-        """Note the hosts and quotas that the history has: in these changes, or else in the pool."""
-        if self._unmet and changes is None:
-            known: dict[str, Container[str]] = {"host": pool.hosts.by_id, "group": pool.groups.quotas}
-            self._unmet = {(kind, name): line for (kind, name), line in self._unmet.items() if name not in known[kind]}
-        elif self._unmet:
-            for change in changes or ():
-                if isinstance(change, SetHost | SetQuota):
-                    self._unmet.pop(("host", change.id) if isinstance(change, SetHost) else ("group", change.group), 0)
+    def meet_opening(self, pool: Pool) -> None:
+        """Note the hosts, quotas and work that the history opens with."""
+        known: dict[str, Container[str]] = {"host": pool.hosts.by_id, "group": pool.groups.quotas}
+        self._unmet = {(kind, name): line for (kind, name), line in self._unmet.items() if name not in known[kind]}
+        self._meet_work(group.path for group in pool.groups.by_path.values() if group.live)
+
+    def meet(self, changes: list[AnyChange]) -> None:
+        """Note those that a round brings."""
+        for change in changes if self._unmet else ():
+            if isinstance(change, SetHost | SetQuota):
+                self._unmet.pop(("host", change.id) if isinstance(change, SetHost) else ("group", change.group), 0)
+        if self.idle_groups:
+            self._meet_work({change.group for change in changes if isinstance(change, SubmitTask | SubmitJob)})
+
+    def _meet_work(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            while path:
+                self.idle_groups.discard(path)
+                path = path.rpartition("/")[0]
 
     def refuse_unmet(self) -> None:
         """A misspelt name must not pass for a change that makes no difference."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allotd.analysis.replay.comparison import Comparison
 from allotd.analysis.replay.meter import Waits
-from allotd.cli.printing import count, decimal, moment, span, table
+from allotd.cli.printing import count, decimal, moment, some, span, table
 
 _MOST_GROUPS = 30
 EVERYONE = "(all)"
@@ -34,6 +34,10 @@ def headline(comparison: Comparison, changes: str) -> list[str]:
     extent = (
         f"over {span(comparison.end - comparison.start)}, from {moment(comparison.start)} to {moment(comparison.end)}"
     )
+    if not comparison.settings:
+        return [f"{changes} is empty, and so makes no difference", extent]
+    if comparison.idle_groups:
+        extent += f"; no work in it belongs to {some([repr(group) for group in comparison.idle_groups])}"
     if comparison.first_difference is None:
         return [f"{changes} makes no difference: every decision is the same", extent]
     return [

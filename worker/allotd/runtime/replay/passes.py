@@ -54,10 +54,10 @@ async def compare(source: Source, settings: Settings, plugins: Plugins) -> Compa
     with temporary_lengths() as lengths:
         async with source.open("measuring what happened") as stretch:
             baseline = Baseline(stretch.pool, plugins, __version__, lengths.keep)
-            settings.meet(stretch.pool)
+            settings.meet_opening(stretch.pool)
             async for script in stretch.rounds:
                 baseline.follow(script)
-                settings.meet(stretch.pool, script.delta.changes)
+                settings.meet(script.delta.changes)
             start, end = baseline.meter.start, stretch.pool.time
         settings.refuse_unmet()
         recorded, guesses = baseline.meter.close(end), baseline.guesses()
@@ -69,8 +69,10 @@ async def compare(source: Source, settings: Settings, plugins: Plugins) -> Compa
             async for script in stretch.rounds:
                 alternative.follow(script, lengths.take(script.delta.round))
             changed = alternative.close(end)
-    parted_at, guessed, late = alternative.parted_at, alternative.guessed, alternative.late
-    return Comparison(start, end, rounds, parted_at, recorded, changed, guessed, late, unconfirmed)
+    return Comparison(
+        *(start, end, rounds, alternative.parted_at, recorded, changed, settings.count, sorted(settings.idle_groups)),
+        *(alternative.guessed, alternative.late, unconfirmed),
+    )
 
 
 def _recorded(stretch: Stretch) -> AsyncIterator[Recorded]:
