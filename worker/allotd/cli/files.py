@@ -1,6 +1,7 @@
 """Reading a workload and writing to standard output, with the exit statuses that commands share."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from typing import Self
 import click
 
 from allotd.analysis.workload import Line, WorkloadError, read_lines
+
+# JSON escapes the ASCII control characters, but a terminal obeys these as well.
+_C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 class CouldNotRun(click.ClickException):
@@ -46,6 +50,9 @@ def open_workload(path: str) -> Iterator[Iterator[Line]]:
 class Output:
     """Standard output, as bytes whatever the locale. A reader that leaves early, as `head` does, is no error."""
 
+    def __init__(self) -> None:
+        self._on_terminal = sys.stdout.isatty()
+
     def __enter__(self) -> Self:
         return self
 
@@ -53,6 +60,8 @@ class Output:
         self.flush()
 
     def write(self, data: bytes) -> None:
+        if self._on_terminal:
+            data = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], data)
         try:
             sys.stdout.buffer.write(data)
         except OSError as error:
