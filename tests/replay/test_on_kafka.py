@@ -16,7 +16,9 @@ from tests.workload.running import text
 
 async def allotd(*arguments, input=None):
     command = [sys.executable, "-m", "allotd", *map(str, arguments)]
-    return await asyncio.to_thread(subprocess.run, command, input=input, capture_output=True, timeout=120)
+    done = await asyncio.to_thread(subprocess.run, command, input=input, capture_output=True, timeout=120)
+    print(*arguments, done.returncode, done.stderr.decode())  # shown if the test fails
+    return done
 
 
 async def begin(site, **settings):
