@@ -195,8 +195,8 @@ class World(MemorySite):
                 )
             )
 
-        # A paused worker still shows the role that it had.
-        await asyncio.sleep(self.all_awake_at + 1 - asyncio.get_running_loop().time())
+        # A worker that is paused, or has just been told to stop, still shows the role that it had.
+        await asyncio.sleep(1 + max(0, self.all_awake_at - asyncio.get_running_loop().time()))
         await until(settled, 60)
 
     async def journal(self):
