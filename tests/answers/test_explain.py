@@ -4,9 +4,10 @@ import pytest
 from allotd.analysis.explain import explain
 from allotd.engine.finder import Finder
 from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import digest, freeze, thaw
 from tests.answers.pools import drawn
-from tests.engine.kit import adopt, cancel, finish, host, job, many, part, quota, resize, task, update
+from tests.engine.kit import Bench, adopt, batch, cancel, finish, host, job, many, part, quota, resize, task, update
 
 
 def at(time, *messages):
@@ -144,3 +145,17 @@ def test_asking_between_rounds_changes_no_later_decision():
             explain(Finder(asked.pool, Plugins()), id)
         later = update("h0", state="down"), many(4, task, "more")
         assert asked.send(*later) == left_alone.send(*later), seed
+
+
+def test_work_that_the_worker_has_not_come_to_is_not_said_to_lack_room():
+    bench = Bench(task("t"))
+    bench.engine.run_round([batch(host("h"))], 1, Conditions(place=False))
+    waiting = explain(bench.engine.finder, "t").waiting
+    assert (waiting.reason, waiting.fitting) == ("SEARCH_LIMIT", 1) and "not come to it" in waiting.message
+
+
+def test_a_hold_is_shown(allotd):
+    file = allotd.file(host("h", cpu=9), quota("default", max={"cpu": 2}), task("small"), task("t", cpu=2))
+    printed = allotd("explain", "t", "--file", file, "--at", 700).stdout
+    assert "held for it as room frees up: the quota of default" in printed
+    assert "600 s   held: the quota of default" in printed

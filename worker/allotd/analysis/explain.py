@@ -15,7 +15,7 @@ from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
 from allotd.analysis.status import resource_order
 from allotd.engine.finder import Finder
-from allotd.engine.reasons import diagnose_afresh
+from allotd.engine.reasons import diagnose_afresh, find
 from allotd.engine.tallies import blocks, details, tally
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
@@ -127,6 +127,8 @@ def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
     with as_in_a_round(finder):
         reason = diagnose_afresh(finder, work)
         message, quota, hosts = details(finder, work, reason)
+        if reason == "SEARCH_LIMIT" and find(finder, work, tasks).places:
+            message = "there is a place for it now; the worker has not come to it yet"
         closest, fitting = list[CloseHost](), None
         if hosts:  # of a job, for the task whose hosts were counted
             kinds = one_of_each(tasks)

@@ -12,6 +12,7 @@ from allotd.messages import commands
 from allotd.messages.commands import Rejection
 from allotd.state import changes
 from allotd.state.changes import AnyChange, Delta
+from allotd.state.holds import UNGUARANTEED
 from allotd.state.pool import Pool
 
 What = Literal[
@@ -29,6 +30,10 @@ class Moment(Struct, omit_defaults=True):
     reason: str | None = None
     by: str | None = None
     detail: str | None = None
+
+
+def held_quota(path: str) -> str:
+    return "the room beside other groups' guarantees" if path == UNGUARANTEED else f"the quota of {path}"
 
 
 class Timeline:
@@ -111,7 +116,7 @@ class Timeline:
                 moment.what, moment.reason = "pending", change.reason
             case changes.Hold():
                 hosts = [f"{len(change.hosts):,} hosts"] if change.hosts[5:] else change.hosts
-                moment.what, moment.detail = "held", ", ".join([*hosts, *(f"quota {path}" for path in change.groups)])
+                moment.what, moment.detail = "held", ", ".join([*hosts, *map(held_quota, change.groups)])
             case changes.Unhold() if change.lapsed:
                 moment.what, moment.detail = "hold_ended", "nothing that it waited for was freed"
             case changes.Assign():

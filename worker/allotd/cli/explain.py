@@ -45,7 +45,7 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
         for part in found.parts or ():
             part.why = timeline.why.get(part.first or "") or part.why
     if as_json:
-        known = msgspec.to_builtins(found) if found else {"id": id, "state": None}
+        known = msgspec.to_builtins(found) if found else {"id": printable(id), "state": None}
         show_json(known | {"now": loaded.now, "timeline": timeline.moments})
     elif found or timeline.moments:
         show([*(_present(found, loaded.now) if found else [f"{id} is not in the pool"]), *_past(id, timeline.moments)])
@@ -93,6 +93,8 @@ def _running(found: "Explanation", running: "Running", asks: str, now: float) ->
 
 
 def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str | None, now: float) -> Iterator[str]:
+    from allotd.analysis.timeline import held_quota
+
     line = f"{ordinal(waiting.place or 1)} in line in {found.group}"
     yield f"{opening}: {waiting.reason} (for {span(now - waiting.since)}; {line})"
     facts = [asks] if asks else []
@@ -104,7 +106,7 @@ def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str |
         yield f"  {waiting.message}"
     if waiting.deadline is not None:
         yield f"  it fails in {span(waiting.deadline - now)} unless it is placed"
-    if held := [*waiting.held_hosts, *(f"the quota of {group}" for group in waiting.held_quotas)]:
+    if held := [*waiting.held_hosts, *map(held_quota, waiting.held_quotas)]:
         yield f"  held for it as room frees up: {some(held)}"
     if waiting.quota:
         yield from ("", *printing.limits_table(waiting.quota))

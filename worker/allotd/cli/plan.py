@@ -11,12 +11,12 @@ from allotd.cli.printing import count, show, show_json, table
 from allotd.cli.progress import Progress
 from allotd.cli.send import fault_of
 from allotd.cli.subject import Subject, subject_options, warn
+from allotd.engine.rounds import Batch
 from allotd.messages.checks import printable
 from allotd.messages.decode import Decoder
 
 if TYPE_CHECKING:
     from allotd.analysis.plan import Fate, Plan
-    from allotd.engine.rounds import Batch
 
 _SHOWN = 20  # of each kind of outcome
 _VERBS = {"running": "start", "waiting": "wait", "failed": "fail", "released": "end"}
@@ -31,7 +31,6 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
     The exit status is 1 if a message would be rejected.
     """
     from allotd.analysis.plan import Plan, plan
-    from allotd.engine.rounds import EngineFaultError
 
     if file == subject.file == "-":
         raise CouldNotRun("the messages and the workload cannot both come from standard input")
@@ -46,10 +45,7 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
     with Progress() as progress:
         loaded = subject.load(progress)
         progress("deciding")
-        try:
-            planned = plan(loaded.finder.pool, loaded.finder.plugins, messages, loaded.now)
-        except EngineFaultError as fault:
-            raise CouldNotRun(f"{fault}: {fault.__cause__!r}. This is a fault of allotd or of a plug-in") from None
+        planned = plan(loaded.finder.pool, loaded.finder.plugins, messages, loaded.now)
     if unread := sum((loaded.lag or {}).values()):
         warn(f"this plan leaves out {count(unread, 'message')} that the worker has yet to read")
     if as_json:
@@ -60,9 +56,8 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _read(file: str) -> tuple["Batch", dict[int, str]]:
+def _read(file: str) -> tuple[Batch, dict[int, str]]:
     """The messages, and by line what `send` would refuse."""
-    from allotd.engine.rounds import Batch
 
     decoder, batch, faults = Decoder(), Batch(source_name(file), None, [], []), dict[int, str]()
     with open_workload(file) as lines:

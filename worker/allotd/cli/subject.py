@@ -19,6 +19,7 @@ from allotd.cli.printing import count
 from allotd.cli.progress import Progress
 from allotd.cli.times import Time
 from allotd.connection import CannotRunError, Connection
+from allotd.engine.rounds import Decided, EngineFaultError
 from allotd.messages.checks import printable
 from allotd.messages.events import MessageRejected
 
@@ -26,7 +27,6 @@ from allotd.messages.events import MessageRejected
 if TYPE_CHECKING:
     from allotd.analysis.simulation import Simulation
     from allotd.engine.finder import Finder
-    from allotd.engine.rounds import Decided
     from allotd.runtime.recovery import History, Replica
     from allotd.state.pool import Pool
 
@@ -71,7 +71,7 @@ class Subject:
     @contextmanager
     def simulation(
         self, progress: Progress, watch: Callable[[Line], None] | None = None
-    ) -> Iterator[tuple["Simulation", Iterator["Decided"]]]:
+    ) -> Iterator[tuple["Simulation", Iterator[Decided]]]:
         from allotd.analysis.simulation import Simulation
         from allotd.runtime.plugins import installed
 
@@ -86,7 +86,7 @@ class Subject:
                     progress("simulating, at line", line.number)
                 yield line
 
-        def rounds(lines: Iterator[Line]) -> Iterator["Decided"]:
+        def rounds(lines: Iterator[Line]) -> Iterator[Decided]:
             for decided in simulation.run(watched(lines), self.at):
                 rejected.extend(event for event in decided.events if type(event) is MessageRejected)
                 if not decided.delta.round % 4_096:
@@ -174,6 +174,9 @@ def subject_options(callback: Callback) -> Callback:
             )
         # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
         gc.set_threshold(200_000)
-        return callback(subject=Subject(connection if workload is None else None, workload, at), **given)
+        try:
+            return callback(subject=Subject(connection if workload is None else None, workload, at), **given)
+        except EngineFaultError as fault:
+            raise CouldNotRun(f"{fault}: {fault.__cause__!r}. This is a fault of allotd or of a plug-in") from None
 
     return with_subject

@@ -16,6 +16,7 @@ _STEPS = 400_000
 _STEPS_TO_TRY = 100  # besides the search's own
 _STEPS_TO_SETTLE = 5
 _HOSTS_PER_STEP = 100
+_LARGEST_LOSS = 200
 _EXACT = 8  # tasks, and hosts: no budget stops so small a search
 _ALIKE_EFFORT = 5
 
@@ -33,7 +34,7 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
     each = _STEPS_TO_TRY + len(census.alive) // _HOSTS_PER_STEP
     is_small = max(census.running, len(census.alive)) <= _EXACT
     steps = math.inf if is_small else _STEPS * (_ALIKE_EFFORT if sieve else 1)
-    for size in range(bounds.at_least + 1, len(bounds.witness)):
+    for size in range(bounds.at_least + 1, min(len(bounds.witness), _LARGEST_LOSS + 1)):
         losses: Iterable[list[int] | None]
         total = None if sieve else _count(twins, size, _STEPS)
         if total and size > 1 and total * each > steps:  # single hosts are worth trying even if only some can be
@@ -49,7 +50,7 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
             if survived is None:
                 found = try_loss(census.finder, loss)
                 survived = True if found.places is not None else False if found.proven else None
-                steps -= each + found.steps
+                steps -= each + size + found.steps
             if survived is False:
                 bounds.witness = loss
                 return
