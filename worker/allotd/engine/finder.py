@@ -16,7 +16,7 @@ from allotd.engine.plugins import Plugins
 from allotd.engine.scoring import Scorer, typical_host
 from allotd.kernels import scan
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
-from allotd.kernels.scan import BLOCKED, NEVER, best_host
+from allotd.kernels.scan import BLOCKED, best_host
 from allotd.kernels.score import choose_cells, choose_devices
 from allotd.state.changes import Seat
 from allotd.state.holds import Claim
@@ -37,9 +37,7 @@ class View:
 
     def __init__(self, scorer: Scorer, filter: Filter, ask: Ints, fences: int) -> None:
         self.scorer, self.filter = scorer, filter
-        self.memory: Ints = np.empty(scan.view_length(len(filter.bias), len(ask)), np.int64)
-        self.memory[scan.SEEN], self.memory[scan.FENCE_MASK] = NEVER, fences
-        self.memory[scan.HEADER : scan.HEADER + len(ask)] = ask
+        self.memory = scan.new_view(scorer.trail, ask, fences, filter.floor)
         self.witness: int | None = None
 
 
@@ -79,8 +77,8 @@ class Finder:
         view = self.view(task, fences)
         memory, bias = view.memory, view.filter.bias
         if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
-            memory, bias, fences = memory.copy(), self.bias(task, fences), 0
-            memory[: scan.HEADER] = NEVER, 0
+            bias, fences = self.bias(task, fences), 0
+            memory = scan.new_view(view.scorer.trail, self.pool.room.ask(task.shape), fences, bias.min())
         if task.last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
             if is_open and self.fits(task, host.slot):
@@ -155,6 +153,7 @@ class Finder:
             self._views[key] = view
         elif view.filter.version != hosts.version:  # the hosts that changed are in the log
             view.filter, view.witness = self.filter(task), None
+            view.memory[scan.LEAST_BIAS] = view.filter.floor
         return view
 
     def filter(self, task: Task) -> Filter:

@@ -5,7 +5,7 @@ import numpy as np
 from allotd.engine.mix_tables import write_scarcity, write_stranding
 from allotd.kernels import score
 from allotd.kernels.rows import Ints
-from allotd.kernels.scan import NEVER, catch_up
+from allotd.kernels.trail import catch_up, new_trail
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
 
@@ -42,12 +42,12 @@ class Scorer:
             self.scoring[index : index + 2] = shift, (score.WHOLE << 16) // (amount >> shift)
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
         write_scarcity(self.scoring, pool.mix.known, scarcity, self.weights.get("scarcity", 0))
-        self.standing: Ints = np.full(slots + 1, NEVER, np.int64)
-        outlines = np.zeros(slots, np.int64)
+        self.standing: Ints = np.zeros(slots, np.int64)
+        self.trail = new_trail(slots)
         # What `best_host` takes first.
         self.tables = (
             *(room.rows, room.capacity, room.devices, room.cells, room.log),
-            *(self.scoring, self.standing, outlines),
+            *(self.scoring, self.standing, self.trail),
         )
 
     def catch_up(self) -> None:

@@ -1,52 +1,46 @@
 """Finds the best host for an ask, looking again only at the hosts that changed.
 
 A host's key is its `bias` (what does not depend on load; BLOCKED if it may not be used) plus its score.
-The lowest key wins, then the lowest rank.
+The lowest key wins, then the lowest rank. Bias plus standing cost is a floor on the key.
 
-Two arrays serve every shape with the same `scoring`. `standing` has each host's standing cost, which with
-its bias is a floor on its key; the last entry is how much of the log they have seen. `outlines` has each
-host's room in one word, coarsely, so that one subtraction rules out most hosts that do not fit.
-
-A `view` is one shape's memory: a header, its ask, and a floor on the keys in each BLOCK of slots and in
-each SECTION of blocks. A block is scanned only when its floor could win. Its mark then names the host
-whose key the floor is, until that host changes.
+A `view` is one shape's memory of a trail: a header, its ask, and a floor on the keys in each BLOCK of
+entries and in each SECTION of blocks. Entries are only ever struck out, so a floor stays true. A block is
+scanned when its floor could win; its mark then names the entry whose key the floor is.
 """
 
 import numpy as np
 
 from allotd.kernels.compiler import inlined, kernel, lean_kernel
-from allotd.kernels.rows import (
-    CPU,
-    DEVICE,
-    DEVICES,
-    FENCES,
-    GPU,
-    LOGGED,
-    MISSING,
-    PORTS,
-    RANK,
-    SPLIT,
-    Ints,
-    has_amounts,
-    has_cells,
-    has_devices,
+from allotd.kernels.rows import CPU, FENCES, GPU, MISSING, PORTS, RANK, SPLIT, Ints, has_amounts, has_cells, has_devices
+from allotd.kernels.score import marginal_cost
+from allotd.kernels.trail import (
+    BLOCK,
+    LENGTH,
+    LOG_SEEN,
+    NOTES,
+    OUTLINE,
+    SLOT,
+    SQUEEZES,
+    STANDING,
+    STRUCK,
+    WHOLE_SQUEEZES,
+    catch_up,
+    covers,
+    lane,
 )
-from allotd.kernels.score import marginal_cost, standing_cost
 
-BLOCK = SECTION = 32
+SECTION = 32
 BLOCKED = 1 << 62
-NEVER = -(1 << 62)  # as SEEN: nothing is known yet
-SEEN, FENCE_MASK, HEADER = range(3)
-
+SEEN_LENGTH, SEEN_SQUEEZES, SEEN_WHOLE_SQUEEZES, FENCE_MASK, LEAST_BIAS, HEADER = range(6)
 _UNMARKED = -1
-_SLOT_BITS = 21  # of a mark; above them is the host's LOGGED
-_LANE_BITS = 12  # of an outline, for each standard resource; the top one catches a borrow
-_BORROWS = sum(1 << _LANE_BITS * (lane + 1) - 1 for lane in range(PORTS - CPU))
 
 
-def view_length(slots: int, width: int) -> int:
-    blocks = slots // BLOCK
-    return HEADER + width + 2 * blocks + -(-blocks // SECTION)
+def new_view(trail: Ints, ask: Ints, fences: int, least_bias: int) -> Ints:
+    blocks = trail.shape[1] // BLOCK
+    view = np.empty(HEADER + len(ask) + 2 * blocks + blocks // SECTION + 1, np.int64)
+    view[SEEN_WHOLE_SQUEEZES], view[FENCE_MASK], view[LEAST_BIAS] = -1, fences, least_bias
+    view[HEADER : HEADER + len(ask)] = ask
+    return view
 
 
 @lean_kernel
@@ -76,71 +70,15 @@ def first_fitting(rows: Ints, devices: Ints, cells: Ints, ranked: Ints, bias: In
     return best
 
 
-@inlined
-def _lane(column: int, amount: int) -> int:
-    """A float's exponent and first five bits: larger amounts never get a smaller one."""
-    coarse = (np.float64(amount).view(np.int64) >> 47) - (1022 << 5) if amount > 0 else 0
-    return int(coarse << _LANE_BITS * (column - CPU))
-
-
 @lean_kernel
-def _reassess(
-    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, outlines: Ints, slot: int
-) -> None:
-    standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
-    idle = gap = 0
-    for device in range(rows[slot, DEVICES]):
-        idle += devices[slot, device] == DEVICE
-        gap = max(gap, devices[slot, device])
-    outline = _BORROWS
-    for column in range(CPU, PORTS):
-        outline |= _lane(column, max(idle * DEVICE, gap) if column == GPU else rows[slot, column])
-    outlines[slot] = outline
-
-
-@lean_kernel
-def catch_up(
-    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, log: Ints, scoring: Ints, standing: Ints, outlines: Ints
-) -> None:
-    """Brings `standing` and `outlines` up to the end of the log."""
-    if log[0] - standing[-1] > len(rows):
-        for slot in range(len(rows)):
-            _reassess(rows, capacity, devices, cells, scoring, standing, outlines, slot)
-    else:
-        for entry in range(standing[-1], log[0]):
-            slot = log[1 + (entry & (len(log) - 2))]
-            if rows[slot, LOGGED] == entry:
-                _reassess(rows, capacity, devices, cells, scoring, standing, outlines, slot)
-    standing[-1] = log[0]
-
-
-@inlined
-def _floor(standing: Ints, outlines: Ints, bias: Ints, slot: int, wanted: int) -> int:
-    """Without a branch, since which hosts fit cannot be predicted. Unsigned, so Numba adds no test for wrapping."""
-    at = np.uint64(slot)
-    may_fit = ((outlines[at] - wanted) & _BORROWS == _BORROWS) & (bias[at] < BLOCKED)
-    return int(BLOCKED + ((bias[at] + standing[at] - BLOCKED) & -np.int64(may_fit)))
-
-
-@lean_kernel
-def _lower_floors(
-    log: Ints, seen: int, standing: Ints, outlines: Ints, bias: Ints, wanted: int, floors: Ints, marks: Ints, tops: Ints
-) -> None:
-    for entry in range(seen, log[0]):
-        slot = log[np.uint64(1 + (entry & (len(log) - 2)))]
-        floor, block = _floor(standing, outlines, bias, slot, wanted), np.uint64(slot) // np.uint64(BLOCK)
-        if (floor < BLOCKED) & (floor <= floors[block]):
-            floors[block], marks[block] = floor, _UNMARKED
-            section = block // np.uint64(SECTION)
-            tops[section] = min(tops[section], floor)
-
-
-@inlined
-def _least(values: Ints, first: int, end: int, preferred: int) -> int:
-    least = preferred if first <= preferred < end else first
-    for index in range(first, end):
-        least = index if values[index] < values[least] else least
-    return least
+def _block_floor(trail: Ints, block: int, wanted: int, least_bias: int) -> int:
+    """No branch, and an unsigned index that Numba need not test for wrapping, so that this is vectorised."""
+    least = BLOCKED
+    for offset in range(BLOCK):
+        entry = np.uint64(block * BLOCK + offset)
+        standing = trail[STANDING, entry]
+        least = min(least, standing if covers(trail[OUTLINE, entry], wanted) else BLOCKED)
+    return min(least + least_bias, BLOCKED) if least < BLOCKED else BLOCKED
 
 
 @lean_kernel
@@ -149,31 +87,40 @@ def _scan_block(
     devices: Ints,
     cells: Ints,
     scoring: Ints,
-    standing: Ints,
-    outlines: Ints,
+    trail: Ints,
     bias: Ints,
     view: Ints,
     block: int,
     wanted: int,
     to_beat: int,
 ) -> tuple[int, int]:
-    """The block's best slot and its key; or -1 and a floor, if that is above `to_beat`."""
-    first, ask = block * BLOCK, view[HEADER:]
-    rest = BLOCKED
-    for slot in range(first, first + BLOCK):
-        rest = min(rest, _floor(standing, outlines, bias, slot, wanted))
-    if rest > to_beat:
-        return -1, rest
-    winner, least, rest = -1, BLOCKED, BLOCKED
-    for slot in range(first, first + BLOCK):
-        key = _floor(standing, outlines, bias, slot, wanted)
+    """The block's best entry and its key; or no mark and a floor, if that is above `to_beat`."""
+    floor = _block_floor(trail, block, wanted, view[LEAST_BIAS])
+    if floor > to_beat:
+        return _UNMARKED, floor
+    ask, winner, least, rest = view[HEADER:], _UNMARKED, BLOCKED, BLOCKED
+    for entry in range(block * BLOCK, (block + 1) * BLOCK):
+        if not covers(trail[OUTLINE, entry], wanted):
+            continue
+        slot, key = trail[SLOT, entry], trail[STANDING, entry] + view[LEAST_BIAS]
+        if key <= min(least, to_beat):
+            key = trail[STANDING, entry] + bias[slot] if bias[slot] < BLOCKED else BLOCKED
         if key > min(least, to_beat):
             rest = min(rest, key)
         elif not rows[slot, FENCES] & view[FENCE_MASK] and fits(rows, devices, cells, slot, ask):
             key += marginal_cost(rows, devices, cells, scoring, slot, ask)
-            if key < least or (key == least and rows[slot, RANK] < rows[winner, RANK]):
-                winner, least = slot, key
-    return (winner, least) if least < rest else (-1, rest)
+            if key < least or (key == least and rows[slot, RANK] < rows[trail[SLOT, winner], RANK]):
+                winner, least = entry, key
+    return (winner, least) if least < rest else (_UNMARKED, rest)
+
+
+@inlined
+def _least(values: Ints, first: int, end: int) -> int:
+    at, least = first, values[first]
+    for index in range(first, end):
+        at = index if values[index] <= least else at
+        least = min(least, values[index])
+    return at
 
 
 @lean_kernel
@@ -185,49 +132,54 @@ def best_host(
     log: Ints,
     scoring: Ints,
     standing: Ints,
-    outlines: Ints,
+    trail: Ints,
     bias: Ints,
     view: Ints,
 ) -> int:
     """The slot of the best host that fits, or -1."""
-    blocks, start = len(rows) // BLOCK, HEADER + rows.shape[1]
-    ask, floors = view[HEADER:start], view[start : start + blocks]
-    marks, tops = view[start + blocks : start + 2 * blocks], view[start + 2 * blocks :]
-    if ask[MISSING]:
+    room, start = trail.shape[1] // BLOCK, HEADER + rows.shape[1]
+    ask, floors = view[HEADER:start], view[start : start + room]
+    marks, tops = view[start + room : start + 2 * room], view[start + 2 * room :]
+    if ask[MISSING] or view[LEAST_BIAS] >= BLOCKED:
         return -1
-    if standing[-1] != log[0]:
-        catch_up(rows, capacity, devices, cells, log, scoring, standing, outlines)
+    if trail[NOTES, LOG_SEEN] != log[0]:
+        catch_up(rows, capacity, devices, cells, log, scoring, standing, trail)
     wanted = 0
     for column in range(CPU, PORTS):
-        wanted |= _lane(column, ask[column])
-    if log[0] - view[SEEN] > len(rows):
-        floors[:], marks[:], tops[:] = NEVER, _UNMARKED, NEVER
-    else:
-        _lower_floors(log, view[SEEN], standing, outlines, bias, wanted, floors, marks, tops)
-    view[SEEN] = log[0]
+        wanted |= lane(column, ask[column])
 
-    # The sooner a good host is met, the fewer blocks are scanned. With no floors to go by, the last to change is one.
-    best_key, best = BLOCKED - 1, -1
-    recent = log[1 + ((log[0] - 1) & (len(log) - 2))] // BLOCK
-    section = _least(tops, 0, len(tops), recent // SECTION) - 1
-    for _ in range(len(tops)):
-        section = section + 1 if section + 1 < len(tops) else 0
+    seen, length = view[SEEN_LENGTH], trail[NOTES, LENGTH]
+    if view[SEEN_WHOLE_SQUEEZES] != trail[NOTES, WHOLE_SQUEEZES]:
+        seen = 0
+    elif view[SEEN_SQUEEZES] != trail[NOTES, SQUEEZES]:
+        seen = len(rows) - 1
+    blocks = (length + BLOCK - 1) // BLOCK
+    for block in range(seen // BLOCK if seen < length else blocks, blocks):
+        floors[block], marks[block] = _block_floor(trail, block, wanted, view[LEAST_BIAS]), _UNMARKED
+        tops[block // SECTION] = min(floors[block], tops[block // SECTION] if block % SECTION else BLOCKED)
+    view[SEEN_LENGTH], view[SEEN_SQUEEZES] = length, trail[NOTES, SQUEEZES]
+    view[SEEN_WHOLE_SQUEEZES] = trail[NOTES, WHOLE_SQUEEZES]
+
+    # The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor.
+    best_key, best, sections = BLOCKED - 1, -1, (blocks + SECTION - 1) // SECTION
+    section = _least(tops, 0, sections) + 1
+    for _ in range(sections):
+        section = section - 1 if section else sections - 1
         if tops[section] > best_key:
             continue
         first, end = section * SECTION, min((section + 1) * SECTION, blocks)
-        block, top = _least(floors, first, end, recent) - 1, BLOCKED
+        block, top = _least(floors, first, end) + 1 if best < 0 else end, BLOCKED
         for _ in range(first, end):
-            block = block + 1 if block + 1 < end else first
+            block = block - 1 if block > first else end - 1
             if floors[block] <= best_key:
-                slot = marks[block] & ((1 << _SLOT_BITS) - 1)
-                if marks[block] == _UNMARKED or rows[slot, LOGGED] != marks[block] >> _SLOT_BITS:
-                    slot, floors[block] = _scan_block(
-                        rows, devices, cells, scoring, standing, outlines, bias, view, block, wanted, best_key
+                if marks[block] == _UNMARKED or trail[OUTLINE, marks[block]] == STRUCK:
+                    marks[block], floors[block] = _scan_block(
+                        rows, devices, cells, scoring, trail, bias, view, block, wanted, best_key
                     )
-                    marks[block] = _UNMARKED if slot < 0 else rows[slot, LOGGED] << _SLOT_BITS | slot
-                key = floors[block]
-                if key < best_key or (key == best_key and slot >= 0 and rows[slot, RANK] < rows[best, RANK]):
-                    best_key, best = key, slot
+                if floors[block] <= best_key:
+                    slot = trail[SLOT, marks[block]]
+                    if floors[block] < best_key or rows[slot, RANK] < rows[best, RANK]:
+                        best_key, best = floors[block], slot
             top = min(top, floors[block])
         tops[section] = top
     return int(best)

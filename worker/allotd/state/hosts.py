@@ -12,7 +12,6 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.kernels.rows import RANK, Ints
-from allotd.kernels.scan import BLOCK
 from allotd.messages.codes import HostState
 from allotd.messages.commands import Machine
 from allotd.state.labels import LabelColumn, Mask
@@ -21,6 +20,7 @@ from allotd.state.work import Task
 
 _NOTHING = Machine(())
 _FEW_NEWCOMERS = 32
+_LEAST_SLOTS = 32
 
 
 class Host(Struct, eq=False, gc=False):
@@ -53,13 +53,13 @@ class HostTable:
         self.by_id: dict[str, Host] = {}
         self.by_slot: list[Host] = []  # a slot that is not `present` keeps its last host
         self.version = 0  # goes up when anything but load changes
-        self.room = Room(BLOCK)
-        self.present: Mask = np.zeros(BLOCK, np.bool_)
+        self.room = Room(_LEAST_SLOTS)
+        self.present: Mask = np.zeros(_LEAST_SLOTS, np.bool_)
         self.usable = self.present.copy()
         self.provisioning = self.present.copy()
-        self.price: Ints = np.zeros(BLOCK, np.int64)  # `cost`, in thousandths
+        self.price: Ints = np.zeros(_LEAST_SLOTS, np.int64)  # `cost`, in thousandths
         self.labels: dict[str, LabelColumn] = {}
-        self.reservations = LabelColumn(BLOCK)
+        self.reservations = LabelColumn(_LEAST_SLOTS)
         self.tainted: dict[str, set[int]] = {}
         self.draining: set[int] = set()
         self.unusable: set[int] = set()
@@ -97,7 +97,7 @@ class HostTable:
         """A host with nothing in it, which `enter` then puts in the columns."""
         host = self.by_id[id] = Host(id, self._vacant.pop() if self._vacant else len(self.by_slot), _NOTHING, {})
         if host.slot == self.slots:
-            self._grow(BLOCK * (1 + self.slots * 9 // 8 // BLOCK))
+            self._grow(self.slots + max(self.slots // 8, _LEAST_SLOTS))
         self.by_slot[host.slot : host.slot + 1] = [host]
         self.present[host.slot] = True
         self._unranked[id] = host
