@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from allotd.engine.preemption import Preemption
 from allotd.kernels.rows import FENCES, SPARE
-from tests.engine import naive
+from tests.engine.naive_hosts import demand, lineage
 from tests.state.recount import world_of
 
 _MOST_TASKS = 5  # of one piece of work; more would take the brute force too long
@@ -125,15 +125,15 @@ def _check_it_cannot_move(pool, world, task):
 
 def _victims(world, tasks):
     """Each is a task, or all that runs of a job."""
-    taker, asks, found = tasks[0], naive.demand(tasks), {}
+    taker, asks, found = tasks[0], demand(tasks), {}
     owner = None
-    for group in naive.lineage(taker.group):
+    for group in lineage(taker.group):
         floors = [(name, amount) for name, amount in world.guarantee(group).items() if asks[name]]
         if floors and all(world.used(group, name) + asks[name] <= amount for name, amount in floors):
             owner = group
     for task in world.running():
         outranked = task.group == taker.group and task.terms.priority < taker.terms.priority
-        if task.terms.preemptible and (outranked or (owner and owner not in naive.lineage(task.group))):
+        if task.terms.preemptible and (outranked or (owner and owner not in lineage(task.group))):
             found.setdefault(task.job or task.id, []).append(task)
     return list(found.values())
 
@@ -141,12 +141,12 @@ def _victims(world, tasks):
 def _guarantees_allow(world, tasks, victims):
     """Only what a group does not reach anyway, and the pool does not lack, may end up below its guarantee."""
     usable = [host for host in world.hosts.values() if host.usable]
-    asked = {name: amount for name, amount in naive.demand(tasks).items() if name != "tasks"}
+    asked = {name: amount for name, amount in demand(tasks).items() if name != "tasks"}
     lacking = {name for name, amount in asked.items() if sum(host.free(name) for host in usable) < amount}
     gone = [task for victim in victims for task in victim]
     for victim in victims:
-        for group in set(naive.lineage(victim[0].group)) - set(naive.lineage(tasks[0].group)):
-            floors = {name: amount for name, amount in world.guarantee(group).items() if naive.demand(victim)[name]}
+        for group in set(lineage(victim[0].group)) - set(lineage(tasks[0].group)):
+            floors = {name: amount for name, amount in world.guarantee(group).items() if demand(victim)[name]}
             unreached = {name for name, amount in floors.items() if world.used(group, name) < amount}
             with _without(gone):
                 below = {name for name, amount in floors.items() if world.used(group, name) < amount}

@@ -7,7 +7,8 @@ rearrange, preempt, drain or hold.
 from fractions import Fraction
 
 from allotd.messages import commands
-from tests.engine.naive import Host, Task, World, lineage, matches
+from tests.engine.naive import World
+from tests.engine.naive_hosts import Host, Task, lineage, matches
 
 _ABOUT_QUOTAS = ("NO_QUOTA", "QUOTA_TOO_SMALL", "QUOTA_EXCEEDED")
 

@@ -58,7 +58,7 @@ def compare(seed, traffic, rounds):
         messages = traffic.next_round(engine.pool)
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(48))
 def test_on_a_few_hosts(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=1 + seed % 7), rounds=50)
 

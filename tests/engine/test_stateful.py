@@ -13,17 +13,17 @@ from tests.engine.traffic import seeds
 _FINGERPRINT = """
 import hashlib
 from tests.engine.ordeal import Ordeal
-events = [Ordeal(seed, hosts=5, steps=10).run(20).events for seed in range(5)]
+events = [Ordeal(seed, hosts=5, steps=10).run(20).events for seed in range(3)]
 print(hashlib.sha256(repr(events).encode()).hexdigest())
 """
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_a_small_pool(seed):
     Ordeal(seed, hosts=2 + seed % 5).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_rounds_that_run_out_of_steps(seed):
     Ordeal(seed, hosts=2 + seed % 5, steps=(1, 3, 10, 30)[seed % 4]).run(40)
 

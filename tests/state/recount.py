@@ -4,19 +4,20 @@ from collections import Counter
 
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
 from allotd.state.pool import TASK_OVERHEAD_BYTES
-from tests.engine import naive
+from tests.engine.naive import World
+from tests.engine.naive_hosts import DEVICE, Host, Task, demand, lineage
 
 
 def world_of(pool):
     """The pool in the naive model's terms, places on trial included."""
-    world = naive.World()
+    world = World()
     world.quotas, world.had_quota = dict(pool.groups.quotas), pool.groups.had_quota
     world.claims = list(pool.holds.claims.values())
     for id, host in pool.hosts.by_id.items():
-        world.hosts[id] = naive.Host(id, host.machine, host.state, host.taints, host.reserved_for, host.lapsed)
+        world.hosts[id] = Host(id, host.machine, host.state, host.taints, host.reserved_for, host.lapsed)
     for id, task in pool.tasks.items():
         job, seat = task.job and task.job.id, task.seat
-        copy = naive.Task(id, task.group.path, task.shape.request, task.terms, job, task.attempt, task.displaced)
+        copy = Task(id, task.group.path, task.shape.request, task.terms, job, task.attempt, task.displaced)
         world.tasks[id] = copy
         if task.slot >= 0:
             host = world.hosts[pool.hosts.by_slot[task.slot].id]
@@ -40,12 +41,12 @@ def _check_host(pool, world, host):
     assert not (listed.lost and host.tasks)
     assert (row[TASKS], row[PORTS]) == (len(host.tasks), len(host.free_ports()))
     assert {name for task in host.tasks for name, _ in task.request.resources} <= room.columns.keys()
-    lent = naive.demand(task for task in host.tasks if task.terms.preemptible)
+    lent = demand(task for task in host.tasks if task.terms.preemptible)
     for name, column in room.columns.items():
         assert (row[column], room.lent[listed.slot, column]) == (host.free(name), lent[name]), name
-    for device in range(host.capacity("gpu") // naive.DEVICE):
-        taken = sum(min(task.asks["gpu"], naive.DEVICE) for task in host.tasks if device in task.gpus)
-        assert room.devices[listed.slot, device] == naive.DEVICE - taken
+    for device in range(host.capacity("gpu") // DEVICE):
+        taken = sum(min(task.asks["gpu"], DEVICE) for task in host.tasks if device in task.gpus)
+        assert room.devices[listed.slot, device] == DEVICE - taken
     for cell, sizes in enumerate(host.machine.cells):
         taken = [sum(t.in_each_cell(name) for t in host.tasks if cell in t.cells) for name in ("cpu", "memory")]
         assert (room.cells[listed.slot, cell] + taken).tolist() == list(sizes)
@@ -71,22 +72,22 @@ def _check_work(pool, world):
     assert pool.holds.claims.keys() | pool.holds.setbacks.keys() <= waiting_work
     for claim in world.claims:
         tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(claim.id))]
-        assert claim.amounts == naive.demand(tasks)
+        assert claim.amounts == demand(tasks)
 
 
 def _check_groups(pool, world):
     named = {*world.quotas, *(task.group for task in world.tasks.values())} - {"*"}
-    assert set(pool.groups.by_path) == {path for leaf in named for path in naive.lineage(leaf)}
+    assert set(pool.groups.by_path) == {path for leaf in named for path in lineage(leaf)}
     for path, group in pool.groups.by_path.items():
-        inside = [task for task in world.tasks.values() if path in naive.lineage(task.group)]
+        inside = [task for task in world.tasks.values() if path in lineage(task.group)]
         own = [task for task in inside if task.host and task.group == path]
-        assert Counter(group.used) == naive.demand(task for task in inside if task.host)
-        assert not group.children or Counter(group.own) == naive.demand(own)
+        assert Counter(group.used) == demand(task for task in inside if task.host)
+        assert not group.children or Counter(group.own) == demand(own)
         assert group.waiting == sum(not task.host for task in inside)
         assert group.covered == world.is_covered(path)
         assert {id for ids in group.preemptible.values() for id in ids} == {t.id for t in own if t.terms.preemptible}
     if pool.groups.guarantors:
-        assert Counter(pool.groups.root.used) == naive.demand(world.running())
+        assert Counter(pool.groups.root.used) == demand(world.running())
         for name in ("cpu", "memory"):
             unused = sum(world.unused_guarantee(group, name) for group in world.subgroups(""))
             assert pool.groups.root.below.get(name, 0) == unused
@@ -98,7 +99,7 @@ def _check_rules(pool, world):
     live, placed = Counter(), Counter()
     for task in world.tasks.values():
         for rule in task.request.rules:
-            key = naive.lineage(task.group)[0] if rule.name else task.job or task.id, rule.kind, rule.name, rule.level
+            key = lineage(task.group)[0] if rule.name else task.job or task.id, rule.kind, rule.name, rule.level
             live[key] += 1
             if task.host and (domain := task.host.label(rule.level)) is not None:
                 placed[key, domain] += 1
