@@ -16,8 +16,7 @@ class Draft:
         self._pool, self._news = pool, news
 
     def add(self, tasks: Sequence[Task], places: Sequence[Place], *, pinned: bool = False) -> None:
-        for task, place in zip(tasks, places, strict=True):
-            self._pool.occupy(task, *place)
+        self._pool.occupy_all(tasks, places)
         self.tasks += tasks
         if pinned:
             self.pinned.update(tasks)

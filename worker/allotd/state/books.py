@@ -4,7 +4,7 @@ A place is first occupied, which a trial may undo by vacating it, and only then 
 every occupied place is assigned, and the books equal a recount of the running tasks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from allotd.state.changes import Seat
 from allotd.state.groups import Groups
 from allotd.state.hosts import Host, HostTable
 from allotd.state.rules import RuleBook
-from allotd.state.work import Task, Work
+from allotd.state.work import Task, Work, demand
 
 
 class FrozenView(Protocol):
@@ -38,6 +38,16 @@ class Books:
         self.groups.charge(task.group, shape.charges, 1)
         if shape.rules:
             self.rules.count(task, 1)
+
+    def occupy_all(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> None:
+        """The same for tasks of one group, which is charged once."""
+        for task, (slot, seat) in zip(tasks, places, strict=True):
+            if self.frozen:
+                self.frozen.keep(task)
+            task.slot, task.seat = slot, seat
+            self.room.charge(slot, task.shape, seat, 1)
+            self.rules.count(task, 1)
+        self.groups.charge(tasks[0].group, tuple(demand(tasks).items()), 1)
 
     def seat(self, task: Task, host: str, seat: Seat | None) -> None:
         """Occupy a place that was not found by a search, so that no host need have the task's resources."""

@@ -80,7 +80,7 @@ def demand(tasks: Sequence[Task]) -> dict[str, int]:
     if len(tasks) == 1:
         return tasks[0].shape.amounts
     total: dict[str, int] = {}
-    for shape, count in Counter(task.shape for task in tasks).items():
+    for shape, count in Counter([task.shape for task in tasks]).items():
         for resource, amount in shape.charges:
             total[resource] = total.get(resource, 0) + count * amount
     return total
