@@ -1,4 +1,4 @@
-"""Says whether a placement obeys the contract, from the messages alone."""
+"""Says whether a placement is valid, from the messages alone."""
 
 from collections import Counter
 from functools import cache

@@ -1,4 +1,4 @@
-"""The contract as an integer program, solved exactly by CP-SAT."""
+"""Placement as an integer program, solved exactly by CP-SAT."""
 
 from collections import Counter, defaultdict
 from itertools import combinations, permutations

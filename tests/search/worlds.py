@@ -12,7 +12,7 @@ KINDS = ("affinity", "diversity", "quorum", "exclusivity", "balance")
 
 @dataclass
 class Item:
-    """A task as the contract sees it."""
+    """A task as its message describes it."""
 
     id: str
     owner: str

@@ -4,11 +4,10 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.engine.finder import Finder
-from allotd.engine.tallies import blocks
+from allotd.engine.tallies import blocks, by_cause
 from allotd.kernels.rows import DEVICE, RANK, Ints
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain
-from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
@@ -25,9 +24,7 @@ class CloseHost(Struct):
 def closest_hosts(finder: Finder, task: Task) -> tuple[list[CloseHost], int]:
     """Those that only need to be emptier first, then by causes and the share missing; and how many fit outright."""
     pool, hosts = finder.pool, finder.pool.hosts
-    causes: dict[str, Mask] = {}
-    for cause, where in blocks(finder, task):
-        causes[cause] = causes.get(cause, False) | where
+    causes = by_cause(blocks(finder, task))
     lasting, passing, missing = np.zeros((3, hosts.slots))
     for cause, where in causes.items():
         (passing if cause.startswith(_PASSING) else lasting)[where] += 1

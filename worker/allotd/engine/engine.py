@@ -30,7 +30,7 @@ _USUAL = Conditions()
 
 class Engine:
     def __init__(self, pool: Pool, plugins: Plugins | None = None) -> None:
-        """Takes about three seconds for each million tasks that wait."""
+        """Walks all the work that waits, which in a large pool takes seconds."""
         plugins = plugins or Plugins()
         self.pool = pool
         self.finder = finder = Finder(pool, plugins)

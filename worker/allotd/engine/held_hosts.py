@@ -8,8 +8,8 @@ from allotd.engine.ledger import Ledger
 from allotd.engine.search import search_emptied
 from allotd.kernels.rows import CPU, FENCES, HELD, RANK, SPARE, Ints
 from allotd.kernels.scan import BLOCKED, fitting
-from allotd.messages.commands import Rule
 from allotd.state.hosts import Host
+from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
 from allotd.state.work import Task, Work, one_of_each
 
@@ -63,7 +63,7 @@ def _candidates(finder: Finder, task: Task) -> Ints:
     could = (large != 0) & (filter.bias < BLOCKED) & (room.rows[:, FENCES] & fences == 0)
     hard = [rule for rule in task.shape.rules if not rule.soft]
     for rule, (_, where) in zip(hard, rules.judge(pool, task, filter.usable)[0], strict=True):
-        could &= pool.hosts.label(rule.level).codes != 0 if rule.kind == "exclusivity" else ~where
+        could &= pool.hosts.label(rule.level).codes != ABSENT if rule.kind == "exclusivity" else ~where
     return np.flatnonzero(could)
 
 
@@ -95,13 +95,11 @@ def _oldest_in_the_way(pool: Pool, task: Task, host: Host) -> float:
 def _with_exclusive_domains(pool: Pool, chosen: dict[Task, int]) -> tuple[str, ...]:
     """A task that wants a rack to itself needs the whole rack held."""
     held = pool.hosts.mask(chosen.values())
-    wanted = {(rule.level, slot) for task, slot in chosen.items() for rule in task.shape.rules if _is_exclusive(rule)}
+    wanted = {
+        (rule.level, slot) for task, slot in chosen.items() for rule in filter(rules.is_exclusive, task.shape.rules)
+    }
     for level in {level for level, _ in wanted}:
         codes = pool.hosts.label(level).codes
         held |= np.isin(codes, [codes[slot] for wanted_level, slot in wanted if wanted_level == level])
     held &= pool.room.rows[:, FENCES] & HELD == 0
     return tuple(sorted(pool.hosts.by_slot[slot].id for slot in np.flatnonzero(held)))
-
-
-def _is_exclusive(rule: Rule) -> bool:
-    return rule.kind == "exclusivity" and not rule.soft

@@ -18,6 +18,7 @@ from allotd.engine.draft import Draft
 from allotd.engine.finder import Finder, Place
 from allotd.engine.ledger import Ledger
 from allotd.engine.reasons import find
+from allotd.engine.search.problem import EXACT_TASKS
 from allotd.engine.trials import Trial
 from allotd.engine.victims import Sources, Victim, lending, victims
 from allotd.kernels.rows import CPU, Ints
@@ -28,7 +29,6 @@ _MOST_CANDIDATES = 2_000  # and four more for each of the newcomer's tasks
 _HOSTS_COMPARED = 8
 _LOOK_FURTHER = 256  # candidates past a plan with several victims, for one with fewer
 _STEPS = 5_000
-_EXACT_TASKS = 8
 _MOST_COMBINED = 8
 
 
@@ -180,7 +180,7 @@ class Preemption:
         while again:
             again = False
             for victim in lifted[::-1]:
-                if len(self._tasks) > _EXACT_TASKS and self._is_in_the_way(trial, victim, places):
+                if len(self._tasks) > EXACT_TASKS and self._is_in_the_way(trial, victim, places):
                     continue
                 if found := self._find_with(trial, [victim]):
                     lifted.remove(victim)
@@ -194,7 +194,7 @@ class Preemption:
         used = {slot for slot, _ in places}
         near = [any(trial.lifted[task][0] in used for task in victim.tasks) for victim in lifted]
         far = [victim for victim, is_near in zip(lifted, near, strict=True) if not is_near]
-        if len(far) > _EXACT_TASKS and (found := self._find_with(trial, far)):
+        if len(far) > EXACT_TASKS and (found := self._find_with(trial, far)):
             return list(itertools.compress(lifted, near)), found
         return lifted, places
 

@@ -19,8 +19,13 @@ def cause(name: str, kind: str) -> str:
     return f"rule:{name or kind}"
 
 
-def quorum_cap(members: Members) -> int:
-    return max(1, (members.live - 1) // 2)
+def cap_of(rule: Rule, members: Members) -> int:
+    """The rule's `max`, which for a quorum follows from its members."""
+    return max(1, (members.live - 1) // 2) if rule.kind == "quorum" else rule.max
+
+
+def is_exclusive(rule: Rule) -> bool:
+    return rule.kind == "exclusivity" and not rule.soft
 
 
 def judge(pool: Pool, task: Task, usable: Mask) -> tuple[list[Block], Ints | int]:
@@ -48,10 +53,8 @@ def _excess(pool: Pool, rule: Rule, members: Members, counts: Ints, column: Labe
     match rule.kind:
         case "affinity":
             return sum(members.placed.values()) - counts
-        case "diversity":
-            return counts + (1 - rule.max)
-        case "quorum":
-            return counts + (1 - quorum_cap(members))
+        case "diversity" | "quorum":
+            return counts + (1 - cap_of(rule, members))
         case "exclusivity":
             running = np.bincount(column.codes, pool.room.rows[:, TASKS], len(counts))
             return (running > counts).astype(np.int64)

@@ -7,17 +7,24 @@ import numpy as np
 
 from allotd.engine import quotas, rules
 from allotd.engine.constraints import Block
-from allotd.engine.finder import Finder
+from allotd.engine.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.kernels import rows as layout
 from allotd.kernels.rows import ALL_FENCES, DEVICE, Ints
 from allotd.kernels.scan import BLOCKED
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
 from allotd.state.labels import Mask
+from allotd.state.pool import Pool
 from allotd.state.work import Task, Work, demand, one_of_each
 
 _MOST_CAUSES = 100
 _MOST_LIMITS_IN_WORDS = 3
+_MOST_TRIED, _MOST_LOOKS = 32, 200_000  # of a job's tasks, and of those times the hosts
+_FENCES_OF: dict[WaitReason, int] = {
+    "INSUFFICIENT_RESOURCES": ROOM_ONLY,
+    "RULES_UNSATISFIED": WITH_RULES,
+    "HELD_FOR_OTHERS": ALL_FENCES,
+}
 _IN_WORDS: dict[WaitReason, str] = {
     "NO_MATCHING_HOST": "no host passes on state, labels, taints and reservation",
     "NO_HOST_LARGE_ENOUGH": "no matching host is large enough, even empty",
@@ -53,9 +60,29 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     elif reason == "HELD_FOR_OTHERS" and quotas.guaranteed_to_others(pool, work, amounts):
         message = "the room is guaranteed to other groups; only preemptible work may borrow it"
     task = tasks[0] if len(tasks) == 1 else _hardest(finder, one_of_each(tasks))
-    if task is not work:
-        message = f"{len(tasks)} to place together: {message}; hosts are counted for {task.id}"
-    return Details(message, None, tally(blocks(finder, task), pool.hosts.present))
+    if task is work:
+        return Details(message, None, tally(blocks(finder, task), pool.hosts.present))
+    message = f"{len(tasks)} to place together: {message}; hosts are counted for"
+    if reason in _FENCES_OF and (left_over := _left_over(finder, task, tasks, _FENCES_OF[reason])):
+        return Details(f"{message} {left_over[0]}", None, left_over[1])
+    return Details(f"{message} {task.id}", None, tally(blocks(finder, task), pool.hosts.present))
+
+
+def _left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:
+    """Tasks that each fit alone show no cause. So try them in turn, and count for the first that finds no host."""
+    pool, placed = finder.pool, list[Task]()
+    most = min(_MOST_TRIED, _MOST_LOOKS // max(1, pool.hosts.slots))
+    try:
+        for task in sorted(tasks, key=lambda task: task.shape is not hardest.shape)[:most]:
+            if (slot := finder.best(task, fences)) < 0:
+                which = f"{task.id}, as if {len(placed)} of them were placed" if placed else task.id
+                return which, tally(blocks(finder, task), pool.hosts.present)
+            pool.occupy(task, slot, finder.seat(task, slot))
+            placed.append(task)
+        return None
+    finally:
+        for task in placed:
+            pool.vacate(task)
 
 
 def blocks(finder: Finder, task: Task) -> Iterator[Block]:
@@ -69,10 +96,21 @@ def blocks(finder: Finder, task: Task) -> Iterator[Block]:
     yield from finder.fenced(task, ALL_FENCES)
 
 
-def tally(causes: Iterator[Block], among: Mask) -> HostTally:
+def by_cause(causes: Iterator[Block]) -> dict[str, Mask]:
     merged: dict[str, Mask] = {}
     for cause, where in causes:
         merged[cause] = merged[cause] | where if cause in merged else where
+    return merged
+
+
+def largest_share(pool: Pool, task: Task) -> float:
+    """The most that a task asks of any resource, as a share of the pool's."""
+    totals = pool.hosts.totals
+    return max((amount / (totals[name] or 1) for name, amount in task.shape.request.resources), default=0)
+
+
+def tally(causes: Iterator[Block], among: Mask) -> HostTally:
+    merged = by_cause(causes)
     stops = np.zeros(len(among), np.int16)
     for where in merged.values():
         stops += where
@@ -99,10 +137,9 @@ def _shortages(finder: Finder, task: Task) -> Iterator[Block]:
 
 def _hardest(finder: Finder, kinds: list[Task]) -> Task:
     """The task that is furthest from having a place, or else the one that asks for most."""
-    totals = finder.pool.hosts.totals
 
     def ease(task: Task) -> tuple[bool, bool, bool, float]:
-        share = max((amount / (totals[name] or 1) for name, amount in task.shape.request.resources), default=0)
+        share = largest_share(finder.pool, task)
         return finder.filter(task).floor < BLOCKED, finder.witness(task) >= 0, finder.best(task) >= 0, -share
 
     return min(kinds, key=ease)

@@ -7,10 +7,10 @@ from functools import lru_cache
 from allotd.messages import checks, limits, wire
 from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Amounts
-from allotd.messages.quantities import ONE, Exact, amount, exact
+from allotd.messages.quantities import IN_BYTES, LEAST_BYTES, ONE, Exact, amount, exact
 
 # Each name, with the least whole amount that is plainly right and what takes it to stored units.
-_STANDARD = {"cpu": (1, 1000), "gpu": (1, 1000), "network": (1, 1000), "memory": (10**6, 1), "disk": (10**6, 1)}
+_STANDARD = dict.fromkeys(("cpu", "gpu", "network"), (1, 1000)) | dict.fromkeys(IN_BYTES, (LEAST_BYTES, 1))
 _SPELLINGS = {
     "cpu": "v?cpus?|v?cores?|cpucores?|cup",
     "gpu": "gpus?|gup",

@@ -6,11 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
-from allotd.analysis.capacity.census import Census, cap_of, copies, has_whole_seat, homes
+from allotd.analysis.capacity.census import Census, copies, has_whole_seat, homes
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.status import overcommitted
 from allotd.engine.lifecycle import running_tasks
+from allotd.engine.rules import cap_of
 from allotd.kernels import losses
 from allotd.kernels.rows import SPLIT, Ints
 from allotd.state.labels import ABSENT
@@ -59,8 +60,8 @@ class Sieve:
         for cohort in census.cohorts:
             own = [cohort.keys[index] for index in hard]
             if (group := groups.setdefault(tuple(own), len(groups))) == len(terms):
-                pairs = zip(own, rules, strict=True)
-                terms.append([(keys.setdefault(key, len(keys)), cap_of(pool, key, rule)) for key, rule in pairs])
+                caps = {key: cap_of(rule, pool.rules.members[key]) for key, rule in zip(own, rules, strict=True)}
+                terms.append([(keys.setdefault(key, len(keys)), cap) for key, cap in caps.items()])
             for member in cohort.tasks:
                 if (job := restarting_job(member)) and job not in triggers:
                     triggers[job] = sum(1 << slots.index(slot) for slot in homes(running_tasks(pool, job)))

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from allotd.analysis.capacity.loss import FENCES, restarting_job
 from allotd.engine.bias import reservation_of
 from allotd.engine.finder import Finder
-from allotd.engine.rules import quorum_cap
 from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, GPU, SPLIT, Ints
-from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 from allotd.state.room import Room
@@ -131,7 +129,3 @@ def has_whole_seat(pool: Pool, task: Task) -> bool:
         and sum(cell < len(host.cells) for cell in seat.cells) == request.numa
         and sum(taken[port] == 1 and any(a <= port <= b for a, b in host.ports) for port in seat.ports) == request.ports
     )
-
-
-def cap_of(pool: Pool, key: RuleKey, rule: Rule) -> int:
-    return quorum_cap(pool.rules.members[key]) if rule.kind == "quorum" else rule.max

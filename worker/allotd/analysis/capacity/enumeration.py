@@ -10,6 +10,7 @@ from allotd.analysis.capacity import alike
 from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.loss import restarting_job, try_loss
 from allotd.analysis.progress import Progress
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.kernels.rows import FENCES, SPARE, TASKS
 
 _STEPS = 400_000
@@ -17,7 +18,6 @@ _STEPS_TO_TRY = 100  # besides the search's own
 _STEPS_TO_SETTLE = 5
 _HOSTS_PER_STEP = 100
 _LARGEST_LOSS = 200
-_EXACT = 8  # tasks, and hosts: no budget stops so small a search
 _ALIKE_EFFORT = 5
 
 
@@ -32,7 +32,7 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
     twins = _twins(census)
     sieve = alike.Sieve(census, twins) if alike.applies(census) else None
     each = _STEPS_TO_TRY + len(census.alive) // _HOSTS_PER_STEP
-    is_small = max(census.running, len(census.alive)) <= _EXACT
+    is_small = census.running <= EXACT_TASKS and len(census.alive) <= EXACT_HOSTS  # no budget stops these
     steps = math.inf if is_small else _STEPS * (_ALIKE_EFFORT if sieve else 1)
     for size in range(bounds.at_least + 1, min(len(bounds.witness), _LARGEST_LOSS + 1)):
         losses: Iterable[list[int] | None]

@@ -9,13 +9,12 @@ from msgspec import Struct
 from allotd.engine.finder import Finder, Place
 from allotd.engine.lifecycle import running_tasks
 from allotd.engine.search import STEPS, Outcome, search
-from allotd.engine.tallies import blocks, tally
+from allotd.engine.tallies import blocks, largest_share, tally
 from allotd.engine.trials import Trial
 from allotd.kernels.rows import ALL_FENCES, SPARE, Ints
 from allotd.kernels.scan import BLOCKED, fitting
 from allotd.messages.events import HostTally
 from allotd.state.hosts import Host
-from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, Work
 
 FENCES = ALL_FENCES & ~SPARE
@@ -120,7 +119,7 @@ def _as_many_as_fit(
     units: dict[Work, list[Task]] = {}
     for task in displaced:
         units.setdefault(restarting_job(task) or task, []).append(task)
-    left = sorted(units.values(), key=lambda tasks: -_size(pool, tasks))
+    left = sorted(units.values(), key=lambda tasks: -sum(largest_share(pool, task) for task in tasks))
     try:
         # Under a balance rule, one placement can open a domain to a task that was passed over.
         before = -1
@@ -170,14 +169,6 @@ def _likeness(task: Task) -> object:
 
 def _one_of_each(tasks: dict[Task, int]) -> dict[object, Task]:
     return {_likeness(task): task for task in tasks}
-
-
-def _size(pool: Pool, tasks: list[Task]) -> float:
-    totals = pool.hosts.totals
-    return sum(
-        max((amount / (totals[name] or 1) for name, amount in task.shape.request.resources), default=0)
-        for task in tasks
-    )
 
 
 def _set_lost(finder: Finder, hosts: list[Host], lost: bool) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.analysis.capacity.bands import Band, Order
-from allotd.analysis.capacity.census import Census, Cohort, Entries, Floats, cap_of
+from allotd.analysis.capacity.census import Census, Cohort, Entries, Floats
 from allotd.engine import rules
 from allotd.kernels.rows import EXCLUSIVE, FENCES, Ints
 from allotd.messages.commands import Rule
@@ -41,7 +41,7 @@ class Shutting:
             for key, rule in _rules(cohort):
                 self._members[key] += len(cohort.tasks)
                 self._carriers.setdefault(key, []).append(index)
-                if _claims(rule):
+                if rules.is_exclusive(rule):
                     self._claimants.setdefault(rule.level, np.zeros(len(order.cohorts), np.bool_))[index] = True
 
     def bound(self, band: Band, index: int, balance: Balance, enough: int) -> int:
@@ -56,7 +56,7 @@ class Shutting:
                 codes = self._codes(rule.level)[self._census.finder.filter(cohort.tasks[0]).usable]
                 shut += self._roomiest(balance, rule.level, len(np.unique(codes[codes != ABSENT])) - 1)
             elif rule.kind in ("diversity", "quorum") and not rule.soft:
-                caps.append((key, rule.level, cap_of(self._pool, key, rule)))
+                caps.append((key, rule.level, rules.cap_of(rule, self._pool.rules.members[key])))
 
         # Wherever the other members end up, they can fill only so many domains.
         filled = sum(self._roomiest(balance, level, (self._members[key] - 1) // cap) for key, level, cap in caps)
@@ -79,7 +79,7 @@ class Shutting:
         """The hosts that exclusivity and affinity leave it, whichever tasks are displaced."""
         pool, task = self._pool, cohort.tasks[0]
         mask = ~rules.shut_out(pool, task)
-        blocks = iter(rules.judge(pool, task, mask)[0] if any(map(_claims, task.shape.rules)) else ())
+        blocks = iter(rules.judge(pool, task, mask)[0] if any(map(rules.is_exclusive, task.shape.rules)) else ())
         for key, rule in _rules(cohort):
             block = None if rule.soft else next(blocks, None)
             if block and rule.kind == "exclusivity":
@@ -95,7 +95,7 @@ class Shutting:
         for level, claimants in self._claimants.items():
             spoilers, here = claimants.copy(), [(key, rule) for key, rule in own if rule.level == level]
             for carrier in {carrier for key, _ in here for carrier in self._carriers[key]}:
-                theirs = (key for key, rule in _rules(self._order.cohorts[carrier]) if _claims(rule))
+                theirs = (key for key, rule in _rules(self._order.cohorts[carrier]) if rules.is_exclusive(rule))
                 spoilers[carrier] = any(key[3] == level and key not in cohort.keys for key in theirs)
             for key, rule in here:
                 if not rule.soft:
@@ -120,7 +120,3 @@ class Shutting:
 
 def _rules(cohort: Cohort) -> Iterator[tuple[RuleKey, Rule]]:
     return zip(cohort.keys, cohort.tasks[0].shape.rules, strict=False)  # a bundle has no keys
-
-
-def _claims(rule: Rule) -> bool:
-    return rule.kind == "exclusivity" and not rule.soft

@@ -46,7 +46,7 @@ def search(
     return Outcome(places, final, problem.steps)
 
 
-def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints, *, steps: int = STEPS) -> Outcome:
+def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints) -> Outcome:
     """Where the tasks could go, under all fences and their own rules, once every other task had left.
 
     Hosts of lower `reluctance` come first, and few hosts are better than many.
@@ -60,7 +60,7 @@ def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints, *, s
     for members_stay in (True, False) if has_members else (False,):
         empty = Finder(emptied(pool, tasks, members_stay=members_stay), finder.plugins)
         empty.refresh()
-        problem = Problem(empty, tasks, ALL_FENCES, None, steps // (1 + has_members))
+        problem = Problem(empty, tasks, ALL_FENCES, None, STEPS // (1 + has_members))
         problem.homes.clear()
         problem.spend(10, 10 * problem.hosts)
         places, final = solve(problem, manner)

@@ -21,7 +21,7 @@ _MOST_TIERS = BLOCKED // SHARED // 2
 
 
 class Manner(Struct, frozen=True):
-    """How hosts are ordered. The default is the contract's order."""
+    """How hosts are ordered. The default is the order in docs/placement.md."""
 
     tight: bool = False  # pack, whatever the strategy, the preferences and the soft rules say
     prices: Ints | None = None  # by slot, for a host that runs nothing; the lowest first. Only when tight.
@@ -99,7 +99,7 @@ def usable_domains(problem: Problem, kind: Kind, level: str) -> Ints:
 
 
 def cap_of(problem: Problem, key: RuleKey, rule: Rule) -> int:
-    return rules.quorum_cap(problem.pool.rules.members[key]) if rule.kind == "quorum" else rule.max
+    return rules.cap_of(rule, problem.pool.rules.members[key])
 
 
 def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:
@@ -144,7 +144,7 @@ def tolls_of(problem: Problem, manner: Manner, hosts: Ints, counts: Ints) -> Int
 
 
 def priced_bias(problem: Problem, manner: Manner, offer: Offer, counts: Ints) -> Ints:
-    """The lowest toll first, then the contract's tiers, then the hosts that take the most."""
+    """The lowest toll first, then the usual tiers, then the hosts that take the most."""
     columns = np.array([-counts, tiers_of(offer.bias), tolls_of(problem, manner, offer.hosts, counts)])
     order = np.lexsort(columns)
     tiers = np.zeros(len(order), np.int64)

@@ -1,4 +1,4 @@
-"""Brings a placement that was found the hard way closer to the contract's order of hosts."""
+"""Brings a placement that was found the hard way closer to the usual order of hosts."""
 
 from allotd.engine.finder import Place
 from allotd.engine.search.like import place_like

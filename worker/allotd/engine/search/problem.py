@@ -12,6 +12,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from allotd.engine.finder import Finder
+from allotd.engine.rules import is_exclusive
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search_fill import NOWHERE
 from allotd.messages.commands import Rule
@@ -104,7 +105,7 @@ class Problem:
         def lightness(kind: Kind) -> tuple[bool, float]:
             resources = kind.sample.shape.request.resources
             weight = sum(amount * wanted[name] / max(totals[name], 1) ** 2 for name, amount in resources)
-            return not any(rule.kind == "exclusivity" and not rule.soft for rule in kind.rules.values()), -weight
+            return not any(map(is_exclusive, kind.rules.values())), -weight
 
         return sorted(kinds, key=lightness)
 
