@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from allotd.cli.files import CouldNotRun, open_workload, source_name
-from allotd.cli.printing import causes_table, count, decimal, show, show_json, some, table
+from allotd.cli.printing import causes_table, count, decimal, left_out, show, show_json, some, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject, subject_options
 from allotd.messages.checks import printable
@@ -121,8 +121,7 @@ def _loss(hosts: list[str], failure: "Failure | None", moves: list["Move"]) -> I
     if moves:
         rows = [(move.id, move.source, move.to, move.alternatives) for move in moves[:_SHOWN]]
         yield from ("", *table(("task", "from", "to", "hosts that could take it"), rows, "<<<>"))
-    if moves[_SHOWN:]:
-        yield f"  and {len(moves) - _SHOWN:,} more; --json has them"
+    yield from left_out(moves, _SHOWN)
 
 
 def _growth(grown: "Growth") -> Iterator[str]:

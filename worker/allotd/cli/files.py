@@ -25,10 +25,15 @@ def source_name(path: str) -> str:
     return click.format_filename(path)
 
 
+def spoken_name(path: str) -> str:
+    """How a sentence names it."""
+    return "standard input" if path == "-" else source_name(path)
+
+
 @contextmanager
 def open_workload(path: str) -> Iterator[Iterator[Line]]:
     """The lines of a file, or of standard input for `-`. A WorkloadError inside the block ends the command."""
-    name = "standard input" if path == "-" else source_name(path)
+    name = spoken_name(path)
 
     def lines() -> Iterator[Line]:
         try:

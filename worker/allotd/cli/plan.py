@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from allotd.cli.files import CouldNotRun, open_workload, source_name
-from allotd.cli.printing import count, show, show_json, table
+from allotd.cli.printing import count, left_out, show, show_json, table
 from allotd.cli.progress import Progress
 from allotd.cli.send import fault_of
 from allotd.cli.subject import Subject, subject_options, warn
@@ -83,8 +83,7 @@ def _words(plan: "Plan", messages: int) -> Iterator[str]:
     for rows in (rejections, *([(fate.id, _outcome(fate)) for fate in fates] for fates in by_verb.values())):
         if rows:
             yield from ("", *table((), rows[:_SHOWN], "<<"))
-        if rows[_SHOWN:]:
-            yield f"  and {len(rows) - _SHOWN:,} more; --json has them"
+        yield from left_out(rows, _SHOWN)
     if plan.staying:
         rows = [(id, f"stays on {host}, which is draining") for id, host in plan.staying.items()]
         yield from ("", f"{count(len(rows), 'task')} could not move yet", *table((), rows[:_SHOWN], "<<"))

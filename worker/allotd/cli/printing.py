@@ -1,6 +1,6 @@
 """Answers for a person. All goes through `show`, which keeps users' ids and labels from acting on a terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from datetime import UTC, datetime
 
 import msgspec
@@ -27,13 +27,13 @@ def show_json(report: object) -> None:
         output.write(msgspec.json.encode(report) + b"\n")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str, indent: str = "  ") -> Iterator[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> Iterator[str]:
     """`align` has a < or a > for each column. An empty header is left out."""
     cells = [[f"{c:,}" if isinstance(c, int) else printable(str(c)) for c in row] for row in (header, *rows) if row]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        yield indent + "   ".join(c + gap if a == "<" else gap + c for c, gap, a in zip(row, gaps, align, strict=False))
+        yield "  " + "   ".join(c + gap if a == "<" else gap + c for c, gap, a in zip(row, gaps, align, strict=False))
 
 
 def count(number: int, noun: str) -> str:
@@ -42,6 +42,12 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def left_out(listed: Sized, shown: int, what: str = "more") -> Iterator[str]:
+    """The line that ends a table which was cut short, if it was."""
+    if len(listed) > shown:
+        yield f"  and {len(listed) - shown:,} {what}; --json has them"
 
 
 def ordinal(number: int) -> str:
@@ -81,8 +87,7 @@ def moment(time: float) -> str:
 def causes_table(tally: HostTally) -> Iterator[str]:
     rows = [(cause, hosts, tally.only.get(cause, 0)) for cause, hosts in tally.blocked.items()]
     yield from table(("cause", "hosts", "as the only cause"), rows[:_MOST_CAUSES], "<>>")
-    if len(rows) > _MOST_CAUSES:
-        yield f"  and {len(rows) - _MOST_CAUSES} more causes; --json has them"
+    yield from left_out(rows, _MOST_CAUSES, "more causes")
 
 
 def limits_table(limits: Iterable[QuotaLimit]) -> Iterator[str]:

@@ -13,7 +13,7 @@ import click
 from msgspec import Struct
 
 from allotd.analysis.workload import Line
-from allotd.cli.files import CouldNotRun, open_workload, source_name
+from allotd.cli.files import CouldNotRun, open_workload, source_name, spoken_name
 from allotd.cli.options import Callback, connection_options, run_async
 from allotd.cli.printing import count
 from allotd.cli.progress import Progress
@@ -58,7 +58,7 @@ class Subject:
     def name(self) -> str:
         if self.connection:
             return f"pool {self.connection.pool}"
-        return "standard input" if self.file == "-" else source_name(self.file or "")
+        return spoken_name(self.file or "")
 
     def load(self, progress: Progress) -> Loaded:
         if self.connection:
