@@ -48,7 +48,8 @@ class Filter:
         # Plug-ins that turn out to read load are left out here, and asked at each placement.
         self._moving_constraints: list[str] = []
         self._moving_costs: list[str] = []
-        bias: Ints = np.where(self._ours, 0, SHARED) + self._costs([*COSTS, *plugins.costs])
+        bias: Ints = np.where(self._ours, 0, SHARED)
+        bias += self._costs([*COSTS, *plugins.costs])
         bias[hosts.provisioning] += PROVISIONING
         for match in request.prefer:
             bias += ~matching(hosts, match) * MISS

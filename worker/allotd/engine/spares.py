@@ -46,4 +46,5 @@ class Spares:
         capacity = room.capacity[slots]
         load = ((capacity[:, CPU:] - room.rows[slots, CPU:]) / capacity[:, CPU:].clip(1)).max(axis=1)
         ranked = np.lexsort((-room.rows[slots, RANK], -capacity[:, MEMORY], -capacity[:, CPU], load))
-        return slots.take(ranked[: self._pool.policy.spares])
+        emptiest: Ints = slots[ranked[: self._pool.policy.spares]]
+        return emptiest
