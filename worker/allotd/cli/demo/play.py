@@ -24,7 +24,7 @@ _STEP_SECONDS = 1 / workload.STEPS_PER_SECOND
 
 
 async def play(brokers: str | None, seconds: int) -> None:
-    view = View(f"allotd on Apache Kafka at {brokers}" if brokers else "allotd on an in-process log")
+    view = View("allotd on Apache Kafka" if brokers else "allotd on an in-process log")
     async with _on_kafka(brokers) if brokers else _in_memory() as (log, send), contextlib.AsyncExitStack() as stack:
         worker = Worker(log)
         working = asyncio.create_task(worker.run())
