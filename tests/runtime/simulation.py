@@ -88,7 +88,7 @@ class World(MemorySite):
         fault = None
         if self.steps == self.crash_at and step != "late commit":
             fault = "crash"
-        elif self.storming and self.chance.random() < self.fault_rate:
+        elif self.storming and self.chance.random() < self.fault_rate * (5 if step.startswith("fence") else 1):
             fault = self.chance.choice(["crash", "pause", "error", "error"])
         if fault:
             self.faults[step, fault] += 1

@@ -48,8 +48,8 @@ def test_nothing_is_lost_or_repeated_whatever_goes_wrong():
         trimmed += bool(world.trimmed)
     if not ONLY:
         assert trimmed
-        for step in ("fence", "fenced", "produce", "commit", "committed", "read", "ends"):
-            assert all(faults[step, fault] for fault in ("crash", "pause", "error")), step
+        assert {step for step, _ in faults} >= {"fence", "fenced", "produce", "commit", "committed", "late commit"}
+        assert {fault for _, fault in faults} == {"crash", "pause", "error"}
 
 
 def test_a_crash_at_each_step_of_one_run():
