@@ -1,4 +1,4 @@
-"""What the contract says of a pool as it stands, in plain Python that counts everything again each time.
+"""What the manual says of a pool as it stands, in plain Python that counts everything again each time.
 
 It shares only the decoded messages with the product.
 """

@@ -1,6 +1,6 @@
-"""A naive engine for single tasks, written from the contract. Each round looks at every task and every host.
+"""A naive engine for single tasks, as the manual describes it. Each round looks at every task and every host.
 
-Where the contract allows several decisions, it takes the fast engine's if that is one of them. It does not
+Where the manual allows several decisions, it takes the fast engine's if that is one of them. It does not
 rearrange, preempt, drain or hold.
 """
 

@@ -82,15 +82,9 @@ class Simulation:
         self.now = pool.time
 
     def _after_state(self, lines: Iterator[Line], last: float) -> Iterator[Line]:
-        line = next(lines, None)
-        parts = []
-        while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
-            if line.at > last:
-                raise WorkloadError(f"it opens with the pool's state at {line.at!r}, and knows nothing earlier")
-            parts.append(part)
-            line = next(lines, None)
-        if parts:
-            self._start_from(thawed(parts))
+        pool, line = opening_state(lines, last)
+        if pool is not None:
+            self._start_from(pool)
             self._recorded = True
         return lines if line is None else chain([line], lines)
 
@@ -157,7 +151,18 @@ class Simulation:
         return decided
 
 
-def thawed(parts: list[StateLine]) -> Pool:
+def opening_state(lines: Iterator[Line], last: float = math.inf) -> tuple[Pool | None, Line | None]:
+    """The pool that a file's `state` lines hold, which may be no later than `last`; and the line after them."""
+    parts, line = [], next(lines, None)
+    while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
+        if line.at > last:
+            raise WorkloadError(f"it opens with the pool's state at {line.at!r}, and knows nothing earlier")
+        parts.append(part)
+        line = next(lines, None)
+    return _thawed(parts) if parts else None, line
+
+
+def _thawed(parts: list[StateLine]) -> Pool:
     from allotd.journal.snapshot import thaw
 
     try:

@@ -11,14 +11,15 @@ from contextlib import ExitStack, asynccontextmanager
 from itertools import chain
 from typing import TypeVar
 
+from allotd.analysis.progress import Progress
 from allotd.analysis.replay import exported
 from allotd.analysis.replay.rounds import HistoryError, Recorded, follow
 from allotd.analysis.replay.simulated import simulate
 from allotd.analysis.workload import Line
-from allotd.cli.files import CouldNotRun, open_workload, source_name
+from allotd.cli.files import CouldNotRun, open_workload, source_name, spoken_name
 from allotd.connection import Connection
 from allotd.engine.plugins import Plugins
-from allotd.runtime.replay.source import JournalSource, Period, Progress, Source, Stretch
+from allotd.runtime.replay.source import JournalSource, Period, Source, Stretch
 from allotd.state.pool import Pool
 
 Item = TypeVar("Item")
@@ -72,8 +73,7 @@ class FileSource:
         except CouldNotRun as error:
             if self._path == self._given:
                 raise
-            shown = "standard input" if self._given == "-" else name
-            raise CouldNotRun(error.message.replace(self._path, shown)) from None
+            raise CouldNotRun(error.message.replace(self._path, spoken_name(self._given))) from None
 
     def _counted(self, lines: Iterator[Line], stage: str) -> Iterator[Line]:
         size, done = os.path.getsize(self._path) if os.path.isfile(self._path) else None, 0

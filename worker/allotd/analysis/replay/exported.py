@@ -13,7 +13,7 @@ from msgspec import Struct
 from allotd.analysis import recording
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded
 from allotd.analysis.replay.rounds import Author, HistoryError, Recorded
-from allotd.analysis.simulation import thawed
+from allotd.analysis.simulation import opening_state
 from allotd.analysis.workload import FILE_ONLY, Line
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze
@@ -58,11 +58,8 @@ def round_lines(recorded: Recorded) -> Iterator[bytes]:
 
 def read_opening(lines: Iterator[Line]) -> tuple[Pool, Iterator[Line], bool]:
     """The state that a file opens with, the lines after it, and whether they are an export's."""
-    parts, line = [], next(lines, None)
-    while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
-        parts.append(part)
-        line = next(lines, None)
-    pool = thawed(parts) if parts else Pool()
+    state, line = opening_state(lines)
+    pool = state or Pool()
     return (pool, lines, True) if line is None else (pool, chain([line], lines), line.type == "decided")
 
 

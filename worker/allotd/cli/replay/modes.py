@@ -7,7 +7,7 @@ import click
 from allotd.analysis.replay.replayer import Redecided
 from allotd.analysis.replay.rounds import Recorded
 from allotd.analysis.replay.settings import Settings, UnknownNameError
-from allotd.cli.files import CouldNotRun, Output, open_workload, source_name
+from allotd.cli.files import CouldNotRun, Output, open_workload, source_name, spoken_name
 from allotd.cli.history_source import open_source
 from allotd.cli.printing import show, show_json
 from allotd.cli.progress import Progress
@@ -53,7 +53,7 @@ async def show_events(origin: Connection | str, period: Period, as_json: bool) -
 
 
 async def compare(origin: Connection | str, period: Period, changes: str, html: str | None, as_json: bool) -> None:
-    plugins, name = installed(), "standard input" if changes == "-" else source_name(changes)
+    plugins, name = installed(), spoken_name(changes)
     with open_workload(changes) as lines:
         settings = Settings(lines, plugins)
     try:

@@ -1,11 +1,12 @@
 """Where a history comes from, and a live pool's journal as one such source."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from allotd.analysis.progress import Progress
 from allotd.analysis.replay.rounds import HistoryError, Recorded, Simulated, from_journal
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Round
@@ -13,8 +14,6 @@ from allotd.messages.decode import Decoder
 from allotd.runtime.log import INPUTS, Log
 from allotd.runtime.recovery import History, Replica
 from allotd.state.pool import Pool
-
-Progress = Callable[[str, int, int | None], None]  # what is being done; how much of it is done, and of how much
 
 
 class Period(NamedTuple):
