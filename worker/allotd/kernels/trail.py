@@ -63,7 +63,7 @@ def _enter(
     trail[PLACE, slot], trail[NOTES, LENGTH] = end, end + 1
 
 
-@lean_kernel
+@inlined
 def _squeeze(trail: Ints, first: int) -> None:
     kept = first
     for entry in range(first, trail[NOTES, LENGTH]):
@@ -86,7 +86,7 @@ def catch_up(
     if log[0] - trail[NOTES, LOG_SEEN] > len(rows):
         for entry in range(trail[NOTES, LENGTH]):
             trail[OUTLINE, entry] = STRUCK
-        _squeeze(trail, np.int64(0))
+        _squeeze(trail, 0)
         for slot in range(len(rows)):
             _enter(rows, capacity, devices, cells, scoring, standing, trail, slot)
     else:
@@ -97,6 +97,6 @@ def catch_up(
                 if trail[NOTES, LENGTH] == trail.shape[1]:
                     _squeeze(trail, len(rows))
                     if 3 * (trail.shape[1] - trail[NOTES, LENGTH]) < trail.shape[1] - len(rows):
-                        _squeeze(trail, np.int64(0))
+                        _squeeze(trail, 0)
                 _enter(rows, capacity, devices, cells, scoring, standing, trail, slot)
     trail[NOTES, LOG_SEEN] = log[0]
