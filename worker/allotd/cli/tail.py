@@ -3,30 +3,21 @@
 import asyncio
 import contextlib
 import math
-import re
-import sys
 
 import click
-import msgspec
 import structlog
 
 from allotd.cli.files import Output
 from allotd.cli.options import connection_options, run_async
 from allotd.connection import CannotRunError, Connection
+from allotd.messages.events import seq_of
 from allotd.runtime.kafka.log import KafkaLog, open_log
-from allotd.runtime.log import LogError, Partition
+from allotd.runtime.log import EVENTS, LogError
 
 logger = structlog.get_logger()
 
-_EVENTS: Partition = ("events", 0)
 _RETRY_SECONDS = 0.5
 _TRIES_WITHOUT_FOLLOWING = 3
-# JSON escapes the ASCII control characters, but a terminal obeys these as well.
-_C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
-
-
-class _Numbered(msgspec.Struct):
-    seq: int
 
 
 @click.command("tail")
@@ -43,31 +34,20 @@ def command(connection: Connection, from_seq: int, new: bool, follow: bool) -> N
 class _Printer:
     def __init__(self, output: Output, from_seq: int) -> None:
         self._output, self._from_seq = output, from_seq
-        self._on_terminal = sys.stdout.isatty()
 
     def show(self, values: list[bytes | None]) -> None:
         events = [value for value in values if value]
         if self._from_seq > 1:
-            events = [event for event in events if _seq_of(event) >= self._from_seq]
-        text = b"".join(event + b"\n" for event in events)
-        if self._on_terminal:
-            text = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], text)
-        self._output.write(text)
+            events = [event for event in events if seq_of(event) >= self._from_seq]
+        self._output.write(b"".join(event + b"\n" for event in events))
         self._output.flush()
-
-
-def _seq_of(event: bytes) -> int:
-    try:
-        return msgspec.json.decode(event, type=_Numbered).seq
-    except msgspec.DecodeError:
-        return 0  # not the worker's
 
 
 async def _tail(connection: Connection, printer: _Printer, *, new: bool, follow: bool) -> None:
     async with open_log(connection) as log:
         existed = await _await_topic(log, follow=follow)
-        end = (await log.ends(["events"]))[_EVENTS]
-        position = end if new and existed else (await log.spans(["events"]))[_EVENTS].start
+        end = (await log.ends(["events"]))[EVENTS]
+        position = end if new and existed else (await log.spans(["events"]))[EVENTS].start
         stop, failures = math.inf if follow else end, 0
         while position < stop:
             try:
@@ -103,6 +83,6 @@ async def _await_topic(log: KafkaLog, *, follow: bool) -> bool:
 
 
 async def _check_position(log: KafkaLog, position: int) -> None:
-    span = (await log.spans(["events"]))[_EVENTS]
+    span = (await log.spans(["events"]))[EVENTS]
     if not span.start <= position <= span.end:
         raise CannotRunError(f"{log.name('events')} no longer holds offset {position}: events that were due are gone")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from allotd.messages.codes import EvictReason, FailReason, RejectReason, ReleaseReason, WaitReason, WorkState
 
@@ -178,3 +178,18 @@ AnyEvent = (
     | MessageApplied
     | MessageRejected
 )
+
+
+class _Numbered(Struct):
+    seq: int
+
+
+_read_numbered = json.Decoder(_Numbered).decode
+
+
+def seq_of(value: bytes) -> int:
+    """The `seq` of a record on the events topic; 0 if no worker wrote it."""
+    try:
+        return _read_numbered(value).seq
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        return 0

@@ -18,6 +18,7 @@ Partition = tuple[PoolTopic, int]
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
+EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
 
 RECORD_BYTES = 950_000  # the most that a worker writes in one record

@@ -17,7 +17,7 @@ from aiokafka.record.util import decode_varint
 
 _CLOSE_SECONDS = 1
 
-# A transaction begun right after another is told to wait while the broker writes markers. That takes about 1 ms.
+# A transaction begun right after another is told to wait while the broker writes markers, which is soon done.
 aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.001
 
 # Merely asking about a deleted topic would make it again, empty and with the broker's default retention.
@@ -70,7 +70,7 @@ def _without_headers(batch: Any) -> Iterator[Any]:
 
 
 def as_unpacked(value: bytes | None) -> bytes | None:
-    """As a consumer's `value_deserializer`, it skips the copy into `ConsumerRecord`: two thirds of a fetch's cost."""
+    """As a consumer's `value_deserializer`, it skips the copy into `ConsumerRecord`: most of a fetch's cost."""
     return value
 
 

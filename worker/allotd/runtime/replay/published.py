@@ -6,28 +6,12 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import msgspec
-
 from allotd.analysis.replay.verification import Published
-from allotd.runtime.log import Log, LogError, Partition, Reader
+from allotd.messages.events import seq_of
+from allotd.runtime.log import EVENTS, Log, LogError, Reader
 
-_EVENTS: Partition = ("events", 0)
 _STALL_SECONDS = 20
 _MARKER_SECONDS = 2  # a commit can become readable in the journal a little sooner than here
-
-
-class _Numbered(msgspec.Struct):
-    seq: int
-
-
-_decode = msgspec.json.Decoder(_Numbered).decode
-
-
-def _seq_of(value: bytes) -> int:
-    try:
-        return _decode(value).seq
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return 0  # no worker wrote this
 
 
 class EventsTopic:
@@ -55,7 +39,7 @@ class EventsTopic:
         has_earlier = False
         while self._waiting or await self._fetch():
             while self._waiting:
-                if (seq := _seq_of(self._waiting[0])) > self._seq:
+                if (seq := seq_of(self._waiting[0])) > self._seq:
                     return self._seq + 1 if has_earlier else seq
                 has_earlier |= seq > 0
                 self._waiting.popleft()
@@ -65,7 +49,7 @@ class EventsTopic:
         """False at the topic's end."""
         deadline = asyncio.get_running_loop().time() + _MARKER_SECONDS
         while self._position >= self._end:
-            self._end = (await self._log.ends(["events"]))[_EVENTS]
+            self._end = (await self._log.ends(["events"]))[EVENTS]
             if self._position >= self._end:
                 if asyncio.get_running_loop().time() > deadline:
                     return False
@@ -95,7 +79,7 @@ async def open_events(log: Log, after: int) -> AsyncIterator[EventsTopic | None]
 
 async def _offset_before(log: Log, seq: int) -> int:
     """Each event takes an offset, so the next is at this one or later, unless the topic was made again."""
-    start, end = (await log.spans(["events"]))[_EVENTS].start, (await log.ends(["events"]))[_EVENTS]
+    start, end = (await log.spans(["events"]))[EVENTS].start, (await log.ends(["events"]))[EVENTS]
     if not start < seq < end:
         return start
     reader = await log.reader("events", {0: seq})
@@ -103,4 +87,4 @@ async def _offset_before(log: Log, seq: int) -> int:
         values = [value for stretch in await reader.read(_STALL_SECONDS) for value in stretch.values[:1]]
     finally:
         await reader.close()
-    return seq if values and 0 < _seq_of(values[0] or b"") <= seq + 1 else start
+    return seq if values and 0 < seq_of(values[0] or b"") <= seq + 1 else start
