@@ -35,7 +35,7 @@ def measure(hosts: int = HOSTS) -> Iterator[Figure]:
     survives, name = json.loads(report)["survives"], f"capacity, {hosts:,} hosts filled"
     yield Figure(f"{name}: hosts proven safe to lose", survives["at_least"], "hosts")
     yield Figure(f"{name}: as a share of at_most", survives["at_least"] / survives["at_most"], at_least=1 / 3)
-    yield Figure(f"{name}: time, against simulate", proving / simulating, "times", at_most=10)
+    yield Figure(f"{name}: time, against simulate", proving / simulating, "x", at_most=10)
 
 
 if __name__ == "__main__":

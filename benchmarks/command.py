@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure
 from benchmarks.workload import submission
 
 _ONE_TASK = [{"type": "host.set", "id": "h", "resources": {"cpu": 4}}, submission("t", "g", {"cpu": 1})]
@@ -22,7 +22,3 @@ def _seconds(*arguments: str) -> float:
 def measure() -> Iterator[Figure]:
     ratios = [_seconds("-m", "allotd", "simulate", "-") / _seconds("-c", "import numpy, numba") for _ in range(9)]
     yield Figure("simulating one task, against importing NumPy and Numba", statistics.median(ratios), "x", at_most=4)
-
-
-if __name__ == "__main__":
-    show(measure())

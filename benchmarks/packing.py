@@ -182,7 +182,7 @@ def gpu_rate(hosts: int = 10_000) -> Iterator[Figure]:
     tasks = [SubmitTask(f"t{n}", "g", request, Terms(timeout=0)) for n, request in enumerate(requests)]
     seconds = sum(bench.round([*tasks[n : n + ROUND_MESSAGES]]) for n in range(0, len(tasks), ROUND_MESSAGES))
     yield Figure(f"filling {hosts:,} hosts with GPU tasks", bench.placed / seconds, "tasks/s")
-    yield Figure("  against the standard workload", bench.placed / seconds / plain, "times", at_least=0.25)
+    yield Figure("  against the standard workload", bench.placed / seconds / plain, "x", at_least=0.25)
 
 
 def measure(seeds: int = 2) -> Iterator[Figure]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from benchmarks import workload
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure
 from benchmarks.in_process import Bench
 from benchmarks.workload import finish, submission
 
@@ -58,7 +58,3 @@ def measure() -> Iterator[Figure]:
     small = placing_one(1_000)
     yield Figure("engine: a round that places one task, 1,000 hosts", small * 1e6, "µs")
     yield Figure("  100,000 hosts, against that", placing_one(100_000) / small, "x", at_most=2)
-
-
-if __name__ == "__main__":
-    show(measure())

@@ -42,11 +42,9 @@ def measure(brokers: str | None = None, ended: int = 1_000_000) -> Iterator[Figu
         pool = stack.enter_context(ScratchPool(address, logs))
         (seconds, mebibytes), (later_seconds, later_mebibytes) = asyncio.run(_age(pool, ended))
     yield Figure(f"start-up after {ended:,} ended tasks", seconds, "s")
-    yield Figure(f"start-up after {2 * ended:,}, against that", later_seconds / seconds, "times", at_most=1.5)
+    yield Figure(f"start-up after {2 * ended:,}, against that", later_seconds / seconds, "x", at_most=1.5)
     yield Figure(f"memory at start-up after {ended:,} ended tasks", mebibytes, "MiB")
-    yield Figure(
-        f"memory at start-up after {2 * ended:,}, against that", later_mebibytes / mebibytes, "times", at_most=1.2
-    )
+    yield Figure(f"memory at start-up after {2 * ended:,}, against that", later_mebibytes / mebibytes, "x", at_most=1.2)
 
 
 async def _age(pool: ScratchPool, ended: int) -> list[tuple[float, float]]:

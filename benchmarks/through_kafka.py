@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from allotd.runtime.broker import Broker
 from benchmarks import fenzo, workload
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure
 from benchmarks.live_pool import live_pool
 from benchmarks.workload import Workload
 
@@ -72,7 +72,3 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
         yield Figure(f"{name}: filling at {other.fill:,.0f}, against the above", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
         yield Figure("  peak memory", other.peak_mib, "MiB", at_most=2_048)
-
-
-if __name__ == "__main__":
-    show(measure())

@@ -87,13 +87,6 @@ def state():
     return list(state_lines(freeze(simulation.pool), 5))
 
 
-def test_a_task_of_the_opening_state_can_be_given_an_end():
-    simulation = Simulation("file")
-    run(simulation, *state())
-    simulation.finish_at("t", 8)
-    assert seen(run(simulation, task("next", at=6)), "task.assigned", "id", "time") == [("next", 8)]
-
-
 def test_damage_stops_the_run(monkeypatch):
     for lines, words in [
         ([{"type": "state", "part": "AAAA"}], "damaged"),

@@ -47,11 +47,6 @@ def test_jobs_and_adopted_tasks_have_durations():
     assert seen(events, "task.released", "id", "time") == [("old", 3), ("j/n/0", 10), ("j/n/1", 15)]
 
 
-def test_a_callers_durations_win():
-    events = simulate(host("h", 2), task("a", duration=1), task("b"), durations={"a": 7, "b": 2})
-    assert seen(events, "task.released", "id", "time") == [("b", 2), ("a", 7)]
-
-
 def test_a_lease_falls_due_between_lines_but_does_not_keep_the_clock_running():
     start = host("h", 1, lease=30), task("t")
     assert not seen(simulate(*start), "task.evicted")

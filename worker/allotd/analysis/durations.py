@@ -1,7 +1,7 @@
 """Stands in for executors in a simulation: each attempt finishes a set time after it is assigned."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from allotd.messages.commands import Command, FinishTask, Rejection
 from allotd.messages.events import (
@@ -14,14 +14,14 @@ from allotd.messages.events import (
     TaskReleased,
 )
 from allotd.state.pool import Pool
+from allotd.state.work import after
 
 Offer = tuple[int, str, float]  # a submission's line, id and duration
 _End = tuple[float, int, str, int]  # when, in which order, and which attempt of which task
 
 
 class Durations:
-    def __init__(self, given: Mapping[str, float]) -> None:
-        self._given = given
+    def __init__(self) -> None:
         self._stated: dict[str, float] = {}  # by live task or job, from its line
         self._heap: list[_End] = []
         self._latest: dict[str, _End] = {}
@@ -32,18 +32,18 @@ class Durations:
         if offers:
             rejected = {event.source.line for event in events if isinstance(event, MessageRejected)}
             self._stated.update((id, duration) for line, id, duration in offers if line not in rejected)
-        if not (self._stated or self._given or self._latest):
+        if not (self._stated or self._latest):
             return
         for event in events:
             if isinstance(event, TaskAssigned):
-                duration = self._given.get(event.id, self._stated.get(event.job or event.id))
+                duration = self._stated.get(event.job or event.id)
                 if duration is not None:
-                    self.end_at(event.id, event.attempt, max(event.time, round(event.time + duration, 6)))
+                    self._end_at(event.id, event.attempt, after(event.time, duration))
             elif isinstance(event, (TaskReleased, TaskFailed, JobReleased, JobFailed)):
                 self._stated.pop(event.id, None)
                 self._latest.pop(event.id, None)
 
-    def end_at(self, id: str, attempt: int, time: float) -> None:
+    def _end_at(self, id: str, attempt: int, time: float) -> None:
         self._order += 1
         self._latest[id] = end = time, self._order, id, attempt
         heapq.heappush(self._heap, end)

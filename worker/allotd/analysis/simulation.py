@@ -5,7 +5,7 @@ a `round` line closes is a recorded one: the simulation adds none before or afte
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from allotd.analysis.durations import Durations, Offer
@@ -22,7 +22,7 @@ _USUAL = Conditions()
 
 
 class Simulation:
-    """`name` is the file's, for events' sources. `durations`, by task id, win over those of the lines."""
+    """`name` is the file's, for events' sources."""
 
     pool: Pool
     engine: Engine
@@ -34,13 +34,12 @@ class Simulation:
         self,
         name: str,
         plugins: Plugins | None = None,
-        durations: Mapping[str, float] | None = None,
         pool: Pool | None = None,
     ) -> None:
         self._name = name
         self._plugins = plugins
         self._decoder = Decoder()
-        self._durations = Durations(durations or {})
+        self._durations = Durations()
         self._batch = Batch(name, None, [], [])  # the lines read since the last round
         self._offers: list[Offer] = []
         self._recorded = False  # whether the pool is as a recording left it
@@ -71,10 +70,6 @@ class Simulation:
             yield from self._run_out() if until is None else self._advance(math.nextafter(until, math.inf))
         if until is not None:
             self.now = max(self.now, until)
-
-    def finish_at(self, id: str, time: float) -> None:
-        """End a running task's attempt at that time: for tasks that were assigned before the workload opens."""
-        self._durations.end_at(id, self.pool.tasks[id].attempt, time)
 
     def _start_from(self, pool: Pool) -> None:
         self.pool = pool

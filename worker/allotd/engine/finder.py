@@ -92,8 +92,8 @@ class Finder:
             return None
         ask, scoring, request = room.ask(shape), self.scorer(task).scoring, shape.request
         return Seat(
-            _indexes(choose_devices(room.rows, room.devices, room.cells, scoring, slot, ask)) if shape.gpu else (),
-            _indexes(choose_cells(room.rows, room.cells, scoring, slot, ask)) if request.numa else (),
+            indexes(choose_devices(room.rows, room.devices, room.cells, scoring, slot, ask)) if shape.gpu else (),
+            indexes(choose_cells(room.rows, room.cells, scoring, slot, ask)) if request.numa else (),
             room.free_ports(slot, request.ports) if request.ports else (),
         )
 
@@ -183,6 +183,7 @@ class Finder:
             self._views.clear()
 
 
-def _indexes(bits: int) -> tuple[int, ...]:
+def indexes(bits: int) -> tuple[int, ...]:
+    """The devices or cells that a kernel chose, one bit each."""
     bits &= (1 << 64) - 1
     return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)

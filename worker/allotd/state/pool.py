@@ -13,13 +13,12 @@ from allotd.messages import commands
 from allotd.messages.codes import WorkState
 from allotd.messages.commands import Part
 from allotd.state import changes
-from allotd.state.books import Books
 from allotd.state.changes import AnyChange, Delta
 from allotd.state.ended import EndedIds
+from allotd.state.fleet import Fleet
 from allotd.state.groups import Group
 from allotd.state.holds import Holds
 from allotd.state.hosts import Host
-from allotd.state.leases import Leases
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.shapes import Shapes
@@ -28,12 +27,11 @@ from allotd.state.work import FINISHED, Job, Task, Work, demand
 TASK_OVERHEAD_BYTES = 256
 
 
-class Pool(Books):
+class Pool(Fleet):
     def __init__(self) -> None:
         super().__init__()
         self.round = 0
         self.seq = 0
-        self.time = 0.0
         self.turn = 0  # counts arrivals and starts, which is what orders them
         self.policy = Policy()
         self.tasks: dict[str, Task] = {}
@@ -43,7 +41,6 @@ class Pool(Books):
         self.ended = EndedIds()
         self.shapes = Shapes()
         self.mix = Mix()
-        self.leases = Leases(self.hosts)
         self.holds = Holds(self.hosts)
 
     def state_of(self, id: str) -> WorkState | None:
@@ -246,52 +243,6 @@ class Pool(Books):
             job.reason, job.displaced = None, False
             self.holds.forget(job.id)
 
-    # Hosts
-
-    def _set_host(self, change: commands.SetHost) -> None:
-        known = self.hosts.by_id.get(change.id)
-        if not known or change.machine != known.machine:
-            host = known or self.hosts.add(change.id)
-            self.hosts.leave(host)
-            self.room.register(name for name, amount in change.machine.resources if amount)
-            with self.unloaded(host):
-                self.hosts.describe(host, change.machine)
-            self.hosts.enter(host)
-        self._update_host(change.update)
-        self._heartbeat(change)
-
-    def _update_host(self, change: commands.UpdateHost) -> None:
-        host = self.hosts.by_id[change.id]
-        before = host.state, host.taints, host.reserved_for
-        given = change.state, change.taints, change.reserved_for
-        if any(new is not None and new != old for old, new in zip(before, given, strict=True)):
-            self.hosts.leave(host)
-            host.state = change.state or host.state
-            host.taints = host.taints if change.taints is None else change.taints
-            host.reserved_for = host.reserved_for if change.reserved_for is None else change.reserved_for
-            self.hosts.enter(host)
-
-    def _remove_host(self, change: commands.RemoveHost) -> None:
-        host = self.hosts.by_id[change.id]
-        self.rules.fence_host(host, -1)
-        self.hosts.remove(host)
-
-    def _heartbeat(self, change: commands.Heartbeat | commands.SetHost) -> None:
-        host = self.hosts.by_id[change.id]
-        if host.lapsed:
-            self._set_lapsed(host, False)
-        self.leases.renew(host, self.time)
-
-    def _lapse(self, change: changes.Lapse) -> None:
-        host = self.hosts.by_id[change.host]
-        host.expires = None
-        self._set_lapsed(host, True)
-
-    def _set_lapsed(self, host: Host, lapsed: bool) -> None:
-        self.hosts.leave(host)
-        host.lapsed = lapsed
-        self.hosts.enter(host)
-
     # Quotas, policy and holds
 
     def _set_quota(self, change: commands.SetQuota) -> None:
@@ -317,10 +268,10 @@ _APPLY: dict[type, Callable[[Pool, Any], object]] = {
     commands.SubmitTask: Pool.submit,
     commands.SubmitJob: Pool._submit_job,
     commands.ResizeJob: Pool._resize,
-    commands.SetHost: Pool._set_host,
-    commands.UpdateHost: Pool._update_host,
-    commands.RemoveHost: Pool._remove_host,
-    commands.Heartbeat: Pool._heartbeat,
+    commands.SetHost: Pool.set_host,
+    commands.UpdateHost: Pool.update_host,
+    commands.RemoveHost: Pool.remove_host,
+    commands.Heartbeat: Pool.heartbeat,
     commands.SetQuota: Pool._set_quota,
     commands.DeleteQuota: Pool._delete_quota,
     commands.SetPolicy: Pool._set_policy,
@@ -330,7 +281,7 @@ _APPLY: dict[type, Callable[[Pool, Any], object]] = {
     changes.Release: Pool.release,
     changes.End: Pool._end,
     changes.Announce: Pool._announce,
-    changes.Lapse: Pool._lapse,
+    changes.Lapse: Pool.lapse,
     changes.Hold: Pool._hold,
     changes.Unhold: Pool._unhold,
 }

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from allotd.engine.finder import Place
+from allotd.engine.finder import Place, indexes
 from allotd.engine.search.problem import Problem
 from allotd.state.changes import Seat
 
@@ -20,12 +20,9 @@ def seated(problem: Problem, tasks: Sequence[int], slots: list[int], bits: list[
     return [
         (
             slot,
-            Seat(_set(gpus), _set(cells), tuple(islice(ports[slot], shape.request.ports))) if shape.has_seat else None,
+            Seat(indexes(gpus), indexes(cells), tuple(islice(ports[slot], shape.request.ports)))
+            if shape.has_seat
+            else None,
         )
         for shape, slot, (gpus, cells) in zip(shapes, slots, bits, strict=True)
     ]
-
-
-def _set(bits: int) -> tuple[int, ...]:
-    bits %= 1 << 64
-    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1) if bits else ()
