@@ -172,7 +172,7 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
         )
         fitting = keys < BLOCKED
         assert (abs(keys[fitting]) < SCORE_LIMIT).all()
-        assert (keys >= scorer.standing[:-1])[fitting].all()
+        assert (keys >= scorer.standing)[fitting].all()
         slot = scene.finder.best(task)
         assert slot == afresh.best(task)
         if slot >= 0:

@@ -38,12 +38,12 @@ class Durations:
             if isinstance(event, TaskAssigned):
                 duration = self._stated.get(event.job or event.id)
                 if duration is not None:
-                    self._end_at(event.id, event.attempt, after(event.time, duration))
+                    self.end_at(event.id, event.attempt, after(event.time, duration))
             elif isinstance(event, (TaskReleased, TaskFailed, JobReleased, JobFailed)):
                 self._stated.pop(event.id, None)
                 self._latest.pop(event.id, None)
 
-    def _end_at(self, id: str, attempt: int, time: float) -> None:
+    def end_at(self, id: str, attempt: int, time: float) -> None:
         self._order += 1
         self._latest[id] = end = time, self._order, id, attempt
         heapq.heappush(self._heap, end)

@@ -46,7 +46,7 @@ class Alternative:
         self.guessed = 0  # tasks that started with a guessed length
         self.late = 0  # tasks that had really started by the history's end, and here still waited
         self._pool, self._settings, self._guesses = pool, settings, guesses
-        self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool), Durations({})
+        self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool), Durations()
         self._lengths = dict(lengths)
         self._in_force, self._placing = bool(pool.tasks), True
         for task in sorted(pool.tasks.values(), key=lambda task: task.started):

@@ -96,6 +96,8 @@ class Cluster:
                     raise CannotRunError(f"could not create {topic}: {message or errors.for_code(code).__name__}")
             while not await self._usable(list(topics)):
                 await asyncio.sleep(_SETTLE_SECONDS)
+        # Metadata names a leader before that broker has opened the partition; its offsets come only afterwards.
+        await self.offsets(list(topics), LATEST, committed=False)
 
     async def offsets(self, topics: Sequence[str], which: int, *, committed: bool) -> dict[tuple[str, int], int]:
         """`EARLIEST` or `LATEST` in every partition that these topics now have, with one request to each leader."""
