@@ -4,12 +4,12 @@ import asyncio
 from collections import Counter, defaultdict
 
 import msgspec
-from allotd.engine.engine import Engine
-from allotd.journal.snapshot import digest
 
+from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch
 from allotd.journal import frames
 from allotd.journal.entries import Round, events_checksum
+from allotd.journal.snapshot import digest
 from allotd.messages.decode import Decoder
 from allotd.runtime.recovery import History
 from allotd.state.pool import Pool
