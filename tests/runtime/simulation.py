@@ -36,13 +36,17 @@ class Process(MemoryLog):
 
     async def writer(self):
         writer = await super().writer()
-        commit = writer.commit
+        commit, timed_out = writer.commit, False
 
         async def commit_or_time_out(values):
+            nonlocal timed_out
+            if timed_out:  # as after any failure, the writer is retired
+                raise LogError("an earlier commit failed")
             if not self.world.fencing:
                 writer._epoch = self.broker.epoch
             if self.world.fault_at("late commit") is None:
                 return await commit(values)
+            timed_out = True
             self.world.stragglers.append(asyncio.create_task(land_later(values)))
             raise LogError("injected: timed out, and still on its way")
 
