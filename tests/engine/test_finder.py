@@ -33,7 +33,7 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
                 for host in pool.hosts.by_id.values()
                 if bias[host.slot] < BLOCKED and afresh.fits(task, host.slot)
             ]
-            assert engine.finder.best(task) == min(keys, default=[-1])[-1]
+            assert engine.finder.best(task) == afresh.best(task) == min(keys, default=[-1])[-1]
             compared += bool(keys)
         messages = traffic.next_round(pool)
     assert compared

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from allotd.engine import bulk
 from allotd.engine.engine import Engine
 from allotd.engine.rearranging import Rearranger
 from allotd.state.pool import Pool
@@ -24,6 +25,11 @@ POLICIES = (
 def no_rearranging(monkeypatch):
     """How far it gets is the engine's own choice. The stateful test judges what it does."""
     monkeypatch.setattr(Rearranger, "admit", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def bulk_in_small_rounds_too(seed, monkeypatch):
+    monkeypatch.setattr(bulk, "FEWEST", 1 if seed % 3 else bulk.FEWEST)
 
 
 def bare(event):

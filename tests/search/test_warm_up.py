@@ -3,14 +3,15 @@ import sys
 
 _LIST_COLD_KERNELS = """
 from allotd.engine.engine import warm_up
-from allotd.kernels import refit, search_all, search_fill, search_room
+from allotd.kernels import bulk, refit, rows, search_all, search_fill, search_room
 
 warm_up()
 kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]
 kernels += [search_room.open_hosts, search_room.add_scores, search_room.how_many]
+kernels += [bulk.place_in_turn, rows.charge_each]
 print([kernel.__name__ for kernel in kernels if not kernel.signatures])
 """
 
 
-def test_warming_up_leaves_none_of_the_searchs_kernels_for_a_round_to_compile():
+def test_warming_up_leaves_no_kernel_for_a_round_to_compile():
     assert subprocess.check_output([sys.executable, "-c", _LIST_COLD_KERNELS], text=True) == "[]\n"

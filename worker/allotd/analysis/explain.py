@@ -21,7 +21,7 @@ from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Task, Work, demand, one_of_each
+from allotd.state.work import Job, Task, Work, demand, one_of_each, task_ids
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
 
@@ -112,7 +112,7 @@ def _running(finder: Finder, task: Task) -> Running:
 def _parts(finder: Finder, job: Job) -> list[PartStatus]:
     pool, parts = finder.pool, list[PartStatus]()
     for name, part in job.parts.items():
-        ids = (job.task_id(name, index) for index in range(part.count))
+        ids = task_ids(job.id, name, range(part.count))
         tasks = [pool.tasks[id] for id in ids if id in job.members]
         hosts = Counter(pool.hosts.by_slot[task.slot].id for task in tasks if task.running)
         listed = dict(list(hosts.items())[:_MOST_LISTED])

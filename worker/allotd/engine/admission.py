@@ -1,6 +1,7 @@
 """Checks each message against the pool, and applies it or says why not."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from allotd.engine.backlog import Backlog
@@ -18,7 +19,7 @@ from allotd.messages.commands import Part, Rejection
 from allotd.messages.events import MessageApplied, MessageRejected
 from allotd.messages.work import task_bytes
 from allotd.state.changes import End
-from allotd.state.work import FINISHED, Job
+from allotd.state.work import FINISHED, Job, task_ids
 
 
 class Admission:
@@ -106,7 +107,7 @@ class Admission:
         pool, id = self._pool, command.id
         if pool.state_of(id):
             return duplicate(pool, id, id)
-        ids = [f"{id}/{part.name}/{index}" for part in command.parts for index in range(part.count)]
+        ids = list(chain.from_iterable(task_ids(id, part.name, range(part.count)) for part in command.parts))
         size = sum(part.count * len(part.meta) for part in command.parts)
         if refusal := self._taken(id, ids) or self._queue_full(id, command.group, len(ids), size):
             return refusal
@@ -128,8 +129,8 @@ class Admission:
             self._lifecycle.withdraw(job)
         self._ledger.record(command)
         self._ledger.steps += 1 + abs(command.count - part.count) * (1 + len(part.meta) // BYTES_PER_STEP)
-        for index in reversed(range(command.count, part.count)):
-            if (id := job.task_id(part.name, index)) in job.members:
+        for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
+            if id in job.members:
                 self._lifecycle.release(pool.tasks[id], "RESIZED")
         return None
 
@@ -139,7 +140,7 @@ class Admission:
             return too_many("tasks in a job", limits.JOB_TASKS, job.id)
         if sum(tasks * task_bytes(job.id, job.group.path, other) for tasks, other in sizes) > limits.JOB_BYTES:
             return too_many("bytes in a job", limits.JOB_BYTES, job.id)
-        ids = [job.task_id(part.name, index) for index in range(part.count, count)]
+        ids = task_ids(job.id, part.name, range(part.count, count))
         added = sum(job.retired.get(id) != FINISHED for id in ids)
         taken = self._taken(job.id, [id for id in ids if id not in job.retired or id in self._pool.tasks])
         return taken or self._queue_full(job.id, job.group.path, added, added * len(part.meta))

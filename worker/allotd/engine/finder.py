@@ -14,7 +14,9 @@ from allotd.engine.constraints import Block
 from allotd.engine.mix_tables import Scarcity
 from allotd.engine.plugins import Plugins
 from allotd.engine.scoring import Scorer, typical_host
+from allotd.engine.views import CACHE_BYTES, MOST_ENTRIES, View, Views
 from allotd.kernels import scan
+from allotd.kernels.bulk import SCRATCH
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
 from allotd.kernels.scan import BLOCKED, best_host
 from allotd.kernels.score import choose_cells, choose_devices
@@ -26,25 +28,11 @@ from allotd.state.work import Task
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
 Place = tuple[int, Seat | None]  # a host's slot, and the seat there
 
-_CACHE_BYTES = 96 << 20  # for views, and again for filters
-_MOST_ENTRIES = 4096
-
-
-class View:
-    """What is remembered for one shape."""
-
-    __slots__ = ("filter", "memory", "scorer", "witness")
-
-    def __init__(self, scorer: Scorer, filter: Filter, ask: Ints, fences: int) -> None:
-        self.scorer, self.filter = scorer, filter
-        self.memory = scan.new_view(scorer.trail, ask, fences, filter.floor)
-        self.witness: int | None = None
-
 
 class Finder:
     def __init__(self, pool: Pool, plugins: Plugins) -> None:
         self.pool, self.plugins = pool, plugins
-        self._views: dict[Hashable, View] = {}
+        self.views = Views()
         self._filters: dict[Hashable, Filter] = {}
         self._scorers: dict[str, Scorer] = {}
         self._basis: object = None
@@ -62,12 +50,12 @@ class Finder:
             pool.hosts.rank()
             self._filters.clear()
             if self._extended:  # a plug-in's verdict on one host may depend on another
-                self._views.clear()
+                self.views.clear()
         self._scarcity.refresh()
         basis = pool.room.layout, pool.policy, pool.mix.epoch, self._typical, self._scarcity.version
         if basis != self._basis:
             self._basis = basis
-            for cache in (self._views, self._filters, self._scorers):
+            for cache in (self.views, self._filters, self._scorers):
                 cache.clear()
 
     def best(self, task: Task, fences: int = ALL_FENCES) -> int:
@@ -77,8 +65,8 @@ class Finder:
         view = self.view(task, fences)
         memory, bias = view.memory, view.filter.bias
         if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
-            bias, fences = self.bias(task, fences), 0
-            memory = scan.new_view(view.scorer.trail, self.pool.room.ask(task.shape), fences, bias.min())
+            bias, fences, memory = self.bias(task, fences), 0, self.views.table[SCRATCH]
+            scan.open_view(memory, self.pool.room.ask(task.shape), fences, bias.min())
         if task.last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
             if is_open and self.fits(task, host.slot):
@@ -145,12 +133,9 @@ class Finder:
         hosts = self.pool.hosts
         reservation = reservation_of(hosts, task.group) if hosts.reservations.code_of else ""
         key = task.shape.request, reservation, task.terms.strategy, fences
-        view = self._views.get(key)
+        view = self.views.by_key.get(key)
         if view is None:
-            view = View(self.scorer(task), self.filter(task), self.pool.room.ask(task.shape), fences)
-            if len(self._views) >= min(_MOST_ENTRIES, _CACHE_BYTES // view.memory.nbytes):
-                self._views.clear()
-            self._views[key] = view
+            view = self.views.open(key, self.scorer(task), self.filter(task), self.pool.room.ask(task.shape), fences)
         elif view.filter.version != hosts.version:  # the hosts that changed are in the log
             view.filter, view.witness = self.filter(task), None
             view.memory[scan.LEAST_BIAS] = view.filter.floor
@@ -176,11 +161,11 @@ class Finder:
 
     def _make_room(self, filter: Filter) -> None:
         """Views keep outdated filters alive, so count all that were made, and drop the two together."""
-        self._filter_bytes += filter.bias.nbytes + _CACHE_BYTES // _MOST_ENTRIES
-        if self._filter_bytes > _CACHE_BYTES:
+        self._filter_bytes += filter.bias.nbytes + CACHE_BYTES // MOST_ENTRIES
+        if self._filter_bytes > CACHE_BYTES:
             self._filter_bytes = 0
             self._filters.clear()
-            self._views.clear()
+            self.views.clear()
 
 
 def indexes(bits: int) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """Starts, evicts, releases and fails work: each with its change, its events and its news."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count, groupby
+from operator import attrgetter
 
 from msgspec import Raw
 
@@ -13,10 +15,12 @@ from allotd.messages.codes import EvictReason, FailReason, ReleaseReason
 from allotd.state.changes import Assign, End, Evict, Lapse, Regroup, Release, Unhold
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Task, Work
+from allotd.state.work import Job, Task, Work, task_ids
 
 # Lists are cut at this, counting a character as its longest escape would, so that an event fits a record.
 LIST_BYTES = 800_000
+
+Hosts = dict[str, list[str | None]]  # a job's, by part and index
 
 
 def assignment(seq: int, round: int, time: float, task: Task, host: str) -> events.TaskAssigned:
@@ -41,17 +45,19 @@ class Lifecycle:
     def start(self, tasks: Sequence[Task]) -> None:
         """Assign tasks to the places that they occupy."""
         pool, ledger, jobs = self._pool, self._ledger, dict[Job, None]()
-        start, record, emit = pool.start, ledger.changes.append, ledger.events.append
-        round, time = pool.round, pool.time
-        for seq, task in enumerate(tasks, pool.seq + 1):
-            host = start(task).id
-            record(Assign(task.id, host, task.seat))
-            emit(assignment(seq, round, time, task, host))
-            if task.job:
-                jobs[task.job] = None
-        pool.seq += len(tasks)
+        record, emit, round, time = ledger.changes.append, ledger.events.append, pool.round, pool.time
+        for job, together in groupby(tasks, attrgetter("job")):
+            run = list(together)
+            is_gang = job and len(run) == len(job.gang) and [task.id for task in run] == list(job.gang)
+            started = pool.start_gang(job) if job and is_gang else map(pool.start, run)
+            for seq, task, host in zip(count(pool.seq + 1), run, started):
+                record(Assign(task.id, host.id, task.seat))
+                emit(assignment(seq, round, time, task, host.id))
+            pool.seq += len(run)
+            if job:
+                jobs[job] = None
         for job in jobs:
-            pieces = list(self._job_hosts(job))
+            pieces = list(_in_pieces(self._job_hosts(job)))
             for hosts in pieces:
                 emit(events.JobAssigned(*ledger.stamp(), job.id, job.group.path, hosts, hosts is not pieces[-1]))
 
@@ -157,19 +163,28 @@ class Lifecycle:
         for evicted in by_owner.values():
             self.requeue(evicted[0].job, evicted, "HOST_LOST")
 
-    def _job_hosts(self, job: Job) -> Iterator[dict[str, list[str | None]]]:
-        tasks, by_slot = self._pool.tasks, self._pool.hosts.by_slot
-        piece: dict[str, list[str | None]] = {}
-        size = 0
+    def _job_hosts(self, job: Job) -> Hosts:
+        by_slot, hosts = self._pool.hosts.by_slot, Hosts()
         for name, part in job.parts.items():
-            hosts, size = piece.setdefault(name, []), size + 4 * len(name) + 6
-            for index in range(part.count):
-                task = tasks.get(f"{job.id}/{name}/{index}")
-                host = by_slot[task.slot].id if task and task.started and task.job is job else None
-                size += 4 * len(host) + 3 if host else 5
-                if size > LIST_BYTES:
-                    yield piece
-                    piece, size = {name: (hosts := [])}, 0
-                hosts.append(host)
+            tasks = map(self._pool.tasks.get, task_ids(job.id, name, range(part.count)))
+            hosts[name] = [by_slot[t.slot].id if t and t.started and t.job is job else None for t in tasks]
         self._ledger.steps += len(job.members) // 20
-        yield piece
+        return hosts
+
+
+def _in_pieces(whole: Hosts) -> Iterator[Hosts]:
+    piece, size = Hosts(), 0
+    for name, hosts in whole.items():
+        size += 4 * len(name) + 6
+        most = 5 * len(hosts) + 4 * sum(map(len, filter(None, hosts)))
+        if size + most <= LIST_BYTES:
+            piece[name], size = hosts, size + most
+            continue
+        piece[name] = []
+        for host in hosts:
+            size += 4 * len(host or "") + 5
+            if size > LIST_BYTES:
+                yield piece
+                piece, size = {name: []}, 0
+            piece[name].append(host)
+    yield piece

@@ -2,6 +2,7 @@
 
 from allotd.engine import quotas
 from allotd.engine.backlog import Backlog
+from allotd.engine.bulk import Bulk
 from allotd.engine.draft import Draft
 from allotd.engine.drains import Drains
 from allotd.engine.finder import Finder
@@ -30,6 +31,7 @@ class Placer:
         """Returns whether all that could be placed has been."""
         backlog, draft = self._backlog, Draft(self._pool, self._news)
         turns, rearranger = Turns(self._pool), Rearranger(self._ledger, self._news, self._finder, draft)
+        bulk = Bulk(self._ledger, self._news, self._finder, backlog, draft)
         while True:
             self._spares.choose()
             settled = self.drains.sweep(draft)
@@ -38,7 +40,7 @@ class Placer:
                 break
             turns.line_up(backlog.active)
             self._ledger.steps += min(len(backlog.active) // 4, STEPS // 2)  # some must be left for the turns
-            if not (settled := self._pass(turns, draft, rearranger)):
+            if not (settled := self._pass(turns, draft, rearranger, bulk)):
                 break
         if settled:
             backlog.rest()
@@ -49,7 +51,7 @@ class Placer:
             self._news.changed += 1  # what has now started can be reclaimed
         return settled
 
-    def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger) -> bool:
+    def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger, bulk: Bulk) -> bool:
         """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
         pool, ledger, news, backlog, finder = self._pool, self._ledger, self._news, self._backlog, self._finder
         parked, plain = backlog.parked, not (pool.holds.claims or pool.groups.guarantors or pool.policy.spares)
@@ -57,6 +59,10 @@ class Placer:
         while news.loosened <= news.seen and (leaf := turns.first()):
             if ledger.steps >= STEPS:
                 return False
+            if plain and bulk.pause <= 0:
+                bulk.place(turns)
+                continue
+            bulk.pause -= 1
             queue = leaf.queue
             assert queue is not None
             work = queue.pop()

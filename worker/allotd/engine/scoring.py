@@ -5,6 +5,7 @@ import numpy as np
 from allotd.engine.mix_tables import write_scarcity, write_stranding
 from allotd.kernels import score
 from allotd.kernels.rows import Ints
+from allotd.kernels.scan import view_length
 from allotd.kernels.trail import catch_up, new_trail
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
@@ -43,7 +44,8 @@ class Scorer:
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
         write_scarcity(self.scoring, pool.mix.known, scarcity, self.weights.get("scarcity", 0))
         self.standing: Ints = np.zeros(slots, np.int64)
-        self.trail = new_trail(slots)
+        self.trail = new_trail(room.rows)
+        self.view_length = view_length(room.rows, self.trail)
         # What `best_host` takes first.
         self.tables = (
             *(room.rows, room.capacity, room.devices, room.cells, room.log),

@@ -8,21 +8,32 @@ from collections.abc import Iterable
 from heapq import heapify, heappop, heapreplace
 
 from allotd.engine.lines import Queue
-from allotd.messages.commands import SetQuota
-from allotd.state.groups import Group, Usage
+from allotd.state.groups import UNLIMITED, Group, Usage
 from allotd.state.pool import Pool
 
 Rank = tuple[bool, int, float, int, str, "Node"]
-_PLAIN = SetQuota("")
 
 
 class Node:
-    __slots__ = ("guaranteed", "heap", "listed", "parent", "path", "queue", "scales", "tier", "turn", "used")
+    __slots__ = (
+        "ceilings",
+        "guaranteed",
+        "heap",
+        "listed",
+        "parent",
+        "path",
+        "queue",
+        "scales",
+        "tier",
+        "turn",
+        "used",
+    )
 
     def __init__(self, group: Group, parent: "Node | None", own: bool, totals: dict[str, int]) -> None:
-        quota = _PLAIN if own else group.quota
+        quota = UNLIMITED if own else group.quota
         self.parent, self.path, self.turn, self.tier = parent, group.path, group.turn, quota.tier
         self.used: Usage = group.own if own else group.used
+        self.ceilings = quota.max
         self.guaranteed = {} if own else group.guaranteed
         self.scales = [(resource, float(total * quota.weight)) for resource, total in totals.items()]
         self.heap: list[Rank] = []  # its children that have something to try
@@ -46,7 +57,7 @@ class Turns:
 
     def __init__(self, pool: Pool) -> None:
         self._totals = pool.hosts.totals
-        self._turn = pool.turn
+        self.turn = pool.turn
         self._guarantees = bool(pool.groups.guarantors)
         self._root = Node(pool.groups.root, None, False, {})
         self._nodes: dict[tuple[Group, bool], Node] = {(pool.groups.root, False): self._root}
@@ -64,6 +75,13 @@ class Turns:
             if node.listed and node.parent:
                 node.parent.heap.append(node.rank())
 
+    def in_line(self) -> list[Node]:
+        """The root and all below it that have something to try, by path."""
+        nodes = [self._root]
+        for node in nodes:
+            nodes += [rank[-1] for rank in node.heap]
+        return sorted(nodes, key=lambda node: node.path)
+
     def first(self) -> Node | None:
         node = self._root
         while node.heap:
@@ -71,7 +89,7 @@ class Turns:
         return node if node.queue else None
 
     def served(self, node: Node) -> None:
-        self._turn = turn = self._turn + 1
+        self.turn = turn = self.turn + 1
         while parent := node.parent:
             node.turn = turn
             if len(parent.heap) > 1 or self._guarantees:

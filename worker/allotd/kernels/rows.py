@@ -74,3 +74,9 @@ def charge(rows: Ints, log: Ints, slot: int, ask: Ints, sign: int) -> None:
         rows[slot, column] -= sign * ask[column]
     rows[slot, TASKS] += sign
     touch(rows, log, slot)
+
+
+@lean_kernel
+def charge_each(rows: Ints, log: Ints, slots: Ints, ask: Ints) -> None:
+    for slot in slots:
+        charge(rows, log, slot, ask, 1)

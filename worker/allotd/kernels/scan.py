@@ -4,8 +4,8 @@ A host's key is its `bias` (what does not depend on load; BLOCKED if it may not 
 The lowest key wins, then the lowest rank. Bias plus standing cost is a floor on the key.
 
 A `view` is one shape's memory of a trail: a header, its ask, and a floor on the keys in each BLOCK of
-entries and in each SECTION of blocks. Entries are only ever struck out, so a floor stays true. A block is
-scanned when its floor could win; its mark then names the entry whose key the floor is.
+entries and in each SECTION of blocks. Entries are only ever struck out, so a floor stays true. A block or
+section is scanned when its floor could win; its mark then names its best entry, whose key the floor is.
 """
 
 import numpy as np
@@ -15,8 +15,10 @@ from allotd.kernels.rows import CPU, FENCES, GPU, MISSING, PORTS, RANK, SPLIT, I
 from allotd.kernels.score import marginal_cost
 from allotd.kernels.trail import (
     BLOCK,
+    KIN,
     LENGTH,
     LOG_SEEN,
+    NO_KIN,
     NOTES,
     OUTLINE,
     SLOT,
@@ -35,12 +37,17 @@ SEEN_LENGTH, SEEN_SQUEEZES, SEEN_WHOLE_SQUEEZES, FENCE_MASK, LEAST_BIAS, HEADER 
 _UNMARKED = -1
 
 
-def new_view(trail: Ints, ask: Ints, fences: int, least_bias: int) -> Ints:
+def view_length(rows: Ints, trail: Ints) -> int:
     blocks = trail.shape[1] // BLOCK
-    view = np.empty(HEADER + len(ask) + 2 * blocks + blocks // SECTION + 1, np.int64)
+    return int(HEADER + rows.shape[1] + 2 * (blocks + blocks // SECTION + 1))
+
+
+@lean_kernel
+def open_view(view: Ints, ask: Ints, fences: int, least_bias: int) -> None:
+    """Make it one that has seen nothing."""
     view[SEEN_WHOLE_SQUEEZES], view[FENCE_MASK], view[LEAST_BIAS] = -1, fences, least_bias
-    view[HEADER : HEADER + len(ask)] = ask
-    return view
+    for column in range(len(ask)):
+        view[HEADER + column] = ask[column]
 
 
 @lean_kernel
@@ -99,17 +106,20 @@ def _scan_block(
     if floor > to_beat:
         return _UNMARKED, floor
     ask, winner, least, rest = view[HEADER:], _UNMARKED, BLOCKED, BLOCKED
+    beaten = NO_KIN  # the rest of this kin can do no better than one that has been looked at
     for entry in range(block * BLOCK, (block + 1) * BLOCK):
-        if not covers(trail[OUTLINE, entry], wanted):
+        if not covers(trail[OUTLINE, entry], wanted) or trail[KIN, entry] == beaten != NO_KIN:
             continue
         slot, key = trail[SLOT, entry], trail[STANDING, entry] + view[LEAST_BIAS]
+        if trail[KIN, entry] != NO_KIN and bias[slot] == view[LEAST_BIAS]:
+            beaten = trail[KIN, entry]
         if key <= min(least, to_beat):
             key = trail[STANDING, entry] + bias[slot] if bias[slot] < BLOCKED else BLOCKED
         if key > min(least, to_beat):
             rest = min(rest, key)
         elif not rows[slot, FENCES] & view[FENCE_MASK] and fits(rows, devices, cells, slot, ask):
             key += marginal_cost(rows, devices, cells, scoring, slot, ask)
-            if key < least or (key == least and rows[slot, RANK] < rows[trail[SLOT, winner], RANK]):
+            if key < least or (key == least and _outranks(rows, trail, entry, winner)):
                 winner, least = entry, key
     return (winner, least) if least < rest else (_UNMARKED, rest)
 
@@ -121,6 +131,16 @@ def _least(values: Ints, first: int, end: int) -> int:
         at = index if values[index] <= least else at
         least = min(least, values[index])
     return at
+
+
+@inlined
+def _is_unmarked(trail: Ints, mark: int) -> bool:
+    return bool(mark == _UNMARKED or trail[OUTLINE, mark] == STRUCK)
+
+
+@inlined
+def _outranks(rows: Ints, trail: Ints, entry: int, other: int) -> bool:
+    return bool(rows[trail[SLOT, entry], RANK] < rows[trail[SLOT, other], RANK])
 
 
 @lean_kernel
@@ -138,8 +158,8 @@ def best_host(
 ) -> int:
     """The slot of the best host that fits, or -1."""
     room, start = trail.shape[1] // BLOCK, HEADER + rows.shape[1]
-    ask, floors = view[HEADER:start], view[start : start + room]
-    marks, tops = view[start + room : start + 2 * room], view[start + 2 * room :]
+    ask, floors, marks = view[HEADER:start], view[start : start + room], view[start + room :]
+    tops, top_marks = marks[room:], marks[room + room // SECTION + 1 :]
     if ask[MISSING] or view[LEAST_BIAS] >= BLOCKED:
         return -1
     if trail[NOTES, LOG_SEEN] != log[0]:
@@ -157,6 +177,7 @@ def best_host(
     for block in range(seen // BLOCK if seen < length else blocks, blocks):
         floors[block], marks[block] = _block_floor(trail, block, wanted, view[LEAST_BIAS]), _UNMARKED
         tops[block // SECTION] = min(floors[block], tops[block // SECTION] if block % SECTION else BLOCKED)
+        top_marks[block // SECTION] = _UNMARKED
     view[SEEN_LENGTH], view[SEEN_SQUEEZES] = length, trail[NOTES, SQUEEZES]
     view[SEEN_WHOLE_SQUEEZES] = trail[NOTES, WHOLE_SQUEEZES]
 
@@ -167,22 +188,26 @@ def best_host(
         section = section - 1 if section else sections - 1
         if tops[section] > best_key:
             continue
-        first, end = section * SECTION, min((section + 1) * SECTION, blocks)
-        block, top = _least(floors, first, end) + 1 if best < 0 else end, BLOCKED
-        for _ in range(first, end):
-            block = block - 1 if block > first else end - 1
-            if floors[block] <= best_key:
-                if marks[block] == _UNMARKED or trail[OUTLINE, marks[block]] == STRUCK:
+        if _is_unmarked(trail, top_marks[section]):
+            first, end = section * SECTION, min((section + 1) * SECTION, blocks)
+            block, to_beat = _least(floors, first, end) + 1 if best < 0 else end, best_key
+            winner, rest = _UNMARKED, BLOCKED
+            for _ in range(first, end):
+                block = block - 1 if block > first else end - 1
+                if floors[block] <= to_beat and _is_unmarked(trail, marks[block]):
                     marks[block], floors[block] = _scan_block(
-                        rows, devices, cells, scoring, trail, bias, view, block, wanted, best_key
+                        rows, devices, cells, scoring, trail, bias, view, block, wanted, to_beat
                     )
-                if floors[block] <= best_key:
-                    slot = trail[SLOT, marks[block]]
-                    if floors[block] < best_key or rows[slot, RANK] < rows[best, RANK]:
-                        best_key, best = floors[block], slot
-            top = min(top, floors[block])
-        tops[section] = top
-    return int(best)
+                if floors[block] > to_beat:
+                    rest = min(rest, floors[block])
+                elif floors[block] < to_beat or winner == _UNMARKED or _outranks(rows, trail, marks[block], winner):
+                    winner, to_beat = marks[block], floors[block]
+            top_marks[section], tops[section] = winner, rest if winner == _UNMARKED else to_beat
+        if tops[section] < best_key or (
+            tops[section] == best_key and (best < 0 or _outranks(rows, trail, top_marks[section], best))
+        ):
+            best_key, best = tops[section], top_marks[section]
+    return int(trail[SLOT, best]) if best >= 0 else -1
 
 
 @kernel

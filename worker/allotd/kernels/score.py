@@ -100,8 +100,13 @@ def standing_cost(rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scorin
 
 
 @inlined
+def scarcity_of(scoring: Ints, slot: int) -> int:
+    return int(scoring[len(scoring) - 1 - slot])
+
+
+@inlined
 def marginal_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
-    cost = scoring[len(scoring) - 1 - slot] * ask[GPU] if ask[GPU] else 0
+    cost = scarcity_of(scoring, slot) * ask[GPU] if ask[GPU] else 0
     if ask[SPLIT]:
         cost += _best_cells(rows, cells, scoring, slot, ask)[1]
     elif not ask[GPU]:

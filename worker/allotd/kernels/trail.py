@@ -7,20 +7,24 @@ entries, one for each slot, are left alone for as long as squeezing the rest is 
 
 An entry has the host's SLOT, its STANDING cost and its OUTLINE: its room in one word, coarsely, so that
 one subtraction shows whether an ask might fit. `standing` has the costs by slot as well.
+
+A trail that is made anew has like hosts together, by rank. Those that no ask can tell apart get the same KIN, so that
+a scan need score only the first. Most empty hosts have many such.
 """
 
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import CPU, DEVICE, DEVICES, GPU, LOGGED, PORTS, Ints
-from allotd.kernels.score import standing_cost
+from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, PORTS, RANK, Ints
+from allotd.kernels.score import scarcity_of, standing_cost
 
 BLOCK = 32  # entries
 NEVER = -(1 << 62)  # as what has been seen of the log or the trail
 STRUCK = 0  # as an outline
+NO_KIN = -1
 
-# The rows of a trail. PLACE gives each slot's entry, and NOTES opens with the four below.
-OUTLINE, STANDING, SLOT, PLACE, NOTES = range(5)
+# The rows of a trail. PLACE gives each slot's entry, ORDER the slots as first entered, and NOTES opens with the next.
+OUTLINE, STANDING, SLOT, KIN, PLACE, ORDER, NOTES = range(7)
 LOG_SEEN, LENGTH, SQUEEZES, WHOLE_SQUEEZES = range(4)
 
 _LANE_BITS = 12  # of an outline, for each standard resource; the top one catches a borrow
@@ -28,8 +32,10 @@ _BORROWS = sum(1 << _LANE_BITS * (lane + 1) - 1 for lane in range(PORTS - CPU))
 _LEAST_SLACK = 16_384
 
 
-def new_trail(slots: int) -> Ints:
+def new_trail(rows: Ints) -> Ints:
+    slots = len(rows)
     trail = np.zeros((NOTES + 1, (slots + max(slots // 2, _LEAST_SLACK)) // BLOCK * BLOCK), np.int64)
+    trail[ORDER, :slots] = np.lexsort((rows[:, RANK], rows[:, CPU:].sum(axis=1)))
     trail[NOTES, LOG_SEEN] = NEVER
     return trail
 
@@ -60,7 +66,20 @@ def _enter(
     standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
     end = trail[NOTES, LENGTH]
     trail[OUTLINE, end], trail[STANDING, end], trail[SLOT, end] = outline, standing[slot], slot
-    trail[PLACE, slot], trail[NOTES, LENGTH] = end, end + 1
+    trail[KIN, end], trail[PLACE, slot], trail[NOTES, LENGTH] = NO_KIN, end, end + 1
+
+
+@inlined
+def _is_lesser_twin(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, other: int) -> bool:
+    """Whether it equals the other in all that fit and marginal cost read, and so would lose to it by rank."""
+    same = rows[slot, FENCES] == rows[other, FENCES] and scarcity_of(scoring, slot) == scarcity_of(scoring, other)
+    for column in range(DEVICES, rows.shape[1]):
+        same &= rows[slot, column] == rows[other, column]
+    for device in range(rows[slot, DEVICES]):
+        same &= devices[slot, device] == devices[other, device]
+    for cell in range(rows[slot, CELLS]):
+        same &= cells[slot, cell, 0] == cells[other, cell, 0] and cells[slot, cell, 1] == cells[other, cell, 1]
+    return bool(same and rows[slot, RANK] > rows[other, RANK])
 
 
 @inlined
@@ -71,7 +90,7 @@ def _squeeze(trail: Ints, first: int) -> None:
         if outline != STRUCK:
             trail[OUTLINE, entry] = STRUCK
             trail[OUTLINE, kept], trail[STANDING, kept], trail[SLOT, kept] = outline, trail[STANDING, entry], slot
-            trail[PLACE, slot] = kept
+            trail[KIN, kept], trail[PLACE, slot] = trail[KIN, entry], kept
             kept += 1
     trail[NOTES, LENGTH] = kept
     trail[NOTES, SQUEEZES] += 1
@@ -87,8 +106,11 @@ def catch_up(
         for entry in range(trail[NOTES, LENGTH]):
             trail[OUTLINE, entry] = STRUCK
         _squeeze(trail, 0)
-        for slot in range(len(rows)):
+        for entry in range(len(rows)):
+            slot, before = trail[ORDER, entry], trail[ORDER, max(entry - 1, 0)]
             _enter(rows, capacity, devices, cells, scoring, standing, trail, slot)
+            twin = standing[slot] == standing[before] and _is_lesser_twin(rows, devices, cells, scoring, slot, before)
+            trail[KIN, entry] = trail[KIN, entry - 1] if twin else entry
     else:
         for logged in range(trail[NOTES, LOG_SEEN], log[0]):
             slot = log[1 + (logged & (len(log) - 2))]

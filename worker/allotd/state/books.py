@@ -6,14 +6,20 @@ every occupied place is assigned, and the books equal a recount of the running t
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
 from typing import Protocol
 
-from allotd.kernels.rows import CPU, MISSING
+import numpy as np
+
+from allotd.kernels.rows import CPU, MISSING, charge_each
 from allotd.state.changes import Seat
 from allotd.state.groups import Groups
 from allotd.state.hosts import Host, HostTable
 from allotd.state.rules import RuleBook
 from allotd.state.work import Task, Work, demand
+
+_FEW_TASKS = 3  # so few are charged sooner one by one
 
 
 class FrozenView(Protocol):
@@ -40,14 +46,29 @@ class Books:
             self.rules.count(task, 1)
 
     def occupy_all(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> None:
-        """The same for tasks of one group, which is charged once."""
+        """The same for the tasks of one piece of work, with like tasks charged together."""
         for task, (slot, seat) in zip(tasks, places, strict=True):
             if self.frozen:
                 self.frozen.keep(task)
             task.slot, task.seat = slot, seat
-            self.room.charge(slot, task.shape, seat, 1)
-            self.rules.count(task, 1)
+        for shape, run in groupby(tasks, attrgetter("shape")):
+            like = list(run)
+            if len(like) > _FEW_TASKS and not shape.has_seat:
+                slots = np.array([task.slot for task in like])
+                charge_each(self.room.rows, self.room.log, slots, self.room.ask(shape))
+                self.rules.count_each(like[0], slots)
+                continue
+            for task in like:
+                self.room.charge(task.slot, shape, task.seat, 1)
+                self.rules.count(task, 1)
         self.groups.charge(tasks[0].group, tuple(demand(tasks).items()), 1)
+
+    def note_slots(self, tasks: Sequence[Task], slots: Sequence[int]) -> None:
+        """For tasks with no seat or rules, whose hosts and groups the caller charges."""
+        for task, slot in zip(tasks, slots, strict=True):
+            if self.frozen:
+                self.frozen.keep(task)
+            task.slot = slot
 
     def seat(self, task: Task, host: str, seat: Seat | None) -> None:
         """Occupy a place that was not found by a search, so that no host need have the task's resources."""

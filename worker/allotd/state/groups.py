@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from allotd.messages.commands import Amounts, SetQuota
 
 Usage = defaultdict[str, int]
-_UNLIMITED = SetQuota("")
+UNLIMITED = SetQuota("")
 
 
 class Group:
@@ -46,7 +46,7 @@ class Group:
         self.preemptible: dict[int, dict[str, None]] = {}  # running tasks by priority, oldest start first
 
         # These follow from the quotas.
-        self.quota = _UNLIMITED  # its own, or its copy of `*`
+        self.quota = UNLIMITED  # its own, or its copy of `*`
         self.covered = True
         self.ceilings: tuple[tuple[Group, str, int], ...] = ()  # every limit on its lineage
         self.guaranteed: dict[str, int] = {}
@@ -145,7 +145,7 @@ class Groups:
             if (parent := group.parent) is None:
                 continue
             quota = self.quota_of(group.path)
-            group.quota = quota or _UNLIMITED
+            group.quota = quota or UNLIMITED
             group.covered = quota is not None or (parent.covered if parent.parent else not self.had_quota)
             group.ceilings = (*((group, *limit) for limit in group.quota.max), *parent.ceilings)
             group.guaranteed = {resource: amount for resource, amount in group.quota.guaranteed if amount}

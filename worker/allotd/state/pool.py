@@ -22,7 +22,7 @@ from allotd.state.hosts import Host
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.shapes import Shapes
-from allotd.state.work import FINISHED, Job, Task, Work, demand
+from allotd.state.work import FINISHED, Job, Task, Work, demand, task_ids
 
 TASK_OVERHEAD_BYTES = 256
 
@@ -220,14 +220,14 @@ class Pool(Fleet):
     def _add_tasks(self, job: Job, part: Part, first: int) -> None:
         """As `enter` would, but counting like tasks once."""
         shape, group, retired = self.shapes[part.request], job.group, job.retired
-        ids = (job.task_id(part.name, index) for index in range(first, part.count))
-        new = dict.fromkeys(id for id in ids if retired.get(id) != FINISHED)
+        ids = task_ids(job.id, part.name, range(first, part.count))
+        new = dict.fromkeys([id for id in ids if retired.get(id) != FINISHED] if retired else ids)
         if not new:
             return
         for turn, id in enumerate(new, self.turn + 1):
             task = Task(id, group, shape, job.terms, part.meta, turn, self.time, job, retired.pop(id, 0))
             self.tasks[id] = self.waiting[id] = task
-            self.mix.observe(shape)
+        self.mix.observe_like(shape, len(new))
         self.turn += len(new)
         job.members |= new
         job.gang |= new
@@ -236,6 +236,26 @@ class Pool(Fleet):
         for node in group.lineage:
             node.waiting += len(new)
         self.rules.enrol(task, len(new))
+
+    def start_gang(self, job: Job) -> list[Host]:
+        """As `start` would for each of its gang in turn, but counting the job and its groups once."""
+        self._keep(job)
+        tasks, by_slot = list(map(self.waiting.pop, job.gang)), self.hosts.by_slot
+        hosts = [by_slot[task.slot] for task in tasks]
+        for turn, (task, host) in enumerate(zip(tasks, hosts, strict=True), self.turn + 1):
+            task.attempt += 1
+            task.started, task.since, task.reason, task.displaced, task.last_host = turn, self.time, None, False, None
+            host.tasks[task.id] = task
+            self.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
+        self.turn += len(tasks)
+        for group in job.group.lineage:
+            group.turn, group.waiting = self.turn, group.waiting - len(tasks)
+        for task in tasks if job.terms.preemptible else ():
+            self.lend(task, task.slot, 1)
+        for id in (*job.gang, job.id) if self.holds.claims or self.holds.setbacks else ():
+            self.holds.forget(id)
+        job.gang, job.reason, job.displaced, job.has_run = {}, None, False, True
+        return hosts
 
     def _leave_gang(self, job: Job, task: Task) -> None:
         self._keep(job)

@@ -6,6 +6,7 @@ may therefore refer back to it: jobs and groups hold ids, and a task holds its h
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -32,9 +33,6 @@ class Job(Struct, eq=False, gc=False):
     reason: WaitReason | None = None  # as last announced
     displaced: bool = False
     has_run: bool = False
-
-    def task_id(self, part: str, index: int) -> str:
-        return f"{self.id}/{part}/{index}"
 
     @property
     def deadline(self) -> float | None:
@@ -73,6 +71,12 @@ class Task(Struct, eq=False, gc=False):
 
 # What waits, is placed and is answered as one: a task by itself, or a job's gang.
 Work = Task | Job
+
+
+@lru_cache(maxsize=4)  # a job's round needs them three times
+def task_ids(job: str, part: str, indexes: range) -> tuple[str, ...]:
+    prefix = f"{job}/{part}/"
+    return tuple([f"{prefix}{index}" for index in indexes])
 
 
 def demand(tasks: Sequence[Task]) -> dict[str, int]:

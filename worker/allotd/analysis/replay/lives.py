@@ -8,6 +8,7 @@ from msgspec import Struct
 from allotd.messages.commands import Amounts, ResizeJob, SubmitJob, SubmitTask
 from allotd.state.changes import Assign, Delta, End, Evict, Release
 from allotd.state.pool import Pool
+from allotd.state.work import task_ids
 
 FOREVER = -1.0
 
@@ -71,10 +72,10 @@ class Lives:
             elif type(change) is SubmitJob:
                 self._jobs[change.id] = [], stated.get(change.id)
                 for part in change.parts:
-                    ids = (f"{change.id}/{part.name}/{index}" for index in range(part.count))
+                    ids = task_ids(change.id, part.name, range(part.count))
                     self._join(change.id, ids, change.group, part.request.resources, delta)
             elif type(change) is ResizeJob and (job := pool.jobs.get(change.id)):
-                ids = (job.task_id(change.name, index) for index in range(change.count))
+                ids = task_ids(job.id, change.name, range(change.count))
                 added = [id for id in ids if id not in live and id in job.members]
                 self._join(job.id, added, job.group.path, job.parts[change.name].request.resources, delta)
         return failed
