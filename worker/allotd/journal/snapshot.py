@@ -72,10 +72,21 @@ class _View:
 
     def task(self, task: Task) -> TaskRecord:
         return self._tasks.get(task.arrival) or TaskRecord(
-            *(task.id, task.group.path, task.shape.request, task.terms, task.meta, task.arrival, task.since),
+            task.id,
+            task.group.path,
+            task.shape.encoded,  # type: ignore[arg-type]  # it is read back as a Request
+            task.terms,
+            task.meta,
+            task.arrival,
+            task.since,
             task.job.id if task.job else None,
             self._hosts.by_slot[task.slot].id if task.started else None,
-            *(task.attempt, task.seat, task.started, task.last_host, task.reason, task.displaced),
+            task.attempt,
+            task.seat,
+            task.started,
+            task.last_host,
+            task.reason,
+            task.displaced,
         )
 
     def job(self, job: Job) -> JobRecord:

@@ -13,7 +13,19 @@ _REMEMBERED = 16_384
 class Shape:
     """Two shapes may have equal requests, so compare and key by `request`."""
 
-    __slots__ = ("amounts", "ask", "charges", "gpu", "has_seat", "layout", "request", "rules", "shown", "size_bytes")
+    __slots__ = (
+        "amounts",
+        "ask",
+        "charges",
+        "encoded",
+        "gpu",
+        "has_seat",
+        "layout",
+        "request",
+        "rules",
+        "shown",
+        "size_bytes",
+    )
     ask: Ints  # the host table's to keep, along with the layout that it is for
 
     def __init__(self, request: Request) -> None:
@@ -24,7 +36,8 @@ class Shape:
         self.gpu = self.amounts.get("gpu", 0)
         self.rules = request.rules
         self.has_seat = bool(self.gpu or request.numa or request.ports)
-        self.size_bytes = len(msgspec.msgpack.encode(request))
+        self.encoded = msgspec.Raw(msgspec.msgpack.encode(request))  # a snapshot repeats it for every task
+        self.size_bytes = len(self.encoded)
         self.layout = -1
 
 
