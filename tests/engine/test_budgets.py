@@ -47,6 +47,12 @@ def test_a_bounded_round_reads_only_what_it_answers():
     assert largest(found) <= STEPS
 
 
+def test_a_large_pool_does_not_shrink_rounds_of_many_plain_shapes():
+    engine = opened(many(6000, host, "h", cpu=64))
+    shapes = [task(f"t{n}", cpu=1 + n / 1000) for n in range(STEPS)]
+    assert len(rounds(engine, 1.0, shapes)[0]) == STEPS
+
+
 def test_a_files_round_reads_and_places_everything():
     with steps_in_a_round(STEPS):
         assert len(opened(host("oak", cpu=1000), many(1000, task, "t")).pool.waiting) == 0

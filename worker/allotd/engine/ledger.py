@@ -11,6 +11,7 @@ from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 STEPS = 20_000
+_HOSTS_SKIMMED_PER_STEP = 10_000  # for amounts alone, which need no filter made and no device or cell scored
 _HOSTS_SCANNED_PER_STEP = 2_000
 _HOSTS_JUDGED_PER_STEP = 500
 BYTES_PER_STEP = 1_024
@@ -48,9 +49,11 @@ class Ledger:
         steps, shape = 1 + len(task.meta) // BYTES_PER_STEP, task.shape
         if shape.rules:
             return steps + 5 + len(self.pool.hosts.by_id) // _HOSTS_JUDGED_PER_STEP
-        if shape.request not in self._met:
-            self._met.add(shape.request)
-            return steps + len(self.pool.hosts.by_id) // _HOSTS_SCANNED_PER_STEP
+        if (request := shape.request) not in self._met:
+            self._met.add(request)
+            particular = shape.has_seat or request.require or request.prefer or request.tolerate
+            per_step = _HOSTS_SCANNED_PER_STEP if particular else _HOSTS_SKIMMED_PER_STEP
+            return steps + len(self.pool.hosts.by_id) // per_step
         return steps
 
     def spend_scan(self) -> None:
