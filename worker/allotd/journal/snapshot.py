@@ -5,7 +5,7 @@ parts are made: work that is about to change first hands the view its record as 
 """
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -61,17 +61,19 @@ class _View:
         self._hosts, self._turn = pool.hosts, pool.turn
         self._tasks: dict[int, TaskRecord] = {}  # by arrival
         self._jobs: dict[int, JobRecord] = {}
+        self.written = 0  # the arrival of the last task in a part; tasks are listed as they arrived
 
     def keep(self, work: Work) -> None:
         if work.arrival > self._turn:
             return
-        if isinstance(work, Task):
-            self._tasks[work.arrival] = self.task(work)
-        else:
+        if isinstance(work, Job):
             self._jobs[work.arrival] = self.job(work)
+        elif work.arrival > self.written:
+            self._tasks[work.arrival] = self.task(work)
 
     def task(self, task: Task) -> TaskRecord:
-        return self._tasks.get(task.arrival) or TaskRecord(
+        kept = self._tasks.pop(task.arrival, None)
+        return kept or TaskRecord(
             task.id,
             task.group.path,
             task.shape.encoded,  # type: ignore[arg-type]  # it is read back as a Request
@@ -110,7 +112,7 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
         for host in pool.hosts.by_id.values()
     ]
     claims = encode(HoldsPart(list(holds.claims.values()), holds.setbacks))
-    jobs, tasks, ended = list(pool.jobs.values()), list(pool.tasks.values()), list(pool.ended.order)
+    jobs, tasks, ended = list(pool.jobs.values()), list(reversed(pool.tasks.values())), list(pool.ended.order)
     pool.frozen = view = _View(pool)
     try:
         yield b""
@@ -120,7 +122,9 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
             yield encode(HostsPart(some_hosts))
         for some_jobs in _pieces(jobs, lambda job: sum(len(p.meta) + 64 * p.count for p in view.job(job).parts)):
             yield encode(JobsPart([view.job(job) for job in some_jobs]))
-        for some_tasks in _pieces(tasks, lambda task: len(task.meta) + task.shape.size_bytes):
+        unwritten = (tasks.pop() for _ in range(len(tasks)))  # so that ended ones are freed along the way
+        for some_tasks in _pieces(unwritten, lambda task: len(task.meta) + task.shape.size_bytes):
+            view.written = some_tasks[-1].arrival
             yield encode(TasksPart([view.task(task) for task in some_tasks]))
         for start in range(0, len(ended), 20_000):
             yield encode(EndedPart(ended[start : start + 20_000]))
@@ -130,7 +134,7 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
             pool.frozen = None
 
 
-def _pieces(items: Sequence[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
     piece: list[Item] = []
     size = 0
     for item in items:
