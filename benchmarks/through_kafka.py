@@ -68,6 +68,10 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
         yield Figure(f"{name} wait at 500 tasks/s", wait, "ms")
         yield Figure(f"  against the ceiling's {least:.1f}", wait / least, "x", at_most=2)
     yield Figure("peak memory", ours.peak_mib, "MiB", at_most=1_024)
+    yield Figure("1,000 hosts: filling", small.fill, "tasks/s")
+    yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
+    yield Figure("  in churn", small.churn, "tasks/s")
+    yield Figure("  peak memory", small.peak_mib, "MiB")
     for name, other, share in (("100,000 hosts", large, 0.5), ("2,000,000 shapes", varied, 0.25)):
         yield Figure(f"{name}: filling at {other.fill:,.0f}, against the above", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
