@@ -1,5 +1,6 @@
 """A worker on a fresh pool, driven and timed through librdkafka."""
 
+import itertools
 import json
 import re
 import statistics
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
@@ -22,9 +24,15 @@ _PATIENCE_SECONDS = 900
 _ASSIGNED = b'"task.assigned"'
 
 
+class _Assignment(msgspec.Struct):
+    id: str
+    time: float
+
+
 class LivePool:
     def __init__(self, client: dict[str, object], name: str, worker: subprocess.Popen[bytes]) -> None:
         self._prefix, self._worker = f"allotd.{name}.", worker
+        self.longest_pause = 0.0  # seconds from one round's placements to the next's, while `run` had work waiting
         self._producer = Producer(client | {"linger.ms": 1, "queue.buffering.max.messages": 0})
         self.reader = Consumer(client | {"group.id": name, "enable.auto.commit": False, "fetch.queue.backoff.ms": 1})
         self.reader.assign([TopicPartition(self._prefix + "events", 0, 0)])
@@ -43,7 +51,10 @@ class LivePool:
         self._until(lambda: len(events) >= len(records), lambda: events.extend(self._read(0.02)))
         seconds = time.monotonic() - started
         self._producer.flush()
-        placed = [json.loads(event)["id"] for event in events if _ASSIGNED in event]
+        assigned = [msgspec.json.decode(event, type=_Assignment) for event in events if _ASSIGNED in event]
+        placed = [each.id for each in assigned]
+        pauses = (later.time - earlier.time for earlier, later in itertools.pairwise(assigned))
+        self.longest_pause = max(self.longest_pause, max(pauses, default=0))
         asked = sum(message["type"] == "task.submit" for message in messages)
         assert len(placed) >= 0.99 * asked, f"only {len(placed)} of {asked} tasks were placed"
         while self._read(0.5):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from allotd.runtime.broker import Broker
+from allotd.runtime.settings import Settings
 from benchmarks import fenzo, workload
 from benchmarks.figures import Figure
 from benchmarks.live_pool import live_pool
@@ -21,6 +22,7 @@ class Result(NamedTuple):
     median_wait: float
     p99_wait: float
     peak_mib: float
+    longest_pause: float
 
 
 def run(brokers: str, load: Workload, *, ceiling: bool = False) -> Result:
@@ -31,7 +33,7 @@ def run(brokers: str, load: Workload, *, ceiling: bool = False) -> Result:
         pool.run([workload.finish(id) for id in trial])
         filling, running = pool.run(load.fill)
         churning, _ = pool.run(workload.churn(load, running))
-        result = Result(filling, churning, *pool.waits(), pool.peak_mib)
+        result = Result(filling, churning, *pool.waits(), pool.peak_mib, pool.longest_pause)
     gc.enable()
     return result
 
@@ -48,7 +50,8 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
         pairs = [(run(broker.address, standard, ceiling=True), run(broker.address, standard)) for _ in range(_RUNS)]
         ceiling, ours = (medians(list(side)) for side in zip(*pairs, strict=True))
         varied = run(broker.address, workload.generate(10_000, shapes=2_000_000))
-        small, large = (run(broker.address, workload.generate(hosts)) for hosts in (1_000, 100_000))
+        guaranteed = run(broker.address, workload.with_guarantees(standard))
+        small, large, largest = (run(broker.address, workload.generate(hosts)) for hosts in (1_000, 100_000, 130_000))
     theirs = {hosts: fenzo.rate(workload.generate(hosts)) for hosts in (1_000, 10_000)}
     if rates is not None:
         by_size = {1_000: small, 10_000: ours, 100_000: large}
@@ -72,7 +75,11 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
-    for name, other, share in (("100,000 hosts", large, 0.5), ("2,000,000 shapes", varied, 0.25)):
-        yield Figure(f"{name}: filling at {other.fill:,.0f}, against the above", other.fill / ours.fill, "x", share)
+    others = ("100,000 hosts", large, 0.5), ("2,000,000 shapes", varied, 0.25), ("guarantees", guaranteed, None)
+    for name, other, share in others:
+        yield Figure(f"{name}: filling at {other.fill:,.0f}, against the first", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
         yield Figure("  peak memory", other.peak_mib, "MiB", at_most=2_048)
+    takeover = Settings.takeover_seconds
+    yield Figure("130,000 hosts, 2,000,000 tasks: longest pause", largest.longest_pause, "s", at_most=takeover)
+    yield Figure("  peak memory", largest.peak_mib, "MiB")

@@ -66,6 +66,12 @@ def generate(hosts: int, shapes: int = 500, seed: int = 0) -> Workload:
     return Workload(machines, quotas, submissions("a"), submissions("b"))
 
 
+def with_guarantees(workload: Workload) -> Workload:
+    """Half of the pool is promised to the groups."""
+    quotas = [each | {"guaranteed": {name: top // 4 for name, top in each["max"].items()}} for each in workload.quotas]
+    return workload._replace(quotas=quotas)
+
+
 def churn(workload: Workload, running: list[str]) -> list[Message]:
     """Each running task finishes, in a random order, and another is submitted."""
     leaving = random.Random(0).sample(running, len(running))
