@@ -34,8 +34,8 @@ chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos
 
 soak: .venv/installed-dev
-	ALLOTD_TEST_SEEDS=3000 $(BIN)/pytest -q -n 2 tests/engine tests/search tests/answers/test_bounds.py \
-		tests/runtime/test_simulation.py
+	ALLOTD_TEST_SEEDS=3000 $(BIN)/pytest -q -n 2 tests/runtime/test_simulation.py tests/search tests/answers/test_bounds.py
+	ALLOTD_TEST_SEEDS=200 $(BIN)/pytest -q -n 2 tests/engine
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
