@@ -39,7 +39,7 @@ class Twins:
 
 @pytest.mark.parametrize("seed", seeds(24))
 def test_among_every_other_kind_of_work(seed):
-    features = [feature for feature in EVERYTHING if feature not in ("guarantees", "spares")]
+    features = [feature for feature in EVERYTHING if feature != "spares" and (seed % 4 < 2 or feature != "guarantees")]
     traffic, twins = Traffic(seed, features, hosts=(20, 60)[seed % 2], shapes=8, messages=40), Twins()
     messages = traffic.opening()
     for _ in range(12):
@@ -56,7 +56,10 @@ def test_long_runs_down_a_tree_of_groups(seed, monkeypatch):
     messages = [kit.quota("*")]
     for group in draw.sample(groups, 8):
         ceiling = draw.choice([{}, {}, {"cpu": 400}, {"tasks": 200}, {"seats": 60}, {"dongles": 0}])
-        messages.append(kit.quota(group, max=ceiling, weight=draw.choice([0.5, 1, 3]), tier=draw.choice([0, 0, 0, 1])))
+        share = {"weight": draw.choice([0.5, 1, 3]), "tier": draw.choice([0, 0, 0, 1])}
+        if seed % 2:
+            share["guaranteed"] = draw.choice([{}, {"cpu": 20}, {"cpu": 90}, {"cpu": 300, "memory": "200G"}])
+        messages.append(kit.quota(group, max=ceiling, **share))
     for number in range(150):
         size, reserved = draw.choice([8, 16]), draw.choice(["", "", "", "", groups[0]])
         fields = {"cpu": size, "memory": f"{4 * size}G", "seats": 8, "zone": draw.choice("xy")}
@@ -72,6 +75,13 @@ def test_long_runs_down_a_tree_of_groups(seed, monkeypatch):
             messages.append(kit.task(f"t{round}-{number}", **amounts, **terms, prefer={"zone": draw.choice("xxy")}))
         twins.run_round(messages, round)
     assert twins.in_bulk > (100 if bulk._MOST_FILTERS > 3 else 0)
+
+
+def test_a_run_stops_short_of_what_an_idle_group_is_guaranteed():
+    twins = Twins()
+    twins.run_round([kit.quota("*"), kit.quota("idle", guaranteed={"cpu": 30}), kit.many(10, kit.host, "h", cpu=10)], 0)
+    twins.run_round(kit.many(100, kit.task, "t", group="busy"), 1)
+    assert (twins.in_bulk, len(twins.engine.pool.waiting)) == (70, 30)
 
 
 def test_amounts_that_would_overflow_are_placed_one_by_one():

@@ -1,7 +1,8 @@
 """Takes many turns in one call of a kernel, for as long as each only puts a plain new task on its best host.
 
 The turns and the hosts are those that engine/placer.py would come to one by one, and no steps are spent either way.
-It stops at the first work that is of another kind or does not fit, and leaves that to the placer.
+It stops at the first work that is of another kind, does not fit, or might eat into a guarantee, and leaves that to
+the placer.
 """
 
 import math
@@ -19,9 +20,10 @@ from allotd.engine.finder import Finder
 from allotd.engine.ledger import Ledger
 from allotd.engine.lines import PLENTY, Queue, likeness
 from allotd.engine.news import News
+from allotd.engine.quotas import unpromised
 from allotd.engine.turns import Node, Turns
 from allotd.engine.views import View
-from allotd.kernels.bulk import DRAINED, NEXT, SCRATCH, STOP, TURN, Kinds, Tree, place_in_turn
+from allotd.kernels.bulk import DRAINED, NEXT, NO_PARENT, SCRATCH, STOP, TURN, Kinds, Tree, place_in_turn
 from allotd.kernels.rows import ALL_FENCES
 from allotd.state.shapes import ONE
 from allotd.state.work import Task
@@ -35,7 +37,7 @@ _LARGEST_SUM = 1 << 61  # of one resource, so that no sum overflows
 
 
 class Bulk:
-    """Good for one round, in a pool with no holds, guarantees or spares."""
+    """Good for one round, in a pool with no holds or spares."""
 
     def __init__(self, ledger: Ledger, news: News, finder: Finder, backlog: Backlog, draft: Draft) -> None:
         self._pool, self._ledger, self._news = ledger.pool, ledger, news
@@ -71,7 +73,7 @@ class Bulk:
         task_at = np.insert(np.arange(len(tasks)), stops, 0)
         starts = [stop + number for number, stop in enumerate((0, *stops[:-1]))]
         columns = pool.room.columns | {"tasks": pool.room.rows.shape[1]}
-        tree, placed = _tree(nodes, starts, columns), np.empty((2, len(tasks)), np.int64)
+        tree, placed = _tree(nodes, starts, columns, unpromised(pool)), np.empty((2, len(tasks)), np.int64)
         before = tree[2].copy()
 
         count = place_in_turn(self._finder.scorer(tasks[0]).tables, tree, shapes, listed, turns.turn, placed)
@@ -134,16 +136,23 @@ class Bulk:
         return kind_of, (np.array(kinds), charges, table, np.array([filter.bias for filter in filters]))
 
 
-def _tree(nodes: list[Node], starts: list[int], columns: dict[str, int]) -> Tree:
+def _tree(nodes: list[Node], starts: list[int], columns: dict[str, int], most: dict[str, int]) -> Tree:
+    """`most` is what may be placed in all, and becomes the root's ceiling."""
     number, width = {node: index for index, node in enumerate(nodes)}, columns["tasks"] + 1
     rows, heaps, used, limits, scales = [], list[int](), [], [], []
+    floors = np.zeros((len(nodes), width), np.int64)
     for node, start in zip(nodes, starts, strict=True):
-        rows.append((number[node.parent or node], node.tier, node.turn, len(heaps), len(node.heap), start))
+        parent = number[node.parent] if node.parent else NO_PARENT
+        rows.append((parent, node.tier, node.turn, len(heaps), len(node.heap), start, 0))
         heaps += [number[rank[-1]] for rank in node.heap]
         used.append(_by_column(node.used.items(), columns, [0] * width))
         limits.append(_by_column(node.ceilings, columns, [PLENTY] * width))
         scales.append(_by_column(node.scales, columns, [math.inf] * width))
-    return np.array(rows), np.array(heaps), np.array(used), np.array(limits), np.array(scales), np.empty(len(nodes))
+        if node.guaranteed:
+            floors[number[node]] = _by_column(node.guaranteed.items(), columns, [PLENTY] * width)
+    used[0], limits[0] = [0] * width, _by_column(most.items(), columns, [PLENTY] * width)
+    shares = np.empty(len(nodes))
+    return np.array(rows), np.array(heaps), np.array(used), np.array(limits), floors, np.array(scales), shares
 
 
 def _by_column(amounts: Iterable[tuple[str, Number]], columns: dict[str, int], row: list[Number]) -> list[Number]:

@@ -54,8 +54,8 @@ class Placer:
     def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger, bulk: Bulk) -> bool:
         """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
         pool, ledger, news, backlog, finder = self._pool, self._ledger, self._news, self._backlog, self._finder
-        parked, plain = backlog.parked, not (pool.holds.claims or pool.groups.guarantors or pool.policy.spares)
-        best = finder.best
+        parked, plain = backlog.parked, not (pool.holds.claims or pool.policy.spares)
+        best, allows = finder.best, quotas.allows
         while news.loosened <= news.seen and (leaf := turns.first()):
             if ledger.steps >= STEPS:
                 return False
@@ -81,7 +81,7 @@ class Placer:
                 continue
 
             # What `_place` would do first, for the commonest case, without its calls.
-            if plain and type(work) is Task and work.group.admits(work.shape.amounts) and (slot := best(work)) >= 0:
+            if plain and type(work) is Task and allows(pool, work, work.shape.amounts) and (slot := best(work)) >= 0:
                 pool.occupy(work, slot, finder.seat(work, slot) if work.shape.has_seat else None)
                 draft.tasks.append(work)
                 news.changed += 1

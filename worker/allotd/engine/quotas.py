@@ -64,6 +64,12 @@ def guaranteed_to_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
     return False
 
 
+def unpromised(pool: Pool) -> Amounts:
+    """Of each resource with an unused guarantee, how much more any groups can take and surely leave all of those."""
+    reserves = pool.groups.root.below.items()
+    return {name: max(0, _free(pool, name) - reserve) for name, reserve in reserves if reserve and name != "tasks"}
+
+
 def lacks_unguaranteed_room(pool: Pool, work: Work, amounts: Amounts) -> bool:
     """Whether others' guarantees keep the work out now, and would not if the pool emptied."""
     return guaranteed_to_others(pool, work, amounts) and all(

@@ -2,7 +2,8 @@
 
 `nodes` is the tree of engine/turns.py, root first and in the order of the paths. A node's children that have something
 to try are a heap in `heaps`, and a leaf's tasks are a stretch of `listed`, each given as its row in `kinds` and `asks`.
-`used`, `limits`, `scales` and `asks` have the columns of a host's row, and one more that counts tasks.
+`used`, `limits`, `floors`, `scales` and `asks` have the columns of a host's row, and one more that counts tasks. A node
+is under its guarantee while all that it uses is below its `floors`.
 """
 
 import numpy as np
@@ -13,11 +14,13 @@ from allotd.kernels.rows import ALL_FENCES, CPU, Ints, charge
 from allotd.kernels.scan import best_host, open_view
 
 Floats = NDArray[np.float64]
-Tree = tuple[Ints, Ints, Ints, Ints, Floats, Floats]  # nodes, heaps, used, limits, scales, and room for the shares
+Tree = tuple[Ints, Ints, Ints, Ints, Ints, Floats, Floats]  # nodes, heaps, used, limits, floors, scales, shares
 Kinds = tuple[Ints, Ints, Ints, Ints]  # kinds, asks, views, biases
 
-PARENT, TIER, TURN, HEAP, CHILDREN, NEXT = range(6)  # a node; HEAP and NEXT are where it is in `heaps` and `listed`
+# A node. HEAP and NEXT are where it is in `heaps` and `listed`. CONTENT, like its share, is worked out here.
+PARENT, TIER, TURN, HEAP, CHILDREN, NEXT, CONTENT = range(7)
 VIEW, BIAS, LEAST_BIAS = range(3)  # a kind; the first two are rows of `views` and `biases`
+NO_PARENT = -1
 SCRATCH = 0  # as a view: the kind has none of its own
 STOP, DRAINED = -1, -2  # after a leaf's tasks: it has other work, or has none
 
@@ -31,7 +34,17 @@ def _share(used: Ints, scales: Floats, node: int) -> float:
 
 
 @inlined
+def _is_content(nodes: Ints, heaps: Ints, used: Ints, floors: Ints, node: int) -> bool:
+    under = True
+    for column in range(CPU, used.shape[1]):
+        under &= used[node, column] < floors[node, column]
+    return bool(not under and (not nodes[node, CHILDREN] or nodes[heaps[nodes[node, HEAP]], CONTENT] != 0))
+
+
+@inlined
 def _precedes(nodes: Ints, shares: Floats, one: int, other: int) -> bool:
+    if nodes[one, CONTENT] != nodes[other, CONTENT]:
+        return bool(nodes[one, CONTENT] < nodes[other, CONTENT])
     if nodes[one, TIER] != nodes[other, TIER]:
         return bool(nodes[one, TIER] < nodes[other, TIER])
     if shares[one] != shares[other]:
@@ -53,18 +66,23 @@ def _replace_first(nodes: Ints, heaps: Ints, shares: Floats, parent: int, node: 
 
 
 @inlined
-def _drop(nodes: Ints, heaps: Ints, shares: Floats, leaf: int) -> None:
+def _drop(nodes: Ints, heaps: Ints, used: Ints, floors: Ints, shares: Floats, leaf: int) -> None:
     node = leaf
-    while node and not nodes[node, CHILDREN]:
-        node = nodes[node, PARENT]
-        nodes[node, CHILDREN] -= 1
-        _replace_first(nodes, heaps, shares, node, heaps[nodes[node, HEAP] + nodes[node, CHILDREN]])
+    while node:
+        parent = nodes[node, PARENT]
+        if nodes[node, CHILDREN]:
+            nodes[node, CONTENT] = _is_content(nodes, heaps, used, floors, node)
+        else:
+            nodes[parent, CHILDREN] -= 1
+            node = heaps[nodes[parent, HEAP] + nodes[parent, CHILDREN]]
+        _replace_first(nodes, heaps, shares, parent, node)
+        node = parent
 
 
 @inlined
 def _admits(nodes: Ints, used: Ints, limits: Ints, leaf: int, ask: Ints) -> bool:
     node, over = leaf, False
-    while node:
+    while node != NO_PARENT:
         for column in range(CPU, len(ask)):
             over |= (ask[column] > 0) & (used[node, column] + ask[column] > limits[node, column])
         node = nodes[node, PARENT]
@@ -82,10 +100,10 @@ def place_in_turn(
 ) -> int:
     """Goes on until a task cannot be placed. Returns how many were; `placed` has each one's entry and slot."""
     rows, capacity, devices, cells, log, scoring, standing, trail = tables
-    nodes, heaps, used, limits, scales, shares = tree
+    nodes, heaps, used, limits, floors, scales, shares = tree
     kinds, asks, views, biases = shapes
-    for node in range(len(nodes)):
-        shares[node] = _share(used, scales, node)
+    for node in range(len(nodes) - 1, 0, -1):
+        shares[node], nodes[node, CONTENT] = _share(used, scales, node), _is_content(nodes, heaps, used, floors, node)
     count = 0
     while nodes[0, CHILDREN]:
         node = 0
@@ -93,7 +111,7 @@ def place_in_turn(
             node = heaps[nodes[node, HEAP]]
         kind = listed[nodes[node, NEXT]]
         if kind == DRAINED:
-            _drop(nodes, heaps, shares, node)
+            _drop(nodes, heaps, used, floors, shares, node)
             continue
         if kind == STOP or not _admits(nodes, used, limits, node, asks[kind]):
             break
@@ -108,10 +126,12 @@ def place_in_turn(
         placed[0, count], placed[1, count] = nodes[node, NEXT], slot
         nodes[node, NEXT] += 1
         count += 1
-        while node:
+        while node != NO_PARENT:
             for column in range(CPU, len(ask)):
                 used[node, column] += ask[column]
-            shares[node], nodes[node, TURN] = _share(used, scales, node), turn + count
-            _replace_first(nodes, heaps, shares, nodes[node, PARENT], node)
+            if node:
+                shares[node], nodes[node, TURN] = _share(used, scales, node), turn + count
+                nodes[node, CONTENT] = _is_content(nodes, heaps, used, floors, node)
+                _replace_first(nodes, heaps, shares, nodes[node, PARENT], node)
             node = nodes[node, PARENT]
     return count
