@@ -7,7 +7,21 @@ import pytest
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch
 from allotd.state.pool import Pool
-from tests.engine.kit import adopt, as_dicts, batch, heartbeat, host, job, many, part, policy, quota, task, update
+from tests.engine.kit import (
+    adopt,
+    as_dicts,
+    batch,
+    cancel,
+    heartbeat,
+    host,
+    job,
+    many,
+    part,
+    policy,
+    quota,
+    task,
+    update,
+)
 from tests.engine.ordeal import steps_in_a_round
 
 STEPS = 200
@@ -65,6 +79,17 @@ def test_one_change_that_frees_very_many_is_spread_over_rounds_in_order(change):
     assigned = [event["id"] for events in found for event in events if event["type"] == "task.assigned"]
     assert assigned == [f"t{n}" for n in range(3000)]
     assert largest(found) <= STEPS + 1
+
+
+def test_a_group_that_empties_before_its_turn_does_not_cost_its_parent_one():
+    tiers = quota("first"), quota("next", tier=1), quota("last", tier=2)
+    engine = opened(*tiers, host("oak", memory="1G"), many(2 * STEPS, task, "t", group="first", disk="1G"))
+    with steps_in_a_round(STEPS):
+        engine.run_round([batch(host("elm", disk="1T"), task("gone", group="next/child", cpu=1))], 1.0)
+        assert engine.busy
+    rivals = [task(group, group=group, memory="1G") for group in ("last", "next")]
+    engine.run_round([batch(cancel("gone"), rivals)], 2.0)
+    assert list(engine.pool.waiting) == ["last"]
 
 
 def test_a_new_reason_is_told_to_the_first_thousand_of_each_group():

@@ -129,6 +129,8 @@ class Backlog:
     def wake(self) -> None:
         """List, in the active queues, all that the news could help or give another reason."""
         self._admit()
+        for queue in [queue for queue in self.active if not queue.group.live]:
+            self.retire(queue)  # its group may have left the tree, where it must not take a turn
         if self.parked:
             if self._news.opened:
                 self._opened |= self._news.opened
