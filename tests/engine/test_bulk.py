@@ -11,6 +11,7 @@ from allotd.engine.engine import Engine
 from allotd.journal.snapshot import digest
 from allotd.state.pool import Pool
 from tests.engine import kit
+from tests.engine.ordeal import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic, seeds
 from tests.state.recount import check_books
 
@@ -82,6 +83,20 @@ def test_a_run_stops_short_of_what_an_idle_group_is_guaranteed():
     twins.run_round([kit.quota("*"), kit.quota("idle", guaranteed={"cpu": 30}), kit.many(10, kit.host, "h", cpu=10)], 0)
     twins.run_round(kit.many(100, kit.task, "t", group="busy"), 1)
     assert (twins.in_bulk, len(twins.engine.pool.waiting)) == (70, 30)
+
+
+def test_groups_that_ran_dry_cost_no_steps_after_a_preemption():
+    twins = Twins()
+    quotas = kit.quota("*"), kit.quota("a/y", tier=1), kit.quota("b", weight=2), kit.quota("c", tier=1)
+    hosts = kit.host("h", cpu=100), kit.host("s", seats=1), kit.host("d", disk="1T")
+    twins.run_round([*quotas, *hosts, kit.task("victim", group="b", seats=1, preemptible=True)], 0)
+    twins.run_round(kit.many(300, kit.task, "w", group="c", disk="1G", require={"zone": "z"}), 1)
+    brief = [kit.task(f"x{n}", group=f"a/x{n}", cpu=1) for n in range(40)]
+    others = kit.many(30, kit.task, "y", group="a/y", cpu=1), kit.task("urgent", group="b", seats=1, priority=1)
+    with steps_in_a_round(200):
+        twins.run_round([kit.host("d", disk="1T", zone="z"), brief, *others], 2)
+    assert twins.engine.busy
+    assert twins.in_bulk > 40
 
 
 def test_amounts_that_would_overflow_are_placed_one_by_one():

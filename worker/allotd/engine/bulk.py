@@ -23,7 +23,7 @@ from allotd.engine.news import News
 from allotd.engine.quotas import unpromised
 from allotd.engine.turns import Node, Turns
 from allotd.engine.views import View
-from allotd.kernels.bulk import DRAINED, NEXT, NO_PARENT, SCRATCH, STOP, TURN, Kinds, Tree, place_in_turn
+from allotd.kernels.bulk import DRAINED, DROPPED, NEXT, NO_PARENT, SCRATCH, STOP, TURN, Kinds, Tree, place_in_turn
 from allotd.kernels.rows import ALL_FENCES
 from allotd.state.shapes import ONE
 from allotd.state.work import Task
@@ -86,6 +86,8 @@ class Bulk:
             node.turn = row[TURN]
             if node.queue and row[NEXT] > start:
                 self._served(node.queue, row[NEXT] - start, {name: taken[at] for name, at in columns.items()})
+            if node.queue and listed[row[NEXT]] == DROPPED:
+                self._backlog.retire(node.queue)
         turns.turn += count
         turns.line_up(self._backlog.active)
 

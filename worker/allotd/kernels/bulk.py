@@ -22,7 +22,7 @@ PARENT, TIER, TURN, HEAP, CHILDREN, NEXT, CONTENT = range(7)
 VIEW, BIAS, LEAST_BIAS = range(3)  # a kind; the first two are rows of `views` and `biases`
 NO_PARENT = -1
 SCRATCH = 0  # as a view: the kind has none of its own
-STOP, DRAINED = -1, -2  # after a leaf's tasks: it has other work, or has none
+STOP, DRAINED, DROPPED = -1, -2, -3  # after a leaf's tasks: it has other work, has none, or was found to have none
 
 
 @inlined
@@ -111,6 +111,7 @@ def place_in_turn(
             node = heaps[nodes[node, HEAP]]
         kind = listed[nodes[node, NEXT]]
         if kind == DRAINED:
+            listed[nodes[node, NEXT]] = DROPPED
             _drop(nodes, heaps, used, floors, shares, node)
             continue
         if kind == STOP or not _admits(nodes, used, limits, node, asks[kind]):
