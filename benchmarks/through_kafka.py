@@ -42,7 +42,7 @@ def medians(results: list[Result]) -> Result:
     return Result(*map(statistics.median, zip(*results, strict=True)))
 
 
-def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure]:
+def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     """`rates` is given each series' rate by the size of the pool, for the plot."""
     standard = workload.generate(10_000)
     with Broker(quick=False) as broker:
@@ -53,11 +53,10 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
         guaranteed = run(broker.address, workload.with_guarantees(standard))
         small, large, largest = (run(broker.address, workload.generate(hosts)) for hosts in (1_000, 100_000, 130_000))
     theirs = {hosts: fenzo.rate(workload.generate(hosts)) for hosts in (1_000, 10_000)}
-    if rates is not None:
-        by_size = {1_000: small, 10_000: ours, 100_000: large}
-        rates["allotd, filling"] = {hosts: result.fill for hosts, result in by_size.items()}
-        rates["allotd, in churn"] = {hosts: result.churn for hosts, result in by_size.items()}
-        rates["Fenzo, filling, in memory"] = theirs
+    by_size = {1_000: small, 10_000: ours, 100_000: large}
+    rates["allotd, filling"] = {hosts: result.fill for hosts, result in by_size.items()}
+    rates["allotd, in churn"] = {hosts: result.churn for hosts, result in by_size.items()}
+    rates["Fenzo, filling, in memory"] = theirs
 
     yield Figure("through Kafka, 10,000 hosts: filling", ours.fill, "tasks/s")
     yield Figure(f"  against Fenzo's {theirs[10_000]:,.0f} in memory", ours.fill / theirs[10_000], "x", at_least=40)
@@ -75,7 +74,7 @@ def measure(rates: dict[str, dict[int, float]] | None = None) -> Iterator[Figure
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
-    others = ("100,000 hosts", large, 0.5), ("2,000,000 shapes", varied, 0.25), ("guarantees", guaranteed, None)
+    others = ("100,000 hosts", large, 0.5), ("unlike requests", varied, 0.25), ("guarantees", guaranteed, None)
     for name, other, share in others:
         yield Figure(f"{name}: filling at {other.fill:,.0f}, against the first", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)

@@ -51,8 +51,8 @@ def finish(id: str) -> Message:
     return {"type": "task.finish", "id": id}
 
 
-def generate(hosts: int, shapes: int = 500, seed: int = 0) -> Workload:
-    draw = random.Random(seed)
+def generate(hosts: int, shapes: int = 500) -> Workload:
+    draw = random.Random(0)
     machines = fleet(hosts, draw)
     totals = {name: sum(host["resources"][name] for host in machines) for name in ("cpu", "memory")}
     ceiling = {name: 2 * total // GROUPS for name, total in totals.items()}

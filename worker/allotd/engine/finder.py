@@ -80,7 +80,7 @@ class Finder:
             return None
         ask, scoring, request = room.ask(shape), self.scorer(task).scoring, shape.request
         return Seat(
-            indexes(choose_devices(room.rows, room.devices, room.cells, scoring, slot, ask)) if shape.gpu else (),
+            indexes(choose_devices(room.rows, room.devices, scoring, slot, ask)) if shape.gpu else (),
             indexes(choose_cells(room.rows, room.cells, scoring, slot, ask)) if request.numa else (),
             room.free_ports(slot, request.ports) if request.ports else (),
         )

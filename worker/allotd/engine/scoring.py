@@ -31,7 +31,7 @@ class Scorer:
     """Good for one policy, one typical host, one epoch of the mix and one layout of the room."""
 
     def __init__(self, pool: Pool, strategy: str, scarcity: Ints) -> None:
-        self._room = room = pool.room
+        room = pool.room
         self.weights = weights_of(pool.policy, strategy)
         slots, width = room.rows.shape
         self.scoring: Ints = np.zeros(score.UNITS + 2 * width + slots, np.int64)

@@ -85,7 +85,7 @@ def _best_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) ->
 
 
 @lean_kernel
-def standing_cost(rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int) -> int:
+def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot: int) -> int:
     leftover = load = listed = 0
     for column in range(CPU, rows.shape[1]):
         if column != PORTS and capacity[slot, column] > 0:
@@ -121,7 +121,7 @@ def marginal_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: i
 
 
 @lean_kernel
-def choose_devices(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
+def choose_devices(rows: Ints, devices: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
     """The GPUs to take on a host that fits, one bit each."""
     if ask[GPU] < DEVICE:
         return 1 << best_gap(rows, devices, scoring, slot, ask[GPU])[0]

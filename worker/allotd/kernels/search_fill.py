@@ -176,7 +176,7 @@ def fill(
 
         slot = hosts[host]
         place[HOST] = host
-        place[GPU_BITS] = choose_devices(rows, devices, cells, scoring, slot, ask) if ask[GPU] else 0
+        place[GPU_BITS] = choose_devices(rows, devices, scoring, slot, ask) if ask[GPU] else 0
         place[CELL_BITS] = 0
         if tight and ask[SPLIT] > 1:
             place[CELL_BITS] = _roomiest_cells(rows, cells, slot, ask)
@@ -186,7 +186,7 @@ def fill(
         stale |= _count(terms, domains, counts, usable, host) >= coarse
         keys[host] = BLOCKED
         if fits(rows, devices, cells, slot, ask):
-            score = standing_cost(rows, capacity, devices, cells, scoring, slot)
+            score = standing_cost(rows, capacity, devices, scoring, slot)
             keys[host] = bias[host] + score + added_cost(rows, devices, cells, scoring, slot, ask)
 
     for task in range(tasks):

@@ -53,9 +53,7 @@ def covers(outline: int, wanted: int) -> bool:
 
 
 @lean_kernel
-def _enter(
-    rows: Ints, capacity: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, trail: Ints, slot: int
-) -> None:
+def _enter(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, standing: Ints, trail: Ints, slot: int) -> None:
     idle = gap = 0
     for device in range(rows[slot, DEVICES]):
         idle += devices[slot, device] == DEVICE
@@ -63,7 +61,7 @@ def _enter(
     outline = _BORROWS
     for column in range(CPU, PORTS):
         outline |= lane(column, max(idle * DEVICE, gap) if column == GPU else rows[slot, column])
-    standing[slot] = standing_cost(rows, capacity, devices, cells, scoring, slot)
+    standing[slot] = standing_cost(rows, capacity, devices, scoring, slot)
     end = trail[NOTES, LENGTH]
     trail[OUTLINE, end], trail[STANDING, end], trail[SLOT, end] = outline, standing[slot], slot
     trail[KIN, end], trail[PLACE, slot], trail[NOTES, LENGTH] = NO_KIN, end, end + 1
@@ -108,7 +106,7 @@ def catch_up(
         _squeeze(trail, 0)
         for entry in range(len(rows)):
             slot, before = trail[ORDER, entry], trail[ORDER, max(entry - 1, 0)]
-            _enter(rows, capacity, devices, cells, scoring, standing, trail, slot)
+            _enter(rows, capacity, devices, scoring, standing, trail, slot)
             twin = standing[slot] == standing[before] and _is_lesser_twin(rows, devices, cells, scoring, slot, before)
             trail[KIN, entry] = trail[KIN, entry - 1] if twin else entry
     else:
@@ -120,5 +118,5 @@ def catch_up(
                     _squeeze(trail, len(rows))
                     if 3 * (trail.shape[1] - trail[NOTES, LENGTH]) < trail.shape[1] - len(rows):
                         _squeeze(trail, 0)
-                _enter(rows, capacity, devices, cells, scoring, standing, trail, slot)
+                _enter(rows, capacity, devices, scoring, standing, trail, slot)
     trail[NOTES, LOG_SEEN] = log[0]

@@ -84,8 +84,8 @@ class MemoryBroker:
         shelf.end += len(values)
         self.announce()
 
-    def trim(self, topic: PoolTopic, before: int, partition: int = 0) -> None:
-        shelf = self.shelves(topic)[partition]
+    def trim(self, topic: PoolTopic, before: int) -> None:
+        shelf = self.shelves(topic)[0]
         if before > shelf.end:
             raise LogError(f"{topic} ends before offset {before}")
         gone = bisect_left(shelf.offsets, before)
