@@ -7,6 +7,7 @@ from itertools import combinations
 import pytest
 
 from allotd.analysis.capacity.census import Census
+from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.capacity.proof import proven_bound
 from allotd.analysis.capacity.survival import capacity, named_hosts
@@ -15,6 +16,7 @@ from allotd.analysis.progress import quietly
 from allotd.journal.snapshot import digest
 from tests.answers.brute import Brute
 from tests.answers.pools import drawn
+from tests.engine.kit import Bench, adopt, host, rule
 
 SEEDS = range(int(os.environ.get("ALLOTD_TEST_SEEDS", 100)))
 
@@ -35,6 +37,17 @@ def test_small_pools_get_the_exact_answer_and_are_left_as_they_were(alike):
         assert len(report.failure.hosts) == truth + 1 and not brute.survives(report.failure.hosts), seed
         assert {task.id for task in report.failure.stranded} <= brute.displaced(report.failure.hosts), seed
         assert digest(bench.pool) == before, seed
+
+
+def test_a_loss_that_was_tried_leaves_no_trace_in_the_next_proof():
+    """Without rack s, rack r is two ahead of the empty rack q, which the affinity rules out."""
+    racks = {"a": "r", "b": "r", "c": "s", "d": "q", "e": "q"}
+    hosts = [host(id, cpu=4, rack=rack, zone="y" if rack == "q" else "z") for id, rack in racks.items()]
+    rules = [rule("affinity", "zone", name="near"), rule("balance", "rack", name="even", max=2)]
+    bench = Bench(hosts, [adopt(f"on-{id}", id, cpu=1, rules=rules) for id in "abc"])
+    census = Census(bench.engine.finder)
+    try_loss(census.finder, [bench.pool.hosts.by_id[id].slot for id in "cde"])
+    assert proven_bound(census, 2, quietly) == 0
 
 
 def test_counting_alone_brackets_the_answer():

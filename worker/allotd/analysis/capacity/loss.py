@@ -75,7 +75,6 @@ def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
 
 
 def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
-    finder.refresh()
     homes = {task.id: slot for task, slot in displaced.items() if finder.pool.hosts.usable[slot]}
     steps = effort * (STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
     found = search(finder, list(displaced), FENCES, homes=homes, steps=steps)
@@ -95,7 +94,6 @@ def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = Fal
     """Where each displaced task could go, and what stops those that are left."""
     pool, by_slot = finder.pool, finder.pool.hosts.by_slot
     with without(finder, slots) as displaced:
-        finder.refresh()
         found = Outcome(None, True, 0) if known_to_fail else replace(finder, displaced, effort=4)
         choices = {key: len(alternatives(finder, task)) for key, task in _one_of_each(displaced).items()}
         if found.places is None:
@@ -176,3 +174,4 @@ def _set_lost(finder: Finder, hosts: list[Host], lost: bool) -> None:
         finder.pool.hosts.leave(host)
         host.lapsed = lost
         finder.pool.hosts.enter(host)
+    finder.refresh()
