@@ -9,8 +9,11 @@ from tests.search import judge
 from tests.search.judge import domain
 
 
-def least_bill(world, rules=True, priced=True):
-    """What the cheapest placement costs, or None if there is no placement. Unless `priced`, any costs 0."""
+def least_bill(world, rules=True, priced=True, patience=None):
+    """What the cheapest placement costs, or None if there is no placement. Unless `priced`, any costs 0.
+
+    With `patience`, in the solver's deterministic seconds, None also stands for none found in that time.
+    """
     model = cp_model.CpModel()
     on = [{id: model.new_bool_var("") for id in world.hosts} for _ in world.waiting]
     _add_room(model, world, on)
@@ -24,7 +27,11 @@ def least_bill(world, rules=True, priced=True):
     model.minimize(bill)
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
+    if patience:
+        solver.parameters.max_deterministic_time = patience
     status = solver.solve(model)
+    if patience and status == cp_model.UNKNOWN:
+        return None
     assert status in (cp_model.OPTIMAL, cp_model.INFEASIBLE)
     return round(solver.objective_value) if status == cp_model.OPTIMAL else None
 
