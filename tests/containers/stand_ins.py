@@ -49,6 +49,10 @@ class Filesystem:
         self.make("/tmp", mode=0o1777)
         for program in PROGRAMS:
             self.copy(shutil.which(program, path="/usr/bin:/bin"))
+        # Compiled packages and Kafka's native codecs count on these.
+        for line in output_of(["/sbin/ldconfig", "-p"]).splitlines():
+            if re.match(r"\s*lib(stdc\+\+|gcc_s|z|pthread|dl|rt|util)\.so\.", line):
+                self.copy(line.split()[-1])
 
     def copy(self, path):
         path = Path(path).parent.resolve() / Path(path).name
@@ -86,10 +90,6 @@ def build_python(podman, *changes):
     python = Path(sys.executable).resolve()
     files.copy(python)
     files.copy(sysconfig.get_path("stdlib"))
-    # The official image has these too, and compiled packages count on them.
-    for line in output_of(["/sbin/ldconfig", "-p"]).splitlines():
-        if re.match(r"\s*lib(stdc\+\+|gcc_s|z|pthread|dl|rt|util)\.so\.", line):
-            files.copy(line.split()[-1])
     # pip inside the image reaches the same index, in the same way, as pip outside.
     files.make("/etc/ssl/trusted.pem", Path(ssl.get_default_verify_paths().cafile).read_text("ascii", "ignore"))
     pip = {name: value for name, value in os.environ.items() if name in ("PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT")}

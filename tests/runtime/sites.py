@@ -174,7 +174,7 @@ class KafkaSite(Site):
                     headers=headers,
                     on_delivery=lambda error, _: error and errors.append(error),
                 )
-            assert not producer.flush(60) and not errors
+            assert not producer.flush(60) and not errors, errors[:1]
 
         await asyncio.to_thread(produce)
 
