@@ -33,6 +33,10 @@ def test_a_pool_too_large_for_brute_force(seed):
     Ordeal(seed, hosts=12 + 13 * seed % 60, steps=(None, 60)[seed % 2]).run(20)
 
 
+def test_work_is_tried_against_a_victim_that_started_in_the_round_that_freed_it_of_a_rule():
+    Ordeal(106, hosts=70).run(20)
+
+
 def test_the_order_of_sets_reaches_no_event():
     def fingerprint(hash_seed):
         environment, root = os.environ | {"PYTHONHASHSEED": hash_seed}, Path(__file__).parents[2]

@@ -125,6 +125,10 @@ class Queue:
         statuses[which & (statuses != VACANT)] = AWAKE
         self.counts = np.bincount(statuses, minlength=len(STATUSES)).tolist()
 
+    def outranks(self, priority: int) -> bool:
+        """Whether any work in its lines has a higher priority."""
+        return bool(((self.table[:, STATUS] != VACANT) & (self.table[:, PRIORITY] > priority)).any())
+
     def in_order(self, rows: Ints) -> Ints:
         return rows[np.lexsort((self.table[rows, ARRIVAL], -self.table[rows, PRIORITY]))] if len(rows) > 1 else rows
 

@@ -47,9 +47,17 @@ class Placer:
         else:
             backlog.park_the_rest()
         self._lifecycle.start(draft.tasks)
-        if draft.deferred or (self._pool.groups.guarantors and any(task.terms.preemptible for task in draft.tasks)):
-            self._news.changed += 1  # what has now started can be reclaimed
+        if draft.deferred or (self._pool.groups.lenders and self._has_new_victims(draft)):
+            self._news.changed += 1
         return settled
+
+    def _has_new_victims(self, draft: Draft) -> bool:
+        """Work can be evicted only once it has started, so what waits has not yet been tried against this."""
+        started = {(task.group.path, task.terms.priority) for task in draft.tasks if task.terms.preemptible}
+        if self._pool.groups.guarantors:
+            return bool(started)
+        queues = self._backlog.queues
+        return any(path in queues and queues[path].outranks(priority) for path, priority in started)
 
     def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger, bulk: Bulk) -> bool:
         """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
