@@ -88,8 +88,11 @@ class Ordeal:
         newcomer = Engine(thaw(freeze(self.standby)))
         with steps_in_a_round(10**9):
             changes = newcomer.run_round([], self.pool.time).delta.changes
-        if changes and isinstance(changes[0], Hold | Unhold) and self.engine._holding.unhelped:
+        holding = self.engine._holding
+        if changes and isinstance(changes[0], Hold | Unhold) and holding.unhelped:
             return  # whether a hold could help after all is asked again only once in `hold_after`
+        if changes and isinstance(changes[0], Unhold) and len(holding._crowded_out) > 1:
+            return  # a newcomer does not yet know who has been kept from a hold for longer
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
 
     def _round(self, messages, offered, place=True):

@@ -17,7 +17,9 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
     traffic = Traffic(seed, (*SINGLE_TASKS, "strategies"), hosts=(40, 100, 300)[seed % 3], shapes=10, messages=80)
     engine, messages, compared = Engine(Pool()), traffic.opening(), 0
     pool, room = engine.pool, engine.pool.room
-    for _ in range(12):
+    for round in range(100):
+        if round >= 12 and compared:
+            break
         engine.run_round([kit.batch(messages)], traffic.now)
         afresh = Finder(pool, Plugins())
         afresh.refresh()
