@@ -116,7 +116,7 @@ class Queue:
         self._vacant.append(line.row)
 
     def mark(self, row: int, status: int) -> None:
-        self.counts[self.table[row, STATUS]] -= 1
+        self.counts[self.table.item(row, STATUS)] -= 1
         self.counts[status] += 1
         self.table[row, STATUS] = status
 

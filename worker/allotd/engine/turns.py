@@ -4,13 +4,15 @@ Siblings rank by being under their guarantee, then tier, then dominant share ove
 served longest ago. A group's own tasks compete with its subgroups as one more of them, of weight 1.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from heapq import heapify, heappop, heapreplace
 
 from allotd.engine.lines import Queue
 from allotd.state.groups import UNLIMITED, Group, Usage
 from allotd.state.pool import Pool
 
+Scales = list[tuple[str, float]]  # what each resource's use is divided by
 Rank = tuple[bool, int, float, int, str, "Node"]
 
 
@@ -29,13 +31,13 @@ class Node:
         "used",
     )
 
-    def __init__(self, group: Group, parent: "Node | None", own: bool, totals: dict[str, int]) -> None:
+    def __init__(self, group: Group, parent: "Node | None", own: bool, scales: Callable[[float], Scales]) -> None:
         quota = UNLIMITED if own else group.quota
         self.parent, self.path, self.turn, self.tier = parent, group.path, group.turn, quota.tier
         self.used: Usage = group.own if own else group.used
         self.ceilings = quota.max
         self.guaranteed = {} if own else group.guaranteed
-        self.scales = [(resource, float(total * quota.weight)) for resource, total in totals.items()]
+        self.scales = scales(quota.weight)
         self.heap: list[Rank] = []  # its children that have something to try
         self.queue: Queue | None = None  # in a leaf
         self.listed = False
@@ -45,7 +47,8 @@ class Node:
         for resource, scale in self.scales:
             if (part := used[resource] / scale) > share:
                 share = part
-        content = not (self.guaranteed and self._is_under()) and (not self.heap or self.heap[0][0])
+        heap = self.heap
+        content = not (self.guaranteed and self._is_under()) and (not heap or heap[0][0])
         return content, self.tier, share, self.turn, self.path, self
 
     def _is_under(self) -> bool:
@@ -56,10 +59,12 @@ class Turns:
     """Good for one round."""
 
     def __init__(self, pool: Pool) -> None:
-        self._totals = pool.hosts.totals
+        totals = pool.hosts.totals
+        # Groups of one weight share a list, which then stays in the processor's cache.
+        self._scales = cache(lambda weight: [(resource, float(total * weight)) for resource, total in totals.items()])
         self.turn = pool.turn
         self._guarantees = bool(pool.groups.guarantors)
-        self._root = Node(pool.groups.root, None, False, {})
+        self._root = Node(pool.groups.root, None, False, lambda _: [])
         self._nodes: dict[tuple[Group, bool], Node] = {(pool.groups.root, False): self._root}
 
     def line_up(self, queues: Iterable[Queue]) -> None:
@@ -109,5 +114,5 @@ class Turns:
         node = self._nodes.get((group, own))
         if node is None:
             above = group if own or group.parent is None else group.parent
-            node = self._nodes[group, own] = Node(group, self._node(above, False), own, self._totals)
+            node = self._nodes[group, own] = Node(group, self._node(above, False), own, self._scales)
         return node

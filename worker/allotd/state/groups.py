@@ -124,7 +124,7 @@ class Groups:
         for node in group.lineage:
             used = node.used
             for resource, amount in charges:
-                used[resource] += sign * amount
+                used[resource] += amount if sign > 0 else -amount
         if group.children:
             for resource, amount in charges:
                 group.own[resource] += sign * amount
