@@ -18,12 +18,11 @@ from pathlib import Path
 
 import msgspec
 
+from allotd.broker import Broker
 from allotd.connection import Connection
 from allotd.messages.wire import topic_of
-from allotd.runtime.broker import Broker
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.kafka.sending import Message as Outgoing
-from allotd.runtime.kafka.sending import send_in_order
+from allotd.runtime.kafka.sending import OutgoingMessage, send_in_order
 from allotd.testing import ScratchPool
 from benchmarks import workload
 from benchmarks.figures import Figure, show
@@ -86,7 +85,9 @@ async def _answer(pool: ScratchPool, messages: Iterable[Message], probe: str) ->
         reader = await log.reader("events", {0: (await log.ends(["events"]))["events", 0]})
         try:
             everything = itertools.chain(messages, [workload.submission(probe, "g0", _SMALL)])
-            outgoing = (Outgoing(topic_of(m["type"]) or "tasks", b"", msgspec.json.encode(m)) for m in everything)
+            outgoing = (
+                OutgoingMessage(topic_of(m["type"]) or "tasks", b"", msgspec.json.encode(m)) for m in everything
+            )
             await send_in_order(connection, outgoing, lambda _: None)
             wanted = msgspec.json.encode(probe)
             while not any(wanted in (value or b"") for read in await reader.read(1) for value in read.values):

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allotd.runtime.broker import Broker
+from allotd.broker import Broker
 from allotd.runtime.settings import Settings
 from benchmarks import fenzo, workload
 from benchmarks.figures import Figure

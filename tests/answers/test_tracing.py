@@ -8,7 +8,7 @@ from allotd.analysis.timeline import Timeline
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject
 from allotd.cli.tracing import through_journal
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from tests.engine.kit import host, many, task
 from tests.runtime.sites import MemorySite, until
 

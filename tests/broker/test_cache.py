@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from allotd.runtime.broker import BrokerError, fetch_jars
+from allotd.broker import BrokerError, fetch_jars
 from tests.broker.processes import eventually, processes_naming
 
-FETCH = [sys.executable, "-c", "from allotd.runtime.broker import fetch_jars; fetch_jars()"]
+FETCH = [sys.executable, "-c", "from allotd.broker import fetch_jars; fetch_jars()"]
 
 
 @pytest.fixture

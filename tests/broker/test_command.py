@@ -6,7 +6,7 @@ import sys
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from allotd.runtime.broker import fetch_jars
+from allotd.broker import fetch_jars
 from tests.broker.processes import eventually, processes_naming
 
 BROKER = [sys.executable, "-m", "allotd", "broker"]

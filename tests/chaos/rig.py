@@ -10,8 +10,8 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from allotd.runtime.broker import Broker, Listener, free_port
-from allotd.runtime.tether import Tethered
+from allotd.broker import Broker, Listener, free_port
+from allotd.broker.processes import ChildProcess
 from tests.chaos.load import Load
 from tests.chaos.proxy import Proxy
 
@@ -36,7 +36,7 @@ def topic(kind):
 
 class Rig:
     def __init__(self, logs: Path, seed, *, workers, nodes=3, unfenced=False):
-        self.workers: list[Tethered | None] = [None] * workers
+        self.workers: list[ChildProcess | None] = [None] * workers
         self._logs, self._seed, self._nodes = logs, seed, nodes
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTD_")}
         self._env["UNFENCED"] = "yes" if unfenced else ""
@@ -67,7 +67,7 @@ class Rig:
     def start_worker(self, index):
         command = [sys.executable, "-m", "tests.chaos.worker", "run", "--pool=chaos", "--http=off", "--history=30s"]
         command += [f"--brokers={self.broker.address_of('PROXIED')}", f"--takeover={TAKEOVER_SECONDS}s"]
-        self.workers[index] = Tethered(command, self._logs / f"worker-{index}.log", self._env)
+        self.workers[index] = ChildProcess(command, self._logs / f"worker-{index}.log", self._env)
 
     def leader(self):
         """The index of the worker that last took the lead, if it still thinks that it has it."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from allotd.broker import free_port
 from allotd.client import (
     CannotRunError,
     Client,
@@ -26,7 +27,6 @@ from allotd.client import (
     events,
     topics,
 )
-from allotd.runtime.broker import free_port
 
 
 def on(host, id, cpu=1, **fields):

@@ -50,14 +50,14 @@ async def test_a_seq_is_found_without_reading_what_comes_before_it(log, monkeypa
     for _ in range(5):
         log.write(*released(3000, "aborted"), commit=False)
         log.write(*released(4000))
-    read, poll = [], reader.Reader.poll
+    read, poll = [], reader.EventReader.poll
 
     async def counted(self):
         values = await poll(self)
         read.append(json.loads(values[0])["seq"] if values else None)
         return values
 
-    monkeypatch.setattr(reader.Reader, "poll", counted)
+    monkeypatch.setattr(reader.EventReader, "poll", counted)
     for seq in (1, 4000, 12_001, 19_999):
         read.clear()
         assert [(event.seq, event.id) for event in await first(log, seq, 2)] == [(seq, "j"), (seq + 1, "j")]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from allotd.broker.processes import ChildProcess
 from allotd.client import HostSet, HostUpdate, RejectedError, TaskSubmit
 from allotd.executor import Executor, Stop
-from allotd.runtime.tether import Tethered
 
 AGENT = Path(__file__).parents[2] / "examples/agent.py"
 
@@ -75,7 +75,7 @@ def start_agent(pool, name, tmp_path):
     def start(*arguments):
         command = [sys.executable, AGENT, *pool.flags, "--host", name, "--state", tmp_path / "state", *arguments]
         environment = os.environ | {"HERE": str(tmp_path), "ALLOTD_SECRET": "secret"}
-        agents.append(Tethered([*map(str, command), "--resources", '{"cpu": 3}'], tmp_path / "log", environment))
+        agents.append(ChildProcess([*map(str, command), "--resources", '{"cpu": 3}'], tmp_path / "log", environment))
         return agents[-1]
 
     yield start

@@ -9,9 +9,9 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from allotd.broker import java_command
 from allotd.client import JobSubmit, Part, QuotaSet
 from allotd.messages.wire import topic_of
-from allotd.runtime.broker import java_command
 from allotd.testing.pool import ScratchPool
 from tests.messages.samples import SAMPLES
 

@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from allotd.runtime.tether import Tethered, scratch_directory
+from allotd.broker.processes import ChildProcess, scratch_directory
 
 CONFIGURATION = """
 [containers]
@@ -50,7 +50,7 @@ class Podman:
             "TC_HOST": "127.0.0.1",
         }
         serve = f"ip link set lo up && exec podman system service --time 0 {self.env['DOCKER_HOST']}"
-        self.service = Tethered(["unshare", "--net", "sh", "-c", serve], directory / "service.log", self.env)
+        self.service = ChildProcess(["unshare", "--net", "sh", "-c", serve], directory / "service.log", self.env)
         while not (directory / "socket").exists():
             assert self.service.running, self.service.output()
             time.sleep(0.05)

@@ -15,7 +15,7 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
-from allotd.runtime.broker import fetch_jars
+from allotd.broker import fetch_jars
 from tests.containers.podman import output_of
 
 PYTHON_IMAGE = "localhost/stand-in/python"

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from allotd.broker import fetch_jars
 from allotd.cli.demo.workload import QUOTAS
-from allotd.runtime.broker import fetch_jars
 from tests.broker.processes import eventually, processes_naming
 
 DEMO = [sys.executable, "-m", "allotd", "demo"]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from allotd.runtime.broker import free_port
-from allotd.runtime.tether import Tethered
+from allotd.broker import free_port
+from allotd.broker.processes import ChildProcess
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.stem: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -43,7 +43,7 @@ def shell(code, **options):
 
 
 def start(stack, log, command, sign):
-    process = Tethered(["bash", "-c", f"exec {command}"], log, ENVIRONMENT)
+    process = ChildProcess(["bash", "-c", f"exec {command}"], log, ENVIRONMENT)
     stack.callback(process.stop)
     deadline = time.monotonic() + 180
     while sign not in process.output():

@@ -37,7 +37,7 @@ class Served:
 async def settled(site):
     ends = await site.log.ends(["quotas", "hosts", "tasks"])
     leader = next(running for running in reversed(site.workers) if running.status.role == "leader")
-    cursors = leader.worker._replica.ledger.cursors
+    cursors = leader.worker._replica.journal.cursors
     await until(lambda: leader.status.committed and all(cursors[key].next >= end for key, end in ends.items()))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from allotd.journal import frames
-from allotd.runtime.loss import accept_loss
+from allotd.runtime.recovery.loss import accept_loss
 from allotd.runtime.settings import Settings
 from tests.runtime import virtual
 from tests.runtime.messages import finish, host, quota, task, tasks
@@ -96,7 +96,7 @@ async def make():
     await running.stop()
     events, pool = await site.events(), running.status.pool
     named = sorted({event["id"] for event in events if "id" in event and event["type"] != "host.tasks"})
-    shelves = {topic: site.broker.shelves(topic)[0] for topic in ALL_TOPICS}
+    shelves = {topic: site.broker.partitions(topic)[0] for topic in ALL_TOPICS}
     topics = {topic: Shelf(s.end, s.offsets, s.values, s.timestamps) for topic, s in shelves.items()}
     topics["events"] = Shelf(shelves["events"].end, [], [], [])
     return Stored(topics, on_hosts, {id: pool.state_of(id) for id in named}, len(events))

@@ -9,7 +9,7 @@ import pytest
 from allotd.journal import frames
 from allotd.journal.entries import AnyEntry
 from allotd.journal.snapshot import digest
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from tests.journal.store import FOLDER, Stored, running_tasks
 from tests.runtime.messages import finish
 from tests.runtime.virtual import virtually
@@ -21,7 +21,7 @@ def shelve(site, file):
     stored = msgspec.json.decode(file.read_bytes(), type=Stored)
     for topic, kept in stored.topics.items():
         site.broker.create(topic)
-        vars(site.broker.shelves(topic)[0]).update(msgspec.structs.asdict(kept))
+        vars(site.broker.partitions(topic)[0]).update(msgspec.structs.asdict(kept))
     return stored
 
 
@@ -42,7 +42,7 @@ async def test_the_snapshot_and_the_whole_journal_give_the_stored_state(site, fi
     assert (await history.opening()).pool.round == history.snapshots[-1].round > 0
     from_snapshot, from_nothing = await history.state(), await replace(history, snapshots=[]).state()
     assert digest(from_snapshot.pool) == digest(from_nothing.pool)
-    assert from_snapshot.ledger == from_nothing.ledger
+    assert from_snapshot.journal == from_nothing.journal
     assert {id: from_snapshot.pool.state_of(id) for id in stored.states} == stored.states
     assert set(stored.states.values()) == {"waiting", "running", "ended"}
     if file == FILES[-1]:

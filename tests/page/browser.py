@@ -9,7 +9,7 @@ import shutil
 
 import aiohttp
 
-from allotd.runtime.tether import Tethered, scratch_directory
+from allotd.broker.processes import ChildProcess, scratch_directory
 
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -25,7 +25,7 @@ def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert program, "these tests need chromium on PATH"
     with scratch_directory("allotd-chromium-") as folder:
-        process = Tethered([program, *FLAGS, f"--user-data-dir={folder}", "about:blank"], folder / "log")
+        process = ChildProcess([program, *FLAGS, f"--user-data-dir={folder}", "about:blank"], folder / "log")
         try:
             yield folder
         finally:

@@ -10,7 +10,7 @@ from allotd.cli.history_source import FileSource
 from allotd.engine.plugins import Plugins
 from allotd.journal import frames
 from allotd.journal.entries import Round
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from allotd.runtime.replay import passes
 from allotd.runtime.replay.source import JournalSource, Period
 from tests.runtime.messages import host, quota, task

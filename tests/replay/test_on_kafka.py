@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from allotd.journal.entries import Round
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from allotd.state.changes import Assign
 from tests.replay.histories import HOSTS, QUOTAS, churn, decisions, forge, lead
 from tests.runtime.messages import quota, task

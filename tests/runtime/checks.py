@@ -11,7 +11,7 @@ from allotd.journal import frames
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.snapshot import digest
 from allotd.messages.decode import Decoder
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from allotd.state.pool import Pool
 from tests.runtime.simulation import CEILING_CPU, HOST_CPU
 from tests.runtime.sites import read_all

@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 from allotd.runtime.log import LogError
-from allotd.runtime.memory_log import MemoryLog
+from allotd.runtime.log.memory import MemoryLog
 from tests.runtime.messages import finish, host, quota, task
 from tests.runtime.sites import ALL_TOPICS, MemorySite, read_all, until
 
@@ -83,7 +83,7 @@ class World(MemorySite):
 
     def _trim_and_remember(self, topic, before):
         if topic == "journal":
-            (shelf,) = self.broker.shelves(topic)
+            (shelf,) = self.broker.partitions(topic)
             self.trimmed.update(zip(shelf.offsets, shelf.values, strict=True))
         self._trim(topic, before)
 
@@ -171,14 +171,14 @@ class World(MemorySite):
                 await self.produce(chance.choice(["tasks", "hosts"]), [chance.choice([None, b"", b"\xff{"])])
             case "widen":
                 topic = chance.choice(["tasks", "quotas"])
-                await self.add_partitions(topic, min(4, len(self.broker.shelves(topic)) + 1))
+                await self.add_partitions(topic, min(4, len(self.broker.partitions(topic)) + 1))
 
     async def submit(self, message):
         self.submitted.append(message["id"])
         await self.produce("tasks", [message])
 
     async def produce(self, topic, messages):
-        partition = self.chance.randrange(len(self.broker.shelves(topic)))
+        partition = self.chance.randrange(len(self.broker.partitions(topic)))
         await self.send(topic, messages, partition)
         self.sent[topic, partition] = self.sent.get((topic, partition), 0) + len(messages)
 

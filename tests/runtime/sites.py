@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from allotd.connection import CannotRunError, Connection
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.log import INPUTS, OUTPUTS
-from allotd.runtime.memory_log import MemoryBroker, MemoryLog
+from allotd.runtime.log.memory import MemoryBroker, MemoryLog
 from allotd.runtime.settings import Settings
 from allotd.runtime.worker import Worker
 from tests.runtime.messages import encoded

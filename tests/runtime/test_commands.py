@@ -10,10 +10,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from allotd.broker import free_port
 from allotd.cli.main import main
 from allotd.cli.options import connection_options
 from allotd.connection import Connection, partition_key
-from allotd.runtime.broker import free_port
 from allotd.runtime.kafka import topics
 from tests.runtime.messages import finish, host, quota, task, tasks
 from tests.runtime.sites import read_all
@@ -101,10 +101,10 @@ def test_topics_lists_what_to_ask_for_without_a_broker():
 
 
 def test_settings_that_lose_data_only_with_a_broker_are_warnings():
-    weak = topics.Topic(1, 3, {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"})
+    weak = topics.TopicSpec(1, 3, {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"})
     assert [problem.fatal for problem in topics.problems("journal", weak, 3)] == [False, False]
-    assert [problem.fatal for problem in topics.problems("tasks", topics.Topic(6, 1, {}), 3)] == [False]
-    assert topics.problems("events", topics.Topic(1, 1, {"max.message.bytes": "500000"}), 1)[0].fatal
+    assert [problem.fatal for problem in topics.problems("tasks", topics.TopicSpec(6, 1, {}), 3)] == [False]
+    assert topics.problems("events", topics.TopicSpec(1, 1, {"max.message.bytes": "500000"}), 1)[0].fatal
 
 
 async def test_accept_loss_shows_a_gap_then_records_it(kafka, allotd_idle_pool):
@@ -130,7 +130,7 @@ def test_an_unreachable_broker_is_one_line_that_names_it(words):
 @pytest.fixture
 def settle(monkeypatch):
     """The connection that a command gets from some flags and variables, or else what it says."""
-    monkeypatch.setattr("allotd.cli.logs.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.cli.log_setup.set_up", lambda *_: None)
     found = []
 
     @click.command()
@@ -192,8 +192,8 @@ def test_keys_keep_one_subject_together():
 def test_a_logged_traceback_shows_no_variables_and_libraries_no_requests(form):
     script = f"""
 import logging, os, structlog
-from allotd.cli import logs
-logs.set_up("debug", "{form}")
+from allotd.cli import log_setup
+log_setup.set_up("debug", "{form}")
 logging.getLogger("aiokafka.conn").debug("request %s", os.environ["SECRET"])
 def fail(password):
     raise KeyError

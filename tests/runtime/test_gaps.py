@@ -5,7 +5,7 @@ import pytest
 
 from allotd.connection import CannotRunError
 from allotd.journal import frames
-from allotd.runtime.loss import accept_loss
+from allotd.runtime.recovery.loss import accept_loss
 from allotd.runtime.settings import Settings
 from tests.runtime.messages import ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS, until

@@ -8,8 +8,8 @@ import pytest
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Round, Snapshot
 from allotd.journal.snapshot import digest
-from allotd.runtime import snapshots
-from allotd.runtime.recovery import History, Replica
+from allotd.runtime.leader import snapshots
+from allotd.runtime.recovery.history import History, Replica
 from tests.runtime.messages import host, task, tasks
 from tests.runtime.sites import ALL_TOPICS, until
 from tests.runtime.virtual import virtually
@@ -52,7 +52,7 @@ async def test_history_within_the_setting_is_kept_and_any_moment_can_be_loaded(s
     history = await History.open(site.log)
     assert history.journal.start == 0
     replica, states, fresh = await history.earliest(), {}, set()
-    async for stored in history.entries(replica.ledger.position):
+    async for stored in history.entries(replica.journal.position):
         replica.apply(stored)
         if isinstance(stored.entry, Round):
             states[stored.entry.time] = digest(replica.pool)
@@ -80,7 +80,7 @@ async def test_a_damaged_snapshot_gives_way_to_the_one_before(site):
     await work_until(site, running, 3)
     await running.stop()
     history = await History.open(site.log)
-    (shelf,) = site.broker.shelves("snapshots")
+    (shelf,) = site.broker.partitions("snapshots")
     index = shelf.offsets.index(history.snapshots[-1].end - 1)
     shelf.values[index] = shelf.values[index][:-1] + bytes([shelf.values[index][-1] ^ 1])
     assert digest((await history.state()).pool) == digest(running.status.pool)

@@ -9,7 +9,7 @@ import structlog
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import EngineFaultError
 from allotd.journal.snapshot import digest
-from allotd.runtime.recovery import History
+from allotd.runtime.recovery.history import History
 from tests.runtime.messages import host, ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS
 from tests.runtime.virtual import virtually

@@ -9,7 +9,7 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-from allotd.runtime.broker import Broker
+from allotd.broker import Broker
 from allotd.testing import ScratchPool
 from tests.runtime.messages import finish, host, ids, task, tasks
 from tests.runtime.sites import kafka_site_of, until

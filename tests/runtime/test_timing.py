@@ -5,7 +5,7 @@ import gc
 import weakref
 
 from allotd.runtime.log import LogError
-from allotd.runtime.memory_log import MemoryLog, MemoryWriter
+from allotd.runtime.log.memory import MemoryLog, MemoryWriter
 from allotd.runtime.worker import Worker
 from tests.runtime.messages import host, ids, task
 from tests.runtime.sites import ALL_TOPICS, Running, until

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-from allotd.runtime.broker import Broker, Listener
+from allotd.broker import Broker, Listener
 
 PASSWORDS = {user: f"{user}-Zx9secret" for user in ("admin", "worker", "producer", "executor", "operator")}
 KEY_PASSWORD = "key-Zx9secret"

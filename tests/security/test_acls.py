@@ -12,9 +12,9 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka import admin as kafka
 
+from allotd.broker.processes import ChildProcess
 from allotd.client import Client, Connection, HostSet, TaskSubmit
 from allotd.executor import Executor
-from allotd.runtime.tether import Tethered
 from tests.broker.processes import eventually
 from tests.security.commands import HOST, TASK, questions, workload
 from tests.security.secured import PASSWORDS
@@ -95,7 +95,7 @@ def test_they_suffice_for_a_producer_an_executor_and_an_operator(login, pool, al
 def test_they_suffice_for_a_worker_to_snapshot_trim_show_lag_and_recover(login, pool, tmp_path):
     observer = Consumer({"bootstrap.servers": pool.brokers, "group.id": pool.topic("workers")})
     command = [sys.executable, "-m", "tests.chaos.worker", "run", "--http=off", "--history=0s"]
-    worker = Tethered(command, tmp_path / "worker.log", os.environ | login("worker"))
+    worker = ChildProcess(command, tmp_path / "worker.log", os.environ | login("worker"))
     ids = itertools.count()
     filler = {"type": "task.submit", "resources": {"gpu": 1}, "meta": "x" * 15_000, "timeout": 0}
 

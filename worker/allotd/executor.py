@@ -14,8 +14,8 @@ import msgspec
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from allotd.client import CannotRunError, Connection, RejectedError
-from allotd.client.reader import KNOWN_TYPES, Reader, read_event, read_heading
-from allotd.client.writer import Position, Writer
+from allotd.client.reader import KNOWN_TYPES, EventReader, read_event, read_heading
+from allotd.client.writer import MessageWriter, Position
 from allotd.messages import wire
 from allotd.messages.codes import EvictReason, ReleaseReason
 from allotd.messages.events import (
@@ -55,7 +55,7 @@ class Executor:
         self._tasks: dict[str, TaskAssigned] = {}
 
     async def __aenter__(self) -> Self:
-        self._writer = await Writer(self._connection).__aenter__()
+        self._writer = await MessageWriter(self._connection).__aenter__()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -72,7 +72,7 @@ class Executor:
         bring that into line with the pool.
         """
         had, nonce = set(have), uuid.uuid4().hex
-        async with Reader(self._connection) as reader:
+        async with EventReader(self._connection) as reader:
             sent = await self._send(self._host, wire.HostSync(self._host.id, nonce))
             heartbeats = asyncio.create_task(self._keep_lease())
             try:
@@ -109,7 +109,7 @@ class Executor:
             await asyncio.sleep(self._lease / 3)
             await self._insist(wire.HostHeartbeat(self._host.id))
 
-    async def _events(self, reader: Reader, heartbeats: asyncio.Task[None]) -> AsyncGenerator[AnyEvent, None]:
+    async def _events(self, reader: EventReader, heartbeats: asyncio.Task[None]) -> AsyncGenerator[AnyEvent, None]:
         """Those that may be about this host. Most are about others, and are passed over undecoded."""
         name = msgspec.json.encode(self._host.id)
         while True:

@@ -4,8 +4,8 @@ import click
 
 from allotd.cli.options import connection_options, run_async
 from allotd.connection import Connection
-from allotd.runtime.gaps import Gap
 from allotd.runtime.kafka.log import open_log
+from allotd.runtime.recovery.gaps import Gap
 from allotd.runtime.settings import Settings
 
 
@@ -30,7 +30,7 @@ def command(connection: Connection, dry_run: bool, from_end: bool) -> None:
         return not dry_run
 
     async def accept() -> None:
-        from allotd.runtime.loss import accept_loss
+        from allotd.runtime.recovery.loss import accept_loss
 
         async with open_log(connection) as log:
             await accept_loss(log, Settings(), agree, from_end=from_end)

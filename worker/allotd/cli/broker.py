@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from allotd.runtime.broker import KAFKA_VERSION, Broker, BrokerError, fetch_jars
-from allotd.runtime.broker.java import require_java
+from allotd.broker import KAFKA_VERSION, Broker, BrokerError, fetch_jars
+from allotd.broker.java import require_java
 
 
 def _parse_properties(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from allotd.cli import logs
+from allotd.cli import log_setup
 from allotd.cli.files import CouldNotRun
 from allotd.connection import CannotRunError, Connection, SaslMechanism
 from allotd.runtime.log import LogError
@@ -97,8 +97,8 @@ _OPTIONS = [
     ),
     setting("--sasl-username", metavar="NAME", help="Log in with SASL."),
     setting("--sasl-password-file", type=_FILE, help="Holds the password. Or set ALLOTD_SASL_PASSWORD."),
-    setting("--log-level", type=click.Choice(logs.LEVELS, case_sensitive=False), default="info"),
-    setting("--log-format", type=click.Choice(logs.FORMATS), default="auto", help="auto: text on a terminal."),
+    setting("--log-level", type=click.Choice(log_setup.LEVELS, case_sensitive=False), default="info"),
+    setting("--log-format", type=click.Choice(log_setup.FORMATS), default="auto", help="auto: text on a terminal."),
 ]
 
 
@@ -127,7 +127,7 @@ def connection_options(*, required: bool = True) -> Callable[[Callback], Callbac
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
         def with_connection(**given: Any) -> Any:
-            logs.set_up(given.pop("log_level"), given.pop("log_format"))
+            log_setup.set_up(given.pop("log_level"), given.pop("log_format"))
             connection = _take_connection(given)
             if connection is None and required:
                 raise CouldNotRun("say where Kafka is, with --brokers HOST:PORT or ALLOTD_BROKERS")

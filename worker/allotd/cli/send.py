@@ -15,10 +15,10 @@ from allotd.messages import wire
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
-from allotd.runtime.gaps import ensure_topics
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.kafka.sending import MESSAGE_BYTES, Message, send_in_order
+from allotd.runtime.kafka.sending import MESSAGE_BYTES, OutgoingMessage, send_in_order
 from allotd.runtime.log import LogError
+from allotd.runtime.recovery.gaps import ensure_topics
 
 _SHOWN_FAULTS = 20
 _SPOOL_BYTES = 32 << 20
@@ -78,17 +78,17 @@ def fault_of(line: Line, decoder: Decoder) -> str | None:
     return f"{verdict.reason}: {verdict.message}" if isinstance(verdict, Rejection) else None
 
 
-def _unspool(spool: IO[bytes]) -> Iterator[Message]:
+def _unspool(spool: IO[bytes]) -> Iterator[OutgoingMessage]:
     read_subject = msgspec.json.Decoder(_Subject).decode
     for line in spool:
         value = line[:-1]
         subject = read_subject(value)
         topic = wire.topic_of(subject.type)
         assert topic
-        yield Message(topic, partition_key(msgspec.structs.asdict(subject)), value)
+        yield OutgoingMessage(topic, partition_key(msgspec.structs.asdict(subject)), value)
 
 
-async def _send(connection: Connection, messages: Iterator[Message], topics: set[Topic | None]) -> int:
+async def _send(connection: Connection, messages: Iterator[OutgoingMessage], topics: set[Topic | None]) -> int:
     async with open_log(connection) as log:
         # Only if it must: a producer may have no right to ask about the pool's other topics.
         names = [log.name(topic) for topic in topics if topic]

@@ -27,7 +27,7 @@ from allotd.messages.events import MessageRejected
 if TYPE_CHECKING:
     from allotd.analysis.simulation import Simulation
     from allotd.engine.finder import Finder
-    from allotd.runtime.recovery import History, Replica
+    from allotd.runtime.recovery.history import History, Replica
     from allotd.state.pool import Pool
 
 _SILENCE_SECONDS = 10  # a leader with nothing to do still writes twice a second
@@ -105,7 +105,7 @@ class Subject:
     @asynccontextmanager
     async def history(self) -> AsyncIterator["History"]:
         from allotd.runtime.kafka.log import open_log
-        from allotd.runtime.recovery import History
+        from allotd.runtime.recovery.history import History
 
         assert self.connection
         async with open_log(self.connection) as log:
@@ -116,12 +116,12 @@ class Subject:
 
     def loaded(self, replica: "Replica", asked: float) -> Loaded:
         """`asked` is the clock's time when the journal's end was looked up."""
-        ledger, finder = replica.ledger, finder_of(replica.pool)
+        summary, finder = replica.journal, finder_of(replica.pool)
         loaded = Loaded(finder, max(asked, replica.pool.time) if self.at is None else self.at)
-        if barrier := ledger.leader:
-            silent = min(loaded.now, asked) - ledger.heard > _SILENCE_SECONDS
-            state = "stopped" if ledger.resigned else "silent" if silent else "leading"
-            loaded.leader = Leader(barrier.worker, barrier.version, barrier.time, ledger.heard, state)
+        if barrier := summary.leader:
+            silent = min(loaded.now, asked) - summary.heard > _SILENCE_SECONDS
+            state = "stopped" if summary.resigned else "silent" if silent else "leading"
+            loaded.leader = Leader(barrier.worker, barrier.version, barrier.time, summary.heard, state)
             if barrier.plugins != finder.plugins.versions:
                 warn(f"the worker's plug-ins are {barrier.plugins}, and those here are {finder.plugins.versions}")
         return loaded
@@ -135,7 +135,7 @@ class Subject:
         loaded = self.loaded(replica, asked)
         if ends is not None:
             loaded.lag = dict.fromkeys(INPUTS, 0)
-            read = {(str(topic), index): cursor.next for (topic, index), cursor in replica.ledger.cursors.items()}
+            read = {(str(topic), index): cursor.next for (topic, index), cursor in replica.journal.cursors.items()}
             for (topic, index), end in ends.items():
                 loaded.lag[topic] += max(end - read.get((topic, index), 0), 0)
         return loaded

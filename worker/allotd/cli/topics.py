@@ -50,7 +50,7 @@ async def _survey(connection: Connection, *, create: bool) -> dict[str, Any]:
         return _report(connection, log.cluster.brokers, found)
 
 
-def _report(connection: Connection, brokers: int, found: dict[str, topics.Topic] | None) -> dict[str, Any]:
+def _report(connection: Connection, brokers: int, found: dict[str, topics.TopicSpec] | None) -> dict[str, Any]:
     rows = []
     for kind in (*INPUTS, *OUTPUTS):
         name, wanted = connection.topic(kind), topics.wanted(kind, brokers)

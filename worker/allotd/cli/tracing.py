@@ -13,7 +13,7 @@ from allotd.journal.entries import Round
 from allotd.messages.commands import AdoptTask, Rejection
 from allotd.messages.decode import Decoder, readable_id
 from allotd.messages.events import MessageRejected
-from allotd.runtime.recovery import History, Replica
+from allotd.runtime.recovery.history import History, Replica
 
 
 def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
@@ -42,7 +42,7 @@ async def through_journal(subject: Subject, timeline: Timeline, progress: Progre
     async with subject.history() as history:
         asked = time.time()
         replica = await _opening(history, subject.until, timeline.id, progress)
-        finder, start = finder_of(replica.pool), replica.ledger.position
+        finder, start = finder_of(replica.pool), replica.journal.position
         timeline.open(replica.pool)
         async with aclosing(history.entries(start)) as entries:
             async for stored in entries:

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from allotd.client.errors import EventsGoneError, RejectedError
 from allotd.client.history import History
-from allotd.client.reader import KNOWN_TYPES, Reader, read_event, read_heading
+from allotd.client.reader import KNOWN_TYPES, EventReader, read_event, read_heading
 from allotd.client.submission import Submission
 from allotd.client.watcher import Watch, Watcher
-from allotd.client.writer import AnyMessage, Writer
+from allotd.client.writer import AnyMessage, MessageWriter
 from allotd.connection import Connection
 from allotd.messages import wire
 from allotd.messages.events import AnyEvent, MessageRejected
@@ -31,7 +31,7 @@ class Client:
         self._closing = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._writer = await self._closing.enter_async_context(Writer(self.connection))
+        self._writer = await self._closing.enter_async_context(MessageWriter(self.connection))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -71,7 +71,7 @@ class Client:
         """Follow the pool's events, from that `seq` on. 0 starts at the oldest that Kafka has, and None at the
         next to come. Raises EventsGoneError rather than skip any.
         """
-        async with Reader(self.connection) as reader:
+        async with EventReader(self.connection) as reader:
             if from_seq is not None:
                 await reader.seek_near(from_seq)
             expected = from_seq or None
@@ -96,7 +96,7 @@ class Client:
         record = self._writer.record(message)
         async with self._opening:
             if self._watcher is None:
-                self._watcher = Watcher(await self._closing.enter_async_context(Reader(self.connection)))
+                self._watcher = Watcher(await self._closing.enter_async_context(EventReader(self.connection)))
                 self._closing.push_async_callback(self._watcher.stop)
         with self._watcher.writing(id) as watch:
             [position] = await self._writer.write(record)

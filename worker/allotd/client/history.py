@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Container
 from contextlib import aclosing
 
-from allotd.client.reader import KNOWN_TYPES, Reader, read_event, read_heading
+from allotd.client.reader import KNOWN_TYPES, EventReader, read_event, read_heading
 from allotd.client.watcher import joined
 from allotd.connection import Connection
 from allotd.messages.events import AnyEvent, JobAssigned
@@ -40,7 +40,7 @@ class History:
             for event_type in question.types:
                 wanted.setdefault((event_type, question.id), []).append(question)
         found: dict[_Question, AnyEvent] = {}
-        async with Reader(self._connection) as reader, aclosing(_whole_events(reader, wanted)) as events:
+        async with EventReader(self._connection) as reader, aclosing(_whole_events(reader, wanted)) as events:
             async for key, event in events:
                 for question in wanted[key]:
                     found.setdefault(question, event)
@@ -51,7 +51,7 @@ class History:
 
 
 async def _whole_events(
-    reader: Reader, wanted: Container[tuple[str, str]]
+    reader: EventReader, wanted: Container[tuple[str, str]]
 ) -> AsyncGenerator[tuple[tuple[str, str], AnyEvent], None]:
     """The events with a wanted type and id, newest first. The parts of a long job.assigned are joined."""
     job: JobAssigned | None = None  # held back until the event before it has been seen

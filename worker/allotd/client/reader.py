@@ -29,7 +29,7 @@ read_event = msgspec.json.Decoder(AnyEvent).decode
 KNOWN_TYPES = frozenset(map(type_of, get_args(AnyEvent)))
 
 
-class Reader:
+class EventReader:
     """Once it is open, it stands at the end: it will read every event that is not yet committed."""
 
     def __init__(self, connection: Connection) -> None:

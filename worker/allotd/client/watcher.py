@@ -9,7 +9,7 @@ from weakref import WeakSet, WeakValueDictionary
 import msgspec
 
 from allotd.client.errors import Ending
-from allotd.client.reader import Reader, read_event, read_heading
+from allotd.client.reader import EventReader, read_event, read_heading
 from allotd.client.writer import Position
 from allotd.messages.events import (
     AnyEvent,
@@ -64,7 +64,7 @@ def joined(earlier: JobAssigned, later: JobAssigned) -> JobAssigned:
 class Watcher:
     """Holds its watches weakly, so that one which nobody keeps costs nothing."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: EventReader) -> None:
         self._by_id: WeakValueDictionary[str, WeakSet[Watch]] = WeakValueDictionary()
         self._by_position: WeakValueDictionary[Position, Watch] = WeakValueDictionary()
         self._all: WeakSet[Watch] = WeakSet()
@@ -107,7 +107,7 @@ class Watcher:
             watch.changed.clear()
             await watch.changed.wait()
 
-    async def _read(self, reader: Reader) -> None:
+    async def _read(self, reader: EventReader) -> None:
         while True:
             for value in await reader.poll():
                 self._hand_out(value)

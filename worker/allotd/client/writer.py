@@ -20,13 +20,13 @@ AnyMessage = wire.Message | dict[str, Any]
 Position = tuple[str | None, int | None, int | None]  # topic, partition and offset, as in an event's `source`
 
 
-class Record(msgspec.Struct):
+class EncodedMessage(msgspec.Struct):
     topic: Topic
     key: bytes
     value: bytes
 
 
-class Writer:
+class MessageWriter:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._spoilt = False
@@ -49,7 +49,7 @@ class Writer:
         await asyncio.wait([stopping], timeout=10)
         stopping.cancel()
 
-    def record(self, message: AnyMessage) -> Record:
+    def record(self, message: AnyMessage) -> EncodedMessage:
         """Raises RejectedError for what the worker's decoder would refuse."""
         value = msgspec.json.encode(message)
         verdict = self._decoder.decode(value, None)
@@ -60,9 +60,9 @@ class Writer:
         fields = msgspec.json.decode(value)
         topic = wire.topic_of(fields["type"])
         assert topic is not None
-        return Record(topic, partition_key(fields), value)
+        return EncodedMessage(topic, partition_key(fields), value)
 
-    async def write(self, *records: Record) -> list[Position]:
+    async def write(self, *records: EncodedMessage) -> list[Position]:
         """Returns once Kafka has them all."""
         producer = None
         try:
@@ -79,7 +79,7 @@ class Writer:
             self._spoilt |= producer is self._producer
             raise
 
-    async def _queue(self, record: Record) -> Any:
+    async def _queue(self, record: EncodedMessage) -> Any:
         name = self._connection.topic(record.topic)
         if record.topic not in self._found:
             await topics.await_topic(name, self._list_topics)

@@ -15,7 +15,7 @@ Role = Literal["starting", "standby", "leader", "stopped"]
 
 
 @dataclass
-class Backlog:
+class InputLag:
     """One input topic, as its leader sees it."""
 
     lag: int = 0  # offsets that are readable and not yet applied, the queue's included
@@ -36,7 +36,7 @@ class Status:
     committed: bool = True  # False while `pool` shows a round that may yet be lost
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
-    inputs: dict[Topic, Backlog] = field(default_factory=dict)  # empty unless it leads
+    inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
     snapshots: int = 0  # written by this worker
     faults: int = 0  # of the engine

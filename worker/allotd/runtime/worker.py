@@ -11,15 +11,15 @@ import structlog
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Resignation
-from allotd.runtime import gaps
+from allotd.runtime.leader.election import ElectionTimer
+from allotd.runtime.leader.journal_writer import JournalWriter, take_the_lead
+from allotd.runtime.leader.term import Term
 from allotd.runtime.log import Log, LogError
-from allotd.runtime.reading import open_tape
-from allotd.runtime.recovery import History, Replica
-from allotd.runtime.scribe import Scribe, take_the_lead
+from allotd.runtime.recovery import gaps
+from allotd.runtime.recovery.history import History, Replica
+from allotd.runtime.recovery.reading import open_entries
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
-from allotd.runtime.term import Term
-from allotd.runtime.vacancy import Vacancy
 
 logger = structlog.get_logger()
 
@@ -45,7 +45,7 @@ class Worker:
         self._log, self._settings, self._plugins, self._collect = log, settings or Settings(), plugins, collect
         self._identity = f"{self._settings.chance.getrandbits(64):016x}"
         self._claims = itertools.count(1)
-        self._vacancy = Vacancy(log, self._settings)
+        self._election = ElectionTimer(log, self._settings)
         self._replica: Replica | None = None
         self._term: Term | None = None
         self._claiming = False
@@ -82,7 +82,7 @@ class Worker:
             try:
                 await self._check_topics(may_create=not started)
                 if warm_up and not started:
-                    await self._vacancy.look()  # the leader's silence may as well count from now
+                    await self._election.look()  # the leader's silence may as well count from now
                     await warm_up()
                 started = True
                 await self._stand_by()
@@ -94,7 +94,7 @@ class Worker:
                     warned_at = loop.time()
             else:
                 continue
-            self._recoil()
+            self._start_over()
             await asyncio.sleep(self._settings.chance.uniform(*_RETRY_SECONDS))
 
     async def _check_topics(self, *, may_create: bool) -> None:
@@ -105,8 +105,8 @@ class Worker:
         await gaps.ensure_topics(self._log, may_create=may_create)
         await self._log.check_settings()
 
-    def _recoil(self) -> None:
-        self._vacancy.start_again()
+    def _start_over(self) -> None:
+        self._election.start_again()
         self.status.role, self.status.connected = "starting", False
         if not self.status.committed:
             self._drop_replica()
@@ -117,23 +117,23 @@ class Worker:
 
     async def _stand_by(self) -> None:
         """Follow the journal until nobody leads."""
-        journal = await gaps.check_journal(self._log, self._replica.ledger.position if self._replica else 0)
-        if self._replica and self._replica.ledger.position < journal.start:
+        journal = await gaps.check_journal(self._log, self._replica.journal.position if self._replica else 0)
+        if self._replica and self._replica.journal.position < journal.start:
             self._drop_replica()  # it fell behind the trimming
         replica = self._replica = self._replica or await self._load()
-        self.status.pool, ledger = replica.pool, replica.ledger
-        async with open_tape(self._log, "journal", ledger.position) as tape:
+        self.status.pool, summary = replica.pool, replica.journal
+        async with open_entries(self._log, "journal", summary.position) as reader:
             while True:
-                end = await self._vacancy.look()
-                if end < ledger.position:
-                    await gaps.check_journal(self._log, ledger.position)
-                async for stored in tape.entries(end):
+                end = await self._election.look()
+                if end < summary.position:
+                    await gaps.check_journal(self._log, summary.position)
+                async for stored in reader.entries(end):
                     replica.apply(stored)
                     self._step(stored.end, end)
                 self._step()
                 self.status.connected = True
-                self.status.leader = ledger.leader.worker if ledger.leader and not ledger.resigned else None
-                if self._vacancy.is_open(ledger, self._identity):
+                self.status.leader = summary.leader.worker if summary.leader and not summary.resigned else None
+                if self._election.is_due(summary, self._identity):
                     return
                 if self.status.role != "standby":
                     self.status.role = "standby"
@@ -146,30 +146,30 @@ class Worker:
         versions = dict(self._plugins.versions) if self._plugins else {}
         self._claiming = True
         try:
-            async with take_the_lead(self._log, replica, self._settings, nonce, versions) as scribe:
+            async with take_the_lead(self._log, replica, self._settings, nonce, versions) as journal:
                 try:
-                    await gaps.refuse_gaps(self._log, replica.ledger, replica.pool.seq)
-                    await self._run_term(scribe, replica)
+                    await gaps.refuse_gaps(self._log, replica.journal, replica.pool.seq)
+                    await self._run_term(journal, replica)
                 except CannotRunError:
-                    await self._resign(scribe)
+                    await self._resign(journal)
                     raise
                 except LogError:
                     self.status.role = "starting"
                     if self._fails_too_often():
-                        await self._resign(scribe)
+                        await self._resign(journal)
                         await asyncio.sleep(_GIVE_WAY_SECONDS)
                     raise
                 if self._stopping.is_set():
-                    await self._resign(scribe)
+                    await self._resign(journal)
         finally:
             self._claiming, self._term = False, None
 
-    async def _run_term(self, scribe: Scribe, replica: Replica) -> None:
-        if listed := replica.ledger.snapshots:
+    async def _run_term(self, journal: JournalWriter, replica: Replica) -> None:
+        if listed := replica.journal.snapshots:
             replica.needs_snapshot |= (await self._log.spans(["snapshots"]))["snapshots", 0].end < listed[-1].end
         if self._stopping.is_set():
             return
-        self._term = Term(self._log, scribe, replica, self._plugins, self._settings, self.status, self._load)
+        self._term = Term(self._log, journal, replica, self._plugins, self._settings, self.status, self._load)
         self.status.role, self.status.leader = "leader", self._settings.name
         self.status.terms += 1
         logger.info("leading", round=replica.pool.round, seq=replica.pool.seq)
@@ -182,9 +182,9 @@ class Worker:
             return False
         return self._failures[-1] - self._failures[0] < _FAILED_TERMS_SECONDS
 
-    async def _resign(self, scribe: Scribe) -> None:
+    async def _resign(self, journal: JournalWriter) -> None:
         with contextlib.suppress(LogError):  # a standby will notice the silence
-            await scribe.write(Resignation(self._settings.clock()))
+            await journal.write(Resignation(self._settings.clock()))
             logger.info("resigned")
 
     async def _load(self, at_least: int = 0) -> Replica:

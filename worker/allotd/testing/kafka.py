@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from allotd.runtime.broker import KAFKA_VERSION, Broker, free_port
-from allotd.runtime.broker.cluster import HOST, START_SECONDS, small_cluster_properties
+from allotd.broker import KAFKA_VERSION, Broker, free_port
+from allotd.broker.cluster import HOST, START_SECONDS, small_cluster_properties
 
 SOURCES = ("auto", "container", "maven")
 

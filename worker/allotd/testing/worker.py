@@ -7,14 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from allotd.runtime.broker import free_port
-from allotd.runtime.tether import Tethered
+from allotd.broker import free_port
+from allotd.broker.processes import ChildProcess
 
 # A first start compiles the kernels.
 READY_SECONDS = 300
 
 
-class Worker(Tethered):
+class Worker(ChildProcess):
     """Has `stop()`, `kill()`, `output()` and `process`. The caller's own ALLOTD_* variables do not reach it."""
 
     def __init__(self, arguments: Sequence[str], log: Path, env: Mapping[str, str] | None = None) -> None:

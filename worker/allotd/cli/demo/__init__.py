@@ -6,10 +6,10 @@ import threading
 import click
 from rich.console import Console
 
-from allotd.cli import logs
+from allotd.broker import Broker, BrokerError, fetch_jars
+from allotd.broker.java import require_java
+from allotd.cli import log_setup
 from allotd.cli.options import run_async
-from allotd.runtime.broker import Broker, BrokerError, fetch_jars
-from allotd.runtime.broker.java import require_java
 
 NEXT_STEPS = """
 Run your own:  allotd broker
@@ -27,7 +27,7 @@ def command(seconds: int) -> None:
     from allotd.cli.demo.play import play
     from allotd.engine.engine import warm_up
 
-    logs.set_up("error")
+    log_setup.set_up("error")
     notes = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with contextlib.ExitStack() as stack:
         compiling = threading.Thread(target=warm_up, daemon=True)

@@ -15,7 +15,7 @@ from allotd.client import Client, Connection
 from allotd.messages.wire import topic_of
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError
-from allotd.runtime.memory_log import MemoryBroker, MemoryLog
+from allotd.runtime.log.memory import MemoryBroker, MemoryLog
 from allotd.runtime.worker import Worker
 
 Send = Callable[..., Awaitable[None]]

@@ -18,7 +18,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from allotd.connection import CannotRunError, Connection
 from allotd.runtime.kafka import internals
 from allotd.runtime.kafka.errors import REQUEST_SECONDS, attempt, check, translate
-from allotd.runtime.kafka.topics import Topic
+from allotd.runtime.kafka.topics import TopicSpec
 from allotd.runtime.log import LogError
 
 EARLIEST, LATEST = -2, -1
@@ -67,7 +67,7 @@ class Cluster:
                 raise translate(errors.for_code(code)(), f"describe {topic}")
         return [topic for topic in topics if topic in self._leaders]
 
-    async def describe(self, topics: Sequence[str]) -> dict[str, Topic]:
+    async def describe(self, topics: Sequence[str]) -> dict[str, TopicSpec]:
         """Those of these topics that exist."""
         described = {}
         if found := await self.existing(topics):
@@ -80,10 +80,10 @@ class Cluster:
                 if code:
                     raise translate(errors.for_code(code)(), f"read the settings of {topic}")
                 settings = {name: value for name, value, *_ in entries if value is not None}
-                described[topic] = Topic(*shapes[topic], settings)
+                described[topic] = TopicSpec(*shapes[topic], settings)
         return described
 
-    async def create(self, topics: Mapping[str, Topic]) -> None:
+    async def create(self, topics: Mapping[str, TopicSpec]) -> None:
         """Make these, unless another worker just has, and wait until they can be used."""
         async with attempt(f"create {', '.join(topics)}", 2 * REQUEST_SECONDS):
             response = await self._admin.create_topics(

@@ -17,13 +17,15 @@ _WINDOW = 10_000
 _WINDOW_SECONDS = 60
 
 
-class Message(NamedTuple):
+class OutgoingMessage(NamedTuple):
     topic: Topic
     key: bytes
     value: bytes
 
 
-async def send_in_order(connection: Connection, messages: Iterable[Message], stored: Callable[[int], None]) -> None:
+async def send_in_order(
+    connection: Connection, messages: Iterable[OutgoingMessage], stored: Callable[[int], None]
+) -> None:
     """Each run of messages to one topic is readable before the next is sent. `stored` is told of every so many."""
     producer = AIOKafkaProducer(
         **connection.client_arguments(),
@@ -42,7 +44,7 @@ async def send_in_order(connection: Connection, messages: Iterable[Message], sto
         await internals.abandon_producer(producer)
 
 
-async def _send_window(producer: AIOKafkaProducer, topic: str, run: Iterator[Message]) -> int:
+async def _send_window(producer: AIOKafkaProducer, topic: str, run: Iterator[OutgoingMessage]) -> int:
     async with attempt(f"write to {topic}", _WINDOW_SECONDS):
         sends = [await producer.send(topic, message.value, message.key) for message in itertools.islice(run, _WINDOW)]
         for send in sends:

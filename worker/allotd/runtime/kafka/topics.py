@@ -10,7 +10,7 @@ REPLICAS = 3
 _MESSAGE_BYTES = 1_000_000
 
 
-class Topic(NamedTuple):
+class TopicSpec(NamedTuple):
     """A topic as the broker has it."""
 
     partitions: int
@@ -18,12 +18,12 @@ class Topic(NamedTuple):
     settings: Mapping[str, str]
 
 
-class Problem(NamedTuple):
+class SettingProblem(NamedTuple):
     text: str
     fatal: bool  # it loses data with no broker failing, so a worker refuses to run
 
 
-def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> Topic:
+def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> TopicSpec:
     replicas = min(REPLICAS, brokers)
     settings = {
         "cleanup.policy": "delete",
@@ -34,20 +34,20 @@ def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> Topic:
         settings["max.message.bytes"] = "1048588"
     if topic in ("journal", "snapshots"):
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
-    return Topic(1, replicas, settings)
+    return TopicSpec(1, replicas, settings)
 
 
-def problems(topic: PoolTopic, found: Topic, brokers: int) -> list[Problem]:
+def problems(topic: PoolTopic, found: TopicSpec, brokers: int) -> list[SettingProblem]:
     """A setting that the broker does not show is taken on trust."""
     ideal = wanted(topic, brokers)
     settings = {**ideal.settings, **found.settings}
     noted = []
 
     def note(setting: str, need: str, *, fatal: bool) -> None:
-        noted.append(Problem(f"has {setting}={settings[setting]}: set it to {need}", fatal))
+        noted.append(SettingProblem(f"has {setting}={settings[setting]}: set it to {need}", fatal))
 
     if topic in OUTPUTS and found.partitions != 1:
-        noted.append(Problem(f"has {found.partitions} partitions: it must have one", fatal=True))
+        noted.append(SettingProblem(f"has {found.partitions} partitions: it must have one", fatal=True))
     if "compact" in settings["cleanup.policy"]:
         note("cleanup.policy", "delete", fatal=True)
     for limit in ("retention.ms", "retention.bytes"):
@@ -56,7 +56,9 @@ def problems(topic: PoolTopic, found: Topic, brokers: int) -> list[Problem]:
     if topic in OUTPUTS and int(settings["max.message.bytes"]) < _MESSAGE_BYTES:
         note("max.message.bytes", f"{_MESSAGE_BYTES} or more", fatal=True)
     if found.replicas < ideal.replicas:
-        noted.append(Problem(f"has {found.replicas} of the {ideal.replicas} replicas that it should", fatal=False))
+        noted.append(
+            SettingProblem(f"has {found.replicas} of the {ideal.replicas} replicas that it should", fatal=False)
+        )
     if found.replicas >= REPLICAS and int(settings["min.insync.replicas"]) < 2:
         note("min.insync.replicas", "2", fatal=False)
     if settings["unclean.leader.election.enable"] == "true":

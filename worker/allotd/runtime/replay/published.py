@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from allotd.analysis.replay.verification import Published
 from allotd.messages.events import seq_of
-from allotd.runtime.log import EVENTS, Log, LogError, Reader
+from allotd.runtime.log import EVENTS, Log, LogError, LogReader
 
 _STALL_SECONDS = 20
 _MARKER_SECONDS = 2  # a commit can become readable in the journal a little sooner than here
@@ -17,7 +17,7 @@ _MARKER_SECONDS = 2  # a commit can become readable in the journal a little soon
 class EventsTopic:
     """Only its oldest events may be gone. After the first that it has, whatever is amiss is a difference."""
 
-    def __init__(self, log: Log, reader: Reader, position: int, seq: int) -> None:
+    def __init__(self, log: Log, reader: LogReader, position: int, seq: int) -> None:
         self._log, self._reader, self._position, self._end = log, reader, position, position
         self._seq = seq  # of the last event that has been asked for
         self._waiting: deque[bytes] = deque()

@@ -12,7 +12,7 @@ from allotd.connection import CannotRunError
 from allotd.journal.entries import Round
 from allotd.messages.decode import Decoder
 from allotd.runtime.log import INPUTS, Log
-from allotd.runtime.recovery import History, Replica
+from allotd.runtime.recovery.history import History, Replica
 from allotd.state.pool import Pool
 
 
@@ -65,15 +65,15 @@ class JournalSource:
             raise CannotRunError(f"{self.log.name('journal')}: {error}") from None
 
     async def _rounds(self, replica: Replica, stage: str) -> AsyncGenerator[Recorded]:
-        ledger, decoder, topics = replica.ledger, Decoder(), {str(topic): self.log.name(topic) for topic in INPUTS}
-        start, end = ledger.position, self._period.end
+        summary, decoder, topics = replica.journal, Decoder(), {str(topic): self.log.name(topic) for topic in INPUTS}
+        start, end = summary.position, self._period.end
         async with aclosing(self._history.entries(start)) as entries:
             async for stored in entries:
-                ledger.apply(*stored)
+                summary.apply(*stored)
                 self._progress(stage, stored.end - start, self._history.journal.end - start)
                 if isinstance(stored.entry, Round):
                     if end is not None and stored.entry.time > end:
                         return
-                    if ledger.leader is None:
+                    if summary.leader is None:
                         raise HistoryError(f"round {stored.entry.delta.round} comes before any leader")
-                    yield from_journal(stored.entry, ledger.leader, topics, decoder)
+                    yield from_journal(stored.entry, summary.leader, topics, decoder)

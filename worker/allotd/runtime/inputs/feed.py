@@ -8,8 +8,8 @@ from allotd.journal.entries import Cursor, message_checksum
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
-from allotd.runtime.gaps import find_input_gaps
-from allotd.runtime.log import Log, LogError, Partition, Reader, Records, size_of
+from allotd.runtime.log import Log, LogError, LogReader, Partition, Records, size_of
+from allotd.runtime.recovery.gaps import find_input_gaps
 from allotd.runtime.settings import Settings
 
 _WAIT_SECONDS = 1
@@ -18,7 +18,7 @@ _TRUSTED_PAUSE_SECONDS = 3
 
 
 @dataclass(eq=False)
-class Lane:
+class PartitionQueue:
     """One partition's queue, as parallel lists."""
 
     origin: str  # the topic's full name
@@ -59,7 +59,7 @@ class Lane:
 class Feed:
     def __init__(self, log: Log, topic: Topic, cursors: list[Cursor], settings: Settings) -> None:
         self.topic = topic
-        self.lanes: dict[int, Lane] = {}
+        self.queues: dict[int, PartitionQueue] = {}
         self._resume = {cursor.partition: cursor for cursor in cursors if cursor.topic == topic}
         self._log, self._settings = log, settings
         self._decoder = Decoder()
@@ -68,24 +68,24 @@ class Feed:
 
     @property
     def queued(self) -> int:
-        return sum(len(lane.offsets) for lane in self.lanes.values())
+        return sum(len(queue.offsets) for queue in self.queues.values())
 
     @property
     def queued_bytes(self) -> int:
-        return sum(lane.size for lane in self.lanes.values())
+        return sum(queue.size for queue in self.queues.values())
 
     @property
     def full(self) -> bool:
         return self.queued >= self._settings.queue_messages or self.queued_bytes >= self._settings.queue_bytes
 
     def has_fetched(self, ends: Mapping[Partition, int]) -> bool:
-        return all(lane.fetched.next >= ends.get((self.topic, index), 0) for index, lane in self.lanes.items())
+        return all(queue.fetched.next >= ends.get((self.topic, index), 0) for index, queue in self.queues.items())
 
     def notice(self, ends: Mapping[Partition, int]) -> None:
         """Take up the partitions that are new to it."""
-        while (self.topic, index := len(self.lanes)) in ends:
+        while (self.topic, index := len(self.queues)) in ends:
             cursor = self._resume.get(index) or Cursor(self.topic, index, 0)
-            self.lanes[index] = Lane(self._log.name(self.topic), cursor, cursor)
+            self.queues[index] = PartitionQueue(self._log.name(self.topic), cursor, cursor)
             self._widened = True
 
     def made_room(self) -> None:
@@ -95,7 +95,7 @@ class Feed:
         """Fetch and decode for ever. Most of it happens while the round before is being committed."""
         while True:
             self._widened = False
-            offsets = {index: lane.fetched.next for index, lane in self.lanes.items()}
+            offsets = {index: queue.fetched.next for index, queue in self.queues.items()}
             reader = await self._log.reader(self.topic, offsets)
             try:
                 while (stretches := await self._read(reader)) is not None:
@@ -103,15 +103,15 @@ class Feed:
                         await before_queueing()
                         for stretch in stretches:
                             commands = self._decoder.decode_all(stretch.values, self.topic)
-                            self.lanes[stretch.partition].extend(stretch, commands)
+                            self.queues[stretch.partition].extend(stretch, commands)
                         after_queueing()
             finally:
                 await reader.close()
-            cursors = [lane.fetched for lane in self.lanes.values()]
+            cursors = [queue.fetched for queue in self.queues.values()]
             if gaps := await find_input_gaps(self._log, self.topic, cursors, await self._log.spans([self.topic])):
                 raise LogError(gaps[0].description)
 
-    async def _read(self, reader: Reader) -> list[Records] | None:
+    async def _read(self, reader: LogReader) -> list[Records] | None:
         """What comes next, once there is room; None if the reader must be made again."""
         loop = asyncio.get_running_loop()
         started = loop.time()

@@ -8,7 +8,7 @@ import structlog
 
 from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
-from allotd.journal.ledger import Ledger
+from allotd.journal.summary import JournalSummary
 from allotd.messages.codes import Topic
 from allotd.runtime.log import INPUTS, Log, LogError, Partition, Span
 
@@ -61,21 +61,21 @@ async def check_journal(log: Log, position: int) -> Span:
     return journal
 
 
-async def find_gaps(log: Log, ledger: Ledger, seq: int) -> list[Gap]:
+async def find_gaps(log: Log, summary: JournalSummary, seq: int) -> list[Gap]:
     spans = await log.spans([*INPUTS, "events"])
     gaps = []
     for topic in INPUTS:
-        cursors = [cursor for cursor in ledger.cursors.values() if cursor.topic == topic]
+        cursors = [cursor for cursor in summary.cursors.values() if cursor.topic == topic]
         gaps += await find_input_gaps(log, topic, cursors, spans)
     # Each event takes an offset, so a topic that has had them all cannot end sooner.
-    if spans["events", 0].end < seq - ledger.lost_events:
+    if spans["events", 0].end < seq - summary.lost_events:
         cause = f"{log.name('events')} was re-created or cut short: events up to seq {seq} are gone"
         gaps.append(Gap(cause, None))
     return gaps
 
 
-async def refuse_gaps(log: Log, ledger: Ledger, seq: int) -> None:
-    if gaps := await find_gaps(log, ledger, seq):
+async def refuse_gaps(log: Log, summary: JournalSummary, seq: int) -> None:
+    if gaps := await find_gaps(log, summary, seq):
         raise GapError(
             f"{'; '.join(gap.description for gap in gaps)}. Restore what is gone, or run `allotd accept-loss` to go on "
             "without it"

@@ -23,7 +23,7 @@ from allotd.runtime.log import (
 
 
 @dataclass
-class _Shelf:
+class _Partition:
     """One partition. The lists hold only what is committed."""
 
     start: int = 0
@@ -61,7 +61,7 @@ class MemoryBroker:
     """One pool's topics, which any number of `MemoryLog`s may share."""
 
     def __init__(self) -> None:
-        self.topics: dict[PoolTopic, list[_Shelf]] = {}
+        self.topics: dict[PoolTopic, list[_Partition]] = {}
         self.progress: dict[Partition, int] = {}
         self.epoch = 0
         self.changed = asyncio.Event()  # replaced each time that it is set
@@ -69,8 +69,8 @@ class MemoryBroker:
 
     def create(self, topic: PoolTopic, partitions: int = 1) -> None:
         """Make a topic, or add partitions until it has this many."""
-        shelves = self.topics.setdefault(topic, [])
-        shelves.extend(_Shelf() for _ in range(partitions - len(shelves)))
+        existing = self.topics.setdefault(topic, [])
+        existing.extend(_Partition() for _ in range(partitions - len(existing)))
 
     def delete(self, topic: PoolTopic) -> None:
         del self.topics[topic]
@@ -79,20 +79,20 @@ class MemoryBroker:
     def append(self, topic: PoolTopic, values: Sequence[bytes | None], partition: int = 0) -> None:
         """Write as a producer does, outside any transaction."""
         self.create(topic)
-        shelf = self.shelves(topic)[partition]
-        shelf.store(shelf.end, values, next(self.timestamps))
-        shelf.end += len(values)
+        stored = self.partitions(topic)[partition]
+        stored.store(stored.end, values, next(self.timestamps))
+        stored.end += len(values)
         self.announce()
 
     def trim(self, topic: PoolTopic, before: int) -> None:
-        shelf = self.shelves(topic)[0]
-        if before > shelf.end:
+        stored = self.partitions(topic)[0]
+        if before > stored.end:
             raise LogError(f"{topic} ends before offset {before}")
-        gone = bisect_left(shelf.offsets, before)
-        del shelf.offsets[:gone], shelf.values[:gone], shelf.timestamps[:gone]
-        shelf.start = max(shelf.start, before)
+        gone = bisect_left(stored.offsets, before)
+        del stored.offsets[:gone], stored.values[:gone], stored.timestamps[:gone]
+        stored.start = max(stored.start, before)
 
-    def shelves(self, topic: PoolTopic) -> list[_Shelf]:
+    def partitions(self, topic: PoolTopic) -> list[_Partition]:
         if topic not in self.topics:
             raise LogError(f"there is no topic {topic}")
         return self.topics[topic]
@@ -127,11 +127,11 @@ class MemoryLog:
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
         await self.travel("spans")
-        return {partition: Span(shelf.start, shelf.end) for partition, shelf in self._shelves(topics).items()}
+        return {partition: Span(stored.start, stored.end) for partition, stored in self._partitions(topics).items()}
 
     async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
         await self.travel("ends")
-        ends = {partition: shelf.stable for partition, shelf in self._shelves(topics).items()}
+        ends = {partition: stored.stable for partition, stored in self._partitions(topics).items()}
         await self.travel("ends answered")
         return ends
 
@@ -143,8 +143,8 @@ class MemoryLog:
         await self.travel("fence")
         self.broker.epoch += 1
         writer = MemoryWriter(self, self.broker.epoch)
-        for shelves in self.broker.topics.values():
-            shelves[0].end_transaction()
+        for partitions in self.broker.topics.values():
+            partitions[0].end_transaction()
         self.broker.announce()
         await self.travel("fenced")
         return writer
@@ -157,21 +157,23 @@ class MemoryLog:
         await self.travel("progress")
         self.broker.progress.update(offsets)
 
-    def _shelves(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Shelf]:
-        return {(topic, index): shelf for topic in topics for index, shelf in enumerate(self.broker.shelves(topic))}
+    def _partitions(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Partition]:
+        return {
+            (topic, index): stored for topic in topics for index, stored in enumerate(self.broker.partitions(topic))
+        }
 
 
 class MemoryReader:
     def __init__(self, log: MemoryLog, topic: PoolTopic, offsets: dict[int, int]) -> None:
         self._log, self._topic, self._offsets = log, topic, offsets
-        self._shelves = log.broker.shelves(topic)
+        self._partitions = log.broker.partitions(topic)
 
     async def read(self, wait_seconds: float) -> list[Records]:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait_seconds):
                 while not self._behind():
                     await self._log.broker.changed.wait()
-        stretches = [self._shelves[partition].stretch(partition, offset) for partition, offset in self._behind()]
+        stretches = [self._partitions[partition].stretch(partition, offset) for partition, offset in self._behind()]
         self._offsets.update((stretch.partition, stretch.next) for stretch in stretches)
         await self._log.travel("read")
         return stretches
@@ -180,12 +182,12 @@ class MemoryReader:
         """It holds nothing."""
 
     def _behind(self) -> list[tuple[int, int]]:
-        if self._log.broker.shelves(self._topic) is not self._shelves:
+        if self._log.broker.partitions(self._topic) is not self._partitions:
             raise LogError(f"{self._topic} was deleted")
         for partition, offset in self._offsets.items():
-            if not self._shelves[partition].start <= offset <= self._shelves[partition].end:
+            if not self._partitions[partition].start <= offset <= self._partitions[partition].end:
                 raise LogError(f"{self._topic} does not hold offset {offset}")
-        return [(partition, at) for partition, at in self._offsets.items() if at < self._shelves[partition].stable]
+        return [(partition, at) for partition, at in self._offsets.items() if at < self._partitions[partition].stable]
 
 
 class MemoryWriter:
@@ -193,7 +195,7 @@ class MemoryWriter:
 
     def __init__(self, log: MemoryLog, epoch: int) -> None:
         self._log, self._broker, self._epoch = log, log.broker, epoch
-        self._shelves = {topic: log.broker.shelves(topic)[0] for topic in OUTPUTS}
+        self._partitions = {topic: log.broker.partitions(topic)[0] for topic in OUTPUTS}
         self._sound = True
 
     async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
@@ -204,15 +206,15 @@ class MemoryWriter:
         for topic, records in values.items():
             if records:
                 await self._step("produce")
-                shelf = self._shelves[topic]
-                if self._broker.shelves(topic)[0] is not shelf or max(map(len, records)) > RECORD_BYTES:
+                stored = self._partitions[topic]
+                if self._broker.partitions(topic)[0] is not stored or max(map(len, records)) > RECORD_BYTES:
                     raise LogError(f"{topic} refused the records")
-                spans[topic] = Span(shelf.end, shelf.end + len(records))
-                shelf.open_from, shelf.end = spans[topic]
+                spans[topic] = Span(stored.end, stored.end + len(records))
+                stored.open_from, stored.end = spans[topic]
         await self._step("commit")
         for topic, span in spans.items():
-            self._shelves[topic].store(span.start, values[topic], next(self._broker.timestamps))
-            self._shelves[topic].end_transaction()
+            self._partitions[topic].store(span.start, values[topic], next(self._broker.timestamps))
+            self._partitions[topic].end_transaction()
         self._broker.announce()
         await self._log.travel("committed")
         self._sound = True

@@ -52,14 +52,14 @@ def size_of(values: Sequence[bytes | None]) -> int:
     return sum(map(len, filter(None, values)))
 
 
-class Reader(Protocol):
+class LogReader(Protocol):
     async def read(self, wait_seconds: float) -> list[Records]:
         """What comes next, or nothing after the wait. Raises `LogError` at an offset that is not in the log."""
 
     async def close(self) -> None: ...
 
 
-class Writer(Protocol):
+class LogWriter(Protocol):
     @property
     def worn_out(self) -> bool:
         """It has written so much that it should be replaced."""
@@ -91,10 +91,10 @@ class Log(Protocol):
     async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
         """Where what is readable now ends, in every partition that these topics now have."""
 
-    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> Reader:
+    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> LogReader:
         """Read these partitions, each from its offset."""
 
-    async def writer(self) -> Writer:
+    async def writer(self) -> LogWriter:
         """Fence every earlier writer."""
 
     async def trim(self, topic: Output, before: int) -> None: ...

@@ -12,12 +12,12 @@ from typing import TypeVar
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Beat
-from allotd.runtime import snapshots
-from allotd.runtime.decider import Decider, Outcome
-from allotd.runtime.intake import Intake
+from allotd.runtime.inputs.intake import Intake
+from allotd.runtime.leader import snapshots
+from allotd.runtime.leader.decider import DecidedRound, Decider
+from allotd.runtime.leader.journal_writer import JournalWriter
 from allotd.runtime.log import Log, LogError
-from allotd.runtime.recovery import Replica
-from allotd.runtime.scribe import Scribe
+from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import BEAT_SECONDS, Settings
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
@@ -32,16 +32,16 @@ class Term:
     def __init__(
         self,
         log: Log,
-        scribe: Scribe,
+        journal: JournalWriter,
         replica: Replica,
         plugins: Plugins | None,
         settings: Settings,
         status: Status,
         load: Callable[[int], Awaitable[Replica]],
     ) -> None:
-        self._log, self._scribe, self._replica, self._load = log, scribe, replica, load
+        self._log, self._journal, self._replica, self._load = log, journal, replica, load
         self._plugins, self._settings, self._status = plugins, settings, status
-        self._intake = Intake(log, replica.ledger, settings, status)
+        self._intake = Intake(log, replica.journal, settings, status)
         self._snapshot: snapshots.SnapshotWriter | None = None
         self._ending = False
 
@@ -49,12 +49,14 @@ class Term:
         decider = Decider(await self._prepare(broken=False), self._status, lambda: self._prepare(broken=True))
         try:
             async with self._intake as intake:
-                while not (self._ending or self._scribe.writer.worn_out):
-                    offer = await intake.next_offer(until=decider.next_deadline(), patience=self._leisure())
-                    if offer and (outcome := await decider.run_round(offer)):
-                        intake.take(offer, outcome.decided.taken)
+                while not (self._ending or self._journal.writer.worn_out):
+                    round_input = await intake.next_input(
+                        until=decider.next_deadline(), patience=self._until_housekeeping()
+                    )
+                    if round_input and (outcome := await decider.run_round(round_input)):
+                        intake.take(round_input, outcome.decided.taken)
                         await self._commit(outcome)
-                    await self._keep_house(decider, load=offer.size if offer else None)
+                    await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
             self._status.engine = None
             self._abandon_snapshot()
@@ -64,27 +66,27 @@ class Term:
         self._ending = True
         self._intake.close()
 
-    async def _commit(self, outcome: Outcome) -> None:
-        await self._scribe.write(outcome.entry, outcome.events, outcome.payload)
+    async def _commit(self, outcome: DecidedRound) -> None:
+        await self._journal.write(outcome.entry, outcome.events, outcome.payload)
         self._status.committed = True
         seconds = time.perf_counter() - outcome.started
         for hook in self._status.on_commit:
             hook(outcome.decided, seconds)
 
-    def _leisure(self) -> float:
+    def _until_housekeeping(self) -> float:
         """Seconds until there is housekeeping to do."""
         return 0.0 if self._snapshot else self._until_beat()
 
     def _until_beat(self) -> float:
-        return max(0.0, self._scribe.wrote_at + BEAT_SECONDS - asyncio.get_running_loop().time())
+        return max(0.0, self._journal.wrote_at + BEAT_SECONDS - asyncio.get_running_loop().time())
 
-    async def _keep_house(self, decider: Decider, load: int | None) -> None:
+    async def _do_housekeeping(self, decider: Decider, load: int | None) -> None:
         """`load` is how many messages the round just run was offered."""
         if self._until_beat() < 0.001:
             await self._beat()
         if self._snapshot is None:
             if snapshots.is_due(self._replica, self._settings, idle=load is None):
-                self._snapshot = snapshots.SnapshotWriter(self._log, self._scribe, self._replica, self._settings)
+                self._snapshot = snapshots.SnapshotWriter(self._log, self._journal, self._replica, self._settings)
                 decider.drop_caches()
         elif not await self._snapshot.advance(1 + (load or 0) // _MESSAGES_PER_PART):
             await self._snapshot.finish()
@@ -92,7 +94,7 @@ class Term:
             self._status.snapshots += 1
 
     async def _beat(self) -> None:
-        await self._scribe.write(Beat(self._settings.clock(), self._intake.attended))
+        await self._journal.write(Beat(self._settings.clock(), self._intake.attended))
 
     def _abandon_snapshot(self) -> None:
         if self._snapshot:
@@ -106,8 +108,8 @@ class Term:
         if broken:
             self._abandon_snapshot()
             replica.pool = Pool()
-            loaded = await self._beating_through(self._load(replica.ledger.position))
-            if loaded.ledger.leader != replica.ledger.leader:
+            loaded = await self._beating_through(self._load(replica.journal.position))
+            if loaded.journal.leader != replica.journal.leader:
                 raise LogError("another worker has taken the lead")
             replica.pool = loaded.pool
         if len(replica.pool.waiting) < _QUICKLY_INDEXED:
@@ -123,7 +125,7 @@ class Term:
         try:
             while not (await asyncio.wait([working], timeout=self._until_beat()))[0]:
                 await self._beat()
-                self._status.progress = self._scribe.wrote_at
+                self._status.progress = self._journal.wrote_at
             return working.result()
         finally:
             working.cancel()

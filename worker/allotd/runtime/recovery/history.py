@@ -9,10 +9,10 @@ import structlog
 
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Round, Snapshot
-from allotd.journal.ledger import Ledger
 from allotd.journal.snapshot import Thaw
+from allotd.journal.summary import JournalSummary
 from allotd.runtime.log import JOURNAL, Log, Span
-from allotd.runtime.reading import Stored, UnreadableError, kept_snapshots, open_tape
+from allotd.runtime.recovery.reading import Stored, UnreadableError, kept_snapshots, open_entries
 from allotd.state.pool import Pool
 
 logger = structlog.get_logger()
@@ -26,10 +26,10 @@ def _no_progress(done: int, total: int) -> None:
 
 @dataclass
 class Replica:
-    """A pool and its ledger, as the journal has them up to `ledger.position`."""
+    """A pool and its summary, as the journal has them up to `journal.position`."""
 
     pool: Pool = field(default_factory=Pool)
-    ledger: Ledger = field(default_factory=Ledger)
+    journal: JournalSummary = field(default_factory=JournalSummary)
     needs_snapshot: bool = False  # the newest that is listed cannot be used
 
     def apply(self, stored: Stored) -> None:
@@ -41,7 +41,7 @@ class Replica:
                     "part of it is gone. Restore the topic, or move to a new pool"
                 )
             self.pool.apply_round(delta)
-        self.ledger.apply(*stored)
+        self.journal.apply(*stored)
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class History:
     async def state(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
         """The pool after its last round, or after the last one at or before a time."""
         replica = await self.opening(at, progress)
-        start = replica.ledger.position
-        async with open_tape(self.log, "journal", start) as tape:
-            async for stored in tape.entries(self.journal.end):
+        start = replica.journal.position
+        async with open_entries(self.log, "journal", start) as reader:
+            async for stored in reader.entries(self.journal.end):
                 if isinstance(stored.entry, Round) and stored.entry.time > at:
                     break
                 replica.apply(stored)
@@ -72,9 +72,9 @@ class History:
         return replica
 
     async def entries(self, start: int) -> AsyncGenerator[Stored]:
-        """The journal from a replica's `ledger.position` on. To leave it early, use `contextlib.aclosing`."""
-        async with open_tape(self.log, "journal", start) as tape:
-            async for stored in tape.entries(self.journal.end):
+        """The journal from a replica's `journal.position` on. To leave it early, use `contextlib.aclosing`."""
+        async with open_entries(self.log, "journal", start) as reader:
+            async for stored in reader.entries(self.journal.end):
                 yield stored
 
     async def earliest(self, progress: Progress = _no_progress) -> Replica:
@@ -111,18 +111,18 @@ class History:
         held = (await self.log.spans(["snapshots"]))["snapshots", 0]
         if snapshot.start < held.start or snapshot.end > held.end:
             raise UnreadableError("its records are gone")
-        ledger, thaw, parts = None, Thaw(), 0
-        async with open_tape(self.log, "snapshots", snapshot.start) as tape:
-            async for payload, after in tape.payloads(snapshot.end):
-                with tape.checking(after - 1):
-                    if ledger is None:
-                        ledger = Ledger.decode(payload)
+        summary, thaw, parts = None, Thaw(), 0
+        async with open_entries(self.log, "snapshots", snapshot.start) as reader:
+            async for payload, after in reader.payloads(snapshot.end):
+                with reader.checking(after - 1):
+                    if summary is None:
+                        summary = JournalSummary.decode(payload)
                     else:
                         thaw.add(payload)
-                if ledger.position != snapshot.resume:
+                if summary.position != snapshot.resume:
                     raise UnreadableError("another snapshot is in its place")
                 parts += 1
                 progress(after - snapshot.start, snapshot.end - snapshot.start)
-        if ledger is None or parts != snapshot.parts:
+        if summary is None or parts != snapshot.parts:
             raise UnreadableError(f"it has {parts} of its {snapshot.parts} parts")
-        return Replica(thaw.finish(), ledger)
+        return Replica(thaw.finish(), summary)

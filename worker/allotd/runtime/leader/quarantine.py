@@ -9,7 +9,7 @@ from allotd.connection import CannotRunError
 from allotd.engine.rounds import Conditions, EngineFaultError
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import readable_id
-from allotd.runtime.offer import Offer
+from allotd.runtime.inputs.round_input import RoundInput
 
 logger = structlog.get_logger()
 
@@ -31,8 +31,8 @@ class Quarantine:
     def wants_round(self) -> bool:
         return bool(self.condemned) or self._limit == 0
 
-    def narrow(self, offer: Offer) -> Offer:
-        return offer if self._limit is None else replace(offer, lanes=list(offer.first(self._limit)))
+    def narrow(self, round_input: RoundInput) -> RoundInput:
+        return round_input if self._limit is None else replace(round_input, queues=list(round_input.first(self._limit)))
 
     def passed(self, taken: int) -> None:
         self.condemned = ()
@@ -41,33 +41,33 @@ class Quarantine:
         if self._limit is not None:
             self._limit = max(1, self._limit) if self._suspects > 0 else None
 
-    def blame(self, fault: EngineFaultError, offer: Offer, conditions: Conditions) -> None:
+    def blame(self, fault: EngineFaultError, round_input: RoundInput, conditions: Conditions) -> None:
         """Change what the next round is given, so that it gets further."""
         _log_fault(fault)
-        if fault.message_index is not None and _reject(offer, fault.message_index):
+        if fault.message_index is not None and _reject(round_input, fault.message_index):
             return
         if fault.work_id is not None and fault.work_id not in self.condemned:
             logger.error("failing work with INTERNAL_ERROR", id=fault.work_id)
             self.condemned += (fault.work_id,)
-        elif offer.size > 1 or (offer.size == 1 and not self._sound_when_empty):
-            self._limit, self._suspects = offer.size // 2, offer.size
-        elif offer.size == 1 and _reject(offer, 0):
+        elif round_input.size > 1 or (round_input.size == 1 and not self._sound_when_empty):
+            self._limit, self._suspects = round_input.size // 2, round_input.size
+        elif round_input.size == 1 and _reject(round_input, 0):
             self._limit = None
         elif conditions.place:
             logger.error("no message or work is to blame: placing nothing for a while", seconds=_REST_SECONDS)
-            self.condemned, self._limit, self.resting_until = (), None, offer.time + _REST_SECONDS
+            self.condemned, self._limit, self.resting_until = (), None, round_input.time + _REST_SECONDS
         else:
             raise CannotRunError("the engine fails even in a round that does nothing; its fault is in the log above")
 
 
-def _reject(offer: Offer, index: int) -> bool:
+def _reject(round_input: RoundInput, index: int) -> bool:
     """Put a verdict in a queued message's place. False if that has been tried."""
-    lane, at = offer.locate(index)
-    command = lane.commands[at]
+    queue, at = round_input.locate(index)
+    command = queue.commands[at]
     if isinstance(command, Rejection) and command.reason == "INTERNAL_ERROR":
         return False
-    lane.commands[at] = Rejection("INTERNAL_ERROR", _VERDICT, readable_id(lane.values[at] or b""))
-    source = {"topic": lane.origin, "partition": lane.applied.partition, "offset": lane.offsets[at]}
+    queue.commands[at] = Rejection("INTERNAL_ERROR", _VERDICT, readable_id(queue.values[at] or b""))
+    source = {"topic": queue.origin, "partition": queue.applied.partition, "offset": queue.offsets[at]}
     logger.error("rejecting a message with INTERNAL_ERROR", **source)
     return True
 

@@ -12,7 +12,7 @@ _ROUND_WEIGHT = 2_000
 _OTHER_WEIGHT = 500
 
 
-class Ledger(Struct):
+class JournalSummary(Struct):
     """The leader and its followers keep it alike, by applying each committed entry. A snapshot opens with it."""
 
     position: int = 0  # the journal offset from which entries are yet to be applied
@@ -52,11 +52,11 @@ class Ledger(Struct):
         return msgspec.msgpack.encode(self)
 
     @classmethod
-    def decode(cls, payload: bytes) -> "Ledger":
+    def decode(cls, payload: bytes) -> "JournalSummary":
         try:
             return msgspec.msgpack.decode(payload, type=cls)
         except msgspec.DecodeError:
-            raise DamagedError("a snapshot that does not open with its ledger") from None
+            raise DamagedError("a snapshot that does not open with its summary") from None
 
     def _move(self, cursors: list[Cursor]) -> None:
         for cursor in cursors:

@@ -1,4 +1,4 @@
-"""Writing journal entries, so that the writer's ledger stays what a follower's would be."""
+"""Writing journal entries, so that the writer's summary stays what a follower's would be."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -7,24 +7,24 @@ from contextlib import asynccontextmanager
 from allotd import __version__
 from allotd.journal import frames
 from allotd.journal.entries import AnyEntry, Barrier, Catalogue, Cursor
-from allotd.runtime.log import INPUTS, Log, LogError, Span, Writer
-from allotd.runtime.reading import open_tape
-from allotd.runtime.recovery import Replica
+from allotd.runtime.log import INPUTS, Log, LogError, LogWriter, Span
+from allotd.runtime.recovery.history import Replica
+from allotd.runtime.recovery.reading import open_entries
 from allotd.runtime.settings import Settings
 
 
-class Scribe:
-    def __init__(self, writer: Writer, replica: Replica, settings: Settings) -> None:
-        self.writer, self._ledger, self._settings = writer, replica.ledger, settings
+class JournalWriter:
+    def __init__(self, writer: LogWriter, replica: Replica, settings: Settings) -> None:
+        self.writer, self._summary, self._settings = writer, replica.journal, settings
         self.wrote_at = asyncio.get_running_loop().time()
 
     async def write(self, entry: AnyEntry, events: Sequence[bytes] = (), payload: bytes | None = None) -> None:
         """Commit an entry with its events. `payload` is the entry, if it has been encoded already."""
         payload = payload or frames.encode_entry(entry)
-        catalogue = self._ledger.position if isinstance(entry, Catalogue) else self._ledger.catalogue
+        catalogue = self._summary.position if isinstance(entry, Catalogue) else self._summary.catalogue
         chunks = frames.cut(payload, catalogue, self._settings.chunk_bytes)
         spans = await self.writer.commit({"events": events, "journal": chunks})
-        self._ledger.apply(entry, len(payload), spans["journal"].end)
+        self._summary.apply(entry, len(payload), spans["journal"].end)
         self.wrote_at = asyncio.get_running_loop().time()
 
     async def write_parts(self, parts: Sequence[bytes]) -> Span:
@@ -36,7 +36,7 @@ class Scribe:
 @asynccontextmanager
 async def take_the_lead(
     log: Log, replica: Replica, settings: Settings, nonce: str, plugins: dict[str, str]
-) -> AsyncIterator[Scribe]:
+) -> AsyncIterator[JournalWriter]:
     """Fence all others, commit a barrier, and apply the journal up to it.
 
     Whatever an earlier leader committed is before the barrier, and it can commit nothing more. So this is safe at any
@@ -50,11 +50,11 @@ async def take_the_lead(
         # Its catalogue is not stated: there may be a later one than this replica has seen.
         chunks = frames.cut(frames.encode_entry(barrier), chunk_bytes=settings.chunk_bytes)
         end = (await writer.commit({"journal": chunks}))["journal"].end
-        async with open_tape(log, "journal", replica.ledger.position) as tape:
-            async for stored in tape.entries(end):
+        async with open_entries(log, "journal", replica.journal.position) as reader:
+            async for stored in reader.entries(end):
                 replica.apply(stored)
-        if replica.ledger.leader != barrier or replica.ledger.position != end:
+        if replica.journal.leader != barrier or replica.journal.position != end:
             raise LogError(f"{log.name('journal')} does not hold the barrier that was committed to it")
-        yield Scribe(writer, replica, settings)
+        yield JournalWriter(writer, replica, settings)
     finally:
         await writer.close()

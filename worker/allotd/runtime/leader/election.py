@@ -6,7 +6,7 @@ measured on this worker's own clock, and only while the broker answers.
 
 import asyncio
 
-from allotd.journal.ledger import Ledger
+from allotd.journal.summary import JournalSummary
 from allotd.runtime.log import JOURNAL, Log
 from allotd.runtime.settings import Settings
 
@@ -16,7 +16,7 @@ _SLOW_ANSWER_SECONDS = 1.0
 _STAGGER_SECONDS = 0.4  # so that standbys seldom try at once
 
 
-class Vacancy:
+class ElectionTimer:
     def __init__(self, log: Log, settings: Settings) -> None:
         self._log, self._settings = log, settings
         self._end: int | None = None
@@ -42,11 +42,11 @@ class Vacancy:
         """The broker did not answer, so the leader may have been silent through no fault of its own."""
         self._since = None
 
-    def is_open(self, ledger: Ledger, nonce_prefix: str) -> bool:
-        """As of the last look, for a ledger that has been brought up to it."""
-        if ledger.leader is None or ledger.leader.nonce.startswith(nonce_prefix):
+    def is_due(self, summary: JournalSummary, nonce_prefix: str) -> bool:
+        """As of the last look, for a summary that has been brought up to it."""
+        if summary.leader is None or summary.leader.nonce.startswith(nonce_prefix):
             return True
-        if ledger.resigned:
+        if summary.resigned:
             return self._silence > (self._stagger if self._heard else 0)
         patience = self._settings.takeover_seconds
         return self._silence > (patience if self._heard else min(patience, _UNHEARD_SECONDS)) + self._stagger

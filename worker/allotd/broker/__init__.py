@@ -1,7 +1,7 @@
 """Apache Kafka on loopback, run from its Maven artifacts."""
 
-from allotd.runtime.broker.cluster import Broker, Listener, free_port
-from allotd.runtime.broker.java import KAFKA_VERSION, BrokerError, MissingToolError, fetch_jars, java_command
+from allotd.broker.cluster import Broker, Listener, free_port
+from allotd.broker.java import KAFKA_VERSION, BrokerError, MissingToolError, fetch_jars, java_command
 
 __all__ = [
     "KAFKA_VERSION",

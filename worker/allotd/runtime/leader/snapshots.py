@@ -8,9 +8,9 @@ import structlog
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Catalogue, Snapshot
 from allotd.journal.snapshot import freeze
+from allotd.runtime.leader.journal_writer import JournalWriter
 from allotd.runtime.log import Log, LogError
-from allotd.runtime.recovery import Replica
-from allotd.runtime.scribe import Scribe
+from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import Settings
 
 logger = structlog.get_logger()
@@ -25,7 +25,7 @@ def is_due(replica: Replica, settings: Settings, *, idle: bool) -> bool:
 
     An idle leader writes one sooner, since it then delays nobody.
     """
-    snapshots, weight = replica.ledger.snapshots, replica.ledger.tail_weight
+    snapshots, weight = replica.journal.snapshots, replica.journal.tail_weight
     if idle and replica.pool.round > (snapshots[-1].round if snapshots else 0):
         weight *= _IDLE_EAGERNESS
     return replica.needs_snapshot or weight >= max(settings.snapshot_bytes, snapshots[-1].size if snapshots else 0)
@@ -45,18 +45,18 @@ def retain(snapshots: Sequence[Snapshot], horizon: float) -> list[Snapshot]:
 class SnapshotWriter:
     """One snapshot, of the replica as it is when this is made. It counts only once `finish` has listed it."""
 
-    def __init__(self, log: Log, scribe: Scribe, replica: Replica, settings: Settings) -> None:
-        self._log, self._scribe, self._ledger, self._settings = log, scribe, replica.ledger, settings
-        self._round, self._time, self._resume = replica.pool.round, replica.pool.time, replica.ledger.position
+    def __init__(self, log: Log, journal: JournalWriter, replica: Replica, settings: Settings) -> None:
+        self._log, self._journal, self._summary, self._settings = log, journal, replica.journal, settings
+        self._round, self._time, self._resume = replica.pool.round, replica.pool.time, replica.journal.position
         self._frozen = freeze(replica.pool)
-        self._parts = itertools.chain([replica.ledger.encode()], self._frozen)
+        self._parts = itertools.chain([replica.journal.encode()], self._frozen)
         self._start = self._end = self._count = self._size = 0
 
     async def advance(self, most: int) -> bool:
         """Write up to this many parts. False if none was left."""
         parts = list(itertools.islice(self._parts, most))
         if parts:
-            start, self._end = await self._scribe.write_parts(parts)
+            start, self._end = await self._journal.write_parts(parts)
             self._start = self._start if self._count else start
             self._count += len(parts)
             self._size += sum(map(len, parts))
@@ -65,11 +65,11 @@ class SnapshotWriter:
     async def finish(self) -> None:
         written = Snapshot(self._round, self._time, self._resume, self._start, self._end, self._count, self._size)
         # Any that end later were in a topic that has since been made again.
-        earlier = [snapshot for snapshot in self._ledger.snapshots if snapshot.end <= written.start]
+        earlier = [snapshot for snapshot in self._summary.snapshots if snapshot.end <= written.start]
         now = self._settings.clock()
         horizon = now - self._settings.history_seconds
         kept = retain([*earlier, written], horizon)
-        await self._scribe.write(Catalogue(now, kept))
+        await self._journal.write(Catalogue(now, kept))
         logger.info("wrote a snapshot", round=written.round, bytes=written.size)
         if len(kept) >= _KEPT_AT_LEAST and kept[0].time <= horizon:
             try:

@@ -11,9 +11,9 @@ from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions, Decided, EngineFaultError
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.frames import encode_entry
+from allotd.runtime.inputs.round_input import RoundInput
+from allotd.runtime.leader.quarantine import Quarantine
 from allotd.runtime.log import RECORD_BYTES
-from allotd.runtime.offer import Offer
-from allotd.runtime.quarantine import Quarantine
 from allotd.runtime.status import Status
 
 _CLOCK_NOISE_SECONDS = 0.01
@@ -21,7 +21,7 @@ _CLOCK_NOISE_SECONDS = 0.01
 _encode_event = msgspec.json.Encoder().encode
 
 
-class Outcome(NamedTuple):
+class DecidedRound(NamedTuple):
     """A round that has changed the pool in memory, ready to be committed."""
 
     decided: Decided
@@ -48,18 +48,18 @@ class Decider:
         """Replay may start here, so the next round must not depend on anything but the pool."""
         self._fresh = True
 
-    async def run_round(self, offer: Offer) -> Outcome | None:
+    async def run_round(self, round_input: RoundInput) -> DecidedRound | None:
         """None if the engine failed. The pool has then been loaded again, and no message has been read."""
-        offer = self._quarantine.narrow(offer)
-        now, conditions = self._conditions(offer)
+        round_input = self._quarantine.narrow(round_input)
+        now, conditions = self._conditions(round_input)
         self._status.committed = False
         try:
-            outcome = self._decide(offer, now, conditions)
+            outcome = self._decide(round_input, now, conditions)
         except EngineFaultError as fault:
             if isinstance(fault.__cause__, MemoryError):
                 raise fault.__cause__ from None  # no message is to blame for that
             self._status.faults += 1
-            self._quarantine.blame(fault, offer, conditions)
+            self._quarantine.blame(fault, round_input, conditions)
         else:
             self._fresh, self._owed = False, not conditions.place
             self._quarantine.passed(outcome.decided.taken)
@@ -69,28 +69,28 @@ class Decider:
         self._fresh = self._owed = True
         return None
 
-    def _conditions(self, offer: Offer) -> tuple[float, Conditions]:
+    def _conditions(self, round_input: RoundInput) -> tuple[float, Conditions]:
         pool, quarantine = self._engine.pool, self._quarantine
         # Whole milliseconds keep events short. Rounding up reaches a deadline that the clock has reached.
-        now = max(math.ceil(offer.time * 1000), round(pool.time * 1000) + 1) / 1000
-        absent = round(now - pool.time - offer.attended, 3) if pool.round else 0.0
+        now = max(math.ceil(round_input.time * 1000), round(pool.time * 1000) + 1) / 1000
+        absent = round(now - pool.time - round_input.attended, 3) if pool.round else 0.0
         return now, Conditions(
-            place=offer.caught_up and offer.time >= quarantine.resting_until,
+            place=round_input.caught_up and round_input.time >= quarantine.resting_until,
             absent=absent if absent > _CLOCK_NOISE_SECONDS else 0.0,
             fresh=self._fresh,
             condemned=quarantine.condemned,
         )
 
-    def _decide(self, offer: Offer, now: float, conditions: Conditions) -> Outcome:
+    def _decide(self, round_input: RoundInput, now: float, conditions: Conditions) -> DecidedRound:
         started = time.perf_counter()
-        decided = self._engine.run_round(offer.batches(), now, conditions, bounded=True)
+        decided = self._engine.run_round(round_input.batches(), now, conditions, bounded=True)
         try:
             events = list(map(_encode_event, decided.events))
             if max(map(len, events), default=0) > RECORD_BYTES:
                 raise ValueError("an event is larger than a record")
-            cursors, messages = offer.cursors(decided.taken), offer.messages(decided.taken, decided.events)
+            cursors, messages = round_input.cursors(decided.taken), round_input.messages(decided.taken, decided.events)
             entry = Round(now, decided.delta, cursors, messages, conditions, events_checksum(events))
-            return Outcome(decided, events, entry, encode_entry(entry), started)
+            return DecidedRound(decided, events, entry, encode_entry(entry), started)
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
             # What cannot be written would fail every successor in the same way.
             raise EngineFaultError(None, None) from error

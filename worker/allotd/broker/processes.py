@@ -17,7 +17,7 @@ RUN_WATCHED = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & e
 REMOVE_IF_ABANDONED = 'read _ || { sleep 1; rm -rf -- "$1"; }'
 
 
-class Tethered:
+class ChildProcess:
     """A running command, whose output is appended to `log`."""
 
     def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None) -> None:

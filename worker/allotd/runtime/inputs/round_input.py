@@ -7,52 +7,52 @@ from allotd.engine.rounds import Batch
 from allotd.journal.entries import Cursor, Messages
 from allotd.messages.commands import Rejection
 from allotd.messages.events import Event, MessageRejected
-from allotd.runtime.feed import Lane
+from allotd.runtime.inputs.feed import PartitionQueue
 
 
 @dataclass
-class Offer:
-    """The first so many messages of each lane, in the order that they apply. They stay queued until taken."""
+class RoundInput:
+    """The first so many messages of each queue, in the order that they apply. They stay queued until taken."""
 
-    lanes: list[tuple[Lane, int]]
+    queues: list[tuple[PartitionQueue, int]]
     caught_up: bool  # with the quotas and hosts that were readable before these tasks
     time: float  # by the clock
     attended: float  # seconds since the last round that count against leases
 
     @property
     def size(self) -> int:
-        return sum(count for _, count in self.lanes)
+        return sum(count for _, count in self.queues)
 
-    def first(self, total: int) -> Iterator[tuple[Lane, int]]:
-        """Each lane, and how many of the first `total` messages are its."""
-        for lane, count in self.lanes:
+    def first(self, total: int) -> Iterator[tuple[PartitionQueue, int]]:
+        """Each queue, and how many of the first `total` messages are its."""
+        for queue, count in self.queues:
             share = min(count, total)
             total -= share
-            yield lane, share
+            yield queue, share
 
     def batches(self) -> list[Batch]:
         return [
-            Batch(lane.origin, lane.applied.partition, lane.offsets[:count], lane.commands[:count])
-            for lane, count in self.lanes
+            Batch(queue.origin, queue.applied.partition, queue.offsets[:count], queue.commands[:count])
+            for queue, count in self.queues
             if count
         ]
 
-    def locate(self, index: int) -> tuple[Lane, int]:
-        """The lane of a message, and its index there."""
-        lane, share = [(lane, share) for lane, share in self.first(index + 1) if share][-1]
-        return lane, share - 1
+    def locate(self, index: int) -> tuple[PartitionQueue, int]:
+        """The queue of a message, and its index there."""
+        queue, share = [(queue, share) for queue, share in self.first(index + 1) if share][-1]
+        return queue, share - 1
 
     def cursors(self, taken: int) -> list[Cursor]:
         """Those that move when so many are taken."""
-        return [cursor for lane, count in self.first(taken) if (cursor := lane.cursor_after(count)) != lane.applied]
+        return [cursor for queue, count in self.first(taken) if (cursor := queue.cursor_after(count)) != queue.applied]
 
     def messages(self, taken: int, events: Sequence[Event]) -> list[Messages]:
         """The messages that a round read, with the verdicts that its events give."""
         read: dict[tuple[str | None, int | None], Messages] = {
-            (lane.origin, lane.applied.partition): Messages(
-                lane.applied.topic, lane.applied.partition, lane.offsets[:count], lane.values[:count], {}
+            (queue.origin, queue.applied.partition): Messages(
+                queue.applied.topic, queue.applied.partition, queue.offsets[:count], queue.values[:count], {}
             )
-            for lane, count in self.first(taken)
+            for queue, count in self.first(taken)
             if count
         }
         for event in events:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Cursor, Loss, Resignation
-from allotd.runtime import gaps
+from allotd.runtime.leader.journal_writer import take_the_lead
 from allotd.runtime.log import INPUTS, Log
-from allotd.runtime.recovery import History
-from allotd.runtime.scribe import take_the_lead
+from allotd.runtime.recovery import gaps
+from allotd.runtime.recovery.history import History
 from allotd.runtime.settings import Settings
 
 
@@ -23,7 +23,7 @@ async def accept_loss(
     await gaps.ensure_topics(log, may_create=False)
     await gaps.check_journal(log, 0)
     replica = await (await History.open(log)).state()
-    found = await gaps.find_gaps(log, replica.ledger, replica.pool.seq) if replica.ledger.leader else []
+    found = await gaps.find_gaps(log, replica.journal, replica.pool.seq) if replica.journal.leader else []
     if from_end:
         ends = await log.ends(INPUTS)
         for index, gap in enumerate(found):
@@ -34,12 +34,12 @@ async def accept_loss(
         return []
 
     before = replica.pool.round
-    async with take_the_lead(log, replica, settings, f"{settings.chance.getrandbits(64):016x}", {}) as scribe:
+    async with take_the_lead(log, replica, settings, f"{settings.chance.getrandbits(64):016x}", {}) as journal:
         if unchanged := replica.pool.round == before:
-            lost_events = replica.pool.seq if any(gap.resume is None for gap in found) else replica.ledger.lost_events
+            lost_events = replica.pool.seq if any(gap.resume is None for gap in found) else replica.journal.lost_events
             cursors = [gap.resume for gap in found if gap.resume]
-            await scribe.write(Loss(settings.clock(), [gap.description for gap in found], cursors, lost_events))
-        await scribe.write(Resignation(settings.clock()))
+            await journal.write(Loss(settings.clock(), [gap.description for gap in found], cursors, lost_events))
+        await journal.write(Resignation(settings.clock()))
     if not unchanged:
         raise CannotRunError("a worker ran rounds meanwhile, so nothing was accepted: look again")
     return found

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from allotd.runtime.tether import Tethered
+from allotd.broker.processes import ChildProcess
 
 KAFKA_VERSION = "4.3.1"
 SERVER = "kafka_2.13"
@@ -71,7 +71,7 @@ def _download(maven: str, artifact: str, jars: Path) -> None:
     pom.write_text(POM.format(artifact=artifact, version=KAFKA_VERSION))
     goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={partial / 'libs'}"]
     env = os.environ | {"MAVEN_OPTS": " ".join([*QUICK_START, os.environ.get("MAVEN_OPTS", "")])}
-    fetch = Tethered([maven, "--batch-mode", "--file", str(pom), *goal], partial / "maven.log", env)
+    fetch = ChildProcess([maven, "--batch-mode", "--file", str(pom), *goal], partial / "maven.log", env)
     if fetch.wait() != 0:
         raise BrokerError(f"Maven could not fetch {artifact} {KAFKA_VERSION}: see {fetch.log}")
     (partial / "libs").rename(jars)

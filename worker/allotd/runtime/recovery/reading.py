@@ -11,7 +11,7 @@ import msgspec
 from allotd.connection import CannotRunError
 from allotd.journal import frames
 from allotd.journal.entries import AnyEntry, Catalogue, Snapshot
-from allotd.runtime.log import Log, LogError, Reader, Span
+from allotd.runtime.log import Log, LogError, LogReader, Span
 
 Framed = Literal["journal", "snapshots"]
 
@@ -28,10 +28,10 @@ class Stored(NamedTuple):
     end: int  # the offset after its last record
 
 
-class Tape:
+class EntryReader:
     """One topic, read onward from an offset. Each method stops at `end`, and a later call goes on from there."""
 
-    def __init__(self, reader: Reader, name: str, start: int) -> None:
+    def __init__(self, reader: LogReader, name: str, start: int) -> None:
         self._reader, self._name = reader, name
         self._fetched = start
         self._waiting: deque[tuple[int, bytes | None]] = deque()
@@ -81,10 +81,10 @@ class Tape:
 
 
 @asynccontextmanager
-async def open_tape(log: Log, topic: Framed, start: int) -> AsyncIterator[Tape]:
+async def open_entries(log: Log, topic: Framed, start: int) -> AsyncIterator[EntryReader]:
     reader = await log.reader(topic, {0: start})
     try:
-        yield Tape(reader, log.name(topic), start)
+        yield EntryReader(reader, log.name(topic), start)
     finally:
         await reader.close()
 
@@ -94,8 +94,8 @@ async def kept_snapshots(log: Log, journal: Span) -> list[Snapshot]:
     position = await _find_catalogue(log, journal)
     if position < journal.start:
         return []
-    async with open_tape(log, "journal", position) as tape:
-        async for stored in tape.entries(journal.end):
+    async with open_entries(log, "journal", position) as reader:
+        async for stored in reader.entries(journal.end):
             if isinstance(stored.entry, Catalogue):
                 return stored.entry.snapshots
     return []
@@ -105,9 +105,9 @@ async def _find_catalogue(log: Log, journal: Span) -> int:
     end, window, found = journal.end, 8, frames.NOT_STATED
     while end > journal.start and found == frames.NOT_STATED:
         start = max(journal.start, end - window)
-        async with open_tape(log, "journal", start) as tape:
-            async for offset, record in tape.records(end):
-                with tape.checking(offset):
+        async with open_entries(log, "journal", start) as reader:
+            async for offset, record in reader.records(end):
+                with reader.checking(offset):
                     header = frames.header_of(record)
                 if header and header.catalogue != frames.NOT_STATED:
                     found = header.catalogue

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from allotd.runtime.broker.java import QUICK_START, BrokerError, MissingToolError, java_command
-from allotd.runtime.tether import Tethered, scratch_directory
+from allotd.broker.java import QUICK_START, BrokerError, MissingToolError, java_command
+from allotd.broker.processes import ChildProcess, scratch_directory
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
@@ -87,7 +87,7 @@ class Broker:
         self.ports = {listener.name: [free_port() for _ in self.nodes] for listener in self._listeners}
         if port:
             self.ports["PLAINTEXT"][0] = port
-        self._servers: dict[int, Tethered] = {}
+        self._servers: dict[int, ChildProcess] = {}
         self._cleanup = contextlib.ExitStack()
 
     @property
@@ -121,7 +121,7 @@ class Broker:
             if each not in self._servers or not self._servers[each].running:
                 self.kill(each)
                 command = [*java_command("kafka.Kafka", flags=self._flags), str(self._settings_file(each))]
-                self._servers[each] = Tethered(command, self._log_file(each))
+                self._servers[each] = ChildProcess(command, self._log_file(each))
         if wait:
             for each in self._chosen(node):
                 _await_ready(self._servers[each])
@@ -143,7 +143,7 @@ class Broker:
     def _chosen(self, node: int | None) -> Sequence[int]:
         return self.nodes if node is None else [node]
 
-    def _started(self, node: int | None) -> list[Tethered]:
+    def _started(self, node: int | None) -> list[ChildProcess]:
         return [self._servers[each] for each in self._chosen(node) if each in self._servers]
 
     def _advertised_port(self, listener: Listener, node: int) -> int:
@@ -179,7 +179,7 @@ class Broker:
             arguments += [f"--add-scram=SCRAM-SHA-{bits}=[name={name},password={password}]" for bits in (256, 512)]
         for node in nodes:
             command = [*java_command("kafka.tools.StorageTool"), *arguments, "-c", str(self._settings_file(node))]
-            tool = Tethered(command, self._log_file(node))
+            tool = ChildProcess(command, self._log_file(node))
             if tool.wait() != 0:
                 raise _failure("Kafka could not format its storage", tool)
 
@@ -209,7 +209,7 @@ def _utf16_escape(character: re.Match[str]) -> str:
     return "".join(f"\\u{unit}" for unit in character[0].encode("utf-16-be").hex(" ", 2).split())
 
 
-def _await_ready(server: Tethered) -> None:
+def _await_ready(server: ChildProcess) -> None:
     deadline = time.monotonic() + START_SECONDS
     while "Kafka Server started" not in server.output():
         if not server.running:
@@ -219,7 +219,7 @@ def _await_ready(server: Tethered) -> None:
         time.sleep(0.05)
 
 
-def _failure(what: str, process: Tethered) -> BrokerError:
+def _failure(what: str, process: ChildProcess) -> BrokerError:
     output = process.output()
     if "UnsupportedClassVersionError" in output:
         return MissingToolError("Kafka needs Java 17 or later, and the `java` on PATH is older")

@@ -12,12 +12,12 @@ from typing import Any, Self
 
 import structlog
 
-from allotd.journal.ledger import Ledger
-from allotd.runtime.feed import Feed, Lane
+from allotd.journal.summary import JournalSummary
+from allotd.runtime.inputs.feed import Feed, PartitionQueue
+from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition
-from allotd.runtime.offer import Offer
 from allotd.runtime.settings import Settings
-from allotd.runtime.status import Backlog, Status
+from allotd.runtime.status import InputLag, Status
 
 logger = structlog.get_logger()
 
@@ -29,29 +29,29 @@ _FAILURES_WORTH_A_WARNING = 5  # in a row; a coordinator that has just moved ref
 
 
 class Intake:
-    def __init__(self, log: Log, ledger: Ledger, settings: Settings, status: Status) -> None:
-        self._log, self._ledger, self._settings, self._status = log, ledger, settings, status
+    def __init__(self, log: Log, summary: JournalSummary, settings: Settings, status: Status) -> None:
+        self._log, self._summary, self._settings, self._status = log, summary, settings, status
         self._loop = asyncio.get_running_loop()
-        self._feeds = [Feed(log, topic, list(ledger.cursors.values()), settings) for topic in INPUTS]
+        self._feeds = [Feed(log, topic, list(summary.cursors.values()), settings) for topic in INPUTS]
         *self._controls, self._tasks = self._feeds
         self._ends: dict[Partition, int] = {}
         self._ends_asked = -math.inf
         self._turn = 0
 
-        self.attended = ledger.attended  # seconds since the last round that count against leases
+        self.attended = summary.attended  # seconds since the last round that count against leases
         self._counted = self._loop.time()
         self._behind = False
 
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
         self._closed = False
         self._background: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
         self._note_ends(await self._log.ends(INPUTS))
         self._start(self._watch())
-        self._start(self._tasks.run(self._ask_ends, self._stirred.set))
+        self._start(self._tasks.run(self._ask_ends, self._changed.set))
         for feed in self._controls:
-            self._start(feed.run(lambda: asyncio.sleep(0), self._stirred.set))
+            self._start(feed.run(lambda: asyncio.sleep(0), self._changed.set))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -63,9 +63,9 @@ class Intake:
     def close(self) -> None:
         """Stop waiting, and offer nothing more."""
         self._closed = True
-        self._stirred.set()
+        self._changed.set()
 
-    async def next_offer(self, until: float | None, patience: float) -> Offer | None:
+    async def next_input(self, until: float | None, patience: float) -> RoundInput | None:
         """Wait for messages, or for the clock to reach `until`. None if neither happens in `patience` seconds."""
         clock = self._settings.clock
         left = math.inf if until is None else until - clock()
@@ -86,14 +86,14 @@ class Intake:
         self._behind |= not caught_up
         self._attend(waited)
         controls = [queue for feed in self._controls for queue in self._queues(feed)]
-        return Offer(controls + tasks if caught_up else controls, caught_up, clock(), self.attended)
+        return RoundInput(controls + tasks if caught_up else controls, caught_up, clock(), self.attended)
 
-    def take(self, offer: Offer, taken: int) -> None:
-        """A round has read this many of the offer's messages."""
-        self.attended, self._behind = 0.0, not offer.caught_up
-        for (lane, offered), (_, count) in zip(offer.lanes, offer.first(taken), strict=True):
-            lane.drop(count)
-            self._behind |= count < offered and lane.applied.topic == "hosts"
+    def take(self, round_input: RoundInput, taken: int) -> None:
+        """A round has read this many of its input's messages."""
+        self.attended, self._behind = 0.0, not round_input.caught_up
+        for (queue, offered), (_, count) in zip(round_input.queues, round_input.first(taken), strict=True):
+            queue.drop(count)
+            self._behind |= count < offered and queue.applied.topic == "hosts"
         self._turn += 1
         for feed in self._feeds:
             feed.made_room()
@@ -106,11 +106,11 @@ class Intake:
         self._counted = now
 
     def _pending(self) -> bool:
-        return any(lane.applied.next != lane.fetched.next for feed in self._feeds for lane in feed.lanes.values())
+        return any(queue.applied.next != queue.fetched.next for feed in self._feeds for queue in feed.queues.values())
 
-    def _queues(self, feed: Feed) -> list[tuple[Lane, int]]:
+    def _queues(self, feed: Feed) -> list[tuple[PartitionQueue, int]]:
         """Partitions take turns to be first, since a round may stop short of the last."""
-        queues = [(lane, len(lane.offsets)) for lane in feed.lanes.values()]
+        queues = [(queue, len(queue.offsets)) for queue in feed.queues.values()]
         first = self._turn % len(queues)
         return queues[first:] + queues[:first]
 
@@ -120,14 +120,14 @@ class Intake:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     while not ready():
-                        self._stirred.clear()
-                        await self._stirred.wait()
+                        self._changed.clear()
+                        await self._changed.wait()
                         self._raise_failure()
         return ready()
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._stirred.set())
+        task.add_done_callback(lambda _: self._changed.set())
         self._background.append(task)
 
     def _raise_failure(self) -> None:
@@ -153,8 +153,8 @@ class Intake:
         failures = 0
         while True:
             self._note_ends(await self._log.ends((*INPUTS, *OUTPUTS)))
-            self._status.inputs = {feed.topic: self._backlog(feed) for feed in self._feeds}
-            offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._ledger.cursors.items()}
+            self._status.inputs = {feed.topic: self._lag(feed) for feed in self._feeds}
+            offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._summary.cursors.items()}
             if offsets != shown:
                 try:
                     await self._log.show_progress(offsets)
@@ -165,6 +165,6 @@ class Intake:
                         logger.warning("lag tools cannot be told of progress", cause=str(error))
             await asyncio.sleep(_WATCH_SECONDS)
 
-    def _backlog(self, feed: Feed) -> Backlog:
-        lags = (self._ends.get((feed.topic, index), 0) - lane.applied.next for index, lane in feed.lanes.items())
-        return Backlog(sum(max(0, lag) for lag in lags), feed.queued, feed.queued_bytes)
+    def _lag(self, feed: Feed) -> InputLag:
+        lags = (self._ends.get((feed.topic, index), 0) - queue.applied.next for index, queue in feed.queues.items())
+        return InputLag(sum(max(0, lag) for lag in lags), feed.queued, feed.queued_bytes)

@@ -1,0 +1,1 @@
+"""Fetching the input topics, and gathering what each round reads."""

@@ -1,0 +1,1 @@
+"""Taking the lead, and what a leader does: rounds, commits and snapshots."""

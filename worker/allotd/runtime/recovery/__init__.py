@@ -1,0 +1,1 @@
+"""Rebuilding a pool from what it stored, and finding what is gone."""
