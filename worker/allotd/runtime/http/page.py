@@ -1,10 +1,8 @@
 """The status page: its files, and the JSON that it asks for."""
 
-import ipaddress
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from importlib.resources import files
-from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
@@ -12,6 +10,7 @@ from aiohttp import web
 from allotd import __version__
 from allotd.engine.plugins import Plugins
 from allotd.runtime.http import census, lookup
+from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.heat import heat
 from allotd.runtime.http.turns import Shared, Turns, UnavailableError
 from allotd.runtime.status import Status
@@ -28,26 +27,16 @@ _MAPS_KEPT = 4
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
-def is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
 class Page:
-    """If `local_only`, it answers only under a loopback name: any web site could point a name of its own at
-    127.0.0.1, and read the pool through the browser of whoever visits it."""
-
-    def __init__(self, status: Status, pool_name: str, plugins: Plugins, local_only: bool) -> None:
-        self._status, self._pool_name, self._plugins, self._local_only = status, pool_name, plugins, local_only
+    def __init__(self, status: Status, pool_name: str, plugins: Plugins, access: PageAccess) -> None:
+        self._status, self._pool_name, self._plugins, self._access = status, pool_name, plugins, access
         self._turns = Turns(status)
         self._overview = Shared(self._read_overview, _FRESH_SECONDS)
         self._map = lru_cache(_MAPS_KEPT)(self._shared_map)
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            *(web.get(path, _file(*file)) for path, file in _FILES.items()),
+            *(web.get(path, self._guarded(_file(*file))) for path, file in _FILES.items()),
             web.get("/api/overview", self._json(lambda _: self._overview.get())),
             web.get("/api/hosts", self._json(self._hosts)),
             web.get("/api/lookup", self._json(self._lookup)),
@@ -55,12 +44,21 @@ class Page:
 
     def _json(self, answer: Callable[[web.Request], Awaitable[bytes]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            if self._local_only and not _names_loopback(request.host):
-                raise web.HTTPForbidden(text="this worker listens on loopback, so ask for it as localhost")
             try:
                 return web.Response(body=await answer(request), content_type="application/json")
             except UnavailableError as error:
                 raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
+
+        return self._guarded(handle)
+
+    def _guarded(self, handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            if not self._access.accepts_name(request.host):
+                raise web.HTTPForbidden(text="This page has no password, so ask for it as localhost or 127.0.0.1.")
+            if not self._access.accepts_login(request.headers.get("Authorization", "")):
+                challenge = {"WWW-Authenticate": 'Basic realm="allotd", charset="UTF-8"'}
+                raise web.HTTPUnauthorized(text="Give the page's password, with any user name.", headers=challenge)
+            return await handler(request)
 
         return handle
 
@@ -92,13 +90,6 @@ class Page:
         else:
             raise web.HTTPBadRequest(text="give an id, or a slot's number")
         return await self._turns.take(lambda pool: msgspec.json.encode(read(pool)))
-
-
-def _names_loopback(host_header: str) -> bool:
-    try:
-        return is_local(urlsplit(f"//{host_header}").hostname or "")
-    except ValueError:
-        return False
 
 
 def _file(name: str, content_type: str) -> Handler:

@@ -4,15 +4,24 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import structlog
 from aiohttp import web
 
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
+from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.metrics import Metrics
-from allotd.runtime.http.page import Page, is_local
+from allotd.runtime.http.page import Page
 from allotd.runtime.plugins import installed
 from allotd.runtime.status import Status
 
+logger = structlog.get_logger()
+
+_DEFAULT_ACCESS = PageAccess()
+_PAGE_IS_OFF = (
+    "The status page is off, because this worker listens beyond loopback and the page lists everybody's work. "
+    "Give it a password with --page-password-file or ALLOTD_PAGE_PASSWORD, or open it to all with --page open."
+)
 _STUCK_SECONDS = 60  # longer than any deadline on a request to the broker
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _SAFE_HEADERS = {
@@ -29,8 +38,10 @@ _SAFE_HEADERS = {
 
 
 def application(
-    status: Status, pool_name: str, plugins: Plugins | None = None, local_only: bool = True
+    status: Status, pool_name: str, plugins: Plugins | None = None, access: PageAccess | None = _DEFAULT_ACCESS
 ) -> web.Application:
+    """With no `access` there is no status page."""
+
     def answer(good: bool) -> web.Response:
         return web.json_response({"pool": pool_name, "role": status.role}, status=200 if good else 503)
 
@@ -46,9 +57,16 @@ def application(
     metrics = Metrics(status, pool_name)
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
-    app.add_routes(Page(status, pool_name, plugins or Plugins(), local_only).routes())
+    if access:
+        app.add_routes(Page(status, pool_name, plugins or Plugins(), access).routes())
+    else:
+        app.add_routes([web.get("/{path:.*}", _page_is_off)])
     app.on_response_prepare.append(_secure)
     return app
+
+
+async def _page_is_off(_: web.Request) -> web.Response:
+    raise web.HTTPForbidden(text=_PAGE_IS_OFF)
 
 
 async def _secure(_: web.Request, response: web.StreamResponse) -> None:
@@ -56,10 +74,14 @@ async def _secure(_: web.Request, response: web.StreamResponse) -> None:
 
 
 @asynccontextmanager
-async def serve(host: str, port: int, status: Status, pool_name: str) -> AsyncIterator[None]:
-    runner = web.AppRunner(
-        application(status, pool_name, installed(), is_local(host)), access_log=None, shutdown_timeout=0.5
-    )
+async def serve(
+    host: str, port: int, status: Status, pool_name: str, access: PageAccess = _DEFAULT_ACCESS
+) -> AsyncIterator[None]:
+    has_page = access.is_served_on(host)
+    if not has_page:
+        logger.info("serving only probes and metrics", advice=_PAGE_IS_OFF)
+    app = application(status, pool_name, installed(), access if has_page else None)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:
