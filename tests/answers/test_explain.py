@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from allotd.analysis.explain import explain
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import digest, freeze, thaw

@@ -6,8 +6,9 @@ from unittest.mock import patch
 
 import msgspec
 
-from allotd.engine import ledger, placer
+from allotd.engine import record as ledger
 from allotd.engine.engine import Engine
+from allotd.engine.place import placer
 from allotd.engine.rounds import Batch, Conditions
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw

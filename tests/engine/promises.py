@@ -3,7 +3,7 @@
 import itertools
 from contextlib import contextmanager
 
-from allotd.engine.preemption import Preemption
+from allotd.engine.reclaim.preemption import Preemption
 from allotd.kernels.rows import FENCES, SPARE
 from tests.engine.naive_hosts import demand, lineage
 from tests.state.recount import world_of

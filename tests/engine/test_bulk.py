@@ -6,8 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
-from allotd.engine import bulk, views
 from allotd.engine.engine import Engine
+from allotd.engine.fit import views
+from allotd.engine.place import bulk
 from allotd.journal.snapshot import digest
 from allotd.state.pool import Pool
 from tests.engine import kit

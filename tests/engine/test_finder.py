@@ -3,10 +3,10 @@
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
-from allotd.kernels.scan import BLOCKED
-from allotd.kernels.score import marginal_cost, standing_cost
+from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.fit.score import marginal_cost, standing_cost
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.traffic import SINGLE_TASKS, Traffic, seeds

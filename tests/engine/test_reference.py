@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from allotd.engine import bulk
 from allotd.engine.engine import Engine
-from allotd.engine.rearranging import Rearranger
+from allotd.engine.place import bulk
+from allotd.engine.place.rearranging import Rearranger
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.reference import Reference

@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
-from allotd.kernels import scan, trail
+from allotd.kernels.fit import scan, trail
 from allotd.kernels.rows import RANK
 from allotd.messages.commands import Machine, Match, Request, SetHost, SubmitTask, Terms, UpdateHost
 from allotd.state.pool import Pool

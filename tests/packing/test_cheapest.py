@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from allotd.kernels.cheapest import cheapest
+from allotd.kernels.search.cheapest import cheapest
 
 
 def solve(demand, free, cost=None, kind=None, allowed=None, **options):

@@ -3,10 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
-from allotd.kernels.scan import BLOCKED, host_keys
-from allotd.kernels.score import SCORE_LIMIT
+from allotd.kernels.fit.scan import BLOCKED, host_keys
+from allotd.kernels.fit.score import SCORE_LIMIT
 from allotd.messages import limits
 from allotd.messages.commands import Machine, Match, Request, SetHost, SetPolicy, SubmitTask, Terms, UpdateHost
 from allotd.state.pool import Pool

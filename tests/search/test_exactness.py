@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from allotd.engine.finder import ROOM_ONLY
+from allotd.engine.fit.finder import ROOM_ONLY
 from allotd.engine.search import exhaustive, search
 from allotd.engine.search.problem import Problem
 from allotd.engine.search.proofs import Prover

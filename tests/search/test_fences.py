@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from allotd.engine.constraints import Block
-from allotd.engine.finder import ROOM_ONLY, WITH_RULES
+from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES
 from allotd.engine.plugins import Plugins
 from allotd.engine.search import search, search_emptied
 from allotd.kernels.rows import ALL_FENCES, SPARE

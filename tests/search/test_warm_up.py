@@ -3,7 +3,12 @@ import sys
 
 _LIST_COLD_KERNELS = """
 from allotd.engine.engine import warm_up
-from allotd.kernels import bulk, refit, rows, search_all, search_fill, search_room
+from allotd.kernels.queue import bulk
+from allotd.kernels.search import refit
+from allotd.kernels import rows
+from allotd.kernels.search import exhaustive as search_all
+from allotd.kernels.search import fill as search_fill
+from allotd.kernels.search import room as search_room
 
 warm_up()
 kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from tests.engine.kit import Bench, adopt, batch, host, job, part, policy, rule
 

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 
 from allotd.analysis.progress import Progress, quietly
-from allotd.engine.finder import Finder
-from allotd.engine.lines import likeness
-from allotd.engine.news import News
-from allotd.engine.reasons import diagnose_afresh
-from allotd.engine.spares import Spares
+from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.spares import Spares
+from allotd.engine.queue.lines import likeness
+from allotd.engine.queue.news import News
+from allotd.engine.report.reasons import diagnose_afresh
 from allotd.kernels.rows import FENCES, SPARE
 from allotd.messages.codes import WaitReason
 from allotd.state.pool import Pool

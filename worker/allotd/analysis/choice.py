@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.analysis.asking import as_in_a_round
-from allotd.engine.bias import MISS, PROVISIONING, SHARED
-from allotd.engine.finder import Finder
-from allotd.engine.tallies import blocks, tally
-from allotd.engine.trials import Trial
+from allotd.engine.fit.bias import MISS, PROVISIONING, SHARED
+from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.lifting import Lifting
+from allotd.engine.report.tallies import blocks, tally
+from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
-from allotd.kernels.scan import BLOCKED, host_keys
 from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
 from allotd.state.work import Task
@@ -65,7 +65,7 @@ def _choice(
     displaced: bool,
 ) -> Choice:
     pool, slot, room = finder.pool, task.slot, finder.pool.room
-    with Trial(pool) as trial:
+    with Lifting(pool) as trial:
         trial.lift([task, *later])
         with as_in_a_round(finder):
             scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)

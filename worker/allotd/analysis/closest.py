@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.finder import Finder
-from allotd.engine.tallies import blocks, by_cause
+from allotd.engine.fit.finder import Finder
+from allotd.engine.report.tallies import blocks, by_cause
 from allotd.kernels.rows import DEVICE, RANK, Ints
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain

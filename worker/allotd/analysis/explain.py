@@ -14,9 +14,9 @@ from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
 from allotd.analysis.status import resource_order
-from allotd.engine.finder import Finder
-from allotd.engine.reasons import diagnose_afresh, find
-from allotd.engine.tallies import blocks, details, tally
+from allotd.engine.fit.finder import Finder
+from allotd.engine.report.reasons import diagnose_afresh, find
+from allotd.engine.report.tallies import blocks, details, tally
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 from allotd.messages.quantities import plain

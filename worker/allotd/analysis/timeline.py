@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allotd.analysis.choice import PARTS_JUDGED, Choice, adopted, choice_then
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.messages import commands
 from allotd.messages.commands import Rejection
 from allotd.state import changes

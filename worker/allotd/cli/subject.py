@@ -26,7 +26,7 @@ from allotd.messages.events import MessageRejected
 # These load NumPy and Numba, which --help should not wait for.
 if TYPE_CHECKING:
     from allotd.analysis.simulation import Simulation
-    from allotd.engine.finder import Finder
+    from allotd.engine.fit.finder import Finder
     from allotd.runtime.recovery.history import History, Replica
     from allotd.state.pool import Pool
 
@@ -146,7 +146,7 @@ class Subject:
 
 
 def finder_of(pool: "Pool") -> "Finder":
-    from allotd.engine.finder import Finder
+    from allotd.engine.fit.finder import Finder
     from allotd.runtime.plugins import installed
 
     return Finder(pool, installed())

@@ -7,20 +7,20 @@ sways a decision only through where a round's steps run out; `Conditions.fresh` 
 import math
 from collections.abc import Sequence
 
-from allotd.engine.admission import Admission
-from allotd.engine.announcer import Announcer
-from allotd.engine.backlog import Backlog
-from allotd.engine.finder import Finder
-from allotd.engine.holding import Holding
-from allotd.engine.ledger import STEPS, Ledger
-from allotd.engine.lifecycle import Lifecycle
-from allotd.engine.lines import Line
-from allotd.engine.news import News
-from allotd.engine.placer import Placer
+from allotd.engine.admit.admission import Admission
+from allotd.engine.fit.finder import Finder
+from allotd.engine.place.placer import Placer
 from allotd.engine.plugins import Plugins
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.lines import Line
+from allotd.engine.queue.news import News
+from allotd.engine.record import STEPS, RoundRecord
 from allotd.engine.rehearsal import rehearsal
+from allotd.engine.report.announcer import Announcer
+from allotd.engine.reserve.holding import Holding
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
-from allotd.kernels.scan import host_keys
+from allotd.engine.work.lifecycle import Lifecycle
+from allotd.kernels.fit.scan import host_keys
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 from allotd.state.work import Work
@@ -34,7 +34,7 @@ class Engine:
         plugins = plugins or Plugins()
         self.pool = pool
         self.finder = finder = Finder(pool, plugins)
-        self._ledger, self._news = ledger, news = Ledger(pool), News()
+        self._ledger, self._news = ledger, news = RoundRecord(pool), News()
         self._backlog = backlog = Backlog(pool, news, hosts_interact=bool(plugins.constraints))
         self._lifecycle = lifecycle = Lifecycle(ledger, news, backlog)
         self._admission = Admission(ledger, news, backlog, lifecycle, plugins)

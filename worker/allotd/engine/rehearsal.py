@@ -1,6 +1,6 @@
 """A few rounds that reach every kernel."""
 
-from allotd.engine.bulk import FEWEST
+from allotd.engine.place.bulk import FEWEST
 from allotd.messages.commands import (
     Command,
     FinishTask,

@@ -1,10 +1,10 @@
 """Compiles kernels, and caches the result where even a read-only install can."""
 
+import ast
 import contextlib
 import hashlib
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,14 +12,26 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_KERNELS = Path(__file__).parent
 
 
 @cache
-def _fingerprint(module: str) -> str:
+def fingerprint(module: str) -> str:
     """Numba notices only changes to a kernel's own file, so take in the kernels that it imports too."""
-    source = Path(__file__).with_name(f"{module}.py").read_bytes()
-    imported = re.findall(rb"^from allotd\.kernels\.(\w+) import", source, re.MULTILINE)
-    return hashlib.sha256(source + "".join(_fingerprint(name.decode()) for name in imported).encode()).hexdigest()[:16]
+    file = _KERNELS.joinpath(*module.split(".")[2:]).with_suffix(".py")
+    if not file.is_file():  # a package, or a name inside a module
+        return ""
+    source = file.read_bytes()
+    imported = "".join(fingerprint(name) for name in _imports(source) if name.startswith(f"{__package__}."))
+    return hashlib.sha256(source + imported.encode()).hexdigest()[:16]
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
 def kernel(function: Function) -> Function:
@@ -33,11 +45,11 @@ def lean_kernel(function: Function) -> Function:
 
 
 def _cached(function: Function, **options: bool) -> Function:
-    module = function.__module__.rpartition(".")[2]
+    module = function.__module__
     usual = numba.config.CACHE_DIR
     root = usual or os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "allotd/kernels")
     compiled = numba.njit(function, error_model="numpy", **options)
-    numba.config.CACHE_DIR = os.path.join(root, f"{module}-{_fingerprint(module)}")
+    numba.config.CACHE_DIR = os.path.join(root, f"{module}-{fingerprint(module)}")
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     numba.config.CACHE_DIR = usual

@@ -10,10 +10,10 @@ from allotd.analysis.capacity.census import Census, copies, has_whole_seat, home
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.status import overcommitted
-from allotd.engine.lifecycle import running_tasks
-from allotd.engine.rules import cap_of
-from allotd.kernels import losses
+from allotd.engine.fit.rules import cap_of
+from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.rows import SPLIT, Ints
+from allotd.kernels.search import losses
 from allotd.state.labels import ABSENT
 from allotd.state.work import Job
 

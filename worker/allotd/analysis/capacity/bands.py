@@ -9,10 +9,10 @@ from msgspec import Struct
 from allotd.analysis.capacity.census import Census, Cohort, copies, has_whole_seat, homes
 from allotd.analysis.capacity.loss import FENCES, restarting_job
 from allotd.analysis.status import overcommitted
-from allotd.engine.lifecycle import running_tasks
-from allotd.engine.trials import Trial
+from allotd.engine.fit.lifting import Lifting
+from allotd.engine.work.lifecycle import running_tasks
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
-from allotd.kernels.scan import BLOCKED
 from allotd.messages.limits import AMOUNT
 from allotd.state.rules import RuleKey
 from allotd.state.work import Job, Task
@@ -142,6 +142,6 @@ class Order:
             return False
         if not (task.shape.rules or census.pool.rules.exclusive):
             return True
-        with Trial(census.pool) as trial:
+        with Lifting(census.pool) as trial:
             trial.lift([task])
             return bool(census.finder.bias(task, FENCES)[slot] < BLOCKED)

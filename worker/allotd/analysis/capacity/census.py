@@ -9,8 +9,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from allotd.analysis.capacity.loss import FENCES, restarting_job
-from allotd.engine.bias import reservation_of
-from allotd.engine.finder import Finder
+from allotd.engine.fit.bias import reservation_of
+from allotd.engine.fit.finder import Finder
 from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool

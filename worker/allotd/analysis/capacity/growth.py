@@ -17,13 +17,13 @@ from allotd.analysis.asking import reasons_now, waiting_work
 from allotd.analysis.capacity.census import copies
 from allotd.analysis.plan import next_events
 from allotd.analysis.progress import Progress, quietly
-from allotd.engine import quotas
-from allotd.engine.finder import Finder
+from allotd.engine.fit import quotas
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze, thaw
-from allotd.kernels.cheapest import cheapest
 from allotd.kernels.rows import CPU
+from allotd.kernels.search.cheapest import cheapest
 from allotd.messages import limits
 from allotd.messages.codes import WaitReason
 from allotd.messages.commands import Command, Rejection, SetHost

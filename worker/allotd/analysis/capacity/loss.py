@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.finder import Finder, Place
-from allotd.engine.lifecycle import running_tasks
+from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.lifting import Lifting
+from allotd.engine.report.tallies import blocks, largest_share, tally
 from allotd.engine.search import STEPS, Outcome, search
-from allotd.engine.tallies import blocks, largest_share, tally
-from allotd.engine.trials import Trial
+from allotd.engine.work.lifecycle import running_tasks
+from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, SPARE, Ints
-from allotd.kernels.scan import BLOCKED, fitting
 from allotd.messages.events import HostTally
 from allotd.state.hosts import Host
 from allotd.state.work import Job, Task, Work
@@ -62,7 +62,7 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     tasks = dict(sorted(tasks.items(), key=lambda pair: pair[0].started))
     _set_lost(finder, lost, True)
     try:
-        with Trial(pool) as trial:
+        with Lifting(pool) as trial:
             trial.lift(tasks)
             yield tasks
     finally:

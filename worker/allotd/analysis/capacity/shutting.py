@@ -8,7 +8,7 @@ import numpy as np
 
 from allotd.analysis.capacity.bands import Band, Order
 from allotd.analysis.capacity.census import Census, Cohort, Entries, Floats
-from allotd.engine import rules
+from allotd.engine.fit import rules
 from allotd.kernels.rows import EXCLUSIVE, FENCES, Ints
 from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT, Mask

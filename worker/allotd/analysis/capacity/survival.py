@@ -12,7 +12,7 @@ from allotd.analysis.capacity.proof import proven_bound
 from allotd.analysis.capacity.witness import find_witness
 from allotd.analysis.progress import Progress, quietly
 from allotd.analysis.status import overcommitted
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 

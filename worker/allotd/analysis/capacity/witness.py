@@ -8,7 +8,7 @@ import numpy as np
 from allotd.analysis.capacity.census import Census, Cohort, Entries, copies, homes
 from allotd.analysis.capacity.loss import alternatives, replace, try_loss, without
 from allotd.analysis.progress import Progress
-from allotd.engine.trials import Trial
+from allotd.engine.fit.lifting import Lifting
 from allotd.kernels.rows import CPU, Ints
 from allotd.state.labels import Mask
 
@@ -121,7 +121,7 @@ def _cornered(census: Census) -> list[Cohort]:
     for cohort in [cohort for cohort in census.cohorts if cohort.keys or everybody][
         : _LOOKS // 50 // len(census.alive)
     ]:
-        with Trial(census.pool) as trial:
+        with Lifting(census.pool) as trial:
             trial.lift(cohort.tasks[:1])
             choices[cohort] = len(alternatives(census.finder, cohort.tasks[0]))
     return sorted(choices, key=choices.__getitem__)[:_COHORTS_CORNERED]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from allotd.engine.finder import Finder, Place
+from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.search.emptied import emptied
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import LOOKS_PER_STEP, STEPS, Problem

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search.domains import best_domains
 from allotd.engine.search.like import place_like
 from allotd.engine.search.offers import Manner

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from allotd.engine.bias import MISS, SHARED
+from allotd.engine.fit.bias import MISS, SHARED
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of, counts_in_domains
 from allotd.engine.search.offers import Manner, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Regions, Survey
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
-from allotd.kernels.scan import BLOCKED
 from allotd.state.labels import ABSENT
 
 # Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search.model import Model, limits_of
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, Problem
 from allotd.engine.search.seats import seated
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import Ints
-from allotd.kernels.scan import BLOCKED
-from allotd.kernels.search_all import BILL, DEEPEST, GPU_BITS, HOST, LOOKS, PLACE, STATE, try_all
+from allotd.kernels.search.exhaustive import BILL, DEEPEST, GPU_BITS, HOST, LOOKS, PLACE, STATE, try_all
 
 # Only the choice among dozens of unlike NUMA cells can make a small problem this long, and it must not stop the pool.
 _EXACT_LOOKS = 500_000 * LOOKS_PER_STEP

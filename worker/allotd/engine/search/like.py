@@ -5,18 +5,18 @@ from itertools import repeat
 
 import numpy as np
 
-from allotd.engine.bias import MISS
-from allotd.engine.finder import Place
-from allotd.engine.rules import MOST_MISSES
+from allotd.engine.fit.bias import MISS
+from allotd.engine.fit.finder import Place
+from allotd.engine.fit.rules import MOST_MISSES
 from allotd.engine.search import offers
 from allotd.engine.search.counting import counts_on_hosts, parts_of
 from allotd.engine.search.offers import Manner, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.seats import seated
 from allotd.engine.search.trial import Trial
-from allotd.kernels import search_fill as kernel
 from allotd.kernels.rows import Ints
-from allotd.kernels.search_fill import GPU_BITS, HOME, HOST, NOWHERE
+from allotd.kernels.search import fill as kernel
+from allotd.kernels.search.fill import GPU_BITS, HOME, HOST, NOWHERE
 from allotd.messages.commands import Rule
 from allotd.state.rules import RuleKey
 

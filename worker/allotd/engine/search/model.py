@@ -8,11 +8,11 @@ from allotd.engine.search import offers
 from allotd.engine.search.like import RULE_KINDS
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import EXACT_HOSTS, Kind, Problem
-from allotd.kernels import search_limits as kernel
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
-from allotd.kernels.scan import BLOCKED
-from allotd.kernels.search_all import END
-from allotd.kernels.search_fill import BALANCE, EXCLUSIVITY
+from allotd.kernels.search import limits as kernel
+from allotd.kernels.search.exhaustive import END
+from allotd.kernels.search.fill import BALANCE, EXCLUSIVITY
 from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT
 from allotd.state.rules import RuleKey

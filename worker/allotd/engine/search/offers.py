@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
-from allotd.engine import rules
-from allotd.engine.bias import MISS, SHARED, block
-from allotd.engine.scoring import Scorer
+from allotd.engine.fit import rules
+from allotd.engine.fit.bias import MISS, SHARED, block
+from allotd.engine.fit.scoring import Scorer
 from allotd.engine.search.problem import Kind, Problem
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, HELD, TASKS, Ints
-from allotd.kernels.scan import BLOCKED
-from allotd.kernels.search_room import add_scores, how_many, open_hosts
+from allotd.kernels.search.room import add_scores, how_many, open_hosts
 from allotd.messages.commands import Rule, Terms
 from allotd.state.labels import ABSENT
 from allotd.state.rules import RuleKey

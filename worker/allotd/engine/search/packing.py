@@ -1,18 +1,18 @@
-"""Puts a problem to the local search in kernels/cheapest.py, which knows only amounts, and mends what it overlooks."""
+"""Puts a problem to the local search of `cheapest`, which knows only amounts, and mends what it overlooks."""
 
 from collections.abc import Hashable
 
 import numpy as np
 from msgspec import structs
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import Kind, Problem
-from allotd.kernels.cheapest import STEPS_PER_PAIR_OF_TASKS, cheapest
 from allotd.kernels.rows import DEVICE, GPU, PORTS, RANK, TASKS, Ints
+from allotd.kernels.search.cheapest import STEPS_PER_PAIR_OF_TASKS, cheapest
 from allotd.state.labels import Mask
 from allotd.state.rules import RuleKey
 

@@ -1,6 +1,6 @@
 """Brings a placement that was found the hard way closer to the usual order of hosts."""
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search.like import place_like
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import EXACT_TASKS, Problem

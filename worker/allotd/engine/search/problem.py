@@ -11,10 +11,10 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from allotd.engine.finder import Finder
-from allotd.engine.rules import is_exclusive
+from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.rules import is_exclusive
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
-from allotd.kernels.search_fill import NOWHERE
+from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Rule
 from allotd.state.rules import RuleKey, rule_key
 from allotd.state.work import Task

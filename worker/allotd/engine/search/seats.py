@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from allotd.engine.finder import Place, indexes
+from allotd.engine.fit.finder import Place, indexes
 from allotd.engine.search.problem import Problem
 from allotd.state.changes import Seat
 

@@ -1,6 +1,6 @@
 """The order in which a search tries its means, from the quickest to the most thorough."""
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search import stepwise
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.exhaustive import Verdict, exhaust

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from allotd.engine.finder import Place
+from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.exhaustive import Verdict
 from allotd.engine.search.offers import Manner
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.trial import Trial
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import GPU, RANK, SPLIT, Ints
-from allotd.kernels.scan import BLOCKED
 
 
 def has_moving_constraints(problem: Problem) -> bool:

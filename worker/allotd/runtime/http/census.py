@@ -11,7 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from allotd.analysis.status import GroupStatus, group_status, resource_order
-from allotd.engine.lines import Line
+from allotd.engine.queue.lines import Line
 from allotd.kernels.rows import Ints
 from allotd.messages.codes import HostState
 from allotd.messages.events import Number

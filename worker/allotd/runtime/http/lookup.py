@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from allotd.analysis.explain import Explanation, explain
 from allotd.analysis.status import resource_order
-from allotd.engine.finder import Finder
+from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain

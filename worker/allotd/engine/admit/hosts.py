@@ -1,0 +1,142 @@
+"""Checks and applies the messages of the hosts topic."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
+from allotd.engine.queue.news import News
+from allotd.engine.record import BYTES_PER_STEP, RoundRecord
+from allotd.engine.work.lifecycle import LIST_BYTES, Lifecycle, assignment
+from allotd.kernels import rows as layout
+from allotd.kernels.rows import DEVICE
+from allotd.messages import commands, limits
+from allotd.messages.commands import Amounts, Rejection, Using
+from allotd.messages.events import HostTasks, TaskAssigned
+from allotd.state.changes import Seat
+from allotd.state.work import Task
+
+_DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
+_STEPS_TO_DESCRIBE = 3
+
+
+class HostAdmission:
+    def __init__(self, ledger: RoundRecord, news: News, lifecycle: Lifecycle) -> None:
+        self._pool, self._hosts, self._ledger = ledger.pool, ledger.pool.hosts, ledger
+        self._news, self._lifecycle = news, lifecycle
+
+    def set(self, command: commands.SetHost) -> Verdict:
+        hosts, machine = self._hosts, command.machine
+        if command.id not in hosts.by_id and len(hosts.by_id) >= limits.HOSTS:
+            return too_many("hosts in a pool", limits.HOSTS, command.id)
+        if _overflows(hosts.labels, (name for name, _ in machine.labels), limits.LABEL_NAMES):
+            return too_many("label names in a pool", limits.LABEL_NAMES, command.id)
+        refusal = self._refuse_resources(machine.resources, command.id) or self._refuse_taints(command.update)
+        return refusal or self._change(command)
+
+    def update(self, command: commands.UpdateHost) -> Verdict:
+        if command.id not in self._hosts.by_id:
+            return unknown("host", command.id)
+        return self._refuse_taints(command) or self._change(command)
+
+    def heartbeat(self, command: commands.Heartbeat) -> Verdict:
+        if command.id not in self._hosts.by_id:
+            return unknown("host", command.id)
+        self._change(command)
+        self._ledger.steps += 1
+        return None
+
+    def remove(self, command: commands.RemoveHost) -> Verdict:
+        host = self._hosts.by_id.get(command.id)
+        if host is None:
+            return unknown("host", command.id)
+        self._lifecycle.note_change(host)
+        self._lifecycle.evacuate(host)
+        self._ledger.record(command)
+        self._ledger.spend_scan()
+        return ACKNOWLEDGED
+
+    def sync(self, command: commands.SyncHost) -> Verdict:
+        host, ledger = self._hosts.by_id.get(command.id), self._ledger
+        if host is None:
+            return unknown("host", command.id)
+        nonce, size = msgspec.Raw(command.nonce) if command.nonce else None, 0
+        listed: list[TaskAssigned] = []
+        stamp = ledger.stamp()
+        for task in host.tasks_in_order():
+            entry = assignment(*stamp, task, host.id)
+            length = len(msgspec.json.encode(entry)) + 1
+            if (size := size + length) > LIST_BYTES:
+                ledger.events.append(HostTasks(*stamp, host.id, listed, nonce, more=True))
+                stamp, listed, size = ledger.stamp(), [], length
+                entry.seq = stamp[0]
+            listed.append(entry)
+            ledger.steps += 1 + length // BYTES_PER_STEP
+        ledger.events.append(HostTasks(*stamp, host.id, listed, nonce))
+        return None
+
+    def adopt(self, command: commands.AdoptTask) -> Verdict:
+        pool, submission, host = self._pool, command.task, self._hosts.by_id.get(command.host)
+        if pool.state_of(submission.id):
+            return duplicate(pool, submission.id, submission.id)
+        if host is None:
+            return Rejection("UNKNOWN_ID", f"no host has the id {command.host!r}", submission.id)
+        if host.lost:
+            return Rejection("INVALID", f"host {host.id!r} is lost, so nothing can be adopted on it", submission.id)
+        if pool.room.rows[host.slot, layout.CPU :].min() < -_DEEPEST_DEBT:
+            return too_many("what a host is charged past its capacity", _DEEPEST_DEBT, submission.id)
+        if refusal := self._refuse_resources(submission.request.resources, submission.id):
+            return refusal
+        pool.room.register(name for name, _ in submission.request.resources)
+        self._ledger.record(submission)
+        task = pool.tasks[submission.id]
+        pool.occupy(task, host.slot, self._seat(task, host.slot, command.using))
+        self._lifecycle.start([task])
+        self._news.charged.add(task.group)
+        self._news.loosen()
+        self._ledger.steps += 1 + len(task.meta) // BYTES_PER_STEP
+        return None
+
+    def _change(self, command: commands.SetHost | commands.UpdateHost | commands.Heartbeat) -> Verdict:
+        version = self._hosts.version
+        self._ledger.record(command)
+        if self._hosts.version != version:
+            host = self._hosts.by_id[command.id]
+            self._ledger.steps += _STEPS_TO_DESCRIBE + len(host.tasks)
+            self._lifecycle.note_change(host)
+        return ACKNOWLEDGED
+
+    def _refuse_resources(self, resources: Amounts, id: str) -> Rejection | None:
+        room, names = self._pool.room, [name for name, amount in resources if amount]
+        most = limits.RESOURCE_NAMES
+        if _overflows(room.columns, names, most) and _overflows(dict.fromkeys(room.names_in_use()), names, most):
+            return too_many("resource names in a pool", most, id)
+        return None
+
+    def _refuse_taints(self, update: commands.UpdateHost) -> Rejection | None:
+        if _overflows(self._hosts.tainted, update.taints or (), limits.TAINT_NAMES):
+            return too_many("taint names in a pool", limits.TAINT_NAMES, update.id)
+        return None
+
+    def _seat(self, task: Task, slot: int, using: Using) -> Seat | None:
+        """What the task says it has; or else the fullest that have room, and then the emptiest that do not."""
+        room, request, gpu = self._pool.room, task.shape.request, task.shape.gpu
+        if not task.shape.has_seat:
+            return None
+        each = room.ask(task.shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
+        devices = [(free >= min(gpu, DEVICE), free) for free in room.devices[slot, : room.rows[slot, layout.DEVICES]]]
+        cells = [((free >= each).all(), free[0]) for free in room.cells[slot, : room.rows[slot, layout.CELLS]]]
+        return Seat(
+            _snuggest(devices, -(-gpu // DEVICE)) if using.gpus is None else using.gpus,
+            _snuggest(cells, request.numa) if using.numa is None else using.numa,
+            room.free_ports(slot, request.ports) if using.ports is None else using.ports,
+        )
+
+
+def _snuggest(options: list[tuple[bool, int]], count: int) -> tuple[int, ...]:
+    ranked = sorted((not fits, free if fits else -free, index) for index, (fits, free) in enumerate(options))
+    return tuple(sorted(index for *_, index in ranked[:count]))
+
+
+def _overflows(known: Mapping[str, object], names: Iterable[str], limit: int) -> bool:
+    return len(known) + sum(name not in known for name in names) > limit

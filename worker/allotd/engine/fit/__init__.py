@@ -1,0 +1,1 @@
+"""Says whether one task may run, and on which host it should."""

@@ -1,0 +1,174 @@
+"""Finds the best host for one task. All that it keeps is a cache: dropping it changes no answer.
+
+`fences` says what to obey besides room and the filter. ROOM_ONLY obeys nothing more, WITH_RULES obeys
+rules and exclusivity, and ALL_FENCES keeps off spare and held hosts too, unless the task may use them.
+"""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from allotd.engine.constraints import Block
+from allotd.engine.fit import rules
+from allotd.engine.fit.bias import MISS, Filter, block, reservation_of
+from allotd.engine.fit.mix_tables import Scarcity
+from allotd.engine.fit.scoring import Scorer, typical_host
+from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, View, Views
+from allotd.engine.plugins import Plugins
+from allotd.kernels.fit import scan
+from allotd.kernels.fit.scan import BLOCKED, best_host
+from allotd.kernels.fit.score import choose_cells, choose_devices
+from allotd.kernels.queue.bulk import SCRATCH
+from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
+from allotd.state.changes import Seat
+from allotd.state.holds import Claim
+from allotd.state.pool import Pool
+from allotd.state.work import Task
+
+ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
+Place = tuple[int, Seat | None]  # a host's slot, and the seat there
+
+
+class Finder:
+    def __init__(self, pool: Pool, plugins: Plugins) -> None:
+        self.pool, self.plugins = pool, plugins
+        self.views = Views()
+        self._filters: dict[Hashable, Filter] = {}
+        self._scorers: dict[str, Scorer] = {}
+        self._basis: object = None
+        self._scarcity = Scarcity(pool)
+        self._typical: dict[str, int] = {}
+        self._hosts_version = -1
+        self._filter_bytes = 0
+        self._extended = bool(plugins.constraints or plugins.costs)
+
+    def refresh(self) -> None:
+        """Call before finding, whenever anything but load may have changed."""
+        pool = self.pool
+        if self._hosts_version != pool.hosts.version:
+            self._hosts_version, self._typical = pool.hosts.version, typical_host(pool)
+            pool.hosts.rank()
+            self._filters.clear()
+            if self._extended:  # a plug-in's verdict on one host may depend on another
+                self.views.clear()
+        self._scarcity.refresh()
+        basis = pool.room.layout, pool.policy, pool.mix.epoch, self._typical, self._scarcity.version
+        if basis != self._basis:
+            self._basis = basis
+            for cache in (self.views, self._filters, self._scorers):
+                cache.clear()
+
+    def best(self, task: Task, fences: int = ALL_FENCES) -> int:
+        """The slot of the best host that can take the task now, or -1."""
+        if task.displaced:
+            fences &= ~SPARE
+        view = self.view(task, fences)
+        memory, bias = view.memory, view.filter.bias
+        if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
+            bias, fences, memory = self.bias(task, fences), 0, self.views.table[SCRATCH]
+            scan.open_view(memory, self.pool.room.ask(task.shape), fences, bias.min())
+        if task.last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
+            is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
+            if is_open and self.fits(task, host.slot):
+                return host.slot
+        return best_host(*view.scorer.tables, bias, memory)
+
+    def seat(self, task: Task, slot: int) -> Seat | None:
+        """The best devices, cells and ports on a host that fits."""
+        shape, room = task.shape, self.pool.room
+        if not shape.has_seat:
+            return None
+        ask, scoring, request = room.ask(shape), self.scorer(task).scoring, shape.request
+        return Seat(
+            indexes(choose_devices(room.rows, room.devices, scoring, slot, ask)) if shape.gpu else (),
+            indexes(choose_cells(room.rows, room.cells, scoring, slot, ask)) if request.numa else (),
+            room.free_ports(slot, request.ports) if request.ports else (),
+        )
+
+    def fits(self, task: Task, slot: int) -> bool:
+        room = self.pool.room
+        return scan.fits(room.rows, room.devices, room.cells, slot, room.ask(task.shape))
+
+    def witness(self, task: Task) -> int:
+        """The slot of a matching host that would fit the task if it were empty, or -1."""
+        view, room = self.view(task, ALL_FENCES), self.pool.room
+        if view.witness is None:
+            empty = room.capacity, room.all_devices, room.all_cells
+            view.witness = scan.first_fitting(*empty, room.rows, view.filter.bias, room.ask(task.shape))
+        return view.witness
+
+    def bias(self, task: Task, fences: int) -> Ints:
+        """A new array: the filter's bias, with the task's rules and the fences as they stand."""
+        filter = self.filter(task)
+        bias = filter.bias + filter.moving_costs()
+        if fences & EXCLUSIVE:
+            blocks, misses = rules.judge(self.pool, task, filter.usable) if task.shape.rules else ([], 0)
+            if self.pool.rules.exclusive:
+                blocks.append(Block("", rules.shut_out(self.pool, task)))
+            bias = block(bias + misses * MISS, (*blocks, *filter.moving_blocks()))
+        if filter.reads_load:  # a cost below zero must not unblock a host
+            np.putmask(bias, ~filter.usable, BLOCKED)
+        return block(bias, self.fenced(task, fences))
+
+    def fenced(self, task: Task, fences: int) -> Iterator[Block]:
+        """The spare and held hosts that the task must keep off."""
+        pool = self.pool
+        flags = pool.room.rows[:, FENCES]
+        if fences & SPARE and pool.policy.spares and not task.displaced:
+            yield Block("spare", flags & SPARE != 0)
+        if fences & HELD and pool.holds.on_host:
+            held = flags & HELD != 0
+            if claim := self.claim(task):
+                held[pool.holds.slots(claim)] = False
+            yield Block("held", held)
+
+    def claim(self, task: Task) -> Claim | None:
+        """The hold that the task may use: its own, or one for work of lower priority in its group."""
+        claim = self.pool.holds.of_group.get(task.group.path)
+        if claim and (task.terms.priority > claim.priority or claim.id == task.id):
+            return claim
+        return claim if claim and task.job and claim.id == task.job.id and task.id in task.job.gang else None
+
+    def view(self, task: Task, fences: int) -> View:
+        hosts = self.pool.hosts
+        reservation = reservation_of(hosts, task.group) if hosts.reservations.code_of else ""
+        key = task.shape.request, reservation, task.terms.strategy, fences
+        view = self.views.by_key.get(key)
+        if view is None:
+            view = self.views.open(key, self.scorer(task), self.filter(task), self.pool.room.ask(task.shape), fences)
+        elif view.filter.version != hosts.version:  # the hosts that changed are in the log
+            view.filter, view.witness = self.filter(task), None
+            view.memory[scan.LEAST_BIAS] = view.filter.floor
+        return view
+
+    def filter(self, task: Task) -> Filter:
+        request, scorer, hosts = task.shape.request, self.scorer(task), self.pool.hosts
+        reservation = reservation_of(hosts, task.group)
+        key = request if self._extended else (request.require, request.prefer, request.tolerate), reservation, scorer
+        filter = self._filters.get(key)
+        if filter is None:
+            filter = Filter(hosts, self.plugins, request, reservation, scorer.weights)
+            self._make_room(filter)
+            self._filters[key] = filter
+        return filter
+
+    def scorer(self, task: Task) -> Scorer:
+        strategy = task.terms.strategy or self.pool.policy.strategy
+        name = "pack" if strategy == "cheapest" else strategy
+        if name not in self._scorers:
+            self._scorers[name] = Scorer(self.pool, name, self._scarcity.of_hosts)
+        return self._scorers[name]
+
+    def _make_room(self, filter: Filter) -> None:
+        """Views keep outdated filters alive, so count all that were made, and drop the two together."""
+        self._filter_bytes += filter.bias.nbytes + CACHE_BYTES // MOST_ENTRIES
+        if self._filter_bytes > CACHE_BYTES:
+            self._filter_bytes = 0
+            self._filters.clear()
+            self.views.clear()
+
+
+def indexes(bits: int) -> tuple[int, ...]:
+    """The devices or cells that a kernel chose, one bit each."""
+    bits &= (1 << 64) - 1
+    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)

@@ -1,0 +1,172 @@
+"""Turns the mix of requests into the tables that the score reads. All sums are of integers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from allotd.engine.constraints import matching
+from allotd.kernels.fit import score, stranding
+from allotd.kernels.fit.stranding import ALL, FINE, KNOTS, MOST_IDLE, USUAL
+from allotd.kernels.rows import DEVICE, GPU, Ints
+from allotd.messages.commands import Match
+from allotd.messages.limits import AMOUNT
+from allotd.state.mix import FULL_TURNOVER, Known, Sample, common_requires
+from allotd.state.pool import Pool
+
+
+class Rate(NamedTuple):
+    """Where tasks end, what is stranded comes back by itself, and it counts for more that hosts can empty."""
+
+    lasting: int  # in a pool where no task ends
+    passing: int  # at full turnover
+
+    def at(self, turnover: int) -> int:
+        return self.lasting + (self.passing - self.lasting) * turnover // FULL_TURNOVER
+
+
+# The thousandths of a GPU that it is as bad to strand as to leave over a typical host's worth of a resource.
+GPU_PER_HOST = Rate(2, 40)
+# In percent of a stranded GPU: an idle one on a host with too few for a request, and a scarce one that is taken.
+TOO_FEW_IDLE = Rate(10, 30)
+SCARCE_GPU = Rate(15, 100)
+# Stranded cpu or memory, as a multiple of the same left over.
+SKEWED = Rate(8, 3)
+
+# A gap is sure to be filled if one GPU task in this many fits it.
+PLENTY = 25
+# The percent of a gap's waste that is judged by the next task alone, so that gaps which more tasks fit are kept.
+NEXT_TASK = Rate(10, 30)
+# A request this many times the typical host is taken for a slip, which must not bend the means.
+_OUTSIZE = 16
+_SCARCITY_STEPS = 16
+# Until a GPU task has been seen, only a host with next to no cpu or memory left strands its GPUs.
+_MODEST_TASK = Sample(cpu=1000, memory=1 << 30, gpu=DEVICE, numa=0, require=())
+
+
+def write_stranding(scoring: Ints, known: Known, typical: dict[str, int], weight: int) -> None:
+    if not weight:
+        return
+    if "cpu" in typical and "memory" in typical:
+        tasks = _amounts(known.plain_tasks, typical)
+        _write_skew(scoring, tasks, typical)
+        scoring[score.SKEW] = skewed = weight * SKEWED.at(known.turnover)
+        spanning = _amounts([sample for sample in known.plain_tasks if sample.numa > 1], typical)
+        scoring[score.UNEVEN_CELLS] = skewed * int(spanning[0].sum()) // max(int(tasks[0].sum()), 1)
+    if "gpu" in typical:
+        tasks = _amounts(known.gpu_tasks or [_MODEST_TASK], typical)
+        # Any higher, and a host's stranded GPUs would reach the limit on a cost. `leftover` only breaks ties by then.
+        scoring[score.STRANDED_GPUS] = min(_per_part(weight, known), score.MOST_PER_COST // (8 * DEVICE * FINE))
+        for curve, resource in enumerate(("cpu", "memory")):
+            _write_curve(scoring, curve, tasks[curve] * (resource in typical), tasks[2])
+        _write_device_waste(scoring, tasks[2], known.turnover)
+
+
+def write_scarcity(scoring: Ints, known: Known, scarcity: Ints, weight: int) -> None:
+    per_thousandth = _per_part(weight, known) * FINE * SCARCE_GPU.at(known.turnover) // 100
+    scoring[::-1][: len(scarcity)] = scarcity * per_thousandth // _SCARCITY_STEPS
+
+
+class Scarcity:
+    """How much each host's GPUs are wanted by tasks that can go nowhere else.
+
+    Each common `require` adds, to the hosts that it matches, its share of the demand over their share of the supply.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.of_hosts: Ints = np.zeros(0, np.int64)  # by slot; empty if no host is scarce
+        self.version = 0  # goes up when that changes
+        self._seen = (-1, -1)
+        self._demands: dict[tuple[Match, ...], int] = {}
+
+    def refresh(self) -> None:
+        hosts, mix = self._pool.hosts, self._pool.mix
+        if self._seen == (mix.epoch, hosts.version):
+            return
+        if self._seen[0] != mix.epoch:
+            self._demands = _demands(mix.known.gpu_tasks)
+        self._seen = mix.epoch, hosts.version
+        scarcity = self._count() if self._demands else self.of_hosts[:0]
+        if not np.array_equal(scarcity, self.of_hosts):
+            self.of_hosts = scarcity
+            self.version += 1
+
+    def _count(self) -> Ints:
+        hosts = self._pool.hosts
+        gpus = hosts.room.capacity[:, GPU]
+        supply = gpus * hosts.usable
+        scarcity = np.zeros(hosts.slots, np.int64)
+        for require, demand in self._demands.items():
+            matched = np.logical_and.reduce([matching(hosts, match) for match in require])
+            if theirs := int(supply[matched].sum()):
+                scarcity[matched] += min(demand * int(supply.sum()) // theirs, 4 * ALL)
+        if not scarcity.any():
+            return scarcity[:0]
+        # What every host has, such as an operating system, makes none of them scarce.
+        above_least: Ints = (scarcity - scarcity[supply > 0].min()).clip(0, 2 * ALL)
+        return np.where(gpus > 0, above_least * _SCARCITY_STEPS // ALL, 0)
+
+
+def _demands(samples: Sequence[Sample]) -> dict[tuple[Match, ...], int]:
+    """Each common `require`'s share of the GPUs asked for."""
+    demands = dict.fromkeys(common_requires(samples), 0)
+    possible = [sample for sample in samples if sample.gpu <= MOST_IDLE * DEVICE] if demands else []
+    for sample in possible:
+        if sample.require in demands:
+            demands[sample.require] += sample.gpu
+    total = sum(sample.gpu for sample in possible)
+    return {require: demand * ALL // total for require, demand in demands.items() if demand}
+
+
+def _per_part(weight: int, known: Known) -> int:
+    """What a part of a thousandth of a stranded GPU costs."""
+    return weight * score.WHOLE // (FINE * GPU_PER_HOST.at(known.turnover))
+
+
+def _amounts(samples: Sequence[Sample], typical: dict[str, int]) -> Ints:
+    """Rows of cpu, memory and gpu, with a column for each sample that is not outsize."""
+    amounts = np.array([[s.cpu for s in samples], [s.memory for s in samples], [s.gpu for s in samples]], np.int64)
+    most = [_OUTSIZE * typical.get(resource, AMOUNT) for resource in ("cpu", "memory")] + [MOST_IDLE * DEVICE]
+    kept: Ints = amounts[:, np.less_equal(amounts.T, most).all(axis=1)]
+    return kept
+
+
+def _write_skew(scoring: Ints, tasks: Ints, typical: dict[str, int]) -> None:
+    """Scale cpu and memory so that the mean task has as much of one as of the other."""
+    cpu, memory = int(tasks[0].sum()) * typical["memory"], int(tasks[1].sum()) * typical["cpu"]
+    if cpu and memory:
+        # Both are capped in proportion, so that the mean task stays level.
+        least = max(min(cpu, memory), (cpu + memory) // 16)
+        scoring[score.CPU_SERVES] = (cpu + memory) * min(cpu, memory) * ALL // (cpu * least)
+        scoring[score.MEMORY_SERVES] = (cpu + memory) * min(cpu, memory) * ALL // (memory * least)
+
+
+def _write_curve(scoring: Ints, curve: int, amounts: Ints, gpus: Ints) -> None:
+    """At each knot, the share of the free GPUs that each task's kind would leave for lack of the resource."""
+    total = int(gpus.sum())
+    per_gpu = scoring[stranding.PER_GPU + curve] = min(max(int(amounts.sum()) * DEVICE // max(total, 1), 1), 1 << 60)
+    if amounts.any():
+        needs = np.rint(amounts / gpus * (DEVICE * USUAL / per_gpu)).clip(0, KNOTS).astype(np.int64)
+        demand = np.zeros(KNOTS + 1, np.int64)
+        np.add.at(demand, needs, gpus)
+        [kinds] = demand[1:].nonzero()
+        short = (ALL - np.arange(KNOTS + 1)[:, None] * ALL // (kinds + 1)).clip(0)
+        first = stranding.CURVES + curve * (KNOTS + 2)
+        scoring[first : first + KNOTS + 1] = short @ demand[kinds + 1] // total
+
+
+def _write_device_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
+    shares, counts = np.unique(gpus[gpus < DEVICE], return_counts=True)
+    gaps = scoring[stranding.GAP_WASTE : stranding.GAP_WASTE + DEVICE]
+    if len(shares):
+        stranding.expect_waste(shares, counts * PLENTY, len(gpus), gaps)
+        gap = np.arange(DEVICE)
+        misfits = len(gpus) - np.searchsorted(np.sort(gpus), gap, side="right")
+        gaps += (gap * FINE * misfits // len(gpus) - gaps) * NEXT_TASK.at(turnover) // 100
+    else:
+        gaps[:] = np.arange(DEVICE) * FINE
+    idle = np.arange(MOST_IDLE + 1) * DEVICE
+    too_large = (gpus > idle[:, None]) @ gpus
+    waste = idle * FINE * too_large // max(int(gpus.sum()), 1) * TOO_FEW_IDLE.at(turnover) // 100
+    scoring[stranding.IDLE_WASTE : stranding.TABLES_END] = waste

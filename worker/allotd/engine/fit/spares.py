@@ -1,0 +1,50 @@
+"""Keeps the emptiest ready, unreserved hosts for tasks that a loss or a drain displaces."""
+
+import numpy as np
+
+from allotd.engine.queue.news import News
+from allotd.kernels.rows import CPU, FENCES, HELD, LOGGED, MEMORY, RANK, SPARE, Ints
+from allotd.state.labels import ABSENT
+from allotd.state.pool import Pool
+
+
+class Spares:
+    def __init__(self, pool: Pool, news: News) -> None:
+        self._pool, self._news = pool, news
+        self._slots: Ints = np.flatnonzero(pool.room.rows[:, FENCES] & SPARE)
+        self._basis: object = None
+
+    def choose(self) -> None:
+        """Hosts must have been ranked."""
+        pool, news = self._pool, self._news
+        if not pool.policy.spares and not len(self._slots):
+            return
+        # While the spares are untouched, only a host that has gained room can overtake one.
+        if self._circumstances() != self._basis:
+            candidates = np.arange(pool.hosts.slots)
+        elif news.opened:
+            candidates = np.union1d(self._slots, list(news.opened))
+        else:
+            return
+        before, self._slots = set(self._slots.tolist()), self._emptiest(candidates)
+        after = set(self._slots.tolist())
+        pool.room.fence(before - after, -SPARE)
+        pool.room.fence(after - before, SPARE)
+        if after != before:
+            news.loosen()
+        self._basis = self._circumstances()
+
+    def _circumstances(self) -> object:
+        pool = self._pool
+        return pool.hosts.version, pool.policy.spares, pool.room.rows[self._slots, LOGGED].tobytes()
+
+    def _emptiest(self, slots: Ints) -> Ints:
+        """By the share in use of the fullest resource; then the largest; then the last that work would choose."""
+        hosts, room = self._pool.hosts, self._pool.room
+        ready = hosts.usable[slots] & ~hosts.provisioning[slots]
+        slots = slots[ready & (hosts.reservations.codes[slots] == ABSENT) & (room.rows[slots, FENCES] & HELD == 0)]
+        capacity = room.capacity[slots]
+        load = ((capacity[:, CPU:] - room.rows[slots, CPU:]) / capacity[:, CPU:].clip(1)).max(axis=1)
+        ranked = np.lexsort((-room.rows[slots, RANK], -capacity[:, MEMORY], -capacity[:, CPU], load))
+        emptiest: Ints = slots[ranked[: self._pool.policy.spares]]
+        return emptiest

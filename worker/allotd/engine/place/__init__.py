@@ -1,0 +1,1 @@
+"""Gives waiting work its turns, and moves work that must leave its host."""

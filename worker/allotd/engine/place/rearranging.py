@@ -1,0 +1,144 @@
+"""Moves the round's own placements about to admit work that found no room."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.lifting import Lifting
+from allotd.engine.queue.news import News
+from allotd.engine.record import RoundRecord
+from allotd.engine.search import search
+from allotd.engine.work.draft import Draft
+from allotd.kernels.rows import ALL_FENCES, CPU, RANK, Ints
+from allotd.state.work import Task, one_of_each
+
+_ALL_AT_ONCE = 12  # up to so many tasks in all are simply placed again together
+_SEARCH_STEPS = 300
+_HOSTS_TRIED = 4
+_MOST_MOVED = 32
+_MOST_FAILURES = 8  # in a round: a full pool would otherwise spend every round here
+_MOST_LOOKS = 64
+
+
+class Rearranger:
+    """Good for one round."""
+
+    def __init__(self, ledger: RoundRecord, news: News, finder: Finder, draft: Draft) -> None:
+        self._pool, self._ledger, self._news, self._finder, self._draft = ledger.pool, ledger, news, finder, draft
+        self._movable: dict[int, list[Task]] = {}  # by slot
+        self._amounts: Ints | None = None  # what they take on each host
+        self._indexed = 0
+        self._failures = self._looks = 0
+        self._hopeless: set[Hashable] = set()
+
+    def admit(self, tasks: list[Task]) -> list[Place] | None:
+        """Places for these tasks, the draft having been moved to make room; or None, and nothing has moved."""
+        draft = self._draft
+        if len(draft.tasks) == len(draft.pinned) or self._failures >= _MOST_FAILURES:
+            return None
+        if any(self._finder.witness(task) < 0 for task in one_of_each(tasks)):
+            return None
+        if len(draft.tasks) + len(tasks) <= _ALL_AT_ONCE:
+            movable = [task for task in draft.tasks if task not in draft.pinned]
+            if any(map(_is_balanced, draft.pinned)):
+                movable = [task for task in movable if not _is_balanced(task)]
+            places = self._shuffle(movable, tasks)
+        elif self._looks < _MOST_LOOKS and (slots := self._promising(tasks)):
+            places = self._clear_a_host(slots, tasks) if len(tasks) == 1 else self._shuffle(self._on(slots), tasks)
+        else:
+            return None
+        self._failures += places is None
+        return places
+
+    def _shuffle(self, movable: list[Task], tasks: list[Task]) -> list[Place] | None:
+        self._index()
+        with Lifting(self._pool) as trial:
+            trial.lift(movable)
+            homes = {task.id: slot for task, (slot, _) in trial.lifted.items()}
+            found = search(self._finder, [*tasks, *movable], ALL_FENCES, homes=homes, steps=_SEARCH_STEPS)
+            self._ledger.steps += found.steps
+            if found.places is None:
+                return None
+            self._move(trial, dict(zip(movable, found.places[len(tasks) :], strict=True)))
+        return found.places[: len(tasks)]
+
+    def _clear_a_host(self, slots: list[int], tasks: list[Task]) -> list[Place] | None:
+        """Give one task a host, and find other places for the draft's tasks that were there."""
+        pool, finder = self._pool, self._finder
+        for slot in slots[:_HOSTS_TRIED]:
+            movable = sorted(self._on([slot]), key=lambda task: task.shape.request.resources, reverse=True)
+            with Lifting(pool) as trial:
+                trial.lift(movable)
+                places: dict[Task, Place] = {}
+                for task in (*tasks, *movable):
+                    self._ledger.steps += self._ledger.weigh(task)
+                    if (best := finder.best(task)) < 0:
+                        break
+                    places[task] = best, finder.seat(task, best)
+                    pool.occupy(task, *places[task])
+                for task in places:
+                    pool.vacate(task)
+                if len(places) > len(movable):
+                    place = places.pop(tasks[0])
+                    self._move(trial, places)
+                    return [place]
+        return None
+
+    def _move(self, trial: Lifting, places: dict[Task, Place]) -> None:
+        for task, place in places.items():
+            if task in self._movable.get(slot := trial.lifted[task][0], ()):
+                self._list(task, slot, -1)
+                self._list(task, place[0], 1)
+            self._news.open(slot)
+            trial.lifted[task] = place
+
+    def _promising(self, tasks: list[Task]) -> list[int]:
+        """The hosts on which one of these tasks would have room but for the draft."""
+        kinds, room = one_of_each(tasks), self._pool.room
+        key = tuple((task.shape.request, task.group) for task in kinds)
+        if key in self._hopeless:
+            return []
+        amounts = self._index()
+        slots = np.fromiter(self._movable, np.int64)
+        free = room.rows[slots, CPU:]
+        wanted = np.zeros(len(slots), np.bool_)
+        for task in kinds[:_MOST_MOVED]:
+            ask = room.ask(task.shape)[CPU:]
+            would_fit = ((free + amounts[slots] >= ask) | (ask == 0)).all(axis=1)
+            wanted |= would_fit & self._finder.filter(task).usable[slots]
+        self._ledger.steps += (3 + len(slots) // 100) * len(kinds[:_MOST_MOVED])
+        if not wanted.any():
+            self._looks += 1
+            self._hopeless.add(key)
+        slots = slots[wanted]
+        # The draft's smallest loads are the easiest to put elsewhere.
+        found: list[int] = slots[np.lexsort((room.rows[slots, RANK], amounts[slots, 0]))[:_MOST_MOVED]].tolist()
+        return found
+
+    def _on(self, slots: list[int]) -> list[Task]:
+        return [task for slot in slots for task in self._movable.get(slot, ())][:_MOST_MOVED]
+
+    def _index(self) -> Ints:
+        if self._amounts is None:
+            self._amounts = np.zeros(self._pool.room.rows[:, CPU:].shape, np.int64)
+        for task in self._draft.tasks[self._indexed :]:
+            if not (task in self._draft.pinned or _is_balanced(task) or task.terms.strategy == "cheapest"):
+                self._list(task, task.slot, 1)
+        self._indexed = len(self._draft.tasks)
+        return self._amounts
+
+    def _list(self, task: Task, slot: int, sign: int) -> None:
+        assert self._amounts is not None
+        self._amounts[slot] += sign * self._pool.room.ask(task.shape)[CPU:]
+        if sign > 0:
+            self._movable.setdefault(slot, []).append(task)
+        else:
+            self._movable[slot].remove(task)
+            if not self._movable[slot]:
+                del self._movable[slot]
+
+
+def _is_balanced(task: Task) -> bool:
+    """Moving one member of a balance rule could make the place of another wrong."""
+    return any(rule.kind == "balance" for rule in task.shape.rules)

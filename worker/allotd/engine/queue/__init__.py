@@ -1,0 +1,1 @@
+"""Keeps the work that waits, and says whose turn it is."""

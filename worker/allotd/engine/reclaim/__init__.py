@@ -1,0 +1,1 @@
+"""Chooses the running work to evict for other work."""

@@ -1,0 +1,1 @@
+"""Finds out why work waits, and tells its producer."""

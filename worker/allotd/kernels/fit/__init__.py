@@ -1,0 +1,1 @@
+"""Finds and scores the best host for one task."""

@@ -1,0 +1,80 @@
+"""How much of a host the requests that the pool gets could not use. engine/fit/mix_tables.py fills the tables.
+
+Floats serve only to divide amounts too large to multiply. Every machine rounds them alike.
+"""
+
+from allotd.kernels.compiler import inlined, kernel
+from allotd.kernels.rows import CPU, DEVICE, DEVICES, GPU, MEMORY, Ints
+
+FINE = 256  # stranded GPUs are counted in this many parts of a thousandth
+ALL = 1 << 16  # a share of 1
+MOST_IDLE = 64
+# A curve gives the share of free GPUs that a lack of cpu (or memory) strands. Its knots are 1/USUAL of
+# what the mix asks for with a GPU apart.
+USUAL, KNOTS = 64, 256
+
+# The opening of `scoring`.
+PER_GPU = 0  # the cpu, and the memory, that the mix asks for with one GPU
+CURVES = PER_GPU + 2
+GAP_WASTE = CURVES + 2 * (KNOTS + 2)  # by the thousandths free on a device
+IDLE_WASTE = GAP_WASTE + DEVICE + 1  # by a host's number of idle devices
+TABLES_END = IDLE_WASTE + MOST_IDLE + 1
+
+
+@kernel
+def expect_waste(shares: Ints, chances: Ints, plenty: int, waste: Ints) -> None:
+    """What is left of each gap in the end, if shares that fit keep coming at random. `shares` is sorted.
+
+    Where they come less often than `plenty`, the gap may as well stay as it is.
+    """
+    for gap in range(DEVICE):
+        total = chance = 0
+        for index in range(len(shares)):
+            if shares[index] > gap:
+                break
+            total += chances[index] * waste[gap - shares[index]]
+            chance += chances[index]
+        waste[gap] = (total + max(plenty - chance, 0) * gap * FINE) // max(chance, plenty)
+
+
+@inlined
+def _starved_share(scoring: Ints, curve: int, free: int, gpu: int) -> int:
+    position = int(
+        min(max(free, 0) * float(USUAL * ALL * DEVICE) / (float(gpu) * scoring[PER_GPU + curve]), KNOTS * ALL)
+    )
+    knot = CURVES + curve * (KNOTS + 2) + (position >> 16)
+    return int(scoring[knot] * ALL + (scoring[knot + 1] - scoring[knot]) * (position & (ALL - 1)))
+
+
+@inlined
+def best_gap(rows: Ints, devices: Ints, scoring: Ints, slot: int, share: int) -> tuple[int, int]:
+    """The device on which a share strands the least, the fullest of those; and what the devices then strand.
+
+    A share of 0 takes no device, and one above DEVICE takes whole ones.
+    """
+    waste = idle = 0
+    for device in range(rows[slot, DEVICES]):
+        gap = max(devices[slot, device], 0)
+        waste += scoring[GAP_WASTE + gap]
+        idle += gap == DEVICE
+    if share == 0 or share >= DEVICE:
+        return -1, waste + scoring[IDLE_WASTE + max(idle - share // DEVICE, 0)]
+    opening = scoring[IDLE_WASTE + max(idle - 1, 0)] - scoring[IDLE_WASTE + idle]
+    best = 1 << 48
+    for device in range(rows[slot, DEVICES]):
+        gap = devices[slot, device]
+        if gap >= share:
+            change = scoring[GAP_WASTE + gap - share] - scoring[GAP_WASTE + gap] + (opening if gap == DEVICE else 0)
+            best = min(best, change << 16 | gap << 6 | device)
+    return best & 63, waste + scoring[IDLE_WASTE + idle] + (best >> 16)
+
+
+@inlined
+def stranded_gpus(rows: Ints, devices: Ints, scoring: Ints, slot: int, cpu: int, memory: int, gpu: int) -> int:
+    """What the host would strand after giving these amounts, in parts of a thousandth of a GPU."""
+    left = rows[slot, GPU] - gpu
+    if left <= 0:
+        return 0
+    by_cpu = _starved_share(scoring, 0, rows[slot, CPU] - cpu, left)
+    by_memory = _starved_share(scoring, 1, rows[slot, MEMORY] - memory, left)
+    return int((max(by_cpu, by_memory) * left * FINE >> 32) + best_gap(rows, devices, scoring, slot, gpu)[1])

@@ -1,0 +1,1 @@
+"""Places several tasks at once."""
