@@ -1,6 +1,8 @@
 """What must be true after any simulation, worked out from the topics alone."""
 
 import asyncio
+import json
+import zlib
 from collections import Counter, defaultdict
 
 import msgspec
@@ -23,6 +25,7 @@ async def check(world):
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1)), "seq is broken"
     check_answers(world.submitted, events)
     check_books(events)
+    await check_orders(world.log, events, 2)
 
     joiner = frames.Joiner()
     entries = [frames.decode_entry(whole) for value in (await world.journal()).values() if (whole := joiner.add(value))]
@@ -55,6 +58,14 @@ def check_books(events):
         elif event["type"] in ("task.released", "task.evicted"):
             used.subtract(running.pop(event["id"], {}))
             assert event["type"] == "task.released" or event["host"] != "leased", "a host that beat lost its lease"
+
+
+async def check_orders(log, events, partitions):
+    """Each partition has the starts and stops of its hosts, once each and in order."""
+    for partition in range(partitions):
+        orders = [json.loads(value) for value in (await read_all(log, "orders", partition)).values()]
+        due = [e for e in events if "host" in e and zlib.crc32(e["host"].encode()) % partitions == partition]
+        assert [order for order in orders if "host" in order] == due, "orders differ from the events"
 
 
 def check_inputs(sent, rounds):

@@ -38,22 +38,22 @@ class Process(MemoryLog):
         writer = await super().writer()
         commit, timed_out = writer.commit, False
 
-        async def commit_or_time_out(values):
+        async def commit_or_time_out(values, orders=None):
             nonlocal timed_out
             if timed_out:  # as after any failure, the writer is retired
                 raise LogError("an earlier commit failed")
             if not self.world.fencing:
                 writer._epoch = self.broker.epoch
             if self.world.fault_at("late commit") is None:
-                return await commit(values)
+                return await commit(values, orders)
             timed_out = True
-            self.world.stragglers.append(asyncio.create_task(land_later(values)))
+            self.world.stragglers.append(asyncio.create_task(land_later(values, orders)))
             raise LogError("injected: timed out, and still on its way")
 
-        async def land_later(values):
+        async def land_later(values, orders):
             await asyncio.sleep(self.world.chance.uniform(0, 1))
             writer._sound = True
-            await commit(values)
+            await commit(values, orders)
 
         writer.commit = commit_or_time_out
         return writer
@@ -79,6 +79,7 @@ class World(MemorySite):
         }
         for topic in ALL_TOPICS:
             self.broker.create(topic, self.chance.choice([1, 3]) if topic == "tasks" else 1)
+        self.broker.create("orders", 2)
         self._trim, self.broker.trim = self.broker.trim, self._trim_and_remember
 
     def _trim_and_remember(self, topic, before):

@@ -85,12 +85,12 @@ async def test_tail_prints_the_events_so_far_or_follows(kafka, allotd_idle_pool)
 async def test_topics_checks_and_creates(kafka, allotd_idle_pool):
     await kafka.create("snapshots", 2)
     done = await to_thread(allotd, "topics", *allotd_idle_pool.flags)
-    assert done.returncode == 1 and done.stdout.count("is missing") == 5
+    assert done.returncode == 1 and done.stdout.count("is missing:") == 5
     assert "has 2 partitions" in done.stdout and "has retention.ms=" in done.stdout
 
     await kafka.delete("snapshots")
     done = await to_thread(allotd, "topics", "--create", "--json", *allotd_idle_pool.flags)
-    assert done.returncode == 0 and [topic["exists"] for topic in json.loads(done.stdout)["topics"]] == [True] * 6
+    assert done.returncode == 0 and [topic["exists"] for topic in json.loads(done.stdout)["topics"]] == [True] * 8
     await kafka.log.check_settings()
 
 

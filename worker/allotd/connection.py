@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from allotd.messages.codes import Topic
 
-PoolTopic = Topic | Literal["events", "journal", "snapshots"]
+PoolTopic = Topic | Literal["events", "journal", "snapshots", "orders", "output"]
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 _POOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")

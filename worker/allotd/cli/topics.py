@@ -10,7 +10,9 @@ from allotd.cli.options import connection_options, run_async
 from allotd.connection import CannotRunError, Connection
 from allotd.runtime.kafka import topics
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, OUTPUTS
+from allotd.runtime.log import FOR_EXECUTORS, INPUTS, OUTPUTS
+
+_TOPICS = (*INPUTS, *OUTPUTS, *FOR_EXECUTORS)
 
 
 @click.command("topics")
@@ -20,7 +22,7 @@ from allotd.runtime.log import INPUTS, OUTPUTS
 def command(connection: Connection | None, create: bool, as_json: bool) -> None:
     """List the topics, group and transactional id that a pool needs. With --brokers, check them too.
 
-    The exit status is 1 if a topic is missing or wrongly set up.
+    The exit status is 1 if a topic that the pool needs is missing, or any is wrongly set up.
     """
     if connection:
         report = run_async(_survey(connection, create=create))
@@ -43,26 +45,28 @@ def _unconnected() -> Connection:
 
 async def _survey(connection: Connection, *, create: bool) -> dict[str, Any]:
     async with open_log(connection) as log:
-        if create and (missing := await log.missing()):
+        missing = [topic for topic in FOR_EXECUTORS if not await log.partitions(topic)] + await log.missing()
+        if create and missing:
             await log.create(missing)
             click.echo(f"created {', '.join(map(log.name, missing))}", err=True)
-        found = await log.cluster.describe([log.name(topic) for topic in (*INPUTS, *OUTPUTS)])
+        found = await log.cluster.describe([log.name(topic) for topic in _TOPICS if create or topic not in missing])
         return _report(connection, log.cluster.brokers, found)
 
 
 def _report(connection: Connection, brokers: int, found: dict[str, topics.TopicSpec] | None) -> dict[str, Any]:
     rows = []
-    for kind in (*INPUTS, *OUTPUTS):
+    for kind in _TOPICS:
         name, wanted = connection.topic(kind), topics.wanted(kind, brokers)
         exists = None if found is None else name in found
-        problems = ["is missing: --create makes it"] if exists is False else []
+        problems = ["is missing: --create makes it"] if exists is False and kind not in FOR_EXECUTORS else []
         if found and exists:
             problems = [problem.text for problem in topics.problems(kind, found[name], brokers)]
         rows.append(
             {
                 "name": name,
                 **wanted._asdict(),
-                "more_partitions": kind in INPUTS,
+                "more_partitions": kind not in OUTPUTS,
+                "optional": kind in FOR_EXECUTORS,
                 "exists": exists,
                 "problems": problems,
             }
@@ -74,6 +78,8 @@ def _text(report: dict[str, Any]) -> str:
     lines = []
     for topic in report["topics"]:
         verdict = "; ".join(topic["problems"]) or ("is as it should be" if topic["exists"] else "")
+        if topic["optional"] and topic["exists"] is False:
+            verdict = "is missing, though the pool can run without: --create makes it"
         partitions = f"{topic['partitions']}{' or more' if topic['more_partitions'] else ''}"
         lines += [
             f"topic {topic['name']} {verdict}".rstrip(),

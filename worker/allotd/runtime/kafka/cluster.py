@@ -67,6 +67,14 @@ class Cluster:
                 raise translate(errors.for_code(code)(), f"describe {topic}")
         return [topic for topic in topics if topic in self._leaders]
 
+    async def partitions(self, topic: str) -> int:
+        """How many it has; 0 if it does not exist, or this user may not see it."""
+        response = await self._ask_any(MetadataRequest([topic], allow_auto_topic_creation=False))
+        code, _, _, partitions = response.topics[0]
+        if code not in (0, _UNKNOWN_TOPIC, errors.TopicAuthorizationFailedError.errno):
+            raise translate(errors.for_code(code)(), f"describe {topic}")
+        return len(partitions)
+
     async def describe(self, topics: Sequence[str]) -> dict[str, TopicSpec]:
         """Those of these topics that exist."""
         described = {}

@@ -34,14 +34,20 @@ class KafkaLog:
         existing = await self.cluster.existing(list(self._kinds))
         return [kind for name, kind in self._kinds.items() if name not in existing]
 
+    async def partitions(self, topic: PoolTopic) -> int:
+        return await self.cluster.partitions(self.name(topic))
+
     async def create(self, topics: Sequence[PoolTopic]) -> None:
         brokers = self.cluster.brokers
         await self.cluster.create({self.name(topic): topic_settings.wanted(topic, brokers) for topic in topics})
 
     async def check_settings(self) -> None:
         fatal = []
-        for name, found in (await self.cluster.describe(list(self._kinds))).items():
-            for problem in topic_settings.problems(self._kinds[name], found, self.cluster.brokers):
+        kinds = dict(self._kinds)
+        if await self.partitions("orders"):
+            kinds[self.name("orders")] = "orders"
+        for name, found in (await self.cluster.describe(list(kinds))).items():
+            for problem in topic_settings.problems(kinds[name], found, self.cluster.brokers):
                 text = f"{name} {problem.text}"
                 if problem.fatal:
                     fatal.append(text)
@@ -64,7 +70,10 @@ class KafkaLog:
 
     async def writer(self) -> KafkaWriter:
         ends = await self.ends(OUTPUTS)
-        return await _started(KafkaWriter(self._connection, {topic: ends[topic, 0] for topic in OUTPUTS}))
+        order_partitions = await self.partitions("orders")
+        return await _started(
+            KafkaWriter(self._connection, {topic: ends[topic, 0] for topic in OUTPUTS}, order_partitions)
+        )
 
     async def trim(self, topic: Output, before: int) -> None:
         await self.cluster.trim(self.name(topic), before)
@@ -75,7 +84,8 @@ class KafkaLog:
 
     async def _offsets(self, topics: Sequence[PoolTopic], which: int, *, committed: bool) -> dict[Partition, int]:
         offsets = await self.cluster.offsets([self.name(topic) for topic in topics], which, committed=committed)
-        return {(self._kinds[name], partition): offset for (name, partition), offset in offsets.items()}
+        kinds = {self.name(topic): topic for topic in topics}
+        return {(kinds[name], partition): offset for (name, partition), offset in offsets.items()}
 
 
 async def _started(client: Client) -> Client:

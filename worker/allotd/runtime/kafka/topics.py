@@ -8,6 +8,9 @@ from allotd.runtime.log import OUTPUTS
 
 REPLICAS = 3
 _MESSAGE_BYTES = 1_000_000
+_WRITTEN_IN_ROUNDS = (*OUTPUTS, "orders")
+_PARTITIONS = {"orders": 64, "output": 8}
+_ORDERS_KEPT_MS = 6 * 3_600_000  # an executor that has missed any asks what it should be running
 
 
 class TopicSpec(NamedTuple):
@@ -30,11 +33,13 @@ def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> TopicSpec:
         "min.insync.replicas": "2" if replicas == REPLICAS else "1",
         "unclean.leader.election.enable": "false",
     }
-    if topic in OUTPUTS:
+    if topic == "orders":
+        settings |= {"retention.ms": str(_ORDERS_KEPT_MS), "segment.ms": str(_ORDERS_KEPT_MS)}
+    if topic in (*_WRITTEN_IN_ROUNDS, "output"):
         settings["max.message.bytes"] = "1048588"
     if topic in ("journal", "snapshots"):
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
-    return TopicSpec(1, replicas, settings)
+    return TopicSpec(_PARTITIONS.get(topic, 1), replicas, settings)
 
 
 def problems(topic: PoolTopic, found: TopicSpec, brokers: int) -> list[SettingProblem]:
@@ -51,9 +56,9 @@ def problems(topic: PoolTopic, found: TopicSpec, brokers: int) -> list[SettingPr
     if "compact" in settings["cleanup.policy"]:
         note("cleanup.policy", "delete", fatal=True)
     for limit in ("retention.ms", "retention.bytes"):
-        if limit in ideal.settings and int(settings[limit]) >= 0:
+        if ideal.settings.get(limit) == "-1" and int(settings[limit]) >= 0:
             note(limit, "-1, since the worker trims it itself", fatal=True)
-    if topic in OUTPUTS and int(settings["max.message.bytes"]) < _MESSAGE_BYTES:
+    if topic in _WRITTEN_IN_ROUNDS and int(settings["max.message.bytes"]) < _MESSAGE_BYTES:
         note("max.message.bytes", f"{_MESSAGE_BYTES} or more", fatal=True)
     if found.replicas < ideal.replicas:
         noted.append(

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -11,7 +12,7 @@ from aiokafka.errors import KafkaError
 from allotd.connection import Connection
 from allotd.runtime.kafka import internals
 from allotd.runtime.kafka.errors import REQUEST_SECONDS, attempt, translate
-from allotd.runtime.log import RECORD_BYTES, LogError, Output, Span
+from allotd.runtime.log import RECORD_BYTES, KeyedRecord, LogError, Orders, Output, Span
 
 _BATCH_BYTES = 960_000  # a record's worth, and under the 1,000,000 that its topics must allow
 _COMMIT_SECONDS = 20
@@ -20,8 +21,8 @@ _LIFETIME_RECORDS = 1 << 30  # aiokafka's sequence numbers turn negative at twic
 
 
 class KafkaWriter:
-    def __init__(self, connection: Connection, ends: dict[Output, int]) -> None:
-        self._connection, self._ends = connection, ends
+    def __init__(self, connection: Connection, ends: dict[Output, int], order_partitions: int = 0) -> None:
+        self._connection, self._ends, self.order_partitions = connection, ends, order_partitions
         self._written = 0
         self._producer = AIOKafkaProducer(
             **connection.client_arguments(),
@@ -42,12 +43,17 @@ class KafkaWriter:
             await self._producer.start()
             for topic in self._ends:
                 await self._producer.partitions_for(self._connection.topic(topic))
+            name = self._connection.topic("orders")
+            if self.order_partitions and len(await self._producer.partitions_for(name)) < self.order_partitions:
+                raise LogError(f"not every broker knows of the new partitions of {name} yet")
         self._tripwire = internals.Tripwire(self._producer.client)
 
-    async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
+    async def commit(
+        self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
+    ) -> dict[Output, Span]:
         tripped = self._tripwire.tripped
         if not tripped.done():
-            transaction = asyncio.ensure_future(self._transact(values))
+            transaction = asyncio.ensure_future(self._transact(values, orders or {}))
             try:
                 either: list[asyncio.Future[Any]] = [transaction, tripped]
                 await asyncio.wait(either, timeout=_COMMIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
@@ -63,11 +69,13 @@ class KafkaWriter:
     async def close(self) -> None:
         await internals.abandon_producer(self._producer)
 
-    async def _transact(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
+    async def _transact(self, values: Mapping[Output, Sequence[bytes]], orders: Orders) -> dict[Output, Span]:
         topics = [topic for topic, records in values.items() if records]
         await self._producer.begin_transaction()
         # Every send is awaited first: aiokafka would commit a transaction of which one had failed.
-        spans = await asyncio.gather(*(self._send(topic, values[topic]) for topic in topics))
+        sending = asyncio.gather(*(self._send(topic, values[topic]) for topic in topics))
+        ordering = asyncio.gather(*map(self._send_orders, orders.keys(), orders.values()))
+        spans, _ = await asyncio.gather(sending, ordering)
         await self._producer.commit_transaction()
         return dict(zip(topics, spans, strict=True))
 
@@ -76,7 +84,7 @@ class KafkaWriter:
         if max(map(len, records)) > RECORD_BYTES:
             raise LogError(f"a record for {name} is over {RECORD_BYTES} bytes")
         counts, sends = [], []
-        for batch in self._batches(records):
+        for batch in self._batches(zip(repeat(None), records)):
             counts.append(batch.record_count())
             sends.append(await self._producer.send_batch(batch, name, partition=0))
         stored = await asyncio.gather(*sends)
@@ -87,13 +95,18 @@ class KafkaWriter:
         self._written += len(records)
         return span
 
-    def _batches(self, records: Sequence[bytes]) -> Iterator[Any]:
+    async def _send_orders(self, partition: int, records: Sequence[KeyedRecord]) -> None:
+        name = self._connection.topic("orders")
+        for batch in self._batches(records):
+            await (await self._producer.send_batch(batch, name, partition=partition))
+
+    def _batches(self, records: Iterable[KeyedRecord]) -> Iterator[Any]:
         # Kafka's timestamps drive retention, so they are the real clock's and never a round's.
         now = int(time.time() * 1000)
         batch = self._producer.create_batch()
-        for record in records:
-            if batch.append(timestamp=now, key=None, value=record) is None:
+        for key, value in records:
+            if batch.append(timestamp=now, key=key, value=value) is None:
                 yield batch
                 batch = self._producer.create_batch()
-                batch.append(timestamp=now, key=None, value=record)
+                batch.append(timestamp=now, key=key, value=value)
         yield batch

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from allotd import __version__
 from allotd.journal import frames
 from allotd.journal.entries import AnyEntry, Barrier, Catalogue, Cursor
-from allotd.runtime.log import INPUTS, Log, LogError, LogWriter, Span
+from allotd.runtime.leader.orders import layout_notices
+from allotd.runtime.log import INPUTS, Log, LogError, LogWriter, Orders, Span
 from allotd.runtime.recovery.history import Replica
 from allotd.runtime.recovery.reading import open_entries
 from allotd.runtime.settings import Settings
@@ -18,12 +19,14 @@ class JournalWriter:
         self.writer, self._summary, self._settings = writer, replica.journal, settings
         self.wrote_at = asyncio.get_running_loop().time()
 
-    async def write(self, entry: AnyEntry, events: Sequence[bytes] = (), payload: bytes | None = None) -> None:
-        """Commit an entry with its events. `payload` is the entry, if it has been encoded already."""
+    async def write(
+        self, entry: AnyEntry, events: Sequence[bytes] = (), payload: bytes | None = None, orders: Orders | None = None
+    ) -> None:
+        """Commit an entry with its events and orders. `payload` is the entry, if it has been encoded already."""
         payload = payload or frames.encode_entry(entry)
         catalogue = self._summary.position if isinstance(entry, Catalogue) else self._summary.catalogue
         chunks = frames.cut(payload, catalogue, self._settings.chunk_bytes)
-        spans = await self.writer.commit({"events": events, "journal": chunks})
+        spans = await self.writer.commit({"events": events, "journal": chunks}, orders)
         self._summary.apply(entry, len(payload), spans["journal"].end)
         self.wrote_at = asyncio.get_running_loop().time()
 
@@ -49,7 +52,7 @@ async def take_the_lead(
     try:
         # Its catalogue is not stated: there may be a later one than this replica has seen.
         chunks = frames.cut(frames.encode_entry(barrier), chunk_bytes=settings.chunk_bytes)
-        end = (await writer.commit({"journal": chunks}))["journal"].end
+        end = (await writer.commit({"journal": chunks}, layout_notices(writer.order_partitions)))["journal"].end
         async with open_entries(log, "journal", replica.journal.position) as reader:
             async for stored in reader.entries(end):
                 replica.apply(stored)

@@ -5,9 +5,12 @@ pool in memory must be dropped.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
+
+import structlog
 
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
@@ -16,16 +19,20 @@ from allotd.runtime.inputs.intake import Intake
 from allotd.runtime.leader import snapshots
 from allotd.runtime.leader.decider import DecidedRound, Decider
 from allotd.runtime.leader.journal_writer import JournalWriter
+from allotd.runtime.leader.orders import orders_of
 from allotd.runtime.log import Log, LogError
 from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import BEAT_SECONDS, Settings
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 
+logger = structlog.get_logger()
+
 Result = TypeVar("Result")
 
 _QUICKLY_INDEXED = 50_000  # waiting tasks; an engine for more is made in a thread
 _MESSAGES_PER_PART = 4_000  # after a large round, more of a snapshot is written, so that it keeps up
+_LOOK_FOR_ORDERS_SECONDS = 5
 
 
 class Term:
@@ -47,6 +54,7 @@ class Term:
 
     async def lead(self) -> None:
         decider = Decider(await self._prepare(broken=False), self._status, lambda: self._prepare(broken=True))
+        watching = asyncio.create_task(self._end_when_orders_change())
         try:
             async with self._intake as intake:
                 while not (self._ending or self._journal.writer.worn_out):
@@ -58,6 +66,7 @@ class Term:
                         await self._commit(outcome)
                     await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
+            watching.cancel()
             self._status.engine = None
             self._abandon_snapshot()
 
@@ -66,8 +75,19 @@ class Term:
         self._ending = True
         self._intake.close()
 
+    async def _end_when_orders_change(self) -> None:
+        """If the topic is created or given more partitions, the next term's writer will use them."""
+        if not self._journal.writer.order_partitions:
+            logger.info("the pool has no orders topic, so executors read all events: `allotd topics --create` adds it")
+        while not self._ending:
+            await asyncio.sleep(_LOOK_FOR_ORDERS_SECONDS)
+            with contextlib.suppress(LogError):
+                if await self._log.partitions("orders") != self._journal.writer.order_partitions:
+                    self.end()
+
     async def _commit(self, outcome: DecidedRound) -> None:
-        await self._journal.write(outcome.entry, outcome.events, outcome.payload)
+        orders = orders_of(outcome.decided.events, outcome.events, self._journal.writer.order_partitions)
+        await self._journal.write(outcome.entry, outcome.events, outcome.payload, orders)
         self._status.committed = True
         seconds = time.perf_counter() - outcome.started
         for hook in self._status.on_commit:

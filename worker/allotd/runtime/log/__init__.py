@@ -15,9 +15,13 @@ from allotd.messages.codes import Topic
 
 Output = Literal["events", "journal", "snapshots"]
 Partition = tuple[PoolTopic, int]
+KeyedRecord = tuple[bytes | None, bytes]
+Orders = Mapping[int, Sequence[KeyedRecord]]  # by partition of the `orders` topic
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
+# A pool runs without these: its executors then read `events`, and its agents keep tasks' output to themselves.
+FOR_EXECUTORS: tuple[PoolTopic, ...] = ("orders", "output")
 EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
 
@@ -60,12 +64,16 @@ class LogReader(Protocol):
 
 
 class LogWriter(Protocol):
+    order_partitions: int  # how many `orders` had when this writer was made
+
     @property
     def worn_out(self) -> bool:
         """It has written so much that it should be replaced."""
 
-    async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
-        """Write these in one transaction, and say where they went.
+    async def commit(
+        self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
+    ) -> dict[Output, Span]:
+        """Write these in one transaction, and say where the values went.
 
         After a `LogError` they may or may not be committed, and this writer commits nothing more.
         """
@@ -79,7 +87,10 @@ class Log(Protocol):
     def name(self, topic: PoolTopic) -> str: ...
 
     async def missing(self) -> list[PoolTopic]:
-        """The topics that do not exist."""
+        """The inputs and outputs that do not exist."""
+
+    async def partitions(self, topic: PoolTopic) -> int:
+        """How many it has now; 0 if it does not exist, or this user may not see it."""
 
     async def create(self, topics: Sequence[PoolTopic]) -> None: ...
 

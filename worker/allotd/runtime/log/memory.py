@@ -15,6 +15,7 @@ from allotd.runtime.log import (
     READ_RECORDS,
     RECORD_BYTES,
     LogError,
+    Orders,
     Output,
     Partition,
     Records,
@@ -117,6 +118,10 @@ class MemoryLog:
         await self.travel("missing")
         return [topic for topic in (*INPUTS, *OUTPUTS) if topic not in self.broker.topics]
 
+    async def partitions(self, topic: PoolTopic) -> int:
+        await self.travel("partitions")
+        return len(self.broker.topics.get(topic, ()))
+
     async def create(self, topics: Sequence[PoolTopic]) -> None:
         await self.travel("create")
         for topic in topics:
@@ -127,11 +132,11 @@ class MemoryLog:
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
         await self.travel("spans")
-        return {partition: Span(stored.start, stored.end) for partition, stored in self._partitions(topics).items()}
+        return {partition: Span(stored.start, stored.end) for partition, stored in self.partitions_of(topics).items()}
 
     async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
         await self.travel("ends")
-        ends = {partition: stored.stable for partition, stored in self._partitions(topics).items()}
+        ends = {partition: stored.stable for partition, stored in self.partitions_of(topics).items()}
         await self.travel("ends answered")
         return ends
 
@@ -143,8 +148,8 @@ class MemoryLog:
         await self.travel("fence")
         self.broker.epoch += 1
         writer = MemoryWriter(self, self.broker.epoch)
-        for partitions in self.broker.topics.values():
-            partitions[0].end_transaction()
+        for partition in itertools.chain(*self.broker.topics.values()):
+            partition.end_transaction()
         self.broker.announce()
         await self.travel("fenced")
         return writer
@@ -157,7 +162,7 @@ class MemoryLog:
         await self.travel("progress")
         self.broker.progress.update(offsets)
 
-    def _partitions(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Partition]:
+    def partitions_of(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Partition]:
         return {
             (topic, index): stored for topic in topics for index, stored in enumerate(self.broker.partitions(topic))
         }
@@ -195,33 +200,38 @@ class MemoryWriter:
 
     def __init__(self, log: MemoryLog, epoch: int) -> None:
         self._log, self._broker, self._epoch = log, log.broker, epoch
-        self._partitions = {topic: log.broker.partitions(topic)[0] for topic in OUTPUTS}
+        self.order_partitions = len(log.broker.topics.get("orders", ()))
+        self._partitions = log.partitions_of([*OUTPUTS, "orders"] if self.order_partitions else OUTPUTS)
         self._sound = True
 
-    async def commit(self, values: Mapping[Output, Sequence[bytes]]) -> dict[Output, Span]:
+    async def commit(
+        self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
+    ) -> dict[Output, Span]:
         if not self._sound:
             raise LogError("an earlier commit failed")
         self._sound = False
-        spans: dict[Output, Span] = {}
-        for topic, records in values.items():
-            if records:
-                await self._step("produce")
-                stored = self._partitions[topic]
-                if self._broker.partitions(topic)[0] is not stored or max(map(len, records)) > RECORD_BYTES:
-                    raise LogError(f"{topic} refused the records")
-                spans[topic] = Span(stored.end, stored.end + len(records))
-                stored.open_from, stored.end = spans[topic]
+        writes: dict[Partition, Sequence[bytes]] = {(topic, 0): records for topic, records in values.items() if records}
+        writes |= {("orders", index): [value for _, value in records] for index, records in (orders or {}).items()}
+        spans = {partition: await self._produce(partition, records) for partition, records in writes.items()}
         await self._step("commit")
-        for topic, span in spans.items():
-            self._partitions[topic].store(span.start, values[topic], next(self._broker.timestamps))
-            self._partitions[topic].end_transaction()
+        for partition, span in spans.items():
+            self._partitions[partition].store(span.start, writes[partition], next(self._broker.timestamps))
+            self._partitions[partition].end_transaction()
         self._broker.announce()
         await self._log.travel("committed")
         self._sound = True
-        return spans
+        return {topic: spans[topic, 0] for topic, records in values.items() if records}
 
     async def close(self) -> None:
         self._sound = False
+
+    async def _produce(self, partition: Partition, records: Sequence[bytes]) -> Span:
+        await self._step("produce")
+        stored, (topic, index) = self._partitions[partition], partition
+        if self._broker.partitions(topic)[index] is not stored or max(map(len, records)) > RECORD_BYTES:
+            raise LogError(f"{topic} refused the records")
+        stored.open_from, stored.end = span = Span(stored.end, stored.end + len(records))
+        return span
 
     async def _step(self, name: str) -> None:
         await self._log.travel(name)

@@ -10,7 +10,7 @@ from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.journal.summary import JournalSummary
 from allotd.messages.codes import Topic
-from allotd.runtime.log import INPUTS, Log, LogError, Partition, Span
+from allotd.runtime.log import FOR_EXECUTORS, INPUTS, Log, LogError, Partition, Span
 
 logger = structlog.get_logger()
 
@@ -34,6 +34,7 @@ async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
     if not missing:
         return []
     if may_create and not await _is_used(log, [topic for topic in ("journal", "events") if topic not in missing]):
+        await _create_for_executors(log)  # first, since executors start as soon as the inputs are there
         await log.create(missing)
         logger.info("created topics", topics=[log.name(topic) for topic in missing])
         return missing
@@ -47,6 +48,14 @@ async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
             "run `allotd topics --create`, then `allotd accept-loss`"
         )
     return []
+
+
+async def _create_for_executors(log: Log) -> None:
+    try:
+        if missing := [topic for topic in FOR_EXECUTORS if not await log.partitions(topic)]:
+            await log.create(missing)
+    except CannotRunError as error:
+        logger.warning("going on without the topics for executors", cause=str(error))
 
 
 async def check_journal(log: Log, position: int) -> Span:
