@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from allotd.journal import frames
-from allotd.journal.entries import AnyEntry
+from allotd.journal.entries import AnyEntry, ImportedPart
 from allotd.journal.snapshot import digest
 from allotd.runtime.recovery.history import History
 from tests.journal.store import FOLDER, Stored, running_tasks
@@ -46,7 +46,7 @@ async def test_the_snapshot_and_the_whole_journal_give_the_stored_state(site, fi
     assert {id: from_snapshot.pool.state_of(id) for id in stored.states} == stored.states
     assert set(stored.states.values()) == {"waiting", "running", "ended"}
     if file == FILES[-1]:
-        assert {type(each.entry) async for each in history.entries(0)} == set(get_args(AnyEntry))
+        assert {type(each.entry) async for each in history.entries(0)} == set(get_args(AnyEntry)) - {ImportedPart}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

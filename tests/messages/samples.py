@@ -16,19 +16,29 @@ REQUEST = {
     "meta": {"image": "x"},
 }
 TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "max_attempts": 2, "strategy": "spread"}
-OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml"}
+TERMS |= {"time_limit": 60, "grace": 5}
+OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml", "bad_gpus": [3, 1]}
 FIELDS = {
-    "task.submit": {"id": "t", **REQUEST, **TERMS},
+    "task.submit": {"id": "t", **REQUEST, **TERMS, "after": ["b", "a"]},
     "task.adopt": {
         "id": "t",
         **REQUEST,
         **TERMS,
+        "after": [],
         "host": "h",
         "using": {"gpus": [3, 1], "numa": [0], "ports": [80, 443]},
     },
-    "task.finish": {"id": "t", "attempt": 2, "result": {"exit": 0}},
+    "task.finish": {"id": "t", "attempt": 2, "result": {"exit": 0}, "failed": True},
+    "task.update": {"id": "t", "priority": 4},
+    "job.update": {"id": "j", "priority": -4},
     "task.cancel": {"id": "t"},
-    "job.submit": {"id": "j", **TERMS, "restart": "job", "tasks": [{"name": "n", "count": 3, **REQUEST}]},
+    "job.submit": {
+        "id": "j",
+        **TERMS,
+        "after": ["a"],
+        "restart": "job",
+        "tasks": [{"name": "n", "count": 3, **REQUEST}],
+    },
     "job.resize": {"id": "j", "name": "n", "count": 0},
     "job.cancel": {"id": "j"},
     "host.set": {
@@ -42,10 +52,17 @@ FIELDS = {
         "lease": 30,
         **OPERATORS,
     },
-    "host.update": {"id": "h", **OPERATORS},
+    "host.update": {"id": "h", **OPERATORS, "state": "draining", "down_at": 1000},
     "host.remove": {"id": "h"},
     "host.heartbeat": {"id": "h"},
-    "host.sync": {"id": "h", "nonce": [1, "a"]},
+    "host.sync": {
+        "id": "h",
+        "nonce": [1, "a"],
+        "executor": "e",
+        "address": "h.local",
+        "keeps": {"t": 2},
+        "leaving": True,
+    },
     "quota.set": {
         "group": "ml",
         "max": {"cpu": 40, "tasks": 10, "gpu": 0},
@@ -53,9 +70,11 @@ FIELDS = {
         "tier": 1,
         "weight": 2.5,
         "max_waiting": 0,
+        "time_limit": 600,
     },
     "quota.delete": {"group": "*"},
-    "policy.set": {"strategy": "pack", "weights": {"fit": 0.5}, "spares": 1, "hold_after": 60, "max_waiting": 5},
+    "policy.set": {"strategy": "pack", "weights": {"fit": 0.5}, "spares": 1, "hold_after": 60, "max_waiting": 5}
+    | {"half_life": 0, "move_gap": 9},
 }
 SAMPLES = {kind: {"type": kind, **fields} for kind, fields in FIELDS.items()}
 

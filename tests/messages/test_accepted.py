@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from allotd.messages import commands as c
 from allotd.messages import decode as decoding
@@ -17,9 +18,10 @@ REQUEST = c.Request(
     numa=1,
     ports=2,
 )
-TERMS = c.Terms(-3, True, 1.5, 2, "spread")
+TERMS = c.Terms(-3, True, 1.5, 2, "spread", 60.0, 5.0)
+AFTER_A, AFTER_BOTH = (replace(TERMS, after=ids) for ids in (("a",), ("a", "b")))
 TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}')
-UPDATE = c.UpdateHost("h", "cordoned", ("a", "b"), "ml")
+UPDATE = c.UpdateHost("h", "cordoned", ("a", "b"), "ml", None, (1, 3))
 MACHINE = c.Machine(
     (("cpu", 12000), ("gpu", 4000), ("memory", 16 * 10**9)),
     (("gen", "3"), ("zone", "a")),
@@ -29,21 +31,23 @@ MACHINE = c.Machine(
     lease=30.0,
 )
 COMMANDS = {
-    "task.submit": TASK,
+    "task.submit": replace(TASK, terms=AFTER_BOTH),
     "task.adopt": c.AdoptTask(TASK, "h", c.Using((1, 3), (0,), (80, 443))),
-    "task.finish": c.FinishTask("t", 2, b'{"exit": 0}'),
+    "task.finish": c.FinishTask("t", 2, b'{"exit": 0}', True),
+    "task.update": c.UpdateTask("t", 4),
+    "job.update": c.UpdateJob("j", -4),
     "task.cancel": c.CancelTask("t"),
-    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), TERMS, "job"),
+    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), AFTER_A, "job"),
     "job.resize": c.ResizeJob("j", "n", 0),
     "job.cancel": c.CancelJob("j"),
     "host.set": c.SetHost("h", MACHINE, UPDATE),
-    "host.update": UPDATE,
+    "host.update": replace(UPDATE, state="draining", down_at=1000.0),
     "host.remove": c.RemoveHost("h"),
     "host.heartbeat": c.Heartbeat("h"),
-    "host.sync": c.SyncHost("h", b'[1, "a"]'),
-    "quota.set": c.SetQuota("ml", (("cpu", 40000), ("gpu", 0), ("tasks", 10000)), (("gpu", 1500),), 1, 2500, 0),
+    "host.sync": c.SyncHost("h", b'[1, "a"]', "e", "h.local", (("t", 2),), True),
+    "quota.set": c.SetQuota("ml", (("cpu", 40000), ("gpu", 0), ("tasks", 10000)), (("gpu", 1500),), 1, 2500, 0, 600.0),
     "quota.delete": c.DeleteQuota("*"),
-    "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5),
+    "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5, 0.0, 9.0),
 }
 
 
@@ -66,6 +70,18 @@ def test_null_means_absent_inside_maps_too():
     )
     assert accepted(nulls) == accepted(task())
     assert accepted(host(labels={"a": None}, overcommit={"cpu": None})) == accepted(host())
+
+
+def test_a_count_may_be_written_as_a_whole_float_and_meta_stays_as_it_is():
+    assert accepted(job({"count": 3.0}, priority=-2.0)) == accepted(job({"count": 3}, priority=-2))
+    assert accepted(task(ports=2.0, meta=[3.0])).meta == b"[3.0]"
+    assert accepted(host(ports=[[80.0, 81]], labels={"v": 1.0})) == accepted(
+        host(ports=[[80, 81]], labels={"v": "1.0"})
+    )
+
+
+def test_schema_registry_framing_is_taken_off():
+    assert accepted(b"\0\0\0\1{" + encoded(task())) == accepted(task())
 
 
 def test_defaults():

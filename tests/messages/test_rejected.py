@@ -98,7 +98,7 @@ def test_nan_is_named():
         (task(rules=[{"kind": "balance", "max": 0}]), "rules[0].max is 0"),
         (task(rules=[{"kind": "balance"}, {"kind": "balance", "max": 2}]), "earlier rule"),
         *((task(group=path), "group is") for path in ("", "/a", "a/", "a//b", "a ", "a/ b", "*", "a/*")),
-        (sample("quota.set", group="*/a"), "default quota"),
+        (sample("quota.set", group="*/a"), "only a quota may have it"),
         (host(reserved_for="*"), "reserved_for"),
         (task(resources={"cpu": -1}), "resources.cpu is -1"),
         (task(resources={"cpu": True}), "resources.cpu is true"),
@@ -236,7 +236,7 @@ EXTREMES = {
     "digits in meta": raw_task(b'"meta":' + b"9" * 10_000),
     "deep meta": raw_task(b'"meta":' + b"[" * 400_000 + b"]" * 400_000),
     "deep field": raw_task(b'"require":' + b'{"a":' * 150_000),
-    "wide": task(tolerate=[[]] * 200_000),
+    "wide": task(tolerate=["a"] * 150_000),
     "id": task(id="x" * 900_000),
     "job bytes": job({"count": limits.JOB_TASKS, "meta": "x" * 16_000}),
 }
@@ -253,6 +253,38 @@ def test_extremes_are_refused_in_little_memory(name):
         tracemalloc.stop()
     assert verdict.reason == "TOO_LARGE" and len(verdict.message) < 300
     assert peak < 64 << 20
+
+
+@pytest.mark.parametrize(
+    ("message", "limit"),
+    [
+        (task(resources={f"r{n}": 1 for n in range(2000)}), "32"),
+        (task(rules=[{"kind": "affinity"}] * 2000), "16"),
+        (task(after=[f"t{n}" for n in range(10_000)]), "1,000"),
+        (task(grace=3601), "3,600"),
+    ],
+)
+def test_a_refusal_names_the_limit_that_applies(message, limit):
+    assert_rejected(message, "TOO_LARGE", f"the limit is {limit}")
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        (task(time_limit=-1), "time_limit is -1"),
+        (task(time_limit=0), "above 0"),
+        (task(priority=2.5), "expected an integer"),
+        (task(require={"cuda": {"min": "new"}}), "a version such as"),
+        (task(require={"cuda": {"min": "12.10", "max": "12.4"}}), "above max"),
+        ({"type": "host.update", "id": "h", "down_at": 5}, "draining"),
+        ({"type": "host.sync", "id": "h", "leaving": True}, "executor is missing"),
+        ({"type": "quota.set", "group": "a/*/b"}, "last level"),
+        ({"type": "quota.set", "group": "a", "max": {"gpu[model]": 1}}, "gpu[model=h100]"),
+        ({"type": "quota.set", "group": "a", "max": {"gpus[model=a]": 1}}, 'did you mean "gpu"'),
+    ],
+)
+def test_a_slip_in_limits_versions_or_plans_is_named(message, words):
+    assert_rejected(message, "INVALID", words)
 
 
 @pytest.mark.parametrize("kind", wire.FORMS)

@@ -1,5 +1,6 @@
 """Constraints and costs that do not depend on load. Each is a function of the hosts and a request."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def matching(hosts: HostTable, match: Match) -> Mask:
     if match.exists is not None:
         passes &= (column.codes != ABSENT) == match.exists
     if match.low is not None:
-        passes &= column.numbers() >= match.low
+        passes &= column.compared(match.low, operator.ge)
     if match.high is not None:
-        passes &= column.numbers() <= match.high
+        passes &= column.compared(match.high, operator.le)
     return passes

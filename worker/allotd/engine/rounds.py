@@ -15,6 +15,7 @@ class Batch(Struct):
     partition: int | None  # None for a file
     positions: list[int]  # offsets, or line numbers
     commands: list[Command | Rejection]
+    delays: list[float] = []  # empty, or the seconds for which each lay unread
 
     def source(self, index: int) -> Source:
         if self.partition is None:

@@ -31,6 +31,7 @@ class Messages(Struct, array_like=True):
     offsets: list[int]
     values: list[bytes | None]
     rejections: dict[int, Rejection]  # by offset
+    delays: list[float] = []  # empty, or the seconds for which each lay unread
 
 
 class Snapshot(Struct, frozen=True, array_like=True):
@@ -93,7 +94,16 @@ class Loss(Entry, tag="loss"):
     lost_events: int  # how many of the pool's events are not counted in the events topic's offsets
 
 
-AnyEntry = Round | Barrier | Beat | Resignation | Catalogue | Loss
+class ImportedPart(Entry, tag="imported"):
+    """A part of the snapshot from which `allotd import` starts a new pool. The parts count once the last is there."""
+
+    index: int
+    last: bool
+    seq: int  # of the old pool's last event; this pool's events topic has none of those
+    part: bytes
+
+
+AnyEntry = Round | Barrier | Beat | Resignation | Catalogue | Loss | ImportedPart
 
 
 def events_checksum(encoded: Sequence[bytes]) -> int:

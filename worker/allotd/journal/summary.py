@@ -3,7 +3,18 @@
 import msgspec
 from msgspec import Struct
 
-from allotd.journal.entries import AnyEntry, Barrier, Beat, Catalogue, Cursor, Loss, Resignation, Round, Snapshot
+from allotd.journal.entries import (
+    AnyEntry,
+    Barrier,
+    Beat,
+    Catalogue,
+    Cursor,
+    ImportedPart,
+    Loss,
+    Resignation,
+    Round,
+    Snapshot,
+)
 from allotd.journal.frames import NO_CATALOGUE, DamagedError
 from allotd.messages.codes import Topic
 
@@ -46,6 +57,8 @@ class JournalSummary(Struct):
             case Loss():
                 self._move(entry.cursors)
                 self.lost_events = entry.lost_events
+            case ImportedPart(last=True):
+                self.lost_events = entry.seq
         self.position, self.heard = end, entry.time
 
     def encode(self) -> bytes:

@@ -72,14 +72,14 @@ def label_value(field: str, value: str | bool | int | float) -> str:
     return text and name(field, text)
 
 
-def group(field: str, path: str) -> str:
+def group(field: str, path: str, *, may_end_in_star: bool = False) -> str:
     levels = name(field, path).split("/")
     if "" in levels:
         raise invalid(field, path, 'a group is a path such as "ml/vision", with no empty level')
     if any(level != level.strip() for level in levels):
         raise invalid(field, path, "a level must not start or end with a space")
-    if "*" in levels:
-        raise invalid(field, path, '"*" is not a group; by itself, it names the default quota')
+    if "*" in (levels[:-1] if may_end_in_star else levels):
+        raise invalid(field, path, '"*" is not a group; only a quota may have it, as its last level')
     at_most(field, levels, limits.GROUP_DEPTH, "levels")
     return sys.intern(path)
 

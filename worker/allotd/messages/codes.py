@@ -11,6 +11,8 @@ WorkState = Literal["waiting", "running", "ended"]
 
 # In order of precedence: the first that applies is the reason.
 WaitReason = Literal[
+    "DEPENDENCY",
+    "BACKOFF",
     "NO_QUOTA",
     "QUOTA_TOO_SMALL",
     "NO_MATCHING_HOST",
@@ -21,8 +23,8 @@ WaitReason = Literal[
     "HELD_FOR_OTHERS",
     "SEARCH_LIMIT",
 ]
-EvictReason = Literal["PREEMPTED", "RECLAIMED", "HOST_LOST", "HOST_DRAINING", "JOB_RESTART"]
-FailReason = WaitReason | EvictReason | Literal["INTERNAL_ERROR"]
+EvictReason = Literal["PREEMPTED", "RECLAIMED", "HOST_LOST", "HOST_DRAINING", "JOB_RESTART", "FAILED", "TIME_LIMIT"]
+FailReason = WaitReason | EvictReason | Literal["DEPENDENCY_FAILED", "INTERNAL_ERROR"]
 ReleaseReason = Literal["FINISHED", "CANCELLED", "RESIZED"]
 RejectReason = Literal[
     "MALFORMED",

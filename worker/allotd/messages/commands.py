@@ -23,8 +23,8 @@ class Match(Value, frozen=True):
     label: str
     any_of: tuple[str, ...] | None = None
     none_of: tuple[str, ...] = ()
-    low: float | None = None
-    high: float | None = None
+    low: float | str | None = None  # text is a version
+    high: float | str | None = None
     exists: bool | None = None
 
 
@@ -56,6 +56,9 @@ class Terms(Value, frozen=True, cache_hash=True):
     timeout: float | None = None
     max_attempts: int | None = None
     strategy: Strategy | None = None
+    time_limit: float | None = None
+    grace: float | None = None
+    after: tuple[str, ...] = ()  # sorted
 
 
 class Using(Value, frozen=True):
@@ -106,10 +109,21 @@ class FinishTask(Change, tag="finish"):
     id: str
     attempt: int = 1
     result: bytes = b""
+    failed: bool = False
 
 
 class CancelTask(Change, tag="cancel"):
     id: str
+
+
+class UpdateTask(Change, tag="update-task"):
+    id: str
+    priority: int
+
+
+class UpdateJob(Change, tag="update-job"):
+    id: str
+    priority: int
 
 
 class SubmitJob(Change, tag="job"):
@@ -137,6 +151,8 @@ class UpdateHost(Change, tag="update-host"):
     state: HostState | None = None
     taints: tuple[str, ...] | None = None  # sorted
     reserved_for: str | None = None
+    down_at: float | None = None  # only with the state `draining`; any other change of state clears it
+    bad_gpus: tuple[int, ...] | None = None  # sorted
 
 
 class SetHost(Change, tag="host"):
@@ -156,6 +172,10 @@ class Heartbeat(Change, tag="heartbeat"):
 class SyncHost(Change, tag="sync"):
     id: str
     nonce: bytes = b""
+    executor: str | None = None  # the other fields need it
+    address: str | None = None
+    keeps: tuple[tuple[str, int], ...] = ()  # ids and attempts
+    leaving: bool = False
 
 
 class SetQuota(Change, tag="quota"):
@@ -167,6 +187,7 @@ class SetQuota(Change, tag="quota"):
     tier: int = 0
     weight: int = 1000  # thousandths, at least 1
     max_waiting: int | None = None
+    time_limit: float | None = None
 
 
 class DeleteQuota(Change, tag="delete-quota"):
@@ -181,6 +202,8 @@ class SetPolicy(Change, tag="policy"):
     spares: int | None = None
     hold_after: float | None = None  # above 0
     max_waiting: int | None = None
+    half_life: float | None = None
+    move_gap: float | None = None
 
 
 class Rejection(Struct, gc=False):
@@ -190,6 +213,7 @@ class Rejection(Struct, gc=False):
     message: str
     id: str | None = None
     state: WorkState | None = None
+    same: bool | None = None
 
 
 Command = (
@@ -197,6 +221,8 @@ Command = (
     | AdoptTask
     | FinishTask
     | CancelTask
+    | UpdateTask
+    | UpdateJob
     | SubmitJob
     | ResizeJob
     | CancelJob

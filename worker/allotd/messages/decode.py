@@ -25,6 +25,8 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.TaskAdopt: work.adopt_task,
     wire.TaskFinish: work.finish_task,
     wire.TaskCancel: work.cancel_task,
+    wire.TaskUpdate: work.update_task,
+    wire.JobUpdate: work.update_job,
     wire.JobSubmit: work.submit_job,
     wire.JobResize: work.resize_job,
     wire.JobCancel: work.cancel_job,
@@ -61,6 +63,9 @@ class _Submission(wire.Message, tag="task.submit"):
     rules: Opaque = None
     numa: Opaque = None
     ports: Opaque = None
+    time_limit: Opaque = None
+    grace: Opaque = None
+    after: Opaque = None
 
 
 class _Identified(msgspec.Struct):
@@ -74,6 +79,8 @@ def _reader(forms: Sequence[type[wire.Message]]) -> Callable[[bytes], Any]:
 _READERS: dict[Topic | None, Callable[[bytes], Any]] = {topic: _reader(forms) for topic, forms in wire.CARRIED.items()}
 _READERS[None] = _reader(list(_COMMANDS))
 _read_submission = msgspec.json.Decoder(wire.TaskSubmit).decode
+# Only for a message whose form has been checked, so that all it converts is a count written as `3.0`.
+_read_leniently = msgspec.json.Decoder(reduce(or_, _COMMANDS), strict=False).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -157,14 +164,24 @@ class Decoder:
             return Rejection("TOO_LARGE", why, readable_id(value))
         if value.startswith(codecs.BOM_UTF8 + b"{"):  # the first line of a file, sent by a console producer
             return self.decode(value.removeprefix(codecs.BOM_UTF8), topic)
+        if (bare := unframed(value)) is not value:
+            return self.decode(bare, topic)
         try:
             # A fault of form comes first, so that the verdict is the same however far the quick path got.
             check_form(value, topic)
-        except RefusedError as fault:
+            if isinstance(error, msgspec.ValidationError):
+                message = _read_leniently(value)
+                return _COMMANDS[type(message)](message)
+        except (RefusedError, *UNREADABLE) as fault:
             error = fault
         if isinstance(error, RefusedError):
             return Rejection(error.reason, error.message, readable_id(value))
         return Rejection("INVALID", str(error)[:200], readable_id(value))
+
+
+def unframed(value: bytes) -> bytes:
+    """Schema Registry's serializers put a zero byte and the four of a schema's id before the JSON."""
+    return value[5:] if value[:1] == b"\0" and value[5:6] == b"{" else value
 
 
 def readable_id(value: bytes) -> str | None:

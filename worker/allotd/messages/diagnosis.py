@@ -5,6 +5,7 @@ import math
 import re
 from difflib import get_close_matches
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from allotd.messages.codes import Topic
 
 # A part's meta lies inside a message, a list and the part.
 _NESTING = limits.NESTING + 3
+_ENTRIES_CHECKED = 1_024  # so that a huge list is refused quickly, and by the limit that is its own
 _LONGEST_INTEGER = 4000  # Python refuses to read some more digits than these
 _NOT_FINITE = re.compile(rb"[:,\[] ?-?(NaN|Infinity)\b")
 
@@ -110,13 +112,11 @@ def _check(field: str, value: Any, expected: inspect.Type) -> None:
     if isinstance(fitting, inspect.StructType):
         _check_fields(field, value, fitting)
     elif isinstance(fitting, inspect.DictType):
-        checks.at_most(field, value, limits.ENTRIES)
-        for key, item in value.items():
+        for key, item in islice(value.items(), _ENTRIES_CHECKED):
             _check(field + "." + shown(key).strip('"'), item, fitting.value_type)
     elif isinstance(fitting, inspect.ListType | inspect.TupleType):
-        checks.at_most(field, value, limits.ENTRIES)
         item_type = fitting.item_type if isinstance(fitting, inspect.ListType) else fitting.item_types[0]
-        for index, item in enumerate(value):
+        for index, item in enumerate(value[:_ENTRIES_CHECKED]):
             _check(f"{field}[{index}]", item, item_type)
 
 
@@ -140,6 +140,8 @@ def _fits(value: Any, choice: inspect.Type) -> bool:
             return True
         case inspect.NoneType():
             return value is None
+        case inspect.IntType() if isinstance(value, float):
+            return value.is_integer() and abs(value) < 2**53
         case inspect.LiteralType():
             return value in choice.values
         case inspect.StructType() | inspect.DictType():

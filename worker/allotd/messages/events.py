@@ -1,6 +1,6 @@
 """What the worker publishes. Consumers ignore the types and fields that they do not know."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
@@ -39,6 +39,15 @@ class HostTally(Struct, gc=False):
     only: dict[str, int]
 
 
+class Gang(Struct, omit_defaults=True, gc=False):
+    """A task's place among its job's tasks, and where the first of them listens."""
+
+    rank: int
+    size: int
+    address: str | None = None
+    port: int | None = None
+
+
 class Event(Struct, tag_field="type", omit_defaults=True, gc=False):
     seq: int
     round: int
@@ -58,6 +67,10 @@ class TaskAssigned(Event, tag="task.assigned"):
     numa: tuple[int, ...] | None = None
     ports: tuple[int, ...] | None = None
     meta: Opaque = None
+    time_limit: Number | None = None
+    grace: Number | None = None
+    start_after: float | None = None
+    gang: Gang | None = None
 
 
 class JobAssigned(Event, tag="job.assigned"):
@@ -93,7 +106,7 @@ class JobPending(Event, tag="job.pending"):
 
 
 class TaskFailed(Event, tag="task.failed"):
-    """A task ran out of time or of attempts. Final."""
+    """A task has failed. Final."""
 
     id: str
     group: str
@@ -101,10 +114,11 @@ class TaskFailed(Event, tag="task.failed"):
     message: str
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
+    result: Opaque = None
 
 
 class JobFailed(Event, tag="job.failed"):
-    """A job ran out of time or of attempts. Final, for all of its tasks."""
+    """A job has failed. Final, for all of its tasks."""
 
     id: str
     group: str
@@ -112,6 +126,7 @@ class JobFailed(Event, tag="job.failed"):
     message: str
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
+    result: Opaque = None
 
 
 class TaskEvicted(Event, tag="task.evicted"):
@@ -122,6 +137,8 @@ class TaskEvicted(Event, tag="task.evicted"):
     attempt: int
     reason: EvictReason
     by: str | None = None
+    group: str | None = None
+    result: Opaque = None
 
 
 class TaskReleased(Event, tag="task.released"):
@@ -131,12 +148,14 @@ class TaskReleased(Event, tag="task.released"):
     reason: ReleaseReason
     host: str | None = None
     result: Opaque = None
+    group: str | None = None
 
 
 class JobReleased(Event, tag="job.released"):
     """A job's last task has been released."""
 
     id: str
+    reason: Literal["FINISHED", "CANCELLED"] | None = None
 
 
 class HostTasks(Event, tag="host.tasks"):
@@ -146,10 +165,11 @@ class HostTasks(Event, tag="host.tasks"):
     tasks: list[TaskAssigned]
     nonce: Opaque = None
     more: bool = False
+    executor: str | None = None
 
 
 class MessageApplied(Event, tag="message.applied"):
-    """A quota, policy or host message is in force."""
+    """A quota, policy, host or update message is in force."""
 
     source: Source
 
@@ -162,6 +182,7 @@ class MessageRejected(Event, tag="message.rejected"):
     source: Source
     id: str | None = None
     state: WorkState | None = None
+    same: bool | None = None
 
 
 AnyEvent = (

@@ -21,11 +21,16 @@ def set_host(message: wire.HostSet) -> commands.SetHost:
 
 
 def update_host(message: wire.HostSet | wire.HostUpdate) -> commands.UpdateHost:
+    down_at = checks.seconds("down_at", message.down_at) if isinstance(message, wire.HostUpdate) else None
+    if down_at is not None and message.state != "draining":
+        raise checks.invalid("down_at", down_at, 'it needs "state": "draining" in the same message')
     return commands.UpdateHost(
         checks.name("id", message.id, limits.ID_BYTES),
         message.state,
         None if message.taints is None else checks.names("taints", message.taints, limits.TAINTS),
         message.reserved_for and checks.group("reserved_for", message.reserved_for),
+        down_at,
+        None if message.bad_gpus is None else _devices(message.bad_gpus),
     )
 
 
@@ -38,9 +43,23 @@ def heartbeat(message: wire.HostHeartbeat) -> commands.Heartbeat:
 
 
 def sync_host(message: wire.HostSync) -> commands.SyncHost:
+    for field in ("address", "keeps", "leaving"):
+        if message.executor is None and getattr(message, field) is not None:
+            raise checks.RefusedError("INVALID", f"executor is missing: {field} needs it")
+    checks.at_most("keeps", keeps := message.keeps or {}, limits.JOB_TASKS)
     return commands.SyncHost(
-        checks.name("id", message.id, limits.ID_BYTES), checks.opaque("nonce", message.nonce, limits.NONCE_BYTES)
+        checks.name("id", message.id, limits.ID_BYTES),
+        checks.opaque("nonce", message.nonce, limits.NONCE_BYTES),
+        None if message.executor is None else checks.name("executor", message.executor),
+        None if message.address is None else checks.name("address", message.address),
+        tuple((id, checks.whole("an attempt in keeps", attempt, 1, limits.PRIORITY)) for id, attempt in keeps.items()),
+        bool(message.leaving),
     )
+
+
+def _devices(indexes: list[int]) -> tuple[int, ...]:
+    checks.at_most("bad_gpus", indexes, limits.GPUS)
+    return tuple(sorted({checks.whole("an entry of bad_gpus", index, 0, limits.GPUS - 1) for index in indexes}))
 
 
 def _labels(given: dict[str, wire.Text | None]) -> tuple[tuple[str, str], ...]:

@@ -7,12 +7,13 @@ ID_BYTES = 253
 NAME_BYTES = 253  # groups, labels, label values, taints, and the names of rules, resources and a job's parts
 JOB_TASK_ID_BYTES = 513  # <job>/<name>/<index>
 QUANTITY_CHARACTERS = 64
-ENTRIES = 1_024  # of any list or map outside `meta`, `result` and `nonce`; most have a lower limit
 GROUP_DEPTH = 8
 META_BYTES = 16 << 10
 RESULT_BYTES = 16 << 10
 NONCE_BYTES = 1 << 10
 SECONDS = 10**10
+GRACE_SECONDS = 3_600
+AFTER = 1_000  # ids in `after`
 PRIORITY = 2**31 - 1  # either sign; tiers, attempts and `max_waiting` too
 
 # Amounts, in stored units: bytes, or thousandths. A host's is counted after overcommit.
@@ -49,6 +50,7 @@ RESOURCE_NAMES = 64
 LABEL_NAMES = 1_024
 TAINT_NAMES = 1_024
 QUOTAS = 100_000
+LABELLED_KEYS = 64  # different keys such as `gpu[model=h100]`, in all of its quotas
 ENDED_IDS = 1_000_000
 WAITING_BYTES = 1 << 30
 

@@ -15,6 +15,7 @@ Exact = tuple[int, int]  # numerator and denominator
 ONE: Exact = (1, 1)
 
 _QUANTITY = re.compile(QUANTITY_PATTERN)
+_LABELLED_KEY = re.compile(r"([^\[\]]+)\[([^\[\]=]+)=([^\[\]=]+)\]")
 _UNITS: dict[str | None, Exact] = {None: ONE, "n": (1, 10**9), "u": (1, 10**6), "m": (1, 1000), "k": (1000, 1)}
 _UNITS |= {letter: (1000**power, 1) for power, letter in enumerate("KMGTPE", 1)}
 _UNITS |= {f"{letter}i": (1024**power, 1) for power, letter in enumerate("KMGTPE", 1)}
@@ -66,9 +67,19 @@ def thousandths(field: str, value: float, most: int, *, zero: bool = True) -> in
     return -(-numerator * 1000 // denominator)
 
 
-def plain(resource: str, stored: int) -> int | float:
-    """A stored amount as events give it."""
-    if resource in IN_BYTES:
+def split_key(key: str) -> tuple[str, str, str] | None:
+    """The resource, label and value of a quota's key such as `gpu[model=h100]`; None for any other."""
+    found = _LABELLED_KEY.fullmatch(key)
+    return (found[1], found[2], found[3]) if found else None
+
+
+def resource_of(key: str) -> str:
+    return key.partition("[")[0]
+
+
+def plain(key: str, stored: int) -> int | float:
+    """A stored amount of a resource, or of a quota's key, as events give it."""
+    if resource_of(key) in IN_BYTES:
         return stored
     return stored / 1000 if stored % 1000 else stored // 1000
 

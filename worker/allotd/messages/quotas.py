@@ -12,6 +12,7 @@ def set_quota(message: wire.QuotaSet) -> commands.SetQuota:
         checks.rank("tier", message.tier or 0),
         1000 if message.weight is None else thousandths("weight", message.weight, limits.QUOTA_WEIGHT, zero=False),
         _max_waiting(message.max_waiting),
+        checks.seconds("time_limit", message.time_limit, zero=False),
     )
 
 
@@ -26,11 +27,13 @@ def set_policy(message: wire.PolicySet) -> commands.SetPolicy:
         None if message.spares is None else checks.whole("spares", message.spares, 0, limits.HOSTS),
         checks.seconds("hold_after", message.hold_after, zero=False),
         _max_waiting(message.max_waiting),
+        checks.seconds("half_life", message.half_life),
+        checks.seconds("move_gap", message.move_gap),
     )
 
 
 def _group(path: str) -> str:
-    return path if path == "*" else checks.group("group", path)
+    return checks.group("group", path, may_end_in_star=True)
 
 
 def _max_waiting(count: int | None) -> int | None:

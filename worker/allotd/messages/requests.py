@@ -5,6 +5,7 @@ import sys
 from allotd.messages import checks, limits, resources, wire
 from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Match, Request, Rule
+from allotd.messages.versions import version
 
 
 def request(message: wire.TaskSubmit | wire.Part, path: str = "") -> Request:
@@ -36,15 +37,25 @@ def _matches(field: str, wanted: wire.Matches) -> tuple[Match, ...]:
 
 def _condition(field: str, label: str, want: wire.Condition) -> Match:
     low, high = _bound(f"{field}.min", want.min), _bound(f"{field}.max", want.max)
-    if low is not None and high is not None and low > high:
+    if _are_reversed(low, high):
         raise checks.invalid(f"{field}.min", want.min, f"it is above max, {checks.shown(want.max)}")
     none_of = () if want.not_ is None else _values(f"{field}.not", want.not_)
     return Match(label, None, none_of, low, high, want.exists)
 
 
-def _bound(field: str, value: float | None) -> float | None:
+def _are_reversed(low: float | str | None, high: float | str | None) -> bool:
+    if isinstance(low, str) and isinstance(high, str):
+        return (version(low) or ()) > (version(high) or ())
+    return isinstance(low, float) and isinstance(high, float) and low > high
+
+
+def _bound(field: str, value: float | str | None) -> float | str | None:
     if value is None:
         return None
+    if isinstance(value, str):
+        if version(checks.name(field, value)) is None:
+            raise checks.invalid(field, value, 'expected a number, or a version such as "12.4"')
+        return value
     if abs(value) > sys.float_info.max:
         raise checks.too_large(field, value, f"{sys.float_info.max:.1e}, of either sign")
     return float(value)

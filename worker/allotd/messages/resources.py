@@ -7,7 +7,7 @@ from functools import lru_cache
 from allotd.messages import checks, limits, wire
 from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Amounts
-from allotd.messages.quantities import IN_BYTES, LEAST_BYTES, ONE, Exact, amount, exact
+from allotd.messages.quantities import IN_BYTES, LEAST_BYTES, ONE, Exact, amount, exact, resource_of, split_key
 
 # Each name, with the least whole amount that is plainly right and what takes it to stored units.
 _STANDARD = dict.fromkeys(("cpu", "gpu", "network"), (1, 1000)) | dict.fromkeys(IN_BYTES, (LEAST_BYTES, 1))
@@ -101,6 +101,17 @@ def allowed(field: str, resources: wire.Resources) -> Amounts:
     amounts = []
     for name, quantity in resources.items():
         if quantity is not None:
-            name = resource_name(field, name, True)
-            amounts.append((name, amount(f"{field}.{name}", name, quantity, up=False, limit=limits.QUOTA_AMOUNT)))
+            key = _quota_key(field, name)
+            stored = amount(f"{field}.{key}", resource_of(key), quantity, up=False, limit=limits.QUOTA_AMOUNT)
+            amounts.append((key, stored))
     return tuple(sorted(amounts))
+
+
+def _quota_key(field: str, key: str) -> str:
+    if "[" not in checks.name(f"a name in {field}", key):
+        return resource_name(field, key, True)
+    if (parts := split_key(key)) is None or any(part != part.strip() for part in parts):
+        why = 'one label is named as in "gpu[model=h100]", with no spaces around its parts'
+        raise checks.invalid(f"a name in {field}", key, why)
+    resource_name(field, parts[0], True)
+    return key

@@ -47,11 +47,11 @@ class Message(Fields, tag_field="type"):
 
 
 class Condition(Fields):
-    """What a label must be. Every field that is given must hold."""
+    """What a label must be. Every field that is given must hold. Text in `min` or `max` is a version."""
 
     not_: Text | list[Text] | None = field(default=None, name="not")
-    min: int | float | None = None
-    max: int | float | None = None
+    min: int | float | str | None = None
+    max: int | float | str | None = None
     exists: bool | None = None
 
 
@@ -101,6 +101,9 @@ class TaskSubmit(Message, tag="task.submit"):
     numa: Count | None = None
     ports: Count | None = None
     meta: Opaque = None
+    time_limit: Positive | None = None
+    grace: Number | None = None
+    after: list[TaskId] | None = None
 
 
 class Using(Fields):
@@ -124,12 +127,20 @@ class TaskFinish(Message, tag="task.finish"):
     id: TaskId
     attempt: Ordinal | None = None
     result: Opaque = None
+    failed: bool | None = None
 
 
 class TaskCancel(Message, tag="task.cancel"):
     """End a waiting or running task."""
 
     id: TaskId
+
+
+class TaskUpdate(Message, tag="task.update"):
+    """Change the priority of a waiting or running task."""
+
+    id: TaskId
+    priority: Rank
 
 
 class JobSubmit(Message, tag="job.submit"):
@@ -144,6 +155,9 @@ class JobSubmit(Message, tag="job.submit"):
     max_attempts: Ordinal | None = None
     strategy: Strategy | None = None
     restart: Restart | None = None
+    time_limit: Positive | None = None
+    grace: Number | None = None
+    after: list[TaskId] | None = None
 
 
 class JobResize(Message, tag="job.resize"):
@@ -152,6 +166,13 @@ class JobResize(Message, tag="job.resize"):
     id: Id
     name: Name
     count: Count
+
+
+class JobUpdate(Message, tag="job.update"):
+    """Change the priority of a waiting or running job."""
+
+    id: Id
+    priority: Rank
 
 
 class JobCancel(Message, tag="job.cancel"):
@@ -168,7 +189,7 @@ class Cell(Fields):
 
 
 class HostSet(Message, tag="host.set"):
-    """Add a host, or replace its description. Absent `state`, `taints` and `reserved_for` stay as they are."""
+    """Add a host, or replace its description. The operator's fields that are absent stay as they are."""
 
     id: Id
     resources: Resources
@@ -181,6 +202,7 @@ class HostSet(Message, tag="host.set"):
     state: HostState | None = None
     taints: list[Name] | None = None
     reserved_for: str | None = None
+    bad_gpus: list[Count] | None = None
 
 
 class HostUpdate(Message, tag="host.update"):
@@ -190,6 +212,8 @@ class HostUpdate(Message, tag="host.update"):
     state: HostState | None = None
     taints: list[Name] | None = None
     reserved_for: str | None = None
+    bad_gpus: list[Count] | None = None
+    down_at: Number | None = None
 
 
 class HostRemove(Message, tag="host.remove"):
@@ -205,14 +229,18 @@ class HostHeartbeat(Message, tag="host.heartbeat"):
 
 
 class HostSync(Message, tag="host.sync"):
-    """Ask what a host should be running. `host.tasks` answers."""
+    """Ask what a host should be running. `host.tasks` answers. With `executor`, take the host over or leave it."""
 
     id: Id
     nonce: Opaque = None
+    executor: Name | None = None
+    address: Name | None = None
+    keeps: dict[str, Ordinal] | None = None
+    leaving: bool | None = None
 
 
 class QuotaSet(Message, tag="quota.set"):
-    """Replace a group's quota. Group `*` is for each top-level group without one."""
+    """Replace a group's quota. A last level of `*` is for each group at that level without one."""
 
     group: Name
     max: Resources | None = None
@@ -220,6 +248,7 @@ class QuotaSet(Message, tag="quota.set"):
     tier: Rank | None = None
     weight: Positive | None = None
     max_waiting: Count | None = None
+    time_limit: Positive | None = None
 
 
 class QuotaDelete(Message, tag="quota.delete"):
@@ -236,9 +265,11 @@ class PolicySet(Message, tag="policy.set"):
     spares: Count | None = None
     hold_after: Positive | None = None
     max_waiting: Count | None = None
+    half_life: Number | None = None
+    move_gap: Number | None = None
 
 
-TasksMessage = TaskSubmit | TaskFinish | TaskCancel | JobSubmit | JobResize | JobCancel
+TasksMessage = TaskSubmit | TaskFinish | TaskCancel | TaskUpdate | JobSubmit | JobResize | JobUpdate | JobCancel
 QuotasMessage = QuotaSet | QuotaDelete | PolicySet
 HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | TaskAdopt
 

@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from allotd.messages import checks, commands, limits, wire
 from allotd.messages.checks import RefusedError
-from allotd.messages.codes import Strategy
 from allotd.messages.requests import request
 
 DEFAULT_GROUP = "default"
@@ -16,13 +15,15 @@ def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
         checks.name("id", message.id, limits.ID_BYTES),
         _group(message.group),
         request(message),
-        _terms(message.priority, message.preemptible, message.timeout, message.max_attempts, message.strategy),
+        _terms(message),
         checks.opaque("meta", message.meta, limits.META_BYTES),
     )
 
 
 def adopt_task(message: wire.TaskAdopt) -> commands.AdoptTask:
     task = submit_task(message)
+    if task.terms.after:
+        raise checks.invalid("after", message.after, "an adopted task runs already, so it cannot wait for others")
     using = message.using or wire.Using()
     devices = checks.whole("resources.gpu", -(-dict(task.request.resources).get("gpu", 0) // 1000), 0, limits.GPUS)
     return commands.AdoptTask(
@@ -41,11 +42,21 @@ def finish_task(message: wire.TaskFinish) -> commands.FinishTask:
         checks.name("id", message.id, limits.JOB_TASK_ID_BYTES),
         1 if message.attempt is None else checks.whole("attempt", message.attempt, 1, limits.PRIORITY),
         checks.opaque("result", message.result, limits.RESULT_BYTES),
+        bool(message.failed),
     )
 
 
 def cancel_task(message: wire.TaskCancel) -> commands.CancelTask:
     return commands.CancelTask(checks.name("id", message.id, limits.JOB_TASK_ID_BYTES))
+
+
+def update_task(message: wire.TaskUpdate) -> commands.UpdateTask:
+    id = checks.name("id", message.id, limits.JOB_TASK_ID_BYTES)
+    return commands.UpdateTask(id, checks.rank("priority", message.priority))
+
+
+def update_job(message: wire.JobUpdate) -> commands.UpdateJob:
+    return commands.UpdateJob(checks.name("id", message.id, limits.ID_BYTES), checks.rank("priority", message.priority))
 
 
 def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
@@ -54,7 +65,7 @@ def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
         checks.name("id", message.id, limits.ID_BYTES),
         _group(message.group),
         tuple(_part(f"tasks[{index}].", part) for index, part in enumerate(message.tasks)),
-        _terms(message.priority, message.preemptible, message.timeout, message.max_attempts, message.strategy),
+        _terms(message),
         message.restart or "task",
     )
     firsts: dict[str, int] = {}
@@ -94,21 +105,31 @@ def _group(path: str | None) -> str:
     return DEFAULT_GROUP if path is None else checks.group("group", path)
 
 
-@lru_cache(maxsize=4096)
-def _terms(
-    priority: int | None,
-    preemptible: bool | None,
-    timeout: float | None,
-    max_attempts: int | None,
-    strategy: Strategy | None,
-) -> commands.Terms:
-    return commands.Terms(
-        checks.rank("priority", priority or 0),
-        bool(preemptible),
-        checks.seconds("timeout", timeout),
-        None if max_attempts is None else checks.whole("max_attempts", max_attempts, 1, limits.PRIORITY),
-        strategy,
+def _terms(message: wire.TaskSubmit | wire.JobSubmit) -> commands.Terms:
+    attempts, grace = message.max_attempts, message.grace
+    checks.at_most("after", after := message.after or [], limits.AFTER, "ids")
+    return _shared(
+        commands.Terms(
+            checks.rank("priority", message.priority or 0),
+            bool(message.preemptible),
+            checks.seconds("timeout", message.timeout),
+            None if attempts is None else checks.whole("max_attempts", attempts, 1, limits.PRIORITY),
+            message.strategy,
+            checks.seconds("time_limit", message.time_limit, zero=False),
+            None if grace is None else float(checks.number("grace", grace, limits.GRACE_SECONDS)),
+            tuple(sorted({checks.name("an id in after", id, limits.JOB_TASK_ID_BYTES) for id in after})),
+        )
     )
+
+
+def _shared(terms: commands.Terms) -> commands.Terms:
+    """Tasks with equal terms keep one copy of them."""
+    return terms if terms.after else _first_seen(terms)
+
+
+@lru_cache(maxsize=4096)
+def _first_seen(terms: commands.Terms) -> commands.Terms:
+    return terms
 
 
 def _part(path: str, part: wire.Part) -> commands.Part:

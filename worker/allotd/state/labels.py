@@ -1,10 +1,13 @@
 """One text value for each host, kept as a column of integer codes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from allotd.messages.versions import version
 
 Mask = NDArray[np.bool_]
 ABSENT = 0
@@ -49,6 +52,16 @@ class LabelColumn:
     def numbers(self) -> NDArray[np.float64]:
         """Each host's value as a number; NaN where it has none, or it is not one."""
         return self._numbers.take(self.codes)
+
+    def compared(self, bound: float | str, holds: Callable[[Any, Any], Any]) -> Mask:
+        """Whether `holds(value, bound)` on each host: as numbers if both are, and otherwise as versions."""
+        numbers = self._numbers[: len(self.values)]
+        as_text = isinstance(bound, str)
+        passes: Mask = np.zeros(len(numbers), np.bool_) if as_text else holds(numbers, bound)
+        if (wanted := version(str(bound))) is not None:
+            for code in np.flatnonzero(np.isnan(numbers) | as_text).tolist():
+                passes[code] = (has := version(self.values[code])) is not None and holds(has, wanted)
+        return passes.take(self.codes)
 
     def _add(self, value: str) -> int:
         if self._unused:
