@@ -25,7 +25,6 @@ from allotd.client import (
     TaskAdopt,
     TaskSubmit,
     events,
-    topics,
 )
 
 
@@ -122,7 +121,7 @@ async def test_a_missing_broker_or_pool_is_named(pool, monkeypatch):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(CannotRunError, match=f"{address}: connection refused"):
         await Client(Connection(address)).__aenter__()
-    monkeypatch.setattr(topics, "WAIT_SECONDS", 0)
+    monkeypatch.setattr("allotd.kafka.patience.TOPIC_SECONDS", 0)
     async with Client(Connection(pool.brokers, f"{pool.name}-typo")) as client:
         for call in (client.send, client.submit):
             with pytest.raises(CannotRunError, match="there is no topic"):

@@ -55,19 +55,6 @@ async def test_a_host_that_the_worker_refuses_is_an_error(client, connection, na
             await anext(executor.orders())
 
 
-async def test_a_finish_outlasts_a_partition_with_no_leader(client, connection, name, caplog):
-    await client.apply(HostSet(name, {"cpu": 2}))
-    first, second = await client.submit(on(name, "a")), await client.submit(on(name, "b"))
-    async with Executor(connection, HostSet(name, {"cpu": 2})) as executor:
-        await executor.finish(first.id, 1)
-        producer = executor._writer._producer
-        producer._message_accumulator._batch_ttl = 0
-        producer.client.cluster.leader_for_partition = lambda _: -1
-        await executor.finish(second.id, 1)
-    assert (await second.outcome()).reason == "FINISHED"
-    assert "LeaderNotAvailable" in caplog.text
-
-
 @pytest.fixture
 def start_agent(pool, name, tmp_path):
     agents = []

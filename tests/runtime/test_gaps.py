@@ -63,7 +63,7 @@ async def test_what_a_topic_made_again_holds_can_be_skipped(site):
 
 @pytest.mark.parametrize("topic", ["hosts", "events", "journal"])
 async def test_a_topic_deleted_under_a_running_worker(site, topic, monkeypatch):
-    monkeypatch.setattr("allotd.runtime.kafka.writer._COMMIT_SECONDS", 3)  # a commit to it can only time out
+    monkeypatch.setattr("allotd.kafka.transactions.STUCK_SECONDS", 3)  # a commit to it can only time out
     await site.run_once(tasks(1))
     running = site.start()
     await until(lambda: running.status.role == "leader")

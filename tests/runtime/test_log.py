@@ -5,7 +5,8 @@ import contextlib
 
 import pytest
 
-from allotd.runtime.log import JOURNAL, READ_BYTES, READ_RECORDS, RECORD_BYTES, LogError
+from allotd.kafka.records import READ_BYTES, READ_RECORDS
+from allotd.runtime.log import JOURNAL, RECORD_BYTES, LogError
 from tests.runtime.sites import ALL_TOPICS, read_all
 
 

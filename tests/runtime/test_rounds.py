@@ -3,7 +3,7 @@
 import asyncio
 
 from allotd.journal.entries import Barrier, Round
-from allotd.runtime.log import READ_RECORDS
+from allotd.kafka.records import READ_RECORDS
 from allotd.runtime.recovery.history import History
 from tests.runtime.messages import encoded, host, ids, quota, task, tasks
 from tests.runtime.sites import ALL_TOPICS, until

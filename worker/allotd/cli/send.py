@@ -92,11 +92,11 @@ async def _send(connection: Connection, messages: Iterator[OutgoingMessage], top
     async with open_log(connection) as log:
         # Only if it must: a producer may have no right to ask about the pool's other topics.
         names = [log.name(topic) for topic in topics if topic]
-        if names and await log.cluster.existing(names) != names:
+        if names and await log.admin.existing(names) != names:
             await ensure_topics(log, may_create=True)
     counts: list[int] = []
     try:
-        await send_in_order(connection, messages, counts.append)
+        await send_in_order(connection, messages, lambda places: counts.append(len(places)))
     except (CannotRunError, LogError) as error:
         if not counts:
             raise

@@ -109,7 +109,7 @@ class Subject:
 
         assert self.connection
         async with open_log(self.connection) as log:
-            if not await log.cluster.existing([log.name("journal")]):
+            if not await log.admin.existing([log.name("journal")]):
                 where = f"{self.connection.brokers} has no topic {log.name('journal')}"
                 raise CannotRunError(f"there is no pool {self.connection.pool!r}: {where}")
             yield await History.open(log)

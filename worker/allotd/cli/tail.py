@@ -72,12 +72,12 @@ async def _tail(connection: Connection, printer: _Printer, *, new: bool, follow:
 async def _await_topic(log: KafkaLog, *, follow: bool) -> bool:
     """Whether it was there from the first."""
     name = log.name("events")
-    if await log.cluster.existing([name]):
+    if await log.admin.existing([name]):
         return True
     if not follow:
         raise CannotRunError(f"there is no topic {name}: has this pool ever had a worker?")
     logger.info("waiting for a worker to create the pool", topic=name)
-    while not await log.cluster.existing([name]):
+    while not await log.admin.existing([name]):
         await asyncio.sleep(_RETRY_SECONDS)
     return False
 

@@ -49,8 +49,8 @@ async def _survey(connection: Connection, *, create: bool) -> dict[str, Any]:
         if create and missing:
             await log.create(missing)
             click.echo(f"created {', '.join(map(log.name, missing))}", err=True)
-        found = await log.cluster.describe([log.name(topic) for topic in _TOPICS if create or topic not in missing])
-        return _report(connection, log.cluster.brokers, found)
+        found = await log.admin.describe([log.name(topic) for topic in _TOPICS if create or topic not in missing])
+        return _report(connection, log.admin.brokers, found)
 
 
 def _report(connection: Connection, brokers: int, found: dict[str, topics.TopicSpec] | None) -> dict[str, Any]:

@@ -1,19 +1,23 @@
-"""Reads a pool's committed events: on from a place, or backwards. Only what a caller asks for is decoded."""
+"""Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
 from collections.abc import AsyncIterator
 from typing import Any, Self, get_args
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka import errors
 
-from allotd.client import topics
 from allotd.client.errors import EventsGoneError
-from allotd.connection import Connection
+from allotd.connection import Connection, PoolTopic
+from allotd.kafka.cluster import EARLIEST, LATEST, Cluster
+from allotd.kafka.consumer import Consumer
+from allotd.kafka.patience import MissingTopicError, outlast
+from allotd.kafka.producer import partition_of
+from allotd.kafka.records import Records
 from allotd.messages.events import AnyEvent
 from allotd.messages.wire import type_of
 
 _STRIDE = 2_000  # offsets that are quicker to read through than to search
+_LEAST_HOLD_SECONDS = 0.5
 
 
 class Heading(msgspec.Struct, gc=False):
@@ -29,74 +33,133 @@ read_event = msgspec.json.Decoder(AnyEvent).decode
 KNOWN_TYPES = frozenset(map(type_of, get_args(AnyEvent)))
 
 
-class EventReader:
-    """Once it is open, it stands at the end: it will read every event that is not yet committed."""
+class TopicReader:
+    """Once it is open, it stands at the end: it will read every record that is not yet committed.
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._partition = TopicPartition(connection.topic("events"), 0)
-        self._consumer = AIOKafkaConsumer(
-            **connection.client_arguments(),
-            isolation_level="read_committed",
-            enable_auto_commit=False,
-            auto_offset_reset="none",
-            fetch_max_wait_ms=200,  # a seek waits behind the fetch that is under way
-        )
+    It waits out any outage of Kafka. So does opening it, unless `check_brokers` asks for a quick error instead.
+    A `key` chooses the partition as `MessageWriter` does.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        topic: PoolTopic,
+        partition: int = 0,
+        *,
+        key: bytes | None = None,
+        check_brokers: bool = False,
+    ) -> None:
+        self.start = self.end = self.position = 0  # the first two are as they were when it was opened
+        self._cluster = Cluster(connection)
+        self._topic, self._index, self._key = connection.topic(topic), partition, key
+        self._doing = f"read {self._topic}"
+        self._check_brokers = check_brokers
+        self._consumer: Consumer | None = None
 
     async def __aenter__(self) -> Self:
         try:
-            await topics.start(self._consumer, self._connection)
-            await topics.await_topic(self._partition.topic, self._consumer.topics)
-            self._consumer.assign([self._partition])
-            self._consumer.pause(self._partition)
-            self._consumer.seek(self._partition, 0)
-            self._start: int = (await self._consumer.beginning_offsets([self._partition]))[self._partition]
-            self._end: int = (await self._consumer.end_offsets([self._partition]))[self._partition]
-            self._consumer.seek(self._partition, self._end)
-            self._consumer.resume(self._partition)
+            if self._check_brokers:
+                await self._cluster.start()
+            if self._key is not None:
+                known = await outlast(lambda: self._cluster.partitions([self._topic]), self._doing)
+                self._index = partition_of(self._key, len(known[self._topic]))
+            self.start = await self._offset(EARLIEST)
+            self.end = self.position = await self.latest()
         except BaseException:
-            await self._consumer.stop()
+            self._cluster.close()
             raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._consumer.stop()
+        self._drop_consumer()
+        self._cluster.close()
+
+    async def latest(self) -> int:
+        """Where what is committed ends now."""
+        return await self._offset(LATEST)
+
+    def seek(self, offset: int) -> None:
+        if offset != self.position:
+            self._drop_consumer()
+            self.position = offset
+
+    async def poll(self, wait_seconds: float = 1) -> Records:
+        """The next records, or none after the wait. In an outage it returns only once Kafka is back."""
+        try:
+            return await outlast(lambda: self._read(wait_seconds), self._doing)
+        except errors.OffsetOutOfRangeError:
+            raise EventsGoneError(f"events were deleted from {self._topic} before they were read") from None
+        except MissingTopicError:
+            raise EventsGoneError(f"{self._topic} has been deleted") from None
+
+    async def between(self, low: int, high: int, enough: int | None = None) -> Records:
+        """The records from one offset up to another, or the first of them once there are `enough`."""
+        self.seek(low)
+        found = Records(self._index, [], [], [], high)
+        while self.position < high and (enough is None or len(found.offsets) < enough):
+            more = await self.poll()
+            count = sum(offset < high for offset in more.offsets)
+            found.offsets += more.offsets[:count]
+            found.keys += more.keys[:count]
+            found.values += more.values[:count]
+            found.timestamps += more.timestamps[:count]
+        found.next = min(high, self.position)
+        return found
+
+    async def _offset(self, which: int) -> int:
+        return await outlast(lambda: self._cluster.offset((self._topic, self._index), which), self._doing)
+
+    async def _read(self, wait_seconds: float) -> Records:
+        consumer = self._consumer = self._consumer or Consumer(self._cluster, self._topic, {self._index: self.position})
+        consumer.hold_seconds = max(wait_seconds, _LEAST_HOLD_SECONDS)
+        try:
+            stretches = await consumer.read(wait_seconds)
+        except errors.KafkaError:
+            self._drop_consumer()
+            raise
+        self.position = consumer.positions[self._index]
+        return stretches[0] if stretches else Records(self._index, [], [], [], self.position)
+
+    def _drop_consumer(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+            self._consumer = None
+
+
+class EventReader:
+    """A pool's events: on from a place, or backwards. Once it is open, it stands at the end."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._reader = TopicReader(connection, "events")
+
+    async def __aenter__(self) -> Self:
+        await self._reader.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._reader.__aexit__()
 
     async def poll(self) -> list[bytes]:
         """The next events, or none after a second."""
-        return [record.value for record in await self._fetch(1000)]
+        return list(filter(None, (await self._reader.poll()).values))
 
     async def seek_near(self, seq: int) -> None:
         """Stand at that event or a little before it; at the oldest event, if it is gone."""
-        low, high = self._start, self._end
+        low, high = self._reader.start, self._reader.end
         while high - low > _STRIDE:
             middle = (low + high) // 2
-            first = await self._between(middle, high, most=1)
+            found = await self._reader.between(middle, high, enough=1)
             # Markers and aborted rounds take up offsets too, so a seq gives no offset by arithmetic.
-            if first and read_heading(first[0].value).seq <= seq:
-                low = first[0].offset
+            if found.offsets and read_heading(found.values[0] or b"").seq <= seq:
+                low = found.offsets[0]
             else:
                 high = middle
-        self._consumer.seek(self._partition, low)
+        self._reader.seek(low)
 
     async def backwards(self) -> AsyncIterator[list[bytes]]:
         """Stretches of the events from before it was opened, the newest event first."""
-        high, stride = self._end, _STRIDE
-        while high > self._start:
-            low = max(self._start, high - stride)
-            yield [record.value for record in reversed(await self._between(low, high))]
+        start, high, stride = self._reader.start, self._reader.end, _STRIDE
+        while high > start:
+            low = max(start, high - stride)
+            yield list(filter(None, reversed((await self._reader.between(low, high)).values)))
             high, stride = low, min(2 * stride, 8 * _STRIDE)
-
-    async def _between(self, low: int, high: int, most: int | None = None) -> list[Any]:
-        self._consumer.seek(self._partition, low)
-        records: list[Any] = []
-        while len(records) != most and await self._consumer.position(self._partition) < high:
-            records += [record for record in await self._fetch(50, most) if record.offset < high]
-        return records
-
-    async def _fetch(self, wait_ms: int, most: int | None = None) -> list[Any]:
-        try:
-            fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=most)
-        except OffsetOutOfRangeError:
-            raise EventsGoneError(f"events were deleted from {self._partition.topic} before they were read") from None
-        return list(fetched.get(self._partition, ()))

@@ -5,49 +5,50 @@ import json
 from typing import Any, Self
 
 import msgspec
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
 
-from allotd.client import topics
 from allotd.client.errors import RejectedError
-from allotd.connection import Connection, partition_key
+from allotd.connection import Connection, PoolTopic, partition_key
+from allotd.kafka.cluster import Cluster
+from allotd.kafka.patience import outlast
+from allotd.kafka.producer import Producer, partition_of
 from allotd.messages import wire
-from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
 
 AnyMessage = wire.Message | dict[str, Any]
 Position = tuple[str | None, int | None, int | None]  # topic, partition and offset, as in an event's `source`
 
+_COUNT_AGAIN_SECONDS = 300  # partitions may be added
+
 
 class EncodedMessage(msgspec.Struct):
-    topic: Topic
+    topic: PoolTopic
     key: bytes
     value: bytes
 
 
 class MessageWriter:
+    """Opening it fails at once if no broker can be reached. From then on it waits out any outage."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._spoilt = False
         self._decoder = Decoder()
-        self._found: set[Topic] = set()
         self._turn = asyncio.Lock()
+        self._counts: dict[PoolTopic, tuple[int, float]] = {}  # of partitions, and when that was found
 
     async def __aenter__(self) -> Self:
-        self._producer = AIOKafkaProducer(**self._connection.client_arguments(), enable_idempotence=True)
+        self._cluster = Cluster(self._connection)
+        self._producer = Producer(self._cluster)
         try:
-            await topics.start(self._producer, self._connection)
+            await self._cluster.start()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        # With the broker away, aiokafka would wait for ever to deliver what was given up on.
-        stopping = asyncio.ensure_future(self._producer.stop())
-        await asyncio.wait([stopping], timeout=10)
-        stopping.cancel()
+        self._producer.close()
+        self._cluster.close()
 
     def record(self, message: AnyMessage) -> EncodedMessage:
         """Raises RejectedError for what the worker's decoder would refuse."""
@@ -64,30 +65,25 @@ class MessageWriter:
 
     async def write(self, *records: EncodedMessage) -> list[Position]:
         """Returns once Kafka has them all."""
-        producer = None
-        try:
-            async with self._turn:  # callers keep their order, even while the first waits for a topic
-                if self._spoilt:
-                    await self.__aexit__()
-                    await self.__aenter__()
-                    self._spoilt = False
-                producer = self._producer
-                deliveries = [await self._queue(record) for record in records]
-            return [(sent.topic, sent.partition, sent.offset) for sent in await asyncio.gather(*deliveries)]
-        except KafkaError:
-            # A batch that aiokafka gives up on has used up sequence numbers, so the broker would refuse all later ones.
-            self._spoilt |= producer is self._producer
-            raise
+        async with self._turn:  # callers keep their order, even while the first waits for a topic
+            counts = {topic: await self._await_partitions(topic) for topic in {record.topic for record in records}}
+            partitions = [(self._connection.topic(r.topic), partition_of(r.key, counts[r.topic])) for r in records]
+            sends = [self._producer.send(p, r.key, r.value) for p, r in zip(partitions, records, strict=True)]
+        offsets = await asyncio.gather(*sends)
+        return [(*partition, offset) for partition, offset in zip(partitions, offsets, strict=True)]
 
-    async def _queue(self, record: EncodedMessage) -> Any:
-        name = self._connection.topic(record.topic)
-        if record.topic not in self._found:
-            await topics.await_topic(name, self._list_topics)
-            self._found.add(record.topic)
-        return await self._producer.send(name, record.value, record.key)
+    async def partitions(self, topic: PoolTopic) -> int:
+        """How many it has now; 0 if it does not exist, or this user may not see it."""
+        name = self._connection.topic(topic)
+        return await outlast(lambda: self._cluster.count_partitions(name), f"describe {name}")
 
-    async def _list_topics(self) -> set[str]:
-        return set((await self._producer.client.fetch_all_metadata()).topics())
+    async def _await_partitions(self, topic: PoolTopic) -> int:
+        name, now = self._connection.topic(topic), asyncio.get_running_loop().time()
+        if topic not in self._counts or now > self._counts[topic][1] + _COUNT_AGAIN_SECONDS:
+            self._cluster.forget([name])
+            known = await outlast(lambda: self._cluster.partitions([name]), f"write to {name}")
+            self._counts[topic] = len(known[name]), now
+        return self._counts[topic][0]
 
 
 def _refuse_non_finite(message: AnyMessage) -> None:

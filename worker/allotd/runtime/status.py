@@ -9,6 +9,7 @@ from allotd.messages.codes import Topic
 
 if TYPE_CHECKING:
     from allotd.engine.engine import Engine
+    from allotd.state.changes import Delta
     from allotd.state.pool import Pool
 
 Role = Literal["starting", "standby", "leader", "stopped"]
@@ -36,6 +37,7 @@ class Status:
     committed: bool = True  # False while `pool` shows a round that may yet be lost
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
+    heard: float = 0.0  # the event loop's time when the broker last answered; twice a second at least, even idle
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
     snapshots: int = 0  # written by this worker
@@ -43,3 +45,5 @@ class Status:
 
     # Called after each round's commit, with the seconds from its start; `pool` is then as that round left it.
     on_commit: list[Callable[[Decided, float], None]] = field(default_factory=list)
+    # Called on a standby with each round of the journal, before it is applied to `pool`.
+    before_apply: list[Callable[["Delta"], None]] = field(default_factory=list)

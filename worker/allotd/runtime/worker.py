@@ -10,14 +10,14 @@ import structlog
 
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
-from allotd.journal.entries import Resignation
+from allotd.journal.entries import Resignation, Round
 from allotd.runtime.leader.election import ElectionTimer
 from allotd.runtime.leader.journal_writer import JournalWriter, take_the_lead
 from allotd.runtime.leader.term import Term
 from allotd.runtime.log import Log, LogError
 from allotd.runtime.recovery import gaps
 from allotd.runtime.recovery.history import History, Replica
-from allotd.runtime.recovery.reading import open_entries
+from allotd.runtime.recovery.reading import Stored, open_entries
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
 
@@ -128,9 +128,10 @@ class Worker:
                 if end < summary.position:
                     await gaps.check_journal(self._log, summary.position)
                 async for stored in reader.entries(end):
-                    replica.apply(stored)
+                    self._follow(replica, stored)
                     self._step(stored.end, end)
                 self._step()
+                self.status.heard = self.status.progress
                 self.status.connected = True
                 self.status.leader = summary.leader.worker if summary.leader and not summary.resigned else None
                 if self._election.is_due(summary, self._identity):
@@ -139,6 +140,14 @@ class Worker:
                     self.status.role = "standby"
                     logger.info("standing by", leader=self.status.leader, round=replica.pool.round)
                 await asyncio.sleep(_FOLLOW_SECONDS)
+
+    def _follow(self, replica: Replica, stored: Stored) -> None:
+        if isinstance(stored.entry, Round):
+            for hook in self.status.before_apply:
+                hook(stored.entry.delta)
+        replica.apply(stored)
+        self.status.pool = replica.pool  # an import replaces it
+        self.status.heard = asyncio.get_running_loop().time()
 
     async def _lead(self) -> None:
         assert self._replica
@@ -172,6 +181,7 @@ class Worker:
         self._term = Term(self._log, journal, replica, self._plugins, self._settings, self.status, self._load)
         self.status.role, self.status.leader = "leader", self._settings.name
         self.status.terms += 1
+        self.status.heard = journal.wrote_at
         logger.info("leading", round=replica.pool.round, seq=replica.pool.seq)
         await self._term.lead()
 

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from allotd.journal.entries import Cursor, message_checksum
+from allotd.kafka.records import Records, size_of
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
-from allotd.runtime.log import Log, LogError, LogReader, Partition, Records, size_of
+from allotd.runtime.log import Log, LogError, LogReader, Partition
 from allotd.runtime.recovery.gaps import find_input_gaps
 from allotd.runtime.settings import Settings
 

@@ -1,1 +1,1 @@
-"""The log on Apache Kafka, through aiokafka."""
+"""The worker's log on Apache Kafka."""

@@ -1,47 +1,47 @@
-"""aiokafka's errors, as the two kinds that the runtime knows: try again, or tell a person."""
+"""Kafka's errors, as the two kinds that the runtime knows: try again, or tell a person."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 from aiokafka import errors
 
 from allotd.connection import CannotRunError
+from allotd.kafka.errors import NOT_ALLOWED, retrying
 from allotd.runtime.log import LogError
 
-REQUEST_SECONDS = 10
+Result = TypeVar("Result")
 
-_NOT_ALLOWED = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.TransactionalIdAuthorizationFailed,
-    errors.ClusterAuthorizationFailedError,
-)
+_RETRY_SECONDS = 3  # enough for an orderly change of a partition's leader
 
 
-def translate(error: BaseException, doing: str) -> Exception:
+def translate(error: errors.KafkaError, doing: str) -> Exception:
     """`doing` completes "could not ..."."""
-    if isinstance(error, _NOT_ALLOWED):
-        return CannotRunError(f"not allowed to {doing}: the broker's ACLs refuse it ({type(error).__name__})")
-    if isinstance(error, errors.ProducerFenced | errors.InvalidProducerEpoch):
-        return LogError(f"could not {doing}: another worker has taken the lead, or the transaction timed out")
-    if isinstance(error, TimeoutError):
-        return LogError(f"could not {doing}: the broker did not answer in time")
-    if isinstance(error, errors.OffsetOutOfRangeError):
-        return LogError(f"could not {doing}: it does not hold the offset that was asked for")
-    return LogError(f"could not {doing}: {error}")
+    match error:
+        case _ if isinstance(error, NOT_ALLOWED):
+            return CannotRunError(f"not allowed to {doing}: the broker's ACLs refuse it ({type(error).__name__})")
+        case errors.InvalidProducerEpoch():
+            cause = "another worker has taken the lead, or the transaction timed out"
+        case errors.OffsetOutOfRangeError():
+            cause = "it does not hold the offset that was asked for"
+        case errors.UnknownTopicOrPartitionError():
+            cause = f"there is no topic {error.args[0]}"
+        case errors.InvalidTimestampError():
+            cause = "the broker refuses the records' time, so this machine's clock or the broker's is wrong"
+        case _:
+            cause = str(error)
+    return LogError(f"could not {doing}: {cause}")
 
 
-@asynccontextmanager
-async def attempt(doing: str, seconds: float = REQUEST_SECONDS) -> AsyncIterator[None]:
-    """Put a deadline on calls that would otherwise try again for ever."""
+@contextmanager
+def attempt(doing: str) -> Iterator[None]:
     try:
-        async with asyncio.timeout(seconds):
-            yield
-    except (errors.KafkaError, OSError) as error:
+        yield
+    except errors.KafkaError as error:
         raise translate(error, doing) from None
 
 
-def check(code: int) -> None:
-    if code:
-        raise errors.for_code(code)()
+async def ask(action: Callable[[], Awaitable[Result]], doing: str, seconds: float = _RETRY_SECONDS) -> Result:
+    """Carry out an action that may be repeated, trying again for a little while."""
+    with attempt(doing):
+        return await retrying(action, seconds)

@@ -1,53 +1,72 @@
 """A pool's log on Kafka."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from typing import TypeVar
 
 import structlog
-from aiokafka import TopicPartition
+from aiokafka import errors
+from aiokafka.protocol.commit import OffsetCommitRequest
 
 from allotd.connection import CannotRunError, Connection, PoolTopic
-from allotd.runtime.kafka import internals
+from allotd.kafka.cluster import EARLIEST, GROUP, LATEST, TRANSACTION, Cluster, all_of, by_topic, open_cluster
+from allotd.kafka.consumer import Consumer, marked_at
+from allotd.kafka.errors import check
+from allotd.kafka.records import Records
+from allotd.kafka.transactions import TransactionalProducer
 from allotd.runtime.kafka import topics as topic_settings
-from allotd.runtime.kafka.cluster import EARLIEST, LATEST, Cluster
-from allotd.runtime.kafka.reader import KafkaReader
+from allotd.runtime.kafka.admin import TopicAdmin
+from allotd.runtime.kafka.errors import ask, attempt
 from allotd.runtime.kafka.writer import KafkaWriter
-from allotd.runtime.log import INPUTS, OUTPUTS, Output, Partition, Span
+from allotd.runtime.log import INPUTS, OUTPUTS, LogError, Output, Partition, Span
 
 logger = structlog.get_logger()
 
-Client = TypeVar("Client", KafkaReader, KafkaWriter)
+_SETTLE_SECONDS = 1  # for news of a topic to reach every broker
+
+
+class KafkaReader:
+    def __init__(self, cluster: Cluster, topic: str, offsets: Mapping[int, int]) -> None:
+        self._consumer, self._topic = Consumer(cluster, topic, offsets), topic
+
+    async def read(self, wait_seconds: float) -> list[Records]:
+        with attempt(f"read {self._topic}"):
+            return await self._consumer.read(wait_seconds)
+
+    async def close(self) -> None:
+        self._consumer.close()
 
 
 class KafkaLog:
-    def __init__(self, connection: Connection, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self._connection = connection
-        self._kinds: dict[str, PoolTopic] = {connection.topic(kind): kind for kind in (*INPUTS, *OUTPUTS)}
+    def __init__(self, cluster: Cluster) -> None:
+        self.admin = TopicAdmin(cluster)
+        self._cluster, self._connection = cluster, cluster.connection
+        self._kinds: dict[str, PoolTopic] = {self.name(kind): kind for kind in (*INPUTS, *OUTPUTS)}
+        self._least_in_sync: dict[str, int] = {}
         self._warned: set[str] = set()
 
     def name(self, topic: PoolTopic) -> str:
         return self._connection.topic(topic)
 
     async def missing(self) -> list[PoolTopic]:
-        existing = await self.cluster.existing(list(self._kinds))
+        existing = await self.admin.existing(list(self._kinds))
         return [kind for name, kind in self._kinds.items() if name not in existing]
 
     async def partitions(self, topic: PoolTopic) -> int:
-        return await self.cluster.partitions(self.name(topic))
+        return await ask(lambda: self._cluster.count_partitions(self.name(topic)), f"describe {self.name(topic)}")
 
     async def create(self, topics: Sequence[PoolTopic]) -> None:
-        brokers = self.cluster.brokers
-        await self.cluster.create({self.name(topic): topic_settings.wanted(topic, brokers) for topic in topics})
+        brokers = self.admin.brokers
+        await self.admin.create({self.name(topic): topic_settings.wanted(topic, brokers) for topic in topics})
 
     async def check_settings(self) -> None:
         fatal = []
         kinds = dict(self._kinds)
         if await self.partitions("orders"):
             kinds[self.name("orders")] = "orders"
-        for name, found in (await self.cluster.describe(list(kinds))).items():
-            for problem in topic_settings.problems(kinds[name], found, self.cluster.brokers):
+        for name, found in (await self.admin.describe(list(kinds))).items():
+            self._least_in_sync[name] = min(found.replicas, int(found.settings.get("min.insync.replicas", 1)))
+            for problem in topic_settings.problems(kinds[name], found, self.admin.brokers):
                 text = f"{name} {problem.text}"
                 if problem.fatal:
                     fatal.append(text)
@@ -57,6 +76,21 @@ class KafkaLog:
         if fatal:
             raise CannotRunError("; ".join(fatal))
 
+    async def settle(self) -> None:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        await ask(self._await_agreement, f"make sure of the topics of pool {self._connection.pool}")
+
+    async def check_writable(self, topic: PoolTopic) -> None:
+        name = self.name(topic)
+        with attempt(f"make sure that {name} can be written"):
+            partitions = (await self._cluster.refresh([name])).get(name, [])
+            if any(each.leader < 0 or len(each.in_sync) < self._least_in_sync.get(name, 1) for each in partitions):
+                raise errors.NotEnoughReplicasError(name)
+            # A write waits for every replica that is in sync, and Kafka takes a while to notice one that is frozen.
+            nodes = {node for each in partitions for node in each.in_sync}
+            if len(self._cluster.brokers) > 1:
+                await all_of(self._cluster.as_seen_by(node, ()) for node in nodes)
+
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
         starts = await self._offsets(topics, EARLIEST, committed=False)
         ends = await self._offsets(topics, LATEST, committed=False)
@@ -65,45 +99,70 @@ class KafkaLog:
     async def ends(self, topics: Sequence[PoolTopic]) -> dict[Partition, int]:
         return await self._offsets(topics, LATEST, committed=True)
 
+    async def broker_time(self, position: int) -> float | None:
+        return await ask(lambda: marked_at(self._cluster, (self.name("journal"), 0), position), "read the time")
+
     async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> KafkaReader:
-        return await _started(KafkaReader(self._connection, self.name(topic), offsets))
+        return KafkaReader(self._cluster, self.name(topic), offsets)
 
     async def writer(self) -> KafkaWriter:
         ends = await self.ends(OUTPUTS)
         order_partitions = await self.partitions("orders")
-        return await _started(
-            KafkaWriter(self._connection, {topic: ends[topic, 0] for topic in OUTPUTS}, order_partitions)
-        )
+        transactional_id = self._connection.transactional_id
+        with attempt(f"write with the transactional id {transactional_id}"):
+            try:
+                producer = await TransactionalProducer.start(self._cluster, transactional_id)
+            except errors.GroupCoordinatorNotAvailableError:
+                raise self._no_coordinator() from None
+        return KafkaWriter(self._cluster, producer, {topic: ends[topic, 0] for topic in OUTPUTS}, order_partitions)
 
     async def trim(self, topic: Output, before: int) -> None:
-        await self.cluster.trim(self.name(topic), before)
+        await self.admin.trim(self.name(topic), before)
 
     async def show_progress(self, offsets: Mapping[Partition, int]) -> None:
-        named = {TopicPartition(self.name(topic), partition): offset for (topic, partition), offset in offsets.items()}
-        await self.cluster.commit_offsets(self._connection.group, named)
+        group = self._connection.group
+        try:
+            known = await self._cluster.partitions([self.name(topic) for topic in INPUTS])
+            named = {(self.name(topic), index): offset for (topic, index), offset in offsets.items()}
+            topics = by_topic((p, (offset, "")) for p, offset in named.items() if p[1] < len(known[p[0]]))
+            async with self._cluster.coordinator(GROUP, group) as node:
+                response = await self._cluster.send(node, OffsetCommitRequest(group, -1, "", -1, topics))
+                for topic, answers in response.topics:
+                    for _, code in answers:
+                        check(code, topic)
+        except errors.KafkaError as error:
+            # Even for a lack of rights, since a worker can do without.
+            raise LogError(f"could not commit offsets for the group {group}: {error}") from None
 
     async def _offsets(self, topics: Sequence[PoolTopic], which: int, *, committed: bool) -> dict[Partition, int]:
-        offsets = await self.cluster.offsets([self.name(topic) for topic in topics], which, committed=committed)
         kinds = {self.name(topic): topic for topic in topics}
+        doing = f"find the offsets of {', '.join(kinds)}"
+        offsets = await ask(lambda: self._cluster.offsets(list(kinds), which, committed=committed), doing)
         return {(kinds[name], partition): offset for (name, partition), offset in offsets.items()}
 
+    async def _await_agreement(self) -> None:
+        cluster, names = self._cluster, list(self._kinds)
+        # A broker that has just started may know of no topic at all. It then knows of no coordinator either.
+        with contextlib.suppress(errors.TransactionalIdAuthorizationFailed):
+            await cluster.find_coordinator(TRANSACTION, self._connection.transactional_id)
+        # One that has just woken from a freeze may still take itself for a leader, and give old offsets.
+        views = [await cluster.refresh(names)]
+        views += await all_of(cluster.as_seen_by(node, names) for node in list(cluster.brokers))
+        leaders = [{name: [each.leader for each in view[name]] for name in view} for view in views]
+        if any(seen != leaders[0] for seen in leaders):
+            raise errors.StaleMetadata("the brokers do not agree on them yet")
 
-async def _started(client: Client) -> Client:
-    try:
-        await client.start()
-    except BaseException:
-        await client.close()
-        raise
-    return client
+    def _no_coordinator(self) -> LogError:
+        count = self.admin.brokers
+        return LogError(
+            f"Kafka offers no coordinator for transactions, with {count} broker{'s' * (count != 1)} up. It needs as "
+            "many as the brokers' setting transaction.state.log.replication.factor (3 unless set) to make its first, "
+            "and transaction.state.log.min.isr (2 unless set) from then on"
+        )
 
 
-@asynccontextmanager
+@contextlib.asynccontextmanager
 async def open_log(connection: Connection) -> AsyncIterator[KafkaLog]:
     """Raises `CannotRunError`, with the address and the cause, if no broker can be reached or logged in to."""
-    internals.report_failures_once()
-    cluster = Cluster(connection)
-    try:
-        await cluster.start()
-        yield KafkaLog(connection, cluster)
-    finally:
-        await cluster.close()
+    async with open_cluster(connection) as cluster:
+        yield KafkaLog(cluster)

@@ -11,6 +11,11 @@ _MESSAGE_BYTES = 1_000_000
 _WRITTEN_IN_ROUNDS = (*OUTPUTS, "orders")
 _PARTITIONS = {"orders": 64, "output": 8}
 _ORDERS_KEPT_MS = 6 * 3_600_000  # an executor that has missed any asks what it should be running
+# In the order that they are given up. Kafka's own defaults for the first are right.
+_OPTIONAL_SETTINGS = (
+    ("unclean.leader.election.enable", "max.message.bytes", "cleanup.policy", "segment.ms"),
+    ("min.insync.replicas", "retention.ms"),
+)
 
 
 class TopicSpec(NamedTuple):
@@ -40,6 +45,18 @@ def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> TopicSpec:
     if topic in ("journal", "snapshots"):
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
     return TopicSpec(_PARTITIONS.get(topic, 1), replicas, settings)
+
+
+def plainer(topic: TopicSpec) -> TopicSpec | None:
+    """What to ask for after a broker's policy has refused this; None if it has only what is needed.
+
+    `problems` finds out afterwards whether the broker's own values will do.
+    """
+    for optional in _OPTIONAL_SETTINGS:
+        settings = {name: value for name, value in topic.settings.items() if name not in optional or value == "-1"}
+        if settings != topic.settings:
+            return topic._replace(settings=settings)
+    return None
 
 
 def problems(topic: PoolTopic, found: TopicSpec, brokers: int) -> list[SettingProblem]:

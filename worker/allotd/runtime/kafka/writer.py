@@ -1,112 +1,97 @@
-"""The transactional producer. Starting one fences every earlier one; any failure retires it."""
+"""A leader's commits to Kafka."""
 
 import asyncio
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+import structlog
+from aiokafka import errors
 
-from allotd.connection import Connection
-from allotd.runtime.kafka import internals
-from allotd.runtime.kafka.errors import REQUEST_SECONDS, attempt, translate
-from allotd.runtime.log import RECORD_BYTES, KeyedRecord, LogError, Orders, Output, Span
+from allotd.kafka.cluster import Cluster, TopicPartition
+from allotd.kafka.records import KeyedRecord
+from allotd.kafka.transactions import TransactionalProducer
+from allotd.runtime.kafka.errors import translate
+from allotd.runtime.kafka.keep_alive import KeepAlive
+from allotd.runtime.log import RECORD_BYTES, LogError, Orders, Output, Span
 
-_BATCH_BYTES = 960_000  # a record's worth, and under the 1,000,000 that its topics must allow
-_COMMIT_SECONDS = 20
-_TRANSACTION_SECONDS = 30
-_LIFETIME_RECORDS = 1 << 30  # aiokafka's sequence numbers turn negative at twice this
+logger = structlog.get_logger()
+
+_THROTTLE_WARNING_SECONDS = 60  # between two warnings
 
 
 class KafkaWriter:
-    def __init__(self, connection: Connection, ends: dict[Output, int], order_partitions: int = 0) -> None:
-        self._connection, self._ends, self.order_partitions = connection, ends, order_partitions
-        self._written = 0
-        self._producer = AIOKafkaProducer(
-            **connection.client_arguments(),
-            client_id="allotd",
-            transactional_id=connection.transactional_id,
-            transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
-            request_timeout_ms=REQUEST_SECONDS * 1000,
-            max_batch_size=_BATCH_BYTES,
-            retry_backoff_ms=10,
-        )
+    def __init__(
+        self, cluster: Cluster, producer: TransactionalProducer, ends: dict[Output, int], order_partitions: int
+    ) -> None:
+        self.order_partitions = order_partitions
+        self._cluster, self._producer, self._ends = cluster, producer, ends
+        self._name = cluster.connection.topic
+        self._failure: Exception | None = None
+        self._keep_alive = KeepAlive(cluster.connection, self._show_life)
+        self._warned_at = -math.inf
 
     @property
     def worn_out(self) -> bool:
-        return self._written >= _LIFETIME_RECORDS
+        return self._producer.retired
 
-    async def start(self) -> None:
-        async with attempt(f"write with the transactional id {self._connection.transactional_id}"):
-            await self._producer.start()
-            for topic in self._ends:
-                await self._producer.partitions_for(self._connection.topic(topic))
-            name = self._connection.topic("orders")
-            if self.order_partitions and len(await self._producer.partitions_for(name)) < self.order_partitions:
-                raise LogError(f"not every broker knows of the new partitions of {name} yet")
-        self._tripwire = internals.Tripwire(self._producer.client)
+    def keep_alive(self) -> AbstractContextManager[None]:
+        return self._keep_alive
 
     async def commit(
         self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
     ) -> dict[Output, Span]:
-        tripped = self._tripwire.tripped
-        if not tripped.done():
-            transaction = asyncio.ensure_future(self._transact(values, orders or {}))
-            try:
-                either: list[asyncio.Future[Any]] = [transaction, tripped]
-                await asyncio.wait(either, timeout=_COMMIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-                if transaction.done():
-                    return transaction.result()
-                raise TimeoutError
-            except (KafkaError, LogError, TimeoutError) as error:
-                self._tripwire.trip(error)
-            finally:
-                transaction.cancel()
-        raise translate(tripped.result(), f"commit to the topics of pool {self._connection.pool}")
+        topics = [topic for topic, records in values.items() if records]
+        records: dict[TopicPartition, Sequence[KeyedRecord]] = {
+            (self._name(topic), 0): [(None, value) for value in values[topic]] for topic in topics
+        }
+        records |= {(self._name("orders"), index): keyed for index, keyed in (orders or {}).items()}
+        throttled = self._cluster.links.throttled_seconds
+        self._begin()
+        try:
+            if any(max(map(len, values[topic])) > RECORD_BYTES for topic in topics):
+                raise LogError(f"a record is over {RECORD_BYTES} bytes")
+            written = await self._producer.transact(self._cluster, records)
+            spans = {topic: self._advance(topic, Span(*written[self._name(topic), 0])) for topic in topics}
+            await self._producer.end(self._cluster, commit=True)
+        except errors.KafkaError as error:
+            self._failure = translate(error, f"commit to the topics of pool {self._cluster.connection.pool}")
+            raise self._failure from None
+        self._failure = None
+        self._warn_of_throttling(self._cluster.links.throttled_seconds - throttled)
+        return spans
 
     async def close(self) -> None:
-        await internals.abandon_producer(self._producer)
+        self._failure = LogError("the writer is closed")
+        self._keep_alive.close()
 
-    async def _transact(self, values: Mapping[Output, Sequence[bytes]], orders: Orders) -> dict[Output, Span]:
-        topics = [topic for topic, records in values.items() if records]
-        await self._producer.begin_transaction()
-        # Every send is awaited first: aiokafka would commit a transaction of which one had failed.
-        sending = asyncio.gather(*(self._send(topic, values[topic]) for topic in topics))
-        ordering = asyncio.gather(*map(self._send_orders, orders.keys(), orders.values()))
-        spans, _ = await asyncio.gather(sending, ordering)
-        await self._producer.commit_transaction()
-        return dict(zip(topics, spans, strict=True))
+    def _begin(self) -> None:
+        """Unless this transaction is seen to its end, there will be no other."""
+        if self._failure:
+            raise self._failure
+        if self.worn_out:
+            raise LogError("the end of an earlier commit may still be on its way to the broker")
+        self._failure = LogError("an earlier commit failed")
 
-    async def _send(self, topic: Output, records: Sequence[bytes]) -> Span:
-        name = self._connection.topic(topic)
-        if max(map(len, records)) > RECORD_BYTES:
-            raise LogError(f"a record for {name} is over {RECORD_BYTES} bytes")
-        counts, sends = [], []
-        for batch in self._batches(zip(repeat(None), records)):
-            counts.append(batch.record_count())
-            sends.append(await self._producer.send_batch(batch, name, partition=0))
-        stored = await asyncio.gather(*sends)
-        span = Span(stored[0].offset, stored[-1].offset + counts[-1])
+    def _advance(self, topic: Output, span: Span) -> Span:
         if span.start < self._ends[topic]:
-            raise LogError(f"{name} has gone back from offset {self._ends[topic]} to {span.start}")
+            raise LogError(f"{self._name(topic)} has gone back from offset {self._ends[topic]} to {span.start}")
         self._ends[topic] = span.end
-        self._written += len(records)
         return span
 
-    async def _send_orders(self, partition: int, records: Sequence[KeyedRecord]) -> None:
-        name = self._connection.topic("orders")
-        for batch in self._batches(records):
-            await (await self._producer.send_batch(batch, name, partition=partition))
+    async def _show_life(self, cluster: Cluster) -> None:
+        """A transaction that is aborted moves the journal's end, which standbys watch, and adds nothing to it."""
+        self._begin()
+        try:
+            await self._producer.transact(cluster, {(self._name("journal"), 0): [(None, b"")]})
+            await self._producer.end(cluster, commit=False)
+        except errors.KafkaError as error:
+            self._failure = translate(error, f"keep the lead of pool {cluster.connection.pool}")
+        else:
+            self._failure = None
 
-    def _batches(self, records: Iterable[KeyedRecord]) -> Iterator[Any]:
-        # Kafka's timestamps drive retention, so they are the real clock's and never a round's.
-        now = int(time.time() * 1000)
-        batch = self._producer.create_batch()
-        for key, value in records:
-            if batch.append(timestamp=now, key=key, value=value) is None:
-                yield batch
-                batch = self._producer.create_batch()
-                batch.append(timestamp=now, key=key, value=value)
-        yield batch
+    def _warn_of_throttling(self, seconds: float) -> None:
+        now = asyncio.get_running_loop().time()
+        if seconds > 0.1 and now > self._warned_at + _THROTTLE_WARNING_SECONDS:
+            logger.warning("a quota of the broker slows this worker: see producer_byte_rate", seconds=round(seconds, 1))
+            self._warned_at = now

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
+from allotd.kafka.records import KeyedRecord
 from allotd.messages.events import Event
 from allotd.messages.orders import OrdersLayout, addressee, partition_of_host
-from allotd.runtime.log import KeyedRecord, Orders
+from allotd.runtime.log import Orders
 
 
 def orders_of(events: Sequence[Event], encoded: Sequence[bytes], partitions: int) -> Orders:

@@ -64,7 +64,8 @@ class Term:
                     if round_input and (outcome := await decider.run_round(round_input)):
                         intake.take(round_input, outcome.decided.taken)
                         await self._commit(outcome)
-                    await self._do_housekeeping(decider, load=round_input.size if round_input else None)
+                    if not self._journal.writer.worn_out:
+                        await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
             watching.cancel()
             self._status.engine = None
@@ -88,7 +89,7 @@ class Term:
     async def _commit(self, outcome: DecidedRound) -> None:
         orders = orders_of(outcome.decided.events, outcome.events, self._journal.writer.order_partitions)
         await self._journal.write(outcome.entry, outcome.events, outcome.payload, orders)
-        self._status.committed = True
+        self._status.committed, self._status.heard = True, self._journal.wrote_at
         seconds = time.perf_counter() - outcome.started
         for hook in self._status.on_commit:
             hook(outcome.decided, seconds)
@@ -115,6 +116,7 @@ class Term:
 
     async def _beat(self) -> None:
         await self._journal.write(Beat(self._settings.clock(), self._intake.attended))
+        self._status.heard = self._journal.wrote_at
 
     def _abandon_snapshot(self) -> None:
         if self._snapshot:

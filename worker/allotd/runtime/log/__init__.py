@@ -6,16 +6,15 @@
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
-from msgspec import Struct
-
 from allotd.connection import PoolTopic
+from allotd.kafka.records import KeyedRecord, Records
 from allotd.messages.codes import Topic
 
 Output = Literal["events", "journal", "snapshots"]
 Partition = tuple[PoolTopic, int]
-KeyedRecord = tuple[bytes | None, bytes]
 Orders = Mapping[int, Sequence[KeyedRecord]]  # by partition of the `orders` topic
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
@@ -26,9 +25,6 @@ EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
 
 RECORD_BYTES = 950_000  # the most that a worker writes in one record
-# A read stops soon after either of these, however well the records were compressed.
-READ_RECORDS = 4_096
-READ_BYTES = 2 << 20
 
 
 class LogError(Exception):
@@ -40,20 +36,6 @@ class Span(NamedTuple):
 
     start: int
     end: int
-
-
-class Records(Struct):
-    """A stretch of one partition. It has no records if it covers only what transactions left behind."""
-
-    partition: int
-    offsets: list[int]
-    values: list[bytes | None]
-    timestamps: list[int]
-    next: int  # where reading goes on
-
-
-def size_of(values: Sequence[bytes | None]) -> int:
-    return sum(map(len, filter(None, values)))
 
 
 class LogReader(Protocol):
@@ -68,7 +50,10 @@ class LogWriter(Protocol):
 
     @property
     def worn_out(self) -> bool:
-        """It has written so much that it should be replaced."""
+        """Its last commit is known to have gone through, but it can make no other."""
+
+    def keep_alive(self) -> AbstractContextManager[None]:
+        """Around work that never awaits: if it takes long, the journal's end moves meanwhile, with no new entry."""
 
     async def commit(
         self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
@@ -96,6 +81,15 @@ class Log(Protocol):
 
     async def check_settings(self) -> None:
         """Raise `CannotRunError` if a topic is set up in a way that would lose data."""
+
+    async def settle(self) -> None:
+        """Wait until what it says of its topics can be believed, or raise `LogError`. Ask before declaring a loss."""
+
+    async def check_writable(self, topic: PoolTopic) -> None:
+        """Raise `LogError`, or take as long as they do, if a failing broker holds up those who write to the topic."""
+
+    async def broker_time(self, position: int) -> float | None:
+        """The broker's own time when it ended a commit at or after this offset of the journal, if it has yet."""
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]: ...
 

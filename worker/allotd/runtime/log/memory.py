@@ -3,22 +3,21 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from allotd.connection import PoolTopic
+from allotd.kafka.records import READ_BYTES, READ_RECORDS, Records
 from allotd.runtime.log import (
     INPUTS,
     OUTPUTS,
-    READ_BYTES,
-    READ_RECORDS,
     RECORD_BYTES,
     LogError,
     Orders,
     Output,
     Partition,
-    Records,
     Span,
 )
 
@@ -67,6 +66,7 @@ class MemoryBroker:
         self.epoch = 0
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.timestamps = itertools.count()
+        self.clock: Callable[[], float] = time.time
 
     def create(self, topic: PoolTopic, partitions: int = 1) -> None:
         """Make a topic, or add partitions until it has this many."""
@@ -129,6 +129,16 @@ class MemoryLog:
 
     async def check_settings(self) -> None:
         """These topics have no settings to get wrong."""
+
+    async def settle(self) -> None:
+        await self.travel("settle")
+
+    async def check_writable(self, topic: PoolTopic) -> None:
+        await self.travel("writable")
+
+    async def broker_time(self, position: int) -> float | None:
+        await self.travel("time")
+        return self.broker.clock()
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
         await self.travel("spans")
@@ -203,6 +213,9 @@ class MemoryWriter:
         self.order_partitions = len(log.broker.topics.get("orders", ()))
         self._partitions = log.partitions_of([*OUTPUTS, "orders"] if self.order_partitions else OUTPUTS)
         self._sound = True
+
+    def keep_alive(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()  # standbys in this process stand still as well
 
     async def commit(
         self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import structlog
 
 from allotd.connection import CannotRunError
-from allotd.journal.entries import Round, Snapshot
+from allotd.journal.entries import ImportedPart, Round, Snapshot
 from allotd.journal.snapshot import Thaw
 from allotd.journal.summary import JournalSummary
 from allotd.runtime.log import JOURNAL, Log, Span
@@ -31,6 +31,7 @@ class Replica:
     pool: Pool = field(default_factory=Pool)
     journal: JournalSummary = field(default_factory=JournalSummary)
     needs_snapshot: bool = False  # the newest that is listed cannot be used
+    importing: Thaw | None = None
 
     def apply(self, stored: Stored) -> None:
         if isinstance(stored.entry, Round):
@@ -41,6 +42,11 @@ class Replica:
                     "part of it is gone. Restore the topic, or move to a new pool"
                 )
             self.pool.apply_round(delta)
+        elif isinstance(entry := stored.entry, ImportedPart):
+            self.importing = self.importing if self.importing and entry.index else Thaw()
+            self.importing.add(entry.part)
+            if entry.last:
+                self.pool, self.importing, self.needs_snapshot = self.importing.finish(), None, True
         self.journal.apply(*stored)
 
 

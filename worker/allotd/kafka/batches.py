@@ -1,0 +1,170 @@
+"""Record batches: building them, and unpacking those of a fetch within a limit."""
+
+import itertools
+import mmap
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import cramjam
+from aiokafka.codec import snappy_decode
+from aiokafka.errors import CorruptRecordException
+from aiokafka.record.default_records import DefaultRecord, DefaultRecordBatch, DefaultRecordBatchBuilder
+from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import decode_varint
+
+from allotd.kafka.records import UNPACKED_BYTES, KeyedRecord
+
+BATCH_BYTES = 960_000  # under the 1,000,000 that a pool's topics must allow; a single record may be larger
+SIP_RECORDS = 32  # unpacked at a time: each may be 1 MB, however small the fetch was
+
+_SEQUENCES = 1 << 31
+_PREFIX = struct.Struct(">qi")  # a batch's first offset, and how many bytes follow
+_MAGIC_AT, _CODEC_AT, _RECORDS_AT = 16, 22, 61
+_SNAPPY = 2
+_LEAP_SECONDS = 60
+_STREAM_CODECS: dict[int, Any] = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
+
+
+class Sequencer:
+    """Numbers one producer's batches to one partition, so that the broker stores each once however often it is sent."""
+
+    def __init__(self, producer_id: int, epoch: int, *, transactional: bool) -> None:
+        self._producer = int(transactional), producer_id, epoch
+        self._next = 0
+
+    def build(self, records: Iterable[KeyedRecord], timestamp: int) -> tuple[bytes, int]:
+        """A batch of as many of these keys and values as fit, and how many that is."""
+        builder = DefaultRecordBatchBuilder(2, 0, *self._producer, self._next, BATCH_BYTES)
+        append, count, no_headers = builder.append, 0, list[Any]()
+        for key, value in records:
+            if append(count, timestamp, key, value, no_headers) is None:
+                break
+            count += 1
+        return bytes(builder.build()), count
+
+    def stored(self, count: int) -> None:
+        self._next = (self._next + count) % _SEQUENCES
+
+
+class Timestamps:
+    """Records' times, in milliseconds.
+
+    Brokers refuse one from far ahead, so a clock that leaps forward is believed only after a minute.
+    """
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+        self._leapt_at: float | None = None
+
+    def now(self) -> int:
+        steady = time.monotonic()
+        offset = time.time() - steady
+        self._leapt_at = (self._leapt_at or steady) if offset > self._offset + _LEAP_SECONDS else None
+        if self._leapt_at is None or steady > self._leapt_at + _LEAP_SECONDS:
+            self._offset = offset
+        return int((steady + self._offset) * 1000)
+
+
+class Sip(NamedTuple):
+    """A few records, and the offset at which reading goes on after them."""
+
+    records: list[Any]
+    next: int
+    oversized: bool = False  # its one record stands for a whole batch
+
+
+def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> Iterator[Sip]:
+    """The committed records from `position` on. `aborted` has each aborted transaction's producer and first offset."""
+    aborting, upcoming = set(), sorted(aborted, key=lambda transaction: -transaction[1])
+    for raw in _split(data):
+        if raw[_MAGIC_AT] < 2:
+            yield from _sips(MemoryRecords(raw).next_batch(), position)  # a topic in the format before Kafka 0.11
+            continue
+        batch = DefaultRecordBatch(raw)
+        if not batch.validate_crc():
+            raise CorruptRecordException(f"the batch at offset {batch.base_offset} is damaged")
+        while upcoming and upcoming[-1][1] < batch.next_offset:
+            aborting.add(upcoming.pop()[0])
+        if batch.is_control_batch:
+            aborting.discard(batch.producer_id)
+        elif batch.next_offset > position and not (batch.is_transactional and batch.producer_id in aborting):
+            if (plain := _decompressed(raw, batch.compression_type)) is None:
+                stand_in = DefaultRecord(max(position, batch.base_offset), batch.max_timestamp, 0, None, None, [])
+                yield Sip([stand_in], batch.next_offset, oversized=True)
+            else:
+                yield from _sips(_records(plain), position)
+        if batch.next_offset > position:
+            yield Sip([], batch.next_offset)
+
+
+def marker_times(data: bytes) -> list[float]:
+    """When each transaction in a fetch was ended, in Unix seconds by the broker's clock."""
+    batches = map(DefaultRecordBatch, _split(data))
+    return [batch.max_timestamp / 1000 for batch in batches if batch.is_control_batch]
+
+
+def _split(data: bytes) -> Iterator[bytes]:
+    """The batches of a fetch, less the last if it is cut short."""
+    start = 0
+    while start + _PREFIX.size <= len(data):
+        end = start + _PREFIX.size + _PREFIX.unpack_from(data, start)[1]
+        if end > len(data):
+            return
+        yield data[start:end]
+        start = end
+
+
+def _sips(records: Iterable[Any], position: int) -> Iterator[Sip]:
+    records = iter(records)
+    while sip := list(itertools.islice(records, SIP_RECORDS)):
+        if sip[0].offset < position:
+            sip = [record for record in sip if record.offset >= position]
+        if sip:
+            yield Sip(sip, sip[-1].offset + 1)
+
+
+def _decompressed(raw: bytes, codec: int) -> bytes | None:
+    """The same batch with no compression, or None if that would be over the limit."""
+    if not codec:
+        return raw
+    header, packed = bytearray(raw[:_RECORDS_AT]), memoryview(raw)[_RECORDS_AT:]
+    header[_CODEC_AT] ^= codec
+    if codec == _SNAPPY:
+        body = snappy_decode(packed)  # it cannot shrink anything more than 22 times
+        return b"".join([header, body]) if len(body) <= UNPACKED_BYTES else None
+    # Only the pages that are written take memory.
+    with mmap.mmap(-1, UNPACKED_BYTES) as room:
+        try:
+            size = _STREAM_CODECS[codec].decompress_into(packed, room)
+        except cramjam.DecompressionError:
+            return None  # the broker has unpacked it before, and its checksum is right
+        return bytes(header) + room[:size]
+
+
+def _records(raw: bytes) -> Iterator[Any]:
+    count = 0
+    try:
+        for count, record in enumerate(DefaultRecordBatch(raw), 1):  # noqa: B007
+            yield record
+    except UnicodeDecodeError:
+        # A broker takes a header whose name is not UTF-8, and aiokafka cannot read past one.
+        yield from itertools.islice(_without_headers(raw), count, None)
+
+
+def _without_headers(raw: bytes) -> Iterator[Any]:
+    batch, data, end = DefaultRecordBatch(raw), bytearray(raw), _RECORDS_AT
+
+    def field(at: int) -> tuple[bytes | None, int]:
+        size, at = decode_varint(data, at)
+        return (raw[at : at + size], at + size) if size >= 0 else (None, at)
+
+    while end < len(data):
+        size, at = decode_varint(data, end)
+        end = at + size
+        delay, at = decode_varint(data, at + 1)
+        index, at = decode_varint(data, at)
+        key, at = field(at)
+        timestamp = batch.max_timestamp if batch.timestamp_type else batch.first_timestamp + delay
+        yield DefaultRecord(batch.base_offset + index, timestamp, batch.timestamp_type, key, field(at)[0], [])

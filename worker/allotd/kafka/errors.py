@@ -1,0 +1,74 @@
+"""Kafka's errors, and trying again after those that may pass."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from aiokafka import errors
+
+Result = TypeVar("Result")
+
+NOT_ALLOWED = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+    errors.ClusterAuthorizationFailedError,
+)
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.5
+_PAUSE_GROWTH = 1.5
+
+
+class UnreachableError(errors.KafkaConnectionError):  # type: ignore[misc]
+    """A request was not sent, because no connection could be opened. The text names the address and the cause."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class UnansweredError(errors.KafkaConnectionError):  # type: ignore[misc]
+    """A request was sent and not answered. The broker may have acted on it, or may yet."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def error_of(code: int, subject: str = "") -> errors.KafkaError:
+    kind = errors.for_code(code)
+    error = kind(f"{subject} (error code {code})".lstrip() if kind is errors.UnknownError else subject)
+    # aiokafka leaves this one to its producer. The markers of the transaction before are still being written.
+    error.retriable |= kind is errors.ConcurrentTransactions
+    return error
+
+
+def check(code: int, subject: str = "") -> None:
+    if code:
+        raise error_of(code, subject)
+
+
+class Backoff:
+    """Pauses between tries. The first are very short, since a transaction often has to wait a moment for the last."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._seconds = seconds  # from the first failure, which may itself have been long in coming
+        self._deadline: float | None = None
+        self._pause = _FIRST_PAUSE_SECONDS
+
+    async def after(self, error: errors.KafkaError) -> None:
+        """Pause, or raise the error if it will not pass or the time is up."""
+        now = asyncio.get_running_loop().time()
+        self._deadline = self._deadline or now + self._seconds
+        if not error.retriable or now >= self._deadline:
+            raise error
+        await asyncio.sleep(self._pause)
+        self._pause = min(_PAUSE_GROWTH * self._pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def retrying(action: Callable[[], Awaitable[Result]], seconds: float = math.inf) -> Result:
+    backoff = Backoff(seconds)
+    while True:
+        try:
+            return await action()
+        except errors.KafkaError as error:
+            await backoff.after(error)

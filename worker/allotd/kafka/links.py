@@ -1,0 +1,128 @@
+"""The open connections to the brokers.
+
+A broker answers one connection's requests in turn, so each request has a connection to itself while it is under way,
+and nothing waits behind a fetch. A request that is given up takes its connection with it.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiokafka.conn import get_ip_port_afi
+from aiokafka.errors import KafkaConnectionError, KafkaError
+
+from allotd.connection import Connection
+from allotd.kafka import login
+from allotd.kafka.errors import UnansweredError, UnreachableError
+from allotd.kafka.internals import Link
+from allotd.kafka.oauth import TokenError
+
+SILENT_SECONDS = 10  # a broker that has sent and taken nothing for this long is given up
+
+_IDLE_SECONDS = 120  # load balancers drop idle connections without a word, some after four minutes
+_NEVER_MS = 1 << 40
+
+
+class Links:
+    def __init__(self, connection: Connection) -> None:
+        self.throttled_seconds = 0.0  # waited in all, because of the brokers' quotas
+        self._connection = connection
+        self._security = login.security_arguments(connection)
+        self._idle: dict[str, list[Link]] = defaultdict(list)
+        self._throttled_until: dict[tuple[str, int], float] = {}  # by address and kind of request
+        self._closed = False
+
+    def is_open_to(self, address: str) -> bool:
+        return any(link.connected() for link in self._idle[address])
+
+    async def exchange(
+        self, address: str, request: Any, held_seconds: float = 0, while_waiting: Callable[[], None] = lambda: None
+    ) -> Any:
+        """Send a request once, and return its answer.
+
+        The broker may rightly hold it for `held_seconds`. `while_waiting` is called each second, and gives the request
+        up by raising an error.
+        """
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        loop = asyncio.get_running_loop()
+        if (throttle := self._throttled_until.get((address, request.API_KEY), 0) - loop.time()) > 0:
+            self.throttled_seconds += throttle
+            await asyncio.sleep(throttle)
+        link = self._take_idle(address) or await self._open(address, while_waiting)
+        try:
+            response = await _unless_silent(link, link.send(request), SILENT_SECONDS + held_seconds, while_waiting)
+        except BaseException as error:
+            link.abort()
+            if isinstance(error, TimeoutError):
+                raise UnansweredError(f"the broker at {address} did not answer: {error}") from None
+            if isinstance(error, KafkaConnectionError):
+                raise UnansweredError(self._explain_closing(address, link)) from None
+            raise
+        link.used_at = loop.time()
+        if throttle_ms := getattr(response, "throttle_time_ms", 0):
+            link.muted_until = self._throttled_until[address, request.API_KEY] = link.used_at + throttle_ms / 1000
+        self._idle[address].append(link)
+        if self._closed:
+            self.close()
+        return response
+
+    def close(self) -> None:
+        self._closed = True
+        for links in self._idle.values():
+            while links:
+                links.pop().abort()
+
+    def _take_idle(self, address: str) -> Link | None:
+        now, idle = asyncio.get_running_loop().time(), self._idle[address]
+        for link in reversed(idle.copy()):
+            if not link.connected() or now > min(link.expires, link.used_at + _IDLE_SECONDS):
+                idle.remove(link)
+                link.abort()
+            elif link.muted_until <= now + 0.01:
+                idle.remove(link)
+                return link
+        return None
+
+    async def _open(self, address: str, while_waiting: Callable[[], None]) -> Link:
+        host, port, _ = get_ip_port_afi(address)
+        link = Link(host, port, client_id="allotd", request_timeout_ms=_NEVER_MS, **self._security)
+        try:
+            await _unless_silent(link, link.connect(), SILENT_SECONDS, while_waiting)
+        except BaseException as error:
+            link.abort()
+            if isinstance(error, OSError | KafkaError | TokenError):
+                raise UnreachableError(login.explain(self._connection, address, error)) from None
+            raise
+        return link
+
+    def _explain_closing(self, address: str, link: Link) -> str:
+        # A broker gives its versions even to those who are not logged in, and hangs up at their next request.
+        doubt = "" if link.used_at or self._connection.sasl_username else ": does it want SASL (sasl_username)?"
+        return f"the broker at {address} closed the connection{doubt}"
+
+
+async def _unless_silent(link: Link, work: Awaitable[Any], seconds: float, while_waiting: Callable[[], None]) -> Any:
+    """Seconds are counted one by one, so that time in which this process stood still is not held against the broker."""
+    working = asyncio.ensure_future(work)
+    silent, buffered = 0, link.buffered()
+    try:
+        while not (await asyncio.wait([working], timeout=1))[0]:
+            silent, buffered = (silent + 1 if link.buffered() == buffered else 0), link.buffered()
+            if silent >= seconds:
+                raise TimeoutError(f"it was silent for {silent} s")
+            while_waiting()
+        if working.cancelled():
+            raise TimeoutError("the connection was dropped")
+        return working.result()
+    finally:
+        abandon(working)
+
+
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Cancel a task whose result nobody will ask for, and keep asyncio from logging its failure."""
+    if task.cancel():
+        task.add_done_callback(abandon)
+    elif not task.cancelled():
+        task.exception()

@@ -1,0 +1,87 @@
+"""Describing, creating and trimming topics."""
+
+from collections.abc import Mapping, Sequence
+
+import structlog
+from aiokafka import errors
+from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
+
+from allotd.connection import CannotRunError
+from allotd.kafka.cluster import LATEST, Cluster
+from allotd.kafka.errors import check
+from allotd.runtime.kafka.errors import ask
+from allotd.runtime.kafka.topics import TopicSpec, plainer
+
+logger = structlog.get_logger()
+
+_TOPIC_RESOURCE = 2
+_HELD_SECONDS = 10  # for which a broker may work on a change before it answers
+_CREATE_SECONDS = 20
+_REFUSED_SETTING = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
+
+
+class TopicAdmin:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    @property
+    def brokers(self) -> int:
+        return len(self._cluster.brokers)
+
+    async def existing(self, topics: Sequence[str]) -> list[str]:
+        """Those of these topics that exist."""
+        found = await ask(lambda: self._cluster.refresh(topics), f"describe {', '.join(topics)}")
+        return [topic for topic in topics if topic in found]
+
+    async def describe(self, topics: Sequence[str]) -> dict[str, TopicSpec]:
+        """Those of these topics that exist."""
+        return await ask(lambda: self._describe(topics), f"read the settings of {', '.join(topics)}")
+
+    async def create(self, topics: Mapping[str, TopicSpec]) -> None:
+        """Make these, unless another worker just has, and wait until they can be used."""
+        doing, names = f"create {', '.join(topics)}", list(topics)
+        asking = dict(topics)
+        while asking:
+            await ask(lambda: self._create(asking), doing, _CREATE_SECONDS)
+        # Metadata names a leader before that broker has opened the partition; its offsets come only afterwards.
+        await ask(lambda: self._cluster.offsets(names, LATEST, committed=False), doing, _CREATE_SECONDS)
+
+    async def trim(self, topic: str, before: int) -> None:
+        async def delete_records() -> None:
+            await self._cluster.refresh([topic])
+            (leader,) = await self._cluster.by_leader([(topic, 0)])
+            request = DeleteRecordsRequest([(topic, [(0, before)])], _HELD_SECONDS * 1000)
+            check((await self._cluster.send(leader, request, _HELD_SECONDS)).topics[0][1][0][2], topic)
+
+        await ask(delete_records, f"trim {topic}")
+
+    async def _describe(self, topics: Sequence[str]) -> dict[str, TopicSpec]:
+        found = await self._cluster.refresh(topics)
+        if not found:
+            return {}
+        request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, None) for topic in found])
+        described = {}
+        for code, _, _, topic, entries in (await self._cluster.ask_any(request)).resources:
+            check(code, topic)
+            settings = {name: value for name, value, *_ in entries if value is not None}
+            described[topic] = TopicSpec(len(found[topic]), len(found[topic][0].all), settings)
+        return {topic: described[topic] for topic in topics if topic in described}
+
+    async def _create(self, asking: dict[str, TopicSpec]) -> None:
+        """Leaves in `asking` those that a policy refused, with fewer settings."""
+        await self._cluster.refresh()
+        topics = [(name, t.partitions, t.replicas, (), list(t.settings.items())) for name, t in asking.items()]
+        request = CreateTopicsRequest(topics, _HELD_SECONDS * 1000, False)
+        response = await self._cluster.send(self._cluster.controller, request, _HELD_SECONDS)
+        for topic, code, message in response.topic_errors:
+            if code in (0, errors.TopicAlreadyExistsError.errno):
+                del asking[topic]
+            elif code in _REFUSED_SETTING and (fewer := plainer(asking[topic])):
+                logger.info("leaving more of a topic's settings to the broker", topic=topic, cause=message)
+                asking[topic] = fewer
+            elif code == errors.TopicAuthorizationFailedError.errno:
+                raise CannotRunError(f"not allowed to create {topic}: have `allotd topics --create` run first")
+            elif errors.for_code(code).retriable:
+                check(code, topic)
+            else:
+                raise CannotRunError(f"could not create {topic}: {message or errors.for_code(code).__name__}")
