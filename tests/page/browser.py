@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import itertools
+import json
 import os
 import shutil
 
@@ -17,6 +18,7 @@ FLAGS = [
     *(["--no-sandbox"] if os.geteuid() == 0 else []),  # it does not start as root otherwise
 ]
 PATIENCE_SECONDS = 90
+KEY_CODES = {"Tab": 9, "Enter": 13}  # for the keys that the browser itself acts on
 
 
 @contextlib.contextmanager
@@ -72,6 +74,38 @@ class Tab:
                 await asyncio.sleep(0.05)
         return text
 
+    async def until(self, expression):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while not (value := await self.value(expression)):
+                await asyncio.sleep(0.05)
+        return value
+
+    async def click(self, selector, containing=""):
+        """With the mouse, on the first such element that has this text, once there is one."""
+        x, y = await self.until(f"""(() => {{
+            const element = [...document.querySelectorAll({json.dumps(selector)})]
+                .find((one) => one.innerText.includes({json.dumps(containing)}));
+            element?.scrollIntoView({{block: 'center'}});
+            const box = element?.getClientRects()[0];
+            return box && [box.left + box.width / 2, box.top + box.height / 2];
+        }})()""")
+        await self.point(x, y, click=True)
+
+    async def press(self, *keys):
+        for key in keys:
+            text = {"text": "\r"} if key == "Enter" else {}
+            await self.call(
+                "Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=KEY_CODES.get(key, 0), **text
+            )
+
+    async def type(self, id, text):
+        await self.value(f"document.getElementById('{id}').select()")
+        await self.call("Input.insertText", text=text)
+
+    async def refresh(self):
+        """The page refreshes at once when it comes into view, which saves a test the wait."""
+        await self.value("document.dispatchEvent(new Event('visibilitychange'))")
+
     async def point(self, x, y, click=False):
         for kind in ("mouseMoved", "mousePressed", "mouseReleased")[: 3 if click else 1]:
             await self.call(
@@ -79,12 +113,13 @@ class Tab:
             )
 
     async def look_up(self, id):
-        await self.value("document.getElementById('id').select()")
-        await self.call("Input.insertText", text=id)
-        await self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", text="\r")
+        await self.type("id", id)
+        await self.press("Enter")
 
-    async def screenshot(self):
-        """The whole page, as PNG."""
+    async def screenshot(self, whole=True):
+        """The whole page, or what is in view, as PNG."""
+        if not whole:
+            return base64.b64decode((await self.call("Page.captureScreenshot"))["data"])
         width, height = await self.value(
             "[innerWidth, Math.ceil(document.documentElement.getBoundingClientRect().height)]"
         )
@@ -107,6 +142,7 @@ async def open_tab(profile):
                 tab = Tab(socket)
                 for domain in ("Runtime", "Log", "Network"):
                     await tab.call(f"{domain}.enable")
+                await tab.call("Emulation.setFocusEmulationEnabled", enabled=True)
                 yield tab
         finally:
             await (await session.get(f"/json/close/{target['id']}")).read()

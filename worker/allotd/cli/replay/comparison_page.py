@@ -28,12 +28,23 @@ p { margin: .2rem 0 } p.soft, th { color: var(--soft) }
   gap: 1rem 2.5rem; align-items: start }
 .narrow { --least: 280px; margin-top: 1.5rem }
 figure { margin: 0; max-width: 560px } figcaption { font-weight: 600; font-size: .9rem }
-svg text { font-size: 12px; fill: var(--soft) } svg .small { font-size: 10px } rect { fill: var(--colour) }
+dl { display: grid; grid-template-columns: fit-content(45%) 1fr; gap: .4rem .6rem; align-items: center; margin: .4rem 0;
+  font-size: 12px; line-height: 1.15; color: var(--soft) }
+dt { text-align: right } dd { margin: 0; white-space: nowrap }
+dd i { display: inline-block; min-width: 1px; height: 9px; margin-right: 5px; background: var(--colour) }
+svg text { font-size: 12px; fill: var(--soft) }
 .grid { stroke: var(--rule) } .line { fill: none; stroke: var(--colour); stroke-width: 1.5; stroke-linejoin: round }
 .line.then { stroke-width: 3; opacity: .6 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid var(--rule); text-align: right; font-size: .9rem }
 th:first-child, td:first-child { text-align: left; padding-left: 0 } td.changed { color: var(--now); font-weight: 600 }
+th { overflow-wrap: normal } td span { white-space: nowrap }
+@media (max-width: 600px) {
+  svg text { font-size: 17px }
+  .waits tr { display: grid; grid-template-columns: repeat(4, 1fr); border-bottom: 1px solid var(--rule) }
+  .waits :is(th, td) { padding: .15rem .2rem; border: 0; font-size: .8rem }
+  .waits :is(th, td):first-child { grid-column: 1 / -1; font-weight: 600 }
+}
 """
 
 
@@ -59,7 +70,13 @@ def _body(comparison: Comparison, changes: str) -> Iterator[str]:
     waits, *others = comparison_text.tables(comparison, _MOST_ROWS)
     groups = comparison_text.groups(comparison, _MOST_BARS)
     yield f'<p class="key"><span class="then">what happened</span><span class="now">with {text(changes)}</span></p>'
-    yield '<h2>Waits by group</h2><div class="row">'
+    yield "<h2>Waits by group</h2>"
+    if (total := len(comparison.recorded.groups | comparison.changed.groups)) > _MOST_BARS:
+        yield (
+            f'<p class="soft">The plots show {_MOST_BARS} of {total:,} groups: those whose 95th percentile moved most. '
+            f"The table below has {'them all' if total <= _MOST_ROWS else _MOST_ROWS}.</p>"
+        )
+    yield '<div class="row">'
     yield plots.bars("Median", {name: (then.median, now.median) for name, (then, now) in groups.items()})
     yield plots.bars("95th percentile", {name: (then.p95, now.p95) for name, (then, now) in groups.items()})
     yield "</div>"
@@ -67,7 +84,8 @@ def _body(comparison: Comparison, changes: str) -> Iterator[str]:
         yield '<h2>Over time</h2><div class="row">'
         yield from _over_time(comparison, seconds)
         yield "</div>"
-    yield f'<h2>Figures</h2>{_table(waits)}<div class="row narrow">{"".join(map(_table, others))}</div><br>'
+    yield f'<h2>Figures</h2><div class="waits">{_table(waits)}</div>'
+    yield f'<div class="row narrow">{"".join(map(_table, others))}</div><br>'
 
 
 def _over_time(comparison: Comparison, seconds: float) -> Iterator[str]:
@@ -80,7 +98,9 @@ def _over_time(comparison: Comparison, seconds: float) -> Iterator[str]:
 
 def _table(table: Table) -> str:
     def cell(figure: str) -> str:
-        return f'<td class="changed">{text(figure)}</td>' if "→" in figure else f"<td>{text(figure)}</td>"
+        """A line may break at the arrow, and nowhere else."""
+        sides = " → ".join(f"<span>{text(side)}</span>" for side in figure.split(" → "))
+        return f'<td class="changed">{sides}</td>' if "→" in figure else f"<td>{sides}</td>"
 
     header = "".join(f"<th>{text(title)}</th>" for title in table.header)
     rows = "".join(f"<tr><td>{text(name)}</td>{''.join(map(cell, figures))}</tr>" for name, *figures in table.rows)

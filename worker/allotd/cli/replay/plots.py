@@ -1,4 +1,4 @@
-"""Line and bar plots of two courses, as inline SVG. The classes `then` and `now` carry their colours."""
+"""Line and bar plots of two courses, as markup. The classes `then` and `now` carry their colours."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,9 +8,8 @@ from allotd.cli.replay.comparison_text import duration
 from allotd.messages.checks import printable
 
 _WIDTH, _HEIGHT = 520, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 24, 10, 26
-_BAR, _ROW, _NAMES, _FIGURES = 9, 28, 150, 70
-_MOST_CHARACTERS = 20
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 36, 10, 26
+_LONGEST_BAR_PERCENT = 70  # the rest is for its figure
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200, 86_400)
 _COURSES = ("then", "now")
 
@@ -47,26 +46,25 @@ def over_time(title: str, series: Sequence[Series], seconds: float, label: Calla
                 path.append(f"H{x((index + 1) * step)}")
             drawing = mean is not None
         parts.append(f'<path class="line {course}" d="{"".join(path)}"/>')
-    return _figure(title, _HEIGHT, parts)
+    svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{text(title)}">{"".join(parts)}</svg>'
+    return _figure(title, svg)
 
 
 def bars(title: str, rows: Mapping[str, tuple[float | None, float | None]]) -> str:
-    longest = max((seconds or 0 for pair in rows.values() for seconds in pair), default=0) or 1
+    """In HTML, not SVG, so that a long name wraps and the text keeps its size on a narrow screen."""
+    scale = _LONGEST_BAR_PERCENT / (max((seconds or 0 for pair in rows.values() for seconds in pair), default=0) or 1)
     parts = []
-    for row, (name, pair) in enumerate(rows.items()):
-        top = 6 + row * _ROW
-        short = name if len(name) <= _MOST_CHARACTERS else f"…{name[1 - _MOST_CHARACTERS :]}"
-        parts.append(f'<text x="{_NAMES - 8}" y="{top + _BAR + 5}" text-anchor="end">{text(short)}</text>')
-        for index, (course, seconds) in enumerate(zip(_COURSES, pair, strict=True)):
-            width, at = max(1, round((_WIDTH - _NAMES - _FIGURES) * (seconds or 0) / longest)), top + index * (_BAR + 2)
-            parts.append(f'<rect class="{course}" x="{_NAMES}" y="{at}" width="{width}" height="{_BAR}"/>')
-            parts.append(f'<text class="small" x="{_NAMES + width + 5}" y="{at + _BAR - 1}">{duration(seconds)}</text>')
-    return _figure(title, 6 + len(rows) * _ROW, parts)
+    for name, pair in rows.items():
+        lengths = "".join(
+            f'<div class="{course}"><i style="width: {scale * (seconds or 0):.1f}%"></i>{duration(seconds)}</div>'
+            for course, seconds in zip(_COURSES, pair, strict=True)
+        )
+        parts.append(f"<dt>{text(name)}</dt><dd>{lengths}</dd>")
+    return _figure(title, f"<dl>{''.join(parts)}</dl>")
 
 
-def _figure(title: str, height: int, parts: list[str]) -> str:
-    svg = f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{text(title)}">{"".join(parts)}</svg>'
-    return f"<figure><figcaption>{text(title)}</figcaption>{svg}</figure>"
+def _figure(title: str, plot: str) -> str:
+    return f"<figure><figcaption>{text(title)}</figcaption>{plot}</figure>"
 
 
 def _round_step(least: float) -> float:
