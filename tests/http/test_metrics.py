@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from allotd.runtime.http import census
 from allotd.runtime.http.counters import ArrivalClock
+from allotd.runtime.http.metrics import MOST_GROUPS
 from allotd.state.pool import Pool
 from tests.http.served import served
 from tests.runtime.messages import finish, host, quota, task, tasks
@@ -110,7 +110,7 @@ def test_arrival_times_stay_within_a_hundredth_of_their_age_in_bounded_memory():
 
 
 async def test_label_sets_are_bounded_whatever_producers_send(worker):
-    many = 3 * census.MOST_GROUPS
+    many = 3 * MOST_GROUPS
     await worker.send(
         host("oak", 1),
         quota("*"),
@@ -119,7 +119,7 @@ async def test_label_sets_are_bounded_whatever_producers_send(worker):
     )
     metrics = await worker.metrics()
     groups = {key[1] for key in metrics if key[0] == "allotd_group_used"}
-    assert len(groups) == census.MOST_GROUPS and "zoo/last" in groups
+    assert len(groups) == MOST_GROUPS and "zoo/last" in groups
     assert metrics["allotd_groups",] == many + 2
 
 

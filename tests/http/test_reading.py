@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from allotd.runtime.http import turns
-from allotd.runtime.http.turns import Turns, UnavailableError
+from allotd.runtime.http import reader as reading
+from allotd.runtime.http.reader import PoolReader, UnavailableError
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 from tests.replay.histories import HOSTS, QUOTAS, churn, verify
@@ -14,37 +14,61 @@ from tests.replay.histories import HOSTS, QUOTAS, churn, verify
 
 async def test_a_read_waits_for_the_commit_even_if_the_next_round_follows_at_once():
     status = Status(pool=Pool(), committed=False)
-    reading = asyncio.create_task(Turns(status).take(lambda pool: pool.round))
+    read = asyncio.create_task(PoolReader(status).read(lambda pool: pool.round))
     status.pool.round = 1
     await asyncio.sleep(0.12)
-    assert not reading.done()
+    assert not read.done()
     status.pool.round, status.committed = 2, True
     status.on_commit[0](None, 0.0)
     status.pool.round, status.committed = 3, False
-    assert await reading == 2
+    assert await read == 2
 
 
 async def test_a_read_that_throws_does_not_reach_the_round_loop():
     status = Status(pool=Pool(), committed=False)
-    reading = asyncio.create_task(Turns(status).take(lambda pool: 1 / 0))
+    read = asyncio.create_task(PoolReader(status).read(lambda pool: 1 / 0))
     await asyncio.sleep(0.01)
     status.committed = True
     status.on_commit[0](None, 0.0)
     with pytest.raises(ZeroDivisionError):
-        await reading
+        await read
 
 
 async def test_after_a_costly_read_the_next_ones_wait_and_too_many_are_refused(monkeypatch):
     spent = iter([0.0, 1.0])
     monkeypatch.setattr(time, "thread_time", lambda: next(spent))
-    reader = Turns(Status(pool=Pool()))
-    await reader.take(lambda pool: None)
-    waiting = [asyncio.create_task(reader.take(lambda pool: None)) for _ in range(turns._MOST_IN_LINE)]
+    reader = PoolReader(Status(pool=Pool()))
+    await reader.read(lambda pool: None)
+    waiting = [asyncio.create_task(reader.read(lambda pool: None)) for _ in range(reading._MOST_QUEUED)]
     assert not (await asyncio.wait(waiting, timeout=0.1))[0]
     with pytest.raises(UnavailableError, match="too many"):
-        await reader.take(lambda pool: None)
+        await reader.read(lambda pool: None)
     for task in waiting:
         task.cancel()
+
+
+async def test_rounds_run_between_the_steps_of_a_long_reading_and_it_ends_if_the_pool_is_replaced(monkeypatch):
+    def rounds_seen(pool):
+        seen = []
+        while len(set(seen)) < 3:
+            seen.append(pool.round)
+            yield
+        return set(seen)
+
+    monkeypatch.setattr(reading, "_SLICE_SECONDS", 0)
+    status = Status(pool=Pool())
+    reader = PoolReader(status)
+    read = asyncio.create_task(reader.read_in_steps(rounds_seen))
+    while not read.done():
+        status.pool.round += 1
+        await asyncio.sleep(0.01)
+    assert len(await read) == 3
+
+    read = asyncio.create_task(reader.read_in_steps(rounds_seen))
+    await asyncio.sleep(0.01)
+    status.pool = Pool()
+    with pytest.raises(UnavailableError, match="loaded the pool again"):
+        await read
 
 
 async def test_with_no_pool_the_page_says_so_and_the_workers_own_metrics_go_on(worker):
@@ -65,7 +89,7 @@ async def test_a_history_verifies_although_all_its_work_was_looked_up_meanwhile(
                 looked_up.append(await worker.json("/api/lookup", id=id))
             await asyncio.sleep(0.001)
 
-    monkeypatch.setattr(turns, "_SHARE", 1)
+    monkeypatch.setattr(reading, "_LEADER_SHARE", 1)
     await worker.send(*HOSTS, *QUOTAS, {"type": "policy.set", "spares": 1, "hold_after": 0.1})
     looked_up, looking = [], asyncio.create_task(look_up_everything())
     await churn(worker.site, 5, 80, pace=0.02)

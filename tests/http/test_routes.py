@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from allotd.runtime.http import census
+from allotd.runtime.http import host_map
 from tests.runtime.messages import host, task
 
 
@@ -55,18 +55,19 @@ async def test_meta_is_in_no_answer(worker):
     await worker.send(task("waits", **secret))
     answers = [await worker.json("/api/lookup", id=id) for id in ("runs", "waits", "j", "j/n/0", "oak")]
     assert all(answer["work"] or answer["host"] for answer in answers)
-    answers += [await worker.json("/api/overview"), await worker.json("/api/hosts"), list(await worker.metrics())]
+    answers += [await worker.json(f"/api/{path}") for path in ("overview", "map", "waiting", "running", "groups")]
+    answers.append(list(await worker.metrics()))
     assert "hunter2" not in json.dumps(answers)
 
 
-async def test_the_map_has_each_hosts_rack_state_and_load_over_several_turns(worker, monkeypatch):
+async def test_the_map_has_each_hosts_rack_state_and_load_over_several_steps(worker, monkeypatch):
     def column(heat, name, kind):
         return np.frombuffer(base64.b64decode(heat[name]), kind)[:5].tolist()
 
     def adopt(id, **resources):
         return {"type": "task.adopt", "id": f"on-{id}", "host": id, "resources": resources}
 
-    monkeypatch.setattr(census, "CELLS_AT_A_TURN", 4)
+    monkeypatch.setattr(host_map, "_HOSTS_PER_STEP", 2)
     await worker.send(
         host("half", 4, labels={"rack": "a"}),
         host("gpus", 4, labels={"rack": "b"}, resources={"cpu": 4, "gpu": 2}),
@@ -76,10 +77,10 @@ async def test_the_map_has_each_hosts_rack_state_and_load_over_several_turns(wor
         *(adopt("half", cpu=2), adopt("gpus", cpu=1, gpu=2), adopt("over", cpu=9)),
         {"type": "host.remove", "id": "gone"},
     )
-    heat = await worker.json("/api/hosts")
+    heat = await worker.json("/api/map")
     assert [heat["domains"][code] for code in column(heat, "codes", "<i4")] == ["a", "b", "", "a", ""]
     assert (column(heat, "states", "i1"), column(heat, "loads", "i1")) == ([0, 0, -1, 3, 4], [50, 100, -1, 101, 0])
-    assert column(await worker.json("/api/hosts", resource="gpu"), "loads", "i1") == [-1, 100, -1, -1, -1]
-    assert (await worker.json("/api/lookup", slot="1"))["host"]["tasks"] == ["on-gpus"]
-    assert [(await worker.json("/api/lookup", slot=slot))["host"] for slot in ("2", "99999")] == [None, None]
-    assert await status_of(worker, "/api/lookup", params={"slot": "-1"}) == 400
+    assert column(await worker.json("/api/map", resource="gpu"), "loads", "i1") == [-1, 100, -1, -1, -1]
+    found = [await worker.json("/api/slot", slot=slot) for slot in ("1", "2", "99999", "-1")]
+    assert found == ["gpus", None, None, None]
+    assert await status_of(worker, "/api/slot", params={"slot": "one"}) == 400

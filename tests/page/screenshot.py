@@ -67,6 +67,8 @@ async def main(output):
             await fill(worker)
             await tab.go(worker.client.make_url("/#id=train-52"))
             await tab.text("found", "waiting")
+            await tab.text("groups")
+            await tab.text("legend")
             output.parent.mkdir(exist_ok=True)
             output.write_bytes(await tab.screenshot())
 

@@ -1,60 +1,76 @@
 """One task, job or host, for the page. `meta` may hold secrets, and is never read here."""
 
-from itertools import islice
-
 from msgspec import Struct
 
 from allotd.analysis.explain import Explanation, explain
 from allotd.analysis.status import resource_order
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
+from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain
-from allotd.runtime.http.census import columns
+from allotd.runtime.http.departures import MOST_PER_HOST, Departure, Departures
+from allotd.runtime.http.summary import capacity_and_free, shown_state
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
-_MOST_TASKS = 50
 _MOST_WAITING_FOR_A_PLACE_IN_LINE = 20_000  # finding that walks all that waits
 
 
 class HostView(Struct):
     id: str
     state: str
+    lease_ran_out: bool
     labels: dict[str, str]
     taints: tuple[str, ...]
     reserved_for: str
     capacity: dict[str, Number]
     used: dict[str, Number]
     task_count: int
-    tasks: list[str]
 
 
-class Found(Struct):
-    """A host may have the same id as a task."""
+class DeparturesView(Struct):
+    since: float  # when this worker began to note them
+    latest: list[tuple[Departure, WorkState | None]]  # each with what its task does now
+    more: bool
 
-    work: Explanation | None = None
-    host: HostView | None = None
+
+class LookupResult(Struct):
+    """A host may have the same id as a task. One that was removed has only its departures."""
+
+    work: Explanation | None
+    host: HostView | None
+    departures: DeparturesView
 
 
-def by_id(id: str, plugins: Plugins, pool: Pool) -> Found:
-    host = pool.hosts.by_id.get(id)
+def look_up(id: str, plugins: Plugins, departures: Departures, pool: Pool) -> LookupResult:
+    host, left = pool.hosts.by_id.get(id), departures.of(id)
     work = explain(Finder(pool, plugins), id, in_line=len(pool.waiting) <= _MOST_WAITING_FOR_A_PLACE_IN_LINE)
-    return Found(work, _view(pool, host) if host else None)
+    latest = [(departure, pool.state_of(departure.id)) for departure in left]
+    return LookupResult(
+        work, _view(pool, host) if host else None, DeparturesView(departures.since, latest, len(left) == MOST_PER_HOST)
+    )
 
 
-def by_slot(slot: int, pool: Pool) -> Found:
+def host_in_slot(slot: int, pool: Pool) -> str | None:
     hosts = pool.hosts
-    return Found(None, _view(pool, hosts.by_slot[slot]) if slot < hosts.slots and hosts.present[slot] else None)
+    return hosts.by_slot[slot].id if 0 <= slot < hosts.slots and hosts.present[slot] else None
 
 
 def _view(pool: Pool, host: Host) -> HostView:
     capacity, used = {}, {}
     for name in sorted(pool.room.columns, key=resource_order):
-        has, free = (int(column[host.slot]) for column in columns(pool, name))
+        has, free = (int(column[host.slot]) for column in capacity_and_free(pool, name))
         if has or free:
             capacity[name], used[name] = plain(name, has), plain(name, has - free)
     return HostView(
-        *(host.id, "down" if host.lost else host.state, dict(host.machine.labels), host.taints, host.reserved_for),
-        *(capacity, used, len(host.tasks), list(islice(host.tasks, _MOST_TASKS))),
+        id=host.id,
+        state=shown_state(host),
+        lease_ran_out=host.lapsed,
+        labels=dict(host.machine.labels),
+        taints=host.taints,
+        reserved_for=host.reserved_for,
+        capacity=capacity,
+        used=used,
+        task_count=len(host.tasks),
     )

@@ -12,32 +12,39 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from allotd import __version__
+from allotd.analysis.status import GroupStatus, group_status
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, RejectReason, WaitReason
-from allotd.runtime.http import census
 from allotd.runtime.http.counters import Counters, Histogram
-from allotd.runtime.http.turns import Shared, Turns, UnavailableError
+from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
+from allotd.runtime.http.summary import PoolSummary, summarize
+from allotd.runtime.http.waiting import UNDECIDED, count_reasons
 from allotd.runtime.status import Status
+from allotd.state.groups import Group
+from allotd.state.pool import Pool
 
 _PATIENCE_SECONDS = 2  # then the last reading serves, so that a scrape is answered while the broker is away
+MOST_GROUPS = 200
+_MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = (*get_args(WaitReason), *get_args(EvictReason), "INTERNAL_ERROR")
 
 
-class _Reading(NamedTuple):
-    totals: census.Totals
+class _PoolFigures(NamedTuple):
+    summary: PoolSummary
+    groups: list[GroupStatus]
     waiting: Counter[str] | None
 
 
 class Metrics(Collector):
     def __init__(self, status: Status, pool_name: str) -> None:
         self._status, self._pool_name = status, pool_name
-        self._counters, self._turns = Counters(status), Turns(status)
-        self._reading = Shared(self._read, fresh_seconds=0)
+        self._counters, self._reader = Counters(status), PoolReader(status)
+        self._reading = SharedReading(lambda: self._reader.read_in_steps(self._read), fresh_seconds=0)
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        self.scrape = Shared(self._scrape, fresh_seconds=0).get
+        self.scrape = SharedReading(self._scrape, fresh_seconds=0).get
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_worker()
@@ -48,13 +55,14 @@ class Metrics(Collector):
     async def _scrape(self) -> bytes:
         with contextlib.suppress(UnavailableError, TimeoutError):
             await asyncio.wait_for(self._reading.get(), _PATIENCE_SECONDS)
-        return await self._turns.compute(lambda: generate_latest(self._registry))
+        return await self._reader.compute(lambda: generate_latest(self._registry))
 
-    async def _read(self) -> _Reading:
-        totals = await census.totals(self._turns)
+    def _read(self, pool: Pool) -> Steps[_PoolFigures]:
+        summary = yield from summarize(pool)
+        groups = list(map(group_status, islice(_groups_with_series(pool), MOST_GROUPS)))
         leads = self._status.role == "leader"  # a standby would have to walk every task
-        waiting = await census.waiting_reasons(self._turns, self._status) if leads else None
-        return _Reading(totals, waiting)
+        waiting = (yield from count_reasons(self._status, pool)) if leads else None
+        return _PoolFigures(summary, groups, waiting)
 
     def _of_worker(self) -> Iterator[Metric]:
         status, inputs = self._status, self._status.inputs.items()
@@ -89,28 +97,28 @@ class Metrics(Collector):
         yield self._counter("evictions", "Tasks that it evicted.", evictions, "reason")
         yield self._counter("failures", "Tasks and jobs that it failed.", failures, "reason")
 
-    def _of_pool(self, reading: _Reading) -> Iterator[Metric]:
-        totals = reading.totals
-        yield self._gauge("round", "The number of the pool's last round.", totals.round)
-        yield self._gauge("running_tasks", "Tasks that run.", totals.running)
+    def _of_pool(self, reading: _PoolFigures) -> Iterator[Metric]:
+        summary = reading.summary
+        yield self._gauge("round", "The number of the pool's last round.", summary.round)
+        yield self._gauge("running_tasks", "Tasks that run.", summary.running)
         if reading.waiting is not None and self._status.role == "leader":
-            waiting = {reason: reading.waiting[reason] for reason in (*get_args(WaitReason), census.UNDECIDED)}
+            waiting = {reason: reading.waiting[reason] for reason in (*get_args(WaitReason), UNDECIDED)}
             yield self._gauge("waiting_tasks", "Tasks that wait.", waiting, "reason")
-        yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", totals.hosts, "state")
-        yield self._gauge("resource_capacity", "Of the hosts that are not lost.", totals.capacity, "resource")
-        yield self._gauge("resource_used", "On the hosts that are not lost.", totals.used, "resource")
-        yield self._gauge("groups", "Groups, those without series of their own too.", totals.group_count)
-        waiting_by_group = {group.group: group.waiting for group in totals.groups}
+        yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", summary.hosts, "state")
+        yield self._gauge("resource_capacity", "Of the hosts that are not lost.", summary.capacity, "resource")
+        yield self._gauge("resource_used", "On the hosts that are not lost.", summary.used, "resource")
+        yield self._gauge("groups", "Groups, those without series of their own too.", summary.group_count)
+        waiting_by_group = {group.group: group.waiting for group in reading.groups}
         yield self._gauge("group_waiting_tasks", "Tasks that wait, subgroups' too.", waiting_by_group, "group")
-        yield from self._of_groups(totals)
+        yield from self._of_groups(reading)
 
-    def _of_groups(self, totals: census.Totals) -> Iterator[Metric]:
-        labels = ["pool", "group", "resource"]
+    def _of_groups(self, reading: _PoolFigures) -> Iterator[Metric]:
+        labels, capacity = ["pool", "group", "resource"], reading.summary.capacity
         used = GaugeMetricFamily("allotd_group_used", "What a group and its subgroups run.", labels=labels)
         guaranteed = GaugeMetricFamily("allotd_group_guaranteed", "What is kept for a group.", labels=labels)
         limit = GaugeMetricFamily("allotd_group_limit", "A group's ceiling.", labels=labels)
-        for group in totals.groups:
-            for resource in islice({**group.max, **group.guaranteed, "tasks": 0, **totals.capacity}, _MOST_RESOURCES):
+        for group in reading.groups:
+            for resource in islice({**group.max, **group.guaranteed, "tasks": 0, **capacity}, _MOST_RESOURCES):
                 values = [self._pool_name, group.group, resource]
                 used.add_metric(values, group.used.get(resource, 0))
                 for family, amounts in ((guaranteed, group.guaranteed), (limit, group.max)):
@@ -139,3 +147,11 @@ class Metrics(Collector):
             [self._pool_name], list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total
         )
         return family
+
+
+def _groups_with_series(pool: Pool) -> Iterator[Group]:
+    """Those with a quota, then the other top-level ones; the oldest first, so that the choice is steady."""
+    groups = pool.groups
+    yield from (group for path in groups.quotas if (group := groups.by_path.get(path)))
+    top_level = islice(groups.root.children.values(), _MOST_GROUPS_LOOKED_AT)
+    yield from (group for group in top_level if group.path not in groups.quotas)

@@ -1,55 +1,56 @@
 """The status page: its files, and the JSON that it asks for."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from importlib.resources import files
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from allotd import __version__
 from allotd.engine.plugins import Plugins
-from allotd.runtime.http import census, lookup
+from allotd.runtime.http import lists
 from allotd.runtime.http.access import PageAccess
-from allotd.runtime.http.heat import heat
-from allotd.runtime.http.turns import Shared, Turns, UnavailableError
+from allotd.runtime.http.departures import Departures
+from allotd.runtime.http.host_map import host_map
+from allotd.runtime.http.lookup import host_in_slot, look_up
+from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
+from allotd.runtime.http.summary import summarize
+from allotd.runtime.http.waiting import count_reasons
 from allotd.runtime.status import Status
+from allotd.state.pool import Pool
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "parts", "heat", "groups", "lookup")},
-}
+_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "svg": "image/svg+xml", "js": "text/javascript"}
 _FRESH_SECONDS = 1
-_MAPS_KEPT = 4
+_READINGS_KEPT = 32
+_MOST_ROWS = 1_000
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
-class Page:
+class StatusPage:
     def __init__(self, status: Status, pool_name: str, plugins: Plugins, access: PageAccess) -> None:
         self._status, self._pool_name, self._plugins, self._access = status, pool_name, plugins, access
-        self._turns = Turns(status)
-        self._overview = Shared(self._read_overview, _FRESH_SECONDS)
-        self._map = lru_cache(_MAPS_KEPT)(self._shared_map)
+        self._reader, self._departures = PoolReader(status), Departures(status)
+        self._shared = lru_cache(_READINGS_KEPT)(self._shared_reading)
 
     def routes(self) -> list[web.RouteDef]:
-        return [
-            *(web.get(path, self._guarded(_file(*file))) for path, file in _FILES.items()),
-            web.get("/api/overview", self._json(lambda _: self._overview.get())),
-            web.get("/api/hosts", self._json(self._hosts)),
-            web.get("/api/lookup", self._json(self._lookup)),
-        ]
-
-    def _json(self, answer: Callable[[web.Request], Awaitable[bytes]]) -> Handler:
-        async def handle(request: web.Request) -> web.Response:
-            try:
-                return web.Response(body=await answer(request), content_type="application/json")
-            except UnavailableError as error:
-                raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
-
-        return self._guarded(handle)
+        answers: dict[str, Callable[[web.Request], Awaitable[bytes]]] = {
+            "worker": self._worker,
+            "overview": lambda _: self._read(self._overview),
+            "map": lambda asked: self._read(host_map, asked.query.get("label"), asked.query.get("resource", "")),
+            "waiting": lambda asked: self._read(self._waiting, _list_query(asked)),
+            "running": lambda asked: self._read(lists.list_running, _list_query(asked)),
+            "hosts": lambda asked: self._read(lists.list_hosts, _list_query(asked)),
+            "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
+            "lookup": self._lookup,
+            "slot": self._slot,
+        }
+        handlers = _files() | {f"/api/{name}": _json(answer) for name, answer in answers.items()}
+        return [web.get(path, self._guarded(handler)) for path, handler in handlers.items()]
 
     def _guarded(self, handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.Response:
@@ -62,40 +63,79 @@ class Page:
 
         return handle
 
-    async def _read_overview(self) -> bytes:
+    async def _read(self, steps: Callable[..., Steps[Any]], *arguments: object) -> bytes:
+        """The JSON of `steps(*arguments, pool)`. Browsers that ask the same at about the same time share a reading."""
+        return await self._shared(steps, *arguments).get()
+
+    def _shared_reading(self, steps: Callable[..., Steps[Any]], *arguments: object) -> SharedReading[bytes]:
+        async def read() -> bytes:
+            found = await self._reader.read_in_steps(partial(steps, *arguments))
+            return await self._reader.compute(partial(msgspec.json.encode, found))
+
+        return SharedReading(read, _FRESH_SECONDS)
+
+    async def _worker(self, _: web.Request) -> bytes:
+        """This does not read the pool, so it is answered at once whatever has become of the broker."""
         status = self._status
-        totals, reasons = await census.totals(self._turns), await census.waiting_reasons(self._turns, status)
-        lag = sum(backlog.lag for backlog in status.inputs.values()) if status.role == "leader" else status.journal_lag
-        worker = {"version": __version__, "role": status.role, "leader": status.leader, "lag": lag}
+        leads = status.role == "leader"
         return msgspec.json.encode(
-            {"pool": self._pool_name, **worker, "totals": totals, "reasons": reasons.most_common()}
+            {
+                "pool": self._pool_name,
+                "version": __version__,
+                "role": status.role,
+                "leader": status.leader,
+                "lag": sum(backlog.lag for backlog in status.inputs.values()) if leads else status.journal_lag,
+                "broker_silent_seconds": asyncio.get_running_loop().time() - status.heard if status.heard else None,
+                "now": time.time(),
+            }
         )
 
-    async def _hosts(self, request: web.Request) -> bytes:
-        return await self._map(request.query.get("label"), request.query.get("resource", "")).get()
+    def _overview(self, pool: Pool) -> Steps[dict[str, object]]:
+        summary = yield from summarize(pool)
+        reasons = yield from count_reasons(self._status, pool)
+        return {"summary": summary, "reasons": reasons.most_common()}
 
-    def _shared_map(self, label: str | None, resource: str) -> Shared[bytes]:
-        return Shared(partial(self._read_map, label, resource), _FRESH_SECONDS)
-
-    async def _read_map(self, label: str | None, resource: str) -> bytes:
-        found = await heat(self._turns, label, resource)
-        return await self._turns.compute(partial(msgspec.json.encode, found))
+    def _waiting(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
+        return lists.list_waiting(query, self._status, pool)
 
     async def _lookup(self, request: web.Request) -> bytes:
-        slot = request.query.get("slot", "")
-        if "id" in request.query:
-            read = partial(lookup.by_id, request.query["id"], self._plugins)
-        elif slot.isascii() and slot.isdigit() and len(slot) < 10:
-            read = partial(lookup.by_slot, int(slot))
-        else:
-            raise web.HTTPBadRequest(text="give an id, or a slot's number")
-        return await self._turns.take(lambda pool: msgspec.json.encode(read(pool)))
+        read = partial(look_up, request.query.get("id", ""), self._plugins, self._departures)
+        return await self._reader.read(lambda pool: msgspec.json.encode(read(pool)))
+
+    async def _slot(self, request: web.Request) -> bytes:
+        try:
+            slot = int(request.query.get("slot", ""))
+        except ValueError:
+            raise web.HTTPBadRequest(text="give a slot's number") from None
+        return msgspec.json.encode(await self._reader.read(partial(host_in_slot, slot)))
 
 
-def _file(name: str, content_type: str) -> Handler:
-    body = files(__package__).joinpath("static", name).read_bytes()
+def _list_query(request: web.Request) -> lists.ListQuery:
+    try:
+        query = msgspec.convert(dict(request.query), lists.ListQuery, strict=False)
+    except msgspec.ValidationError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
+    if not 0 < query.most <= _MOST_ROWS:
+        raise web.HTTPBadRequest(text=f"a list has from 1 to {_MOST_ROWS:,} rows")
+    return query
 
-    async def handle(_: web.Request) -> web.Response:
-        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+def _json(answer: Callable[[web.Request], Awaitable[bytes]]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return web.Response(body=await answer(request), content_type="application/json")
+        except UnavailableError as error:
+            raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
 
     return handle
+
+
+def _files() -> dict[str, Handler]:
+    async def send(body: bytes, content_type: str, _: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return {
+        f"/{file.name}".removesuffix("index.html"): partial(send, file.read_bytes(), content_type)
+        for file in files(__package__).joinpath("static").iterdir()
+        if (content_type := _CONTENT_TYPES.get(file.name.rpartition(".")[2]))
+    }

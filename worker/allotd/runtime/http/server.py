@@ -11,7 +11,7 @@ from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
 from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.metrics import Metrics
-from allotd.runtime.http.page import Page
+from allotd.runtime.http.page import StatusPage
 from allotd.runtime.plugins import installed
 from allotd.runtime.status import Status
 
@@ -58,7 +58,7 @@ def application(
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
     if access:
-        app.add_routes(Page(status, pool_name, plugins or Plugins(), access).routes())
+        app.add_routes(StatusPage(status, pool_name, plugins or Plugins(), access).routes())
     else:
         app.add_routes([web.get("/{path:.*}", _page_is_off)])
     app.on_response_prepare.append(_secure)

@@ -1,40 +1,62 @@
 // Each group's use, against its guarantee and its ceiling.
 
-import { bar, byId, el, number, quantity, table } from "./parts.js";
+import { ask, latestOnly } from "./api.js";
+import { bar, byId, el, linkTo, update } from "./elements.js";
+import { number, partOf, quantity } from "./words.js";
 
-const USUAL_COLUMNS = 3;
-const MOST_COLUMNS = 6;
+const USUAL_RESOURCES = 3;
+const FIRST_ROWS = 20;
+const MOST_ROWS = 1000;
+let rowsWanted = FIRST_ROWS;
+let summary = { capacity: Object.create(null), group_count: 0 };
 
-function meter(group, resource, capacity) {
+function meter(group, resource) {
   const [used, guarantee, ceiling] = [group.used[resource] ?? 0, group.guaranteed[resource], group.max[resource]];
-  const figure = (value) => quantity(resource, value);
-  const most = Math.max(used, guarantee ?? 0, ceiling ?? capacity ?? 0);
-  const words = [figure(used), ceiling !== undefined && `of ${figure(ceiling)}`].filter(Boolean).join(" ");
-  const cell = el("div", bar(used, most, { guarantee, ceiling }), el("small.soft", words));
-  const limits = [
-    guarantee === undefined ? "no guarantee" : `${figure(guarantee)} guaranteed`,
-    ceiling === undefined ? "no ceiling" : `at most ${figure(ceiling)}`,
-  ];
-  return Object.assign(cell, { title: `${figure(used)} in use; ${limits.join("; ")}` });
-}
-
-function name(group) {
-  const last = group.group.lastIndexOf("/") + 1;
-  return [el("span.soft", group.group.slice(0, last)), group.group.slice(last), !group.covered && el("small.soft", " no quota")];
-}
-
-export function showGroups({ groups, group_count: all, capacity }) {
-  const limited = groups.flatMap((group) => [...Object.keys(group.max), ...Object.keys(group.guaranteed)]);
-  const resources = [...new Set([...Object.keys(capacity).slice(0, USUAL_COLUMNS), ...limited])].slice(0, MOST_COLUMNS);
-  const rows = groups.map((group) => [
-    name(group),
-    ...resources.map((resource) => meter(group, resource, capacity[resource])),
-    number(group.running),
-    number(group.waiting),
-  ]);
-  const headers = ["group", ...resources.map((resource) => ` ${resource}`), ">running", ">waiting"];
-  byId("groups").replaceChildren(
-    rows.length ? table(headers, rows) : el("p.soft", "No group has a quota or any work."),
-    all > rows.length ? el("p.soft", el("small", `${number(rows.length)} of ${number(all)} groups; allotd status lists all.`)) : "",
+  const most = Math.max(used, guarantee ?? 0, ceiling ?? summary.capacity[resource] ?? 0);
+  const figures = ceiling === undefined ? quantity(resource, used) : partOf(resource, used, ceiling);
+  return el(
+    "div.meter",
+    el("small.spread", el("span.soft", resource), el("span", figures)),
+    bar(used, most, { guarantee, ceiling }),
+    used > ceiling && el("small.over", `${quantity(resource, used - ceiling)} over the ceiling`),
+    guarantee !== undefined && el("small.soft", `${quantity(resource, guarantee)} guaranteed`),
   );
 }
+
+/** The usual resources come first, so that they line up from group to group. */
+export function meters(group) {
+  const usual = Object.keys(summary.capacity).slice(0, USUAL_RESOURCES);
+  const used = Object.keys(group.used).filter((resource) => resource !== "tasks");
+  const resources = new Set([...usual, ...Object.keys(group.max), ...Object.keys(group.guaranteed), ...used]);
+  return el("div.meters", [...resources].map((resource) => meter(group, resource)));
+}
+
+export function counts({ running, waiting, covered }) {
+  return `${number(running)} running, ${number(waiting)} waiting${covered ? "" : "; no quota covers it"}`;
+}
+
+function row(group) {
+  const name = linkTo({ group: group.group }, el("b", group.group));
+  return el("div.group", el("div", name, el("small.soft", counts(group))), meters(group));
+}
+
+export const refreshGroups = latestOnly(
+  () => ask("groups", { find: byId("group-filter").value.trim(), most: rowsWanted }),
+  ({ rows, more }) => {
+    const filtered = byId("group-filter").value.trim();
+    const shown = filtered ? `The ${number(rows.length)} busiest of the groups that match.`
+      : `The ${number(rows.length)} busiest of ${number(summary.group_count)} groups. Type part of a name to find another.`;
+    const none = filtered ? "No group's name contains this." : "No group has a quota or any work.";
+    update(byId("groups"), rows.map(row), (more || !rows.length) && el("p.soft", more ? shown : none));
+    byId("more-groups").hidden = !more || rowsWanted === MOST_ROWS;
+  },
+);
+
+export const scaleGroupsTo = (poolSummary) => (summary = poolSummary);
+
+// If these fail, the next refresh says what is wrong.
+byId("group-filter").oninput = () => refreshGroups().catch(() => {});
+byId("more-groups").onclick = () => {
+  rowsWanted = Math.min(MOST_ROWS, rowsWanted * 4);
+  refreshGroups().catch(() => {});
+};

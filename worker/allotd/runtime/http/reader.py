@@ -3,18 +3,26 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from allotd.engine.rounds import Decided
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SHARE = 0.02  # of the worker's time, for each `Turns`, however many requests come
+# A long reading, which yields wherever rounds may run. It must not hold an iterator over the pool's dicts there.
+Steps = Generator[None, None, Result]
+
+# Of the worker's time, for each `PoolReader`, however many requests come.
+_LEADER_SHARE = 0.02
+_STANDBY_SHARE = 0.2
+_SLICE_SECONDS = 0.003
+_ITEMS_PER_STEP = 2_000
 _BURST_SECONDS = 0.05
-_MOST_IN_LINE = 16
+_MOST_QUEUED = 16
 _LOOK_SECONDS = 0.05
 _PATIENCE_SECONDS = 10
 
@@ -23,43 +31,75 @@ class UnavailableError(Exception):
     """The pool cannot be read now. It says why, for a person."""
 
 
-class Turns:
+def in_steps(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Pieces that are each small enough for one step."""
+    return (items[start : start + _ITEMS_PER_STEP] for start in range(0, len(items), _ITEMS_PER_STEP))
+
+
+class PoolReader:
     def __init__(self, status: Status) -> None:
         self._status = status
         self._lock = asyncio.Lock()
-        self._in_line = 0
+        self._queued = 0
         self._paid_at = -math.inf  # when the time spent so far is within the share
         self._next: Callable[[], None] | None = None
         status.on_commit.append(self._after_commit)
 
-    async def take(self, read: Callable[[Pool], Result]) -> Result:
+    async def read(self, read: Callable[[Pool], Result]) -> Result:
         """`read` should take a few milliseconds, and return nothing that a round may change."""
-        if self._in_line >= _MOST_IN_LINE:
+        if self._queued >= _MOST_QUEUED:
             raise UnavailableError("too many requests are waiting")
-        self._in_line += 1
+        self._queued += 1
         try:
             async with self._lock:
                 await self._rest()
                 return await self._when_committed(read)
         finally:
-            self._in_line -= 1
+            self._queued -= 1
+
+    async def read_in_steps(self, begin: Callable[[Pool], Steps[Result]]) -> Result:
+        """Read for a few milliseconds at a time. The result may therefore span several rounds."""
+        first_pool = self._loaded_pool()
+        steps = begin(first_pool)  # a generator, which reads nothing yet
+
+        def advance(pool: Pool) -> list[Result]:
+            if pool is not first_pool:
+                raise UnavailableError("the worker has loaded the pool again")
+            deadline = time.perf_counter() + _SLICE_SECONDS
+            try:
+                while True:
+                    next(steps)
+                    if time.perf_counter() > deadline:
+                        return []
+            except StopIteration as end:
+                return [end.value]
+
+        while not (finished := await self.read(advance)):
+            pass
+        return finished[0]
 
     async def compute(self, work: Callable[[], Result]) -> Result:
         """Charge work on what has been read to the same share."""
         await self._rest()
         return self._timed(work)
 
+    def _loaded_pool(self) -> Pool:
+        if self._status.pool is None:
+            raise UnavailableError("the worker is loading the pool")
+        return self._status.pool
+
+    def _share(self) -> float:
+        return _STANDBY_SHARE if self._status.role == "standby" else _LEADER_SHARE
+
     async def _rest(self) -> None:
-        await asyncio.sleep(max(0.0, self._paid_at - _BURST_SECONDS / _SHARE - time.monotonic()))
+        await asyncio.sleep(max(0.0, self._paid_at - _BURST_SECONDS / self._share() - time.monotonic()))
 
     async def _when_committed(self, read: Callable[[Pool], Result]) -> Result:
         answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
 
         def attempt() -> None:
-            pool = self._status.pool
             try:
-                if pool is None:
-                    raise UnavailableError("the worker is loading the pool")
+                pool = self._loaded_pool()
                 if self._status.committed:
                     answer.set_result(self._timed(lambda: read(pool)))
             except Exception as error:  # it may be running in the round loop, which must not suffer for it
@@ -87,10 +127,10 @@ class Turns:
         try:
             return work()
         finally:
-            self._paid_at = max(self._paid_at, time.monotonic()) + (time.thread_time() - started) / _SHARE
+            self._paid_at = max(self._paid_at, time.monotonic()) + (time.thread_time() - started) / self._share()
 
 
-class Shared(Generic[Result]):
+class SharedReading(Generic[Result]):
     """One reading for all who ask at about the same time. It goes on if one of them leaves."""
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, Result]], fresh_seconds: float) -> None:

@@ -1,0 +1,67 @@
+"""What the page's lists and look-ups answer, on a leader and on a standby."""
+
+import pytest
+
+from allotd.runtime.http import departures
+from tests.http.served import served
+from tests.runtime.messages import finish, host, task, tasks
+from tests.runtime.sites import until
+
+
+def job(id, count, **fields):
+    return {"type": "job.submit", "id": id, "tasks": [{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields}
+
+
+@pytest.fixture(params=["leader", "standby"])
+async def asked(request, worker):
+    """Asks a worker in this role, once it has seen all that the leader did."""
+    async with served(worker.site, role="standby") as standby:
+        chosen = worker if request.param == "leader" else standby
+
+        async def ask(path, **query):
+            await until(lambda: chosen.status.pool.round >= worker.status.pool.round)
+            return await chosen.json(f"/api/{path}", **query)
+
+        yield ask
+
+
+async def test_work_is_listed_by_group_reason_host_and_part_of_its_id(worker, asked):
+    async def ids(path, **query):
+        return [(row["id"], row.get("tasks", 1)) for row in (await asked(path, **query))["rows"]]
+
+    await worker.send(host("oak", 3), job("db", 2, group="ml/store"), task("solo", group="mlops"))
+    await worker.send(job("Gang", 2, group="ml"))
+    await worker.send(task("huge", 9, group="ml/store"), task("next", group="mlops"))
+    assert await ids("running", group="ml") == [("db", 2)]
+    assert await ids("running", find="n/1") == [("db/n/1", 1)]
+    assert sorted(await ids("running", host="oak")) == [("db/n/0", 1), ("db/n/1", 1), ("solo", 1)]
+    assert await ids("waiting", group="ml") == [("Gang", 2), ("huge", 1)]
+    assert await ids("waiting", reason="INSUFFICIENT_RESOURCES") == [("Gang", 2), ("next", 1)]
+    assert await ids("waiting", find="gang/n/1") == [("Gang", 2)]
+    assert [(await asked("waiting", most=most))["more"] for most in (2, 3)] == [True, False]
+
+
+async def test_a_host_tells_what_left_it_even_after_that_has_ended(worker, asked):
+    await worker.send(host("oak", 2), *tasks(2))
+    await worker.send(host("elm", 1), {"type": "host.update", "id": "oak", "state": "down"})
+    await worker.send(finish("t0", attempt=2))
+    latest = (await asked("lookup", id="oak"))["departures"]["latest"]
+    assert sorted((left["id"], left["reason"], left["to"], now) for left, now in latest) == [
+        ("t0", "HOST_LOST", "elm", "ended"),
+        ("t1", "HOST_LOST", "elm", "running"),
+    ]
+
+
+async def test_departures_are_bounded_and_the_latest_are_kept(worker, monkeypatch):
+    monkeypatch.setattr(departures, "MOST_PER_HOST", 2)
+    monkeypatch.setattr(departures, "_MOST_IN_ALL", 4)
+    for name in "abc":
+        await worker.send(host(name, 3), *tasks(3, name, require={"host": name}))
+        await worker.send({"type": "host.remove", "id": name})
+    kept = [len((await worker.json("/api/lookup", id=name))["departures"]["latest"]) for name in "abc"]
+    assert kept == [0, 2, 2]
+
+
+@pytest.mark.parametrize("most", ["0", "1001", "many"])
+async def test_a_list_of_no_sensible_length_is_refused(worker, most):
+    assert (await worker.client.get("/api/running", params={"most": most})).status == 400

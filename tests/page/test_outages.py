@@ -1,0 +1,64 @@
+"""The page of a real worker on a real broker, when either goes away. The broker's test must be the last."""
+
+import signal
+
+import pytest
+
+from allotd.broker import Broker
+from allotd.testing import ScratchPool
+from tests.runtime.messages import host, task
+
+CHECKS = "/api/worker"  # counting these saves timing anything on a loaded machine
+
+
+@pytest.fixture(scope="module")
+def broker():
+    with Broker() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def leader(broker, tmp_path_factory):
+    pool = ScratchPool(broker.address, tmp_path_factory.mktemp("outages"))
+    worker = pool.start_worker(env={"ALLOTD_PAGE_PASSWORD": "sesame"})
+    pool.send(host("oak", 2), task("a"))
+    yield worker
+    worker.kill()
+
+
+async def open_page(tab, leader):
+    await tab.go(f"http://me:sesame@{leader.http}/")
+    await tab.text("totals", "50%")
+    await until_all_is_well(tab)
+
+
+async def until_all_is_well(tab):
+    await tab.until("document.getElementById('trouble').hidden && document.body.innerText.includes('caught up')")
+
+
+async def warning(tab, cause):
+    """Also checks that it came within a few of the page's checks of the worker, which are 2 s apart."""
+    await tab.value("0")
+    before = len(tab.requests)
+    await tab.until(f"document.getElementById('trouble').innerText.includes('{cause}')")
+    assert sum(CHECKS in url for url in tab.requests[before:]) <= 4
+    header = await tab.value("document.querySelector('header').innerText")
+    assert "caught up" not in header and "leader" not in header
+    assert await tab.value("getComputedStyle(document.querySelector('.tile b')).opacity") != "1"
+    return await tab.value("document.getElementById('trouble').innerText")
+
+
+async def test_a_leader_that_is_stopped_is_noticed(tab, leader):
+    await open_page(tab, leader)
+    leader.process.send_signal(signal.SIGSTOP)
+    try:
+        assert "What you see is from" in await warning(tab, "the worker does not answer")
+    finally:
+        leader.process.send_signal(signal.SIGCONT)
+    await until_all_is_well(tab)
+
+
+async def test_a_broker_that_is_gone_is_noticed(tab, leader, broker):
+    await open_page(tab, leader)
+    broker.kill()
+    assert "What you see is from" in await warning(tab, "has not heard from Kafka")

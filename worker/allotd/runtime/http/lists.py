@@ -1,0 +1,147 @@
+"""The page's lists of work, hosts and groups. Each is cut at a length that the page chooses, and says if it was."""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from allotd.analysis.status import GroupStatus, group_status
+from allotd.runtime.http.reader import Steps, in_steps
+from allotd.runtime.http.summary import shown_state
+from allotd.runtime.http.waiting import waiting_alike, waiting_tasks
+from allotd.runtime.status import Status
+from allotd.state.groups import Group
+from allotd.state.hosts import Host
+from allotd.state.pool import Pool
+from allotd.state.work import Task, Work
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+
+class ListQuery(Struct, frozen=True):
+    """A field that is empty matches everything."""
+
+    most: int = 50
+    find: str = ""  # part of an id, in any case
+    state: str = ""
+    group: str = ""  # with its subgroups
+    reason: str = ""
+    host: str = ""
+    label: str = ""
+    value: str = ""  # of the label; empty for the hosts without it
+
+
+class Rows(Struct, Generic[Row]):
+    rows: list[Row]
+    more: bool
+
+
+class WorkLine(Struct, omit_defaults=True):
+    id: str
+    group: str
+    state: Literal["waiting", "running"]
+    since: float
+    tasks: int = 1  # of a job that is listed as one
+    reason: str | None = None
+    host: str | None = None
+
+
+class HostLine(Struct):
+    id: str
+    state: str
+    tasks: int
+
+
+def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[WorkLine]]:
+    """What has waited longest comes first."""
+    found, wanted, find = list[WorkLine](), query.most + 1, query.find.lower()
+    for reason, first, alike in waiting_alike(status, pool):
+        if query.reason in ("", reason) and _is_within(first.group, query.group):
+            works: Iterable[Work] = alike
+            if find:
+                works = yield from _first_matches(list(alike), lambda work: _is_named(work, find), wanted)
+            for work in islice(works, wanted):
+                found.append(WorkLine(work.id, work.group.path, "waiting", work.since, waiting_tasks(work), reason))
+            if len(found) > 2 * wanted:
+                found = heapq.nsmallest(wanted, found, key=_by_age)
+        yield
+    return _cut(sorted(found, key=_by_age), query.most)
+
+
+def list_running(query: ListQuery, pool: Pool) -> Steps[Rows[WorkLine]]:
+    """In order of arrival. A job is one row, unless the question is about a host or about some of its tasks."""
+    found, find = dict[str, WorkLine](), query.find.lower()
+    if query.host:
+        tasks = list(host.tasks.values()) if (host := pool.hosts.by_id.get(query.host)) else []
+    else:
+        tasks = list(pool.tasks.values())
+    for some in in_steps(tasks):
+        for task in [task for task in some if find in task.id.lower()] if find else some:
+            if not (_is_within(task.group, query.group) and task.running and task.id in pool.tasks):
+                continue
+            if (job := task.job) and not query.host and find in job.id.lower():
+                found.setdefault(job.id, WorkLine(job.id, job.group.path, "running", task.since, 0)).tasks += 1
+            else:
+                where = pool.hosts.by_slot[task.slot].id
+                found[task.id] = WorkLine(task.id, task.group.path, "running", task.since, host=where)
+        if len(found) > query.most:
+            break
+        yield
+    return _cut(list(found.values()), query.most)
+
+
+def list_hosts(query: ListQuery, pool: Pool) -> Steps[Rows[HostLine]]:
+    def matches(host: Host) -> bool:
+        return (
+            find in host.id.lower()
+            and query.state in ("", shown_state(host))
+            and (not query.label or dict(host.machine.labels).get(query.label, "") == query.value)
+        )
+
+    find = query.find.lower()
+    hosts = yield from _first_matches(list(pool.hosts.by_id.values()), matches, query.most + 1)
+    return _cut([HostLine(host.id, shown_state(host), len(host.tasks)) for host in hosts], query.most)
+
+
+def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupStatus]]:
+    """The busiest first: by waiting tasks, then by running ones."""
+    busiest, find = list[Group](), query.find.lower()
+    for some in in_steps(list(pool.groups.by_path.values())):
+        matching = (group for group in some if find in group.path.lower() and _is_within(group, query.group))
+        busiest = heapq.nsmallest(query.most + 1, [*busiest, *matching], key=_by_load)
+        yield
+    return _cut(list(map(group_status, busiest)), query.most)
+
+
+def _first_matches(items: Sequence[Item], matches: Callable[[Item], bool], count: int) -> Steps[list[Item]]:
+    found: list[Item] = []
+    for some in in_steps(items):
+        found += filter(matches, some)
+        if len(found) >= count:
+            break
+        yield
+    return found[:count]
+
+
+def _is_named(work: Work, part: str) -> bool:
+    """A job that waits whole also answers to its tasks' ids."""
+    return part in work.id.lower() or (not isinstance(work, Task) and any(part in id.lower() for id in work.gang))
+
+
+def _is_within(group: Group, path: str) -> bool:
+    return not path or group.path == path or group.path.startswith(f"{path}/")
+
+
+def _by_age(row: WorkLine) -> float:
+    return row.since
+
+
+def _by_load(group: Group) -> tuple[int, int, str]:
+    return -group.waiting, -group.used.get("tasks", 0), group.path
+
+
+def _cut(rows: list[Row], most: int) -> Rows[Row]:
+    return Rows(rows[:most], len(rows) > most)

@@ -1,0 +1,89 @@
+// One task, job or host, in full.
+
+import { el, groupLink, joined, link, linkTo, table } from "./elements.js";
+import { amounts, moment, number, partOf, quantity, since, whyBlocked, whyEvicted, whyWaiting } from "./words.js";
+
+export const heading = (title, state) => el("div.heading", el("h2", title), state && el(`span.badge.${state}`, state));
+
+function closest({ host, causes, short }) {
+  const others = causes.filter((cause) => !(cause.replace(/^resource:/, "") in short)).map(whyBlocked);
+  const lacks = [Object.keys(short).length && `short of ${amounts(short)}`, ...others].filter(Boolean);
+  return el("p", "The closest host is ", link(host), lacks.length > 0 && `: ${lacks.join("; ")}`, ".");
+}
+
+function waiting(work) {
+  const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held } = work.waiting;
+  const causes = Object.entries(hosts?.blocked ?? {});
+  const limit = ({ group, resource, asked, used, limit: most }) => [
+    [groupLink(group), ` ${resource}`], quantity(resource, asked), partOf(resource, used, most),
+  ];
+  return [
+    el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
+    el("p.soft", `It has waited for ${since(work.waiting.since)}`,
+      place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
+      id !== work.id && [" It starts together with ", link(id), "."],
+      deadline && ` It fails at ${moment(deadline)} unless it has started.`),
+    quota?.length > 0 && table(["ceiling", ">asks for", ">in use"], quota.map(limit)),
+    causes.length > 0 && table(
+      ["what stops a host", ">hosts", ">by this alone"],
+      causes.map(([cause, blocked]) => [whyBlocked(cause), number(blocked), number(hosts.only[cause] ?? 0)]),
+    ),
+    work.waiting.closest?.slice(0, 1).map(closest),
+    held?.length > 0 && el("p", "These hosts are held for it: ", joined(held.map(link)), "."),
+  ];
+}
+
+function running({ host, since: start, attempt, why }) {
+  return [
+    el("p", "On ", link(host), ` for ${since(start)}`, attempt > 1 && `, attempt ${attempt}`, "."),
+    why && el("p.soft", `As things stand, ${why.message}.`),
+  ];
+}
+
+function part({ name, running: runs, waiting: waits, hosts }) {
+  const listed = Object.values(hosts).reduce((sum, tasks) => sum + tasks, 0);
+  const where = [joined(Object.keys(hosts).map(link)), listed < runs && ` and ${number(runs - listed)} on other hosts`];
+  return [[name, el("small.block", where)], number(runs), number(waits)];
+}
+
+export function workDetails(work) {
+  if (work.state === "ended") {
+    return [heading(work.id, "ended"), el("p.soft", "The command allotd explain shows how it ended.")];
+  }
+  return [
+    heading(work.id, work.state),
+    el("p.soft", `A ${work.preemptible ? "preemptible " : ""}${work.kind} of `, groupLink(work.group),
+      work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`),
+    work.parts && table(["tasks", ">running", ">waiting"], work.parts.map(part)),
+    work.running && running(work.running),
+    work.waiting && waiting(work),
+  ];
+}
+
+export function hostDetails(host) {
+  const { id, labels, taints, reserved_for: owner, capacity, used } = host;
+  const label = ([name, value]) => linkTo({ hosts: "", label: name, value }, `${name}=${value}`);
+  const labelled = Object.entries(labels).filter(([name]) => name !== "host");
+  const amount = (name) => el(used[name] > capacity[name] ? "span.over" : "span", partOf(name, used[name], capacity[name]));
+  return [
+    heading(id, host.state),
+    el("p.soft", "A host", labelled.length > 0 && [" with ", joined(labelled.map(label))], ".",
+      taints.length > 0 && ` Its taints are ${taints.join(", ")}.`, owner && [" It is reserved for ", groupLink(owner), "."]),
+    host.lease_ran_out && el("p", "Its lease ran out: it has stopped sending heartbeats."),
+    table(["resource", ">in use"], Object.keys(capacity).map((name) => [name, amount(name)])),
+  ];
+}
+
+export function departures({ since: noted, latest, more }, isEmptied) {
+  const row = ([{ id, time, reason, by, to }, state]) => [
+    [link(id), el("small.soft.block", `${moment(time)}, ${whyEvicted(reason)}`, by && [": ", link(by)])],
+    to ? ["to ", link(to)] : state === "waiting" ? "waits" : "ended",
+  ];
+  if (!latest.length && !isEmptied) return [];
+  const watched = `This worker has kept watch since ${moment(noted)}. For earlier work, use allotd explain.`;
+  return [
+    el("h3", "What left it"),
+    latest.length ? table(["task, and why", "where it went"], latest.map(row)) : el("p", "Nothing has been evicted."),
+    el("p.soft", el("small", more ? `These are the latest ${number(latest.length)}.` : watched)),
+  ];
+}

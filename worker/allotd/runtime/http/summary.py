@@ -1,0 +1,76 @@
+"""A pool's totals: its hosts by state, and its resources. `analysis/status.py` finds the same in one long step."""
+
+from typing import get_args
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from allotd.analysis.status import resource_order
+from allotd.kernels.rows import Ints
+from allotd.messages.codes import HostState
+from allotd.messages.events import Number
+from allotd.messages.quantities import plain
+from allotd.runtime.http.reader import Steps, in_steps
+from allotd.state.hosts import Host
+from allotd.state.pool import Pool
+
+STATES: tuple[str, ...] = get_args(HostState)
+
+HostStates = NDArray[np.int8]  # each slot's index in STATES, or -1 if it has no host
+
+
+class PoolSummary(Struct):
+    round: int
+    time: float
+    running: int
+    waiting: int
+    group_count: int
+    hosts: dict[str, int]  # by state
+    capacity: dict[str, Number] = {}  # of the hosts that are not lost
+    used: dict[str, Number] = {}
+
+
+def summarize(pool: Pool) -> Steps[PoolSummary]:
+    states = yield from host_states(pool)
+    summary = PoolSummary(
+        round=pool.round,
+        time=pool.time,
+        running=len(pool.tasks) - len(pool.waiting),
+        waiting=len(pool.waiting),
+        group_count=len(pool.groups.by_path),
+        hosts={state: int(np.count_nonzero(states == index)) for index, state in enumerate(STATES)},
+    )
+    alive = (states >= 0) & (states != STATES.index("down"))
+    for name in sorted(pool.room.columns, key=resource_order):
+        # In floats, because a large pool's bytes can overflow 64 bits.
+        capacity, free = (
+            int(np.sum(column[: len(alive)], where=alive[: len(column)], dtype=np.float64))
+            for column in capacity_and_free(pool, name)
+        )
+        if capacity:
+            summary.capacity[name], summary.used[name] = plain(name, capacity), plain(name, capacity - free)
+        yield
+    return summary
+
+
+def capacity_and_free(pool: Pool, resource: str) -> tuple[Ints, Ints]:
+    """For each slot."""
+    room = pool.room
+    if (column := room.columns.get(resource)) is None:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    return room.capacity[:, column], room.rows[:, column]
+
+
+def shown_state(host: Host) -> str:
+    """A host whose lease ran out is down."""
+    return "down" if host.lost else host.state
+
+
+def host_states(pool: Pool) -> Steps[HostStates]:
+    hosts = pool.hosts
+    states = np.where(hosts.present, hosts.provisioning * np.int8(STATES.index("provisioning")), np.int8(-1))
+    for slots in in_steps(list(hosts.unusable)):
+        states[slots] = [STATES.index(shown_state(hosts.by_slot[slot])) for slot in slots]
+        yield
+    return states
