@@ -12,6 +12,7 @@ RUN NUMBA_CACHE_DIR=/opt/allotd/kernels python -c "from allotd.engine.engine imp
     && chmod -R a+rX /opt/allotd
 
 COPY deploy/entrypoint.sh /opt/allotd/entrypoint.sh
+# On this address the status page is off until it is given a password: see docs/monitoring.md.
 ENV NUMBA_CACHE_DIR=/tmp/kernels ALLOTD_HTTP=0.0.0.0:8650
 USER 10001:10001
 EXPOSE 8650

@@ -1,4 +1,4 @@
-# The status page and the metrics. They ask for no login, so keep them inside the cluster.
+# The metrics, and the status page if it has a password. Neither is encrypted, so keep them inside the cluster.
 apiVersion: v1
 kind: Service
 metadata:

@@ -3,7 +3,6 @@ import sys
 
 _LIST_COLD_KERNELS = """
 from allotd.engine.engine import warm_up
-from allotd.kernels.fit import scan
 from allotd.kernels.queue import bulk
 from allotd.kernels.search import refit
 from allotd.kernels import rows
@@ -13,7 +12,7 @@ from allotd.kernels.search import room as search_room
 
 warm_up()
 kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]
-kernels += [search_room.open_hosts, scan.add_scores, search_room.how_many]
+kernels += [search_room.open_hosts, search_room.add_scores, search_room.how_many]
 kernels += [bulk.place_in_turn, rows.charge_each]
 print([kernel.__name__ for kernel in kernels if not kernel.signatures])
 """
