@@ -4,6 +4,7 @@ import asyncio
 import gc
 import weakref
 
+from allotd.runtime.inputs.attendance import RECONNECT_SECONDS
 from allotd.runtime.log import LogError
 from allotd.runtime.log.memory import MemoryLog, MemoryWriter
 from allotd.runtime.worker import Worker
@@ -188,7 +189,7 @@ async def test_a_lease_does_not_count_an_outage_or_a_stall(site):
         await asyncio.sleep(100)
         setattr(link, trouble, False)
         await asyncio.sleep(1)
-    assert 1 < await seconds_until_lost(site) < 4.7
+    assert 1 < await seconds_until_lost(site) - (RECONNECT_SECONDS - 1) < 4.7
 
 
 @virtually

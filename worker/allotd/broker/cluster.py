@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from allotd.broker.java import QUICK_START, BrokerError, MissingToolError, java_command
+from allotd.broker.java import KAFKA_VERSION, QUICK_START, BrokerError, MissingToolError, java_command
 from allotd.broker.processes import ChildProcess, scratch_directory
 
 HOST = "127.0.0.1"
@@ -67,6 +67,8 @@ class Broker:
     `scram_users` maps names to passwords, for SCRAM-SHA-256 and SCRAM-SHA-512.
     """
 
+    ready_line = "Kafka Server started"
+
     def __init__(
         self,
         *,
@@ -77,8 +79,9 @@ class Broker:
         listeners: Sequence[Listener] = (),
         scram_users: Mapping[str, str] | None = None,
         quick: bool = True,
+        version: str = KAFKA_VERSION,
     ) -> None:
-        self.nodes = range(nodes)
+        self.nodes, self.version = range(nodes), version
         self._data = data
         self._properties = small_cluster_properties(nodes) | dict(properties or {})
         self._listeners = [Listener("PLAINTEXT"), *listeners, Listener("CONTROLLER")]
@@ -120,11 +123,11 @@ class Broker:
         for each in self._chosen(node):
             if each not in self._servers or not self._servers[each].running:
                 self.kill(each)
-                command = [*java_command("kafka.Kafka", flags=self._flags), str(self._settings_file(each))]
+                command = [*self._server_command(), str(self._settings_file(each))]
                 self._servers[each] = ChildProcess(command, self._log_file(each))
         if wait:
             for each in self._chosen(node):
-                _await_ready(self._servers[each])
+                _await_ready(self._servers[each], self.ready_line)
 
     def stop(self, node: int | None = None) -> None:
         """Shut down a node, or all, in good order."""
@@ -135,10 +138,16 @@ class Broker:
         for server in self._started(node):
             server.kill()
 
+    def send_signal(self, node: int, number: int) -> None:
+        self._servers[node].process.send_signal(number)
+
     def check_running(self) -> None:
         for server in self._servers.values():
             if not server.running:
                 raise _failure("Kafka stopped", server)
+
+    def _server_command(self) -> list[str]:
+        return java_command("kafka.Kafka", version=self.version, flags=self._flags)
 
     def _chosen(self, node: int | None) -> Sequence[int]:
         return self.nodes if node is None else [node]
@@ -177,8 +186,9 @@ class Broker:
         arguments = ["format", f"--cluster-id={base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip('=')}"]
         for name, password in self._scram_users.items():
             arguments += [f"--add-scram=SCRAM-SHA-{bits}=[name={name},password={password}]" for bits in (256, 512)]
+        storage_tool = java_command("kafka.tools.StorageTool", version=self.version)
         for node in nodes:
-            command = [*java_command("kafka.tools.StorageTool"), *arguments, "-c", str(self._settings_file(node))]
+            command = [*storage_tool, *arguments, "-c", str(self._settings_file(node))]
             tool = ChildProcess(command, self._log_file(node))
             if tool.wait() != 0:
                 raise _failure("Kafka could not format its storage", tool)
@@ -209,9 +219,9 @@ def _utf16_escape(character: re.Match[str]) -> str:
     return "".join(f"\\u{unit}" for unit in character[0].encode("utf-16-be").hex(" ", 2).split())
 
 
-def _await_ready(server: ChildProcess) -> None:
+def _await_ready(server: ChildProcess, ready_line: str) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while "Kafka Server started" not in server.output():
+    while ready_line not in server.output():
         if not server.running:
             raise _failure("Kafka did not start", server)
         if time.monotonic() > deadline:

@@ -42,42 +42,47 @@ def require_java() -> str:
     return java
 
 
-def fetch_jars(artifact: str = SERVER, on_fetch: Callable[[str], object] = lambda note: None) -> Path:
+def fetch_jars(
+    artifact: str = SERVER, on_fetch: Callable[[str], object] = lambda note: None, version: str = KAFKA_VERSION
+) -> Path:
     """The directory that holds a Kafka artifact and its dependencies. It appears only once it is whole."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "allotd" / "kafka"
-    jars = cache / f"{artifact}-{KAFKA_VERSION}"
+    jars = cache / f"{artifact}-{version}"
     if jars.is_dir():
         return jars
     maven = shutil.which("mvn")
     if maven is None:
         raise MissingToolError("Kafka is fetched with Maven, and `mvn` is not on PATH")
-    on_fetch(f"Fetching Apache Kafka {KAFKA_VERSION} with Maven, once, into {cache}")
+    on_fetch(f"Fetching Apache Kafka {version} with Maven, once, into {cache}")
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not jars.is_dir():
-                _download(maven, artifact, jars)
+                _download(maven, artifact, version, jars)
     except OSError as error:
         raise BrokerError(f"cannot keep Kafka in {cache} ({error.strerror}): set XDG_CACHE_HOME") from error
     return jars
 
 
-def _download(maven: str, artifact: str, jars: Path) -> None:
+def _download(maven: str, artifact: str, version: str, jars: Path) -> None:
     partial = jars.with_name("partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     pom = partial / "pom.xml"
-    pom.write_text(POM.format(artifact=artifact, version=KAFKA_VERSION))
+    pom.write_text(POM.format(artifact=artifact, version=version))
     goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={partial / 'libs'}"]
     env = os.environ | {"MAVEN_OPTS": " ".join([*QUICK_START, os.environ.get("MAVEN_OPTS", "")])}
     fetch = ChildProcess([maven, "--batch-mode", "--file", str(pom), *goal], partial / "maven.log", env)
     if fetch.wait() != 0:
-        raise BrokerError(f"Maven could not fetch {artifact} {KAFKA_VERSION}: see {fetch.log}")
+        raise BrokerError(f"Maven could not fetch {artifact} {version}: see {fetch.log}")
     (partial / "libs").rename(jars)
     shutil.rmtree(partial)
 
 
-def java_command(main_class: str, *, artifact: str = SERVER, flags: Sequence[str] = QUICK_START) -> list[str]:
+def java_command(
+    main_class: str, *, artifact: str = SERVER, version: str = KAFKA_VERSION, flags: Sequence[str] = QUICK_START
+) -> list[str]:
     """The command that runs one of Kafka's classes. Its console tools are in the artifact `kafka-tools`."""
-    return [require_java(), "-XX:+UseSerialGC", *flags, "-cp", f"{fetch_jars(artifact)}/*", main_class]
+    java = require_java()
+    return [java, "-XX:+UseSerialGC", *flags, "-cp", f"{fetch_jars(artifact, version=version)}/*", main_class]

@@ -99,10 +99,10 @@ def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> It
             yield Sip([], batch.next_offset)
 
 
-def marker_times(data: bytes) -> list[float]:
+def marker_times(data: bytes) -> Iterator[float]:
     """When each transaction in a fetch was ended, in Unix seconds by the broker's clock."""
     batches = map(DefaultRecordBatch, _split(data))
-    return [batch.max_timestamp / 1000 for batch in batches if batch.is_control_batch]
+    return (batch.max_timestamp / 1000 for batch in batches if batch.is_control_batch)
 
 
 def _split(data: bytes) -> Iterator[bytes]:

@@ -132,10 +132,10 @@ def _extend(stretch: Records, sip: batches.Sip) -> int:
 
 
 async def marked_at(cluster: Cluster, partition: TopicPartition, offset: int) -> float | None:
-    """The broker's time, in Unix seconds, when it wrote the last transaction marker that a fetch from here gives."""
+    """The broker's time, in Unix seconds, when it wrote the first transaction marker from this offset on."""
     (node,) = await cluster.by_leader([partition])
     topic, index = partition
     request = FetchRequest(0, 0, _PARTITION_BYTES, _READ_COMMITTED, [(topic, [(index, offset, _PARTITION_BYTES)])])
     response = await cluster.send(node, request)
     data = b"".join(answer[-1] or b"" for _, answers in response.topics for answer in answers)
-    return max(batches.marker_times(data), default=None)
+    return next(batches.marker_times(data), None)

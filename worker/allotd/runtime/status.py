@@ -1,5 +1,6 @@
 """What a worker shows of itself. The worker keeps it current; others only read it, on the same event loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -38,6 +39,7 @@ class Status:
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
     heard: float = 0.0  # the event loop's time when the broker last answered; twice a second at least, even idle
+    troubled_at: float = -math.inf  # the event loop's time at the last error of the log
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
     snapshots: int = 0  # written by this worker

@@ -11,6 +11,7 @@ import structlog
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Resignation, Round
+from allotd.runtime.leader.clock import LastEntry
 from allotd.runtime.leader.election import ElectionTimer
 from allotd.runtime.leader.journal_writer import JournalWriter, take_the_lead
 from allotd.runtime.leader.term import Term
@@ -108,6 +109,7 @@ class Worker:
     def _start_over(self) -> None:
         self._election.start_again()
         self.status.role, self.status.connected = "starting", False
+        self.status.troubled_at = asyncio.get_running_loop().time()
         if not self.status.committed:
             self._drop_replica()
 
@@ -134,7 +136,7 @@ class Worker:
                 self.status.heard = self.status.progress
                 self.status.connected = True
                 self.status.leader = summary.leader.worker if summary.leader and not summary.resigned else None
-                if self._election.is_due(summary, self._identity):
+                if self._election.is_due(replica, self._identity):
                     return
                 if self.status.role != "standby":
                     self.status.role = "standby"
@@ -153,12 +155,13 @@ class Worker:
         assert self._replica
         replica, nonce = self._replica, f"{self._identity}-{next(self._claims)}"
         versions = dict(self._plugins.versions) if self._plugins else {}
+        last = LastEntry(replica.journal.heard, replica.journal.position)
         self._claiming = True
         try:
             async with take_the_lead(self._log, replica, self._settings, nonce, versions) as journal:
                 try:
                     await gaps.refuse_gaps(self._log, replica.journal, replica.pool.seq)
-                    await self._run_term(journal, replica)
+                    await self._run_term(journal, replica, last)
                 except CannotRunError:
                     await self._resign(journal)
                     raise
@@ -171,14 +174,16 @@ class Worker:
                 if self._stopping.is_set():
                     await self._resign(journal)
         finally:
+            if self._term:
+                self._election.uncommitted = self._term.uncommitted
             self._claiming, self._term = False, None
 
-    async def _run_term(self, journal: JournalWriter, replica: Replica) -> None:
+    async def _run_term(self, journal: JournalWriter, replica: Replica, last: LastEntry) -> None:
         if listed := replica.journal.snapshots:
             replica.needs_snapshot |= (await self._log.spans(["snapshots"]))["snapshots", 0].end < listed[-1].end
         if self._stopping.is_set():
             return
-        self._term = Term(self._log, journal, replica, self._plugins, self._settings, self.status, self._load)
+        self._term = Term(self._log, journal, replica, self._plugins, self._settings, self.status, self._load, last)
         self.status.role, self.status.leader = "leader", self._settings.name
         self.status.terms += 1
         self.status.heard = journal.wrote_at
@@ -194,7 +199,7 @@ class Worker:
 
     async def _resign(self, journal: JournalWriter) -> None:
         with contextlib.suppress(LogError):  # a standby will notice the silence
-            await journal.write(Resignation(self._settings.clock()))
+            await journal.write(Resignation(self._term.clock.now() if self._term else self._settings.clock()))
             logger.info("resigned")
 
     async def _load(self, at_least: int = 0) -> Replica:

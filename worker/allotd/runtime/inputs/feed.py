@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from allotd.journal.entries import Cursor, message_checksum
-from allotd.kafka.records import Records, size_of
+from allotd.kafka.records import UNPACKED_BYTES, Records, size_of
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
@@ -66,6 +66,7 @@ class Feed:
         self._decoder = Decoder()
         self._room = asyncio.Event()
         self._widened = False
+        self._failed = False  # the last read did
 
     @property
     def queued(self) -> int:
@@ -103,14 +104,21 @@ class Feed:
                     if stretches:
                         await before_queueing()
                         for stretch in stretches:
-                            commands = self._decoder.decode_all(stretch.values, self.topic)
-                            self.queues[stretch.partition].extend(stretch, commands)
+                            self.queues[stretch.partition].extend(stretch, self._decode(stretch))
                         after_queueing()
             finally:
                 await reader.close()
             cursors = [queue.fetched for queue in self.queues.values()]
             if gaps := await find_input_gaps(self._log, self.topic, cursors, await self._log.spans([self.topic])):
                 raise LogError(gaps[0].description)
+
+    def _decode(self, stretch: Records) -> list[Command | Rejection]:
+        commands = self._decoder.decode_all(stretch.values, self.topic)
+        for first, last in stretch.oversized.items():
+            limit = f"unpacks to more than {UNPACKED_BYTES >> 20} MiB"
+            message = f"the batch at offsets {first} to {last} {limit}, so none of it was read: send smaller batches"
+            commands[stretch.offsets.index(first)] = Rejection("TOO_LARGE", message)
+        return commands
 
     async def _read(self, reader: LogReader) -> list[Records] | None:
         """What comes next, once there is room; None if the reader must be made again."""
@@ -121,5 +129,13 @@ class Feed:
             await self._room.wait()
         if self._widened:
             return None
-        stretches = await reader.read(_WAIT_SECONDS)
+        try:
+            stretches = await reader.read(_WAIT_SECONDS)
+        except LogError:
+            # One failure is most likely a partition's change of leader, which need not end the term.
+            if self._failed:
+                raise
+            self._failed = True
+            return None
+        self._failed = False
         return stretches if loop.time() - started < _TRUSTED_PAUSE_SECONDS else None

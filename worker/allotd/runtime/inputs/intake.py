@@ -13,6 +13,7 @@ from typing import Any, Self
 import structlog
 
 from allotd.journal.summary import JournalSummary
+from allotd.runtime.inputs.attendance import Attendance
 from allotd.runtime.inputs.feed import Feed, PartitionQueue
 from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition
@@ -22,15 +23,24 @@ from allotd.runtime.status import InputLag, Status
 logger = structlog.get_logger()
 
 _FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadline has called for
-_STALL_SECONDS = 1.0  # a pass of the loop that takes this much longer than it waited is an absence
 _FETCH_SECONDS = 15
 _WATCH_SECONDS = 1
 _FAILURES_WORTH_A_WARNING = 5  # in a row; a coordinator that has just moved refuses the first few
 
 
 class Intake:
-    def __init__(self, log: Log, summary: JournalSummary, settings: Settings, status: Status) -> None:
-        self._log, self._summary, self._settings, self._status = log, summary, settings, status
+    """`clock` gives round time. `led_until` is when the pool last had a leader."""
+
+    def __init__(
+        self,
+        log: Log,
+        summary: JournalSummary,
+        settings: Settings,
+        status: Status,
+        clock: Callable[[], float],
+        led_until: float,
+    ) -> None:
+        self._log, self._summary, self._status, self._clock = log, summary, status, clock
         self._loop = asyncio.get_running_loop()
         self._feeds = [Feed(log, topic, list(summary.cursors.values()), settings) for topic in INPUTS]
         *self._controls, self._tasks = self._feeds
@@ -38,8 +48,11 @@ class Intake:
         self._ends_asked = -math.inf
         self._turn = 0
 
-        self.attended = summary.attended  # seconds since the last round that count against leases
-        self._counted = self._loop.time()
+        self._sent_after = led_until  # no task that is yet to be read is older
+        self._fetched_until = 0.0  # every task that was readable at this time has been fetched
+        self._tasks_ends: list[tuple[float, dict[Partition, int]]] = []  # the first and the last that have not
+
+        self.attendance = Attendance(log, summary.attended, status.troubled_at)
         self._behind = False
 
         self._changed = asyncio.Event()
@@ -47,8 +60,9 @@ class Intake:
         self._background: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        self._note_ends(await self._log.ends(INPUTS))
+        await self._ask_ends()
         self._start(self._watch())
+        self._start(self.attendance.watch())
         self._start(self._tasks.run(self._ask_ends, self._changed.set))
         for feed in self._controls:
             self._start(feed.run(lambda: asyncio.sleep(0), self._changed.set))
@@ -67,7 +81,7 @@ class Intake:
 
     async def next_input(self, until: float | None, patience: float) -> RoundInput | None:
         """Wait for messages, or for the clock to reach `until`. None if neither happens in `patience` seconds."""
-        clock = self._settings.clock
+        clock = self._clock
         left = math.inf if until is None else until - clock()
         started = self._loop.time()
         await self._wait(lambda: self._closed or self._pending(), min(left, patience))
@@ -79,31 +93,44 @@ class Intake:
 
         if due or self._loop.time() - self._ends_asked > _FRESH_SECONDS:
             await self._ask_ends()
-        ends, tasks = dict(self._ends), self._queues(self._tasks)
+        ends, tasks, unread_since = dict(self._ends), self._queues(self._tasks), self._unread_since()
         if not await self._wait(lambda: all(f.has_fetched(ends) or f.full for f in self._controls), _FETCH_SECONDS):
             raise LogError(f"quotas and hosts were not fetched in {_FETCH_SECONDS} s")
         caught_up = all(feed.has_fetched(ends) for feed in self._controls)
         self._behind |= not caught_up
         self._attend(waited)
         controls = [queue for feed in self._controls for queue in self._queues(feed)]
-        return RoundInput(controls + tasks if caught_up else controls, caught_up, clock(), self.attended)
+        now = clock()
+        return RoundInput(
+            queues=controls + tasks if caught_up else controls,
+            caught_up=caught_up,
+            time=now,
+            attended=self.attendance.seconds,
+            unread_since=unread_since if caught_up else 0.0,
+            sent_after=self._sent_after,
+        )
 
     def take(self, round_input: RoundInput, taken: int) -> None:
         """A round has read this many of its input's messages."""
-        self.attended, self._behind = 0.0, not round_input.caught_up
+        self.attendance.seconds, self._behind = 0.0, not round_input.caught_up
         for (queue, offered), (_, count) in zip(round_input.queues, round_input.first(taken), strict=True):
             queue.drop(count)
             self._behind |= count < offered and queue.applied.topic == "hosts"
         self._turn += 1
+        if not self._tasks.queued:
+            self._sent_after = max(self._sent_after, self._fetched_until)
         for feed in self._feeds:
             feed.made_room()
 
     def _attend(self, waited: float) -> None:
-        """Count the time since the last pass against leases, unless the worker was stalled or behind in it."""
-        now = self._status.progress = self._loop.time()
-        if not self._behind and now - self._counted <= waited + _STALL_SECONDS:
-            self.attended += now - self._counted
-        self._counted = now
+        self._status.progress = self._loop.time()
+        self.attendance.count(waited, behind=self._behind)
+
+    def _unread_since(self) -> float | None:
+        """The time from which tasks may not have been fetched yet; None if all have been."""
+        while self._tasks_ends and self._tasks.has_fetched(self._tasks_ends[0][1]):
+            self._fetched_until = self._tasks_ends.pop(0)[0]
+        return self._fetched_until if self._tasks_ends else None
 
     def _pending(self) -> bool:
         return any(queue.applied.next != queue.fetched.next for feed in self._feeds for queue in feed.queues.values())
@@ -137,8 +164,10 @@ class Intake:
                 task.result()
 
     async def _ask_ends(self) -> None:
-        asked = self._loop.time()
-        self._note_ends(await self._log.ends(("quotas", "hosts")))
+        asked, time = self._loop.time(), self._clock()
+        self._note_ends(await self._log.ends(INPUTS))
+        if asked >= self._ends_asked:
+            self._tasks_ends[1:] = [(time, dict(self._ends))]
         self._ends_asked = max(asked, self._ends_asked)
 
     def _note_ends(self, ends: dict[Partition, int]) -> None:
@@ -153,6 +182,8 @@ class Intake:
         failures = 0
         while True:
             self._note_ends(await self._log.ends((*INPUTS, *OUTPUTS)))
+            if not self._status.committed:
+                self._status.progress = self._loop.time()  # a commit may be slow, and ends by itself if it is stuck
             self._status.inputs = {feed.topic: self._lag(feed) for feed in self._feeds}
             offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._summary.cursors.items()}
             if offsets != shown:

@@ -9,6 +9,8 @@ from allotd.messages.commands import Rejection
 from allotd.messages.events import Event, MessageRejected
 from allotd.runtime.inputs.feed import PartitionQueue
 
+_LATE_SECONDS = 1
+
 
 @dataclass
 class RoundInput:
@@ -16,8 +18,10 @@ class RoundInput:
 
     queues: list[tuple[PartitionQueue, int]]
     caught_up: bool  # with the quotas and hosts that were readable before these tasks
-    time: float  # by the clock
+    time: float  # round time
     attended: float  # seconds since the last round that count against leases
+    unread_since: float | None  # from this time on, the tasks topic may hold messages that are not offered
+    sent_after: float  # no task that is offered was sent before this, whatever its producer's clock says
 
     @property
     def size(self) -> int:
@@ -32,7 +36,13 @@ class RoundInput:
 
     def batches(self) -> list[Batch]:
         return [
-            Batch(queue.origin, queue.applied.partition, queue.offsets[:count], queue.commands[:count])
+            Batch(
+                queue.origin,
+                queue.applied.partition,
+                queue.offsets[:count],
+                queue.commands[:count],
+                self._delays(queue, count),
+            )
             for queue, count in self.queues
             if count
         ]
@@ -50,7 +60,12 @@ class RoundInput:
         """The messages that a round read, with the verdicts that its events give."""
         read: dict[tuple[str | None, int | None], Messages] = {
             (queue.origin, queue.applied.partition): Messages(
-                queue.applied.topic, queue.applied.partition, queue.offsets[:count], queue.values[:count], {}
+                queue.applied.topic,
+                queue.applied.partition,
+                queue.offsets[:count],
+                queue.values[:count],
+                {},
+                self._delays(queue, count),
             )
             for queue, count in self.first(taken)
             if count
@@ -60,3 +75,12 @@ class RoundInput:
                 verdict = Rejection(event.reason, event.message, event.id, event.state)
                 read[event.source.topic, event.source.partition].rejections[event.source.offset] = verdict
         return list(read.values())
+
+    def _delays(self, queue: PartitionQueue, count: int) -> list[float]:
+        """For how long each task has lain unread, or nothing if even the first is fresh."""
+        longest = self.time - self.sent_after
+        if queue.applied.topic != "tasks" or min(longest, self.time - queue.timestamps[0] / 1000) <= _LATE_SECONDS:
+            return []
+        # A record may have no time, which Kafka gives as -1.
+        delays = (min(longest, self.time - stamp / 1000) if stamp > 0 else 0 for stamp in queue.timestamps[:count])
+        return [round(max(0.0, delay), 3) for delay in delays]

@@ -13,7 +13,7 @@ from allotd.journal.entries import Round, events_checksum
 from allotd.journal.frames import encode_entry
 from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.leader.quarantine import Quarantine
-from allotd.runtime.log import RECORD_BYTES
+from allotd.runtime.log import RECORD_BYTES, LogWriter
 from allotd.runtime.status import Status
 
 _CLOCK_NOISE_SECONDS = 0.01
@@ -32,14 +32,16 @@ class DecidedRound(NamedTuple):
 
 
 class Decider:
-    def __init__(self, engine: Engine, status: Status, reload: Callable[[], Awaitable[Engine]]) -> None:
-        self._engine, self._status, self._reload = engine, status, reload
+    def __init__(
+        self, engine: Engine, status: Status, reload: Callable[[], Awaitable[Engine]], writer: LogWriter
+    ) -> None:
+        self._engine, self._status, self._reload, self._writer = engine, status, reload, writer
         self._quarantine = Quarantine()
         self._fresh = True
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
     def next_deadline(self) -> float | None:
-        """When the next round is due if no message comes, by the clock."""
+        """When the next round is due if no message comes, in round time."""
         if self._owed or self._engine.busy or self._quarantine.wants_round:
             return self._quarantine.resting_until
         return self._engine.next_deadline()
@@ -54,7 +56,8 @@ class Decider:
         now, conditions = self._conditions(round_input)
         self._status.committed = False
         try:
-            outcome = self._decide(round_input, now, conditions)
+            with self._writer.keep_alive():
+                outcome = self._decide(round_input, now, conditions)
         except EngineFaultError as fault:
             if isinstance(fault.__cause__, MemoryError):
                 raise fault.__cause__ from None  # no message is to blame for that
@@ -79,6 +82,7 @@ class Decider:
             absent=absent if absent > _CLOCK_NOISE_SECONDS else 0.0,
             fresh=self._fresh,
             condemned=quarantine.condemned,
+            lag=0.0 if round_input.unread_since is None else round(now - round_input.unread_since, 3),
         )
 
     def _decide(self, round_input: RoundInput, now: float, conditions: Conditions) -> DecidedRound:

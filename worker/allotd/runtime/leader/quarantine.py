@@ -32,7 +32,9 @@ class Quarantine:
         return bool(self.condemned) or self._limit == 0
 
     def narrow(self, round_input: RoundInput) -> RoundInput:
-        return round_input if self._limit is None else replace(round_input, queues=list(round_input.first(self._limit)))
+        if self._limit is None or self._limit >= round_input.size:
+            return round_input
+        return replace(round_input, queues=list(round_input.first(self._limit)), unread_since=0.0)
 
     def passed(self, taken: int) -> None:
         self.condemned = ()

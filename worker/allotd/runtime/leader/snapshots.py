@@ -62,11 +62,10 @@ class SnapshotWriter:
             self._size += sum(map(len, parts))
         return bool(parts)
 
-    async def finish(self) -> None:
+    async def finish(self, now: float) -> None:
         written = Snapshot(self._round, self._time, self._resume, self._start, self._end, self._count, self._size)
         # Any that end later were in a topic that has since been made again.
         earlier = [snapshot for snapshot in self._summary.snapshots if snapshot.end <= written.start]
-        now = self._settings.clock()
         horizon = now - self._settings.history_seconds
         kept = retain([*earlier, written], horizon)
         await self._journal.write(Catalogue(now, kept))

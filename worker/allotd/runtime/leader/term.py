@@ -6,6 +6,7 @@ pool in memory must be dropped.
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -17,7 +18,9 @@ from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Beat
 from allotd.runtime.inputs.intake import Intake
 from allotd.runtime.leader import snapshots
+from allotd.runtime.leader.clock import LastEntry, RoundClock
 from allotd.runtime.leader.decider import DecidedRound, Decider
+from allotd.runtime.leader.election import UncommittedRound
 from allotd.runtime.leader.journal_writer import JournalWriter
 from allotd.runtime.leader.orders import orders_of
 from allotd.runtime.log import Log, LogError
@@ -45,15 +48,21 @@ class Term:
         settings: Settings,
         status: Status,
         load: Callable[[int], Awaitable[Replica]],
+        last: LastEntry,
     ) -> None:
         self._log, self._journal, self._replica, self._load = log, journal, replica, load
         self._plugins, self._settings, self._status = plugins, settings, status
-        self._intake = Intake(log, replica.journal, settings, status)
+        self.clock = RoundClock(log, replica, settings.clock)
+        self.uncommitted: UncommittedRound | None = None
+        self._last = last
+        self._intake = Intake(log, replica.journal, settings, status, self.clock.now, last.time)
         self._snapshot: snapshots.SnapshotWriter | None = None
         self._ending = False
 
     async def lead(self) -> None:
-        decider = Decider(await self._prepare(broken=False), self._status, lambda: self._prepare(broken=True))
+        await self.clock.start(self._last)
+        reload = functools.partial(self._prepare, broken=True)
+        decider = Decider(await self._prepare(broken=False), self._status, reload, self._journal.writer)
         watching = asyncio.create_task(self._end_when_orders_change())
         try:
             async with self._intake as intake:
@@ -88,7 +97,12 @@ class Term:
 
     async def _commit(self, outcome: DecidedRound) -> None:
         orders = orders_of(outcome.decided.events, outcome.events, self._journal.writer.order_partitions)
-        await self._journal.write(outcome.entry, outcome.events, outcome.payload, orders)
+        try:
+            await self._journal.write(outcome.entry, outcome.events, outcome.payload, orders)
+        except LogError:
+            seconds = time.perf_counter() - outcome.started
+            self.uncommitted = UncommittedRound(seconds, outcome.entry.delta.round, outcome.entry.cursors)
+            raise
         self._status.committed, self._status.heard = True, self._journal.wrote_at
         seconds = time.perf_counter() - outcome.started
         for hook in self._status.on_commit:
@@ -105,17 +119,18 @@ class Term:
         """`load` is how many messages the round just run was offered."""
         if self._until_beat() < 0.001:
             await self._beat()
+        await self.clock.check()
         if self._snapshot is None:
             if snapshots.is_due(self._replica, self._settings, idle=load is None):
                 self._snapshot = snapshots.SnapshotWriter(self._log, self._journal, self._replica, self._settings)
                 decider.drop_caches()
         elif not await self._snapshot.advance(1 + (load or 0) // _MESSAGES_PER_PART):
-            await self._snapshot.finish()
+            await self._snapshot.finish(self.clock.now())
             self._snapshot, self._replica.needs_snapshot = None, False
             self._status.snapshots += 1
 
     async def _beat(self) -> None:
-        await self._journal.write(Beat(self._settings.clock(), self._intake.attended))
+        await self._journal.write(Beat(self.clock.now(), self._intake.attendance.seconds))
         self._status.heard = self._journal.wrote_at
 
     def _abandon_snapshot(self) -> None:

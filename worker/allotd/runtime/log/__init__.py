@@ -89,7 +89,7 @@ class Log(Protocol):
         """Raise `LogError`, or take as long as they do, if a failing broker holds up those who write to the topic."""
 
     async def broker_time(self, position: int) -> float | None:
-        """The broker's own time when it ended a commit at or after this offset of the journal, if it has yet."""
+        """The broker's own time when it ended the first commit after this offset of the journal, if that is known."""
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]: ...
 

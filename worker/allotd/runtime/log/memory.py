@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from allotd.connection import PoolTopic
@@ -66,7 +65,6 @@ class MemoryBroker:
         self.epoch = 0
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.timestamps = itertools.count()
-        self.clock: Callable[[], float] = time.time
 
     def create(self, topic: PoolTopic, partitions: int = 1) -> None:
         """Make a topic, or add partitions until it has this many."""
@@ -138,7 +136,7 @@ class MemoryLog:
 
     async def broker_time(self, position: int) -> float | None:
         await self.travel("time")
-        return self.broker.clock()
+        return None  # it has no clock but the workers'
 
     async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
         await self.travel("spans")

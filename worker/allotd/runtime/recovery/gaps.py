@@ -1,6 +1,10 @@
-"""Finding what is gone: a topic, unread input, or published events. A worker never runs past any of them."""
+"""Finding what is gone: a topic, unread input, or published events. A worker never runs past any of them.
 
-import asyncio
+A broker that has just started or woken may deny what exists. So nothing is declared lost before it has been looked for
+a second time, after `Log.settle`.
+"""
+
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,7 +19,6 @@ from allotd.runtime.log import FOR_EXECUTORS, INPUTS, Log, LogError, Partition, 
 logger = structlog.get_logger()
 
 _READ_SECONDS = 10
-_METADATA_SECONDS = 1  # for news of a topic to reach every broker
 
 
 class GapError(CannotRunError):
@@ -35,10 +38,17 @@ async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
         return []
     if may_create and not await _is_used(log, [topic for topic in ("journal", "events") if topic not in missing]):
         await _create_for_executors(log)  # first, since executors start as soon as the inputs are there
-        await log.create(missing)
+        try:
+            await log.create(missing)
+        except CannotRunError:
+            with contextlib.suppress(LogError):
+                await log.settle()
+            if await log.missing():
+                raise
+            return []
         logger.info("created topics", topics=[log.name(topic) for topic in missing])
         return missing
-    await asyncio.sleep(_METADATA_SECONDS)
+    await log.settle()
     missing = await log.missing()
     if "journal" in missing:
         raise _journal_lost(log, "has been deleted")
@@ -60,6 +70,14 @@ async def _create_for_executors(log: Log) -> None:
 
 async def check_journal(log: Log, position: int) -> Span:
     """Refuse a journal that is shorter than it was, or empty although events have been published."""
+    try:
+        return await _check_journal(log, position)
+    except GapError:
+        await log.settle()
+        return await _check_journal(log, position)
+
+
+async def _check_journal(log: Log, position: int) -> Span:
     # In this order: a pool's first barrier comes before its first event.
     published = await _is_used(log, ["events"])
     journal = (await log.spans(["journal"]))["journal", 0]
@@ -71,6 +89,13 @@ async def check_journal(log: Log, position: int) -> Span:
 
 
 async def find_gaps(log: Log, summary: JournalSummary, seq: int) -> list[Gap]:
+    if not await _find_gaps(log, summary, seq):
+        return []
+    await log.settle()
+    return await _find_gaps(log, summary, seq)
+
+
+async def _find_gaps(log: Log, summary: JournalSummary, seq: int) -> list[Gap]:
     spans = await log.spans([*INPUTS, "events"])
     gaps = []
     for topic in INPUTS:
