@@ -91,3 +91,54 @@ def test_it_reads_no_further_than_it_must_and_leaves_the_stream_open():
     next(lines)
     lines.close()
     assert stream.tell() < 100_000
+
+
+MESSAGES = [
+    {"type": "host.set", "id": "h{", "resources": {"cpu": 4}, "ports": [[1, 2]]},
+    {"at": 2, "type": "task.submit", "id": 'a"]}\\', "resources": {"cpu": 1}, "duration": 3, "meta": {"type": []}},
+    {"type": "job.submit", "id": "# j", "tasks": [{"name": n, "resources": {"cpu": 1}} for n in "xy"]},
+]
+CLEAN = [json.dumps(message, separators=(",", ":")) for message in MESSAGES]
+
+
+def meaning(text):
+    return [(line.at, line.duration, verdict(line)) for line in read(text)]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "# hosts\n" + "\n  # more {\n".join(CLEAN) + "\n#",
+        *("\n".join(json.dumps(message, indent=indent) for message in MESSAGES) for indent in (0, 2, "\t")),
+        *(json.dumps(MESSAGES, indent=indent) for indent in (None, 0, 4)),
+        "\ufeff# all of it\r\n" + json.dumps(MESSAGES, indent=1).replace("\n", "\r\n\r\n # note\r\n"),
+        "[" + ",\n".join(CLEAN) + "]",
+        "[\n" + ",\n".join(CLEAN) + ",\n]\n",
+        "\n".join(CLEAN).replace('{"name"', '\n{"name"').replace(',"resources"', ',\n"resources"'),
+    ],
+)
+def test_comments_pretty_printing_and_an_array_mean_the_same(written):
+    assert meaning(written) == meaning("\n".join(CLEAN))
+    numbers = [line.number for line in read(written)]
+    assert numbers == sorted(set(numbers))
+
+
+@pytest.mark.parametrize("cut", range(1, len(CLEAN[2])))
+def test_a_line_that_is_cut_anywhere_costs_only_itself(cut):
+    broken, *others = read("\n".join([CLEAN[2][:cut], *CLEAN[:2]]))
+    assert verdict(broken).reason == "MALFORMED"
+    assert [(line.number, verdict(line).id) for line in others] == [(2, "h{"), (3, MESSAGES[1]["id"])]
+
+
+@pytest.mark.parametrize("slip", [('"h{",', '"h{"'), ("4\n", "4,\n"), ("  },\n", "\n"), ('"cpu": 4', '"cpu: 4')])
+@pytest.mark.parametrize("in_array", [False, True])
+def test_a_slip_in_a_pretty_printed_message_is_one_rejection(slip, in_array):
+    texts = [json.dumps(message, indent=2) for message in MESSAGES]
+    texts[0] = texts[0].replace(*slip)
+    first, *others = meaning("[\n" + ",\n".join(texts) + "\n]" if in_array else "\n".join(texts))
+    assert first[2].reason == "MALFORMED" and others == meaning("\n".join(CLEAN))[1:]
+
+
+def test_an_array_that_is_cut_short_says_so():
+    *whole, last = read("[\n" + ",\n".join(CLEAN[:2]))
+    assert len(whole) == 2 and "opens on line 1 has no closing ]" in verdict(last).message

@@ -1,6 +1,5 @@
-"""Reads a workload file a line at a time, and takes off the two fields that only files have."""
+"""Reads a workload file a message at a time, and takes off the two fields that only files have."""
 
-import codecs
 import io
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -8,6 +7,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Raw, Struct
 
+from allotd.analysis.layout import find_messages
 from allotd.messages import checks, limits
 from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Rejection
@@ -26,8 +26,9 @@ class WorkloadError(Exception):
 
 
 class Line(Struct, gc=False):
-    number: int  # from 1, counting blank lines
+    number: int  # of the line on which it starts, from 1; no two are the same
     at: float
+    text: bytes  # as the file has it
     value: bytes  # the message, without `at` and `duration`
     type: str | None = None
     duration: float | None = None
@@ -35,19 +36,12 @@ class Line(Struct, gc=False):
 
 
 def read_lines(stream: BinaryIO) -> Iterator[Line]:
-    at = 0.0
-    for number, text in enumerate(_split(stream), 1):
-        if text is None:
-            why = f"the line has more than {limits.LINE_BYTES:,} bytes: a message's limit is {limits.MESSAGE_BYTES:,}"
-            yield Line(number, at, b"", verdict=Rejection("TOO_LARGE", why))
-            continue
-        if number == 1 and (text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in text[:2]):
-            raise WorkloadError("it is saved as UTF-16 or UTF-32; save it as UTF-8")
-        # Any line may have a byte order mark, once files have been joined.
-        if text := text.removeprefix(codecs.BOM_UTF8).strip():
-            line = _line(number, at, text)
-            at = line.at
-            yield line
+    at, number = 0.0, 0
+    for first_line, text in find_messages(_split(stream)):
+        number = max(first_line, number + 1)  # an array's messages may share a line
+        line = _line(number, at, text) if isinstance(text, bytes) else Line(number, at, b"", b"", verdict=text)
+        at = line.at
+        yield line
 
 
 def _split(stream: BinaryIO) -> Iterator[bytes | None]:
@@ -55,20 +49,24 @@ def _split(stream: BinaryIO) -> Iterator[bytes | None]:
     # Latin-1 keeps every byte as it is, so that a line which is not UTF-8 costs that line only.
     lines = io.TextIOWrapper(stream, encoding="latin-1")
     try:
-        while text := lines.readline(limits.LINE_BYTES + 1):
+        text = lines.readline(limits.LINE_BYTES + 1)
+        if text.startswith(("\xff\xfe", "\xfe\xff")) or "\0" in text[:2]:
+            raise WorkloadError("it is saved as UTF-16 or UTF-32; save it as UTF-8")
+        while text:
             if len(text) <= limits.LINE_BYTES or text.endswith("\n"):
                 yield text.encode("latin-1")
-                continue
-            yield None
-            while text and not text.endswith("\n"):
-                text = lines.readline(1 << 16)
+            else:
+                yield None
+                while text and not text.endswith("\n"):
+                    text = lines.readline(1 << 16)
+            text = lines.readline(limits.LINE_BYTES + 1)
     finally:
         if not stream.closed:
             lines.detach()
 
 
 def _line(number: int, at: float, text: bytes) -> Line:
-    line = Line(number, at, text)
+    line = Line(number, at, text, text)
     try:
         fields = _read_fields(text)
         kind = _read_value(fields["type"]) if "type" in fields else None
