@@ -1,32 +1,56 @@
-"""Runs every command in the runbook and the page on capacity, and compares any output that follows it."""
+"""Runs every command on the pages about commands, in order, and compares any output that is shown after it."""
 
 import json
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-BLOCKS = [
-    block
-    for page in ("runbook", "capacity")
-    for block in re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", (ROOT / f"docs/{page}.md").read_text(), re.S)
-]
+from tests.docs.test_manual import ROOT, shell
+
+PAGES = ("commands", "questions", "runbook", "capacity")
+NEEDS_A_SHELL = re.compile(r"[|<>]|\$\(")
 
 
-@pytest.mark.parametrize(("commands", "shown"), BLOCKS, ids=[commands.split("\n")[0] for commands, _ in BLOCKS])
-def test_a_block_runs_as_shown(commands, shown, allotd, request, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    if "$BROKERS" in commands:
-        pool = request.getfixturevalue("allotd_pool")
-        lines = map(json.loads, Path("examples/cluster.jsonl").read_text().splitlines())
-        pool.send(*({name: value for name, value in line.items() if name not in ("at", "duration")} for line in lines))
-        pool.wait_for("task.pending", id="report-2")
-        commands = commands.replace("$BROKERS", pool.brokers).replace("$POOL", pool.name)
-    for command in commands.splitlines():
-        program, *words = shlex.split(command)
-        result = allotd(*words)
-        assert program == "allotd" and result.output
-    if shown:
-        assert result.stdout == shown
+def blocks(page, *, live):
+    found = re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", (ROOT / f"docs/{page}.md").read_text(), re.S)
+    return [(commands, shown) for commands, shown in found if ("--file" not in commands) == live]
+
+
+@pytest.fixture
+def run(allotd, tmp_path, monkeypatch):
+    """In this process where it can, since each new one loads the kernels again."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+    def run(commands, shown, **variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        for command in commands.splitlines():
+            if NEEDS_A_SHELL.search(command):
+                printed = shell(command, cwd=tmp_path, variables=variables)
+                continue
+            program, *words = shlex.split(re.sub(r"\$(\w+)", lambda found: variables[found[1]], command))
+            result = allotd(*words)
+            assert program == "allotd" and result.output, command
+            printed = result.stdout
+        assert printed == shown or not shown
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "block", [block for page in PAGES for block in blocks(page, live=False)], ids=lambda b: b[0][:60]
+)
+def test_a_block_about_a_file_runs_as_shown(block, run):
+    run(*block)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, live=True)])
+def test_a_pages_blocks_run_on_a_live_pool(page, run, allotd_pool):
+    pool, lines = allotd_pool, map(json.loads, (ROOT / "examples/cluster.jsonl").read_text().splitlines())
+    pool.send(*({name: value for name, value in line.items() if name not in ("at", "duration")} for line in lines))
+    pool.wait_for("task.pending", id="report-2")
+    addresses = {"ALLOTD_BROKERS": pool.brokers, "ALLOTD_POOL": pool.name}
+    for block in blocks(page, live=True):
+        run(*block, **addresses, NEW_BROKERS=pool.brokers, NEW_POOL=f"{pool.name}.new")

@@ -7,7 +7,22 @@ from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import digest, freeze, thaw
 from tests.answers.pools import drawn
-from tests.engine.kit import Bench, adopt, batch, cancel, finish, host, job, many, part, quota, resize, task, update
+from tests.engine.kit import (
+    Bench,
+    adopt,
+    batch,
+    cancel,
+    finish,
+    host,
+    job,
+    many,
+    part,
+    quota,
+    resize,
+    rule,
+    task,
+    update,
+)
 
 
 def at(time, *messages):
@@ -38,6 +53,10 @@ def test_a_waiting_task_has_its_reason_its_place_and_the_closest_hosts(allotd):
         "  closest: near, short of 1.5 cpu",
         "           far, short of 3 cpu",
         "           off, stopped by state",
+        "",
+        "  host   work in the way   group        uses     for",
+        "  near   b                 default   5.5 cpu   4 min",
+        "  far    a                 default     7 cpu   4 min",
         "",
         "  0 s   submitted: group default",
         "  0 s   pending: INSUFFICIENT_RESOURCES",
@@ -159,3 +178,30 @@ def test_a_hold_is_shown(allotd):
     printed = allotd("explain", "t", "--file", file, "--at", 700).stdout
     assert "held for it as room frees up: the quota of default" in printed
     assert "600 s   held: the quota of default" in printed
+
+
+def in_the_way(allotd, id, *words):
+    found = allotd.json("explain", id, *words)["in_the_way"]
+    return {one.get("host") or one["group"]: [work["id"] for work in one["work"]] for one in found}
+
+
+def test_the_work_that_holds_a_quota_is_named_also_at_a_past_time(allotd):
+    file = allotd.file(
+        [host("h", cpu=16, gpu=8), quota("*"), quota("ml", max={"gpu": 4})],
+        [task("small", gpu=1, group="ml/a"), job("big", part("w", 3, gpu=1), group="ml/b", duration=100)],
+        [task("no-gpu", group="ml"), task("theirs", gpu=1, group="mlops"), task("waits", gpu=2, group="ml", at=1)],
+    )
+    assert in_the_way(allotd, "waits", "--file", file, "--at", 50) == {"ml": ["big", "small"]}
+    assert "big (3 tasks)" in allotd("explain", "waits", "--file", file, "--at", 50).stdout
+    assert in_the_way(allotd, "waits", "--file", file) == {}
+
+
+def test_the_work_that_fills_the_closest_hosts_is_named(allotd):
+    apart = [rule("diversity", name="db")]
+    file = allotd.file(
+        [host("oak", cpu=8, gpu=2), task("trains", gpu=2), task("idle", cpu=1), task("db-1", rules=apart)],
+        [task("needs-gpu", gpu=1, at=1), task("db-2", rules=apart), task("too-big", gpu=4)],
+    )
+    assert in_the_way(allotd, "needs-gpu", "--file", file) == {"oak": ["trains"]}
+    assert in_the_way(allotd, "db-2", "--file", file) == {"oak": ["db-1"]}
+    assert in_the_way(allotd, "too-big", "--file", file) == {}

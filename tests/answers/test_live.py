@@ -40,7 +40,7 @@ def test_the_answers_of_a_live_pool(allotd, allotd_pool):
         file, refused = allotd.file(messages), any(message["id"] == "nobody" for message in messages)
         planned = allotd.json("plan", file, *pool.flags, status=int(refused))["events"]
         assert pool.events() == seen
-        allotd("send", file, *pool.flags)
+        allotd("send", file, *pool.flags, status=int(refused))
         before, seen = seen, settle(pool, allotd)
         assert decisions(seen[len(before) :]) == decisions(planned) != []
 

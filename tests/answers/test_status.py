@@ -45,11 +45,11 @@ def test_rejected_lines_are_pointed_out(allotd):
 @pytest.mark.parametrize(
     ("words", "error"),
     [
-        ([], "say which pool"),
+        ([], "say where Kafka is"),
         (["--file", "a", "--brokers", "b:1"], "not both"),
         (["--file", "missing"], "cannot read missing"),
-        (["--file", "a", "--at", "noon"], "'noon' is not seconds"),
-        (["--file", "a", "--at", "nan"], "'nan' is not seconds"),
+        (["--file", "a", "--at", "noon"], "'noon' is not a number"),
+        (["--file", "a", "--at", "nan"], "'nan' is not a number"),
     ],
 )
 def test_a_question_without_a_sound_subject_cannot_run(allotd, words, error):

@@ -1,12 +1,12 @@
 """A timeline that begins several snapshots ago."""
 
 import contextlib
+import math
 
 import pytest
 
 from allotd.analysis.timeline import Timeline
 from allotd.cli.progress import Progress
-from allotd.cli.subject import Subject
 from allotd.cli.tracing import through_journal
 from allotd.runtime.recovery.history import History
 from tests.engine.kit import host, many, task
@@ -14,13 +14,8 @@ from tests.runtime.sites import MemorySite, until
 
 
 async def moments(site, id):
-    class InMemory(Subject):
-        @contextlib.asynccontextmanager
-        async def history(self):
-            yield await History.open(site.log)
-
     timeline = Timeline(id)
-    await through_journal(InMemory(None, None, None), timeline, Progress())
+    await through_journal(await History.open(site.log), math.inf, timeline, Progress())
     return [moment.what for moment in timeline.moments]
 
 

@@ -1,6 +1,5 @@
 """Runs the code blocks of the README and the manual, and checks their links."""
 
-import json
 import os
 import re
 import subprocess
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from allotd.broker import free_port
 from allotd.broker.processes import ChildProcess
 
 ROOT = Path(__file__).parents[2]
@@ -21,13 +19,17 @@ ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{
 # Pages whose blocks need more than a shell, and the tests that read and run them.
 RUN_ELSEWHERE = {
     "capacity": "tests/answers/test_docs.py",
+    "commands": "tests/answers/test_docs.py",
+    "questions": "tests/answers/test_docs.py",
     "runbook": "tests/answers/test_docs.py",
+    "README": "tests/docs/test_tutorial.py",
+    "tutorial": "tests/docs/test_tutorial.py",
     "client": "tests/client",
     "deploy": "tests/containers",
     "plugins": "tests/engine/test_plugins.py",
     "testing": "tests/broker/test_fixtures.py",
 }
-SELF_CONTAINED = sorted(PAGES.keys() - RUN_ELSEWHERE.keys() - {"README", "running"})
+SELF_CONTAINED = sorted(PAGES.keys() - RUN_ELSEWHERE.keys() - {"running"})
 
 
 def blocks(page):
@@ -35,9 +37,10 @@ def blocks(page):
     return [(language, code) for language, code in found if language != "text"]
 
 
-def shell(code, **options):
+def shell(code, cwd=ROOT, variables=(), **options):
     command = ["bash", "-euo", "pipefail", "-c", code]
-    done = subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, text=True, timeout=180, **options)
+    env = ENVIRONMENT | dict(variables)
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=180, **options)
     assert done.returncode == 0, f"{code}\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -56,22 +59,6 @@ def test_a_block_runs(block):
     language, code = block
     assert language in ("sh", "json"), "nothing runs this kind of block"
     assert shell(code) if language == "sh" else shell("allotd simulate -", input=code)
-
-
-def test_the_readme_holds_from_top_to_bottom(tmp_path):
-    port, printed = free_port(), ""
-    with ExitStack() as stack:
-        for _, code in blocks("README"):
-            code = code.replace("127.0.0.1:9092", f"127.0.0.1:{port}").strip()
-            if code == "allotd broker":
-                start(stack, tmp_path / "broker.log", f"{code} --port {port}", "is ready")
-            elif code.startswith("allotd run"):
-                start(stack, tmp_path / "worker.log", f"{code} --http off", "leading")
-            elif not code.startswith("make"):  # tests/demo runs the demo
-                printed += shell(code)
-    first, second = map(json.loads, printed.splitlines()[:2])
-    assert (first["type"], second["type"], second["host"]) == ("message.applied", "task.assigned", "h1")
-    assert "hello is running on h1" in printed
 
 
 def test_the_page_on_running_a_worker_holds(tmp_path, allotd_idle_pool):

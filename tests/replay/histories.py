@@ -4,7 +4,7 @@ import asyncio
 import io
 import random
 
-from allotd.analysis.replay.settings import Settings
+from allotd.analysis.replay.settings import Overrides
 from allotd.analysis.workload import read_lines
 from allotd.cli.history_source import FileSource
 from allotd.engine.plugins import Plugins
@@ -100,8 +100,8 @@ async def verify(site, start=None, end=None, plugins=None):
     return await passes.verify(await journal(site, start, end), plugins or Plugins(), site.log)
 
 
-async def compare(source, *changes):
-    return await passes.compare(source, Settings(read_lines(io.BytesIO(text(*changes))), Plugins()), Plugins())
+async def compare(source, *changes, id=None):
+    return await passes.compare(source, Overrides(read_lines(io.BytesIO(text(*changes))), Plugins()), Plugins(), id)
 
 
 def decisions(events):

@@ -88,8 +88,8 @@ async def test_a_message_that_was_altered_or_taken_out_is_a_difference(lines, tm
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
-        (lambda lines: lines[:-1], "in the middle of a round"),
-        (lambda lines: [*lines[:-1], lines[-1][:9]], "in the middle of a round"),
+        (lambda lines: lines[:-2], "in the middle of a round"),
+        (lambda lines: [*lines[:-2], lines[-2][:9]], "in the middle of a round"),
         (lambda lines: lines[index_of(lines, "decided", 2) :], "part of the history is missing"),
         (lambda lines: [lines[0].replace(b'"part":"KLUv', b'"part":"AAAA'), *lines[1:]], "line 1 is damaged"),
         (lambda lines: [*lines, json.dumps(task("more")).encode()], "not part of a recorded round"),

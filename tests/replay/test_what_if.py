@@ -4,6 +4,7 @@ from msgspec import structs
 from allotd.analysis.replay.meter import Waits
 from allotd.analysis.replay.settings import UnknownNameError
 from allotd.analysis.workload import WorkloadError
+from allotd.connection import CannotRunError
 from tests.replay.histories import HOSTS, POLICY, QUOTAS, busy_history, compare, export, in_file, journal
 from tests.runtime.messages import quota
 from tests.runtime.virtual import virtually
@@ -12,9 +13,9 @@ from tests.workload.running import host, say, task, text
 
 @pytest.fixture
 def what_if(tmp_path):
-    async def run(workload, *changes, start=None):
+    async def run(workload, *changes, start=None, id=None):
         (tmp_path / "workload").write_bytes(text(*workload))
-        return await compare(in_file(tmp_path / "workload", start), *changes)
+        return await compare(in_file(tmp_path / "workload", start), *changes, id=id)
 
     return run
 
@@ -130,7 +131,7 @@ async def test_a_quota_for_a_group_with_no_work_is_pointed_out(what_if):
 
 async def test_a_stretch_counts_from_its_start_and_its_running_tasks_end_on_time(what_if):
     found = await what_if(QUEUE, quota("default", max={"cpu": 2}), start=20)
-    assert (found.recorded.waits, found.changed.waits) == (Waits(1, 0, 40, 40), Waits(1, 0, 10, 10))
+    assert (found.recorded.waits, found.changed.waits) == (Waits(1, 0, 40, 40), Waits(1, 0, 20, 20))
 
 
 @pytest.mark.parametrize(
@@ -149,3 +150,20 @@ async def test_a_stretch_counts_from_its_start_and_its_running_tasks_end_on_time
 async def test_a_change_that_cannot_be_meant_is_refused(what_if, change, complaint):
     with pytest.raises((WorkloadError, UnknownNameError), match=complaint):
         await what_if(QUEUE, change)
+
+
+async def test_from_a_time_the_changes_hold_from_just_that_time(what_if):
+    workload = [*QUEUE[:4], say("task.finish", "a", at=1_000), say("task.finish", "b", at=2_000)]
+    found = await what_if(workload, quota("default", max={"cpu": 2}), start=600)
+    assert (found.start, found.first_difference) == (600, 600)
+    assert (found.recorded.waits.median, found.changed.waits.median) == (1_000, 600)
+
+
+async def test_one_task_is_followed_through_both_courses(what_if):
+    workload = [*QUEUE[:4], say("task.finish", "a", at=10), say("task.finish", "b", at=30)]
+    followed = (await what_if(workload, quota("default", max={"cpu": 2}), id="b")).followed
+    then, now = ([(one.time, one.what) for one in course] for course in (followed.recorded, followed.changed))
+    assert then == [(0, "submitted"), (0, "pending"), (10, "assigned"), (30, "released")]
+    assert now == [(0, "submitted"), (0, "assigned"), (20, "released")]
+    with pytest.raises(CannotRunError, match="no task or job 'z'"):
+        await what_if(workload, id="z")

@@ -1,4 +1,4 @@
-"""`send`, `tail`, `topics` and `accept-loss`, and the settings that every command shares."""
+"""`topics` and `accept-loss`, and the settings that every command shares."""
 
 import json
 import os
@@ -15,8 +15,7 @@ from allotd.cli.main import main
 from allotd.cli.options import connection_options
 from allotd.connection import Connection, partition_key
 from allotd.runtime.kafka import topics
-from tests.runtime.messages import finish, host, quota, task, tasks
-from tests.runtime.sites import read_all
+from tests.runtime.messages import host, quota, task, tasks
 
 
 def allotd(*words, input=None):
@@ -27,59 +26,6 @@ def allotd(*words, input=None):
 
 def lines(*messages):
     return "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in messages)
-
-
-async def sent(site, topic, partition=0):
-    return [json.loads(value) for value in (await read_all(site.log, topic, partition)).values()]
-
-
-async def test_send_makes_a_new_pool_and_writes_a_file_as_people_save_it(kafka, allotd_idle_pool, tmp_path):
-    messages = [host("hôte", 4), quota("ml"), task("задача"), host("h2", 1), task("b")]
-    text = "\ufeff" + lines(*messages[:2]) + "\n \n" + lines(*({"at": 5} | message for message in messages[2:]))
-    (tmp_path / "work.jsonl").write_bytes(text.replace("\n", "\r\n").encode())
-    done = await to_thread(allotd, "send", tmp_path / "work.jsonl", *allotd_idle_pool.flags)
-    assert (done.returncode, done.stdout) == (0, "") and "sent 5 messages" in done.stderr
-    assert await sent(kafka, "hosts") == [messages[0], messages[3]]
-    assert await sent(kafka, "quotas") == [messages[1]]
-    assert await sent(kafka, "tasks") == [messages[2], messages[4]]
-
-
-async def test_send_keeps_the_messages_of_a_job_on_one_partition(kafka, allotd_idle_pool):
-    await kafka.create("tasks", 6)
-    parts = [{"name": "node", "count": 2, "resources": {"cpu": 1}}]
-    messages = [{"type": "job.submit", "id": f"j{number}", "tasks": parts} for number in range(20)]
-    messages += [finish(f"j{number}/node/1") for number in range(20)]
-    assert (await to_thread(allotd, "send", "-", *allotd_idle_pool.flags, input=lines(*messages))).returncode == 0
-    shares = [[message["id"] for message in await sent(kafka, "tasks", partition)] for partition in range(6)]
-    assert sum(map(len, shares)) == 40 and sum(map(bool, shares)) > 1
-    for share in shares:
-        jobs = share[: len(share) // 2]
-        assert share == jobs + [f"{job}/node/1" for job in jobs]
-
-
-async def test_send_sends_nothing_of_a_file_with_a_wrong_line(kafka, allotd_idle_pool):
-    text = lines(task("fine"), task("timed", duration=5), task("typo", resourcs=1)) + "{\n" + lines(task("fine too"))
-    done = await to_thread(allotd, "send", "-", *allotd_idle_pool.flags, input=text)
-    timed, typo, broken, verdict = done.stderr.splitlines()
-    assert done.returncode == 1 and "nothing was sent" in verdict
-    assert ":2: `duration`" in timed and ":3: INVALID" in typo and "resourcs" in typo and ":4: MALFORMED" in broken
-    assert "tasks" in await kafka.log.missing()
-
-
-async def test_tail_prints_the_events_so_far_or_follows(kafka, allotd_idle_pool):
-    refused = await to_thread(allotd, "tail", "--no-follow", *allotd_idle_pool.flags)
-    assert refused.returncode == 2 and allotd_idle_pool.topic("events") in refused.stderr
-
-    argv = [sys.executable, "-m", "allotd", "tail", *allotd_idle_pool.flags]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as following:
-        try:
-            await kafka.run_once(tasks(3))
-            followed = [json.loads(await to_thread(following.stdout.readline)) for _ in range(3)]
-        finally:
-            following.kill()
-    assert followed == await kafka.events()
-    done = await to_thread(allotd, "tail", "--no-follow", "--from-seq", 2, *allotd_idle_pool.flags)
-    assert [json.loads(line) for line in done.stdout.splitlines()] == followed[1:]
 
 
 async def test_topics_checks_and_creates(kafka, allotd_idle_pool):

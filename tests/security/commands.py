@@ -17,6 +17,7 @@ def questions(directory):
     return {
         "tail": (["--no-follow"], "task.assigned"),
         "status": (["--json"], '"default"'),
+        "list": ([], "acorn"),
         "explain": (["acorn"], "oak"),
         "plan": ([plan], "oak"),
         "capacity": (["--json"], "acorn"),
@@ -26,4 +27,9 @@ def questions(directory):
 
 
 def chores():
-    return {"topics": ([], "is as it should be"), "accept-loss": (["--dry-run"], "has lost nothing")}
+    return {
+        "topics": ([], "is as it should be"),
+        "accept-loss": (["--dry-run"], "has lost nothing"),
+        "cancel": (["acorn", "--dry-run"], "acorn"),
+        "drain": (["oak", "--undo"], "oak"),
+    }

@@ -1,11 +1,10 @@
 """Every command, over every kind of secured listener."""
 
-import importlib
 import re
 
 import pytest
 
-from allotd.cli.main import COMMANDS
+from allotd.cli.main import COMMANDS, main
 from tests.security.commands import HOST, TASK, chores, questions, workload
 from tests.security.secured import KEY_PASSWORD, PASSWORDS
 
@@ -48,10 +47,10 @@ def environment(broker, certificates, pool):
 
 def test_no_command_that_reaches_a_broker_is_left_out(tmp_path):
     def takes_brokers(name):
-        command = importlib.import_module(f"allotd.cli.{name.replace('-', '_')}").command
+        command = main.get_command(None, name)
         return any(option.name == "brokers" for option in command.params)
 
-    assert set(filter(takes_brokers, COMMANDS)) == {"run", "send", *questions(tmp_path), *chores()}
+    assert set(filter(takes_brokers, COMMANDS)) == {"run", "send", "import", *questions(tmp_path), *chores()}
 
 
 @pytest.mark.parametrize("way", WAYS)

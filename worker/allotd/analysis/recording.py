@@ -12,7 +12,7 @@ from allotd.engine.rounds import Conditions
 from allotd.messages import checks, limits
 from allotd.messages.codes import RejectReason, WorkState
 from allotd.messages.commands import Rejection
-from allotd.messages.decode import UNREADABLE
+from allotd.messages.decode import UNREADABLE, unframed
 
 _Id = Annotated[str, Meta(min_length=1, max_length=limits.JOB_TASK_ID_BYTES)]
 
@@ -29,10 +29,11 @@ class RoundLine(Recorded, tag="round"):
     absent: Annotated[float, Meta(ge=0, le=limits.SECONDS)] = 0.0
     fresh: bool = False
     condemned: tuple[_Id, ...] = ()
+    lag: Annotated[float, Meta(ge=0, le=limits.SECONDS)] = 0.0
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.place, self.absent, self.fresh, self.condemned)
+        return Conditions(self.place, self.absent, self.fresh, self.condemned, self.lag)
 
 
 class StateLine(Recorded, tag="state"):
@@ -61,7 +62,7 @@ _read = msgspec.json.Decoder(RoundLine | StateLine | DecidedLine | RejectedLine)
 
 def message_line(value: bytes, at: float) -> bytes:
     """For a record that the decoder accepts. One that it refuses may mean something else in a file, or break it."""
-    one_line = value.removeprefix(codecs.BOM_UTF8).translate(None, b"\r\n").strip()
+    one_line = unframed(value).removeprefix(codecs.BOM_UTF8).translate(None, b"\r\n").strip()
     return b'%s,"at":%s}\n' % (one_line[:-1], msgspec.json.encode(at))
 
 
@@ -70,7 +71,7 @@ def rejection_line(rejection: Rejection, at: float) -> bytes:
 
 
 def round_line(at: float, conditions: Conditions, round: int | None = None) -> bytes:
-    return _line(RoundLine(round, conditions.place, conditions.absent, conditions.fresh, conditions.condemned), at)
+    return _line(RoundLine(round, **msgspec.structs.asdict(conditions)), at)
 
 
 def state_lines(parts: Iterable[bytes], at: float) -> Iterator[bytes]:

@@ -48,6 +48,7 @@ class Timeline:
         self._job: str | None = None
         self._hosts: dict[str, str] = {}
         self._evictions: dict[str, Moment] = {}
+        self._assigned: dict[str, int] = {}  # in the latest round, with the change's index
         self._can_time_out = False
         self._last: Moment | None = None
         self._ended = False
@@ -57,12 +58,15 @@ class Timeline:
         if job := pool.jobs.get(self.id):
             self.kind = "job"
             self._ids.update(job.members)
-            self._judge(job.parts)
+            self._choose_judged(job.parts)
         elif task := pool.tasks.get(self.id):
             self.kind, self._job = "task", task.job.id if task.job else None
         moved = {change.id for change in since.changes if type(change) is changes.Assign} if since else set()
         running = (task for id in self._ids - moved if (task := pool.tasks.get(id)) and task.running)
         self._hosts.update((task.id, pool.hosts.by_slot[task.slot].id) for task in running)
+
+    def concerns(self, id: str) -> bool:
+        return id in self._ids
 
     def refuse(self, delta: Delta, rejection: Rejection) -> None:
         if rejection.id == self.id:
@@ -70,9 +74,8 @@ class Timeline:
                 Moment(delta.time, delta.round, "rejected", self.id, reason=rejection.reason, detail=rejection.message)
             )
 
-    def follow(self, finder: Finder, delta: Delta, was_adopted: Callable[[], bool]) -> None:
-        """Call when the finder's pool is as this round left it."""
-        ids = self._ids
+    def follow(self, delta: Delta) -> None:
+        ids, self._assigned = self._ids, {}
         for index, change in enumerate(delta.changes):
             if type(change) is commands.SubmitJob or type(change) is commands.ResizeJob:
                 self._enrol(change)
@@ -87,9 +90,14 @@ class Timeline:
                 self.moments.append(moment)
                 self._last, self._ended = moment, moment.what == "released"
             if type(change) is changes.Assign and id in self.why:
-                self.why[id] = self._choice(finder, id, delta.changes[index + 1 :], was_adopted)
+                self._assigned[id] = index
 
-    def _judge(self, parts: Iterable[str]) -> None:
+    def judge(self, finder: Finder, delta: Delta, was_adopted: Callable[[], bool]) -> None:
+        """Find why the round just followed chose its hosts. The finder's pool must be as that round left it."""
+        for id, index in self._assigned.items():
+            self.why[id] = self._choice(finder, id, delta.changes[index + 1 :], was_adopted)
+
+    def _choose_judged(self, parts: Iterable[str]) -> None:
         self.why |= dict.fromkeys(f"{self.id}/{name}/0" for name in islice(parts, PARTS_JUDGED))
 
     def _enrol(self, change: commands.SubmitJob | commands.ResizeJob) -> None:
@@ -100,7 +108,7 @@ class Timeline:
         if change.id == self.id:
             self.kind = "job"
             self._ids |= members
-            self._judge([part.name for part in parts] if isinstance(change, commands.SubmitJob) else [])
+            self._choose_judged([part.name for part in parts] if isinstance(change, commands.SubmitJob) else [])
         elif self.id in members:
             self.kind, self._job = "task", change.id
             self._ended = bool(self._last and self._last.reason == "FINISHED")

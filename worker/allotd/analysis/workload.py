@@ -14,6 +14,7 @@ from allotd.messages.commands import Rejection
 from allotd.messages.decode import UNREADABLE, readable_id
 
 FILE_ONLY = frozenset({"round", "state", "rejected", "decided"})  # the line types of recording.py
+CLOSING = "export.end"  # the type of an export's last line, which only `import` needs
 SUBMISSIONS = frozenset({"task.submit", "task.adopt", "job.submit"})
 
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -35,13 +36,14 @@ class Line(Struct, gc=False):
     verdict: Rejection | None = None  # set if the line is too long, or its `at` or `duration` is wrong
 
 
-def read_lines(stream: BinaryIO) -> Iterator[Line]:
+def read_lines(stream: BinaryIO, *, with_closing_line: bool = False) -> Iterator[Line]:
     at, number = 0.0, 0
     for first_line, text in find_messages(_split(stream)):
         number = max(first_line, number + 1)  # an array's messages may share a line
         line = _line(number, at, text) if isinstance(text, bytes) else Line(number, at, b"", b"", verdict=text)
         at = line.at
-        yield line
+        if line.type != CLOSING or with_closing_line:
+            yield line
 
 
 def _split(stream: BinaryIO) -> Iterator[bytes | None]:

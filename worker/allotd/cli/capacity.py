@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from allotd.cli.files import CouldNotRun, open_workload, source_name
+from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name
 from allotd.cli.printing import causes_table, count, decimal, left_out, show, show_json, some, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject, subject_options
@@ -24,7 +24,7 @@ _SHOWN = 20
 
 @click.command("capacity")
 @click.option("--lose", multiple=True, metavar="ID,ID|LABEL=VALUE", help="Try losing these hosts. May be repeated.")
-@click.option("--add", metavar="FILE", help="Host types, as host.set lines: how many would place the waiting work?")
+@click.option("--add", type=INPUT_FILE, help="Host types, as host.set lines: how many would place the waiting work?")
 @subject_options
 def command(lose: tuple[str, ...], add: str | None, subject: Subject, as_json: bool) -> None:
     """Say how many hosts can be lost at once with every running task still finding a place.

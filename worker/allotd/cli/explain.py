@@ -1,24 +1,24 @@
 """`allotd explain`"""
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
 from allotd.cli import printing
-from allotd.cli.printing import amounts, count, moment, ordinal, show, show_json, some, span, table
+from allotd.cli.printing import amounts, count, ordinal, show, show_json, some, span, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject, subject_options
+from allotd.cli.timeline_text import timeline_lines
 from allotd.messages.checks import printable
 
 if TYPE_CHECKING:
     from allotd.analysis.closest import CloseHost
     from allotd.analysis.explain import Explanation, PartStatus, Running, Waiting
-    from allotd.analysis.timeline import Moment
+    from allotd.analysis.obstacles import Obstacle
 
-_MOMENTS_SHOWN = 40
+_OCCUPANTS_SHOWN = 5
 
 
 @click.command("explain")
@@ -31,6 +31,7 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
     The exit status is 1 if the pool has no such work.
     """
     from allotd.analysis.explain import explain
+    from allotd.analysis.obstacles import obstacles
     from allotd.analysis.timeline import Timeline
     from allotd.cli.tracing import trace
 
@@ -44,11 +45,15 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
             found.running.why = timeline.why[id] or found.running.why
         for part in found.parts or ():
             part.why = timeline.why.get(part.first or "") or part.why
+    in_the_way = obstacles(loaded.finder.pool, found.waiting) if found and found.waiting else []
     if as_json:
         known = msgspec.to_builtins(found) if found else {"id": printable(id), "state": None}
-        show_json(known | {"now": loaded.now, "timeline": timeline.moments})
+        show_json(known | {"now": loaded.now, "in_the_way": in_the_way, "timeline": timeline.moments})
     elif found or timeline.moments:
-        show([*(_present(found, loaded.now) if found else [f"{id} is not in the pool"]), *_past(id, timeline.moments)])
+        show(_present(found, loaded.now) if found else [f"{id} is not in the pool"])
+        show(_in_the_way(in_the_way, loaded.now))
+        if timeline.moments:
+            show(["", *timeline_lines(id, timeline.moments, "what came before is no longer kept")])
     if not found:
         hint = "if it ended long ago, ask with --at" if subject.connection else "check the id, and --at"
         click.echo(printable(f"{subject.name} has no task or job {id!r}; {hint}"), err=True)
@@ -124,22 +129,25 @@ def _lacks(host: "CloseHost") -> str:
     return "; ".join([*words, *([f"stopped by {some(others)}"] if others else [])]) or "which fits"
 
 
-def _past(id: str, moments: list["Moment"]) -> Iterator[str]:
-    """What one round did to many of a job's tasks takes one line."""
-    rows = []
-    for _, alike in groupby(moments, key=lambda one: (one.round, one.what, one.reason, one.by, one.detail)):
-        first, *others = alike
-        ids, hosts = ({getattr(one, field): None for one in (first, *others)} for field in ("id", "host"))
-        who = count(len(ids), "task") if len(ids) > 1 else "" if first.id == id else first.id
-        where = (
-            f"{'to' if first.what == 'assigned' else 'from'} {some(list(filter(None, hosts)))}" if first.host else ""
-        )
-        why = " ".join(filter(None, (first.reason, first.by and f"by {first.by}")))
-        what = " ".join(filter(None, (who, first.what.replace("_", " "), where)))
-        rows.append((moment(first.time), ": ".join(filter(None, (what, why, first.detail)))))
-    if len(rows) > _MOMENTS_SHOWN:
-        rows[5 : 5 - _MOMENTS_SHOWN] = [("", f"({len(rows) - _MOMENTS_SHOWN:,} more; --json has them)")]
-    if rows and moments[0].what not in ("submitted", "rejected", "resized"):
-        rows.insert(0, ("", "(what came before is no longer kept)"))
+def _in_the_way(obstacles: list["Obstacle"], now: float) -> Iterator[str]:
+    rows: list[tuple[str, ...]] = []
+    for obstacle in obstacles:
+        named = [
+            (
+                one.id + (f" ({one.tasks:,} tasks)" if one.tasks > 1 else ""),
+                one.group,
+                "" if "tasks" in one.uses else amounts(one.uses),
+                span(now - one.since),
+                "preemptible" if one.preemptible else "",
+            )
+            for one in obstacle.work[:_OCCUPANTS_SHOWN]
+        ]
+        if more := obstacle.work_count - len(named):
+            named.append((f"and {more:,} more", "", "", "", ""))
+        if obstacle.held_for:
+            named.append((obstacle.held_for, "", "", "", "waits, and the host is held for it"))
+        where = obstacle.host or f"{obstacle.group}: {obstacle.resource}"
+        rows += ((where if not index else "", *row) for index, row in enumerate(named))
     if rows:
-        yield from ("", *table((), rows, "><"))
+        header = "host" if obstacles[0].host else "limit", "work in the way", "group", "uses", "for", ""
+        yield from ("", *table(header, rows, "<<<>><"))

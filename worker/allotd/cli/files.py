@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -14,6 +16,9 @@ from allotd.analysis.workload import Line, WorkloadError, read_lines
 
 # JSON escapes the ASCII control characters, but a terminal obeys these as well.
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
+
+# Only for the shell's completion: opening the file is what checks it.
+INPUT_FILE = click.Path(readable=False, allow_dash=True)
 
 
 class CouldNotRun(click.ClickException):
@@ -31,13 +36,16 @@ def spoken_name(path: str) -> str:
 
 
 @contextmanager
-def open_workload(path: str) -> Iterator[Iterator[Line]]:
-    """The lines of a file, or of standard input for `-`. A WorkloadError inside the block ends the command."""
-    name = spoken_name(path)
+def open_workload(path: str, *, called: str | None = None, with_closing_line: bool = False) -> Iterator[Iterator[Line]]:
+    """The lines of a file, or of standard input for `-`. A WorkloadError inside the block ends the command.
+
+    `called` is the path that the user gave, if this is a copy.
+    """
+    name = spoken_name(called or path)
 
     def lines() -> Iterator[Line]:
         try:
-            yield from read_lines(stream)
+            yield from read_lines(stream, with_closing_line=with_closing_line)
         except OSError as error:
             raise WorkloadError(error.strerror) from error
 
@@ -50,6 +58,19 @@ def open_workload(path: str) -> Iterator[Iterator[Line]]:
             yield lines()
         except WorkloadError as error:
             raise CouldNotRun(f"{name}: {error}") from None
+
+
+def rereadable(path: str, stack: ExitStack) -> str:
+    """The path itself or, since a pipe can be read only once, that of a copy which lasts as long as the stack."""
+    if path != "-" and os.path.isfile(path):
+        return path
+    try:
+        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="allotd-"))  # noqa: SIM115
+        shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)  # noqa: SIM115
+        copy.flush()
+    except OSError as error:
+        raise CouldNotRun(f"cannot read {spoken_name(path)}: {error.strerror}") from None
+    return copy.name
 
 
 class Output:

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from allotd.cli.files import CouldNotRun
-from allotd.cli.options import Callback, connection_options
+from allotd.cli.files import INPUT_FILE, CouldNotRun
+from allotd.cli.options import Callback, connection_options, where_kafka_is
 from allotd.cli.times import Time
 from allotd.connection import Connection
 
 _OPTIONS = [
-    click.option("--file", metavar="FILE", help="Read this file (- for standard input) instead of a pool."),
+    click.option("--file", type=INPUT_FILE, help="Read this file (- for standard input) instead of a pool."),
     click.option("--from", "start", type=Time(), help='Seconds, a date and time, or such as "2h ago".'),
     click.option("--to", "end", type=Time(), help="Likewise. A round at just this time is included."),
 ]
@@ -26,7 +26,7 @@ def history_options(callback: Callback) -> Callback:
         if file is not None and typed:
             raise CouldNotRun("give --brokers or --file, not both")
         if file is None and connection is None:
-            raise CouldNotRun("say where the history is, with --brokers HOST:PORT or --file FILE")
+            raise CouldNotRun(f"{where_kafka_is()}; or name a file, with --file")
         if given["start"] is not None and given["end"] is not None and given["start"] > given["end"]:
             raise CouldNotRun("--from is later than --to")
         return callback(origin=connection if file is None else file, **given)

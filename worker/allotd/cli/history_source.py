@@ -3,9 +3,6 @@
 import asyncio
 import math
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager
 from itertools import chain
@@ -13,13 +10,13 @@ from typing import TypeVar
 
 from allotd.analysis.progress import Progress
 from allotd.analysis.replay import exported
-from allotd.analysis.replay.rounds import HistoryError, Recorded, follow
+from allotd.analysis.replay.rounds import NOT_AN_EXPORT, HistoryError, RecordedRound, follow
 from allotd.analysis.replay.simulated import simulate
 from allotd.analysis.workload import Line
-from allotd.cli.files import CouldNotRun, open_workload, source_name, spoken_name
+from allotd.cli.files import open_workload, rereadable, source_name
 from allotd.connection import Connection
 from allotd.engine.plugins import Plugins
-from allotd.runtime.replay.source import JournalSource, Period, Source, Stretch
+from allotd.runtime.replay.source import HistorySource, JournalSource, OpenedHistory, Period
 from allotd.state.pool import Pool
 
 Item = TypeVar("Item")
@@ -29,7 +26,7 @@ _AT_BYTES = 21  # of a line, besides its message
 @asynccontextmanager
 async def open_source(
     origin: Connection | str, period: Period, plugins: Plugins, progress: Progress, *, twice: bool = False
-) -> AsyncIterator[Source]:
+) -> AsyncIterator[HistorySource]:
     """`origin` is a pool, or a file's path."""
     if isinstance(origin, Connection):
         from allotd.runtime.kafka.log import open_log
@@ -38,42 +35,28 @@ async def open_source(
             yield await JournalSource.of(log, period, progress)
         return
     with ExitStack() as stack:
-        path = _copied(origin, stack) if twice and (origin == "-" or not os.path.isfile(origin)) else origin
+        path = rereadable(origin, stack) if twice else origin
         yield FileSource(path, origin, period, plugins, progress)
-
-
-def _copied(path: str, stack: ExitStack) -> str:
-    """A pipe can be read only once."""
-    try:
-        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="allotd-"))  # noqa: SIM115
-        shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)  # noqa: SIM115
-        copy.flush()
-    except OSError as error:
-        raise CouldNotRun(f"cannot read {source_name(path)}: {error.strerror}") from None
-    return copy.name
 
 
 class FileSource:
     def __init__(self, path: str, given: str, period: Period, plugins: Plugins, progress: Progress) -> None:
-        self._path, self._given, self._period, self._plugins, self._progress = path, given, period, plugins, progress
+        self._path, self._given, self.period, self._plugins, self._progress = path, given, period, plugins, progress
 
     @asynccontextmanager
-    async def open(self, stage: str, *, exact_start: bool = True) -> AsyncIterator[Stretch]:
-        name, (start, end) = source_name(self._given), self._period
-        try:
-            with open_workload(self._path) as all_lines:
-                pool, lines, is_export = exported.read_opening(self._counted(all_lines, stage))
-                if pool.round and any(time is not None and time < pool.time for time in self._period):
-                    raise HistoryError(f"it opens with the pool's state at {pool.time!r}, and knows nothing earlier")
-                if is_export:
-                    rounds = _between(pool, exported.read_rounds(lines, name), start if exact_start else None, end)
-                    yield Stretch(pool, _each(rounds))
-                else:
-                    yield Stretch(pool, _each(simulate(pool, lines, name, self._plugins, start, end)), simulated=True)
-        except CouldNotRun as error:
-            if self._path == self._given:
-                raise
-            raise CouldNotRun(error.message.replace(self._path, spoken_name(self._given))) from None
+    async def open(self, stage: str, *, exact_start: bool = True) -> AsyncIterator[OpenedHistory]:
+        name, (start, end) = source_name(self._given), self.period
+        with open_workload(self._path, called=self._given) as all_lines:
+            pool, lines, is_export = exported.read_opening(self._counted(all_lines, stage))
+            if pool.round and any(time is not None and time < pool.time for time in self.period):
+                raise HistoryError(f"it opens with the pool's state at {pool.time!r}, and knows nothing earlier")
+            if is_export:
+                rounds = _between(pool, exported.read_rounds(lines, name), start if exact_start else None, end)
+                yield OpenedHistory(pool, _each(rounds))
+            elif start == math.inf:
+                raise HistoryError(NOT_AN_EXPORT)
+            else:
+                yield OpenedHistory(pool, _each(simulate(pool, lines, name, self._plugins, start, end)), simulated=True)
 
     def _counted(self, lines: Iterator[Line], stage: str) -> Iterator[Line]:
         size, done = os.path.getsize(self._path) if os.path.isfile(self._path) else None, 0
@@ -84,7 +67,9 @@ class FileSource:
             yield line
 
 
-def _between(pool: Pool, rounds: Iterator[Recorded], start: float | None, end: float | None) -> Iterator[Recorded]:
+def _between(
+    pool: Pool, rounds: Iterator[RecordedRound], start: float | None, end: float | None
+) -> Iterator[RecordedRound]:
     """Brings the pool to the time `start` at once."""
     for recorded in rounds:
         if start is None or recorded.delta.time >= start:
@@ -93,7 +78,7 @@ def _between(pool: Pool, rounds: Iterator[Recorded], start: float | None, end: f
     return iter(())
 
 
-def _until(rounds: Iterable[Recorded], end: float) -> Iterator[Recorded]:
+def _until(rounds: Iterable[RecordedRound], end: float) -> Iterator[RecordedRound]:
     for recorded in rounds:
         if recorded.delta.time > end:
             return

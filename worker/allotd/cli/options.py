@@ -1,9 +1,11 @@
 """What the commands that reach a broker share: their settings, and how they end when they cannot run.
 
-A setting comes from its flag, else from its ALLOTD_* variable, else from the TOML file that --config names.
+A setting comes from its flag, else from its ALLOTD_* variable, else from a TOML file: the one that --config names, or
+the user's own.
 """
 
 import asyncio
+import dataclasses
 import functools
 import os
 import tomllib
@@ -23,8 +25,22 @@ Callback = Callable[..., Any]
 
 # These have no flag, because every user of a machine can read a process's arguments.
 _SECRETS = ("sasl_password", "tls_key_password")
-_known_settings = {*_SECRETS, "http", "history", "takeover"}  # a file may serve `run` and the other commands alike
+# A file may serve `run` and the other commands alike.
+_known_settings = {*_SECRETS, "http", "history", "takeover", "page", "page_password", "page_password_file"}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+class _GroupPath(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
+    name = "group"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        # An unset shell variable must not come to mean every group, or none.
+        if not all(levels := value.removesuffix("/").split("/")) or "*" in levels:
+            self.fail(f"{value!r} is not a group, such as ml or ml/vision", param, ctx)
+        return "/".join(levels)
+
+
+GROUP = _GroupPath()
 
 
 def run_async(work: Coroutine[Any, Any, Result]) -> Result:
@@ -51,14 +67,41 @@ def _read_text(path: Path) -> str:
         raise CouldNotRun(f"{path} is not UTF-8 text") from None
 
 
+def secret(name: str, file: Path | None) -> str | None:
+    """A password: from `file`, which the setting NAME_file gave; else from its variable; else from the settings."""
+    context, variable = click.get_current_context(), os.environ.get(f"ALLOTD_{name.upper()}")
+    file_is_only_a_default = context.get_parameter_source(f"{name}_file") is click.ParameterSource.DEFAULT_MAP
+    if file and not (file_is_only_a_default and variable):
+        return _read_text(file).rstrip("\n")
+    return variable or (context.default_map or {}).get(name)
+
+
+def own_settings_file() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "allotd", "config.toml")
+
+
+def where_kafka_is() -> str:
+    return f"say where Kafka is, with --brokers HOST:PORT, with ALLOTD_BROKERS, or in {own_settings_file()}"
+
+
 def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    if path is None:
+    if context.resilient_parsing:
         return
+    if path is not None:
+        context.default_map = _read_settings(path)
+    elif os.path.isfile(own := own_settings_file()):
+        settings, brokers = _read_settings(own), context.params.get("brokers") or os.environ.get("ALLOTD_BROKERS")
+        # Its login and its pool belong to its brokers, and must not follow a command that goes elsewhere.
+        if not brokers or settings.get("brokers", brokers) == brokers:
+            context.default_map = settings
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(_read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise CouldNotRun(f"{path} is not TOML: {error}") from None
-    context.default_map = {}
+    settings = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in _known_settings:
@@ -69,7 +112,8 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
             raise CouldNotRun(f"{path}: {key} must be one value")
         if name.endswith(("_ca", "_cert", "_key", "_file")):
             value = path.parent / str(value)
-        context.default_map[name] = str(value)
+        settings[name] = str(value)
+    return settings
 
 
 _CONFIG = click.option(
@@ -80,12 +124,13 @@ _CONFIG = click.option(
     is_eager=True,
     expose_value=False,
     callback=_load_settings,
-    help="A TOML file of settings.",
+    help="A TOML file of settings, in place of ~/.config/allotd/config.toml.",
 )
 _OPTIONS = [
-    setting("--brokers", metavar="HOST:PORT,...", help="Kafka's address."),
-    setting("--pool", default="default", show_default=True, metavar="NAME", help="The pool."),
     _CONFIG,
+    # Eager, so that if it is typed, it is known before any file is read.
+    setting("--brokers", metavar="HOST:PORT,...", is_eager=True, help="Kafka's address."),
+    setting("--pool", default="default", show_default=True, metavar="NAME", help="The pool."),
     setting("--tls/--no-tls", default=False, help="Use TLS. Any of the TLS files implies it."),
     setting("--tls-ca", type=_FILE, help="The authority to trust, if not the system's."),
     setting("--tls-cert", type=_FILE, help="A client certificate, for mutual TLS."),
@@ -97,6 +142,9 @@ _OPTIONS = [
     ),
     setting("--sasl-username", metavar="NAME", help="Log in with SASL."),
     setting("--sasl-password-file", type=_FILE, help="Holds the password. Or set ALLOTD_SASL_PASSWORD."),
+    setting("--sasl-oauth-token-url", metavar="URL", help="Log in with OAuth: name and password are the client's."),
+    setting("--sasl-oauth-scope", metavar="SCOPE", help="The scope to ask the token for."),
+    setting("--sasl-oauth-extensions", metavar="NAME=VALUE,...", help="SASL extensions, if the broker wants any."),
     setting("--log-level", type=click.Choice(log_setup.LEVELS, case_sensitive=False), default="info"),
     setting("--log-format", type=click.Choice(log_setup.FORMATS), default="auto", help="auto: text on a terminal."),
 ]
@@ -104,17 +152,12 @@ _OPTIONS = [
 
 def _take_connection(given: dict[str, Any]) -> Connection | None:
     """Remove the connection's settings from a command's arguments."""
-    names = ("brokers", "pool", "tls", "tls_ca", "tls_cert", "tls_key", "sasl_mechanism", "sasl_username")
-    fields = {name: given.pop(name) for name in names}
+    fields = {field.name: given.pop(field.name) for field in dataclasses.fields(Connection) if field.name in given}
     password_file = given.pop("sasl_password_file")
     if not fields["brokers"]:
         return None
-    context = click.get_current_context()
-    for name in _SECRETS:
-        fields[name] = os.environ.get(f"ALLOTD_{name.upper()}") or (context.default_map or {}).get(name)
-    file_is_only_a_default = context.get_parameter_source("sasl_password_file") is click.ParameterSource.DEFAULT_MAP
-    if password_file and not (file_is_only_a_default and os.environ.get("ALLOTD_SASL_PASSWORD")):
-        fields["sasl_password"] = _read_text(password_file).rstrip("\n")
+    fields["sasl_password"] = secret("sasl_password", password_file)
+    fields["tls_key_password"] = secret("tls_key_password", None)
     try:
         return Connection(**fields)
     except CannotRunError as error:
@@ -130,7 +173,7 @@ def connection_options(*, required: bool = True) -> Callable[[Callback], Callbac
             log_setup.set_up(given.pop("log_level"), given.pop("log_format"))
             connection = _take_connection(given)
             if connection is None and required:
-                raise CouldNotRun("say where Kafka is, with --brokers HOST:PORT or ALLOTD_BROKERS")
+                raise CouldNotRun(where_kafka_is())
             return callback(connection=connection, **given)
 
         decorated: Callback = with_connection

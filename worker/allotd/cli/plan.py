@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from allotd.cli.files import CouldNotRun, open_workload, source_name
-from allotd.cli.printing import count, left_out, show, show_json, table
+from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name
+from allotd.cli.printing import count, left_out, show, show_json, table, warn
 from allotd.cli.progress import Progress
 from allotd.cli.send import fault_of
-from allotd.cli.subject import Subject, subject_options, warn
+from allotd.cli.subject import Subject, subject_options
 from allotd.engine.rounds import Batch
 from allotd.messages.checks import printable
 from allotd.messages.decode import Decoder
@@ -23,7 +23,7 @@ _VERBS = {"running": "start", "waiting": "wait", "failed": "fail", "released": "
 
 
 @click.command("plan")
-@click.argument("file")
+@click.argument("file", type=INPUT_FILE)
 @subject_options
 def command(file: str, subject: Subject, as_json: bool) -> None:
     """Say what would happen if the messages of FILE (- for standard input) were sent now. Nothing is sent.

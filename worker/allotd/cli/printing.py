@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from datetime import UTC, datetime
 
+import click
 import msgspec
 from rich.cells import cell_len
 
@@ -19,7 +20,20 @@ _MOST_CAUSES = 10
 def show(lines: Iterable[str]) -> None:
     with Output() as output:
         for line in lines:
-            output.write(printable(line.rstrip(" ")).encode() + b"\n")
+            output.write(_safe(line.rstrip(" ")).encode() + b"\n")
+
+
+def _safe(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+def say(text: str) -> None:
+    """On standard error."""
+    click.echo(printable(text), err=True)
+
+
+def warn(text: str) -> None:
+    say(f"note: {text}")
 
 
 def show_json(report: object) -> None:
@@ -29,11 +43,19 @@ def show_json(report: object) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> Iterator[str]:
     """`align` has a < or a > for each column. An empty header is left out."""
-    cells = [[f"{c:,}" if isinstance(c, int) else printable(str(c)) for c in row] for row in (header, *rows) if row]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        yield "  " + "   ".join(c + gap if a == "<" else gap + c for c, gap, a in zip(row, gaps, align, strict=False))
+    columns = zip(*filter(None, (header, *rows)), strict=True)
+    for row in zip(*map(_padded, columns, align), strict=True):
+        yield "  " + "   ".join(row)
+
+
+def _padded(column: Sequence[object], side: str) -> list[str]:
+    texts = {cell: f"{cell:,}" if isinstance(cell, int) else _safe(str(cell)) for cell in set(column)}
+    widths = {cell: len(text) if text.isascii() else cell_len(text) for cell, text in texts.items()}
+    widest = max(widths.values())
+    for cell, text in texts.items():
+        gap = " " * (widest - widths[cell])
+        texts[cell] = text + gap if side == "<" else gap + text
+    return [texts[cell] for cell in column]
 
 
 def count(number: int, noun: str) -> str:

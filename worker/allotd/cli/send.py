@@ -1,69 +1,70 @@
-"""`allotd send`: write a file's messages to their topics."""
+"""`allotd send`: write a file's messages to their topics, and report what the worker rejects."""
 
 import tempfile
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, MutableSequence
+from contextlib import aclosing
 from typing import IO
 
 import click
-import msgspec
 
 from allotd.analysis.workload import FILE_ONLY, Line
-from allotd.cli.files import open_workload, source_name
+from allotd.cli.delivery import Delivery, NoLeaderError, await_topics, follow_journal
+from allotd.cli.files import INPUT_FILE, open_workload, source_name
 from allotd.cli.options import connection_options, run_async
-from allotd.connection import CannotRunError, Connection, partition_key
+from allotd.cli.printing import count, say, warn
+from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
-from allotd.runtime.kafka.log import open_log
-from allotd.runtime.kafka.sending import MESSAGE_BYTES, OutgoingMessage, send_in_order
-from allotd.runtime.log import LogError
-from allotd.runtime.recovery.gaps import ensure_topics
+from allotd.runtime.kafka.log import KafkaLog, open_log
+from allotd.runtime.kafka.sending import MESSAGE_BYTES
+from allotd.runtime.log import JOURNAL, LogError
 
 _SHOWN_FAULTS = 20
 _SPOOL_BYTES = 32 << 20
 
 
-class _Subject(msgspec.Struct):
-    """The fields that a key is made of."""
-
-    type: str
-    id: object = None
-    group: object = None
-    host: object = None
-
-
 @click.command("send")
-@click.argument("file")
+@click.argument("file", type=INPUT_FILE)
+@click.option("--wait/--no-wait", default=True, help="Wait for the worker's answers, or only for Kafka.")
 @connection_options()
-def command(file: str, connection: Connection) -> None:
-    """Write the messages of FILE (- for standard input) to their topics, in order, at once.
+def command(file: str, wait: bool, connection: Connection) -> None:
+    """Write the messages of FILE (- for standard input) to their topics, in order, and wait for the worker's answers.
 
-    The whole file is checked first: if any line is wrong, nothing is sent and the exit status is 1.
+    The whole file is checked first, and if any line is wrong, nothing is sent. The exit status is 1 then, or if the
+    worker rejects a message.
     """
+    line_numbers = array("q")
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        topics = _check(file, spool)
+        topics = _check(file, spool, line_numbers)
         spool.seek(0)
-        count = run_async(_send(connection, _unspool(spool), topics))
-    click.echo(f"sent {count:,} message{'' if count == 1 else 's'} to pool {connection.pool}", err=True)
+        rejections = run_async(_send(connection, (line[:-1] for line in spool), topics, wait=wait))
+    for index in sorted(rejections)[:_SHOWN_FAULTS]:
+        say(f"{source_name(file)}:{line_numbers[index]}: {rejections[index].reason}: {rejections[index].message}")
+    if rejections:
+        say(f"the worker rejected {len(rejections):,} of {count(len(line_numbers), 'message')}")
+        raise click.exceptions.Exit(1)
 
 
-def _check(file: str, spool: IO[bytes]) -> set[Topic | None]:
+def _check(file: str, spool: IO[bytes], line_numbers: MutableSequence[int]) -> set[Topic]:
     """Copy the file's messages, one to a line, and return their topics."""
-    decoder, topics, faults = Decoder(), set(), 0
+    decoder, topics, faults = Decoder(), set[Topic | None](), 0
     with open_workload(file) as lines:
         for line in lines:
             if fault := fault_of(line, decoder):
                 faults += 1
                 if faults <= _SHOWN_FAULTS:
-                    click.echo(f"{source_name(file)}:{line.number}: {fault}", err=True)
+                    say(f"{source_name(file)}:{line.number}: {fault}")
             elif not faults:
                 topics.add(wire.topic_of(line.type or ""))
+                line_numbers.append(line.number)
                 spool.write(line.value + b"\n")
     if faults:
-        click.echo(f"nothing was sent: {faults:,} line{' is' if faults == 1 else 's are'} wrong", err=True)
+        say(f"nothing was sent: {faults:,} line{' is' if faults == 1 else 's are'} wrong")
         raise click.exceptions.Exit(1)
-    return topics
+    return set(filter(None, topics))
 
 
 def fault_of(line: Line, decoder: Decoder) -> str | None:
@@ -78,27 +79,38 @@ def fault_of(line: Line, decoder: Decoder) -> str | None:
     return f"{verdict.reason}: {verdict.message}" if isinstance(verdict, Rejection) else None
 
 
-def _unspool(spool: IO[bytes]) -> Iterator[OutgoingMessage]:
-    read_subject = msgspec.json.Decoder(_Subject).decode
-    for line in spool:
-        value = line[:-1]
-        subject = read_subject(value)
-        topic = wire.topic_of(subject.type)
-        assert topic
-        yield OutgoingMessage(topic, partition_key(msgspec.structs.asdict(subject)), value)
-
-
-async def _send(connection: Connection, messages: Iterator[OutgoingMessage], topics: set[Topic | None]) -> int:
+async def _send(
+    connection: Connection, values: Iterable[bytes], topics: set[Topic], *, wait: bool
+) -> dict[int, Rejection]:
     async with open_log(connection) as log:
-        # Only if it must: a producer may have no right to ask about the pool's other topics.
-        names = [log.name(topic) for topic in topics if topic]
-        if names and await log.admin.existing(names) != names:
-            await ensure_topics(log, may_create=True)
-    counts: list[int] = []
-    try:
-        await send_in_order(connection, messages, lambda places: counts.append(len(places)))
-    except (CannotRunError, LogError) as error:
-        if not counts:
-            raise
-        raise CannotRunError(f"{error}; the first {sum(counts):,} messages were sent, and perhaps some more") from None
-    return sum(counts)
+        if topics and not await await_topics(log, sorted(topics)):
+            raise CannotRunError(
+                f"nothing was sent: there is no pool {connection.pool!r} at {connection.brokers}, and no worker leads "
+                "one. Check --pool. A new pool is made by `allotd run` or `allotd topics --create`"
+            )
+        delivery = Delivery()
+        unanswered: Exception | None = None
+        try:
+            start = await _journal_end(log) if wait and topics else None
+        except CannotRunError as error:
+            start, unanswered = None, error
+        await delivery.send(connection, values)
+        say(f"sent {count(delivery.sent, 'message')} to pool {connection.pool}")
+        # The messages are stored, so nothing from here on may look like a reason to send them again.
+        if start is not None:
+            try:
+                async with aclosing(follow_journal(log, start)) as entries:
+                    await delivery.await_answers(entries)
+            except (CannotRunError, LogError) as error:
+                unanswered = error
+    if isinstance(unanswered, NoLeaderError):
+        warn(f"{unanswered}. The messages wait in Kafka until one does")
+    elif unanswered:
+        warn(f"the worker's answers are not known: {unanswered}")
+    return delivery.rejections
+
+
+async def _journal_end(log: KafkaLog) -> int:
+    if not await await_topics(log, ["journal"]):
+        raise NoLeaderError(log)
+    return (await log.ends(["journal"]))[JOURNAL]

@@ -5,7 +5,7 @@ import gc
 import click
 import msgspec
 
-from allotd.cli.files import Output, open_workload, source_name
+from allotd.cli.files import INPUT_FILE, Output, open_workload, source_name
 from allotd.messages.checks import printable
 from allotd.messages.events import MessageRejected
 
@@ -13,7 +13,7 @@ _EVENTS_AT_ONCE = 10_000
 
 
 @click.command("simulate")
-@click.argument("file")
+@click.argument("file", type=INPUT_FILE)
 def command(file: str) -> None:
     """Run the engine over a workload FILE (- for standard input), and print its events as JSON Lines.
 

@@ -4,7 +4,7 @@ import functools
 import gc
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,24 +13,28 @@ import click
 from msgspec import Struct
 
 from allotd.analysis.workload import Line
-from allotd.cli.files import CouldNotRun, open_workload, source_name, spoken_name
-from allotd.cli.options import Callback, connection_options, run_async
-from allotd.cli.printing import count
+from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name, spoken_name
+from allotd.cli.options import Callback, connection_options, run_async, where_kafka_is
+from allotd.cli.printing import count, warn
 from allotd.cli.progress import Progress
 from allotd.cli.times import Time
 from allotd.connection import CannotRunError, Connection
 from allotd.engine.rounds import Decided, EngineFaultError
-from allotd.messages.checks import printable
+from allotd.journal.entries import AnyEntry, Barrier
 from allotd.messages.events import MessageRejected
+from allotd.runtime.log import INPUTS, Partition
 
 # These load NumPy and Numba, which --help should not wait for.
 if TYPE_CHECKING:
     from allotd.analysis.simulation import Simulation
     from allotd.engine.fit.finder import Finder
-    from allotd.runtime.recovery.history import History, Replica
+    from allotd.journal.summary import JournalSummary
+    from allotd.runtime.recovery.history import History
+    from allotd.runtime.replay.past import Playback
     from allotd.state.pool import Pool
 
 _SILENCE_SECONDS = 10  # a leader with nothing to do still writes twice a second
+_MISSED_BEAT_SECONDS = 1
 
 
 class Leader(Struct):
@@ -47,12 +51,19 @@ class Loaded(Struct):
     leader: Leader | None = None
     lag: dict[str, int] | None = None  # by input topic, the offsets that no round has read; only of a live pool now
 
+    def warn_of_unread(self, answer: str) -> None:
+        """Only with no leader: under one, a few messages are always on their way."""
+        unread = sum((self.lag or {}).values())
+        if unread and not (self.leader and self.leader.state == "leading"):
+            warn(f"no worker leads the pool, so this {answer} leaves out {count(unread, 'unread message')}")
+
 
 @dataclass
 class Subject:
     connection: Connection | None
     file: str | None
     at: float | None
+    copy: str | None = None  # of the file, to be read in its place
 
     @property
     def name(self) -> str:
@@ -93,7 +104,7 @@ class Subject:
                     progress("simulating, at round", decided.delta.round)
                 yield decided
 
-        with open_workload(self.file) as lines:
+        with open_workload(self.copy or self.file, called=self.file) as lines:
             yield simulation, rounds(lines)
         if rejected:
             first = rejected[0]
@@ -102,47 +113,61 @@ class Subject:
                 f"the first is line {first.source.line}, {first.reason}: {first.message}"
             )
 
-    @asynccontextmanager
-    async def history(self) -> AsyncIterator["History"]:
-        from allotd.runtime.kafka.log import open_log
-        from allotd.runtime.recovery.history import History
-
-        assert self.connection
-        async with open_log(self.connection) as log:
-            if not await log.admin.existing([log.name("journal")]):
-                where = f"{self.connection.brokers} has no topic {log.name('journal')}"
-                raise CannotRunError(f"there is no pool {self.connection.pool!r}: {where}")
-            yield await History.open(log)
-
-    def loaded(self, replica: "Replica", asked: float) -> Loaded:
+    def loaded(self, playback: "Playback", asked: float) -> Loaded:
         """`asked` is the clock's time when the journal's end was looked up."""
-        summary, finder = replica.journal, finder_of(replica.pool)
-        loaded = Loaded(finder, max(asked, replica.pool.time) if self.at is None else self.at)
-        if barrier := summary.leader:
-            silent = min(loaded.now, asked) - summary.heard > _SILENCE_SECONDS
-            state = "stopped" if summary.resigned else "silent" if silent else "leading"
-            loaded.leader = Leader(barrier.worker, barrier.version, barrier.time, summary.heard, state)
+        journal, finder = playback.replica.journal, finder_of(playback.replica.pool)
+        loaded = Loaded(finder, max(asked, finder.pool.time) if self.at is None else self.at)
+        if barrier := journal.leader:
+            silent = _is_silent(journal.heard, min(loaded.now, asked), playback.next_entry)
+            state = "stopped" if journal.resigned else "silent" if silent else "leading"
+            loaded.leader = Leader(barrier.worker, barrier.version, barrier.time, journal.heard, state)
             if barrier.plugins != finder.plugins.versions:
                 warn(f"the worker's plug-ins are {barrier.plugins}, and those here are {finder.plugins.versions}")
         return loaded
 
     async def _recover(self, progress: Progress) -> Loaded:
-        from allotd.runtime.log import INPUTS
+        from allotd.runtime.replay.past import state_at
 
-        async with self.history() as history:
+        assert self.connection
+        async with open_history(self.connection) as history:
             asked, ends = time.time(), await history.log.ends(INPUTS) if self.at is None else None
-            replica = await history.state(self.until, functools.partial(progress, "reading the journal"))
-        loaded = self.loaded(replica, asked)
+            playback = await state_at(history, self.until, functools.partial(progress, "reading the journal"))
+        loaded = self.loaded(playback, asked)
         if ends is not None:
-            loaded.lag = dict.fromkeys(INPUTS, 0)
-            read = {(str(topic), index): cursor.next for (topic, index), cursor in replica.journal.cursors.items()}
-            for (topic, index), end in ends.items():
-                loaded.lag[topic] += max(end - read.get((topic, index), 0), 0)
+            loaded.lag = unread_messages(playback.replica.journal, ends)
         return loaded
 
     @property
     def until(self) -> float:
         return math.inf if self.at is None else self.at
+
+
+def _is_silent(heard: float, now: float, next_entry: AnyEntry | None) -> bool:
+    """Of a past time, what was written next shows at once whether the leader had gone."""
+    if next_entry and now - heard > _MISSED_BEAT_SECONDS:
+        return isinstance(next_entry, Barrier) or next_entry.time - heard > _SILENCE_SECONDS
+    return now - heard > _SILENCE_SECONDS
+
+
+@asynccontextmanager
+async def open_history(connection: Connection) -> AsyncIterator["History"]:
+    from allotd.runtime.kafka.log import open_log
+    from allotd.runtime.recovery.history import History
+
+    async with open_log(connection) as log:
+        if not await log.admin.existing([log.name("journal")]):
+            where = f"{connection.brokers} has no topic {log.name('journal')}"
+            raise CannotRunError(f"there is no pool {connection.pool!r}: {where}")
+        yield await History.open(log)
+
+
+def unread_messages(journal: "JournalSummary", ends: Mapping[Partition, int]) -> dict[str, int]:
+    """By input topic, the offsets before these ends that no round has read."""
+    unread = dict.fromkeys(map(str, INPUTS), 0)
+    read = {(str(topic), index): cursor.next for (topic, index), cursor in journal.cursors.items()}
+    for (topic, index), end in ends.items():
+        unread[topic] += max(end - read.get((topic, index), 0), 0)
+    return unread
 
 
 def finder_of(pool: "Pool") -> "Finder":
@@ -152,14 +177,10 @@ def finder_of(pool: "Pool") -> "Finder":
     return Finder(pool, installed())
 
 
-def warn(text: str) -> None:
-    click.echo(f"note: {printable(text)}", err=True)
-
-
 def subject_options(callback: Callback) -> Callback:
     """Give a command --file, --at, --json and the broker's settings. It gets `subject` and `as_json`."""
 
-    @click.option("--file", "workload", metavar="WORKLOAD", help="Ask about a workload file (- for standard input).")
+    @click.option("--file", "workload", type=INPUT_FILE, help="Ask about a workload file (- for standard input).")
     @click.option("--at", type=Time(), help='Ask as of then: seconds, an ISO date and time, or such as "10m ago".')
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
     @connection_options(required=False)
@@ -169,9 +190,7 @@ def subject_options(callback: Callback) -> Callback:
         if workload is not None and typed:
             raise CouldNotRun("give --brokers or --file, not both")
         if workload is None and connection is None:
-            raise CouldNotRun(
-                "say which pool, with --brokers HOST:PORT or ALLOTD_BROKERS, or which workload, with --file"
-            )
+            raise CouldNotRun(f"{where_kafka_is()}; or name a workload, with --file")
         # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
         gc.set_threshold(200_000)
         try:

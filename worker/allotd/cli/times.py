@@ -7,12 +7,12 @@ from datetime import datetime
 
 import click
 
-_AGO = re.compile(r"(\d+(?:\.\d+)?) *(s|m|min|h|d) +ago")
+_RELATIVE = re.compile(r"(in +)?(\d+(?:\.\d+)?) *(s|m|min|h|d)( +ago)?")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 
 
 class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
-    """Seconds, an ISO date and time (local, unless it has an offset), or such as "10m ago"."""
+    """Seconds, an ISO date and time (local, unless it has an offset), "10m ago" or "in 2h"."""
 
     name = "time"
 
@@ -23,13 +23,14 @@ class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of clic
         except (ValueError, OverflowError):
             seconds = math.nan
         if not 0 <= seconds < math.inf:
-            self.fail(f'{text!r} is not seconds, a time such as 2031-05-04T14:30:00Z, or such as "10m ago"', param, ctx)
+            forms = 'a number of seconds, a time such as 2031-05-04T14:30:00Z, "10m ago" or "in 2h"'
+            self.fail(f"{text!r} is not {forms}", param, ctx)
         return seconds
 
 
 def _seconds(text: str) -> float:
-    if ago := _AGO.fullmatch(text):
-        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+    if (relative := _RELATIVE.fullmatch(text)) and bool(relative[1]) != bool(relative[4]):
+        return time.time() + (1 if relative[1] else -1) * float(relative[2]) * _SECONDS[relative[3]]
     try:
         return float(text)
     except ValueError:

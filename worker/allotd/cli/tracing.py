@@ -2,23 +2,23 @@
 
 import functools
 import time
-from contextlib import aclosing
 
 from allotd.analysis.timeline import Timeline
 from allotd.analysis.workload import Line
 from allotd.cli.options import run_async
 from allotd.cli.progress import Progress
-from allotd.cli.subject import Loaded, Subject, finder_of
+from allotd.cli.subject import Loaded, Subject, finder_of, open_history
 from allotd.journal.entries import Round
 from allotd.messages.commands import AdoptTask, Rejection
 from allotd.messages.decode import Decoder, readable_id
 from allotd.messages.events import MessageRejected
 from allotd.runtime.recovery.history import History, Replica
+from allotd.runtime.replay.past import Playback, with_import
 
 
 def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
     if subject.connection:
-        return run_async(through_journal(subject, timeline, progress))
+        return run_async(_trace_live(subject, timeline, progress))
     adoptions: set[int] = set()  # lines
 
     def watch(line: Line) -> None:
@@ -34,27 +34,28 @@ def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
                     timeline.refuse(decided.delta, Rejection(event.reason, event.message, event.id))
             if not index:  # the file may have opened with a state
                 timeline.open(finder.pool, decided.delta)
-            timeline.follow(finder, decided.delta, lambda: bool(adoptions))
+            timeline.follow(decided.delta)
+            timeline.judge(finder, decided.delta, lambda: bool(adoptions))
     return Loaded(finder_of(simulation.pool), simulation.now)
 
 
-async def through_journal(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
-    async with subject.history() as history:
+async def _trace_live(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
+    assert subject.connection
+    async with open_history(subject.connection) as history:
         asked = time.time()
-        replica = await _opening(history, subject.until, timeline.id, progress)
-        finder, start = finder_of(replica.pool), replica.journal.position
-        timeline.open(replica.pool)
-        async with aclosing(history.entries(start)) as entries:
-            async for stored in entries:
-                if isinstance(entry := stored.entry, Round) and entry.time > subject.until:
-                    break
-                replica.apply(stored)
-                if isinstance(entry, Round):
-                    for rejection in (one for read in entry.messages for one in read.rejections.values()):
-                        timeline.refuse(entry.delta, rejection)
-                    timeline.follow(finder, entry.delta, functools.partial(_adopts, entry, timeline.id))
-                progress("reading the journal", stored.end - start, history.journal.end - start)
-    return subject.loaded(replica, asked)
+        return subject.loaded(await through_journal(history, subject.until, timeline, progress), asked)
+
+
+async def through_journal(history: History, until: float, timeline: Timeline, progress: Progress) -> Playback:
+    replica = await with_import(history, await _opening(history, until, timeline.id, progress), until)
+    playback, finder = Playback(history, replica, until), finder_of(replica.pool)
+    timeline.open(replica.pool)
+    async for entry in playback.rounds(functools.partial(progress, "reading the journal")):
+        for rejection in (one for read in entry.messages for one in read.rejections.values()):
+            timeline.refuse(entry.delta, rejection)
+        timeline.follow(entry.delta)
+        timeline.judge(finder, entry.delta, functools.partial(_adopts, entry, timeline.id))
+    return playback
 
 
 async def _opening(history: History, until: float, id: str, progress: Progress) -> Replica:

@@ -5,21 +5,23 @@ nothing give no difference. From then on, tasks end by their lengths, and what f
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length
 from allotd.analysis.replay.meter import Course, Meter
 from allotd.analysis.replay.rounds import HistoryError, Script
-from allotd.analysis.replay.settings import SETTINGS, Message, Settings
+from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
+from allotd.analysis.timeline import Timeline
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.messages.commands import AdoptTask, CancelJob, CancelTask, FinishTask, Heartbeat, SubmitJob, SubmitTask
-from allotd.state.changes import Announce, AnyChange, Assign, Delta, End, Release
+from allotd.state.changes import Announce, AnyChange, Assign, Delta, End, Evict, Release
 from allotd.state.pool import Pool
 from allotd.state.work import Task, after
 
@@ -39,25 +41,35 @@ class Guesses(Struct):
 
 class Alternative:
     def __init__(
-        self, pool: Pool, settings: Settings, plugins: Plugins, guesses: Guesses, lengths: Mapping[str, Length]
+        self,
+        pool: Pool,
+        since: float,
+        settings: Overrides,
+        plugins: Plugins,
+        guesses: Guesses,
+        lengths: Mapping[str, Length],
+        timeline: Timeline | None = None,
     ) -> None:
-        """`lengths` are those of the tasks that the pool opens with."""
+        """The settings hold from the time `since`. `lengths` are those of the tasks that the pool opens with."""
         self.parted_at: float | None = None  # when it first decided otherwise
         self.guessed = 0  # tasks that started with a guessed length
         self.late = 0  # tasks that had really started by the history's end, and here still waited
         self._pool, self._settings, self._guesses = pool, settings, guesses
-        self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool), Durations()
+        self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool, since), Durations()
+        self._since, self._timeline = since, timeline
         self._lengths = dict(lengths)
+        self._failures = Counter[str]()  # by live task, its attempts that have failed in this course
         self._in_force, self._placing = bool(pool.tasks), True
         for task in sorted(pool.tasks.values(), key=lambda task: task.started):
             if task.running:
                 self._plan_end(task)
-        if self._in_force and (outstanding := list(settings.outstanding(pool))):
-            self._compare(self._round(outstanding, pool.time, Conditions()), [])
+        self._opening = list(settings.outstanding(pool)) if self._in_force else []
 
     def follow(self, script: Script, lengths: Mapping[str, Length]) -> None:
         """Run a recorded round, with the lengths of the tasks that it brought."""
         now, conditions = script.delta.time, script.conditions
+        if self._since < now - conditions.absent:  # otherwise this round is the first that could have read them
+            self._open()
         if self.parted_at is not None:
             self._run_until(now - conditions.absent)  # no worker was there for the rest
         self._lengths.update(lengths)
@@ -68,23 +80,34 @@ class Alternative:
                 self._lengths.pop(id, None)
 
     def close(self, end: float) -> Course:
+        self._open()
         if self.parted_at is not None:
             self._run_until(math.nextafter(end, math.inf))
             self._meter.stop_timeline(end)
             self._run_overtime(end)
         return self._meter.close(max(end, self._pool.time))
 
+    def _open(self) -> None:
+        if opening := self._take_opening():
+            self._compare(self._round(opening, self._since, Conditions()), [])
+
+    def _take_opening(self) -> list[Message]:
+        opening, self._opening = self._opening, []
+        return opening
+
     def _run_overtime(self, end: float) -> None:
         """Go on for the tasks that had really started by now and here have not, or their waits would look short."""
-        pool, unowed = self._pool, list[Message]()
+        pool, unowed = self._pool, list[CancelTask]()
         for id, task in pool.waiting.items():
             if task.attempt or not self._lengths.get(id, _UNKNOWN).started:
                 unowed.append(CancelTask(id))
+        if self._timeline and any(self._timeline.concerns(cancel.id) for cancel in unowed):
+            self._timeline = None  # those cancels are no part of its story
         self.late = len(pool.waiting) - len(unowed)
         due: float | None = end if self.late else None
         while due is not None and pool.waiting:
             # No heartbeats come any more, so leases stand still.
-            self._round([*unowed, *self._ends.take_due(pool, due)], due, Conditions(absent=due - pool.time))
+            self._round([*unowed, *self._finishes(due)], due, Conditions(absent=due - pool.time))
             times = self._engine.next_timeout(), self._ends.next_end(pool), due if self._engine.busy else None
             unowed, due = [], min((max(time, due) for time in times if time is not None), default=None)
 
@@ -94,8 +117,9 @@ class Alternative:
 
     def _messages(self, script: Script, now: float) -> Iterator[Message]:
         parted = self.parted_at is not None
+        yield from self._take_opening()
         if parted:
-            yield from self._ends.take_due(self._pool, now)
+            yield from self._finishes(now)
         for command in chain.from_iterable(batch.commands for batch in script.batches):
             # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
             if not self._in_force and isinstance(command, _SUBMISSIONS):
@@ -117,7 +141,7 @@ class Alternative:
 
     def _run_until(self, before: float) -> None:
         while self._placing and (due := self._next_due()) < before:
-            self._round(list(self._ends.take_due(self._pool, due)), due, Conditions())
+            self._round(self._finishes(due), due, Conditions())
 
     def _next_due(self) -> float:
         if self._engine.busy:
@@ -133,6 +157,8 @@ class Alternative:
         self._placing = conditions.place
         self._meter.follow(self._pool, decided.delta, decided.events, {})
         self._ends.watch((), decided.events)
+        if self._timeline:
+            self._timeline.follow(decided.delta)
         self._note(decided.delta)
         return decided
 
@@ -141,23 +167,43 @@ class Alternative:
         for change in delta.changes:
             if type(change) is Assign and (task := tasks.get(change.id)) and task.running:
                 self._plan_end(task)
+            elif type(change) is Evict and change.reason == "FAILED":
+                self._failures[change.id] += 1
             elif isinstance(change, Release | End) and change.id not in tasks:
                 self._lengths.pop(change.id, None)
+                self._failures.pop(change.id, None)
         self._ends.next_end(self._pool)  # drops the ends that recorded messages have overtaken
 
+    def _finishes(self, now: float) -> list[Message]:
+        """What executors would report by now."""
+        due = self._ends.take_due(self._pool, now)
+        for finish in due:
+            if isinstance(finish, FinishTask):
+                finish.failed = self._fails_after(finish.id) is not None
+        return due
+
+    def _fails_after(self, id: str) -> float | None:
+        """A task fails as often as it really did, whatever else stops its attempts."""
+        length, so_far = self._lengths.get(id, _UNKNOWN), self._failures[id]
+        failures = length.failed_after or []
+        return failures[so_far] if so_far < len(failures) else failures[-1] if length.keeps_failing else None
+
     def _plan_end(self, task: Task) -> None:
+        if (seconds := self._fails_after(task.id)) is None:
+            seconds = self._succeeds_after(task)
+        if seconds != FOREVER:
+            self._ends.end_at(task.id, task.attempt, after(task.since, seconds))
+
+    def _succeeds_after(self, task: Task) -> float:
         length = self._lengths.get(task.id, _UNKNOWN)
-        seconds = length.seconds
-        if seconds is None:
-            seconds = self._guesses.by_group.get(task.group.path, self._guesses.otherwise)
-            self.guessed += not length.evicted_after
-            self._lengths[task.id] = Length(FOREVER if seconds is None else seconds, False, length.evicted_after)
-        if seconds is None or seconds == FOREVER:
-            return
-        # An attempt that really ran for longer before it was evicted had that much still to do.
-        if (ran := (length.evicted_after or {}).get(task.attempt)) is not None and ran >= seconds:
-            seconds = ran + max(seconds, _MOMENT)
-        self._ends.end_at(task.id, task.attempt, after(task.since, seconds))
+        if (seconds := length.seconds) is None:
+            guess = self._guesses.by_group.get(task.group.path, self._guesses.otherwise)
+            seconds = FOREVER if guess is None else guess
+            self.guessed += not (length.evicted_after or length.failed_after)
+            self._lengths[task.id] = structs.replace(length, seconds=seconds)
+        # An attempt that really ran for longer before it was stopped had that much still to do.
+        ran = length.outran or (length.evicted_after or {}).get(task.attempt)
+        return ran + max(seconds, _MOMENT) if ran is not None and ran >= seconds != FOREVER else seconds
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:

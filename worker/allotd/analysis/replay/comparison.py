@@ -9,9 +9,18 @@ from allotd.analysis.replay.alternative import Guesses
 from allotd.analysis.replay.lives import Length, Life
 from allotd.analysis.replay.meter import Course, Meter, Spread
 from allotd.analysis.replay.replayer import Replayer
-from allotd.analysis.replay.rounds import Author, Recorded, Simulated
+from allotd.analysis.replay.rounds import Author, RecordedRound, SimulatedRound
+from allotd.analysis.timeline import Moment
 from allotd.engine.plugins import Plugins
 from allotd.state.pool import Pool
+
+
+class FollowedWork(Struct):
+    """What happened to one task or job, and what would have."""
+
+    id: str
+    recorded: list[Moment]
+    changed: list[Moment]
 
 
 class Comparison(Struct):
@@ -26,22 +35,25 @@ class Comparison(Struct):
     guessed_lengths: int  # tasks that start only with the changes, and so run for their group's median length
     late_tasks: int  # that the changes keep waiting past the end; their waits are followed further
     unconfirmed_rounds: int  # that this version decides otherwise even without the changes
+    followed: FollowedWork | None = None
 
 
 class Baseline:
     """Measures what happened, and hands on each task's length with the round that brought the task."""
 
-    def __init__(self, pool: Pool, plugins: Plugins, version: str, keep: Callable[[int, str, Length], None]) -> None:
+    def __init__(
+        self, pool: Pool, since: float, plugins: Plugins, version: str, keep: Callable[[int, str, Length], None]
+    ) -> None:
         self.rounds = self.unconfirmed_rounds = 0
         self._pool, self._keep = pool, keep
         # Decisions do not say why work failed; only events do.
         self._replayer = Replayer(pool, plugins, Author(version, dict(plugins.versions)), lenient=True)
         self._lengths: defaultdict[str, Spread] = defaultdict(Spread)
-        self.meter = Meter(pool, self._ended)
+        self.meter = Meter(pool, since, self._ended)
 
-    def follow(self, script: Recorded | Simulated) -> None:
+    def follow(self, script: RecordedRound | SimulatedRound) -> None:
         self.rounds += 1
-        if isinstance(script, Simulated):
+        if isinstance(script, SimulatedRound):
             self.meter.follow(self._pool, script.delta, script.events, script.durations)
             return
         again = self._replayer.step(script)
@@ -58,5 +70,5 @@ class Baseline:
     def _ended(self, id: str, life: Life, length: Length) -> None:
         if length.seen and length.seconds is not None:
             self._lengths[life.group].add(length.seconds)
-        if length.seconds is not None or length.evicted_after:
+        if length.seconds is not None or length.evicted_after or length.failed_after:
             self._keep(life.round, id, length)

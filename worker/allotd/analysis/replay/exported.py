@@ -1,8 +1,10 @@
 """History as a workload file: how a recorded round is written, and read again.
 
 A round is its `decided` lines, its messages and its `round` line. A simulation needs only the last two.
+The file's last line has a checksum of all the others, by which an import knows that nothing was cut off or damaged.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -11,10 +13,11 @@ import msgspec
 from msgspec import Struct
 
 from allotd.analysis import recording
+from allotd.analysis.progress import Progress
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded
-from allotd.analysis.replay.rounds import Author, HistoryError, Recorded
+from allotd.analysis.replay.rounds import Author, HistoryError, RecordedRound, follow
 from allotd.analysis.simulation import opening_state
-from allotd.analysis.workload import FILE_ONLY, Line
+from allotd.analysis.workload import CLOSING, FILE_ONLY, Line
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze
 from allotd.messages.commands import Command, Rejection
@@ -31,20 +34,66 @@ class _Decided(Struct, array_like=True):
     author: Author
     worker: str
     sources: list[tuple[str, int | None, list[int]]]  # each batch's topic, partition and offsets; events name them
+    delays: dict[int, list[float]] = {}  # by the index of each batch that was read late
 
 
 _decode = msgspec.msgpack.Decoder(_Decided).decode
+
+
+class Checksum:
+    """Of a file's lines. White space is left out, so that it does not matter how the file was saved or laid out."""
+
+    def __init__(self) -> None:
+        self._crc = 0
+
+    def add(self, text: bytes) -> None:
+        self._crc = zlib.crc32(text.translate(None, b" \t\r\n"), self._crc)
+
+    def closing_line(self) -> bytes:
+        return msgspec.json.encode({"type": CLOSING, "checksum": self._crc}) + b"\n"
+
+    def matches(self, closing: Line) -> bool:
+        return closing.value.translate(None, b" \t") == self.closing_line().strip()
+
+
+def final_state(lines: Iterator[Line], name: str, progress: Progress) -> Pool:
+    """The pool at the end of an export, which must be whole. `lines` include the closing one."""
+    pool, rest, is_export = read_opening(_checked(lines))
+    if not is_export:
+        raise HistoryError("it is not a file that `allotd export` wrote; a workload's messages go to `allotd send`")
+    for recorded in read_rounds(rest, name):
+        follow(pool, recorded.delta)
+        progress("reading the export, at round", pool.round, None)
+    if not pool.round:
+        raise HistoryError("it holds nothing: no worker had run the pool that was exported")
+    return pool
+
+
+def _checked(lines: Iterator[Line]) -> Iterator[Line]:
+    checksum = Checksum()
+    for line in lines:
+        if line.type != CLOSING:
+            checksum.add(line.text)
+            yield line
+        elif not checksum.matches(line):
+            raise HistoryError(f"it is damaged or has been edited: the checksum on line {line.number} is wrong")
+        elif extra := next(lines, None):
+            raise HistoryError(f"line {extra.number} comes after the end of the export")
+        else:
+            return
+    raise HistoryError(f"it has been cut short: it does not end with a line of type {CLOSING}")
 
 
 def opening_lines(pool: Pool) -> Iterator[bytes]:
     return recording.state_lines(freeze(pool) if pool.round else (), pool.time)
 
 
-def round_lines(recorded: Recorded) -> Iterator[bytes]:
+def round_lines(recorded: RecordedRound) -> Iterator[bytes]:
     at, batches = recorded.delta.time, recorded.batches
     sources = [(batch.origin, batch.partition, batch.positions) for batch in batches]
+    delays = {index: batch.delays for index, batch in enumerate(batches) if batch.delays}
     packed = msgspec.msgpack.encode(
-        _Decided(recorded.delta, recorded.checksum, recorded.author, recorded.worker, sources)
+        _Decided(recorded.delta, recorded.checksum, recorded.author, recorded.worker, sources, delays)
     )
     for start in range(0, len(packed), _PART_BYTES):
         yield recording.decided_line(bytes(cramjam.zstd.compress(packed[start : start + _PART_BYTES], level=1)), at)
@@ -63,7 +112,7 @@ def read_opening(lines: Iterator[Line]) -> tuple[Pool, Iterator[Line], bool]:
     return (pool, lines, True) if line is None else (pool, chain([line], lines), line.type == "decided")
 
 
-def read_rounds(lines: Iterable[Line], name: str) -> Iterator[Recorded]:
+def read_rounds(lines: Iterable[Line], name: str) -> Iterator[RecordedRound]:
     decoder, room = Decoder(), memoryview(bytearray(_PART_BYTES))  # bounds what a small line can swell to
     packed, messages, line = bytearray(), list[Line](), None
     for line in lines:
@@ -86,7 +135,7 @@ def read_rounds(lines: Iterable[Line], name: str) -> Iterator[Recorded]:
 
 def _round(
     packed: bytearray, messages: list[Line], end: Line, line: RoundLine, decoder: Decoder, name: str
-) -> Recorded:
+) -> RecordedRound:
     try:
         decided = _decode(packed)
     except msgspec.DecodeError:
@@ -103,8 +152,11 @@ def _round(
         elif message.verdict:
             commands[index] = message.verdict
     batches, start = [], 0
-    for origin, partition, positions in decided.sources:
-        batches.append(Batch(origin, partition, positions, commands[start : (start := start + len(positions))]))
+    for index, (origin, partition, positions) in enumerate(decided.sources):
+        read = commands[start : (start := start + len(positions))]
+        batches.append(Batch(origin, partition, positions, read, decided.delays.get(index, [])))
     if start != len(commands):  # lines were added or taken out
         batches = [Batch(name, None, [message.number for message in messages], commands)]
-    return Recorded(decided.delta, line.conditions, batches, values, decided.checksum, decided.author, decided.worker)
+    return RecordedRound(
+        decided.delta, line.conditions, batches, values, decided.checksum, decided.author, decided.worker
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
+from allotd.messages.codes import EvictReason
 from allotd.messages.commands import Amounts, ResizeJob, SubmitJob, SubmitTask
 from allotd.state.changes import Assign, Delta, End, Evict, Release
 from allotd.state.pool import Pool
@@ -20,6 +21,9 @@ class Length(Struct, array_like=True, gc=False):
     seen: bool = False  # whether it was seen to run that long, up to its finish or its cancel
     evicted_after: dict[int, float] | None = None  # by attempt
     started: bool = False
+    failed_after: list[float] | None = None  # the attempts that failed, in order; `seconds` is of the one after them
+    keeps_failing: bool = False  # its last attempt failed too
+    outran: float | None = None  # the time limit that stopped it
 
 
 class Life(Struct, gc=False):
@@ -31,6 +35,8 @@ class Life(Struct, gc=False):
     attempt: int = 0
     started: float | None = None
     evicted_after: dict[int, float] | None = None
+    failed_after: list[float] | None = None
+    last_eviction: EvictReason | None = None
 
 
 Waited = Callable[[str, float, bool], None]  # the group, the seconds, and whether the task then started
@@ -63,7 +69,7 @@ class Lives:
             elif type(change) is Release:
                 self._end(change.id, now, change.reason)
             elif type(change) is Evict and (life := live.get(change.id)):
-                life.evicted_after = {**(life.evicted_after or {}), life.attempt: self._stop(life, now)}
+                self._evict(life, now, change.reason)
             elif type(change) is End:
                 left = [id for id in (change.id, *self._jobs.pop(change.id, ((), None))[0]) if id in live]
                 failed += bool(left)
@@ -99,6 +105,13 @@ class Lives:
         life.submitted, life.started, life.attempt = None, now, task.attempt if task else life.attempt + 1
         self._charge(life, 1)
 
+    def _evict(self, life: Life, now: float, reason: EvictReason) -> None:
+        ran, life.last_eviction = self._stop(life, now), reason
+        if reason == "FAILED":
+            life.failed_after = [*(life.failed_after or ()), ran]
+        else:
+            life.evicted_after = {**(life.evicted_after or {}), life.attempt: ran}
+
     def _stop(self, life: Life, now: float) -> float:
         assert life.started is not None
         seconds, life.started = round(now - life.started, 6), None
@@ -119,7 +132,10 @@ class Lives:
             length = Length(
                 FOREVER if ran is not None and life.stated is None else life.stated, False, life.evicted_after
             )
-        length.started = life.attempt > 0
+        length.started, length.failed_after = life.attempt > 0, life.failed_after
+        if how == "FAILED" and ran is None:
+            length.keeps_failing = life.last_eviction == "FAILED"
+            length.outran = (life.evicted_after or {})[life.attempt] if life.last_eviction == "TIME_LIMIT" else None
         self._ended(id, life, length)
 
     def _charge(self, life: Life, sign: int) -> None:

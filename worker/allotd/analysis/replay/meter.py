@@ -43,7 +43,7 @@ class Waits(Struct):
     p95: float | None = None
 
 
-class Timeline(Struct):
+class TimeSeries(Struct):
     """Means over equal steps from the start; the last step may be shorter."""
 
     step: float
@@ -57,13 +57,13 @@ class Course(Struct):
     use: dict[str, float | None]  # the share of the capacity of the hosts that were not lost
     evictions: dict[str, int]
     failures: dict[str, int]  # of tasks and jobs; QUEUE_FULL counts submissions that were refused
-    timeline: Timeline
+    timeline: TimeSeries
 
 
 class Meter:
-    def __init__(self, pool: Pool, ended: Ended | None = None) -> None:
-        """It starts with the first work."""
-        self.start = pool.time if pool.tasks else None
+    def __init__(self, pool: Pool, since: float, ended: Ended | None = None) -> None:
+        """It starts with the first work, and no earlier than `since`."""
+        self.start = since if pool.tasks else None
         self._waits: defaultdict[str, Spread] = defaultdict(Spread)
         self._never_started, self._evictions, self._failures = Counter[str](), Counter[str](), Counter[str]()
         self._lives = Lives(pool, self._waited, ended)
@@ -104,7 +104,7 @@ class Meter:
             {name: _share(total, name) for name in resources},
             dict(sorted(self._evictions.items())),
             dict(sorted((+self._failures).items())),
-            Timeline(
+            TimeSeries(
                 self._step,
                 [round(step[_WAITING] / step["seconds", ""], 3) for step in steps],
                 {name: [_share(step, name) for step in steps] for name in resources},

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, json
 
-from allotd.analysis.replay.rounds import Author, Recorded, check_order, follow
+from allotd.analysis.replay.rounds import Author, RecordedRound, check_order, follow
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Decided, EngineFaultError
@@ -30,7 +30,7 @@ class Replayer:
         self._engine: Engine | None = None
         self._author: Author | None = None
 
-    def step(self, recorded: Recorded) -> Redecided | None:
+    def step(self, recorded: RecordedRound) -> Redecided | None:
         """None if it was only followed: after a difference, deciding resumes where the worker's caches were empty."""
         check_order(self.pool, recorded.delta)
         if recorded.author != self._author or (self._engine is None and self._lenient and recorded.conditions.fresh):
@@ -47,7 +47,7 @@ class Replayer:
         return again
 
 
-def _decide(engine: Engine, recorded: Recorded) -> Redecided:
+def _decide(engine: Engine, recorded: RecordedRound) -> Redecided:
     try:
         decided = engine.run_round(recorded.batches, recorded.delta.time, recorded.conditions)
     except EngineFaultError as fault:

@@ -10,6 +10,8 @@ from allotd.messages.events import Event
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 
+NOT_AN_EXPORT = "it is a plain workload, with no recorded decisions as an export has; `allotd simulate` runs it"
+
 
 class HistoryError(WorkloadError):
     """The history is damaged, or is not one."""
@@ -34,7 +36,7 @@ class Script(Struct):
     batches: list[Batch]
 
 
-class Recorded(Script):
+class RecordedRound(Script):
     """A worker's round."""
 
     values: list[bytes | None]  # the batches' messages, as they were sent
@@ -43,24 +45,24 @@ class Recorded(Script):
     worker: str
 
 
-class Simulated(Script):
+class SimulatedRound(Script):
     """A round of a workload that no worker ran. It has been applied to the pool already."""
 
     events: list[Event]
     durations: dict[str, float]  # that its lines state, by task or job
 
 
-def from_journal(entry: Round, leader: Barrier, topics: dict[str, str], decoder: Decoder) -> Recorded:
+def from_journal(entry: Round, leader: Barrier, topics: dict[str, str], decoder: Decoder) -> RecordedRound:
     batches, values = [], []
     for read in entry.messages:
         commands = decoder.decode_all(read.values, read.topic)
         for offset, rejection in read.rejections.items():
             if rejection.reason == "INTERNAL_ERROR":  # the engine never saw it
                 commands[read.offsets.index(offset)] = rejection
-        batches.append(Batch(topics[read.topic], read.partition, read.offsets, commands))
+        batches.append(Batch(topics[read.topic], read.partition, read.offsets, commands, read.delays))
         values += read.values
     author = Author.of(leader)
-    return Recorded(entry.delta, entry.conditions, batches, values, entry.events_checksum, author, leader.worker)
+    return RecordedRound(entry.delta, entry.conditions, batches, values, entry.events_checksum, author, leader.worker)
 
 
 def follow(pool: Pool, delta: Delta) -> None:

@@ -40,7 +40,7 @@ class UnknownNameError(Exception):
     """A setting names a host or a quota that the history never has."""
 
 
-class Settings:
+class Overrides:
     def __init__(self, lines: Iterable[Line], plugins: Plugins) -> None:
         """Later lines win over earlier ones. Raises `WorkloadError` for a line that is not a sound setting."""
         self._quotas: dict[str, SetQuota | None] = {}  # None: deleted
@@ -59,7 +59,7 @@ class Settings:
         for number, command in zip(batch.positions, batch.commands, strict=True):
             self._add(command, number)
         self.count = len(batch.commands)
-        self.idle_groups = self._quotas.keys() - {"*"}  # those in which no work has been met
+        self.idle_groups = {group for group in self._quotas if group.split("/")[-1] != "*"}  # until work is met in them
 
     def _add(self, command: Message, line: int) -> None:
         match command:
@@ -126,7 +126,7 @@ class Settings:
                 self._met_in_replay.add(("host", command.id))
                 # The heartbeats are the recorded ones, and so is the lease that they keep.
                 machine = structs.replace(machine, lease=command.machine.lease)
-                return [SetHost(command.id, machine, self._update(command.update))]
+                return [structs.replace(command, machine=machine, update=self._update(command.update))]
             case UpdateHost():
                 return [self._update(command)]
             case RemoveHost() if command.id in self._machines:
@@ -166,7 +166,10 @@ class Settings:
     def _update(self, update: UpdateHost, *, under: bool = False) -> UpdateHost:
         """The update with the file's fields over it, or `under` it."""
         ours = self._updates.get(update.id)
-        return update if ours is None else _over(ours, update) if under else _over(update, ours)
+        if ours is None:
+            return update
+        below, above = (ours, update) if under else (update, ours)
+        return _over(structs.replace(below, down_at=None) if above.state else below, above)  # a state cancels a plan
 
 
 def _over(below: Fields, above: Fields) -> Fields:

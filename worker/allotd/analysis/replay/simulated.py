@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from allotd.analysis.replay.rounds import Simulated
+from allotd.analysis.replay.rounds import SimulatedRound
 from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import Line
 from allotd.engine.plugins import Plugins
@@ -14,7 +14,7 @@ from allotd.state.pool import Pool
 
 def simulate(
     pool: Pool, lines: Iterator[Line], name: str, plugins: Plugins, start: float | None, end: float | None
-) -> Iterator[Simulated]:
+) -> Iterator[SimulatedRound]:
     """Brings the pool to the time `start` at once, and through each later round as that is asked for."""
     simulation, later = Simulation(name, plugins, pool=pool), list[Line]()
 
@@ -30,7 +30,7 @@ def simulate(
     return _rounds(simulation, chain(later, lines), end)
 
 
-def _rounds(simulation: Simulation, lines: Iterable[Line], end: float | None) -> Iterator[Simulated]:
+def _rounds(simulation: Simulation, lines: Iterable[Line], end: float | None) -> Iterator[SimulatedRound]:
     stated: dict[int, float] = {}  # by line, until a round has read it
 
     def noting(line: Line) -> Line:
@@ -45,4 +45,4 @@ def _rounds(simulation: Simulation, lines: Iterable[Line], end: float | None) ->
                 work = command.task if isinstance(command, AdoptTask) else command
                 if (seconds := stated.pop(number, None)) is not None and isinstance(work, SubmitTask | SubmitJob):
                     durations.setdefault(work.id, seconds)
-        yield Simulated(decided.delta, simulation.conditions, simulation.batches, decided.events, durations)
+        yield SimulatedRound(decided.delta, simulation.conditions, simulation.batches, decided.events, durations)

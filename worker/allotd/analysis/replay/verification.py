@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from allotd.analysis.replay.replayer import Redecided, Replayer
-from allotd.analysis.replay.rounds import Author, Recorded
+from allotd.analysis.replay.rounds import Author, RecordedRound
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import events_checksum
 from allotd.messages.commands import Change
@@ -33,7 +33,7 @@ class Difference(Struct, omit_defaults=True):
     seq: int | None = None
 
 
-class Stretch(Struct):
+class AuthorSpan(Struct):
     """Consecutive rounds by one version, with one set of plug-ins."""
 
     version: str
@@ -45,7 +45,7 @@ class Stretch(Struct):
     difference: Difference | None = None  # in another's rounds, which is no fault
 
 
-class Verdict(Struct):
+class Verification(Struct):
     version: str
     plugins: dict[str, str]
     verified: bool = True  # nothing is wrong
@@ -56,7 +56,7 @@ class Verdict(Struct):
     confirmed_events: int = 0
     events_compared_with_topic: int = 0
     leaders: int = 0
-    stretches: list[Stretch] = []
+    stretches: list[AuthorSpan] = []
     difference: Difference | None = None
     opened_between_snapshots: bool = False  # and the difference came before the worker next dropped its caches
 
@@ -66,9 +66,9 @@ class Verifier:
         self._ours = Author(version, dict(plugins.versions))
         self._replayer = Replayer(pool, plugins, self._ours)
         self._seq, self._worker, self._caches_known = pool.seq, "", not pool.round
-        self.verdict = Verdict(version, self._ours.plugins)
+        self.verdict = Verification(version, self._ours.plugins)
 
-    def check(self, recorded: Recorded, published: Published | None = None) -> Redecided | None:
+    def check(self, recorded: RecordedRound, published: Published | None = None) -> Redecided | None:
         """Once `verdict.verified` is False, no more rounds can be checked."""
         verdict, stretch = self.verdict, self._enter(recorded)
         again = self._replayer.step(recorded)
@@ -93,11 +93,11 @@ class Verifier:
             verdict.events_compared_with_topic += len(published.values) if published else 0
         return again
 
-    def _enter(self, recorded: Recorded) -> Stretch:
+    def _enter(self, recorded: RecordedRound) -> AuthorSpan:
         verdict, author, delta = self.verdict, recorded.author, recorded.delta
         stretches = verdict.stretches
         if not stretches or Author(stretches[-1].version, stretches[-1].plugins) != author:
-            stretches.append(Stretch(author.version, author.plugins, author == self._ours, delta.round, delta.round))
+            stretches.append(AuthorSpan(author.version, author.plugins, author == self._ours, delta.round, delta.round))
         stretches[-1].last_round = delta.round
         verdict.start, verdict.end = verdict.start if verdict.rounds else delta.time, delta.time
         verdict.rounds += 1
@@ -107,7 +107,7 @@ class Verifier:
         return stretches[-1]
 
 
-def _in_round(recorded: Recorded, again: Redecided, published: Published | None) -> Difference:
+def _in_round(recorded: RecordedRound, again: Redecided, published: Published | None) -> Difference:
     if again.decided is None:
         return _difference(recorded, "engine_fault", None, again.fault)
     for then, now in zip_longest(recorded.delta.changes, again.decided.delta.changes):
@@ -121,7 +121,7 @@ def _in_round(recorded: Recorded, again: Redecided, published: Published | None)
     return _difference(recorded, "decisions", then_ends, now_ends)
 
 
-def _in_topic(recorded: Recorded, again: Redecided, published: Published | None) -> Difference | None:
+def _in_topic(recorded: RecordedRound, again: Redecided, published: Published | None) -> Difference | None:
     if published is None or again.decided is None:
         return None
     first_seq = again.decided.delta.seq - len(again.events) + 1 + published.gone
@@ -131,14 +131,14 @@ def _in_topic(recorded: Recorded, again: Redecided, published: Published | None)
     return None
 
 
-def _in_checksum(recorded: Recorded, published: Published | None) -> Difference | None:
+def _in_checksum(recorded: RecordedRound, published: Published | None) -> Difference | None:
     """What was published must be what its author recorded, whoever that was."""
     if published is None or published.gone or (checksum := events_checksum(published.values)) == recorded.checksum:
         return None
     return _difference(recorded, "events_topic", {"checksum": checksum}, {"checksum": recorded.checksum})
 
 
-def _difference(recorded: Recorded, where: Any, then: Any, now: Any, seq: int | None = None) -> Difference:
+def _difference(recorded: RecordedRound, where: Any, then: Any, now: Any, seq: int | None = None) -> Difference:
     return Difference(recorded.delta.round, recorded.delta.time, recorded.worker, where, then, now, seq)
 
 

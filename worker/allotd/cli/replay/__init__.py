@@ -5,7 +5,7 @@ import os
 
 import click
 
-from allotd.cli.files import CouldNotRun
+from allotd.cli.files import INPUT_FILE, CouldNotRun
 from allotd.cli.history_options import history_options
 from allotd.cli.options import run_async
 from allotd.connection import Connection
@@ -14,7 +14,8 @@ from allotd.connection import Connection
 @click.command("replay")
 @history_options
 @click.option("--verify", is_flag=True, help="Confirm the recorded events, or show the first difference.")
-@click.option("--with", "changes", metavar="FILE", help="Compare with a run under this file's quotas, hosts, policy.")
+@click.option("--with", "changes", type=INPUT_FILE, help="Compare with a run under this file's quotas, hosts, policy.")
+@click.option("--id", metavar="ID", help="With --with: also follow this task or job, as it went and as it would have.")
 @click.option("--html", type=click.Path(dir_okay=False), help="With --with: also write the comparison, with plots.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
@@ -23,6 +24,7 @@ def command(
     end: float | None,
     verify: bool,
     changes: str | None,
+    id: str | None,
     html: str | None,
     as_json: bool,
 ) -> None:
@@ -32,6 +34,8 @@ def command(
     """
     if changes is not None and verify:
         raise CouldNotRun("give --verify or --with, not both")
+    if changes is None and id is not None:
+        raise CouldNotRun("--id needs --with FILE; `allotd explain` tells what did happen to one task or job")
     if changes == origin == "-":
         raise CouldNotRun("only one of --file and --with can be standard input")
     if html is not None:
@@ -44,7 +48,7 @@ def command(
     gc.set_threshold(200_000)  # a pool is millions of objects that live long
     period = Period(start, end)
     if changes is not None:
-        run_async(modes.compare(origin, period, changes, html, as_json))
+        run_async(modes.compare(origin, period, changes, id, html, as_json))
     elif not run_async((modes.verify if verify else modes.show_events)(origin, period, as_json)):
         raise click.exceptions.Exit(1)
 

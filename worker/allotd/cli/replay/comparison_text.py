@@ -6,6 +6,7 @@ from typing import NamedTuple
 from allotd.analysis.replay.comparison import Comparison
 from allotd.analysis.replay.meter import Waits
 from allotd.cli.printing import count, decimal, moment, some, span, table
+from allotd.cli.timeline_text import timeline_lines
 
 _MOST_GROUPS = 30
 EVERYONE = "(all)"
@@ -26,6 +27,11 @@ def lines(comparison: Comparison, changes: str) -> Iterator[str]:
     if remarks := list(notes(comparison)):
         yield ""
         yield from (f"  {note}" for note in remarks)
+    if followed := comparison.followed:
+        courses = {"what happened to": followed.recorded, "what would have happened to": followed.changed}
+        for title, moments in courses.items():
+            yield from ("", f"{title} {followed.id}" + ("" if moments else ": nothing, in this stretch"))
+            yield from timeline_lines(followed.id, moments, "it was submitted before this stretch")
 
 
 def headline(comparison: Comparison, changes: str) -> list[str]:
@@ -56,7 +62,7 @@ def tables(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[
         rows = [(name, _pair(_percent(then.use.get(name)), _percent(now.use.get(name)))) for name in resources]
         yield Table(("use of the pool", "mean"), rows)
     for title, unit, before, after in (
-        ("evictions", "tasks", then.evictions, now.evictions),
+        ("evictions and failed attempts", "tasks", then.evictions, now.evictions),
         ("failures", "tasks and jobs", then.failures, now.failures),
     ):
         rows = [(key, _pair(f"{before.get(key, 0):,}", f"{after.get(key, 0):,}")) for key in sorted({*before, *after})]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from allotd.cli.printing import count, moment
+from allotd.cli.printing import count, moment, span
 from allotd.messages import events
 from allotd.messages.events import Event, Source
 
@@ -16,7 +16,9 @@ def lines(of_a_round: list[Event]) -> Iterator[str]:
 def _words(event: Event) -> str:
     match event:
         case events.TaskAssigned():
-            return f"{event.id} starts on {event.host}" + (f", attempt {event.attempt}" if event.attempt > 1 else "")
+            attempt = f", attempt {event.attempt}" if event.attempt > 1 else ""
+            pause = f", after {span(event.start_after - event.time)}" if event.start_after else ""
+            return f"{event.id} starts on {event.host}{attempt}{pause}"
         case events.JobAssigned():
             return (
                 f"job {event.id} is on {count(len({h for hosts in event.hosts.values() for h in hosts if h}), 'host')}"
@@ -25,12 +27,14 @@ def _words(event: Event) -> str:
             return f"{event.id} waits: {event.reason} ({event.message})"
         case events.TaskFailed() | events.JobFailed():
             return f"{event.id} fails: {event.reason} ({event.message})"
+        case events.TaskEvicted(reason="FAILED"):
+            return f"attempt {event.attempt} of {event.id} fails on {event.host}"
         case events.TaskEvicted():
             return f"{event.id} is evicted from {event.host}: {event.reason}" + (f" by {event.by}" if event.by else "")
         case events.TaskReleased():
             return f"{event.id} ends: {event.reason}"
         case events.JobReleased():
-            return f"job {event.id} ends"
+            return f"job {event.id} ends" + (f": {event.reason}" if event.reason else "")
         case events.HostTasks():
             return f"{event.id} is told of its {count(len(event.tasks), 'task')}"
         case events.MessageApplied():

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from allotd.analysis.replay.replayer import Redecided
-from allotd.analysis.replay.rounds import Recorded
-from allotd.analysis.replay.settings import Settings, UnknownNameError
+from allotd.analysis.replay.rounds import RecordedRound
+from allotd.analysis.replay.settings import Overrides, UnknownNameError
 from allotd.cli.files import CouldNotRun, Output, open_workload, source_name, spoken_name
 from allotd.cli.history_source import open_source
 from allotd.cli.printing import show, show_json
@@ -34,7 +34,7 @@ async def verify(origin: Connection | str, period: Period, as_json: bool) -> boo
 async def show_events(origin: Connection | str, period: Period, as_json: bool) -> bool:
     """Only those of confirmed rounds, so what is printed is what was published."""
 
-    def watch(recorded: Recorded, again: Redecided | None) -> None:
+    def watch(recorded: RecordedRound, again: Redecided | None) -> None:
         if not (again and again.same and again.decided) or recorded.delta.time < (period.start or 0):
             return
         if as_json:
@@ -52,14 +52,16 @@ async def show_events(origin: Connection | str, period: Period, as_json: bool) -
     return verdict.verified
 
 
-async def compare(origin: Connection | str, period: Period, changes: str, html: str | None, as_json: bool) -> None:
+async def compare(
+    origin: Connection | str, period: Period, changes: str, id: str | None, html: str | None, as_json: bool
+) -> None:
     plugins, name = installed(), spoken_name(changes)
     with open_workload(changes) as lines:
-        settings = Settings(lines, plugins)
+        settings = Overrides(lines, plugins)
     try:
         with Progress() as progress:
             async with open_source(origin, period, plugins, progress, twice=True) as source:
-                comparison = await passes.compare(source, settings, plugins)
+                comparison = await passes.compare(source, settings, plugins, id)
     except UnknownNameError as error:
         raise CouldNotRun(f"{name}: {error}") from None
     if as_json:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from allotd.analysis.replay.verification import Difference, Stretch, Verdict
+from allotd.analysis.replay.verification import AuthorSpan, Difference, Verification
 from allotd.cli.printing import count, moment
 
 _MOST_CHARACTERS = 600
@@ -16,7 +16,7 @@ _WHAT_DIFFERS = {
 }
 
 
-def lines(verdict: Verdict, *, live: bool) -> Iterator[str]:
+def lines(verdict: Verification, *, live: bool) -> Iterator[str]:
     if verdict.start is None or verdict.end is None:
         yield "there are no rounds to verify"
         return
@@ -40,14 +40,14 @@ def lines(verdict: Verdict, *, live: bool) -> Iterator[str]:
             yield from _of_another(stretch, verdict)
 
 
-def _against_the_topic(verdict: Verdict) -> str:
+def _against_the_topic(verdict: Verification) -> str:
     gone = verdict.confirmed_events - verdict.events_compared_with_topic
     if not gone:
         return "all events match the events topic, byte for byte, and the journal's checksums"
     return f"all events match the journal's checksums, and the events topic but for the {gone:,} that it no longer has"
 
 
-def _of_another(stretch: Stretch, verdict: Verdict) -> Iterator[str]:
+def _of_another(stretch: AuthorSpan, verdict: Verification) -> Iterator[str]:
     theirs, ours = _code(stretch.version, stretch.plugins), _code(verdict.version, verdict.plugins)
     yield f"rounds {stretch.first_round:,} to {stretch.last_round:,} were decided by {theirs}; this is {ours}"
     if difference := stretch.difference:

@@ -1,1 +1,1 @@
-"""Reading a history for `export` and `replay`. Nothing here writes to a pool."""
+"""Reading a history for `export`, `replay` and `--at`. Only `importing` writes, and only to a new pool."""

@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from allotd.analysis.progress import Progress
-from allotd.analysis.replay.rounds import HistoryError, Recorded, Simulated, from_journal
+from allotd.analysis.replay.rounds import HistoryError, RecordedRound, SimulatedRound, from_journal
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Round
+from allotd.journal.summary import JournalSummary
 from allotd.messages.decode import Decoder
 from allotd.runtime.log import INPUTS, Log
 from allotd.runtime.recovery.history import History, Replica
+from allotd.runtime.replay.past import with_import
 from allotd.state.pool import Pool
 
 
@@ -23,24 +25,27 @@ class Period(NamedTuple):
     end: float | None = None
 
 
-class Stretch(NamedTuple):
+class OpenedHistory(NamedTuple):
     """A pool, and the rounds that follow. Recorded rounds are not applied to it; simulated ones are."""
 
     pool: Pool
-    rounds: AsyncIterator[Recorded | Simulated]
+    rounds: AsyncIterator[RecordedRound | SimulatedRound]
     simulated: bool = False
 
 
-class Source(Protocol):
+class HistorySource(Protocol):
     """It gives the same rounds each time that it is opened."""
 
-    def open(self, stage: str, *, exact_start: bool = True) -> AbstractAsyncContextManager[Stretch]:
+    period: Period
+
+    def open(self, stage: str, *, exact_start: bool = True) -> AbstractAsyncContextManager[OpenedHistory]:
         """Without `exact_start` it may open earlier: at a point where the worker's caches were empty."""
 
 
 class JournalSource:
     def __init__(self, history: History, period: Period, progress: Progress) -> None:
-        self.log, self._history, self._period, self._progress = history.log, history, period, progress
+        self.log, self._history, self.period, self._progress = history.log, history, period, progress
+        self.journal = JournalSummary()  # as far as it has been read
 
     @classmethod
     async def of(cls, log: Log, period: Period, progress: Progress) -> "JournalSource":
@@ -49,24 +54,26 @@ class JournalSource:
         return cls(await History.open(log), period, progress)
 
     @asynccontextmanager
-    async def open(self, stage: str, *, exact_start: bool = True) -> AsyncIterator[Stretch]:
+    async def open(self, stage: str, *, exact_start: bool = True) -> AsyncIterator[OpenedHistory]:
         history, loading = self._history, partial(self._progress, "loading the opening state")
-        if self._period.start is None:
+        if self.period.start is None:
             replica = await history.earliest(loading)
         else:
-            before = math.nextafter(self._period.start, -math.inf)
+            before = math.nextafter(self.period.start, -math.inf)
             replica = await (history.state if exact_start else history.opening)(before, loading)
-        if self._period.end is not None and replica.pool.time > self._period.end:
-            await history.opening(self._period.end)  # refuses, and says from when the history is kept
+        replica = await with_import(history, replica, math.inf if self.period.end is None else self.period.end)
+        self.journal = replica.journal
+        if self.period.end is not None and replica.pool.time > self.period.end:
+            await history.opening(self.period.end)  # refuses, and says from when the history is kept
         try:
             async with aclosing(self._rounds(replica, stage)) as rounds:
-                yield Stretch(replica.pool, rounds)
+                yield OpenedHistory(replica.pool, rounds)
         except HistoryError as error:
             raise CannotRunError(f"{self.log.name('journal')}: {error}") from None
 
-    async def _rounds(self, replica: Replica, stage: str) -> AsyncGenerator[Recorded]:
+    async def _rounds(self, replica: Replica, stage: str) -> AsyncGenerator[RecordedRound]:
         summary, decoder, topics = replica.journal, Decoder(), {str(topic): self.log.name(topic) for topic in INPUTS}
-        start, end = summary.position, self._period.end
+        start, end = summary.position, self.period.end
         async with aclosing(self._history.entries(start)) as entries:
             async for stored in entries:
                 summary.apply(*stored)

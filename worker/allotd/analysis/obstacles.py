@@ -1,0 +1,97 @@
+"""The work that is in the way of waiting work: what uses its quota, and what fills or holds the closest hosts."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from allotd.analysis.closest import CloseHost
+from allotd.analysis.explain import Waiting
+from allotd.analysis.listing import in_plain_units, is_within
+from allotd.messages.events import Number, QuotaLimit
+from allotd.state.hosts import Host
+from allotd.state.pool import Pool
+from allotd.state.work import Task
+
+_MOST_NAMED = 100  # for each limit or host
+
+
+class Occupant(Struct):
+    """A running task, or those of a job's tasks that count here."""
+
+    id: str
+    group: str
+    tasks: int
+    uses: dict[str, Number]  # of what the waiting work lacks
+    since: float
+    preemptible: bool
+
+
+class Obstacle(Struct, omit_defaults=True):
+    """One limit of a group's quota, or one host."""
+
+    work: list[Occupant]  # the largest first
+    work_count: int
+    group: str | None = None
+    resource: str | None = None
+    host: str | None = None
+    held_for: str | None = None  # other waiting work, for which the host is held
+
+
+def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
+    """None is listed where the end of other work would not help."""
+    found: list[Obstacle] = []
+    if waiting.reason == "QUOTA_EXCEEDED":
+        found += (_under_limit(pool, limit) for limit in waiting.quota or ())
+    elif waiting.reason in ("INSUFFICIENT_RESOURCES", "RULES_UNSATISFIED", "HELD_FOR_OTHERS"):
+        found += (_on_host(pool, waiting, close) for close in waiting.closest)
+    return [obstacle for obstacle in found if obstacle.work or obstacle.held_for]
+
+
+def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
+    resource, _, condition = limit.resource.removesuffix("]").partition("[")
+    label, _, value = condition.partition("=")
+    groups = {path for path in pool.groups.by_path if is_within(path, limit.group)}
+    hosts: Iterable[Host] = pool.hosts.by_id.values()
+    if condition:
+        hosts = (pool.hosts.by_slot[slot] for slot in pool.hosts.label(label).any_of([value]).nonzero()[0].tolist())
+    tasks = (task for host in hosts for task in host.tasks.values() if task.group.path in groups)
+    work = _occupants(tasks, [resource])
+    return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
+
+
+def _on_host(pool: Pool, waiting: Waiting, close: CloseHost) -> Obstacle:
+    host, hold = pool.hosts.by_id[close.host], pool.holds.on_host.get(close.host)
+    held_for = hold.id if hold and hold.id != waiting.id and "held" in close.causes else None
+    wanted = pool.tasks_of(pool.work(waiting.id))
+    if close.short:
+        work = _occupants(host.tasks.values(), list(close.short))
+    elif close.causes:
+        work = _occupants(_in_conflict(host, close, wanted), ["tasks"])
+    else:  # it has room for one task of a job, and not for enough of them
+        work = _occupants(host.tasks.values(), [name for name, _ in wanted[0].shape.request.resources])
+    return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for)
+
+
+def _in_conflict(host: Host, close: CloseHost, wanted: list[Task]) -> Iterator[Task]:
+    """The tasks that have the ports or cells, or that count for a rule."""
+    exclusive = any(rule.kind == "exclusivity" for task in wanted for rule in task.shape.request.rules)
+    for task in host.tasks.values():
+        asked = task.shape.request
+        causes = {f"rule:{rule.name or rule.kind}" for rule in asked.rules}
+        causes.update(cause for cause, has in (("ports", asked.ports), ("numa", asked.numa)) if has)
+        if not causes.isdisjoint(close.causes) or (exclusive and any(c.startswith("rule:") for c in close.causes)):
+            yield task
+
+
+def _occupants(tasks: Iterable[Task], resources: list[str]) -> list[Occupant]:
+    by_work: dict[str, list[Task]] = {}
+    for task in tasks:
+        if any(map(task.shape.amounts.get, resources)):
+            by_work.setdefault((task.job or task).id, []).append(task)
+    found = []
+    for id, members in by_work.items():
+        used = Counter({name: sum(task.shape.amounts.get(name, 0) for task in members) for name in resources})
+        first, uses = min(members, key=lambda task: task.since), in_plain_units((+used).items())
+        found.append(Occupant(id, first.group.path, len(members), uses, first.since, first.terms.preemptible))
+    return sorted(found, key=lambda one: ([-one.uses.get(name, 0) for name in resources], one.since, one.id))
