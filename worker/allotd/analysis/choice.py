@@ -69,10 +69,7 @@ def _choice(
         trial.lift([task, *later])
         with as_in_a_round(finder):
             scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
-            scorer.catch_up()
-            keys = host_keys(
-                room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, bias, room.ask(task.shape)
-            )
+            keys = host_keys(scorer.tables, bias, room.ask(task.shape))
             causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))
             counted = tally(causes, pool.hosts.present)
     fitting = np.flatnonzero(keys < BLOCKED)

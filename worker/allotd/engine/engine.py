@@ -136,4 +136,4 @@ def warm_up() -> None:
     # No round needs this one, but the page's explanations do.
     room, task = engine.pool.room, next(iter(engine.pool.tasks.values()))
     scorer, bias = engine.finder.scorer(task), engine.finder.filter(task).bias
-    host_keys(room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, bias, room.ask(task.shape))
+    host_keys(scorer.tables, bias, room.ask(task.shape))

@@ -7,6 +7,7 @@ HostState = Literal["ready", "provisioning", "cordoned", "draining", "down"]
 Strategy = Literal["pack", "spread", "cheapest"]
 Restart = Literal["task", "job"]
 RuleKind = Literal["affinity", "diversity", "quorum", "exclusivity", "balance"]
+RULES_WITH_MAX = ("diversity", "balance")
 WorkState = Literal["waiting", "running", "ended"]
 
 # In order of precedence: the first that applies is the reason.

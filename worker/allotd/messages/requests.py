@@ -4,6 +4,7 @@ import sys
 
 from allotd.messages import checks, limits, resources, wire
 from allotd.messages.checks import RefusedError
+from allotd.messages.codes import RULES_WITH_MAX
 from allotd.messages.commands import Match, Request, Rule
 from allotd.messages.versions import version
 
@@ -82,8 +83,8 @@ def _rules(field: str, given: list[wire.Rule]) -> tuple[Rule, ...]:
 
 
 def _rule(field: str, rule: wire.Rule) -> Rule:
-    if rule.max is not None and rule.kind not in ("diversity", "balance"):
-        raise checks.invalid(f"{field}.max", rule.max, f"only diversity and balance take it, not {rule.kind}")
+    if rule.max is not None and rule.kind not in RULES_WITH_MAX:
+        raise checks.invalid(f"{field}.max", rule.max, f"only {' and '.join(RULES_WITH_MAX)} take it, not {rule.kind}")
     return Rule(
         rule.kind,
         "" if rule.name is None else checks.name(f"{field}.name", rule.name),

@@ -1,10 +1,12 @@
-"""Who is a member of each rule, and in which domains the members run."""
+"""The kinds of rule, who is a member of each rule, and in which domains the members run."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
+from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, CAP_ALONE, EMPTIEST
 from allotd.kernels.rows import EXCLUSIVE, Ints
 from allotd.messages.codes import RuleKind
 from allotd.messages.commands import Rule
@@ -12,20 +14,70 @@ from allotd.state.hosts import Host, HostTable
 from allotd.state.labels import ABSENT
 from allotd.state.work import Task
 
-# Scope (a top-level group, or for a rule without a name its job or task), kind, name and level.
-RuleKey = tuple[str, RuleKind, str, str]
 Domain = tuple[str, int]  # a level, and the code of one of its values
 Key = TypeVar("Key")
 
 
+class Traits:
+    """All that the engine knows of a kind of rule. kernels/fit/rules.py says what each measure means."""
+
+    def __init__(self, measure: int, cap: Callable[[int, int], int] | None = None, *, prefers_emptier: bool = False):
+        """`cap` takes the rule's `max` and how many members run or wait. Without it, the cap is `max`."""
+        self.measure, self.cap, self.prefers_emptier = measure, cap, prefers_emptier
+        self.caps, self.gathers = measure == CAP_ALONE, measure == ALL_MEMBERS
+        self.balances, self.excludes = measure == EMPTIEST, measure == ALL_TASKS
+        self.counts_waiting = cap is not None  # its verdict can change with the number of members that wait
+        self.order_matters = self.balances  # moving one member can make another's place wrong
+
+
+_TRAITS: dict[RuleKind, Traits] = {
+    "affinity": Traits(ALL_MEMBERS),
+    "diversity": Traits(CAP_ALONE),
+    "quorum": Traits(CAP_ALONE, lambda _, members: max(1, (members - 1) // 2), prefers_emptier=True),
+    "exclusivity": Traits(ALL_TASKS),
+    "balance": Traits(EMPTIEST),
+}
+
+
+class RuleKey(NamedTuple):
+    scope: str  # a top-level group or, for a rule without a name, its job or task
+    kind: RuleKind
+    name: str
+    level: str
+
+    @property
+    def cause(self) -> str:
+        return f"rule:{self.name or self.kind}"
+
+
+def traits(rule: Rule | RuleKey) -> Traits:
+    return _TRAITS[rule.kind]
+
+
+def binds_outsiders(rule: Rule) -> bool:
+    return not rule.soft and _TRAITS[rule.kind].excludes
+
+
+def is_preference(rule: Rule) -> bool:
+    """Whether it orders the hosts that it allows."""
+    return rule.soft or _TRAITS[rule.kind].prefers_emptier
+
+
 def rule_key(task: Task, rule: Rule) -> RuleKey:
     scope = task.group.lineage[-1].path if rule.name else (task.job or task).id
-    return scope, rule.kind, rule.name, rule.level
+    return tuple.__new__(RuleKey, (scope, rule.kind, rule.name, rule.level))  # twice as quick as calling the class
+
+
+def rules_of(task: Task) -> dict[RuleKey, Rule]:
+    return {rule_key(task, rule): rule for rule in task.shape.rules}
 
 
 class Members(Struct, gc=False):
     live: int  # running or waiting
     placed: dict[int, int]  # by the code of their domain; those on a host without the label are left out
+
+    def cap(self, rule: Rule) -> int:
+        return cap(rule.max, self.live) if (cap := _TRAITS[rule.kind].cap) else rule.max
 
 
 class RuleBook:
@@ -50,7 +102,7 @@ class RuleBook:
                 continue
             key = rule_key(task, rule)
             _bump(self.members[key].placed, code, sign)
-            if rule.kind == "exclusivity" and not rule.soft:
+            if binds_outsiders(rule):
                 self._claim((rule.level, code), key, task.slot, sign)
 
     def count_each(self, sample: Task, slots: Ints) -> None:
@@ -60,7 +112,7 @@ class RuleBook:
             placed, labelled = self.members[key].placed, codes != ABSENT
             for code in codes[labelled].tolist():
                 placed[code] = placed.get(code, 0) + 1
-            if rule.kind == "exclusivity" and not rule.soft:
+            if binds_outsiders(rule):
                 for code, slot in zip(codes[labelled].tolist(), slots[labelled].tolist(), strict=True):
                     self._claim((rule.level, code), key, slot, 1)
 

@@ -10,16 +10,16 @@ from allotd.analysis.capacity.census import Census, copies, has_whole_seat, home
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.status import overcommitted
-from allotd.engine.fit.rules import cap_of
 from allotd.engine.work.lifecycle import running_tasks
+from allotd.kernels.fit.rules import CAP_ALONE, EMPTIEST
 from allotd.kernels.rows import SPLIT, Ints
 from allotd.kernels.search import losses
 from allotd.state.labels import ABSENT
+from allotd.state.rules import traits
 from allotd.state.work import Job
 
 _MOST_HOSTS = 20
 _LOOKS = 5_000_000_000
-_KINDS = {"affinity": losses.AFFINITY, "balance": losses.BALANCE, "exclusivity": losses.EXCLUSIVITY}
 
 
 def applies(census: Census) -> bool:
@@ -27,7 +27,7 @@ def applies(census: Census) -> bool:
         return False
     requests = {cohort.tasks[0].shape.request for cohort in census.cohorts}
     needs = {(request.resources, request.numa, request.ports, request.rules) for request in requests}
-    return len(needs) == len({cohort.audience for cohort in census.cohorts}) == 1
+    return len(needs) == len({cohort.host_set for cohort in census.cohorts}) == 1
 
 
 class Sieve:
@@ -35,22 +35,22 @@ class Sieve:
         pool, sample = census.pool, census.cohorts[0]
         self._slots = slots = [slot for same in twins for slot in same]
         self._followers = sum(1 << slots.index(slot) for same in twins for slot in same[1:])
-        audience, task = census.audiences[sample.audience], sample.tasks[0]
+        host_set, task = census.host_sets[sample.host_set], sample.tasks[0]
         hard = [index for index, rule in enumerate(task.shape.rules) if not rule.soft]
         rules = [task.shape.rules[index] for index in hard]
 
         # A task that restarts with its job leaves room for just one more, unless its host is not what it was.
         tasks = (member for cohort in census.cohorts for member in cohort.tasks)
         spoilt = {*overcommitted(pool), *(member.slot for member in tasks if not has_whole_seat(pool, member))}
-        gives_back = audience & ~pool.hosts.mask(spoilt)
+        gives_back = host_set & ~pool.hosts.mask(spoilt)
         usable = census.finder.filter(task).usable
-        columns = copies(census.room, sample.ask) * audience, gives_back, usable
-        self._hosts = np.array([column[slots] for column in columns], np.int64)
+        columns = copies(census.room, sample.ask) * host_set, gives_back, usable
+        hosts = np.array([column[slots] for column in columns], np.int64)
 
         codes = [pool.hosts.label(rule.level).codes[slots] for rule in rules]
         domains = [np.where(c == ABSENT, losses.NO_DOMAIN, np.unique(c, return_inverse=True)[1]) for c in codes]
         self._domains = np.array(domains, np.int64).reshape(len(rules), len(slots))
-        self._kinds = np.array([_KINDS.get(rule.kind, losses.CAP) for rule in rules], np.int64)
+        self._measures = np.array([traits(rule).measure for rule in rules], np.int64)
 
         groups: dict[tuple[object, ...], int] = {}
         keys: dict[object, int] = {}
@@ -60,7 +60,7 @@ class Sieve:
         for cohort in census.cohorts:
             own = [cohort.keys[index] for index in hard]
             if (group := groups.setdefault(tuple(own), len(groups))) == len(terms):
-                caps = {key: cap_of(rule, pool.rules.members[key]) for key, rule in zip(own, rules, strict=True)}
+                caps = {key: pool.rules.members[key].cap(rule) for key, rule in zip(own, rules, strict=True)}
                 terms.append([(keys.setdefault(key, len(keys)), cap) for key, cap in caps.items()])
             for member in cohort.tasks:
                 if (job := restarting_job(member)) and job not in triggers:
@@ -68,8 +68,9 @@ class Sieve:
                 home = slots.index(member.slot)
                 runs[group, home, triggers[job] if job else 1 << home] += 1
         self._terms = np.array(terms, np.int64).reshape(len(groups), len(rules), 2)
-        self._runs = np.array([(*run, count) for run, count in runs.items()], np.int64)
-        self._books = losses.open_books(self._hosts, self._domains, self._terms, self._runs)
+        counted = np.array([(*run, count) for run, count in runs.items()], np.int64)
+        self._model = losses.LossModel(hosts, self._measures, self._domains, self._terms, counted)
+        self._books = losses.open_books(self._model)
         self._left = np.full(len(groups) + 1, _LOOKS, np.int64)
 
         self._room_is_exact = not census.jobs_restart or not (spoilt or sample.ask[SPLIT])
@@ -77,8 +78,7 @@ class Sieve:
     def doubtful(self, size: int) -> Iterator[list[int] | None]:
         """The losses of this size that it could not show to be survived; None if it has to give up."""
         mask = (1 << size) - 1
-        tables = self._hosts, self._kinds, self._domains, self._terms, self._runs, self._books, self._left
-        while (mask := losses.next_doubtful(mask, self._followers, *tables)) > 0:
+        while (mask := losses.next_doubtful(mask, self._followers, self._model, self._books, self._left)) > 0:
             yield [slot for index, slot in enumerate(self._slots) if mask >> index & 1]
             mask = losses.next_of_same_size(mask)
         if mask == losses.OUT_OF_LOOKS:
@@ -88,24 +88,24 @@ class Sieve:
         """Whether a doubtful loss is survived; None if it takes a search to tell."""
         if not self._room_is_exact:
             return None
-        if len(self._terms) == 1 and _greed_is_enough(self._kinds, self._domains):
+        if len(self._terms) == 1 and _greed_is_enough(self._measures, self._domains):
             return False
         books, left = self._books[0].copy(), self._left.copy()
         mask = sum(1 << self._slots.index(slot) for slot in loss)
-        losses.displace(mask, self._hosts, self._domains, self._terms, self._runs, books, left)
-        for rule in np.flatnonzero(self._kinds == losses.CAP):
+        losses.displace(mask, self._model, books, left)
+        for rule in np.flatnonzero(self._measures == CAP_ALONE):
             rows, limits = self._terms[:, rule].T
             room = np.bincount(self._domains[rule].clip(0), books[losses.FREE, : len(self._slots)]).astype(np.int64)
             caps = limits[:, None] - books[rows, : len(room)]
             if not can_share(left[:-1].tolist(), caps.tolist(), room.tolist()):
                 return False
         # With one cap, which no two groups share, there is nothing that the flow leaves out.
-        return True if self._kinds.tolist() == [losses.CAP] else None
+        return True if self._measures.tolist() == [CAP_ALONE] else None
 
 
-def _greed_is_enough(kinds: Ints, domains: Ints) -> bool:
+def _greed_is_enough(measures: Ints, domains: Ints) -> bool:
     """Caps on nested domains form a matroid. One balance rule may lie over them all, but not under any."""
-    caps, balances = domains[kinds == losses.CAP], domains[kinds == losses.BALANCE]
+    caps, balances = domains[measures == CAP_ALONE], domains[measures == EMPTIEST]
     nested = all(_lies_within(a, b) or _lies_within(b, a) for a, b in combinations(caps, 2))
     return nested and len(balances) <= 1 and all(_lies_within(cap, level) for level in balances for cap in caps)
 

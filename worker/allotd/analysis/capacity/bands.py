@@ -14,7 +14,7 @@ from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.messages.limits import AMOUNT
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 from allotd.state.work import Job, Task
 
 _LOOKS = 100_000_000  # bands times hosts and tasks; past that, like cohorts share a band
@@ -27,11 +27,11 @@ class Band(Struct):
     first: int  # it is the cohorts from here,
     end: int  # up to here
     ask: Ints
-    audience: int
+    host_set: int
     ruled: bool  # its cohorts have rules that can shut hosts
 
 
-class Order:
+class BandOrder:
     """Exclusive work comes first, and then the work with least room."""
 
     def __init__(self, census: Census) -> None:
@@ -40,28 +40,28 @@ class Order:
             key
             for cohort in census.cohorts
             for key, rule in zip(cohort.keys, cohort.tasks[0].shape.rules, strict=True)
-            if rule.kind == "affinity" and not rule.soft
+            if traits(rule).gathers and not rule.soft
         }
         self._overfull = set(overcommitted(census.pool))
         self._job_hosts: dict[Job, list[int]] = {}
         self.triggers = {cohort: self._triggers(cohort) for cohort in census.cohorts}
-        self.audiences = list(census.audiences)
+        self.host_sets = list(census.host_sets)
         self.cohorts: list[Cohort] = []
         self.bands: list[Band] = []
         groups = [(group, np.max([cohort.ask for cohort in group], axis=0)) for group in self._groups()]
         for group, ask in sorted(groups, key=lambda pair: self._ease(pair[0][0], pair[1])):
             first = len(self.cohorts)
             self.cohorts += group
-            self.bands.append(Band(first, len(self.cohorts), ask, group[0].audience, self._is_ruled(group[0])))
+            self.bands.append(Band(first, len(self.cohorts), ask, group[0].host_set, self._is_ruled(group[0])))
 
     def _ease(self, cohort: Cohort, ask: Ints) -> tuple[bool, int]:
-        exclusive = any(key[1] == "exclusivity" for key in cohort.keys)
-        return not exclusive, int(copies(self._census.room, ask)[self.audiences[cohort.audience]].sum())
+        exclusive = any(traits(key).excludes for key in cohort.keys)
+        return not exclusive, int(copies(self._census.room, ask)[self.host_sets[cohort.host_set]].sum())
 
     def _is_ruled(self, cohort: Cohort) -> bool:
         """A member whose affinity is soft is kept to the domain too, or it would shut it to the others."""
         rules = zip(cohort.keys, cohort.tasks[0].shape.rules, strict=False)
-        return any(not rule.soft or rule.kind == "exclusivity" or key in self.binding for key, rule in rules)
+        return any(not rule.soft or traits(rule).excludes or key in self.binding for key, rule in rules)
 
     def _groups(self) -> list[list[Cohort]]:
         census = self._census
@@ -69,9 +69,9 @@ class Order:
         plain: dict[Hashable, list[Cohort]] = {}
         for cohort in self._bundled():
             if self._is_ruled(cohort):
-                ruled.setdefault((cohort.tasks[0].shape.request, cohort.audience), []).append(cohort)
+                ruled.setdefault((cohort.tasks[0].shape.request, cohort.host_set), []).append(cohort)
             else:
-                plain.setdefault((cohort.audience, (cohort.ask > 0).tobytes()), []).append(cohort)
+                plain.setdefault((cohort.host_set, (cohort.ask > 0).tobytes()), []).append(cohort)
         most = max(_FEWEST_BANDS, _LOOKS // (10 * len(census.alive) + census.running))
         size = -(-sum(map(len, plain.values())) // most)
         typical = census.room.capacity[census.alive, CPU:].mean(axis=0).clip(1)
@@ -86,7 +86,7 @@ class Order:
         members: dict[RuleKey, list[Cohort]] = {}
         for cohort in self._census.cohorts:
             for key in cohort.keys:
-                if key in self.binding and key[3] == "host":
+                if key in self.binding and key.level == "host":
                     members.setdefault(key, []).append(cohort)
         cohorts = dict.fromkeys(self._census.cohorts)
         for bound in members.values():
@@ -105,11 +105,11 @@ class Order:
             ask[GPU] = sum(-(-int(cohort.ask[GPU]) // DEVICE) * DEVICE * len(cohort.tasks) for cohort in bound)
         if ask.max() > AMOUNT:
             return None
-        audiences = {cohort.audience for cohort in bound}
-        if len(audiences) > 1:
-            self.audiences.append(np.all([self.audiences[audience] for audience in audiences], axis=0))
-            audiences = {len(self.audiences) - 1}
-        return Cohort(bound[0].tasks[:1], ask.astype(np.int64), audiences.pop(), ())
+        host_sets = {cohort.host_set for cohort in bound}
+        if len(host_sets) > 1:
+            self.host_sets.append(np.all([self.host_sets[host_set] for host_set in host_sets], axis=0))
+            host_sets = {len(self.host_sets) - 1}
+        return Cohort(bound[0].tasks[:1], ask.astype(np.int64), host_sets.pop(), ())
 
     def _triggers(self, cohort: Cohort) -> Counter[int]:
         """How many of its tasks need a new place when each host is lost."""
@@ -134,11 +134,11 @@ class Order:
         census, slot = self._census, task.slot
         if (
             slot in self._overfull
-            or not census.audiences[cohort.audience][slot]
+            or not census.host_sets[cohort.host_set][slot]
             or not has_whole_seat(census.pool, task)
         ):
             return False
-        if any(rule.kind == "balance" and not rule.soft for rule in task.shape.rules):
+        if any(traits(rule).balances and not rule.soft for rule in task.shape.rules):
             return False
         if not (task.shape.rules or census.pool.rules.exclusive):
             return True

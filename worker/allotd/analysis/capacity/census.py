@@ -19,7 +19,7 @@ from allotd.state.rules import RuleKey, rule_key
 from allotd.state.work import Task
 
 Floats = NDArray[np.floating[Any]]
-PLENTY = 1 << 31  # of copies of a task: more than any pool runs
+COUNTLESS = 1 << 31  # of copies of a task: more than any pool runs
 
 
 class Cohort(Struct, eq=False):
@@ -27,7 +27,7 @@ class Cohort(Struct, eq=False):
 
     tasks: list[Task]
     ask: Ints
-    audience: int  # which of the census's masks
+    host_set: int  # which of the census's masks
     keys: tuple[RuleKey, ...]  # one for each of the request's rules
 
 
@@ -38,7 +38,7 @@ class Census:
         hosts = self.pool.hosts
         # In the order of their ids, since slots must not reach an answer.
         self.alive = np.array([host.slot for _, host in sorted(hosts.by_id.items()) if not host.lost], np.int64)
-        self.audiences: list[Mask] = []  # the hosts that a cohort may use at any load
+        self.host_sets: list[Mask] = []  # the hosts that a cohort may use at any load
         self.reads_load = False  # whether a plug-in's verdicts change as tasks move, so that counting proves nothing
         self._by_terms: dict[Hashable, int] = {}
         self._by_hosts: dict[bytes, int] = {}
@@ -46,16 +46,16 @@ class Census:
         tasks = (task for slot in self.alive.tolist() for task in hosts.by_slot[slot].tasks_in_order())
         for task in tasks:
             keys = tuple(rule_key(task, rule) for rule in task.shape.rules)
-            audience = self._audience(task)
-            key = task.shape.request, audience, keys
+            host_set = self._host_set(task)
+            key = task.shape.request, host_set, keys
             if key not in cohorts:
-                cohorts[key] = Cohort([], self.room.ask(task.shape), audience, keys)
+                cohorts[key] = Cohort([], self.room.ask(task.shape), host_set, keys)
             cohorts[key].tasks.append(task)
         self.cohorts = list(cohorts.values())
         self.running = sum(len(cohort.tasks) for cohort in self.cohorts)
         self.jobs_restart = any(restarting_job(task) for cohort in self.cohorts for task in cohort.tasks)
 
-    def _audience(self, task: Task) -> int:
+    def _host_set(self, task: Task) -> int:
         finder, request, hosts = self.finder, task.shape.request, self.pool.hosts
         levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
         claim = finder.claim(task)
@@ -70,9 +70,9 @@ class Census:
             for level in levels or ():
                 mask &= hosts.label(level).codes != ABSENT
             seen = np.packbits((mask, filter.usable)).tobytes()  # a balance rule counts held hosts' domains too
-            self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.audiences))
-            if self._by_terms[terms] == len(self.audiences):
-                self.audiences.append(mask)
+            self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.host_sets))
+            if self._by_terms[terms] == len(self.host_sets):
+                self.host_sets.append(mask)
         return self._by_terms[terms]
 
 
@@ -95,7 +95,7 @@ class Entries:
 
 def copies(room: Room, ask: Ints) -> Ints:
     """Just how many more of one ask each host has room for."""
-    most = np.full(len(room.rows), PLENTY, np.int64)
+    most = np.full(len(room.rows), COUNTLESS, np.int64)
     for column in CPU + np.flatnonzero(ask[CPU:]):
         most = np.minimum(most, room.rows[:, column].clip(0) // ask[column])
     if ask[GPU]:
@@ -113,9 +113,9 @@ def copies(room: Room, ask: Ints) -> Ints:
 def cell_copies(room: Room, each: Ints, largest: Ints | None = None) -> Ints:
     """How many parts a cell takes before it lacks room for `each`, if all are as large as `largest`."""
     free = room.cells.clip(0)
-    parts = np.where(each > 0, (free - each) // (each if largest is None else largest).clip(1) + 1, PLENTY)
+    parts = np.where(each > 0, (free - each) // (each if largest is None else largest).clip(1) + 1, COUNTLESS)
     exists = np.arange(free.shape[1]) < room.rows[:, CELLS, None]
-    return np.where(exists & (free >= each).all(axis=2), parts.min(axis=2).clip(0, PLENTY), 0)
+    return np.where(exists & (free >= each).all(axis=2), parts.min(axis=2).clip(0, COUNTLESS), 0)
 
 
 def has_whole_seat(pool: Pool, task: Task) -> bool:

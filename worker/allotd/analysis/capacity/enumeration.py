@@ -13,7 +13,7 @@ from allotd.analysis.progress import Progress
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.kernels.rows import FENCES, SPARE, TASKS
 
-_STEPS = 400_000
+_NARROWING_STEPS = 400_000
 _STEPS_TO_TRY = 100  # besides the search's own
 _STEPS_TO_SETTLE = 5
 _HOSTS_PER_STEP = 100
@@ -33,10 +33,10 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
     sieve = alike.Sieve(census, twins) if alike.applies(census) else None
     each = _STEPS_TO_TRY + len(census.alive) // _HOSTS_PER_STEP
     is_small = census.running <= EXACT_TASKS and len(census.alive) <= EXACT_HOSTS  # no budget stops these
-    steps = math.inf if is_small else _STEPS * (_ALIKE_EFFORT if sieve else 1)
+    steps = math.inf if is_small else _NARROWING_STEPS * (_ALIKE_EFFORT if sieve else 1)
     for size in range(bounds.at_least + 1, min(len(bounds.witness), _LARGEST_LOSS + 1)):
         losses: Iterable[list[int] | None]
-        total = None if sieve else _count(twins, size, _STEPS)
+        total = None if sieve else _count(twins, size, _NARROWING_STEPS)
         if total and size > 1 and total * each > steps:  # single hosts are worth trying even if only some can be
             return
         losses = sieve.doubtful(size) if sieve else _losses(twins, size)
@@ -67,10 +67,10 @@ def _twins(census: Census) -> list[list[int]]:
         for task in cohort.tasks:
             job = restarting_job(task)
             loads[task.slot][cohort, job, job and task.seat] += 1
-    levels = sorted({key[3] for cohort in census.cohorts for key in cohort.keys} - {"host"})
-    # A balance rule counts the domains of hosts that are held, which an audience leaves out.
+    levels = sorted({key.level for cohort in census.cohorts for key in cohort.keys} - {"host"})
+    # A balance rule counts the domains of hosts that are held, which a host set leaves out.
     by_itself = census.finder.plugins.constraints or census.pool.holds.on_host
-    columns = [*(hosts.label(level).codes for level in levels), *census.audiences, room.rows[:, FENCES] & ~SPARE]
+    columns = [*(hosts.label(level).codes for level in levels), *census.host_sets, room.rows[:, FENCES] & ~SPARE]
     twins: dict[Hashable, list[int]] = {}
     for slot, load in loads.items():
         free = (array.tobytes() for array in (room.rows[slot, TASKS:], room.devices[slot], room.cells[slot]))

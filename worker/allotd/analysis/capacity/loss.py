@@ -9,7 +9,7 @@ from msgspec import Struct
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.lifting import Lifting
 from allotd.engine.report.tallies import blocks, largest_share, tally
-from allotd.engine.search import STEPS, Outcome, search
+from allotd.engine.search import SEARCH_STEPS, Outcome, search
 from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, SPARE, Ints
@@ -76,7 +76,7 @@ def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
 
 def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
     homes = {task.id: slot for task, slot in displaced.items() if finder.pool.hosts.usable[slot]}
-    steps = effort * (STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
+    steps = effort * (SEARCH_STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
     found = search(finder, list(displaced), FENCES, homes=homes, steps=steps)
     found.steps += len(displaced)
     return found

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from allotd.analysis.capacity.bands import Band, Order
-from allotd.analysis.capacity.census import PLENTY, Census, Entries, Floats, cell_copies, copies
-from allotd.analysis.capacity.shutting import Balance, Shutting
+from allotd.analysis.capacity.bands import Band, BandOrder
+from allotd.analysis.capacity.census import COUNTLESS, Census, Entries, Floats, cell_copies, copies
+from allotd.analysis.capacity.shutting import Shutting, Supply
 from allotd.analysis.progress import Progress
 from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.state.labels import Mask
@@ -27,21 +27,21 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
     """The largest k up to `limit` that counting proves."""
     if census.reads_load or not limit:
         return 0
-    order = Order(census)
+    order = BandOrder(census)
     entries = Entries([order.triggers[cohort] for cohort in order.cohorts], census.pool.hosts.slots)
     shutting = Shutting(census, order, entries)
     asks = np.array([cohort.ask for cohort in order.cohorts])
-    audience_of = np.array([cohort.audience for cohort in order.cohorts])
-    packed = np.packbits(order.audiences, axis=1)
+    host_set_of = np.array([cohort.host_set for cohort in order.cohorts])
+    packed = np.packbits(order.host_sets, axis=1)
     for done, band in enumerate(order.bands):
         progress("proving", done, len(order.bands))
-        rivals = (packed & packed[band.audience]).any(axis=1)[audience_of]
+        rivals = (packed & packed[band.host_set]).any(axis=1)[host_set_of]
         rivals[band.end :] = False
         rivals[band.first : band.end] = True
         bounds = dict.fromkeys(range(band.first, band.end if band.ruled else band.first + 1), 0)
-        for balance in _balances(census.room, band, order.audiences[band.audience], asks, rivals, entries):
+        for count in _supplies(census.room, band, order.host_sets[band.host_set], asks, rivals, entries):
             for index, bound in bounds.items():
-                bounds[index] = max(bound, shutting.bound(band, index, balance, limit))
+                bounds[index] = max(bound, shutting.bound(band, index, count, limit))
             bounds = {index: bound for index, bound in bounds.items() if bound < limit}
             if not bounds:
                 break
@@ -50,27 +50,27 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
     return limit
 
 
-def _balances(room: Room, band: Band, audience: Mask, asks: Ints, rivals: Mask, entries: Entries) -> Iterator[Balance]:
+def _supplies(room: Room, band: Band, host_set: Mask, asks: Ints, rivals: Mask, entries: Entries) -> Iterator[Supply]:
     ask = band.ask
     columns = [*(CPU + np.flatnonzero(ask[CPU:])).tolist(), *([SPLIT] if ask[SPLIT] else [])]
-    takes = audience & (copies(room, ask) > 0)
+    takes = host_set & (copies(room, ask) > 0)
     if not (columns and takes.any()):  # nothing can fill a host for a task that asks for nothing
-        yield Balance(takes * 1.0, np.zeros(len(takes)), 0.0)
+        yield Supply(takes * 1.0, np.zeros(len(takes)), 0.0)
         return
     rivals = rivals & asks[:, columns].any(axis=1)
     theirs = asks[rivals]
     needs = np.array([_need(room, ask, theirs, column)[takes] for column in columns], np.float64).T
 
-    def balance(weights: Floats, filling: Floats) -> Balance:
+    def count(weights: Floats, filling: Floats) -> Supply:
         moving, supply = entries.by_host(weights), np.zeros(len(takes))
         supply[takes] = np.minimum(filling.min(axis=1), moving.sum() + 1)
-        return Balance(supply, moving, float(weights[band.first : band.end].min()))
+        return Supply(supply, moving, float(weights[band.first : band.end].min()))
 
     # A task weighs the greatest share that it takes of any resource: of the free room, or of the mean ask.
     for scale in (needs.mean(axis=0), theirs[:, columns].mean(axis=0)):
-        yield balance((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale)
+        yield count((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale)
     # Or each weighs one, which is exact when all are alike.
-    yield balance(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
+    yield count(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
 
 
 def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:
@@ -78,7 +78,7 @@ def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:
     if column == SPLIT:  # counted in the parts that tasks put on cells
         parts = cell_copies(room, ask[_CELL], theirs[:, _CELL].max(axis=0))
         # The cells that take most stay open for longest, and the ask needs only so many.
-        need: Ints = np.sort(parts, axis=1)[:, : max(parts.shape[1] - ask[SPLIT] + 1, 0)].sum(axis=1).clip(0, PLENTY)
+        need: Ints = np.sort(parts, axis=1)[:, : max(parts.shape[1] - ask[SPLIT] + 1, 0)].sum(axis=1).clip(0, COUNTLESS)
         return need
     need = _past(room.rows[:, column] - ask[column], theirs[:, column])
     if column == GPU:

@@ -68,26 +68,26 @@ class _Counting:
     def __init__(self, census: Census) -> None:
         self._census = census
         self._asks = np.array([cohort.ask for cohort in census.cohorts])
-        self._audience_of = np.array([cohort.audience for cohort in census.cohorts])
+        self._host_set_of = np.array([cohort.host_set for cohort in census.cohorts])
         self._entries = Entries([homes(cohort.tasks) for cohort in census.cohorts], census.pool.hosts.slots)
-        self._packed = np.packbits(census.audiences, axis=1)
+        self._packed = np.packbits(census.host_sets, axis=1)
 
     def suspects(self, progress: Progress) -> Iterator[Suspect]:
         census, asks = self._census, self._asks
         most = max(100, _LOOKS // (20 * len(census.alive) + 4 * census.running))
         sizes = (asks[:, CPU:] / census.room.capacity[census.alive, CPU:].mean(axis=0).clip(1)).max(axis=1)
-        narrowest = np.argsort([np.count_nonzero(mask) for mask in census.audiences], kind="stable")
+        narrowest = np.argsort([np.count_nonzero(mask) for mask in census.host_sets], kind="stable")
         floors: dict[tuple[int, bytes], Ints] = {}
-        for audience in narrowest[: max(1, most // (4 * _THRESHOLDS))].tolist():
-            for floor in self._thresholds(asks[self._audience_of == audience]):
-                floors[audience, floor.tobytes()] = floor
+        for host_set in narrowest[: max(1, most // (4 * _THRESHOLDS))].tolist():
+            for floor in self._thresholds(asks[self._host_set_of == host_set]):
+                floors[host_set, floor.tobytes()] = floor
         for index in np.argsort(-sizes, kind="stable")[: most // 4].tolist():
-            floors[self._audience_of[index], asks[index].tobytes()] = asks[index]
-        for done, ((audience, _), floor) in enumerate(floors.items()):
+            floors[self._host_set_of[index], asks[index].tobytes()] = asks[index]
+        for done, ((host_set, _), floor) in enumerate(floors.items()):
             progress("counting room", done, len(floors))
-            confined = ~(self._packed & ~self._packed[audience]).any(axis=1)
-            tasks = confined[self._audience_of] & (asks >= floor).all(axis=1)
-            if suspect := min(self._shortfalls(census.audiences[audience], tasks), default=None):
+            confined = ~(self._packed & ~self._packed[host_set]).any(axis=1)
+            tasks = confined[self._host_set_of] & (asks >= floor).all(axis=1)
+            if suspect := min(self._shortfalls(census.host_sets[host_set], tasks), default=None):
                 yield suspect
 
     @staticmethod
@@ -98,10 +98,10 @@ class _Counting:
             for amount in amounts[:: -(-len(amounts) // _THRESHOLDS) or 1]:
                 yield np.where(np.arange(asks.shape[1]) == column, amount, 0)
 
-    def _shortfalls(self, audience: Mask, tasks: Mask) -> Iterator[Suspect]:
+    def _shortfalls(self, host_set: Mask, tasks: Mask) -> Iterator[Suspect]:
         """By their number, and by each resource that they ask for."""
         room, asks, alive = self._census.room, self._asks[tasks], self._census.alive
-        places = copies(room, asks.min(axis=0)) * audience * 1.0
+        places = copies(room, asks.min(axis=0)) * host_set * 1.0
         measures = [(tasks * 1.0, places.clip(0, self._census.running))]
         for column in CPU + np.flatnonzero(asks[:, CPU:].any(axis=0)):
             supply = np.minimum(room.rows[:, column].clip(0), places * asks[:, column].max())

@@ -71,7 +71,7 @@ class Finder:
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
             if is_open and self.fits(task, host.slot):
                 return host.slot
-        return best_host(*view.scorer.tables, bias, memory)
+        return best_host(view.scorer.tables, bias, memory)
 
     def seat(self, task: Task, slot: int) -> Seat | None:
         """The best devices, cells and ports on a host that fits."""

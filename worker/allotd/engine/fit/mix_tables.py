@@ -34,7 +34,7 @@ SCARCE_GPU = Rate(15, 100)
 SKEWED = Rate(8, 3)
 
 # A gap is sure to be filled if one GPU task in this many fits it.
-PLENTY = 25
+SURE_TO_FILL = 25
 # The percent of a gap's waste that is judged by the next task alone, so that gaps which more tasks fit are kept.
 NEXT_TASK = Rate(10, 30)
 # A request this many times the typical host is taken for a slip, which must not bend the means.
@@ -62,9 +62,9 @@ def write_stranding(scoring: Ints, known: Known, typical: dict[str, int], weight
         _write_device_waste(scoring, tasks[2], known.turnover)
 
 
-def write_scarcity(scoring: Ints, known: Known, scarcity: Ints, weight: int) -> None:
+def scarcity_costs(known: Known, scarcity: Ints, weight: int, slots: int) -> Ints:
     per_thousandth = _per_part(weight, known) * FINE * SCARCE_GPU.at(known.turnover) // 100
-    scoring[::-1][: len(scarcity)] = scarcity * per_thousandth // _SCARCITY_STEPS
+    return scarcity * per_thousandth // _SCARCITY_STEPS if len(scarcity) else np.zeros(slots, np.int64)
 
 
 class Scarcity:
@@ -160,7 +160,7 @@ def _write_device_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
     shares, counts = np.unique(gpus[gpus < DEVICE], return_counts=True)
     gaps = scoring[stranding.GAP_WASTE : stranding.GAP_WASTE + DEVICE]
     if len(shares):
-        stranding.expect_waste(shares, counts * PLENTY, len(gpus), gaps)
+        stranding.expect_waste(shares, counts * SURE_TO_FILL, len(gpus), gaps)
         gap = np.arange(DEVICE)
         misfits = len(gpus) - np.searchsorted(np.sort(gpus), gap, side="right")
         gaps += (gap * FINE * misfits // len(gpus) - gaps) * NEXT_TASK.at(turnover) // 100

@@ -1,76 +1,101 @@
 """What a task's rules, and other tasks' exclusivity, make of each host as things stand."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from allotd.engine.constraints import Block
-from allotd.kernels.rows import EXCLUSIVE, FENCES, TASKS, Ints
+from allotd.engine.fit.bias import MISS, Filter
+from allotd.kernels.fit import rules as kernel
+from allotd.kernels.fit.rules import DOMAINS, IS_OPEN, RuleTable
+from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.rows import EXCLUSIVE, FENCES, Ints
 from allotd.messages.commands import Rule
-from allotd.state.labels import ABSENT, LabelColumn, Mask
+from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import Members, rule_key
+from allotd.state.rules import RuleKey, is_preference, rule_key, rules_of, traits
 from allotd.state.work import Task
 
-MOST_MISSES = 1000  # for one soft rule
+_CACHE_BYTES = 64 << 20
 
 
-def cause(name: str, kind: str) -> str:
-    return f"rule:{name or kind}"
+class RuleTables:
+    """A cache of tables. Rules that differ only in name share one, so each is good until the next is asked for."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._version, self._bytes = pool, -1, 0
+        self._tables: dict[object, tuple[RuleTable, Ints]] = {}
+
+    def loaded(self, rules: Mapping[RuleKey, Rule], filter: Filter, miss_cost: int = MISS) -> RuleTable:
+        pool = self._pool
+        if self._version != pool.hosts.version or self._bytes > _CACHE_BYTES:
+            self._tables, self._version, self._bytes = {}, pool.hosts.version, 0
+        key = miss_cost, *[(r.kind, r.level, r.soft, traits(r).balances and filter) for r in rules.values()]
+        if not (known := self._tables.get(key)):
+            known = _new_table(pool, rules, filter.usable, miss_cost)
+            self._bytes += known[0].domains.nbytes + known[0].counts.nbytes + filter.bias.nbytes
+        self._tables[key] = known[0], _load(pool, rules, *known)
+        return known[0]
 
 
-def cap_of(rule: Rule, members: Members) -> int:
-    """The rule's `max`, which for a quorum follows from its members."""
-    return max(1, (members.live - 1) // 2) if rule.kind == "quorum" else rule.max
+def _new_table(pool: Pool, rules: Mapping[RuleKey, Rule], usable: Mask, miss_cost: int) -> tuple[RuleTable, Ints]:
+    """A table with no members in it, and the list that says so."""
+    columns = [pool.hosts.label(key.level) for key in rules]
+    table = RuleTable(
+        np.zeros((len(rules), kernel.TERMS), np.int64),
+        np.array([column.codes for column in columns], np.int64).reshape(len(rules), pool.hosts.slots),
+        np.zeros((len(rules), kernel.COUNTS, max((len(column.values) for column in columns), default=0)), np.int64),
+    )
+    for terms, counts, rule, column in zip(table.terms, table.counts, rules.values(), columns, strict=True):
+        kind, opened = traits(rule), 0
+        if kind.balances:
+            counts[IS_OPEN, column.codes[usable]] = 1
+            counts[IS_OPEN, ABSENT] = 0
+            opened = counts[IS_OPEN].sum()
+        terms[: kernel.CAP] = kind.measure, not rule.soft, kind.prefers_emptier, miss_cost, len(column.values), opened
+    return table, np.zeros(2 * len(rules), np.int64)
 
 
-def is_exclusive(rule: Rule) -> bool:
-    return rule.kind == "exclusivity" and not rule.soft
+def _load(pool: Pool, rules: Mapping[RuleKey, Rule], table: RuleTable, before: Ints) -> Ints:
+    listed: list[int] = []
+    for key, rule in rules.items():
+        members = pool.rules.members[key]
+        listed += members.cap(rule), len(members.placed), *members.placed, *members.placed.values()
+    now = np.array(listed, np.int64)
+    kernel.load(*table, pool.room.rows, before, now)
+    return now
+
+
+def by_domain(table: RuleTable, row: int = 0) -> tuple[Ints, Ints]:
+    """What one of a table's rules adds to the keys in each domain, and how many more members it allows there."""
+    costs, headrooms = np.empty((2, table.terms[row, DOMAINS]), np.int64)
+    kernel.judge_domains(table.terms, table.counts, row, costs, headrooms)
+    return costs, headrooms
 
 
 def judge(pool: Pool, task: Task, usable: Mask) -> tuple[list[Block], Ints | int]:
     """The hosts that its hard rules block, and how far each host is from what it prefers."""
-    blocks: list[Block] = []
+    rules, blocks = rules_of(task), list[Block]()
     misses: Ints | int = 0
-    for rule in task.shape.rules:
-        column = pool.hosts.label(rule.level)
-        members = pool.rules.members[rule_key(task, rule)]
-        counts = np.zeros(len(column.values), np.int64)
-        counts[list(members.placed)] = list(members.placed.values())
-        excess = _excess(pool, rule, members, counts, column, usable)
-        excess[ABSENT] = MOST_MISSES
+    table, nobody = _new_table(pool, rules, usable, 1)
+    _load(pool, rules, table, nobody)
+    for row, (key, rule) in enumerate(rules.items()):
+        costs, _ = by_domain(table, row)
         if not rule.soft:
-            blocks.append(Block(cause(rule.name, rule.kind), (excess > 0).take(column.codes)))
-        if rule.kind == "quorum":
-            excess[ABSENT + 1 :] = counts[ABSENT + 1 :]
-        if rule.soft or rule.kind == "quorum":
-            misses = misses + excess.clip(0, MOST_MISSES).take(column.codes)
+            blocks.append(Block(key.cause, (costs == BLOCKED).take(table.domains[row])))
+        if is_preference(rule):
+            misses = misses + (costs % BLOCKED).take(table.domains[row])
     return blocks, misses
-
-
-def _excess(pool: Pool, rule: Rule, members: Members, counts: Ints, column: LabelColumn, usable: Mask) -> Ints:
-    """By how many members each domain would break the rule with one more; 0 or less where it would hold."""
-    match rule.kind:
-        case "affinity":
-            return sum(members.placed.values()) - counts
-        case "diversity" | "quorum":
-            return counts + (1 - cap_of(rule, members))
-        case "exclusivity":
-            running = np.bincount(column.codes, pool.room.rows[:, TASKS], len(counts))
-            return (running > counts).astype(np.int64)
-        case "balance":
-            domains = column.codes[usable & (column.codes != ABSENT)]
-            return counts + (1 - rule.max - (counts[domains].min() if len(domains) else 0))
 
 
 def shut_out(pool: Pool, task: Task) -> Mask:
     """The hosts in exclusive domains of which this task is not a member."""
     fences = pool.room.rows[:, FENCES] // EXCLUSIVE
-    keys = {rule_key(task, rule) for rule in task.shape.rules if rule.kind == "exclusivity"}
-    for level in {key[3] for key in keys}:
+    keys = {rule_key(task, rule) for rule in task.shape.rules if traits(rule).excludes}
+    for level in {key.level for key in keys}:
         column = pool.hosts.label(level)
         ours = np.zeros(len(column.values), np.int64)
-        for code in {code for key in keys if key[3] == level for code in pool.rules.members[key].placed}:
+        for code in {code for key in keys if key.level == level for code in pool.rules.members[key].placed}:
             claims = pool.rules.exclusive.get((level, code))
             ours[code] = bool(claims and claims.keys() <= keys)
         fences = fences - ours.take(column.codes)
@@ -79,10 +104,10 @@ def shut_out(pool: Pool, task: Task) -> Mask:
 
 def shut_out_by_name(pool: Pool, task: Task) -> Iterator[Block]:
     """The same hosts, with the rule that is the cause."""
-    keys = {rule_key(task, rule) for rule in task.shape.rules}
+    keys = rules_of(task).keys()
     domains: dict[tuple[str, str], list[int]] = {}
     for (level, code), claims in pool.rules.exclusive.items():
-        for _, kind, name, _ in claims.keys() - keys:
-            domains.setdefault((cause(name, kind), level), []).append(code)
-    for (name, level), codes in domains.items():
-        yield Block(name, np.isin(pool.hosts.labels[level].codes, codes))
+        for key in claims.keys() - keys:
+            domains.setdefault((key.cause, level), []).append(code)
+    for (cause, level), codes in domains.items():
+        yield Block(cause, np.isin(pool.hosts.labels[level].codes, codes))

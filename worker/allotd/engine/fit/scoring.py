@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from allotd.engine.fit.mix_tables import write_scarcity, write_stranding
+from allotd.engine.fit.mix_tables import scarcity_costs, write_stranding
 from allotd.kernels.fit import score
+from allotd.kernels.fit.recency import new_recency
 from allotd.kernels.fit.scan import view_length
-from allotd.kernels.fit.trail import catch_up, new_trail
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import Ints
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
@@ -34,7 +35,7 @@ class Scorer:
         room = pool.room
         self.weights = weights_of(pool.policy, strategy)
         slots, width = room.rows.shape
-        self.scoring: Ints = np.zeros(score.UNITS + 2 * width + slots, np.int64)
+        self.scoring: Ints = np.zeros(score.UNITS + 2 * width, np.int64)
         for name, index in (("leftover", score.LEFTOVER), ("load", score.LOAD), ("free_gpus", score.FREE_GPUS)):
             self.scoring[index] = self.weights.get(name, 0)
         typical = typical_host(pool)
@@ -42,15 +43,9 @@ class Scorer:
             shift, index = max(amount.bit_length() - 20, 0), score.UNITS + 2 * room.columns[name]
             self.scoring[index : index + 2] = shift, (score.WHOLE << 16) // (amount >> shift)
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
-        write_scarcity(self.scoring, pool.mix.known, scarcity, self.weights.get("scarcity", 0))
-        self.standing: Ints = np.zeros(slots, np.int64)
-        self.trail = new_trail(room.rows)
-        self.view_length = view_length(room.rows, self.trail)
-        # What `best_host` takes first.
-        self.tables = (
-            *(room.rows, room.capacity, room.devices, room.cells, room.log),
-            *(self.scoring, self.standing, self.trail),
+        costs = scarcity_costs(pool.mix.known, scarcity, self.weights.get("scarcity", 0), slots)
+        standing, recency = np.zeros(slots, np.int64), new_recency(room.rows)
+        self.view_length = view_length(room.rows, recency)
+        self.tables = Tables(
+            room.rows, room.capacity, room.devices, room.cells, room.log, self.scoring, costs, standing, recency
         )
-
-    def catch_up(self) -> None:
-        catch_up(*self.tables)

@@ -11,6 +11,7 @@ from allotd.kernels.rows import CPU, FENCES, HELD, RANK, SPARE, Ints
 from allotd.state.hosts import Host
 from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
+from allotd.state.rules import binds_outsiders
 from allotd.state.work import Task, Work, one_of_each
 
 _TRIED_BEFORE = 1 << 20  # above any shortfall
@@ -95,9 +96,7 @@ def _oldest_in_the_way(pool: Pool, task: Task, host: Host) -> float:
 def _with_exclusive_domains(pool: Pool, chosen: dict[Task, int]) -> tuple[str, ...]:
     """A task that wants a rack to itself needs the whole rack held."""
     held = pool.hosts.mask(chosen.values())
-    wanted = {
-        (rule.level, slot) for task, slot in chosen.items() for rule in filter(rules.is_exclusive, task.shape.rules)
-    }
+    wanted = {(rule.level, slot) for task, slot in chosen.items() for rule in filter(binds_outsiders, task.shape.rules)}
     for level in {level for level, _ in wanted}:
         codes = pool.hosts.label(level).codes
         held |= np.isin(codes, [codes[slot] for wanted_level, slot in wanted if wanted_level == level])

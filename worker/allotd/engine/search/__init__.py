@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.search.emptied import emptied
-from allotd.engine.search.offers import Manner
-from allotd.engine.search.problem import LOOKS_PER_STEP, STEPS, Problem
+from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.problem import LOOKS_PER_STEP, SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
 from allotd.kernels.rows import ALL_FENCES, Ints
 from allotd.state.rules import rule_key
 from allotd.state.work import Task
 
-__all__ = ["STEPS", "Outcome", "search", "search_emptied"]
+__all__ = ["SEARCH_STEPS", "Outcome", "search", "search_emptied"]
 
 _CHEAPEST_EFFORT = 2  # lowering the cost may take this many times the steps of finding a place
 
@@ -31,7 +31,7 @@ def search(
     *,
     cheapest: bool = False,
     homes: Mapping[str, int] | None = None,
-    steps: int = STEPS,
+    steps: int = SEARCH_STEPS,
 ) -> Outcome:
     """The tasks are in the pool and occupy nothing. Quotas are not looked at, and the pool is left as it was.
 
@@ -40,7 +40,7 @@ def search(
     if not tasks:
         return Outcome([], True, 0)
     problem = Problem(finder, tasks, fences, homes, steps)
-    places, final = solve(problem, Manner())
+    places, final = solve(problem, HostOrder())
     if places and cheapest:
         places = cheapen(problem, places, _CHEAPEST_EFFORT * steps * LOOKS_PER_STEP)
     return Outcome(places, final, problem.steps)
@@ -54,16 +54,16 @@ def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints) -> O
     if not tasks:
         return Outcome([], True, 0)
     pool, spent = finder.pool, 0
-    manner = Manner(tight=True, prices=reluctance - reluctance[pool.hosts.present].min(initial=0) + 1)
+    ordering = HostOrder(tight=True, prices=reluctance - reluctance[pool.hosts.present].min(initial=0) + 1)
     # The members that run may be the last to leave, so a place that suits them too is better.
     has_members = any(pool.rules.members[rule_key(task, rule)].placed for task in tasks for rule in task.shape.rules)
     for members_stay in (True, False) if has_members else (False,):
         empty = Finder(emptied(pool, tasks, members_stay=members_stay), finder.plugins)
         empty.refresh()
-        problem = Problem(empty, tasks, ALL_FENCES, None, STEPS // (1 + has_members))
+        problem = Problem(empty, tasks, ALL_FENCES, None, SEARCH_STEPS // (1 + has_members))
         problem.homes.clear()
         problem.spend(10, 10 * problem.hosts)
-        places, final = solve(problem, manner)
+        places, final = solve(problem, ordering)
         spent += problem.steps
         if places:
             break

@@ -1,14 +1,12 @@
 """How many tasks hosts and domains could hold at the very most, given their room and the rules that cap them."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
+from allotd.engine.fit.rules import by_domain
 from allotd.engine.search import offers
 from allotd.engine.search.problem import Kind, Problem
 from allotd.kernels.rows import Ints
-from allotd.messages.commands import Rule
-from allotd.state.rules import RuleKey
+from allotd.state.rules import traits
 
 Caps = dict[str, Ints]  # by level, and then by code: how many more a domain may take
 
@@ -35,26 +33,20 @@ def sums(codes: Ints, amounts: Ints, length: int) -> Ints:
     return np.bincount(codes, amounts, length).astype(np.int64)
 
 
-def caps_of(problem: Problem, rules: Mapping[RuleKey, Rule], need: int, *, soft: bool = False) -> Caps:
+def caps_of(problem: Problem, kind: Kind, need: int, *, soft: bool = False) -> Caps:
     caps: Caps = {}
-    for key, rule in rules.items():
-        if rule.soft and not soft:
-            continue
-        if rule.kind in ("diversity", "quorum"):
-            cap = np.maximum(offers.cap_of(problem, key, rule) - offers.members_by_domain(problem, key), 0)
-        elif rule.kind == "affinity" and problem.pool.rules.members[key].placed:
-            members = offers.members_by_domain(problem, key)
-            cap = (members == members.sum()) * need
-        else:
-            continue
-        caps[rule.level] = np.minimum(cap, caps.get(rule.level, need))
+    for key, rule in kind.rules.items():
+        counted = traits(rule).caps or (traits(rule).gathers and problem.pool.rules.members[key].placed)
+        if counted and (soft or not rule.soft):
+            _, headrooms = by_domain(offers.rule_table(problem, kind, {key: rule}))
+            caps[rule.level] = np.minimum(headrooms.clip(0), caps.get(rule.level, need))
     return caps
 
 
 def counts_on_hosts(problem: Problem, kind: Kind, hosts: Ints, need: int, caps: Caps | None = None) -> Ints:
     """How many of a kind each host could take, if no other host took any."""
     counts = np.full(len(hosts), need, np.int64)
-    for level, cap in (caps_of(problem, kind.rules, need) if caps is None else caps).items():
+    for level, cap in (caps_of(problem, kind, need) if caps is None else caps).items():
         np.minimum(counts, cap.take(offers.codes_of(problem, level, hosts)), out=counts)
     return offers.room_for(problem, kind.ask, hosts, counts) if need > 1 else counts
 

@@ -7,21 +7,23 @@ import numpy as np
 from allotd.engine.fit.finder import Place
 from allotd.engine.search.domains import best_domains
 from allotd.engine.search.like import place_like
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.shortlists import Shortlists
 from allotd.engine.search.survey import Regions
 from allotd.engine.search.trial import Trial
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 
 _DEEPEST = 32  # rules that are nested deeper are settled by their first task, like a single task's
-_Ties = dict[RuleKey, list[Kind]]  # affinity rules whose domain is still open, and the kinds that they bind
+_Affinities = dict[RuleKey, list[Kind]]  # affinity rules whose domain is still open, and the kinds that they bind
 
 
 class Descent:
-    def __init__(self, problem: Problem, manner: Manner, homes: Mapping[int, int], urgent: Sequence[Kind] = ()) -> None:
+    def __init__(
+        self, problem: Problem, ordering: HostOrder, homes: Mapping[int, int], urgent: Sequence[Kind] = ()
+    ) -> None:
         """`urgent` kinds go first, even before the others have taken their homes."""
-        self._problem, self._manner, self._homes, self._urgent = problem, manner, homes, urgent
+        self._problem, self._ordering, self._homes, self._urgent = problem, ordering, homes, urgent
         self._trial = Trial(problem)
         self._may_waste = max(problem.looks_left // 3, 0)
         self.stuck = problem.kinds[0]  # after a failure, the last kind that found no room
@@ -32,36 +34,46 @@ class Descent:
             return self._trial.in_order() if self._place(kinds, {}, frozenset()) else None
 
     def _place(self, kinds: list[Kind], regions: Regions, settled: frozenset[RuleKey]) -> bool:
-        clusters = _clusters(kinds, self._open_ties(kinds, settled))
-        shortlists = Shortlists(self._problem, self._manner, regions, [cluster for cluster, _ in clusters])
+        clusters = _clusters(kinds, self._open_affinities(kinds, settled))
+        shortlists = Shortlists(self._problem, self._ordering, regions, [cluster for cluster, _ in clusters])
         gone_home = not self._homes or len(clusters) == 1
-        for position, (cluster, ties) in enumerate(clusters):
+        for position, (cluster, affinities) in enumerate(clusters):
             if not gone_home and cluster[0] not in self._urgent:
                 gone_home = True
-                for (kind, *_), tied in clusters[position:]:
-                    if not tied:
+                for (kind, *_), bound in clusters[position:]:
+                    if not bound:
                         self._place_kind(kind, regions, homes_only=True)
-            level = self._widest(ties)[3] if ties else None
+            level = self._widest(affinities).level if affinities else None
             if not self._homes and shortlists.suit(cluster):
                 self._trial.show()
                 before = len(self._trial.places)
-                if self._place_cluster(cluster, ties, shortlists.confine(cluster, level), settled):
+                if self._place_cluster(cluster, affinities, shortlists.confine(cluster, level), settled):
                     continue
                 self._trial.back_to(before)
                 shortlists.forget(cluster, level)
-            if not self._place_cluster(cluster, ties, regions, settled):
+            if not self._place_cluster(cluster, affinities, regions, settled):
                 return False
         return True
 
-    def _place_cluster(self, kinds: list[Kind], ties: _Ties, regions: Regions, settled: frozenset[RuleKey]) -> bool:
+    def _place_cluster(
+        self, kinds: list[Kind], affinities: _Affinities, regions: Regions, settled: frozenset[RuleKey]
+    ) -> bool:
         self.stuck = kinds[0]
-        return self._place_tied(kinds, ties, regions, settled) if ties else self._place_kind(kinds[0], regions)
+        return (
+            self._place_together(kinds, affinities, regions, settled)
+            if affinities
+            else self._place_kind(kinds[0], regions)
+        )
 
-    def _widest(self, ties: _Ties) -> RuleKey:
+    def _widest(self, affinities: _Affinities) -> RuleKey:
         def narrowness(key: RuleKey) -> tuple[bool, int, int]:
-            return ties[key][0].rules[key].soft, len(self._problem.pool.hosts.label(key[3]).code_of), -len(ties[key])
+            return (
+                affinities[key][0].rules[key].soft,
+                len(self._problem.pool.hosts.label(key.level).code_of),
+                -len(affinities[key]),
+            )
 
-        return min(ties, key=narrowness)
+        return min(affinities, key=narrowness)
 
     def _place_kind(self, kind: Kind, regions: Regions, *, homes_only: bool = False) -> bool:
         trial, homes, tasks = self._trial, self._homes, kind.tasks
@@ -69,21 +81,23 @@ class Descent:
             tasks = [index for index in tasks if index not in trial.places and (index in homes or not homes_only)]
         region = regions.get(kind)
         return not tasks or place_like(
-            self._problem, trial, kind, tasks, self._manner, homes, region, homes_only=homes_only
+            self._problem, trial, kind, tasks, self._ordering, homes, region, homes_only=homes_only
         )
 
-    def _place_tied(self, kinds: list[Kind], ties: _Ties, regions: Regions, settled: frozenset[RuleKey]) -> bool:
+    def _place_together(
+        self, kinds: list[Kind], affinities: _Affinities, regions: Regions, settled: frozenset[RuleKey]
+    ) -> bool:
         problem, trial, labels = self._problem, self._trial, self._problem.pool.hosts
-        key = self._widest(ties)
-        tied, level, soft = ties[key], key[3], ties[key][0].rules[key].soft
+        key = self._widest(affinities)
+        bound, level, soft = affinities[key], key.level, affinities[key][0].rules[key].soft
         trial.show()
-        before, self.stuck = len(trial.places), tied[0]
-        for code in best_domains(problem, tied, level, soft, regions, self._manner, self._homes):
+        before, self.stuck = len(trial.places), bound[0]
+        for code in best_domains(problem, bound, level, soft, regions, self._ordering, self._homes):
             start, inside = problem.looks, labels.label(level).codes == code
             # Kinds that had one region keep one, which tells shortlists that they are alike.
-            outer = {id(regions.get(kind)): regions.get(kind) for kind in tied}
+            outer = {id(regions.get(kind)): regions.get(kind) for kind in bound}
             inner = {at: np.flatnonzero(inside) if old is None else old[inside[old]] for at, old in outer.items()}
-            confined = {kind: inner[id(regions.get(kind))] for kind in tied}
+            confined = {kind: inner[id(regions.get(kind))] for kind in bound}
             problem.spend(1 + len(kinds) // 4, problem.hosts // 8)
             if self._place(kinds, {**regions, **confined}, settled | {key}):
                 return True
@@ -93,26 +107,26 @@ class Descent:
                 break
         return soft and self._place(kinds, regions, settled | {key})
 
-    def _open_ties(self, kinds: list[Kind], settled: frozenset[RuleKey]) -> _Ties:
-        hard: _Ties = {}
-        soft: _Ties = {}
-        heeds_soft = not self._manner.tight and self._may_waste >= 0
+    def _open_affinities(self, kinds: list[Kind], settled: frozenset[RuleKey]) -> _Affinities:
+        hard: _Affinities = {}
+        soft: _Affinities = {}
+        heeds_soft = not self._ordering.tight and self._may_waste >= 0
         for kind in kinds if len(settled) < _DEEPEST else ():
             for key, rule in kind.rules.items():
-                if rule.kind == "affinity" and key not in settled and (heeds_soft or not rule.soft):
+                if traits(rule).gathers and key not in settled and (heeds_soft or not rule.soft):
                     (soft if rule.soft else hard).setdefault(key, []).append(kind)
         members = self._problem.pool.rules.members
         return {
-            key: tied
-            for key, tied in (soft | hard).items()
-            if (len(tied) > 1 or len(tied[0].tasks) > 1) and not members[key].placed
+            key: bound
+            for key, bound in (soft | hard).items()
+            if (len(bound) > 1 or len(bound[0].tasks) > 1) and not members[key].placed
         }
 
 
-def _clusters(kinds: list[Kind], ties: _Ties) -> list[tuple[list[Kind], _Ties]]:
-    """The kinds that ties connect, together, in the order of their first."""
-    if not ties:
-        return [([kind], ties) for kind in kinds]
+def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[tuple[list[Kind], _Affinities]]:
+    """The kinds that affinities connect, together, in the order of their first."""
+    if not affinities:
+        return [([kind], affinities) for kind in kinds]
     leaders = {kind: kind for kind in kinds}
 
     def leader(kind: Kind) -> Kind:
@@ -121,12 +135,12 @@ def _clusters(kinds: list[Kind], ties: _Ties) -> list[tuple[list[Kind], _Ties]]:
             kind = leaders[kind]
         return kind
 
-    for tied in ties.values():
-        for kind in tied[1:]:
-            leaders[leader(kind)] = leader(tied[0])
-    clusters: dict[Kind, tuple[list[Kind], _Ties]] = {}
+    for bound in affinities.values():
+        for kind in bound[1:]:
+            leaders[leader(kind)] = leader(bound[0])
+    clusters: dict[Kind, tuple[list[Kind], _Affinities]] = {}
     for kind in kinds:
         clusters.setdefault(leader(kind), ([], {}))[0].append(kind)
-    for key, tied in ties.items():
-        clusters[leader(tied[0])][1][key] = tied
+    for key, bound in affinities.items():
+        clusters[leader(bound[0])][1][key] = bound
     return list(clusters.values())

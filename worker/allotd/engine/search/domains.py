@@ -7,15 +7,16 @@ import numpy as np
 from allotd.engine.fit.bias import MISS, SHARED
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of, counts_in_domains
-from allotd.engine.search.offers import Manner, Offer
+from allotd.engine.search.offers import HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Regions, Survey
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.labels import ABSENT
+from allotd.state.rules import traits
 
 # Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.
-_TIERS_PER_MISS, _MISS_TOLL = MISS // SHARED, 1 << 20
+_TIERS_PER_MISS, _MISS_PENALTY = MISS // SHARED, 1 << 20
 
 
 def best_domains(
@@ -24,7 +25,7 @@ def best_domains(
     level: str,
     soft: bool,
     regions: Regions,
-    manner: Manner,
+    ordering: HostOrder,
     homes: Mapping[int, int],
 ) -> Iterator[int]:
     """The codes of the domains that might hold them all: the one with most of their homes, then the one that misses
@@ -37,23 +38,21 @@ def best_domains(
     left[ABSENT] = False
     if not left.any():
         return
-    tolls, least_toll = np.zeros(survey.domains, np.int64), 0
+    penalties, least_penalty = np.zeros(survey.domains, np.int64), 0
     for kind, offer, counts in survey.counted:
         codes, need = survey.codes(offer.hosts), len(kind.tasks)
-        each = _tolls_on_hosts(problem, kind, manner, offer, counts)
-        tolls += _cheapest_seats(problem, codes, each, counts, need, survey.domains)
+        each = _penalties_on_hosts(problem, kind, ordering, offer, counts)
+        penalties += _cheapest_seats(problem, codes, each, counts, need, survey.domains)
         if soft:
-            least_toll += int(_cheapest_seats(problem, np.zeros_like(codes), each, counts, need, 1)[0])
-        if not manner.tight and any(rule.soft and rule.kind != "affinity" for rule in kind.rules.values()):
-            obeying = counts_in_domains(
-                problem, level, offer.hosts, counts, caps_of(problem, kind.rules, need, soft=True)
-            )
-            tolls += np.maximum(need - obeying, 0) * _MISS_TOLL
+            least_penalty += int(_cheapest_seats(problem, np.zeros_like(codes), each, counts, need, 1)[0])
+        if not ordering.tight and any(rule.soft and not traits(rule).gathers for rule in kind.rules.values()):
+            obeying = counts_in_domains(problem, level, offer.hosts, counts, caps_of(problem, kind, need, soft=True))
+            penalties += np.maximum(need - obeying, 0) * _MISS_PENALTY
     if soft:
-        left &= tolls // _MISS_TOLL <= least_toll // _MISS_TOLL
+        left &= penalties // _MISS_PENALTY <= least_penalty // _MISS_PENALTY
     at_home = [homes[index] for kind in kinds for index in kind.tasks if index in homes] if homes else []
     away = -np.bincount(survey.codes(np.array(at_home, np.int64)), minlength=survey.domains)
-    order = away, tolls, *_best_hosts(problem, survey, manner)
+    order = away, penalties, *_best_hosts(problem, survey, ordering)
     while len(best := np.flatnonzero(left)):
         problem.spend(2, len(best))
         for column in order:
@@ -63,32 +62,32 @@ def best_domains(
         yield int(best[0])
 
 
-def _tolls_on_hosts(problem: Problem, kind: Kind, manner: Manner, offer: Offer, counts: Ints) -> Ints:
-    if manner.tight:
-        return offers.tolls_of(problem, manner, offer.hosts, counts)
+def _penalties_on_hosts(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
+    if ordering.tight:
+        return offers.penalties_of(problem, ordering, offer.hosts, counts)
     misses, rest = np.divmod(offers.tiers_of(offers.with_soft_rules(problem, kind, offer)), _TIERS_PER_MISS)
-    tolls: Ints = misses * _MISS_TOLL + rest
-    return tolls
+    penalties: Ints = misses * _MISS_PENALTY + rest
+    return penalties
 
 
-def _cheapest_seats(problem: Problem, codes: Ints, tolls: Ints, counts: Ints, need: int, domains: int) -> Ints:
-    """For each domain that has room for so many tasks, the least that their tolls add up to."""
-    if tolls.min() == tolls.max():
-        return np.full(domains, tolls[0] * need, np.int64)
+def _cheapest_seats(problem: Problem, codes: Ints, penalties: Ints, counts: Ints, need: int, domains: int) -> Ints:
+    """For each domain that has room for so many tasks, the least that their penalties add up to."""
+    if penalties.min() == penalties.max():
+        return np.full(domains, penalties[0] * need, np.int64)
     problem.spend(3, 15 * len(codes))
-    order = np.lexsort((tolls, codes))
-    codes, tolls, counts = codes[order], tolls[order], counts[order]
+    order = np.lexsort((penalties, codes))
+    codes, penalties, counts = codes[order], penalties[order], counts[order]
     before = np.cumsum(counts) - counts
     before -= before[np.searchsorted(codes, codes)]
     sums = np.zeros(domains, np.int64)
-    np.add.at(sums, codes, (need - before).clip(0, counts) * tolls)
+    np.add.at(sums, codes, (need - before).clip(0, counts) * penalties)
     return sums
 
 
-def _best_hosts(problem: Problem, survey: Survey, manner: Manner) -> tuple[Ints, Ints]:
+def _best_hosts(problem: Problem, survey: Survey, ordering: HostOrder) -> tuple[Ints, Ints]:
     """The key and rank of each domain's best host."""
     kind, (hosts, bias), _ = survey.counted[0]
-    codes, keys = survey.codes(hosts), offers.keys_of(problem, kind, manner, hosts, bias * (not manner.tight))
+    codes, keys = survey.codes(hosts), offers.keys_of(problem, kind, ordering, hosts, bias * (not ordering.tight))
     best_keys, best_ranks = np.full((2, survey.domains), BLOCKED, np.int64)
     np.minimum.at(best_keys, codes, keys)
     is_best = keys == best_keys[codes]

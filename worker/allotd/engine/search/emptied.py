@@ -5,7 +5,7 @@ from copy import copy
 
 from allotd.kernels.rows import FENCES, HELD, RANK, SPARE
 from allotd.state.pool import Pool
-from allotd.state.rules import Members, RuleBook, rule_key
+from allotd.state.rules import Members, RuleBook, rule_key, traits
 from allotd.state.work import Task
 
 
@@ -20,6 +20,6 @@ def emptied(real: Pool, tasks: Sequence[Task], *, members_stay: bool) -> Pool:
     pool.rules = RuleBook(pool.hosts)
     for key in {rule_key(task, rule) for task in tasks for rule in task.shape.rules}:
         members = real.rules.members[key]
-        stays = members_stay and key[1] != "exclusivity"
+        stays = members_stay and not traits(key).excludes
         pool.rules.members[key] = Members(members.live, members.placed.copy() if stays else {})
     return pool

@@ -18,19 +18,19 @@ _FIRST_RUN_LOOKS = 10_000
 _RESTARTS = 8
 
 
-class Verdict(NamedTuple):
+class Solution(NamedTuple):
     places: list[Place] | None
     final: bool  # there are none, or none that cost less
 
 
-def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Verdict:
+def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Solution:
     """Finds any placement or, given a `bill`, the cheapest that costs less. No plug-in that reads load is asked."""
     limits, kinds, tasks = limits_of(problem), len(problem.kinds), len(problem.tasks)
     fixed = (20 + 12 * kinds + 10 * len(limits)) * LOOKS_PER_STEP + (4 * problem.hosts + 50 * len(limits)) * kinds
     per_host = 100 + 15 * (kinds + len(limits))
     most_hosts = (looks - fixed) // 2 // per_host
     if tasks > EXACT_TASKS and most_hosts < min(tasks, problem.hosts):
-        return Verdict(None, False)
+        return Solution(None, False)
     end = problem.looks + looks
     model = Model(problem, limits, most_hosts, bill is not None)
     problem.spend(20 + 8 * kinds + 10 * len(limits), per_host * model.considered)
@@ -58,7 +58,7 @@ def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Verdict:
         if state[LOOKS] >= 0 or state[BILL] == 0 or problem.looks >= end:
             break
         order.insert(0, order.pop(order.index(int(kind_at[state[DEEPEST]]))))
-    return Verdict(found and _places(problem, model, *found), bool(model.whole and state[LOOKS] >= 0))
+    return Solution(found and _places(problem, model, *found), bool(model.whole and state[LOOKS] >= 0))
 
 
 def _places(problem: Problem, model: Model, order: list[int], best: Ints) -> list[Place]:

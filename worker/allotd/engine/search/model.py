@@ -5,20 +5,18 @@ from collections.abc import Hashable
 import numpy as np
 
 from allotd.engine.search import offers
-from allotd.engine.search.like import RULE_KINDS
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import EXACT_HOSTS, Kind, Problem
+from allotd.kernels.fit.rules import ALL_TASKS, EMPTIEST, UNLIMITED
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 from allotd.kernels.search import limits as kernel
 from allotd.kernels.search.exhaustive import END
-from allotd.kernels.search.fill import BALANCE, EXCLUSIVITY
 from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 
 _Limit = tuple[RuleKey, Rule, Kind]  # a wording of a hard rule, and one kind that has it
-_FAR = 1 << 40
 
 
 def limits_of(problem: Problem) -> list[_Limit]:
@@ -27,7 +25,7 @@ def limits_of(problem: Problem) -> list[_Limit]:
     for kind in problem.kinds:
         for key, rule in kind.rules.items():
             if not rule.soft:
-                limits.setdefault((key, rule, rule.kind == "balance" and kind.audience), (key, rule, kind))
+                limits.setdefault((key, rule, traits(rule).balances and kind.access), (key, rule, kind))
     return list(limits.values())
 
 
@@ -56,8 +54,8 @@ class Model:
         self.limits[:, kernel.TO_COME] = (self.roles != kernel.OUTSIDER) @ [len(kind.tasks) for kind in problem.kinds]
         # The kinds whose rules may hold in one order and not in another.
         differs = np.isin(self.roles, (kernel.MEMBER, kernel.STRICTER)).any(axis=1)
-        rules = self.limits[:, kernel.KIND]
-        sensitive = (rules == BALANCE) | (differs & (rules != EXCLUSIVITY))
+        measures = self.limits[:, kernel.MEASURE]
+        sensitive = (measures == EMPTIEST) | (differs & (measures != ALL_TASKS))
         self.ordered = (self.roles[sensitive] != kernel.OUTSIDER).any(axis=0)
 
     def _candidates(self, most: int) -> tuple[Ints, Ints]:
@@ -65,7 +63,7 @@ class Model:
         problem, ranks, found = self._problem, self._problem.pool.room.rows[:, RANK], []
         for kind in problem.kinds:
             offer = offers.offer_for(problem, kind)
-            keys = offers.keys_of(problem, kind, Manner(), offer.hosts, offers.with_soft_rules(problem, kind, offer))
+            keys = offers.keys_of(problem, kind, HostOrder(), offer.hosts, offers.with_soft_rules(problem, kind, offer))
             keys[
                 np.isin(offer.hosts, [problem.homes[index] for index in kind.tasks if index in problem.homes])
             ] = -BLOCKED
@@ -102,28 +100,28 @@ class Model:
         self.domains = np.zeros((len(limits), len(slots)), np.int64)
         self.tallies = np.zeros((len(limits), max(map(len, levels.values()), default=1), kernel.TALLY), np.int64)
         for row, (key, rule, kind) in enumerate(limits):
-            codes, members, floor = levels[rule.level], offers.members_by_domain(problem, key), _FAR
+            codes, members, floor = levels[rule.level], offers.members_by_domain(problem, key), UNLIMITED
             self.domains[row] = np.searchsorted(codes, offers.codes_of(problem, rule.level, slots))
             self.tallies[row, : len(codes), kernel.BEFORE] = members[codes]
-            if rule.kind == "balance":
+            if traits(rule).balances:
                 usable = offers.usable_domains(problem, kind, rule.level)
                 self.tallies[row, : len(codes), kernel.USABLE] = np.isin(codes, usable)
-                floor = members[np.setdiff1d(usable, codes, assume_unique=True)].min(initial=_FAR)
-            most = offers.cap_of(problem, key, rule)
-            self.limits[row, : kernel.BOUND_SO_FAR] = RULE_KINDS[rule.kind], most, members.sum(), floor
+                floor = members[np.setdiff1d(usable, codes, assume_unique=True)].min(initial=UNLIMITED)
+            most = problem.pool.rules.members[key].cap(rule)
+            self.limits[row, : kernel.BOUND_SO_FAR] = traits(rule).measure, most, members.sum(), floor
 
     def _find_twins(self, keys: Ints, limits: list[_Limit]) -> Ints:
         """Returns the hosts to keep: of those that no task can tell apart, as many as there are tasks."""
         problem, hosts = self._problem, len(self.slots)
         asked = np.max([kind.ask for kind in problem.kinds], axis=0)
-        traits = [keys.T, self.prices[:, None], self.rows[:, CPU:][:, asked[CPU:] > 0]]
+        features = [keys.T, self.prices[:, None], self.rows[:, CPU:][:, asked[CPU:] > 0]]
         if asked[GPU]:
-            traits += [self.rows[:, DEVICES, None], np.sort(self.devices)]
+            features += [self.rows[:, DEVICES, None], np.sort(self.devices)]
         if asked[SPLIT]:
-            traits += [self.rows[:, CELLS, None], self.cells.reshape(hosts, 2 * self.cells.shape[1])]
+            features += [self.rows[:, CELLS, None], self.cells.reshape(hosts, 2 * self.cells.shape[1])]
         for (_, rule, _), domains, tallies in zip(limits, self.domains, self.tallies, strict=True):
-            traits.append(tallies[domains] if rule.level == "host" else domains[:, None])
-        table = np.ascontiguousarray(np.hstack(traits))
+            features.append(tallies[domains] if rule.level == "host" else domains[:, None])
+        table = np.ascontiguousarray(np.hstack(features))
         families: dict[bytes, list[int]] = {}
         for host, row in enumerate(table.view(f"V{table.shape[1] * table.itemsize}").ravel().tolist()):
             families.setdefault(row, []).append(host)
@@ -140,6 +138,6 @@ def _role(limit: _Limit, kind: Kind) -> int:
     key, rule, holder = limit
     if (own := kind.rules.get(key)) is None:
         return kernel.OUTSIDER
-    if own.soft or own.max > rule.max or (rule.kind == "balance" and kind.audience != holder.audience):
+    if own.soft or own.max > rule.max or (traits(rule).balances and kind.access != holder.access):
         return kernel.MEMBER
     return kernel.HOLDER if own.max == rule.max else kernel.STRICTER

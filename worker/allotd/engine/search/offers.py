@@ -1,5 +1,6 @@
 """The hosts that are open to a kind of task as things stand, before the rules that count members have their say."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,19 @@ from allotd.engine.fit import rules
 from allotd.engine.fit.bias import MISS, SHARED, block
 from allotd.engine.fit.scoring import Scorer
 from allotd.engine.search.problem import Kind, Problem
-from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.fit.rules import RuleTable
+from allotd.kernels.fit.scan import BLOCKED, add_scores
 from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, HELD, TASKS, Ints
-from allotd.kernels.search.room import add_scores, how_many, open_hosts
+from allotd.kernels.search.room import how_many, open_hosts
 from allotd.messages.commands import Rule, Terms
 from allotd.state.labels import ABSENT
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, is_preference, traits
 
 _PACK = Terms(strategy="pack")
 _MOST_TIERS = BLOCKED // SHARED // 2
 
 
-class Manner(Struct, frozen=True):
+class HostOrder(Struct, frozen=True):
     """How hosts are ordered. The default is the order in docs/placement.md."""
 
     tight: bool = False  # pack, whatever the strategy, the preferences and the soft rules say
@@ -45,34 +47,25 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
         problem.spend(5, 2 * problem.hosts)
     if fences & HELD and pool.holds.on_host and finder.claim(task):
         bias, fences = block(bias.copy(), finder.fenced(task, HELD)), fences & ~HELD
-    exclusive = {key: rule for key, rule in kind.rules.items() if rule.kind == "exclusivity"}
+    exclusive = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
     if any(pool.rules.members[key].placed for key in exclusive):
         bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE
         problem.spend(2, problem.hosts)
-    if region is None:
-        region = np.arange(pool.hosts.slots)
-    hosts = np.empty(len(region), np.int64)
-    hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, region, hosts)]
+    hosts = np.arange(pool.hosts.slots) if region is None else region.copy()
+    hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, hosts)]
     for level in {rule.level for rule in kind.rules.values() if not rule.soft and rule.level != "host"}:
         hosts = hosts[codes_of(problem, level, hosts) != ABSENT]
-    offer = Offer(hosts, bias[hosts])
-    for key, rule in exclusive.items():
-        offer = _among_outsiders(problem, key, rule, offer)
-    return offer
+    bias = bias[hosts]
+    for key, rule in exclusive.items():  # placing members changes no domain's verdict, so it is settled here once
+        costs = rules.by_domain(rule_table(problem, kind, {key: rule}))[0].take(codes_of(problem, key.level, hosts))
+        hosts, bias = hosts[costs < BLOCKED], (bias + costs)[costs < BLOCKED]
+        problem.spend(3, problem.hosts)
+    return Offer(hosts, bias)
 
 
-def _among_outsiders(problem: Problem, key: RuleKey, rule: Rule, offer: Offer) -> Offer:
-    """Placing members changes no domain's verdict, so exclusivity is settled here once."""
-    codes, members = problem.pool.hosts.label(rule.level).codes, members_by_domain(problem, key)
-    running = problem.pool.room.rows[:, TASKS]
-    busy = np.flatnonzero(running)
-    misses = (np.bincount(codes[busy], running[busy], len(members)) > members).astype(np.int64)
-    misses[ABSENT] = rules.MOST_MISSES
-    problem.spend(3, problem.hosts)
-    misses = misses.take(codes.take(offer.hosts))
-    if rule.soft:
-        return Offer(offer.hosts, offer.bias + misses * MISS)
-    return Offer(offer.hosts[misses == 0], offer.bias[misses == 0])
+def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_cost: int = MISS) -> RuleTable:
+    problem.looks += 10 * sum(len(problem.pool.rules.members[key].placed) for key in some)
+    return problem.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
 
 def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:
@@ -81,7 +74,7 @@ def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:
 
 def members_by_domain(problem: Problem, key: RuleKey) -> Ints:
     placed = problem.pool.rules.members[key].placed
-    counts = np.zeros(len(problem.pool.hosts.label(key[3]).values), np.int64)
+    counts = np.zeros(len(problem.pool.hosts.label(key.level).values), np.int64)
     if placed:
         counts[list(placed)] = list(placed.values())
         problem.looks += 10 * len(placed)
@@ -98,10 +91,6 @@ def usable_domains(problem: Problem, kind: Kind, level: str) -> Ints:
     return np.flatnonzero(usable)
 
 
-def cap_of(problem: Problem, key: RuleKey, rule: Rule) -> int:
-    return rules.cap_of(rule, problem.pool.rules.members[key])
-
-
 def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:
     """`counts`, lowered to how many of the ask each host has room for."""
     room = problem.pool.room
@@ -110,22 +99,19 @@ def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:
     return counts
 
 
-def scorer_for(problem: Problem, kind: Kind, manner: Manner) -> Scorer:
-    return problem.finder.scorer(structs.replace(kind.sample, terms=_PACK) if manner.tight else kind.sample)
+def scorer_for(problem: Problem, kind: Kind, ordering: HostOrder) -> Scorer:
+    return problem.finder.scorer(structs.replace(kind.sample, terms=_PACK) if ordering.tight else kind.sample)
 
 
-def keys_of(problem: Problem, kind: Kind, manner: Manner, hosts: Ints, bias: Ints) -> Ints:
-    scorer, room, keys = scorer_for(problem, kind, manner), problem.pool.room, bias.copy()
-    scorer.catch_up()
-    add_scores(room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, kind.ask, hosts, keys)
+def keys_of(problem: Problem, kind: Kind, ordering: HostOrder, hosts: Ints, bias: Ints) -> Ints:
+    add_scores(scorer_for(problem, kind, ordering).tables, kind.ask, hosts, keys := bias.copy())
     problem.spend(1, len(hosts))
     return keys
 
 
 def with_soft_rules(problem: Problem, kind: Kind, offer: Offer) -> Ints:
     """The offer's bias, with what the members that are placed by now add to it."""
-    counted = [rule for rule in kind.rules.values() if rule.kind != "exclusivity"]
-    if not any(rule.soft or rule.kind == "quorum" for rule in counted):
+    if not any(is_preference(rule) and not traits(rule).excludes for rule in kind.rules.values()):
         return offer.bias
     problem.spend(3 * len(kind.rules), problem.hosts * len(kind.rules))
     return problem.finder.bias(kind.sample, EXCLUSIVE).take(offer.hosts).clip(max=BLOCKED // 2)
@@ -136,16 +122,16 @@ def tiers_of(bias: Ints) -> Ints:
     return (bias + SHARED // 2) // SHARED
 
 
-def tolls_of(problem: Problem, manner: Manner, hosts: Ints, counts: Ints) -> Ints:
-    if manner.prices is None:
+def penalties_of(problem: Problem, ordering: HostOrder, hosts: Ints, counts: Ints) -> Ints:
+    if ordering.prices is None:
         return np.zeros(len(hosts), np.int64)
-    tolls = np.where(problem.pool.room.rows[hosts, TASKS] > 0, 0, manner.prices[hosts])
-    return -(-tolls // np.maximum(counts, 1)) if manner.shared_price else tolls
+    penalties = np.where(problem.pool.room.rows[hosts, TASKS] > 0, 0, ordering.prices[hosts])
+    return -(-penalties // np.maximum(counts, 1)) if ordering.shared_price else penalties
 
 
-def priced_bias(problem: Problem, manner: Manner, offer: Offer, counts: Ints) -> Ints:
-    """The lowest toll first, then the usual tiers, then the hosts that take the most."""
-    columns = np.array([-counts, tiers_of(offer.bias), tolls_of(problem, manner, offer.hosts, counts)])
+def priced_bias(problem: Problem, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
+    """The lowest penalty first, then the usual tiers, then the hosts that take the most."""
+    columns = np.array([-counts, tiers_of(offer.bias), penalties_of(problem, ordering, offer.hosts, counts)])
     order = np.lexsort(columns)
     tiers = np.zeros(len(order), np.int64)
     tiers[order[1:]] = np.cumsum(np.diff(columns[:, order]).any(axis=0))

@@ -9,20 +9,20 @@ from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of
 from allotd.engine.search.descent import Descent
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import Kind, Problem
 from allotd.kernels.rows import DEVICE, GPU, PORTS, RANK, TASKS, Ints
 from allotd.kernels.search.cheapest import STEPS_PER_PAIR_OF_TASKS, cheapest
 from allotd.state.labels import Mask
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 
 _KERNEL_STEPS_PER_LOOK = 10
 _MOST_RULES = 16  # that become dimensions
 _MOST_PAIRS = 20_000_000  # of a kind and a host; past that, kinds that the filter treats alike share their hosts
 
 
-def thrifty(problem: Problem) -> Manner:
-    return Manner(tight=True, prices=problem.pool.hosts.price, shared_price=True)
+def cheapest_first(problem: Problem) -> HostOrder:
+    return HostOrder(tight=True, prices=problem.pool.hosts.price, shared_price=True)
 
 
 def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> list[Place] | None:
@@ -49,8 +49,8 @@ def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> 
     )
     if found is None:
         return None
-    manner = Manner(tight=True) if start is None else thrifty(problem)
-    return Descent(problem, manner, dict(enumerate(slots[found].tolist()))).run()
+    ordering = HostOrder(tight=True) if start is None else cheapest_first(problem)
+    return Descent(problem, ordering, dict(enumerate(slots[found].tolist()))).run()
 
 
 def _fits(demand: Ints, free: Ints, hosts: Ints) -> bool:
@@ -66,11 +66,11 @@ def _allowed(problem: Problem, start: list[Place] | None) -> tuple[Ints, Mask]:
     rows: dict[Hashable, int] = {}
     masks, row_of = list[Mask](), list[int]()
     for kind in problem.kinds:
-        levels = [rule.level for rule in kind.rules.values() if rule.kind == "affinity" and not rule.soft]
+        levels = [rule.level for rule in kind.rules.values() if traits(rule).gathers and not rule.soft]
         domains = [(level, int(hosts.label(level).codes[start[kind.tasks[0]][0]])) for level in levels] if start else []
         # The kernel tests amounts itself, but knows nothing of seats and rules.
         special = exact and (kind.rules or kind.ask[GPU] or kind.sample.shape.request.numa)
-        if (key := (kind if special else kind.audience, *domains)) not in rows:
+        if (key := (kind if special else kind.access, *domains)) not in rows:
             rows[key] = len(masks)
             masks.append(_open_to(problem, kind, bool(special)))
             for level, code in domains:
@@ -81,7 +81,7 @@ def _allowed(problem: Problem, start: list[Place] | None) -> tuple[Ints, Mask]:
 
 def _open_to(problem: Problem, kind: Kind, special: bool) -> Mask:
     if not special:
-        insider = {key: rule for key, rule in kind.rules.items() if rule.kind == "exclusivity"}
+        insider = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
         soft = {key: structs.replace(rule, soft=True) for key, rule in insider.items()}
         kind = structs.replace(kind, ask=np.zeros_like(kind.ask), rules=soft)
     slots = offers.offer_for(problem, kind).hosts
@@ -98,14 +98,16 @@ def _dimensions(problem: Problem, slots: Ints) -> tuple[Ints, Ints]:
     asks = np.array([kind.ask for kind in kinds])
     demand = [asks[:, columns], asks[:, GPU, None] // DEVICE]
     free = [room.rows[slots][:, columns], np.count_nonzero(room.devices[slots] >= DEVICE, axis=1)[:, None]]
-    rules = {key: rule for kind in kinds for key, rule in kind.rules.items() if _caps_hosts(kind, key)}
+    rules = {key: kind for kind in kinds for key in kind.rules if _caps_hosts(kind, key)}
     for key in list(rules)[:_MOST_RULES]:
-        cap = caps_of(problem, {key: rules[key]}, len(problem.tasks))[key[3]]
+        cap = caps_of(problem, structs.replace(rules[key], rules={key: rules[key].rules[key]}), len(problem.tasks))[
+            key.level
+        ]
         demand.append(np.array([[_caps_hosts(kind, key)] for kind in kinds], np.int64))
-        free.append(cap[offers.codes_of(problem, key[3], slots)][:, None])
+        free.append(cap[offers.codes_of(problem, key.level, slots)][:, None])
     return np.hstack(demand), np.hstack(free)
 
 
 def _caps_hosts(kind: Kind, key: RuleKey) -> bool:
     """What a domain may not take, neither may one of its hosts."""
-    return key[1] in ("diversity", "quorum") and key in kind.rules and not kind.rules[key].soft
+    return traits(key).caps and key in kind.rules and not kind.rules[key].soft

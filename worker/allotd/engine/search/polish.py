@@ -2,10 +2,11 @@
 
 from allotd.engine.fit.finder import Place
 from allotd.engine.search.like import place_like
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import EXACT_TASKS, Problem
 from allotd.engine.search.stepwise import has_moving_constraints
 from allotd.engine.search.trial import Trial
+from allotd.state.rules import traits
 
 
 def polished(problem: Problem, places: list[Place], *, move: bool = True) -> list[Place]:
@@ -13,7 +14,7 @@ def polished(problem: Problem, places: list[Place], *, move: bool = True) -> lis
     if has_moving_constraints(problem) or (problem.looks_left < 0 and len(places) > EXACT_TASKS):
         return places
     # A task that leaves may unbalance those that came after it.
-    move &= not any(rule.kind == "balance" and not rule.soft for kind in problem.kinds for rule in kind.rules.values())
+    move &= not any(traits(rule).balances and not rule.soft for kind in problem.kinds for rule in kind.rules.values())
     pool, places = problem.pool, places.copy()
     turns = [(kind, index) for kind in problem.kinds for index in kind.tasks]
     with Trial(problem) as whole:
@@ -25,7 +26,7 @@ def polished(problem: Problem, places: list[Place], *, move: bool = True) -> lis
                 break
             pool.vacate(task)
             lifted = Trial(problem)
-            if move and place_like(problem, lifted, kind, [index], Manner(), problem.homes):
+            if move and place_like(problem, lifted, kind, [index], HostOrder(), problem.homes):
                 places[index] = lifted.places[index]
             else:
                 places[index] = slot, problem.finder.seat(task, slot)

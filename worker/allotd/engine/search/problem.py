@@ -12,14 +12,14 @@ from operator import attrgetter
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.rules import is_exclusive
+from allotd.engine.fit.rules import RuleTables
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Rule
-from allotd.state.rules import RuleKey, rule_key
+from allotd.state.rules import RuleKey, binds_outsiders, rules_of, traits
 from allotd.state.work import Task
 
-STEPS = 5_000  # a step takes about as long as one plain placement
+SEARCH_STEPS = 5_000  # a step takes about as long as one plain placement
 LOOKS_PER_STEP = 1_000
 EXACT_TASKS = EXACT_HOSTS = 8
 
@@ -32,7 +32,7 @@ class Kind(Struct, eq=False):
     ask: Ints
     fences: int
     rules: dict[RuleKey, Rule]  # none, where the fences leave rules out
-    audience: Hashable  # equal for kinds that the filter and the fences treat alike
+    access: Hashable  # equal for kinds that the filter and the fences treat alike
     reads_load: bool  # a plug-in must be asked at each placement
 
 
@@ -41,12 +41,13 @@ class Problem:
         self, finder: Finder, tasks: Sequence[Task], fences: int, homes: Mapping[str, int] | None, steps: int
     ) -> None:
         self.finder, self.pool, self.tasks = finder, finder.pool, tasks
+        self.rule_tables = RuleTables(self.pool)
         self.hosts = len(self.pool.hosts.by_id)
         self.looks = 30 * len(tasks)
         # A large job pays this much just to try its tasks out.
         self.allowance = (steps + 2 * len(tasks)) * LOOKS_PER_STEP
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
-        self.retries_owed = int(steps >= STEPS)
+        self.retries_owed = int(steps >= SEARCH_STEPS)
         self.kinds = self._heaviest_first(self._kinds(fences))
         self.homes = self._homes(homes or {})
 
@@ -82,15 +83,15 @@ class Problem:
         finder, request = self.finder, task.shape.request
         extended = bool(finder.plugins.constraints or finder.plugins.costs)
         own = fences & ~SPARE if task.displaced else fences
-        rules = {rule_key(task, rule): rule for rule in request.rules} if fences & EXCLUSIVE else {}
+        rules = rules_of(task) if fences & EXCLUSIVE else {}
         claim = finder.claim(task) if self.pool.holds.on_host else None
         asked = request if extended else (request.require, request.tolerate)
-        insider = tuple(key for key in rules if key[1] == "exclusivity")
-        audience = asked, task.group.path, own, claim and claim.id, insider
-        identity = request, audience, task.terms.strategy, *rules
+        insider = tuple(key for key in rules if traits(key).excludes)
+        access = asked, task.group.path, own, claim and claim.id, insider
+        identity = request, access, task.terms.strategy, *rules
         if identity not in known:
             reads_load = bool(extended and fences and finder.filter(task).reads_load)
-            known[identity] = Kind(task, [], self.pool.room.ask(task.shape), own, rules, audience, reads_load)
+            known[identity] = Kind(task, [], self.pool.room.ask(task.shape), own, rules, access, reads_load)
         return known[identity]
 
     def _heaviest_first(self, kinds: list[Kind]) -> list[Kind]:
@@ -105,7 +106,7 @@ class Problem:
         def lightness(kind: Kind) -> tuple[bool, float]:
             resources = kind.sample.shape.request.resources
             weight = sum(amount * wanted[name] / max(totals[name], 1) ** 2 for name, amount in resources)
-            return not any(map(is_exclusive, kind.rules.values())), -weight
+            return not any(map(binds_outsiders, kind.rules.values())), -weight
 
         return sorted(kinds, key=lightness)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from allotd.engine.search.counting import counts_in_domains
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Survey
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 
 _Group = tuple[tuple[Kind, ...], str | None]  # kinds, and the level of the one domain that they must share
 
@@ -25,16 +25,14 @@ class Prover:
                 if not Survey(self._problem, *group, {}).enough.any():
                     return True
         rules = stuck.rules.items() if stuck else ()
-        return any(self._too_few_domains(key) for key, rule in rules if rule.kind == "affinity" and not rule.soft)
+        return any(self._too_few_domains(key) for key, rule in rules if traits(rule).gathers and not rule.soft)
 
     def _too_few_domains(self, stuck: RuleKey) -> bool:
         """Whether there are too few domains for all the sets of tasks that need one, and are this large or larger."""
-        problem, level = self._problem, stuck[3]
+        problem, level = self._problem, stuck.level
         sets: dict[RuleKey, list[Kind]] = {}
         for kind in problem.kinds:
-            keys = [
-                key for key, rule in kind.rules.items() if (key[1], key[3], rule.soft) == ("affinity", level, False)
-            ]
+            keys = [k for k, rule in kind.rules.items() if traits(rule).gathers and k.level == level and not rule.soft]
             if keys:
                 sets.setdefault(stuck if stuck in keys else keys[0], []).append(kind)
         sizes = {key: sum(len(kind.tasks) for kind in kinds) for key, kinds in sets.items()}
@@ -57,7 +55,7 @@ class Prover:
         for key, rule in stuck.rules.items():
             bound = tuple(kind for kind in kinds if key in kind.rules and not kind.rules[key].soft)
             if not rule.soft:
-                yield bound, rule.level if rule.kind == "affinity" else None
-        yield tuple(kind for kind in kinds if kind.audience == stuck.audience), None
+                yield bound, rule.level if traits(rule).gathers else None
+        yield tuple(kind for kind in kinds if kind.access == stuck.access), None
         yield tuple(kind for kind in kinds if (kind.ask >= stuck.ask).all()), None
         yield tuple(kinds[: kinds.index(stuck) + 1]), None

@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from allotd.engine.search import offers
 from allotd.engine.search.like import bias_in
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Regions
 from allotd.kernels.rows import RANK, Ints
+from allotd.state.rules import is_preference, traits
 
 _HOSTS = 1_024
 _PAIRS = 1_000_000  # of a part and a host; with fewer, every host is looked at
@@ -29,8 +30,8 @@ class _Shortlist(Struct):
 
 
 class Shortlists:
-    def __init__(self, problem: Problem, manner: Manner, regions: Regions, clusters: Sequence[list[Kind]]) -> None:
-        self._problem, self._manner, self._regions = problem, manner, regions
+    def __init__(self, problem: Problem, ordering: HostOrder, regions: Regions, clusters: Sequence[list[Kind]]) -> None:
+        self._problem, self._ordering, self._regions = problem, ordering, regions
         self._lists: dict[Hashable, _Shortlist] = {}
         self._sharing = Counter[Hashable]()
         if problem.hosts > 4 * _HOSTS and len(clusters) * problem.hosts >= _PAIRS:
@@ -61,8 +62,7 @@ class Shortlists:
             return None
         for kind in cluster:
             spreads = any(
-                rule.kind == "balance" or (rule.level != "host" and (rule.soft or rule.kind == "quorum"))
-                for rule in kind.rules.values()
+                traits(rule).balances or (rule.level != "host" and is_preference(rule)) for rule in kind.rules.values()
             )
             if spreads or kind.reads_load or self._regions.get(kind) is not region:
                 return None
@@ -74,8 +74,8 @@ class Shortlists:
         problem, region = self._problem, self._regions.get(kind)
         offer = offers.offer_for(problem, kind, region)
         offer = offer._replace(bias=offers.with_soft_rules(problem, kind, offer))
-        hosts, bias = offer.hosts, bias_in(problem, kind, self._manner, offer, len(kind.tasks))
-        keys = offers.keys_of(problem, kind, self._manner, hosts, bias)
+        hosts, bias = offer.hosts, bias_in(problem, kind, self._ordering, offer, len(kind.tasks))
+        keys = offers.keys_of(problem, kind, self._ordering, hosts, bias)
         if len(hosts) > _HOSTS:
             near = keys <= np.partition(keys, _HOSTS)[_HOSTS]
             hosts, keys = hosts[near], keys[near]

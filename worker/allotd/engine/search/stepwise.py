@@ -6,8 +6,8 @@ import numpy as np
 
 from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
-from allotd.engine.search.exhaustive import Verdict
-from allotd.engine.search.offers import Manner
+from allotd.engine.search.exhaustive import Solution
+from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.trial import Trial
 from allotd.kernels.fit.scan import BLOCKED
@@ -41,7 +41,7 @@ def is_allowed(problem: Problem, places: list[Place]) -> bool:
     return True
 
 
-def backtrack(problem: Problem, looks: int) -> Verdict:
+def backtrack(problem: Problem, looks: int) -> Solution:
     """Tries every order of the tasks, and every host, but only the best devices and cells."""
     end, seen = problem.looks + looks, set[tuple[tuple[int, int], ...]]()
     with Trial(problem) as trial:
@@ -59,11 +59,11 @@ def backtrack(problem: Problem, looks: int) -> Verdict:
                 seen.add(position)
                 trial.add([index], [(slot, problem.finder.seat(kind.sample, slot))])
                 if len(path) == len(problem.tasks):
-                    return Verdict(trial.in_order(), True)
+                    return Solution(trial.in_order(), True)
                 trial.show()
                 stack.append(_moves(problem, trial))
     had_choice_of_seats = bool(seen) and any(kind.ask[GPU] or kind.ask[SPLIT] for kind in problem.kinds)
-    return Verdict(None, not stack and not had_choice_of_seats)
+    return Solution(None, not stack and not had_choice_of_seats)
 
 
 def _moves(problem: Problem, trial: Trial) -> Iterator[tuple[Kind, int, int]]:
@@ -73,7 +73,7 @@ def _moves(problem: Problem, trial: Trial) -> Iterator[tuple[Kind, int, int]]:
         if index is not None:
             bias, hosts = _bias(problem, kind), offers.offer_for(problem, kind).hosts
             hosts = hosts[bias[hosts] < BLOCKED]
-            keys = offers.keys_of(problem, kind, Manner(), hosts, bias[hosts])
+            keys = offers.keys_of(problem, kind, HostOrder(), hosts, bias[hosts])
             problem.looks += 15 * len(hosts)
             for slot in hosts[np.lexsort((problem.pool.room.rows[hosts, RANK], keys))]:
                 yield kind, index, int(slot)

@@ -9,10 +9,11 @@ from allotd.engine.search import offers
 from allotd.engine.search.counting import Caps, caps_of, counts_in_domains, counts_on_hosts, domains_of, sums
 from allotd.engine.search.offers import Offer
 from allotd.engine.search.problem import Kind, Problem
+from allotd.kernels.fit.rules import UNLIMITED
 from allotd.kernels.rows import PORTS, Ints
 from allotd.messages.commands import Rule
 from allotd.state.labels import Mask
-from allotd.state.rules import RuleKey
+from allotd.state.rules import RuleKey, traits
 
 Regions = Mapping[Kind, Ints]  # the only slots that each kind may use, for those that are confined
 
@@ -33,7 +34,7 @@ class Survey:
         stand_ins = self._stand_ins(kinds, regions)
         for kind, region in stand_ins[: self._affordable]:
             need, offer = len(kind.tasks), offers.offer_for(problem, kind, region)
-            caps = caps_of(problem, kind.rules, need)
+            caps = caps_of(problem, kind, need)
             counts = counts_on_hosts(problem, kind, offer.hosts, need, caps)
             self._require([kind], kind.rules, offer.hosts, counts, caps)
             if not self.enough.any():
@@ -47,7 +48,7 @@ class Survey:
         if len(kinds) > 1:
             hosts, whole = np.flatnonzero(held), _merged(kinds)
             counts = offers.room_for(problem, whole.ask, hosts, held[hosts])
-            self.together = hosts, counts, caps_of(problem, whole.rules, len(whole.tasks))
+            self.together = hosts, counts, caps_of(problem, whole, len(whole.tasks))
             self._require(kinds, whole.rules, *self.together)
             self._require_amounts(kinds, hosts)
 
@@ -64,7 +65,7 @@ class Survey:
     ) -> None:
         problem, need = self._problem, sum(len(kind.tasks) for kind in kinds)
         for key, rule in rules.items():
-            if rule.kind == "balance" and not rule.soft and len(hosts):
+            if traits(rule).balances and not rule.soft and len(hosts):
                 cap = self._balance_cap(kinds, key, rule, hosts, counts, need)
                 caps = caps | {rule.level: np.minimum(cap, caps.get(rule.level, need))}
         problem.looks += 100 * len(kinds)
@@ -80,10 +81,10 @@ class Survey:
         others = sum(len(kind.tasks) for kind in problem.kinds if key in kind.rules) - need
         problem.looks += 10 * len(problem.kinds)
         floor = max(
-            int(reach[offers.usable_domains(problem, kind, rule.level)].min(initial=1 << 40))
-            for kind in {kind.audience: kind for kind in kinds}.values()
+            int(reach[offers.usable_domains(problem, kind, rule.level)].min(initial=UNLIMITED))
+            for kind in {kind.access: kind for kind in kinds}.values()
         )
-        return np.maximum(floor + others + rule.max - members, 0)
+        return np.maximum(floor + others + problem.pool.rules.members[key].cap(rule) - members, 0)
 
     def _require_amounts(self, kinds: Sequence[Kind], hosts: Ints) -> None:
         room, top = self._problem.pool.room, self.codes(hosts)
@@ -105,7 +106,7 @@ class Survey:
             return [(kind, regions.get(kind)) for kind in kinds]
         alike: dict[Hashable, list[Kind]] = {}
         for kind in kinds:
-            alike.setdefault(kind.audience, []).append(kind)
+            alike.setdefault(kind.access, []).append(kind)
         return [(_merged(group), _union([regions.get(kind) for kind in group])) for group in alike.values()]
 
 

@@ -2,7 +2,7 @@
 
 A score is a host's `standing_cost`, which no request changes, plus a `marginal_cost` that is never
 below zero. So the first alone is a floor that lets a scan skip hosts. Each reads only the host's own
-row and `scoring`, and their sum stays within SCORE_LIMIT of zero.
+entries and `scoring`, and their sum stays within SCORE_LIMIT of zero.
 
 A placement is charged the change in stranded GPUs: the standing cost takes off what is stranded now,
 and the marginal cost adds what would be stranded afterwards.
@@ -10,6 +10,7 @@ and the marginal cost adds what would be stranded afterwards.
 
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.stranding import TABLES_END, best_gap, stranded_gpus
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import (
     CELL_CPU,
     CELL_MEMORY,
@@ -29,8 +30,7 @@ SCORE_LIMIT = 1 << 43
 WHOLE = 1 << 16  # a typical host's worth of one resource
 MOST_PER_COST = SCORE_LIMIT // 8
 
-# `scoring` goes on with multipliers. Then come a shift and a scale for each column, and last, from the
-# end backwards, each host's scarcity.
+# `scoring` goes on with multipliers. Then come a shift and a scale for each column.
 LEFTOVER, LOAD, FREE_GPUS, STRANDED_GPUS, SKEW, UNEVEN_CELLS = range(TABLES_END, TABLES_END + 6)
 CPU_SERVES, MEMORY_SERVES, UNITS = range(UNEVEN_CELLS + 1, UNEVEN_CELLS + 4)
 
@@ -100,13 +100,9 @@ def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot
 
 
 @inlined
-def scarcity_of(scoring: Ints, slot: int) -> int:
-    return int(scoring[len(scoring) - 1 - slot])
-
-
-@inlined
-def marginal_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
-    cost = scarcity_of(scoring, slot) * ask[GPU] if ask[GPU] else 0
+def marginal_cost(tables: Tables, slot: int, ask: Ints) -> int:
+    rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
+    cost = tables.scarcity[slot] * ask[GPU] if ask[GPU] else 0
     if ask[SPLIT]:
         cost += _best_cells(rows, cells, scoring, slot, ask)[1]
     elif not ask[GPU]:

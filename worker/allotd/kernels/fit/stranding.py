@@ -22,10 +22,10 @@ TABLES_END = IDLE_WASTE + MOST_IDLE + 1
 
 
 @kernel
-def expect_waste(shares: Ints, chances: Ints, plenty: int, waste: Ints) -> None:
+def expect_waste(shares: Ints, chances: Ints, often: int, waste: Ints) -> None:
     """What is left of each gap in the end, if shares that fit keep coming at random. `shares` is sorted.
 
-    Where they come less often than `plenty`, the gap may as well stay as it is.
+    Where they come less often than `often`, the gap may as well stay as it is.
     """
     for gap in range(DEVICE):
         total = chance = 0
@@ -34,7 +34,7 @@ def expect_waste(shares: Ints, chances: Ints, plenty: int, waste: Ints) -> None:
                 break
             total += chances[index] * waste[gap - shares[index]]
             chance += chances[index]
-        waste[gap] = (total + max(plenty - chance, 0) * gap * FINE) // max(chance, plenty)
+        waste[gap] = (total + max(often - chance, 0) * gap * FINE) // max(chance, often)
 
 
 @inlined

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.scan import best_host, open_view
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import ALL_FENCES, CPU, Ints, charge
 
 Floats = NDArray[np.float64]
@@ -91,7 +92,7 @@ def _admits(nodes: Ints, used: Ints, limits: Ints, leaf: int, ask: Ints) -> bool
 
 @lean_kernel
 def place_in_turn(
-    tables: tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints],
+    tables: Tables,
     tree: Tree,
     shapes: Kinds,
     listed: Ints,
@@ -99,7 +100,7 @@ def place_in_turn(
     placed: Ints,
 ) -> int:
     """Goes on until a task cannot be placed. Returns how many were; `placed` has each one's entry and slot."""
-    rows, capacity, devices, cells, log, scoring, standing, trail = tables
+    rows, log = tables.rows, tables.log
     nodes, heaps, used, limits, floors, scales, shares = tree
     kinds, asks, views, biases = shapes
     for node in range(len(nodes) - 1, 0, -1):
@@ -120,7 +121,7 @@ def place_in_turn(
         if kinds[kind, VIEW] == SCRATCH:
             open_view(view, ask[:-1], ALL_FENCES, kinds[kind, LEAST_BIAS])
         bias = biases[kinds[kind, BIAS]]
-        slot = best_host(rows, capacity, devices, cells, log, scoring, standing, trail, bias, view)
+        slot = best_host(tables, bias, view)
         if slot < 0:
             break
         charge(rows, log, slot, ask, 1)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from allotd.kernels.search.refit import Flags, Floats, Ints, fill, repair
 
 # A step is about one look at one dimension of one task or host.
-STEPS = 120_000_000
+REPACKING_STEPS = 120_000_000
 STEPS_PER_PAIR_OF_TASKS = 40_000  # so that a small job is given up on soon
 STEPS_PER_CALL = 20_000  # what a turn of a Python loop is charged
 
@@ -26,7 +26,7 @@ def cheapest(
     kind: NDArray[np.integer[Any]],
     allowed: Flags,
     start: NDArray[np.integer[Any]] | None = None,
-    steps: int = STEPS,
+    steps: int = REPACKING_STEPS,
 ) -> Ints | None:
     """Each task's host, as a row of `free`; None if none was found, which is no proof.
 
@@ -76,7 +76,7 @@ class _Search:
         self.price = 1 / np.array(self.total, np.float64)
         self.size = _worth(self.demand, self.price)
         usable = self.allowed.any(axis=0) & (self.free >= self.demand.min(axis=0)).all(axis=1)
-        self.gratis = np.flatnonzero(usable & (self.cost == 0))
+        self.costless = np.flatnonzero(usable & (self.cost == 0))
         self.paid = np.flatnonzero(usable & (self.cost > 0))
         self.models = self._models()
         self.bound = self._bound()
@@ -93,7 +93,7 @@ class _Search:
         """The least that covers each dimension alone if hosts could be cut; None if all of them cannot cover it."""
         bound = 0.0
         for dim, total in enumerate(self.total):
-            short = total - sum(self.free[self.gratis, dim].tolist())
+            short = total - sum(self.free[self.costless, dim].tolist())
             if short <= 0:
                 continue
             hosts = self.paid[self.free[self.paid, dim] > 0]
@@ -124,14 +124,14 @@ class _Search:
         appeal = demand * self.price * self.price / choice[:, None]
         left = np.array([len(tasks) for tasks in shapes], np.int64)
         picks, trial = np.empty((2, len(self.demand), 2), np.int64)
-        picked = fill(self.gratis, self.free, self.allowed, demand, kind, appeal, left, picks)
+        picked = fill(self.costless, self.free, self.allowed, demand, kind, appeal, left, picks)
 
         # A model's key is the most that it could hold for its cost, until a trial says better.
         samples = np.array([hosts[0] for hosts in self.models], np.int64)
         most = _worth(np.minimum(self.free[samples], np.array(self.total, np.float64)), self.price) / self.cost[samples]
         heap = [(-key, model, 0) for model, key in enumerate(most.tolist())]
         heapq.heapify(heap)
-        steps = STEPS // 2
+        steps = REPACKING_STEPS // 2
         while heap and picked < len(picks) and steps > 0:
             _, model, used = heapq.heappop(heap)
             hosts = self.models[model][used:]
@@ -148,7 +148,7 @@ class _Search:
             rest = np.concatenate([self.models[model][used:] for _, model, used in sorted(heap)])
             picked += fill(rest, self.free, self.allowed, demand, kind, appeal, left, picks[picked:])
 
-        self.steps -= (len(self.gratis) + picked) * demand.size // 2
+        self.steps -= (len(self.costless) + picked) * demand.size // 2
         place = np.full(len(picks), -1, np.int64)
         for shape, host in reversed(picks[:picked].tolist()):
             place[shapes[shape].pop()] = host
@@ -157,7 +157,7 @@ class _Search:
     def complete(self, place: Ints) -> Ints | None:
         """Make room for what the greedy start left over, on any host."""
         self.steps = max(self.steps, self.budget // 2)
-        return self._refit(place, np.union1d(self.gratis, self.paid), self.steps)
+        return self._refit(place, np.union1d(self.costless, self.paid), self.steps)
 
     def _refit(self, place: Ints, hosts: Ints, steps: int) -> Ints | None:
         """`place`, changed to use only `hosts` (sorted)."""
@@ -195,7 +195,7 @@ class _Search:
         paid = np.flatnonzero(used & (self.cost > 0))
         value = np.bincount(place, self.size)[paid] / self.cost[paid]
         worst_first = paid[np.argsort(value, kind="stable")].tolist()
-        kept = np.union1d(paid, self.gratis)
+        kept = np.union1d(paid, self.costless)
         slack = [sum(column) - total for column, total in zip(self.free[kept].T.tolist(), self.total, strict=True)]
         self.steps -= 5 * STEPS_PER_CALL + 30 * (len(place) + len(kept) * len(slack))
         opening = 0

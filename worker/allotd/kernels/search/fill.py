@@ -1,64 +1,33 @@
 """Places many like tasks, each on the host that a scan would choose, without a scan for each.
 
-Hosts are named by their index in `hosts`. They lie in bunches that share their domain of every coarse rule, so those
-rules judge a bunch at once. Each bunch is a heap, by keys that include the fine rules. Between the rises of a balance
-rule's floor a fine rule can only make a host worse, so a key is a floor, corrected when it comes to the top.
-
-`terms[r]` describes a rule, the coarse ones first. `domains[r, i]` is a host's domain, `counts[r, d]` a domain's
-members, and `usable[r]` lists the domains among which a balance rule looks for the emptiest.
+Hosts are named by their index in `hosts`. They lie in buckets that share their domain of every coarse rule, so those
+rules judge a bucket at once. Each bucket is a heap, by keys that include the fine rules. Until its baseline loosens
+it, a fine rule can only make a host worse, so a key is a floor, corrected when it comes to the top.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from allotd.kernels.compiler import lean_kernel
-from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.fit.rules import RuleTable, count_member, rules_cost
+from allotd.kernels.fit.scan import BLOCKED, added_cost, fits
 from allotd.kernels.fit.score import choose_cells, choose_devices, standing_cost
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
-from allotd.kernels.search.room import added_cost
 
-AFFINITY, DIVERSITY, QUORUM, BALANCE, EXCLUSIVITY = range(5)
-# MARK is all of an affinity rule's placed members, or the count of a balance rule's emptiest domain.
-KIND, MOST, HARD, MISS_COST, MOST_MISSES, MARK, AT_MARK, USABLE, TERMS = range(9)
 HOME, HOST, GPU_BITS, CELL_BITS, PLACE = range(5)
 NOWHERE = -1
 
 _LOOKS_PER_TASK = 4_000  # past this, hosts are taken though a soft rule has made them a little worse than their key
 
 
-@lean_kernel
-def judge(terms: Ints, domains: Ints, counts: Ints, first: int, end: int, host: int) -> int:
-    """What some of the rules add to a host's key: engine/fit/rules.py, for one host."""
-    added = 0
-    for rule in range(first, end):
-        kind, here = terms[rule, KIND], counts[rule, domains[rule, host]]
-        excess = terms[rule, MARK] - here if kind == AFFINITY else here + 1 - terms[rule, MOST] - terms[rule, MARK]
-        if domains[rule, host] == 0:
-            excess = here = terms[rule, MOST_MISSES]
-        if excess > 0 and terms[rule, HARD]:
-            return BLOCKED
-        added += min(max(here if kind == QUORUM else excess, 0), terms[rule, MOST_MISSES]) * terms[rule, MISS_COST]
-    return int(added)
-
-
-@lean_kernel
-def _count(terms: Ints, domains: Ints, counts: Ints, usable: Ints, host: int) -> int:
-    """Enters a member. Returns the last rule whose floor rose, or -1."""
-    risen = -1
-    for rule in range(len(terms)):
-        domain = domains[rule, host]
-        if domain == 0:
-            continue
-        counts[rule, domain] += 1
-        if terms[rule, KIND] == AFFINITY:
-            terms[rule, MARK] += 1
-        elif terms[rule, KIND] == BALANCE and counts[rule, domain] == terms[rule, MARK] + 1:
-            terms[rule, AT_MARK] -= 1
-            if terms[rule, AT_MARK] == 0:
-                risen = rule
-                terms[rule, MARK] += 1
-                for index in range(terms[rule, USABLE]):
-                    terms[rule, AT_MARK] += counts[rule, usable[rule, index]] == terms[rule, MARK]
-    return risen
+class Candidates(NamedTuple):
+    hosts: Ints
+    bias: Ints
+    keys: Ints  # `bias` plus the score
+    buckets: Ints  # the index at which each begins, and then the end
+    heap: Ints  # scratch space, a row of three for each host
 
 
 @lean_kernel
@@ -109,30 +78,14 @@ def _roomiest_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> int:
 
 @lean_kernel
 def fill(
-    rows: Ints,
-    capacity: Ints,
-    devices: Ints,
-    cells: Ints,
-    scoring: Ints,
-    ask: Ints,
-    hosts: Ints,
-    bias: Ints,
-    keys: Ints,
-    bunches: Ints,
-    terms: Ints,
-    coarse: int,
-    domains: Ints,
-    counts: Ints,
-    usable: Ints,
-    places: Ints,
-    heap: Ints,
-    tight: bool,
+    tables: Tables, ask: Ints, offered: Candidates, table: RuleTable, coarse: int, places: Ints, tight: bool
 ) -> int:
     """Gives each row of `places` its HOME, or else the best host, until one gets none. Returns the looks it took.
 
-    `bunches` has the index at which each begins, and then the end. `keys` are `bias` plus the score. `heap` is
-    scratch space, a row of three for each host.
+    The first `coarse` of the rules are the coarse ones.
     """
+    rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
+    (hosts, bias, keys, buckets, heap), (terms, domains, counts) = offered, table
     tasks, rules = len(places), len(terms)
     zero, one = int(np.int64(0)), int(np.int64(1))  # a literal argument would compile its callee once more
     looks, patience, stale = 0, _LOOKS_PER_TASK * tasks + 32 * len(hosts), True
@@ -141,14 +94,16 @@ def fill(
         place = places[turn % tasks]
         host = place[HOME] if turn < tasks else NOWHERE
         if turn < tasks:
-            if host == NOWHERE or keys[host] == BLOCKED or judge(terms, domains, counts, zero, rules, host) == BLOCKED:
+            if host == NOWHERE or keys[host] == BLOCKED:
+                continue
+            if rules_cost(terms, domains, counts, zero, rules, hosts[host]) == BLOCKED:
                 continue
         elif place[HOST] != NOWHERE:
             continue
         else:
             least, best_rank = BLOCKED, 0
-            for bunch in range(len(bunches) - 1):
-                first, end = bunches[bunch], bunches[bunch + 1]
+            for bucket in range(len(buckets) - 1):
+                first, end = buckets[bucket], buckets[bucket + 1]
                 if stale:
                     for at in range(end - 1, first - 1, -1):
                         heap[at, 0], heap[at, 1], heap[at, 2] = keys[at], rows[hosts[at], RANK], at
@@ -156,11 +111,11 @@ def fill(
                             _sift(heap, first, end, at)
                     patience += 10 * (end - first)
                     looks += end - first
-                shared = judge(terms, domains, counts, zero, coarse, first)
+                shared = rules_cost(terms, domains, counts, zero, coarse, hosts[first])
                 looks += 1
                 while shared != BLOCKED and heap[first, 0] != BLOCKED:
                     top = heap[first, 2]
-                    added = judge(terms, domains, counts, coarse, rules, top)
+                    added = rules_cost(terms, domains, counts, coarse, rules, hosts[top])
                     key = BLOCKED if max(added, keys[top]) == BLOCKED else keys[top] + added
                     settled = key <= heap[first, 0] or (hurried and key != BLOCKED)
                     heap[first, 0] = key
@@ -183,13 +138,14 @@ def fill(
         elif ask[SPLIT]:
             place[CELL_BITS] = choose_cells(rows, cells, scoring, slot, ask)
         _take(rows, devices, cells, slot, ask, place, one)
-        stale |= _count(terms, domains, counts, usable, host) >= coarse
+        stale |= count_member(terms, domains, counts, slot, one) >= coarse
         keys[host] = BLOCKED
         if fits(rows, devices, cells, slot, ask):
-            score = standing_cost(rows, capacity, devices, scoring, slot)
-            keys[host] = bias[host] + score + added_cost(rows, devices, cells, scoring, slot, ask)
+            score = standing_cost(rows, tables.capacity, devices, scoring, slot)
+            keys[host] = bias[host] + score + added_cost(tables, slot, ask)
 
     for task in range(tasks):
         if places[task, HOST] != NOWHERE:
             _take(rows, devices, cells, hosts[places[task, HOST]], ask, places[task], -one)
+            count_member(terms, domains, counts, hosts[places[task, HOST]], -one)
     return looks

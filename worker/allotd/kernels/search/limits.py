@@ -10,12 +10,12 @@ Where tasks word one rule differently, or balance, `has_order` then looks for an
 import numpy as np
 
 from allotd.kernels.compiler import kernel, lean_kernel
+from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, EMPTIEST, headroom
 from allotd.kernels.rows import Ints
-from allotd.kernels.search.fill import AFFINITY, BALANCE, EXCLUSIVITY
 
 # RUNNING: its members that run already. FLOOR: the emptiest usable domain that the search cannot add to.
 # BOUND_SO_FAR and TO_COME count the search's own tasks.
-KIND, MOST, RUNNING, FLOOR, BOUND_SO_FAR, TO_COME, LIMIT = range(7)
+MEASURE, CAP, RUNNING, FLOOR, BOUND_SO_FAR, TO_COME, LIMIT = range(7)
 # A STRICTER member's own wording implies this one.
 OUTSIDER, MEMBER, STRICTER, HOLDER = range(4)
 # BEFORE the search; added by it, in ALL and of those BOUND by the limit; OUTSIDERS added; whether it is USABLE.
@@ -28,15 +28,14 @@ _MOST_REMEMBERED = 16  # tasks, whose every subset has a mark
 def may_add(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
     fine = True
     for limit in range(len(limits)):
-        role, domain, rule = roles[limit, kind], domains[limit, host], limits[limit, KIND]
+        role, domain, measure = roles[limit, kind], domains[limit, host], limits[limit, MEASURE]
         here = tallies[limit, domain, BEFORE] + tallies[limit, domain, BOUND]
-        if rule == EXCLUSIVITY:
-            fine &= not (role == HOLDER and tallies[limit, domain, OUTSIDERS] > 0)
+        baseline = limits[limit, RUNNING] + limits[limit, BOUND_SO_FAR]
+        if measure == ALL_TASKS:
+            baseline = here + tallies[limit, domain, OUTSIDERS]
             fine &= not (role == OUTSIDER and tallies[limit, domain, BOUND] > 0)
-        elif role >= STRICTER and rule == AFFINITY:
-            fine &= here == limits[limit, RUNNING] + limits[limit, BOUND_SO_FAR]
-        elif role >= STRICTER and rule != BALANCE:
-            fine &= here < limits[limit, MOST]
+        if role >= STRICTER and measure != EMPTIEST:
+            fine &= headroom(measure, limits[limit, CAP], here, baseline) > 0
     return fine
 
 
@@ -58,12 +57,12 @@ def enter(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, ho
 def may_balance(limits: Ints, tallies: Ints) -> bool:
     """Whether the members still to come could lift the emptiest domains far enough."""
     for limit in range(len(limits)):
-        if limits[limit, KIND] != BALANCE:
+        if limits[limit, MEASURE] != EMPTIEST:
             continue
         floor = short = 0
         for domain in range(1, tallies.shape[1]):
             if tallies[limit, domain, BOUND]:
-                floor = max(floor, tallies[limit, domain, BEFORE] + tallies[limit, domain, BOUND] - limits[limit, MOST])
+                floor = max(floor, tallies[limit, domain, BEFORE] + tallies[limit, domain, BOUND] - limits[limit, CAP])
         for domain in range(1, tallies.shape[1]):
             if tallies[limit, domain, USABLE]:
                 short += max(floor - tallies[limit, domain, BEFORE] - tallies[limit, domain, ALL], 0)
@@ -76,17 +75,16 @@ def may_balance(limits: Ints, tallies: Ints) -> bool:
 def _may_be_last(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
     """Whether a task that has been entered could have come after all the others."""
     for limit in range(len(limits)):
-        rule, home = limits[limit, KIND], domains[limit, host]
-        if roles[limit, kind] != HOLDER or rule == EXCLUSIVITY:
+        measure, home = limits[limit, MEASURE], domains[limit, host]
+        if roles[limit, kind] != HOLDER or measure == ALL_TASKS:
             continue
-        here, most = tallies[limit, home, BEFORE] + tallies[limit, home, ALL], limits[limit, MOST]
-        floor = limits[limit, FLOOR] if rule == BALANCE else 0
+        total, emptiest = limits[limit, RUNNING] - 1, limits[limit, FLOOR]
         for domain in range(1, tallies.shape[1]):
-            if rule == AFFINITY and domain != home and tallies[limit, domain, ALL]:
-                return False
-            if rule == BALANCE and tallies[limit, domain, USABLE]:
-                floor = min(floor, tallies[limit, domain, BEFORE] + tallies[limit, domain, ALL])
-        if rule != AFFINITY and here - floor > most:
+            total += tallies[limit, domain, ALL]
+            if tallies[limit, domain, USABLE]:
+                emptiest = min(emptiest, tallies[limit, domain, BEFORE] + tallies[limit, domain, ALL])
+        others = tallies[limit, home, BEFORE] + tallies[limit, home, ALL] - 1
+        if headroom(measure, limits[limit, CAP], others, total if measure == ALL_MEMBERS else emptiest) < 1:
             return False
     return True
 

@@ -1,26 +1,34 @@
 """Tries losses of a few hosts, when every task asks for the same and so a host's room is a count.
 
-A loss is a mask with a bit for each host. `hosts` has a row for each of ROOM, GIVES_BACK and USABLE. All tasks have
-the same hard rules, of `kinds`, and `domains[rule, host]` says where a host lies; tasks that are members of the same
-ones are a group, and `terms[group, rule]` is that rule's row in the table of members, and its cap.
-Each of `runs` is so many tasks of a group on one host, with the hosts whose loss displaces them.
+A loss is a mask with a bit for each host. All tasks have the same hard rules; tasks that are members of the same ones
+are a group.
 
 A `books` table has a row of members by domain for each rule that has any, then for each rule a row that counts every
-task, then the hosts' room, and last a row of marks, one for each rule.
+task, then the hosts' room, and last a row of baselines, one for each rule.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, EMPTIEST, UNLIMITED, headroom
 from allotd.kernels.rows import Ints
 
 ROOM, GIVES_BACK, USABLE = range(3)
-CAP, AFFINITY, BALANCE, EXCLUSIVITY = range(4)
 GROUP, HOME, TRIGGERS, COUNT = range(4)
 MEMBERS, LIMIT = range(2)
 NO_DOMAIN = -1  # the last column of a table, which no rule reads
-_EVERY_TASK, FREE, _MARKS = -3, -2, -1
+_EVERY_TASK, FREE, _BASELINES = -3, -2, -1
 NONE_LEFT, OUT_OF_LOOKS = 0, -1
+
+
+class LossModel(NamedTuple):
+    hosts: Ints  # a row for each of ROOM, GIVES_BACK and USABLE
+    measures: Ints  # by rule
+    domains: Ints  # by rule and host
+    terms: Ints  # by group and rule: the rule's row in the table of MEMBERS, and its LIMIT
+    runs: Ints  # each is so many tasks of a group on one host, with the hosts whose loss displaces them
 
 
 @lean_kernel
@@ -44,42 +52,39 @@ def _copy(source: Ints, target: Ints) -> None:
 
 
 @lean_kernel
-def _mark(mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, books: Ints, group: int) -> None:
-    """For an affinity, all of its members; for a balance, those of the emptiest domain."""
-    for rule in range(len(kinds)):
-        row, mark = terms[group, rule, MEMBERS], 0 if kinds[rule] == AFFINITY else 1 << 40
+def _set_baselines(mask: int, model: LossModel, books: Ints, group: int) -> None:
+    """Notes each rule's baseline, where it is the same for every domain."""
+    hosts, measures, domains, terms, _ = model
+    for rule in range(len(measures)):
+        row, baseline = terms[group, rule, MEMBERS], 0 if measures[rule] == ALL_MEMBERS else UNLIMITED
         for index in range(hosts.shape[1]):
-            if kinds[rule] == AFFINITY:
-                mark += books[row, index]
+            if measures[rule] == ALL_MEMBERS:
+                baseline += books[row, index]
             elif hosts[USABLE, index] and not mask >> index & 1 and domains[rule, index] != NO_DOMAIN:
-                mark = min(mark, books[row, domains[rule, index]])
-        books[_MARKS, rule] = mark
+                baseline = min(baseline, books[row, domains[rule, index]])
+        books[_BASELINES, rule] = baseline
 
 
 @lean_kernel
-def _fill(
-    mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, books: Ints, group: int, left: int, first: int
-) -> int:
+def _fill(mask: int, model: LossModel, books: Ints, group: int, left: int, first: int) -> int:
     """Places a group's tasks, beginning on host `first` unless that is -1. Returns the looks, below 0 if stuck."""
+    hosts, measures, domains, terms, _ = model
     looks = books.size
     while left:
-        _mark(mask, hosts, kinds, domains, terms, books, group)
+        _set_baselines(mask, model, books, group)
         best, most, emptiest = -1, 0, 0
         for host in range(hosts.shape[1]):
             takes, crowd = books[FREE, host] if first < 0 or host == first else 0, 0
-            for rule in range(len(kinds) if takes > 0 else 0):
-                domain, limit, mark = domains[rule, host], terms[group, rule, LIMIT], books[_MARKS, rule]
+            for rule in range(len(measures) if takes > 0 else 0):
+                domain, measure = domains[rule, host], measures[rule]
                 there = books[terms[group, rule, MEMBERS], domain]
-                if kinds[rule] == CAP:
-                    takes = min(takes, limit - there)
-                elif kinds[rule] == BALANCE:
-                    takes, crowd = min(takes, mark + limit - there), crowd + there - mark
-                elif there < (mark if kinds[rule] == AFFINITY else books[_EVERY_TASK - rule, domain]):
-                    takes = 0
+                baseline = books[_EVERY_TASK - rule, domain] if measure == ALL_TASKS else books[_BASELINES, rule]
+                takes = min(takes, headroom(measure, terms[group, rule, LIMIT], there, baseline))
+                crowd += there - baseline if measure == EMPTIEST else 0
             is_better = crowd < emptiest or (crowd == emptiest and books[FREE, host] > books[FREE, best])
             if takes > 0 and (best < 0 or is_better):
                 best, most, emptiest = host, min(takes, left), crowd
-        looks += hosts.shape[1] * (1 + 2 * len(kinds))
+        looks += hosts.shape[1] * (1 + 2 * len(measures))
         if best < 0:
             return -int(looks)
         _add(domains, terms, books, group, best, most)
@@ -89,7 +94,8 @@ def _fill(
 
 
 @lean_kernel
-def displace(mask: int, hosts: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints) -> None:
+def displace(mask: int, model: LossModel, books: Ints, left: Ints) -> None:
+    hosts, _, domains, terms, runs = model
     for group in range(len(terms)):
         left[group] = 0
     for run in range(len(runs)):
@@ -103,23 +109,22 @@ def displace(mask: int, hosts: Ints, domains: Ints, terms: Ints, runs: Ints, boo
 
 
 @lean_kernel
-def _survives(
-    mask: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints
-) -> bool:
+def _survives(mask: int, model: LossModel, books: Ints, left: Ints) -> bool:
+    hosts, measures, _, terms, runs = model
     standing, now, tried, groups = books[0], books[1], books[2], len(terms)
     starts = 0  # under an affinity, the first host decides where the rest must go, so each is tried
-    for rule in range(len(kinds)):
-        starts = hosts.shape[1] if kinds[rule] == AFFINITY else starts
+    for rule in range(len(measures)):
+        starts = hosts.shape[1] if measures[rule] == ALL_MEMBERS else starts
     for leader in range(groups):  # each has a turn at going first
         _copy(standing, now)
-        displace(mask, hosts, domains, terms, runs, now, left)
+        displace(mask, model, now, left)
         left[-1] -= now.size + len(runs)
         stuck = False
         for turn in range(groups):
             group = (leader + turn) % groups
             for first in range(-1, starts if left[group] and not stuck else -1):
                 _copy(now, tried)
-                spent = _fill(mask, hosts, kinds, domains, terms, tried, group, left[group], first)
+                spent = _fill(mask, model, tried, group, left[group], first)
                 left[-1] -= abs(spent)
                 if spent > 0:
                     _copy(tried, now)
@@ -132,25 +137,24 @@ def _survives(
 
 
 @lean_kernel
-def next_doubtful(
-    mask: int, followers: int, hosts: Ints, kinds: Ints, domains: Ints, terms: Ints, runs: Ints, books: Ints, left: Ints
-) -> int:
+def next_doubtful(mask: int, followers: int, model: LossModel, books: Ints, left: Ints) -> int:
     """The first loss from `mask` on, of its size, after which greedy placement leaves a task over.
 
     A host in `followers` is the twin of the one before it, and is lost only with that one. `books` is three tables to
     work in. `left` has an entry for each group, and then the looks that may still be taken.
     """
-    while mask < 1 << hosts.shape[1]:
+    while mask < 1 << model.hosts.shape[1]:
         if left[-1] < 0:
             return OUT_OF_LOOKS
-        if not mask & followers & ~(mask << 1) and not _survives(mask, hosts, kinds, domains, terms, runs, books, left):
+        if not mask & followers & ~(mask << 1) and not _survives(mask, model, books, left):
             return mask
         mask = next_of_same_size(mask)
     return NONE_LEFT
 
 
-def open_books(hosts: Ints, domains: Ints, terms: Ints, runs: Ints) -> Ints:
+def open_books(model: LossModel) -> Ints:
     """The first table is the pool as it stands."""
+    hosts, _, domains, terms, runs = model
     rows = terms[:, :, MEMBERS].max(initial=-1) + 1 + len(domains) + 2
     books = np.zeros((3, rows, max(hosts.shape[1] + 1, len(domains))), np.int64)
     books[0, FREE, : hosts.shape[1]] = hosts[ROOM]

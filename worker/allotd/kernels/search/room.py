@@ -1,54 +1,20 @@
-"""Which of some hosts can take an ask, how many times over, and at what score."""
+"""Which of some hosts can take an ask, and how many times over."""
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.fit.score import marginal_cost
-from allotd.kernels.rows import (
-    CELL_CPU,
-    CELLS,
-    CPU,
-    DEVICE,
-    DEVICES,
-    FENCES,
-    GPU,
-    MISSING,
-    SPLIT,
-    Ints,
-    has_amounts,
-    has_cells,
-    has_devices,
-)
+from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, SPLIT, Ints, has_amounts
 
 
 @lean_kernel
-def open_hosts(
-    rows: Ints, devices: Ints, cells: Ints, ask: Ints, bias: Ints, fence_mask: int, hosts: Ints, out: Ints
-) -> int:
-    """Copies to `out` the hosts that may be used and have room for one. Returns how many."""
+def open_hosts(rows: Ints, devices: Ints, cells: Ints, ask: Ints, bias: Ints, fences: int, hosts: Ints) -> int:
+    """Moves to the front of `hosts` those that may be used and have room for one. Returns how many."""
     found = 0
     for slot in hosts:
-        if ask[MISSING] or bias[slot] >= BLOCKED or rows[slot, FENCES] & fence_mask or not has_amounts(rows, slot, ask):
-            continue
-        if ask[GPU] and not has_devices(rows, devices, slot, ask):
-            continue
-        if ask[SPLIT] == 0 or has_cells(rows, cells, slot, ask):
-            out[found] = slot
+        is_open = bias[slot] < BLOCKED and not rows[slot, FENCES] & fences and has_amounts(rows, slot, ask)
+        if is_open and fits(rows, devices, cells, slot, ask):
+            hosts[found] = slot
             found += 1
     return found
-
-
-@lean_kernel
-def added_cost(rows: Ints, devices: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
-    """So that the marginal cost is compiled once for all of the search's kernels."""
-    return marginal_cost(rows, devices, cells, scoring, slot, ask)
-
-
-@lean_kernel
-def add_scores(
-    rows: Ints, devices: Ints, cells: Ints, scoring: Ints, standing: Ints, ask: Ints, hosts: Ints, keys: Ints
-) -> None:
-    for index in range(len(hosts)):
-        keys[index] += standing[hosts[index]] + added_cost(rows, devices, cells, scoring, hosts[index], ask)
 
 
 @inlined

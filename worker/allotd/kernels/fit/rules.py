@@ -1,0 +1,124 @@
+"""What a rule means, for the scan, the search, `capacity` and the explanations alike.
+
+A rule holds the members in a domain against a baseline. Its measure says which, and state/rules.py gives each kind
+its measure and its cap.
+"""
+
+from typing import NamedTuple
+
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.rows import TASKS, Ints
+
+# The baseline is nothing, the members in all domains, the members in the emptiest, or the tasks in this one.
+CAP_ALONE, ALL_MEMBERS, EMPTIEST, ALL_TASKS = range(4)
+UNLIMITED = 1 << 40
+MOST_MISSES = 1000  # for one rule
+
+# A rule's terms. It has so many DOMAINS, OPEN of which count for EMPTIEST, and AT_BASELINE of those are the emptiest.
+MEASURE, HARD, PREFERS_EMPTIER, MISS_COST, DOMAINS, OPEN, CAP, BASELINE, AT_BASELINE, TERMS = range(10)
+MEMBERS, RUNNING, IS_OPEN, COUNTS = range(4)
+
+
+class RuleTable(NamedTuple):
+    terms: Ints  # by rule
+    domains: Ints  # by rule and slot; 0 where a host lacks the label
+    counts: Ints  # by rule, then MEMBERS, RUNNING or IS_OPEN, then domain
+
+
+@lean_kernel
+def headroom(measure: int, cap: int, members: int, baseline: int) -> int:
+    """How many more members a domain may take. Below 1, one more would break the rule by 1 less this."""
+    if measure == ALL_MEMBERS:
+        return UNLIMITED if members == baseline else 1 - (baseline - members)
+    if measure == ALL_TASKS:
+        return UNLIMITED if members >= baseline else 0
+    return cap - members + (baseline if measure == EMPTIEST else 0)
+
+
+@inlined
+def _headroom_in(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
+    baseline = counts[rule, RUNNING, domain] if terms[rule, MEASURE] == ALL_TASKS else terms[rule, BASELINE]
+    return headroom(terms[rule, MEASURE], terms[rule, CAP], counts[rule, MEMBERS, domain], baseline)
+
+
+@lean_kernel
+def domain_cost(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
+    """What one rule adds to the keys of a domain's hosts."""
+    misses = 1 - _headroom_in(terms, counts, rule, domain) if domain else MOST_MISSES
+    if misses > 0 and terms[rule, HARD]:
+        return BLOCKED
+    if domain and terms[rule, PREFERS_EMPTIER]:
+        misses = counts[rule, MEMBERS, domain]
+    return int(min(max(misses, 0), MOST_MISSES) * terms[rule, MISS_COST])
+
+
+@lean_kernel
+def rules_cost(terms: Ints, domains: Ints, counts: Ints, first: int, end: int, slot: int) -> int:
+    """What some of the rules add to a host's key."""
+    total = 0
+    for rule in range(first, end):
+        cost = domain_cost(terms, counts, rule, domains[rule, slot])
+        if cost == BLOCKED:
+            return BLOCKED
+        total += cost
+    return total
+
+
+@lean_kernel
+def judge_domains(terms: Ints, counts: Ints, rule: int, costs: Ints, headrooms: Ints) -> None:
+    for domain in range(len(costs)):
+        costs[domain] = domain_cost(terms, counts, rule, domain)
+        headrooms[domain] = _headroom_in(terms, counts, rule, domain)
+
+
+@lean_kernel
+def load(terms: Ints, domains: Ints, counts: Ints, rows: Ints, before: Ints, members: Ints) -> None:
+    """Puts one list of members in the place of another, at a cost that the lists' lengths bound.
+
+    For each rule a list has its cap, how many domains have members, their codes, and their counts.
+    """
+    old = new = 0
+    for rule in range(len(terms)):
+        for index in range(before[old + 1]):
+            counts[rule, MEMBERS, before[old + 2 + index]] = 0
+        listed, total, least, at_least, unlisted = members[new + 1], 0, UNLIMITED, 0, terms[rule, OPEN]
+        for index in range(new + 2, new + 2 + listed):
+            count = counts[rule, MEMBERS, members[index]] = members[index + listed]
+            total += count
+            if counts[rule, IS_OPEN, members[index]]:
+                at_least = 1 if count < least else at_least + (count == least)
+                least, unlisted = min(least, count), unlisted - 1
+        if unlisted or not at_least:
+            least, at_least = 0, unlisted
+        terms[rule, CAP], terms[rule, AT_BASELINE] = members[new], at_least
+        terms[rule, BASELINE] = least if terms[rule, MEASURE] == EMPTIEST else total
+        if terms[rule, MEASURE] == ALL_TASKS:
+            for domain in range(terms[rule, DOMAINS]):
+                counts[rule, RUNNING, domain] = 0
+            for slot in range(len(rows)):
+                counts[rule, RUNNING, domains[rule, slot]] += rows[slot, TASKS]
+        old, new = old + 2 + 2 * before[old + 1], new + 2 + 2 * listed
+
+
+@lean_kernel
+def count_member(terms: Ints, domains: Ints, counts: Ints, slot: int, step: int) -> int:
+    """Enters a member, or with a `step` of -1 wipes its count only. Returns the last rule that got looser, or -1."""
+    loosened = -1
+    for rule in range(len(terms)):
+        domain = domains[rule, slot]
+        counts[rule, MEMBERS, domain] += step
+        counts[rule, RUNNING, domain] += step
+        if domain == 0 or step < 0:
+            continue
+        if terms[rule, MEASURE] != EMPTIEST:
+            terms[rule, BASELINE] += 1
+        elif counts[rule, MEMBERS, domain] == terms[rule, BASELINE] + 1:
+            terms[rule, AT_BASELINE] -= 1
+            if terms[rule, AT_BASELINE] == 0:
+                loosened = rule
+                terms[rule, BASELINE] += 1
+                for other in range(terms[rule, DOMAINS]):
+                    is_emptiest = counts[rule, MEMBERS, other] == terms[rule, BASELINE]
+                    terms[rule, AT_BASELINE] += counts[rule, IS_OPEN, other] * is_emptiest
+    return loosened
