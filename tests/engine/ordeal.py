@@ -1,12 +1,10 @@
 """Drives an engine with one seed's traffic, beside a standby, snapshots and a twin, and checks every round."""
 
-import sys
-from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import msgspec
 
-from allotd.engine import record as ledger
+from allotd.engine import record
 from allotd.engine.engine import Engine
 from allotd.engine.place import placer
 from allotd.engine.rounds import Batch, Conditions
@@ -21,14 +19,8 @@ from tests.state.recount import check_books
 _MOST_ROUNDS_TO_SETTLE = 300
 
 
-@contextmanager
 def steps_in_a_round(steps):
-    with ExitStack() as patches:
-        usual = ledger.STEPS
-        for name, module in list(sys.modules.items()):
-            if name.startswith("allotd.engine.") and getattr(module, "STEPS", None) is usual:
-                patches.enter_context(patch.object(module, "STEPS", steps))
-        yield
+    return patch.object(record, "ROUND_STEPS", steps)
 
 
 class Ordeal:
@@ -45,7 +37,7 @@ class Ordeal:
 
     def run(self, rounds):
         with (
-            steps_in_a_round(self.steps or ledger.STEPS),
+            steps_in_a_round(self.steps or record.ROUND_STEPS),
             patch.object(placer, "Preemption", promises.WatchedPreemption if self.is_small else placer.Preemption),
             patch.object(snapshot, "_PART_BYTES", 1000),
         ):

@@ -29,7 +29,7 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
                 (
                     bias[host.slot]
                     + standing_cost(room.rows, room.capacity, room.devices, scoring, host.slot)
-                    + marginal_cost(room.rows, room.devices, room.cells, scoring, host.slot, ask),
+                    + marginal_cost(afresh.scorer(task).tables, host.slot, ask),
                     *(host.machine.cost, host.id, host.slot),
                 )
                 for host in pool.hosts.by_id.values()

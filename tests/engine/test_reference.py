@@ -5,7 +5,6 @@ import json
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.place import bulk
 from allotd.engine.place.rearranging import Rearranger
 from allotd.state.pool import Pool
 from tests.engine import kit
@@ -25,11 +24,6 @@ POLICIES = (
 def no_rearranging(monkeypatch):
     """How far it gets is the engine's own choice. The stateful test judges what it does."""
     monkeypatch.setattr(Rearranger, "admit", lambda *_: None)
-
-
-@pytest.fixture(autouse=True)
-def bulk_in_small_rounds_too(seed, monkeypatch):
-    monkeypatch.setattr(bulk, "FEWEST", 1 if seed % 3 else bulk.FEWEST)
 
 
 def bare(event):

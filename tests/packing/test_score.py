@@ -165,14 +165,11 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
         task, afresh = scene.submit(request), Finder(scene.pool, Plugins())
         afresh.refresh()
         scorer, room = afresh.scorer(task), scene.pool.room
-        scorer.catch_up()
         bias = np.where(afresh.filter(task).usable, 0, BLOCKED)
-        keys = host_keys(
-            room.rows, room.devices, room.cells, scorer.scoring, scorer.standing, bias, room.ask(task.shape)
-        )
+        keys = host_keys(scorer.tables, bias, room.ask(task.shape))
         fitting = keys < BLOCKED
         assert (abs(keys[fitting]) < SCORE_LIMIT).all()
-        assert (keys >= scorer.standing)[fitting].all()
+        assert (keys >= scorer.tables.standing)[fitting].all()
         slot = scene.finder.best(task)
         assert slot == afresh.best(task)
         if slot >= 0:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allotd.engine.search import STEPS, search
+from allotd.engine.search import SEARCH_STEPS, search
 from allotd.engine.search.shortlists import Shortlists
 from allotd.kernels.rows import ALL_FENCES
 from tests.engine.kit import Bench, host, job, part, rule
@@ -51,7 +51,7 @@ def test_a_resource_that_no_host_has_is_a_proof_among_many_parts():
     assert (found.places, found.proven) == (None, True)
 
 
-@pytest.mark.parametrize("steps", [STEPS, 4 * STEPS])
+@pytest.mark.parametrize("steps", [SEARCH_STEPS, 4 * SEARCH_STEPS])
 def test_a_search_that_settles_nothing_says_so_and_keeps_to_its_steps(steps):
     world = world_of(HOSTS, [job("j", *in_racks_of_their_own(31))])
     found = search(world.finder, world.tasks, ALL_FENCES, steps=steps)
@@ -70,7 +70,7 @@ def test_a_job_whose_first_pass_uses_up_the_steps_gets_a_second():
     world = world_of(HOSTS, [job("j", *unlike(900, 1, 1, rules=[rule("diversity", max=9)]), fussy)])
     found = search(world.finder, world.tasks, ALL_FENCES)
     assert found.places
-    assert found.steps > 2 * STEPS
+    assert found.steps > 2 * SEARCH_STEPS
 
 
 @pytest.mark.parametrize("kind", ["diversity", "affinity", "exclusivity"])

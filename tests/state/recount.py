@@ -3,7 +3,7 @@
 from collections import Counter
 
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
-from allotd.state.pool import TASK_OVERHEAD_BYTES
+from allotd.state.apply.tasks import TASK_OVERHEAD_BYTES
 from tests.engine.naive import World
 from tests.engine.naive_hosts import DEVICE, Host, Task, demand, lineage
 
@@ -81,13 +81,13 @@ def _check_groups(pool, world):
     for path, group in pool.groups.by_path.items():
         inside = [task for task in world.tasks.values() if path in lineage(task.group)]
         own = [task for task in inside if task.host and task.group == path]
-        assert Counter(group.used) == demand(task for task in inside if task.host)
-        assert not group.children or Counter(group.own) == demand(own)
+        assert dict(group.used) == demand(task for task in inside if task.host)
+        assert pool.groups.accounts.named(pool.groups.accounts.table.used[group.leaf]) == demand(own)
         assert group.waiting == sum(not task.host for task in inside)
         assert group.covered == world.is_covered(path)
         assert {id for ids in group.preemptible.values() for id in ids} == {t.id for t in own if t.terms.preemptible}
     if pool.groups.guarantors:
-        assert Counter(pool.groups.root.used) == demand(world.running())
+        assert dict(pool.groups.root.used) == demand(world.running())
         for name in ("cpu", "memory"):
             unused = sum(world.unused_guarantee(group, name) for group in world.subgroups(""))
             assert pool.groups.root.below.get(name, 0) == unused

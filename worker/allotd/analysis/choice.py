@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from allotd.analysis.asking import as_in_a_round
+from allotd.analysis.asking import forked
 from allotd.engine.fit.bias import MISS, PROVISIONING, SHARED
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.lifting import Lifting
+from allotd.engine.fit.spares import Spares
 from allotd.engine.report.tallies import blocks, tally
 from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
@@ -64,14 +65,15 @@ def _choice(
     last_host: str | None,
     displaced: bool,
 ) -> Choice:
+    finder = forked(finder)
     pool, slot, room = finder.pool, task.slot, finder.pool.room
     with Lifting(pool) as trial:
         trial.lift([task, *later])
-        with as_in_a_round(finder):
-            scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
-            keys = host_keys(scorer.tables, bias, room.ask(task.shape))
-            causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))
-            counted = tally(causes, pool.hosts.present)
+        Spares(pool).choose()
+        scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
+        keys = host_keys(scorer.tables, bias, room.ask(task.shape))
+        causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))
+        counted = tally(causes, pool.hosts.present)
     fitting = np.flatnonzero(keys < BLOCKED)
     others = fitting[fitting != slot]
     rival = int(others[np.lexsort((room.rows[others, RANK], keys[others]))[0]]) if len(others) else None

@@ -124,16 +124,16 @@ def _parts(finder: Finder, job: Job) -> list[PartStatus]:
 
 def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
     pool, tasks = finder.pool, finder.pool.tasks_of(work)
-    with as_in_a_round(finder):
-        reason = diagnose_afresh(finder, work)
-        message, quota, hosts = details(finder, work, reason)
-        if reason == "SEARCH_LIMIT" and find(finder, work, tasks).places:
-            message = "there is a place for it now; the worker has not come to it yet"
-        closest, fitting = list[CloseHost](), None
-        if hosts:  # of a job, for the task whose hosts were counted
-            kinds = one_of_each(tasks)
-            counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
-            closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
+    finder = as_in_a_round(finder)
+    reason = diagnose_afresh(finder, work)
+    message, quota, hosts = details(finder, work, reason)
+    if reason == "SEARCH_LIMIT" and find(finder, work, tasks).places:
+        message = "there is a place for it now; the worker has not come to it yet"
+    closest, fitting = list[CloseHost](), None
+    if hosts:  # of a job, for the task whose hosts were counted
+        kinds = one_of_each(tasks)
+        counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
+        closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
     waiting = Waiting(work.id, reason, message, work.since, len(tasks), closest, quota, hosts, fitting)
     if in_line:
         waiting.place, waiting.line = _place(pool, work)

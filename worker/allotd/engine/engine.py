@@ -13,12 +13,12 @@ from allotd.engine.place.placer import Placer
 from allotd.engine.plugins import Plugins
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
-from allotd.engine.queue.news import News
-from allotd.engine.record import STEPS, RoundRecord
+from allotd.engine.record import RoundRecord
 from allotd.engine.rehearsal import rehearsal
 from allotd.engine.report.announcer import Announcer
 from allotd.engine.reserve.holding import Holding
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.fit.scan import host_keys
 from allotd.state.changes import Delta
@@ -34,51 +34,54 @@ class Engine:
         plugins = plugins or Plugins()
         self.pool = pool
         self.finder = finder = Finder(pool, plugins)
-        self._ledger, self._news = ledger, news = RoundRecord(pool), News()
-        self._backlog = backlog = Backlog(pool, news, hosts_interact=bool(plugins.constraints))
-        self._lifecycle = lifecycle = Lifecycle(ledger, news, backlog)
-        self._admission = Admission(ledger, news, backlog, lifecycle, plugins)
-        self._placer = Placer(ledger, news, finder, backlog, lifecycle)
-        self._announcer = Announcer(ledger, finder, backlog, lifecycle)
-        self._holding = Holding(ledger, news, finder, backlog, lifecycle)
+        self._record, self._timers = record, timers = RoundRecord(pool), Timers()
+        self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
+        self._lifecycle = lifecycle = Lifecycle(record, backlog)
+        self._admission = Admission(record, timers, backlog, lifecycle, plugins)
+        self._placer = Placer(record, finder, backlog, lifecycle)
+        self._announcer = Announcer(record, timers, finder, backlog)
+        self._holding = Holding(record, timers, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
         self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
         for work in sorted(live, key=lambda work: work.arrival):
-            if backlog.is_waiting(work):
-                backlog.park(work)
+            backlog.add(work)
+        backlog.end_round()
+        self._announcer.collect()
         self._forget()
 
     def lines(self) -> list[Line]:
         """The waiting work, in lines that each have one reason. They are only to be read."""
-        return [line for queue in self._backlog.queues.values() for line in queue.lines.values()]
+        return list(self._backlog.lines.by_row.values())
 
     def next_timeout(self) -> float | None:
-        return self._announcer.next_timeout()
+        """When something next falls due that keeps a workload's clock running."""
+        return self._timers.next_time(keeping_clock_running=True)
 
     def next_deadline(self) -> float | None:
         """When a round is next due, even with no messages."""
-        lease = self.pool.leases.first()
-        due = self.next_timeout(), lease and lease[0], self._holding.next_deadline(), self._backlog.next_retry()
-        return min((time for time in due if time is not None), default=None)
+        return self._timers.next_time()
 
     def run_round(
         self, batches: Sequence[Batch], now: float, conditions: Conditions = _USUAL, *, bounded: bool = False
     ) -> Decided:
         """Changes the pool. If `bounded`, it reads only the messages that it has the steps to answer."""
-        pool, ledger = self.pool, self._ledger
-        ledger.open()
+        pool, record = self.pool, self._record
+        record.open()
         pool.begin_round(pool.round + 1, now, conditions.absent)
         try:
             if conditions.fresh:
                 self._forget()
-            taken = self._read(batches, (0 if self.busy and self._behind else STEPS) if bounded else math.inf)
+            taken = self._read(
+                batches, (0 if self.busy and self._behind else record.most_steps) if bounded else math.inf
+            )
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
             self.busy = conditions.place and not self._decide()
+            pool.end_round()
         except Exception as error:
-            raise EngineFaultError(self._admission.reading, ledger.working_on) from error
-        return Decided(Delta(pool.round, now, conditions.absent, pool.seq, ledger.changes), ledger.events, taken)
+            raise EngineFaultError(self._admission.reading, record.working_on) from error
+        return Decided(Delta(pool.round, now, conditions.absent, pool.seq, record.changes), record.events, taken)
 
     def _read(self, batches: Sequence[Batch], steps: float) -> int:
         taken = 0
@@ -89,43 +92,31 @@ class Engine:
 
     def _decide(self) -> bool:
         """Returns whether the pool has settled."""
-        ledger, backlog, news = self._ledger, self._backlog, self._news
-        ledger.steps = 0
-        expired_all = self._expire_leases()
-        ledger.steps = 0
+        record, backlog = self._record, self._backlog
+        record.steps = 0
+        expired_all = self._admission.hosts.expire_leases()
+        record.steps = 0
         self._holding.lapse()
         self.finder.refresh()
         placed_all = expired_all and self._placer.place()  # or work could go to a host that is about to be lost
-        if not expired_all:
-            backlog.park_the_rest()
-        ledger.working_on = None
+        backlog.end_round()
+        record.working_on = None
         if placed_all:
-            self._announcer.fail_overdue()
+            self._announcer.collect()
+            for work, reason, details in self._announcer.overdue():
+                self._lifecycle.fail(work, reason, details)
             self._holding.review()
+            backlog.end_round()
         self._announcer.answer(placed_all)
-        self._behind = ledger.spent or not placed_all
-        due = self.next_deadline()
-        return (
-            placed_all
-            and (due is None or due > self.pool.time)
-            and not (backlog.parked and (backlog.retold or news.changed > news.seen))
-            and not (ledger.spent and backlog.stirred)
-        )
-
-    def _expire_leases(self) -> bool:
-        while (first := self.pool.leases.first()) and first[0] <= self.pool.time:
-            if self._ledger.spent:
-                return False
-            self._lifecycle.lapse(first[1])
-            self._ledger.steps += 2
-        return True
+        self._behind = record.spent or not placed_all
+        is_due = (due := self.next_deadline()) is not None and due <= self.pool.time
+        return placed_all and not is_due and not backlog.has_work_to_retry and not self._holding.to_review
 
     def _forget(self) -> None:
         self._backlog.forget()
+        self._announcer.forget()
         self._holding.forget()
         self._placer.drains.forget()
-        self._news.take()
-        self._news.loosen()
 
 
 def warm_up() -> None:

@@ -10,7 +10,7 @@ from allotd.state.changes import AnyChange
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
-STEPS = 20_000
+ROUND_STEPS = 20_000
 _HOSTS_SKIMMED_PER_STEP = 10_000  # for amounts alone, which need no filter made and no device or cell scored
 _HOSTS_SCANNED_PER_STEP = 2_000
 _HOSTS_JUDGED_PER_STEP = 500
@@ -25,15 +25,15 @@ class RoundRecord:
     def open(self) -> None:
         self.changes: list[AnyChange] = []
         self.events: list[Event] = []
-        self.steps = 0
+        self.steps, self.most_steps = 0, ROUND_STEPS
         self.working_on: str | None = None  # whom to blame, should the engine throw
         self._met: set[Request] = set()
 
     @property
     def spent(self) -> bool:
-        return self.steps >= STEPS
+        return self.steps >= self.most_steps
 
-    def record(self, change: AnyChange) -> None:
+    def apply(self, change: AnyChange) -> None:
         self.pool.apply(change)
         self.changes.append(change)
 

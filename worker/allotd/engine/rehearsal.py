@@ -1,6 +1,5 @@
 """A few rounds that reach every kernel."""
 
-from allotd.engine.place.bulk import FEWEST
 from allotd.messages.commands import (
     Command,
     FinishTask,
@@ -26,8 +25,6 @@ def rehearsal() -> list[list[Command | Rejection]]:
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
     return [
         [*hosts, SetPolicy(hold_after=1), SubmitTask("seated", "a", seated, Terms())],
-        [SubmitTask(f"bulk{n}", "a", small, Terms()) for n in range(FEWEST + 1)],
-        [FinishTask(f"bulk{n}") for n in range(FEWEST + 1)],
         [SubmitJob("apart", "a", (Part("p", 2, apart), Part("q", 2, seated)), Terms())],
         # Few tasks are tried every way, and many go to the local search.
         [SubmitJob("cheap", "a", (Part("p", 5, large),), Terms(strategy="cheapest"))],

@@ -24,9 +24,10 @@ from allotd.journal.snapshot_records import (
     TasksPart,
 )
 from allotd.messages.commands import SetHost, Terms, UpdateHost
+from allotd.state import apply
 from allotd.state.changes import Lapse
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Task, Work
+from allotd.state.work import IN_GANG, RUNNING, WAITING, Job, Task, Work
 
 Item = TypeVar("Item")
 _PART_BYTES = 1 << 20
@@ -102,11 +103,11 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
     encode, groups, holds = msgspec.msgpack.Encoder().encode, pool.groups, pool.holds
     header = encode(
         Header(
-            *(pool.round, pool.seq, pool.time, pool.turn, pool.policy, pool.leases.missed, pool.mix.dump()),
+            *(pool.round, pool.seq, pool.time, pool.turn, pool.policy, pool.missed, pool.mix.dump()),
             groups.had_quota,
         )
     )
-    quotas, turns = list(groups.quotas.values()), [(group.path, group.turn) for group in groups.by_path.values()]
+    quotas, turns = list(groups.quotas.values()), groups.turns()
     hosts = [
         HostRecord(host.id, host.machine, host.state, host.taints, host.reserved_for, host.lapsed, host.expires)
         for host in pool.hosts.by_id.values()
@@ -161,7 +162,7 @@ class Thaw:
         match self._decode(stored):
             case Header() as header:
                 pool.round, pool.seq, pool.time, pool.turn = header.round, header.seq, header.time, header.turn
-                pool.policy, pool.leases.missed, pool.groups.had_quota = header.policy, header.missed, header.had_quota
+                pool.policy, pool.missed, pool.groups.had_quota = header.policy, header.missed, header.had_quota
                 pool.mix.load(header.mix)
             case QuotasPart(quotas, turns):
                 for path, turn in turns:
@@ -200,7 +201,6 @@ class Thaw:
         if record.lapsed:
             pool.apply(Lapse(id))
         pool.hosts.by_id[id].expires = record.expires
-        pool.leases.watch(pool.hosts.by_id[id])
 
     def _add_job(self, record: JobRecord) -> None:
         group = self._pool.groups.by_path[record.group]
@@ -209,6 +209,7 @@ class Thaw:
             *(record.id, group, record.terms, record.restart, {part.name: part for part in record.parts}),
             *(record.arrival, record.since, dict.fromkeys(record.members), dict.fromkeys(record.gang)),
             *(record.retired, record.reason, record.displaced, record.has_run),
+            state=WAITING if record.gang else RUNNING,
         )
 
     def _add_task(self, record: TaskRecord) -> None:
@@ -220,7 +221,8 @@ class Thaw:
         task = Task(record.id, group, shape, terms, record.meta, record.arrival, record.since, job, record.attempt)
         task.started, task.last_host = record.started, record.last_host
         task.reason, task.displaced = record.reason, record.displaced
-        pool.enter(task)
+        task.state = IN_GANG if job and task.id in job.gang else WAITING
+        apply.tasks.enter(pool, task)
         if record.host is not None:
             pool.seat(task, record.host, record.seat)
-            pool.settle(task)
+            apply.tasks.list_as_running(pool, task)

@@ -5,13 +5,15 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+_ENTRY_POINTS: dict[object, Callable[..., Any]] = {}
 _KERNELS = Path(__file__).parent
 
 
@@ -54,6 +56,17 @@ def _cached(function: Function, **options: bool) -> Function:
         compiled.enable_caching()
     numba.config.CACHE_DIR = usual
     return cast(Function, compiled)
+
+
+def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...] = ()) -> Callable[..., Result]:
+    """The kernel with its first arguments given, and the rest of the same types as `like`.
+
+    Numba then does not work out their types at each call, which for a table of arrays takes ten times as long as the
+    call. Nor does it check them: every use of a kernel must have the types of its first.
+    """
+    if kernel not in _ENTRY_POINTS:
+        _ENTRY_POINTS[kernel] = cast(Any, kernel).compile(tuple(map(numba.typeof, (*first, *like))))
+    return partial(_ENTRY_POINTS[kernel], *first)
 
 
 def inlined(function: Function) -> Function:

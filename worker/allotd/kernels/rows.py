@@ -8,17 +8,22 @@ NUMA cell. Free amounts go below zero on a host that shrank or adopted past its 
 every entry ever made, and a row's LOGGED is its latest.
 """
 
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from allotd.kernels.compiler import inlined, lean_kernel
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Table = TypeVar("Table", bound=tuple[NDArray[Any], ...])
 
 # A row opens with these,
 FENCES, LOGGED, RANK, TASKS, DEVICES, CELLS = range(6)
 # an ask with these (MISSING: it wants a resource that no host has),
 MISSING, SPLIT, CELL_CPU, CELL_MEMORY = range(4)
+COUNT = 5  # and one task, in thousandths, for quotas;
 # and both go on with resources. Other names take the columns from NAMED on.
 CPU, MEMORY, GPU, DISK, NETWORK, PORTS, NAMED = range(6, 13)
 
@@ -28,6 +33,13 @@ ANY_EXCLUSIVE = -EXCLUSIVE
 ALL_FENCES = -1
 
 DEVICE = 1000
+PLENTY = 1 << 62  # more than any amount, limit or priority
+
+
+def resized(table: Table, rows: int, columns: int) -> Table:
+    """A named tuple of arrays, padded with zeros."""
+    padded = (np.pad(a, [(0, new - old) for old, new in zip(a.shape, (rows, columns), strict=False)]) for a in table)
+    return type(table)(*padded)
 
 
 @inlined
@@ -68,15 +80,11 @@ def touch(rows: Ints, log: Ints, slot: int) -> None:
 
 
 @lean_kernel
-def charge(rows: Ints, log: Ints, slot: int, ask: Ints, sign: int) -> None:
+def charge(rows: Ints, lent: Ints, log: Ints, slot: int, ask: Ints, sign: int, preemptible: bool) -> None:
     """Take an ask's amounts from a host (sign 1), or give them back (-1)."""
     for column in range(CPU, rows.shape[1]):
         rows[slot, column] -= sign * ask[column]
+    for column in range(CPU, rows.shape[1] if preemptible else 0):
+        lent[slot, column] += sign * ask[column]
     rows[slot, TASKS] += sign
     touch(rows, log, slot)
-
-
-@lean_kernel
-def charge_each(rows: Ints, log: Ints, slots: Ints, ask: Ints) -> None:
-    for slot in slots:
-        charge(rows, log, slot, ask, 1)

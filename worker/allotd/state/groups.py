@@ -5,8 +5,13 @@ A group exists while it has a quota, live work or a subgroup. What it uses inclu
 
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 
-from allotd.messages.commands import Amounts, SetQuota
+from allotd.kernels.accounts import ROOT
+from allotd.kernels.rows import PLENTY
+from allotd.messages.commands import SetQuota
+from allotd.state.accounts import Accounts, Use
+from allotd.state.room import Room
 
 Usage = defaultdict[str, int]
 UNLIMITED = SetQuota("")
@@ -14,33 +19,33 @@ UNLIMITED = SetQuota("")
 
 class Group:
     __slots__ = (
+        "account",
         "below",
         "ceilings",
         "children",
         "covered",
         "guaranteed",
         "guarded",
+        "leaf",
         "lineage",
         "live",
-        "own",
         "parent",
         "path",
         "preemptible",
         "quota",
         "reserve",
-        "turn",
         "used",
         "waiting",
     )
 
-    def __init__(self, path: str, parent: "Group | None", turn: int) -> None:
+    def __init__(self, path: str, parent: "Group | None", accounts: Accounts) -> None:
         self.path = path
         self.parent = parent
         self.children: dict[str, Group] = {}
         self.lineage: tuple[Group, ...] = (self, *parent.lineage) if parent else ()  # upwards, short of the root
-        self.turn = turn  # when it was made or last served; breaks ties between equal shares
-        self.used: Usage = defaultdict(int)
-        self.own: Usage = defaultdict(int)  # of `used`, its own tasks'; kept only while it has subgroups
+        self.account: int = accounts.open(parent.account) if parent else ROOT
+        self.leaf = self.account + 1  # the account of its own tasks
+        self.used = Use(accounts, self.account)
         self.live = 0  # its own tasks and jobs
         self.waiting = 0  # tasks, its subgroups' too
         self.preemptible: dict[int, dict[str, None]] = {}  # running tasks by priority, oldest start first
@@ -59,21 +64,16 @@ class Group:
         for child in self.children.values():
             yield from child.subtree()
 
-    def admits(self, amounts: dict[str, int]) -> bool:
-        """Whether these can be added under every ceiling."""
-        for group, resource, limit in self.ceilings:
-            if resource in amounts and group.used[resource] + amounts[resource] > limit:
-                return False
-        return self.covered
-
 
 class Groups:
-    def __init__(self) -> None:
-        self.root = Group("", None, 0)
+    def __init__(self, room: Room) -> None:
+        self.accounts = Accounts(room)
+        self.root = Group("", None, self.accounts)
+        self.served: dict[Group, int] = {}  # the turn of each group's last start in this round
         self.by_path: dict[str, Group] = {}
         self.quotas: dict[str, SetQuota] = {}
         self.had_quota = False
-        self.guarantors: set[str] = set()  # quotas with a guarantee; only they need the root's `used`
+        self.guarantors: set[str] = set()  # quotas with a guarantee
         self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
         self.lenders: dict[str, Group] = {}  # those that run preemptible work
 
@@ -82,16 +82,51 @@ class Groups:
             return group
         above = path.rpartition("/")[0]
         parent = self.ensure(above, turn) if above else self.root
-        if not parent.children:
-            parent.own = parent.used.copy()
-        group = self.by_path[path] = parent.children[path] = Group(path, parent, turn)
+        group = self.by_path[path] = parent.children[path] = Group(path, parent, self.accounts)
+        self.accounts.table.turn[group.account] = turn
         self._inherit(group)
         return group
 
-    def prune(self, group: Group) -> None:
+    def leave(self, group: Group) -> None:
+        """A task or job of the group has ended."""
+        group.live -= 1
+        if not group.live:
+            self._prune(group)
+
+    def end_round(self) -> None:
+        turns = self.accounts.table.turn
+        for group, turn in sorted(self.served.items(), key=itemgetter(1)):
+            for node in group.lineage:
+                if self.by_path.get(node.path) is node:
+                    turns[node.account] = turn
+        self.served.clear()
+
+    def turns(self) -> list[tuple[str, int]]:
+        return [(path, self.accounts.table.turn.item(group.account)) for path, group in self.by_path.items()]
+
+    def follow_columns(self) -> None:
+        self.accounts.widen()
+        self._inherit(self.root)
+
+    def list_preemptible(self, group: Group, priority: int, id: str) -> None:
+        if priority not in group.preemptible:
+            group.preemptible[priority], self.lenders[group.path] = {}, group
+            self.accounts.table.lowest_priority[group.leaf] = min(group.preemptible)
+        group.preemptible[priority][id] = None
+
+    def unlist_preemptible(self, group: Group, priority: int, id: str) -> None:
+        del group.preemptible[priority][id]
+        if not group.preemptible[priority]:
+            del group.preemptible[priority]
+            self.accounts.table.lowest_priority[group.leaf] = min(group.preemptible, default=PLENTY)
+        if not group.preemptible:
+            del self.lenders[group.path]
+
+    def _prune(self, group: Group) -> None:
         while group.parent and not (group.live or group.children or group.path in self.quotas):
             group.guaranteed = {}
-            self._reserve(group)
+            self.reserve(group)
+            self.accounts.close(group.account)
             del self.by_path[group.path], group.parent.children[group.path]
             group = group.parent
 
@@ -103,8 +138,6 @@ class Groups:
         if quota.max_waiting is not None:
             self.queue_limits.add(quota.group)
         if quota.guaranteed:
-            if not self.guarantors:
-                self._count_root()
             self.guarantors.add(quota.group)
         group = self.root if quota.group == "*" else self.ensure(quota.group, turn)
         self._inherit(self.root if first else group)
@@ -115,30 +148,10 @@ class Groups:
         self.queue_limits.discard(path)
         group = self.root if path == "*" else self.by_path[path]
         self._inherit(group)
-        self.prune(group)
+        self._prune(group)
 
     def quota_of(self, path: str) -> SetQuota | None:
         return self.quotas.get(path) or (None if "/" in path else self.quotas.get("*"))
-
-    def charge(self, group: Group, charges: Amounts, sign: int) -> None:
-        for node in group.lineage:
-            used = node.used
-            for resource, amount in charges:
-                used[resource] += amount if sign > 0 else -amount
-        if group.children:
-            for resource, amount in charges:
-                group.own[resource] += sign * amount
-        if self.guarantors:
-            for resource, amount in charges:
-                self.root.used[resource] += sign * amount
-            if group.guarded:
-                self._reserve(group)
-
-    def _count_root(self) -> None:
-        self.root.used.clear()
-        for group in self.root.children.values():
-            for resource, amount in group.used.items():
-                self.root.used[resource] += amount
 
     def _inherit(self, top: Group) -> None:
         for group in top.subtree():
@@ -150,10 +163,22 @@ class Groups:
             group.ceilings = (*((group, *limit) for limit in group.quota.max), *parent.ceilings)
             group.guaranteed = {resource: amount for resource, amount in group.quota.guaranteed if amount}
             group.guarded = parent.guarded or bool(group.guaranteed)
-            self._reserve(group)
+            self._write_account(group)
+            self.reserve(group)
+
+    def _write_account(self, group: Group) -> None:
+        table, row, both = self.accounts.table, group.account, slice(group.account, group.leaf + 1)
+        table.tier[row], table.weight[row] = group.quota.tier, group.quota.weight
+        table.covered[both], table.limited[both], table.guarded[both] = (
+            group.covered,
+            bool(group.ceilings),
+            group.guarded,
+        )
+        self.accounts.set_amounts(table.ceiling[row], group.quota.max, PLENTY)
+        self.accounts.set_amounts(table.guaranteed[row], group.quota.guaranteed, 0)
 
     @staticmethod
-    def _reserve(group: Group) -> None:
+    def reserve(group: Group) -> None:
         """A subgroup's guarantee is carved out of its parent's, so the two are not added."""
         for node in group.lineage:
             assert node.parent is not None

@@ -6,7 +6,8 @@ recovered its state, so they must never order anything: RANK does.
 
 import bisect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from msgspec import Struct
@@ -94,7 +95,7 @@ class HostTable:
         return self._column(self.room.capacity, resource)
 
     def add(self, id: str) -> Host:
-        """A host with nothing in it, which `enter` then puts in the columns."""
+        """A host with nothing in it, which is in the columns once it has been changed."""
         host = self.by_id[id] = Host(id, self._vacant.pop() if self._vacant else len(self.by_slot), _NOTHING, {})
         if host.slot == self.slots:
             self._grow(self.slots + max(self.slots // 8, _LEAST_SLOTS))
@@ -104,7 +105,7 @@ class HostTable:
         return host
 
     def remove(self, host: Host) -> None:
-        self.leave(host)
+        self._leave(host)
         self.describe(host, _NOTHING)
         self._set_label(host.slot, "host", None)
         self._unrank(host)
@@ -112,8 +113,14 @@ class HostTable:
         self._vacant.append(host.slot)
         del self.by_id[host.id], self._unranked[host.id]
 
-    def leave(self, host: Host) -> None:
-        """Call before changing a host, and `enter` afterwards."""
+    @contextmanager
+    def changing(self, host: Host) -> Iterator[None]:
+        """Change a host only inside this, so that the columns follow."""
+        self._leave(host)
+        yield
+        self._enter(host)
+
+    def _leave(self, host: Host) -> None:
         slot = host.slot
         self._count(host, -1)
         self.usable[slot] = self.provisioning[slot] = False
@@ -126,7 +133,7 @@ class HostTable:
                 del self.tainted[taint]
         self.version += 1
 
-    def enter(self, host: Host) -> None:
+    def _enter(self, host: Host) -> None:
         slot = host.slot
         self._count(host, 1)
         self.usable[slot], self.provisioning[slot] = host.usable, host.state == "provisioning"

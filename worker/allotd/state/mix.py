@@ -80,13 +80,6 @@ class Mix:
             if _is_due(self._plain_taken, PLAIN_SAMPLES):
                 self._review("plain_tasks", self._plain_tasks, _PLAIN_TRAITS)
 
-    def observe_like(self, shape: Shape, count: int) -> None:
-        """The same for so many, stepping over those that are not sampled."""
-        while count:
-            self.observe(shape)
-            passed = 0 if shape.gpu else min(self._skip, count - 1)
-            self._arrived, self._skip, count = self._arrived + passed, self._skip - passed, count - 1 - passed
-
     def dump(self) -> bytes:
         counters = {name: getattr(self, name) for name in _COUNTERS}
         return msgspec.msgpack.encode(_Stored(self.known, list(self._gpu_tasks), list(self._plain_tasks), counters))

@@ -1,39 +1,46 @@
-"""A pool, and what each accepted message and each decision does to it.
+"""A pool: its hosts, groups and work, and the books of what runs where.
 
-Nothing here validates or decides. Applying the same changes in the same order gives the same pool,
-whichever release decided them.
+A place is first occupied, which a trial may undo by vacating it, and only then assigned. Between rounds every occupied
+place is assigned, and the books equal a recount of the running tasks.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from copy import copy
+from typing import Protocol
 
-from msgspec import structs
-
-from allotd.messages import commands
+from allotd.kernels.rows import MISSING, Ints
 from allotd.messages.codes import WorkState
-from allotd.messages.commands import Part
-from allotd.state import changes
-from allotd.state.changes import AnyChange, Delta
+from allotd.state.apply import APPLY
+from allotd.state.changes import AnyChange, Delta, Seat
 from allotd.state.ended import EndedIds
-from allotd.state.fleet import Fleet
-from allotd.state.groups import Group
+from allotd.state.groups import Groups
 from allotd.state.holds import Holds
-from allotd.state.hosts import Host
+from allotd.state.hosts import HostTable
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
+from allotd.state.rules import RuleBook
 from allotd.state.shapes import Shapes
-from allotd.state.work import FINISHED, Job, Task, Work, demand, task_ids
-
-TASK_OVERHEAD_BYTES = 256
+from allotd.state.work import Job, Task, Work, count_shapes
 
 
-class Pool(Fleet):
+class FrozenView(Protocol):
+    def keep(self, work: Work) -> None:
+        """The work is about to change."""
+
+
+class Pool:
     def __init__(self) -> None:
-        super().__init__()
         self.round = 0
         self.seq = 0
+        self.time = 0.0
+        self.missed = 0.0  # seconds in which the worker was away or behind; the lease clock is `time` less this
         self.turn = 0  # counts arrivals and starts, which is what orders them
         self.policy = Policy()
+        self.hosts = HostTable()
+        self.room = self.hosts.room
+        self.groups = Groups(self.room)
+        self.rules = RuleBook(self.hosts)
+        self.holds = Holds(self.hosts)
         self.tasks: dict[str, Task] = {}
         self.jobs: dict[str, Job] = {}
         self.waiting: dict[str, Task] = {}
@@ -41,7 +48,7 @@ class Pool(Fleet):
         self.ended = EndedIds()
         self.shapes = Shapes()
         self.mix = Mix()
-        self.holds = Holds(self.hosts)
+        self.frozen: FrozenView | None = None  # while a snapshot is being written
 
     def state_of(self, id: str) -> WorkState | None:
         if task := self.tasks.get(id):
@@ -57,251 +64,82 @@ class Pool(Fleet):
         """The tasks that would start if this work were placed."""
         return [work] if isinstance(work, Task) else [self.tasks[id] for id in work.gang]
 
+    def running_tasks(self, job: Job) -> list[Task]:
+        return [task for id in job.members if (task := self.tasks[id]).started]
+
+    def ask(self, tasks: list[Task]) -> Ints:
+        """What they ask in all. The result is not to be changed."""
+        total = self.room.ask(tasks[0].shape)
+        if len(tasks) > 1:
+            total = sum((self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()), 0 * total)
+        return total
+
+    def fork(self) -> "Pool":
+        """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""
+        pool = copy(self)
+        pool.hosts, pool.room = copy(self.hosts), self.room.copy()
+        pool.hosts.room = pool.room
+        pool.rules = RuleBook(pool.hosts)
+        pool.rules.members, pool.rules.exclusive = self.rules.members, self.rules.exclusive
+        return pool
+
+    # Rounds
+
     def begin_round(self, number: int, time: float, absent: float) -> None:
         self.round, self.time = number, time
-        self.leases.missed += absent
+        self.missed += absent
+
+    def apply(self, change: AnyChange) -> None:
+        APPLY[type(change)](self, change)
+
+    def end_round(self) -> None:
+        self.groups.end_round()
 
     def apply_round(self, delta: Delta) -> None:
         self.begin_round(delta.round, delta.time, delta.absent)
         for change in delta.changes:
-            _APPLY[type(change)](self, change)
+            APPLY[type(change)](self, change)
+        self.end_round()
         self.seq = delta.seq
 
-    def apply(self, change: AnyChange) -> None:
-        _APPLY[type(change)](self, change)
-
-    # Tasks
-
-    def submit(self, change: commands.SubmitTask) -> Task:
-        self.turn = turn = self.turn + 1
-        group = self.groups.by_path.get(change.group) or self.groups.ensure(change.group, turn)
-        task = Task(change.id, group, self.shapes[change.request], change.terms, change.meta, turn, self.time)
-        self.mix.observe(task.shape)
-        self.enter(task)
-        return task
-
-    def enter(self, task: Task) -> None:
-        """Put a task in the pool, waiting."""
-        self.tasks[task.id] = task
-        task.group.live += 1
-        self._wait(task)
-        if task.shape.rules:
-            self.rules.enrol(task, 1)
-
-    def start(self, task: Task) -> Host:
-        """Assign a task to the place that it occupies."""
-        self.turn = task.started = turn = self.turn + 1
-        task.attempt += 1
-        task.since, task.reason, task.displaced, task.last_host = self.time, None, False, None
-        for group in task.group.lineage:
-            group.turn = turn
-        if job := task.job:
-            self._leave_gang(job, task)
-            job.has_run = True
-        return self.settle(task)
-
-    def settle(self, task: Task) -> Host:
-        """List a started task as running on its host."""
-        self._stop_waiting(task)
-        host = self.hosts.by_slot[task.slot]
-        host.tasks[task.id] = task
-        if task.terms.preemptible:
-            self.lend(task, task.slot, 1)
-        return host
-
-    def release(self, change: changes.Release) -> None:
-        task = self.tasks[change.id]
-        self._end_task(task, FINISHED if change.reason == "FINISHED" else task.attempt)
-
-    def _assign(self, change: changes.Assign) -> None:
-        task = self.tasks[change.id]
-        self.seat(task, change.host, change.seat)
-        self.start(task)
-
-    def _evict(self, change: changes.Evict) -> None:
-        task = self.tasks[change.id]
-        task.last_host = self._stop(task).id
-        task.since, task.displaced = self.time, change.reason not in ("PREEMPTED", "RECLAIMED")
-        self._wait(task)
-
-    def _announce(self, change: changes.Announce) -> None:
-        work = self.work(change.id)
-        self._keep(work)
-        work.reason = change.reason
-
-    def _end(self, change: changes.End) -> None:
-        if task := self.tasks.get(change.id):
-            self._end_task(task, task.attempt)
-            return
-        if job := self.jobs.get(change.id):
-            for id in list(job.members):
-                self._end_task(self.tasks[id], 0)
-            del self.jobs[job.id]
-            self._leave_group(job.group)
-        self.ended.add(change.id)
-
-    def _end_task(self, task: Task, attempts: int) -> None:
-        if task.started:
-            self._stop(task)
-        else:
-            self._stop_waiting(task)
-        del self.tasks[task.id]
-        self.ended.add(task.id)
-        if task.shape.rules:
-            self.rules.enrol(task, -1)
-        if job := task.job:
-            self._leave_gang(job, task)
-            del job.members[task.id]
-            job.retired[task.id] = attempts
-        self._leave_group(task.group)
-
-    def _stop(self, task: Task) -> Host:
-        host = self.hosts.by_slot[task.slot]
-        self.vacate(task)
-        del host.tasks[task.id]
-        task.started = 0
-        self.mix.ended += 1
-        if task.terms.preemptible:
-            self.lend(task, host.slot, -1)
-        if self.holds.claims:
-            self.holds.note_freed(task, host, self.time)
-        return host
-
-    def _wait(self, task: Task) -> None:
-        self.waiting[task.id] = task
-        self.waiting_bytes += TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
-        for group in task.group.lineage:
-            group.waiting += 1
-
-    def _stop_waiting(self, task: Task) -> None:
-        del self.waiting[task.id]
-        self.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
-        for group in task.group.lineage:
-            group.waiting -= 1
-        if self.holds.claims or self.holds.setbacks:
-            self.holds.forget(task.id)
-
-    def _leave_group(self, group: Group) -> None:
-        group.live -= 1
-        if not group.live:
-            self.groups.prune(group)
-
-    def _keep(self, work: Work) -> None:
+    def keep(self, work: Work) -> None:
+        """Call before changing work, so that a snapshot that is under way still gets it as it was."""
         if self.frozen:
             self.frozen.keep(work)
 
-    # Jobs
+    # The books
 
-    def _submit_job(self, change: commands.SubmitJob) -> None:
-        self.turn += 1
-        group = self.groups.ensure(change.group, self.turn)
-        group.live += 1
-        parts = {part.name: part for part in change.parts}
-        job = Job(change.id, group, change.terms, change.restart, parts, self.turn, self.time, {}, {}, {})
-        self.jobs[job.id] = job
-        for part in change.parts:
-            self._add_tasks(job, part, 0)
+    def occupy(self, task: Task, slot: int, seat: Seat | None) -> None:
+        if self.frozen:
+            self.frozen.keep(task)
+        task.slot, task.seat = slot, seat
+        self.charge(task, 1)
 
-    def _resize(self, change: commands.ResizeJob) -> None:
-        """The tasks that a smaller count leaves out are released by changes of their own."""
-        job = self.jobs[change.id]
-        self._keep(job)
-        before = job.parts[change.name]
-        job.parts[change.name] = part = structs.replace(before, count=change.count)
-        if not job.gang:
-            job.since = self.time
-        self._add_tasks(job, part, before.count)
+    def vacate(self, task: Task) -> None:
+        if self.frozen:
+            self.frozen.keep(task)
+        self.charge(task, -1)
+        task.slot, task.seat = -1, None
 
-    def _regroup(self, change: changes.Regroup) -> None:
-        job = self.jobs[change.id]
-        self._keep(job)
-        job.gang, job.since, job.reason, job.displaced = dict(job.members), self.time, None, change.displaced
+    def seat(self, task: Task, host: str, seat: Seat | None) -> None:
+        """Occupy a place that was not found by a search, so that no host need have the task's resources."""
+        if self.room.ask(task.shape)[MISSING]:
+            self.register(name for name, _ in task.shape.request.resources)
+        self.occupy(task, self.hosts.by_id[host].slot, seat)
 
-    def _add_tasks(self, job: Job, part: Part, first: int) -> None:
-        """As `enter` would, but counting like tasks once."""
-        shape, group, retired = self.shapes[part.request], job.group, job.retired
-        ids = task_ids(job.id, part.name, range(first, part.count))
-        new = dict.fromkeys([id for id in ids if retired.get(id) != FINISHED] if retired else ids)
-        if not new:
-            return
-        for turn, id in enumerate(new, self.turn + 1):
-            task = Task(id, group, shape, job.terms, part.meta, turn, self.time, job, retired.pop(id, 0))
-            self.tasks[id] = self.waiting[id] = task
-        self.mix.observe_like(shape, len(new))
-        self.turn += len(new)
-        job.members |= new
-        job.gang |= new
-        group.live += len(new)
-        self.waiting_bytes += len(new) * (TASK_OVERHEAD_BYTES + len(part.meta) + shape.size_bytes)
-        for node in group.lineage:
-            node.waiting += len(new)
-        self.rules.enrol(task, len(new))
+    def charge(self, task: Task, sign: int) -> None:
+        """Enter a task's place in the books of its host, its groups and its rules, or take it out."""
+        room, shape, group, preemptible = self.room, task.shape, task.group, task.terms.preemptible
+        ask = shape.ask if shape.layout == room.layout else room.ask(shape)
+        room.charge(task.slot, ask, sign, preemptible)
+        self.groups.accounts.charge(group.leaf, ask, sign, preemptible)
+        if task.seat:
+            room.charge_seat(task.slot, shape, task.seat, sign)
+        if shape.rules:
+            self.rules.count(task, sign)
+        if group.guarded:
+            self.groups.reserve(group)
 
-    def start_gang(self, job: Job) -> list[Host]:
-        """As `start` would for each of its gang in turn, but counting the job and its groups once."""
-        self._keep(job)
-        tasks, by_slot = list(map(self.waiting.pop, job.gang)), self.hosts.by_slot
-        hosts = [by_slot[task.slot] for task in tasks]
-        for turn, (task, host) in enumerate(zip(tasks, hosts, strict=True), self.turn + 1):
-            task.attempt += 1
-            task.started, task.since, task.reason, task.displaced, task.last_host = turn, self.time, None, False, None
-            host.tasks[task.id] = task
-            self.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
-        self.turn += len(tasks)
-        for group in job.group.lineage:
-            group.turn, group.waiting = self.turn, group.waiting - len(tasks)
-        for task in tasks if job.terms.preemptible else ():
-            self.lend(task, task.slot, 1)
-        for id in (*job.gang, job.id) if self.holds.claims or self.holds.setbacks else ():
-            self.holds.forget(id)
-        job.gang, job.reason, job.displaced, job.has_run = {}, None, False, True
-        return hosts
-
-    def _leave_gang(self, job: Job, task: Task) -> None:
-        self._keep(job)
-        if job.gang.pop(task.id, True) is None and not job.gang:
-            job.reason, job.displaced = None, False
-            self.holds.forget(job.id)
-
-    # Quotas, policy and holds
-
-    def _set_quota(self, change: commands.SetQuota) -> None:
-        self.turn += 1
-        self.groups.set_quota(change, self.turn)
-
-    def _delete_quota(self, change: commands.DeleteQuota) -> None:
-        self.groups.delete_quota(change.group)
-
-    def _set_policy(self, change: commands.SetPolicy) -> None:
-        self.policy = self.policy.updated(change)
-
-    def _hold(self, change: changes.Hold) -> None:
-        self.turn += 1
-        work = self.work(change.id)
-        self.holds.begin(change, work, demand(self.tasks_of(work)), self.turn, self.time)
-
-    def _unhold(self, change: changes.Unhold) -> None:
-        self.holds.end(change.id, change.lapsed, self.time, self.policy.hold_after)
-
-
-_APPLY: dict[type, Callable[[Pool, Any], object]] = {
-    commands.SubmitTask: Pool.submit,
-    commands.SubmitJob: Pool._submit_job,
-    commands.ResizeJob: Pool._resize,
-    commands.SetHost: Pool.set_host,
-    commands.UpdateHost: Pool.update_host,
-    commands.RemoveHost: Pool.remove_host,
-    commands.Heartbeat: Pool.heartbeat,
-    commands.SetQuota: Pool._set_quota,
-    commands.DeleteQuota: Pool._delete_quota,
-    commands.SetPolicy: Pool._set_policy,
-    changes.Assign: Pool._assign,
-    changes.Evict: Pool._evict,
-    changes.Regroup: Pool._regroup,
-    changes.Release: Pool.release,
-    changes.End: Pool._end,
-    changes.Announce: Pool._announce,
-    changes.Lapse: Pool.lapse,
-    changes.Hold: Pool._hold,
-    changes.Unhold: Pool._unhold,
-}
+    def register(self, resources: Iterable[str]) -> None:
+        if self.room.register(resources):
+            self.groups.follow_columns()

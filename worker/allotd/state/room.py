@@ -1,17 +1,20 @@
 """What each host has and has free, as the arrays that kernels/rows.py describes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allotd.kernels import rows as layout
+from allotd.kernels.compiler import bound
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
 from allotd.messages.commands import Machine
 from allotd.state.changes import Seat
-from allotd.state.shapes import Shape
+from allotd.state.shapes import ONE, Shape
 
 STANDARD = {"cpu": CPU, "memory": layout.MEMORY, "gpu": layout.GPU, "disk": layout.DISK, "network": layout.NETWORK}
 
@@ -27,7 +30,7 @@ class Room:
         self.layout = 0  # goes up whenever an array is replaced or a column changes its meaning
         self.rows: Ints = np.zeros((slots, NAMED), np.int64)
         self.capacity = self.rows.copy()  # each row as it would be with nothing running
-        self.lent = self.rows.copy()  # what running preemptible tasks take
+        self.lent = self.rows.copy()  # what preemptible tasks take
         self.devices: Ints = np.zeros((slots, 1), np.int64)
         self.all_devices = self.devices.copy()  # likewise with nothing running
         self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
@@ -39,22 +42,36 @@ class Room:
 
     def grow(self, slots: int) -> None:
         self._resize(("rows", "capacity", "lent", "devices", "all_devices", "cells", "all_cells"), 0, slots)
+        self._log_began = self.log.item(0)
         self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
+
+    def copy(self) -> "Room":
+        """One whose loads and fences can be changed without touching these."""
+        room = copy(self)
+        vars(room).pop("charge", None)
+        for name in ("rows", "lent", "devices", "cells", "log"):
+            setattr(room, name, getattr(self, name).copy())
+        room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
+        return room
 
     def names_in_use(self) -> set[str]:
         in_use = (self.capacity != 0).any(axis=0) | (self.rows != 0).any(axis=0)
         return {name for name, column in self.columns.items() if column < NAMED or in_use[column]}
 
-    def register(self, names: Iterable[str]) -> None:
-        """Give each resource a column, reusing those of names that no host has or is charged for."""
+    def register(self, names: Iterable[str]) -> bool:
+        """Give each resource a column, reusing those of names that no host has or is charged for.
+
+        Returns whether any was new.
+        """
         wanted = set(names)
-        for name in sorted(wanted - self.columns.keys()):
+        for name in (new := sorted(wanted - self.columns.keys())):
             if unused := sorted(self.columns.keys() - self.names_in_use() - wanted):
                 self.columns[name] = self.columns.pop(unused[0])
                 self.layout += 1
             else:
                 self.columns[name] = self.rows.shape[1]
                 self._resize(("rows", "capacity", "lent"), 1, self.rows.shape[1] + 1)
+        return bool(new)
 
     def describe(self, slot: int, machine: Machine) -> None:
         """Set the capacity of a slot that nothing is charged to. Its resources must be registered."""
@@ -83,7 +100,7 @@ class Room:
             request, ask = shape.request, [0] * self.rows.shape[1]
             for name, amount in request.resources:
                 ask[self.columns.get(name, layout.MISSING)] = amount
-            ask[PORTS] = request.ports
+            ask[layout.COUNT], ask[PORTS] = ONE, request.ports
             if request.numa:
                 ask[layout.SPLIT] = request.numa
                 ask[layout.CELL_CPU] = -(-ask[CPU] // request.numa)
@@ -91,18 +108,18 @@ class Room:
             shape.ask, shape.layout = np.array(ask, np.int64), self.layout
         return shape.ask
 
-    def charge(self, slot: int, shape: Shape, seat: Seat | None, sign: int) -> None:
-        ask = shape.ask if shape.layout == self.layout else self.ask(shape)
-        charge(self.rows, self.log, slot, ask, sign)
-        if seat is None:
-            return
+    @cached_property
+    def charge(self) -> Callable[[int, Ints, int, bool], None]:
+        return bound(charge, self.rows, self.lent, self.log, like=(0, self.log, 1, False))
+
+    def charge_seat(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
         # A host that shrank may have lost the device, cell or port that a task still holds.
         for device in seat.gpus:
             if device < self.rows[slot, DEVICES]:
                 self.devices[slot, device] -= sign * min(shape.gpu, DEVICE)
         for cell in seat.cells:
             if cell < self.rows[slot, CELLS]:
-                self.cells[slot, cell] -= sign * ask[layout.CELL_CPU : layout.CELL_MEMORY + 1]
+                self.cells[slot, cell] -= sign * self.ask(shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
         if shape.request.ports:
             self.rows[slot, PORTS] += sign * (shape.request.ports - self._count_ports(slot, seat.ports, sign))
 
@@ -125,6 +142,13 @@ class Room:
     def touch(self, slot: int) -> None:
         touch(self.rows, self.log, slot)
 
+    def changed_since(self, seen: int) -> Ints:
+        """The slots that have been touched since the log had so many entries. Some may come twice."""
+        end, log = self.log.item(0), self.log
+        if end - seen >= len(self.rows) or seen < self._log_began:
+            return np.flatnonzero(self.rows[:, layout.LOGGED] >= seen)
+        return log[1 + (np.arange(seen, end) & (len(log) - 2))]
+
     def _count_ports(self, slot: int, ports: tuple[int, ...], sign: int) -> int:
         """Returns how many of the host's own ports that took or freed."""
         taken, changed = self.ports_taken.setdefault(slot, Counter()), 0
@@ -140,3 +164,4 @@ class Room:
         for name in arrays:
             setattr(self, name, _resized(getattr(self, name), axis, length))
         self.layout += 1
+        vars(self).pop("charge", None)

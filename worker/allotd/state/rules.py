@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, CAP_ALONE, EMPTIEST
-from allotd.kernels.rows import EXCLUSIVE, Ints
+from allotd.kernels.rows import EXCLUSIVE
 from allotd.messages.codes import RuleKind
 from allotd.messages.commands import Rule
 from allotd.state.hosts import Host, HostTable
-from allotd.state.labels import ABSENT
 from allotd.state.work import Task
 
 Domain = tuple[str, int]  # a level, and the code of one of its values
@@ -104,17 +103,6 @@ class RuleBook:
             _bump(self.members[key].placed, code, sign)
             if binds_outsiders(rule):
                 self._claim((rule.level, code), key, task.slot, sign)
-
-    def count_each(self, sample: Task, slots: Ints) -> None:
-        """Enter tasks like this one, one for each of the slots."""
-        for rule in sample.shape.rules:
-            key, codes = rule_key(sample, rule), self._hosts.label(rule.level).codes[slots]
-            placed, labelled = self.members[key].placed, codes != ABSENT
-            for code in codes[labelled].tolist():
-                placed[code] = placed.get(code, 0) + 1
-            if binds_outsiders(rule):
-                for code, slot in zip(codes[labelled].tolist(), slots[labelled].tolist(), strict=True):
-                    self._claim((rule.level, code), key, slot, 1)
 
     def fence_host(self, host: Host, sign: int) -> None:
         """Put a host behind the fences of its exclusive domains, or take it out before its labels change."""

@@ -7,6 +7,7 @@ may therefore refer back to it: jobs and groups hold ids, and a task holds its h
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal
 
 from msgspec import Struct
 
@@ -18,6 +19,14 @@ from allotd.state.shapes import Shape
 
 FINISHED = -1
 
+# What a task, or a job's gang, is doing. A job with no gang is RUNNING, even while some tasks wait by themselves.
+State = Literal["waiting", "in gang", "drafted", "running", "ended"]
+WAITING: State = "waiting"  # in the backlog
+IN_GANG: State = "in gang"  # a task for which its job waits
+DRAFTED: State = "drafted"  # placed in this round, and not yet assigned
+RUNNING: State = "running"
+ENDED: State = "ended"
+
 
 class Job(Struct, eq=False, gc=False):
     id: str
@@ -27,12 +36,13 @@ class Job(Struct, eq=False, gc=False):
     parts: dict[str, Part]
     arrival: int
     since: float  # when its gang began to wait
-    members: dict[str, None]  # its live tasks
-    gang: dict[str, None]  # those of them that wait to start together
-    retired: dict[str, int]  # ended tasks: the attempts that they made, or FINISHED
+    members: dict[str, None] = {}  # its live tasks
+    gang: dict[str, None] = {}  # those of them that wait to start together
+    retired: dict[str, int] = {}  # ended tasks: the attempts that they made, or FINISHED
     reason: WaitReason | None = None  # as last announced
     displaced: bool = False
     has_run: bool = False
+    state: State = WAITING
 
     @property
     def deadline(self) -> float | None:
@@ -49,6 +59,7 @@ class Task(Struct, eq=False, gc=False):
     since: float  # when it began to wait, or to run
     job: Job | None = None
     attempt: int = 0
+    state: State = WAITING
     slot: int = -1  # of its host, on trial too
     seat: Seat | None = None
     started: int = 0  # orders starts; 0 while it waits, and while its place is only on trial
@@ -58,7 +69,7 @@ class Task(Struct, eq=False, gc=False):
 
     @property
     def running(self) -> bool:
-        return self.started > 0
+        return self.state == RUNNING
 
     @property
     def on_last_attempt(self) -> bool:
@@ -79,12 +90,16 @@ def task_ids(job: str, part: str, indexes: range) -> tuple[str, ...]:
     return tuple([f"{prefix}{index}" for index in indexes])
 
 
+def count_shapes(tasks: Sequence[Task]) -> Counter[Shape]:
+    return Counter([task.shape for task in tasks])
+
+
 def demand(tasks: Sequence[Task]) -> dict[str, int]:
     """What these tasks would be charged, all together. The result is not to be changed."""
     if len(tasks) == 1:
         return tasks[0].shape.amounts
     total: dict[str, int] = {}
-    for shape, count in Counter([task.shape for task in tasks]).items():
+    for shape, count in count_shapes(tasks).items():
         for resource, amount in shape.charges:
             total[resource] = total.get(resource, 0) + count * amount
     return total

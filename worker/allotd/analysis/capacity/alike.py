@@ -10,7 +10,6 @@ from allotd.analysis.capacity.census import Census, copies, has_whole_seat, home
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.status import overcommitted
-from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.fit.rules import CAP_ALONE, EMPTIEST
 from allotd.kernels.rows import SPLIT, Ints
 from allotd.kernels.search import losses
@@ -64,7 +63,7 @@ class Sieve:
                 terms.append([(keys.setdefault(key, len(keys)), cap) for key, cap in caps.items()])
             for member in cohort.tasks:
                 if (job := restarting_job(member)) and job not in triggers:
-                    triggers[job] = sum(1 << slots.index(slot) for slot in homes(running_tasks(pool, job)))
+                    triggers[job] = sum(1 << slots.index(slot) for slot in homes(pool.running_tasks(job)))
                 home = slots.index(member.slot)
                 runs[group, home, triggers[job] if job else 1 << home] += 1
         self._terms = np.array(terms, np.int64).reshape(len(groups), len(rules), 2)

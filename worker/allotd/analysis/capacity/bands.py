@@ -10,7 +10,6 @@ from allotd.analysis.capacity.census import Census, Cohort, copies, has_whole_se
 from allotd.analysis.capacity.loss import FENCES, restarting_job
 from allotd.analysis.status import overcommitted
 from allotd.engine.fit.lifting import Lifting
-from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.messages.limits import AMOUNT
@@ -125,7 +124,7 @@ class BandOrder:
                 triggers[task.slot] += 1
         for job, count in unsettled.items():
             if job not in self._job_hosts:
-                self._job_hosts[job] = list(homes(running_tasks(self._census.pool, job)))
+                self._job_hosts[job] = list(homes(self._census.pool.running_tasks(job)))
             triggers.update(dict.fromkeys(self._job_hosts[job], count))
         return triggers
 

@@ -111,8 +111,10 @@ class _Shop:
         pool, slots = self._with(counts)
         wanting = set()
         for work in waiting_work(pool):
-            amounts = demand(pool.tasks_of(work))
-            if work.group.admits(amounts) and not quotas.held(pool, work, amounts):
+            tasks = pool.tasks_of(work)
+            if pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)) and not quotas.held(
+                pool, work, demand(tasks)
+            ):
                 wanting.add(work.id)
         return _Attempt(pool, slots, wanting)
 

@@ -10,7 +10,6 @@ from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.lifting import Lifting
 from allotd.engine.report.tallies import blocks, largest_share, tally
 from allotd.engine.search import SEARCH_STEPS, Outcome, search
-from allotd.engine.work.lifecycle import running_tasks
 from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, SPARE, Ints
 from allotd.messages.events import HostTally
@@ -58,7 +57,7 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     lost = [host for slot in slots if not (host := pool.hosts.by_slot[slot]).lost]
     tasks = {task: task.slot for host in lost for task in host.tasks.values()}
     for job in dict.fromkeys(filter(None, map(restarting_job, tasks))):
-        tasks.update((task, task.slot) for task in running_tasks(pool, job))
+        tasks.update((task, task.slot) for task in pool.running_tasks(job))
     tasks = dict(sorted(tasks.items(), key=lambda pair: pair[0].started))
     _set_lost(finder, lost, True)
     try:
@@ -171,7 +170,6 @@ def _one_of_each(tasks: dict[Task, int]) -> dict[object, Task]:
 
 def _set_lost(finder: Finder, hosts: list[Host], lost: bool) -> None:
     for host in hosts:
-        finder.pool.hosts.leave(host)
-        host.lapsed = lost
-        finder.pool.hosts.enter(host)
+        with finder.pool.hosts.changing(host):
+            host.lapsed = lost
     finder.refresh()

@@ -10,27 +10,28 @@ from allotd.engine.constraints import COSTS
 from allotd.engine.fit.scoring import LOAD_COSTS
 from allotd.engine.plugins import Plugins
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.queue.news import News
 from allotd.engine.record import BYTES_PER_STEP, RoundRecord
 from allotd.engine.rounds import Batch
+from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages import commands, limits
 from allotd.messages.commands import Part, Rejection
 from allotd.messages.events import MessageApplied, MessageRejected
 from allotd.messages.work import task_bytes
+from allotd.state import apply
 from allotd.state.changes import End
 from allotd.state.work import FINISHED, Job, task_ids
 
 
 class Admission:
     def __init__(
-        self, ledger: RoundRecord, news: News, backlog: Backlog, lifecycle: Lifecycle, plugins: Plugins
+        self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle, plugins: Plugins
     ) -> None:
         self.reading: int | None = None  # the message in hand, counted across the round's batches
-        self._pool, self._ledger, self._news = ledger.pool, ledger, news
+        self._pool, self._record = record.pool, record
         self._backlog, self._lifecycle = backlog, lifecycle
         self._costs = sorted({*LOAD_COSTS, *COSTS, *plugins.costs})
-        hosts = HostAdmission(ledger, news, lifecycle)
+        self.hosts = hosts = HostAdmission(record, timers, backlog, lifecycle)
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: self._submit_task,
             commands.FinishTask: self._finish_task,
@@ -52,33 +53,33 @@ class Admission:
 
     def read(self, batch: Batch, before: int, steps: float) -> int:
         """Applies messages until the round has spent so many steps. Returns how many it read."""
-        ledger, handlers = self._ledger, self._handlers
+        record, handlers = self._record, self._handlers
         for index, command in enumerate(batch.commands):
-            if ledger.steps >= steps:
+            if record.steps >= steps:
                 return index
             self.reading = before + index
             verdict = handlers[type(command)](command)
             if verdict is ACKNOWLEDGED:
-                ledger.events.append(MessageApplied(*ledger.stamp(), batch.source(index)))
+                record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
             elif verdict is not None:
                 why, source = (verdict.reason, verdict.message), batch.source(index)
-                ledger.events.append(MessageRejected(*ledger.stamp(), *why, source, verdict.id, verdict.state))
+                record.events.append(MessageRejected(*record.stamp(), *why, source, verdict.id, verdict.state))
         return len(batch.commands)
 
     # Tasks and jobs
 
     def _submit_task(self, command: commands.SubmitTask) -> Verdict:
-        pool, id, ledger = self._pool, command.id, self._ledger
+        pool, id, record = self._pool, command.id, self._record
         if id in pool.tasks or id in pool.ended.counts or id in pool.jobs:
             return duplicate(pool, id, id)
         if full := self._queue_full(id, command.group, 1, len(command.meta)):
             return full
-        task = pool.submit(command)
-        ledger.changes.append(command)
-        ledger.steps += ledger.weigh(task)
-        self._backlog.arrivals.append(task)
+        task = apply.tasks.submit(pool, command)
+        record.changes.append(command)
+        record.steps += record.weigh(task)
+        self._backlog.add(task)
         if task.shape.rules:
-            self._news.loosen()  # a quorum grows with its members
+            self._backlog.note_loosened()  # a quorum grows with its members
         return None
 
     def _finish_task(self, command: commands.FinishTask) -> Verdict:
@@ -89,7 +90,7 @@ class Admission:
             now = f"attempt {task.attempt} is" if task.started else "the task is waiting"
             return Rejection("STALE_ATTEMPT", f"attempt {command.attempt} is not running; {now}", command.id)
         self._lifecycle.release(task, "FINISHED", command.result)
-        self._ledger.steps += len(command.result) // BYTES_PER_STEP
+        self._record.steps += len(command.result) // BYTES_PER_STEP
         return None
 
     def _cancel_task(self, command: commands.CancelTask) -> Verdict:
@@ -113,8 +114,8 @@ class Admission:
         size = sum(part.count * len(part.meta) for part in command.parts)
         if refusal := self._taken(id, ids) or self._queue_full(id, command.group, len(ids), size):
             return refusal
-        self._ledger.record(command)
-        self._ledger.steps += len(ids) + size // BYTES_PER_STEP
+        self._record.apply(command)
+        self._record.steps += len(ids) + size // BYTES_PER_STEP
         self._lifecycle.withdraw(pool.jobs[id])
         return None
 
@@ -129,8 +130,8 @@ class Admission:
             return refusal
         if command.count > part.count:
             self._lifecycle.withdraw(job)
-        self._ledger.record(command)
-        self._ledger.steps += 1 + abs(command.count - part.count) * (1 + len(part.meta) // BYTES_PER_STEP)
+        self._record.apply(command)
+        self._record.steps += 1 + abs(command.count - part.count) * (1 + len(part.meta) // BYTES_PER_STEP)
         for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
             if id in job.members:
                 self._lifecycle.release(pool.tasks[id], "RESIZED")
@@ -170,7 +171,7 @@ class Admission:
     def _bar(self, kind: str, id: str) -> Rejection:
         rejection = self._unknown_work(kind, id)
         if self._pool.state_of(id) is None:
-            self._ledger.record(End(id))
+            self._record.apply(End(id))
             rejection.message += "; a later submission with this id will be refused"
         return rejection
 
@@ -199,16 +200,16 @@ class Admission:
         return ACKNOWLEDGED
 
     def _requote(self, command: commands.SetQuota | commands.DeleteQuota, affected: str) -> None:
-        self._ledger.record(command)
-        self._news.requote(affected)
+        self._record.apply(command)
+        groups = self._pool.groups
+        self._backlog.note_quota(groups.by_path.get(affected, groups.root))
         if affected == "*":
-            self._ledger.steps += len(self._pool.groups.by_path)
+            self._record.steps += len(self._pool.groups.by_path)
 
     def _set_policy(self, command: commands.SetPolicy) -> Verdict:
         for name, _ in command.weights or ():
             if name not in self._costs:
                 return Rejection("INVALID", f"`weights`: no cost is named {name!r}; there are {', '.join(self._costs)}")
-        self._ledger.record(command)
-        self._news.loosen()
-        self._backlog.stirred.update(self._backlog.queues)
+        self._record.apply(command)
+        self._backlog.note_quota(self._pool.groups.root)
         return ACKNOWLEDGED

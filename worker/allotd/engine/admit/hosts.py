@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
-from allotd.engine.queue.news import News
+from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import BYTES_PER_STEP, RoundRecord
+from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import LIST_BYTES, Lifecycle, assignment
 from allotd.kernels import rows as layout
 from allotd.kernels.rows import DEVICE
@@ -14,16 +15,20 @@ from allotd.messages import commands, limits
 from allotd.messages.commands import Amounts, Rejection, Using
 from allotd.messages.events import HostTasks, TaskAssigned
 from allotd.state.changes import Seat
-from allotd.state.work import Task
+from allotd.state.hosts import Host
+from allotd.state.work import Task, after
 
 _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
 _STEPS_TO_DESCRIBE = 3
 
 
 class HostAdmission:
-    def __init__(self, ledger: RoundRecord, news: News, lifecycle: Lifecycle) -> None:
-        self._pool, self._hosts, self._ledger = ledger.pool, ledger.pool.hosts, ledger
-        self._news, self._lifecycle = news, lifecycle
+    def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self._pool, self._hosts, self._record = record.pool, record.pool.hosts, record
+        self._backlog, self._lifecycle = backlog, lifecycle
+        self._leases = timers.add(self._lease_end)
+        for host in self._hosts.by_id.values():
+            self._leases.watch(host, host.id)
 
     def set(self, command: commands.SetHost) -> Verdict:
         hosts, machine = self._hosts, command.machine
@@ -43,7 +48,7 @@ class HostAdmission:
         if command.id not in self._hosts.by_id:
             return unknown("host", command.id)
         self._change(command)
-        self._ledger.steps += 1
+        self._record.steps += 1
         return None
 
     def remove(self, command: commands.RemoveHost) -> Verdict:
@@ -52,27 +57,27 @@ class HostAdmission:
             return unknown("host", command.id)
         self._lifecycle.note_change(host)
         self._lifecycle.evacuate(host)
-        self._ledger.record(command)
-        self._ledger.spend_scan()
+        self._record.apply(command)
+        self._record.spend_scan()
         return ACKNOWLEDGED
 
     def sync(self, command: commands.SyncHost) -> Verdict:
-        host, ledger = self._hosts.by_id.get(command.id), self._ledger
+        host, record = self._hosts.by_id.get(command.id), self._record
         if host is None:
             return unknown("host", command.id)
         nonce, size = msgspec.Raw(command.nonce) if command.nonce else None, 0
         listed: list[TaskAssigned] = []
-        stamp = ledger.stamp()
+        stamp = record.stamp()
         for task in host.tasks_in_order():
             entry = assignment(*stamp, task, host.id)
             length = len(msgspec.json.encode(entry)) + 1
             if (size := size + length) > LIST_BYTES:
-                ledger.events.append(HostTasks(*stamp, host.id, listed, nonce, more=True))
-                stamp, listed, size = ledger.stamp(), [], length
+                record.events.append(HostTasks(*stamp, host.id, listed, nonce, more=True))
+                stamp, listed, size = record.stamp(), [], length
                 entry.seq = stamp[0]
             listed.append(entry)
-            ledger.steps += 1 + length // BYTES_PER_STEP
-        ledger.events.append(HostTasks(*stamp, host.id, listed, nonce))
+            record.steps += 1 + length // BYTES_PER_STEP
+        record.events.append(HostTasks(*stamp, host.id, listed, nonce))
         return None
 
     def adopt(self, command: commands.AdoptTask) -> Verdict:
@@ -87,22 +92,37 @@ class HostAdmission:
             return too_many("what a host is charged past its capacity", _DEEPEST_DEBT, submission.id)
         if refusal := self._refuse_resources(submission.request.resources, submission.id):
             return refusal
-        pool.room.register(name for name, _ in submission.request.resources)
-        self._ledger.record(submission)
+        pool.register(name for name, _ in submission.request.resources)
+        self._record.apply(submission)
         task = pool.tasks[submission.id]
         pool.occupy(task, host.slot, self._seat(task, host.slot, command.using))
         self._lifecycle.start([task])
-        self._news.charged.add(task.group)
-        self._news.loosen()
-        self._ledger.steps += 1 + len(task.meta) // BYTES_PER_STEP
+        self._backlog.note_loosened()
+        self._record.steps += 1 + len(task.meta) // BYTES_PER_STEP
         return None
 
+    def expire_leases(self) -> bool:
+        """Returns False if the round's steps ran out first."""
+        while host := self._leases.first_due(self._pool.time):
+            if self._record.spent:
+                return False
+            self._lifecycle.lapse(host)
+            self._record.steps += 2
+        return True
+
+    def _lease_end(self, host: Host) -> float | None:
+        is_live = host.expires is not None and self._hosts.by_id.get(host.id) is host
+        return after(host.expires or 0, self._pool.missed) if is_live else None
+
     def _change(self, command: commands.SetHost | commands.UpdateHost | commands.Heartbeat) -> Verdict:
-        version = self._hosts.version
-        self._ledger.record(command)
+        version, known = self._hosts.version, self._hosts.by_id.get(command.id)
+        expired = known.expires if known else None
+        self._record.apply(command)
+        host = self._hosts.by_id[command.id]
+        if expired is None or (host.expires or 0) < expired:
+            self._leases.watch(host, host.id)
         if self._hosts.version != version:
-            host = self._hosts.by_id[command.id]
-            self._ledger.steps += _STEPS_TO_DESCRIBE + len(host.tasks)
+            self._record.steps += _STEPS_TO_DESCRIBE + len(host.tasks)
             self._lifecycle.note_change(host)
         return ACKNOWLEDGED
 

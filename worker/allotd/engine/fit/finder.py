@@ -13,12 +13,11 @@ from allotd.engine.fit import rules
 from allotd.engine.fit.bias import MISS, Filter, block, reservation_of
 from allotd.engine.fit.mix_tables import Scarcity
 from allotd.engine.fit.scoring import Scorer, typical_host
-from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, View, Views
+from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, SCRATCH, View, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
 from allotd.kernels.fit.scan import BLOCKED, best_host
 from allotd.kernels.fit.score import choose_cells, choose_devices
-from allotd.kernels.queue.bulk import SCRATCH
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
 from allotd.state.changes import Seat
 from allotd.state.holds import Claim

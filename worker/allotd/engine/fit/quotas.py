@@ -7,7 +7,7 @@ from allotd.messages.quantities import plain
 from allotd.state.groups import Group
 from allotd.state.holds import UNGUARANTEED, Claim
 from allotd.state.pool import Pool
-from allotd.state.work import Work
+from allotd.state.work import Task, Work, demand
 
 Amounts = dict[str, int]
 
@@ -21,14 +21,10 @@ def limits_in_the_way(group: Group, amounts: Amounts, *, alone: bool) -> list[Qu
     ]
 
 
-def allows(pool: Pool, work: Work, amounts: Amounts) -> bool:
-    return work.group.admits(amounts) and not kept_for_others(pool, work, amounts)
-
-
-def kept_for_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
-    return bool(
-        (pool.holds.on_quota and held(pool, work, amounts))
-        or (pool.groups.guarantors and guaranteed_to_others(pool, work, amounts))
+def allows(pool: Pool, work: Work, tasks: list[Task]) -> bool:
+    return pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)) and not (
+        (pool.holds.on_quota and held(pool, work, demand(tasks)))
+        or (pool.groups.guarantors and guaranteed_to_others(pool, work, demand(tasks)))
     )
 
 
@@ -62,12 +58,6 @@ def guaranteed_to_others(pool: Pool, work: Work, amounts: Amounts) -> bool:
             if others and _free(pool, resource) - amount < others:
                 return True
     return False
-
-
-def unpromised(pool: Pool) -> Amounts:
-    """Of each resource with an unused guarantee, how much more any groups can take and surely leave all of those."""
-    reserves = pool.groups.root.below.items()
-    return {name: max(0, _free(pool, name) - reserve) for name, reserve in reserves if reserve and name != "tasks"}
 
 
 def lacks_unguaranteed_room(pool: Pool, work: Work, amounts: Amounts) -> bool:

@@ -2,37 +2,36 @@
 
 import numpy as np
 
-from allotd.engine.queue.news import News
 from allotd.kernels.rows import CPU, FENCES, HELD, LOGGED, MEMORY, RANK, SPARE, Ints
 from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
 
 
 class Spares:
-    def __init__(self, pool: Pool, news: News) -> None:
-        self._pool, self._news = pool, news
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
         self._slots: Ints = np.flatnonzero(pool.room.rows[:, FENCES] & SPARE)
         self._basis: object = None
+        self._seen = 0  # of the log of changed hosts
 
-    def choose(self) -> None:
-        """Hosts must have been ranked."""
-        pool, news = self._pool, self._news
+    def choose(self) -> bool:
+        """Returns whether they changed. Hosts must have been ranked."""
+        pool, room = self._pool, self._pool.room
         if not pool.policy.spares and not len(self._slots):
-            return
-        # While the spares are untouched, only a host that has gained room can overtake one.
+            return False
+        # While the spares are untouched, only a host that has changed can overtake one.
         if self._circumstances() != self._basis:
             candidates = np.arange(pool.hosts.slots)
-        elif news.opened:
-            candidates = np.union1d(self._slots, list(news.opened))
+        elif len(changed := room.changed_since(self._seen)):
+            candidates = np.union1d(self._slots, changed)
         else:
-            return
+            return False
         before, self._slots = set(self._slots.tolist()), self._emptiest(candidates)
         after = set(self._slots.tolist())
-        pool.room.fence(before - after, -SPARE)
-        pool.room.fence(after - before, SPARE)
-        if after != before:
-            news.loosen()
-        self._basis = self._circumstances()
+        room.fence(before - after, -SPARE)
+        room.fence(after - before, SPARE)
+        self._basis, self._seen = self._circumstances(), room.log.item(0)
+        return after != before
 
     def _circumstances(self) -> object:
         pool = self._pool

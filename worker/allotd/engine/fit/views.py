@@ -1,4 +1,4 @@
-"""What the scan remembers for each shape, as the rows of one table, so that a kernel can go from one to another."""
+"""What the scan remembers for each shape, as the rows of one table."""
 
 from collections.abc import Hashable
 
@@ -7,18 +7,18 @@ import numpy as np
 from allotd.engine.fit.bias import Filter
 from allotd.engine.fit.scoring import Scorer
 from allotd.kernels.fit import scan
-from allotd.kernels.queue.bulk import SCRATCH
 from allotd.kernels.rows import Ints
 
 CACHE_BYTES = 96 << 20  # for views, and again for filters
 MOST_ENTRIES = 4096
+SCRATCH = 0  # the row for a scan that is not remembered
 
 
 class View:
-    __slots__ = ("filter", "memory", "row", "scorer", "witness")
+    __slots__ = ("filter", "memory", "scorer", "witness")
 
     def __init__(self, scorer: Scorer, filter: Filter, table: Ints, row: int) -> None:
-        self.scorer, self.filter, self.row = scorer, filter, row
+        self.scorer, self.filter = scorer, filter
         self.memory: Ints = table[row]
         self.witness: int | None = None
 
@@ -29,11 +29,9 @@ class Views:
     def __init__(self) -> None:
         self.by_key: dict[Hashable, View] = {}
         self.table: Ints = np.empty((0, 0), np.int64)
-        self._rows: list[View] = []
 
     def clear(self) -> None:
         self.by_key.clear()
-        self._rows.clear()
 
     def table_for(self, scorer: Scorer) -> Ints:
         if self.table.shape[1] != scorer.view_length:
@@ -44,13 +42,8 @@ class Views:
 
     def open(self, key: Hashable, scorer: Scorer, filter: Filter, ask: Ints, fences: int) -> View:
         table = self.table_for(scorer)
-        if len(self._rows) + 1 == len(table):
+        if len(self.by_key) + 1 == len(table):
             self.clear()
-        view = self.by_key[key] = View(scorer, filter, table, len(self._rows) + 1)
-        self._rows.append(view)
+        view = self.by_key[key] = View(scorer, filter, table, len(self.by_key) + 1)
         scan.open_view(view.memory, ask, fences, filter.floor)
         return view
-
-    def row_of(self, view: View) -> int:
-        """Its row, if that is still its own."""
-        return view.row if view.row <= len(self._rows) and self._rows[view.row - 1] is view else SCRATCH

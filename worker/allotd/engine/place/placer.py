@@ -1,129 +1,92 @@
 """Gives waiting work its turns, in passes, until a pass changes nothing or the round's steps run out."""
 
 from allotd.engine.fit import quotas
-from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.spares import Spares
-from allotd.engine.place.bulk import Bulk
 from allotd.engine.place.drains import Drains
 from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.queue.news import News
-from allotd.engine.queue.turns import Turns
-from allotd.engine.reclaim.preemption import Plan, Preemption
+from allotd.engine.reclaim.preemption import Eviction, Preemption
 from allotd.engine.reclaim.victims import lending
-from allotd.engine.record import STEPS, RoundRecord
+from allotd.engine.record import RoundRecord
 from allotd.engine.report.reasons import diagnose, find
+from allotd.engine.search import Outcome
 from allotd.engine.work.draft import Draft
 from allotd.engine.work.lifecycle import Lifecycle
-from allotd.kernels.rows import FENCES, SPARE
 from allotd.messages.codes import EvictReason
 from allotd.state.work import Task, Work, demand
 
 
 class Placer:
-    def __init__(self, ledger: RoundRecord, news: News, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
-        self._pool, self._ledger, self._news = ledger.pool, ledger, news
+    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self._pool, self._record = record.pool, record
         self._finder, self._backlog, self._lifecycle = finder, backlog, lifecycle
-        self._spares = Spares(self._pool, news)
-        self.drains = Drains(ledger, news, finder, lifecycle, self._spares)
+        self._spares = Spares(self._pool)
+        self.drains = Drains(record, finder, backlog, lifecycle)
 
     def place(self) -> bool:
         """Returns whether all that could be placed has been."""
-        backlog, draft = self._backlog, Draft(self._pool, self._news)
-        turns, rearranger = Turns(self._pool), Rearranger(self._ledger, self._news, self._finder, draft)
-        bulk = Bulk(self._ledger, self._news, self._finder, backlog, draft)
-        while True:
-            self._spares.choose()
-            settled = self.drains.sweep(draft)
-            backlog.wake()
-            if not (settled and backlog.active):
-                break
-            turns.line_up(backlog.active)
-            self._ledger.steps += min(len(backlog.active) // 4, STEPS // 2)  # some must be left for the turns
-            if not (settled := self._pass(turns, draft, rearranger, bulk)):
-                break
-        if settled:
-            backlog.rest()
-        else:
-            backlog.park_the_rest()
+        self._draft = draft = Draft(self._pool)
+        self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
+        while (settled := self._prepare()) and self._backlog.wake() and (settled := self._pass()):
+            pass
         self._lifecycle.start(draft.tasks)
-        if draft.deferred or (self._pool.groups.lenders and self._has_new_victims(draft)):
-            self._news.changed += 1
+        if draft.deferred:
+            self._backlog.note_changed()
         return settled
 
-    def _has_new_victims(self, draft: Draft) -> bool:
-        """Work can be evicted only once it has started, so what waits has not yet been tried against this."""
-        started = {(task.group.path, task.terms.priority) for task in draft.tasks if task.terms.preemptible}
-        if self._pool.groups.guarantors:
-            return bool(started)
-        queues = self._backlog.queues
-        return any(path in queues and queues[path].outranks(priority) for path, priority in started)
+    def _prepare(self) -> bool:
+        self._choose_spares()
+        return self.drains.sweep(self._draft, self._choose_spares)
 
-    def _pass(self, turns: Turns, draft: Draft, rearranger: Rearranger, bulk: Bulk) -> bool:
-        """Ends early when room grows, so that it goes to whoever is first. Returns False if out of steps."""
-        pool, ledger, news, backlog, finder = self._pool, self._ledger, self._news, self._backlog, self._finder
-        parked, plain = backlog.parked, not (pool.holds.claims or pool.policy.spares)
-        best, allows = finder.best, quotas.allows
-        while news.loosened <= news.seen and (leaf := turns.first()):
-            if ledger.steps >= STEPS:
+    def _choose_spares(self) -> None:
+        if self._spares.choose():
+            self._backlog.note_loosened()
+
+    def _pass(self) -> bool:
+        """Returns False if out of steps."""
+        record, backlog = self._record, self._backlog
+        record.steps += 1
+        for work in backlog.in_turn():
+            record.working_on = work.id
+            if self._place(work):
+                backlog.placed(work)
+            if record.steps >= record.most_steps:
                 return False
-            if plain and bulk.pause <= 0:
-                bulk.place(turns)
-                continue
-            bulk.pause -= 1
-            queue = leaf.queue
-            assert queue is not None
-            work = queue.pop()
-            if work is None:
-                backlog.retire(queue)
-                turns.drop(leaf)
-                continue
-            if not backlog.is_waiting(work):
-                continue
-            ledger.working_on = work.id
-            if line := parked.get(work.id):
-                if line.head is not work:
-                    continue
-                ledger.steps += ledger.weigh(work) if isinstance(work, Task) else len(work.gang)
-            elif queue.lines and backlog.joins_a_line(work, queue):
-                continue
-
-            # What `_place` would do first, for the commonest case, without its calls.
-            if plain and type(work) is Task and allows(pool, work, work.shape.amounts) and (slot := best(work)) >= 0:
-                pool.occupy(work, slot, finder.seat(work, slot) if work.shape.has_seat else None)
-                draft.tasks.append(work)
-                news.changed += 1
-                news.charged.add(work.group)
-            elif not self._place(work, draft, rearranger):
-                continue
-            if line:
-                backlog.advance(work)
-                self._lifecycle.unhold(work.id)
-            turns.served(leaf)
         return True
 
-    def _place(self, work: Work, draft: Draft, rearranger: Rearranger) -> bool:
+    def _place(self, work: Work) -> bool:
         """Drafts the work, by any means; or else puts it to sleep with its reason."""
-        pool, ledger = self._pool, self._ledger
-        tasks = pool.tasks_of(work)
-        amounts, tried, places = demand(tasks), None, None
-        if quotas.allows(pool, work, amounts):
+        pool, record = self._pool, self._record
+        tasks, tried = pool.tasks_of(work), None
+        if work.reason is not None:  # new work paid as it was read
+            record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
+        if quotas.allows(pool, work, tasks):
             tried = find(self._finder, work, tasks)
-            ledger.steps += tried.steps - 1
-            places = tried.places or (rearranger.admit(tasks) if tried.proven else None)
-        if places:
-            draft.add(tasks, places)
-        elif self._may_preempt(work, amounts) and (plan := Preemption(ledger, self._finder, draft, work).plan()):
-            self._evict(plan, work)
-            draft.add(tasks, places := plan.places, pinned=True)
-        else:
+            record.steps += tried.steps - 1
+        places = (tried and tried.places) or self._make_room(work, tasks, tried)
+        if not places:
             reason, witness, steps = diagnose(self._finder, work, tried)
-            ledger.steps += steps
-            self._backlog.put_to_sleep(self._backlog.park(work), reason, witness)
+            record.steps += steps
+            self._backlog.put_to_sleep(work, reason, witness)
             return False
-        if pool.policy.spares and any(pool.room.rows[slot, FENCES] & SPARE for slot, _ in places):
-            self._news.loosen()  # another host may be the spare now
+        self._draft.add(work, tasks, places)
+        if pool.holds.claims:
+            self._lifecycle.unhold(work.id)
+        if work.displaced and pool.policy.spares:
+            self._choose_spares()
         return True
+
+    def _make_room(self, work: Work, tasks: list[Task], tried: Outcome | None) -> list[Place] | None:
+        if tried and tried.proven and (places := self._rearranger.admit(tasks)):
+            return places
+        if self._may_preempt(work, demand(tasks)) and (
+            plan := Preemption(self._record, self._finder, self._draft, work).plan()
+        ):
+            self._evict(plan, work)
+            self._draft.pinned.update(tasks)
+            return plan.places
+        return None
 
     def _may_preempt(self, work: Work, amounts: dict[str, int]) -> bool:
         group = work.group
@@ -131,7 +94,7 @@ class Placer:
             return False
         return all(amounts.get(resource, 0) <= limit for _, resource, limit in group.ceilings)
 
-    def _evict(self, plan: Plan, by: Work) -> None:
+    def _evict(self, plan: Eviction, by: Work) -> None:
         for victim in plan.victims:
             reason: EvictReason = "PREEMPTED" if victim.group is by.group else "RECLAIMED"
             for task in victim.tasks:

@@ -6,7 +6,8 @@ import numpy as np
 
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.lifting import Lifting
-from allotd.engine.queue.news import News
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.lines import likeness
 from allotd.engine.record import RoundRecord
 from allotd.engine.search import search
 from allotd.engine.work.draft import Draft
@@ -24,8 +25,9 @@ _MOST_LOOKS = 64
 class Rearranger:
     """Good for one round."""
 
-    def __init__(self, ledger: RoundRecord, news: News, finder: Finder, draft: Draft) -> None:
-        self._pool, self._ledger, self._news, self._finder, self._draft = ledger.pool, ledger, news, finder, draft
+    def __init__(self, record: RoundRecord, backlog: Backlog, finder: Finder, draft: Draft) -> None:
+        self._pool, self._record, self._backlog = record.pool, record, backlog
+        self._finder, self._draft = finder, draft
         self._movable: dict[int, list[Task]] = {}  # by slot
         self._amounts: Ints | None = None  # what they take on each host
         self._indexed = 0
@@ -57,7 +59,7 @@ class Rearranger:
             trial.lift(movable)
             homes = {task.id: slot for task, (slot, _) in trial.lifted.items()}
             found = search(self._finder, [*tasks, *movable], ALL_FENCES, homes=homes, steps=_SEARCH_STEPS)
-            self._ledger.steps += found.steps
+            self._record.steps += found.steps
             if found.places is None:
                 return None
             self._move(trial, dict(zip(movable, found.places[len(tasks) :], strict=True)))
@@ -72,7 +74,7 @@ class Rearranger:
                 trial.lift(movable)
                 places: dict[Task, Place] = {}
                 for task in (*tasks, *movable):
-                    self._ledger.steps += self._ledger.weigh(task)
+                    self._record.steps += self._record.weigh(task)
                     if (best := finder.best(task)) < 0:
                         break
                     places[task] = best, finder.seat(task, best)
@@ -90,13 +92,13 @@ class Rearranger:
             if task in self._movable.get(slot := trial.lifted[task][0], ()):
                 self._list(task, slot, -1)
                 self._list(task, place[0], 1)
-            self._news.open(slot)
+            self._backlog.note_room(slot)
             trial.lifted[task] = place
 
     def _promising(self, tasks: list[Task]) -> list[int]:
         """The hosts on which one of these tasks would have room but for the draft."""
         kinds, room = one_of_each(tasks), self._pool.room
-        key = tuple((task.shape.request, task.group) for task in kinds)
+        key = tuple(likeness(self._pool, task) for task in kinds)
         if key in self._hopeless:
             return []
         amounts = self._index()
@@ -107,7 +109,7 @@ class Rearranger:
             ask = room.ask(task.shape)[CPU:]
             would_fit = ((free + amounts[slots] >= ask) | (ask == 0)).all(axis=1)
             wanted |= would_fit & self._finder.filter(task).usable[slots]
-        self._ledger.steps += (3 + len(slots) // 100) * len(kinds[:_MOST_MOVED])
+        self._record.steps += (3 + len(slots) // 100) * len(kinds[:_MOST_MOVED])
         if not wanted.any():
             self._looks += 1
             self._hopeless.add(key)

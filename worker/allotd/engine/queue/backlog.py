@@ -1,278 +1,247 @@
-"""All the work that waits, sorted by what could unblock it.
+"""All the work that waits, and the one owner of when it is tried again.
 
-New work is tried once before it is parked in a line. A line then sleeps until the news concerns it, so a
-round costs what changed. The invariant: the first work of a sleeping line cannot be placed, and the
-line's reason is true. It can all be rebuilt from the pool.
+New work is tried once before it is parked in a line. A line then sleeps until a change concerns it; whoever changes the
+pool says what it did through a `note_` method. The invariant: the first work of a sleeping line cannot be placed, and
+the line's reason is true. It can all be rebuilt from the pool.
 """
 
-import heapq
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from allotd.engine.queue.lines import PLENTY, Line, Queue, likeness, order
-from allotd.engine.queue.news import News
+from allotd.engine.queue.lines import Line, Lines, likeness
+from allotd.engine.queue.turns import Turns
+from allotd.engine.timers import Timers
+from allotd.kernels.compiler import bound
 from allotd.kernels.queue import sift
-from allotd.kernels.queue.sift import ARRIVAL, AWAKE, FULL, LIMITED, RESTLESS, SIFTED, STATUS, TRIED, WITNESS
-from allotd.kernels.rows import CPU, PORTS
+from allotd.kernels.queue.sift import ANY_CHANGE, AWAKE, NEW_HOST, PAUSE, VACANT
+from allotd.kernels.rows import Ints
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
-from allotd.state.work import Task, Work, after
+from allotd.state.work import WAITING, Work, after
 
 ANY_HOST = -2  # as a witness: a change to any host may change the reason
-_STATUS: dict[WaitReason, int] = {
-    "NO_QUOTA": sift.BARRED,
-    "QUOTA_TOO_SMALL": sift.BARRED,
-    "NO_MATCHING_HOST": sift.UNMATCHED,
-    "NO_HOST_LARGE_ENOUGH": sift.UNMATCHED,
-    "QUOTA_EXCEEDED": sift.OVER,
-    "INSUFFICIENT_RESOURCES": FULL,
-    "RULES_UNSATISFIED": RESTLESS,
-    "HELD_FOR_OTHERS": RESTLESS,
-    "SEARCH_LIMIT": LIMITED,
+_WAITS_FOR: dict[WaitReason, int] = {
+    "NO_QUOTA": sift.NEW_QUOTA,
+    "QUOTA_TOO_SMALL": sift.NEW_QUOTA,
+    "NO_MATCHING_HOST": NEW_HOST,
+    "NO_HOST_LARGE_ENOUGH": NEW_HOST,
+    "QUOTA_EXCEEDED": sift.HEADROOM,
+    "INSUFFICIENT_RESOURCES": sift.ROOM,
+    "RULES_UNSATISFIED": ANY_CHANGE,
+    "HELD_FOR_OTHERS": ANY_CHANGE,
+    "SEARCH_LIMIT": PAUSE,
 }
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-_COLUMN = {resource: column for column, resource in enumerate(SIFTED)}
-_NO_ROOM = [-1] * len(SIFTED)
-_FEW_LINES = 8  # so few are all tried, which lets a small round rearrange for each
+_FEW_LINES = 16  # so few are all tried, which lets a small round rearrange for each
+_LINES_SIFTED_PER_TRY = 4_000
 
 
 class Backlog:
-    def __init__(self, pool: Pool, news: News, hosts_interact: bool) -> None:
-        self.queues: dict[str, Queue] = {}
-        self.parked: dict[str, Line] = {}
-        self.arrivals: list[Work] = []
-        self.active: dict[Queue, None] = {}  # those with something to try
-        self.untold: list[Work] = []  # parked, and perhaps owed a reason
-        self.retold: set[Line] = set()  # lines whose reason may have changed
-        self.stirred: set[str] = set()  # groups whose first in line may have changed
-        self.newly_parked: list[Work] = []  # those among them that can time out
-        self._pool, self._news, self._hosts_interact = pool, news, hosts_interact
-        self._roused: set[Queue] = set()
-        self._restless: set[Queue] = set()
-        self._hungry: set[Queue] = set()
-        self._limited: set[Line] = set()
-        self._opened: set[int] = set()  # since the passes last came to rest
-        self._room = _NO_ROOM
+    def __init__(self, pool: Pool, timers: Timers, hosts_interact: bool) -> None:
+        self._pool, self._hosts_interact = pool, hosts_interact
+        self.lines = Lines(pool)  # for others only to read
+        self._turns = Turns(pool, self.lines)
+        self._parked: dict[Work, Line] = {}
+        self._arrivals: list[Work] = []
+        self._unanswered: list[Work] = []  # parked, and perhaps owed a reason
+        self._rediagnosed: set[Line] = set()
+        self._reordered: set[Group] = set()
+        self._paused: set[Line] = set()  # not yet on the timer
+        self._retries = timers.add(self._retry_time)
+        self._changed = self._loosened = 1  # a clock that ticks at every change, and when room last grew
+        self._sifted = 0  # and when the lines were last looked at
+        self._opened: set[int] = set()  # the slots that gained room since the passes last came to rest
+        self._redescribed: set[int] = set()
+        self._woken = self._misses = 0  # in this pass
 
-    def is_waiting(self, work: Work) -> bool:
-        pool = self._pool
-        if isinstance(work, Task):
-            return work.slot < 0 and pool.waiting.get(work.id) is work and not (work.job and work.id in work.job.gang)
-        return pool.jobs.get(work.id) is work and bool(work.gang) and pool.tasks[next(iter(work.gang))].slot < 0
+    # What has changed
 
-    def park(self, work: Work) -> Line:
-        if line := self.parked.get(work.id):
-            return line
-        queue, key = self._queue(work.group), likeness(self._pool, work)
-        line = queue.lines.get(key)
-        if line is None:
-            line = queue.open_line(key, self._pool.tasks_of(work))
-            self._roused.add(queue)
-        line.insert(work)
-        self.parked[work.id] = line
-        self.untold.append(work)
-        if work.terms.timeout is not None:
-            self.newly_parked.append(work)
-        if line.head is work:
-            self._note_head(line)
-        return line
+    def add(self, work: Work) -> None:
+        """It has begun to wait."""
+        self._arrivals.append(work)
 
-    def unpark(self, work: Work) -> Line | None:
-        """Returns its line, if that has more in it."""
-        line = self.parked.pop(work.id, None)
-        if line is None:
-            return None
-        line.remove(work)
-        if len(line):
-            self._note_head(line)
-            return line
-        line.queue.close_line(line)
-        self.stirred.add(line.queue.group.path)
-        self._limited.discard(line)
-        self.retold.discard(line)
-        return None
+    def withdraw(self, work: Work) -> None:
+        """Waiting work is about to change or end. If it still waits afterwards, it is tried as new."""
+        self._unpark(work)
+        self._arrivals.append(work)
+        self.note_loosened()  # a quorum counts waiting members too
 
-    def joins_a_line(self, work: Work, queue: Queue) -> bool:
-        """Parks new work if like work already waits, whose fate it then shares."""
-        return likeness(self._pool, work) in queue.lines and self.park(work) is not None
+    def note_changed(self) -> None:
+        self._changed += 1
 
-    def advance(self, work: Work) -> None:
-        """Parked work has been placed, so the next in its line is worth a try."""
-        if line := self.unpark(work):
-            line.queue.mark(line.row, AWAKE)
-            heapq.heappush(line.queue.ready, (order(line.head), line.head))
+    def note_loosened(self) -> None:
+        self._loosened = self._changed = self._changed + 1
 
-    def put_to_sleep(self, line: Line, reason: WaitReason, witness: int) -> None:
-        queue, status = line.queue, _STATUS[reason]
-        if status in (sift.OVER, FULL) and any(resource not in _COLUMN for _, resource, _ in queue.group.ceilings):
-            status = RESTLESS  # the sieve cannot see that ceiling
-        queue.mark(line.row, status)
-        queue.table[line.row, TRIED], queue.table[line.row, WITNESS] = self._news.changed, witness
-        if status == RESTLESS:
-            self._restless.add(queue)
-        elif status == FULL:
-            self._hungry.add(queue)
-        elif status == LIMITED:
+    def note_room(self, slot: int) -> None:
+        self._opened.add(slot)
+        self._loosened = self._changed = self._changed + 1
+
+    def note_host(self, slot: int) -> None:
+        """It has changed in more than its load."""
+        self._redescribed.add(slot)
+        self.note_room(slot)
+
+    def note_quota(self, top: Group) -> None:
+        for group in top.subtree() if self._parked else ():
+            self._wake(self.lines.by_group.get(group, ()))
+        self.note_loosened()
+
+    # Passes
+
+    def wake(self) -> bool:
+        """Begin a pass over all that the changes could help, or give another reason. Returns whether there is any."""
+        arrivals, self._arrivals = [work for work in dict.fromkeys(self._arrivals) if work.state == WAITING], []
+        self._turns.add(arrivals)
+        rows = self._sift() if self._parked else np.empty(0, np.int64)
+        self._sifted, self._woken, self._misses = self._changed, len(rows), 0
+        self._redescribed.clear()
+        if not (len(rows) or any(self._turns.arrivals.values())):
+            self._opened.clear()
+            return False
+        self._turns.line_up(rows)
+        return True
+
+    def in_turn(self) -> Iterator[Work]:
+        """Call `placed` or `put_to_sleep` for each. It ends when room grows, so that room goes to whoever is first."""
+        lines, parked = self.lines, self._parked
+        for work, line in self._turns:
+            if work.state != WAITING or (line is None and parked and work in parked):
+                continue
+            if line is None and work.group in lines.by_group and (key := likeness(self._pool, work)) in lines.by_key:
+                self._join(work, lines.by_key[key])
+                continue
+            yield work
+            if self._loosened > self._sifted or (self._misses and self._has_little_hope()):
+                return
+
+    def placed(self, work: Work) -> None:
+        self._changed += 1
+        if (line := self._unpark(work) if self._parked else None) is not None:
+            self.lines.table.waits_for[line.row] = AWAKE
+        self._turns.served(line)
+
+    def put_to_sleep(self, work: Work, reason: WaitReason, witness: int) -> None:
+        line = self._park(work)
+        table, row, waits_for = self.lines.table, line.row, _WAITS_FOR[reason]
+        table.waits_for[row], table.tried[row], table.witness[row] = waits_for, self._changed, witness
+        if waits_for == PAUSE:
             line.pause = min(2 * line.pause, _LONGEST_PAUSE) or _FIRST_PAUSE
             line.retry_at = after(self._pool.time, line.pause)
-            self._limited.add(line)
+            self._paused.add(line)
         line.reason = reason
-        if reason != line.told:
-            self.retold.add(line)
-        self.stirred.add(queue.group.path)
-        queue.failures += 1
-        if len(queue.woken) > _FEW_LINES and queue.failures * 256 >= len(queue.woken):
-            rows = np.array(queue.woken, np.int64)
-            queue.woken, queue.failures = self._sift(queue, rows, self._most_room(self._opened)).tolist(), 0
+        if reason != line.announced:
+            self._rediagnosed.add(line)
+        self._reordered.add(line.group)
+        self._misses += 1
 
-    def wake(self) -> None:
-        """List, in the active queues, all that the news could help or give another reason."""
-        self._admit()
-        for queue in [queue for queue in self.active if not queue.group.live]:
-            self.retire(queue)  # its group may have left the tree, where it must not take a turn
-        if self.parked:
-            if self._news.opened:
-                self._opened |= self._news.opened
-                self._room = list(map(max, self._room, self._most_room(self._news.opened)))
-            self._rouse()
-            for queue in self._concerned():
-                rows = self._sift(queue, np.arange(len(queue.table)), self._room)
-                queue.woken, queue.failures = queue.in_order(rows)[::-1].tolist(), 0
-                if queue.woken:
-                    self.active[queue] = None
-        self._roused.clear()
-        self._news.take()
-
-    def rest(self) -> None:
-        """Nothing is left to try."""
-        self._opened, self._room = set(), _NO_ROOM
-
-    def park_the_rest(self) -> None:
+    def end_round(self) -> None:
         """Line up the new work that has not had its turn."""
-        self._admit()
-        for queue in self.active:
-            for _, work in queue.ready:
-                if self.is_waiting(work):
-                    self.park(work)
-            queue.ready = []
-            self._roused.add(queue)
+        for work in (*self._turns.end_round(), *self._arrivals):
+            if work.state == WAITING:
+                self._park(work)
+        self._arrivals.clear()
 
     def forget(self) -> None:
         """Come to the state of a backlog that was just built from the pool."""
-        self.park_the_rest()
-        self.rest()
-        self.active.clear()
-        self._limited.clear()
-        self.retold.clear()
-        for queue in self.queues.values():
-            queue.rouse()
-            queue.woken = []
-            self._roused.add(queue)
-            for line in queue.lines.values():
-                line.forget()
-        self.untold = [work for work in self.untold if work.reason is None]
+        self.end_round()
+        self._wake(self.lines.by_row.values())
+        for line in self.lines.by_row.values():
+            line.forget()
+        self._rediagnosed.clear()
+        self.note_loosened()
 
-    def tidy(self) -> None:
-        """Drop the stirred queues that are empty."""
-        for path in self.stirred:
-            if (queue := self.queues.get(path)) and not queue.lines and queue not in self.active:
-                self._drop(queue)
+    @property
+    def clock(self) -> int:
+        return self._changed
 
-    def retire(self, queue: Queue) -> None:
-        del self.active[queue]
-        if not queue.lines:
-            self._drop(queue)
+    @property
+    def has_work_to_retry(self) -> bool:
+        return bool(self._parked and (self._rediagnosed or self._changed > self._sifted or self._arrivals))
 
-    def next_retry(self) -> float | None:
-        return min((line.retry_at for line in self._limited if self._deserves_retry(line)), default=None)
+    # For those who answer and hold
 
-    def _admit(self) -> None:
-        waiting, queues, active = self._pool.waiting, self.queues, self.active
-        for work in self.arrivals:
-            if waiting.get(work.id) is not work and not self.is_waiting(work):
-                continue
-            queue = queues.get(work.group.path)
-            if queue is None or queue.group is not work.group:
-                queue = self._queue(work.group)
-            if not (queue.lines and self.is_waiting(work) and self.joins_a_line(work, queue)):
-                heapq.heappush(queue.ready, (work.arrival - (work.terms.priority << 64), work))
-                active[queue] = None
-        self.arrivals.clear()
+    def line_of(self, work: Work) -> Line | None:
+        return self._parked.get(work)
 
-    def _queue(self, group: Group) -> Queue:
-        queue = self.queues.get(group.path) or self.queues.setdefault(group.path, Queue(group))
-        queue.group = group  # a group that emptied may have been made anew
-        return queue
+    def take_unanswered(self) -> list[Work]:
+        taken, self._unanswered = self._unanswered, []
+        return taken
 
-    def _drop(self, queue: Queue) -> None:
-        del self.queues[queue.group.path]
-        for listed in (self._roused, self._restless, self._hungry):
-            listed.discard(queue)
+    def take_rediagnosed(self) -> set[Line]:
+        taken, self._rediagnosed = self._rediagnosed, set()
+        return {line for line in taken if line.reason != line.announced}
 
-    def _note_head(self, line: Line) -> None:
-        line.queue.table[line.row, ARRIVAL] = line.head.arrival
-        self.stirred.add(line.queue.group.path)
+    def note_announced(self, line: Line, reason: WaitReason | None) -> None:
+        """None: it is to be announced again once the pool settles, even if it sleeps on."""
+        line.announced = reason
+        if reason is None:
+            self._rediagnosed.add(line)
 
-    def _deserves_retry(self, line: Line) -> bool:
-        row = line.queue.table[line.row]
-        return bool(row[STATUS] == LIMITED and row[TRIED] < self._news.loosened)
+    def take_reordered(self) -> set[Group]:
+        """The groups whose first in line may have changed."""
+        taken, self._reordered = self._reordered, set()
+        return taken
 
-    def _rouse(self) -> None:
-        """Wake outright the lines whose quota or hosts are no longer what they were."""
-        news, groups = self._news, self._pool.groups
-        for path in news.requoted:
-            top = groups.root if path == "*" else groups.by_path.get(path)
-            for queue in self._queues_under(top) if top else ():
-                queue.rouse()
-                self._roused.add(queue)
-        if news.redescribed:
-            changed = np.zeros(self._pool.hosts.slots - ANY_HOST, np.bool_)
-            changed[[*news.redescribed, ANY_HOST]] = True
-            for queue in self.queues.values():
-                statuses, witnesses = queue.table[:, STATUS], queue.table[:, WITNESS]
-                queue.rouse(self._hosts_interact or (statuses == sift.UNMATCHED) | changed[witnesses])
-                self._roused.add(queue)
-        for line in [line for line in self._limited if line.retry_at <= self._pool.time and self._deserves_retry(line)]:
-            self._limited.remove(line)
-            line.queue.mark(line.row, AWAKE)
-            self._roused.add(line.queue)
+    def _park(self, work: Work) -> Line:
+        if (line := self._parked.get(work)) is None:
+            key = likeness(self._pool, work)
+            self._join(work, line := self.lines.by_key.get(key) or self.lines.open(key, work))
+        return line
 
-    def _concerned(self) -> set[Queue]:
-        news = self._news
-        queues = self._roused | {queue for queue in self.active if queue.lines}
-        if news.changed > news.seen:
-            self._restless = {queue for queue in self._restless if queue.counts[RESTLESS]}
-            queues |= self._restless
-            if self._pool.groups.lenders:
-                queues.update(q for q in self.queues.values() if q.group.preemptible or q.group.guarded)
-        if news.opened:
-            self._hungry = {queue for queue in self._hungry if queue.counts[FULL]}
-            queues |= self._hungry
-        for top in {group.ceilings[-1][0] for group in news.charged if group.ceilings}:
-            queues.update(self._queues_under(top))
-        return queues
+    def _join(self, work: Work, line: Line) -> None:
+        line.insert(work)
+        self._parked[work] = line
+        self._unanswered.append(work)
+        if line.head is work:
+            self.lines.note_head(line)
+            self._reordered.add(line.group)
 
-    def _queues_under(self, top: Group) -> list[Queue]:
-        return [queue for group in top.subtree() if (queue := self.queues.get(group.path)) and queue.lines]
+    def _unpark(self, work: Work) -> Line | None:
+        """Returns its line, if that has more in it."""
+        if (line := self._parked.pop(work, None)) is None:
+            return None
+        line.remove(work)
+        self._reordered.add(line.group)
+        if len(line):
+            self.lines.note_head(line)
+            return line
+        self.lines.close(line)
+        self._rediagnosed.discard(line)
+        return None
 
-    def _most_room(self, slots: set[int]) -> list[int]:
-        if not slots:
-            return _NO_ROOM
-        return [*self._pool.room.rows[list(slots), CPU:PORTS].max(axis=0).tolist(), PLENTY]
+    def _wake(self, lines: Iterable[Line]) -> None:
+        self.lines.table.waits_for[[line.row for line in lines]] = AWAKE
 
-    def _sift(self, queue: Queue, rows: np.typing.NDArray[np.int64], room: list[int]) -> np.typing.NDArray[np.int64]:
-        group, headroom, reclaimable = queue.group, [PLENTY] * len(SIFTED), _NO_ROOM
-        for node, resource, limit in group.ceilings:
-            if (column := _COLUMN.get(resource)) is not None:
-                headroom[column] = min(headroom[column], max(limit - node.used[resource], 0))
-        if group.guarded and self._pool.groups.lenders:
-            owners = [node for node in group.lineage if node.guaranteed]
-            reclaimable = [max(_unused(node, resource) for node in owners) for resource in SIFTED]
-        bounds = np.array((headroom, room, reclaimable), np.int64)
-        outranks = min(group.preemptible, default=PLENTY)
-        return sift.sift(queue.table, rows, bounds, self._news.changed, self._news.loosened, outranks)
+    def _sift(self) -> Ints:
+        pool = self._pool
+        self.lines.follow_columns()
+        table, accounts = self.lines.table, pool.groups.accounts.table
+        if self._redescribed:
+            changed = np.zeros(pool.hosts.slots - ANY_HOST, np.bool_)
+            changed[[*self._redescribed, ANY_HOST]] = True
+            concerned = self._hosts_interact | (table.waits_for == NEW_HOST) | changed[table.witness]
+            table.waits_for[concerned & (table.waits_for != VACANT)] = AWAKE
+        self._watch_pauses()
+        while line := self._retries.first_due(pool.time):
+            self._wake([line])
+        room, rows = np.empty(accounts.used.shape[1], np.int64), np.empty(len(table.tried) + 1, np.int64)
+        sift.most_room(pool.room.rows, np.fromiter(self._opened, np.int64), room)
+        return rows[: bound(sift.sift, table, accounts, room, self._changed, self._loosened, rows)()]
 
+    def _has_little_hope(self) -> bool:
+        """Whether it would cost less to sift the lines again, against the room that is left, than to try them all."""
+        return self._woken > _FEW_LINES and self._misses * _LINES_SIFTED_PER_TRY >= len(self.lines.by_row)
 
-def _unused(group: Group, resource: str) -> int:
-    return max(group.guaranteed[resource] - group.used[resource], 0) if resource in group.guaranteed else PLENTY
+    def _watch_pauses(self) -> None:
+        """A search that ran out of steps is tried again after its pause, but only if room has grown since."""
+        self._paused = {line for line in self._paused if len(line) and line.reason == "SEARCH_LIMIT"}
+        for line in [line for line in self._paused if self._retry_time(line) is not None]:
+            self._retries.watch(line, line.head.arrival)
+            self._paused.remove(line)
+
+    def _retry_time(self, line: Line) -> float | None:
+        table = self.lines.table
+        deserves_retry = len(line) and table.waits_for[line.row] == PAUSE and table.tried[line.row] < self._loosened
+        return line.retry_at if deserves_retry else None

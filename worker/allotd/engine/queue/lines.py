@@ -1,57 +1,53 @@
-"""One group's waiting work. Like work stands in one line, and the first in it answers for all."""
+"""Like work stands in one line, and the first in it answers for all."""
 
 import bisect
 import heapq
 import itertools
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
 
 import numpy as np
 
-from allotd.kernels.queue import sift
-from allotd.kernels.queue.sift import ARRIVAL, AWAKE, PRIORITY, SIFTED, STATUS, STATUSES, VACANT
-from allotd.kernels.rows import Ints
+from allotd.kernels.queue.sift import AWAKE, VACANT, LineTable
+from allotd.kernels.rows import resized
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
-from allotd.state.work import Task, Work, demand, one_of_each
+from allotd.state.work import Task, Work, count_shapes, one_of_each
 
-PLENTY = (1 << 63) - 1
 _arrival = attrgetter("arrival")
 
 
 def order(work: Work) -> int:
-    """Its place in its group's line: by priority, then by arrival."""
+    """Its place in its group: by priority, then by arrival."""
     return work.arrival - (work.terms.priority << 64)
 
 
 def likeness(pool: Pool, work: Work) -> Hashable:
-    """Equal for any two pieces of a group's work that can be placed under just the same conditions."""
-    terms, holds = work.terms, pool.holds.claims
+    """Equal for any two pieces of work that can be placed under just the same conditions."""
+    terms = work.terms
     if isinstance(work, Task):
         asks: Hashable = work.shape.request
         job = work.job.id if work.job and work.shape.rules else None  # its rules may count the job's other tasks
     else:
-        asks = tuple(Counter(task.shape.request for task in pool.tasks_of(work)).items())
+        asks = tuple((shape.request, count) for shape, count in count_shapes(pool.tasks_of(work)).items())
         job = work.id if work.has_run else None
-    holder = work.id if work.id in holds else None
-    return asks, terms.priority, terms.preemptible, terms.strategy, work.displaced, job, holder
+    holder = work.id if work.id in pool.holds.claims else None
+    return work.group, asks, terms.priority, terms.preemptible, terms.strategy, work.displaced, job, holder
 
 
 class Line:
-    __slots__ = ("_start", "_works", "hopeless", "key", "pause", "queue", "reason", "retry_at", "row", "told")
+    __slots__ = ("_start", "_works", "announced", "group", "key", "pause", "reason", "retry_at", "row")
 
-    def __init__(self, queue: "Queue", key: Hashable, row: int) -> None:
-        self.queue, self.key, self.row = queue, key, row
+    def __init__(self, group: Group, key: Hashable, row: int) -> None:
+        self.group, self.key, self.row = group, key, row
         self._works: list[Work] = []  # by arrival, from `_start` on
         self._start = 0
         self.forget()
 
     def forget(self) -> None:
         self.reason: WaitReason | None = None
-        self.told: WaitReason | None = None  # the reason that those at the front were last given
-        self.hopeless: Hashable = None  # the circumstances in which a hold was found to be no help
+        self.announced: WaitReason | None = None  # the reason that those at the front were last given
         self.pause = self.retry_at = 0.0
 
     def __len__(self) -> int:
@@ -80,70 +76,64 @@ class Line:
             del self._works[bisect.bisect_left(self._works, work.arrival, self._start, key=_arrival)]
 
 
-class Queue:
-    """A group's lines, and the work that is to be tried in this pass."""
+class Lines:
+    """All of a pool's lines, and their rows in the table that the kernels read."""
 
-    def __init__(self, group: Group) -> None:
-        self.group = group
-        self.lines: dict[Hashable, Line] = {}
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.table = LineTable(*np.zeros((6, 0), np.int64), *np.zeros((2, 0, 0), np.int64))
+        self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
-        self.table: Ints = np.zeros((0, sift.COLUMNS), np.int64)
-        self.counts = [0] * len(STATUSES)
-        self.ready: list[tuple[int, Work]] = []  # a heap: arrivals, and the next in lines that are moving
-        self.woken: list[int] = []  # rows, the first to be tried last
-        self.failures = 0  # since `woken` was sifted
+        self.by_group: dict[Group, dict[Line, None]] = {}
         self._vacant: list[int] = []
+        self._columns = dict(pool.room.columns)
 
-    def open_line(self, key: Hashable, tasks: list[Task]) -> Line:
+    def open(self, key: Hashable, work: Work) -> Line:
+        self.follow_columns()
         if not self._vacant:
-            rows = len(self.table)
-            self.table = np.concatenate((self.table, np.zeros((rows + 2, sift.COLUMNS), np.int64)))
-            self._vacant += range(len(self.table) - 1, rows - 1, -1)
-        line = self.lines[key] = Line(self, key, self._vacant.pop())
+            rows = len(self.table.tried)
+            self.table = resized(self.table, 2 * rows + 8, self._pool.room.rows.shape[1])
+            self._vacant += range(2 * rows + 7, rows - 1, -1)
+        line = self.by_key[key] = Line(work.group, key, self._vacant.pop())
         self.by_row[line.row] = line
-        total, kinds = demand(tasks), one_of_each(tasks)
-        self.table[line.row] = (
-            *(VACANT, 0, -1, tasks[0].terms.priority, 0),
-            *(min(total.get(resource, 0), PLENTY) for resource in SIFTED),
-            *(min(task.shape.amounts.get(resource, 0) for task in kinds) for resource in SIFTED),
-        )
-        self.mark(line.row, AWAKE)
+        self.by_group.setdefault(work.group, {})[line] = None
+        table, row = self.table, line.row
+        table.waits_for[row], table.account[row], table.priority[row] = AWAKE, work.group.leaf, work.terms.priority
+        self._write_asks(row, work)
         return line
 
-    def close_line(self, line: Line) -> None:
-        self.mark(line.row, VACANT)
-        del self.lines[line.key], self.by_row[line.row]
+    def close(self, line: Line) -> None:
+        self.table.waits_for[line.row] = VACANT
+        del self.by_key[line.key], self.by_row[line.row], self.by_group[line.group][line]
+        if not self.by_group[line.group]:
+            del self.by_group[line.group]
         self._vacant.append(line.row)
 
-    def mark(self, row: int, status: int) -> None:
-        self.counts[self.table.item(row, STATUS)] -= 1
-        self.counts[status] += 1
-        self.table[row, STATUS] = status
+    def note_head(self, line: Line) -> None:
+        self.table.arrival[line.row] = line.head.arrival
 
-    def rouse(self, which: np.typing.NDArray[np.bool_] | bool = True) -> None:
-        statuses = self.table[:, STATUS]
-        statuses[which & (statuses != VACANT)] = AWAKE
-        self.counts = np.bincount(statuses, minlength=len(STATUSES)).tolist()
+    def follow_columns(self) -> None:
+        room = self._pool.room
+        if self._columns != room.columns:
+            self._columns = dict(room.columns)
+            self.table = resized(self.table, len(self.table.tried), room.rows.shape[1])
+            for row, line in self.by_row.items():
+                self._write_asks(row, line.head)
 
-    def outranks(self, priority: int) -> bool:
-        """Whether any work in its lines has a higher priority."""
-        return bool(((self.table[:, STATUS] != VACANT) & (self.table[:, PRIORITY] > priority)).any())
+    def first(self, rows: Iterable[int], count: int) -> list[Line]:
+        """So many of these lines of one group, in order."""
+        listed = np.fromiter(rows, np.int64)
+        listed = listed[np.lexsort((self.table.arrival[listed], -self.table.priority[listed]))[:count]]
+        return [self.by_row[row] for row in listed.tolist()]
 
-    def in_order(self, rows: Ints) -> Ints:
-        return rows[np.lexsort((self.table[rows, ARRIVAL], -self.table[rows, PRIORITY]))] if len(rows) > 1 else rows
+    def front(self, group: Group, count: int) -> Iterator[Work]:
+        """The first so many pieces of a group's work, across its lines."""
+        lines = self.first((line.row for line in self.by_group[group]), count)
+        return itertools.islice(heapq.merge(*lines, key=order), count)
 
-    def front(self, count: int) -> Iterator[Work]:
-        """The first so many pieces of work, across the lines."""
-        rows = self.in_order(np.flatnonzero(self.table[:, STATUS]))[:count]
-        return itertools.islice(heapq.merge(*(self.by_row[row] for row in rows.tolist()), key=order), count)
-
-    def pop(self) -> Work | None:
-        """The next to try. It may have been placed or have ended since it was listed."""
-        while self.woken:
-            if line := self.by_row.get(self.woken[-1]):
-                if self.ready and self.ready[0][0] < order(line.head):
-                    break
-                self.woken.pop()
-                return line.head
-            self.woken.pop()
-        return heapq.heappop(self.ready)[1] if self.ready else None
+    def _write_asks(self, row: int, work: Work) -> None:
+        pool, tasks = self._pool, self._pool.tasks_of(work)
+        self.table.total[row] = least = pool.ask(tasks)
+        if len(tasks) > 1:
+            least = np.min([pool.room.ask(task.shape) for task in one_of_each(tasks)], axis=0)
+        self.table.least[row] = least

@@ -1,118 +1,105 @@
-"""Which group goes next: level by level down the tree, re-ranked after each placement.
+"""One pass over some waiting work, in the order in which it has its turn."""
 
-Siblings rank by being under their guarantee, then tier, then dominant share over weight, then by who was
-served longest ago. A group's own tasks compete with its subgroups as one more of them, of weight 1.
-"""
+import bisect
+from collections.abc import Iterator
+from operator import itemgetter
 
-from collections.abc import Callable, Iterable
-from functools import cache
-from heapq import heapify, heappop, heapreplace
+import numpy as np
 
-from allotd.engine.queue.lines import Queue
-from allotd.state.groups import UNLIMITED, Group, Usage
+from allotd.engine.queue.lines import Line, Lines, order
+from allotd.kernels.compiler import bound
+from allotd.kernels.queue import turns as kernel
+from allotd.kernels.queue.sift import NO_LINE, chain
+from allotd.kernels.queue.turns import NOBODY, TurnTable
+from allotd.kernels.rows import Ints
 from allotd.state.pool import Pool
+from allotd.state.work import Work
 
-Scales = list[tuple[str, float]]  # what each resource's use is divided by
-Rank = tuple[bool, int, float, int, str, "Node"]
-
-
-class Node:
-    __slots__ = (
-        "ceilings",
-        "guaranteed",
-        "heap",
-        "listed",
-        "parent",
-        "path",
-        "queue",
-        "scales",
-        "tier",
-        "turn",
-        "used",
-    )
-
-    def __init__(self, group: Group, parent: "Node | None", own: bool, scales: Callable[[float], Scales]) -> None:
-        quota = UNLIMITED if own else group.quota
-        self.parent, self.path, self.turn, self.tier = parent, group.path, group.turn, quota.tier
-        self.used: Usage = group.own if own else group.used
-        self.ceilings = quota.max
-        self.guaranteed = {} if own else group.guaranteed
-        self.scales = scales(quota.weight)
-        self.heap: list[Rank] = []  # its children that have something to try
-        self.queue: Queue | None = None  # in a leaf
-        self.listed = False
-
-    def rank(self) -> Rank:
-        used, share = self.used, 0.0
-        for resource, scale in self.scales:
-            if (part := used[resource] / scale) > share:
-                share = part
-        heap = self.heap
-        content = not (self.guaranteed and self._is_under()) and (not heap or heap[0][0])
-        return content, self.tier, share, self.turn, self.path, self
-
-    def _is_under(self) -> bool:
-        return all(self.used[name] < amount for name, amount in self.guaranteed.items())
+# Of a group's lines, one pass takes this many, or this share; it ends when those are done.
+_FEWEST_LINES, _SHARE_OF_LINES = 256, 16
+_FEW_LINES = 8  # are sorted sooner without NumPy
 
 
 class Turns:
-    """Good for one round."""
+    """Iterating gives each piece of work once, with its line if it has one. Call `served` when it has been placed."""
 
-    def __init__(self, pool: Pool) -> None:
-        totals = pool.hosts.totals
-        # Groups of one weight share a list, which then stays in the processor's cache.
-        self._scales = cache(lambda weight: [(resource, float(total * weight)) for resource, total in totals.items()])
-        self.turn = pool.turn
-        self._guarantees = bool(pool.groups.guarantors)
-        self._root = Node(pool.groups.root, None, False, lambda _: [])
-        self._nodes: dict[tuple[Group, bool], Node] = {(pool.groups.root, False): self._root}
+    def __init__(self, pool: Pool, lines: Lines) -> None:
+        self._pool, self._lines = pool, lines
+        self.arrivals: dict[int, list[Work]] = {}  # work that is in no line, by account, the first to be tried last
+        self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
+        self._leaf, self._turn, self._made_for = NOBODY, 0, [object(), object()]
 
-    def line_up(self, queues: Iterable[Queue]) -> None:
-        for node in self._nodes.values():
-            node.heap, node.listed, node.queue = [], False, None
-        for queue in queues:
-            node = self._node(queue.group, bool(queue.group.children))
-            node.queue = queue
-            while node.parent and not node.listed:
-                node.listed, node = True, node.parent
-        for node in reversed(self._nodes.values()):  # children come after their parents
-            heapify(node.heap)
-            if node.listed and node.parent:
-                node.parent.heap.append(node.rank())
+    def add(self, arrivals: list[Work]) -> None:
+        added: dict[int, list[Work]] = {}
+        for work in reversed(arrivals):
+            added.setdefault(work.group.leaf, []).append(work)
+        for account, works in added.items():
+            works += self.arrivals.get(account, ())
+            works.sort(key=order, reverse=True)
+        self.arrivals |= added
 
-    def in_line(self) -> list[Node]:
-        """The root and all below it that have something to try, by path."""
-        nodes = [self._root]
-        for node in nodes:
-            nodes += [rank[-1] for rank in node.heap]
-        return sorted(nodes, key=lambda node: node.path)
+    def line_up(self, rows: Ints) -> None:
+        """Begin a pass over these lines and the arrivals."""
+        pool = self._pool
+        self._follow_pool()
+        self.arrivals = {account: works for account, works in self.arrivals.items() if works}
+        accounts, with_arrivals = self._lines.table.account[rows], np.fromiter(self.arrivals, np.int64)
+        self._first_line[with_arrivals] = NO_LINE
+        chain(rows, accounts, self._first_line, self._next_line)
+        self._woken.clear()
+        self._turn = max(self._turn, pool.turn)
+        self._leaf = self._line_up(np.concatenate((accounts, with_arrivals)))
 
-    def first(self) -> Node | None:
-        node = self._root
-        while node.heap:
-            node = node.heap[0][-1]
-        return node if node.queue else None
+    def __iter__(self) -> Iterator[tuple[Work, Line | None]]:
+        arrivals, woken = self.arrivals, self._woken
+        while (leaf := self._leaf) != NOBODY:
+            new, lines = arrivals.get(leaf), woken.get(leaf)
+            if lines is None:
+                lines = woken[leaf] = self._lines_of(leaf)
+            if lines and not (new and order(new[-1]) < -lines[-1][0]):
+                if (line := lines.pop()[1]) is None:
+                    return
+                if len(line):
+                    yield line.head, line
+            elif new:
+                yield new.pop(), None
+            else:
+                self._leaf = self._drop(leaf)
 
-    def served(self, node: Node) -> None:
-        self.turn = turn = self.turn + 1
-        while parent := node.parent:
-            node.turn = turn
-            if len(parent.heap) > 1 or self._guarantees:
-                heapreplace(parent.heap, node.rank())
-            node = parent
+    def served(self, line: Line | None) -> None:
+        """`line` is that of the work, if more is left in it."""
+        if line:
+            bisect.insort(self._woken[self._leaf], (-order(line.head), line), key=itemgetter(0))
+        self._turn += 1
+        self._leaf = self._serve(self._leaf, self._turn)
 
-    def drop(self, node: Node) -> None:
-        """The first leaf has nothing more to try."""
-        while parent := node.parent:
-            if not node.heap:
-                heappop(parent.heap)
-            elif self._guarantees:
-                heapreplace(parent.heap, node.rank())
-            node = parent
+    def end_round(self) -> list[Work]:
+        """Returns the arrivals that have not had their turn."""
+        left, self.arrivals, self._turn = [work for works in self.arrivals.values() for work in works], {}, 0
+        return left
 
-    def _node(self, group: Group, own: bool) -> Node:
-        node = self._nodes.get((group, own))
-        if node is None:
-            above = group if own or group.parent is None else group.parent
-            node = self._nodes[group, own] = Node(group, self._node(above, False), own, self._scales)
-        return node
+    def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:
+        rows, row = [], self._first_line.item(leaf)
+        while row != NO_LINE:
+            if (line := self._lines.by_row.get(row)) and line.group.leaf == leaf:
+                rows.append(row)
+            row = self._next_line.item(row)
+        most = max(_FEWEST_LINES, len(rows) // _SHARE_OF_LINES)
+        lines = map(self._lines.by_row.__getitem__, rows) if len(rows) <= _FEW_LINES else self._lines.first(rows, most)
+        listed: list[tuple[int, Line | None]] = [(-order(line.head), line) for line in lines]
+        listed.sort(key=itemgetter(0))
+        return [(listed[0][0] - 1, None), *listed] if len(rows) > most else listed
+
+    def _follow_pool(self) -> None:
+        pool, accounts, lines = self._pool, self._pool.groups.accounts.table, self._lines.table
+        if self._made_for[0] is not accounts or self._made_for[1] is not lines:
+            self._made_for, size = [accounts, lines], len(accounts.parent)
+            totals, by_account = np.zeros(accounts.used.shape[1]), np.zeros((6, size + 1), np.int64)
+            self._table = TurnTable._make((totals, *by_account, np.zeros(size)))
+            self._first_line, self._next_line = np.zeros(size, np.int64), np.zeros(len(lines.tried), np.int64)
+            self._line_up = bound(kernel.line_up, self._table, accounts, like=(accounts.turn,))
+            self._serve = bound(kernel.serve, self._table, accounts, like=(0, 0))
+            self._drop = bound(kernel.drop, self._table, accounts, like=(0,))
+        self._table.totals[:] = 0
+        for resource, total in pool.hosts.totals.items():
+            self._table.totals[pool.room.columns[resource]] = total

@@ -32,7 +32,7 @@ _STEPS = 5_000
 _MOST_COMBINED = 8
 
 
-class Plan(NamedTuple):
+class Eviction(NamedTuple):
     victims: list[Victim]
     places: list[Place]
 
@@ -45,22 +45,22 @@ class Plan(NamedTuple):
 class Preemption:
     """One newcomer's search for victims. It leaves the pool as it was."""
 
-    def __init__(self, ledger: RoundRecord, finder: Finder, draft: Draft, work: Work) -> None:
-        self._pool, self._ledger, self._finder, self._draft, self._work = ledger.pool, ledger, finder, draft, work
+    def __init__(self, record: RoundRecord, finder: Finder, draft: Draft, work: Work) -> None:
+        self._pool, self._record, self._finder, self._draft, self._work = record.pool, record, finder, draft, work
         self._tasks = self._pool.tasks_of(work)
         self._amounts = demand(self._tasks)
         self._scarce = quotas.scarce(self._pool, self._amounts)
-        self._last_step = ledger.steps + _STEPS + 10 * len(self._tasks)
+        self._last_step = record.steps + _STEPS + 10 * len(self._tasks)
         self._met_a_floor = False  # some victim was passed over because of those lifted before it
         self._indexed_places: list[Place] = []
         self._wanted: dict[int, Ints] = {}  # by slot, under those places
 
-    def plan(self) -> Plan | None:
+    def plan(self) -> Eviction | None:
         pool, work = self._pool, self._work
         sources = lending(pool, work, self._amounts)
         if not sources or (promising := self._promising()) is None:
             return None
-        lacks_room_alone = quotas.allows(pool, work, self._amounts)
+        lacks_room_alone = quotas.allows(pool, work, self._tasks)
         plans = list(self._host_by_host(sources, promising)) if lacks_room_alone and len(self._tasks) == 1 else []
         has_rules = bool(pool.rules.exclusive) or any(task.shape.rules for task in self._tasks)
         if has_rules or not lacks_room_alone or len(self._tasks) > 1:
@@ -76,7 +76,7 @@ class Preemption:
             ask, could = room.ask(task.shape), self._finder.filter(task).usable
             for column in CPU + np.flatnonzero(ask[CPU:]):
                 could &= room.rows[:, column] + room.lent[:, column] >= ask[column]
-            self._ledger.spend_scan()
+            self._record.spend_scan()
             if self._finder.witness(task) < 0 or not could.any():
                 return None
             promising |= could
@@ -85,7 +85,7 @@ class Preemption:
     def _candidates(self, sources: Sources) -> Iterator[Victim]:
         pool = self._pool
         for count, victim in enumerate(victims(pool, self._work.group, sources)):
-            self._ledger.steps += count % 8 == 0
+            self._record.steps += count % 8 == 0
             job = victim.tasks[0].job
             if job and len(job.members) > len(victim.tasks) and self._has_drafted(job):
                 self._draft.deferred = True
@@ -95,7 +95,7 @@ class Preemption:
     def _has_drafted(self, job: Job) -> bool:
         return any(task.slot >= 0 and not task.started for task in map(self._pool.tasks.__getitem__, job.members))
 
-    def _host_by_host(self, sources: Sources, promising: Mask) -> Iterator[Plan]:
+    def _host_by_host(self, sources: Sources, promising: Mask) -> Iterator[Eviction]:
         """For one task: try a host as soon as the victims met so far would free enough of it."""
         room = self._pool.room
         ask = room.ask(self._tasks[0].shape)[CPU:]
@@ -120,10 +120,10 @@ class Preemption:
                         return
                     plans, last = plans + 1, last or count + _LOOK_FURTHER
                 before.append(victim)
-            if self._ledger.steps > self._last_step + count:
+            if self._record.steps > self._last_step + count:
                 return
 
-    def _pool_wide(self, sources: Sources, promising: Mask, for_room: bool) -> Iterator[Plan]:
+    def _pool_wide(self, sources: Sources, promising: Mask, for_room: bool) -> Iterator[Eviction]:
         useful = (v for v in self._candidates(sources) if not for_room or any(promising[t.slot] for t in v.tasks))
         listed = list(itertools.islice(useful, _MOST_CANDIDATES + 4 * len(self._tasks)))
         if first := self._try(listed):
@@ -131,16 +131,16 @@ class Preemption:
             if len(first.victims) == len(first.victims[0].tasks) == 1:
                 return
         for order in (self._best_sized(listed), *(() if first else (_together(listed),))):
-            if self._ledger.steps < self._last_step and order != listed and (plan := self._try(order)):
+            if self._record.steps < self._last_step and order != listed and (plan := self._try(order)):
                 yield plan
 
-    def _any_combination(self, sources: Sources, promising: Mask) -> Plan | None:
+    def _any_combination(self, sources: Sources, promising: Mask) -> Eviction | None:
         """A guarantee lets only some go, and each order tried may have used that up on the wrong ones."""
         useful = (victim for victim in self._candidates(sources) if any(promising[t.slot] for t in victim.tasks))
         few = list(itertools.islice(useful, _MOST_COMBINED))
         for count in (1, 2, 3):
             for chosen in itertools.combinations(few, count):
-                if self._ledger.steps < self._last_step and (plan := self._try(list(chosen))):
+                if self._record.steps < self._last_step and (plan := self._try(list(chosen))):
                     return plan
         return None
 
@@ -153,7 +153,7 @@ class Preemption:
 
         return sorted(candidates, key=lambda victim: (victim.loss[:2], -freed(victim)))
 
-    def _try(self, order: list[Victim]) -> Plan | None:
+    def _try(self, order: list[Victim]) -> Eviction | None:
         with Lifting(self._pool) as trial:
             lifted: list[Victim] = []
             places, next_look = None, 1
@@ -162,7 +162,7 @@ class Preemption:
                     self._met_a_floor = True
                     continue
                 trial.lift(victim.tasks)
-                self._ledger.steps += len(victim.tasks)
+                self._record.steps += len(victim.tasks)
                 lifted.append(victim)
                 if len(lifted) == next_look:
                     next_look += 1 if len(self._tasks) == 1 else len(lifted)
@@ -172,7 +172,7 @@ class Preemption:
                 places = self._find()
             return self._reprieve(trial, lifted, places) if places else None
 
-    def _reprieve(self, trial: Lifting, lifted: list[Victim], places: list[Place]) -> Plan | None:
+    def _reprieve(self, trial: Lifting, lifted: list[Victim], places: list[Place]) -> Eviction | None:
         """Put back every victim that the newcomer can do without, those that would lose most first."""
         lifted, places = self._reprieve_bystanders(trial, lifted, places)
         # Under `balance` and `affinity`, putting one back can make another needless.
@@ -185,7 +185,7 @@ class Preemption:
                 if found := self._find_with(trial, [victim]):
                     lifted.remove(victim)
                     places, again = found, any(task.shape.rules for task in self._tasks)
-        return Plan(lifted, places) if lifted else None
+        return Eviction(lifted, places) if lifted else None
 
     def _reprieve_bystanders(
         self, trial: Lifting, lifted: list[Victim], places: list[Place]
@@ -223,10 +223,10 @@ class Preemption:
         )
 
     def _find(self) -> list[Place] | None:
-        if not quotas.allows(self._pool, self._work, self._amounts):
+        if not quotas.allows(self._pool, self._work, self._tasks):
             return None
         found = find(self._finder, self._work, self._tasks)
-        self._ledger.steps += found.steps if len(self._tasks) > 1 else self._ledger.weigh(self._tasks[0])
+        self._record.steps += found.steps if len(self._tasks) > 1 else self._record.weigh(self._tasks[0])
         return found.places
 
 

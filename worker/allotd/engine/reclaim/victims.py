@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from allotd.engine.fit import quotas
-from allotd.engine.work.lifecycle import running_tasks
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, Work, demand
@@ -47,5 +46,5 @@ def victims(pool: Pool, taker: Group, sources: Sources) -> Iterator[Victim]:
             yield Victim(loss, [task], task.shape.amounts)
         elif task.job not in jobs:
             jobs.add(task.job)
-            tasks = running_tasks(pool, task.job)
+            tasks = pool.running_tasks(task.job)
             yield Victim(loss, tasks, demand(tasks))

@@ -40,7 +40,7 @@ def diagnose(finder: Finder, work: Work, tried: Outcome | None = None) -> Diagno
         unmatched = any(finder.filter(task).floor >= BLOCKED for task in kinds)
         return Diagnosis("NO_MATCHING_HOST" if unmatched else "NO_HOST_LARGE_ENOUGH")
     witness = witnesses[0] if len(kinds) == 1 else ANY_HOST
-    if not group.admits(amounts):
+    if not pool.groups.accounts.admits(group.leaf, pool.ask(tasks)):
         return Diagnosis("QUOTA_EXCEEDED", witness)
     if tried and not tried.proven:
         return Diagnosis("SEARCH_LIMIT", witness)
@@ -64,7 +64,7 @@ def diagnose(finder: Finder, work: Work, tried: Outcome | None = None) -> Diagno
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     """For a caller that has not tried to place the work. SEARCH_LIMIT also stands for "its turn has not come"."""
     tasks = finder.pool.tasks_of(work)
-    if not quotas.allows(finder.pool, work, demand(tasks)):
+    if not quotas.allows(finder.pool, work, tasks):
         return diagnose(finder, work).reason
     tried = find(finder, work, tasks)
     return "SEARCH_LIMIT" if tried.places else diagnose(finder, work, tried).reason

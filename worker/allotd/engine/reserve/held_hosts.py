@@ -19,9 +19,9 @@ _TASKS_EXAMINED = 1_000  # four times as many after each lapse
 _MOST_TASKS_EXAMINED = 100_000
 
 
-def choose_hosts(ledger: RoundRecord, finder: Finder, work: Work) -> tuple[str, ...]:
+def choose_hosts(record: RoundRecord, finder: Finder, work: Work) -> tuple[str, ...]:
     """Empty if holding hosts would not help."""
-    pool = ledger.pool
+    pool = record.pool
     tasks = pool.tasks_of(work)
     reluctance = _shortfall(pool, one_of_each(tasks))
     lapses = 0
@@ -30,10 +30,10 @@ def choose_hosts(ledger: RoundRecord, finder: Finder, work: Work) -> tuple[str, 
         for id in setback.tried:
             if host := pool.hosts.by_id.get(id):
                 reluctance[host.slot] += _TRIED_BEFORE
-    ledger.spend_scan()
+    record.spend_scan()
     if len(tasks) > 1:
         found = search_emptied(finder, tasks, reluctance)
-        ledger.steps += found.steps
+        record.steps += found.steps
         slots = [slot for slot, _ in found.places or ()]
     elif finder.best(tasks[0]) >= 0:  # then it is not hosts that it waits for
         slots = []
@@ -43,7 +43,7 @@ def choose_hosts(ledger: RoundRecord, finder: Finder, work: Work) -> tuple[str, 
         candidates = candidates[tries == tries.min(initial=BLOCKED)]
         ranked = candidates[np.lexsort((pool.room.rows[candidates, RANK], reluctance[candidates]))]
         budget = min(_TASKS_EXAMINED << 2 * min(lapses, 10), _MOST_TASKS_EXAMINED)
-        slots = _quickest(ledger, tasks[0], ranked, budget)
+        slots = _quickest(record, tasks[0], ranked, budget)
     return _with_exclusive_domains(pool, dict(zip(tasks, slots, strict=False)))
 
 
@@ -68,15 +68,15 @@ def _candidates(finder: Finder, task: Task) -> Ints:
     return np.flatnonzero(could)
 
 
-def _quickest(ledger: RoundRecord, task: Task, ranked: Ints, budget: int) -> list[int]:
+def _quickest(record: RoundRecord, task: Task, ranked: Ints, budget: int) -> list[int]:
     """Tasks that have run for long tend to run on, so take the host where only young ones need to leave."""
     best: tuple[float, int] | None = None
     for slot in ranked[:budget].tolist():
-        host = ledger.pool.hosts.by_slot[slot]
-        oldest = _oldest_in_the_way(ledger.pool, task, host)
+        host = record.pool.hosts.by_slot[slot]
+        oldest = _oldest_in_the_way(record.pool, task, host)
         if best is None or oldest > best[0]:
             best = oldest, slot
-        ledger.steps += 1 + len(host.tasks) // 4
+        record.steps += 1 + len(host.tasks) // 4
         if (budget := budget - 1 - len(host.tasks)) <= 0 or oldest > task.since:
             break
     return [best[1]] if best else []

@@ -1,16 +1,14 @@
 """Decides which work gets a hold, and when a hold lapses."""
 
-import heapq
-
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
-from allotd.engine.queue.backlog import ANY_HOST, Backlog
-from allotd.engine.queue.lines import PLENTY, Line
-from allotd.engine.queue.news import News
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.held_hosts import choose_hosts
+from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
-from allotd.kernels.queue.sift import TRIED, next_in_line
+from allotd.kernels.queue.sift import HEADROOM
 from allotd.state.changes import Hold
 from allotd.state.holds import UNGUARANTEED, Claim
 from allotd.state.work import Work, after, demand
@@ -19,14 +17,16 @@ _LINES_CONSIDERED = 16
 
 
 class Holding:
-    def __init__(self, ledger: RoundRecord, news: News, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
-        self._pool, self._ledger, self._news, self._finder = ledger.pool, ledger, news, finder
+    def __init__(self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle):
+        self._pool, self._record, self._finder = record.pool, record, finder
         self._backlog, self._lifecycle = backlog, lifecycle
+        self._due: dict[str, float] = {}  # when to look at each group again
+        self._reminders = timers.add(self._due.get)
         self.forget()
 
     def forget(self) -> None:
-        self._due: dict[str, float] = {}  # when to look at each group again
-        self._timers: list[tuple[float, str]] = []
+        self._due.clear()
+        self.to_review: set[str] = set()
         self._crowded_out: dict[str, float] = {}  # groups whose hold would pass the tenth, by when they began to wait
         self._last_turned_down: object = None
         # That no hold can help may rest on rules, spares or others' holds, so it is believed for one period only.
@@ -35,70 +35,52 @@ class Holding:
         for claim in self._pool.holds.claims.values():
             self._remind(claim.group, self._lapses_at(claim))
 
-    def next_deadline(self) -> float | None:
-        while self._timers and self._due.get(self._timers[0][1]) != self._timers[0][0]:
-            heapq.heappop(self._timers)
-        return self._timers[0][0] if self._timers else None
-
     def lapse(self) -> None:
         pool = self._pool
-        while (due := self.next_deadline()) is not None and due <= pool.time:
-            _, path = heapq.heappop(self._timers)
+        while path := self._reminders.first_due(pool.time):
             del self._due[path]
-            self._backlog.stirred.add(path)
+            self.to_review.add(path)
             if (claim := pool.holds.of_group.get(path)) and self._lapses_at(claim) <= pool.time:
                 self._lifecycle.unhold(claim.id, lapsed=True)
 
     def review(self) -> None:
         """Look at the groups whose first in line may have changed. Every line must have its reason."""
-        backlog, period = self._backlog, self._pool.time // self._pool.policy.hold_after
+        period = self._pool.time // self._pool.policy.hold_after
+        self.to_review.update(group.path for group in self._backlog.take_reordered())
         if period != self._period:
-            backlog.stirred |= self.unhelped
+            self.to_review |= self.unhelped
             self.unhelped, self._period = set(), period
-        backlog.tidy()
-        for path in sorted(backlog.stirred):
-            if not self._ledger.spent:
+        for path in sorted(self.to_review):
+            if not self._record.spent:
                 self._consider(path)
-                backlog.stirred.remove(path)
-        while self._crowded_out and not self._ledger.spent:
+                self.to_review.remove(path)
+        while self._crowded_out and not self._record.spent:
             _, path = self._longest_crowded_out()
             standing = path, len(self._pool.holds.on_host), self._pool.hosts.version
             if standing == self._last_turned_down:
                 break
             self._consider(path)
-            backlog.stirred.discard(path)
             self._last_turned_down = standing if path in self._crowded_out else None
 
     def _consider(self, path: str) -> None:
-        pool, queue = self._pool, self._backlog.queues.get(path)
+        pool, lines = self._pool, self._backlog.lines
         self._crowded_out.pop(path, None)
-        claim = pool.holds.of_group.get(path)
-        if claim:
+        if claim := pool.holds.of_group.get(path):
             self._remind(path, self._lapses_at(claim))
-        place = PLENTY, 0
-        for _ in range(_LINES_CONSIDERED if queue else 0):
-            assert queue is not None
-            if (row := next_in_line(queue.table, *place)) < 0:
-                break
-            line = queue.by_row[row]
-            if self._attend_to(line, claim):
-                return
-            place = line.head.terms.priority, line.head.arrival
-        if claim:
+        own = lines.by_group.get(pool.groups.by_path.get(path, pool.groups.root), ())
+        rows = (line.row for line in own if lines.table.waits_for[line.row] >= HEADROOM)
+        if not any(self._attend_to(line, claim) for line in lines.first(rows, _LINES_CONSIDERED)) and claim:
             self._lifecycle.unhold(claim.id)
 
     def _attend_to(self, line: Line, claim: Claim | None) -> bool:
         """Returns False if a hold could not help the line's first work."""
         pool, work = self._pool, line.head
-        circumstances = pool.hosts.version, line.reason, self._period
-        if line.hopeless == circumstances:
-            return claim is not None and claim.id == work.id
         setback = pool.holds.setbacks.get(work.id)
         eligible = max(after(work.since, pool.policy.hold_after), setback.barred_until if setback else 0)
         if eligible > pool.time:
             self._remind(work.group.path, eligible)
             return True
-        self._ledger.working_on = work.id
+        self._record.working_on = work.id
         own = claim if claim and claim.id == work.id else None
         hosts, groups = (own.hosts, own.groups) if own else ((), ())
         amounts = demand(pool.tasks_of(work))
@@ -111,9 +93,8 @@ class Holding:
         elif not hosts:
             if self._must_wait_its_turn(work, 1, claim):
                 return True
-            hosts = choose_hosts(self._ledger, self._finder, work)
+            hosts = choose_hosts(self._record, self._finder, work)
             if not hosts:
-                line.hopeless = None if pool.holds.on_host else circumstances
                 self.unhelped.add(work.group.path)
                 if not groups:
                     return False
@@ -124,17 +105,11 @@ class Holding:
         return True
 
     def _hold(self, hold: Hold, line: Line, replaced: Claim | None) -> None:
-        backlog, work, reason = self._backlog, line.head, line.reason
-        tried = line.queue.table[line.row, TRIED]
+        work = line.head
         if replaced:
             self._lifecycle.unhold(replaced.id)
-        backlog.unpark(work)
-        self._ledger.record(hold)
-        assert reason is not None
-        backlog.put_to_sleep(line := backlog.park(work), reason, ANY_HOST)
-        line.queue.table[line.row, TRIED] = tried  # what has happened since must still wake it
-        if hold.hosts and self._pool.policy.spares:
-            self._news.loosen()  # a held host is no spare, so another may be
+        self._backlog.withdraw(work)
+        self._record.apply(hold)
         self._remind(work.group.path, self._lapses_at(self._pool.holds.claims[work.id]))
 
     def _must_wait_its_turn(self, work: Work, hosts: int, claim: Claim | None) -> bool:
@@ -157,4 +132,4 @@ class Holding:
         """An earlier reminder stands: it costs one look, after which the right time is set."""
         if time < self._due.get(path, float("inf")):
             self._due[path] = time
-            heapq.heappush(self._timers, (time, path))
+            self._reminders.watch(path, path)

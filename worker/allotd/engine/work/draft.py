@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from allotd.engine.fit.finder import Place
-from allotd.engine.queue.news import News
 from allotd.state.pool import Pool
-from allotd.state.work import Task
+from allotd.state.work import DRAFTED, WAITING, Task, Work
 
 
 class Draft:
-    def __init__(self, pool: Pool, news: News) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.tasks: list[Task] = []  # in the order placed
         self.pinned: set[Task] = set()  # others were evicted to put these just where they are
         self.deferred = False  # something must wait for these to be published, and be tried in the next round
-        self._pool, self._news = pool, news
+        self._pool = pool
 
-    def add(self, tasks: Sequence[Task], places: Sequence[Place], *, pinned: bool = False) -> None:
-        self._pool.occupy_all(tasks, places)
+    def add(self, work: Work, tasks: list[Task], places: Sequence[Place]) -> None:
+        for task, (slot, seat) in zip(tasks, places, strict=False):
+            self._pool.occupy(task, slot, seat)
+            task.state = DRAFTED
+        if work.state == WAITING:
+            self._pool.keep(work)
+            work.state = DRAFTED
         self.tasks += tasks
-        if pinned:
-            self.pinned.update(tasks)
-        self._news.changed += 1
-        self._news.charged.add(tasks[0].group)

@@ -1,75 +1,90 @@
-"""Picks out the lines of waiting work that are worth another try.
+"""Picks out the lines of waiting work that are worth another try."""
 
-A group's table has a row for each line. Amounts are those of SIFTED; TOTAL is what the line's first work
-asks in all, and LEAST the smallest amounts that any one of its tasks asks.
-"""
+from typing import NamedTuple
 
-import numpy as np
-
-from allotd.kernels.compiler import inlined, kernel
-from allotd.kernels.rows import Ints
-
-SIFTED = ("cpu", "memory", "gpu", "disk", "network", "tasks")
-WIDTH = len(SIFTED)
-STATUS, TRIED, WITNESS, PRIORITY, ARRIVAL, TOTAL = range(6)
-LEAST = TOTAL + WIDTH
-COLUMNS = LEAST + WIDTH
+from allotd.kernels.accounts import AccountTable, admits
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.rows import COUNT, CPU, Ints
 
 # What a line waits for.
 (
     VACANT,  # nothing: the row is not in use
     AWAKE,  # its turn
-    BARRED,  # a change of quota
-    UNMATCHED,  # a change of hosts
-    OVER,  # its group to use less
-    FULL,  # room on a host
-    LIMITED,  # a pause after a search that ran out of steps, and then room
-    RESTLESS,  # any change at all
-) = STATUSES = range(8)
+    NEW_QUOTA,
+    NEW_HOST,
+    HEADROOM,  # its group to use less
+    ROOM,  # on a host
+    PAUSE,  # after a search that ran out of steps
+    ANY_CHANGE,
+) = range(8)
+NO_LINE = -1
 
-# The rows of `bounds`: what is left under the ceilings, on hosts that gained room, and within guarantees.
-HEADROOM, ROOM, RECLAIMABLE = range(3)
+
+class LineTable(NamedTuple):
+    """A row for each line, which describes its first work."""
+
+    waits_for: Ints
+    tried: Ints  # when, on the backlog's clock
+    witness: Ints  # the slot of a host whose loss could change its reason
+    account: Ints
+    priority: Ints
+    arrival: Ints
+    total: Ints  # what it asks in all
+    least: Ints  # the smallest amounts that any one of its tasks asks
 
 
 @inlined
-def _within(table: Ints, row: int, first: int, bounds: Ints, bound: int) -> bool:
-    within = True
-    for column in range(WIDTH):
-        amount = table[row, first + column]
-        within &= (amount == 0) | (amount <= bounds[bound, column])
-    return within
+def _may_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
+    """A first look, which may say yes too often."""
+    account = lines.account[row]
+    found = lines.priority[row] > accounts.lowest_priority[account]
+    while accounts.guarded[account] and accounts.lent[0, COUNT]:
+        for column in range(COUNT, lines.total.shape[1]):
+            unused = accounts.guaranteed[account, column] - accounts.used[account, column]
+            found |= 0 < lines.total[row, column] <= unused
+        account = accounts.parent[account]
+    return bool(found)
 
 
-@kernel
-def sift(table: Ints, rows: Ints, bounds: Ints, changed: int, loosened: int, outranks: int) -> Ints:
-    """Those of `rows` that might now be placed, or wait for another reason. The others count as tried.
+@lean_kernel
+def most_room(rows: Ints, slots: Ints, room: Ints) -> None:
+    """The most of each resource that is free on any of these hosts; -1 if there are none."""
+    for column in range(CPU, len(room)):
+        room[column] = -1
+        for slot in slots:
+            room[column] = max(room[column], rows[slot, column], 0)
 
-    `changed` and `loosened` are when anything last changed and when room last grew, on TRIED's clock.
-    Work with a priority above `outranks` has something to preempt.
+
+@lean_kernel
+def sift(lines: LineTable, accounts: AccountTable, room: Ints, changed: int, loosened: int, woken: Ints) -> int:
+    """Lists the rows that might now be placed, or wait for another reason, and returns how many they are.
+
+    `room` is the most that is free on the hosts that gained some. `changed` and `loosened` are when anything last
+    changed, and when room last grew. The rows that are left out count as tried.
     """
-    kept, count = np.empty(len(rows), np.int64), 0
-    for row in rows:
-        status, tried = table[row, STATUS], table[row, TRIED]
-        wakes = status == AWAKE or (status == RESTLESS and tried < changed)
-        if OVER <= status <= LIMITED and tried < changed:
-            wakes = _within(table, row, TOTAL, bounds, HEADROOM) == (status == OVER)
-            if status != LIMITED:
-                wakes |= table[row, PRIORITY] > outranks or _within(table, row, TOTAL, bounds, RECLAIMABLE)
-                wakes |= status == FULL and tried < loosened and _within(table, row, LEAST, bounds, ROOM)
+    count = 0
+    for row in range(len(lines.tried)):
+        waits_for = lines.waits_for[row]
+        wakes = waits_for == AWAKE
+        if waits_for >= HEADROOM and lines.tried[row] < changed:
+            wakes = waits_for == ANY_CHANGE
+            wakes |= admits(accounts, lines.account[row], lines.total[row]) == (waits_for == HEADROOM)
+            if not wakes and waits_for != PAUSE:
+                has_room = waits_for == ROOM and lines.tried[row] < loosened
+                for column in range(CPU, len(room) if has_room else 0):
+                    has_room &= lines.least[row, column] <= room[column]
+                wakes = has_room or _may_preempt(lines, accounts, row)
                 if not wakes:
-                    table[row, TRIED] = changed
-        kept[count] = row
+                    lines.tried[row] = changed
+        woken[count] = row
         count += wakes
-    return kept[:count]
+    return count
 
 
-@kernel
-def next_in_line(table: Ints, priority: int, arrival: int) -> int:
-    """The row of the first line after that place whose work only waits its turn for room, or -1."""
-    best = -1
-    for row in range(len(table)):
-        place = -table[row, PRIORITY], table[row, ARRIVAL]
-        if table[row, STATUS] >= OVER and place > (-priority, arrival):
-            is_first = best < 0 or place < (-table[best, PRIORITY], table[best, ARRIVAL])
-            best = row if is_first else best
-    return best
+@lean_kernel
+def chain(rows: Ints, accounts: Ints, first: Ints, following: Ints) -> None:
+    """Links these rows by account: `first` gets one for each of their accounts, and `following` leads to the rest."""
+    for account in accounts:
+        first[account] = NO_LINE
+    for index in range(len(rows)):
+        following[rows[index]], first[accounts[index]] = first[accounts[index]], rows[index]

@@ -1,0 +1,65 @@
+"""The one queue of all that falls due.
+
+The pool is the truth about when something is due, and an entry only a reminder to look. So nothing need be taken out
+when it is put off or called off: each kind has a function that tells the true time of a key, or None.
+"""
+
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key")
+_LEAST_TO_SWEEP = 1_000
+
+
+class Timer(Generic[Key]):
+    """The reminders of one kind."""
+
+    def __init__(self, due: Callable[[Key], float | None]) -> None:
+        self._due = due
+        self._heap: list[tuple[float, int | str, int, Key]] = []
+        self._entered = 0
+        self._sweep_at = _LEAST_TO_SWEEP
+
+    def watch(self, key: Key, order: int | str) -> None:
+        """Call when its time may have come nearer. Of keys that are due together, the lowest `order` is first."""
+        if (time := self._due(key)) is not None:
+            self._entered += 1
+            heappush(self._heap, (time, order, self._entered, key))
+            if len(self._heap) > self._sweep_at:
+                self._sweep()
+
+    def next_time(self) -> float | None:
+        while self._heap:
+            time, order, _, key = self._heap[0]
+            if self._due(key) == time:
+                return time
+            heappop(self._heap)
+            self.watch(key, order)
+        return None
+
+    def first_due(self, now: float) -> Key | None:
+        """It stays first until the caller has dealt with it."""
+        time = self.next_time()
+        return self._heap[0][3] if time is not None and time <= now else None
+
+    def _sweep(self) -> None:
+        live = {entry[3]: (time, *entry[1:]) for entry in self._heap if (time := self._due(entry[3])) is not None}
+        self._heap = list(live.values())
+        heapify(self._heap)
+        self._sweep_at = 2 * len(live) + _LEAST_TO_SWEEP
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._kinds: list[tuple[Callable[[], float | None], bool]] = []
+
+    def add(self, due: Callable[[Key], float | None], *, keeps_clock_running: bool = False) -> Timer[Key]:
+        """A kind that `keeps_clock_running` does so after the last line of a workload."""
+        timer = Timer(due)
+        self._kinds.append((timer.next_time, keeps_clock_running))
+        return timer
+
+    def next_time(self, *, keeping_clock_running: bool = False) -> float | None:
+        times = [next_time() for next_time, keeps in self._kinds if keeps or not keeping_clock_running]
+        return min((time for time in times if time is not None), default=None)

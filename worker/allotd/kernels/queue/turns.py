@@ -1,0 +1,141 @@
+"""Which group goes next: level by level down the tree, ranked again after each placement.
+
+Each account keeps a heap of its children that have something to try. `_precedes` is the whole order of siblings.
+"""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from allotd.kernels.accounts import ROOT, AccountTable, is_under_guarantee
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.rows import CPU, Floats, Ints
+
+NOBODY = -1
+_TOP = cast(int, np.int64(0))  # a literal argument would compile its callee once more
+
+
+class TurnTable(NamedTuple):
+    """By account, but for `totals`. Accounts that have nothing to try have no meaningful entries."""
+
+    totals: Floats  # of the usable hosts, by column
+    listed: Ints  # the accounts that have something to try, and last of all how many they are
+    is_listed: Ints
+    heaps: Ints
+    heap_start: Ints
+    heap_size: Ints
+    entitled: Ints  # it, or the subgroup that is next in it, is under its guarantee
+    share: Floats
+
+
+@inlined
+def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
+    """Its dominant share, over its weight."""
+    share = 0.0
+    for column in range(CPU, len(turns.totals)):
+        if accounts.used[account, column] and turns.totals[column]:
+            share = max(share, accounts.used[account, column] / (turns.totals[column] * accounts.weight[account]))
+    return share
+
+
+@inlined
+def _last_served(accounts: AccountTable, account: int) -> int:
+    """A leaf has its group's turn, and wins a tie."""
+    return int(2 * accounts.turn[account & ~1] - (account & 1))
+
+
+@inlined
+def _precedes(turns: TurnTable, accounts: AccountTable, one: int, other: int) -> bool:
+    if turns.entitled[one] != turns.entitled[other]:
+        return bool(turns.entitled[one])
+    if accounts.tier[one] != accounts.tier[other]:
+        return bool(accounts.tier[one] < accounts.tier[other])
+    if turns.share[one] != turns.share[other]:
+        return bool(turns.share[one] < turns.share[other])
+    return _last_served(accounts, one) < _last_served(accounts, other)
+
+
+@lean_kernel
+def _rank(turns: TurnTable, accounts: AccountTable, account: int) -> None:
+    next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[turns.heaps[turns.heap_start[account]]] != 0
+    turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
+    if turns.heap_size[accounts.parent[account]] > 1:
+        turns.share[account] = _share(turns, accounts, account)
+
+
+@lean_kernel
+def _sink(turns: TurnTable, accounts: AccountTable, parent: int, at: int) -> None:
+    heaps, start, size = turns.heaps, turns.heap_start[parent], turns.heap_size[parent]
+    account = heaps[start + at]
+    while 2 * at + 1 < size:
+        child = start + 2 * at + 1
+        if child + 1 < start + size and _precedes(turns, accounts, heaps[child + 1], heaps[child]):
+            child += 1
+        if _precedes(turns, accounts, account, heaps[child]):
+            break
+        heaps[start + at], at = heaps[child], child - start
+    heaps[start + at] = account
+
+
+@inlined
+def _first(turns: TurnTable) -> int:
+    account = ROOT
+    while turns.heap_size[account]:
+        account = turns.heaps[turns.heap_start[account]]
+    return NOBODY if account == ROOT else account
+
+
+@lean_kernel
+def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
+    """Begins anew with these leaves, which may repeat. Returns the first, as the other two do."""
+    listed = turns.listed
+    for account in listed[: listed[-1]]:
+        turns.is_listed[account] = turns.heap_size[account] = 0
+    listed[0], turns.is_listed[ROOT], count, deepest = ROOT, 1, 1, 0
+    for account in leaves:
+        deepest = max(deepest, accounts.depth[account])
+        while not turns.is_listed[account]:
+            listed[count], turns.is_listed[account] = account, 1
+            count, account = count + 1, accounts.parent[account]
+            turns.heap_size[account] += 1
+    listed[-1], end = count, 0
+    for account in listed[:count]:
+        end += turns.heap_size[account]
+        turns.heap_start[account] = end
+    for account in listed[1:count]:
+        turns.heap_start[accounts.parent[account]] -= 1
+        turns.heaps[turns.heap_start[accounts.parent[account]]] = account
+    for depth in range(deepest, -1, -1):
+        for account in listed[:count]:
+            if accounts.depth[account] == depth:
+                for at in range(turns.heap_size[account] // 2 - 1, -1, -1):
+                    _sink(turns, accounts, account, at)
+                if account != ROOT:
+                    _rank(turns, accounts, account)
+    return _first(turns)
+
+
+@lean_kernel
+def serve(turns: TurnTable, accounts: AccountTable, account: int, turn: int) -> int:
+    """The first leaf has had work placed."""
+    while account != ROOT:
+        parent, accounts.turn[account] = accounts.parent[account], turn
+        _rank(turns, accounts, account)
+        _sink(turns, accounts, parent, _TOP)
+        account = parent
+    return _first(turns)
+
+
+@lean_kernel
+def drop(turns: TurnTable, accounts: AccountTable, account: int) -> int:
+    """The first leaf has nothing more to try."""
+    while account != ROOT:
+        parent = accounts.parent[account]
+        if turns.heap_size[account]:
+            _rank(turns, accounts, account)
+        else:
+            turns.heap_size[parent] -= 1
+            turns.heaps[turns.heap_start[parent]] = turns.heaps[turns.heap_start[parent] + turns.heap_size[parent]]
+        _sink(turns, accounts, parent, _TOP)
+        account = parent
+    return _first(turns)

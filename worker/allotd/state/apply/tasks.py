@@ -1,0 +1,131 @@
+"""The changes that a task goes through, from its submission to its end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from allotd.messages.commands import SubmitTask
+from allotd.state.changes import Announce, Assign, Evict, Release
+from allotd.state.hosts import Host
+from allotd.state.work import ENDED, FINISHED, RUNNING, WAITING, Job, Task
+
+if TYPE_CHECKING:
+    from allotd.state.pool import Pool
+
+TASK_OVERHEAD_BYTES = 256
+
+
+def submit(pool: Pool, change: SubmitTask) -> Task:
+    pool.turn = turn = pool.turn + 1
+    group = pool.groups.by_path.get(change.group) or pool.groups.ensure(change.group, turn)
+    task = Task(change.id, group, pool.shapes[change.request], change.terms, change.meta, turn, pool.time)
+    pool.mix.observe(task.shape)
+    enter(pool, task)
+    return task
+
+
+def enter(pool: Pool, task: Task) -> None:
+    """Put a task in the pool, waiting."""
+    pool.tasks[task.id] = task
+    task.group.live += 1
+    _wait(pool, task)
+    if task.shape.rules:
+        pool.rules.enrol(task, 1)
+
+
+def assign(pool: Pool, change: Assign) -> None:
+    task = pool.tasks[change.id]
+    pool.seat(task, change.host, change.seat)
+    start(pool, task)
+
+
+def start(pool: Pool, task: Task) -> Host:
+    """Assign a task to the place that it occupies."""
+    pool.turn = task.started = pool.groups.served[task.group] = pool.turn + 1
+    task.attempt += 1
+    task.since, task.reason, task.displaced, task.last_host = pool.time, None, False, None
+    if job := task.job:
+        _leave_gang(pool, job, task)
+        job.has_run = True
+    return list_as_running(pool, task)
+
+
+def list_as_running(pool: Pool, task: Task) -> Host:
+    _stop_waiting(pool, task)
+    host = pool.hosts.by_slot[task.slot]
+    task.state, host.tasks[task.id] = RUNNING, task
+    if task.terms.preemptible:
+        pool.groups.list_preemptible(task.group, task.terms.priority, task.id)
+    return host
+
+
+def evict(pool: Pool, change: Evict) -> None:
+    task = pool.tasks[change.id]
+    task.last_host = _stop(pool, task).id
+    task.state, task.since, task.displaced = WAITING, pool.time, change.reason not in ("PREEMPTED", "RECLAIMED")
+    _wait(pool, task)
+
+
+def announce(pool: Pool, change: Announce) -> None:
+    work = pool.work(change.id)
+    pool.keep(work)
+    work.reason = change.reason
+
+
+def release(pool: Pool, change: Release) -> None:
+    task = pool.tasks[change.id]
+    end(pool, task, FINISHED if change.reason == "FINISHED" else task.attempt)
+
+
+def end(pool: Pool, task: Task, attempts: int) -> None:
+    if task.started:
+        _stop(pool, task)
+    else:
+        pool.keep(task)
+        _stop_waiting(pool, task)
+    task.state = ENDED
+    del pool.tasks[task.id]
+    pool.ended.add(task.id)
+    if task.shape.rules:
+        pool.rules.enrol(task, -1)
+    if job := task.job:
+        _leave_gang(pool, job, task)
+        del job.members[task.id]
+        job.retired[task.id] = attempts
+    pool.groups.leave(task.group)
+
+
+def _stop(pool: Pool, task: Task) -> Host:
+    host = pool.hosts.by_slot[task.slot]
+    pool.vacate(task)
+    del host.tasks[task.id]
+    task.started = 0
+    pool.mix.ended += 1
+    if task.terms.preemptible:
+        pool.groups.unlist_preemptible(task.group, task.terms.priority, task.id)
+    if pool.holds.claims:
+        pool.holds.note_freed(task, host, pool.time)
+    return host
+
+
+def _wait(pool: Pool, task: Task) -> None:
+    pool.waiting[task.id] = task
+    pool.waiting_bytes += TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
+    for group in task.group.lineage:
+        group.waiting += 1
+
+
+def _stop_waiting(pool: Pool, task: Task) -> None:
+    del pool.waiting[task.id]
+    pool.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
+    for group in task.group.lineage:
+        group.waiting -= 1
+    if pool.holds.claims or pool.holds.setbacks:
+        pool.holds.forget(task.id)
+
+
+def _leave_gang(pool: Pool, job: Job, task: Task) -> None:
+    pool.keep(job)
+    if job.gang.pop(task.id, True) is None and not job.gang:
+        job.state, job.reason, job.displaced = RUNNING, None, False
+        pool.holds.forget(job.id)
