@@ -121,9 +121,11 @@ class MemorySite(Site):
         self.broker = MemoryBroker()
         super().__init__(MemoryLog(self.broker))
 
+    def clock(self):
+        return 1_800_000_000 + asyncio.get_running_loop().time()
+
     def start(self, log=None, plugins=None, **settings):
-        loop = asyncio.get_running_loop()
-        return super().start(log, plugins, **{"clock": lambda: 1_800_000_000 + loop.time(), **settings})
+        return super().start(log, plugins, **{"clock": self.clock, **settings})
 
     async def create(self, topic, partitions=1):
         self.broker.create(topic, partitions)

@@ -2,13 +2,17 @@
 
 import asyncio
 import gc
+import itertools
 import weakref
 
+from allotd.journal.entries import Round
+from allotd.kafka.records import READ_RECORDS
 from allotd.runtime.inputs.attendance import RECONNECT_SECONDS
 from allotd.runtime.log import LogError
-from allotd.runtime.log.memory import MemoryLog, MemoryWriter
+from allotd.runtime.log.memory import MemoryLog, MemoryReader, MemoryWriter
+from allotd.runtime.recovery.history import History
 from allotd.runtime.worker import Worker
-from tests.runtime.messages import host, ids, task
+from tests.runtime.messages import host, ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS, Running, until
 from tests.runtime.virtual import virtually
 
@@ -202,3 +206,58 @@ async def test_a_heartbeat_behind_a_backlog_keeps_its_host(site):
     await asyncio.sleep(20)
     link.stalled = False
     assert await seconds_until_lost(site) > 9
+
+
+@virtually
+async def test_a_lease_stands_still_while_a_broker_holds_up_heartbeats_and_not_the_worker(site):
+    link = Link(site.broker)
+    await lease_a_host(site, link)
+    link.check_writable = lambda _: asyncio.sleep(9)
+    await asyncio.sleep(60)
+    del link.check_writable
+    assert RECONNECT_SECONDS < await seconds_until_lost(site) < RECONNECT_SECONDS + 9 + 4
+
+
+@virtually
+async def test_a_partitions_change_of_leader_does_not_end_the_term(site, monkeypatch):
+    leader, _ = await leader_and_standbys(site, 0)
+    read, failures = MemoryReader.read, [LogError("not the leader")]
+
+    async def fail_once(reader, seconds):
+        if failures and reader._topic == "tasks":
+            raise failures.pop()
+        return await read(reader, seconds)
+
+    monkeypatch.setattr(MemoryReader, "read", fail_once)
+    await until(lambda: not failures)
+    await site.send("tasks", [task("a")])
+    await site.wait_for("task.pending")
+    assert leader.status.terms == 1
+
+
+@virtually
+async def test_a_leader_whose_commit_keeps_arriving_is_not_replaced(site):
+    link = Link(site.broker)
+    leader, (standby,) = await leader_and_standbys(site, 1, link)
+    link.stalled = True
+    for _ in range(10):
+        await asyncio.sleep(5)
+        site.broker.partitions("events")[0].end += 1
+    link.stalled = False
+    assert (leader.status.role, standby.status.terms) == ("leader", 0)
+
+
+@virtually
+async def test_a_round_that_was_read_late_says_so_and_gives_each_task_its_delay(site):
+    await site.run_once([task("first")])
+    await asyncio.sleep(10)
+    site.broker.timestamps = itertools.repeat(int(site.clock() * 1000))
+    await site.send("tasks", tasks(3 * READ_RECORDS))
+    await asyncio.sleep(30)
+    site.start(queue_messages=100)
+    await site.wait_for("task.pending", id=f"t{3 * READ_RECORDS - 1}")
+    entries = [stored.entry async for stored in (await History.open(site.log)).entries(0)]
+    rounds = [entry for entry in entries if isinstance(entry, Round) and entry.messages][1:]
+    assert all(30 <= delay < 32 for entry in rounds for delay in entry.messages[0].delays)
+    assert sum(len(entry.messages[0].delays) for entry in rounds) == 3 * READ_RECORDS
+    assert rounds[0].conditions.lag > 30 and rounds[-1].conditions.lag == 0
