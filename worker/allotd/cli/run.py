@@ -7,13 +7,17 @@ import gc
 import re
 import signal
 import threading
+from pathlib import Path
+from typing import get_args
 
 import click
 import structlog
 
 from allotd import __version__
-from allotd.cli.options import connection_options, run_async, setting
+from allotd.cli.files import CouldNotRun
+from allotd.cli.options import connection_options, run_async, secret, setting
 from allotd.connection import Connection
+from allotd.runtime.http.access import PageAccess, PageMode
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
 
@@ -54,6 +58,19 @@ def _duration(_context: click.Context, option: click.Parameter, text: str) -> fl
     help="Where to serve /healthz, /readyz, /metrics and the status page.",
 )
 @setting(
+    "--page",
+    type=click.Choice(get_args(PageMode)),
+    default="auto",
+    show_default=True,
+    help="Who sees the status page with no password. auto: anyone if --http is on loopback, else nobody. "
+    "forwarded: whoever asks for it as localhost, as through a container's published port. open: anyone.",
+)
+@setting(
+    "--page-password-file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Holds a password that the status page asks for. Or set ALLOTD_PAGE_PASSWORD.",
+)
+@setting(
     "--history",
     default="14d",
     show_default=True,
@@ -69,12 +86,23 @@ def _duration(_context: click.Context, option: click.Parameter, text: str) -> fl
     callback=_duration,
     help="How long a leader may be silent before this worker takes its place.",
 )
-def command(connection: Connection, http: tuple[str, int] | None, history: float, takeover: float) -> None:
+def command(
+    connection: Connection,
+    http: tuple[str, int] | None,
+    page: PageMode,
+    page_password_file: Path | None,
+    history: float,
+    takeover: float,
+) -> None:
     """Run a pool's worker, or a standby if it has one. SIGTERM finishes the round and hands over."""
-    run_async(_run(connection, http, Settings(history_seconds=history, takeover_seconds=takeover)))
+    password = secret("page_password", page_password_file)
+    if password == "" and page_password_file:
+        raise CouldNotRun(f"{page_password_file} is empty: it should hold the status page's password")
+    access = PageAccess(page, password or None)
+    run_async(_run(connection, http, access, Settings(history_seconds=history, takeover_seconds=takeover)))
 
 
-async def _run(connection: Connection, http: tuple[str, int] | None, settings: Settings) -> None:
+async def _run(connection: Connection, http: tuple[str, int] | None, access: PageAccess, settings: Settings) -> None:
     from allotd.runtime.kafka.log import open_log
 
     loop, this = asyncio.get_running_loop(), asyncio.current_task()
@@ -94,7 +122,7 @@ async def _run(connection: Connection, http: tuple[str, int] | None, settings: S
             if http:
                 from allotd.runtime.http.server import serve
 
-                await stack.enter_async_context(serve(*http, worker.status, connection.pool))
+                await stack.enter_async_context(serve(*http, worker.status, connection.pool, access))
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, worker.stop)
             stack.callback(asyncio.create_task(garbage.sweep_now_and_then()).cancel)
