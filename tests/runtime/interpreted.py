@@ -1,0 +1,31 @@
+"""Prints the events of some seeded traffic. With `interpreted`, no kernel is compiled or loaded."""
+
+import contextlib
+import sys
+import threading
+
+import msgspec
+
+from allotd.engine.engine import Engine
+from allotd.kernels.interpreting import compiling_here
+from allotd.state.pool import Pool
+from tests.engine import kit
+from tests.engine.traffic import EVERYTHING, Traffic
+
+
+def main(mode, seeds):
+    with contextlib.ExitStack() as stack:
+        if mode == "interpreted":
+            other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
+            other.start()
+            other.join()
+        for seed in range(int(seeds)):
+            traffic = Traffic(seed, EVERYTHING, hosts=(6, 20)[seed % 2])
+            engine, messages = Engine(Pool()), traffic.opening()
+            for _ in range(25):
+                print(seed, msgspec.json.encode(engine.run_round([kit.batch(messages)], traffic.now).events))
+                messages = traffic.next_round(engine.pool)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
