@@ -152,7 +152,7 @@ async def test_every_limit_is_shown_with_its_unit_and_excess_is_marked(worker, t
     await worker.send(quota("ml", max=has | {"cpu": 4}, guaranteed={"gpu": 2, "memory": "8Gi"}))
     await tab.go(worker.client.make_url("/"))
     text = await tab.text("groups", "ml")
-    figures = ["6 of 4 cores", "2 cores over the ceiling", "2 GPUs guaranteed", "8 GiB guaranteed", "of 1,000 Mbit/s"]
+    figures = ["6 of 4 cores", "2 cores over", "2 GPUs guaranteed", "8 GiB guaranteed", "of 1,000 Mbit/s"]
     assert [part for part in [*has, *figures] if part not in text] == []
     assert await tab.value("document.querySelectorAll('#groups i.excess').length") == 1
     assert "tokens in use" in await tab.text("totals")
@@ -181,7 +181,7 @@ async def test_the_keyboard_alone_reaches_any_of_ten_thousand_hosts_and_long_rac
 
     await worker.send(*(host(f"h{n}", 4, labels={"rack": rack(n // 40)}) for n in range(10_000)), task("a"))
     await tab.go(worker.client.make_url("/"))
-    await tab.text("legend", f"…00-…00-… stands for {rack(0)}")
+    await tab.text("legend", f"…hall-00…cabinet-00… stands for {rack(0)}")
     names = await tab.value("[...document.querySelectorAll('#racks a')].map((a) => [a.innerText, a.offsetHeight])")
     assert len({name for name, _ in names}) == 250 and {height for _, height in names} == {15}
 

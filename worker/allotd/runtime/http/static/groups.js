@@ -18,7 +18,7 @@ function meter(group, resource) {
     "div.meter",
     el("small.spread", el("span.soft", resource), el("span", figures)),
     bar(used, most, { guarantee, ceiling }),
-    used > ceiling && el("small.over", `${quantity(resource, used - ceiling)} over the ceiling`),
+    used > ceiling && el("small.over", `${quantity(resource, used - ceiling)} over`),
     guarantee !== undefined && el("small.soft", `${quantity(resource, guarantee)} guaranteed`),
   );
 }

@@ -93,6 +93,7 @@ function describe(squares) {
     el("span", "1%", el("i.scale"), "full"),
     unusual.map((kind) => key(kind, words(kind))),
     shortened && el("span", `${shortened.name} stands for ${shortened.value}`),
+    layout.height > byId("map").clientHeight && el("span", "Scroll the map to see every host."),
     !layout.named && el("span", "There are too many tiles to name. Point at one, or choose another label."),
   ];
   update(byId("legend"), hosts ? legend : "No host has registered yet.");

@@ -8,13 +8,14 @@ const SHORT_NAME = 12; // characters
 const SCREENFUL = 460;
 export const TALLEST = 16000; // that browsers draw
 
-/** Long names lose the words that all of them have in the same place, so that they still differ as they did. */
+/** Long names lose the words that all of them have in the same place, except a word that names a number. */
 export function shortNames(names) {
   if (names.length < 2 || names.every((name) => name.length <= SHORT_NAME)) return names;
   const split = names.map((name) => name.split(/(?<=[^\p{L}\p{N}])/u));
   const common = split[0].map((word, index) => split.every((words) => words[index] === word));
+  const isKept = (words, index) => !common[index] || (!common[index + 1] && /^\d/.test(words[index + 1] ?? ""));
   const short = split.map((words) =>
-    words.map((word, index) => (!common[index] ? word : common[index - 1] ? "" : "…")).join(""),
+    words.map((word, index) => (isKept(words, index) ? word : "…")).join("").replace(/[^\p{L}\p{N}]*…/gu, "…"),
   );
   return new Set(short).size === names.length ? short : names;
 }
