@@ -10,6 +10,7 @@ from allotd.runtime.http.reader import PoolReader, UnavailableError
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 from tests.replay.histories import HOSTS, QUOTAS, churn, verify
+from tests.runtime.messages import host, task
 
 
 async def test_a_read_waits_for_the_commit_even_if_the_next_round_follows_at_once():
@@ -43,8 +44,8 @@ async def test_after_a_costly_read_the_next_ones_wait_and_too_many_are_refused(m
     assert not (await asyncio.wait(waiting, timeout=0.1))[0]
     with pytest.raises(UnavailableError, match="too many"):
         await reader.read(lambda pool: None)
-    for task in waiting:
-        task.cancel()
+    for read in waiting:
+        read.cancel()
 
 
 async def test_rounds_run_between_the_steps_of_a_long_reading_and_it_ends_if_the_pool_is_replaced(monkeypatch):
@@ -80,6 +81,18 @@ async def test_with_no_pool_the_page_says_so_and_the_workers_own_metrics_go_on(w
     assert (response.status, await response.text()) == (503, "the worker is loading the pool")
     metrics = await worker.metrics()
     assert metrics["allotd_leader",] == 0 and ("allotd_hosts", "ready") not in metrics
+
+
+async def test_no_look_up_writes_to_the_live_pools_tables(worker):
+    gang = [{"name": "n", "count": 5, "resources": {"cpu": 2}}]
+    await worker.send(*(host(name, 4) for name in ("oak", "elm")), {"type": "policy.set", "spares": 1}, task("runs"))
+    await worker.send(task("waits", 4), {"type": "job.submit", "id": "gang", "tasks": gang})
+    room = worker.status.pool.room
+    for table in (room.rows, room.devices, room.cells):
+        table.setflags(write=False)
+    found = [(await worker.json("/api/lookup", id=id))["work"] for id in ("runs", "waits", "gang")]
+    assert found[0]["running"]["why"] and found[1]["waiting"]["hosts"]["blocked"]["spare"] == 1
+    assert found[2]["waiting"]["hosts"]
 
 
 async def test_a_history_verifies_although_all_its_work_was_looked_up_meanwhile(worker, monkeypatch):

@@ -27,6 +27,7 @@ def leader(broker, tmp_path_factory):
 
 
 async def open_page(tab, leader):
+    assert leader.get("/")[0] == 401
     await tab.go(f"http://me:sesame@{leader.http}/")
     await tab.text("totals", "50%")
     await until_all_is_well(tab)

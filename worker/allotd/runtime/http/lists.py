@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from allotd.analysis.listing import is_within
 from allotd.analysis.status import GroupStatus, group_status
 from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.http.summary import shown_state
@@ -78,15 +79,17 @@ def list_running(query: ListQuery, pool: Pool) -> Steps[Rows[WorkLine]]:
         tasks = list(host.tasks.values()) if (host := pool.hosts.by_id.get(query.host)) else []
     else:
         tasks = list(pool.tasks.values())
+    top = pool.groups.by_path.get(query.group)
+    groups = set(top.subtree() if top else ())
     for some in in_steps(tasks):
-        for task in [task for task in some if find in task.id.lower()] if find else some:
-            if not (_is_within(task.group, query.group) and task.running and task.id in pool.tasks):
-                continue
-            if (job := task.job) and not query.host and find in job.id.lower():
-                found.setdefault(job.id, WorkLine(job.id, job.group.path, "running", task.since, 0)).tasks += 1
-            else:
+        if query.group:
+            some = [task for task in some if task.group in groups]
+        for task in [task for task in some if task.running and find in task.id.lower()]:
+            if not (job := task.job) or query.host or find not in job.id.lower():
                 where = pool.hosts.by_slot[task.slot].id
                 found[task.id] = WorkLine(task.id, task.group.path, "running", task.since, host=where)
+            elif job.id not in found:
+                found[job.id] = WorkLine(job.id, job.group.path, "running", task.since, len(pool.running_tasks(job)))
         if len(found) > query.most:
             break
         yield
@@ -132,7 +135,7 @@ def _is_named(work: Work, part: str) -> bool:
 
 
 def _is_within(group: Group, path: str) -> bool:
-    return not path or group.path == path or group.path.startswith(f"{path}/")
+    return not path or is_within(group.path, path)
 
 
 def _by_age(row: WorkLine) -> float:

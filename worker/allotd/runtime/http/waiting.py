@@ -7,7 +7,7 @@ from typing import NamedTuple
 from allotd.runtime.http.reader import Steps
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Task, Work
+from allotd.state.work import ENDED, IN_GANG, RUNNING, Task, Work
 
 UNDECIDED = "UNDECIDED"  # stands for a reason until a round has tried the work
 
@@ -27,14 +27,9 @@ def waiting_alike(status: Status, pool: Pool) -> Iterator[AlikeWork]:
             if len(line):
                 yield AlikeWork(line.reason or line.head.reason or UNDECIDED, line.head, line)  # type: ignore[arg-type]
         return
-    jobs_seen: set[Job] = set()
-    for task in list(pool.waiting.values()):
-        work: Work = task
-        if (job := task.job) and task.id in job.gang:
-            if job in jobs_seen:
-                continue
-            jobs_seen.add(work := job)
-        if task.id in pool.waiting:
+    everything: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
+    for work in everything:
+        if work.state not in (IN_GANG, RUNNING, ENDED):
             yield AlikeWork(work.reason or UNDECIDED, work, (work,))
 
 
