@@ -16,7 +16,7 @@ REQUEST = {
     "meta": {"image": "x"},
 }
 TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "max_attempts": 2, "strategy": "spread"}
-TERMS |= {"time_limit": 60, "grace": 5}
+TERMS |= {"ack": True, "time_limit": 60, "grace": 5}
 OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml", "bad_gpus": [3, 1]}
 FIELDS = {
     "task.submit": {"id": "t", **REQUEST, **TERMS, "after": ["b", "a"]},
@@ -39,7 +39,7 @@ FIELDS = {
         "restart": "job",
         "tasks": [{"name": "n", "count": 3, **REQUEST}],
     },
-    "job.resize": {"id": "j", "name": "n", "count": 0},
+    "job.resize": {"id": "j", "name": "n", "count": 0, "ack": True},
     "job.cancel": {"id": "j"},
     "host.set": {
         "id": "h",

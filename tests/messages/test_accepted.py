@@ -20,7 +20,7 @@ REQUEST = c.Request(
 )
 TERMS = c.Terms(-3, True, 1.5, 2, "spread", 60.0, 5.0)
 AFTER_A, AFTER_BOTH = (replace(TERMS, after=ids) for ids in (("a",), ("a", "b")))
-TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}')
+TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}', True)
 UPDATE = c.UpdateHost("h", "cordoned", ("a", "b"), "ml", None, (1, 3))
 MACHINE = c.Machine(
     (("cpu", 12000), ("gpu", 4000), ("memory", 16 * 10**9)),
@@ -37,8 +37,8 @@ COMMANDS = {
     "task.update": c.UpdateTask("t", 4),
     "job.update": c.UpdateJob("j", -4),
     "task.cancel": c.CancelTask("t"),
-    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), AFTER_A, "job"),
-    "job.resize": c.ResizeJob("j", "n", 0),
+    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), AFTER_A, "job", True),
+    "job.resize": c.ResizeJob("j", "n", 0, True),
     "job.cancel": c.CancelJob("j"),
     "host.set": c.SetHost("h", MACHINE, UPDATE),
     "host.update": replace(UPDATE, state="draining", down_at=1000.0),

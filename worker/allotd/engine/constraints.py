@@ -23,10 +23,6 @@ Constraint = Callable[[HostTable, Request], Iterable[Block]]
 Cost = Callable[[HostTable, Request], NDArray[Any]]
 
 
-def state(hosts: HostTable, request: Request) -> Iterator[Block]:
-    yield Block("state", ~hosts.usable)
-
-
 def labels(hosts: HostTable, request: Request) -> Iterator[Block]:
     for match in request.require:
         yield Block(f"label:{match.label}", ~matching(hosts, match))
@@ -41,7 +37,7 @@ def price(hosts: HostTable, request: Request) -> NDArray[np.float64]:
     return hosts.price / 1000
 
 
-CONSTRAINTS: list[Constraint] = [state, labels, taints]
+CONSTRAINTS: list[Constraint] = [labels, taints]
 COSTS: dict[str, Cost] = {"price": price}
 
 

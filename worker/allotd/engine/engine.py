@@ -8,6 +8,9 @@ import math
 from collections.abc import Sequence
 
 from allotd.engine.admit.admission import Admission
+from allotd.engine.admit.hosts import HostAdmission
+from allotd.engine.admit.quotas import QuotaAdmission
+from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.placer import Placer
 from allotd.engine.plugins import Plugins
@@ -19,6 +22,8 @@ from allotd.engine.report.announcer import Announcer
 from allotd.engine.reserve.holding import Holding
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.engine.timers import Timers
+from allotd.engine.work.attempts import Attempts
+from allotd.engine.work.host_watch import HostWatch
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.fit.scan import host_keys
 from allotd.state.changes import Delta
@@ -36,16 +41,23 @@ class Engine:
         self.finder = finder = Finder(pool, plugins)
         self._record, self._timers = record, timers = RoundRecord(pool), Timers()
         self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
-        self._lifecycle = lifecycle = Lifecycle(record, backlog)
-        self._admission = Admission(record, timers, backlog, lifecycle, plugins)
+        self._lifecycle = lifecycle = Lifecycle(record, timers, backlog)
+        self._announcer = announcer = Announcer(record, timers, finder, backlog)
+        self._attempts = attempts = Attempts(record, timers, backlog, lifecycle, announcer)
+        self._host_watch = HostWatch(record, timers, backlog, lifecycle)
+        self._admission = Admission(
+            record,
+            WorkAdmission(record, backlog, lifecycle, attempts),
+            QuotaAdmission(record, backlog, plugins),
+            HostAdmission(record, backlog, lifecycle, self._host_watch),
+        )
         self._placer = Placer(record, finder, backlog, lifecycle)
-        self._announcer = Announcer(record, timers, finder, backlog)
         self._holding = Holding(record, timers, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
         self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
         for work in sorted(live, key=lambda work: work.arrival):
-            backlog.add(work)
+            attempts.take_on(work)
         backlog.end_round()
         self._announcer.collect()
         self._forget()
@@ -72,16 +84,20 @@ class Engine:
         try:
             if conditions.fresh:
                 self._forget()
-            taken = self._read(
-                batches, (0 if self.busy and self._behind else record.most_steps) if bounded else math.inf
-            )
+            is_catching_up = self.busy and self._behind
+            taken = self._read(batches, (0 if is_catching_up else record.most_steps) if bounded else math.inf)
+            # If the steps have run out, what is left unread is no older than what has been read.
+            lag = max((1.0, *(delay for batch in batches for delay in batch.delays))) if record.spent else 0.0
+            read_until = -math.inf if is_catching_up and not taken else now - max(lag, conditions.lag)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
-            self.busy = conditions.place and not self._decide()
+            self.busy = conditions.place and not self._decide(read_until)
+            self._attempts.follow_dependencies()
             pool.end_round()
         except Exception as error:
             raise EngineFaultError(self._admission.reading, record.working_on) from error
-        return Decided(Delta(pool.round, now, conditions.absent, pool.seq, record.changes), record.events, taken)
+        delta = Delta(pool.round, now, conditions.absent, pool.seq, record.changes, pool.format)
+        return Decided(delta, record.events, taken)
 
     def _read(self, batches: Sequence[Batch], steps: float) -> int:
         taken = 0
@@ -90,11 +106,13 @@ class Engine:
         self._admission.reading = None
         return taken
 
-    def _decide(self) -> bool:
+    def _decide(self, read_until: float) -> bool:
         """Returns whether the pool has settled."""
         record, backlog = self._record, self._backlog
         record.steps = 0
-        expired_all = self._admission.hosts.expire_leases()
+        expired_all = self._host_watch.run_due()
+        record.steps = 0
+        self._attempts.run_due(read_until)
         record.steps = 0
         self._holding.lapse()
         self.finder.refresh()
@@ -110,7 +128,8 @@ class Engine:
         self._announcer.answer(placed_all)
         self._behind = record.spent or not placed_all
         is_due = (due := self.next_deadline()) is not None and due <= self.pool.time
-        return placed_all and not is_due and not backlog.has_work_to_retry and not self._holding.to_review
+        has_work_left = backlog.has_work_to_retry or self._attempts.has_work_left or self._holding.to_review
+        return placed_all and not is_due and not has_work_left
 
     def _forget(self) -> None:
         self._backlog.forget()

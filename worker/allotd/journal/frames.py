@@ -8,8 +8,8 @@ import cramjam
 import msgspec
 
 from allotd.journal.entries import AnyEntry
+from allotd.state.changes import FORMAT as FORMAT
 
-FORMAT = 1
 CHUNK_BYTES = 900_000
 
 # A record's `catalogue` is the journal offset from which the newest catalogue is the next entry, or one of these.

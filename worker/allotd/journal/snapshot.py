@@ -1,17 +1,22 @@
 """A pool's whole state, as parts that can be written between rounds.
 
-The first part is a header. Hosts, jobs, tasks and ended ids follow, in that order. Rounds go on while the
+The first part is a header. Quotas, hosts, jobs, tasks, ended ids, past use and holds follow. Rounds go on while the
 parts are made: work that is about to change first hands the view its record as it stood at the freeze.
 """
 
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import chain, starmap
+from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
 
 from allotd.journal.snapshot_records import (
+    AccountRecord,
+    AccountsPart,
     AnyPart,
+    DayPart,
     EndedPart,
     Header,
     HoldsPart,
@@ -22,15 +27,16 @@ from allotd.journal.snapshot_records import (
     QuotasPart,
     TaskRecord,
     TasksPart,
+    UsagePart,
 )
-from allotd.messages.commands import SetHost, Terms, UpdateHost
-from allotd.state import apply
-from allotd.state.changes import Lapse
+from allotd.journal.thaw import Thaw
+from allotd.state.accounts import named
 from allotd.state.pool import Pool
-from allotd.state.work import IN_GANG, RUNNING, WAITING, Job, Task, Work
+from allotd.state.work import Job, Task, Work
 
 Item = TypeVar("Item")
 _PART_BYTES = 1 << 20
+_host_fields = attrgetter(*HostRecord.__struct_fields__)
 _RECORD_BYTES = 200  # as counted towards that, besides what can be long
 
 
@@ -90,12 +96,23 @@ class _View:
             task.last_host,
             task.reason,
             task.displaced,
+            task.state,
+            task.time_limit,
+            task.start_after,
+            task.shuns_last_host,
+            task.excused,
+            tuple(sorted(task.blockers)) if task.blockers else (),
+            task.pause,
+            task.delay,
+            task.fingerprint,
         )
 
     def job(self, job: Job) -> JobRecord:
         return self._jobs.get(job.arrival) or JobRecord(
             *(job.id, job.group.path, job.terms, job.restart, tuple(job.parts.values()), job.arrival, job.since),
             *(list(job.members), list(job.gang), dict(job.retired), job.reason, job.displaced, job.has_run),
+            *(job.state, tuple(sorted(job.blockers or ())), job.pause, job.delay, job.fingerprint),
+            *(job.failure, job.cancelled, job.shrunk_at),
         )
 
 
@@ -104,14 +121,12 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
     header = encode(
         Header(
             *(pool.round, pool.seq, pool.time, pool.turn, pool.policy, pool.missed, pool.mix.dump()),
-            groups.had_quota,
+            *(groups.had_quota, pool.format),
         )
     )
     quotas, turns = list(groups.quotas.values()), groups.turns()
-    hosts = [
-        HostRecord(host.id, host.machine, host.state, host.taints, host.reserved_for, host.lapsed, host.expires)
-        for host in pool.hosts.by_id.values()
-    ]
+    hosts = [HostRecord(*_host_fields(host)) for host in pool.hosts.by_id.values()]
+    codes, past_use = list(pool.ended.codes_in_order), _past_use(pool)
     claims = encode(HoldsPart(list(holds.claims.values()), holds.setbacks))
     jobs, tasks, ended = list(pool.jobs.values()), list(reversed(pool.tasks.values())), list(pool.ended.order)
     pool.frozen = view = _View(pool)
@@ -128,11 +143,30 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
             view.written = some_tasks[-1].arrival
             yield encode(TasksPart([view.task(task) for task in some_tasks]))
         for start in range(0, len(ended), 20_000):
-            yield encode(EndedPart(ended[start : start + 20_000]))
+            yield encode(EndedPart(ended[start : start + 20_000], codes[start : start + 20_000]))
+        yield from map(encode, past_use)
         yield claims
     finally:
         if pool.frozen is view:
             pool.frozen = None
+
+
+def _past_use(pool: Pool) -> Iterator[AnyPart]:
+    """As of this call, though the parts are made later."""
+    accounts, columns = pool.groups.accounts, dict(pool.room.columns)
+    table, history, rows = accounts.table, accounts.history, sorted(accounts.rows.items())
+    settled_at, remembered, spent = table.settled_at.tolist(), table.remembered.copy(), table.spent.copy()
+    today = {path: dict(sorted(seconds.items())) for path, seconds in sorted(history.today.items())}
+    last: list[AnyPart] = [
+        *starmap(DayPart, history.days.items()),
+        UsagePart(history.first_day, today, list(accounts.idle.items())),
+    ]
+
+    def record(path: str, row: int) -> AccountRecord:
+        both = named(columns, remembered[row]), named(columns, remembered[row + 1])
+        return AccountRecord(path, (settled_at[row], settled_at[row + 1]), both, named(columns, spent[row + 1]))
+
+    return chain((AccountsPart(list(starmap(record, some))) for some in _pieces(rows, lambda _: 0)), last)
 
 
 def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -146,83 +180,3 @@ def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[l
             piece, size = [], 0
     if piece:
         yield piece
-
-
-class Thaw:
-    """Builds a pool from a snapshot's parts, given in order."""
-
-    def __init__(self) -> None:
-        self._pool = Pool()
-        self._decode = msgspec.msgpack.Decoder(AnyPart).decode
-        self._terms: dict[Terms, Terms] = {}
-        self._whole = False
-
-    def add(self, stored: bytes) -> None:
-        pool = self._pool
-        match self._decode(stored):
-            case Header() as header:
-                pool.round, pool.seq, pool.time, pool.turn = header.round, header.seq, header.time, header.turn
-                pool.policy, pool.missed, pool.groups.had_quota = header.policy, header.missed, header.had_quota
-                pool.mix.load(header.mix)
-            case QuotasPart(quotas, turns):
-                for path, turn in turns:
-                    pool.groups.ensure(path, turn)
-                for quota in quotas:
-                    pool.groups.set_quota(quota, 0)
-            case HostsPart(hosts):
-                for host in hosts:
-                    self._add_host(host)
-            case JobsPart(jobs):
-                for job in jobs:
-                    self._add_job(job)
-            case TasksPart(tasks):
-                for task in tasks:
-                    self._add_task(task)
-            case EndedPart(ids):
-                for id in ids:
-                    pool.ended.add(id)
-            case HoldsPart(claims, setbacks):
-                for claim in claims:
-                    pool.holds.enter(claim)
-                pool.holds.setbacks, self._whole = setbacks, True
-
-    def finish(self) -> Pool:
-        if not self._whole:
-            raise ValueError("the snapshot lacks its last part")
-        pool = self._pool
-        for group in pool.groups.lenders.values():
-            for priority, ids in group.preemptible.items():
-                group.preemptible[priority] = dict.fromkeys(sorted(ids, key=lambda id: pool.tasks[id].started))
-        return pool
-
-    def _add_host(self, record: HostRecord) -> None:
-        pool, id = self._pool, record.id
-        pool.apply(SetHost(id, record.machine, UpdateHost(id, record.state, record.taints, record.reserved_for)))
-        if record.lapsed:
-            pool.apply(Lapse(id))
-        pool.hosts.by_id[id].expires = record.expires
-
-    def _add_job(self, record: JobRecord) -> None:
-        group = self._pool.groups.by_path[record.group]
-        group.live += 1
-        self._pool.jobs[record.id] = Job(
-            *(record.id, group, record.terms, record.restart, {part.name: part for part in record.parts}),
-            *(record.arrival, record.since, dict.fromkeys(record.members), dict.fromkeys(record.gang)),
-            *(record.retired, record.reason, record.displaced, record.has_run),
-            state=WAITING if record.gang else RUNNING,
-        )
-
-    def _add_task(self, record: TaskRecord) -> None:
-        pool = self._pool
-        if len(self._terms) > 10_000:
-            self._terms.clear()
-        job, terms = pool.jobs[record.job] if record.job else None, self._terms.setdefault(record.terms, record.terms)
-        group, shape = pool.groups.by_path[record.group], pool.shapes[record.request]
-        task = Task(record.id, group, shape, terms, record.meta, record.arrival, record.since, job, record.attempt)
-        task.started, task.last_host = record.started, record.last_host
-        task.reason, task.displaced = record.reason, record.displaced
-        task.state = IN_GANG if job and task.id in job.gang else WAITING
-        apply.tasks.enter(pool, task)
-        if record.host is not None:
-            pool.seat(task, record.host, record.seat)
-            apply.tasks.list_as_running(pool, task)

@@ -7,6 +7,7 @@ from allotd.messages.commands import Machine, Part, Request, SetQuota, Terms
 from allotd.state.changes import Seat
 from allotd.state.holds import Claim, Setback
 from allotd.state.policy import Policy
+from allotd.state.work import FailedTask, State
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -21,6 +22,16 @@ class HostRecord(Record):
     reserved_for: str
     lapsed: bool
     expires: float | None
+    silent: bool = False
+    lapses: int = 0
+    lapsed_at: float = 0.0
+    probation_ends: float | None = None
+    draining_since: float = 0.0
+    down_at: float | None = None
+    bad_gpus: tuple[int, ...] = ()
+    executor: str | None = None
+    address: str | None = None
+    left: bool = False
 
 
 class JobRecord(Record):
@@ -37,6 +48,14 @@ class JobRecord(Record):
     reason: WaitReason | None
     displaced: bool
     has_run: bool
+    state: State | None = None  # format 1 has none
+    blockers: tuple[str, ...] = ()
+    pause: float = 0.0
+    delay: float = 0.0
+    fingerprint: int = 0
+    failure: FailedTask | None = None
+    cancelled: bool = False
+    shrunk_at: float | None = None
 
 
 class TaskRecord(Record):
@@ -55,6 +74,24 @@ class TaskRecord(Record):
     last_host: str | None
     reason: WaitReason | None
     displaced: bool
+    state: State | None = None  # format 1 has none
+    time_limit: float | None = None
+    start_after: float | None = None
+    shuns_last_host: bool = False
+    excused: int = 0
+    blockers: tuple[str, ...] = ()
+    pause: float = 0.0
+    delay: float = 0.0
+    fingerprint: int = 0
+
+
+class AccountRecord(Record):
+    """Each pair is for the group with its subgroups, and for its own tasks."""
+
+    path: str
+    settled_at: tuple[float, float]
+    remembered: tuple[dict[str, float], dict[str, float]]
+    spent: dict[str, float]
 
 
 class Header(Record, tag="header"):
@@ -66,6 +103,7 @@ class Header(Record, tag="header"):
     missed: float
     mix: bytes
     had_quota: bool
+    format: int = 1
 
 
 class QuotasPart(Record, tag="quotas"):
@@ -87,6 +125,24 @@ class TasksPart(Record, tag="tasks"):
 
 class EndedPart(Record, tag="ended"):
     ids: list[str]  # oldest first
+    codes: list[int] = []  # see state/ended.py
+
+
+class AccountsPart(Record, tag="accounts"):
+    accounts: list[AccountRecord]
+
+
+class DayPart(Record, tag="day"):
+    """What the groups used on one day that is over."""
+
+    day: int
+    seconds: bytes
+
+
+class UsagePart(Record, tag="usage"):
+    first_day: int | None
+    today: dict[str, dict[str, float]]
+    idle: list[tuple[str, float]]
 
 
 class HoldsPart(Record, tag="holds"):
@@ -96,4 +152,6 @@ class HoldsPart(Record, tag="holds"):
     setbacks: dict[str, Setback]
 
 
-AnyPart = Header | QuotasPart | HostsPart | JobsPart | TasksPart | EndedPart | HoldsPart
+AnyPart = (
+    Header | QuotasPart | HostsPart | JobsPart | TasksPart | EndedPart | AccountsPart | DayPart | UsagePart | HoldsPart
+)

@@ -6,10 +6,13 @@ of an ask, from COUNT on.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import COUNT, Ints
+from allotd.kernels.rows import COUNT, Floats, Ints
 
 ROOT, NO_PARENT = 0, -1
+_LN_2 = 0.6931471805599453
 
 
 class AccountTable(NamedTuple):
@@ -26,6 +29,21 @@ class AccountTable(NamedTuple):
     guaranteed: Ints
     used: Ints
     lent: Ints  # the part of `used` that is preemptible
+    # Use is integrated only between rounds, so that trials inside a round leave no trace in it.
+    charged: Ints  # since it was last looked at
+    settled_at: Floats
+    counted: Ints  # what it has used since then
+    remembered: Floats  # its fading average use, as of then
+    spent: Floats  # a leaf's use times seconds, from the day's start until then
+
+
+def new_table(columns: int) -> AccountTable:
+    """It has the root alone."""
+    by_resource = ("ceiling", "guaranteed", "used", "lent", "counted", "remembered", "spent")
+    return AccountTable._make(
+        np.zeros((2, columns) if name in by_resource else 2, np.float64 if kind is Floats else np.int64)
+        for name, kind in AccountTable.__annotations__.items()
+    )
 
 
 @lean_kernel
@@ -35,7 +53,7 @@ def charge(accounts: AccountTable, account: int, ask: Ints, sign: int, preemptib
             accounts.used[account, column] += sign * ask[column]
         for column in range(COUNT, len(ask) if preemptible else 0):
             accounts.lent[account, column] += sign * ask[column]
-        account = accounts.parent[account]
+        accounts.charged[account], account = 1, accounts.parent[account]
 
 
 @lean_kernel
@@ -49,6 +67,46 @@ def admits(accounts: AccountTable, account: int, ask: Ints) -> bool:
             )
         account = accounts.parent[account]
     return not over
+
+
+@lean_kernel
+def fade(seconds: float, half_life: float) -> float:
+    """What is left of 1 after so long. A series, because libraries' `exp` may round differently on other machines."""
+    halvings = max(seconds, 0.0) / half_life if half_life else 64.0
+    if halvings >= 62:
+        return 0.0
+    exponent, term, total = -_LN_2 * (halvings - int(halvings)), 1.0, 1.0
+    for power in range(1, 18):
+        term *= exponent / power
+        total += term
+        if abs(term) < 1e-17:
+            break
+    return total / (1 << int(halvings))
+
+
+@inlined
+def remembered(accounts: AccountTable, account: int, column: int, faded: float) -> float:
+    return float(accounts.counted[account, column] * (1 - faded) + accounts.remembered[account, column] * faded)
+
+
+@lean_kernel
+def settle(accounts: AccountTable, now: float, half_life: float, every: bool) -> None:
+    """Integrates the use of the accounts whose use has changed, or else of every one that has or remembers any."""
+    for account in range(len(accounts.charged)):
+        if not (accounts.charged[account] or every):
+            continue
+        accounts.charged[account], is_due = 0, False
+        for column in range(COUNT, accounts.used.shape[1]):
+            is_due |= accounts.counted[account, column] != accounts.used[account, column]
+            is_due |= every and (accounts.counted[account, column] != 0 or accounts.remembered[account, column] != 0)
+        if not is_due:
+            continue
+        seconds = now - accounts.settled_at[account]
+        faded, accounts.settled_at[account] = fade(seconds, half_life), now
+        for column in range(COUNT, accounts.used.shape[1]):
+            accounts.remembered[account, column] = remembered(accounts, account, column, faded) if half_life else 0.0
+            accounts.spent[account, column] += accounts.counted[account, column] * seconds * (account & 1)
+            accounts.counted[account, column] = accounts.used[account, column]
 
 
 @inlined

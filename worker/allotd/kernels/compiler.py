@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from allotd.kernels.interpreting import interpretable, must_interpret
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 _ENTRY_POINTS: dict[object, Callable[..., Any]] = {}
@@ -55,7 +57,7 @@ def _cached(function: Function, **options: bool) -> Function:
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     numba.config.CACHE_DIR = usual
-    return cast(Function, compiled)
+    return cast(Function, interpretable(compiled))
 
 
 def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...] = ()) -> Callable[..., Result]:
@@ -64,6 +66,8 @@ def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...
     Numba then does not work out their types at each call, which for a table of arrays takes ten times as long as the
     call. Nor does it check them: every use of a kernel must have the types of its first.
     """
+    if kernel not in _ENTRY_POINTS and must_interpret():
+        return lambda *rest: _ENTRY_POINTS.get(kernel, kernel)(*first, *rest)
     if kernel not in _ENTRY_POINTS:
         _ENTRY_POINTS[kernel] = cast(Any, kernel).compile(tuple(map(numba.typeof, (*first, *like))))
     return partial(_ENTRY_POINTS[kernel], *first)
@@ -71,4 +75,4 @@ def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...
 
 def inlined(function: Function) -> Function:
     """A helper that only kernels call. Numba copies it in, which spares counting references to its arrays."""
-    return cast(Function, numba.njit(function, inline="always", error_model="numpy"))
+    return cast(Function, interpretable(numba.njit(function, inline="always", error_model="numpy")))

@@ -27,8 +27,8 @@ COUNT = 5  # and one task, in thousandths, for quotas;
 # and both go on with resources. Other names take the columns from NAMED on.
 CPU, MEMORY, GPU, DISK, NETWORK, PORTS, NAMED = range(6, 13)
 
-# FENCES has two flags, and above them a count of the exclusive domains that the host is in.
-SPARE, HELD, EXCLUSIVE = 1, 2, 4
+# FENCES has these flags, and above them a count of the exclusive domains that the host is in.
+SPARE, HELD, KEPT, SHUNNED, EXCLUSIVE = 1, 2, 4, 8, 16
 ANY_EXCLUSIVE = -EXCLUSIVE
 ALL_FENCES = -1
 

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from allotd.messages.codes import HostState, RejectReason, Restart, RuleKind, Strategy, WorkState
 
+DEFAULT_GRACE_SECONDS = 10.0
+
 # Sorted by name. A request's has no zeros.
 Amounts = tuple[tuple[str, int], ...]
 
@@ -97,6 +99,7 @@ class SubmitTask(Change, tag="submit"):
     request: Request
     terms: Terms
     meta: bytes = b""
+    ack: bool = False
 
 
 class AdoptTask(Change, tag="adopt"):
@@ -132,12 +135,14 @@ class SubmitJob(Change, tag="job"):
     parts: tuple[Part, ...]  # distinct names, and at least one task in all
     terms: Terms
     restart: Restart = "task"
+    ack: bool = False
 
 
 class ResizeJob(Change, tag="resize"):
     id: str
     name: str
     count: int
+    ack: bool = False
 
 
 class CancelJob(Change, tag="cancel-job"):

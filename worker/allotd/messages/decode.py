@@ -66,6 +66,7 @@ class _Submission(wire.Message, tag="task.submit"):
     time_limit: Opaque = None
     grace: Opaque = None
     after: Opaque = None
+    ack: bool | UnsetType | None = UNSET
 
 
 class _Identified(msgspec.Struct):
@@ -127,7 +128,7 @@ class Decoder:
                         colons += 1 + text.count(b":")
                     if value.count(b":") != colons:
                         _check_no_repeats(value)
-                    add(SubmitTask(id, group[0], known[0], known[1], text))
+                    add(SubmitTask(id, group[0], known[0], known[1], text, message.ack is True))
                 elif form is wire.TaskFinish and value.count(b":") == 2 and 0 < len(id := message.id) < 64:
                     add(FinishTask(id) if id.isprintable() else work.finish_task(message))
                 else:

@@ -104,6 +104,7 @@ class TaskSubmit(Message, tag="task.submit"):
     time_limit: Positive | None = None
     grace: Number | None = None
     after: list[TaskId] | None = None
+    ack: bool | None = None
 
 
 class Using(Fields):
@@ -158,6 +159,7 @@ class JobSubmit(Message, tag="job.submit"):
     time_limit: Positive | None = None
     grace: Number | None = None
     after: list[TaskId] | None = None
+    ack: bool | None = None
 
 
 class JobResize(Message, tag="job.resize"):
@@ -166,6 +168,7 @@ class JobResize(Message, tag="job.resize"):
     id: Id
     name: Name
     count: Count
+    ack: bool | None = None
 
 
 class JobUpdate(Message, tag="job.update"):

@@ -17,6 +17,7 @@ def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
         request(message),
         _terms(message),
         checks.opaque("meta", message.meta, limits.META_BYTES),
+        bool(message.ack),
     )
 
 
@@ -67,6 +68,7 @@ def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
         tuple(_part(f"tasks[{index}].", part) for index, part in enumerate(message.tasks)),
         _terms(message),
         message.restart or "task",
+        bool(message.ack),
     )
     firsts: dict[str, int] = {}
     for index, part in enumerate(job.parts):
@@ -93,6 +95,7 @@ def resize_job(message: wire.JobResize) -> commands.ResizeJob:
         checks.name("id", message.id, limits.ID_BYTES),
         _part_name("name", message.name),
         checks.whole("count", message.count, 0, limits.JOB_TASKS),
+        bool(message.ack),
     )
 
 

@@ -1,19 +1,26 @@
-"""Gives each group its rows in the table that kernels/accounts.py describes.
+"""Gives each group its rows in the table that kernels/accounts.py describes, and keeps its past use.
 
-Rows are reused, and differ between a worker and one that recovered its state, so they must never order anything.
+An account outlives its group, until what it remembers has faded. Rows are reused, and differ between a worker and one
+that recovered its state, so they must never order anything.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allotd.kernels import accounts as kernel
-from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
+from allotd.kernels.accounts import NO_PARENT, ROOT
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import COUNT, PLENTY, Ints, resized
+from allotd.messages import limits
 from allotd.messages.commands import Amounts
 from allotd.state.room import Room
+from allotd.state.usage import DAY, Seconds, UsageHistory, add_to
+
+_HALF_LIVES_KEPT = 20
 
 
 class Accounts:
@@ -21,9 +28,11 @@ class Accounts:
 
     def __init__(self, room: Room) -> None:
         self._room = room
-        by_account = (np.zeros(2, np.int64) for _ in range(9))
-        self.table = AccountTable(*by_account, *np.zeros((4, 2, room.rows.shape[1]), np.int64))
+        self.table = kernel.new_table(room.rows.shape[1])
         self.table.parent[ROOT] = NO_PARENT
+        self.rows: dict[str, int] = {}  # by path, parents first
+        self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
+        self.history = UsageHistory()
         self._vacant: list[int] = []
 
     @cached_property
@@ -37,40 +46,116 @@ class Accounts:
     def column(self, resource: str) -> int | None:
         return COUNT if resource == "tasks" else self._room.columns.get(resource)
 
-    def named(self, amounts: Ints) -> dict[str, int]:
+    def named(self, amounts: NDArray[Any]) -> dict[str, Any]:
         """A row of the table, without its zeros."""
-        row = amounts.tolist()
-        return {name: row[at] for name, at in (*self._room.columns.items(), ("tasks", COUNT)) if row[at]}
+        return named(self._room.columns, amounts)
 
-    def open(self, parent: int) -> int:
+    def set_amounts(self, row: NDArray[Any], amounts: Amounts | Mapping[str, float], unlisted: int = 0) -> None:
+        row[:] = unlisted
+        for resource, amount in dict(amounts).items():
+            if (column := self.column(resource)) is not None:
+                row[column] = amount
+
+    def open(self, path: str) -> int:
+        """Its parent's must be open."""
+        if path in self.rows:
+            self.idle.pop(path, None)
+            return self.rows[path]
         if not self._vacant:
             rows = len(self.table.parent)
             self._resize(2 * rows)
             self._vacant += range(2 * rows - 2, rows - 2, -2)
-        row, table = self._vacant.pop(), self.table
+        self.rows[path] = row = self._vacant.pop()
+        table, parent = self.table, self.rows.get(path.rpartition("/")[0], ROOT)
         table.parent[row], table.parent[row + 1] = parent, row
         table.depth[row], table.depth[row + 1] = table.depth[parent] + 1, table.depth[parent] + 2
         table.weight[row + 1], table.lowest_priority[row + 1], table.ceiling[row + 1] = 1000, PLENTY, PLENTY
         return row
-
-    def close(self, row: int) -> None:
-        self._vacant.append(row)
-
-    def set_amounts(self, row: Ints, amounts: Amounts, unlisted: int) -> None:
-        row[:] = unlisted
-        for resource, amount in amounts:
-            if (column := self.column(resource)) is not None:
-                row[column] = amount
 
     def widen(self) -> None:
         """Hosts have a new resource."""
         self._resize(len(self.table.parent))
         self.table.ceiling[1::2] = PLENTY
 
+    def retire(self, resource: str) -> None:
+        """No host has it any more."""
+        table, column = self.table, self._room.columns[resource]
+        for path, row in self.rows.items():
+            if seconds := table.spent.item(row + 1, column):
+                self.history.add(path, {resource: seconds})
+        table.spent[:, column] = table.remembered[:, column] = 0
+
+    # Time
+
+    def begin_remembering(self, now: float) -> None:
+        table = self.table
+        table.counted[:], table.settled_at[:] = table.used, now
+
+    def pass_time(self, then: float, now: float, half_life: float) -> None:
+        """Close the days that have ended in between."""
+        history, today = self.history, int(now // DAY)
+        if history.first_day is None:
+            history.first_day = today
+        elif (day := int(then // DAY)) < today:
+            oldest = today - limits.USAGE_DAYS
+            for closing in (day, *range(max(day + 1, oldest - 1), today if self.table.used[ROOT, COUNT] else 0)):
+                self.settle_all(float((closing + 1) * DAY), half_life)
+                for path in self.rows:
+                    self._hand_in(path)
+                history.close(closing)
+            history.forget_before(oldest)
+
+    def settle_all(self, now: float, half_life: float) -> None:
+        bound(kernel.settle, self.table, now, half_life, True)()
+
+    def end_round(self, now: float, half_life: float) -> None:
+        bound(kernel.settle, self.table, now, half_life, False)()
+        self.forget_idle(now - _HALF_LIVES_KEPT * half_life)
+
+    def forget_idle(self, since: float) -> None:
+        while self.idle and (next(iter(self.idle.values())) <= since or len(self.idle) > limits.IDLE_GROUPS):
+            del self.idle[path := next(iter(self.idle))]
+            self._hand_in(path)
+            row = self.rows.pop(path)
+            self.table.remembered[row : row + 2] = self.table.settled_at[row : row + 2] = 0
+            self._vacant.append(row)
+
+    def remembered(self, path: str, now: float, half_life: float) -> dict[str, float]:
+        """The group's fading average use, in stored units."""
+        table, row = self.table, self.rows[path]
+        fade = kernel.fade(now - table.settled_at.item(row), half_life)
+        return self.named(table.counted[row] * (1 - fade) + table.remembered[row] * fade) if half_life else {}
+
+    def seconds(self, first_day: int, last_day: int, then: float, now: float) -> Seconds:
+        """By group, subgroups included. `then` is the pool's time; what runs is taken to go on until `now`."""
+        own, table = list[Seconds](), self.table
+        own += (self.history.on(day) for day in self.history.days if first_day <= day <= last_day)
+        has_today = first_day <= then // DAY <= last_day
+        running = np.minimum(max(now, then), (last_day + 1) * DAY) - np.maximum(table.settled_at, first_day * DAY)
+        open_seconds = table.spent * has_today + table.counted * running.clip(0)[:, None]
+        own += [self.history.today] if has_today else []
+        own.append({path: self.named(open_seconds[row + 1]) for path, row in self.rows.items()})
+        total: Seconds = {}
+        for path, seconds in (item for day in own for item in day.items() if item[1]):
+            while path:
+                add_to(total, path, seconds)
+                path = path.rpartition("/")[0]
+        return total
+
+    def _hand_in(self, path: str) -> None:
+        if self.table.spent.item(leaf := self.rows[path] + 1, COUNT):
+            self.history.add(path, self.named(self.table.spent[leaf]))
+            self.table.spent[leaf] = 0
+
     def _resize(self, rows: int) -> None:
         self.table = resized(self.table, rows, self._room.rows.shape[1])
         for name in ("charge", "admits"):
             vars(self).pop(name, None)
+
+
+def named(columns: Mapping[str, int], amounts: NDArray[Any]) -> dict[str, Any]:
+    row = amounts.tolist()
+    return {name: row[at] for name, at in sorted((*columns.items(), ("tasks", COUNT))) if row[at]}
 
 
 class Use(Mapping[str, int]):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from allotd.messages.codes import EvictReason, ReleaseReason, WaitReason
+from allotd.messages.codes import EvictReason, FailReason, ReleaseReason, WaitReason
 from allotd.messages.commands import (
     Change,
     DeleteQuota,
@@ -15,7 +15,11 @@ from allotd.messages.commands import (
     SubmitJob,
     SubmitTask,
     UpdateHost,
+    UpdateJob,
+    UpdateTask,
 )
+
+FORMAT = 2  # of the journal and of snapshots
 
 
 class Seat(Struct, frozen=True, array_like=True, gc=False):
@@ -36,6 +40,9 @@ class Evict(Change, tag="evict"):
     id: str
     reason: EvictReason
     by: str | None = None
+    stops_by: float | None = None  # when its grace is over, if it may still be running
+    pause: float = 0.0  # the back-off before it is tried again
+    excused: bool = False  # the attempt does not count towards `max_attempts`
 
 
 class Regroup(Change, tag="regroup"):
@@ -43,6 +50,20 @@ class Regroup(Change, tag="regroup"):
 
     id: str
     displaced: bool
+    pause: float = 0.0
+
+
+class Resume(Change, tag="resume"):
+    """The work's back-off is over."""
+
+    id: str
+
+
+class Delayed(Change, tag="delayed"):
+    """The work's submission lay unread for so long."""
+
+    id: str
+    seconds: float
 
 
 class Release(Change, tag="release"):
@@ -54,6 +75,8 @@ class End(Change, tag="end"):
     """Waiting work has failed, a job's last task has gone, or a cancel bars an id never seen."""
 
     id: str
+    reason: FailReason | ReleaseReason | None = None
+    result: bytes = b""  # of a task that fails before its job does
 
 
 class Announce(Change, tag="announce"):
@@ -65,6 +88,26 @@ class Lapse(Change, tag="lapse"):
     """A host's lease has run out."""
 
     host: str
+    lapses: int = 0  # lately, with this one; 0 if this one is not held against it
+
+
+class Silence(Change, tag="silence"):
+    """Two thirds of a host's lease have run out."""
+
+    host: str
+
+
+class EndProbation(Change, tag="end-probation"):
+    host: str
+
+
+class SetExecutor(Change, tag="executor"):
+    """An executor has taken a host over, or has left it."""
+
+    host: str
+    executor: str
+    address: str | None
+    left: bool
 
 
 class Hold(Change, tag="hold"):
@@ -98,6 +141,13 @@ AnyChange = (
     | End
     | Announce
     | Lapse
+    | Silence
+    | EndProbation
+    | SetExecutor
+    | Resume
+    | Delayed
+    | UpdateTask
+    | UpdateJob
     | Hold
     | Unhold
 )
@@ -121,3 +171,4 @@ class Delta(Struct, array_like=True):
     absent: float  # seconds since the round before that do not count against leases
     seq: int  # of the pool's last event, after this round
     changes: list[AnyChange]
+    format: int = 1  # under format 1, a pool kept neither its groups' past use nor how work ended

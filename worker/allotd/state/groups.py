@@ -17,6 +17,10 @@ Usage = defaultdict[str, int]
 UNLIMITED = SetQuota("")
 
 
+def is_default(path: str) -> bool:
+    return path.rpartition("/")[2] == "*"
+
+
 class Group:
     __slots__ = (
         "account",
@@ -34,6 +38,7 @@ class Group:
         "preemptible",
         "quota",
         "reserve",
+        "time_limit",
         "used",
         "waiting",
     )
@@ -43,7 +48,7 @@ class Group:
         self.parent = parent
         self.children: dict[str, Group] = {}
         self.lineage: tuple[Group, ...] = (self, *parent.lineage) if parent else ()  # upwards, short of the root
-        self.account: int = accounts.open(parent.account) if parent else ROOT
+        self.account: int = accounts.open(path) if parent else ROOT
         self.leaf = self.account + 1  # the account of its own tasks
         self.used = Use(accounts, self.account)
         self.live = 0  # its own tasks and jobs
@@ -54,6 +59,7 @@ class Group:
         self.quota = UNLIMITED  # its own, or its copy of `*`
         self.covered = True
         self.ceilings: tuple[tuple[Group, str, int], ...] = ()  # every limit on its lineage
+        self.time_limit: float | None = None  # the least on its lineage
         self.guaranteed: dict[str, int] = {}
         self.guarded = False  # whether its lineage has a guarantee
         self.reserve: Usage = defaultdict(int)  # unused guarantees, its subgroups' too
@@ -87,11 +93,11 @@ class Groups:
         self._inherit(group)
         return group
 
-    def leave(self, group: Group) -> None:
+    def leave(self, group: Group, now: float) -> None:
         """A task or job of the group has ended."""
         group.live -= 1
         if not group.live:
-            self._prune(group)
+            self._prune(group, now)
 
     def end_round(self) -> None:
         turns = self.accounts.table.turn
@@ -122,11 +128,11 @@ class Groups:
         if not group.preemptible:
             del self.lenders[group.path]
 
-    def _prune(self, group: Group) -> None:
+    def _prune(self, group: Group, now: float) -> None:
         while group.parent and not (group.live or group.children or group.path in self.quotas):
             group.guaranteed = {}
             self.reserve(group)
-            self.accounts.close(group.account)
+            self.accounts.idle[group.path] = now
             del self.by_path[group.path], group.parent.children[group.path]
             group = group.parent
 
@@ -139,19 +145,25 @@ class Groups:
             self.queue_limits.add(quota.group)
         if quota.guaranteed:
             self.guarantors.add(quota.group)
-        group = self.root if quota.group == "*" else self.ensure(quota.group, turn)
-        self._inherit(self.root if first else group)
+        if not is_default(quota.group):
+            self.ensure(quota.group, turn)
+        if top := self.root if first else self.under_quota(quota.group):
+            self._inherit(top)
 
-    def delete_quota(self, path: str) -> None:
+    def delete_quota(self, path: str, now: float) -> None:
         del self.quotas[path]
         self.guarantors.discard(path)
         self.queue_limits.discard(path)
-        group = self.root if path == "*" else self.by_path[path]
-        self._inherit(group)
-        self._prune(group)
+        if top := self.under_quota(path):
+            self._inherit(top)
+            self._prune(top, now)
+
+    def under_quota(self, path: str) -> Group | None:
+        """The group whose subtree holds all that a quota on this path bears on."""
+        return self.root if path == "*" else self.by_path.get(path.removesuffix("/*"))
 
     def quota_of(self, path: str) -> SetQuota | None:
-        return self.quotas.get(path) or (None if "/" in path else self.quotas.get("*"))
+        return self.quotas.get(path) or self.quotas.get(path[: path.rfind("/") + 1] + "*")
 
     def _inherit(self, top: Group) -> None:
         for group in top.subtree():
@@ -161,6 +173,7 @@ class Groups:
             group.quota = quota or UNLIMITED
             group.covered = quota is not None or (parent.covered if parent.parent else not self.had_quota)
             group.ceilings = (*((group, *limit) for limit in group.quota.max), *parent.ceilings)
+            group.time_limit = min(filter(None, (group.quota.time_limit, parent.time_limit)), default=None)
             group.guaranteed = {resource: amount for resource, amount in group.quota.guaranteed if amount}
             group.guarded = parent.guarded or bool(group.guaranteed)
             self._write_account(group)
@@ -175,7 +188,7 @@ class Groups:
             group.guarded,
         )
         self.accounts.set_amounts(table.ceiling[row], group.quota.max, PLENTY)
-        self.accounts.set_amounts(table.guaranteed[row], group.quota.guaranteed, 0)
+        self.accounts.set_amounts(table.guaranteed[row], group.quota.guaranteed)
 
     @staticmethod
     def reserve(group: Group) -> None:

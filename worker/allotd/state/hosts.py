@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec import Struct
 
-from allotd.kernels.rows import RANK, Ints
+from allotd.kernels.rows import GPU, RANK, Ints
 from allotd.messages.codes import HostState
 from allotd.messages.commands import Machine
 from allotd.state.labels import LabelColumn, Mask
@@ -22,6 +22,7 @@ from allotd.state.work import Task
 _NOTHING = Machine(())
 _FEW_NEWCOMERS = 32
 _LEAST_SLOTS = 32
+_MOST_DOUBLINGS = 7
 
 
 class Host(Struct, eq=False, gc=False):
@@ -34,6 +35,16 @@ class Host(Struct, eq=False, gc=False):
     reserved_for: str = ""
     lapsed: bool = False
     expires: float | None = None  # on the lease clock
+    silent: bool = False  # for two thirds of its lease
+    lapses: int = 0  # lately
+    lapsed_at: float = 0.0
+    probation_ends: float | None = None  # on the lease clock
+    draining_since: float = 0.0
+    down_at: float | None = None
+    bad_gpus: tuple[int, ...] = ()
+    executor: str | None = None
+    address: str | None = None
+    left: bool = False  # its executor did, cleanly
 
     @property
     def lost(self) -> bool:
@@ -41,7 +52,22 @@ class Host(Struct, eq=False, gc=False):
 
     @property
     def usable(self) -> bool:
-        return not self.lapsed and self.state in ("ready", "provisioning")
+        return self.attended and self.state in ("ready", "provisioning")
+
+    @property
+    def planned(self) -> bool:
+        """Whether it takes only work that ends before its `down_at`."""
+        return self.down_at is not None and self.attended
+
+    @property
+    def attended(self) -> bool:
+        return not (self.lapsed or self.left or self.probation_ends is not None)
+
+    @property
+    def probation(self) -> float:
+        """For how long it must stay up, once it is back, before it takes work."""
+        lease = self.machine.lease or 0.0
+        return lease * (1 << min(self.lapses - 1, _MOST_DOUBLINGS)) if self.lapses > 1 else 0.0
 
     def tasks_in_order(self) -> list[Task]:
         return sorted(self.tasks.values(), key=lambda task: task.started)
@@ -64,7 +90,9 @@ class HostTable:
         self.tainted: dict[str, set[int]] = {}
         self.draining: set[int] = set()
         self.unusable: set[int] = set()
-        self.totals: Counter[str] = Counter()  # the capacity of the usable hosts
+        self.planned: dict[int, float] = {}  # each one's `down_at`
+        self.silent: set[int] = set()
+        self.totals: Counter[str] = Counter()  # the capacity of the usable and planned hosts
         self.listing: Counter[str] = Counter()  # how many of them have each resource
         self.load_was_read = False  # tells which plug-ins' answers cannot be kept
         self._vacant: list[int] = []
@@ -126,6 +154,8 @@ class HostTable:
         self.usable[slot] = self.provisioning[slot] = False
         self.draining.discard(slot)
         self.unusable.discard(slot)
+        self.silent.discard(slot)
+        self.planned.pop(slot, None)
         self.reservations.set(slot, None)
         for taint in host.taints:
             self.tainted[taint].remove(slot)
@@ -139,6 +169,10 @@ class HostTable:
         self.usable[slot], self.provisioning[slot] = host.usable, host.state == "provisioning"
         if not host.usable:
             self.unusable.add(slot)
+        if host.silent:
+            self.silent.add(slot)
+        if host.planned:
+            self.planned[slot] = host.down_at or 0.0
         if host.state == "draining":
             self.draining.add(slot)
         self.reservations.set(slot, host.reserved_for or None)
@@ -156,7 +190,7 @@ class HostTable:
         for name, value in (*machine.labels, ("host", host.id)):
             self._set_label(host.slot, name, value)
         host.machine, self.price[host.slot] = machine, machine.cost
-        self.room.describe(host.slot, machine)
+        self.room.describe(host.slot, machine, host.bad_gpus)
 
     def rank(self) -> None:
         """Number the hosts by cost and then id, if any have come since."""
@@ -181,9 +215,9 @@ class HostTable:
             self._unranked[host.id] = host
 
     def _count(self, host: Host, sign: int) -> None:
-        if host.usable:
-            for name, amount in host.machine.resources:
-                if amount:
+        if host.usable or host.planned:
+            for name, listed in host.machine.resources:
+                if amount := self.room.capacity.item(host.slot, GPU) if name == "gpu" else listed:
                     self.totals[name] += sign * amount
                     self.listing[name] += sign
                     if not self.listing[name]:

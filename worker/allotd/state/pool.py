@@ -11,8 +11,9 @@ from typing import Protocol
 from allotd.kernels.rows import MISSING, Ints
 from allotd.messages.codes import WorkState
 from allotd.state.apply import APPLY
-from allotd.state.changes import AnyChange, Delta, Seat
+from allotd.state.changes import FORMAT, AnyChange, Delta, Seat
 from allotd.state.ended import EndedIds
+from allotd.state.fingerprints import OF_A_JOBS_TASK, of_task
 from allotd.state.groups import Groups
 from allotd.state.holds import Holds
 from allotd.state.hosts import HostTable
@@ -20,6 +21,7 @@ from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.rules import RuleBook
 from allotd.state.shapes import Shapes
+from allotd.state.usage import Seconds
 from allotd.state.work import Job, Task, Work, count_shapes
 
 
@@ -30,6 +32,7 @@ class FrozenView(Protocol):
 
 class Pool:
     def __init__(self) -> None:
+        self.format = FORMAT  # under which its last round was decided
         self.round = 0
         self.seq = 0
         self.time = 0.0
@@ -45,6 +48,8 @@ class Pool:
         self.jobs: dict[str, Job] = {}
         self.waiting: dict[str, Task] = {}
         self.waiting_bytes = 0
+        self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
+        self.unblocked: list[Work] = []  # or doomed, in this round
         self.ended = EndedIds()
         self.shapes = Shapes()
         self.mix = Mix()
@@ -55,7 +60,7 @@ class Pool:
             return "running" if task.running else "waiting"
         if job := self.jobs.get(id):
             return "running" if any(self.tasks[member].running for member in job.members) else "waiting"
-        return "ended" if id in self.ended.counts else None
+        return "ended" if id in self.ended.codes else None
 
     def work(self, id: str) -> Work:
         return self.tasks.get(id) or self.jobs[id]
@@ -74,6 +79,16 @@ class Pool:
             total = sum((self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()), 0 * total)
         return total
 
+    def fingerprint(self, work: Work) -> int:
+        """Of the submission that took its id; 0 if that is not known."""
+        if isinstance(work, Job) or work.fingerprint:
+            return work.fingerprint
+        return OF_A_JOBS_TASK if work.job else of_task(work.group.path, work.shape, work.terms, work.meta)
+
+    def usage(self, first_day: int, last_day: int, now: float) -> Seconds:
+        """What each group and its subgroups used on those days. What runs is counted up to `now`."""
+        return self.groups.accounts.seconds(first_day, last_day, self.time, now) if self.format > 1 else {}
+
     def fork(self) -> "Pool":
         """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""
         pool = copy(self)
@@ -85,18 +100,32 @@ class Pool:
 
     # Rounds
 
-    def begin_round(self, number: int, time: float, absent: float) -> None:
-        self.round, self.time = number, time
+    def begin_round(self, number: int, time: float, absent: float, format: int = FORMAT) -> None:
+        if format > 1:
+            if self.format == 1:
+                self.groups.accounts.begin_remembering(self.time)
+            self.groups.accounts.pass_time(self.time, time, self.policy.half_life)
+        self.round, self.time, self.format = number, time, format
         self.missed += absent
 
     def apply(self, change: AnyChange) -> None:
         APPLY[type(change)](self, change)
 
     def end_round(self) -> None:
+        accounts = self.groups.accounts
         self.groups.end_round()
+        if self.format > 1:
+            accounts.end_round(self.time, self.policy.half_life)
+        else:
+            accounts.forget_idle(self.time)
+        for resource in self.room.unlisted():
+            if not self.groups.root.used[resource]:
+                accounts.retire(resource)
+                self.room.unregister(resource)
+        self.unblocked.clear()
 
     def apply_round(self, delta: Delta) -> None:
-        self.begin_round(delta.round, delta.time, delta.absent)
+        self.begin_round(delta.round, delta.time, delta.absent, delta.format)
         for change in delta.changes:
             APPLY[type(change)](self, change)
         self.end_round()

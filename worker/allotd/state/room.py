@@ -36,6 +36,8 @@ class Room:
         self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
         self.all_cells = self.cells.copy()
         self.ports_taken: dict[int, Counter[int]] = {}  # by slot; adopted tasks may share a port
+        self.listed: Counter[str] = Counter()  # the capacity of all hosts, usable or not
+        self._bad_gpus: dict[int, tuple[int, ...]] = {}  # they are left out of the capacity, and so is their load
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
         self.log: Ints = np.zeros(1, np.int64)
         self.grow(slots)
@@ -54,27 +56,25 @@ class Room:
         room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
         return room
 
-    def names_in_use(self) -> set[str]:
-        in_use = (self.capacity != 0).any(axis=0) | (self.rows != 0).any(axis=0)
-        return {name for name, column in self.columns.items() if column < NAMED or in_use[column]}
-
     def register(self, names: Iterable[str]) -> bool:
-        """Give each resource a column, reusing those of names that no host has or is charged for.
-
-        Returns whether any was new.
-        """
-        wanted = set(names)
-        for name in (new := sorted(wanted - self.columns.keys())):
-            if unused := sorted(self.columns.keys() - self.names_in_use() - wanted):
-                self.columns[name] = self.columns.pop(unused[0])
-                self.layout += 1
-            else:
-                self.columns[name] = self.rows.shape[1]
-                self._resize(("rows", "capacity", "lent"), 1, self.rows.shape[1] + 1)
+        """Give each resource a column. Returns whether any was new."""
+        for name in (new := sorted(set(names) - self.columns.keys())):
+            width = self.rows.shape[1]
+            self.columns[name] = min(set(range(NAMED, width + 1)) - set(self.columns.values()))
+            self._resize(("rows", "capacity", "lent"), 1, max(width, self.columns[name] + 1))
         return bool(new)
 
-    def describe(self, slot: int, machine: Machine) -> None:
+    def unlisted(self) -> list[str]:
+        """The resources that have a column, though they are not standard and no host has them."""
+        return [name for name, column in self.columns.items() if column >= NAMED and not self.listed[name]]
+
+    def unregister(self, name: str) -> None:
+        del self.columns[name], self.listed[name]
+        self.layout += 1
+
+    def describe(self, slot: int, machine: Machine, bad_gpus: tuple[int, ...]) -> None:
         """Set the capacity of a slot that nothing is charged to. Its resources must be registered."""
+        before = self.capacity[slot].tolist()
         row = [0] * self.rows.shape[1]
         for name, amount in machine.resources:
             if amount:
@@ -85,10 +85,16 @@ class Room:
             self._resize(("devices", "all_devices"), 1, row[DEVICES])
         if row[CELLS] > self.cells.shape[1]:
             self._resize(("cells", "all_cells"), 1, row[CELLS])
+        self._bad_gpus[slot] = bad = tuple(device for device in bad_gpus if device < row[DEVICES])
+        row[layout.GPU] -= len(bad) * DEVICE
+        for name, column in self.columns.items():
+            self.listed[name] += row[column] - before[column]
         self.capacity[slot] = row
         self.rows[slot, TASKS:] = self.capacity[slot, TASKS:]
         self.all_devices[slot] = self.all_cells[slot] = 0
         self.all_devices[slot, : row[DEVICES]] = DEVICE
+        for device in bad:
+            self.all_devices[slot, device] = 0
         if machine.cells:
             self.all_cells[slot, : row[CELLS]] = machine.cells
         self.devices[slot], self.cells[slot] = self.all_devices[slot], self.all_cells[slot]
@@ -115,7 +121,9 @@ class Room:
     def charge_seat(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
         # A host that shrank may have lost the device, cell or port that a task still holds.
         for device in seat.gpus:
-            if device < self.rows[slot, DEVICES]:
+            if device in self._bad_gpus[slot]:
+                self.rows[slot, layout.GPU] += sign * min(shape.gpu, DEVICE)
+            elif device < self.rows[slot, DEVICES]:
                 self.devices[slot, device] -= sign * min(shape.gpu, DEVICE)
         for cell in seat.cells:
             if cell < self.rows[slot, CELLS]:

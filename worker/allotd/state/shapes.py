@@ -18,6 +18,7 @@ class Shape:
         "ask",
         "charges",
         "encoded",
+        "fingerprint",
         "gpu",
         "has_seat",
         "layout",
@@ -39,6 +40,7 @@ class Shape:
         self.encoded = msgspec.Raw(msgspec.msgpack.encode(request))  # a snapshot repeats it for every task
         self.size_bytes = len(self.encoded)
         self.layout = -1
+        self.fingerprint = 0  # until one is needed
 
 
 class Shapes(dict[Request, Shape]):

@@ -4,6 +4,7 @@ There are millions of tasks, so the garbage collector does not track them. Nothi
 may therefore refer back to it: jobs and groups hold ids, and a task holds its host's slot.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,7 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allotd.messages.codes import Restart, WaitReason
-from allotd.messages.commands import Part, Terms
+from allotd.messages.commands import DEFAULT_GRACE_SECONDS, Part, Terms
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
 from allotd.state.shapes import Shape
@@ -20,12 +21,22 @@ from allotd.state.shapes import Shape
 FINISHED = -1
 
 # What a task, or a job's gang, is doing. A job with no gang is RUNNING, even while some tasks wait by themselves.
-State = Literal["waiting", "in gang", "drafted", "running", "ended"]
+State = Literal["waiting", "in gang", "blocked", "doomed", "backing off", "drafted", "running", "ended"]
 WAITING: State = "waiting"  # in the backlog
 IN_GANG: State = "in gang"  # a task for which its job waits
+BLOCKED: State = "blocked"  # by the work in its `after`
+DOOMED: State = "doomed"  # that work did not finish, so this will fail
+BACKING_OFF: State = "backing off"
 DRAFTED: State = "drafted"  # placed in this round, and not yet assigned
 RUNNING: State = "running"
 ENDED: State = "ended"
+
+STEADY_RUN = 600.0  # seconds, after which an attempt's failure starts the back-off afresh
+
+
+class FailedTask(Struct, frozen=True, array_like=True, gc=False):
+    id: str
+    result: bytes
 
 
 class Job(Struct, eq=False, gc=False):
@@ -43,10 +54,17 @@ class Job(Struct, eq=False, gc=False):
     displaced: bool = False
     has_run: bool = False
     state: State = WAITING
+    blockers: set[str] | None = None  # those of its `after` that have not finished
+    pause: float = 0.0  # its last back-off
+    delay: float = 0.0  # for which its submission lay unread
+    fingerprint: int = 0  # of its submission, if that is known
+    failure: FailedTask | None = None  # the first of its tasks that failed for good
+    cancelled: bool = False  # whether any of its tasks was
+    shrunk_at: float | None = None
 
     @property
     def deadline(self) -> float | None:
-        return None if self.has_run else _deadline(self.since, self.terms)
+        return None if self.has_run or self.state == BLOCKED else _deadline(self.since, self.terms)
 
 
 class Task(Struct, eq=False, gc=False):
@@ -66,6 +84,14 @@ class Task(Struct, eq=False, gc=False):
     last_host: str | None = None  # where it ran before it was evicted
     reason: WaitReason | None = None  # as last announced
     displaced: bool = False  # by a loss or a drain, so that it may use a spare
+    time_limit: float | None = None  # that is in force, while it runs
+    start_after: float | None = None  # when the attempt before this one, or before the next, has surely stopped
+    shuns_last_host: bool = False  # because it failed there
+    excused: int = 0  # attempts that were never started
+    blockers: set[str] | None = None  # these four are as a job's
+    pause: float = 0.0
+    delay: float = 0.0
+    fingerprint: int = 0  # kept only once it has been updated
 
     @property
     def running(self) -> bool:
@@ -73,11 +99,24 @@ class Task(Struct, eq=False, gc=False):
 
     @property
     def on_last_attempt(self) -> bool:
-        return self.terms.max_attempts is not None and self.attempt >= self.terms.max_attempts
+        return self.terms.max_attempts is not None and self.attempt - self.excused >= self.terms.max_attempts
+
+    @property
+    def grace(self) -> float:
+        return DEFAULT_GRACE_SECONDS if self.terms.grace is None else self.terms.grace
+
+    def limit_ends(self) -> float | None:
+        """When the running attempt reaches its limit."""
+        return None if self.time_limit is None else after(self.start_after or self.since, self.time_limit)
+
+    def would_end(self, now: float) -> float:
+        """When its limit would end an attempt that was assigned now; infinite without one."""
+        limit = self.terms.time_limit or self.group.time_limit
+        return math.inf if limit is None else after(max(now, self.start_after or now), limit)
 
     @property
     def deadline(self) -> float | None:
-        return None if self.attempt or self.job else _deadline(self.since, self.terms)
+        return None if self.attempt or self.job or self.state == BLOCKED else _deadline(self.since, self.terms)
 
 
 # What waits, is placed and is answered as one: a task by itself, or a job's gang.

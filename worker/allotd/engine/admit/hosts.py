@@ -7,28 +7,25 @@ import msgspec
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import BYTES_PER_STEP, RoundRecord
-from allotd.engine.timers import Timers
-from allotd.engine.work.lifecycle import LIST_BYTES, Lifecycle, assignment
+from allotd.engine.work.assignments import LIST_BYTES, assignment
+from allotd.engine.work.host_watch import HostWatch
+from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels import rows as layout
 from allotd.kernels.rows import DEVICE
 from allotd.messages import commands, limits
 from allotd.messages.commands import Amounts, Rejection, Using
 from allotd.messages.events import HostTasks, TaskAssigned
-from allotd.state.changes import Seat
+from allotd.state.changes import Seat, SetExecutor
 from allotd.state.hosts import Host
-from allotd.state.work import Task, after
+from allotd.state.work import Task
 
 _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
-_STEPS_TO_DESCRIBE = 3
 
 
 class HostAdmission:
-    def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle) -> None:
+    def __init__(self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, watch: HostWatch) -> None:
         self._pool, self._hosts, self._record = record.pool, record.pool.hosts, record
-        self._backlog, self._lifecycle = backlog, lifecycle
-        self._leases = timers.add(self._lease_end)
-        for host in self._hosts.by_id.values():
-            self._leases.watch(host, host.id)
+        self._backlog, self._lifecycle, self._watch = backlog, lifecycle, watch
 
     def set(self, command: commands.SetHost) -> Verdict:
         hosts, machine = self._hosts, command.machine
@@ -36,8 +33,8 @@ class HostAdmission:
             return too_many("hosts in a pool", limits.HOSTS, command.id)
         if _overflows(hosts.labels, (name for name, _ in machine.labels), limits.LABEL_NAMES):
             return too_many("label names in a pool", limits.LABEL_NAMES, command.id)
-        refusal = self._refuse_resources(machine.resources, command.id) or self._refuse_taints(command.update)
-        return refusal or self._change(command)
+        refusal = self._refuse_resources(machine.resources, command.id, self._pool.room.listed)
+        return refusal or self._refuse_taints(command.update) or self._change(command)
 
     def update(self, command: commands.UpdateHost) -> Verdict:
         if command.id not in self._hosts.by_id:
@@ -47,7 +44,7 @@ class HostAdmission:
     def heartbeat(self, command: commands.Heartbeat) -> Verdict:
         if command.id not in self._hosts.by_id:
             return unknown("host", command.id)
-        self._change(command)
+        self._watch.change(command.id, command)
         self._record.steps += 1
         return None
 
@@ -55,8 +52,8 @@ class HostAdmission:
         host = self._hosts.by_id.get(command.id)
         if host is None:
             return unknown("host", command.id)
-        self._lifecycle.note_change(host)
-        self._lifecycle.evacuate(host)
+        self._watch.note_change(host)
+        self._watch.evacuate(host.tasks_in_order())
         self._record.apply(command)
         self._record.spend_scan()
         return ACKNOWLEDGED
@@ -65,33 +62,37 @@ class HostAdmission:
         host, record = self._hosts.by_id.get(command.id), self._record
         if host is None:
             return unknown("host", command.id)
+        if command.executor is not None:
+            self._hand_over(host, command.executor, command)
         nonce, size = msgspec.Raw(command.nonce) if command.nonce else None, 0
         listed: list[TaskAssigned] = []
         stamp = record.stamp()
         for task in host.tasks_in_order():
-            entry = assignment(*stamp, task, host.id)
+            entry = assignment(self._pool, stamp[0], task, host)
             length = len(msgspec.json.encode(entry)) + 1
             if (size := size + length) > LIST_BYTES:
-                record.events.append(HostTasks(*stamp, host.id, listed, nonce, more=True))
+                record.events.append(HostTasks(*stamp, host.id, listed, nonce, True, host.executor))
                 stamp, listed, size = record.stamp(), [], length
                 entry.seq = stamp[0]
             listed.append(entry)
             record.steps += 1 + length // BYTES_PER_STEP
-        record.events.append(HostTasks(*stamp, host.id, listed, nonce))
+        record.events.append(HostTasks(*stamp, host.id, listed, nonce, False, host.executor))
         return None
 
     def adopt(self, command: commands.AdoptTask) -> Verdict:
         pool, submission, host = self._pool, command.task, self._hosts.by_id.get(command.host)
         if pool.state_of(submission.id):
-            return duplicate(pool, submission.id, submission.id)
+            return duplicate(pool, submission)
         if host is None:
             return Rejection("UNKNOWN_ID", f"no host has the id {command.host!r}", submission.id)
         if host.lost:
             return Rejection("INVALID", f"host {host.id!r} is lost, so nothing can be adopted on it", submission.id)
         if pool.room.rows[host.slot, layout.CPU :].min() < -_DEEPEST_DEBT:
             return too_many("what a host is charged past its capacity", _DEEPEST_DEBT, submission.id)
-        if refusal := self._refuse_resources(submission.request.resources, submission.id):
+        if refusal := self._refuse_resources(submission.request.resources, submission.id, pool.groups.root.used):
             return refusal
+        if lacking := _not_on(host, command.using):
+            return Rejection("INVALID", f"`using`: host {host.id!r} has no {lacking}", submission.id)
         pool.register(name for name, _ in submission.request.resources)
         self._record.apply(submission)
         task = pool.tasks[submission.id]
@@ -99,38 +100,31 @@ class HostAdmission:
         self._lifecycle.start([task])
         self._backlog.note_loosened()
         self._record.steps += 1 + len(task.meta) // BYTES_PER_STEP
-        return None
+        return ACKNOWLEDGED if submission.ack else None
 
-    def expire_leases(self) -> bool:
-        """Returns False if the round's steps ran out first."""
-        while host := self._leases.first_due(self._pool.time):
-            if self._record.spent:
-                return False
-            self._lifecycle.lapse(host)
-            self._record.steps += 2
-        return True
+    def _hand_over(self, host: Host, executor: str, command: commands.SyncHost) -> None:
+        """The attempts that the executor does not say that it keeps are not running there, and never will."""
+        is_current, kept = host.executor == executor, set(command.keeps)
+        if command.leaving and not is_current:
+            return
+        if command.leaving or not (is_current or host.executor is None):
+            gone = [task for task in host.tasks_in_order() if (task.id, task.attempt) not in kept]
+            self._watch.evacuate(gone, excused=command.leaving)
+        address = host.address if command.leaving else command.address
+        self._watch.change(host.id, SetExecutor(host.id, executor, address, command.leaving))
 
-    def _lease_end(self, host: Host) -> float | None:
-        is_live = host.expires is not None and self._hosts.by_id.get(host.id) is host
-        return after(host.expires or 0, self._pool.missed) if is_live else None
-
-    def _change(self, command: commands.SetHost | commands.UpdateHost | commands.Heartbeat) -> Verdict:
-        version, known = self._hosts.version, self._hosts.by_id.get(command.id)
-        expired = known.expires if known else None
-        self._record.apply(command)
-        host = self._hosts.by_id[command.id]
-        if expired is None or (host.expires or 0) < expired:
-            self._leases.watch(host, host.id)
-        if self._hosts.version != version:
-            self._record.steps += _STEPS_TO_DESCRIBE + len(host.tasks)
-            self._lifecycle.note_change(host)
+    def _change(self, command: commands.SetHost | commands.UpdateHost) -> Verdict:
+        self._watch.change(command.id, command)
         return ACKNOWLEDGED
 
-    def _refuse_resources(self, resources: Amounts, id: str) -> Rejection | None:
+    def _refuse_resources(self, resources: Amounts, id: str, beside: Mapping[str, int]) -> Rejection | None:
         room, names = self._pool.room, [name for name, amount in resources if amount]
-        most = limits.RESOURCE_NAMES
-        if _overflows(room.columns, names, most) and _overflows(dict.fromkeys(room.names_in_use()), names, most):
-            return too_many("resource names in a pool", most, id)
+        if _overflows(room.columns, names, limits.RESOURCE_NAMES):
+            unused = {name for name in room.unlisted() if not self._pool.groups.root.used[name]}
+            if _overflows(dict.fromkeys(room.columns.keys() - unused), names, limits.RESOURCE_NAMES):
+                return too_many("resource names in a pool", limits.RESOURCE_NAMES, id)
+        if name := next((name for name, amount in resources if beside[name] + amount > limits.POOL_AMOUNT), None):
+            return too_many(f"a pool's {name}", limits.POOL_AMOUNT, id)
         return None
 
     def _refuse_taints(self, update: commands.UpdateHost) -> Rejection | None:
@@ -151,6 +145,16 @@ class HostAdmission:
             _snuggest(cells, request.numa) if using.numa is None else using.numa,
             room.free_ports(slot, request.ports) if using.ports is None else using.ports,
         )
+
+
+def _not_on(host: Host, using: Using) -> str | None:
+    """The first of these devices, cells and ports that the host does not have."""
+    machine = host.machine
+    devices = dict(machine.resources).get("gpu", 0) // DEVICE
+    lacking = [f"GPU {index}" for index in using.gpus or () if index >= devices]
+    lacking += [f"NUMA cell {index}" for index in using.numa or () if index >= len(machine.cells)]
+    lacking += [f"port {port}" for port in using.ports or () if not any(a <= port <= b for a, b in machine.ports)]
+    return lacking[0] if lacking else None
 
 
 def _snuggest(options: list[tuple[bool, int]], count: int) -> tuple[int, ...]:

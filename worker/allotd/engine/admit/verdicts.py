@@ -3,7 +3,8 @@
 from enum import Enum
 from typing import Final
 
-from allotd.messages.commands import Rejection
+from allotd.messages.commands import Rejection, SubmitJob, SubmitTask
+from allotd.state import fingerprints
 from allotd.state.pool import Pool
 
 
@@ -17,11 +18,22 @@ ACKNOWLEDGED: Final = Acknowledged.YES
 Verdict = Rejection | Acknowledged | None
 
 
-def duplicate(pool: Pool, taken: str, id: str) -> Rejection:
-    """A job that merely clashes with another's id has not run, and its `state` must not say that it has."""
-    if taken != id:
-        return Rejection("INVALID", f"the id {taken!r}, which one of its tasks would have, is taken", id)
-    return Rejection("DUPLICATE_ID", f"the id {taken!r} is taken", id, pool.state_of(taken))
+def duplicate(pool: Pool, command: SubmitTask | SubmitJob) -> Rejection:
+    id, state = command.id, pool.state_of(command.id)
+    taken_by = pool.ended.fingerprint(id) if state == "ended" else pool.fingerprint(pool.work(id))
+    if isinstance(command, SubmitJob):
+        same = taken_by == fingerprints.of_job(command)
+    else:
+        same = taken_by == fingerprints.of_task(
+            command.group, pool.shapes[command.request], command.terms, command.meta
+        )
+    by_whom = "" if not taken_by else " by this very request" if same else " by other work"
+    return Rejection("DUPLICATE_ID", f"the id {id!r} is taken{by_whom}", id, state, same if taken_by else None)
+
+
+def clash(taken: str, job: str) -> Rejection:
+    """A job that merely clashes with another's id has not run, and no `state` must say that it has."""
+    return Rejection("INVALID", f"the id {taken!r}, which one of its tasks would have, is taken", job)
 
 
 def unknown(kind: str, id: str) -> Rejection:

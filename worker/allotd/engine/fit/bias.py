@@ -4,7 +4,9 @@ From the highest bits down: missed preferences and soft rules, `provisioning`, s
 reserved, and then costs that are added to the score. A host that may not be used has BLOCKED.
 """
 
+import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,14 @@ from allotd.state.hosts import HostTable
 from allotd.state.labels import ABSENT, Mask
 
 SHARED, PROVISIONING, MISS = 1 << 45, 1 << 46, 1 << 47
+
+
+class Eligibility(NamedTuple):
+    """What decides, besides its request, which hosts a task may use at all."""
+
+    reservation: str = ""
+    down_at: float = math.inf  # the earliest planned maintenance that it would end before
+    shuns_silent: bool = False
 
 
 def reservation_of(hosts: HostTable, group: Group) -> str:
@@ -39,10 +49,10 @@ def block(bias: Ints, blocks: Iterable[Block]) -> Ints:
 class Filter:
     """The part of the bias that is the same at any load, for every request that asks the same of a host."""
 
-    def __init__(self, hosts: HostTable, plugins: Plugins, request: Request, reservation: str, weights: dict[str, int]):
+    def __init__(self, hosts: HostTable, plugins: Plugins, request: Request, who: Eligibility, weights: dict[str, int]):
         self.version = hosts.version
         self._hosts, self._plugins, self._request, self._weights = hosts, plugins, request, weights
-        steps = reservation.split("/")
+        self._who, steps = who, who.reservation.split("/")
         self._ours = hosts.reservations.any_of("/".join(steps[: depth + 1]) for depth in range(len(steps)))
 
         # Plug-ins that turn out to read load are left out here, and asked at each placement.
@@ -63,6 +73,10 @@ class Filter:
 
     def blocks(self) -> Iterator[Block]:
         hosts = self._hosts
+        in_service = hosts.usable | hosts.mask(
+            slot for slot, time in hosts.planned.items() if time >= self._who.down_at
+        )
+        yield Block("state", ~in_service | hosts.mask(hosts.silent) if self._who.shuns_silent else ~in_service)
         for constraint in CONSTRAINTS:
             yield from constraint(hosts, self._request)
         yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._ours)

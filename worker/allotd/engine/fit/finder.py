@@ -4,19 +4,21 @@
 rules and exclusivity, and ALL_FENCES keeps off spare and held hosts too, unless the task may use them.
 """
 
+import math
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
-from allotd.engine.fit.bias import MISS, Filter, block, reservation_of
+from allotd.engine.fit.bias import MISS, Eligibility, Filter, block, reservation_of
 from allotd.engine.fit.mix_tables import Scarcity
 from allotd.engine.fit.scoring import Scorer, typical_host
 from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, SCRATCH, View, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
-from allotd.kernels.fit.scan import BLOCKED, best_host
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import choose_cells, choose_devices
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
 from allotd.state.changes import Seat
@@ -38,6 +40,10 @@ class Finder:
         self._scarcity = Scarcity(pool)
         self._typical: dict[str, int] = {}
         self._hosts_version = -1
+        self._plans, self._all_alike = (
+            [math.inf],
+            False,
+        )  # the times of planned maintenance; whether `eligibility` is one
         self._filter_bytes = 0
         self._extended = bool(plugins.constraints or plugins.costs)
 
@@ -47,6 +53,8 @@ class Finder:
         if self._hosts_version != pool.hosts.version:
             self._hosts_version, self._typical = pool.hosts.version, typical_host(pool)
             pool.hosts.rank()
+            self._plans = sorted({*pool.hosts.planned.values(), math.inf})
+            self._all_alike = not (pool.hosts.reservations.code_of or pool.hosts.planned or pool.hosts.silent)
             self._filters.clear()
             if self._extended:  # a plug-in's verdict on one host may depend on another
                 self.views.clear()
@@ -66,11 +74,11 @@ class Finder:
         if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
             bias, fences, memory = self.bias(task, fences), 0, self.views.table[SCRATCH]
             scan.open_view(memory, self.pool.room.ask(task.shape), fences, bias.min())
-        if task.last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
+        if task.last_host and not task.shuns_last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
             if is_open and self.fits(task, host.slot):
                 return host.slot
-        return best_host(view.scorer.tables, bias, memory)
+        return view.scorer.best_host(bias, memory)
 
     def seat(self, task: Task, slot: int) -> Seat | None:
         """The best devices, cells and ports on a host that fits."""
@@ -128,10 +136,14 @@ class Finder:
             return claim
         return claim if claim and task.job and claim.id == task.job.id and task.id in task.job.gang else None
 
+    def eligibility(self, task: Task) -> Eligibility:
+        hosts, plans = self.pool.hosts, self._plans
+        down_at = plans[bisect_left(plans, task.would_end(self.pool.time))]
+        return Eligibility(reservation_of(hosts, task.group), down_at, task.displaced and bool(hosts.silent))
+
     def view(self, task: Task, fences: int) -> View:
         hosts = self.pool.hosts
-        reservation = reservation_of(hosts, task.group) if hosts.reservations.code_of else ""
-        key = task.shape.request, reservation, task.terms.strategy, fences
+        key = task.shape.request, None if self._all_alike else self.eligibility(task), task.terms.strategy, fences
         view = self.views.by_key.get(key)
         if view is None:
             view = self.views.open(key, self.scorer(task), self.filter(task), self.pool.room.ask(task.shape), fences)
@@ -142,11 +154,11 @@ class Finder:
 
     def filter(self, task: Task) -> Filter:
         request, scorer, hosts = task.shape.request, self.scorer(task), self.pool.hosts
-        reservation = reservation_of(hosts, task.group)
-        key = request if self._extended else (request.require, request.prefer, request.tolerate), reservation, scorer
+        who = self.eligibility(task)
+        key = request if self._extended else (request.require, request.prefer, request.tolerate), who, scorer
         filter = self._filters.get(key)
         if filter is None:
-            filter = Filter(hosts, self.plugins, request, reservation, scorer.weights)
+            filter = Filter(hosts, self.plugins, request, who, scorer.weights)
             self._make_room(filter)
             self._filters[key] = filter
         return filter

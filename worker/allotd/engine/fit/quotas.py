@@ -1,5 +1,7 @@
 """What quotas make of a piece of work: ceilings, others' holds on them, and guarantees."""
 
+import math
+
 import numpy as np
 
 from allotd.messages.events import QuotaLimit
@@ -21,7 +23,18 @@ def limits_in_the_way(group: Group, amounts: Amounts, *, alone: bool) -> list[Qu
     ]
 
 
+def is_too_long(work: Work) -> bool:
+    return (work.terms.time_limit or 0) > (work.group.time_limit or math.inf)
+
+
+def is_too_small(work: Work, amounts: Amounts) -> bool:
+    """Whether the work is over some limit by itself."""
+    return is_too_long(work) or any(amounts.get(resource, 0) > limit for _, resource, limit in work.group.ceilings)
+
+
 def allows(pool: Pool, work: Work, tasks: list[Task]) -> bool:
+    if work.terms.time_limit and is_too_long(work):
+        return False
     return pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)) and not (
         (pool.holds.on_quota and held(pool, work, demand(tasks)))
         or (pool.groups.guarantors and guaranteed_to_others(pool, work, demand(tasks)))

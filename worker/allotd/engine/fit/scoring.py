@@ -3,9 +3,10 @@
 import numpy as np
 
 from allotd.engine.fit.mix_tables import scarcity_costs, write_stranding
+from allotd.kernels.compiler import bound
 from allotd.kernels.fit import score
 from allotd.kernels.fit.recency import new_recency
-from allotd.kernels.fit.scan import view_length
+from allotd.kernels.fit.scan import best_host, view_length
 from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import Ints
 from allotd.state.policy import Policy
@@ -49,3 +50,4 @@ class Scorer:
         self.tables = Tables(
             room.rows, room.capacity, room.devices, room.cells, room.log, self.scoring, costs, standing, recency
         )
+        self.best_host = bound(best_host, self.tables, like=(standing, standing))

@@ -49,16 +49,16 @@ class Placer:
         record.steps += 1
         for work in backlog.in_turn():
             record.working_on = work.id
-            if self._place(work):
-                backlog.placed(work)
+            self._place(work)
             if record.steps >= record.most_steps:
                 return False
         return True
 
-    def _place(self, work: Work) -> bool:
+    def _place(self, work: Work) -> None:
         """Drafts the work, by any means; or else puts it to sleep with its reason."""
         pool, record = self._pool, self._record
         tasks, tried = pool.tasks_of(work), None
+        ask = pool.ask(tasks)
         if work.reason is not None:  # new work paid as it was read
             record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
         if quotas.allows(pool, work, tasks):
@@ -69,13 +69,13 @@ class Placer:
             reason, witness, steps = diagnose(self._finder, work, tried)
             record.steps += steps
             self._backlog.put_to_sleep(work, reason, witness)
-            return False
+            return
         self._draft.add(work, tasks, places)
         if pool.holds.claims:
             self._lifecycle.unhold(work.id)
         if work.displaced and pool.policy.spares:
             self._choose_spares()
-        return True
+        self._backlog.placed(work, ask)
 
     def _make_room(self, work: Work, tasks: list[Task], tried: Outcome | None) -> list[Place] | None:
         if tried and tried.proven and (places := self._rearranger.admit(tasks)):
@@ -92,11 +92,11 @@ class Placer:
         group = work.group
         if not (self._pool.groups.lenders and group.covered and lending(self._pool, work, amounts)):
             return False
-        return all(amounts.get(resource, 0) <= limit for _, resource, limit in group.ceilings)
+        return not quotas.is_too_small(work, amounts)
 
     def _evict(self, plan: Eviction, by: Work) -> None:
         for victim in plan.victims:
             reason: EvictReason = "PREEMPTED" if victim.group is by.group else "RECLAIMED"
             for task in victim.tasks:
                 self._lifecycle.evict(task, reason, by.id)
-            self._lifecycle.requeue(victim.tasks[0].job, victim.tasks, reason)
+            self._lifecycle.requeue(victim.tasks, reason)

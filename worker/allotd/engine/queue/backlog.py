@@ -116,11 +116,11 @@ class Backlog:
             if self._loosened > self._sifted or (self._misses and self._has_little_hope()):
                 return
 
-    def placed(self, work: Work) -> None:
+    def placed(self, work: Work, ask: Ints) -> None:
         self._changed += 1
         if (line := self._unpark(work) if self._parked else None) is not None:
             self.lines.table.waits_for[line.row] = AWAKE
-        self._turns.served(line)
+        self._turns.served(line, ask)
 
     def put_to_sleep(self, work: Work, reason: WaitReason, witness: int) -> None:
         line = self._park(work)
@@ -194,8 +194,8 @@ class Backlog:
         line.insert(work)
         self._parked[work] = line
         self._unanswered.append(work)
+        self.lines.note_change(line)
         if line.head is work:
-            self.lines.note_head(line)
             self._reordered.add(line.group)
 
     def _unpark(self, work: Work) -> Line | None:
@@ -205,7 +205,7 @@ class Backlog:
         line.remove(work)
         self._reordered.add(line.group)
         if len(line):
-            self.lines.note_head(line)
+            self.lines.note_change(line)
             return line
         self.lines.close(line)
         self._rediagnosed.discard(line)

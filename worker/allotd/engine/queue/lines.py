@@ -33,7 +33,8 @@ def likeness(pool: Pool, work: Work) -> Hashable:
         asks = tuple((shape.request, count) for shape, count in count_shapes(pool.tasks_of(work)).items())
         job = work.id if work.has_run else None
     holder = work.id if work.id in pool.holds.claims else None
-    return work.group, asks, terms.priority, terms.preemptible, terms.strategy, work.displaced, job, holder
+    treated = terms.priority, terms.preemptible, terms.strategy, terms.time_limit, work.displaced
+    return work.group, asks, treated, job, holder
 
 
 class Line:
@@ -81,7 +82,7 @@ class Lines:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self.table = LineTable(*np.zeros((6, 0), np.int64), *np.zeros((2, 0, 0), np.int64))
+        self.table = LineTable(*np.zeros((7, 0), np.int64), *np.zeros((2, 0, 0), np.int64))
         self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
         self.by_group: dict[Group, dict[Line, None]] = {}
@@ -103,14 +104,14 @@ class Lines:
         return line
 
     def close(self, line: Line) -> None:
-        self.table.waits_for[line.row] = VACANT
+        self.table.waits_for[line.row], self.table.length[line.row] = VACANT, 0
         del self.by_key[line.key], self.by_row[line.row], self.by_group[line.group][line]
         if not self.by_group[line.group]:
             del self.by_group[line.group]
         self._vacant.append(line.row)
 
-    def note_head(self, line: Line) -> None:
-        self.table.arrival[line.row] = line.head.arrival
+    def note_change(self, line: Line) -> None:
+        self.table.arrival[line.row], self.table.length[line.row] = line.head.arrival, len(line)
 
     def follow_columns(self) -> None:
         room = self._pool.room

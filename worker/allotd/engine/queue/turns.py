@@ -10,10 +10,10 @@ from allotd.engine.queue.lines import Line, Lines, order
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import turns as kernel
 from allotd.kernels.queue.sift import NO_LINE, chain
-from allotd.kernels.queue.turns import NOBODY, TurnTable
+from allotd.kernels.queue.turns import NOBODY
 from allotd.kernels.rows import Ints
 from allotd.state.pool import Pool
-from allotd.state.work import Work
+from allotd.state.work import Task, Work
 
 # Of a group's lines, one pass takes this many, or this share; it ends when those are done.
 _FEWEST_LINES, _SHARE_OF_LINES = 256, 16
@@ -27,7 +27,9 @@ class Turns:
         self._pool, self._lines = pool, lines
         self.arrivals: dict[int, list[Work]] = {}  # work that is in no line, by account, the first to be tried last
         self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
-        self._leaf, self._turn, self._made_for = NOBODY, 0, [object(), object()]
+        self._uncounted: list[Work] = []  # arrivals that are not yet in what their groups want
+        self._leaf, self._turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
+        self._accounts: object = None
 
     def add(self, arrivals: list[Work]) -> None:
         added: dict[int, list[Work]] = {}
@@ -37,17 +39,16 @@ class Turns:
             works += self.arrivals.get(account, ())
             works.sort(key=order, reverse=True)
         self.arrivals |= added
+        self._uncounted += arrivals
 
     def line_up(self, rows: Ints) -> None:
         """Begin a pass over these lines and the arrivals."""
-        pool = self._pool
         self._follow_pool()
         self.arrivals = {account: works for account, works in self.arrivals.items() if works}
         accounts, with_arrivals = self._lines.table.account[rows], np.fromiter(self.arrivals, np.int64)
         self._first_line[with_arrivals] = NO_LINE
         chain(rows, accounts, self._first_line, self._next_line)
         self._woken.clear()
-        self._turn = max(self._turn, pool.turn)
         self._leaf = self._line_up(np.concatenate((accounts, with_arrivals)))
 
     def __iter__(self) -> Iterator[tuple[Work, Line | None]]:
@@ -66,16 +67,17 @@ class Turns:
             else:
                 self._leaf = self._drop(leaf)
 
-    def served(self, line: Line | None) -> None:
+    def served(self, line: Line | None, ask: Ints) -> None:
         """`line` is that of the work, if more is left in it."""
         if line:
             bisect.insort(self._woken[self._leaf], (-order(line.head), line), key=itemgetter(0))
         self._turn += 1
-        self._leaf = self._serve(self._leaf, self._turn)
+        self._leaf = self._serve(self._leaf, ask, self._turn)
 
     def end_round(self) -> list[Work]:
         """Returns the arrivals that have not had their turn."""
         left, self.arrivals, self._turn = [work for works in self.arrivals.values() for work in works], {}, 0
+        self._uncounted = []
         return left
 
     def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:
@@ -92,14 +94,27 @@ class Turns:
 
     def _follow_pool(self) -> None:
         pool, accounts, lines = self._pool, self._pool.groups.accounts.table, self._lines.table
-        if self._made_for[0] is not accounts or self._made_for[1] is not lines:
-            self._made_for, size = [accounts, lines], len(accounts.parent)
-            totals, by_account = np.zeros(accounts.used.shape[1]), np.zeros((6, size + 1), np.int64)
-            self._table = TurnTable._make((totals, *by_account, np.zeros(size)))
-            self._first_line, self._next_line = np.zeros(size, np.int64), np.zeros(len(lines.tried), np.int64)
+        if self._accounts is not accounts:
+            self._accounts, self._table = accounts, kernel.new_table(*accounts.used.shape)
+            self._first_line = np.zeros(len(accounts.parent), np.int64)
             self._line_up = bound(kernel.line_up, self._table, accounts, like=(accounts.turn,))
-            self._serve = bound(kernel.serve, self._table, accounts, like=(0, 0))
+            self._serve = bound(kernel.serve, self._table, accounts, like=(0, accounts.turn, 0))
             self._drop = bound(kernel.drop, self._table, accounts, like=(0,))
-        self._table.totals[:] = 0
-        for resource, total in pool.hosts.totals.items():
-            self._table.totals[pool.room.columns[resource]] = total
+            self._want = bound(kernel.want, self._table, accounts, like=(accounts.turn, accounts.used, accounts.turn))
+        if len(self._next_line) < len(lines.tried):
+            self._next_line = np.zeros(len(lines.tried), np.int64)
+        if not self._turn:  # the round's first pass
+            table, self._turn = self._table, pool.turn
+            table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), 0, 0
+            for resource, total in pool.hosts.totals.items():
+                table.totals[pool.room.columns[resource]] = total
+            self._lines.follow_columns()
+            self._want(self._lines.table.account, self._lines.table.total, self._lines.table.length)
+        if works := self._uncounted:
+            ask, layout = pool.ask, pool.room.layout
+            asks = [
+                w.shape.ask if type(w) is Task and w.shape.layout == layout else ask(pool.tasks_of(w)) for w in works
+            ]
+            stacked = np.frombuffer(bytearray().join(asks), np.int64).reshape(len(works), -1)  # type: ignore[arg-type]
+            self._want(np.array([work.group.leaf for work in works]), stacked, np.ones(len(works), np.int64))
+            self._uncounted = []

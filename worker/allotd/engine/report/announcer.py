@@ -87,8 +87,10 @@ class Announcer:
     def _tell(self, work: Work, line: Line, reason: WaitReason) -> None:
         if work.reason == reason:
             return
-        record = self._record
-        told = self._explain(work, line, reason)
+        self.announce(work, reason, self._explain(work, line, reason))
+
+    def announce(self, work: Work, reason: WaitReason, told: Details | None = None) -> None:
+        record, told = self._record, told or details(self._finder, work, reason)
         record.apply(Announce(work.id, reason))
         if isinstance(work, Task):
             job = work.job.id if work.job else None
@@ -100,7 +102,7 @@ class Announcer:
         self._record.working_on = work.id
         key: Hashable = (line, reason) if isinstance(work, Task) else work
         if isinstance(work, Task) and reason == "INSUFFICIENT_RESOURCES" and self._is_plain(work):
-            key = work.shape.request, work.displaced  # the same for every group
+            key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
         if key not in self._details:
             self._details[key] = found = details(self._finder, work, reason)
             if found.hosts:
@@ -108,8 +110,7 @@ class Announcer:
         return self._details[key]
 
     def _is_plain(self, task: Task) -> bool:
-        pool = self._record.pool
-        return not (task.shape.rules or pool.hosts.reservations.code_of or self._finder.claim(task))
+        return not (task.shape.rules or self._finder.claim(task))
 
     def _deadline(self, work: Work) -> float | None:
         return work.deadline if work.state == WAITING else None

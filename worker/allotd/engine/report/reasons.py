@@ -7,9 +7,11 @@ from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.queue.backlog import ANY_HOST
 from allotd.engine.search import Outcome, search
 from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.rows import ALL_FENCES
+from allotd.kernels.rows import ALL_FENCES, SHUNNED
 from allotd.messages.codes import WaitReason
-from allotd.state.work import Task, Work, demand, one_of_each
+from allotd.state.work import State, Task, Work, demand, one_of_each
+
+_NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
 
 
 class Diagnosis(NamedTuple):
@@ -19,7 +21,22 @@ class Diagnosis(NamedTuple):
 
 
 def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:
-    """Places for a piece of work's tasks, quotas aside."""
+    """Places for a piece of work's tasks, quotas aside. A task that failed goes to another host if it can."""
+    if fences == ALL_FENCES and tasks[0].last_host and (shunned := _shunned(finder, tasks)):
+        finder.pool.room.fence(shunned, SHUNNED)
+        found = _find(finder, work, tasks, fences)
+        finder.pool.room.fence(shunned, -SHUNNED)
+        if found.places:
+            return found
+    return _find(finder, work, tasks, fences)
+
+
+def _shunned(finder: Finder, tasks: list[Task]) -> set[int]:
+    hosts = finder.pool.hosts.by_id
+    return {hosts[task.last_host].slot for task in tasks if task.shuns_last_host and task.last_host in hosts}
+
+
+def _find(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
     if not isinstance(work, Task):
         return search(finder, tasks, fences, cheapest=fences == ALL_FENCES and work.terms.strategy == "cheapest")
     slot = finder.best(work, fences)
@@ -33,7 +50,7 @@ def diagnose(finder: Finder, work: Work, tried: Outcome | None = None) -> Diagno
     amounts, kinds = demand(tasks), one_of_each(tasks)
     if not group.covered:
         return Diagnosis("NO_QUOTA")
-    if any(amounts.get(resource, 0) > limit for _, resource, limit in group.ceilings):
+    if quotas.is_too_small(work, amounts):
         return Diagnosis("QUOTA_TOO_SMALL")
     witnesses = [finder.witness(task) for task in kinds]
     if min(witnesses) < 0:
@@ -63,6 +80,8 @@ def diagnose(finder: Finder, work: Work, tried: Outcome | None = None) -> Diagno
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     """For a caller that has not tried to place the work. SEARCH_LIMIT also stands for "its turn has not come"."""
+    if work.state in _NOT_IN_LINE:
+        return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)
     if not quotas.allows(finder.pool, work, tasks):
         return diagnose(finder, work).reason

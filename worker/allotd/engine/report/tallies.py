@@ -45,6 +45,16 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     pool, group = finder.pool, work.group
     tasks = pool.tasks_of(work)
     amounts = demand(tasks)
+    if reason == "DEPENDENCY":
+        first, *others = sorted(work.blockers or work.terms.after)
+        return Details(f"it starts after {first}{f' and {len(others)} more' if others else ''}")
+    if reason == "BACKOFF":
+        return Details(f"an attempt failed, and the next is tried {work.pause:g} s after that")
+    if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
+        asked, most = work.terms.time_limit or 0, group.time_limit or 0
+        path = next(node.path for node in group.lineage if node.quota.time_limit == most)
+        message = f"asks for a time limit of {asked:g} s, and {path} allows {most:g} s"
+        return Details(message, [QuotaLimit(path, "time_limit", asked, 0, most)])
     if reason == "NO_QUOTA":
         return Details(f"this pool uses quotas, and none covers group {group.path}", [])
     if reason in ("QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"):

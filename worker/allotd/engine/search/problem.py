@@ -87,7 +87,7 @@ class Problem:
         claim = finder.claim(task) if self.pool.holds.on_host else None
         asked = request if extended else (request.require, request.tolerate)
         insider = tuple(key for key in rules if traits(key).excludes)
-        access = asked, task.group.path, own, claim and claim.id, insider
+        access = asked, task.group.path, finder.eligibility(task), own, claim and claim.id, insider
         identity = request, access, task.terms.strategy, *rules
         if identity not in known:
             reads_load = bool(extended and fences and finder.filter(task).reads_load)

@@ -26,6 +26,7 @@ class LineTable(NamedTuple):
     waits_for: Ints
     tried: Ints  # when, on the backlog's clock
     witness: Ints  # the slot of a host whose loss could change its reason
+    length: Ints
     account: Ints
     priority: Ints
     arrival: Ints

@@ -7,17 +7,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from allotd.kernels.accounts import ROOT, AccountTable, is_under_guarantee
+from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable, fade, is_under_guarantee, remembered
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import CPU, Floats, Ints
 
 NOBODY = -1
+NOW, HALF_LIFE = range(2)
 _TOP = cast(int, np.int64(0))  # a literal argument would compile its callee once more
 
 
 class TurnTable(NamedTuple):
-    """By account, but for `totals`. Accounts that have nothing to try have no meaningful entries."""
+    """By account, from `listed` on. An account that has nothing to try has a meaningful entry only in `wanted`."""
 
+    clock: Floats  # NOW and HALF_LIFE
     totals: Floats  # of the usable hosts, by column
     listed: Ints  # the accounts that have something to try, and last of all how many they are
     is_listed: Ints
@@ -26,16 +28,49 @@ class TurnTable(NamedTuple):
     heap_size: Ints
     entitled: Ints  # it, or the subgroup that is next in it, is under its guarantee
     share: Floats
+    faded: Floats  # what is left by now of what it remembers
+    wanted: Ints  # by all of its waiting work
+    shortfall: Ints  # what it wanted beyond all that was free, when the pass began
+
+
+def new_table(accounts: int, columns: int) -> TurnTable:
+    by_account = (*np.zeros((6, accounts + 1), np.int64), *np.zeros((2, accounts)))
+    return TurnTable._make((np.zeros(2), np.zeros(columns), *by_account, *np.zeros((2, accounts, columns), np.int64)))
+
+
+@lean_kernel
+def want(turns: TurnTable, accounts: AccountTable, leaves: Ints, asks: Ints, counts: Ints) -> None:
+    """Adds waiting work: so many of each ask, in each leaf."""
+    for index in range(len(leaves)):
+        account = leaves[index] if counts[index] else NO_PARENT
+        while account != NO_PARENT:
+            for column in range(CPU, asks.shape[1]):
+                turns.wanted[account, column] += counts[index] * asks[index, column]
+            account = accounts.parent[account]
 
 
 @inlined
+def _contest(turns: TurnTable, parent: int, account: int, column: int) -> int:
+    """3: its siblings want more than is free. 2: they and it together do. 1: they want some. 0: they want none."""
+    own = turns.wanted[account, column]
+    if not turns.totals[column] or turns.wanted[parent, column] == own:
+        return 0
+    return 3 if own < turns.shortfall[parent, column] else 2 if turns.shortfall[parent, column] > 0 else 1
+
+
+@lean_kernel
 def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
-    """Its dominant share, over its weight."""
-    share = 0.0
+    """Its present and its remembered dominant share, over its weight, of the resources that are most contested."""
+    parent, keenest, present, past = accounts.parent[account], 0, 0.0, 0.0
     for column in range(CPU, len(turns.totals)):
-        if accounts.used[account, column] and turns.totals[column]:
-            share = max(share, accounts.used[account, column] / (turns.totals[column] * accounts.weight[account]))
-    return share
+        contest = _contest(turns, parent, account, column)
+        if turns.totals[column] and contest >= keenest:
+            if contest > keenest:
+                keenest, present, past = contest, 0.0, 0.0
+            whole = turns.totals[column] * accounts.weight[account]
+            present = max(present, accounts.used[account, column] / whole)
+            past = max(past, remembered(accounts, account, column, turns.faded[account]) / whole)
+    return present + past if turns.clock[HALF_LIFE] else present
 
 
 @inlined
@@ -102,7 +137,12 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
     for account in listed[:count]:
         end += turns.heap_size[account]
         turns.heap_start[account] = end
+        for column in range(CPU, len(turns.totals) if turns.heap_size[account] > 1 else 0):
+            free = max(int(turns.totals[column]) - accounts.used[ROOT, column], 0)
+            turns.shortfall[account, column] = turns.wanted[account, column] - free
     for account in listed[1:count]:
+        if turns.heap_size[accounts.parent[account]] > 1:
+            turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
         turns.heap_start[accounts.parent[account]] -= 1
         turns.heaps[turns.heap_start[accounts.parent[account]]] = account
     for depth in range(deepest, -1, -1):
@@ -116,8 +156,13 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
 
 
 @lean_kernel
-def serve(turns: TurnTable, accounts: AccountTable, account: int, turn: int) -> int:
+def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, turn: int) -> int:
     """The first leaf has had work placed."""
+    node = account
+    while node != NO_PARENT:
+        for column in range(CPU, len(ask)):
+            turns.wanted[node, column] -= ask[column]
+        node = accounts.parent[node]
     while account != ROOT:
         parent, accounts.turn[account] = accounts.parent[account], turn
         _rank(turns, accounts, account)

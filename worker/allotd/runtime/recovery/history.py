@@ -9,8 +9,8 @@ import structlog
 
 from allotd.connection import CannotRunError
 from allotd.journal.entries import ImportedPart, Round, Snapshot
-from allotd.journal.snapshot import Thaw
 from allotd.journal.summary import JournalSummary
+from allotd.journal.thaw import Thaw
 from allotd.runtime.log import JOURNAL, Log, Span
 from allotd.runtime.recovery.reading import Stored, UnreadableError, kept_snapshots, open_entries
 from allotd.state.pool import Pool

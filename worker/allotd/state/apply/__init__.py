@@ -9,7 +9,9 @@ from typing import Any
 
 from allotd.messages import commands
 from allotd.state import changes
-from allotd.state.apply import hosts, jobs, policy, tasks
+from allotd.state.apply import dependencies, hosts, jobs, policy, tasks
+
+__all__ = ["APPLY", "dependencies", "tasks"]
 
 APPLY: dict[type, Callable[[Any, Any], object]] = {
     commands.SubmitTask: tasks.submit,
@@ -21,11 +23,18 @@ APPLY: dict[type, Callable[[Any, Any], object]] = {
     commands.ResizeJob: jobs.resize,
     changes.Regroup: jobs.regroup,
     changes.End: jobs.end,
+    changes.Resume: tasks.resume,
+    changes.Delayed: jobs.delay,
+    commands.UpdateTask: tasks.update,
+    commands.UpdateJob: jobs.update,
     commands.SetHost: hosts.describe,
     commands.UpdateHost: hosts.update,
     commands.RemoveHost: hosts.remove,
     commands.Heartbeat: hosts.heartbeat,
     changes.Lapse: hosts.lapse,
+    changes.Silence: hosts.silence,
+    changes.EndProbation: hosts.end_probation,
+    changes.SetExecutor: hosts.set_executor,
     commands.SetQuota: policy.set_quota,
     commands.DeleteQuota: policy.delete_quota,
     commands.SetPolicy: policy.set_policy,

@@ -18,10 +18,12 @@ def set_quota(pool: Pool, change: SetQuota) -> None:
 
 
 def delete_quota(pool: Pool, change: DeleteQuota) -> None:
-    pool.groups.delete_quota(change.group)
+    pool.groups.delete_quota(change.group, pool.time)
 
 
 def set_policy(pool: Pool, change: SetPolicy) -> None:
+    if change.half_life is not None:
+        pool.groups.accounts.settle_all(pool.time, pool.policy.half_life)
     pool.policy = pool.policy.updated(change)
 
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from allotd.messages.commands import SubmitTask
-from allotd.state.changes import Announce, Assign, Evict, Release
+from msgspec import structs
+
+from allotd.messages.commands import SubmitTask, Terms, UpdateTask
+from allotd.state.apply import dependencies
+from allotd.state.changes import Announce, Assign, Evict, Release, Resume
+from allotd.state.ended import NOT_KEPT, Ending, code_of
 from allotd.state.hosts import Host
-from allotd.state.work import ENDED, FINISHED, RUNNING, WAITING, Job, Task
+from allotd.state.work import BACKING_OFF, ENDED, FINISHED, RUNNING, STEADY_RUN, WAITING, Job, Task, Work
 
 if TYPE_CHECKING:
     from allotd.state.pool import Pool
 
 TASK_OVERHEAD_BYTES = 256
+_DISPLACING = ("HOST_LOST", "HOST_DRAINING", "JOB_RESTART")
 
 
 def submit(pool: Pool, change: SubmitTask) -> Task:
@@ -20,6 +25,8 @@ def submit(pool: Pool, change: SubmitTask) -> Task:
     group = pool.groups.by_path.get(change.group) or pool.groups.ensure(change.group, turn)
     task = Task(change.id, group, pool.shapes[change.request], change.terms, change.meta, turn, pool.time)
     pool.mix.observe(task.shape)
+    if task.terms.after:
+        dependencies.begin(pool, task)
     enter(pool, task)
     return task
 
@@ -44,6 +51,9 @@ def start(pool: Pool, task: Task) -> Host:
     pool.turn = task.started = pool.groups.served[task.group] = pool.turn + 1
     task.attempt += 1
     task.since, task.reason, task.displaced, task.last_host = pool.time, None, False, None
+    task.time_limit, task.shuns_last_host = task.terms.time_limit or task.group.time_limit, False
+    if task.start_after is not None and task.start_after <= pool.time:
+        task.start_after = None
     if job := task.job:
         _leave_gang(pool, job, task)
         job.has_run = True
@@ -61,9 +71,32 @@ def list_as_running(pool: Pool, task: Task) -> Host:
 
 def evict(pool: Pool, change: Evict) -> None:
     task = pool.tasks[change.id]
-    task.last_host = _stop(pool, task).id
-    task.state, task.since, task.displaced = WAITING, pool.time, change.reason not in ("PREEMPTED", "RECLAIMED")
+    task.last_host, task.shuns_last_host = _stop(pool, task).id, change.reason == "FAILED"
+    task.state, task.displaced = BACKING_OFF if change.pause else WAITING, change.reason in _DISPLACING
+    task.pause = change.pause or (0.0 if pool.time - task.since >= STEADY_RUN else task.pause)
+    task.since, task.start_after, task.excused = pool.time, change.stops_by, task.excused + change.excused
     _wait(pool, task)
+
+
+def resume(pool: Pool, change: Resume) -> None:
+    work = pool.work(change.id)
+    pool.keep(work)
+    work.state = WAITING
+
+
+def update(pool: Pool, change: UpdateTask) -> None:
+    task = pool.tasks[change.id]
+    pool.keep(task)
+    task.fingerprint = pool.fingerprint(task)
+    set_terms(pool, task, structs.replace(task.terms, priority=change.priority))
+
+
+def set_terms(pool: Pool, task: Task, terms: Terms) -> None:
+    pool.keep(task)
+    if task.started and terms.preemptible:
+        pool.groups.unlist_preemptible(task.group, task.terms.priority, task.id)
+        pool.groups.list_preemptible(task.group, terms.priority, task.id)
+    task.terms = terms
 
 
 def announce(pool: Pool, change: Announce) -> None:
@@ -74,32 +107,41 @@ def announce(pool: Pool, change: Announce) -> None:
 
 def release(pool: Pool, change: Release) -> None:
     task = pool.tasks[change.id]
-    end(pool, task, FINISHED if change.reason == "FINISHED" else task.attempt)
+    end(pool, task, "FINISHED" if change.reason == "FINISHED" else "CANCELLED")
+    if task.job and change.reason == "CANCELLED" and pool.format > 1:
+        task.job.cancelled = True
 
 
-def end(pool: Pool, task: Task, attempts: int) -> None:
+def end(pool: Pool, task: Task, ending: Ending) -> None:
     if task.started:
         _stop(pool, task)
     else:
         pool.keep(task)
         _stop_waiting(pool, task)
-    task.state = ENDED
     del pool.tasks[task.id]
-    pool.ended.add(task.id)
+    list_as_ended(pool, task, ending)
     if task.shape.rules:
         pool.rules.enrol(task, -1)
     if job := task.job:
         _leave_gang(pool, job, task)
         del job.members[task.id]
-        job.retired[task.id] = attempts
-    pool.groups.leave(task.group)
+        job.retired[task.id] = FINISHED if ending == "FINISHED" else task.attempt
+
+
+def list_as_ended(pool: Pool, work: Work, ending: Ending) -> None:
+    work.state = ENDED
+    pool.ended.add(work.id, code_of(ending, pool.fingerprint(work)) if pool.format > 1 else NOT_KEPT)
+    if pool.dependents:
+        dependencies.unblock(pool, work)
+        dependencies.note_end(pool, work.id, ending == "FINISHED")
+    pool.groups.leave(work.group, pool.time)
 
 
 def _stop(pool: Pool, task: Task) -> Host:
     host = pool.hosts.by_slot[task.slot]
     pool.vacate(task)
     del host.tasks[task.id]
-    task.started = 0
+    task.started, task.time_limit = 0, None
     pool.mix.ended += 1
     if task.terms.preemptible:
         pool.groups.unlist_preemptible(task.group, task.terms.priority, task.id)

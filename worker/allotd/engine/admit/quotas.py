@@ -1,0 +1,44 @@
+"""Checks and applies the messages of the quotas topic."""
+
+from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, too_many
+from allotd.engine.constraints import COSTS
+from allotd.engine.fit.scoring import LOAD_COSTS
+from allotd.engine.plugins import Plugins
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.record import RoundRecord
+from allotd.messages import limits
+from allotd.messages.commands import DeleteQuota, Rejection, SetPolicy, SetQuota
+
+
+class QuotaAdmission:
+    def __init__(self, record: RoundRecord, backlog: Backlog, plugins: Plugins) -> None:
+        self._groups, self._record, self._backlog = record.pool.groups, record, backlog
+        self._costs = sorted({*LOAD_COSTS, *COSTS, *plugins.costs})
+
+    def set(self, command: SetQuota) -> Verdict:
+        groups = self._groups
+        if command.group not in groups.quotas and len(groups.quotas) >= limits.QUOTAS:
+            return too_many("quotas in a pool", limits.QUOTAS, None)
+        if groups.quotas.get(command.group) != command:
+            self._change(command, command.group if groups.had_quota else "*")
+        return ACKNOWLEDGED
+
+    def delete(self, command: DeleteQuota) -> Verdict:
+        if command.group not in self._groups.quotas:
+            return Rejection("UNKNOWN_ID", f"group {command.group!r} has no quota")
+        self._change(command, command.group)
+        return ACKNOWLEDGED
+
+    def set_policy(self, command: SetPolicy) -> Verdict:
+        for name, _ in command.weights or ():
+            if name not in self._costs:
+                return Rejection("INVALID", f"`weights`: no cost is named {name!r}; there are {', '.join(self._costs)}")
+        self._change(command, "*")
+        return ACKNOWLEDGED
+
+    def _change(self, command: SetQuota | DeleteQuota | SetPolicy, affected: str) -> None:
+        self._record.apply(command)
+        if top := self._groups.under_quota(affected):
+            self._backlog.note_quota(top)
+            self._record.steps += sum(1 for _ in top.subtree()) - 1
+        self._backlog.note_loosened()

@@ -1,0 +1,173 @@
+"""Checks and applies the messages of the tasks topic."""
+
+from itertools import chain
+
+from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.record import BYTES_PER_STEP, RoundRecord
+from allotd.engine.work.attempts import Attempts
+from allotd.engine.work.lifecycle import Lifecycle
+from allotd.messages import commands, limits
+from allotd.messages.commands import Part, Rejection
+from allotd.messages.work import task_bytes
+from allotd.state import apply
+from allotd.state.changes import End
+from allotd.state.work import FINISHED, Job, Work, task_ids
+
+
+class WorkAdmission:
+    def __init__(self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, attempts: Attempts) -> None:
+        self._pool, self._record = record.pool, record
+        self._backlog, self._lifecycle, self._attempts = backlog, lifecycle, attempts
+
+    def submit_task(self, command: commands.SubmitTask) -> Verdict:
+        pool, id, record = self._pool, command.id, self._record
+        if id in pool.tasks or id in pool.ended.codes or id in pool.jobs:
+            return duplicate(pool, command)
+        if full := self._queue_full(id, command.group, 1, len(command.meta)):
+            return full
+        if command.terms.after and (refusal := self._refuse_dependencies(command)):
+            return refusal
+        task = apply.tasks.submit(pool, command)
+        record.changes.append(command)
+        record.steps += record.weigh(task)
+        self._backlog.add(task)
+        if task.shape.rules:
+            self._backlog.note_loosened()  # a quorum grows with its members
+        if command.terms.after:
+            self._attempts.answer(task)
+        return ACKNOWLEDGED if command.ack else None
+
+    def finish_task(self, command: commands.FinishTask) -> Verdict:
+        task = self._pool.tasks.get(command.id)
+        if task is None:
+            return self._unknown_work("task", command.id)
+        if not task.started or task.attempt != command.attempt:
+            now = f"attempt {task.attempt} is" if task.started else "the task is waiting"
+            return Rejection("STALE_ATTEMPT", f"attempt {command.attempt} is not running; {now}", command.id)
+        if command.failed:
+            self._attempts.fail(task, command.result)
+        else:
+            self._lifecycle.release(task, "FINISHED", command.result)
+        self._record.steps += len(command.result) // BYTES_PER_STEP
+        return None
+
+    def cancel_task(self, command: commands.CancelTask) -> Verdict:
+        if task := self._pool.tasks.get(command.id):
+            self._lifecycle.release(task, "CANCELLED")
+            return None
+        return self._bar("task", command.id)
+
+    def cancel_job(self, command: commands.CancelJob) -> Verdict:
+        if job := self._pool.jobs.get(command.id):
+            for id in list(job.members):
+                self._lifecycle.release(self._pool.tasks[id], "CANCELLED")
+            return None
+        return self._bar("job", command.id)
+
+    def submit_job(self, command: commands.SubmitJob) -> Verdict:
+        pool, id = self._pool, command.id
+        if pool.state_of(id):
+            return duplicate(pool, command)
+        ids = list(chain.from_iterable(task_ids(id, part.name, range(part.count)) for part in command.parts))
+        size = sum(part.count * len(part.meta) for part in command.parts)
+        if refusal := self._taken(id, ids) or self._queue_full(id, command.group, len(ids), size):
+            return refusal
+        if refusal := self._refuse_dependencies(command):
+            return refusal
+        self._record.apply(command)
+        self._record.steps += len(ids) + size // BYTES_PER_STEP
+        self._lifecycle.withdraw(pool.jobs[id])
+        self._attempts.answer(pool.jobs[id])
+        return ACKNOWLEDGED if command.ack else None
+
+    def resize_job(self, command: commands.ResizeJob) -> Verdict:
+        pool, job = self._pool, self._pool.jobs.get(command.id)
+        if job is None:
+            return self._unknown_work("job", command.id)
+        part = job.parts.get(command.name)
+        if part is None:
+            return Rejection("INVALID", f"`name`: the job has no tasks named {command.name!r}", job.id)
+        if command.count > part.count and (refusal := self._refuse_growth(job, part, command.count)):
+            return refusal
+        if command.count > part.count:
+            self._lifecycle.withdraw(job)
+        self._record.apply(command)
+        self._record.steps += 1 + abs(command.count - part.count) * (1 + len(part.meta) // BYTES_PER_STEP)
+        for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
+            if id in job.members:
+                self._lifecycle.release(pool.tasks[id], "RESIZED")
+        return ACKNOWLEDGED if command.ack else None
+
+    def update_task(self, command: commands.UpdateTask) -> Verdict:
+        task = self._pool.tasks.get(command.id)
+        if task and task.job:
+            return Rejection("INVALID", f"a job's tasks have the job's priority; update {task.job.id!r}", task.id)
+        return self._update(command, [task]) if task else self._unknown_work("task", command.id)
+
+    def update_job(self, command: commands.UpdateJob) -> Verdict:
+        if job := self._pool.jobs.get(command.id):
+            return self._update(command, [job, *map(self._pool.tasks.__getitem__, job.members)])
+        return self._unknown_work("job", command.id)
+
+    def _update(self, command: commands.UpdateTask | commands.UpdateJob, works: list[Work]) -> Verdict:
+        for work in works:
+            self._backlog.withdraw(work)
+        self._record.apply(command)
+        self._record.steps += len(works)
+        return ACKNOWLEDGED
+
+    def _refuse_dependencies(self, command: commands.SubmitTask | commands.SubmitJob) -> Rejection | None:
+        pool = self._pool
+        self._record.steps += len(command.terms.after) // 4
+        for id in command.terms.after:
+            if not (id in pool.tasks or id in pool.jobs or pool.ended.outcome(id)):
+                why = "it is not known how it ended" if id in pool.ended.codes else "no work has that id"
+                return Rejection("UNKNOWN_ID", f"`after` has {id!r}, but {why}", command.id)
+        return None
+
+    def _refuse_growth(self, job: Job, part: Part, count: int) -> Rejection | None:
+        sizes = [(count if other is part else other.count, other) for other in job.parts.values()]
+        if sum(tasks for tasks, _ in sizes) > limits.JOB_TASKS:
+            return too_many("tasks in a job", limits.JOB_TASKS, job.id)
+        if sum(tasks * task_bytes(job.id, job.group.path, other) for tasks, other in sizes) > limits.JOB_BYTES:
+            return too_many("bytes in a job", limits.JOB_BYTES, job.id)
+        ids = task_ids(job.id, part.name, range(part.count, count))
+        added = sum(job.retired.get(id) != FINISHED for id in ids)
+        taken = self._taken(job.id, [id for id in ids if id not in job.retired or id in self._pool.tasks])
+        return taken or self._queue_full(job.id, job.group.path, added, added * len(part.meta))
+
+    def _taken(self, job: str, ids: list[str]) -> Rejection | None:
+        pool = self._pool
+        for used in (pool.tasks, pool.jobs, pool.ended.codes):
+            if not used.keys().isdisjoint(ids):
+                return clash(next(id for id in ids if id in used), job)
+        return None
+
+    def _queue_full(self, id: str, path: str, tasks: int, size: int) -> Rejection | None:
+        pool = self._pool
+        if len(pool.waiting) + tasks > pool.policy.max_waiting:
+            return Rejection("QUEUE_FULL", f"the pool may have {pool.policy.max_waiting} tasks waiting", id)
+        if pool.waiting_bytes + size > limits.WAITING_BYTES:
+            return Rejection("QUEUE_FULL", f"the pool may have {limits.WAITING_BYTES} bytes of work waiting", id)
+        while pool.groups.queue_limits and path:
+            quota, group = pool.groups.quota_of(path), pool.groups.by_path.get(path)
+            if quota and quota.max_waiting is not None and (group.waiting if group else 0) + tasks > quota.max_waiting:
+                return Rejection("QUEUE_FULL", f"group {path} may have {quota.max_waiting} tasks waiting", id)
+            path = path.rpartition("/")[0]
+        return None
+
+    def _bar(self, kind: str, id: str) -> Rejection:
+        rejection = self._unknown_work(kind, id)
+        if self._pool.state_of(id) is None:
+            self._record.apply(End(id))
+            rejection.message += "; a later submission with this id will be refused"
+        return rejection
+
+    def _unknown_work(self, kind: str, id: str) -> Rejection:
+        rejection = unknown(f"live {kind}", id)
+        if id in self._pool.tasks or id in self._pool.jobs:
+            rejection.message += f"; that is a {'job' if kind == 'task' else 'task'}"
+        elif id in self._pool.ended.codes:
+            rejection.message, rejection.state = f"{rejection.message}; it has ended", "ended"
+        return rejection

@@ -1,0 +1,100 @@
+"""Attempts that fail or reach their limit, and work that waits for a back-off or for other work."""
+
+from heapq import heappop, heappush
+
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.record import RoundRecord
+from allotd.engine.report.announcer import Announcer
+from allotd.engine.report.tallies import Details
+from allotd.engine.timers import Timers
+from allotd.engine.work.lifecycle import Lifecycle
+from allotd.state.changes import Resume
+from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, Task, Work, after
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+
+
+class Attempts:
+    def __init__(
+        self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle, announcer: Announcer
+    ):
+        self._pool, self._record, self._backlog = record.pool, record, backlog
+        self._lifecycle, self._announcer = lifecycle, announcer
+        self._pauses = timers.add(_pause_ends, keeps_clock_running=True)
+        self._doomed: list[tuple[int, Work]] = []
+
+    @property
+    def has_work_left(self) -> bool:
+        return bool(self._doomed or self._pool.unblocked)
+
+    def take_on(self, work: Work) -> None:
+        """It has begun to wait, in whatever state."""
+        if work.state == DOOMED:
+            heappush(self._doomed, (work.arrival, work))
+        elif work.state == BACKING_OFF:
+            self._pauses.watch(work, work.arrival)
+        else:
+            self._backlog.add(work)
+
+    def answer(self, work: Work) -> None:
+        """It has just been submitted with `after`."""
+        if work.state == BLOCKED:
+            self._announcer.announce(work, "DEPENDENCY")
+        elif work.state == DOOMED:
+            self._fail_doomed(work)
+
+    def fail(self, task: Task, result: bytes) -> None:
+        """Its executor says that the attempt did not succeed."""
+        lifecycle, job = self._lifecycle, task.job if task.job and task.job.restart == "job" else None
+        work: Work = job or task
+        is_fresh = not work.pause or self._pool.time - task.since >= STEADY_RUN
+        pause = _FIRST_PAUSE if is_fresh else min(2 * work.pause, _LONGEST_PAUSE)
+        lifecycle.evict(task, "FAILED", result=result, pause=0.0 if job else pause)
+        stopped = lifecycle.regroup(job, pause=pause) if job else []
+        if task.terms.max_attempts is None or any(each.on_last_attempt for each in (task, *stopped)):
+            lifecycle.fail(work, "FAILED", Details(f"attempt {task.attempt} of {task.id} failed"), result)
+        else:
+            self.take_on(work)
+            self._announcer.announce(work, "BACKOFF")
+
+    def run_due(self, read_until: float) -> None:
+        """A limit is enforced only once all that was sent before it has been read, so that a finish in time wins."""
+        pool, record = self._pool, self._record
+        while not record.spent and (task := self._lifecycle.limits.first_due(read_until)):
+            self._end_at_limit(task, read_until)
+        while not record.spent and (work := self._pauses.first_due(pool.time)):
+            record.apply(Resume(work.id))
+            record.steps += 1
+            self._backlog.add(work)
+        self.follow_dependencies()
+        while self._doomed and not record.spent:
+            if (work := heappop(self._doomed)[1]).state == DOOMED:
+                self._fail_doomed(work)
+                self.follow_dependencies()
+
+    def follow_dependencies(self) -> None:
+        while self._pool.unblocked:
+            self.take_on(self._pool.unblocked.pop())
+
+    def _end_at_limit(self, task: Task, now: float) -> None:
+        lifecycle, job = self._lifecycle, task.job
+        details = Details(f"{task.id} reached its time limit of {task.time_limit:g} s")
+        for each in self._pool.running_tasks(job) if job else [task]:
+            if (end := each.limit_ends()) is not None and end <= now:
+                lifecycle.evict(each, "TIME_LIMIT")
+        if job:
+            lifecycle.regroup(job)
+        lifecycle.fail(job or task, "TIME_LIMIT", details)
+
+    def _fail_doomed(self, work: Work) -> None:
+        outcomes = ((id, self._pool.ended.outcome(id)) for id in work.terms.after)
+        cause = next((f"{id} {_IN_WORDS[outcome]}" for id, outcome in outcomes if outcome in _IN_WORDS), None)
+        message = f"it was to start after other work, but {cause or 'that did not finish'}"
+        self._lifecycle.fail(work, "DEPENDENCY_FAILED", Details(message))
+
+
+_IN_WORDS: dict[str | None, str] = {"FAILED": "failed", "CANCELLED": "was cancelled"}
+
+
+def _pause_ends(work: Work) -> float | None:
+    return after(work.since, work.pause) if work.state == BACKING_OFF else None

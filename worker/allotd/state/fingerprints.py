@@ -1,0 +1,36 @@
+"""Short numbers that tell whether two submissions asked for the same, however each was spelt."""
+
+from functools import lru_cache
+from hashlib import blake2b
+
+import msgspec
+
+from allotd.messages.commands import SubmitJob, Terms
+from allotd.state.shapes import Shape
+
+OF_A_JOBS_TASK = 1  # no submission of a task is the one that took such an id
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def of_task(group: str, shape: Shape, terms: Terms, meta: bytes) -> int:
+    """Every task that ends needs it, so each part is worked out once and the parts are combined cheaply."""
+    if not shape.fingerprint:
+        shape.fingerprint = _hashed(shape.request)
+    fingerprint = shape.fingerprint ^ _of_group(group) ^ (_hashed(terms) if terms.after else _of_terms(terms))
+    return fingerprint ^ _hashed(_canonical(meta)) if meta else fingerprint
+
+
+def of_job(job: SubmitJob) -> int:
+    parts = [(part.name, part.count, part.request, _canonical(part.meta)) for part in job.parts]
+    return _hashed((job.group, job.terms, job.restart, parts))
+
+
+def _hashed(value: object) -> int:
+    return int.from_bytes(blake2b(_encode(value), digest_size=7).digest())
+
+
+_of_group, _of_terms = lru_cache(maxsize=1 << 16)(_hashed), lru_cache(maxsize=4096)(_hashed)
+
+
+def _canonical(meta: bytes) -> bytes:
+    return meta and msgspec.json.encode(msgspec.json.decode(meta), order="sorted")
