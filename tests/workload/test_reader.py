@@ -108,7 +108,7 @@ def meaning(text):
 @pytest.mark.parametrize(
     "written",
     [
-        "# hosts\n" + "\n  # more {\n".join(CLEAN) + "\n#",
+        "// hosts\n" + "\n  # more {\n".join(CLEAN) + "\n#",
         *("\n".join(json.dumps(message, indent=indent) for message in MESSAGES) for indent in (0, 2, "\t")),
         *(json.dumps(MESSAGES, indent=indent) for indent in (None, 0, 4)),
         "\ufeff# all of it\r\n" + json.dumps(MESSAGES, indent=1).replace("\n", "\r\n\r\n # note\r\n"),

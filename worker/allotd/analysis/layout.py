@@ -76,7 +76,7 @@ def find_messages(lines: Iterable[bytes | None]) -> Iterator[Found]:
         # Any line may have a byte order mark, once files have been joined.
         line = line and line.removeprefix(codecs.BOM_UTF8)
         text = line and line.strip()
-        if text == b"" or (text and text.startswith(b"#")):
+        if text == b"" or (text and text.startswith((b"#", b"//"))):
             continue
         if unfinished and not (line and text and unfinished.goes_on_with(text, _indent(line))):
             yield unfinished.found()

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from allotd.analysis.workload import Line, WorkloadError
+from allotd.analysis.workload import FileLine, WorkloadError
 from allotd.engine.rounds import Conditions
 from allotd.messages import checks, limits
 from allotd.messages.codes import RejectReason, WorkState
@@ -89,7 +89,7 @@ def _line(recorded: Recorded, at: float) -> bytes:
     return message_line(msgspec.json.encode(recorded), at)
 
 
-def read_recorded(line: Line) -> RoundLine | StateLine | DecidedLine | Rejection:
+def read_recorded(line: FileLine) -> RoundLine | StateLine | DecidedLine | Rejection:
     """Damage here stops the run: all that follows would be decided for another pool than the recorded one."""
     if line.verdict is not None:
         raise WorkloadError(f"line {line.number}: {line.verdict.message}")

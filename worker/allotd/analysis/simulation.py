@@ -10,7 +10,7 @@ from itertools import chain
 
 from allotd.analysis.durations import Durations, Offer
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded, unpacked
-from allotd.analysis.workload import FILE_ONLY, Line, WorkloadError
+from allotd.analysis.workload import FILE_ONLY, FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
@@ -45,7 +45,7 @@ class Simulation:
         self._recorded = False  # whether the pool is as a recording left it
         self._start_from(Pool() if pool is None else pool)
 
-    def run(self, lines: Iterable[Line], until: float | None = None) -> Iterator[Decided]:
+    def run(self, lines: Iterable[FileLine], until: float | None = None) -> Iterator[Decided]:
         """Yield each round, to the workload's end or else to the time `until`. May be called again with more."""
         last = math.inf if until is None else until
         at = self.now
@@ -76,14 +76,14 @@ class Simulation:
         self.engine = Engine(pool, self._plugins)
         self.now = pool.time
 
-    def _after_state(self, lines: Iterator[Line], last: float) -> Iterator[Line]:
+    def _after_state(self, lines: Iterator[FileLine], last: float) -> Iterator[FileLine]:
         pool, line = opening_state(lines, last)
         if pool is not None:
             self._start_from(pool)
             self._recorded = True
         return lines if line is None else chain([line], lines)
 
-    def _read(self, line: Line) -> None:
+    def _read(self, line: FileLine) -> None:
         command = line.verdict or self._decoder.decode(line.value, None)
         self._batch.positions.append(line.number)
         self._batch.commands.append(command)
@@ -146,7 +146,7 @@ class Simulation:
         return decided
 
 
-def opening_state(lines: Iterator[Line], last: float = math.inf) -> tuple[Pool | None, Line | None]:
+def opening_state(lines: Iterator[FileLine], last: float = math.inf) -> tuple[Pool | None, FileLine | None]:
     """The pool that a file's `state` lines hold, which may be no later than `last`; and the line after them."""
     parts, line = [], next(lines, None)
     while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):

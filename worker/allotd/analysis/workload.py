@@ -26,7 +26,7 @@ class WorkloadError(Exception):
     """The file cannot be run at all. A line that is merely wrong is rejected instead."""
 
 
-class Line(Struct, gc=False):
+class FileLine(Struct, gc=False):
     number: int  # of the line on which it starts, from 1; no two are the same
     at: float
     text: bytes  # as the file has it
@@ -36,11 +36,11 @@ class Line(Struct, gc=False):
     verdict: Rejection | None = None  # set if the line is too long, or its `at` or `duration` is wrong
 
 
-def read_lines(stream: BinaryIO, *, with_closing_line: bool = False) -> Iterator[Line]:
+def read_lines(stream: BinaryIO, *, with_closing_line: bool = False) -> Iterator[FileLine]:
     at, number = 0.0, 0
     for first_line, text in find_messages(_split(stream)):
         number = max(first_line, number + 1)  # an array's messages may share a line
-        line = _line(number, at, text) if isinstance(text, bytes) else Line(number, at, b"", b"", verdict=text)
+        line = _line(number, at, text) if isinstance(text, bytes) else FileLine(number, at, b"", b"", verdict=text)
         at = line.at
         if line.type != CLOSING or with_closing_line:
             yield line
@@ -67,8 +67,8 @@ def _split(stream: BinaryIO) -> Iterator[bytes | None]:
             lines.detach()
 
 
-def _line(number: int, at: float, text: bytes) -> Line:
-    line = Line(number, at, text, text)
+def _line(number: int, at: float, text: bytes) -> FileLine:
+    line = FileLine(number, at, text, text)
     try:
         fields = _read_fields(text)
         kind = _read_value(fields["type"]) if "type" in fields else None

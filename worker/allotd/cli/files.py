@@ -12,7 +12,7 @@ from typing import Self
 
 import click
 
-from allotd.analysis.workload import Line, WorkloadError, read_lines
+from allotd.analysis.workload import FileLine, WorkloadError, read_lines
 
 # JSON escapes the ASCII control characters, but a terminal obeys these as well.
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
@@ -36,14 +36,16 @@ def spoken_name(path: str) -> str:
 
 
 @contextmanager
-def open_workload(path: str, *, called: str | None = None, with_closing_line: bool = False) -> Iterator[Iterator[Line]]:
+def open_workload(
+    path: str, *, called: str | None = None, with_closing_line: bool = False
+) -> Iterator[Iterator[FileLine]]:
     """The lines of a file, or of standard input for `-`. A WorkloadError inside the block ends the command.
 
     `called` is the path that the user gave, if this is a copy.
     """
     name = spoken_name(called or path)
 
-    def lines() -> Iterator[Line]:
+    def lines() -> Iterator[FileLine]:
         try:
             yield from read_lines(stream, with_closing_line=with_closing_line)
         except OSError as error:

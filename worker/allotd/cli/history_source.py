@@ -12,7 +12,7 @@ from allotd.analysis.progress import Progress
 from allotd.analysis.replay import exported
 from allotd.analysis.replay.rounds import NOT_AN_EXPORT, HistoryError, RecordedRound, follow
 from allotd.analysis.replay.simulated import simulate
-from allotd.analysis.workload import Line
+from allotd.analysis.workload import FileLine
 from allotd.cli.files import open_workload, rereadable, source_name
 from allotd.connection import Connection
 from allotd.engine.plugins import Plugins
@@ -58,7 +58,7 @@ class FileSource:
             else:
                 yield OpenedHistory(pool, _each(simulate(pool, lines, name, self._plugins, start, end)), simulated=True)
 
-    def _counted(self, lines: Iterator[Line], stage: str) -> Iterator[Line]:
+    def _counted(self, lines: Iterator[FileLine], stage: str) -> Iterator[FileLine]:
         size, done = os.path.getsize(self._path) if os.path.isfile(self._path) else None, 0
         for line in lines:
             done += len(line.value) + _AT_BYTES

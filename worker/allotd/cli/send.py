@@ -8,7 +8,7 @@ from typing import IO
 
 import click
 
-from allotd.analysis.workload import FILE_ONLY, Line
+from allotd.analysis.workload import FILE_ONLY, FileLine
 from allotd.cli.delivery import Delivery, NoLeaderError, await_topics, follow_journal
 from allotd.cli.files import INPUT_FILE, open_workload, source_name
 from allotd.cli.options import connection_options, run_async
@@ -67,7 +67,7 @@ def _check(file: str, spool: IO[bytes], line_numbers: MutableSequence[int]) -> s
     return set(filter(None, topics))
 
 
-def fault_of(line: Line, decoder: Decoder) -> str | None:
+def fault_of(line: FileLine, decoder: Decoder) -> str | None:
     """Why this line cannot be sent, if it cannot."""
     if line.duration is not None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"

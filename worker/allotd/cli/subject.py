@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec import Struct
 
-from allotd.analysis.workload import Line
+from allotd.analysis.workload import FileLine
 from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name, spoken_name
 from allotd.cli.options import Callback, connection_options, run_async, where_kafka_is
 from allotd.cli.printing import count, warn
@@ -81,7 +81,7 @@ class Subject:
 
     @contextmanager
     def simulation(
-        self, progress: Progress, watch: Callable[[Line], None] | None = None
+        self, progress: Progress, watch: Callable[[FileLine], None] | None = None
     ) -> Iterator[tuple["Simulation", Iterator[Decided]]]:
         from allotd.analysis.simulation import Simulation
         from allotd.runtime.plugins import installed
@@ -89,7 +89,7 @@ class Subject:
         assert self.file is not None
         simulation, rejected = Simulation(source_name(self.file), installed()), list[MessageRejected]()
 
-        def watched(lines: Iterator[Line]) -> Iterator[Line]:
+        def watched(lines: Iterator[FileLine]) -> Iterator[FileLine]:
             for line in lines:
                 if watch:
                     watch(line)
@@ -97,7 +97,7 @@ class Subject:
                     progress("simulating, at line", line.number)
                 yield line
 
-        def rounds(lines: Iterator[Line]) -> Iterator[Decided]:
+        def rounds(lines: Iterator[FileLine]) -> Iterator[Decided]:
             for decided in simulation.run(watched(lines), self.at):
                 rejected.extend(event for event in decided.events if type(event) is MessageRejected)
                 if not decided.delta.round % 4_096:

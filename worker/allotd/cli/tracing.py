@@ -4,7 +4,7 @@ import functools
 import time
 
 from allotd.analysis.timeline import Timeline
-from allotd.analysis.workload import Line
+from allotd.analysis.workload import FileLine
 from allotd.cli.options import run_async
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Loaded, Subject, finder_of, open_history
@@ -21,7 +21,7 @@ def trace(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
         return run_async(_trace_live(subject, timeline, progress))
     adoptions: set[int] = set()  # lines
 
-    def watch(line: Line) -> None:
+    def watch(line: FileLine) -> None:
         if line.type == "task.adopt" and readable_id(line.value) == timeline.id:
             adoptions.add(line.number)
 

@@ -17,7 +17,7 @@ from allotd.analysis.progress import Progress
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded
 from allotd.analysis.replay.rounds import Author, HistoryError, RecordedRound, follow
 from allotd.analysis.simulation import opening_state
-from allotd.analysis.workload import CLOSING, FILE_ONLY, Line
+from allotd.analysis.workload import CLOSING, FILE_ONLY, FileLine
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze
 from allotd.messages.commands import Command, Rejection
@@ -52,11 +52,11 @@ class Checksum:
     def closing_line(self) -> bytes:
         return msgspec.json.encode({"type": CLOSING, "checksum": self._crc}) + b"\n"
 
-    def matches(self, closing: Line) -> bool:
+    def matches(self, closing: FileLine) -> bool:
         return closing.value.translate(None, b" \t") == self.closing_line().strip()
 
 
-def final_state(lines: Iterator[Line], name: str, progress: Progress) -> Pool:
+def final_state(lines: Iterator[FileLine], name: str, progress: Progress) -> Pool:
     """The pool at the end of an export, which must be whole. `lines` include the closing one."""
     pool, rest, is_export = read_opening(_checked(lines))
     if not is_export:
@@ -69,7 +69,7 @@ def final_state(lines: Iterator[Line], name: str, progress: Progress) -> Pool:
     return pool
 
 
-def _checked(lines: Iterator[Line]) -> Iterator[Line]:
+def _checked(lines: Iterator[FileLine]) -> Iterator[FileLine]:
     checksum = Checksum()
     for line in lines:
         if line.type != CLOSING:
@@ -105,16 +105,16 @@ def round_lines(recorded: RecordedRound) -> Iterator[bytes]:
     yield recording.round_line(at, recorded.conditions, recorded.delta.round)
 
 
-def read_opening(lines: Iterator[Line]) -> tuple[Pool, Iterator[Line], bool]:
+def read_opening(lines: Iterator[FileLine]) -> tuple[Pool, Iterator[FileLine], bool]:
     """The state that a file opens with, the lines after it, and whether they are an export's."""
     state, line = opening_state(lines)
     pool = state or Pool()
     return (pool, lines, True) if line is None else (pool, chain([line], lines), line.type == "decided")
 
 
-def read_rounds(lines: Iterable[Line], name: str) -> Iterator[RecordedRound]:
+def read_rounds(lines: Iterable[FileLine], name: str) -> Iterator[RecordedRound]:
     decoder, room = Decoder(), memoryview(bytearray(_PART_BYTES))  # bounds what a small line can swell to
-    packed, messages, line = bytearray(), list[Line](), None
+    packed, messages, line = bytearray(), list[FileLine](), None
     for line in lines:
         recorded = read_recorded(line) if line.type in FILE_ONLY else None
         if isinstance(recorded, DecidedLine):
@@ -134,7 +134,7 @@ def read_rounds(lines: Iterable[Line], name: str) -> Iterator[RecordedRound]:
 
 
 def _round(
-    packed: bytearray, messages: list[Line], end: Line, line: RoundLine, decoder: Decoder, name: str
+    packed: bytearray, messages: list[FileLine], end: FileLine, line: RoundLine, decoder: Decoder, name: str
 ) -> RecordedRound:
     try:
         decided = _decode(packed)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from allotd.analysis.workload import Line, WorkloadError
+from allotd.analysis.workload import FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions
@@ -41,7 +41,7 @@ class UnknownNameError(Exception):
 
 
 class Overrides:
-    def __init__(self, lines: Iterable[Line], plugins: Plugins) -> None:
+    def __init__(self, lines: Iterable[FileLine], plugins: Plugins) -> None:
         """Later lines win over earlier ones. Raises `WorkloadError` for a line that is not a sound setting."""
         self._quotas: dict[str, SetQuota | None] = {}  # None: deleted
         self._machines: dict[str, Machine | None] = {}  # None: removed
@@ -176,7 +176,7 @@ def _over(below: Fields, above: Fields) -> Fields:
     return structs.replace(below, **{name: value for name, value in structs.asdict(above).items() if value is not None})
 
 
-def _setting(line: Line, decoder: Decoder) -> Message:
+def _setting(line: FileLine, decoder: Decoder) -> Message:
     if line.type is not None and line.type not in _TYPES:
         raise WorkloadError(f"line {line.number}: {line.type[:60]!r} is not a setting; those are {', '.join(_TYPES)}")
     command = line.verdict or decoder.decode(line.value, None)

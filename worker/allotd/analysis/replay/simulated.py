@@ -6,19 +6,19 @@ from itertools import chain
 
 from allotd.analysis.replay.rounds import SimulatedRound
 from allotd.analysis.simulation import Simulation
-from allotd.analysis.workload import Line
+from allotd.analysis.workload import FileLine
 from allotd.engine.plugins import Plugins
 from allotd.messages.commands import AdoptTask, SubmitJob, SubmitTask
 from allotd.state.pool import Pool
 
 
 def simulate(
-    pool: Pool, lines: Iterator[Line], name: str, plugins: Plugins, start: float | None, end: float | None
+    pool: Pool, lines: Iterator[FileLine], name: str, plugins: Plugins, start: float | None, end: float | None
 ) -> Iterator[SimulatedRound]:
     """Brings the pool to the time `start` at once, and through each later round as that is asked for."""
-    simulation, later = Simulation(name, plugins, pool=pool), list[Line]()
+    simulation, later = Simulation(name, plugins, pool=pool), list[FileLine]()
 
-    def earlier(start: float) -> Iterator[Line]:
+    def earlier(start: float) -> Iterator[FileLine]:
         for line in lines:
             if line.at >= start:
                 return later.append(line)
@@ -30,10 +30,10 @@ def simulate(
     return _rounds(simulation, chain(later, lines), end)
 
 
-def _rounds(simulation: Simulation, lines: Iterable[Line], end: float | None) -> Iterator[SimulatedRound]:
+def _rounds(simulation: Simulation, lines: Iterable[FileLine], end: float | None) -> Iterator[SimulatedRound]:
     stated: dict[int, float] = {}  # by line, until a round has read it
 
-    def noting(line: Line) -> Line:
+    def noting(line: FileLine) -> FileLine:
         if line.duration is not None:
             stated[line.number] = line.duration
         return line
