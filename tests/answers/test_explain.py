@@ -12,6 +12,7 @@ from tests.engine.kit import (
     adopt,
     batch,
     cancel,
+    cancel_job,
     finish,
     host,
     job,
@@ -205,3 +206,25 @@ def test_the_work_that_fills_the_closest_hosts_is_named(allotd):
     assert in_the_way(allotd, "needs-gpu", "--file", file) == {"oak": ["trains"]}
     assert in_the_way(allotd, "db-2", "--file", file) == {"oak": ["db-1"]}
     assert in_the_way(allotd, "too-big", "--file", file) == {}
+
+
+def test_ended_work_says_how_it_ended(allotd):
+    file = allotd.file(
+        [host("h", cpu=8), task("done", duration=5), task("crashes"), task("hangs", time_limit=60)],
+        [task("next", after=["crashes"]), task("late", cpu=9, timeout=3), job("dropped", part("w", 2))],
+        [finish("crashes", failed=True, at=10), cancel_job("dropped"), cancel("never")],
+    )
+    said = [
+        "done finished 9 min ago",
+        "crashes failed 9 min ago: FAILED: an attempt failed, and none is left",
+        "hangs failed 9 min ago: TIME_LIMIT: it ran until its time limit",
+        "next failed 9 min ago: DEPENDENCY_FAILED: work that it had to run after did not finish",
+        "late failed 9 min ago: NO_HOST_LARGE_ENOUGH: it was not placed in time",
+        "dropped was cancelled 9 min ago",
+        "dropped/w/1 was cancelled 9 min ago",
+        "never was barred 9 min ago: it was cancelled before it was submitted",
+    ]
+    assert [
+        allotd("explain", line.split()[0], "--file", file, "--at", 600).stdout.split("\n")[0] for line in said
+    ] == said
+    assert allotd("explain", "hangs", "--file", file, "--no-timeline").stdout == "hangs failed\n"

@@ -1,11 +1,20 @@
 """What the questions say of a time at which no worker led."""
 
 import asyncio
+import math
 
-from allotd.cli.subject import Subject
+import pytest
+
+from allotd.analysis.listing import Selection, list_tasks
+from allotd.analysis.timeline import Timeline
+from allotd.cli.subject import Subject, finder_of
+from allotd.cli.tracing import through_journal
+from allotd.engine.plugins import Plugins
 from allotd.runtime.recovery.history import History
+from allotd.runtime.replay import passes
 from allotd.runtime.replay.past import state_at
-from tests.replay.histories import lead, quiet
+from tests.replay.histories import compare, export, in_file, journal, lead, quiet, verify
+from tests.runtime.messages import task
 from tests.runtime.virtual import virtually
 
 
@@ -34,3 +43,23 @@ async def test_a_time_inside_an_outage_has_no_leader(site):
     assert await leader_at(killed - 5) == ("first", "leading")
     assert await leader_at(killed + 2) == await leader_at(killed + 30) == ("first", "silent")
     assert await leader_at(now() - 5) == ("second", "leading")
+
+
+@virtually
+async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(site, tmp_path):
+    first = await lead(site)
+    await asyncio.sleep(5)
+    await first.kill()
+    sent = now()
+    await site.send("tasks", [task("late")])
+    await asyncio.sleep(32)
+    await lead(site)
+    await site.wait_for("task.pending")
+
+    timeline = Timeline("late")
+    pool = (await through_journal(await History.open(site.log), math.inf, timeline, quiet)).replica.pool
+    assert [moment.what for moment in timeline.moments] == ["sent", "submitted", "pending"]
+    [listed] = list_tasks(finder_of(pool), Selection())
+    assert [timeline.moments[0].time, listed.since] == pytest.approx([sent, sent], abs=1)
+    assert (await passes.verify(in_file(await export(await journal(site), tmp_path / "export")), Plugins())).verified
+    assert (await verify(site)).verified and (await compare(await journal(site))).first_difference is None

@@ -167,3 +167,29 @@ async def test_one_task_is_followed_through_both_courses(what_if):
     assert now == [(0, "submitted"), (0, "assigned"), (20, "released")]
     with pytest.raises(CannotRunError, match="no task or job 'z'"):
         await what_if(workload, id="z")
+
+
+async def test_a_task_fails_as_often_as_it_did_from_when_it_now_starts(what_if):
+    workload = [
+        *QUEUE[:3],
+        task("flaky", max_attempts=3),
+        task("doomed", max_attempts=2),
+        task("hangs", time_limit=50),
+        say("task.finish", "a", at=100),
+        say("task.finish", "flaky", failed=True, at=110),
+        say("task.finish", "doomed", failed=True, at=115),
+        say("task.finish", "flaky", attempt=2, at=135),
+        say("task.finish", "doomed", attempt=2, failed=True, at=140),
+    ]
+    found = await what_if(workload, host("oak", 9), quota("default"), id="flaky")
+    assert found.recorded.evictions == found.changed.evictions == {"FAILED": 3, "TIME_LIMIT": 1}
+    assert found.recorded.failures == found.changed.failures == {"FAILED": 1, "TIME_LIMIT": 1}
+    course = [(one.time, one.what) for one in found.followed.changed if one.what != "pending"]
+    assert course == [(0, "submitted"), (0, "assigned"), (10, "evicted"), (11, "assigned"), (31, "released")]
+
+
+async def test_the_new_settings_can_be_tried(what_if):
+    found = await what_if(QUEUE, quota("default", max={"cpu": 1}, time_limit=20))
+    assert (found.recorded.failures, found.changed.failures) == ({}, {"TIME_LIMIT": 2})
+    found = await what_if(QUEUE, say("host.update", "oak", state="draining", down_at=50), start=20)
+    assert (found.first_difference, found.changed.waits.never_started) == (40, 1)

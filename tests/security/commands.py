@@ -19,6 +19,7 @@ def questions(directory):
         "status": (["--json"], '"default"'),
         "list": ([], "acorn"),
         "explain": (["acorn"], "oak"),
+        "usage": ([], "default"),
         "plan": ([plan], "oak"),
         "capacity": (["--json"], "acorn"),
         "export": ([], "acorn"),

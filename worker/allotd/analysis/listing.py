@@ -63,7 +63,7 @@ def list_tasks(finder: Finder, wanted: Selection) -> list[ListedTask]:
             asks[task.shape] = in_plain_units(task.shape.request.resources)
         listed.append(
             ListedTask(
-                *(task.id, task.group.path, "waiting" if why else "running", task.since, asks[task.shape]),
+                *(task.id, task.group.path, "waiting" if why else "running", _since(task), asks[task.shape]),
                 *(task.terms.priority, task.terms.preemptible, task.attempt, task.job.id if task.job else None),
                 *(None if why else pool.hosts.by_slot[task.slot].id, why),
             )
@@ -92,6 +92,10 @@ def _running(pool: Pool, host: str | None) -> Iterable[Task]:
     if host is None:
         return (task for task in pool.tasks.values() if task.running)
     return pool.hosts.by_id[host].tasks.values() if host in pool.hosts.by_id else ()
+
+
+def _since(task: Task) -> float:
+    return task.since if task.attempt else task.since - task.delay
 
 
 def _place(task: Task, groups: dict[str, int]) -> tuple[int, bool, int, int, int]:

@@ -16,9 +16,16 @@ from allotd.state.holds import UNGUARANTEED
 from allotd.state.pool import Pool
 
 What = Literal[
-    "submitted", "rejected", "resized", "pending", "held", "hold_ended", "assigned", "evicted", "released", "failed",
-    "barred",
+    "sent", "submitted", "rejected", "resized", "updated", "pending", "held", "hold_ended", "assigned", "evicted",
+    "released", "failed", "barred",
 ]  # fmt: skip
+
+_WHY_IT_FAILED = {
+    "FAILED": "an attempt failed, and none is left",
+    "TIME_LIMIT": "it ran until its time limit",
+    "DEPENDENCY_FAILED": "work that it had to run after did not finish",
+    "INTERNAL_ERROR": "it set off a fault in allotd or a plug-in",
+}
 
 
 class Moment(Struct, omit_defaults=True):
@@ -86,9 +93,11 @@ class Timeline:
             # After a task has ended, its job's doings are not its own, unless they add it again.
             if id is None or not (id in ids or (id == self._job and not self._ended)):
                 continue
-            if moment := self._moment(Moment(delta.time, delta.round, "submitted", id), change):
+            if type(change) is changes.Delayed:
+                self._note_sending(change, delta)
+            elif moment := self._moment(Moment(delta.time, delta.round, "submitted", id), change):
                 self.moments.append(moment)
-                self._last, self._ended = moment, moment.what == "released"
+                self._last, self._ended = moment, moment.what in ("released", "failed")
             if type(change) is changes.Assign and id in self.why:
                 self._assigned[id] = index
 
@@ -96,6 +105,18 @@ class Timeline:
         """Find why the round just followed chose its hosts. The finder's pool must be as that round left it."""
         for id, index in self._assigned.items():
             self.why[id] = self._choice(finder, id, delta.changes[index + 1 :], was_adopted)
+
+    def ending(self) -> Moment | None:
+        """The moment at which the work ended, if it has and that was seen."""
+        last = self._last
+        return last if last and last.what in ("released", "failed", "barred") else None
+
+    def _note_sending(self, change: changes.Delayed, delta: Delta) -> None:
+        """It comes just after the submission, and happened before it."""
+        unread = f"it then lay unread for {change.seconds:,.1f} s"
+        self.moments.insert(
+            -1, Moment(round(delta.time - change.seconds, 3), delta.round, "sent", change.id, detail=unread)
+        )
 
     def _choose_judged(self, parts: Iterable[str]) -> None:
         self.why |= dict.fromkeys(f"{self.id}/{name}/0" for name in islice(parts, PARTS_JUDGED))
@@ -120,6 +141,8 @@ class Timeline:
                 self._can_time_out = change.terms.timeout is not None
             case commands.ResizeJob():
                 moment.what, moment.detail = "resized", f"{change.name} to {change.count}"
+            case commands.UpdateTask() | commands.UpdateJob():
+                moment.what, moment.detail = "updated", f"priority {change.priority}"
             case changes.Announce():
                 moment.what, moment.reason = "pending", change.reason
             case changes.Hold():
@@ -133,21 +156,26 @@ class Timeline:
             case changes.Evict():
                 moment.what, moment.reason, moment.by = "evicted", change.reason, change.by
                 moment.host = self._hosts.pop(moment.id, None)
+                moment.detail = f"it is tried again after {change.pause:g} s" if change.pause else None
                 self._evictions[moment.id] = moment
             case changes.Release():
                 moment.what, moment.reason, moment.host = "released", change.reason, self._hosts.pop(moment.id, None)
             case changes.End():
-                return self._end(moment)
+                return self._end(moment, change.reason)
             case _:
                 return None
         return moment
 
-    def _end(self, moment: Moment) -> Moment:
+    def _end(self, moment: Moment, reason: str | None) -> Moment:
+        """A journal of format 1 gives no reason, so there the moment before has to tell."""
+        moment.reason = reason
         just_now = self._last.what if self._last and self._last.round == moment.round else None
         if self.kind is None:
             moment.what, moment.detail = "barred", "it was cancelled before it was submitted"
-        elif just_now == "released":
+        elif reason in ("FINISHED", "CANCELLED") or (reason is None and just_now == "released"):
             moment.what = "released"
+        elif reason in _WHY_IT_FAILED:
+            moment.what, moment.detail = "failed", _WHY_IT_FAILED[reason]
         elif just_now == "evicted":
             moment.what, moment.detail = "failed", "it ran out of attempts"
         else:

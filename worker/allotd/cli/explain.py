@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from allotd.analysis.closest import CloseHost
     from allotd.analysis.explain import Explanation, PartStatus, Running, Waiting
     from allotd.analysis.obstacles import Obstacle
+    from allotd.analysis.timeline import Timeline
+    from allotd.state.pool import Pool
 
 _OCCUPANTS_SHOWN = 5
 
@@ -46,11 +48,15 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
         for part in found.parts or ():
             part.why = timeline.why.get(part.first or "") or part.why
     in_the_way = obstacles(loaded.finder.pool, found.waiting) if found and found.waiting else []
+    ending = _ending(loaded.finder.pool, timeline) if found and found.state == "ended" else None
     if as_json:
         known = msgspec.to_builtins(found) if found else {"id": printable(id), "state": None}
-        show_json(known | {"now": loaded.now, "in_the_way": in_the_way, "timeline": timeline.moments})
+        show_json(known | {"now": loaded.now, "ended": ending, "in_the_way": in_the_way, "timeline": timeline.moments})
     elif found or timeline.moments:
-        show(_present(found, loaded.now) if found else [f"{id} is not in the pool"])
+        if ending:
+            show([_ended(id, ending, loaded.now)])
+        else:
+            show(_present(found, loaded.now) if found else [f"{id} is not in the pool"])
         show(_in_the_way(in_the_way, loaded.now))
         if timeline.moments:
             show(["", *timeline_lines(id, timeline.moments, "what came before is no longer kept")])
@@ -60,11 +66,37 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
+class _Ending(msgspec.Struct):
+    """Each field is None if it is no longer known."""
+
+    outcome: str | None  # FINISHED, FAILED, CANCELLED or BARRED
+    time: float | None = None
+    reason: str | None = None  # of a failure
+    detail: str | None = None
+
+
+def _ending(pool: "Pool", timeline: "Timeline") -> _Ending:
+    outcome, last = pool.ended.outcome(timeline.id), timeline.ending()
+    if last is None:
+        return _Ending(outcome)
+    if last.what == "released":
+        return _Ending(
+            outcome or last.reason, last.time, detail="a resize removed it" if last.reason == "RESIZED" else None
+        )
+    return _Ending(last.what.upper(), last.time, last.reason, last.detail)
+
+
+def _ended(id: str, ending: _Ending, now: float) -> str:
+    verbs = {"FINISHED": "finished", "FAILED": "failed", "CANCELLED": "was cancelled", "BARRED": "was barred"}
+    when = "" if ending.time is None else f" {span(now - ending.time)} ago"
+    return ": ".join(
+        filter(None, (f"{id} {verbs.get(ending.outcome or '', 'ended')}{when}", ending.reason, ending.detail))
+    )
+
+
 def _present(found: "Explanation", now: float) -> Iterator[str]:
     asks, waiting = f"asks for {amounts(found.resources or {})}", found.waiting
-    if found.state == "ended":
-        yield f"{found.id} has ended"
-    elif found.running:
+    if found.running:
         yield from _running(found, found.running, asks, now)
     elif found.state == "running":
         parts = found.parts or []

@@ -22,6 +22,7 @@ COMMANDS = {
     "status": "Show hosts, groups and waiting work.",
     "list": "List the tasks that wait or run.",
     "explain": "Say why a task or job waits, or why it runs where it does.",
+    "usage": "Show how much each group has used.",
     "plan": "Say what would happen to some messages, without sending them.",
     "capacity": "Say how many hosts can be lost, or should be added.",
     "export": "Write a pool's history as a workload file.",

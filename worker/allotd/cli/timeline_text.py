@@ -27,6 +27,6 @@ def timeline_lines(id: str, moments: list["Moment"], earlier: str) -> Iterator[s
         rows.append((moment(first.time), ": ".join(filter(None, (what, why, first.detail)))))
     if len(rows) > _MOMENTS_SHOWN:
         rows[5 : 5 - _MOMENTS_SHOWN] = [("", f"({len(rows) - _MOMENTS_SHOWN:,} more; --json has them)")]
-    if rows and moments[0].what not in ("submitted", "rejected", "resized"):
+    if rows and moments[0].what not in ("sent", "submitted", "rejected", "resized", "barred"):
         rows.insert(0, ("", f"({earlier})"))
     return table((), rows, "><")

@@ -21,14 +21,15 @@ from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.messages.commands import AdoptTask, CancelJob, CancelTask, FinishTask, Heartbeat, SubmitJob, SubmitTask
-from allotd.state.changes import Announce, AnyChange, Assign, Delta, End, Evict, Release
+from allotd.state.changes import Announce, AnyChange, Assign, Delayed, Delta, End, Evict, Release
 from allotd.state.pool import Pool
 from allotd.state.work import Task, after
 
 _SUBMISSIONS = (SubmitTask, SubmitJob, AdoptTask)
-_NOT_DECISIONS = frozenset({*SETTINGS, Heartbeat, Announce})
+_NOT_DECISIONS = frozenset({*SETTINGS, Heartbeat, Announce, Delayed})
 _REWRITTEN = frozenset({*SETTINGS, AdoptTask})
 _MOMENT = 1e-6
+_LATE_ROUND_SECONDS = 1.0  # a worker comes to what falls due a little after its time
 _UNKNOWN = Length()
 
 
@@ -56,6 +57,7 @@ class Alternative:
         self.late = 0  # tasks that had really started by the history's end, and here still waited
         self._pool, self._settings, self._guesses = pool, settings, guesses
         self._engine, self._meter, self._ends = Engine(pool, plugins), Meter(pool, since), Durations()
+        self._is_altered = False  # whether the settings have changed any message yet
         self._since, self._timeline = since, timeline
         self._lengths = dict(lengths)
         self._failures = Counter[str]()  # by live task, its attempts that have failed in this course
@@ -70,6 +72,7 @@ class Alternative:
         now, conditions = script.delta.time, script.conditions
         if self._since < now - conditions.absent:  # otherwise this round is the first that could have read them
             self._open()
+        self._meet_new_deadlines(now - conditions.absent - _LATE_ROUND_SECONDS)
         if self.parted_at is not None:
             self._run_until(now - conditions.absent)  # no worker was there for the rest
         self._lengths.update(lengths)
@@ -91,8 +94,16 @@ class Alternative:
         if opening := self._take_opening():
             self._compare(self._round(opening, self._since, Conditions()), [])
 
+    def _meet_new_deadlines(self, before: float) -> None:
+        """The settings may make something fall due, such as a time limit, for which the history has no round."""
+        while self._is_altered and self._placing and self.parted_at is None:
+            if (due := self._engine.next_deadline()) is None or (due := max(due, self._pool.time)) >= before:
+                return
+            self._compare(self._round([], due, Conditions()), [])
+
     def _take_opening(self) -> list[Message]:
         opening, self._opening = self._opening, []
+        self._is_altered |= bool(opening)
         return opening
 
     def _run_overtime(self, end: float) -> None:
@@ -124,9 +135,12 @@ class Alternative:
             # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
             if not self._in_force and isinstance(command, _SUBMISSIONS):
                 self._in_force = True
-                yield from self._settings.outstanding(self._pool)
+                self._opening = list(self._settings.outstanding(self._pool))
+                yield from self._take_opening()
             if type(command) in _REWRITTEN:
-                yield from self._settings.rewrite(command)
+                rewritten = self._settings.rewrite(command)
+                self._is_altered |= rewritten != [command]
+                yield from rewritten
             elif parted and isinstance(command, CancelTask | CancelJob):
                 yield from self._cancels(command)
             elif not (parted and type(command) is FinishTask):

@@ -155,8 +155,10 @@ class Overrides:
             yield SetHost(id, machine, update)
         elif host and id in self._machines and not machine:
             yield RemoveHost(id)
-        elif host and _over(now := UpdateHost(id, host.state, host.taints, host.reserved_for), update) != now:
-            yield update
+        elif host:
+            now = UpdateHost(id, host.state, host.taints, host.reserved_for, host.down_at, host.bad_gpus)
+            if self._update(now) != now:
+                yield update
 
     def _release_lease(self, id: str) -> list[Message]:
         """The file keeps a host that was really removed, whose heartbeats then stopped."""
