@@ -37,7 +37,7 @@ def test_the_table_is_in_hours(allotd):
         "  ml/speech                                     960.00",
         "  ml/vision      480.00             480.00      120.00",
     ]
-    assert "nothing ran" in allotd("usage", "--file", allotd.file(MONTH), "--month", "1970-02").stdout
+    assert "no record of any use" in allotd("usage", "--file", allotd.file(MONTH), "--month", "1970-02").stdout
     assert "after its end" in allotd("usage", "--file", "f", "--from", 2, "--to", 1, status=2).stderr
 
 

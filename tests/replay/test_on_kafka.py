@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 from allotd.journal.entries import Round
+from allotd.journal.snapshot import digest
 from allotd.runtime.recovery.history import History
 from allotd.state.changes import Assign
+from allotd.testing import ScratchPool
 from tests.replay.histories import HOSTS, QUOTAS, churn, decisions, forge, lead
 from tests.runtime.messages import quota, task
-from tests.runtime.sites import ALL_TOPICS, until
+from tests.runtime.sites import ALL_TOPICS, kafka_site_of, until
 from tests.workload.running import text
 
 
@@ -99,3 +101,28 @@ async def test_a_trimmed_history_verifies_and_exports(kafka, allotd_idle_pool):
     assert decisions(map(json.loads, simulated.stdout.splitlines())) == decisions(kept)
     too_early = await allotd("export", "--from", events[0]["time"], *flags)
     assert (too_early.returncode, too_early.stdout, b"kept only from" in too_early.stderr) == (2, b"", True)
+
+
+async def test_a_backup_restores_a_trimmed_pool_with_its_use(kafka, allotd_idle_pool):
+    old, running = allotd_idle_pool, await begin(kafka, history_seconds=0, snapshot_bytes=10_000)
+    while running.status.snapshots < 3:
+        await churn(kafka, running.status.pool.round, 5, f"{running.status.pool.round}-", pace=0.02)
+    await running.stop()
+    await kafka.send("tasks", [task("unread")])
+    backup, seq = await allotd("export", "--state-only", *old.flags), (await kafka.events())[-1]["seq"]
+    assert b"that no worker had read" in backup.stderr
+
+    with ScratchPool(old.brokers, None) as new:
+        async with kafka_site_of(new) as site:
+            cut = await allotd("import", "-", *new.flags, input=backup.stdout[: backup.stdout.rindex(b"{")])
+            assert (cut.returncode, b"cut short" in cut.stderr) == (2, True)
+            assert set(ALL_TOPICS) <= set(await site.log.missing())
+            assert (await allotd("import", "-", *new.flags, input=backup.stdout)).returncode == 0
+            assert digest((await (await History.open(site.log)).state()).pool) == digest(running.status.pool)
+
+            await lead(site)
+            await site.send("tasks", [task("next", cpu=99)])
+            await site.wait_for("task.pending", id="next")
+            assert (await site.events())[0]["seq"] == seq + 1
+            used = json.loads((await allotd("usage", "--json", *new.flags)).stdout)
+            assert any(row["seconds"]["cpu"] for row in used["groups"])

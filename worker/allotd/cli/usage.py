@@ -89,11 +89,12 @@ def _measure(subject: Subject, start: float | None, end: float | None, progress:
         end = loaded.now if end is None else min(nearest_midnight(end, "--to"), loaded.now)
     assert end is not None
     pool, before = loaded.finder.pool, None
-    earliest = end if (kept := kept_from(pool)) is None else kept
+    if (earliest := kept_from(pool)) is None or earliest >= end:
+        return _Report(end if start is None else start, end, [])
     if start is None or start <= earliest:
         if start is not None and start < earliest:
             warn(f"the pool has no record of use before {moment(earliest)}")
-        start = min(earliest, end)
+        start = earliest
     elif start < end and start % DAY:
         if earlier := as_it_was(start):
             before = used_until(earlier.finder.pool, int(start // DAY), start, start)
@@ -118,7 +119,7 @@ def _hours(groups: list["GroupUsage"]) -> tuple[list[str], list[list[float]]]:
 def _lines(subject: Subject, report: _Report) -> Iterator[str]:
     period = f"from {moment(report.start)} to {moment(report.end)}"
     if not report.groups:
-        yield f"nothing ran in {subject.name} {period}"
+        yield f"{subject.name} has no record of any use {period}"
         return
     titles, figures = _hours(report.groups)
     rows = (
