@@ -65,3 +65,10 @@ async def test_departures_are_bounded_and_the_latest_are_kept(worker, monkeypatc
 @pytest.mark.parametrize("most", ["0", "1001", "many"])
 async def test_a_list_of_no_sensible_length_is_refused(worker, most):
     assert (await worker.client.get("/api/running", params={"most": most})).status == 400
+
+
+async def test_work_that_waits_for_other_work_is_counted_and_listed(worker, asked):
+    await worker.send(host("oak", 1), task("first"), task("plain", 2))
+    await worker.send(task("second", after=["first"]), job("gang", 2, after=["second"]))
+    assert dict((await asked("overview"))["reasons"]) == {"DEPENDENCY": 3, "NO_HOST_LARGE_ENOUGH": 1}
+    assert [row["id"] for row in (await asked("waiting", reason="DEPENDENCY"))["rows"]] == ["second", "gang"]

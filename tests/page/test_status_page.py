@@ -1,8 +1,10 @@
+import asyncio
 import re
 
 import pytest
 
 from tests.runtime.messages import host, quota, task, tasks
+from tests.runtime.sites import until
 
 MARKUP = """<img src=x onerror=document.title='taken'>&amp;"'#=%"""
 PIXELS_BY_COLOUR = """(() => {
@@ -205,3 +207,32 @@ async def test_focus_stays_on_its_link_when_a_refresh_reorders_the_rows(worker, 
     await worker.send(task("c", group="second"))
     assert (await tab.text("groups", "2 waiting")).startswith("second")
     assert await tab.value("document.activeElement.innerText") == "first"
+
+
+async def test_use_by_team_is_plotted_for_the_resource_that_is_chosen(worker, tab):
+    await worker.send(host("oak", 8, resources={"cpu": 8, "gpu": 8}), task("site", 4, group="web"))
+    await worker.send(task("train", group="ml/vision", resources={"gpu": 4}))
+    await asyncio.sleep(0.01)
+    await worker.send(task("later"))
+    await tab.go(worker.client.make_url("/"))
+    assert re.search(r"ml [\d.]+ GPU-hours", text := await tab.text("usage", "GPU-hours")) and "web" not in text
+    await tab.value(
+        "Object.assign(document.getElementById('usage-resource'), {value: 'cpu'}).dispatchEvent(new Event('change'))"
+    )
+    assert "web" in await tab.text("usage", "core-hours")
+    assert await tab.value("document.querySelectorAll('#usage .stack').length") == 14
+
+
+async def test_a_host_on_probation_or_due_for_maintenance_says_so(worker, tab):
+    await worker.send(host("elm", 1), {"type": "host.update", "id": "elm", "state": "draining", "down_at": 4e9})
+    for _ in range(2):
+        await worker.send(host("oak", 1, lease=0.05))
+        await until(lambda: worker.status.pool.hosts.by_id["oak"].lapsed)
+    await worker.send(host("oak", 1, lease=600))
+    assert (await worker.metrics())["allotd_hosts", "probation"] == 1
+    await tab.go(worker.client.make_url("/"))
+    await tab.click("#totals a", "1 probation")
+    await tab.click("#found a", "oak")
+    await tab.text("found", "It keeps losing its lease")
+    await tab.look_up("elm")
+    await tab.text("found", "It goes down for maintenance")

@@ -30,9 +30,9 @@ class Histogram:
         self.counts = [0] * (len(bounds) + 1)
         self.total = 0.0
 
-    def observe(self, value: float, times: int = 1) -> None:
-        self.counts[bisect.bisect_left(self.bounds, value)] += times
-        self.total += value * times
+    def observe(self, value: float) -> None:
+        self.counts[bisect.bisect_left(self.bounds, value)] += 1
+        self.total += value
 
     def observe_all(self, values: NDArray[np.float64], weight: float) -> None:
         """Each value stands for `weight` observations."""
@@ -102,7 +102,8 @@ class Counters:
         if clock is None:
             # A term's first round. How long the older tasks that it started had waited is no longer known.
             submitted = {change.id for change in decided.delta.changes if type(change) is SubmitTask}
-            self.waits.observe(0, len(submitted & {e.id for e in decided.events if type(e) is TaskAssigned}))
+            started = (pool.tasks.get(e.id) for e in decided.events if type(e) is TaskAssigned and e.id in submitted)
+            self.waits.observe_all(np.array([task.delay for task in started if task]), 1)
             self._clock = ArrivalClock(pool)
             return
         clock.mark(pool)
@@ -110,6 +111,7 @@ class Counters:
             return
         # Finding a task costs a miss in the processor's cache, so a large round's are sampled.
         sample = [e for e in decided.events[:: 1 + assigned // _MOST_TIMED] if type(e) is TaskAssigned]
-        arrivals = [task.arrival for e in sample if e.attempt == 1 and (task := pool.tasks.get(e.id)) is not None]
-        if arrivals:
-            self.waits.observe_all(pool.time - clock.times(arrivals), assigned / len(sample))
+        tasks = [task for e in sample if e.attempt == 1 and (task := pool.tasks.get(e.id)) is not None]
+        if tasks:
+            submitted_at = clock.times([task.arrival for task in tasks]) - [task.delay for task in tasks]
+            self.waits.observe_all(pool.time - submitted_at, assigned / len(sample))

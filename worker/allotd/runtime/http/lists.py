@@ -1,7 +1,8 @@
 """The page's lists of work, hosts and groups. Each is cut at a length that the page chooses, and says if it was."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Generic, Literal, TypeVar
 
@@ -20,6 +21,8 @@ from allotd.state.work import Task, Work
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")
+
+_MOST_HOLDS = 20
 
 
 class ListQuery(Struct, frozen=True):
@@ -56,16 +59,33 @@ class HostLine(Struct):
     tasks: int
 
 
+class HoldLine(Struct):
+    id: str
+    group: str
+    hosts: int
+    quota: bool
+    starts_by: float | None
+
+
+def list_holds(pool: Pool) -> Rows[HoldLine]:
+    """The soonest start first."""
+    holds = (
+        HoldLine(hold.id, hold.group, len(hold.hosts), bool(hold.groups), None) for hold in pool.holds.claims.values()
+    )
+    return _cut(heapq.nsmallest(_MOST_HOLDS + 1, holds, key=lambda hold: hold.starts_by or math.inf), _MOST_HOLDS)
+
+
 def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[WorkLine]]:
     """What has waited longest comes first."""
     found, wanted, find = list[WorkLine](), query.most + 1, query.find.lower()
-    for reason, first, alike in waiting_alike(status, pool):
-        if query.reason in ("", reason) and _is_within(first.group, query.group):
-            works: Iterable[Work] = alike
+    for alike in waiting_alike(status, pool):
+        if alike and query.reason in ("", alike.reason) and _is_within(alike.first.group, query.group):
+            works = alike.works
             if find:
-                works = yield from _first_matches(list(alike), lambda work: _is_named(work, find), wanted)
+                works = yield from _first_matches(list(works), lambda work: _is_named(work, find), wanted)
             for work in islice(works, wanted):
-                found.append(WorkLine(work.id, work.group.path, "waiting", work.since, waiting_tasks(work), reason))
+                since, tasks = work.since - work.delay, waiting_tasks(work)
+                found.append(WorkLine(work.id, work.group.path, "waiting", since, tasks, alike.reason))
             if len(found) > 2 * wanted:
                 found = heapq.nsmallest(wanted, found, key=_by_age)
         yield

@@ -21,6 +21,10 @@ class HostView(Struct):
     id: str
     state: str
     lease_ran_out: bool
+    executor_left: bool
+    probation_ends: float | None
+    down_at: float | None
+    bad_gpus: tuple[int, ...]
     labels: dict[str, str]
     taints: tuple[str, ...]
     reserved_for: str
@@ -67,6 +71,10 @@ def _view(pool: Pool, host: Host) -> HostView:
         id=host.id,
         state=shown_state(host),
         lease_ran_out=host.lapsed,
+        executor_left=host.left,
+        probation_ends=None if host.probation_ends is None else host.probation_ends + pool.missed,
+        down_at=host.down_at,
+        bad_gpus=host.bad_gpus,
         labels=dict(host.machine.labels),
         taints=host.taints,
         reserved_for=host.reserved_for,

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from allotd import __version__
 from allotd.analysis.status import GroupStatus, group_status
 from allotd.messages import events
-from allotd.messages.codes import EvictReason, RejectReason, WaitReason
+from allotd.messages.codes import EvictReason, FailReason, RejectReason, WaitReason
 from allotd.runtime.http.counters import Counters, Histogram
 from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
 from allotd.runtime.http.summary import PoolSummary, summarize
@@ -27,7 +27,7 @@ _PATIENCE_SECONDS = 2  # then the last reading serves, so that a scrape is answe
 MOST_GROUPS = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
-_FAIL_REASONS = (*get_args(WaitReason), *get_args(EvictReason), "INTERNAL_ERROR")
+_FAIL_REASONS = [reason for kind in get_args(FailReason) for reason in get_args(kind)]
 
 
 class _PoolFigures(NamedTuple):

@@ -19,6 +19,7 @@ from allotd.runtime.http.host_map import host_map
 from allotd.runtime.http.lookup import host_in_slot, look_up
 from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
 from allotd.runtime.http.summary import summarize
+from allotd.runtime.http.team_usage import TeamUsage, team_usage
 from allotd.runtime.http.waiting import count_reasons
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
@@ -46,6 +47,7 @@ class StatusPage:
             "running": lambda asked: self._read(lists.list_running, _list_query(asked)),
             "hosts": lambda asked: self._read(lists.list_hosts, _list_query(asked)),
             "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
+            "usage": lambda asked: self._read(_usage, asked.query.get("resource", "")),
             "lookup": self._lookup,
             "slot": self._slot,
         }
@@ -93,7 +95,7 @@ class StatusPage:
     def _overview(self, pool: Pool) -> Steps[dict[str, object]]:
         summary = yield from summarize(pool)
         reasons = yield from count_reasons(self._status, pool)
-        return {"summary": summary, "reasons": reasons.most_common()}
+        return {"summary": summary, "reasons": reasons.most_common(), "holds": lists.list_holds(pool)}
 
     def _waiting(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
         return lists.list_waiting(query, self._status, pool)
@@ -108,6 +110,10 @@ class StatusPage:
         except ValueError:
             raise web.HTTPBadRequest(text="give a slot's number") from None
         return msgspec.json.encode(await self._reader.read(partial(host_in_slot, slot)))
+
+
+def _usage(resource: str, pool: Pool) -> Steps[TeamUsage]:
+    return team_usage(resource, time.time(), pool)
 
 
 def _list_query(request: web.Request) -> lists.ListQuery:

@@ -15,7 +15,7 @@ from allotd.runtime.http.reader import Steps, in_steps
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
-STATES: tuple[str, ...] = get_args(HostState)
+STATES: tuple[str, ...] = (*get_args(HostState), "probation", "unattended")
 
 HostStates = NDArray[np.int8]  # each slot's index in STATES, or -1 if it has no host
 
@@ -63,8 +63,12 @@ def capacity_and_free(pool: Pool, resource: str) -> tuple[Ints, Ints]:
 
 
 def shown_state(host: Host) -> str:
-    """A host whose lease ran out is down."""
-    return "down" if host.lost else host.state
+    """A host whose lease ran out is down. One that should take work, and cannot, has a state that says why."""
+    if host.lost:
+        return "down"
+    if host.usable or host.state in ("cordoned", "draining"):
+        return host.state
+    return "unattended" if host.left else "probation"
 
 
 def host_states(pool: Pool) -> Steps[HostStates]:

@@ -1,15 +1,16 @@
 """Waiting work with its reasons. A leader knows each reason as it is now; a standby has only what was announced."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from allotd.runtime.http.reader import Steps
+from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-from allotd.state.work import ENDED, IN_GANG, RUNNING, Task, Work
+from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, WAITING, Task, Work
 
 UNDECIDED = "UNDECIDED"  # stands for a reason until a round has tried the work
+_OUTSIDE_LINES = frozenset({BLOCKED, DOOMED, BACKING_OFF})
 
 
 class AlikeWork(NamedTuple):
@@ -17,20 +18,24 @@ class AlikeWork(NamedTuple):
 
     reason: str
     first: Work
-    works: Collection[Work]
+    works: Iterable[Work]
+    tasks: int
 
 
-def waiting_alike(status: Status, pool: Pool) -> Iterator[AlikeWork]:
-    """Rounds may run between two items."""
+def waiting_alike(status: Status, pool: Pool) -> Iterator[AlikeWork | None]:
+    """Rounds may run between two items. None comes only so that they can, during a search that finds nothing."""
+    states, unseen = _OUTSIDE_LINES | {WAITING}, len(pool.waiting)
     if status.engine and status.engine.pool is pool:
+        states = _OUTSIDE_LINES
         for line in status.engine.lines():
             if len(line):
-                yield AlikeWork(line.reason or line.head.reason or UNDECIDED, line.head, line)  # type: ignore[arg-type]
-        return
-    everything: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
-    for work in everything:
-        if work.state not in (IN_GANG, RUNNING, ENDED):
-            yield AlikeWork(work.reason or UNDECIDED, work, (work,))
+                unseen -= (tasks := len(line) * waiting_tasks(line.head))
+                yield AlikeWork(line.reason or line.head.reason or UNDECIDED, line.head, line, tasks)
+    everything: list[Work] = [*pool.waiting.values(), *pool.jobs.values()] if unseen > 0 else []
+    for some in in_steps(everything):
+        for work in [work for work in some if work.state in states]:
+            yield AlikeWork(work.reason or UNDECIDED, work, (work,), waiting_tasks(work))
+        yield None
 
 
 def waiting_tasks(work: Work) -> int:
@@ -40,8 +45,9 @@ def waiting_tasks(work: Work) -> int:
 def count_reasons(status: Status, pool: Pool) -> Steps[Counter[str]]:
     """Waiting tasks by reason."""
     counts, waiting = Counter[str](), len(pool.waiting)
-    for reason, first, works in waiting_alike(status, pool):
-        counts[reason] += len(works) * waiting_tasks(first)
+    for alike in waiting_alike(status, pool):
+        if alike:
+            counts[alike.reason] += alike.tasks
         yield
     counts[UNDECIDED] += max(0, waiting - counts.total())
     return +counts

@@ -70,6 +70,10 @@ export function hostDetails(host) {
     el("p.soft", "A host", labelled.length > 0 && [" with ", joined(labelled.map(label))], ".",
       taints.length > 0 && ` Its taints are ${taints.join(", ")}.`, owner && [" It is reserved for ", groupLink(owner), "."]),
     host.lease_ran_out && el("p", "Its lease ran out: it has stopped sending heartbeats."),
+    host.executor_left && el("p", "Its executor has stopped, so it takes no new work."),
+    host.probation_ends && el("p", `It keeps losing its lease, so it takes no work until ${moment(host.probation_ends)}.`),
+    host.down_at && el("p", `It goes down for maintenance at ${moment(host.down_at)}, and takes only work that ends before.`),
+    host.bad_gpus.length > 0 && el("p", `These GPUs are marked as bad: ${host.bad_gpus.join(", ")}.`),
     table(["resource", ">in use"], Object.keys(capacity).map((name) => [name, amount(name)])),
   ];
 }

@@ -2,9 +2,11 @@
 
 import { ask, repeat } from "./api.js";
 import { refreshGroups, scaleGroupsTo } from "./groups.js";
+import { showHolds } from "./holds.js";
 import { refreshMap } from "./map.js";
 import { showReasons, showTotals } from "./overview.js";
 import { refreshPanel } from "./panel.js";
+import { refreshUsage } from "./usage.js";
 import { checkWorker, noteFailedReading, noteReading } from "./worker.js";
 
 const CHECK_MS = 2000;
@@ -12,11 +14,12 @@ const REFRESH_MS = 5000;
 
 async function refresh() {
   try {
-    const { summary, reasons } = await ask("overview");
+    const { summary, reasons, holds } = await ask("overview");
     showTotals(summary);
     showReasons(reasons);
+    showHolds(holds);
     scaleGroupsTo(summary);
-    await Promise.all([refreshGroups(), refreshMap()]);
+    await Promise.all([refreshGroups(), refreshMap(), refreshUsage()]);
     noteReading(summary);
   } catch (error) {
     noteFailedReading(error);

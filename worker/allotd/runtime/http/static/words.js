@@ -71,6 +71,13 @@ export function partOf(resource, part, whole) {
   return `${isBytes(resource) && part ? quantity(resource, part) : figure(part)} of ${quantity(resource, whole)}`;
 }
 
+/** Use over time, from an amount times seconds. */
+export function amountHours(resource, seconds) {
+  const hours = seconds / 3600;
+  if (isBytes(resource)) return `${quantity(resource, hours)}-hours`;
+  return `${number(hours, hours >= 100 ? 0 : hours >= 1 ? 1 : 3)} ${UNITS.get(resource)?.[0] ?? resource}-hours`;
+}
+
 export function amounts(resources) {
   const named = ([name, value]) => {
     if (UNITS.has(name)) return quantity(name, value);
