@@ -1,10 +1,12 @@
 """The client, with a real broker and a real worker."""
 
 import asyncio
+import json
 import math
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,18 +16,23 @@ from allotd.client import (
     CannotRunError,
     Client,
     Connection,
-    EventsGoneError,
     HostRemove,
     HostSet,
     HostUpdate,
+    JobResize,
     JobSubmit,
+    JobUpdate,
     NotPlacedError,
     Part,
     RejectedError,
+    SyncClient,
     TaskAdopt,
     TaskSubmit,
+    TaskUpdate,
     events,
 )
+from allotd.client.decoding import read_event
+from allotd.messages.wire import type_of
 
 
 def on(host, id, cpu=1, **fields):
@@ -88,8 +95,104 @@ async def test_a_retry_from_another_client_follows_the_first_submission(client, 
 
 async def test_a_cancel_that_comes_first_wins(client, name):
     assert not await client.cancel(f"{name}-t")
-    with pytest.raises(EventsGoneError, match="cancelled before"):
-        await (await client.submit(on(name, "t"))).outcome()
+    with pytest.raises(RejectedError, match="DUPLICATE_ID"):
+        await client.submit(on(name, "t"))
+
+
+async def test_other_work_under_a_taken_id_is_refused(client, connection, name):
+    await client.apply(HostSet(name, {"cpu": 50}))
+    await client.submit(on(name, "done", meta="first"))
+    await client.finish(f"{name}-done", result={"exit": 0})
+    with pytest.raises(RejectedError, match=r"DUPLICATE_ID.*other work"):
+        await client.submit(on(name, "done", meta="second"))
+    async with Client(connection) as rival:
+        for number in range(20):
+            racing = [each.submit(on(name, number, meta=index)) for index, each in enumerate((client, rival))]
+            answers = await asyncio.gather(*racing, return_exceptions=True)
+            assert sum(isinstance(answer, RejectedError) for answer in answers) == 1
+
+
+async def test_work_is_found_and_followed_by_its_id(client, connection, name):
+    await client.apply(HostSet(name, {"cpu": 1}))
+    for id in ("ended", "running", "waiting"):
+        await client.submit(on(name, id))
+        if id == "ended":
+            await client.finish(f"{name}-ended", result=1)
+    async with Client(connection) as other:
+        found = [await other.get(f"{name}-{id}") for id in ("ended", "running", "waiting")]
+        assert [work.state for work in found] == ["ended", "running", "waiting"]
+        assert ((await found[0].outcome()).result, (await found[0].placed()).host) == (1, name)
+        assert await other.get(f"{name}-later") is None
+        following = asyncio.create_task(other.follow(f"{name}-later"))
+        await client.finish(f"{name}-running", result=2)
+        assert (await found[1].outcome()).result == 2 and (await found[2].placed()).host == name
+        await client.submit(on(name, "later", timeout=0))
+        assert isinstance(await (await following).outcome(), events.TaskFailed)
+
+
+async def test_a_task_of_a_job_that_fails_ends_with_it(client, name):
+    await client.apply(HostSet(name, {"cpu": 2}))
+    await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, count=2, require={"host": name})], restart="job"))
+    before = await client.get(f"{name}/n/1")
+    assert await client.finish(f"{name}/n/0", failed=True)
+    assert await before.outcome() == await (await client.get(f"{name}/n/1")).outcome()
+    assert isinstance(before.latest, events.JobFailed)
+
+
+async def test_a_submission_is_followed_through_a_retry(client, name):
+    await client.apply(HostSet(name, {"cpu": 1}))
+    task = await client.submit(on(name, "t", max_attempts=2, time_limit=600, grace=0))
+    dependant = await client.submit(on(name, "d", after=[task.id]))
+    outcome = asyncio.create_task(task.outcome())
+    assert await client.finish(task.id, result="first", failed=True)
+    while task.state != "running":
+        await asyncio.sleep(0.02)
+    assert not outcome.done() and (await task.placed()).attempt == 2
+    assert await client.finish(task.id, 2, "second", failed=True)
+    assert (await outcome).result == "second"
+    with pytest.raises(NotPlacedError, match="DEPENDENCY_FAILED"):
+        await dependant.placed()
+
+
+async def test_live_work_is_changed(client, name):
+    await client.apply(HostSet(name, {"cpu": 2}))
+    job = await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, require={"host": name})]))
+    for count in (1, 2):
+        await client.apply(JobResize(name, "n", count))
+    await client.apply(JobUpdate(name, 5))
+    assert (await job.placed()).hosts == {"n": [name, name]}
+    _, second = await client.submit(on(name, "first")), await client.submit(on(name, "second"))
+    await client.apply(TaskUpdate(second.id, 1))
+    await client.apply(JobResize(name, "n", 1))
+    assert (await second.placed()).host == name
+    with pytest.raises(RejectedError, match="UNKNOWN_ID"):
+        await client.apply(JobResize(f"{name}-none", "n", 1))
+    with pytest.raises(TypeError, match="does not acknowledge"):
+        await client.apply(on(name, "t"))
+
+
+def test_threads_share_the_synchronous_client(connection, name):
+    def run(number):
+        task = client.submit(on(name, number))
+        client.finish(task.id, task.placed(60).attempt, number)
+        return task.outcome(60).result
+
+    with SyncClient(connection, timeout=60) as client, ThreadPoolExecutor(8) as threads:
+        client.apply(HostSet(name, {"cpu": 3}))
+        assert list(threads.map(run, range(24))) == list(range(24))
+        seq = client.get(f"{name}-0").latest.seq
+        assert next(client.events(seq)).id == f"{name}-0"
+        with pytest.raises(TimeoutError):
+            client.submit(on(name, "large", cpu=4)).placed(0.1)
+    with pytest.raises(RuntimeError, match="closed"):
+        client.cancel(f"{name}-large")
+
+
+@pytest.mark.parametrize("form", [events.TaskEvicted, events.TaskPending, events.JobReleased])
+def test_a_reason_from_a_later_release_is_read_as_it_is(form):
+    fields = {"seq": 1, "round": 1, "time": 0, "id": "t", "host": "h", "attempt": 1, "group": "g", "message": ""}
+    event = read_event(json.dumps(fields | {"type": type_of(form), "reason": "SOLAR_FLARE"}).encode())
+    assert (type(event), event.id, event.reason) == (form, "t", "SOLAR_FLARE")
 
 
 async def test_concurrent_calls_each_get_their_own_answer(client, name):
@@ -138,11 +241,12 @@ def test_the_manuals_programs_run(pool):
     """Last in this module: its quota limits the pool."""
     manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
     manual = manual.replace("127.0.0.1:9092", pool.brokers).replace('pool="default"', f'pool="{pool.name}"')
-    producer, executor = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    producer, blocking, executor = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     with subprocess.Popen([sys.executable, "-c", executor], stdout=subprocess.DEVNULL) as process:
         try:
             pool.send({"type": "task.submit", "id": "for-h2", "resources": {"cpu": 4}, "require": {"host": "h2"}})
             assert pool.wait_for("task.released", id="for-h2")["result"] == {"exit": 0}
         finally:
             process.kill()
-    assert "'loss': 0.02" in subprocess.check_output([sys.executable, "-c", producer], text=True, timeout=60)
+    for program in (producer, blocking):
+        assert "'loss': 0.02" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)

@@ -9,7 +9,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from allotd.client import Client, Connection, EventsGoneError, reader
-from allotd.client.history import History
+from allotd.client.history import EventHistory
 from allotd.client.watcher import PLACEMENTS, Watch
 from allotd.messages.events import JobAssigned
 
@@ -86,10 +86,10 @@ async def test_the_parts_of_a_large_jobs_assignment_are_joined(log):
     whole = {"a": ["h1", "h2"], "b": [None, "h3"]}
     log.write(*({"type": "job.assigned", "id": "j", "group": "g", "hosts": h, "more": more} for h, more in parts))
     log.write(*released(5000, "other"))
-    history = History(log.connection)
+    history = EventHistory(log.connection)
     found, missing = await asyncio.gather(history.last("j", PLACEMENTS), history.last("x", PLACEMENTS))
     assert (found.hosts, missing) == (whole, None)
-    watch, placements = Watch(), []
+    watch, placements = Watch("j"), []
     for hosts, more in parts:
         watch.see(JobAssigned(1, 1, 0.0, "j", "g", hosts, more))
         placements.append(watch.placement.hosts)

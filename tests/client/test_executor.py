@@ -1,28 +1,27 @@
-"""The executor and the example agent, with a real broker and a real worker."""
+"""The executor, with a real broker and a real worker."""
 
 import asyncio
-import os
+import re
+import subprocess
 import sys
-from contextlib import aclosing
+import time
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from allotd.broker.processes import ChildProcess
-from allotd.client import HostSet, HostUpdate, RejectedError, TaskSubmit
-from allotd.executor import Executor, Stop
+from allotd.client import Client, HostRemove, HostSet, HostUpdate, RejectedError, SyncClient, TaskSubmit, host_events
+from allotd.executor import DismissedError, Executor, Stop
+from allotd.messages.orders import partition_of_host
+from allotd.runtime.kafka.log import open_log
+from allotd.runtime.log import INPUTS, OUTPUTS
 
-AGENT = Path(__file__).parents[2] / "examples/agent.py"
-
-
-def on(host, id, command=None):
-    return TaskSubmit(f"{host}-{id}", {"cpu": 1}, require={"host": host}, meta={"command": command})
+PROTOCOL = Path(__file__).parents[2] / "docs/executors.md"
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
+def on(host, id, **fields):
+    return TaskSubmit(f"{host}-{id}", {"cpu": 1}, require={"host": host}, **fields)
 
 
 async def test_orders_first_mend_what_the_agent_has_then_follow_events(client, connection, name):
@@ -55,92 +54,132 @@ async def test_a_host_that_the_worker_refuses_is_an_error(client, connection, na
             await anext(executor.orders())
 
 
-@pytest.fixture
-def start_agent(pool, name, tmp_path):
-    agents = []
-
-    def start(*arguments):
-        command = [sys.executable, AGENT, *pool.flags, "--host", name, "--state", tmp_path / "state", *arguments]
-        environment = os.environ | {"HERE": str(tmp_path), "ALLOTD_SECRET": "secret"}
-        agents.append(ChildProcess([*map(str, command), "--resources", '{"cpu": 3}'], tmp_path / "log", environment))
-        return agents[-1]
-
-    yield start
-    for agent in agents:
-        agent.kill()
-    for gate in ("a", "b", "c"):
-        (tmp_path / f"{gate}.go").touch()
+@asynccontextmanager
+async def executing(connection, host, have=(), **options):
+    async with Executor(connection, host, **options) as executor, aclosing(executor.orders(have)) as orders:
+        yield executor, orders
 
 
-def gated(gate, status=0):
-    """Notes each of its runs, and waits for the test's word (or gives up, if the test has died)."""
-    wait = f'for _ in $(seq 2000); do [ -e "$HERE/{gate}.go" ] && break; sleep 0.05; done'
-    return f'echo $$ >> "$HERE/{gate}.runs"; {wait}; exit {status}'
+async def test_one_that_leaves_gets_no_more_work_and_its_restart_keeps_what_runs(client, connection, name):
+    host, either = HostSet(name, {"cpu": 8}), {"require": {"host": [name, f"{name}-idle"]}, "max_attempts": 1}
+    kept = await client.submit(TaskSubmit(f"{name}-kept", {"cpu": 1}, **either))
+    async with executing(connection, host) as (_, orders):
+        assert (await anext(orders)).task.id == kept.id
+        unread = await client.submit(TaskSubmit(f"{name}-unread", {"cpu": 1}, **either))
+        assert (await unread.placed()).host == name
+        await client.apply(HostSet(f"{name}-idle", {"cpu": 8}))
+    later = await client.submit(TaskSubmit(f"{name}-later", {"cpu": 1}, **either))
+    assert (await later.placed()).host == (await unread.placed()).host == f"{name}-idle"
+
+    async with executing(connection, host, [(kept.id, 1)]) as (_, orders):
+        following = await client.submit(on(name, "next"))
+        assert (await anext(orders)).task.id == following.id
+    assert (kept.state, kept.latest.attempt) == ("running", 1)
 
 
-def runs(tmp_path, gate):
-    file = tmp_path / f"{gate}.runs"
-    return [int(pid) for pid in file.read_text().split()] if file.exists() else []
+async def test_leaving_does_not_undo_what_an_operator_has_set(client, connection, name):
+    await client.submit(on(name, "first"))
+    async with executing(connection, HostSet(name, {"cpu": 2})) as (_, orders):
+        first = (await anext(orders)).task
+        await client.apply(HostUpdate(name, state="cordoned"))
+    await client.cancel(first.id)
+    async with executing(connection, HostSet(name, {"cpu": 2}), [(first.id, 1)]) as (_, orders):
+        assert await anext(orders) == Stop(first.id, 1, None)
+        assert (await client.submit(on(name, "second"))).latest.reason == "NO_MATCHING_HOST"
 
 
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
+async def test_two_with_one_host_id_never_start_the_same_attempt(client, connection, name):
+    host = HostSet(name, {"cpu": 2})
+    task = await client.submit(on(name, "t"))
+    async with executing(connection, host) as (_, older), executing(connection, host) as (_, newer):
+        assert (await anext(older)).task.attempt == 1
+        assert (await anext(newer)).task.attempt == 2
+        assert await anext(older) == Stop(task.id, 1, "HOST_LOST")
+        with pytest.raises(DismissedError, match="newer executor"):
+            await anext(older)
+        await client.submit(on(name, "next"))
+        assert (await anext(newer)).task.id == f"{name}-next"
 
 
-async def test_the_agent_runs_commands_and_reports_their_ends(client, name, start_agent, tmp_path):
-    start_agent()
-    commands = {
-        "../words": ["sh", "-c", 'echo "$TASK_ID $TASK_ATTEMPT $ALLOTD_SECRET" > "$HERE/seen"; exit 3'],
-        "straggler": 'sleep 100 & echo $! > "$HERE/a.runs"',
-        "missing": ["no-such-program"],
-        "unfit": 7,
-    }
-    tasks = [await client.submit(on(name, id, command)) for id, command in commands.items()]
-    results = [(await task.outcome()).result for task in tasks]
-    assert results[:3] == [{"exit": 3}, {"exit": 0}, {"exit": 127}] and "meta.command" in results[3]["error"]
-    assert (tmp_path / "seen").read_text() == f"{name}-../words 1 \n"
-    cancelled = await client.submit(on(name, "cancelled", gated("b")))
-    await until(lambda: runs(tmp_path, "b"))
-    await client.cancel(cancelled.id)
-    await until(lambda: not any(map(alive, runs(tmp_path, "a") + runs(tmp_path, "b"))))
-    second = start_agent()
-    assert second.wait() == 1 and "another agent" in second.output()
+async def test_work_that_blocks_the_loop_keeps_the_lease(client, connection, name):
+    task = await client.submit(on(name, "t"))
+    async with executing(connection, HostSet(name, {"cpu": 1}, lease=2)) as (executor, orders):
+        await anext(orders)
+        time.sleep(3)
+        await executor.finish(task.id, 1)
+        assert await anext(orders) == Stop(task.id, 1, "FINISHED")
 
 
-async def test_a_killed_agent_neither_reruns_work_nor_leaks_capacity(client, name, start_agent, tmp_path):
-    agent = start_agent()
-    ends, lasts, cancelled = [await client.submit(on(name, gate, gated(gate, 5))) for gate in "abc"]
-    await until(lambda: all(runs(tmp_path, gate) for gate in "abc"))
-    agent.kill()
-    (tmp_path / "a.go").touch()
-    await until(lambda: not alive(*runs(tmp_path, "a")))
-    await client.cancel(cancelled.id)
-    missed = await client.submit(on(name, "missed", "true"))
-    assert alive(*runs(tmp_path, "c"))
-
-    start_agent()
-    assert (await ends.outcome()).result == {"exit": 5}
-    assert (await missed.outcome()).result == {"exit": 0}
-    assert alive(*runs(tmp_path, "b")) and not alive(*runs(tmp_path, "c"))
-    (tmp_path / "b.go").touch()
-    assert (await lasts.outcome()).result == {"exit": 5}
-    assert [len(runs(tmp_path, gate)) for gate in "abc"] == [1, 1, 1]
-    whole = TaskSubmit(name, {"cpu": 3}, require={"host": name}, timeout=0, meta={"command": "true"})
-    assert (await (await client.submit(whole)).outcome()).result == {"exit": 0}
+async def test_a_removed_host_raises(client, connection, name):
+    task = await client.submit(on(name, "t"))
+    async with executing(connection, HostSet(name, {"cpu": 1}, lease=3)) as (_, orders):
+        await anext(orders)
+        await client.apply(HostRemove(name))
+        assert await anext(orders) == Stop(task.id, 1, "HOST_LOST")
+        with pytest.raises(DismissedError, match="removed"):
+            await anext(orders)
 
 
-async def test_work_that_finished_while_the_lease_ran_out_is_not_rerun(client, name, start_agent, tmp_path):
-    agent = start_agent("--lease", "3")
-    task = await client.submit(on(name, "a", gated("a", 5)))
-    await until(lambda: runs(tmp_path, "a"))
-    await asyncio.sleep(3.5)
-    assert task.latest.attempt == 1, "heartbeats keep the lease"
-    agent.kill()
-    (tmp_path / "a.go").touch()
-    await until(lambda: getattr(task.latest, "reason", None) == "NO_MATCHING_HOST")
-    start_agent()
-    assert (await task.outcome()).result == {"exit": 5}
-    assert ((await task.placed()).attempt, len(runs(tmp_path, "a"))) == (2, 1)
+@pytest.mark.parametrize("result", ["x" * 20_000, {"loss": float("nan")}, object()], ids=["large", "nan", "object"])
+async def test_a_result_that_cannot_be_sent_ends_only_its_task(client, connection, name, result):
+    task = await client.submit(on(name, "t"))
+    async with executing(connection, HostSet(name, {"cpu": 1})) as (executor, orders):
+        await anext(orders)
+        await executor.finish(task.id, 1, result)
+        assert await anext(orders) == Stop(task.id, 1, "FINISHED")
+    assert "the result was left out" in (await task.outcome()).result["error"]
+
+
+async def test_a_failed_attempt_is_tried_again(client, connection, name):
+    task = await client.submit(on(name, "t", max_attempts=2, grace=0))
+    async with executing(connection, HostSet(name, {"cpu": 1})) as (executor, orders):
+        for attempt in (1, 2):
+            assert (await anext(orders)).task.attempt == attempt
+            await executor.finish(task.id, attempt, {"exit": attempt}, failed=True)
+            assert await anext(orders) == Stop(task.id, attempt, "FAILED")
+    outcome = await task.outcome()
+    assert (outcome.reason, outcome.result) == ("FAILED", {"exit": 2})
+
+
+async def test_it_follows_a_pool_that_gains_the_topic_and_then_partitions(allotd_idle_pool, monkeypatch):
+    monkeypatch.setattr(host_events, "_LOOK_FOR_ORDERS_SECONDS", 0)
+    monkeypatch.setattr(host_events, "_FETCH_SECONDS", 0.2)
+    monkeypatch.setattr("allotd.executor._FIRST_PATIENCE_SECONDS", 1)
+    pool, admin = allotd_idle_pool, AdminClient({"bootstrap.servers": allotd_idle_pool.brokers})
+
+    def done(futures):
+        return asyncio.to_thread(lambda: [future.result() for future in futures.values()])
+
+    async with open_log(pool.connection) as log:
+        await log.create([*INPUTS, *OUTPUTS])
+    pool.start_worker()
+    steps = [
+        lambda: asyncio.sleep(0),
+        lambda: done(admin.create_topics([NewTopic(pool.topic("orders"), 1, 1)])),
+        lambda: done(admin.create_partitions([NewPartitions(pool.topic("orders"), 2)])),
+    ]
+    assert partition_of_host(b"h", 2) == 1, "it has to move"
+    async with (
+        asyncio.timeout(120),
+        Client(pool.connection) as client,
+        executing(pool.connection, HostSet("h", {"cpu": 9})) as (_, orders),
+    ):
+        for number, step in enumerate(steps):
+            await step()
+            while pool.workers[0].output().count("leading") <= number:
+                await asyncio.sleep(0.05)
+            await client.submit(on("h", number))
+            assert (await anext(orders)).task.id == f"h-{number}"
+
+
+def test_any_kafka_client_can_follow_the_protocol(pool, name):
+    """The program in the manual, which uses librdkafka and none of allotd."""
+    (program,) = re.findall(r"```python\n(.*?)```", PROTOCOL.read_text(), re.DOTALL)
+    program = program.replace("127.0.0.1:9092", pool.brokers).replace("allotd.default.", pool.topic(""))
+    with subprocess.Popen([sys.executable, "-c", program.replace('"h3"', f'"{name}"')]) as process:
+        try:
+            with SyncClient(pool.connection, timeout=60) as client:
+                for id in "ab":
+                    assert client.submit(on(name, id)).outcome(60).result == {"exit": 0}
+        finally:
+            process.kill()

@@ -81,7 +81,7 @@ async def test_every_type_of_event_keeps_to_the_schema(pool, client, name):
     )
     await (await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, require={"host": name})], name))).placed()
     await client.submit(JobSubmit(f"{name}-late", [Part("n", {"cpu": 3})], name, timeout=0.1))
-    await client.send(SAMPLES["task.submit"] | {"id": f"{name}-full", "require": {"host": name}})
+    await client.send(SAMPLES["task.submit"] | {"id": f"{name}-full", "require": {"host": name}, "after": None})
     pool.wait_for("task.assigned", id=f"{name}-full")
     await client.send({"type": "host.sync", "id": name, "nonce": 1})
     pool.wait_for("host.tasks", id=name)

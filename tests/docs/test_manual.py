@@ -26,6 +26,7 @@ RUN_ELSEWHERE = {
     "tutorial": "tests/docs/test_tutorial.py",
     "client": "tests/client",
     "deploy": "tests/containers",
+    "executors": "tests/client/test_executor.py",
     "plugins": "tests/engine/test_plugins.py",
     "testing": "tests/broker/test_fixtures.py",
 }

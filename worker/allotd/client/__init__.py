@@ -3,6 +3,7 @@
 from allotd.client.client import Client
 from allotd.client.errors import EventsGoneError, NotPlacedError, RejectedError
 from allotd.client.submission import Submission
+from allotd.client.sync import SyncClient, SyncSubmission
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import events
 from allotd.messages.wire import (
@@ -13,6 +14,7 @@ from allotd.messages.wire import (
     HostUpdate,
     JobResize,
     JobSubmit,
+    JobUpdate,
     Part,
     PolicySet,
     QuotaDelete,
@@ -20,6 +22,7 @@ from allotd.messages.wire import (
     Rule,
     TaskAdopt,
     TaskSubmit,
+    TaskUpdate,
     Using,
 )
 
@@ -35,6 +38,7 @@ __all__ = [
     "HostUpdate",
     "JobResize",
     "JobSubmit",
+    "JobUpdate",
     "NotPlacedError",
     "Part",
     "PolicySet",
@@ -43,8 +47,11 @@ __all__ = [
     "RejectedError",
     "Rule",
     "Submission",
+    "SyncClient",
+    "SyncSubmission",
     "TaskAdopt",
     "TaskSubmit",
+    "TaskUpdate",
     "Using",
     "events",
 ]

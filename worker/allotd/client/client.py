@@ -5,17 +5,21 @@ from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
+import msgspec
+
+from allotd.client.decoding import KNOWN_TYPES, read_event
 from allotd.client.errors import EventsGoneError, RejectedError
-from allotd.client.history import History
-from allotd.client.reader import KNOWN_TYPES, EventReader, read_event, read_heading
-from allotd.client.submission import Submission
-from allotd.client.watcher import Watch, Watcher
+from allotd.client.history import EventHistory
+from allotd.client.reader import EventReader, read_heading
+from allotd.client.submission import Submission, state_after
+from allotd.client.watcher import ABOUT_WORK, Watch, Watcher, job_of
 from allotd.client.writer import AnyMessage, MessageWriter
 from allotd.connection import Connection
 from allotd.messages import wire
 from allotd.messages.events import AnyEvent, MessageRejected
 
 Setting = wire.QuotaSet | wire.QuotaDelete | wire.PolicySet | wire.HostSet | wire.HostUpdate | wire.HostRemove
+WorkChange = wire.TaskUpdate | wire.JobUpdate | wire.JobResize
 
 
 class Client:
@@ -25,7 +29,7 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._history = History(connection)
+        self._history = EventHistory(connection)
         self._watcher: Watcher | None = None
         self._opening = asyncio.Lock()
         self._closing = AsyncExitStack()
@@ -43,15 +47,40 @@ class Client:
         await self._writer.write(*map(self._writer.record, messages))
 
     async def submit(self, work: wire.TaskSubmit | wire.JobSubmit) -> Submission:
-        """Returns once the worker has accepted it. An id that is taken counts as a retry, and follows the first."""
-        watcher, watch = await self._ask(work, work.id)
-        await watcher.until(watch, lambda: watch.verdict or watch.latest)
-        _raise_if_rejected(watch, unless="DUPLICATE_ID")
+        """Returns once the worker has accepted it. The same work again is a retry, and follows the first."""
+        # Only the acknowledgement shows acceptance: an event with this id may be about other work that took it.
+        watcher, watch = await self._ask(msgspec.structs.replace(work, ack=True), work.id)
+        await watcher.until(watch, lambda: watch.verdict)
+        if isinstance(watch.verdict, MessageRejected) and watch.verdict.same:
+            watch.found_as = watch.verdict.state
+        else:
+            _raise_if_rejected(watch)
+            await watcher.until(watch, lambda: watch.latest)
         return Submission(work.id, watch, watcher, self._history)
 
-    async def finish(self, id: str, attempt: int = 1, result: Any = None) -> bool:
-        """Free a task. False if it had ended already; another attempt than the running one is an error."""
-        return await self._end(wire.TaskFinish(id, attempt, result), "FINISHED")
+    async def get(self, id: str) -> Submission | None:
+        """A task or job that anyone has submitted. None if Kafka has no event of it."""
+        watcher, watch = await self._look_up(id)
+        return Submission(id, watch, watcher, self._history) if watch.latest else None
+
+    async def follow(self, id: str) -> Submission:
+        """As `get`, but it waits for work that the pool has yet to hear of."""
+        watcher, watch = await self._look_up(id)
+        await watcher.until(watch, lambda: watch.latest)
+        return Submission(id, watch, watcher, self._history)
+
+    async def finish(self, id: str, attempt: int = 1, result: Any = None, *, failed: bool = False) -> bool:
+        """End an attempt. False if the task had ended already; another attempt than the running one is an error."""
+        if not failed:
+            return await self._end(wire.TaskFinish(id, attempt, result), "FINISHED")
+        watcher, watch = await self._ask(wire.TaskFinish(id, attempt, result, failed=True), id)
+
+        def has_failed() -> bool:
+            return watch.evicted is not None and (watch.evicted.attempt, watch.evicted.reason) == (attempt, "FAILED")
+
+        await watcher.until(watch, lambda: watch.verdict or has_failed() or watch.ending)
+        _raise_if_rejected(watch, unless="UNKNOWN_ID")
+        return watch.verdict is None and has_failed()
 
     async def cancel(self, id: str) -> bool:
         """End a task. False if there is no such live one; an id never seen is then barred."""
@@ -61,8 +90,12 @@ class Client:
         """End a job. False if there is no such live one; an id never seen is then barred."""
         return await self._end(wire.JobCancel(id), "CANCELLED")
 
-    async def apply(self, setting: Setting) -> None:
-        """Change a quota, the policy or a host. Returns once the change is in force."""
+    async def apply(self, setting: Setting | WorkChange) -> None:
+        """Change a quota, the policy, a host, a priority or a job's size. Returns once the change is in force."""
+        if isinstance(setting, wire.JobResize):
+            setting = msgspec.structs.replace(setting, ack=True)
+        elif isinstance(setting, wire.Message) and not isinstance(setting, Setting | WorkChange):
+            raise TypeError(f"the worker does not acknowledge a {type(setting).__name__}: use `send`, or its own call")
         watcher, watch = await self._ask(setting, None)
         await watcher.until(watch, lambda: watch.verdict)
         _raise_if_rejected(watch)
@@ -94,16 +127,33 @@ class Client:
 
     async def _ask(self, message: wire.Message, id: str | None) -> tuple[Watcher, Watch]:
         record = self._writer.record(message)
+        watcher = await self._open_watcher()
+        with watcher.writing(id) as watch:
+            [position] = await self._writer.write(record)
+            watcher.written(watch, position)
+        return watcher, watch
+
+    async def _look_up(self, id: str) -> tuple[Watcher, Watch]:
+        watcher = await self._open_watcher()
+        watch = watcher.watch(id)  # first, so that nothing falls between the past and what comes
+        last = await self._history.last(id, ABOUT_WORK)
+        if last and state_after(last) == "waiting" and (job := job_of(id)):
+            last = await self._history.last(job, frozenset({"job.failed"})) or last
+        if last:
+            watch.found_as = state_after(last)
+            if watch.latest is None or watch.found_as == "ended":
+                watch.see(last)
+        return watcher, watch
+
+    async def _open_watcher(self) -> Watcher:
         async with self._opening:
             if self._watcher is None:
                 self._watcher = Watcher(await self._closing.enter_async_context(EventReader(self.connection)))
                 self._closing.push_async_callback(self._watcher.stop)
-        with self._watcher.writing(id) as watch:
-            [position] = await self._writer.write(record)
-            self._watcher.written(watch, position)
-        return self._watcher, watch
+            return self._watcher
 
 
 def _raise_if_rejected(watch: Watch, unless: str | None = None) -> None:
     if isinstance(watch.verdict, MessageRejected) and watch.verdict.reason != unless:
-        raise RejectedError(watch.verdict.reason, watch.verdict.message)
+        other_work = "; that is other work than this" if watch.verdict.same is False else ""
+        raise RejectedError(watch.verdict.reason, watch.verdict.message + other_work)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Container
 from contextlib import aclosing
 
-from allotd.client.reader import KNOWN_TYPES, EventReader, read_event, read_heading
+from allotd.client.decoding import KNOWN_TYPES, read_event
+from allotd.client.reader import EventReader, read_heading
 from allotd.client.watcher import joined
 from allotd.connection import Connection
 from allotd.messages.events import AnyEvent, JobAssigned
@@ -17,7 +18,7 @@ class _Question:
         self.answered = False
 
 
-class History:
+class EventHistory:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._open: list[_Question] = []

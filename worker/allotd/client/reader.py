@@ -1,7 +1,7 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
 from collections.abc import AsyncIterator
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import msgspec
 from aiokafka import errors
@@ -13,8 +13,6 @@ from allotd.kafka.consumer import Consumer
 from allotd.kafka.patience import MissingTopicError, outlast
 from allotd.kafka.producer import partition_of
 from allotd.kafka.records import Records
-from allotd.messages.events import AnyEvent
-from allotd.messages.wire import type_of
 
 _STRIDE = 2_000  # offsets that are quicker to read through than to search
 _LEAST_HOLD_SECONDS = 0.5
@@ -29,8 +27,6 @@ class Heading(msgspec.Struct, gc=False):
 
 
 read_heading = msgspec.json.Decoder(Heading).decode
-read_event = msgspec.json.Decoder(AnyEvent).decode
-KNOWN_TYPES = frozenset(map(type_of, get_args(AnyEvent)))
 
 
 class TopicReader:

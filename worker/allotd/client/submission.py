@@ -3,16 +3,20 @@
 from typing import get_args
 
 from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
-from allotd.client.history import History
+from allotd.client.history import EventHistory
 from allotd.client.watcher import ENDINGS, PLACEMENTS, Placement, Watch, Watcher
 from allotd.messages.codes import WaitReason, WorkState
-from allotd.messages.events import AnyEvent, JobFailed, MessageRejected, TaskFailed, TaskReleased
+from allotd.messages.events import AnyEvent, JobFailed, TaskFailed
+
+
+def state_after(event: AnyEvent) -> WorkState:
+    return "ended" if isinstance(event, Ending) else "running" if isinstance(event, Placement) else "waiting"
 
 
 class Submission:
     """Works while its client is open. It need not be kept or closed."""
 
-    def __init__(self, id: str, watch: Watch, watcher: Watcher, history: History) -> None:
+    def __init__(self, id: str, watch: Watch, watcher: Watcher, history: EventHistory) -> None:
         self.id = id
         self._watch, self._watcher, self._history = watch, watcher, history
 
@@ -23,15 +27,28 @@ class Submission:
         assert event is not None
         return event
 
+    @property
+    def state(self) -> WorkState:
+        """As far as this client has read."""
+        watch = self._watch
+        return state_after(watch.latest) if watch.latest else watch.found_as or "waiting"
+
+    @property
+    def had_past(self) -> bool:
+        """It was in the pool before this client asked: a retry, or work that was looked up."""
+        return self._watch.found_as is not None
+
     async def placed(self) -> Placement:
         """Its latest assignment, once it has had one. Raises NotPlacedError if it ends without."""
         watch = self._watch
-        await self._watcher.until(watch, lambda: watch.placement or watch.ending or self._was in ("running", "ended"))
+        await self._watcher.until(
+            watch, lambda: watch.placement or watch.ending or watch.found_as in ("running", "ended")
+        )
         if watch.placement:
             return watch.placement
-        ending = await self.outcome() if watch.ending or self._was == "ended" else None
+        ending = await self.outcome() if watch.ending or watch.found_as == "ended" else None
         timed_out = isinstance(ending, TaskFailed | JobFailed) and ending.reason in get_args(WaitReason)
-        if not timed_out and self._may_have_run():
+        if not timed_out and self.had_past:
             earlier = await self._history.last(self.id, PLACEMENTS)
             if isinstance(earlier, Placement):
                 return earlier
@@ -42,22 +59,8 @@ class Submission:
     async def outcome(self) -> Ending:
         """Its final event: released (finished or cancelled), or failed."""
         watch = self._watch
-        await self._watcher.until(watch, lambda: watch.ending or self._was == "ended")
+        await self._watcher.until(watch, lambda: watch.ending or watch.found_as == "ended")
         ending = watch.ending or await self._history.last(self.id, ENDINGS)
         if not isinstance(ending, Ending):
-            raise EventsGoneError(
-                f"{self.id!r} has ended, but Kafka has no event of it: it was cancelled before it was submitted, "
-                "or its events have expired"
-            )
+            raise EventsGoneError(f"{self.id!r} has ended, but its last event is no longer in Kafka")
         return ending
-
-    @property
-    def _was(self) -> WorkState | None:
-        """For a retry, the state that the first submission was found in."""
-        return self._watch.verdict.state if isinstance(self._watch.verdict, MessageRejected) else None
-
-    def _may_have_run(self) -> bool:
-        """A retry has a past. So has a task released from a host: its ending can overtake the retry's verdict."""
-        ending = self._watch.ending
-        ran = isinstance(ending, TaskReleased) and ending.host is not None
-        return self._was is not None or ran

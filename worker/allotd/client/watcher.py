@@ -2,21 +2,27 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import cast
 from weakref import WeakSet, WeakValueDictionary
 
 import msgspec
 
+from allotd.client.decoding import read_event
 from allotd.client.errors import Ending
-from allotd.client.reader import EventReader, read_event, read_heading
+from allotd.client.reader import EventReader, read_heading
 from allotd.client.writer import Position
+from allotd.messages.codes import WorkState
 from allotd.messages.events import (
     AnyEvent,
     JobAssigned,
+    JobFailed,
     MessageApplied,
     MessageRejected,
     TaskAssigned,
+    TaskEvicted,
 )
 
 Placement = TaskAssigned | JobAssigned
@@ -24,25 +30,30 @@ Verdict = MessageApplied | MessageRejected
 
 PLACEMENTS = frozenset({"task.assigned", "job.assigned"})
 ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed"})
-_ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
+ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
 _VERDICTS = frozenset({"message.applied", "message.rejected"})
 _EARLY_VERDICTS = 100_000
-_read_verdict = msgspec.json.Decoder(Verdict).decode
+_JOB_TASK = re.compile(r"([^/]+)/[^/]+/[0-9]+")
 
 
 class Watch:
     """What has been seen of one message, and of the work that it names."""
 
-    def __init__(self) -> None:
+    def __init__(self, id: str | None = None) -> None:
+        self.id = id
+        self.found_as: WorkState | None = None  # its state when the watch began, if it had a past by then
+        self.evicted: TaskEvicted | None = None
         self.verdict: Verdict | None = None
         self.latest: AnyEvent | None = None
         self.placement: Placement | None = None
         self.ending: Ending | None = None
         self.changed = asyncio.Event()
         self._unfinished: JobAssigned | None = None
-        self.peers: WeakSet[Watch] | None = None  # keeps the watcher's entry for the id alive
+        self.peers: list[WeakSet[Watch]] = []  # keeps the watcher's entries for its ids alive
 
     def see(self, event: AnyEvent) -> None:
+        if getattr(event, "id", None) != self.id and (self.ending or not isinstance(event, JobFailed)):
+            return  # of its job's events, only a failure stands for a task
         self.latest = event
         if isinstance(event, JobAssigned):
             whole = joined(self._unfinished, event) if self._unfinished else event
@@ -50,9 +61,16 @@ class Watch:
             self.placement = self.placement if whole.more else whole
         elif isinstance(event, TaskAssigned):
             self.placement = event
+        elif isinstance(event, TaskEvicted):
+            self.evicted = event
         elif isinstance(event, Ending):
             self.ending = event
         self.changed.set()
+
+
+def job_of(id: str) -> str | None:
+    found = _JOB_TASK.fullmatch(id)
+    return found[1] if found else None
 
 
 def joined(earlier: JobAssigned, later: JobAssigned) -> JobAssigned:
@@ -78,17 +96,20 @@ class Watcher:
         self._reading.cancel()
         await asyncio.gather(self._reading, return_exceptions=True)
 
+    def watch(self, id: str | None) -> Watch:
+        watch = Watch(id)
+        self._all.add(watch)
+        for subject in filter(None, (id, id and job_of(id))):
+            watch.peers.append(self._by_id.setdefault(subject, WeakSet()))
+            watch.peers[-1].add(watch)
+        return watch
+
     @contextlib.contextmanager
     def writing(self, id: str | None) -> Iterator[Watch]:
         """Write the message inside this block, and call `written` there."""
-        watch = Watch()
-        self._all.add(watch)
-        if id is not None:
-            watch.peers = self._by_id.setdefault(id, WeakSet())
-            watch.peers.add(watch)
         self._writes += 1
         try:
-            yield watch
+            yield self.watch(id)
         finally:
             self._writes -= 1
             if not self._writes:
@@ -115,8 +136,8 @@ class Watcher:
     def _hand_out(self, value: bytes) -> None:
         heading = read_heading(value)
         if heading.type in _VERDICTS:
-            self._settle(_read_verdict(value))
-        elif heading.type in _ABOUT_WORK and (watches := self._by_id.get(heading.id)):
+            self._settle(cast(Verdict, read_event(value)))
+        elif heading.type in ABOUT_WORK and (watches := self._by_id.get(heading.id)):
             event = read_event(value)
             for watch in watches:
                 watch.see(event)

@@ -4,11 +4,20 @@ from collections.abc import Iterator
 
 import pytest
 
+from allotd.testing.executor import PretendExecutor
 from allotd.testing.kafka import running_kafka
 from allotd.testing.pool import ScratchPool
-from allotd.testing.worker import Worker
+from allotd.testing.worker import WorkerProcess
 
-__all__ = ["ScratchPool", "Worker", "allotd_brokers", "allotd_idle_pool", "allotd_pool", "running_kafka"]
+__all__ = [
+    "PretendExecutor",
+    "ScratchPool",
+    "WorkerProcess",
+    "allotd_brokers",
+    "allotd_idle_pool",
+    "allotd_pool",
+    "running_kafka",
+]
 
 
 @pytest.fixture(scope="session")

@@ -12,10 +12,12 @@ from typing import Any, Self, TypeVar
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
-from allotd.messages.wire import topic_of
-from allotd.testing.worker import Worker
+from allotd.client import Connection, RejectedError
+from allotd.messages.wire import HostSet, topic_of
+from allotd.testing.executor import Json, PretendExecutor
+from allotd.testing.progress import ReadingProgress
+from allotd.testing.worker import WorkerProcess
 
-Json = dict[str, Any]
 Result = TypeVar("Result")
 
 
@@ -25,18 +27,27 @@ class ScratchPool:
     def __init__(self, brokers: str, logs: Path) -> None:
         self.brokers = brokers
         self.name = f"test-{uuid.uuid4().hex[:12]}"
-        self.workers: list[Worker] = []
+        self.workers: list[WorkerProcess] = []
         self._logs = logs
         self._events: list[Json] = []
         self._next_offset = 0
+        self._known_rejections: set[int] = set()  # by seq
+        self._executors: list[PretendExecutor] = []
+        self._progress = ReadingProgress()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        for executor in self._executors:
+            executor.stop()
         for worker in self.workers:
             worker.kill()
         _block_on(self._delete_topics())
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.brokers, self.name)
 
     @property
     def flags(self) -> list[str]:
@@ -46,8 +57,8 @@ class ScratchPool:
     def topic(self, kind: str) -> str:
         return f"allotd.{self.name}.{kind}"
 
-    def start_worker(self, *arguments: str, env: Mapping[str, str] | None = None, wait: bool = True) -> Worker:
-        worker = Worker([*self.flags, *arguments], self._logs / f"{self.name}-{len(self.workers)}.log", env)
+    def start_worker(self, *arguments: str, env: Mapping[str, str] | None = None, wait: bool = True) -> WorkerProcess:
+        worker = WorkerProcess([*self.flags, *arguments], self._logs / f"{self.name}-{len(self.workers)}.log", env)
         self.workers.append(worker)
         if wait:
             worker.wait_until_ready()
@@ -57,13 +68,28 @@ class ScratchPool:
         """Write each message to its topic, in order."""
         _block_on(self._send(messages))
 
+    def start_executor(
+        self, host: str, resources: Json, run: Callable[[Json], Any] | None = None, **fields: Any
+    ) -> PretendExecutor:
+        """Register a host, which has `host.set`'s other `fields`, and pretend to run its tasks."""
+        self._executors.append(PretendExecutor(self.connection, HostSet(host, resources, **fields), run))
+        return self._executors[-1]
+
+    def settle(self, timeout: float = 60) -> None:
+        """Wait until the worker has read all that anyone has sent so far, and has placed what it can."""
+        self._settle(timeout, worth_waiting=lambda: True)
+
     def events(self) -> list[Json]:
-        """Every event so far."""
+        """Every event so far. While one of `workers` runs, it settles first, so that none is still to come."""
+        self._settle(60, worth_waiting=lambda: any(worker.running for worker in self.workers))
         _block_on(self._read(until=lambda: True))
         return list(self._events)
 
     def wait_for(self, event_type: str, *, timeout: float = 60, **fields: object) -> Json:
-        """The pool's first event of this type that has these fields, as in `wait_for("task.assigned", id="a")`."""
+        """The pool's first event of this type that has these fields, as in `wait_for("task.assigned", id="a")`.
+
+        If the worker rejects a message instead, and the test has not waited for that, it raises RejectedError.
+        """
         wanted = {"type": event_type, **fields}
 
         def first_match() -> Json | None:
@@ -71,12 +97,29 @@ class ScratchPool:
 
         if first_match() is None:
             with contextlib.suppress(TimeoutError):
-                _block_on(asyncio.wait_for(self._read(until=first_match), timeout))
+                _block_on(asyncio.wait_for(self._read(until=lambda: first_match() or self._surprise()), timeout))
+        if first_match() is None and (rejection := self._surprise()):
+            self.settle(timeout)  # a later message may yet bring it
+            _block_on(self._read(until=lambda: True))
+            if first_match() is None:
+                self._known_rejections.add(rejection["seq"])
+                raise RejectedError(rejection["reason"], f"{rejection['message']} (while waiting for {wanted})")
         event = first_match()
         if event is None:
             latest = "".join(f"\n  {json.dumps(event)}" for event in self._events[-10:])
             raise TimeoutError(f"no event like {wanted} within {timeout} s; the latest were:{latest or ' none'}")
+        if event_type == "message.rejected":
+            self._known_rejections.add(event["seq"])
         return event
+
+    def _surprise(self) -> Json | None:
+        return next((e for e in self._events if _is_refusal(e) and e["seq"] not in self._known_rejections), None)
+
+    def _settle(self, timeout: float, worth_waiting: Callable[[], bool]) -> None:
+        try:
+            _block_on(asyncio.wait_for(self._progress.wait(self.connection, worth_waiting), timeout))
+        except TimeoutError:
+            raise TimeoutError(f"the worker had not read all that was sent within {timeout} s") from None
 
     async def _send(self, messages: tuple[Json, ...]) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -115,6 +158,13 @@ class ScratchPool:
             await admin.start()
             if topics := [topic for topic in await admin.list_topics() if topic.startswith(self.topic(""))]:
                 await admin.delete_topics(topics)
+
+
+def _is_refusal(event: Json) -> bool:
+    """A retry, or a finish or cancel that came too late, is rejected too, but those are routine."""
+    routine = event.get("same") or event.get("reason") == "STALE_ATTEMPT"
+    came_late = (event.get("reason"), event.get("state")) == ("UNKNOWN_ID", "ended")
+    return event["type"] == "message.rejected" and not (routine or came_late)
 
 
 def _block_on(work: Coroutine[Any, Any, Result]) -> Result:

@@ -14,7 +14,7 @@ from allotd.broker.processes import ChildProcess
 READY_SECONDS = 300
 
 
-class Worker(ChildProcess):
+class WorkerProcess(ChildProcess):
     """Has `stop()`, `kill()`, `output()` and `process`. The caller's own ALLOTD_* variables do not reach it."""
 
     def __init__(self, arguments: Sequence[str], log: Path, env: Mapping[str, str] | None = None) -> None:
