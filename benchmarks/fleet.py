@@ -1,0 +1,157 @@
+"""What 500 real executors read for each task, with the orders topic and without, while a tenth of them restart."""
+
+import asyncio
+import contextlib
+import resource
+import socket
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from allotd.broker import Broker
+from allotd.client import Client, Connection, HostSet, TaskSubmit
+from allotd.executor import Executor, Start
+from allotd.runtime.kafka.log import open_log
+from allotd.runtime.log import INPUTS, OUTPUTS
+from allotd.testing import ScratchPool
+from benchmarks.figures import Figure
+
+HOSTS, TASKS, TASKS_PER_SECOND = 500, 4_000, 100
+_TASK_SECONDS = 3
+_AWAY_SECONDS = 2
+_IDLE_SECONDS = 30
+_PATIENCE_SECONDS = 600
+
+
+class Result(NamedTuple):
+    bytes_per_task: float
+    idle_bytes_per_second: float  # of one executor
+    lost: int
+    started_twice: int
+
+
+class Host:
+    """An agent whose tasks only take time. They and its records outlast a restart of its executor."""
+
+    def __init__(self, connection: Connection, id: str, starts: Counter[str]) -> None:
+        self._connection, self._id, self._starts = connection, id, starts
+        self._records: dict[tuple[str, int], float] = {}  # when each attempt ends
+
+    async def start(self) -> None:
+        self._executor = Executor(self._connection, HostSet(self._id, {"cpu": 4}))
+        self._serving = asyncio.create_task(self._serve())
+        await self._executor.registered.wait()
+
+    async def stop(self) -> None:
+        self._serving.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._serving
+
+    async def restart(self, *, after: float, crash: bool) -> None:
+        await asyncio.sleep(after)
+        if crash:
+            self._executor.leave = lambda: None  # the pool hears nothing, and goes on assigning work to it
+        await self.stop()
+        await asyncio.sleep(_AWAY_SECONDS)
+        await self.start()
+
+    async def _serve(self) -> None:
+        async with self._executor as executor, asyncio.TaskGroup() as runs:
+            for attempt in self._records:
+                runs.create_task(self._run(*attempt))
+            async with contextlib.aclosing(executor.orders(list(self._records))) as orders:
+                async for order in orders:
+                    if isinstance(order, Start):
+                        attempt = order.task.id, order.task.attempt
+                        self._starts[order.task.id] += 1
+                        self._records[attempt] = asyncio.get_running_loop().time() + _TASK_SECONDS
+                        runs.create_task(self._run(*attempt))
+                    else:
+                        del self._records[order.id, order.attempt]
+
+    async def _run(self, id: str, attempt: int) -> None:
+        await asyncio.sleep(self._records.get((id, attempt), 0) - asyncio.get_running_loop().time())
+        await self._executor.finish(id, attempt, {"exit": 0})
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._records
+
+
+@contextlib.contextmanager
+def bytes_received() -> Iterator[list[int]]:
+    """The size of each read from any TCP socket of this process, with all of Kafka's framing."""
+    sizes: list[int] = []
+
+    def counted(name: str, size_of: Any) -> None:
+        def receive(self: socket.socket, *arguments: Any) -> Any:
+            result = getattr(super(socket.socket, self), name)(*arguments)
+            if self.family != socket.AF_UNIX:
+                sizes.append(size_of(result))
+            return result
+
+        setattr(socket.socket, name, receive)
+
+    counted("recv", len)
+    counted("recv_into", int)
+    try:
+        yield sizes
+    finally:
+        del socket.socket.recv, socket.socket.recv_into
+
+
+async def _load(connection: Connection) -> tuple[float, float, Counter[str]]:
+    starts: Counter[str] = Counter()
+    hosts = [Host(connection, f"host-{number}", starts) for number in range(HOSTS)]
+    for first in range(0, HOSTS, 25):
+        await asyncio.gather(*(host.start() for host in hosts[first : first + 25]))
+    with bytes_received() as idle:
+        await asyncio.sleep(_IDLE_SECONDS)
+    with bytes_received() as busy:
+        async with Client(connection) as client, asyncio.TaskGroup() as restarts:
+            for number, host in enumerate(hosts[::10]):
+                restarts.create_task(
+                    host.restart(after=number * 10 / HOSTS * TASKS / TASKS_PER_SECOND, crash=number % 2)
+                )
+            for first in range(0, TASKS, TASKS_PER_SECOND // 10):
+                ids = [f"task-{number}" for number in range(first, first + TASKS_PER_SECOND // 10)]
+                fields = {"strategy": "spread", "max_attempts": 1, "meta": {"command": ["make", "test"]}}
+                await asyncio.gather(
+                    client.send(*(TaskSubmit(id, {"cpu": 1}, **fields) for id in ids)), asyncio.sleep(0.1)
+                )
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while len(starts) < TASKS or not all(host.is_empty for host in hosts):
+                    await asyncio.sleep(0.1)
+    await asyncio.gather(*(host.stop() for host in hosts))
+    return sum(busy) / TASKS, sum(idle) / HOSTS / _IDLE_SECONDS, starts
+
+
+async def _create_without_orders(connection: Connection) -> None:
+    async with open_log(connection) as log:
+        await log.create([*INPUTS, *OUTPUTS])
+
+
+def run(brokers: str, *, orders: bool) -> Result:
+    with tempfile.TemporaryDirectory() as logs, ScratchPool(brokers, Path(logs)) as pool:
+        if not orders:
+            asyncio.run(_create_without_orders(pool.connection))
+        pool.start_worker()
+        busy, idle, starts = asyncio.run(_load(pool.connection))
+        finished = {event["id"] for event in pool.events() if event.get("reason") == "FINISHED"}
+    return Result(busy, idle, TASKS - len(finished), sum(count > 1 for count in starts.values()))
+
+
+def measure() -> Iterator[Figure]:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with Broker(quick=False) as broker:
+        ours, before = run(broker.address, orders=True), run(broker.address, orders=False)
+    yield Figure(f"{HOSTS} executors: bytes that they read for each task", ours.bytes_per_task, "B")
+    ratio = before.bytes_per_task / ours.bytes_per_task
+    yield Figure(f"  times less than the {before.bytes_per_task:,.0f} without orders", ratio, "x", at_least=20)
+    yield Figure("  read by each idle executor", ours.idle_bytes_per_second, "B/s")
+    yield Figure(f"  tasks lost, of {TASKS:,}, while a tenth restart", ours.lost, at_most=0)
+    yield Figure("  tasks started twice", ours.started_twice, at_most=0)
