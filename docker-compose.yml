@@ -1,4 +1,4 @@
-# Kafka and two workers of one pool, for trying allotd on one machine. See docs/deploy.md.
+# Kafka, two workers and an agent of one pool, for trying allotd on one machine. See docs/deploy.md.
 name: allotd
 
 x-worker: &worker
@@ -8,6 +8,8 @@ x-worker: &worker
   environment:
     ALLOTD_BROKERS: kafka:19092
     ALLOTD_POOL: ${ALLOTD_POOL:-default}
+    # The ports below are published on loopback only, so the page needs no password.
+    ALLOTD_PAGE: forwarded
   read_only: true
   tmpfs: ["/tmp:mode=1777"]
   cap_drop: [ALL]
@@ -63,6 +65,17 @@ services:
   standby:
     <<: *worker
     ports: ["127.0.0.1:${STANDBY_PORT:-8651}:8650"]
+    depends_on:
+      leader: {condition: service_healthy}
+
+  # Runs tasks' commands inside its own container. It starts only when asked for: docker compose up agent
+  agent:
+    <<: *worker
+    profiles: [agent]
+    command: [agent, --host, agent, --state, /tmp/agent]
+    init: true
+    restart: "no"
+    healthcheck: {disable: true}
     depends_on:
       leader: {condition: service_healthy}
 

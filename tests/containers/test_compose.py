@@ -29,7 +29,7 @@ def compose(podman, kafka_image, allotd_image):
 
     yield compose
     print(compose("logs", "--tail=10"))
-    compose("down", "--volumes", "--timeout=0")
+    compose("--profile=agent", "down", "--volumes", "--timeout=0")
 
 
 def test_the_image_runs_without_root_and_compiles_nothing(podman, allotd_image):
@@ -58,6 +58,7 @@ def test_a_task_is_assigned_and_the_standby_takes_over(podman, compose, in_full)
     compose(*up)
     assert assign("first") == ["first"]
     assert (leads(8650), leads(8651)) == (True, False)
+    assert '"pool":"default"' in podman.inside(sys.executable, "-c", FETCH, "http://127.0.0.1:8650/api/worker")
     compose("stop", "leader")
     assert assign("second") == ["first", "second"]
     assert leads(8651)
@@ -65,3 +66,6 @@ def test_a_task_is_assigned_and_the_standby_takes_over(podman, compose, in_full)
         compose("down")
         compose(*up)
         assert assign("third") == ["first", "second", "third"]
+    compose("up", "--detach", "--no-deps", "--no-build", "--pull=never", "agent")
+    submit = [sys.executable, "-m", "allotd", "submit", "--brokers", "127.0.0.1:9092", "--require", "host=agent"]
+    assert podman.inside(*submit, "--wait", "--", "id", "-u", timeout=120) == "10001\n"

@@ -36,7 +36,7 @@ def test_the_budget_and_the_service_select_the_workers(objects):
 def test_every_variable_is_a_setting(objects):
     (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     variables = {*objects["ConfigMap"]["data"], *(variable["name"] for variable in container["env"])}
-    assert variables <= {option.envvar for option in run.params}
+    assert variables <= {option.envvar for option in run.params} | {"ALLOTD_PAGE_PASSWORD"}  # a secret has no flag
 
 
 def test_every_probe_is_answered(objects, allotd_pool):

@@ -1,4 +1,5 @@
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -34,6 +35,7 @@ def test_on_kafka_it_ends_by_itself_and_leaves_nothing(tmp_path):
     shown = demo(3, TMPDIR=str(tmp_path)).stdout
     assert "on Apache Kafka" in shown
     check_picture(shown)
+    assert f"\n{platform.system()} {platform.machine()}\n" in shown and "[rank/1] rank 1 of 2 meets at" in shown
     assert not list(tmp_path.iterdir())
     assert eventually(lambda: not processes_naming(tmp_path))
 

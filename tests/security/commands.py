@@ -32,5 +32,7 @@ def chores():
         "topics": ([], "is as it should be"),
         "accept-loss": (["--dry-run"], "has lost nothing"),
         "cancel": (["acorn", "--dry-run"], "acorn"),
+        "submit": (["--id", "seedling", "--cpu", "0", "--", "true"], "seedling"),
+        "logs": (["seedling"], ""),
         "drain": (["oak", "--undo"], "oak"),
     }

@@ -10,6 +10,9 @@ from allotd import __version__
 
 # Each is the attribute `command` of the module of the same name.
 COMMANDS = {
+    "agent": "Run this machine's tasks.",
+    "submit": "Submit a command, and with --wait print its output.",
+    "logs": "Print what a task or job has printed.",
     "demo": "Watch a broker, a worker and a generated workload run.",
     "broker": "Start a single-node Apache Kafka on loopback.",
     "run": "Run a pool's worker, or a standby if it has one.",

@@ -8,7 +8,7 @@ from datetime import datetime
 import click
 
 _RELATIVE = re.compile(r"(in +)?(\d+(?:\.\d+)?) *(s|m|min|h|d)( +ago)?")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 
 
 class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
@@ -30,7 +30,7 @@ class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of clic
 
 def _seconds(text: str) -> float:
     if (relative := _RELATIVE.fullmatch(text)) and bool(relative[1]) != bool(relative[4]):
-        return time.time() + (1 if relative[1] else -1) * float(relative[2]) * _SECONDS[relative[3]]
+        return time.time() + (1 if relative[1] else -1) * float(relative[2]) * SECONDS_IN[relative[3]]
     try:
         return float(text)
     except ValueError:

@@ -14,15 +14,17 @@ from allotd.cli.options import run_async
 NEXT_STEPS = """
 Run your own:  allotd broker
                allotd run --brokers 127.0.0.1:9092
-               allotd send --brokers 127.0.0.1:9092 FILE"""
+               allotd agent --brokers 127.0.0.1:9092
+               allotd submit --brokers 127.0.0.1:9092 --wait -- COMMAND"""
 
 
 @click.command()
 @click.option("--seconds", type=click.IntRange(1, 3600), default=20, show_default=True, help="How long work arrives.")
 def command(seconds: int) -> None:
-    """Start a broker and a worker, send the work of several teams, and show what becomes of it.
+    """Start a broker and a worker, send the work of several teams, and show what becomes of it. Then run real
+    commands on an agent.
 
-    Without Java and Maven, the worker runs on a log in this process instead of on Kafka.
+    Without Java and Maven, the worker runs on a log in this process instead of on Kafka, and there is no agent.
     """
     from allotd.cli.demo.play import play
     from allotd.engine.engine import warm_up

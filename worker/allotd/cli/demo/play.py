@@ -9,22 +9,24 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from rich.live import Live
 
 from allotd.cli.demo import workload
-from allotd.cli.demo.view import View
+from allotd.cli.demo.commands import run_real_commands
+from allotd.cli.demo.view import DemoView
 from allotd.cli.demo.workload import Json
 from allotd.client import Client, Connection
 from allotd.messages.wire import topic_of
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError
+from allotd.runtime.log import FOR_EXECUTORS, INPUTS, OUTPUTS, Log, LogError
 from allotd.runtime.log.memory import MemoryBroker, MemoryLog
 from allotd.runtime.worker import Worker
 
 Send = Callable[..., Awaitable[None]]
 
+_POOL = "demo"
 _STEP_SECONDS = 1 / workload.STEPS_PER_SECOND
 
 
 async def play(brokers: str | None, seconds: int) -> None:
-    view = View("allotd on Apache Kafka" if brokers else "allotd on an in-process log")
+    view = DemoView("allotd on Apache Kafka" if brokers else "allotd on an in-process log")
     async with _on_kafka(brokers) if brokers else _in_memory() as (log, send), contextlib.AsyncExitStack() as stack:
         worker = Worker(log)
         working = asyncio.create_task(worker.run())
@@ -39,13 +41,15 @@ async def play(brokers: str | None, seconds: int) -> None:
                 live.refresh()
         if not live.console.is_terminal:
             live.console.line()
+        if brokers:
+            await run_real_commands(Connection(brokers, _POOL))
 
 
 @contextlib.asynccontextmanager
 async def _on_kafka(brokers: str) -> AsyncIterator[tuple[Log, Send]]:
-    connection = Connection(brokers, pool="demo")
+    connection = Connection(brokers, _POOL)
     async with open_log(connection) as log:
-        await log.create([*INPUTS, *OUTPUTS])
+        await log.create([*FOR_EXECUTORS, *INPUTS, *OUTPUTS])
         async with Client(connection) as client:
             yield log, client.send
 
@@ -84,7 +88,9 @@ async def _follow(log: Log) -> AsyncGenerator[list[Json], None]:
 class _Teams:
     """They send their work, and finish each task when its time is up."""
 
-    def __init__(self, send: Send, events: AsyncIterator[list[Json]], view: View, working: asyncio.Task[None]) -> None:
+    def __init__(
+        self, send: Send, events: AsyncIterator[list[Json]], view: DemoView, working: asyncio.Task[None]
+    ) -> None:
         self._send, self._events, self._view, self._working = send, events, view, working
         self._steps = 0
         self._finishes: list[tuple[float, str]] = []

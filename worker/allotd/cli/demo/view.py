@@ -13,7 +13,7 @@ BLOCKS = "▁▂▃▄▅▆▇█"
 LATEST_EVENTS = 3
 
 
-class View:
+class DemoView:
     def __init__(self, title: str) -> None:
         self.title = title
         self.unanswered: set[str] = set()

@@ -1,0 +1,50 @@
+"""`allotd submit` and `allotd logs`."""
+
+import subprocess
+
+from tests.agent.conftest import ALLOTD
+
+
+def test_waiting_gives_the_commands_streams_and_status(site):
+    site.start_agent()
+    words = ["--id", site.name, "--env", "WHO=wörld", "--wait", "sh", "-c", 'echo "hi $WHO"; echo oops >&2; exit 3']
+    for _ in ("first", "a retry, which gets the first's answer"):
+        done = site.allotd("submit", *words)
+        assert (done.returncode, done.stdout.decode()) == (3, "hi wörld\n")
+        assert done.stderr.decode() == f"oops\nallotd: {site.name} failed: it exited with 3\n"
+    other = site.allotd("submit", "--id", site.name, "--wait", "true")
+    assert other.returncode == 1 and b"DUPLICATE_ID" in other.stderr
+
+    gang = site.allotd("submit", "--count", "2", "--wait", "--", "sh", "-c", 'printf "$RANK/$WORLD_SIZE"')
+    assert (gang.returncode, sorted(gang.stdout.splitlines())) == (0, [b"[rank/0] 0/2", b"[rank/1] 1/2"])
+    last_words = "trap 'echo bye; exit 0' TERM; sleep 600 & wait"
+    late = site.allotd("submit", "--time-limit", "3s", "--wait", "--", "sh", "-c", last_words)
+    assert (late.returncode, late.stdout) == (1, b"bye\n") and b"TIME_LIMIT" in late.stderr
+
+
+def test_logs_follows_and_keeps_escapes_from_the_terminal(site):
+    site.start_agent()
+    script = (
+        r'printf "\033[31mred\033[0m \033]0;title\007 \377\n"; until [ -e "$HERE/go" ]; do sleep 0.05; done; echo end'
+    )
+    id = site.allotd("submit", "--", "sh", "-c", script).stdout.decode().strip()
+    with subprocess.Popen([*ALLOTD, "logs", *site.pool.flags, id, "--follow"], stdout=subprocess.PIPE) as following:
+        assert following.stdout.readline().decode() == "red \\u001b]0;title\\u0007 \ufffd\n"
+        (site.here / "go").touch()
+        assert (following.stdout.read(), following.wait(60)) == (b"end\n", 0)
+    assert site.allotd("logs", id, "--raw").stdout.startswith(b"\x1b[31mred")
+    unknown = site.allotd("logs", "typo")
+    assert unknown.returncode == 1 and b"typo" in unknown.stderr
+
+
+def test_a_flood_is_capped_and_keeps_its_end(site):
+    site.start_agent("--output-limit", "1Mi")
+    done = site.allotd("submit", "--wait", "--", "sh", "-c", "yes | head -c 30000000; echo the end")
+    assert (done.returncode, len(done.stdout)) == (0, 1 << 20) and done.stdout.endswith(b"y\nthe end\n")
+    assert f"{30_000_008 - (1 << 20):,} bytes of output were left out".encode() in done.stderr
+
+
+def test_slips_are_named(site):
+    for flags, status, words in [(["--memory", "4096"], 1, b"4096Mi"), (["--time-limit", "2 hours"], 2, b"1h30m")]:
+        done = site.allotd("submit", *flags, "true")
+        assert (done.returncode, done.stdout) == (status, b"") and words in done.stderr

@@ -1,0 +1,45 @@
+"""The agent's containers, on Podman, and its systemd unit."""
+
+import subprocess
+import sys
+
+from tests.agent.conftest import pool, site  # noqa: F401
+from tests.broker.processes import eventually
+from tests.containers import stand_ins
+from tests.containers.conftest import ROOT
+
+
+def test_a_task_runs_in_its_image(podman, site):  # noqa: F811
+    files = stand_ins.Filesystem(podman.directory / "shell.tar")
+    files.copy("/usr/bin/sleep")
+    files.make("/only-inside", "")
+    files.import_as(podman, "localhost/shell")
+    site.start_agent("--engine", "podman", resources={"cpu": 2, "memory": "1Gi"}, env=podman.env)
+    image = {"image": "localhost/shell", "env": {"WHO": "world"}}
+
+    script = 'test -e /only-inside && echo "hello $WHO $RANK$HERE"; exit 4'
+    flags = ["--image", "localhost/shell", "--env", "WHO=world", "--count", "1", "--wait"]
+    done = site.allotd("submit", *flags, "--", "sh", "-c", script)
+    assert (done.returncode, done.stdout) == (4, b"[rank/0] hello world 0\n"), done.stderr
+
+    hog = site.result(
+        "hog", "a=x; while [ ${#a} -lt 200000000 ]; do a=$a$a; done", resources={"memory": "32Mi"}, meta=image
+    )
+    assert "for memory: its limit is 33,554,432" in hog["error"]
+
+    stubborn = site.submit(
+        "stubborn", "trap 'echo asked' TERM; echo up; while :; do sleep 0.1; done", meta=image, grace=2
+    )
+    assert eventually(lambda: site.allotd("logs", stubborn.id).stdout)
+    site.client.cancel(stubborn.id)
+    assert site.allotd("logs", stubborn.id, "--follow").stdout == b"up\nasked\n"
+    assert eventually(lambda: "allotd-" not in podman.inside("podman", "ps", "--all", "--format={{.Names}}"))
+
+
+def test_the_systemd_unit_is_sound_and_uses_the_agents_flags(tmp_path):
+    unit = (ROOT / "deploy/systemd/allotd-agent.service").read_text()
+    (tmp_path / "allotd-agent.service").write_text(unit.replace("/usr/local/bin/allotd", sys.executable))
+    checked = subprocess.run(["systemd-analyze", "verify", tmp_path / "allotd-agent.service"], capture_output=True)
+    assert checked.returncode == 0 and b"allotd-agent" not in checked.stderr, checked.stderr
+    usage = subprocess.check_output([sys.executable, "-m", "allotd", "agent", "--help"], text=True)
+    assert all(word in usage for word in unit.split() if word.startswith("--"))

@@ -1,0 +1,117 @@
+"""Turns an assignment, with its `meta`, into what a supervisor is to run."""
+
+import os
+import pwd
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import msgspec
+
+from allotd.agent import containers
+from allotd.agent.records import WORK_VARIABLE, Container, Launch
+from allotd.agent.room import gpu_share
+from allotd.connection import Connection
+from allotd.messages.commands import DEFAULT_GRACE_SECONDS
+from allotd.messages.events import TaskAssigned
+
+_AGENTS_OWN = ("ALLOTD_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")
+
+
+class CannotLaunchError(Exception):
+    """The task's fault, or the machine's. It fails that attempt."""
+
+
+class _Meta(msgspec.Struct):
+    command: str | list[str] | None = None
+    env: dict[str, str | int | float | bool] | None = None
+    image: str | None = None
+
+
+def inherited_environment(connection: Connection) -> dict[str, str]:
+    """The agent's own, less its settings and any other variable that is set to one of its passwords."""
+    secrets = [getattr(connection, each.name) or None for each in fields(connection) if not each.repr]
+    return {name: value for name, value in os.environ.items() if not (name.startswith(_AGENTS_OWN) or value in secrets)}
+
+
+@dataclass(frozen=True)
+class Launcher:
+    environment: Mapping[str, str]
+    output_bytes: int
+    user: pwd.struct_passwd | None = None
+    engine: str | None = None
+    cgroup_parents: Mapping[str, Path] = field(default_factory=dict)
+    devices: list[str] | None = None  # what the machine calls the pool's GPU 0, 1 and so on, if not just that
+
+    def plan(self, task: TaskAssigned, name: str, directory: Path) -> Launch:
+        """`name` is unique on this machine."""
+        meta = _read_meta(task)
+        command = ["/bin/sh", "-c", meta.command] if isinstance(meta.command, str) else meta.command or []
+        given = {key: _as_text(value) for key, value in (meta.env or {}).items()}
+        gpus = self._gpus(task)
+        launch = Launch(
+            command,
+            {WORK_VARIABLE: str(directory)},
+            str(directory),
+            time=time.time(),
+            grace=grace_of(task),
+            output_bytes=self.output_bytes,
+            cpu=task.resources.get("cpu"),
+            memory=int(task.resources.get("memory", 0)),
+        )
+        if meta.image is not None:
+            if self.engine is None:
+                raise CannotLaunchError("meta.image needs Podman or Docker, and this host's agent has neither")
+            # `meta.env` stays out of the engine's own environment, where it could run code on the host.
+            inside = given | _about(task, [str(index) for index in range(len(gpus))])
+            launch.container = Container(self.engine, name)
+            launch.command = containers.run_command(launch.container, meta.image, command, inside, task.resources, gpus)
+            return launch
+        if not command:
+            raise CannotLaunchError("the task has no meta.command, and no meta.image")
+        account = {"HOME": str(directory), "USER": self.user.pw_name, "LOGNAME": self.user.pw_name} if self.user else {}
+        launch.environment = account | {"PWD": str(directory)} | given | _about(task, gpus) | launch.environment
+        launch.user = self.user.pw_name if self.user else None
+        launch.cgroups = {controller: str(parent / name) for controller, parent in self.cgroup_parents.items()}
+        return launch
+
+    def _gpus(self, task: TaskAssigned) -> list[str]:
+        try:
+            return [str(index) if self.devices is None else self.devices[index] for index in task.gpus or ()]
+        except IndexError:
+            raise CannotLaunchError("it was given a GPU that is not in the agent's CUDA_VISIBLE_DEVICES") from None
+
+
+def grace_of(task: TaskAssigned) -> float:
+    return DEFAULT_GRACE_SECONDS if task.grace is None else task.grace
+
+
+def _read_meta(task: TaskAssigned) -> _Meta:
+    try:
+        return msgspec.convert(task.meta or {}, _Meta)
+    except msgspec.ValidationError as error:
+        raise CannotLaunchError(f"its meta cannot be run: {str(error).replace('`$', '`meta')}") from None
+
+
+def _as_text(value: str | float) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _about(task: TaskAssigned, gpus: list[str]) -> dict[str, str]:
+    """What a task is told of itself."""
+    told = {
+        "TASK_ID": task.id,
+        "TASK_ATTEMPT": task.attempt,
+        "TASK_HOST": task.host,
+        "TASK_JOB": task.job,
+        "TASK_PORTS": ",".join(map(str, task.ports or ())),
+        "TASK_GPU_SHARE": gpu_share(task),
+        "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # the order in which nvidia-smi counts
+    }
+    if gang := task.gang:
+        # Each task sees only its own GPUs, so it is the first local rank as PyTorch picks devices.
+        told |= {"RANK": gang.rank, "WORLD_SIZE": gang.size, "LOCAL_RANK": 0}
+        told |= {"MASTER_ADDR": gang.address, "MASTER_PORT": gang.port}
+    return {name: str(value) for name, value in told.items() if value is not None}
