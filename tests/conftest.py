@@ -5,8 +5,8 @@ pytest_plugins = ["allotd.testing"]
 # The same broker on every machine, whether or not it has a container engine. tests/containers runs the other way.
 os.environ.setdefault("ALLOTD_TEST_KAFKA", "maven")
 
-# They need root and the container tools, so they run only when named: pytest tests/containers
-collect_ignore = ["containers"]
+# The first need root and the container tools, and the second many minutes, so they run only when named.
+collect_ignore = ["containers", "outages"]
 
 
 def pytest_configure(config):

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from allotd.cli.main import main
 from allotd.testing import ScratchPool
+from tests.security.issuer import Issuer
 from tests.security.secured import secured_broker
 
 
@@ -18,6 +19,12 @@ def certificates(tmp_path_factory):
 def broker(certificates):
     with secured_broker(certificates) as broker:
         yield broker
+
+
+@pytest.fixture
+def issuer():
+    with Issuer() as issuer:
+        yield issuer
 
 
 @pytest.fixture

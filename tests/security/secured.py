@@ -13,7 +13,11 @@ LISTENERS = [
     Listener("MUTUAL", "SSL"),
     Listener("SASL", "SASL_PLAINTEXT"),
     Listener("SASLTLS", "SASL_SSL"),
+    Listener("OAUTH", "SASL_PLAINTEXT"),
+    Listener("BRIEF", "SASL_PLAINTEXT"),
 ]
+SESSION_SECONDS = 2  # of a login on the listener BRIEF
+SCOPE = "kafka"
 
 
 def issue(directory: Path, name, *extensions, signer=None, password=None):
@@ -29,7 +33,7 @@ def issue(directory: Path, name, *extensions, signer=None, password=None):
 @contextlib.contextmanager
 def secured_broker(directory: Path):
     for authority in ("ca", "other-ca"):
-        issue(directory, authority, "keyUsage=keyCertSign")
+        issue(directory, authority)  # with no key usage, as most guides have it
     issue(directory, "broker", "basicConstraints=CA:FALSE", "subjectAltName=IP:127.0.0.1", signer="ca")
     issue(directory, "admin", "basicConstraints=CA:FALSE", signer="ca", password=KEY_PASSWORD)
     (directory / "broker.pem").write_text(
@@ -48,9 +52,17 @@ def secured_broker(directory: Path):
     }
     modules = "org.apache.kafka.common.security"
     users = " ".join(f'user_{user}="{password}"' for user, password in PASSWORDS.items())
-    for listener in ("listener.name.sasl", "listener.name.sasltls"):
+    for listener in ("listener.name.sasl", "listener.name.sasltls", "listener.name.brief"):
         properties[f"{listener}.plain.sasl.jaas.config"] = f"{modules}.plain.PlainLoginModule required {users};"
         for mechanism in ("scram-sha-256", "scram-sha-512"):
             properties[f"{listener}.{mechanism}.sasl.jaas.config"] = f"{modules}.scram.ScramLoginModule required;"
+    properties["listener.name.brief.scram-sha-512.connections.max.reauth.ms"] = SESSION_SECONDS * 1000
+    # Kafka's own validator takes unsigned tokens, and checks their subject, scope and lifetime.
+    properties["listener.name.oauth.sasl.enabled.mechanisms"] = "OAUTHBEARER"
+    properties["listener.name.oauth.oauthbearer.connections.max.reauth.ms"] = 3_600_000
+    properties["listener.name.oauth.oauthbearer.sasl.jaas.config"] = (
+        f"{modules}.oauthbearer.OAuthBearerLoginModule required "
+        f'unsecuredLoginStringClaim_sub="admin" unsecuredValidatorRequiredScope="{SCOPE}";'
+    )
     with Broker(listeners=LISTENERS, properties=properties, scram_users=PASSWORDS) as broker:
         yield broker

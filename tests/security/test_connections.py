@@ -6,7 +6,7 @@ import pytest
 
 from allotd.cli.main import COMMANDS, main
 from tests.security.commands import HOST, TASK, chores, questions, workload
-from tests.security.secured import KEY_PASSWORD, PASSWORDS
+from tests.security.secured import KEY_PASSWORD, PASSWORDS, SCOPE
 
 SECRET = "Zx9secret"  # every password, and the task's `meta`, ends with this
 TRUST = {"TLS_CA": "{certificates}/ca.crt"}
@@ -17,16 +17,23 @@ CLIENT_CERTIFICATE = {
 }
 LOGIN = {"SASL_USERNAME": "admin", "SASL_PASSWORD": PASSWORDS["admin"]}
 WRONG_LOGIN = LOGIN | {"SASL_PASSWORD": f"wrong-{SECRET}"}
+OAUTH = LOGIN | {"SASL_OAUTH_TOKEN_URL": "{issuer}/token", "SASL_OAUTH_SCOPE": SCOPE}
 WAYS = {
     "TLS": ("TLS", TRUST),
     "mutual TLS": ("MUTUAL", TRUST | CLIENT_CERTIFICATE),
     "PLAIN over TLS": ("SASLTLS", TRUST | LOGIN | {"SASL_MECHANISM": "PLAIN"}),
     "SCRAM-SHA-512 over TLS": ("SASLTLS", TRUST | LOGIN),
     "SCRAM-SHA-256": ("SASL", LOGIN | {"SASL_MECHANISM": "SCRAM-SHA-256"}),
+    "OAuth": ("OAUTH", OAUTH | {"SASL_OAUTH_EXTENSIONS": "logicalCluster=one, identityPoolId=two"}),
 }
 MISTAKES = {
     "wrong SCRAM password": ("SASL", WRONG_LOGIN, "wrong name or password"),
     "wrong PLAIN password": ("SASLTLS", TRUST | WRONG_LOGIN | {"SASL_MECHANISM": "PLAIN"}, "wrong name or password"),
+    "wrong client secret": ("OAUTH", OAUTH | WRONG_LOGIN, "no token .HTTP 401.: check the client's id, secret"),
+    "wrong scope": ("OAUTH", OAUTH | {"SASL_OAUTH_SCOPE": "mail"}, "refused the token of 'admin'"),
+    "not a token endpoint": ("OAUTH", OAUTH | {"SASL_OAUTH_TOKEN_URL": "{issuer}/page"}, "is it the token endpoint"),
+    "a redirection": ("OAUTH", OAUTH | {"SASL_OAUTH_TOKEN_URL": "{issuer}/moved"}, "HTTP 307"),
+    "no OAuth on that port": ("SASL", OAUTH, "does not offer OAUTHBEARER"),
     "no login": ("SASL", {}, "SASL"),
     "another authority": ("TLS", {"TLS_CA": "{certificates}/other-ca.crt"}, "not trusted"),
     "the system's authorities": ("TLS", {"TLS": "true"}, "not trusted"),
@@ -37,10 +44,11 @@ MISTAKES = {
 
 
 @pytest.fixture
-def environment(broker, certificates, pool):
+def environment(broker, certificates, pool, issuer):
     def environment(listener, settings):
         settings = settings | {"BROKERS": broker.address_of(listener), "POOL": pool.name, "LOG_LEVEL": "debug"}
-        return {f"ALLOTD_{name}": value.format(certificates=certificates) for name, value in settings.items()}
+        places = {"certificates": certificates, "issuer": issuer.url}
+        return {f"ALLOTD_{name}": value.format(**places) for name, value in settings.items()}
 
     return environment
 

@@ -8,7 +8,7 @@ from aiokafka import errors
 
 from allotd.client.errors import EventsGoneError
 from allotd.connection import Connection, PoolTopic
-from allotd.kafka.cluster import EARLIEST, LATEST, Cluster
+from allotd.kafka.cluster import EARLIEST, LATEST, LIBRARY_CLIENT_ID, Cluster
 from allotd.kafka.consumer import Consumer
 from allotd.kafka.patience import MissingTopicError, outlast
 from allotd.kafka.producer import partition_of
@@ -46,7 +46,7 @@ class TopicReader:
         check_brokers: bool = False,
     ) -> None:
         self.start = self.end = self.position = 0  # the first two are as they were when it was opened
-        self._cluster = Cluster(connection)
+        self._cluster = Cluster(connection, LIBRARY_CLIENT_ID)
         self._topic, self._index, self._key = connection.topic(topic), partition, key
         self._doing = f"read {self._topic}"
         self._check_brokers = check_brokers

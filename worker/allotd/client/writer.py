@@ -8,7 +8,7 @@ import msgspec
 
 from allotd.client.errors import RejectedError
 from allotd.connection import Connection, PoolTopic, partition_key
-from allotd.kafka.cluster import Cluster
+from allotd.kafka.cluster import LIBRARY_CLIENT_ID, Cluster
 from allotd.kafka.patience import outlast
 from allotd.kafka.producer import Producer, partition_of
 from allotd.messages import wire
@@ -37,7 +37,7 @@ class MessageWriter:
         self._counts: dict[PoolTopic, tuple[int, float]] = {}  # of partitions, and when that was found
 
     async def __aenter__(self) -> Self:
-        self._cluster = Cluster(self._connection)
+        self._cluster = Cluster(self._connection, LIBRARY_CLIENT_ID)
         self._producer = Producer(self._cluster)
         try:
             await self._cluster.start()

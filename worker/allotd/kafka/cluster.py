@@ -23,6 +23,9 @@ from allotd.kafka.links import Links, abandon
 EARLIEST, LATEST = -2, -1
 GROUP, TRANSACTION = 0, 1  # the kinds of coordinator
 
+# Brokers keep quotas by client id, so that a busy producer does not use up the worker's.
+LIBRARY_CLIENT_ID = "allotd-client"
+
 TopicPartition = tuple[str, int]
 
 _HEAD_START_SECONDS = 0.25  # that each broker in a race has over the next
@@ -40,9 +43,9 @@ class Replicas(NamedTuple):
 class Cluster:
     """Each method tries once. After a failure the next call asks anew where to go, so it can simply be repeated."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, client_id: str = "allotd") -> None:
         self.connection = connection
-        self.links = Links(connection)
+        self.links = Links(connection, client_id)
         self.brokers: dict[int, str] = {}  # addresses, by node id
         self.controller = -1
         self._topics: dict[str, list[Replicas]] = {}

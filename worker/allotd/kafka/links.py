@@ -25,9 +25,9 @@ _NEVER_MS = 1 << 40
 
 
 class Links:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, client_id: str) -> None:
         self.throttled_seconds = 0.0  # waited in all, because of the brokers' quotas
-        self._connection = connection
+        self._connection, self._client_id = connection, client_id
         self._security = login.security_arguments(connection)
         self._idle: dict[str, list[Link]] = defaultdict(list)
         self._throttled_until: dict[tuple[str, int], float] = {}  # by address and kind of request
@@ -87,7 +87,7 @@ class Links:
 
     async def _open(self, address: str, while_waiting: Callable[[], None]) -> Link:
         host, port, _ = get_ip_port_afi(address)
-        link = Link(host, port, client_id="allotd", request_timeout_ms=_NEVER_MS, **self._security)
+        link = Link(host, port, client_id=self._client_id, request_timeout_ms=_NEVER_MS, **self._security)
         try:
             await _unless_silent(link, link.connect(), SILENT_SECONDS, while_waiting)
         except BaseException as error:
