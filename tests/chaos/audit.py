@@ -20,6 +20,9 @@ def events_reader(brokers, topic, **settings):
             "auto.offset.reset": "earliest",
             "fetch.wait.max.ms": 50,
             "reconnect.backoff.max.ms": 500,
+            "topic.metadata.refresh.interval.ms": 1000,
+            "socket.timeout.ms": 5000,
+            "socket.connection.setup.timeout.ms": 3000,
             "log_level": 0,
         }
         | settings
@@ -92,13 +95,17 @@ class Books:
                 case "task.assigned":
                     self._assign(event)
                     started[self.job_of.get(event["id"])] += 1
+                case "task.failed" | "job.failed":
+                    self.check(False, "work failed", event)
                 case "task.evicted" | "task.released":
+                    self.check(event.get("reason") != "HOST_LOST", "a healthy host was lost", event)
                     self._free(event)
                 case "message.applied":
                     self.unacknowledged -= 1
                 case "message.rejected":
                     # A finish may cross its task's eviction. Any other refusal means input read twice, or state lost.
-                    self.check(event["reason"] == "STALE_ATTEMPT", "a good message was rejected", event)
+                    crossed = event["reason"] == "UNKNOWN_ID" and self.attempts[event.get("id")] > 1
+                    self.check(crossed or event["reason"] == "STALE_ATTEMPT", "a good message was rejected", event)
         for job, count in started.items():
             self.check(job is None or count == self.job_size[job], "half a job", f"{count} tasks of {job}")
 
@@ -141,3 +148,16 @@ def audit(sent, events):
     books.check(not books.unacknowledged, "hosts and quotas not acknowledged once each", books.unacknowledged)
     books.check(books.ended == set(books.tasks), "never ended", sorted(set(books.tasks) - books.ended)[:10])
     return books.violations
+
+
+def audit_starts(started, events):
+    """What is wrong with the starts that executors were ordered, each a host, an id and an attempt."""
+    assigned = {(e["host"], e["id"], e["attempt"]) for e in events if e["type"] == "task.assigned"}
+    wrong = [start for start, count in Counter(started).items() if count > 1 or start not in assigned]
+    return [f"started twice, or never assigned: {wrong[:10]}"] if wrong else []
+
+
+def audit_times(events, began, ended):
+    """What is wrong with the times of a run's events, given the true times at which it began and ended."""
+    untrue = [event for event in events if not began - 60 < event["time"] < ended + 60]
+    return [f"round time followed a clock that jumped: {untrue[0]}"] if untrue else []

@@ -3,6 +3,7 @@
 import signal
 import time
 
+from tests.chaos.executors import LEASE_SECONDS
 from tests.chaos.proxy import END_TRANSACTION, PRODUCE, Trap
 from tests.chaos.rig import topic
 
@@ -83,33 +84,68 @@ def kill_broker(rig, chance):
     rig.broker.start(node)
 
 
+def freeze_broker(rig, chance):
+    """SIGSTOP: briefly, or until the pool has gone on without it and leases have had time to run out."""
+    node = rig.node_leading(topic("hosts")) if chance.random() < 0.5 else _busy_node(rig, chance)
+    rig.await_replicas()
+    rig.broker.send_signal(node, signal.SIGSTOP)
+    try:
+        if chance.random() < 0.3:
+            time.sleep(chance.uniform(1, 4))
+        else:
+            time.sleep(LEASE_SECONDS + 1)
+            rig.await_answers()
+    finally:
+        rig.broker.send_signal(node, signal.SIGCONT)
+
+
+def throttle_workers(rig, chance):
+    """To well under what the load makes them write. The pool must go on."""
+    rig.change_workers_quota("--add-config=producer_byte_rate=20000")
+    try:
+        time.sleep(chance.uniform(4, 10))
+        rig.await_answers()
+    finally:
+        rig.change_workers_quota("--delete-config=producer_byte_rate")
+
+
+def jump_clock(rig, chance):
+    process, number = rig.workers[rig.await_leader()].process, chance.choice([signal.SIGUSR1, signal.SIGUSR2])
+    process.send_signal(number)
+    time.sleep(2)
+    process.send_signal(number)
+
+
 def kill_every_broker(rig, chance):
     rig.await_replicas()
     rig.broker.kill()
     rig.broker.start()
 
 
-SHORT = [kill_leader, cut_after_commit, pause_leader, cut_before_commit, kill_broker, restart_broker]
+SHORT = [kill_leader, cut_after_commit, pause_leader, cut_before_commit, jump_clock, kill_broker, restart_broker]
 # How often each comes in 100 faults.
 MIX = {
-    kill_leader: 12,
-    kill_leader_in_mid_commit: 10,
+    kill_leader: 10,
+    kill_leader_in_mid_commit: 8,
     kill_every_worker: 3,
     terminate_leader: 5,
-    pause_leader: 18,
-    cut_before_commit: 9,
-    cut_after_commit: 9,
-    cut_and_deliver_commit_late: 8,
-    cut_after_write: 6,
-    restart_broker: 9,
-    kill_broker: 9,
+    pause_leader: 12,
+    cut_before_commit: 7,
+    cut_after_commit: 7,
+    cut_and_deliver_commit_late: 7,
+    cut_after_write: 5,
+    restart_broker: 6,
+    kill_broker: 6,
+    freeze_broker: 10,
+    throttle_workers: 4,
+    jump_clock: 8,
     kill_every_broker: 2,
 }
 
 
-def schedule(count, chance):
+def schedule(count, chance, only=None):
     faults = []
     while len(faults) < count:
-        deck = [fault for fault, share in MIX.items() for _ in range(share)]
+        deck = [fault for fault, share in MIX.items() for _ in range(share) if not only or fault.__name__ in only]
         faults += chance.sample(deck, len(deck))
     return faults[:count]

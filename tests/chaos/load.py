@@ -1,9 +1,8 @@
-"""A steady stream of tasks and jobs, and the executors that finish them, through librdkafka.
+"""A steady stream of tasks and jobs, through librdkafka.
 
 Demand comes in waves around what the pool can hold, so that hosts and quotas are often at their limits.
 """
 
-import heapq
 import json
 import random
 import threading
@@ -18,6 +17,7 @@ QUOTAS = {"web": {"cpu": 90}, "ml": {"cpu": 130}, "ml/vision": {"cpu": 50}, "bat
 SUBMISSIONS_PER_SECOND = 60
 # Without a bound, long outages would leave a backlog that takes minutes to run.
 MOST_UNFINISHED_TASKS = 1000
+TIMEOUT_SECONDS = 1800  # reached only if a jump of the clock is taken for time
 
 
 class Load:
@@ -29,14 +29,26 @@ class Load:
         self.delivery_errors = []
         self._topic = topic
         self._random = random.Random(seed)
-        self._finishes = []
-        self._evicted = set()
+        self.hosts = [
+            {
+                "type": "host.set",
+                "id": f"h{index}",
+                "resources": {"cpu": self._random.choice([8, 12]), "memory": 32 << 30},
+                "labels": {"rack": f"r{index % 4}"},
+            }
+            for index in range(HOSTS)
+        ]
+        self.sent += self.hosts  # by their executors
         self._producer = Producer(
             {
                 "bootstrap.servers": brokers,
                 "enable.idempotence": True,
                 "message.timeout.ms": 0,
                 "reconnect.backoff.max.ms": 500,
+                # By default it would itself wait a minute for a frozen broker, and hide how soon the pool is back.
+                "topic.metadata.refresh.interval.ms": 1000,
+                "socket.timeout.ms": 5000,
+                "socket.connection.setup.timeout.ms": 3000,
                 "log_level": 0,
                 "on_delivery": lambda error, record: error and self.delivery_errors.append(error),
             }
@@ -48,10 +60,6 @@ class Load:
     def __enter__(self):
         for group, ceilings in QUOTAS.items():
             self._send("quotas", {"type": "quota.set", "group": group, "max": ceilings})
-        for index in range(HOSTS):
-            resources = {"cpu": self._random.choice([8, 12]), "memory": 32 << 30}
-            labels = {"rack": f"r{index % 4}"}
-            self._send("hosts", {"type": "host.set", "id": f"h{index}", "resources": resources, "labels": labels})
         assert self._producer.flush(120) == 0
         self._thread.start()
         return self
@@ -74,10 +82,6 @@ class Load:
                 if not record.error():
                     self._see(json.loads(record.value()))
             now = time.monotonic()
-            while self._finishes and self._finishes[0][0] <= now:
-                _, task, attempt = heapq.heappop(self._finishes)
-                if (task, attempt) not in self._evicted:
-                    self._send("tasks", {"type": "task.finish", "id": task, "attempt": attempt})
             while self.submitting and next_submission <= now:
                 self._submit()
                 slowdown = 20 if len(self.unfinished) > MOST_UNFINISHED_TASKS else 1
@@ -87,19 +91,14 @@ class Load:
     def _see(self, event):
         if event["type"] in ANSWERS and "/" not in event["id"]:
             self.answered = max(self.answered, int(event["id"]))
-        if event["type"] == "task.assigned":
-            is_peak = self.submitting and time.monotonic() % 10 < 3
-            lasts = self._random.uniform(0, 4 if is_peak else 0.3)
-            heapq.heappush(self._finishes, (time.monotonic() + lasts, event["id"], event["attempt"]))
-        elif event["type"] == "task.evicted":
-            self._evicted.add((event["id"], event["attempt"]))
-        elif event["type"] == "task.released":
+        if event["type"] == "task.released":
             self.unfinished.discard(event["id"])
 
     def _submit(self):
         choose = self._random.choice
         self.submitted += 1
         work = {"id": str(self.submitted), "group": choose(list(QUOTAS)), "priority": choose([0, 0, 1])}
+        work["timeout"] = TIMEOUT_SECONDS
         if self._random.random() < 0.15:
             nodes = {"name": "node", "count": choose([2, 3, 5]), "resources": self._resources()}
             nodes["rules"] = choose([[], [{"kind": "diversity"}], [{"kind": "affinity", "level": "rack"}]])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,8 +11,10 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from allotd.broker import Broker, Listener, free_port
+from allotd.broker import Broker, Listener, free_port, java_command
 from allotd.broker.processes import ChildProcess
+from allotd.client import Connection
+from tests.chaos.executors import Executors
 from tests.chaos.load import Load
 from tests.chaos.proxy import Proxy
 
@@ -37,6 +40,7 @@ def topic(kind):
 class Rig:
     def __init__(self, logs: Path, seed, *, workers, nodes=3, unfenced=False):
         self.workers: list[ChildProcess | None] = [None] * workers
+        self.executors, self.began = None, time.time()
         self._logs, self._seed, self._nodes = logs, seed, nodes
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTD_")}
         self._env["UNFENCED"] = "yes" if unfenced else ""
@@ -58,6 +62,9 @@ class Rig:
                     self.await_leader()
             self.await_leader()
             self.load = stack.enter_context(Load(self.broker.address, topic, self._seed))
+            connection = Connection(self.broker.address, "chaos")
+            self.executors = stack.enter_context(Executors(connection, self.load.hosts, self._seed))
+            self.wait_until(lambda: self.executors.started, "the executors to start")
             self._cleanup = stack.pop_all()
         return self
 
@@ -80,9 +87,16 @@ class Rig:
         return leader
 
     def await_answers(self):
-        """Until something that is submitted from now on has been answered."""
-        submitted = self.load.submitted
+        """Until something that is submitted from now on has been answered. Returns the seconds that this took."""
+        submitted, asked = self.load.submitted, time.monotonic()
         self.wait_until(lambda: self.load.answered > submitted, "answers")
+        return time.monotonic() - asked
+
+    def change_workers_quota(self, change):
+        command = [*java_command("kafka.admin.ConfigCommand"), f"--bootstrap-server={self.broker.address}", "--alter"]
+        subprocess.run(
+            [*command, change, "--entity-type=clients", "--entity-name=allotd"], check=True, capture_output=True
+        )
 
     def await_replicas(self):
         """Until another broker may be lost."""
@@ -108,6 +122,8 @@ class Rig:
 
     def _supervise(self):
         """A worker may end by itself for one cause only: it found no broker as it started."""
+        if self.executors and self.executors.failure:
+            raise StuckError(f"an executor ended by itself: {self.executors.failure!r}")
         for index, worker in enumerate(self.workers):
             if worker and not worker.running:
                 if worker.process.returncode != 2 or '"starting"' in worker.output():

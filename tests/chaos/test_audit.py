@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.audit import audit
+from tests.chaos.audit import audit, audit_starts, audit_times
 
 SENT = [
     {"type": "quota.set", "group": "ml", "max": {"cpu": 3}},
@@ -44,6 +44,8 @@ UNSOUND = {
     "group over its limit": numbered(SET_UP, TASK, JOB, TASK_ENDS, JOB_ENDS),
     "freed in error": numbered(SET_UP, TASK, TASK_ENDS, TASK_ENDS, JOB, JOB_ENDS),
     "a good message was rejected": numbered([{"type": "message.rejected", "reason": "DUPLICATE_ID"}]),
+    "a healthy host was lost": numbered(SET_UP, TASK, [TASK_ENDS[0] | {"type": "task.evicted", "reason": "HOST_LOST"}]),
+    "work failed": numbered(SET_UP, [{"type": "task.failed", "id": "t"}]),
     "hosts and quotas not acknowledged once each": numbered(SET_UP, SET_UP),
 }
 
@@ -55,3 +57,12 @@ def test_a_sound_history_passes():
 @pytest.mark.parametrize("violation", UNSOUND)
 def test_an_unsound_history_is_caught(violation):
     assert violation in [found.partition(":")[0] for found in audit(SENT, UNSOUND[violation])]
+
+
+def test_a_start_that_is_repeated_or_was_never_assigned_is_caught():
+    assert not audit_starts([("h1", "t", 1)], SOUND)
+    assert audit_starts([("h1", "t", 1)] * 2, SOUND) and audit_starts([("h2", "t", 1)], SOUND)
+
+
+def test_a_time_from_outside_the_run_is_caught():
+    assert [bool(audit_times([{"time": time}], 5000, 5100)) for time in (1400, 5050, 8650)] == [True, False, True]

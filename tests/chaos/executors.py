@@ -1,0 +1,59 @@
+"""The pool's hosts: real executors with leases, which finish each task after a while. They never fail."""
+
+import asyncio
+import random
+import threading
+import time
+
+from allotd.client import Connection, HostSet
+from allotd.executor import Executor, Start
+
+LEASE_SECONDS = 8  # less than it takes Kafka and its clients to get over most of the faults
+
+
+class Executors:
+    def __init__(self, connection: Connection, hosts, seed):
+        self.started = []  # the host, id and attempt of each start that was ordered
+        self.failure = None
+        self.has_peaks = True
+        self._connection, self._hosts, self._random = connection, hosts, random.Random(seed)
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._closing = True
+        self._thread.join()
+
+    def _run(self):
+        try:
+            asyncio.run(self._run_all())
+        except Exception as error:
+            self.failure = error
+
+    async def _run_all(self):
+        async with asyncio.TaskGroup() as group:
+            hosts = [group.create_task(self._follow(host)) for host in self._hosts]
+            while not self._closing:
+                await asyncio.sleep(0.1)
+            for host in hosts:
+                host.cancel()
+
+    async def _follow(self, host):
+        description = HostSet(host["id"], host["resources"], labels=host["labels"], lease=LEASE_SECONDS)
+        async with Executor(self._connection, description) as executor, asyncio.TaskGroup() as group:
+            running = {}
+            async for order in executor.orders():
+                if isinstance(order, Start):
+                    self.started.append((host["id"], order.task.id, order.task.attempt))
+                    running[order.task.id] = group.create_task(self._work(executor, order.task))
+                else:
+                    running.pop(order.id).cancel()
+
+    async def _work(self, executor, task):
+        is_peak = self.has_peaks and time.monotonic() % 10 < 3
+        await asyncio.sleep(self._random.uniform(0, 4 if is_peak else 0.3))
+        await executor.finish(task.id, task.attempt)
