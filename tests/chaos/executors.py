@@ -1,6 +1,7 @@
 """The pool's hosts: real executors with leases, which finish each task after a while. They never fail."""
 
 import asyncio
+import logging
 import random
 import threading
 import time
@@ -9,6 +10,8 @@ from allotd.client import Connection, HostSet
 from allotd.executor import Executor, Start
 
 LEASE_SECONDS = 8  # less than it takes Kafka and its clients to get over most of the faults
+
+logging.getLogger("allotd.kafka").addHandler(logging.NullHandler())  # each of them would warn of each fault
 
 
 class Executors:

@@ -10,16 +10,16 @@ from allotd.engine.engine import Engine
 from allotd.kernels.interpreting import compiling_here
 from allotd.state.pool import Pool
 from tests.engine import kit
-from tests.engine.traffic import EVERYTHING, Traffic
+from tests.engine.traffic import EVERYTHING, Traffic, seeds
 
 
-def main(mode, seeds):
+def main(mode):
     with contextlib.ExitStack() as stack:
         if mode == "interpreted":
             other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
             other.start()
             other.join()
-        for seed in range(int(seeds)):
+        for seed in seeds(12):
             traffic = Traffic(seed, EVERYTHING, hosts=(6, 20)[seed % 2])
             engine, messages = Engine(Pool()), traffic.opening()
             for _ in range(25):

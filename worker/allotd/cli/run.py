@@ -1,12 +1,10 @@
 """`allotd run`: the worker, or a standby if the pool has one."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import gc
 import re
 import signal
-import threading
 from pathlib import Path
 from typing import get_args
 
@@ -132,22 +130,8 @@ async def _run(connection: Connection, http: tuple[str, int] | None, access: Pag
 
 
 async def _warm_up(status: Status) -> None:
-    """Compile the kernels while probes are answered. The thread is a daemon, so a stop does not wait for it."""
-    from allotd.engine.engine import warm_up
     from allotd.runtime import garbage
+    from allotd.runtime.warm_up import load_kernels
 
-    done: concurrent.futures.Future[None] = concurrent.futures.Future()
-
-    def work() -> None:
-        try:
-            warm_up()
-            done.set_result(None)
-        except BaseException as error:
-            done.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    while not done.done():
-        status.progress = asyncio.get_running_loop().time()
-        await asyncio.sleep(0.02)
-    done.result()
+    await load_kernels(status)
     garbage.tame()

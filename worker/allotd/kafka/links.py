@@ -31,7 +31,7 @@ class Links:
         self._security = login.security_arguments(connection)
         self._idle: dict[str, list[Link]] = defaultdict(list)
         self._throttled_until: dict[tuple[str, int], float] = {}  # by address and kind of request
-        self._closed = False
+        self._has_worked = self._closed = False
 
     def is_open_to(self, address: str) -> bool:
         return any(link.connected() for link in self._idle[address])
@@ -58,9 +58,12 @@ class Links:
             if isinstance(error, TimeoutError):
                 raise UnansweredError(f"the broker at {address} did not answer: {error}") from None
             if isinstance(error, KafkaConnectionError):
-                raise UnansweredError(self._explain_closing(address, link)) from None
+                # A broker gives its versions even to those who are not logged in, and hangs up at their next request.
+                is_let_in = self._has_worked or self._connection.sasl_username
+                doubt = "" if is_let_in else ": does it want SASL (sasl_username)?"
+                raise UnansweredError(f"the broker at {address} closed the connection{doubt}") from None
             raise
-        link.used_at = loop.time()
+        link.used_at, self._has_worked = loop.time(), True
         if throttle_ms := getattr(response, "throttle_time_ms", 0):
             link.muted_until = self._throttled_until[address, request.API_KEY] = link.used_at + throttle_ms / 1000
         self._idle[address].append(link)
@@ -93,14 +96,11 @@ class Links:
         except BaseException as error:
             link.abort()
             if isinstance(error, OSError | KafkaError | TokenError):
-                raise UnreachableError(login.explain(self._connection, address, error)) from None
+                raise UnreachableError(
+                    login.explain(self._connection, address, error, has_worked=self._has_worked)
+                ) from None
             raise
         return link
-
-    def _explain_closing(self, address: str, link: Link) -> str:
-        # A broker gives its versions even to those who are not logged in, and hangs up at their next request.
-        doubt = "" if link.used_at or self._connection.sasl_username else ": does it want SASL (sasl_username)?"
-        return f"the broker at {address} closed the connection{doubt}"
 
 
 async def _unless_silent(link: Link, work: Awaitable[Any], seconds: float, while_waiting: Callable[[], None]) -> Any:

@@ -50,7 +50,7 @@ def _tls_context(connection: Connection) -> ssl.SSLContext:
     return context
 
 
-def explain(connection: Connection, address: str, error: BaseException) -> str:
+def explain(connection: Connection, address: str, error: BaseException, *, has_worked: bool) -> str:
     """Why a connection could not be opened, in words that say what to change."""
     broker = f"the broker at {address}"
     if isinstance(error.__cause__, ssl.SSLError):
@@ -72,6 +72,8 @@ def explain(connection: Connection, address: str, error: BaseException) -> str:
             return f"TLS with {broker} failed: {error.reason}"
         case ConnectionRefusedError():
             return f"cannot reach {broker}: connection refused"
+        case ConnectionResetError() | errors.KafkaError() if has_worked:
+            return f"{broker} closed the connection"
         case ConnectionResetError() | errors.KafkaError():
             doubt = "does it use TLS, or want a client certificate" if connection.uses_tls else "does it want TLS"
             return f"{broker} closed the connection: {doubt}?"

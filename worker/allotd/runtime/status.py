@@ -30,6 +30,7 @@ class Status:
     role: Role = "starting"  # starting: compiling, loading, or behind on the journal
     leader: str | None = None  # whose barrier is the journal's last, unless it has resigned
     terms: int = 0  # how often this worker has taken the lead
+    compiling: bool = False  # the kernels; meanwhile it leads if nobody else does, but slowly
     connected: bool = False  # False from an error of the log until the journal has been read again
 
     # None while it is loaded. Whole whenever it is not None, but do not keep it across an await.

@@ -138,7 +138,7 @@ class Worker:
                 self.status.leader = summary.leader.worker if summary.leader and not summary.resigned else None
                 if self._election.is_due(replica, self._identity):
                     return
-                if self.status.role != "standby":
+                if self.status.role != "standby" and not self.status.compiling:
                     self.status.role = "standby"
                     logger.info("standing by", leader=self.status.leader, round=replica.pool.round)
                 await asyncio.sleep(_FOLLOW_SECONDS)

@@ -54,7 +54,7 @@ class Decider:
         """None if the engine failed. The pool has then been loaded again, and no message has been read."""
         round_input = self._quarantine.narrow(round_input)
         now, conditions = self._conditions(round_input)
-        self._status.committed = False
+        self._status.committed, interpreted = False, self._status.compiling
         try:
             with self._writer.keep_alive():
                 outcome = self._decide(round_input, now, conditions)
@@ -62,7 +62,8 @@ class Decider:
             if isinstance(fault.__cause__, MemoryError):
                 raise fault.__cause__ from None  # no message is to blame for that
             self._status.faults += 1
-            self._quarantine.blame(fault, round_input, conditions)
+            if not interpreted:  # else it is tried again on compiled kernels, before anything is blamed
+                self._quarantine.blame(fault, round_input, conditions)
         else:
             self._fresh, self._owed = False, not conditions.place
             self._quarantine.passed(outcome.decided.taken)

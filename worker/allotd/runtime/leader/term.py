@@ -149,6 +149,8 @@ class Term:
             if loaded.journal.leader != replica.journal.leader:
                 raise LogError("another worker has taken the lead")
             replica.pool = loaded.pool
+            while status.compiling:
+                await self._beating_through(asyncio.sleep(BEAT_SECONDS))
         if len(replica.pool.waiting) < _QUICKLY_INDEXED:
             engine = Engine(replica.pool, self._plugins)
         else:

@@ -1,0 +1,45 @@
+"""Loading the kernels as a worker starts, and compiling those that are not cached."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import Future
+
+import structlog
+
+from allotd.engine.engine import warm_up
+from allotd.kernels.interpreting import compiling_here
+from allotd.runtime.status import Status
+
+logger = structlog.get_logger()
+
+
+async def load_kernels(status: Status) -> None:
+    """Returns once they are loaded, or as soon as one has to be compiled. Until that is done, they are interpreted."""
+    loaded: Future[None] = Future()
+
+    def note_compiling() -> None:
+        if not status.compiling:
+            logger.info("compiling the kernels, which are not cached yet; rounds are slower until that is done")
+            status.compiling = True
+
+    def work() -> None:
+        started = time.monotonic()
+        try:
+            with compiling_here(note_compiling):
+                warm_up()
+        except Exception as error:
+            logger.exception("the kernels could not be compiled")
+            loaded.set_exception(error)
+        else:
+            if status.compiling:
+                logger.info("compiled the kernels", seconds=round(time.monotonic() - started))
+            loaded.set_result(None)
+        status.compiling = False
+
+    threading.Thread(target=work, name="compiler", daemon=True).start()  # a daemon, so that a stop does not wait for it
+    while not (loaded.done() or status.compiling):
+        status.progress = asyncio.get_running_loop().time()
+        await asyncio.sleep(0.02)
+    if loaded.done():
+        loaded.result()
