@@ -9,6 +9,9 @@ tests:
       - {series: 'allotd_leaderships_total{pool="well",instance="a"}', values: 1+0x30}
       - {series: 'allotd_input_lag_messages{pool="well",instance="a",topic="tasks"}', values: 50+0x30}
       - {series: 'allotd_input_lag_messages{pool="well",instance="b",topic="tasks"}', values: 90000+0x30}
+      - {series: 'allotd_round{pool="well",instance="a"}', values: 0+5x30}
+      - {series: 'allotd_clock_drift_seconds{pool="well",instance="a"}', values: 0.1+0x30}
+      - {series: 'allotd_engine_faults_total{pool="well",instance="a"}', values: 1+0x30}
       - {series: 'allotd_rejections_total{pool="well",reason="INVALID"}', values: 0+5x30}
       - {series: 'allotd_rejections_total{pool="well",reason="INTERNAL_ERROR"}', values: 1+0x30}
       - {series: 'allotd_hosts{pool="well",state="ready"}', values: 99+0x30}
@@ -19,6 +22,10 @@ tests:
       - {series: 'allotd_leader{pool="vanished",instance="a"}', values: 1+0x5 stale}
       - {series: 'allotd_leader{pool="alone-and-behind",instance="a"}', values: 1+0x30}
       - {series: 'allotd_input_lag_messages{pool="alone-and-behind",instance="a",topic="tasks"}', values: 90000+0x30}
+      - {series: 'allotd_round{pool="stuck",instance="a"}', values: 7+0x30}
+      - {series: 'allotd_input_lag_messages{pool="stuck",instance="a",topic="tasks"}', values: 1+0x30}
+      - {series: 'allotd_clock_drift_seconds{pool="early",instance="a"}', values: -3600+0x30}
+      - {series: 'allotd_engine_faults_total{pool="faulty",instance="a"}', values: 0+0x25 1+0x5}
       - {series: 'allotd_leaderships_total{pool="flapping"}', values: 0+1x30}
       - {series: 'allotd_round_seconds_bucket{pool="slow",le="5"}', values: 0+10x30}
       - {series: 'allotd_round_seconds_bucket{pool="slow",le="+Inf"}', values: 0+10x30}
@@ -35,6 +42,9 @@ tests:
           - {labels: '{alertname="AllotdNoStandby",pool="alone-and-behind"}', value: 1}
           - {labels: '{alertname="AllotdFallingBehind",pool="alone-and-behind"}', value: 1}
           - {labels: '{alertname="AllotdLeaderFlapping",pool="flapping"}', value: 1}
+          - {labels: '{alertname="AllotdNotCommitting",pool="stuck"}', value: 1}
+          - {labels: '{alertname="AllotdClockDrift",pool="early"}', value: 1}
+          - {labels: '{alertname="AllotdEngineFaults",pool="faulty"}', value: 1}
           - {labels: '{alertname="AllotdSlowRounds",pool="slow"}', value: 1}
           - {labels: '{alertname="AllotdInternalErrors",pool="faulty"}', value: 1}
           - {labels: '{alertname="AllotdQueueFull",pool="full"}', value: 1}

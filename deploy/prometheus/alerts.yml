@@ -26,6 +26,23 @@ groups:
           summary: Leadership of pool {{ $labels.pool }} keeps starting again.
           description: Look for a broker that is slow or unreachable, or a worker that is short of cpu.
 
+      - alert: AllotdNotCommitting
+        expr: >-
+          max by (pool) (allotd_input_lag_messages) > 0 and max by (pool) (changes(allotd_round[3m])) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} has a leader and unread input, but commits no round.
+          description: Look in the leader's log for a broker's quota, or for a commit that keeps failing.
+
+      - alert: AllotdClockDrift
+        expr: max by (pool) (abs(allotd_clock_drift_seconds)) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of the leader of pool {{ $labels.pool }} differs from the pool's time.
+          description: Leases and limits still run true, but the times in events are off by as much.
+
       - alert: AllotdFallingBehind
         expr: max by (pool, topic) (allotd_input_lag_messages and on (pool, instance) allotd_leader == 1) > 10000
         for: 5m
@@ -52,6 +69,13 @@ groups:
         annotations:
           summary: A message set off a fault in the worker of pool {{ $labels.pool }}.
           description: Only that message was refused. The leader's log has the details.
+
+      - alert: AllotdEngineFaults
+        expr: sum by (pool) (increase(allotd_engine_faults_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The engine of pool {{ $labels.pool }} has failed, and its leader loaded the pool again.
+          description: The leader's log has the place in the code.
 
       - alert: AllotdQueueFull
         expr: sum by (pool) (rate(allotd_rejections_total{reason="QUEUE_FULL"}[5m])) > 0

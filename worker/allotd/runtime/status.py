@@ -43,6 +43,7 @@ class Status:
     troubled_at: float = -math.inf  # the event loop's time at the last error of the log
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
+    clock_drift: float = 0.0  # seconds by which a leader's machine is ahead of round time
     snapshots: int = 0  # written by this worker
     faults: int = 0  # of the engine
 

@@ -57,8 +57,8 @@ class RoundClock:
         self._time = steady + max(-most, min(most, self._machine() - steady))
         return self._time
 
-    async def check(self) -> None:
-        """Call between rounds, to log a jump and to follow one that was a correction."""
+    async def check(self) -> float:
+        """Call between rounds, to log a jump and to follow one that was a correction. Returns the machine's drift."""
         drift = self._machine() - self.now()
         if abs(jump := drift - self._drift) > _JUMP_SECONDS:
             logger.warning("this machine's clock jumped; rounds keep steady time", seconds=round(jump, 1))
@@ -72,6 +72,7 @@ class RoundClock:
             self._drift, self._ask_at = self._machine() - self.now(), math.inf
             if drift - self._drift > _JUMP_SECONDS:
                 logger.warning("the pool's time leaps to meet the clocks", seconds=round(drift - self._drift, 1))
+        return self._drift
 
     async def _catch_up(self) -> None:
         broker = await self._log.broker_time(self._summary.position)

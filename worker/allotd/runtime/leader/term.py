@@ -77,7 +77,7 @@ class Term:
                         await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
             watching.cancel()
-            self._status.engine = None
+            self._status.engine, self._status.clock_drift = None, 0.0
             self._abandon_snapshot()
 
     def end(self) -> None:
@@ -119,7 +119,7 @@ class Term:
         """`load` is how many messages the round just run was offered."""
         if self._until_beat() < 0.001:
             await self._beat()
-        await self.clock.check()
+        self._status.clock_drift = await self.clock.check()
         if self._snapshot is None:
             if snapshots.is_due(self._replica, self._settings, idle=load is None):
                 self._snapshot = snapshots.SnapshotWriter(self._log, self._journal, self._replica, self._settings)
