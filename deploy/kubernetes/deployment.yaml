@@ -40,6 +40,10 @@ spec:
                 secretKeyRef: {name: allotd-kafka, key: username}
             - name: ALLOTD_SASL_PASSWORD_FILE
               value: /etc/allotd/kafka/password
+            # Without this Secret there is no status page, only the probes and the metrics.
+            - name: ALLOTD_PAGE_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: allotd-page, key: password, optional: true}
           ports:
             - {name: http, containerPort: 8650}
           startupProbe:

@@ -1,12 +1,14 @@
 """A worker on the log in memory, with its HTTP on a free port."""
 
 import contextlib
+from types import SimpleNamespace
 
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.messages.wire import topic_of
 from allotd.runtime.http.server import application
+from allotd.runtime.status import Status
 from tests.runtime.sites import MemorySite, until
 
 
@@ -49,3 +51,11 @@ async def served(site=None, role="leader", pool_name="test", **settings):
         client = await stack.enter_async_context(TestClient(TestServer(application(running.status, pool_name))))
         await until(lambda: running.status.role == role)
         yield Served(site, running, client)
+
+
+@contextlib.asynccontextmanager
+async def served_bench(bench, pool_name="test"):
+    """For a pool whose past takes days. It cannot be sent anything."""
+    status = Status(role="leader", pool=bench.pool, engine=bench.engine)
+    async with TestClient(TestServer(application(status, pool_name))) as client:
+        yield Served(None, SimpleNamespace(status=status), client)

@@ -3,16 +3,18 @@
 import asyncio
 import random
 import sys
+import time
 from pathlib import Path
 
 from allotd.engine.engine import warm_up
-from tests.http.served import served
+from tests.engine.kit import Bench, finish, job, many, part, quota, task, update
+from tests.http.served import served_bench
 from tests.page.browser import chromium, open_tab
-from tests.runtime.messages import finish, quota, task
 
 IMAGE = Path(__file__).parents[2] / "docs/images/status-page.png"
 GENERAL = {"cpu": 64, "memory": "256Gi"}
 WITH_GPUS = {"cpu": 96, "memory": "768Gi", "gpu": 8}
+WHOLE_HOST = {"cpu": 64, "memory": "512Gi", "gpu": 8, "tolerate": ["gpu"]}
 QUOTAS = [
     quota("batch", max={"cpu": 17_000}, tier=1),
     quota("ml", max={"gpu": 1_280}, guaranteed={"cpu": 6_000, "gpu": 800}),
@@ -40,35 +42,44 @@ def hosts():
                 yield {"type": "host.set", "id": f"{rack}-{slot:02}", "taints": ["gpu"] * has_gpus, **description}
 
 
-async def fill(worker):
-    chance, tasks, ends = random.Random(1), [], []
+def busy_pool(now):
+    bench, chance = Bench(*QUOTAS, *hosts()), random.Random(1)
+    for day in range(13, 0, -1):
+        speech, vision = chance.randint(8, 40), chance.randint(30, 80)
+        runs = [("ml/speech", speech), ("ml/vision", vision), ("search", chance.randint(2, 20))]
+        bench.send(
+            [
+                job(f"{group}-{day}", part("rank", count, **WHOLE_HOST), group=group, duration=86_000)
+                for group, count in runs
+            ],
+            at=now - day * 86_400 - 7_200,
+        )
+    tasks, ends = [], []
     for group, count, resources, finished in WORK:
         for number in range(count):
             id = f"{group.rpartition('/')[2]}-{number}"
-            tasks.append(task(id, resources=resources, group=group, tolerate=["gpu"] * ("gpu" in resources)))
+            fields = {"tolerate": ["gpu"], "time_limit": chance.randint(3, 12) * 3_600} if "gpu" in resources else {}
+            tasks.append(task(id, group=group, **resources, **fields))
             ends += [finish(id)] * (chance.random() < finished)
-    await worker.send(*QUOTAS, *hosts())
-    await worker.send(*tasks)
-    await worker.send(*ends)
-    states = {f"b04-{slot:02}": "cordoned" for slot in range(24)} | dict.fromkeys(
-        ["a03-07", "c09-12", "c02-01"], "down"
+    bench.send(tasks, at=now - 7_200)
+    bench.send(ends)
+    bench.send([update(f"b04-{slot:02}", state="cordoned") for slot in range(24)])
+    bench.send([update(id, state="down") for id in ("a03-07", "c09-12", "c02-01")])
+    bench.send(
+        job("train", part("rank", 32, **WHOLE_HOST), group="ml/vision", time_limit=1_800),
+        many(12, task, "index-", group="search", cpu=8, memory="1Ti"),
     )
-    await worker.send(*({"type": "host.update", "id": id, "state": state} for id, state in states.items()))
-    whole_host = {"resources": {"cpu": 64, "memory": "512Gi", "gpu": 8}, "group": "ml/vision", "tolerate": ["gpu"]}
-    await worker.send(
-        *(task(f"train-{number}", **whole_host) for number in range(60)),
-        *(task(f"index-{number}", group="search", resources={"cpu": 8, "memory": "1Ti"}) for number in range(12)),
-    )
+    bench.wait(now)
+    return bench
 
 
 async def main(output):
     with chromium() as profile:
-        async with served(pool_name="production") as worker, open_tab(profile) as tab:
-            await fill(worker)
-            await tab.go(worker.client.make_url("/#id=train-52"))
+        async with served_bench(busy_pool(time.time()), "production") as worker, open_tab(profile) as tab:
+            await tab.go(worker.client.make_url("/#id=train"))
+            for part_of_page in ("found", "groups", "legend", "usage"):
+                await tab.text(part_of_page)
             await tab.text("found", "waiting")
-            await tab.text("groups")
-            await tab.text("legend")
             output.parent.mkdir(exist_ok=True)
             output.write_bytes(await tab.screenshot())
 
