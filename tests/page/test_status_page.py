@@ -97,6 +97,7 @@ async def test_a_reason_a_group_and_part_of_an_id_each_lead_to_the_work_and_its_
     await worker.send(host("oak", 4), task("Train-runs", 4, group="ml/vision"))
     await worker.send(
         {"type": "job.submit", "id": "train-gang", "group": "ml", "tasks": gang},
+        task("next", group="web"),
         task("pinned", group="web", require={"host": "elm"}),
         *tasks(30, "huge-", cpu=9, group="batch"),
     )
@@ -110,6 +111,8 @@ async def test_a_reason_a_group_and_part_of_an_id_each_lead_to_the_work_and_its_
     text = await tab.text("found", "train-gang")
     assert "ml, 3 tasks" in text and "Train-runs" in text and "pinned" not in text
 
+    await tab.look_up("next")
+    await tab.text("found", "In its way on oak: Train-runs.")
     await tab.look_up("train")
     assert "Train-runs" in await tab.text("found", "Names with")
     await tab.click("#found a", "Train-runs")

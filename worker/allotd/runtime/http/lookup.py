@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from allotd.analysis.explain import Explanation, explain
+from allotd.analysis.obstacles import Obstacle, obstacles
 from allotd.analysis.status import resource_order
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
@@ -43,6 +44,7 @@ class LookupResult(Struct):
     """A host may have the same id as a task. One that was removed has only its departures."""
 
     work: Explanation | None
+    obstacles: list[Obstacle]
     host: HostView | None
     departures: DeparturesView
 
@@ -51,8 +53,13 @@ def look_up(id: str, plugins: Plugins, departures: Departures, pool: Pool) -> Lo
     host, left = pool.hosts.by_id.get(id), departures.of(id)
     work = explain(Finder(pool, plugins), id, in_line=len(pool.waiting) <= _MOST_WAITING_FOR_A_PLACE_IN_LINE)
     latest = [(departure, pool.state_of(departure.id)) for departure in left]
+    # What fills a quota takes a walk over all hosts to find, so for that the page links to the group's work.
+    waiting = work.waiting if work and work.waiting and not work.waiting.quota else None
     return LookupResult(
-        work, _view(pool, host) if host else None, DeparturesView(departures.since, latest, len(left) == MOST_PER_HOST)
+        work=work,
+        obstacles=obstacles(pool, waiting) if waiting else [],
+        host=_view(pool, host) if host else None,
+        departures=DeparturesView(departures.since, latest, len(left) == MOST_PER_HOST),
     )
 
 

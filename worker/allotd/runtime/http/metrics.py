@@ -70,6 +70,7 @@ class Metrics(Collector):
         yield self._gauge("leader", "1 if this worker leads its pool.", status.role == "leader")
         yield self._gauge("broker_connected", "0 from an error of the broker until it answers.", status.connected)
         yield self._gauge("journal_lag_offsets", "What a standby has yet to apply.", status.journal_lag)
+        yield self._gauge("clock_drift_seconds", "The leader's clock, less round time.", status.clock_drift)
         yield self._counter("leaderships", "Times that this worker began to lead.", status.terms)
         yield self._counter("snapshots", "Snapshots that this worker wrote.", status.snapshots)
         yield self._counter("engine_faults", "Times that the engine threw.", status.faults)

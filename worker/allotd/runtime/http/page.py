@@ -47,7 +47,7 @@ class StatusPage:
             "running": lambda asked: self._read(lists.list_running, _list_query(asked)),
             "hosts": lambda asked: self._read(lists.list_hosts, _list_query(asked)),
             "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
-            "usage": lambda asked: self._read(_usage, asked.query.get("resource", "")),
+            "usage": lambda asked: self._read(self._usage, asked.query.get("resource", "")),
             "lookup": self._lookup,
             "slot": self._slot,
         }
@@ -86,9 +86,10 @@ class StatusPage:
                 "version": __version__,
                 "role": status.role,
                 "leader": status.leader,
+                "compiling": status.compiling,
                 "lag": sum(backlog.lag for backlog in status.inputs.values()) if leads else status.journal_lag,
                 "broker_silent_seconds": asyncio.get_running_loop().time() - status.heard if status.heard else None,
-                "now": time.time(),
+                "now": self._now(),
             }
         )
 
@@ -100,6 +101,13 @@ class StatusPage:
     def _waiting(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
         return lists.list_waiting(query, self._status, pool)
 
+    def _usage(self, resource: str, pool: Pool) -> Steps[TeamUsage]:
+        return team_usage(resource, self._now(), pool)
+
+    def _now(self) -> float:
+        """On the rounds' clock, which does not follow this machine's when that jumps."""
+        return time.time() - self._status.clock_drift
+
     async def _lookup(self, request: web.Request) -> bytes:
         read = partial(look_up, request.query.get("id", ""), self._plugins, self._departures)
         return await self._reader.read(lambda pool: msgspec.json.encode(read(pool)))
@@ -110,10 +118,6 @@ class StatusPage:
         except ValueError:
             raise web.HTTPBadRequest(text="give a slot's number") from None
         return msgspec.json.encode(await self._reader.read(partial(host_in_slot, slot)))
-
-
-def _usage(resource: str, pool: Pool) -> Steps[TeamUsage]:
-    return team_usage(resource, time.time(), pool)
 
 
 def _list_query(request: web.Request) -> lists.ListQuery:

@@ -3,6 +3,8 @@
 import { el, groupLink, joined, link, linkTo, table } from "./elements.js";
 import { amounts, moment, number, partOf, quantity, since, whyBlocked, whyEvicted, whyWaiting } from "./words.js";
 
+const MOST_IN_THE_WAY = 5;
+
 export const heading = (title, state) => el("div.heading", el("h2", title), state && el(`span.badge.${state}`, state));
 
 function closest({ host, causes, short }) {
@@ -11,7 +13,15 @@ function closest({ host, causes, short }) {
   return el("p", "The closest host is ", link(host), lacks.length > 0 && `: ${lacks.join("; ")}`, ".");
 }
 
-function waiting(work) {
+function inTheWay({ host, work, work_count: all, held_for: holder }) {
+  const named = work.slice(0, MOST_IN_THE_WAY).map(({ id }) => link(id));
+  return [
+    all > 0 && el("p", "In its way on ", link(host), ": ", joined(named), all > named.length && ` and ${number(all - named.length)} more`, "."),
+    holder && el("p", link(host), " is held for ", link(holder), "."),
+  ];
+}
+
+function waiting(work, obstacles) {
   const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held } = work.waiting;
   const causes = Object.entries(hosts?.blocked ?? {});
   const limit = ({ group, resource, asked, used, limit: most }) => [
@@ -29,6 +39,7 @@ function waiting(work) {
       causes.map(([cause, blocked]) => [whyBlocked(cause), number(blocked), number(hosts.only[cause] ?? 0)]),
     ),
     work.waiting.closest?.slice(0, 1).map(closest),
+    obstacles.slice(0, 1).map(inTheWay),
     held?.length > 0 && el("p", "These hosts are held for it: ", joined(held.map(link)), "."),
   ];
 }
@@ -46,7 +57,7 @@ function part({ name, running: runs, waiting: waits, hosts }) {
   return [[name, el("small.block", where)], number(runs), number(waits)];
 }
 
-export function workDetails(work) {
+export function workDetails(work, obstacles) {
   if (work.state === "ended") {
     return [heading(work.id, "ended"), el("p.soft", "The command allotd explain shows how it ended.")];
   }
@@ -56,7 +67,7 @@ export function workDetails(work) {
       work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`),
     work.parts && table(["tasks", ">running", ">waiting"], work.parts.map(part)),
     work.running && running(work.running),
-    work.waiting && waiting(work),
+    work.waiting && waiting(work, obstacles),
   ];
 }
 

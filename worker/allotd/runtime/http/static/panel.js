@@ -47,10 +47,10 @@ async function search(find) {
 }
 
 async function lookUp(id) {
-  const { work, host, departures: left } = await ask("lookup", { id });
+  const { work, obstacles, host, departures: left } = await ask("lookup", { id });
   if (!work && !host && !left.latest.length) return search(id);
   return [
-    work && workDetails(work),
+    work && workDetails(work, obstacles),
     host && [hostDetails(host), await lists(["running"], { host: id }, "Nothing runs on it.")],
     !host && left.latest.length > 0 && [heading(id, "removed"), el("p.soft", "A host that is no longer in the pool.")],
     departures(left, host?.state === "down" || host?.state === "draining"),

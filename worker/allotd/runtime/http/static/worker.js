@@ -51,11 +51,12 @@ function trouble() {
   return readAt && Date.now() - readAt > STALE_MS ? ["not current", "the pool is slow to read"] : null;
 }
 
-function describe({ role, leader, lag }) {
+function describe({ role, leader, lag, compiling }) {
   return [
     role !== "leader" && (leader ? `${leader} leads` : "nobody leads"),
     summary?.round && `round ${number(summary.round)}, ${since(summary.time)} ago`,
     lag ? `${count(lag, role === "leader" ? "message" : "record")} behind` : "caught up",
+    compiling && "slow until it has compiled",
   ];
 }
 
