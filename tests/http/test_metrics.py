@@ -69,7 +69,8 @@ async def test_a_host_whose_lease_ran_out_is_down(worker):
 
 
 async def test_a_wait_runs_from_submission_to_the_first_assignment_only(worker):
-    await worker.send(host("oak", 1), task("first"), task("second"))
+    await worker.send(host("oak", 1))
+    await worker.send(task("first"), task("second"))
     await asyncio.sleep(0.15)
     await worker.send(finish("first"))
     await worker.send(host("elm", 1), {"type": "host.remove", "id": "oak"})
