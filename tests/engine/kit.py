@@ -7,11 +7,13 @@ assert pool.send(task("a", cpu=2), task("b")) == ["a starts on oak", "b waits: I
 import io
 import json
 from collections import Counter
+from unittest.mock import patch
 
 import msgspec
 
 from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import read_lines
+from allotd.engine import record
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
 
@@ -86,11 +88,16 @@ def _about(type):
 finish, cancel = _about("task.finish"), _about("task.cancel")
 resize, cancel_job = _about("job.resize"), _about("job.cancel")
 update, remove = _about("host.update"), _about("host.remove")
+update_task, update_job = _about("task.update"), _about("job.update")
 heartbeat, sync = _about("host.heartbeat"), _about("host.sync")
 
 
+def crash(id, **fields):
+    return finish(id, failed=True, **fields)
+
+
 def flat(items):
-    return [message for item in items for message in (flat(item) if isinstance(item, list) else [item])]
+    return [message for item in items for message in (flat(item) if isinstance(item, list | tuple) else [item])]
 
 
 def encoded(message):
@@ -102,6 +109,10 @@ def batch(*items):
     decoder, messages = Decoder(), flat(items)
     commands = [decoder.decode(encoded(message), None) for message in messages]
     return Batch("test", None, list(range(1, len(messages) + 1)), commands)
+
+
+def steps_in_a_round(steps):
+    return patch.object(record, "ROUND_STEPS", steps)
 
 
 def as_dicts(events):

@@ -6,7 +6,7 @@ It shares only the decoded messages with the product.
 import math
 from collections import Counter
 
-from tests.engine.naive_hosts import Host, demand, lineage
+from tests.engine.naive_hosts import demand, lineage
 
 # How much is obeyed.
 ROOM, RULES, ALL = range(3)
@@ -17,17 +17,30 @@ class World:
 
     def __init__(self):
         self.hosts, self.tasks, self.quotas = {}, {}, {}
-        self.had_quota = False
+        self.now, self.had_quota = 0.0, False
         self.spares = set()
         self.claims = []
 
     def running(self):
         return [task for host in self.hosts.values() for task in host.tasks]
 
+    def totals(self):
+        hosts = [host for host in self.hosts.values() if host.in_service]
+        return sum((Counter({n: host.capacity(n) for n, _ in host.machine.resources}) for host in hosts), Counter())
+
     # Quotas
 
     def quota(self, group):
-        return self.quotas.get(group) or (None if "/" in group else self.quotas.get("*"))
+        return self.quotas.get(group) or self.quotas.get("/".join([*group.split("/")[:-1], "*"]))
+
+    def longest_limit(self, group):
+        return min(filter(None, (getattr(self.quota(g), "time_limit", None) for g in lineage(group))), default=math.inf)
+
+    def is_too_long(self, task):
+        return (task.terms.time_limit or 0) > self.longest_limit(task.group)
+
+    def would_end(self, task):
+        return max(self.now, task.start_after or 0) + (task.terms.time_limit or self.longest_limit(task.group))
 
     def used(self, group, resource):
         inside = (task for task in self.running() if f"{task.group}/".startswith(f"{group}/"))
@@ -52,9 +65,12 @@ class World:
     def is_covered(self, group):
         return not self.had_quota or any(map(self.quota, lineage(group)))
 
+    def groups(self):
+        known = {*(path for path in self.quotas if path[-1] != "*"), *(task.group for task in self.tasks.values())}
+        return {path for leaf in known for path in lineage(leaf)}
+
     def subgroups(self, group):
-        known = {*self.quotas, *(task.group for task in self.tasks.values())} - {"*"}
-        return {path for leaf in known for path in lineage(leaf) if path.rpartition("/")[0] == group}
+        return {path for path in self.groups() if path.rpartition("/")[0] == group}
 
     def unused_guarantee(self, group, resource):
         below = sum(self.unused_guarantee(child, resource) for child in self.subgroups(group))
@@ -89,11 +105,14 @@ class World:
         return any(used + asked + self.held(id, tasks, *what) > limit for *what, asked, used, limit in ceilings)
 
     def quotas_allow(self, id, tasks):
-        if not self.is_covered(tasks[0].group) or self.limits_in_the_way(tasks):
+        if not self.is_covered(tasks[0].group) or self.is_too_long(tasks[0]) or self.limits_in_the_way(tasks):
             return False
         return not (self.quota_is_held(id, tasks) or self.eats_guarantees(id, tasks))
 
     # Hosts
+
+    def mismatches(self, task, host):
+        return host.mismatches(task, math.inf if host.down_at is None else self.would_end(task))
 
     def broken_rules(self, task, host):
         causes = {_cause(rule) for rule in task.request.rules if not rule.soft and not self.holds(task, rule, host)}
@@ -121,7 +140,7 @@ class World:
                 return counts[domain] <= max(1, (len(members) - 1) // 2)
             case "exclusivity":
                 return all(other in members for other in self.running() if other.host.label(rule.level) == domain)
-        domains = {other.label(rule.level) for other in self.hosts.values() if not other.mismatches(task)} - {None}
+        domains = {each.label(rule.level) for each in self.hosts.values() if not self.mismatches(task, each)} - {None}
         return counts[domain] - min((counts[other] for other in domains), default=0) <= rule.max
 
     def fences(self, id, task, host):
@@ -131,7 +150,7 @@ class World:
 
     def takes(self, id, task, host, obeying=ALL):
         return not (
-            host.mismatches(task)
+            self.mismatches(task, host)
             or host.shortages(task)
             or (obeying >= ALL and self.fences(id, task, host))
             or (obeying >= RULES and self.broken_rules(task, host))
@@ -158,15 +177,15 @@ class World:
 
     def reason(self, id, tasks):
         """None if the work could be placed."""
-        matching = [[host for host in self.hosts.values() if not host.mismatches(task)] for task in tasks]
+        matching = [[host for host in self.hosts.values() if not self.mismatches(task, host)] for task in tasks]
         if not self.is_covered(tasks[0].group):
             return "NO_QUOTA"
-        if self.limits_in_the_way(tasks, alone=True):
+        if self.is_too_long(tasks[0]) or self.limits_in_the_way(tasks, alone=True):
             return "QUOTA_TOO_SMALL"
         if not all(matching):
             return "NO_MATCHING_HOST"
         for task, hosts in zip(tasks, matching, strict=True):
-            if all(Host(host.id, host.machine).shortages(task) for host in hosts):
+            if all(host.emptied().shortages(task) for host in hosts):
                 return "NO_HOST_LARGE_ENOUGH"
         if self.limits_in_the_way(tasks):
             return "QUOTA_EXCEEDED"
@@ -178,7 +197,7 @@ class World:
 
     def tally(self, task):
         stops = [
-            host.mismatches(task)
+            self.mismatches(task, host)
             | host.shortages(task)
             | self.broken_rules(task, host)
             | self.fences(task.id, task, host)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -17,29 +18,62 @@ class Host:
     state: str = "ready"
     taints: tuple = ()
     reserved_for: str = ""
+    bad_gpus: tuple = ()
+    down_at: float | None = None
     lapsed: bool = False
+    silent: bool = False
+    on_probation: bool = False
+    left: bool = False
+    executor: str | None = None
     expires: float | None = None
+    probation_ends: float | None = None
+    lapses: int = 0
+    lapsed_at: float = 0.0
     tasks: list = field(default_factory=list, repr=False)
 
     @property
+    def attended(self):
+        return not (self.lapsed or self.on_probation or self.left)
+
+    @property
     def usable(self):
-        return self.state in ("ready", "provisioning") and not self.lapsed
+        return self.attended and self.state in ("ready", "provisioning")
+
+    @property
+    def in_service(self):
+        """It takes some work, if only what ends before its maintenance."""
+        return self.usable or (self.attended and self.down_at is not None)
+
+    def emptied(self):
+        return Host(self.id, self.machine, bad_gpus=self.bad_gpus)
 
     def label(self, name):
         return self.id if name == "host" else dict(self.machine.labels).get(name)
 
     def capacity(self, resource):
-        return dict(self.machine.resources).get(resource, 0)
+        return dict(self.machine.resources).get(resource, 0) - DEVICE * len(self._bad() if resource == "gpu" else ())
 
     def free(self, resource):
-        return self.capacity(resource) - sum(task.asks.get(resource, 0) for task in self.tasks)
+        free = self.capacity(resource) - sum(task.asks.get(resource, 0) for task in self.tasks)
+        if resource == "gpu" and (bad := self._bad()):
+            free += sum(min(task.asks["gpu"], DEVICE) for task in self.tasks for each in task.gpus if each in bad)
+        return free
+
+    def good_devices(self):
+        return [device for device in self._devices() if device not in self.bad_gpus]
+
+    def _devices(self):
+        return range(dict(self.machine.resources).get("gpu", 0) // DEVICE)
+
+    def _bad(self):
+        return [device for device in self.bad_gpus if device in self._devices()]
 
     def devices_for(self, task):
         def taken(device):
             return sum(min(other.asks["gpu"], DEVICE) for other in self.tasks if device in other.gpus)
 
         share = min(task.asks.get("gpu", 0), DEVICE)
-        return [device for device in range(self.capacity("gpu") // DEVICE) if taken(device) + share <= DEVICE]
+        return [device for device in self.good_devices() if taken(device) + share <= DEVICE]
 
     def cells_for(self, task):
         def fits(cell, resource, size):
@@ -59,10 +93,11 @@ class Host:
         cells = itertools.combinations(self.cells_for(task), task.request.numa)
         return list(itertools.product(devices, cells, [tuple(self.free_ports()[: task.request.ports])]))
 
-    def mismatches(self, task):
+    def mismatches(self, task, would_end):
         causes = {f"label:{match.label}" for match in task.request.require if not matches(self, match)}
         causes |= {f"taint:{taint}" for taint in self.taints if taint not in task.request.tolerate}
-        if not self.usable:
+        ends_in_time = self.in_service and self.down_at is not None and would_end <= self.down_at
+        if not (self.usable or ends_in_time) or (self.silent and task.displaced):
             causes.add("state")
         if self.reserved_for and self.reserved_for not in lineage(task.group):
             causes.add("reserved")
@@ -88,6 +123,12 @@ class Task:
     job: str | None = None
     attempt: int = 0
     displaced: bool = False
+    since: float = 0.0  # it began to wait, or to run
+    limit: float | None = None  # of the running attempt
+    start_after: float | None = None
+    excused: int = 0
+    last_host: str | None = None
+    failed_there: bool = False
     host: Host | None = None
     gpus: tuple = ()
     cells: tuple = ()
@@ -96,6 +137,19 @@ class Task:
     def __post_init__(self):
         self.asks = dict(self.request.resources) | {"tasks": 1000}
         self.devices = math.ceil(self.asks.get("gpu", 0) / DEVICE)
+
+    @property
+    def on_last_attempt(self):
+        return self.attempt - self.excused == self.terms.max_attempts
+
+    @property
+    def grace(self):
+        return 10 if self.terms.grace is None else self.terms.grace
+
+    @property
+    def ends(self):
+        """When the running attempt reaches its limit."""
+        return (self.start_after or self.since) + self.limit if self.limit else math.inf
 
     def in_each_cell(self, resource):
         return math.ceil(self.asks.get(resource, 0) / self.request.numa)
@@ -133,7 +187,16 @@ def matches(host, match):
         return False
     if match.exists is not None and match.exists != (value is not None):
         return False
-    if match.low is None and match.high is None:
-        return True
-    low, high = -math.inf if match.low is None else match.low, math.inf if match.high is None else match.high
-    return value is not None and value.isdigit() and low <= int(value) <= high
+    low, high = (bound is None or _compare(value, bound) for bound in (match.low, match.high))
+    return (match.low is None or low in (0, 1)) and (match.high is None or high in (-1, 0))
+
+
+def _compare(value, bound):
+    """-1, 0 or 1; None if the label is neither a number nor a version."""
+    if not (found := re.match(r"\d+(\.\d+)*", value or "")):
+        return None
+    if found[0] == value and value.count(".") < 2 and not isinstance(bound, str):
+        pairs = [(float(value), bound)]
+    else:
+        pairs = itertools.zip_longest(*(map(int, text.split(".")) for text in (found[0], str(bound))), fillvalue=0)
+    return next((1 if has > wanted else -1 for has, wanted in pairs if has != wanted), 0)

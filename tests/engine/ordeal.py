@@ -13,23 +13,21 @@ from allotd.journal.snapshot import digest, freeze, thaw
 from allotd.state.changes import Delta, Hold, Unhold
 from allotd.state.pool import Pool
 from tests.engine import kit, promises
+from tests.engine.kit import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.state.recount import check_books
 
 _MOST_ROUNDS_TO_SETTLE = 300
 
 
-def steps_in_a_round(steps):
-    return patch.object(record, "ROUND_STEPS", steps)
-
-
 class Ordeal:
     """With few `steps`, rounds are bounded as the worker's are, and input keeps coming while the engine is busy."""
 
-    def __init__(self, seed, hosts, steps=None, features=EVERYTHING):
+    def __init__(self, seed, hosts, steps=None, features=EVERYTHING, pool=None):
         self.traffic = Traffic(seed, features, hosts, shapes=6 if hosts < 10 else 14, messages=max(7, hosts))
         self.random, self.steps, self.is_small = self.traffic.random, steps, hosts <= 8
-        self.pool, self.standby = Pool(), Pool()
+        self.pool = pool or Pool()
+        self.standby, self.traffic.now = thaw(freeze(self.pool)), self.pool.time
         self.engine, self.twin = Engine(self.pool), None
         self.under_way = None  # a snapshot's parts to come, its parts so far, and the digest that it must have
         self.story = []  # what pytest shows of a failure

@@ -19,8 +19,8 @@ def _world(pool):
 
 
 def waiting_work(pool):
-    jobs = [job for job in pool.jobs.values() if job.gang]
-    return jobs + [task for task in pool.waiting.values() if not (task.job and task.id in task.job.gang)]
+    """That which could be placed, as far as back-offs and dependencies go."""
+    return [work for work in (*pool.jobs.values(), *pool.waiting.values()) if work.state == "waiting"]
 
 
 def _tasks(pool, world, work):
@@ -47,7 +47,7 @@ def check_placements(pool, events, adopted):
         host, job = task.host, pool.jobs.get(task.job)
         assert not (job and job.gang and task.attempt == 1), f"a part of {task.job} was left out"
         with _without([task]):
-            assert not host.mismatches(task) | host.shortages(task), event
+            assert not world.mismatches(task, host) | host.shortages(task), event
             assert (task.gpus, task.cells) in [seat[:2] for seat in host.seats(task)], event
             assert len(set(task.ports) & set(host.free_ports())) == task.request.ports, event
             assert task.id in moved or (world.is_covered(task.group) and not world.limits_in_the_way([task])), event

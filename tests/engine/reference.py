@@ -1,222 +1,167 @@
-"""A naive engine for single tasks, as the manual describes it. Each round looks at every task and every host.
+"""A naive engine that follows the fast one's events, and refuses each that the manual does not allow.
 
-Where the manual allows several decisions, it takes the fast engine's if that is one of them. It does not
-rearrange, preempt, drain or hold.
+What messages and timers do leaves no choice, so those events must be just its own. Where there is a choice (ties,
+a job's hosts, victims, what is held), it takes the fast engine's once it has found that to be allowed. When the fast
+engine comes to rest, nothing may be left that could be done. Rearranging and spares are judged by `promises`.
 """
 
-from fractions import Fraction
+import itertools
+import json
 
-from allotd.messages import commands
-from tests.engine.naive import World
-from tests.engine.naive_hosts import Host, Task, lineage, matches
+from tests.engine.naive import ALL
+from tests.engine.naive_hosts import Task, matches
+from tests.engine.naive_messages import MessageModel
+from tests.engine.naive_shares import Shares
+from tests.engine.naive_work import plain
 
 _ABOUT_QUOTAS = ("NO_QUOTA", "QUOTA_TOO_SMALL", "QUOTA_EXCEEDED")
+MOST_TASKS = 5  # of one piece of work; more would take the brute force too long
 
 
-def _plain(resource, amount):
-    return amount if resource in ("memory", "disk") else amount / 1000
+def _in_any_order(events):
+    return sorted(events, key=lambda event: (event["type"], event.get("id", "")))
 
 
-class Reference(World):
+def _seat(event):
+    return tuple(tuple(event.get(name, ())) for name in ("gpus", "numa", "ports"))
+
+
+def _is_placement(event):
+    return event["type"] == "task.assigned"
+
+
+class Reference(MessageModel):
     def __init__(self):
         super().__init__()
-        self.policy = {"strategy": "pack", "weights": (), "max_waiting": 1_000_000}
-        self.ended, self.told, self.last_host, self.deadlines = set(), {}, {}, {}
+        self.shares = Shares(self)
 
-    def run_round(self, messages, now, proposed):
-        """`proposed` is the fast engine's task.assigned events. Returns events without stamps or wording."""
-        self.now, self.events, self.proposed = now, [], list(proposed)
+    def follow(self, messages, now, events, at_rest):
+        """One round. The events are without stamps or wording."""
+        self.shares.pass_time(now - self.now)
+        self.now, self._left = now, list(events)
         for line, message in enumerate(messages, 1):
-            self.line = line
-            if verdict := self._apply(message):
-                self._emit("message.rejected", reason=verdict, source=line)
-        for host in self.hosts.values():
-            if host.expires is not None and host.expires <= now:
-                host.lapsed, host.expires = True, None
-                self._evacuate(host)
-        while self._place_all():
-            pass
-        for task in self._waiting():
-            if not task.attempt and self.deadlines.get(task.id, now + 1) <= now:
-                self._explain("task.failed", task)
-                self._end(task)
-            elif self.told.get(task.id) != self.reason(task.id, [task]):
-                self.told[task.id] = self._explain("task.pending", task)
-        return self.events
+            self.read(line, message, _seat(self._left[0] if self._left else {}))
+            self._collect()
+        self.run_due()
+        self._collect()
+        while self._left and self._left[0].get("reason") == "DEPENDENCY_FAILED":
+            id = self._left[0]["id"]
+            assert id in self.doomed, f"nothing that {id} waits for has failed"
+            self.fail(self.work(id), "DEPENDENCY_FAILED")
+            self._collect()
+        self._follow_placements()
+        self._follow_answers(at_rest)
+        if at_rest:
+            self._check_at_rest()
 
-    def _emit(self, type, **fields):
-        self.events.append({"type": type} | {name: value for name, value in fields.items() if value is not None})
+    def _collect(self, anywhere=False):
+        """The events that are owed must be the next, or else `anywhere` among those that are left."""
+        owed, self.owed = self.owed, []
+        if anywhere:
+            self._left.sort(key=lambda event: event not in owed)
+        given, self._left = self._left[: len(owed)], self._left[len(owed) :]
+        assert _in_any_order(given) == _in_any_order(owed), f"owed {json.dumps(owed)}, given {json.dumps(given)}"
 
-    def _waiting(self):
-        """By priority, then by arrival."""
-        return sorted((task for task in self.tasks.values() if not task.host), key=lambda task: -task.terms.priority)
+    # Placements
 
-    def _explain(self, type, task):
-        reason, quota, hosts = self.reason(task.id, [task]), None, None
-        if reason in _ABOUT_QUOTAS:
-            quota = [
-                {"group": group, "resource": name}
-                | {field: _plain(name, n) for field, n in zip(("asked", "used", "limit"), amounts, strict=True)}
-                for group, name, *amounts in sorted(self.limits_in_the_way([task], reason != "QUOTA_EXCEEDED"))
-            ]
-        else:
-            hosts = self.tally(task)
-        self._emit(type, id=task.id, group=task.group, reason=reason, quota=quota, hosts=hosts)
-        return reason
+    def _follow_placements(self):
+        self._passed_over, jobs = set(), {}
+        while first := next(filter(_is_placement, self._left), None):
+            task = self.tasks[first["id"]]
+            job = self.jobs.get(task.job)
+            jobs[task.job] = job
+            if task.host:
+                self._follow_move(task, job)
+            else:
+                self._follow_start(job if job and task in job.gang else task)
+        for job in filter(None, jobs.values()):
+            self.emit("job.assigned", id=job.id, group=job.group, hosts=self._hosts_of(job))
+        self._collect()
 
-    # Messages
+    def _follow_start(self, work):
+        assert work in self.in_line(), f"{work.id} is not free to start"
+        tasks = self.tasks_of(work)
+        self._check_turn(work)
+        assert self.quotas_allow(work.id, tasks), f"quotas do not allow {work.id}"
+        self._start_as_told(work.id, tasks)
 
-    def _apply(self, message):
-        """Returns the reason, if it is rejected."""
-        match message:
-            case commands.Rejection():
-                return message.reason
-            case commands.SubmitTask():
-                return self._submit(message)
-            case commands.AdoptTask():
-                return self._adopt(message)
-            case commands.FinishTask() | commands.CancelTask():
-                return self._release(message)
-            case commands.SetQuota():
-                self.quotas[message.group], self.had_quota = message, True
-            case commands.DeleteQuota():
-                if not self.quotas.pop(message.group, None):
-                    return "UNKNOWN_ID"
-            case commands.SetPolicy():
-                self.policy |= {name: value for name in self.policy if (value := getattr(message, name)) is not None}
-            case _:
-                return self._apply_to_host(message)
-        return self._emit("message.applied", source=self.line)
+    def _follow_move(self, task, job):
+        tasks = [each for each in self.members(job) if each.host] if job and job.restart == "job" else [task]
+        assert any(each.host.state == "draining" for each in tasks), f"{task.id} has no cause to move"
+        assert not any(each.on_last_attempt for each in tasks), f"{task.id} is moved from its last attempt"
+        for each in tasks:
+            self.evict(each, "HOST_DRAINING" if each.host.state == "draining" else "JOB_RESTART")
+        self._collect(anywhere=True)
+        self._passed_over.clear()
+        self._start_as_told(task.id, tasks)
 
-    def _apply_to_host(self, message):
-        if isinstance(message, commands.SetHost):
-            self.hosts.setdefault(message.id, Host(message.id, message.machine)).machine = message.machine
-        if not (host := self.hosts.get(message.id)):
-            return "UNKNOWN_ID"
-        if isinstance(message, commands.SyncHost):
-            return self._emit("host.tasks", id=host.id, tasks=[self._assignment(task) for task in host.tasks])
-        if isinstance(message, commands.SetHost | commands.Heartbeat):
-            host.lapsed, host.expires = False, host.machine.lease and self.now + host.machine.lease
-        if isinstance(message, commands.Heartbeat):
-            return None
-        if isinstance(message, commands.RemoveHost):
-            self.hosts.pop(host.id).state = "down"
-        for name in ("state", "taints", "reserved_for"):
-            if (value := getattr(getattr(message, "update", message), name, None)) is not None:
-                setattr(host, name, value)
-        if host.state == "down":
-            self._evacuate(host)
-        return self._emit("message.applied", source=self.line)
+    def _start_as_told(self, id, tasks):
+        told = {event["id"]: event for event in list(filter(_is_placement, self._left))[: len(tasks)]}
+        assert told.keys() == {task.id for task in tasks}, f"{id} does not start whole"
+        places = {task: (self.hosts[told[task.id]["host"]], _seat(told[task.id])) for task in tasks}
+        if len(tasks) == 1 and id not in self.jobs:
+            best = [host.id for host in self._best_hosts(id, tasks[0])]
+            assert told[tasks[0].id]["host"] in best, f"{id} belongs on one of {best}"
+        assert self._fits_in_some_order(id, places), f"{id} may not go to {[each['host'] for each in told.values()]}"
+        for task, (host, seat) in places.items():
+            self.start(task, host, seat)
+            self.owed.append(self.assignment(task))
+        self._collect(anywhere=True)
 
-    def _submit(self, message):
-        if message.id in self.tasks or message.id in self.ended:
-            return "DUPLICATE_ID"
-        waiting = self._waiting()
-        if len(waiting) >= self.policy["max_waiting"]:
-            return "QUEUE_FULL"
-        for group in lineage(message.group):
-            limit = getattr(self.quota(group), "max_waiting", None)
-            if limit is not None and sum(group in lineage(task.group) for task in waiting) >= limit:
-                return "QUEUE_FULL"
-        self.tasks[message.id] = Task(message.id, message.group, message.request, message.terms)
-        if message.terms.timeout is not None:
-            self.deadlines[message.id] = self.now + message.terms.timeout
-        return None
+    def _fits_in_some_order(self, id, places):
+        for task, (host, seat) in places.items():
+            has_seat = seat[:2] in [each[:2] for each in host.seats(task)]
+            if has_seat and len({*seat[2]} & {*host.free_ports()}) == task.request.ports and self.takes(id, task, host):
+                task.put(host, *seat)
+                fits = self._fits_in_some_order(id, {each: places[each] for each in places if each is not task})
+                task.lift()
+                if fits:
+                    return True
+        return not places
 
-    def _adopt(self, message):
-        id, host = message.task.id, self.hosts.get(message.host)
-        if id in self.tasks or id in self.ended:
-            return "DUPLICATE_ID"
-        if not host:
-            return "UNKNOWN_ID"
-        if host.lapsed or host.state == "down":
-            return "INVALID"
-        task = self.tasks[id] = Task(id, message.task.group, message.task.request, message.task.terms)
-        return self._start(task, host, host.seats(task) if not host.shortages(task) else [self._proposed_seat()])
+    def _check_turn(self, work):
+        self.shares.look()
+        firsts = {}
+        for rival in self.in_line():
+            if rival.group not in firsts and (rival is work or self._could_start(rival)):
+                firsts[rival.group] = rival
+        assert firsts[work.group] is work, f"{firsts[work.group].id} is ahead of {work.id} in its group"
+        assert self.shares.is_next(work.group, firsts), f"it is not the turn of {work.group} among {list(firsts)}"
 
-    def _release(self, message):
-        task, finished = self.tasks.get(message.id), isinstance(message, commands.FinishTask)
-        if not task:
-            self.ended |= set() if finished else {message.id}
-            return "UNKNOWN_ID"
-        if finished and not (task.host and task.attempt == message.attempt):
-            return "STALE_ATTEMPT"
-        host = task.lift()[0].id if task.host else None
-        self._end(task)
-        return self._emit("task.released", id=task.id, host=host, reason="FINISHED" if finished else "CANCELLED")
+    def _could_start(self, work):
+        """Work that has been passed over need not be tried again before the others have had their turns."""
+        tasks = self.tasks_of(work)
+        if work not in self._passed_over and len(tasks) <= MOST_TASKS:
+            if self.quotas_allow(work.id, tasks) and self.can_place(work.id, tasks):
+                return True
+            self._passed_over.add(work)
+        return False
 
-    def _end(self, task):
-        self.ended.add(self.tasks.pop(task.id).id)
-
-    def _evacuate(self, host):
-        for task in list(host.tasks):
-            task.lift()
-            self.last_host[task.id] = host.id
-            self._emit("task.evicted", id=task.id, host=host.id, attempt=task.attempt, reason="HOST_LOST")
-            if task.attempt == task.terms.max_attempts:
-                self._emit("task.failed", id=task.id, group=task.group, reason="HOST_LOST")
-                self._end(task)
-
-    # Who goes next
-
-    def _place_all(self):
-        """Gives each waiting task a turn. Returns whether any was placed."""
-        lines, placed = {}, False
-        for task in self._waiting():
-            lines.setdefault(task.group, []).append(task)
-        while True:
-            for line in lines.values():
-                while line and not (self.quotas_allow(line[0].id, line[:1]) and self.can_place(line[0].id, line[:1])):
-                    del line[0]
-            if not (firsts := [line[0] for line in lines.values() if line]):
-                return placed
-            task, placed = self._as_proposed(self._next_among(firsts, "")[1], "id"), True
-            lines[task.group].remove(task)
-            host = self._as_proposed(self._best_hosts(task), "host")
-            self._start(task, host, host.seats(task))
-
-    def _next_among(self, firsts, group):
-        """Whether a group under its guarantee is served, and the tasks that tie for the turn inside this group."""
-        ranked = []
-        if own := [task for task in firsts if task.group == group]:
-            ranked.append(((True, 0, self._share([t for t in self.running() if t.group == group], 1000)), own))
-        for child in self.subgroups(group):
-            if inside := [task for task in firsts if child in lineage(task.group)]:
-                quota, floors = self.quota(child) or commands.SetQuota(child), self.guarantee(child)
-                under, tasks = self._next_among(inside, child)
-                under |= bool(floors) and all(self.used(child, name) < amount for name, amount in floors.items())
-                share = self._share([t for t in self.running() if child in lineage(t.group)], quota.weight)
-                ranked.append(((not under, quota.tier, share), tasks))
-        first = min(rank for rank, _ in ranked)
-        return not first[0], [task for rank, tasks in ranked if rank == first for task in tasks]
-
-    def _share(self, tasks, weight):
-        usable, shares = [host for host in self.hosts.values() if host.usable], [0]
-        for name in {name for task in tasks for name in task.asks}:
-            if total := sum(host.capacity(name) for host in usable):
-                shares.append(Fraction(sum(task.asks.get(name, 0) for task in tasks), total * weight))
-        return max(shares)
-
-    # And where
-
-    def _best_hosts(self, task):
+    def _best_hosts(self, id, task):
         def standing(host):
-            misses = sum(not matches(host, match) for match in task.request.prefer)
-            return host.id != self.last_host.get(task.id), misses, host.state != "ready", not host.reserved_for
+            return sum(not matches(host, match) for match in task.request.prefer), host.state == "provisioning"
 
         def emptiness(host):
-            return sum(max(host.free(n), 0) / size for n, size in host.machine.resources) / len(host.machine.resources)
+            sizes = {name: size for name, _ in host.machine.resources if (size := host.capacity(name))}
+            return sum(max(host.free(name), 0) / size for name, size in sizes.items()) / len(sizes)
 
         def room(host):
             return [max(host.free(name), 0) for name, _ in host.machine.resources]
 
+        def make(host):
+            return *host.machine.resources, host.capacity("gpu")
+
         def is_fuller(host, other):
-            alike = host.machine.resources == other.machine.resources and room(host) != room(other)
+            alike = make(host) == make(other) and room(host) != room(other)
             return alike and all(less <= more for less, more in zip(room(host), room(other), strict=True))
 
-        fitting = [host for host in self.hosts.values() if self.takes(task.id, task, host)]
-        best = min(map(standing, fitting))
-        hosts = sorted((host for host in fitting if standing(host) == best), key=lambda h: (h.machine.cost, h.id))
+        fitting = [host for host in self.hosts.values() if self.takes(id, task, host, ALL)]
+        fitting = [host for host in fitting if (host.id == task.last_host) != task.failed_there] or fitting
+        if not fitting or any(rule.soft or rule.kind == "quorum" for rule in task.request.rules):
+            return fitting  # how far each host is from a preference is the product's own measure
+        best = min((*standing(host), not host.reserved_for) for host in fitting)
+        hosts = [host for host in fitting if (*standing(host), not host.reserved_for) == best]
+        hosts.sort(key=lambda host: (host.machine.cost, host.id))
         if self.policy["strategy"] == "spread":
             emptiest = max(map(emptiness, hosts))
             hosts = [host for host in hosts if emptiness(host) > emptiest - 1e-4]
@@ -226,27 +171,60 @@ class Reference(World):
             return hosts[:1]
         else:
             hosts = [host for host in hosts if not any(is_fuller(other, host) for other in hosts)]
-        return list({(host.machine.resources, *room(host)): host for host in reversed(hosts)}.values())
+        return list({(make(host), *room(host)): host for host in reversed(hosts)}.values())
 
-    def _as_proposed(self, options, field):
-        return next(
-            (option for option in options if self.proposed and option.id == self.proposed[0][field]), options[0]
-        )
+    def _hosts_of(self, job):
+        def host_of(name, index):
+            task = self.tasks.get(f"{job.id}/{name}/{index}")
+            return task.host.id if task and task.host else None
 
-    def _proposed_seat(self):
-        return tuple(
-            tuple(self.proposed[0].get(name, ()) if self.proposed else ()) for name in ("gpus", "numa", "ports")
-        )
+        return {name: list(map(host_of, itertools.repeat(name), range(part.count))) for name, part in job.parts.items()}
 
-    def _start(self, task, host, seats):
-        task.put(host, *(self._proposed_seat() if self._proposed_seat() in seats else seats[0]))
-        task.attempt += 1
-        del self.proposed[:1]
-        self.told.pop(task.id, None)
-        self.events.append(self._assignment(task))
+    # Answers
 
-    def _assignment(self, task):
-        event = {"type": "task.assigned", "id": task.id, "group": task.group, "host": task.host.id}
-        event |= {"attempt": task.attempt, "resources": {n: _plain(n, amount) for n, amount in task.request.resources}}
-        seat = {"gpus": task.gpus, "numa": task.cells, "ports": task.ports}
-        return event | {name: list(numbers) for name, numbers in seat.items() if numbers}
+    def _follow_answers(self, at_rest):
+        while self._left:
+            event = self._left[0]
+            work = self.work(event.get("id"))
+            assert work in self.in_line(), f"nothing calls for {event}"
+            details = {name: event.pop(name) for name in ("quota", "hosts") if name in event}
+            if at_rest and isinstance(work, Task):
+                assert details == self._details(work, event["reason"]), f"{details} is not so for {work.id}"
+            if event["type"].endswith(".failed"):
+                assert self.is_overdue(work), f"{work.id} still has time"
+                self._check_reason(work, event["reason"]) if at_rest else None
+                self.fail(work, event["reason"])
+            else:
+                assert self.told.get(work.id) != event["reason"], f"{work.id} has been told so already"
+                self.tell(work, event["reason"])
+            self._collect()
+        assert all(work.id in self.told for work in self.in_line()), "work waits with no answer"
+
+    def _details(self, task, reason):
+        if reason not in _ABOUT_QUOTAS:
+            return {"hosts": self.tally(task)}
+        if reason == "QUOTA_TOO_SMALL" and self.is_too_long(task):
+            most = self.longest_limit(task.group)
+            group = max(path for path in self.groups() if self._sets_limit(path, task.group, most))
+            limit = {"group": group, "resource": "time_limit", "asked": task.terms.time_limit, "used": 0}
+            return {"quota": [limit | {"limit": most}]}
+        return {
+            "quota": [
+                {"group": group, "resource": name}
+                | {field: plain(name, n) for field, n in zip(("asked", "used", "limit"), amounts, strict=True)}
+                for group, name, *amounts in sorted(self.limits_in_the_way([task], reason != "QUOTA_EXCEEDED"))
+            ]
+        }
+
+    def _sets_limit(self, path, group, limit):
+        return f"{group}/".startswith(f"{path}/") and getattr(self.quota(path), "time_limit", None) == limit
+
+    def _check_reason(self, work, told):
+        if len(tasks := self.tasks_of(work)) <= MOST_TASKS:
+            assert told == (reason := self.reason(work.id, tasks)), f"{work.id} was told {told}, not {reason}"
+
+    def _check_at_rest(self):
+        assert not self.doomed, f"{self.doomed} should have failed"
+        for work in self.in_line():
+            assert not self.is_overdue(work), f"{work.id} has waited too long"
+            self._check_reason(work, self.told[work.id])

@@ -19,10 +19,10 @@ from tests.engine.kit import (
     part,
     policy,
     quota,
+    steps_in_a_round,
     task,
     update,
 )
-from tests.engine.ordeal import steps_in_a_round
 
 STEPS = 200
 
@@ -118,7 +118,7 @@ def test_a_mass_expiry_of_leases_is_spread_over_rounds_and_puts_nothing_on_a_dyi
     found = rounds(engine, 10.0)
     assert {event["host"] for events in found for event in events if event["type"] == "task.assigned"} == {"oak"}
     assert (kinds(found)["task.evicted"], len(engine.pool.waiting)) == (600, 500)
-    assert largest(found) <= 3 * STEPS
+    assert largest([event for event in events if event["type"] != "task.pending"] for events in found) <= STEPS
 
 
 def test_a_large_drain_is_spread_over_rounds_and_never_splits_a_move():

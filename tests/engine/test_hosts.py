@@ -162,7 +162,7 @@ def test_time_in_which_the_worker_was_absent_does_not_count():
     engine = Engine(Pool())
     engine.run_round([batch(host("oak", lease=20), task("a"))], 100.0)
     assert run(500.0, absent=395.0) == []
-    assert engine.next_deadline() == 515
     assert run(514.0) == []
+    assert engine.next_deadline() == 515
     assert run(515.0, place=False) == []
     assert run(515.001)[0] == "a leaves oak: HOST_LOST"

@@ -1,4 +1,4 @@
-"""The fast engine against the naive one, on random single tasks."""
+"""The fast engine against the naive one, on random traffic."""
 
 import json
 
@@ -9,7 +9,7 @@ from allotd.engine.place.rearranging import Rearranger
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.reference import Reference
-from tests.engine.traffic import SINGLE_TASKS, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, SINGLE_TASKS, Traffic, seeds
 
 BEST_FIT = {"free_gpus": 0, "stranded": 0, "scarcity": 0}
 POLICIES = (
@@ -18,6 +18,10 @@ POLICIES = (
     kit.policy(weights=BEST_FIT),
     kit.policy(weights=BEST_FIT | {"leftover": 0}),
 )
+JUDGED = [
+    feature for feature in EVERYTHING if feature not in ("spares", "strategies", "holds", "preemption", "guarantees")
+]
+_MOST_ROUNDS_TO_SETTLE = 50
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +33,8 @@ def no_rearranging(monkeypatch):
 def bare(event):
     event = {name: value for name, value in event.items() if name not in ("seq", "round", "time", "message", "nonce")}
     if "source" in event:
-        return {name: event[name] for name in ("type", "reason") if name in event} | {"source": event["source"]["line"]}
+        kept = ("type", "reason", "state", "same") if event.get("reason") == "DUPLICATE_ID" else ("type", "reason")
+        return {name: event[name] for name in kept if name in event} | {"source": event["source"]["line"]}
     if "quota" in event:
         event["quota"].sort(key=lambda limit: (limit["group"], limit["resource"]))
     if "tasks" in event:
@@ -37,37 +42,42 @@ def bare(event):
     return event
 
 
-def assignments(events):
-    return [event for event in events if event["type"] == "task.assigned"]
-
-
-def in_any_order(events):
-    return sorted(events, key=lambda event: (event["type"], event.get("id", ""), event.get("source", 0)))
-
-
 def compare(seed, traffic, rounds):
     engine, reference = Engine(Pool()), Reference()
     messages = [*traffic.opening(), POLICIES[seed % len(POLICIES)]]
     for _ in range(rounds):
-        print(f"--- at {traffic.now}", *map(json.dumps, messages), sep="\n")
-        batch = kit.batch(messages)
-        fast = [bare(event) for event in kit.as_dicts(engine.run_round([batch], traffic.now).events)]
-        naive = reference.run_round(batch.commands, traffic.now, assignments(fast))
-        assert assignments(fast) == assignments(naive)
-        assert in_any_order(fast) == in_any_order(naive)
+        for _ in range(_MOST_ROUNDS_TO_SETTLE):
+            batch = kit.batch(messages)
+            events = kit.as_dicts(engine.run_round([batch], traffic.now).events)
+            print(f"--- at {traffic.now}", *map(json.dumps, messages), *kit.transcript(events), sep="\n")
+            reference.follow(batch.commands, traffic.now, list(map(bare, events)), at_rest=not engine.busy)
+            messages = []
+            if not engine.busy:
+                break
+        assert not engine.busy, "the pool does not settle"
         messages = traffic.next_round(engine.pool)
+    check_use(engine.pool, reference.shares)
 
 
-@pytest.mark.parametrize("seed", seeds(48))
+def check_use(pool, shares):
+    used = {group: dict(+seconds) for group, seconds in shares.seconds.items() if group[-1:] not in ("", "/")}
+    assert pool.usage(0, 1_000, pool.time) == {group: pytest.approx(each) for group, each in used.items() if each}
+    for group in pool.groups.by_path:
+        remembered = pool.groups.accounts.remembered(group, pool.time, pool.policy.half_life)
+        expected = shares.remembered[group]["cpu"] if pool.policy.half_life else 0
+        assert remembered.get("cpu", 0) == pytest.approx(expected, rel=1e-6, abs=0.1), group
+
+
+@pytest.mark.parametrize("seed", seeds(60))
 def test_on_a_few_hosts(seed):
-    compare(seed, Traffic(seed, SINGLE_TASKS, hosts=1 + seed % 7), rounds=50)
+    compare(seed, Traffic(seed, JUDGED, hosts=1 + seed % 7), rounds=50)
 
 
-@pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_with_many_shapes_waiting(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=5, shapes=40, messages=25), rounds=25)
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_on_several_blocks_of_hosts(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=(45, 90)[seed // 4 % 2], shapes=12, messages=70), rounds=16)

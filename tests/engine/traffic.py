@@ -8,8 +8,10 @@ from tests.engine import kit
 SINGLE_TASKS = (
     *("labels", "taints", "reservations", "states", "leases", "gpus", "numa", "ports", "seats", "overcommit", "prices"),
     *("ceilings", "shares", "guarantees", "queue_limits", "priorities", "timeouts", "attempts", "adoption", "mistakes"),
+    *("failures", "limits", "grace", "dependencies", "updates", "retries", "executors", "memory", "stars", "bad gpus"),
+    *("versions", "lulls"),
 )
-EVERYTHING = (*SINGLE_TASKS, "jobs", "rules", "drains", "spares", "holds", "preemption", "strategies")
+EVERYTHING = (*SINGLE_TASKS, "jobs", "rules", "drains", "maintenance", "spares", "holds", "preemption", "strategies")
 _USUALLY_ON = ("jobs", "priorities", "preemption")
 _GROUPS = ("art", "art/ink", "art/oil", "art/oil/blue", "bio", "bio/lab", "chem")
 _KINDS = ("affinity", "diversity", "quorum", "exclusivity", "balance")
@@ -29,23 +31,28 @@ class Traffic:
         self._groups = chance.sample(_GROUPS, chance.randint(1, 4))
         self._rules = [self._rule(number) for number in range(3)]
         self._requests = [self._request() for _ in range(shapes)]
-        self._messages, self._submitted = messages, 0
+        self._messages, self._submitted, self._sent = messages, 0, []
 
     def opening(self):
         messages = [self._host(id) for id in self._host_ids if self.random.random() < 0.85]
-        if self.on & {"ceilings", "shares", "guarantees", "queue_limits"}:
+        if self.on & {"ceilings", "shares", "guarantees", "queue_limits", "stars"}:
             messages += [kit.quota("*")] * (self.random.random() < 0.8) + [self._quota() for _ in range(3)]
         return [*messages, self._policy()]
 
     def next_round(self, pool):
         """Moves `now` on. The pool is read only for ids and attempts that are worth naming."""
         chance = self.random
-        self.now += chance.choice((1, 1, 1, 2, 5))
+        is_lull = "lulls" in self.on and chance.random() < 0.1
+        self.now += chance.choice((30, 61, 700, 90_000) if is_lull else (1, 1, 1, 2, 5))
         kinds = {self._submit: 9, self._finish: 5, self._cancel: 1, self._change_host: 2.5}
         kinds[self._submit_job] = 2.5 * ("jobs" in self.on)
         kinds[self._change_job] = 1.5 * bool(pool.jobs)
         kinds[self._change_quota] = 1 * pool.groups.had_quota
         kinds[self._adopt] = 0.7 * ("adoption" in self.on)
+        kinds[self._update] = 1 * ("updates" in self.on)
+        kinds[self._retry] = 0.7 * ("retries" in self.on and bool(self._sent))
+        kinds[self._hand_over] = 0.8 * ("executors" in self.on)
+        kinds[self._heartbeat] = 2 * ("leases" in self.on)
         kinds[self._policy] = 0.3
         count = chance.choice((0, 1, 1, self._messages // 2, self._messages))
         return [kind(pool) for kind in chance.choices(list(kinds), list(kinds.values()), k=count)]
@@ -64,7 +71,10 @@ class Traffic:
         cpu, memory = self.random.choice((2, 4, 4, 6)), self.random.choice((4, 8))
         cell = {"cpu": cpu / 2, "memory": f"{memory // 2}G"}
         labels = self._some(
-            (None, 0.9, "rack", ("r1", "r2", "r3")), (None, 0.9, "zone", "ab"), ("labels", 0.7, "gen", (2, 3, 10, "x"))
+            (None, 0.9, "rack", ("r1", "r2", "r3")),
+            (None, 0.9, "zone", "ab"),
+            ("labels", 0.7, "gen", (2, 3, 10, "x")),
+            ("versions", 0.9, "cuda", ("12.4", "12.10", "12.4.0", "11.8.1-beta", "13", "none")),
         )
         fields = self._some(
             ("gpus", 0.7, "gpu", (1, 2, 3)),
@@ -84,6 +94,7 @@ class Traffic:
             ("drains", likelihood, "state", ("ready", "draining")),
             ("taints", likelihood, "taints", ([], ["loud"], ["loud", "hot"])),
             ("reservations", likelihood, "reserved_for", ("", "art", *self._groups)),
+            ("bad gpus", likelihood, "bad_gpus", ([], [0], [1, 7], [0, 2])),
         )
 
     def _change_host(self, pool):
@@ -91,14 +102,28 @@ class Traffic:
         if id not in pool.hosts.by_id and self.random.random() < 0.9:
             return self._host(id)
         changed = kit.update(id, **(self._operators_fields(0.7) or {"state": "ready"}))
+        if "maintenance" in self.on and self.random.random() < 0.4:
+            changed |= {"state": "draining", "down_at": self.now + self.random.choice((0, 4, 12, 40))}
         options = self._host(id), changed, changed, kit.remove(id), kit.heartbeat(id), kit.sync(id, nonce=self.now)
         return self.random.choice(options)
+
+    def _heartbeat(self, pool):
+        leased = [id for id, host in pool.hosts.by_id.items() if host.machine.lease]
+        return kit.heartbeat(self.random.choice(leased or self._host_ids))
+
+    def _hand_over(self, pool):
+        id = self.random.choice(self._host_ids)
+        tasks = pool.hosts.by_id[id].tasks_in_order() if id in pool.hosts.by_id else []
+        keeps = {task.id: task.attempt + (self.random.random() < 0.2) for task in tasks if self.random.random() < 0.5}
+        return kit.sync(id, executor=self.random.choice("xy"), keeps=keeps, leaving=self.random.random() < 0.3)
 
     # Quotas and policy
 
     def _quota(self):
         group = self.random.choice(self._groups)
         group = self.random.choice((group, group, group, group.partition("/")[0], "*"))
+        if "stars" in self.on and self.random.random() < 0.4:
+            group = self.random.choice(("art/*", "art/*", "art/oil/*", "bio/*"))
         scale = 1 + len(self._host_ids) // 6
         ceilings = self._some(
             ("ceilings", 0.6, "cpu", (2 * scale, 4 * scale, 7 * scale)),
@@ -114,6 +139,7 @@ class Traffic:
             ("shares", 0.3, "tier", (-1, 1)),
             ("shares", 0.6, "weight", (0.5, 2, 3)),
             ("queue_limits", 0.4, "max_waiting", (0, 3, 8)),
+            ("limits", 0.3, "time_limit", (6, 20)),
         )
         return kit.quota(group, max=ceilings, guaranteed=floors, **fields)
 
@@ -124,11 +150,13 @@ class Traffic:
         fields = self._some(
             ("spares", 0.9, "spares", (0, 1, 1, 2)),
             ("holds", 1, "hold_after", (2, 3, 7)),
+            ("memory", 0.8, "half_life", (0, 5, 40)),
+            ("drains", 0.8, "move_gap", (0, 2, 6)),
             ("queue_limits", 0.3, "max_waiting", (10, 1000)),
             ("strategies", 0.7, "strategy", ("pack", "spread")),
             ("strategies", 0.3, "weights", ({}, {"price": 1}, {"load": 2})),
         )
-        return kit.policy(**fields)
+        return kit.policy(**{"hold_after": 10**9} | fields)
 
     # Work
 
@@ -149,10 +177,12 @@ class Traffic:
         )
         wants = {"zone": "a"}, {"rack": ["r1", "r2"]}, {"gen": {"min": 3}}, {"gen": {"exists": False}}
         wants += {"gen": {"not": [2, "x"], "max": 5}, "zone": {"not": "a"}}, {"host": self._host_ids[0]}
+        versions = {"min": "12.5"}, {"min": 12.2}, {"max": "12.4"}, {"min": 11, "max": 12.4}
         one, other = self.random.sample(self._rules, 2)
         rules = [[one]] * 2 + [[one, other]] * ((one["kind"], one["level"]) != (other["kind"], other["level"]))
         return {"resources": resources or {"cpu": 1}} | self._some(
             ("labels", 0.4, "require", wants),
+            ("versions", 0.3, "require", [{"cuda": bounds} for bounds in versions]),
             ("labels", 0.3, "prefer", wants),
             ("taints", 0.5, "tolerate", (["loud"], ["hot", "loud"])),
             ("numa", 0.5, "numa", (1, 1, 2)),
@@ -160,8 +190,14 @@ class Traffic:
             ("rules", 0.6, "rules", rules),
         )
 
-    def _terms(self):
+    def _terms(self, pool):
+        known = [*pool.tasks, *pool.jobs, *(sent["id"] for sent in self._sent[-6:]), "t0"]
         return self._some(
+            ("dependencies", 0.3, "after", [self.random.sample(known, min(n, len(known))) for n in (1, 1, 2, 3)]),
+            ("limits", 0.7, "time_limit", (2, 5, 9, 30)),
+            ("grace", 0.6, "grace", (0, 3, 20)),
+            ("failures", 0.6, "max_attempts", (2, 3, 9)),
+            ("retries", 0.2, "ack", (True,)),
             (None, 1, "group", self._groups),
             ("priorities", 0.6, "priority", (-1, 1, 2)),
             ("preemption", 0.6, "preemptible", (True,)),
@@ -176,16 +212,26 @@ class Traffic:
         return f"{prefix}{self.random.randrange(self._submitted) if again else self._submitted}"
 
     def _submit(self, pool):
-        return kit.task(self._new_id("t"), **self.random.choice(self._requests), **self._terms())
+        self._sent.append(kit.task(self._new_id("t"), **self.random.choice(self._requests), **self._terms(pool)))
+        return self._sent[-1]
+
+    def _retry(self, pool):
+        return self.random.choice(self._sent[-20:]) | self._some((None, 0.3, "priority", (7,)))
+
+    def _update(self, pool):
+        id = self.random.choice([*pool.tasks, *pool.jobs, *pool.jobs, "t0"])
+        build = kit.update_job if id in pool.jobs else kit.update_task
+        return build(id, priority=self.random.choice((-1, 0, 1, 3)))
 
     def _adopt(self, pool):
-        return self._submit(pool) | {"type": "task.adopt", "host": self.random.choice(self._host_ids)}
+        return self._submit(pool) | {"type": "task.adopt", "host": self.random.choice(self._host_ids), "after": None}
 
     def _submit_job(self, pool):
         counts = self.random.choice(((1,), (2,), (3,), (1, 1), (1, 2), (2, 2)))
         parts = [kit.part("pq"[n], count, **self.random.choice(self._requests)) for n, count in enumerate(counts)]
-        terms = self._terms() | self._some((None, 0.4, "restart", ("job",)), ("prices", 0.3, "strategy", ("cheapest",)))
-        return kit.job(self._new_id("j"), *parts, **terms)
+        terms = self._some((None, 0.4, "restart", ("job",)), ("prices", 0.3, "strategy", ("cheapest",)))
+        self._sent.append(kit.job(self._new_id("j"), *parts, **self._terms(pool) | terms))
+        return self._sent[-1]
 
     def _change_job(self, pool):
         job = self.random.choice(list(pool.jobs.values()))
@@ -199,7 +245,8 @@ class Traffic:
         if not tasks:
             return self._submit(pool)
         task = self.random.choice(tasks)
-        return kit.finish(task.id, attempt=1 if slip else task.attempt)
+        ending = self._some(("failures", 0.4, "failed", (True,)), ("failures", 0.5, "result", ({"exit": 1}, 7)))
+        return kit.finish(task.id, attempt=1 if slip else task.attempt, **ending)
 
     def _cancel(self, pool):
         return kit.cancel(self.random.choice([*pool.tasks, f"t{self._submitted + 2}"]))

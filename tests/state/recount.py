@@ -1,5 +1,6 @@
 """Counts a pool's books again from its hosts, tasks and quotas, and compares."""
 
+import math
 from collections import Counter
 
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
@@ -7,18 +8,23 @@ from allotd.state.apply.tasks import TASK_OVERHEAD_BYTES
 from tests.engine.naive import World
 from tests.engine.naive_hosts import DEVICE, Host, Task, demand, lineage
 
+_OF_A_HOST = "machine", "state", "taints", "reserved_for", "bad_gpus", "down_at", "lapsed", "silent", "left"
+_OF_A_TASK = "terms", "attempt", "displaced", "since", "start_after", "excused"
+
 
 def world_of(pool):
     """The pool in the naive model's terms, places on trial included."""
     world = World()
     world.quotas, world.had_quota = dict(pool.groups.quotas), pool.groups.had_quota
+    world.now = pool.time
     world.claims = list(pool.holds.claims.values())
     for id, host in pool.hosts.by_id.items():
-        world.hosts[id] = Host(id, host.machine, host.state, host.taints, host.reserved_for, host.lapsed)
+        fields = {name: getattr(host, name) for name in _OF_A_HOST}
+        world.hosts[id] = Host(id, **fields, on_probation=host.probation_ends is not None)
     for id, task in pool.tasks.items():
         job, seat = task.job and task.job.id, task.seat
-        copy = Task(id, task.group.path, task.shape.request, task.terms, job, task.attempt, task.displaced)
-        world.tasks[id] = copy
+        fields = {name: getattr(task, name) for name in _OF_A_TASK}
+        copy = world.tasks[id] = Task(id, task.group.path, task.shape.request, job=job, limit=task.time_limit, **fields)
         if task.slot >= 0:
             host = world.hosts[pool.hosts.by_slot[task.slot].id]
             copy.put(host, *((seat.gpus, seat.cells, seat.ports) if seat else ((), (), ())))
@@ -30,6 +36,7 @@ def check_books(pool):
     for host in world.hosts.values():
         _check_host(pool, world, host)
     _check_work(pool, world)
+    _check_states(pool)
     _check_groups(pool, world)
     _check_rules(pool, world)
 
@@ -44,7 +51,7 @@ def _check_host(pool, world, host):
     lent = demand(task for task in host.tasks if task.terms.preemptible)
     for name, column in room.columns.items():
         assert (row[column], room.lent[listed.slot, column]) == (host.free(name), lent[name]), name
-    for device in range(host.capacity("gpu") // DEVICE):
+    for device in host.good_devices():
         taken = sum(min(task.asks["gpu"], DEVICE) for task in host.tasks if device in task.gpus)
         assert room.devices[listed.slot, device] == DEVICE - taken
     for cell, sizes in enumerate(host.machine.cells):
@@ -75,15 +82,33 @@ def _check_work(pool, world):
         assert claim.amounts == demand(tasks)
 
 
+def _check_states(pool):
+    blocked = {}
+    for work in (*pool.tasks.values(), *pool.jobs.values()):
+        if work.id in pool.jobs:
+            assert (work.state == "running") == (not work.gang), work.id
+        else:
+            assert (work.state == "running") == (work.slot >= 0), work.id
+            assert (work.state == "in gang") == bool(work.job and work.id in work.job.gang), work.id
+        assert work.state not in ("drafted", "ended"), work.id
+        assert (work.state == "blocked") == bool(work.blockers), work.id
+        for id in work.blockers or ():
+            assert id in work.terms.after
+            blocked.setdefault(id, set()).add(work.id)
+    assert blocked.keys() <= pool.tasks.keys() | pool.jobs.keys()
+    assert blocked == {id: {work.id for work in works} for id, works in pool.dependents.items()}
+
+
 def _check_groups(pool, world):
-    named = {*world.quotas, *(task.group for task in world.tasks.values())} - {"*"}
-    assert set(pool.groups.by_path) == {path for leaf in named for path in lineage(leaf)}
+    assert set(pool.groups.by_path) == world.groups()
+    assert set(pool.groups.accounts.rows) == world.groups() | pool.groups.accounts.idle.keys()
     for path, group in pool.groups.by_path.items():
         inside = [task for task in world.tasks.values() if path in lineage(task.group)]
         own = [task for task in inside if task.host and task.group == path]
         assert dict(group.used) == demand(task for task in inside if task.host)
         assert pool.groups.accounts.named(pool.groups.accounts.table.used[group.leaf]) == demand(own)
         assert group.waiting == sum(not task.host for task in inside)
+        assert (group.time_limit or math.inf) == world.longest_limit(path)
         assert group.covered == world.is_covered(path)
         assert {id for ids in group.preemptible.values() for id in ids} == {t.id for t in own if t.terms.preemptible}
     if pool.groups.guarantors:
@@ -91,8 +116,7 @@ def _check_groups(pool, world):
         for name in ("cpu", "memory"):
             unused = sum(world.unused_guarantee(group, name) for group in world.subgroups(""))
             assert pool.groups.root.below.get(name, 0) == unused
-    usable = [Counter(dict(host.machine.resources)) for host in world.hosts.values() if host.usable]
-    assert pool.hosts.totals == sum(usable, Counter())
+    assert pool.hosts.totals == world.totals()
 
 
 def _check_rules(pool, world):

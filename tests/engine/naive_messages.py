@@ -1,0 +1,224 @@
+"""What each message, and each thing that falls due, does to the naive engine. Nothing here is a choice."""
+
+import math
+
+from msgspec import structs
+
+from allotd.messages import commands
+from tests.engine.naive_hosts import Host, Task, lineage
+from tests.engine.naive_work import Job, WorkModel
+
+_APPLIED = "applied"
+_POLICY = {"strategy": "pack", "weights": (), "max_waiting": 1_000_000}
+_POLICY |= {"hold_after": 600, "half_life": 7 * 86_400, "move_gap": 30}
+
+
+class MessageModel(WorkModel):
+    def __init__(self):
+        super().__init__()
+        self.policy = dict(_POLICY)
+        self.requests = {}  # the submission that took each id
+
+    def read(self, line, message, offered_seat):
+        """`offered_seat` is what the fast engine chose, should this be an adoption."""
+        self._offered_seat, self._about_duplicate = offered_seat, {}
+        verdict = self._apply(message)
+        if verdict == _APPLIED or (verdict is None and getattr(getattr(message, "task", message), "ack", False)):
+            self.emit("message.applied", source=line)
+        elif verdict:
+            self.emit("message.rejected", reason=verdict, source=line, **self._about_duplicate)
+
+    def run_due(self):
+        for time, _, host in sorted((host.down_at, id, host) for id, host in self.hosts.items() if host.down_at):
+            if time <= self.now:
+                host.state, host.down_at = "down", None
+                self.evacuate(list(host.tasks))
+        for time, _, host in sorted((host.expires, id, host) for id, host in self.hosts.items() if host.expires):
+            host.silent = time - host.machine.lease / 3 <= self.now < time
+        for host in self._lapsing():
+            if not host.left:
+                host.lapses, host.lapsed_at = 1 + host.lapses * (self.now - host.lapsed_at <= 3_600), self.now
+            host.lapsed, host.expires, host.on_probation = True, None, False
+            self.evacuate(list(host.tasks))
+        for host in self.hosts.values():
+            host.on_probation = host.on_probation and self.now < host.probation_ends
+        self.enforce_limits()
+        self.paused_until = {id: time for id, time in self.paused_until.items() if time > self.now}
+
+    def _lapsing(self):
+        late = [host for host in self.hosts.values() if host.expires and host.expires <= self.now]
+        return sorted(late, key=lambda host: (host.expires, host.id))
+
+    def _apply(self, message):
+        """Returns the reason, if it is rejected."""
+        match message:
+            case commands.Rejection():
+                return message.reason
+            case commands.SubmitTask() | commands.SubmitJob():
+                return self._submit(message)
+            case commands.AdoptTask():
+                return self._adopt(message)
+            case commands.FinishTask():
+                return self._finish(message)
+            case commands.CancelTask() | commands.CancelJob():
+                return self._cancel(message)
+            case commands.ResizeJob():
+                return self._resize(message)
+            case commands.UpdateTask() | commands.UpdateJob():
+                return self._update(message)
+            case commands.SetQuota():
+                self.quotas[message.group], self.had_quota = message, True
+            case commands.DeleteQuota():
+                if not self.quotas.pop(message.group, None):
+                    return "UNKNOWN_ID"
+            case commands.SetPolicy():
+                self.policy |= {name: value for name in self.policy if (value := getattr(message, name)) is not None}
+            case _:
+                return self._apply_to_host(message)
+        return _APPLIED
+
+    # Hosts
+
+    def _apply_to_host(self, message):
+        if isinstance(message, commands.SetHost):
+            host = self.hosts.setdefault(message.id, Host(message.id, message.machine))
+            host.machine, host.left = message.machine, False
+        if not (host := self.hosts.get(message.id)):
+            return "UNKNOWN_ID"
+        if isinstance(message, commands.SyncHost):
+            return self._sync(host, message)
+        if isinstance(message, commands.SetHost | commands.Heartbeat):
+            self._hear_from(host)
+        if isinstance(message, commands.Heartbeat):
+            return None
+        if isinstance(message, commands.RemoveHost):
+            self.hosts.pop(host.id).state = "down"
+        update = getattr(message, "update", message)
+        for name in ("state", "taints", "reserved_for", "bad_gpus"):
+            if (value := getattr(update, name, None)) is not None:
+                setattr(host, name, value)
+        if getattr(update, "state", None):
+            host.down_at = update.down_at
+        if host.state == "down":
+            self.evacuate(list(host.tasks))
+        return _APPLIED
+
+    def _hear_from(self, host):
+        lease = host.machine.lease
+        if host.lapsed and host.lapses > 1 and lease:
+            host.on_probation, host.probation_ends = True, self.now + lease * 2 ** (host.lapses - 1)
+        host.lapsed, host.silent, host.expires = False, False, lease and self.now + lease
+
+    def _sync(self, host, message):
+        is_current = host.executor == message.executor
+        if message.executor and (is_current or not message.leaving):
+            if message.leaving or (host.executor and not is_current):
+                self.evacuate([t for t in host.tasks if (t.id, t.attempt) not in message.keeps], message.leaving)
+            host.executor, host.left = message.executor, message.leaving
+        self.emit("host.tasks", id=host.id, tasks=list(map(self.assignment, host.tasks)), executor=host.executor)
+
+    def _adopt(self, message):
+        submission, host = message.task, self.hosts.get(message.host)
+        if self._is_duplicate(submission):
+            return "DUPLICATE_ID"
+        if not host:
+            return "UNKNOWN_ID"
+        if host.lapsed or host.state == "down":
+            return "INVALID"
+        self.requests[submission.id] = structs.replace(submission, ack=False)
+        self.enter(task := Task(submission.id, submission.group, submission.request, submission.terms))
+        assert host.shortages(task) or self._offered_seat in host.seats(task), f"{task.id} shares a seat needlessly"
+        self.start(task, host, self._offered_seat)
+        return self.owed.append(self.assignment(task))
+
+    # Work
+
+    def _is_duplicate(self, message):
+        if state := self.state_of(message.id):
+            taken_by = self.requests.get(message.id)
+            self._about_duplicate = {
+                "state": state,
+                "same": taken_by and taken_by == structs.replace(message, ack=False),
+            }
+        return state
+
+    def _is_full(self, group, count):
+        waiting = [task for task in self.tasks.values() if not task.host]
+        for path in lineage(group):
+            limit = getattr(self.quota(path), "max_waiting", None)
+            if sum(path in lineage(task.group) for task in waiting) + count > (math.inf if limit is None else limit):
+                return True
+        return len(waiting) + count > self.policy["max_waiting"]
+
+    def _submit(self, message):
+        is_job = isinstance(message, commands.SubmitJob)
+        if self._is_duplicate(message):
+            return "DUPLICATE_ID"
+        if self._is_full(message.group, sum(part.count for part in message.parts) if is_job else 1):
+            return "QUEUE_FULL"
+        if not all(self.work(id) or self.outcomes.get(id) for id in message.terms.after):
+            return "UNKNOWN_ID"
+        self.requests[message.id] = structs.replace(message, ack=False)
+        if is_job:
+            parts = {part.name: part for part in message.parts}
+            self.enter(work := Job(message.id, message.group, message.terms, message.restart, parts, self.now))
+            for part in message.parts:
+                self._add_tasks(work, part, _ids(work, part.name, 0, part.count))
+        else:
+            self.enter(work := Task(message.id, message.group, message.request, message.terms, since=self.now))
+        return self.wait_for_others(work)
+
+    def _add_tasks(self, job, part, ids):
+        for id in ids:
+            task = Task(id, job.group, part.request, job.terms, job.id, job.attempts.get(id, 0), since=self.now)
+            task.start_after = job.shrunk_at + task.grace if task.attempt else None
+            self.enter(task)
+            job.gang.append(task)
+
+    def _resize(self, message):
+        if not (job := self.jobs.get(message.id)):
+            return "UNKNOWN_ID"
+        if not (part := job.parts.get(message.name)):
+            return "INVALID"
+        added = [id for id in _ids(job, part.name, part.count, message.count) if id not in job.finished]
+        if message.count > part.count and self._is_full(job.group, len(added)):
+            return "QUEUE_FULL"
+        job.parts[part.name] = structs.replace(part, count=message.count)
+        job.since = job.since if job.gang else self.now
+        self._add_tasks(job, part, added)
+        for id in reversed(_ids(job, part.name, message.count, part.count)):
+            job.shrunk_at = self.now
+            if id in self.tasks:
+                self.release(self.tasks[id], "RESIZED")
+        return None
+
+    def _finish(self, message):
+        if not (task := self.tasks.get(message.id)):
+            return "UNKNOWN_ID"
+        if not (task.host and task.attempt == message.attempt):
+            return "STALE_ATTEMPT"
+        return self.crash(task, message.result) if message.failed else self.release(task, "FINISHED", message.result)
+
+    def _cancel(self, message):
+        is_job = isinstance(message, commands.CancelJob)
+        if not (work := (self.jobs if is_job else self.tasks).get(message.id)):
+            if not self.state_of(message.id):
+                self.outcomes[message.id] = None
+            return "UNKNOWN_ID"
+        for task in self.members(work) if is_job else [work]:
+            self.release(task, "CANCELLED")
+        return None
+
+    def _update(self, message):
+        is_job = isinstance(message, commands.UpdateJob)
+        if not (work := (self.jobs if is_job else self.tasks).get(message.id)):
+            return "UNKNOWN_ID"
+        if not is_job and work.job:
+            return "INVALID"
+        for each in (work, *(self.members(work) if is_job else ())):
+            each.terms = structs.replace(each.terms, priority=message.priority)
+        return _APPLIED
+
+
+def _ids(job, name, first, end):
+    return [f"{job.id}/{name}/{index}" for index in range(first, end)]

@@ -1,0 +1,106 @@
+"""The naive engine's groups: what each has used, and whose turn it is.
+
+A node is a group's path, for all of its subtree, or that path and a slash, for its own tasks.
+"""
+
+from collections import Counter, defaultdict
+
+from tests.engine.naive_hosts import lineage
+
+_STANDARD = {"cpu", "memory", "gpu", "disk", "network", "tasks"}
+_TOLERANCE = 1e-5  # an idle group is forgotten once a millionth of its use is left
+
+
+def _nodes(group):
+    return *lineage(group), f"{group}/"
+
+
+def _parent(node):
+    return node.rpartition("/")[0]
+
+
+def _by_node(tasks):
+    found = defaultdict(Counter)
+    for task in tasks:
+        for node in ("", *_nodes(task.group)):
+            found[node].update(task.asks)
+    return found
+
+
+class Shares:
+    def __init__(self, world):
+        self._world = world
+        self.remembered, self.seconds = defaultdict(Counter), defaultdict(Counter)
+        self._moments = []
+
+    def pass_time(self, seconds):
+        world = self._world
+        used, half_life = _by_node(world.running()), world.policy["half_life"]
+        known = _STANDARD | used[""].keys() | {n for host in world.hosts.values() for n, _ in host.machine.resources}
+        for node in {*used, *self.remembered}:
+            self.seconds[node].update({name: amount * seconds for name, amount in used[node].items()})
+            now, past = used[node], self.remembered.pop(node, Counter())
+            for name in known if half_life else ():
+                self.remembered[node][name] = now[name] + (past[name] - now[name]) * 0.5 ** (seconds / half_life)
+        self._moments.clear()
+
+    def look(self):
+        """Call before each placement."""
+        world = self._world
+        self._used, self._totals = _by_node(world.running()), world.totals()
+        wanted = _by_node(task for work in world.in_line() for task in world.tasks_of(work))
+        free = self._totals - self._used[""]
+        self._moments.append((wanted, free))
+
+    def is_next(self, group, rivals):
+        """Whether the group may go before all of these others, each of which has work that can be placed."""
+        waiting = {node for each in (group, *rivals) for node in _nodes(each)}
+        return all(
+            self._may_precede(node, other, waiting)
+            for node in _nodes(group)
+            for other in waiting
+            if other != node and _parent(other) == _parent(node)
+        )
+
+    def standing(self, node):
+        """The least and the most that its share can be taken to be, whatever its siblings compete for."""
+        shares = [self._share(node, [name]) for name in self._totals] + [self._share(node, self._totals)]
+        return min(shares), max(shares)
+
+    def _may_precede(self, node, other, waiting):
+        rank, rivals = self._rank(node, waiting), self._rank(other, waiting)
+        if rank != rivals:
+            return rank < rivals
+        now = self._moments[-1]
+        if self._contested_share(node, now, now) <= self._contested_share(other, now, now) + _TOLERANCE:
+            return True
+        # What is contested may be judged as of any moment of the round.
+        views = [(early, late) for at, early in enumerate(self._moments) for late in self._moments[at:]]
+        least = min(self._contested_share(node, *view) for view in views)
+        return least <= max(self._contested_share(other, *view) for view in views) + _TOLERANCE
+
+    def _rank(self, node, waiting):
+        quota = None if node[-1] == "/" else self._world.quota(node)
+        return not self._is_entitled(node, waiting), quota.tier if quota else 0
+
+    def _is_entitled(self, node, waiting):
+        floors = {} if node[-1] == "/" else self._world.guarantee(node)
+        if floors and all(self._world.used(node, name) < amount for name, amount in floors.items()):
+            return True
+        return any(self._is_entitled(child, waiting) for child in waiting if _parent(child) == node)
+
+    def _contested_share(self, node, early, late):
+        """Of the resources that its siblings alone want more of than is free; or else they and it; or else any."""
+
+        def contest(name):
+            own, shortfall = late[0][node][name], early[0][_parent(node)][name] - early[1][name]
+            return late[0][_parent(node)][name] > own and 1 + (shortfall > 0) + (shortfall > own)
+
+        keenest = max(map(contest, self._totals), default=0)
+        return self._share(node, [name for name in self._totals if contest(name) == keenest])
+
+    def _share(self, node, names):
+        quota = None if node[-1] == "/" else self._world.quota(node)
+        uses = self._used[node], self.remembered[node] if self._world.policy["half_life"] else Counter()
+        share = sum(max((use[name] / self._totals[name] for name in names), default=0) for use in uses)
+        return share / (quota.weight / 1000 if quota else 1)

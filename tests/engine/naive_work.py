@@ -1,0 +1,236 @@
+"""The naive engine's work: how it waits, stops and ends, and the events that say so. Nothing here is a choice."""
+
+import json
+from dataclasses import dataclass, field
+
+from tests.engine.naive import World
+from tests.engine.naive_hosts import Task
+
+STEADY_RUN = 600
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    group: str
+    terms: object
+    restart: str
+    parts: dict
+    since: float
+    gang: list = field(default_factory=list)  # the tasks that wait to start together
+    attempts: dict = field(default_factory=dict)  # of its ended tasks
+    finished: set = field(default_factory=set)
+    failures: list = field(default_factory=list)  # the results of its tasks that failed for good
+    cancelled: bool = False
+    has_run: bool = False
+    shrunk_at: float = 0.0
+
+
+def plain(resource, amount):
+    return amount if resource in ("memory", "disk") else amount / 1000
+
+
+class WorkModel(World):
+    """Work is a task by itself or a job. Events are gathered in `owed`, without stamps or wording."""
+
+    def __init__(self):
+        super().__init__()
+        self.jobs, self.owed = {}, []
+        self.arrivals = {}  # by id, in order
+        self.outcomes = {}  # of what has ended; None for a barred id
+        self.told = {}  # the last reason that waiting work was given
+        self.blockers, self.doomed = {}, set()
+        self.pauses, self.paused_until = {}, {}
+
+    def emit(self, type, **fields):
+        self.owed.append({"type": type} | {name: value for name, value in fields.items() if value is not None})
+
+    def work(self, id):
+        return self.tasks.get(id) or self.jobs.get(id)
+
+    def members(self, job):
+        return [task for task in self.tasks.values() if task.job == job.id]
+
+    def tasks_of(self, work):
+        return [work] if isinstance(work, Task) else list(work.gang)
+
+    def state_of(self, id):
+        if not (work := self.work(id)):
+            return "ended" if id in self.outcomes else None
+        tasks = [work] if isinstance(work, Task) else self.members(work)
+        return "running" if any(task.host for task in tasks) else "waiting"
+
+    def in_line(self):
+        """The work that may be placed, by priority and then by arrival."""
+        gangs = [job for job in self.jobs.values() if job.gang]
+        alone = [t for t in self.tasks.values() if not (t.host or (t.job and t in self.jobs[t.job].gang))]
+        aside = {*self.blockers, *self.doomed, *self.paused_until}
+        works = (work for work in (*gangs, *alone) if work.id not in aside)
+        return sorted(works, key=lambda work: (-work.terms.priority, self.arrivals[work.id]))
+
+    def is_overdue(self, work):
+        has_run = (work.attempt or work.job) if isinstance(work, Task) else work.has_run
+        return not has_run and work.terms.timeout is not None and work.since + work.terms.timeout <= self.now
+
+    def tell(self, work, reason):
+        self.told[work.id] = reason
+        job = work.job if isinstance(work, Task) else None
+        self.emit(f"{_kind(work)}.pending", id=work.id, group=work.group, reason=reason, job=job)
+
+    # Starting
+
+    def enter(self, work):
+        (self.tasks if isinstance(work, Task) else self.jobs)[work.id] = work
+        self.arrivals[work.id] = max(self.arrivals.values(), default=0) + 1
+
+    def wait_for_others(self, work):
+        if any(not self.work(id) and self.outcomes[id] != "FINISHED" for id in work.terms.after):
+            self.fail(work, "DEPENDENCY_FAILED")
+        elif live := set(filter(self.work, work.terms.after)):
+            self.blockers[work.id] = live
+            self.tell(work, "DEPENDENCY")
+
+    def start(self, task, host, seat):
+        task.put(host, *seat)
+        task.attempt, task.since, task.displaced, task.last_host = task.attempt + 1, self.now, False, None
+        longest = self.longest_limit(task.group)
+        task.limit = task.terms.time_limit or (None if longest == float("inf") else longest)
+        task.start_after = task.start_after if (task.start_after or 0) > self.now else None
+        self.told.pop(task.id, None)
+        if job := self.jobs.get(task.job):
+            job.has_run = True
+            self._leave_gang(job, task)
+
+    def assignment(self, task):
+        event = {"type": "task.assigned", "id": task.id, "group": task.group, "host": task.host.id}
+        event |= {"attempt": task.attempt, "resources": {n: plain(n, amount) for n, amount in task.request.resources}}
+        event |= {"job": task.job, "time_limit": task.limit, "grace": task.terms.grace, "start_after": task.start_after}
+        event |= {"gpus": list(task.gpus) or None, "numa": list(task.cells) or None, "ports": list(task.ports) or None}
+        return {name: value for name, value in event.items() if value is not None}
+
+    # Stopping
+
+    def evict(self, task, reason, by=None, result=b"", excused=False):
+        host = task.lift()[0]
+        if self.now - task.since >= STEADY_RUN:
+            self.pauses.pop(task.id, None)
+        if reason not in ("HOST_LOST", "FAILED"):
+            task.start_after = self.now + task.grace
+        task.last_host, task.failed_there = host.id, reason == "FAILED"
+        task.displaced = reason in ("HOST_LOST", "HOST_DRAINING", "JOB_RESTART")
+        task.since, task.limit, task.excused = self.now, None, task.excused + excused
+        about = {"id": task.id, "group": task.group, "host": host.id, "attempt": task.attempt}
+        self.emit("task.evicted", **about, reason=reason, by=by, result=_decoded(result))
+
+    def regroup(self, job, displaced=False, excused=False):
+        """All of its tasks wait to start together. Returns those that were stopped for it."""
+        members = self.members(job)
+        stopped = [task for task in members if task.host]
+        for task in stopped:
+            self.evict(task, "JOB_RESTART", excused=excused)
+        last_to_stop = max(task.start_after or 0 for task in members) or None
+        for task in members:
+            task.start_after, task.displaced = last_to_stop, displaced
+            self.paused_until.pop(task.id, None)
+        job.gang, job.since = members, self.now
+        self.told.pop(job.id, None)
+        self.paused_until.pop(job.id, None)
+        return stopped
+
+    def requeue(self, evicted, reason, excused=False):
+        """One task, or some of one job's."""
+        job = self.jobs.get(evicted[0].job)
+        if job and (job.restart == "job" or reason != "HOST_LOST" or any(t.on_last_attempt for t in evicted)):
+            evicted = evicted + self.regroup(job, reason == "HOST_LOST", excused)
+        if any(task.on_last_attempt for task in evicted):
+            self.fail(job or evicted[0], reason)
+
+    def evacuate(self, tasks, excused=False):
+        owners = {}
+        for task in tasks:
+            owners.setdefault(task.job or task.id, []).append(task)
+            self.evict(task, "HOST_LOST", excused=excused)
+        for evicted in owners.values():
+            self.requeue(evicted, "HOST_LOST", excused)
+
+    def crash(self, task, result):
+        job = self.jobs.get(task.job)
+        work = job if job and job.restart == "job" else task
+        last = 0 if self.now - task.since >= STEADY_RUN else self.pauses.get(work.id, 0)
+        self.evict(task, "FAILED", result=result)
+        stopped = self.regroup(job) if work is job else []
+        if task.terms.max_attempts is None or any(each.on_last_attempt for each in (task, *stopped)):
+            self.fail(work, "FAILED", result)
+        else:
+            self.pauses[work.id] = min(2 * last, 60) or 1
+            self.paused_until[work.id] = self.now + self.pauses[work.id]
+            self.tell(work, "BACKOFF")
+
+    def enforce_limits(self):
+        while late := [task for task in self.running() if task.ends <= self.now]:
+            job = self.jobs.get(late[0].job)
+            for task in [task for task in late if task.job == job.id] if job else late[:1]:
+                self.evict(task, "TIME_LIMIT")
+            if job:
+                self.regroup(job)
+            self.fail(job or late[0], "TIME_LIMIT")
+
+    # Ending
+
+    def release(self, task, reason, result=b""):
+        host, job = task.lift()[0].id if task.host else None, self.jobs.get(task.job)
+        self.emit("task.released", id=task.id, group=task.group, host=host, reason=reason, result=_decoded(result))
+        self._end(task, "FINISHED" if reason == "FINISHED" else "CANCELLED")
+        if job:
+            job.cancelled |= reason == "CANCELLED"
+            self._end_if_empty(job)
+
+    def fail(self, work, reason, result=b""):
+        self.emit(f"{_kind(work)}.failed", id=work.id, group=work.group, reason=reason, result=_decoded(result))
+        for each in (*self.members(work), work) if isinstance(work, Job) else (work,):
+            self._end(each, "FAILED")
+        if isinstance(work, Task) and (job := self.jobs.get(work.job)):
+            job.failures.append(result)
+            self._end_if_empty(job)
+
+    def _end_if_empty(self, job):
+        if self.members(job):
+            return
+        if job.failures and not job.cancelled:
+            self.fail(job, "FAILED", job.failures[0])
+        else:
+            reason = "FINISHED" if job.finished and not job.cancelled else "CANCELLED"
+            self.emit("job.released", id=job.id, reason=reason)
+            self._end(job, reason)
+
+    def _end(self, work, outcome):
+        self.outcomes[work.id] = outcome
+        self.doomed.discard(work.id)
+        for table in (self.tasks, self.jobs, self.told, self.blockers, self.pauses, self.paused_until):
+            table.pop(work.id, None)
+        if isinstance(work, Task) and (job := self.jobs.get(work.job)):
+            self._leave_gang(job, work)
+            job.attempts[work.id] = work.attempt
+            job.finished |= {work.id} if outcome == "FINISHED" else set()
+        for id in [id for id, blockers in self.blockers.items() if work.id in blockers]:
+            self.blockers[id].remove(work.id)
+            if outcome != "FINISHED":
+                self.doomed.add(id)
+            if outcome != "FINISHED" or not self.blockers[id]:
+                del self.blockers[id]
+                self.work(id).since = self.now
+
+    def _leave_gang(self, job, task):
+        if task in job.gang:
+            job.gang.remove(task)
+            if not job.gang:
+                self.told.pop(job.id, None)
+                self.paused_until.pop(job.id, None)
+
+
+def _kind(work):
+    return "task" if isinstance(work, Task) else "job"
+
+
+def _decoded(result):
+    return json.loads(result) if result else None
