@@ -3,9 +3,11 @@
 import json
 import re
 import shlex
+from typing import get_args
 
 import pytest
 
+from allotd.messages.codes import WaitReason
 from tests.docs.test_manual import ROOT, shell
 
 PAGES = ("commands", "questions", "runbook", "capacity")
@@ -14,7 +16,11 @@ NEEDS_A_SHELL = re.compile(r"[|<>]|\$\(")
 
 def blocks(page, *, live):
     found = re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", (ROOT / f"docs/{page}.md").read_text(), re.S)
-    return [(commands, shown) for commands, shown in found if ("--file" not in commands) == live]
+    return [
+        (commands, shown)
+        for commands, shown in found
+        if live == any("--file" not in line for line in commands.splitlines())
+    ]
 
 
 @pytest.fixture
@@ -54,3 +60,9 @@ def test_a_pages_blocks_run_on_a_live_pool(page, run, allotd_pool):
     addresses = {"ALLOTD_BROKERS": pool.brokers, "ALLOTD_POOL": pool.name}
     for block in blocks(page, live=True):
         run(*block, **addresses, NEW_BROKERS=pool.brokers, NEW_POOL=f"{pool.name}.new")
+
+
+def test_the_runbook_has_every_alert_and_every_reason():
+    alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/alerts.yml").read_text())
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/runbook.md").read_text(), re.M)
+    assert {*alerts, *get_args(WaitReason)} <= set(rows)

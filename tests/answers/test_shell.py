@@ -9,8 +9,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from allotd.cli.options import connection_options
+from allotd.cli.main import COMMANDS, main
+from allotd.cli.options import _OF_AGENT, _OF_RUN, connection_options
 from allotd.connection import Connection
+from tests.engine.kit import host, task
 
 
 def test_the_users_own_settings_serve_only_their_own_brokers(tmp_path, monkeypatch):
@@ -51,3 +53,17 @@ def test_bash_completes(typed, offered):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (offered + "\n", "")
+
+
+def test_one_file_serves_every_command_and_sets_only_settings(allotd, tmp_path):
+    commands = [main.get_command(None, name) for name in COMMANDS]
+    settings = {option.name for command in commands for option in command.params if option.envvar}
+    assert settings - {"config", "labels"} <= {
+        *_OF_RUN,
+        *_OF_AGENT,
+        *(option.name for option in main.get_command(None, "topics").params),
+    }
+
+    (tmp_path / "agent.toml").write_text('host = "elm"\nstate = "/var/lib/allotd"')
+    listed = allotd.json("list", "--file", allotd.file(host("oak"), task("a")), "--config", tmp_path / "agent.toml")
+    assert [work["id"] for work in listed["work"]] == ["a"]

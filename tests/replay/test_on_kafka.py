@@ -120,6 +120,7 @@ async def test_a_backup_restores_a_trimmed_pool_with_its_use(kafka, allotd_idle_
             assert (await allotd("import", "-", *new.flags, input=backup.stdout)).returncode == 0
             assert digest((await (await History.open(site.log)).state()).pool) == digest(running.status.pool)
 
+            assert await site.log.partitions("orders") and await site.log.partitions("output")
             await lead(site)
             await site.send("tasks", [task("next", cpu=99)])
             await site.wait_for("task.pending", id="next")

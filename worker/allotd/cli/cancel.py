@@ -1,5 +1,6 @@
 """`allotd cancel`"""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import click
@@ -40,11 +41,11 @@ async def _cancel(connection: Connection, named: list[str], group: str | None, w
     async with open_live_pool(connection) as live:
         await _see_recent_submissions(live, named)
         ids = _of_group(live.pool, group, waiting) if group else _live_among(live.pool, named)
+        jobs = live.pool.jobs.keys() & ids
         if dry_run:
             show(ids)
-            say(f"would cancel {count(len(ids), 'submission')}")
+            say(f"would cancel {_counted(ids, jobs)}")
             return len(ids) >= len(named)
-        jobs = live.pool.jobs.keys() & ids
         rejections = await live.send([wire.JobCancel(id) if id in jobs else wire.TaskCancel(id) for id in ids])
     done = [id for index, id in enumerate(ids) if index not in rejections]
     show(done)
@@ -52,9 +53,13 @@ async def _cancel(connection: Connection, named: list[str], group: str | None, w
     refused = {ids[index]: why for index, why in rejections.items() if not (group and why.reason == "UNKNOWN_ID")}
     for id, rejection in refused.items():
         say(f"{id} was not cancelled: {rejection.reason}: {rejection.message}")
-    cancelled_jobs = len(jobs.intersection(done))
-    say(f"cancelled {count(len(done) - cancelled_jobs, 'task')} and {count(cancelled_jobs, 'job')}")
+    say(f"cancelled {_counted(done, jobs)}")
     return not refused and len(ids) >= len(named)
+
+
+def _counted(ids: list[str], jobs: set[str]) -> str:
+    kinds = Counter("job" if id in jobs else "task" for id in ids)
+    return " and ".join(count(kinds[kind], kind) for kind in ("task", "job") if kinds[kind]) or "nothing"
 
 
 async def _see_recent_submissions(live: "LivePool", named: list[str]) -> None:

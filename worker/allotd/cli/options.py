@@ -25,8 +25,10 @@ Callback = Callable[..., Any]
 
 # These have no flag, because every user of a machine can read a process's arguments.
 _SECRETS = ("sasl_password", "tls_key_password")
-# A file may serve `run` and the other commands alike.
-_known_settings = {*_SECRETS, "http", "history", "takeover", "page", "page_password", "page_password_file"}
+# One file may serve `run`, `agent` and the other commands alike.
+_OF_RUN = ("http", "history", "takeover", "page", "page_password", "page_password_file")
+_OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "engine", "output_limit", "keep")
+_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -88,12 +90,18 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
     if context.resilient_parsing:
         return
     if path is not None:
-        context.default_map = _read_settings(path)
+        context.default_map = _for_command(context, _read_settings(path))
     elif os.path.isfile(own := own_settings_file()):
         settings, brokers = _read_settings(own), context.params.get("brokers") or os.environ.get("ALLOTD_BROKERS")
         # Its login and its pool belong to its brokers, and must not follow a command that goes elsewhere.
         if not brokers or settings.get("brokers", brokers) == brokers:
-            context.default_map = settings
+            context.default_map = _for_command(context, settings)
+
+
+def _for_command(context: click.Context, settings: dict[str, Any]) -> dict[str, Any]:
+    """The agent's `host` and `state` must not become the filters of `list`."""
+    plain_options = {option.name for option in context.command.params if not option.envvar}
+    return {name: value for name, value in settings.items() if name not in plain_options}
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec import structs
 
-from allotd.cli.printing import amounts, count, moment, quantity, show, show_json, span, table
+from allotd.cli.printing import count, moment, quantity, show, show_json, span, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Loaded, Subject, subject_options
 
@@ -76,12 +76,14 @@ def _sections(report: "PoolStatus") -> Iterator[list[str]]:
 
 
 def _rows(group: "GroupStatus") -> Iterator[tuple[object, ...]]:
-    """One for each resource that its quota names; or, without any, one for all that it uses."""
+    """One for each resource that its quota names; or, without any, for each that it uses."""
     lead: tuple[object, ...] = group.group, group.running, group.waiting
     if not (group.max or group.guaranteed):
         used = {name: amount for name, amount in group.used.items() if name != "tasks"}
-        note = f"uses {amounts(used)}" if used else ""
-        yield *lead, "", "", "", "", note if group.covered else "no quota covers it"
+        note = "" if group.covered else "no quota covers it"
+        for name, amount in used.items() or [("", None)]:
+            yield *lead, name, "" if amount is None else quantity(name, amount), "", "", note
+            lead, note = ("", "", ""), ""
     for name in {**group.max, **group.guaranteed}:
         amount, most = group.used.get(name, 0), group.max.get(name)
         limits = (quantity(name, limit[name]) if name in limit else "" for limit in (group.guaranteed, group.max))

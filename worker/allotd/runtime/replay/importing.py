@@ -12,6 +12,7 @@ from allotd.journal.entries import ImportedPart, Resignation
 from allotd.journal.snapshot import freeze
 from allotd.runtime.leader.journal_writer import take_the_lead
 from allotd.runtime.log import INPUTS, OUTPUTS, Log
+from allotd.runtime.recovery.gaps import ensure_topics
 from allotd.runtime.recovery.history import History, Replica
 from allotd.runtime.settings import Settings
 from allotd.state.pool import Pool
@@ -30,8 +31,7 @@ async def refuse_unless_new(log: Log) -> Replica:
 
 async def import_pool(log: Log, pool: Pool, settings: Settings, progress: Progress) -> None:
     replica = await refuse_unless_new(log)
-    if missing := await log.missing():
-        await log.create(missing)
+    await ensure_topics(log, may_create=True)
     await log.check_settings()
     async with take_the_lead(log, replica, settings, f"{settings.chance.getrandbits(64):016x}", {}) as writer:
         if replica.pool.round:
