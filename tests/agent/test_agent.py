@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import subprocess
 import sys
 from pathlib import Path
 
@@ -173,6 +174,20 @@ def test_work_that_went_down_with_the_machine_is_placed_again(site):
     site.await_lines("t", 2)
     (site.here / "t.go").touch()
     assert (task.outcome(60).reason, task.placed().attempt) == ("FINISHED", 2)
+
+
+def test_tasks_run_on_through_a_move_to_another_pool(site, allotd_idle_pool):
+    agent = site.start_agent()
+    task = site.submit("t", gated("t"))
+    site.await_lines("t")
+    agent.stop()
+    moving = [sys.executable, "-m", "allotd", "import", "-", *allotd_idle_pool.flags]
+    subprocess.run(moving, input=site.allotd("export", "--state-only").stdout, check=True, timeout=120)
+    site.start_agent(*allotd_idle_pool.flags, wait=False)
+    allotd_idle_pool.start_worker()
+    (site.here / "t.go").touch()
+    assert allotd_idle_pool.wait_for("task.released", id=task.id)["result"] == {"exit": 0}
+    assert len(site.lines("t")) == 1
 
 
 def test_it_leaves_on_a_signal_and_stops_when_its_host_is_removed(site):

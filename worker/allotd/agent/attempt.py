@@ -104,10 +104,10 @@ class Attempt:
 
 
 class StateDirectory:
-    """One host's in one pool. Only one agent at a time may use it."""
+    """One host's, whatever its pool, since a pool may move to a new name. Only one agent at a time may use it."""
 
-    def __init__(self, root: Path, pool: str, host: str) -> None:
-        self.path = root.resolve() / hashlib.sha256(f"{pool}/{host}".encode()).hexdigest()[:12]
+    def __init__(self, root: Path, host: str) -> None:
+        self.path = root.resolve() / hashlib.sha256(host.encode()).hexdigest()[:12]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -122,7 +122,7 @@ class StateDirectory:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise CannotRunError(f"another agent is using {self.path}") from None
+                raise CannotRunError(f"another agent is using {self.path}: give this one its own --host or --state") from None
             yield
 
     async def recover(self) -> tuple[str, list[Attempt]]:

@@ -115,7 +115,7 @@ def command(connection: Connection, **options: Any) -> None:
 async def _serve(connection: Connection, options: dict[str, Any]) -> None:
     host, launcher = _describe_host(options), _launcher(connection, options)
     processes.hide_secrets([name for name in os.environ if name not in launcher.environment])
-    state = StateDirectory(options["state"], connection.pool, host.id)
+    state = StateDirectory(options["state"], host.id)
     with state.locked():
         name, recovered = await state.recover()
         async with MessageWriter(connection) as output:
