@@ -1,7 +1,13 @@
 """`allotd submit` and `allotd logs`."""
 
+import os
+import platform
+import re
 import subprocess
+import sys
+from pathlib import Path
 
+from allotd.broker.processes import ChildProcess
 from tests.agent.conftest import ALLOTD
 
 
@@ -48,3 +54,17 @@ def test_slips_are_named(site):
     for flags, status, words in [(["--memory", "4096"], 1, b"4096Mi"), (["--time-limit", "2 hours"], 2, b"1h30m")]:
         done = site.allotd("submit", *flags, "true")
         assert (done.returncode, done.stdout) == (status, b"") and words in done.stderr
+
+
+def test_the_manuals_commands_run(pool, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/agent.md").read_text()
+    manual = manual.replace("--brokers 127.0.0.1:9092", " ".join(pool.flags))
+    start, use = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    pool.send(*({"type": "host.remove", "id": e["host"]} for e in pool.events() if e["type"] == "task.assigned"))
+    env = os.environ | {"XDG_STATE_HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    agent = ChildProcess(["sh", "-c", f"exec {start}"], tmp_path / "log", env)
+    try:
+        printed = subprocess.check_output(["sh", "-ec", use], env=env, text=True, timeout=120).splitlines()
+    finally:
+        agent.stop()
+    assert printed[:2] == [platform.system(), "pair"] and sorted(printed[2:]) == ["[rank/0] 0", "[rank/1] 1"]

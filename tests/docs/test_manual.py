@@ -18,6 +18,7 @@ ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{
 
 # Pages whose blocks need more than a shell, and the tests that read and run them.
 RUN_ELSEWHERE = {
+    "agent": "tests/agent/test_commands.py",
     "capacity": "tests/answers/test_docs.py",
     "commands": "tests/answers/test_docs.py",
     "questions": "tests/answers/test_docs.py",
