@@ -21,8 +21,8 @@ from benchmarks.figures import Figure
 HOSTS, TASKS, TASKS_PER_SECOND = 500, 4_000, 100
 _TASK_SECONDS = 3
 _AWAY_SECONDS = 2
-_IDLE_SECONDS = 30
-_PATIENCE_SECONDS = 600
+_IDLE_SECONDS = 20
+_PATIENCE_SECONDS = 300
 
 
 class Result(NamedTuple):
@@ -102,31 +102,30 @@ def bytes_received() -> Iterator[list[int]]:
         del socket.socket.recv, socket.socket.recv_into
 
 
-async def _load(connection: Connection) -> tuple[float, float, Counter[str]]:
+async def _submit(connection: Connection, tasks: int) -> None:
+    fields = {"strategy": "spread", "max_attempts": 1, "meta": {"command": ["make", "test"]}}
+    async with Client(connection) as client:
+        for first in range(0, tasks, 10):
+            batch = [TaskSubmit(f"task-{number}", {"cpu": 1}, **fields) for number in range(first, first + 10)]
+            await asyncio.gather(client.send(*batch), asyncio.sleep(10 / TASKS_PER_SECOND))
+
+
+async def _load(connection: Connection, tasks: int, restarts: int) -> tuple[float, float, Counter[str]]:
     starts: Counter[str] = Counter()
     hosts = [Host(connection, f"host-{number}", starts) for number in range(HOSTS)]
     for first in range(0, HOSTS, 25):
         await asyncio.gather(*(host.start() for host in hosts[first : first + 25]))
     with bytes_received() as idle:
         await asyncio.sleep(_IDLE_SECONDS)
-    with bytes_received() as busy:
-        async with Client(connection) as client, asyncio.TaskGroup() as restarts:
-            for number, host in enumerate(hosts[::10]):
-                restarts.create_task(
-                    host.restart(after=number * 10 / HOSTS * TASKS / TASKS_PER_SECOND, crash=number % 2)
-                )
-            for first in range(0, TASKS, TASKS_PER_SECOND // 10):
-                ids = [f"task-{number}" for number in range(first, first + TASKS_PER_SECOND // 10)]
-                fields = {"strategy": "spread", "max_attempts": 1, "meta": {"command": ["make", "test"]}}
-                await asyncio.gather(
-                    client.send(*(TaskSubmit(id, {"cpu": 1}, **fields) for id in ids)), asyncio.sleep(0.1)
-                )
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                while len(starts) < TASKS or not all(host.is_empty for host in hosts):
-                    await asyncio.sleep(0.1)
+    with bytes_received() as busy, contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS), asyncio.TaskGroup() as group:
+            group.create_task(_submit(connection, tasks))
+            for number, host in enumerate(hosts[:restarts]):
+                group.create_task(host.restart(after=number / restarts * tasks / TASKS_PER_SECOND, crash=number % 2))
+            while len(starts) < tasks or not all(host.is_empty for host in hosts):
+                await asyncio.sleep(0.1)
     await asyncio.gather(*(host.stop() for host in hosts))
-    return sum(busy) / TASKS, sum(idle) / HOSTS / _IDLE_SECONDS, starts
+    return sum(busy) / tasks, sum(idle) / HOSTS / _IDLE_SECONDS, starts
 
 
 async def _create_without_orders(connection: Connection) -> None:
@@ -134,24 +133,25 @@ async def _create_without_orders(connection: Connection) -> None:
         await log.create([*INPUTS, *OUTPUTS])
 
 
-def run(brokers: str, *, orders: bool) -> Result:
+def run(brokers: str, tasks: int, *, orders: bool, restarts: int = 0) -> Result:
     with tempfile.TemporaryDirectory() as logs, ScratchPool(brokers, Path(logs)) as pool:
         if not orders:
             asyncio.run(_create_without_orders(pool.connection))
         pool.start_worker()
-        busy, idle, starts = asyncio.run(_load(pool.connection))
+        busy, idle, starts = asyncio.run(_load(pool.connection, tasks, restarts))
         finished = {event["id"] for event in pool.events() if event.get("reason") == "FINISHED"}
-    return Result(busy, idle, TASKS - len(finished), sum(count > 1 for count in starts.values()))
+    return Result(busy, idle, tasks - len(finished), sum(count > 1 for count in starts.values()))
 
 
 def measure() -> Iterator[Figure]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with Broker(quick=False) as broker:
-        ours, before = run(broker.address, orders=True), run(broker.address, orders=False)
-    yield Figure(f"{HOSTS} executors: bytes that they read for each task", ours.bytes_per_task, "B")
-    ratio = before.bytes_per_task / ours.bytes_per_task
-    yield Figure(f"  times less than the {before.bytes_per_task:,.0f} without orders", ratio, "x", at_least=20)
-    yield Figure("  read by each idle executor", ours.idle_bytes_per_second, "B/s")
-    yield Figure(f"  tasks lost, of {TASKS:,}, while a tenth restart", ours.lost, at_most=0)
-    yield Figure("  tasks started twice", ours.started_twice, at_most=0)
+        ours = run(broker.address, TASKS, orders=True, restarts=HOSTS // 10)
+        yield Figure(f"{HOSTS} executors: bytes that they read for each task", ours.bytes_per_task, "B")
+        yield Figure("  read by each idle executor", ours.idle_bytes_per_second, "B/s")
+        yield Figure(f"  tasks lost, of {TASKS:,}, while a tenth restart", ours.lost, at_most=0)
+        yield Figure("  tasks started twice", ours.started_twice, at_most=0)
+        # Fewer tasks, because one process can hardly read every event 500 times over.
+        before = run(broker.address, TASKS // 8, orders=False).bytes_per_task
+    yield Figure(f"  times fewer than the {before:,.0f} without orders", before / ours.bytes_per_task, "x", at_least=20)

@@ -91,6 +91,18 @@ def test_they_suffice_for_a_producer_an_executor_and_an_operator(login, pool, al
     assert allotd("accept-loss", "--dry-run", env=login("worker")).exit_code == 0
     assert asyncio.run(run_a_task(login)) == ["FINISHED", "FINISHED"]
 
+    command = [sys.executable, "-m", "allotd", "agent", "--host", "ash", "--state", str(tmp_path / "state")]
+    agent = ChildProcess(
+        command, tmp_path / "agent.log", os.environ | login("executor") | {"ALLOTD_LOG_LEVEL": "debug"}
+    )
+    script = "echo TASK_HOST=$TASK_HOST $ALLOTD_SASL_PASSWORD"
+    try:
+        result = allotd("submit", "--require", "host=ash", "--wait", "--", "sh", "-c", script, env=login("producer"))
+    finally:
+        agent.stop()
+    assert result.exit_code == 0 and "TASK_HOST=ash" in result.stdout
+    assert PASSWORDS["executor"] not in result.stdout + agent.output()
+
 
 def test_they_suffice_for_a_worker_to_snapshot_trim_show_lag_and_recover(login, pool, tmp_path):
     observer = Consumer({"bootstrap.servers": pool.brokers, "group.id": pool.topic("workers")})

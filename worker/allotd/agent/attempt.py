@@ -122,7 +122,9 @@ class StateDirectory:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise CannotRunError(f"another agent is using {self.path}: give this one its own --host or --state") from None
+                raise CannotRunError(
+                    f"another agent is using {self.path}: give this one its own --host or --state"
+                ) from None
             yield
 
     async def recover(self) -> tuple[str, list[Attempt]]:
