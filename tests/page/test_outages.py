@@ -1,11 +1,13 @@
 """The page of a real worker on a real broker, when either goes away. The broker's test must be the last."""
 
+import asyncio
 import signal
 
 import pytest
 
 from allotd.broker import Broker
 from allotd.testing import ScratchPool
+from tests.page.browser import open_tab
 from tests.runtime.messages import host, task
 
 CHECKS = "/api/worker"  # counting these saves timing anything on a loaded machine
@@ -18,18 +20,23 @@ def broker():
 
 
 @pytest.fixture(scope="module")
-def leader(broker, tmp_path_factory):
+def pool(broker, tmp_path_factory):
     pool = ScratchPool(broker.address, tmp_path_factory.mktemp("outages"))
-    worker = pool.start_worker(env={"ALLOTD_PAGE_PASSWORD": "sesame"})
+    password = tmp_path_factory.mktemp("secrets") / "password"
+    password.write_bytes(b"\xef\xbb\xbfsesame\r\n")  # as an editor on Windows saves it
+    pool.start_worker("--page-password-file", str(password))
+    pool.start_worker("--takeover", "10m", env={"ALLOTD_PAGE_PASSWORD": "sesame"}, wait=False)
     pool.send(host("oak", 2), task("a"))
-    yield worker
-    worker.kill()
+    yield pool
+    for worker in pool.workers:
+        worker.kill()
 
 
-async def open_page(tab, leader):
-    assert leader.get("/")[0] == 401
-    await tab.go(f"http://me:sesame@{leader.http}/")
+async def open_page(tab, worker):
+    assert worker.get("/")[0] == 401
+    await tab.go(f"http://me:sesame@{worker.http}/")
     await tab.text("totals", "50%")
+    await tab.text("worker", "round")
     await until_all_is_well(tab)
 
 
@@ -44,12 +51,13 @@ async def warning(tab, cause):
     await tab.until(f"document.getElementById('trouble').innerText.includes('{cause}')")
     assert sum(CHECKS in url for url in tab.requests[before:]) <= 4
     header = await tab.value("document.querySelector('header').innerText")
-    assert "caught up" not in header and "leader" not in header
+    assert "caught up" not in header and "lead" not in header
     assert await tab.value("getComputedStyle(document.querySelector('.tile b')).opacity") != "1"
     return await tab.value("document.getElementById('trouble').innerText")
 
 
-async def test_a_leader_that_is_stopped_is_noticed(tab, leader):
+async def test_a_leader_that_is_stopped_is_noticed(tab, pool):
+    leader = pool.workers[0]
     await open_page(tab, leader)
     leader.process.send_signal(signal.SIGSTOP)
     try:
@@ -59,7 +67,12 @@ async def test_a_leader_that_is_stopped_is_noticed(tab, leader):
     await until_all_is_well(tab)
 
 
-async def test_a_broker_that_is_gone_is_noticed(tab, leader, broker):
+async def test_a_broker_that_is_gone_is_noticed_by_a_leader_and_by_a_standby(tab, browser, pool, broker):
+    leader, standby = pool.workers
+    standby.wait_until_ready()
     await open_page(tab, leader)
-    broker.kill()
-    assert "What you see is from" in await warning(tab, "has not heard from Kafka")
+    async with open_tab(browser) as second:
+        await open_page(second, standby)
+        broker.kill()
+        warnings = await asyncio.gather(*(warning(page, "has not heard from Kafka") for page in (tab, second)))
+    assert all("What you see is from" in text for text in warnings)

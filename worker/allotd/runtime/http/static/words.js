@@ -5,6 +5,7 @@ const UNITS = new Map([["cpu", ["core", "cores"]], ["gpu", ["GPU", "GPUs"]], ["n
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 const WAITING = {
+  __proto__: null, // a reason may come from the address
   DEPENDENCY: "Other work must finish first",
   BACKOFF: "Pausing after a failed attempt",
   NO_QUOTA: "No quota covers the group",

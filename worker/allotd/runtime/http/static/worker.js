@@ -10,6 +10,7 @@ const STALE_MS = 12000;
 
 let worker = null; // its last answer
 let failure = null; // why its last check failed
+let heardAt = null; // when it last heard from the broker
 let summary = null;
 let readAt = null;
 let readFailure = null;
@@ -21,6 +22,7 @@ export async function checkWorker() {
   try {
     worker = await ask("worker", {}, ANSWER_MS);
     failure = null;
+    heardAt = Date.now() - 1000 * worker.broker_silent_seconds;
     setClock(worker.now);
   } catch (error) {
     failure = error.message;
@@ -30,7 +32,7 @@ export async function checkWorker() {
 
 export function noteReading(read) {
   [summary, readAt, readFailure] = [read, Date.now(), null];
-  if (worker && !trouble()) confirmedAt = readAt;
+  confirmedAt = Math.min(readAt, heardAt ?? readAt);
   show();
 }
 
@@ -48,7 +50,7 @@ function trouble() {
   if (worker.role === "starting") return ["starting", "the worker is loading the pool"];
   if (worker.role === "stopped") return ["stopped", "the worker has stopped"];
   if (readFailure) return ["not current", readFailure];
-  return readAt && Date.now() - readAt > STALE_MS ? ["not current", "the pool is slow to read"] : null;
+  return readAt && Date.now() - readAt > STALE_MS ? ["not current", "the figures are still being read"] : null;
 }
 
 function describe({ role, leader, lag, compiling }) {
