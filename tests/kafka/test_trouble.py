@@ -7,6 +7,7 @@ import time
 
 import pytest
 import structlog
+from aiokafka.errors import MessageSizeTooLargeError
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import EndTxnRequest
 from confluent_kafka import Producer
@@ -66,6 +67,25 @@ async def test_a_write_whose_answer_is_lost_is_stored_once(kafka, connection, lo
         positions += await writer.write(EncodedMessage("tasks", b"k", b"c"))
     assert [offset for *_, offset in positions] == [0, 1, 2]
     assert await read_all(kafka.log, "tasks") == {0: b"a", 1: b"b", 2: b"c"}
+
+
+async def test_a_topic_that_allows_only_small_batches_takes_all_but_a_record_that_is_too_large(kafka, connection):
+    await kafka.create("tasks", settings={"max.message.bytes": "5000"})
+    values = [b"%d" % number + b" " * (9000 if number == 50 else 1000) for number in range(100)]
+    async with MessageWriter(connection) as writer:
+        writes = [writer.write(EncodedMessage("tasks", b"k", value)) for value in values]
+        results = await asyncio.gather(*writes, return_exceptions=True)
+    assert isinstance(results[50], MessageSizeTooLargeError)
+    assert list((await read_all(kafka.log, "tasks")).values()) == values[:50] + values[51:]
+
+
+async def test_a_writer_goes_on_in_a_topic_that_was_made_again(kafka, connection):
+    await kafka.create("tasks")
+    async with MessageWriter(connection) as writer:
+        await writer.write(EncodedMessage("tasks", b"k", b"old"))
+        await kafka.recreate("tasks")
+        await writer.write(EncodedMessage("tasks", b"k", b"new"))
+    assert await read_all(kafka.log, "tasks") == {0: b"new"}
 
 
 async def test_a_commit_whose_answer_is_lost_is_found_out_and_is_its_writers_last(kafka, lose_answer):

@@ -261,3 +261,25 @@ async def test_a_round_that_was_read_late_says_so_and_gives_each_task_its_delay(
     assert all(30 <= delay < 32 for entry in rounds for delay in entry.messages[0].delays)
     assert sum(len(entry.messages[0].delays) for entry in rounds) == 3 * READ_RECORDS
     assert rounds[0].conditions.lag > 30 and rounds[-1].conditions.lag == 0
+
+
+@virtually
+async def test_a_standby_that_takes_over_as_a_failure_ends_gives_executors_time_to_reconnect(site):
+    leader, link = await lease_a_host(site), Link(site.broker)
+    link.check_writable = lambda _: asyncio.sleep(3.1)
+    standby = site.start(link)
+    await leader.kill()
+    await asyncio.sleep(1)
+    del link.check_writable
+    await until(lambda: leading([standby]))
+    assert await seconds_until_lost(site) > RECONNECT_SECONDS
+
+
+@virtually
+async def test_a_producer_whose_clock_is_behind_does_not_make_its_tasks_seem_late(site):
+    await leader_and_standbys(site, 0)
+    site.broker.timestamps = itertools.repeat(int((site.clock() - 50) * 1000))
+    await site.send("tasks", [task("a")])
+    await site.wait_for("task.pending")
+    entries = [stored.entry async for stored in (await History.open(site.log)).entries(0)]
+    assert [entry.messages[0].delays for entry in entries if isinstance(entry, Round) and entry.messages] == [[]]

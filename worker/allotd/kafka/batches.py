@@ -34,9 +34,9 @@ class Sequencer:
         self._producer = int(transactional), producer_id, epoch
         self._next = 0
 
-    def build(self, records: Iterable[KeyedRecord], timestamp: int) -> tuple[bytes, int]:
+    def build(self, records: Iterable[KeyedRecord], timestamp: int, size: int = BATCH_BYTES) -> tuple[bytes, int]:
         """A batch of as many of these keys and values as fit, and how many that is."""
-        builder = DefaultRecordBatchBuilder(2, 0, *self._producer, self._next, BATCH_BYTES)
+        builder = DefaultRecordBatchBuilder(2, 0, *self._producer, self._next, size)
         append, count, no_headers = builder.append, 0, list[Any]()
         for key, value in records:
             if append(count, timestamp, key, value, no_headers) is None:

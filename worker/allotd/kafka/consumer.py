@@ -109,7 +109,7 @@ class Consumer:
                     count += len(sip.records)
                     size += _extend(stretch, sip)
                     if count > READ_RECORDS - batches.SIP_RECORDS or size >= READ_BYTES:
-                        source.unread.append((index, sips))
+                        source.unread.appendleft((index, sips))  # first again, so that only one batch lies unpacked
                         count = READ_RECORDS
                         break
                 if stretch.next != self.positions[index]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -16,8 +17,9 @@ NOT_ALLOWED = (
     errors.ClusterAuthorizationFailedError,
 )
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.5
+_FIRST_PAUSE_SECONDS, _USUAL_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.5, 4.0
 _PAUSE_GROWTH = 1.5
+_OUTAGE_SHARE = 0.05  # in a long outage, pauses grow to this much of it, so that a fleet does not flood the brokers
 
 
 class UnreachableError(errors.KafkaConnectionError):  # type: ignore[misc]
@@ -52,17 +54,18 @@ class Backoff:
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._seconds = seconds  # from the first failure, which may itself have been long in coming
-        self._deadline: float | None = None
+        self._failed_at: float | None = None
         self._pause = _FIRST_PAUSE_SECONDS
 
     async def after(self, error: errors.KafkaError) -> None:
         """Pause, or raise the error if it will not pass or the time is up."""
         now = asyncio.get_running_loop().time()
-        self._deadline = self._deadline or now + self._seconds
-        if not error.retriable or now >= self._deadline:
+        self._failed_at = self._failed_at or now
+        if not error.retriable or now - self._failed_at >= self._seconds:
             raise error
-        await asyncio.sleep(self._pause)
-        self._pause = min(_PAUSE_GROWTH * self._pause, _LONGEST_PAUSE_SECONDS)
+        await asyncio.sleep(self._pause * random.uniform(0.7, 1))
+        longest = max(_USUAL_PAUSE_SECONDS, _OUTAGE_SHARE * (now - self._failed_at))
+        self._pause = min(_PAUSE_GROWTH * self._pause, longest, _LONGEST_PAUSE_SECONDS)
 
 
 async def retrying(action: Callable[[], Awaitable[Result]], seconds: float = math.inf) -> Result:

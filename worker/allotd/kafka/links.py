@@ -56,6 +56,7 @@ class Links:
         except BaseException as error:
             link.abort()
             if isinstance(error, TimeoutError):
+                self._drop_idle(address)  # whatever cut this one off has most likely cut them off too
                 raise UnansweredError(f"the broker at {address} did not answer: {error}") from None
             if isinstance(error, KafkaConnectionError):
                 # A broker gives its versions even to those who are not logged in, and hangs up at their next request.
@@ -73,9 +74,12 @@ class Links:
 
     def close(self) -> None:
         self._closed = True
-        for links in self._idle.values():
-            while links:
-                links.pop().abort()
+        for address in list(self._idle):
+            self._drop_idle(address)
+
+    def _drop_idle(self, address: str) -> None:
+        for link in self._idle.pop(address, ()):
+            link.abort()
 
     def _take_idle(self, address: str) -> Link | None:
         now, idle = asyncio.get_running_loop().time(), self._idle[address]

@@ -11,7 +11,7 @@ from aiokafka.partitioner import murmur2
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 
-from allotd.kafka.batches import Sequencer, Timestamps
+from allotd.kafka.batches import BATCH_BYTES, Sequencer, Timestamps
 from allotd.kafka.cluster import Cluster, TopicPartition, by_topic
 from allotd.kafka.errors import check, error_of
 from allotd.kafka.links import SILENT_SECONDS, abandon
@@ -59,7 +59,7 @@ class Producer:
         self._closed = False
 
     def send(self, partition: TopicPartition, key: bytes | None, value: bytes) -> asyncio.Future[int]:
-        """The record's offset, once Kafka has it. Cancelling that withdraws the record, unless it is on its way."""
+        """The record's offset, once Kafka has it. If that is cancelled, the record may be stored or not."""
         if self._closed:
             raise RuntimeError("the client is closed")
         if partition not in self._senders:
@@ -79,7 +79,7 @@ class _Sender:
         self._cluster, self._partition = cluster, partition
         self._queue: deque[_Outgoing] = deque()
         self._sequencer: Sequencer | None = None
-        self._timestamps = Timestamps()
+        self._timestamps, self._batch_bytes = Timestamps(), BATCH_BYTES
         self._sending: asyncio.Task[None] | None = None
 
     def send(self, key: bytes | None, value: bytes) -> asyncio.Future[int]:
@@ -95,31 +95,37 @@ class _Sender:
 
     async def _send_all(self) -> None:
         try:
-            while queue := deque(outgoing for outgoing in self._queue if not outgoing.offset.done()):
-                self._queue = queue
-                await self._send_batch()
-            self._queue.clear()
+            while self._queue:
+                if self._queue[0].offset.cancelled():
+                    self._queue.popleft()
+                else:
+                    await self._send_batch()
         except Exception as error:
             self._sequencer = None  # the batch may have been stored, or not
             self._fail(error)  # those behind it too, or they would overtake it
 
     async def _send_batch(self) -> None:
-        doing = f"write to {self._partition[0]}"
-        while True:
-            is_new = self._sequencer is None
-            sequencer = self._sequencer = self._sequencer or await outlast(self._new_sequencer, doing)
-            batch, count = sequencer.build(((each.key, each.value) for each in self._queue), self._timestamps.now())
-            try:
-                first = await outlast(functools.partial(self._produce, batch), doing)
-                break
-            except _FORGOTTEN:
-                self._sequencer = None
-                if is_new:
-                    raise
-        sequencer.stored(count)
-        for offset in range(first, first + count):
-            if not (future := self._queue.popleft().offset).done():
-                future.set_result(offset)
+        """Store the next batch, or learn from its refusal how to send it next time."""
+        doing, is_new = f"write to {self._partition[0]}", self._sequencer is None
+        sequencer = self._sequencer = self._sequencer or await outlast(self._new_sequencer, doing)
+        records = ((outgoing.key, outgoing.value) for outgoing in self._queue)
+        batch, count = sequencer.build(records, self._timestamps.now(), self._batch_bytes)
+        try:
+            first = await outlast(functools.partial(self._produce, batch), doing)
+        except _FORGOTTEN:
+            self._sequencer = None
+            if is_new:
+                raise
+        except errors.MessageSizeTooLargeError as error:
+            if count > 1:
+                self._batch_bytes = len(batch) // 2  # the topic allows less than is usual
+            else:
+                self._fail(error, 1)
+        else:
+            sequencer.stored(count)
+            for offset in range(first, first + count):
+                if not (future := self._queue.popleft().offset).done():
+                    future.set_result(offset)
 
     async def _new_sequencer(self) -> Sequencer:
         await self._cluster.by_leader([self._partition])  # so that a lack of rights is put down to the topic
@@ -136,8 +142,8 @@ class _Sender:
             raise result
         return result
 
-    def _fail(self, error: Exception) -> None:
-        while self._queue:
+    def _fail(self, error: Exception, count: int | None = None) -> None:
+        for _ in range(count or len(self._queue)):
             if not (future := self._queue.popleft().offset).done():
                 future.set_exception(error)
                 future.exception()  # a caller hears of its first record's failure, and asks no further

@@ -40,7 +40,8 @@ class Status:
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
     heard: float = 0.0  # the event loop's time when the broker last answered; twice a second at least, even idle
-    troubled_at: float = -math.inf  # the event loop's time at the last error of the log
+    troubled_at: float = -math.inf  # the event loop's time when Kafka last failed this worker, or the hosts
+    hosts_writable_at: float = -math.inf  # and when heartbeats were last known to get through
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
     clock_drift: float = 0.0  # seconds by which a leader's machine is ahead of round time

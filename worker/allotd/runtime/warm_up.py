@@ -1,6 +1,7 @@
 """Loading the kernels as a worker starts, and compiling those that are not cached."""
 
 import asyncio
+import contextvars
 import threading
 import time
 from concurrent.futures import Future
@@ -37,7 +38,8 @@ async def load_kernels(status: Status) -> None:
             loaded.set_result(None)
         status.compiling = False
 
-    threading.Thread(target=work, name="compiler", daemon=True).start()  # a daemon, so that a stop does not wait for it
+    # A daemon, so that a stop does not wait for it.
+    threading.Thread(target=contextvars.copy_context().run, args=[work], name="compiler", daemon=True).start()
     while not (loaded.done() or status.compiling):
         status.progress = asyncio.get_running_loop().time()
         await asyncio.sleep(0.02)

@@ -11,6 +11,7 @@ import structlog
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Resignation, Round
+from allotd.runtime.inputs.attendance import watch_hosts_topic
 from allotd.runtime.leader.clock import LastEntry
 from allotd.runtime.leader.election import ElectionTimer
 from allotd.runtime.leader.journal_writer import JournalWriter, take_the_lead
@@ -57,6 +58,7 @@ class Worker:
         """Work until `stop`. Raises `CannotRunError` for what a person must put right."""
         serving = asyncio.create_task(self._serve(warm_up))
         stopping = asyncio.create_task(self._stopping.wait())
+        watching = asyncio.create_task(watch_hosts_topic(self._log, self.status))
         try:
             await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
             if self._claiming:
@@ -64,7 +66,8 @@ class Worker:
         finally:
             stopping.cancel()
             serving.cancel()
-            await asyncio.wait([serving])
+            watching.cancel()
+            await asyncio.wait([serving, watching])
             self.status.role = "stopped"
         if not serving.cancelled():
             serving.result()

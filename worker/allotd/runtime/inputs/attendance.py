@@ -4,7 +4,9 @@ import asyncio
 
 import structlog
 
+from allotd.connection import CannotRunError
 from allotd.runtime.log import Log, LogError
+from allotd.runtime.status import Status
 
 logger = structlog.get_logger()
 
@@ -17,37 +19,41 @@ _SLOW_CHECK_SECONDS = 3.0
 
 
 class Attendance:
-    """`troubled_at` is the event loop's time when Kafka last failed this worker."""
-
-    def __init__(self, log: Log, seconds: float, troubled_at: float) -> None:
+    def __init__(self, status: Status, seconds: float) -> None:
         self.seconds = seconds  # since the last round
-        self._log, self._troubled_at = log, troubled_at
-        self._loop = asyncio.get_running_loop()
-        self._counted = self._checked = self._loop.time()
+        self._status = status
+        self._counted = asyncio.get_running_loop().time()
 
     def count(self, waited: float, *, behind: bool) -> None:
         """Add the time since the last call, of which so much was spent in waiting for input."""
-        now = self._loop.time()
+        now = asyncio.get_running_loop().time()
         stalled = now - self._counted > waited + _STALL_SECONDS
-        if not (behind or stalled or self._is_excused(now) or now > self._checked + _TRUSTED_SECONDS):
+        in_doubt = now > self._status.hosts_writable_at + _TRUSTED_SECONDS
+        if not (behind or stalled or in_doubt or _is_excused(self._status, now)):
             self.seconds += now - self._counted
         self._counted = now
 
-    async def watch(self) -> None:
-        """Keep checking that hosts can write. The broker that fails them may be one that this worker never needs."""
-        while True:
-            asked, cause = self._loop.time(), "a broker is slow to answer"
-            try:
-                await self._log.check_writable("hosts")
-                self._checked = self._loop.time()
-            except LogError as error:
-                cause = str(error)
-            now = self._loop.time()
-            if self._checked < asked or now - asked > _SLOW_CHECK_SECONDS:
-                if not self._is_excused(now):
-                    logger.warning("leases are suspended, since heartbeats may be held up", cause=cause)
-                self._troubled_at = now
-            await asyncio.sleep(_CHECK_SECONDS)
 
-    def _is_excused(self, now: float) -> bool:
-        return now < self._troubled_at + RECONNECT_SECONDS
+async def watch_hosts_topic(log: Log, status: Status) -> None:
+    """Keep checking that hosts can write. The broker that fails them may be one that this worker never needs.
+
+    A standby checks too, since it may take the lead just as such a failure ends.
+    """
+    loop = asyncio.get_running_loop()
+    while True:
+        asked = loop.time()
+        try:
+            await log.check_writable("hosts")
+            status.hosts_writable_at = loop.time()
+            cause = "a broker is slow to answer" if loop.time() - asked > _SLOW_CHECK_SECONDS else None
+        except (LogError, CannotRunError) as error:
+            cause = str(error)
+        if cause:
+            if status.role == "leader" and not _is_excused(status, loop.time()):
+                logger.warning("leases are suspended, since heartbeats may be held up", cause=cause)
+            status.troubled_at = loop.time()
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+def _is_excused(status: Status, now: float) -> bool:
+    return now < status.troubled_at + RECONNECT_SECONDS

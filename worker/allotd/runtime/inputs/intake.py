@@ -52,7 +52,7 @@ class Intake:
         self._fetched_until = 0.0  # every task that was readable at this time has been fetched
         self._tasks_ends: list[tuple[float, dict[Partition, int]]] = []  # the first and the last that have not
 
-        self.attendance = Attendance(log, summary.attended, status.troubled_at)
+        self.attendance = Attendance(status, summary.attended)
         self._behind = False
 
         self._changed = asyncio.Event()
@@ -62,7 +62,6 @@ class Intake:
     async def __aenter__(self) -> Self:
         await self._ask_ends()
         self._start(self._watch())
-        self._start(self.attendance.watch())
         self._start(self._tasks.run(self._ask_ends, self._changed.set))
         for feed in self._controls:
             self._start(feed.run(lambda: asyncio.sleep(0), self._changed.set))
@@ -181,7 +180,10 @@ class Intake:
         shown: dict[Partition, int] = {}
         failures = 0
         while True:
+            time = self._clock()
             self._note_ends(await self._log.ends((*INPUTS, *OUTPUTS)))
+            if not self._tasks.queued and self._tasks.has_fetched(self._ends):
+                self._sent_after = max(self._sent_after, time)
             if not self._status.committed:
                 self._status.progress = self._loop.time()  # a commit may be slow, and ends by itself if it is stuck
             self._status.inputs = {feed.topic: self._lag(feed) for feed in self._feeds}

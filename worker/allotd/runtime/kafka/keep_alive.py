@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 
+from aiokafka.errors import KafkaError
+
 from allotd.connection import CannotRunError, Connection
 from allotd.kafka.cluster import Cluster
 from allotd.runtime.log import LogError
@@ -48,11 +50,12 @@ class KeepAlive:
     def _watch(self) -> None:
         while not self._closed.wait(BEAT_SECONDS / 2):
             if self._is_needed():
-                with contextlib.suppress(LogError, CannotRunError):  # the round's own commit will report it
+                with contextlib.suppress(KafkaError, LogError, CannotRunError):  # the round's own commit will report it
                     asyncio.run(self._beat_while_needed())
 
     async def _beat_while_needed(self) -> None:
         with contextlib.closing(Cluster(self._connection)) as cluster:
+            await cluster.refresh()  # so that a beat is begun only if it is likely to end well
             while True:
                 with self._beating:
                     if not self._is_needed():

@@ -152,7 +152,8 @@ class Term:
             while status.compiling:
                 await self._beating_through(asyncio.sleep(BEAT_SECONDS))
         if len(replica.pool.waiting) < _QUICKLY_INDEXED:
-            engine = Engine(replica.pool, self._plugins)
+            with self._journal.writer.keep_alive():
+                engine = Engine(replica.pool, self._plugins)
         else:
             engine = await self._beating_through(asyncio.to_thread(Engine, replica.pool, self._plugins))
         status.pool, status.engine, status.committed = replica.pool, engine, True

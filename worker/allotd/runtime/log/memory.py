@@ -64,7 +64,7 @@ class MemoryBroker:
         self.progress: dict[Partition, int] = {}
         self.epoch = 0
         self.changed = asyncio.Event()  # replaced each time that it is set
-        self.timestamps = itertools.count()
+        self.timestamps = itertools.count(-1, -1)  # all different, and "no time" to whoever reads them as times
 
     def create(self, topic: PoolTopic, partitions: int = 1) -> None:
         """Make a topic, or add partitions until it has this many."""
