@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,16 @@ def test_a_flood_is_capped_and_keeps_its_end(site):
     done = site.allotd("submit", "--wait", "--", "sh", "-c", "yes | head -c 30000000; echo the end")
     assert (done.returncode, len(done.stdout)) == (0, 1 << 20) and done.stdout.endswith(b"y\nthe end\n")
     assert f"{30_000_008 - (1 << 20):,} bytes of output were left out".encode() in done.stderr
+
+
+def test_ctrl_c_leaves_the_work_and_says_so(site):
+    flags = [*site.pool.flags, "--id", site.name, "--require", "host=none", "--wait"]
+    with subprocess.Popen([*ALLOTD, "submit", *flags, "true"], stderr=subprocess.PIPE, text=True) as waiting:
+        assert "is waiting: NO_MATCHING_HOST" in waiting.stderr.readline()
+        waiting.send_signal(signal.SIGINT)
+        (said,) = waiting.stderr.readlines()
+    assert waiting.returncode == 130 and "may still be in the pool" in said
+    assert site.client.cancel(site.name)
 
 
 def test_slips_are_named(site):

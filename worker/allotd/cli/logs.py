@@ -38,7 +38,11 @@ async def _show(connection: Connection, printer: OutputPrinter, *, follow: bool)
             await show_so_far(reader, printer)
             work = await client.get(printer.id) if follow or not printer.has_seen_any else None
             if work and follow:
-                await show_until(reader, printer, asyncio.ensure_future(work.outcome()))
+                outcome = asyncio.ensure_future(work.outcome())
+                try:
+                    await show_until(reader, printer, outcome)
+                finally:
+                    outcome.cancel()
         except EventsGoneError as error:
             raise CannotRunError(str(error)) from None
         return printer.has_seen_any or work is not None

@@ -114,6 +114,7 @@ async def _submit_and_wait(connection: Connection, work: TaskSubmit | JobSubmit,
             if reader:
                 reader.seek(reader.start)
         outcome = asyncio.ensure_future(submission.outcome())
+        stack.callback(outcome.cancel)
         stack.callback(asyncio.create_task(_tell_why_it_waits(submission)).cancel)
         try:
             if reader:
