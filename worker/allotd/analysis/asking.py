@@ -23,9 +23,10 @@ def forked(finder: Finder) -> Finder:
 
 
 def as_in_a_round(finder: Finder) -> Finder:
-    """The journal does not say which hosts are spare, so choose them as a round would, in a fork of the pool."""
+    """The journal does not say which hosts are spare or kept, so choose them as a round would, in a fork."""
     finder = forked(finder)
     Spares(finder.pool).choose()
+    finder.reserved.choose_kept()
     return finder
 
 

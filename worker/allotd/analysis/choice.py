@@ -70,6 +70,7 @@ def _choice(
     with Lifting(pool) as trial:
         trial.lift([task, *later])
         Spares(pool).choose()
+        finder.reserved.choose_kept()
         scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
         keys = host_keys(scorer.tables, bias, room.ask(task.shape))
         causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))

@@ -15,8 +15,11 @@ from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
 from allotd.analysis.status import resource_order
 from allotd.engine.fit.finder import Finder
-from allotd.engine.report.reasons import diagnose_afresh, find
+from allotd.engine.fit.lifting import as_waiting
+from allotd.engine.place.pacing import Pacing, why_it_need_not_move
+from allotd.engine.report.reasons import diagnose_afresh
 from allotd.engine.report.tallies import blocks, details, tally
+from allotd.engine.search.find import find
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 from allotd.messages.quantities import plain
@@ -52,6 +55,7 @@ class Running(Struct, omit_defaults=True):
     gpus: tuple[int, ...] = ()
     numa: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
+    stays_because: str | None = None  # on a draining host
 
 
 class PartStatus(Struct):
@@ -67,6 +71,7 @@ class PartStatus(Struct):
 class Explanation(Struct, omit_defaults=True):
     id: str
     state: WorkState
+    starts_by: float | None  # as its hold on hosts promises
     kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
     group: str | None = None
     job: str | None = None
@@ -83,9 +88,9 @@ def explain(finder: Finder, id: str, *, in_line: bool = True) -> Explanation | N
     pool = finder.pool
     state = pool.state_of(id)
     if state is None or state == "ended":
-        return state and Explanation(id, state)
+        return state and Explanation(id, state, None)
     work = pool.work(id)
-    found = Explanation(id, state, group=work.group.path)
+    found = Explanation(id, state, None, group=work.group.path)
     found.priority, found.preemptible = work.terms.priority, work.terms.preemptible
     if isinstance(work, Task):
         found.kind, found.job, tasks = "task", work.job.id if work.job else None, [work]
@@ -99,6 +104,8 @@ def explain(finder: Finder, id: str, *, in_line: bool = True) -> Explanation | N
         job = waits.job
         in_gang = job and job.gang and (work is job or waits.id in job.gang)
         found.waiting = _waiting(finder, job if job and in_gang else waits, in_line)
+        claim = pool.holds.claims.get(found.waiting.id)
+        found.starts_by = claim.starts_by if claim and claim.hosts else None
     return found
 
 
@@ -106,7 +113,25 @@ def _running(finder: Finder, task: Task) -> Running:
     running = Running(finder.pool.hosts.by_slot[task.slot].id, task.since, task.attempt, choice_now(finder, task))
     if seat := task.seat:
         running.gpus, running.numa, running.ports = seat.gpus, seat.cells, seat.ports
+    running.stays_because = why_it_stays(finder, task)
     return running
+
+
+def why_it_stays(finder: Finder, task: Task) -> str | None:
+    """Why a running task has not left its host. None unless that is draining."""
+    pool, host = finder.pool, finder.pool.hosts.by_slot[task.slot]
+    if host.state != "draining":
+        return None
+    if excuse := why_it_need_not_move(host, task):
+        return excuse
+    if any(each.on_last_attempt for each in pool.tasks_of(task)):
+        return "its job moves whole, and has a task on its last attempt"
+    if (time := Pacing(pool).next_move(pool.tasks_of(task))) > pool.time:
+        return f"others that belong with it are moving, and its turn comes in {time - pool.time:.0f} s"
+    finder = as_in_a_round(finder)
+    with as_waiting(finder.pool, task):
+        reason = diagnose_afresh(finder, task)
+        return f"it has nowhere to go: {details(finder, task, reason).message}"
 
 
 def _parts(finder: Finder, job: Job) -> list[PartStatus]:
@@ -134,12 +159,13 @@ def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
         kinds = one_of_each(tasks)
         counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
         closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
-    waiting = Waiting(work.id, reason, message, work.since, len(tasks), closest, quota, hosts, fitting)
+    since = work.since - (0 if tasks[0].attempt else work.delay)
+    waiting = Waiting(work.id, reason, message, since, len(tasks), closest, quota, hosts, fitting)
     if in_line:
         waiting.place, waiting.line = _place(pool, work)
     waiting.announced, waiting.deadline = work.reason, work.deadline
     if claim := pool.holds.claims.get(work.id):
-        waiting.held_hosts, waiting.held_quotas = list(claim.hosts[:_MOST_LISTED]), list(claim.groups)
+        waiting.held_hosts, waiting.held_quotas = list(claim.hosts)[:_MOST_LISTED], list(claim.groups)
     return waiting
 
 

@@ -12,7 +12,6 @@ from allotd.messages import commands
 from allotd.messages.commands import Rejection
 from allotd.state import changes
 from allotd.state.changes import AnyChange, Delta
-from allotd.state.holds import UNGUARANTEED
 from allotd.state.pool import Pool
 
 What = Literal[
@@ -40,7 +39,7 @@ class Moment(Struct, omit_defaults=True):
 
 
 def held_quota(path: str) -> str:
-    return "the room beside other groups' guarantees" if path == UNGUARANTEED else f"the quota of {path}"
+    return f"the quota of {path}"
 
 
 class Timeline:

@@ -12,6 +12,7 @@ from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.fit.finder import Finder
+from allotd.engine.place.moves import Moves
 from allotd.engine.place.placer import Placer
 from allotd.engine.plugins import Plugins
 from allotd.engine.queue.backlog import Backlog
@@ -44,14 +45,15 @@ class Engine:
         self._lifecycle = lifecycle = Lifecycle(record, timers, backlog)
         self._announcer = announcer = Announcer(record, timers, finder, backlog)
         self._attempts = attempts = Attempts(record, timers, backlog, lifecycle, announcer)
-        self._host_watch = HostWatch(record, timers, backlog, lifecycle)
+        self._moves = moves = Moves(record, timers, finder, backlog, lifecycle)
+        self._host_watch = HostWatch(record, timers, backlog, lifecycle, moves.note_host)
         self._admission = Admission(
             record,
-            WorkAdmission(record, backlog, lifecycle, attempts),
+            WorkAdmission(record, backlog, lifecycle, attempts, moves),
             QuotaAdmission(record, backlog, plugins),
-            HostAdmission(record, backlog, lifecycle, self._host_watch),
+            HostAdmission(record, lifecycle, self._host_watch),
         )
-        self._placer = Placer(record, finder, backlog, lifecycle)
+        self._placer = Placer(record, timers, finder, backlog, lifecycle, moves)
         self._holding = Holding(record, timers, finder, backlog, lifecycle)
         self.busy = False  # older work is left over, so the next round should follow at once
         self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
@@ -64,7 +66,7 @@ class Engine:
 
     def lines(self) -> list[Line]:
         """The waiting work, in lines that each have one reason. They are only to be read."""
-        return list(self._backlog.lines.by_row.values())
+        return [line for line in self._backlog.lines.by_row.values() if not line.head.running]
 
     def next_timeout(self) -> float | None:
         """When something next falls due that keeps a workload's clock running."""
@@ -80,6 +82,7 @@ class Engine:
         """Changes the pool. If `bounded`, it reads only the messages that it has the steps to answer."""
         pool, record = self.pool, self._record
         record.open()
+        self._last_round = pool.time
         pool.begin_round(pool.round + 1, now, conditions.absent)
         try:
             if conditions.fresh:
@@ -107,35 +110,48 @@ class Engine:
         return taken
 
     def _decide(self, read_until: float) -> bool:
-        """Returns whether the pool has settled."""
+        """Returns whether the pool has settled. Each part has the round's steps to itself, so that none is starved."""
         record, backlog = self._record, self._backlog
         record.steps = 0
-        expired_all = self._host_watch.run_due()
+        placed_all = self._host_watch.run_due()  # or work could go to a host that is about to be lost
         record.steps = 0
         self._attempts.run_due(read_until)
-        record.steps = 0
-        self._holding.lapse()
         self.finder.refresh()
-        placed_all = expired_all and self._placer.place()  # or work could go to a host that is about to be lost
-        backlog.end_round()
-        record.working_on = None
         if placed_all:
-            self._announcer.collect()
-            for work, reason, details in self._announcer.overdue():
-                self._lifecycle.fail(work, reason, details)
-            self._holding.review()
-            backlog.end_round()
+            self._prepare()
+            placed_all = self._placer.place(self._last_round)
+        backlog.end_round()
+        record.working_on, self._behind = None, not placed_all
+        if placed_all:
+            self._follow_up()
         self._announcer.answer(placed_all)
-        self._behind = record.spent or not placed_all
+        self._behind |= record.spent
         is_due = (due := self.next_deadline()) is not None and due <= self.pool.time
-        has_work_left = backlog.has_work_to_retry or self._attempts.has_work_left or self._holding.to_review
-        return placed_all and not is_due and not has_work_left
+        return placed_all and not (is_due or backlog.has_work_to_retry or self._attempts.has_work_left)
+
+    def _prepare(self) -> None:
+        self._record.steps = 0
+        self._placer.choose_spares()
+        self._moves.review()
+        self._holding.review(self._last_round)
+        self._record.steps = 0
+
+    def _follow_up(self) -> None:
+        """Fail the work that has waited too long, and hold room for what has waited long."""
+        record = self._record
+        self._announcer.collect()
+        for work, reason, details in self._announcer.overdue():
+            self._lifecycle.fail(work, reason, details)
+        steps, record.steps = record.steps, 0
+        self._holding.grant()
+        self._moves.review()
+        self._backlog.end_round()
+        self.finder.running.rest()
+        record.steps, record.working_on = steps, None
 
     def _forget(self) -> None:
         self._backlog.forget()
         self._announcer.forget()
-        self._holding.forget()
-        self._placer.drains.forget()
 
 
 def warm_up() -> None:

@@ -4,6 +4,7 @@ The pool is the truth about when something is due, and an entry only a reminder 
 when it is put off or called off: each kind has a function that tells the true time of a key, or None.
 """
 
+import math
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Generic, TypeVar
@@ -50,6 +51,28 @@ class Timer(Generic[Key]):
         self._sweep_at = 2 * len(live) + _LEAST_TO_SWEEP
 
 
+class Alarm:
+    """One time, which its owner sets anew in every round that could change it."""
+
+    def __init__(self) -> None:
+        self._time: float | None = None
+
+    def set(self, time: float | None) -> None:
+        self._time = None if time is None or time == math.inf else float(time)
+
+    def next_time(self) -> float | None:
+        return self._time
+
+
+def ticked(then: float, now: float, tick: float) -> bool:
+    """Whether a whole multiple of `tick` has come since. What is done only then needs no state of its own."""
+    return next_tick(then, tick) <= now
+
+
+def next_tick(now: float, tick: float) -> float:
+    return round((math.floor(now / tick + 1e-6) + 1) * tick, 6)
+
+
 class Timers:
     def __init__(self) -> None:
         self._kinds: list[tuple[Callable[[], float | None], bool]] = []
@@ -59,6 +82,11 @@ class Timers:
         timer = Timer(due)
         self._kinds.append((timer.next_time, keeps_clock_running))
         return timer
+
+    def add_alarm(self, *, keeps_clock_running: bool = False) -> Alarm:
+        alarm = Alarm()
+        self._kinds.append((alarm.next_time, keeps_clock_running))
+        return alarm
 
     def next_time(self, *, keeping_clock_running: bool = False) -> float | None:
         times = [next_time() for next_time, keeps in self._kinds if keeps or not keeping_clock_running]

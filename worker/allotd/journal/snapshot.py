@@ -105,6 +105,9 @@ class _View:
             task.pause,
             task.delay,
             task.fingerprint,
+            task.backfilled,
+            task.had_hold,
+            task.moved,
         )
 
     def job(self, job: Job) -> JobRecord:
@@ -112,7 +115,7 @@ class _View:
             *(job.id, job.group.path, job.terms, job.restart, tuple(job.parts.values()), job.arrival, job.since),
             *(list(job.members), list(job.gang), dict(job.retired), job.reason, job.displaced, job.has_run),
             *(job.state, tuple(sorted(job.blockers or ())), job.pause, job.delay, job.fingerprint),
-            *(job.failure, job.cancelled, job.shrunk_at),
+            *(job.failure, job.cancelled, job.shrunk_at, job.mending),
         )
 
 
@@ -127,7 +130,7 @@ def _parts(pool: Pool) -> Generator[bytes, None, None]:
     quotas, turns = list(groups.quotas.values()), groups.turns()
     hosts = [HostRecord(*_host_fields(host)) for host in pool.hosts.by_id.values()]
     codes, past_use = list(pool.ended.codes_in_order), _past_use(pool)
-    claims = encode(HoldsPart(list(holds.claims.values()), holds.setbacks))
+    claims = encode(HoldsPart([], {}, list(holds.claims.values()), holds.history))
     jobs, tasks, ended = list(pool.jobs.values()), list(reversed(pool.tasks.values())), list(pool.ended.order)
     pool.frozen = view = _View(pool)
     try:

@@ -1,11 +1,11 @@
 """The stored form of a snapshot's parts: MessagePack arrays, so a new field goes last and has a default."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from allotd.messages.codes import HostState, Restart, WaitReason
 from allotd.messages.commands import Machine, Part, Request, SetQuota, Terms
 from allotd.state.changes import Seat
-from allotd.state.holds import Claim, Setback
+from allotd.state.holds import Claim, HoldHistory
 from allotd.state.policy import Policy
 from allotd.state.work import FailedTask, State
 
@@ -56,6 +56,7 @@ class JobRecord(Record):
     failure: FailedTask | None = None
     cancelled: bool = False
     shrunk_at: float | None = None
+    mending: bool = False
 
 
 class TaskRecord(Record):
@@ -83,6 +84,9 @@ class TaskRecord(Record):
     pause: float = 0.0
     delay: float = 0.0
     fingerprint: int = 0
+    backfilled: bool = False
+    had_hold: bool = False
+    moved: bool = False
 
 
 class AccountRecord(Record):
@@ -148,8 +152,10 @@ class UsagePart(Record, tag="usage"):
 class HoldsPart(Record, tag="holds"):
     """Always the last."""
 
-    claims: list[Claim]
-    setbacks: dict[str, Setback]
+    claims_of_format_1: list[object]  # they are not kept: the engine gives that work holds anew
+    setbacks_of_format_1: dict[str, object]
+    claims: list[Claim] = []
+    history: HoldHistory = field(default_factory=HoldHistory)
 
 
 AnyPart = (

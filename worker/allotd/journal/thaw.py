@@ -47,6 +47,7 @@ class Thaw:
                 for path, turn in turns:
                     pool.groups.ensure(path, turn)
                 for quota in quotas:
+                    apply.policy.follow_keys(pool, None, quota)
                     pool.groups.set_quota(quota, 0)
             case HostsPart(hosts):
                 for host in hosts:
@@ -68,19 +69,16 @@ class Thaw:
             case UsagePart(first_day, today, idle):
                 history, pool.groups.accounts.idle = pool.groups.accounts.history, dict(idle)
                 history.first_day, history.today = first_day, today
-            case HoldsPart(claims, setbacks):
-                for claim in claims:
-                    pool.holds.enter(claim)
-                pool.holds.setbacks, self._whole = setbacks, True
+            case HoldsPart() as holds:
+                for claim in holds.claims:
+                    pool.holds.enter(claim, pool.time)
+                pool.holds.history, self._whole = holds.history, True
 
     def finish(self) -> Pool:
         if not self._whole:
             raise ValueError("the snapshot lacks its last part")
         pool, accounts = self._pool, self._pool.groups.accounts.table
         accounts.counted[:] = accounts.used if pool.format > 1 else 0
-        for group in pool.groups.lenders.values():
-            for priority, ids in group.preemptible.items():
-                group.preemptible[priority] = dict.fromkeys(sorted(ids, key=lambda id: pool.tasks[id].started))
         return pool
 
     def _add_host(self, record: HostRecord) -> None:
@@ -100,6 +98,7 @@ class Thaw:
         job.state = record.state or (WAITING if record.gang else RUNNING)
         job.pause, job.delay, job.fingerprint = record.pause, record.delay, record.fingerprint
         job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
+        job.mending = record.mending
         self._pool.jobs[job.id] = job
         apply.dependencies.block(self._pool, job, record.blockers)
 
@@ -115,6 +114,7 @@ class Thaw:
         task.reason, task.displaced, task.excused = record.reason, record.displaced, record.excused
         task.time_limit, task.start_after = record.time_limit, record.start_after
         task.pause, task.delay, task.fingerprint = record.pause, record.delay, record.fingerprint
+        task.backfilled, task.had_hold, task.moved = record.backfilled, record.had_hold, record.moved
         apply.tasks.enter(pool, task)
         if record.blockers:
             apply.dependencies.block(pool, task, record.blockers)

@@ -12,6 +12,7 @@ from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import COUNT, Floats, Ints
 
 ROOT, NO_PARENT = 0, -1
+NO_LABELLED_GUARANTEE, UNREACHED, REACHED = range(3)
 _LN_2 = 0.6931471805599453
 
 
@@ -24,6 +25,7 @@ class AccountTable(NamedTuple):
     covered: Ints  # by a quota, or the pool has never had one
     limited: Ints  # whether it or an account above it has a ceiling
     guarded: Ints  # likewise for a guarantee
+    labelled_guarantee: Ints  # how it stands with those of its guarantees that name a label
     lowest_priority: Ints  # of a leaf's running preemptible tasks
     ceiling: Ints
     guaranteed: Ints
@@ -112,9 +114,10 @@ def settle(accounts: AccountTable, now: float, half_life: float, every: bool) ->
 @inlined
 def is_under_guarantee(accounts: AccountTable, account: int) -> bool:
     """Below it in every resource that it lists."""
-    listed = reached = False
+    labelled = accounts.labelled_guarantee[account]
+    listed, reached = labelled != NO_LABELLED_GUARANTEE, labelled == REACHED
     for column in range(COUNT, accounts.used.shape[1] if accounts.guarded[account] else 0):
         floor = accounts.guaranteed[account, column]
         listed |= floor > 0
         reached |= 0 < floor <= accounts.used[account, column]
-    return listed and not reached
+    return bool(listed and not reached)

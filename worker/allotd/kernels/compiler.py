@@ -67,7 +67,7 @@ def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...
     call. Nor does it check them: every use of a kernel must have the types of its first.
     """
     if kernel not in _ENTRY_POINTS and must_interpret():
-        return lambda *rest: _ENTRY_POINTS.get(kernel, kernel)(*first, *rest)
+        return lambda *rest: cast(Any, _ENTRY_POINTS.get(kernel, kernel))(*first, *rest)
     if kernel not in _ENTRY_POINTS:
         _ENTRY_POINTS[kernel] = cast(Any, kernel).compile(tuple(map(numba.typeof, (*first, *like))))
     return partial(_ENTRY_POINTS[kernel], *first)

@@ -28,7 +28,8 @@ COUNT = 5  # and one task, in thousandths, for quotas;
 CPU, MEMORY, GPU, DISK, NETWORK, PORTS, NAMED = range(6, 13)
 
 # FENCES has these flags, and above them a count of the exclusive domains that the host is in.
-SPARE, HELD, KEPT, SHUNNED, EXCLUSIVE = 1, 2, 4, 8, 16
+SPARE, HELD, KEPT, SHUNNED, EXCLUSIVE = 1, 2, 4, 8, 32
+CEILINGS = 16  # no host has this flag; among the fences to obey, it stands for ceilings on a label
 ANY_EXCLUSIVE = -EXCLUSIVE
 ALL_FENCES = -1
 
@@ -77,6 +78,14 @@ def touch(rows: Ints, log: Ints, slot: int) -> None:
     rows[slot, LOGGED] = log[0]
     log[1 + (log[0] & (len(log) - 2))] = slot
     log[0] += 1
+
+
+@lean_kernel
+def withhold(rows: Ints, log: Ints, slots: Ints, amounts: Ints, sign: int) -> None:
+    for index in range(len(slots)):
+        for column in range(CPU, rows.shape[1]):
+            rows[slots[index], column] -= sign * amounts[index, column]
+        touch(rows, log, slots[index])
 
 
 @lean_kernel

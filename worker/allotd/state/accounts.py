@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.kernels import accounts as kernel
-from allotd.kernels.accounts import NO_PARENT, ROOT
+from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import COUNT, PLENTY, Ints, resized
 from allotd.messages import limits
@@ -159,19 +159,29 @@ def named(columns: Mapping[str, int], amounts: NDArray[Any]) -> dict[str, Any]:
 
 
 class Use(Mapping[str, int]):
-    """What an account uses, by the name of the resource. It has no zeros, but gives 0 for any other name."""
+    """What an account uses, by resource or labelled key. It has no zeros, but gives 0 for any other name."""
 
-    __slots__ = ("_accounts", "_row")
+    __slots__ = ("_accounts", "_field", "_row", "labelled")
 
-    def __init__(self, accounts: Accounts, row: int) -> None:
-        self._accounts, self._row = accounts, row
+    def __init__(self, accounts: Accounts, row: int, field: str) -> None:
+        self._accounts, self._row, self._field = accounts, row, AccountTable._fields.index(field)
+        self.labelled: dict[str, int] = {}
 
-    def __getitem__(self, resource: str) -> int:
-        column = self._accounts.column(resource)
-        return 0 if column is None else self._accounts.table.used.item(self._row, column)
+    def __getitem__(self, key: str) -> int:
+        column = self._accounts.column(key)
+        return (
+            self.labelled.get(key, 0)
+            if column is None
+            else int(self._accounts.table[self._field].item(self._row, column))
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._accounts.named(self._accounts.table.used[self._row]))
+        return iter(self._accounts.named(self._accounts.table[self._field][self._row]) | self.labelled)
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self._accounts.table.used[self._row]))
+        return sum(1 for _ in self)
+
+    def add_labelled(self, charges: Mapping[str, int], sign: int) -> None:
+        for key, amount in charges.items():
+            if total := self.labelled.pop(key, 0) + sign * amount:
+                self.labelled[key] = total

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from allotd.messages.codes import EvictReason, FailReason, ReleaseReason, WaitReason
 from allotd.messages.commands import (
+    Amounts,
     Change,
     DeleteQuota,
     Heartbeat,
@@ -34,6 +35,8 @@ class Assign(Change, tag="assign"):
     id: str
     host: str
     seat: Seat | None = None
+    backfilled: bool = False  # it has held room, and gives way to the holder
+    had_hold: bool = False
 
 
 class Evict(Change, tag="evict"):
@@ -43,6 +46,7 @@ class Evict(Change, tag="evict"):
     stops_by: float | None = None  # when its grace is over, if it may still be running
     pause: float = 0.0  # the back-off before it is tried again
     excused: bool = False  # the attempt does not count towards `max_attempts`
+    moved: bool = False  # it is assigned again in this round, and counts for the pace of moves
 
 
 class Regroup(Change, tag="regroup"):
@@ -116,6 +120,16 @@ class Hold(Change, tag="hold"):
     id: str
     hosts: tuple[str, ...]
     groups: tuple[str, ...]
+    amounts: Amounts = ()  # that the work will be charged. A hold of format 1 has none, and is not kept.
+    needs: tuple[Amounts, ...] = ()  # on each host
+    returning: tuple[Amounts, ...] = ()  # under each group's ceilings, by the start
+    starts_by: float | None = None
+
+
+class Mended(Change, tag="mended"):
+    """The rules of a job that shrank hold again."""
+
+    id: str
 
 
 class Unhold(Change, tag="unhold"):
@@ -145,6 +159,7 @@ AnyChange = (
     | EndProbation
     | SetExecutor
     | Resume
+    | Mended
     | Delayed
     | UpdateTask
     | UpdateJob

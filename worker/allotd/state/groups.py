@@ -1,19 +1,17 @@
-"""The tree of groups: their quotas, what they use, and what their guarantees keep for them.
+"""The tree of groups, with their quotas and what they use.
 
 A group exists while it has a quota, live work or a subgroup. What it uses includes its subgroups' use.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
-from allotd.kernels.accounts import ROOT
+from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, REACHED, ROOT, UNREACHED
 from allotd.kernels.rows import PLENTY
 from allotd.messages.commands import SetQuota
 from allotd.state.accounts import Accounts, Use
 from allotd.state.room import Room
 
-Usage = defaultdict[str, int]
 UNLIMITED = SetQuota("")
 
 
@@ -24,20 +22,20 @@ def is_default(path: str) -> bool:
 class Group:
     __slots__ = (
         "account",
-        "below",
         "ceilings",
         "children",
         "covered",
         "guaranteed",
         "guarded",
+        "labelled_ceilings",
         "leaf",
+        "lent",
         "lineage",
         "live",
         "parent",
         "path",
         "preemptible",
         "quota",
-        "reserve",
         "time_limit",
         "used",
         "waiting",
@@ -50,20 +48,20 @@ class Group:
         self.lineage: tuple[Group, ...] = (self, *parent.lineage) if parent else ()  # upwards, short of the root
         self.account: int = accounts.open(path) if parent else ROOT
         self.leaf = self.account + 1  # the account of its own tasks
-        self.used = Use(accounts, self.account)
+        self.used = Use(accounts, self.account, "used")
+        self.lent = Use(accounts, self.account, "lent")  # the part of that which is preemptible
         self.live = 0  # its own tasks and jobs
         self.waiting = 0  # tasks, its subgroups' too
-        self.preemptible: dict[int, dict[str, None]] = {}  # running tasks by priority, oldest start first
+        self.preemptible: dict[int, int] = {}  # how many of its own running tasks are, by priority
 
         # These follow from the quotas.
         self.quota = UNLIMITED  # its own, or its copy of `*`
         self.covered = True
         self.ceilings: tuple[tuple[Group, str, int], ...] = ()  # every limit on its lineage
+        self.labelled_ceilings: tuple[tuple[Group, str, int], ...] = ()  # those of them that name a label
         self.time_limit: float | None = None  # the least on its lineage
         self.guaranteed: dict[str, int] = {}
         self.guarded = False  # whether its lineage has a guarantee
-        self.reserve: Usage = defaultdict(int)  # unused guarantees, its subgroups' too
-        self.below: Usage = defaultdict(int)  # the sum of its subgroups' reserves
 
     def subtree(self) -> Iterator["Group"]:
         yield self
@@ -75,13 +73,13 @@ class Groups:
     def __init__(self, room: Room) -> None:
         self.accounts = Accounts(room)
         self.root = Group("", None, self.accounts)
-        self.served: dict[Group, int] = {}  # the turn of each group's last start in this round
         self.by_path: dict[str, Group] = {}
         self.quotas: dict[str, SetQuota] = {}
         self.had_quota = False
-        self.guarantors: set[str] = set()  # quotas with a guarantee
-        self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
+        self.served: dict[Group, int] = {}  # the turn of each group's last start in this round
+        self.owners: dict[str, Group] = {}  # those with a guarantee
         self.lenders: dict[str, Group] = {}  # those that run preemptible work
+        self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
 
     def ensure(self, path: str, turn: int) -> Group:
         if group := self.by_path.get(path):
@@ -114,37 +112,32 @@ class Groups:
         self.accounts.widen()
         self._inherit(self.root)
 
-    def list_preemptible(self, group: Group, priority: int, id: str) -> None:
-        if priority not in group.preemptible:
-            group.preemptible[priority], self.lenders[group.path] = {}, group
-            self.accounts.table.lowest_priority[group.leaf] = min(group.preemptible)
-        group.preemptible[priority][id] = None
+    def count_preemptible(self, group: Group, priority: int, sign: int) -> None:
+        counts = group.preemptible
+        counts[priority] = count = counts.get(priority, 0) + sign
+        if count == (sign > 0):
+            if not count:
+                del counts[priority]
+            self.accounts.table.lowest_priority[group.leaf] = min(counts, default=PLENTY)
+            self.lenders[group.path] = group
+            if not counts:
+                del self.lenders[group.path]
 
-    def unlist_preemptible(self, group: Group, priority: int, id: str) -> None:
-        del group.preemptible[priority][id]
-        if not group.preemptible[priority]:
-            del group.preemptible[priority]
-            self.accounts.table.lowest_priority[group.leaf] = min(group.preemptible, default=PLENTY)
-        if not group.preemptible:
-            del self.lenders[group.path]
+    def charge_labelled(self, group: Group, charges: dict[str, int], sign: int, preemptible: bool) -> None:
+        for node in group.lineage if charges else ():
+            for use in (node.used, node.lent) if preemptible else (node.used,):
+                use.add_labelled(charges, sign)
+            if node.guaranteed:
+                self._note_labelled_guarantee(node)
 
-    def _prune(self, group: Group, now: float) -> None:
-        while group.parent and not (group.live or group.children or group.path in self.quotas):
-            group.guaranteed = {}
-            self.reserve(group)
-            self.accounts.idle[group.path] = now
-            del self.by_path[group.path], group.parent.children[group.path]
-            group = group.parent
+    # Quotas
 
     def set_quota(self, quota: SetQuota, turn: int) -> None:
         first, self.had_quota = not self.had_quota, True
         self.quotas[quota.group] = quota
-        self.guarantors.discard(quota.group)
         self.queue_limits.discard(quota.group)
         if quota.max_waiting is not None:
             self.queue_limits.add(quota.group)
-        if quota.guaranteed:
-            self.guarantors.add(quota.group)
         if not is_default(quota.group):
             self.ensure(quota.group, turn)
         if top := self.root if first else self.under_quota(quota.group):
@@ -152,7 +145,6 @@ class Groups:
 
     def delete_quota(self, path: str, now: float) -> None:
         del self.quotas[path]
-        self.guarantors.discard(path)
         self.queue_limits.discard(path)
         if top := self.under_quota(path):
             self._inherit(top)
@@ -165,6 +157,13 @@ class Groups:
     def quota_of(self, path: str) -> SetQuota | None:
         return self.quotas.get(path) or self.quotas.get(path[: path.rfind("/") + 1] + "*")
 
+    def _prune(self, group: Group, now: float) -> None:
+        while group.parent and not (group.live or group.children or group.path in self.quotas):
+            self.accounts.idle[group.path] = now
+            self.owners.pop(group.path, None)
+            del self.by_path[group.path], group.parent.children[group.path]
+            group = group.parent
+
     def _inherit(self, top: Group) -> None:
         for group in top.subtree():
             if (parent := group.parent) is None:
@@ -173,31 +172,26 @@ class Groups:
             group.quota = quota or UNLIMITED
             group.covered = quota is not None or (parent.covered if parent.parent else not self.had_quota)
             group.ceilings = (*((group, *limit) for limit in group.quota.max), *parent.ceilings)
+            group.labelled_ceilings = tuple(ceiling for ceiling in group.ceilings if "[" in ceiling[1])
             group.time_limit = min(filter(None, (group.quota.time_limit, parent.time_limit)), default=None)
-            group.guaranteed = {resource: amount for resource, amount in group.quota.guaranteed if amount}
+            group.guaranteed = {key: amount for key, amount in group.quota.guaranteed if amount}
             group.guarded = parent.guarded or bool(group.guaranteed)
+            self.owners.pop(group.path, None)
+            if group.guaranteed:
+                self.owners[group.path] = group
             self._write_account(group)
-            self.reserve(group)
 
     def _write_account(self, group: Group) -> None:
-        table, row, both = self.accounts.table, group.account, slice(group.account, group.leaf + 1)
+        table, row, leaf = self.accounts.table, group.account, group.leaf
         table.tier[row], table.weight[row] = group.quota.tier, group.quota.weight
-        table.covered[both], table.limited[both], table.guarded[both] = (
-            group.covered,
-            bool(group.ceilings),
-            group.guarded,
-        )
+        table.covered[leaf] = group.covered
+        table.guarded[row] = table.guarded[leaf] = group.guarded
+        table.limited[row] = table.limited[leaf] = bool(group.ceilings)
         self.accounts.set_amounts(table.ceiling[row], group.quota.max, PLENTY)
         self.accounts.set_amounts(table.guaranteed[row], group.quota.guaranteed)
+        self._note_labelled_guarantee(group)
 
-    @staticmethod
-    def reserve(group: Group) -> None:
-        """A subgroup's guarantee is carved out of its parent's, so the two are not added."""
-        for node in group.lineage:
-            assert node.parent is not None
-            for resource in {*node.guaranteed, *node.below, *node.reserve}:
-                reserve = node.below[resource]
-                if guaranteed := node.guaranteed.get(resource):
-                    reserve = max(guaranteed - node.used[resource], min(reserve, guaranteed))
-                node.parent.below[resource] += reserve - node.reserve[resource]
-                node.reserve[resource] = reserve
+    def _note_labelled_guarantee(self, group: Group) -> None:
+        reached = [group.used[key] >= amount for key, amount in group.guaranteed.items() if "[" in key]
+        standing = REACHED if any(reached) else UNREACHED if reached else NO_LABELLED_GUARANTEE
+        self.accounts.table.labelled_guarantee[group.account] = standing

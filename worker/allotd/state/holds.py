@@ -1,17 +1,28 @@
-"""Hosts and quota that are kept for work which has waited long."""
+"""Hosts and quota that are kept for work which has waited long, and what the pool has learnt from earlier holds.
+
+A hold counts on the tasks that will have left by its start time. `room.needed` is what it must have of each host's
+free room beyond what those give back; only the rest is left over for work that would stay longer.
+"""
+
+import math
+from collections import Counter
+from copy import copy
 
 from msgspec import Struct
 
-from allotd.kernels.rows import HELD
+from allotd.kernels.rows import CPU, HELD
+from allotd.messages.commands import Amounts
 from allotd.state.changes import Hold
-from allotd.state.hosts import Host, HostTable
+from allotd.state.hosts import HostTable
 from allotd.state.work import Task, Work, after
 
-# Among a hold's groups, the room that is left beside unused guarantees. No group's path begins with a slash.
-UNGUARANTEED = "/unguaranteed"
+# A hold with no start time lets next to nothing in. So such holds may cover the whole pool for this share of the time,
+BUDGET_RATE, _FULL_BUDGET = 0.03, 86_400.0  # and for so many seconds at a stretch.
+_RUN_TIME_MEMORY = 0.99  # for each task that finishes
+_LONGEST_SETBACK = 7 * 86_400.0
 _HOSTS_REMEMBERED = 1_000
 _MOST_DOUBLINGS = 40
-_SHORTEST_PERIOD = 0.001  # a hold must outlast the round that makes it
+WHOLE_POOL = ""  # among the groups that rest after a lapse
 
 
 class Claim(Struct, array_like=True):
@@ -20,83 +31,174 @@ class Claim(Struct, array_like=True):
     id: str
     group: str
     priority: int
-    amounts: dict[str, int]
-    hosts: tuple[str, ...]
-    groups: tuple[str, ...]
+    amounts: Amounts  # that it will be charged
+    hosts: dict[str, Amounts]  # with what it needs on each
+    groups: dict[str, dict[str, int]]  # whose ceilings it holds, with what they get back by its start
+    starts_by: float | None
     seniority: int  # a holder gives way only to older holds on quota, or two could block each other
-    progress: float  # when it began, or something that it waits for was last freed
+    began: float
+    progress: float  # when it began, or something that it lacks was last freed
+
+    def counts_on(self, task: Task, now: float) -> bool:
+        """Whether the task will have left by the start."""
+        if task.backfilled or self.starts_by is None:
+            return task.backfilled
+        return ((task.limit_ends() or math.inf) if task.started else task.would_end(now)) <= self.starts_by
 
 
 class Setback(Struct, array_like=True):
     """What work carries from the holds that lapsed on it."""
 
     lapses: int
+    lapsed_at: float
     barred_until: float
     tried: tuple[str, ...]
 
 
+class HoldHistory(Struct, array_like=True):
+    setbacks: dict[str, Setback] = {}
+    resting: dict[str, float] = {}  # until when no hold without a start time begins, in a group or the whole pool
+    budget: float = _FULL_BUDGET
+    budget_at: float = 0.0
+    spending: float = 0.0  # the share of the hosts that has been held with no start time since then
+    run_seconds: float = 0.0  # these two fade; their ratio is the typical run time
+    runs: float = 0.0
+
+
 class Holds:
     def __init__(self, hosts: HostTable) -> None:
-        self.claims: dict[str, Claim] = {}  # by work id
-        self.setbacks: dict[str, Setback] = {}
-        self.of_group: dict[str, Claim] = {}  # at most one for each group's line
-        self.on_host: dict[str, Claim] = {}
+        self.claims: dict[str, Claim] = {}  # by work id, oldest first
+        self.history = HoldHistory()
+        self.of_group: dict[str, Claim] = {}  # at most one for each group
+        self.on_slot: dict[int, Claim] = {}
         self.on_quota: dict[str, dict[str, Claim]] = {}  # by the limiting group, then work id
+        self.version = 0  # goes up when a hold begins, changes or ends
         self._hosts = hosts
 
-    def period(self, id: str, hold_after: float) -> float:
-        setback = self.setbacks.get(id)
-        return max(hold_after, _SHORTEST_PERIOD) * (1 << min(setback.lapses, _MOST_DOUBLINGS) if setback else 1)
+    @property
+    def on_host(self) -> dict[str, Claim]:
+        return {id: claim for claim in self.claims.values() for id in claim.hosts}
 
-    def begin(self, hold: Hold, work: Work, amounts: dict[str, int], turn: int, now: float) -> None:
-        """Start a hold, or widen the one that the work has."""
-        earlier = self._withdraw(hold.id)
-        seniority = earlier.seniority if earlier else turn
-        path, priority = work.group.path, work.terms.priority
-        self.enter(Claim(hold.id, path, priority, amounts, hold.hosts, hold.groups, seniority, now))
+    @property
+    def typical_run(self) -> float:
+        return self.history.run_seconds / (self.history.runs or 1)
 
-    def enter(self, claim: Claim) -> None:
-        self.claims[claim.id] = self.of_group[claim.group] = claim
-        for id in claim.hosts:
-            self.on_host[id] = claim
-        self._hosts.room.fence(self.slots(claim), HELD)
-        for path in claim.groups:
-            self.on_quota.setdefault(path, {})[claim.id] = claim
+    def on(self, hosts: HostTable) -> "Holds":
+        """The same holds, over a copy of the hosts."""
+        holds = copy(self)
+        holds._hosts = hosts
+        return holds
 
-    def end(self, id: str, lapsed: bool, now: float, hold_after: float) -> None:
-        claim = self._withdraw(id)
-        if claim and lapsed:
-            before = self.setbacks.get(id, Setback(0, 0, ()))
-            tried = (*before.tried, *claim.hosts)[-_HOSTS_REMEMBERED:]
-            self.setbacks[id] = Setback(before.lapses + 1, after(now, self.period(id, hold_after)), tried)
-
-    def forget(self, id: str) -> None:
-        """The work has stopped waiting."""
-        self._withdraw(id)
-        self.setbacks.pop(id, None)
-
-    def note_freed(self, task: Task, host: Host, now: float) -> None:
-        if claim := self.on_host.get(host.id):
-            claim.progress = now
-        for group in task.group.lineage:
-            for claim in self.on_quota.get(group.path, {}).values():
-                claim.progress = now
-        for claim in self.on_quota.get(UNGUARANTEED, {}).values():
-            refills_a_guarantee = any(group.guaranteed and any(group.reserve.values()) for group in task.group.lineage)
-            if not (task.terms.preemptible or refills_a_guarantee):
-                claim.progress = now
+    def budget(self, now: float) -> float:
+        history = self.history
+        return min(history.budget + (BUDGET_RATE - history.spending) * (now - history.budget_at), _FULL_BUDGET)
 
     def slots(self, claim: Claim) -> list[int]:
         return [self._hosts.by_id[id].slot for id in claim.hosts]
 
-    def _withdraw(self, id: str) -> Claim | None:
-        if claim := self.claims.pop(id, None):
+    def begin(self, hold: Hold, work: Work, turn: int, now: float) -> None:
+        """Start a hold, or give the one that the work has another plan."""
+        earlier, groups = self.claims.get(hold.id), dict(zip(hold.groups, map(dict, hold.returning), strict=True))
+        ages = (earlier.seniority, earlier.began, earlier.progress) if earlier else (turn, now, now)
+        hosts = dict(zip(hold.hosts, hold.needs, strict=True))
+        if earlier:
+            self._list(earlier, -1, now)
+        self.enter(
+            Claim(hold.id, work.group.path, work.terms.priority, hold.amounts, hosts, groups, hold.starts_by, *ages),
+            now,
+        )
+        self._follow_spending(now)
+
+    def enter(self, claim: Claim, now: float) -> None:
+        self.claims[claim.id] = claim
+        self._list(claim, 1, now)
+
+    def end(self, id: str, lapsed: bool, now: float) -> None:
+        if not (claim := self.claims.pop(id, None)):
+            return
+        self._list(claim, -1, now)
+        self._follow_spending(now)
+        if lapsed:
+            history, lasted = self.history, now - claim.began
+            before = history.setbacks.get(id, Setback(0, 0, 0, ()))
+            lapses, tried = min(before.lapses + 1, _MOST_DOUBLINGS), (*before.tried, *claim.hosts)[-_HOSTS_REMEMBERED:]
+            history.setbacks[id] = Setback(lapses, now, after(now, min(lasted * 2**lapses, _LONGEST_SETBACK)), tried)
+            history.resting = {path: until for path, until in history.resting.items() if until > now}
+            history.resting[claim.group] = after(now, lasted)
+            if claim.hosts:
+                history.resting[WHOLE_POOL] = after(now, lasted * len(claim.hosts) / len(self._hosts.by_id))
+
+    def forget(self, id: str, now: float) -> None:
+        """The work has stopped waiting, for a place or for a move."""
+        self.end(id, False, now)
+        self.history.setbacks.pop(id, None)
+
+    def drop_host(self, id: str, now: float) -> None:
+        if claim := self.on_slot.get(self._hosts.by_id[id].slot):
+            self._list(claim, -1, now)
+            del claim.hosts[id]
+            claim.starts_by, claim.groups = None, {path: {} for path in claim.groups}
+            self._list(claim, 1, now)
+
+    def count(self, task: Task, charges: dict[str, int], sign: int, now: float) -> None:
+        """A task takes a place, or leaves it."""
+        if (claim := self.on_slot.get(task.slot)) and claim.counts_on(task, now):
+            self._hosts.room.needed[task.slot, CPU:] -= sign * self._hosts.room.ask(task.shape)[CPU:]
+        for group in task.group.lineage if self.on_quota else ():
+            for claim in self.on_quota.get(group.path, {}).values():
+                if claim.counts_on(task, now):
+                    back = claim.groups[group.path]
+                    for key in back.keys() & charges.keys():
+                        back[key] += sign * charges[key]
+
+    def note_stop(self, task: Task, charges: dict[str, int], now: float) -> None:
+        """Call before the task leaves its place. Only what a hold lacks, and has waited for from the first, counts."""
+        room = self._hosts.room
+        if (claim := self.on_slot.get(task.slot)) and task.started < claim.seniority:
+            lacking = room.needed[task.slot, CPU:] > room.rows[task.slot, CPU:]
+            if (lacking & (room.ask(task.shape)[CPU:] > 0)).any():
+                claim.progress = now
+        for group in task.group.lineage if self.on_quota else ():
+            for claim in self.on_quota.get(group.path, {}).values():
+                lacks = (
+                    key for key, most in group.quota.max if group.used[key] + dict(claim.amounts).get(key, 0) > most
+                )
+                if task.started < claim.seniority and not charges.keys().isdisjoint(lacks):
+                    claim.progress = now
+
+    def note_run(self, seconds: float) -> None:
+        history = self.history
+        history.run_seconds = _RUN_TIME_MEMORY * history.run_seconds + seconds
+        history.runs = _RUN_TIME_MEMORY * history.runs + 1
+
+    def _list(self, claim: Claim, sign: int, now: float) -> None:
+        hosts, room = self._hosts, self._hosts.room
+        self.version += 1
+        room.fence(slots := self.slots(claim), sign * HELD)
+        room.needed[slots] = 0
+        if sign < 0:
             del self.of_group[claim.group]
-            for host in claim.hosts:
-                del self.on_host[host]
-            self._hosts.room.fence(self.slots(claim), -HELD)
+            for slot in slots:
+                del self.on_slot[slot]
             for path in claim.groups:
-                del self.on_quota[path][id]
+                del self.on_quota[path][claim.id]
                 if not self.on_quota[path]:
                     del self.on_quota[path]
-        return claim
+            return
+        self.of_group[claim.group] = claim
+        for path in claim.groups:
+            self.on_quota.setdefault(path, {})[claim.id] = claim
+        for slot, needs in zip(slots, claim.hosts.values(), strict=True):
+            self.on_slot[slot] = claim
+            needed = Counter(dict(needs))
+            for shape, count in Counter(
+                t.shape for t in hosts.by_slot[slot].tasks.values() if claim.counts_on(t, now)
+            ).items():
+                for name, amount in (*shape.request.resources, (room.PORTS, shape.request.ports)):
+                    needed[name] -= count * amount
+            room.set_amounts(room.needed[slot], needed)
+
+    def _follow_spending(self, now: float) -> None:
+        history, held = self.history, sum(len(claim.hosts) for claim in self.claims.values() if claim.starts_by is None)
+        if (spending := held / len(self._hosts.by_id) if held else 0.0) != history.spending:
+            history.budget, history.budget_at, history.spending = self.budget(now), now, spending

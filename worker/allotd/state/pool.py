@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from copy import copy
 from typing import Protocol
 
-from allotd.kernels.rows import MISSING, Ints
+import numpy as np
+
+from allotd.kernels.rows import MISSING, Floats, Ints
 from allotd.messages.codes import WorkState
 from allotd.state.apply import APPLY
 from allotd.state.changes import FORMAT, AnyChange, Delta, Seat
@@ -17,6 +19,7 @@ from allotd.state.fingerprints import OF_A_JOBS_TASK, of_task
 from allotd.state.groups import Groups
 from allotd.state.holds import Holds
 from allotd.state.hosts import HostTable
+from allotd.state.labelled import LabelledKeys
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.rules import RuleBook
@@ -42,6 +45,7 @@ class Pool:
         self.hosts = HostTable()
         self.room = self.hosts.room
         self.groups = Groups(self.room)
+        self.labelled = LabelledKeys(self.hosts)
         self.rules = RuleBook(self.hosts)
         self.holds = Holds(self.hosts)
         self.tasks: dict[str, Task] = {}
@@ -50,6 +54,8 @@ class Pool:
         self.waiting_bytes = 0
         self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
         self.unblocked: list[Work] = []  # or doomed, in this round
+        self.moved: dict[Task, None] = {}  # the running tasks whose last start was a move
+        self.started_or_stopped: dict[Task, None] | None = None  # or updated; None unless somebody follows them
         self.ended = EndedIds()
         self.shapes = Shapes()
         self.mix = Mix()
@@ -66,8 +72,10 @@ class Pool:
         return self.tasks.get(id) or self.jobs[id]
 
     def tasks_of(self, work: Work) -> list[Task]:
-        """The tasks that would start if this work were placed."""
-        return [work] if isinstance(work, Task) else [self.tasks[id] for id in work.gang]
+        """The tasks that would start if this work were placed. A running task stands for all that move with it."""
+        if isinstance(work, Job):
+            return [self.tasks[id] for id in work.gang]
+        return self.running_tasks(work.job) if work.started and work.job and work.job.restart == "job" else [work]
 
     def running_tasks(self, job: Job) -> list[Task]:
         return [task for id in job.members if (task := self.tasks[id]).started]
@@ -78,6 +86,13 @@ class Pool:
         if len(tasks) > 1:
             total = sum((self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()), 0 * total)
         return total
+
+    def totals(self) -> Floats:
+        """The capacity of the hosts in service, by column."""
+        totals = np.zeros(self.room.rows.shape[1])
+        for resource, total in self.hosts.totals.items():
+            totals[self.room.columns[resource]] = total
+        return totals
 
     def fingerprint(self, work: Work) -> int:
         """Of the submission that took its id; 0 if that is not known."""
@@ -94,7 +109,7 @@ class Pool:
         pool = copy(self)
         pool.hosts, pool.room = copy(self.hosts), self.room.copy()
         pool.hosts.room = pool.room
-        pool.rules = RuleBook(pool.hosts)
+        pool.rules, pool.holds = RuleBook(pool.hosts), self.holds.on(pool.hosts)
         pool.rules.members, pool.rules.exclusive = self.rules.members, self.rules.exclusive
         return pool
 
@@ -166,8 +181,16 @@ class Pool:
             room.charge_seat(task.slot, shape, task.seat, sign)
         if shape.rules:
             self.rules.count(task, sign)
-        if group.guarded:
-            self.groups.reserve(group)
+        if self.labelled.parts:
+            self.groups.charge_labelled(group, self.labelled.charges(shape, task.slot), sign, preemptible)
+        if self.holds.claims:
+            self.holds.count(task, self.charges(task), sign, self.time)
+
+    def charges(self, task: Task, slot: int | None = None) -> dict[str, int]:
+        """What a task counts under quotas on its host, or on another. The result is not to be changed."""
+        if not self.labelled.parts:
+            return task.shape.amounts
+        return task.shape.amounts | self.labelled.charges(task.shape, task.slot if slot is None else slot)
 
     def register(self, resources: Iterable[str]) -> None:
         if self.room.register(resources):

@@ -1,7 +1,7 @@
 """What each host has and has free, as the arrays that kernels/rows.py describes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from allotd.kernels import rows as layout
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
-from allotd.messages.commands import Machine
+from allotd.messages.commands import Amounts, Machine
 from allotd.state.changes import Seat
 from allotd.state.shapes import ONE, Shape
 
@@ -25,12 +25,16 @@ def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
 
 
 class Room:
+    PORTS = ""  # as the name of an amount, which no resource has
+
     def __init__(self, slots: int) -> None:
         self.columns = dict(STANDARD)
         self.layout = 0  # goes up whenever an array is replaced or a column changes its meaning
         self.rows: Ints = np.zeros((slots, NAMED), np.int64)
         self.capacity = self.rows.copy()  # each row as it would be with nothing running
         self.lent = self.rows.copy()  # what preemptible tasks take
+        self.needed = self.rows.copy()  # by the hold on the host: see state/holds.py
+        self.kept = self.rows.copy()  # for guarantees; the engine chooses this, as it does the spares
         self.devices: Ints = np.zeros((slots, 1), np.int64)
         self.all_devices = self.devices.copy()  # likewise with nothing running
         self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
@@ -43,7 +47,9 @@ class Room:
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
-        self._resize(("rows", "capacity", "lent", "devices", "all_devices", "cells", "all_cells"), 0, slots)
+        self._resize(
+            ("rows", "capacity", "lent", "needed", "kept", "devices", "all_devices", "cells", "all_cells"), 0, slots
+        )
         self._log_began = self.log.item(0)
         self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
 
@@ -51,7 +57,7 @@ class Room:
         """One whose loads and fences can be changed without touching these."""
         room = copy(self)
         vars(room).pop("charge", None)
-        for name in ("rows", "lent", "devices", "cells", "log"):
+        for name in ("rows", "lent", "needed", "kept", "devices", "cells", "log"):
             setattr(room, name, getattr(self, name).copy())
         room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
         return room
@@ -61,7 +67,7 @@ class Room:
         for name in (new := sorted(set(names) - self.columns.keys())):
             width = self.rows.shape[1]
             self.columns[name] = min(set(range(NAMED, width + 1)) - set(self.columns.values()))
-            self._resize(("rows", "capacity", "lent"), 1, max(width, self.columns[name] + 1))
+            self._resize(("rows", "capacity", "lent", "needed", "kept"), 1, max(width, self.columns[name] + 1))
         return bool(new)
 
     def unlisted(self) -> list[str]:
@@ -141,6 +147,20 @@ class Room:
                 if port not in taken:
                     found.append(port)
         return tuple(found)
+
+    def set_amounts(self, row: Ints, amounts: Mapping[str, int]) -> None:
+        for name, amount in amounts.items():
+            if (column := PORTS if name == self.PORTS else self.columns.get(name)) is not None:
+                row[column] = amount
+
+    def amounts(self, row: Ints) -> Amounts:
+        listed = row.tolist()
+        return tuple(
+            (name, listed[at]) for name, at in sorted((*self.columns.items(), (self.PORTS, PORTS))) if listed[at]
+        )
+
+    def withhold(self, slots: Ints, amounts: Ints, sign: int) -> None:
+        layout.withhold(self.rows, self.log, slots, amounts, sign)
 
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:

@@ -61,6 +61,12 @@ class Job(Struct, eq=False, gc=False):
     failure: FailedTask | None = None  # the first of its tasks that failed for good
     cancelled: bool = False  # whether any of its tasks was
     shrunk_at: float | None = None
+    mending: bool = False  # it has shrunk, and its rules may not hold
+
+    @property
+    def running(self) -> bool:
+        """As work in the backlog, a job never runs: one of its tasks stands for it when it must move."""
+        return False
 
     @property
     def deadline(self) -> float | None:
@@ -87,6 +93,9 @@ class Task(Struct, eq=False, gc=False):
     time_limit: float | None = None  # that is in force, while it runs
     start_after: float | None = None  # when the attempt before this one, or before the next, has surely stopped
     shuns_last_host: bool = False  # because it failed there
+    backfilled: bool = False
+    had_hold: bool = False
+    moved: bool = False
     excused: int = 0  # attempts that were never started
     blockers: set[str] | None = None  # these four are as a job's
     pause: float = 0.0
@@ -146,7 +155,7 @@ def demand(tasks: Sequence[Task]) -> dict[str, int]:
 
 def one_of_each(tasks: Sequence[Task]) -> list[Task]:
     """A task for each different request among these."""
-    return list({task.shape.request: task for task in tasks}.values())
+    return list(tasks) if len(tasks) == 1 else list({task.shape.request: task for task in tasks}.values())
 
 
 def after(start: float, seconds: float) -> float:

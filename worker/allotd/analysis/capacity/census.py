@@ -58,9 +58,9 @@ class Census:
     def _host_set(self, task: Task) -> int:
         finder, request, hosts = self.finder, task.shape.request, self.pool.hosts
         levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
-        claim = finder.claim(task)
+        rights = finder.reserved.rights([task]) if finder.reserved.in_force else None
         asks = request if finder.plugins.constraints else (request.require, request.tolerate)
-        terms = asks, reservation_of(hosts, task.group), claim and claim.id, levels
+        terms = asks, reservation_of(hosts, task.group), rights and task.id, levels
         if terms not in self._by_terms:
             filter = finder.filter(task)
             self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)

@@ -13,16 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
-from allotd.analysis.asking import reasons_now, waiting_work
+from allotd.analysis.asking import as_in_a_round, reasons_now, waiting_work
 from allotd.analysis.capacity.census import copies
 from allotd.analysis.plan import next_events
 from allotd.analysis.progress import Progress, quietly
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze, thaw
-from allotd.kernels.rows import CPU
+from allotd.kernels.rows import CPU, HELD
 from allotd.kernels.search.cheapest import cheapest
 from allotd.messages import limits
 from allotd.messages.codes import WaitReason
@@ -30,7 +31,7 @@ from allotd.messages.commands import Command, Rejection, SetHost
 from allotd.messages.events import MessageRejected, Number
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
-from allotd.state.work import Task, demand, one_of_each
+from allotd.state.work import Task, one_of_each
 
 Counts = tuple[int, ...]  # of each type
 _GUESSES = 6
@@ -110,11 +111,9 @@ class _Shop:
         self._progress("trying hosts out", next(self._attempts), None)
         pool, slots = self._with(counts)
         wanting = set()
+        finder = as_in_a_round(Finder(pool, self._plugins))
         for work in waiting_work(pool):
-            tasks = pool.tasks_of(work)
-            if pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)) and not quotas.held(
-                pool, work, demand(tasks)
-            ):
+            if quotas.allows(finder, work, pool.tasks_of(work), HELD):
                 wanting.add(work.id)
         return _Attempt(pool, slots, wanting)
 
@@ -155,10 +154,10 @@ class _Shop:
             # Rules may give each task a host to itself; without, no two hosts end up less than half full.
             share = 1 if task.shape.rules else np.minimum(2 / each.clip(1), 1)
             needed += alike[task.shape.request] * share * (each > 0)
-        counts = []
+        counts, unused = [], sum(map(Counter, unused_guarantees(pool).values()), Counter[str]())
         for type, number in zip(self._types, needed.tolist(), strict=True):
             # Work that is not preemptible must leave room for the guarantees, so that room is needed too.
-            kept = (pool.groups.root.below.get(name, 0) / amount for name, amount in type.machine.resources)
+            kept = (unused[name] / amount for name, amount in type.machine.resources)
             extra = math.ceil(max(kept, default=0)) + pool.policy.spares
             counts.append(math.ceil(number) + extra if number else 0)
         most = (limits.HOSTS - len(pool.hosts.by_id)) // len(counts)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
-from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import BYTES_PER_STEP, RoundRecord
 from allotd.engine.work.assignments import LIST_BYTES, assignment
 from allotd.engine.work.host_watch import HostWatch
@@ -23,9 +22,9 @@ _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
 
 
 class HostAdmission:
-    def __init__(self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, watch: HostWatch) -> None:
+    def __init__(self, record: RoundRecord, lifecycle: Lifecycle, watch: HostWatch) -> None:
         self._pool, self._hosts, self._record = record.pool, record.pool.hosts, record
-        self._backlog, self._lifecycle, self._watch = backlog, lifecycle, watch
+        self._lifecycle, self._watch = lifecycle, watch
 
     def set(self, command: commands.SetHost) -> Verdict:
         hosts, machine = self._hosts, command.machine
@@ -98,7 +97,7 @@ class HostAdmission:
         task = pool.tasks[submission.id]
         pool.occupy(task, host.slot, self._seat(task, host.slot, command.using))
         self._lifecycle.start([task])
-        self._backlog.note_loosened()
+        self._watch.note_change(host)
         self._record.steps += 1 + len(task.meta) // BYTES_PER_STEP
         return ACKNOWLEDGED if submission.ack else None
 

@@ -8,6 +8,7 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
 from allotd.messages.commands import DeleteQuota, Rejection, SetPolicy, SetQuota
+from allotd.state.labelled import labelled_keys
 
 
 class QuotaAdmission:
@@ -19,6 +20,8 @@ class QuotaAdmission:
         groups = self._groups
         if command.group not in groups.quotas and len(groups.quotas) >= limits.QUOTAS:
             return too_many("quotas in a pool", limits.QUOTAS, None)
+        if len(self._record.pool.labelled.parts.keys() | labelled_keys(command)) > limits.LABELLED_KEYS:
+            return too_many("labelled keys in a pool's quotas", limits.LABELLED_KEYS, None)
         if groups.quotas.get(command.group) != command:
             self._change(command, command.group if groups.had_quota else "*")
         return ACKNOWLEDGED

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown
+from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import BYTES_PER_STEP, RoundRecord
 from allotd.engine.work.attempts import Attempts
@@ -16,7 +17,10 @@ from allotd.state.work import FINISHED, Job, Work, task_ids
 
 
 class WorkAdmission:
-    def __init__(self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, attempts: Attempts) -> None:
+    def __init__(
+        self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, attempts: Attempts, moves: Moves
+    ) -> None:
+        self._moves = moves
         self._pool, self._record = record.pool, record
         self._backlog, self._lifecycle, self._attempts = backlog, lifecycle, attempts
 
@@ -97,6 +101,7 @@ class WorkAdmission:
         for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
             if id in job.members:
                 self._lifecycle.release(pool.tasks[id], "RESIZED")
+        self._moves.note_shrunk(job)
         return ACKNOWLEDGED if command.ack else None
 
     def update_task(self, command: commands.UpdateTask) -> Verdict:

@@ -1,7 +1,7 @@
 """Finds the best host for one task. All that it keeps is a cache: dropping it changes no answer.
 
 `fences` says what to obey besides room and the filter. ROOM_ONLY obeys nothing more, WITH_RULES obeys
-rules and exclusivity, and ALL_FENCES keeps off spare and held hosts too, unless the task may use them.
+rules and exclusivity, and ALL_FENCES keeps off spare hosts and reserved room too, unless the task may use them.
 """
 
 import math
@@ -12,17 +12,18 @@ import numpy as np
 
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
-from allotd.engine.fit.bias import MISS, Eligibility, Filter, block, reservation_of
+from allotd.engine.fit.bias import MISS, SHARED, Eligibility, Filter, block, reservation_of
 from allotd.engine.fit.mix_tables import Scarcity
+from allotd.engine.fit.reserved import RESERVED, Reserved
+from allotd.engine.fit.running import RunningTasks
 from allotd.engine.fit.scoring import Scorer, typical_host
 from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, SCRATCH, View, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import choose_cells, choose_devices
-from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, HELD, SPARE, Ints
+from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, SHUNNED, SPARE, Ints
 from allotd.state.changes import Seat
-from allotd.state.holds import Claim
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
@@ -33,17 +34,15 @@ Place = tuple[int, Seat | None]  # a host's slot, and the seat there
 class Finder:
     def __init__(self, pool: Pool, plugins: Plugins) -> None:
         self.pool, self.plugins = pool, plugins
-        self.views = Views()
+        self.views, self.reserved, self.running = Views(), Reserved(pool), RunningTasks(pool)
         self._filters: dict[Hashable, Filter] = {}
         self._scorers: dict[str, Scorer] = {}
         self._basis: object = None
         self._scarcity = Scarcity(pool)
         self._typical: dict[str, int] = {}
         self._hosts_version = -1
-        self._plans, self._all_alike = (
-            [math.inf],
-            False,
-        )  # the times of planned maintenance; whether `eligibility` is one
+        self._plans = [math.inf]  # the times of planned maintenance
+        self._all_alike = False  # whether all tasks have the same eligibility
         self._filter_bytes = 0
         self._extended = bool(plugins.constraints or plugins.costs)
 
@@ -69,10 +68,25 @@ class Finder:
         """The slot of the best host that can take the task now, or -1."""
         if task.displaced:
             fences &= ~SPARE
+        reserved = self.reserved
+        if not (fences & RESERVED and reserved.in_force):
+            return self._best(task, fences, False)
+        # Reserved hosts are judged one by one, so they are looked at only if no other is as welcome.
+        if not (task.last_host or task.shape.rules or task.group.labelled_ceilings):
+            slot, filter = self._best(task, fences, False), self.filter(task)
+            if not (self.pool.holds.on_slot or reserved.kept) or (
+                slot >= 0 and filter.bias[slot] - filter.floor < SHARED // 2
+            ):
+                return slot
+        fences = reserved.binding(reserved.rights_of(task), fences)
+        return self._best(task, fences, bool(fences & RESERVED))
+
+    def _best(self, task: Task, fences: int, host_by_host: bool) -> int:
+        """Unless `host_by_host`, the held and kept hosts among the fences are left out whole."""
         view = self.view(task, fences)
         memory, bias = view.memory, view.filter.bias
-        if fences and (task.shape.rules or view.filter.reads_load or (self.pool.holds.on_host and self.claim(task))):
-            bias, fences, memory = self.bias(task, fences), 0, self.views.table[SCRATCH]
+        if host_by_host or (fences and (task.shape.rules or view.filter.reads_load)):
+            bias, fences, memory = self.bias(task, fences), fences & SHUNNED, self.views.table[SCRATCH]
             scan.open_view(memory, self.pool.room.ask(task.shape), fences, bias.min())
         if task.last_host and not task.shuns_last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
             is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
@@ -118,23 +132,11 @@ class Finder:
         return block(bias, self.fenced(task, fences))
 
     def fenced(self, task: Task, fences: int) -> Iterator[Block]:
-        """The spare and held hosts that the task must keep off."""
-        pool = self.pool
-        flags = pool.room.rows[:, FENCES]
-        if fences & SPARE and pool.policy.spares and not task.displaced:
-            yield Block("spare", flags & SPARE != 0)
-        if fences & HELD and pool.holds.on_host:
-            held = flags & HELD != 0
-            if claim := self.claim(task):
-                held[pool.holds.slots(claim)] = False
-            yield Block("held", held)
-
-    def claim(self, task: Task) -> Claim | None:
-        """The hold that the task may use: its own, or one for work of lower priority in its group."""
-        claim = self.pool.holds.of_group.get(task.group.path)
-        if claim and (task.terms.priority > claim.priority or claim.id == task.id):
-            return claim
-        return claim if claim and task.job and claim.id == task.job.id and task.id in task.job.gang else None
+        """The spare and reserved hosts that the task must keep off."""
+        if fences & SPARE and self.pool.policy.spares and not task.displaced:
+            yield Block("spare", self.pool.room.rows[:, FENCES] & SPARE != 0)
+        if fences & RESERVED and self.reserved.in_force:
+            yield from self.reserved.blocks(task, fences)
 
     def eligibility(self, task: Task) -> Eligibility:
         hosts, plans = self.pool.hosts, self._plans

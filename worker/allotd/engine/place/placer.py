@@ -2,101 +2,184 @@
 
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.fit.spares import Spares
-from allotd.engine.place.drains import Drains
+from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.queue.backlog import Backlog
+from allotd.engine.reclaim.fair_share import FairShare
+from allotd.engine.reclaim.gathering import gather
+from allotd.engine.reclaim.grounds import Grounds, may_have_grounds
+from allotd.engine.reclaim.offers import RoundCache
 from allotd.engine.reclaim.preemption import Eviction, Preemption
-from allotd.engine.reclaim.victims import lending
 from allotd.engine.record import RoundRecord
-from allotd.engine.report.reasons import diagnose, find
+from allotd.engine.report.reasons import Diagnosis, diagnose
 from allotd.engine.search import Outcome
+from allotd.engine.search.find import fences_to_try, find_within_quota
+from allotd.engine.timers import Timers
 from allotd.engine.work.draft import Draft
 from allotd.engine.work.lifecycle import Lifecycle
+from allotd.kernels.rows import ALL_FENCES
 from allotd.messages.codes import EvictReason
+from allotd.state.labels import Mask
 from allotd.state.work import Task, Work, demand
+
+_GAVE_UP = Outcome(None, False, 0)
 
 
 class Placer:
-    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
-        self._pool, self._record = record.pool, record
-        self._finder, self._backlog, self._lifecycle = finder, backlog, lifecycle
+    def __init__(
+        self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle, moves: Moves
+    ) -> None:
+        self._pool, self._record, self._finder = record.pool, record, finder
+        self._backlog, self._lifecycle, self._moves = backlog, lifecycle, moves
         self._spares = Spares(self._pool)
-        self.drains = Drains(record, finder, backlog, lifecycle)
+        self._fair_share = FairShare(self._pool, timers, backlog)
 
-    def place(self) -> bool:
+    def place(self, last_round: float) -> bool:
         """Returns whether all that could be placed has been."""
         self._draft = draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
-        while (settled := self._prepare()) and self._backlog.wake() and (settled := self._pass()):
+        self._victims: RoundCache | None = None
+        refused: set[Work] = set()
+        while self._passes() and self._pass_for_fair_shares(last_round, refused):
             pass
         self._lifecycle.start(draft.tasks)
+        self._victims = None
         if draft.deferred:
             self._backlog.note_changed()
-        return settled
+        return not self._record.spent
 
-    def _prepare(self) -> bool:
-        self._choose_spares()
-        return self.drains.sweep(self._draft, self._choose_spares)
-
-    def _choose_spares(self) -> None:
+    def choose_spares(self) -> None:
         if self._spares.choose():
             self._backlog.note_loosened()
 
-    def _pass(self) -> bool:
+    def _passes(self) -> bool:
         """Returns False if out of steps."""
-        record, backlog = self._record, self._backlog
-        record.steps += 1
-        for work in backlog.in_turn():
-            record.working_on = work.id
-            self._place(work)
-            if record.steps >= record.most_steps:
-                return False
-        return True
+        record, backlog, reserved = self._record, self._backlog, self._finder.reserved
+        while True:
+            self.choose_spares()
+            if not backlog.wake():
+                return True
+            reserved.choose_kept()
+            record.steps += 1 + reserved.steps_to_choose // 4
+            for work in backlog.in_turn():
+                record.working_on = work.id
+                if diagnosis := self._place(work):
+                    record.steps += diagnosis.steps
+                    backlog.put_to_sleep(work, diagnosis.reason, diagnosis.witness)
+                if record.steps >= record.most_steps:
+                    return False
 
-    def _place(self, work: Work) -> None:
-        """Drafts the work, by any means; or else puts it to sleep with its reason."""
+    def _pass_for_fair_shares(self, last_round: float, refused: set[Work]) -> bool:
+        """Returns whether any work was placed."""
+        fair_share, backlog, record, drafted = self._fair_share, self._backlog, self._record, len(self._draft.tasks)
+        rows, fair_share.is_unfinished = fair_share.claimants(last_round), False
+        if not len(rows):
+            return False
+        self._finder.reserved.choose_kept()
+        for work in backlog.in_turn(rows):
+            if (
+                work not in refused
+                and not work.running
+                and self._pool.time - work.since >= self._pool.policy.hold_after - 1e-6
+            ):
+                record.working_on, tasks = work.id, self._pool.tasks_of(work)
+                if plan := self._preempt(work, tasks, ALL_FENCES, fair_share.contested(tasks)):
+                    self._take(work, tasks, plan.places, plan)
+                else:
+                    refused.add(work)
+            if record.spent:
+                break
+        has_placed = len(self._draft.tasks) > drafted
+        fair_share.is_unfinished = has_placed
+        return has_placed and not record.spent
+
+    def _place(self, work: Work) -> Diagnosis | None:
+        """Drafts the work, by any means; or else says why not. New, waiting and moving work all come this way."""
         pool, record = self._pool, self._record
-        tasks, tried = pool.tasks_of(work), None
-        ask = pool.ask(tasks)
-        if work.reason is not None:  # new work paid as it was read
+        tasks = pool.tasks_of(work)
+        if work.reason is not None or work.running:  # new work paid as it was read
             record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
-        if quotas.allows(pool, work, tasks):
-            tried = find(self._finder, work, tasks)
-            record.steps += tried.steps - 1
-        places = (tried and tried.places) or self._make_room(work, tasks, tried)
-        if not places:
-            reason, witness, steps = diagnose(self._finder, work, tried)
-            record.steps += steps
-            self._backlog.put_to_sleep(work, reason, witness)
-            return
-        self._draft.add(work, tasks, places)
-        if pool.holds.claims:
-            self._lifecycle.unhold(work.id)
-        if work.displaced and pool.policy.spares:
-            self._choose_spares()
-        self._backlog.placed(work, ask)
-
-    def _make_room(self, work: Work, tasks: list[Task], tried: Outcome | None) -> list[Place] | None:
-        if tried and tried.proven and (places := self._rearranger.admit(tasks)):
-            return places
-        if self._may_preempt(work, demand(tasks)) and (
-            plan := Preemption(self._record, self._finder, self._draft, work).plan()
-        ):
-            self._evict(plan, work)
-            self._draft.pinned.update(tasks)
-            return plan.places
+        if not work.running:
+            found = self._find_room(work, tasks)
+        elif isinstance(work, Task) and self._moves.must_wait(work, tasks):
+            self._backlog.set_aside(work)
+            return None
+        else:
+            with as_waiting(pool, work):
+                found = self._find_room(work, tasks)
+        if isinstance(found, Diagnosis):
+            return found
+        self._take(work, tasks, *found)
         return None
 
-    def _may_preempt(self, work: Work, amounts: dict[str, int]) -> bool:
-        group = work.group
-        if not (self._pool.groups.lenders and group.covered and lending(self._pool, work, amounts)):
-            return False
-        return not quotas.is_too_small(work, amounts)
+    def _find_room(self, work: Work, tasks: list[Task]) -> tuple[list[Place], Eviction | None] | Diagnosis:
+        finder, tried = self._finder, None
+        for fences in fences_to_try(finder, tasks):
+            if tried := find_within_quota(finder, work, tasks, fences):
+                self._record.steps += tried.steps - 1
+                if places := tried.places or (tried.proven and not work.running and self._rearranger.admit(tasks)):
+                    return places, None
+            if may_have_grounds(finder, work):
+                if plan := self._preempt(work, tasks, fences):
+                    return plan.places, plan
+                tried = _GAVE_UP if self._gave_up else tried
+        return diagnose(finder, work, tasks, tried)
+
+    def _preempt(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None = None) -> Eviction | None:
+        record, finder, self._gave_up = self._record, self._finder, False
+        is_barred = not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks)))
+        if is_barred or any(finder.witness(task) < 0 for task in tasks[:: max(len(tasks) // 8, 1)]):
+            return None
+        self._victims = self._victims or RoundCache(finder)
+        grounds = Grounds(finder, work, tasks, contested)
+        preemption = Preemption(record, finder, self._draft, self._victims, work, tasks, grounds, fences)
+        plan, self._gave_up = preemption.plan(), preemption.gave_up
+        if not plan and grounds.cover and finder.reserved.rights(tasks).cover:
+            return gather(record, finder, work, tasks, fences)
+        return plan
+
+    def _take(self, work: Work, tasks: list[Task], places: list[Place], plan: Eviction | None) -> None:
+        pool, draft, lifecycle = self._pool, self._draft, self._lifecycle
+        had_hold = work.id in pool.holds.claims
+        self._backlog.take(work)
+        if plan:
+            self._evict(plan, work)
+        if is_move := work.running:
+            self._moves.leave(tasks)
+        if pool.holds.claims:
+            self._add_beside_holds(work, tasks, places, had_hold)
+        else:
+            draft.add(work, tasks, places)
+        if plan or is_move:
+            draft.pinned.update(tasks)
+        for task, place in plan.moves.items() if plan else ():
+            self._add_beside_holds(task, [task], [place], False)
+            draft.pinned.add(task)
+        if had_hold:
+            lifecycle.unhold(work.id)
+        if pool.policy.spares and tasks[0].displaced:
+            self.choose_spares()
+        if self._finder.reserved.kept and self._finder.reserved.is_eaten_into(tasks):
+            self._finder.reserved.choose_kept()
+        self._backlog.served(pool.ask(tasks))
+
+    def _add_beside_holds(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:
+        backfilled = work.terms.preemptible and self._finder.reserved.borrows(tasks, places)
+        for task in tasks if backfilled or had_hold else ():
+            self._pool.keep(task)
+            task.backfilled, task.had_hold = backfilled, had_hold
+        self._draft.add(work, tasks, places)
+        if backfilled or had_hold or any(slot in self._pool.holds.on_slot for slot, _ in places):
+            self._draft.pinned.update(tasks)
 
     def _evict(self, plan: Eviction, by: Work) -> None:
         for victim in plan.victims:
-            reason: EvictReason = "PREEMPTED" if victim.group is by.group else "RECLAIMED"
+            is_outranked = victim.is_own and victim.priority < by.terms.priority
+            reason: EvictReason = "PREEMPTED" if is_outranked else "RECLAIMED"
             for task in victim.tasks:
                 self._lifecycle.evict(task, reason, by.id)
             self._lifecycle.requeue(victim.tasks, reason)
+        for task in plan.moves:
+            self._lifecycle.evict(task, "RECLAIMED", by.id)

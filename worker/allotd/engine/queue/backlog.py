@@ -5,7 +5,7 @@ pool says what it did through a `note_` method. The invariant: the first work of
 the line's reason is true. It can all be rebuilt from the pool.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from allotd.engine.queue.turns import Turns
 from allotd.engine.timers import Timers
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import sift
-from allotd.kernels.queue.sift import ANY_CHANGE, AWAKE, NEW_HOST, PAUSE, VACANT
-from allotd.kernels.rows import Ints
+from allotd.kernels.queue.sift import ANY_CHANGE, AWAKE, DISPLACED, NEW_HOST, PAUSE, USUAL, VACANT
+from allotd.kernels.rows import Floats, Ints
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
-from allotd.state.work import WAITING, Work, after
+from allotd.state.work import WAITING, Task, Work, after
 
 ANY_HOST = -2  # as a witness: a change to any host may change the reason
 _WAITS_FOR: dict[WaitReason, int] = {
@@ -34,6 +34,7 @@ _WAITS_FOR: dict[WaitReason, int] = {
     "SEARCH_LIMIT": PAUSE,
 }
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_MOMENT = 0.001
 _FEW_LINES = 16  # so few are all tried, which lets a small round rearrange for each
 _LINES_SIFTED_PER_TRY = 4_000
 
@@ -47,9 +48,11 @@ class Backlog:
         self._arrivals: list[Work] = []
         self._unanswered: list[Work] = []  # parked, and perhaps owed a reason
         self._rediagnosed: set[Line] = set()
-        self._reordered: set[Group] = set()
+        self._unsettled_moves: set[int] = set()
+        self._next_in_line: Line | None = None
         self._paused: set[Line] = set()  # not yet on the timer
         self._retries = timers.add(self._retry_time)
+        self._maintenance, self._looked_at = timers.add_alarm(), pool.time
         self._changed = self._loosened = 1  # a clock that ticks at every change, and when room last grew
         self._sifted = 0  # and when the lines were last looked at
         self._opened: set[int] = set()  # the slots that gained room since the passes last came to rest
@@ -62,9 +65,23 @@ class Backlog:
         """It has begun to wait."""
         self._arrivals.append(work)
 
+    def add_move(self, task: Task) -> None:
+        """It runs, and must go to another host."""
+        if task not in self._parked:
+            self._wake([self._park(task)])
+            self.note_changed()
+
+    def take_unsettled_moves(self) -> set[int]:
+        """The slots of running tasks that were withdrawn, and may still have to move."""
+        taken, self._unsettled_moves = self._unsettled_moves, set()
+        return taken
+
     def withdraw(self, work: Work) -> None:
         """Waiting work is about to change or end. If it still waits afterwards, it is tried as new."""
-        self._unpark(work)
+        if self._unpark(work) is not None and work.running:
+            self._wake(self.lines.by_group[work.group])  # the next in its line may have been set aside with it
+        if isinstance(work, Task) and work.started:
+            self._unsettled_moves.update(task.slot for task in self._pool.tasks_of(work) if task.slot >= 0)
         self._arrivals.append(work)
         self.note_loosened()  # a quorum counts waiting members too
 
@@ -91,49 +108,96 @@ class Backlog:
     # Passes
 
     def wake(self) -> bool:
-        """Begin a pass over all that the changes could help, or give another reason. Returns whether there is any."""
-        arrivals, self._arrivals = [work for work in dict.fromkeys(self._arrivals) if work.state == WAITING], []
-        self._turns.add(arrivals)
+        """Begin a pass over all that the changes could help, or give another reason. Returns whether there is any.
+
+        While any of it is urgent, the pass is over the most urgent alone.
+        """
+        pool, arrivals = self._pool, [work for work in dict.fromkeys(self._arrivals) if work.state == WAITING]
+        self._arrivals = []
+        if urgent := [work for work in arrivals if work.displaced or work.id in pool.holds.claims]:
+            for work in urgent:
+                self._wake([self._park(work)])
+        self._turns.add([work for work in arrivals if work not in self._parked] if self._parked else arrivals)
         rows = self._sift() if self._parked else np.empty(0, np.int64)
         self._sifted, self._woken, self._misses = self._changed, len(rows), 0
         self._redescribed.clear()
         if not (len(rows) or any(self._turns.arrivals.values())):
             self._opened.clear()
             return False
-        self._turns.line_up(rows)
+        urgencies = self.lines.table.urgency[rows].clip(max=DISPLACED)
+        most = int(urgencies.max(initial=USUAL))
+        self._turns.line_up(rows[urgencies == most] if most else rows, with_arrivals=not most)
         return True
 
-    def in_turn(self) -> Iterator[Work]:
-        """Call `placed` or `put_to_sleep` for each. It ends when room grows, so that room goes to whoever is first."""
-        lines, parked = self.lines, self._parked
-        for work, line in self._turns:
-            if work.state != WAITING or (line is None and parked and work in parked):
-                continue
-            if line is None and work.group in lines.by_group and (key := likeness(self._pool, work)) in lines.by_key:
-                self._join(work, lines.by_key[key])
-                continue
+    def in_turn(self, rows: Ints | None = None) -> Iterator[Work]:
+        """The work of the pass, or else of these lines. Call `take` and `served` for what is placed.
+
+        The pass ends when room has grown and the turn moves on, so that the room goes to whoever is first.
+        """
+        lines, parked, turns = self.lines, self._parked, self._turns
+        if rows is not None:
+            self._woken = self._misses = 0
+            turns.line_up(rows, with_arrivals=False)
+        for work, line in turns:
+            if line is None:
+                if work.state != WAITING or (parked and work in parked):
+                    continue
+                like = lines.by_key.get(likeness(self._pool, work)) if work.group in lines.by_group else None
+                if like is not None and like.head.arrival < work.arrival:
+                    self._join(work, like)
+                    continue
+            leaf, misses = turns.leaf, self._misses
             yield work
-            if self._loosened > self._sifted or (self._misses and self._has_little_hope()):
+            if self._loosened > self._sifted and (turns.leaf != leaf or self._misses > misses):
+                return
+            if self._misses and self._has_little_hope():
                 return
 
-    def placed(self, work: Work, ask: Ints) -> None:
+    def in_rank(self, rows: Ints) -> Iterator[Line]:
+        """These lines, in the order of their turns, if none were placed."""
+        self._turns.line_up(rows, with_arrivals=False)
+        return (line for _, line in self._turns if line)
+
+    def first_group(self) -> Group | None:
+        """The one whose turn is next, of those with work that waits only for room or quota."""
+        line = next(self.in_rank(np.flatnonzero(self.lines.table.waits_for >= sift.HEADROOM)), None)
+        return line.group if line else None
+
+    def take(self, work: Work) -> None:
+        """The work whose turn it is has found a place."""
         self._changed += 1
-        if (line := self._unpark(work) if self._parked else None) is not None:
+        self._next_in_line = line = self._unpark(work) if self._parked else None
+        if line is not None:
             self.lines.table.waits_for[line.row] = AWAKE
-        self._turns.served(line, ask)
+
+    def served(self, ask: Ints) -> None:
+        """And now occupies it."""
+        line = self._next_in_line
+        self._turns.served(line if line is not None and len(line) else None, ask)
+
+    def set_aside(self, work: Work) -> None:
+        """Its line sleeps until `wake_work` is called."""
+        self.lines.table.waits_for[self._parked[work].row] = sift.NEW_QUOTA
+
+    def wake_work(self, work: Work) -> None:
+        if line := self._parked.get(work):
+            self._wake([line])
+            self.note_changed()
 
     def put_to_sleep(self, work: Work, reason: WaitReason, witness: int) -> None:
         line = self._park(work)
         table, row, waits_for = self.lines.table, line.row, _WAITS_FOR[reason]
+        if work.group.labelled_ceilings and reason != "NO_QUOTA" and waits_for not in (NEW_HOST, PAUSE):
+            waits_for = sift.NEW_HOST if reason == "QUOTA_TOO_SMALL" else ANY_CHANGE  # sifting cannot see those
+        self.lines.note_change(line)
         table.waits_for[row], table.tried[row], table.witness[row] = waits_for, self._changed, witness
         if waits_for == PAUSE:
             line.pause = min(2 * line.pause, _LONGEST_PAUSE) or _FIRST_PAUSE
             line.retry_at = after(self._pool.time, line.pause)
             self._paused.add(line)
         line.reason = reason
-        if reason != line.announced:
+        if reason != line.announced and not work.running:
             self._rediagnosed.add(line)
-        self._reordered.add(line.group)
         self._misses += 1
 
     def end_round(self) -> None:
@@ -142,6 +206,8 @@ class Backlog:
             if work.state == WAITING:
                 self._park(work)
         self._arrivals.clear()
+        too_late = self._too_late_for_planned_hosts()[1] if self._pool.hosts.planned else np.zeros(0)
+        self._maintenance.set(too_late[too_late > self._pool.time].min(initial=np.inf))
 
     def forget(self) -> None:
         """Come to the state of a backlog that was just built from the pool."""
@@ -151,10 +217,6 @@ class Backlog:
             line.forget()
         self._rediagnosed.clear()
         self.note_loosened()
-
-    @property
-    def clock(self) -> int:
-        return self._changed
 
     @property
     def has_work_to_retry(self) -> bool:
@@ -179,10 +241,12 @@ class Backlog:
         if reason is None:
             self._rediagnosed.add(line)
 
-    def take_reordered(self) -> set[Group]:
-        """The groups whose first in line may have changed."""
-        taken, self._reordered = self._reordered, set()
-        return taken
+    def note_hopeless(self, line: Line, circumstances: Hashable) -> None:
+        line.hopeless = circumstances
+
+    @property
+    def has_lines_over_quota(self) -> bool:
+        return bool((self.lines.table.waits_for == sift.HEADROOM).any())
 
     def _park(self, work: Work) -> Line:
         if (line := self._parked.get(work)) is None:
@@ -193,17 +257,15 @@ class Backlog:
     def _join(self, work: Work, line: Line) -> None:
         line.insert(work)
         self._parked[work] = line
-        self._unanswered.append(work)
+        if not work.running:
+            self._unanswered.append(work)
         self.lines.note_change(line)
-        if line.head is work:
-            self._reordered.add(line.group)
 
     def _unpark(self, work: Work) -> Line | None:
         """Returns its line, if that has more in it."""
         if (line := self._parked.pop(work, None)) is None:
             return None
         line.remove(work)
-        self._reordered.add(line.group)
         if len(line):
             self.lines.note_change(line)
             return line
@@ -223,12 +285,22 @@ class Backlog:
             changed[[*self._redescribed, ANY_HOST]] = True
             concerned = self._hosts_interact | (table.waits_for == NEW_HOST) | changed[table.witness]
             table.waits_for[concerned & (table.waits_for != VACANT)] = AWAKE
+        if pool.hosts.planned and self._looked_at < pool.time:
+            limited, times = self._too_late_for_planned_hosts()
+            table.waits_for[limited[((self._looked_at < times) & (times <= pool.time)).any(axis=1)]] = AWAKE
+        self._looked_at = pool.time
         self._watch_pauses()
         while line := self._retries.first_due(pool.time):
             self._wake([line])
         room, rows = np.empty(accounts.used.shape[1], np.int64), np.empty(len(table.tried) + 1, np.int64)
         sift.most_room(pool.room.rows, np.fromiter(self._opened, np.int64), room)
         return rows[: bound(sift.sift, table, accounts, room, self._changed, self._loosened, rows)()]
+
+    def _too_late_for_planned_hosts(self) -> tuple[Ints, Floats]:
+        """The lines with a time limit, and from when each could not end before each planned maintenance."""
+        table, plans = self.lines.table, np.unique(list(self._pool.hosts.planned.values()))
+        rows = np.flatnonzero((table.limit < np.inf) & (table.waits_for >= sift.HEADROOM))
+        return rows, (plans - table.limit[rows, None] + _MOMENT).round(6)
 
     def _has_little_hope(self) -> bool:
         """Whether it would cost less to sift the lines again, against the room that is left, than to try them all."""

@@ -3,12 +3,13 @@
 import bisect
 import heapq
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from operator import attrgetter
 
 import numpy as np
 
-from allotd.kernels.queue.sift import AWAKE, VACANT, LineTable
+from allotd.kernels.queue.sift import AWAKE, DISPLACED, HOLDER, MOVING, USUAL, VACANT, LineTable
 from allotd.kernels.rows import resized
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
@@ -29,16 +30,46 @@ def likeness(pool: Pool, work: Work) -> Hashable:
     if isinstance(work, Task):
         asks: Hashable = work.shape.request
         job = work.job.id if work.job and work.shape.rules else None  # its rules may count the job's other tasks
+        if work.attempt:
+            asks = asks, work.attempt - work.excused + 1 == terms.max_attempts, terms.time_limit and work.start_after
+        if work.started:  # it must move. Where it is matters to its rules, and its job sets its pace.
+            job = (
+                work.id
+                if work.shape.rules or (work.job and work.job.restart == "job")
+                else f"{work.job and work.job.id} moves"
+            )
     else:
         asks = tuple((shape.request, count) for shape, count in count_shapes(pool.tasks_of(work)).items())
         job = work.id if work.has_run else None
-    holder = work.id if work.id in pool.holds.claims else None
-    treated = terms.priority, terms.preemptible, terms.strategy, terms.time_limit, work.displaced
+    holder = work.id if work.id in pool.holds.claims or work.id in pool.holds.history.setbacks else None
+    treated = (
+        terms.priority,
+        terms.preemptible,
+        terms.strategy,
+        terms.time_limit,
+        terms.max_attempts == 1,
+        work.displaced,
+    )
     return work.group, asks, treated, job, holder
 
 
+def urgency(pool: Pool, work: Work) -> int:
+    if work.running:
+        return MOVING
+    if work.displaced and not work.terms.preemptible:
+        return DISPLACED
+    return HOLDER if work.id in pool.holds.claims else USUAL
+
+
+def waiting_since(pool: Pool, work: Work) -> float:
+    if not (isinstance(work, Task) and work.started):
+        return work.since
+    host = pool.hosts.by_slot[work.slot]
+    return host.draining_since if host.state == "draining" else (work.job and work.job.shrunk_at) or work.since
+
+
 class Line:
-    __slots__ = ("_start", "_works", "announced", "group", "key", "pause", "reason", "retry_at", "row")
+    __slots__ = ("_start", "_works", "announced", "group", "hopeless", "key", "pause", "reason", "retry_at", "row")
 
     def __init__(self, group: Group, key: Hashable, row: int) -> None:
         self.group, self.key, self.row = group, key, row
@@ -49,6 +80,7 @@ class Line:
     def forget(self) -> None:
         self.reason: WaitReason | None = None
         self.announced: WaitReason | None = None  # the reason that those at the front were last given
+        self.hopeless: Hashable = None  # the circumstances in which not even an empty pool would take it
         self.pause = self.retry_at = 0.0
 
     def __len__(self) -> int:
@@ -82,7 +114,7 @@ class Lines:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self.table = LineTable(*np.zeros((7, 0), np.int64), *np.zeros((2, 0, 0), np.int64))
+        self.table = LineTable._make((*np.zeros((8, 0), np.int64), *np.zeros((3, 0)), *np.zeros((2, 0, 0), np.int64)))
         self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
         self.by_group: dict[Group, dict[Line, None]] = {}
@@ -100,6 +132,8 @@ class Lines:
         self.by_group.setdefault(work.group, {})[line] = None
         table, row = self.table, line.row
         table.waits_for[row], table.account[row], table.priority[row] = AWAKE, work.group.leaf, work.terms.priority
+        setback = self._pool.holds.history.setbacks.get(work.id)
+        table.urgency[row], table.barred_until[row] = urgency(self._pool, work), setback.barred_until if setback else 0
         self._write_asks(row, work)
         return line
 
@@ -111,7 +145,15 @@ class Lines:
         self._vacant.append(line.row)
 
     def note_change(self, line: Line) -> None:
-        self.table.arrival[line.row], self.table.length[line.row] = line.head.arrival, len(line)
+        table, row, head = self.table, line.row, line.head
+        table.arrival[row], table.length[row], table.since[row] = (
+            head.arrival,
+            len(line),
+            waiting_since(self._pool, head),
+        )
+        table.limit[row] = head.terms.time_limit or head.group.time_limit or math.inf
+        if setback := self._pool.holds.history.setbacks.get(head.id):
+            table.since[row] = setback.lapsed_at
 
     def follow_columns(self) -> None:
         room = self._pool.room

@@ -12,12 +12,24 @@ from allotd.kernels.queue import turns as kernel
 from allotd.kernels.queue.sift import NO_LINE, chain
 from allotd.kernels.queue.turns import NOBODY
 from allotd.kernels.rows import Ints
+from allotd.state.groups import Group
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.work import Task, Work
 
 # Of a group's lines, one pass takes this many, or this share; it ends when those are done.
 _FEWEST_LINES, _SHARE_OF_LINES = 256, 16
 _FEW_LINES = 8  # are sorted sooner without NumPy
+
+
+def compare_ranks(pool: Pool, group: Group, counted: Mask) -> Ints:
+    """By leaf that runs preemptible work: 1 if the group's own work ranks before it, -1 if after, and else 0."""
+    accounts = pool.groups.accounts.table
+    table, leads = kernel.new_table(len(accounts.used), 0), np.zeros(len(accounts.used), np.int64)
+    table = table._replace(totals=pool.totals(), counted=counted.astype(np.int64))
+    table.clock[:] = pool.time, pool.policy.half_life
+    bound(kernel.compare, table, accounts, group.leaf, leads)()
+    return leads
 
 
 class Turns:
@@ -27,8 +39,9 @@ class Turns:
         self._pool, self._lines = pool, lines
         self.arrivals: dict[int, list[Work]] = {}  # work that is in no line, by account, the first to be tried last
         self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
+        self._in_pass = self.arrivals
         self._uncounted: list[Work] = []  # arrivals that are not yet in what their groups want
-        self._leaf, self._turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
+        self.leaf, self._turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
         self._accounts: object = None
 
     def add(self, arrivals: list[Work]) -> None:
@@ -41,19 +54,20 @@ class Turns:
         self.arrivals |= added
         self._uncounted += arrivals
 
-    def line_up(self, rows: Ints) -> None:
-        """Begin a pass over these lines and the arrivals."""
+    def line_up(self, rows: Ints, *, with_arrivals: bool) -> None:
+        """Begin a pass over these lines."""
         self._follow_pool()
         self.arrivals = {account: works for account, works in self.arrivals.items() if works}
-        accounts, with_arrivals = self._lines.table.account[rows], np.fromiter(self.arrivals, np.int64)
-        self._first_line[with_arrivals] = NO_LINE
+        self._in_pass = self.arrivals if with_arrivals else {}
+        accounts, new = self._lines.table.account[rows], np.fromiter(self._in_pass, np.int64)
+        self._first_line[new] = NO_LINE
         chain(rows, accounts, self._first_line, self._next_line)
         self._woken.clear()
-        self._leaf = self._line_up(np.concatenate((accounts, with_arrivals)))
+        self.leaf = self._line_up(np.concatenate((accounts, new)))
 
     def __iter__(self) -> Iterator[tuple[Work, Line | None]]:
-        arrivals, woken = self.arrivals, self._woken
-        while (leaf := self._leaf) != NOBODY:
+        arrivals, woken = self._in_pass, self._woken
+        while (leaf := self.leaf) != NOBODY:
             new, lines = arrivals.get(leaf), woken.get(leaf)
             if lines is None:
                 lines = woken[leaf] = self._lines_of(leaf)
@@ -65,14 +79,14 @@ class Turns:
             elif new:
                 yield new.pop(), None
             else:
-                self._leaf = self._drop(leaf)
+                self.leaf = self._drop(leaf)
 
     def served(self, line: Line | None, ask: Ints) -> None:
         """`line` is that of the work, if more is left in it."""
         if line:
-            bisect.insort(self._woken[self._leaf], (-order(line.head), line), key=itemgetter(0))
+            bisect.insort(self._woken[self.leaf], (-order(line.head), line), key=itemgetter(0))
         self._turn += 1
-        self._leaf = self._serve(self._leaf, ask, self._turn)
+        self.leaf = self._serve(self.leaf, ask, self._turn)
 
     def end_round(self) -> list[Work]:
         """Returns the arrivals that have not had their turn."""
@@ -105,9 +119,7 @@ class Turns:
             self._next_line = np.zeros(len(lines.tried), np.int64)
         if not self._turn:  # the round's first pass
             table, self._turn = self._table, pool.turn
-            table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), 0, 0
-            for resource, total in pool.hosts.totals.items():
-                table.totals[pool.room.columns[resource]] = total
+            table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), pool.totals(), 0
             self._lines.follow_columns()
             self._want(self._lines.table.account, self._lines.table.total, self._lines.table.length)
         if works := self._uncounted:

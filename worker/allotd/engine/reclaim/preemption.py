@@ -1,245 +1,311 @@
 """Chooses whom to evict for a newcomer.
 
-A plan is found by lifting victims in some order until the newcomer has a place, and then putting back
-each that it can do without. Several orders are tried, and the plan that loses least wins.
-
-It cannot loop. Inside a group only higher priority evicts. Between groups the taker stays within its
-guarantee and the victim's group does not go below its own, so the victim cannot reclaim in return.
+A plan is found by lifting victims in some order until the newcomer has a place, and then putting back each that it
+can do without. The cheapest hosts are tried first, and last of all everything that could be evicted.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.guarantees import cover_of
 from allotd.engine.fit.lifting import Lifting
-from allotd.engine.reclaim.victims import Sources, Victim, lending, victims
+from allotd.engine.reclaim import reprieve
+from allotd.engine.reclaim.grounds import Grounds
+from allotd.engine.reclaim.offers import RoundCache, VictimOffers
+from allotd.engine.reclaim.victims import Victim, size_of
 from allotd.engine.record import RoundRecord
-from allotd.engine.report.reasons import find
-from allotd.engine.search.problem import EXACT_TASKS
+from allotd.engine.search.find import find_within_quota
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.engine.work.draft import Draft
-from allotd.kernels.rows import CPU, Ints
+from allotd.kernels.rows import CPU, FENCES, SPARE, Ints
 from allotd.state.labels import Mask
-from allotd.state.work import Job, Task, Work, demand, one_of_each
+from allotd.state.rules import traits
+from allotd.state.work import Task, Work, count_shapes
 
-_MOST_CANDIDATES = 2_000  # and four more for each of the newcomer's tasks
-_HOSTS_COMPARED = 8
-_LOOK_FURTHER = 256  # candidates past a plan with several victims, for one with fewer
-_STEPS = 5_000
+_STEPS, _STEPS_PER_TASK, _STEPS_PER_RUNNING_TASK = 20_000, 30, 4
 _MOST_COMBINED = 8
+_MOST_KINDS = 8  # of a job's tasks, for each of which hosts are cleared in turn
+
+Batch = tuple[list[Victim], bool]  # victims to lift, and whether it is then worth looking for places
 
 
 class Eviction(NamedTuple):
     victims: list[Victim]
     places: list[Place]
-
-    @property
-    def loss(self) -> tuple[object, ...]:
-        worst = max(victim.loss for victim in self.victims)
-        return *worst[:2], sum(len(victim.tasks) for victim in self.victims), worst[2]
+    moves: dict[Task, Place] = {}  # noqa: RUF012  # other tasks, which go elsewhere at once
 
 
 class Preemption:
     """One newcomer's search for victims. It leaves the pool as it was."""
 
-    def __init__(self, record: RoundRecord, finder: Finder, draft: Draft, work: Work) -> None:
-        self._pool, self._record, self._finder, self._draft, self._work = record.pool, record, finder, draft, work
-        self._tasks = self._pool.tasks_of(work)
-        self._amounts = demand(self._tasks)
-        self._scarce = quotas.scarce(self._pool, self._amounts)
-        self._last_step = record.steps + _STEPS + 10 * len(self._tasks)
-        self._met_a_floor = False  # some victim was passed over because of those lifted before it
-        self._indexed_places: list[Place] = []
-        self._wanted: dict[int, Ints] = {}  # by slot, under those places
+    def __init__(
+        self,
+        record: RoundRecord,
+        finder: Finder,
+        draft: Draft,
+        cache: RoundCache,
+        work: Work,
+        tasks: list[Task],
+        grounds: Grounds,
+        fences: int,
+    ) -> None:
+        self._pool, self._record, self._finder, self._cache = record.pool, record, finder, cache
+        self._work, self._tasks, self._grounds, self._fences = work, tasks, grounds, fences
+        self._offers = VictimOffers(record, finder, draft, cache, work, grounds)
+        budget = _STEPS + _STEPS_PER_TASK * len(tasks) + _STEPS_PER_RUNNING_TASK * len(finder.running)
+        self._last_step = record.steps + budget
+        self._has_rules = bool(self._pool.rules.exclusive) or any(task.shape.rules for task in tasks)
+        self._met_a_floor = False  # a guarantee kept some victim, or plan, from being taken
+        self.gave_up = False  # there may be a plan that was not found
 
     def plan(self) -> Eviction | None:
-        pool, work = self._pool, self._work
-        sources = lending(pool, work, self._amounts)
-        if not sources or (promising := self._promising()) is None:
+        if not self._offers.offered.any():
             return None
-        lacks_room_alone = quotas.allows(pool, work, self._tasks)
-        plans = list(self._host_by_host(sources, promising)) if lacks_room_alone and len(self._tasks) == 1 else []
-        has_rules = bool(pool.rules.exclusive) or any(task.shape.rules for task in self._tasks)
-        if has_rules or not lacks_room_alone or len(self._tasks) > 1:
-            plans += self._pool_wide(sources, promising, lacks_room_alone and not has_rules)
-        if not plans and self._met_a_floor:
-            return self._any_combination(sources, promising)
-        return min(plans, key=lambda plan: plan.loss, default=None)
+        self._for_quota = self._victims_for_quota()
+        plan = self._try(_one_by_one(self._for_quota)) if self._for_quota else None
+        if len(self._tasks) == 1:
+            plan = self._best([found for found in (plan, self._on_one_host()) if found])
+        elif not plan and self._could_be_enough():
+            plan = self._try(self._host_by_host())
+        elif not plan:
+            return None
+        if not plan and (self._has_rules or len(self._tasks) > 1):
+            plan = self._try(_one_by_one(self._offers.in_order()), heeding_floors=False)
+        if not plan and self._met_a_floor:
+            plan = self._any_combination()
+        self.gave_up = not plan and (self.gave_up or self._record.steps > self._last_step)
+        return plan
 
-    def _promising(self) -> Mask | None:
-        """Hosts that could take one of the tasks if all that is preemptible left; None if some task has none."""
-        room, promising = self._pool.room, np.zeros(self._pool.hosts.slots, np.bool_)
-        for task in one_of_each(self._tasks):
-            ask, could = room.ask(task.shape), self._finder.filter(task).usable
-            for column in CPU + np.flatnonzero(ask[CPU:]):
-                could &= room.rows[:, column] + room.lent[:, column] >= ask[column]
-            self._record.spend_scan()
-            if self._finder.witness(task) < 0 or not could.any():
+    # For one task
+
+    def _on_one_host(self) -> Eviction | None:
+        task, shortlists, plans = self._tasks[0], self._cache.shortlists, dict[int, Eviction]()
+
+        def victims_on(slot: int) -> list[Victim] | None:
+            if self._record.steps > self._last_step or not (plan := self._clear(slot)):
                 return None
-            promising |= could
-        return promising
+            plans[slot] = plan
+            return plan.victims
 
-    def _candidates(self, sources: Sources) -> Iterator[Victim]:
-        pool = self._pool
-        for count, victim in enumerate(victims(pool, self._work.group, sources)):
-            self._record.steps += count % 8 == 0
-            job = victim.tasks[0].job
-            if job and len(job.members) > len(victim.tasks) and self._has_drafted(job):
-                self._draft.deferred = True
-            elif quotas.can_spare(victim.group, victim.amounts, self._work.group, self._scarce):
-                yield victim
-
-    def _has_drafted(self, job: Job) -> bool:
-        return any(task.slot >= 0 and not task.started for task in map(self._pool.tasks.__getitem__, job.members))
-
-    def _host_by_host(self, sources: Sources, promising: Mask) -> Iterator[Eviction]:
-        """For one task: try a host as soon as the victims met so far would free enough of it."""
-        room = self._pool.room
-        ask = room.ask(self._tasks[0].shape)[CPU:]
-        wanted = np.flatnonzero(ask)
-        met: dict[int, list[Victim]] = {}
-        short: dict[int, Ints] = {}
-        plans, last = 0, None
-        for count, victim in enumerate(self._candidates(sources)):
-            if plans >= _HOSTS_COMPARED or (last is not None and count > last):
-                return
-            for slot, tasks in _by_host(victim).items():
-                if not promising[slot]:
-                    continue
-                before = met.setdefault(slot, [])
-                if not before:
-                    short[slot] = (ask - room.rows[slot, CPU:])[wanted]
-                for task in tasks:
-                    short[slot] -= room.ask(task.shape)[CPU:][wanted]
-                if (short[slot] <= 0).all() and (plan := self._try([victim, *before])):
-                    yield plan
-                    if len(plan.victims) == len(victim.tasks) == 1:
-                        return
-                    plans, last = plans + 1, last or count + _LOOK_FURTHER
-                before.append(victim)
-            if self._record.steps > self._last_step + count:
-                return
-
-    def _pool_wide(self, sources: Sources, promising: Mask, for_room: bool) -> Iterator[Eviction]:
-        useful = (v for v in self._candidates(sources) if not for_room or any(promising[t.slot] for t in v.tasks))
-        listed = list(itertools.islice(useful, _MOST_CANDIDATES + 4 * len(self._tasks)))
-        if first := self._try(listed):
-            yield first
-            if len(first.victims) == len(first.victims[0].tasks) == 1:
-                return
-        for order in (self._best_sized(listed), *(() if first else (_together(listed),))):
-            if self._record.steps < self._last_step and order != listed and (plan := self._try(order)):
-                yield plan
-
-    def _any_combination(self, sources: Sources, promising: Mask) -> Eviction | None:
-        """A guarantee lets only some go, and each order tried may have used that up on the wrong ones."""
-        useful = (victim for victim in self._candidates(sources) if any(promising[t.slot] for t in victim.tasks))
-        few = list(itertools.islice(useful, _MOST_COMBINED))
-        for count in (1, 2, 3):
-            for chosen in itertools.combinations(few, count):
-                if self._record.steps < self._last_step and (plan := self._try(list(chosen))):
-                    return plan
+        key = self._grounds.key, task.shape.request, self._finder.eligibility(task), task.displaced
+        for is_new in (False, True) if key in shortlists else (True,):
+            if is_new:
+                shortlists[key] = self._offers.shortlist(
+                    self._pool.room.rows, self._pool.ask([task]), self._open_to(task)
+                )
+            if shortlists[key].hosts <= EXACT_HOSTS:
+                for slot in sorted(shortlists.pop(key).all_hosts(), key=lambda slot: self._pool.hosts.by_slot[slot].id):
+                    victims_on(slot)
+                return self._best(list(plans.values()))
+            if victims := shortlists[key].best(victims_on):
+                return next(plan for plan in plans.values() if plan.victims is victims)
         return None
 
-    def _best_sized(self, candidates: list[Victim]) -> list[Victim]:
-        """Within each priority, first those that free the most of what is wanted for each task evicted."""
-        wanted = [(name, amount) for name, amount in self._amounts.items() if name != "tasks"]
+    def _clear(self, slot: int) -> Eviction | None:
+        room, offers = self._pool.room, self._offers
+        victims, ask = offers.on_host(slot), room.ask(self._tasks[0].shape)
+        first = offers.covering_on(slot, victims, np.where(ask, ask - room.rows[slot], 0))
+        if first is None:
+            self._met_a_floor |= any(victim.group.guarded for victim in victims)
+            return None
 
-        def freed(victim: Victim) -> float:
-            return sum(min(victim.amounts.get(name, 0) / amount, 1) for name, amount in wanted) / len(victim.tasks)
+        def batches() -> Iterator[Batch]:
+            yield first, True
+            rest = sorted(victims, key=lambda v: (v.is_own, v.priority * v.is_own, v.size, offers.cost(v)))
+            yield from _one_by_one(
+                [*self._for_quota, *rest] if not self._tasks[0].shape.has_seat else [*rest, *self._for_quota]
+            )
 
-        return sorted(candidates, key=lambda victim: (victim.loss[:2], -freed(victim)))
+        plan = self._try(batches())
+        if not plan and self._met_a_floor:  # the largest should be the one that takes its group below its guarantee
+            plan = self._try(_one_by_one([*sorted(victims, key=lambda victim: victim.size), *self._for_quota]))
+        return plan
 
-    def _try(self, order: list[Victim]) -> Eviction | None:
-        with Lifting(self._pool) as trial:
-            lifted: list[Victim] = []
-            places, next_look = None, 1
-            for victim in order:
-                if not quotas.can_spare(victim.group, victim.amounts, self._work.group, self._scarce):
-                    self._met_a_floor = True
-                    continue
-                trial.lift(victim.tasks)
-                self._record.steps += len(victim.tasks)
-                lifted.append(victim)
-                if len(lifted) == next_look:
-                    next_look += 1 if len(self._tasks) == 1 else len(lifted)
-                    if places := self._find():
-                        break
-            if places is None and lifted:
-                places = self._find()
-            return self._reprieve(trial, lifted, places) if places else None
+    def _best(self, plans: list[Eviction]) -> Eviction | None:
+        if len(plans) < 2:
+            return next(iter(plans), None)
+        tops = [
+            {v.group: max(o.priority for o in plan.victims if o.group is v.group) for v in plan.victims}
+            for plan in plans
+        ]
 
-    def _reprieve(self, trial: Lifting, lifted: list[Victim], places: list[Place]) -> Eviction | None:
-        """Put back every victim that the newcomer can do without, those that would lose most first."""
-        lifted, places = self._reprieve_bystanders(trial, lifted, places)
-        # Under `balance` and `affinity`, putting one back can make another needless.
-        again = True
-        while again:
-            again = False
-            for victim in lifted[::-1]:
-                if len(self._tasks) > EXACT_TASKS and self._is_in_the_way(trial, victim, places):
-                    continue
-                if found := self._find_with(trial, [victim]):
-                    lifted.remove(victim)
-                    places, again = found, any(task.shape.rules for task in self._tasks)
-        return Eviction(lifted, places) if lifted else None
+        def loss(index: int) -> tuple[object, ...]:
+            victims = plans[index].victims
+            outranks = any(top > other.get(group, top) for group, top in tops[index].items() for other in tops)
+            costs = list(map(self._offers.cost, victims))
+            worst = [max(cost[at] for cost in costs) for at in range(3)]  # type: ignore[type-var]
+            return (
+                any(victim.is_own for victim in victims),
+                outranks,
+                size_of(victims),
+                *worst[:2],
+                len(victims),
+                worst[2],
+            )
 
-    def _reprieve_bystanders(
-        self, trial: Lifting, lifted: list[Victim], places: list[Place]
-    ) -> tuple[list[Victim], list[Place]]:
-        """Those on hosts that the newcomer does not use can most often go back all at once."""
-        used = {slot for slot, _ in places}
-        near = [any(trial.lifted[task][0] in used for task in victim.tasks) for victim in lifted]
-        far = [victim for victim, is_near in zip(lifted, near, strict=True) if not is_near]
-        if len(far) > EXACT_TASKS and (found := self._find_with(trial, far)):
-            return list(itertools.compress(lifted, near)), found
-        return lifted, places
+        return plans[min(range(len(plans)), key=loss)]
 
-    def _find_with(self, trial: Lifting, spared: list[Victim]) -> list[Place] | None:
-        """These go back, and stay back if the newcomer still has a place."""
-        tasks = [task for victim in spared for task in victim.tasks]
-        trial.restore(tasks)
-        if (places := self._find()) is None:
-            trial.lift(tasks)
-        return places
+    # For a gang
 
-    def _is_in_the_way(self, trial: Lifting, victim: Victim, places: list[Place]) -> bool:
-        """Whether these very places need it gone. For a large job that stands in for a search."""
-        room, here = self._pool.room, dict[int, Ints]()
-        for task in victim.tasks:
-            slot = trial.lifted[task][0]
-            here[slot] = here.get(slot, 0) + room.ask(task.shape)[CPU:]
-        if places is not self._indexed_places:
-            self._indexed_places, self._wanted = places, {}
-            for task, (slot, _) in zip(self._tasks, places, strict=True):
-                self._wanted[slot] = self._wanted.get(slot, 0) + room.ask(task.shape)[CPU:]
-        return any(
-            (self._wanted[slot] > (room.rows[slot, CPU:] - amounts).clip(0)).any()
-            for slot, amounts in here.items()
-            if slot in self._wanted
+    def _could_be_enough(self) -> bool:
+        """By amounts alone, for each kind of task, if all that is offered left."""
+        table, room = self._finder.running.table(), self._pool.room
+        rows, free = np.flatnonzero(self._offers.offered & (table.preemptible != 0)), room.rows.copy()
+        np.add.at(free, table.slot[rows], table.ask[rows])
+        self._record.steps += 5 + len(rows) // 200
+        return all(
+            _copies(free, room.ask(task.shape), self._most(task)).sum() >= count for task, count in self._kinds()
         )
 
-    def _find(self) -> list[Place] | None:
-        if not quotas.allows(self._pool, self._work, self._tasks):
+    def _host_by_host(self) -> Iterator[Batch]:
+        """Makes room for one more task on the cheapest host each time, and looks for places ever more seldom."""
+        yield self._for_quota[: len(self._tasks)], False
+        room, offers = self._pool.room, self._offers
+        for task, count in self._kinds()[:_MOST_KINDS]:
+            ask, most = room.ask(task.shape), self._most(task)
+            copies = _copies(room.rows, ask, most)
+            lacking = stride = max(count - int(copies.sum()), 1)
+            shortlist = offers.shortlist(room.rows - copies[:, None] * ask, ask, copies < most)
+
+            def victims_on(slot: int, ask: Ints = ask, most: Ints = most) -> list[Victim] | None:
+                free = room.rows[slot]
+                held = min(
+                    (
+                        max(has, 0) // asked
+                        for has, asked in zip(free[CPU:].tolist(), ask[CPU:].tolist(), strict=True)
+                        if asked
+                    ),
+                    default=0,
+                )
+                if held >= most[slot]:
+                    return None
+                return offers.covering_on(slot, offers.on_host(slot), np.where(ask, ask * (held + 1) - free, 0))
+
+            while victims := shortlist.best(victims_on, again=int(most.max()) > 1):
+                lacking -= max(len(victim.tasks) for victim in victims)
+                yield victims, lacking <= 0
+                self._cache.follow_evictions()
+                if lacking <= 0:
+                    lacking = stride = stride + max(stride // 2, 1)
+                    if len(count_shapes(self._tasks)) > 1 and _copies(room.rows, ask, most).sum() >= 2 * count:
+                        break
+            yield [], True
+        yield from _one_by_one(self._for_quota)
+
+    def _kinds(self) -> list[tuple[Task, int]]:
+        """A task of each, with how many there are; the largest first."""
+        counts, totals = count_shapes(self._tasks), self._pool.hosts.totals
+        kinds = [(task, counts[shape]) for shape, task in {task.shape: task for task in self._tasks}.items()]
+        return sorted(
+            kinds, key=lambda kind: -sum(n / (totals[name] or 1) for name, n in kind[0].shape.request.resources)
+        )
+
+    def _most(self, task: Task) -> Ints:
+        """How many such tasks each host may take."""
+        caps = (
+            rule.max
+            for rule in task.shape.rules
+            if traits(rule).caps and not (rule.soft or traits(rule).counts_waiting)
+        )
+        return self._open_to(task) * min(caps, default=len(self._tasks))
+
+    # For either
+
+    def _open_to(self, task: Task) -> Mask:
+        pool, cover, usable = self._pool, self._grounds.cover, self._finder.filter(task).usable
+        if pool.policy.spares and not task.displaced:
+            usable &= pool.room.rows[:, FENCES] & SPARE == 0
+        if cover and all("[" in key for key in cover.keys) and not self._work.group.preemptible:
+            usable &= np.logical_or.reduce([pool.labelled.hosts(key) for key in cover.keys])
+        return usable
+
+    def _victims_for_quota(self) -> list[Victim]:
+        """Those that bring it under its ceilings, and then those of its own that bring it within its guarantee."""
+        group, amounts, cover, victims = self._work.group, self._grounds.amounts, self._grounds.cover, list[Victim]()
+        limits = [] if self._work.running else list(group.ceilings)
+        if cover and group.preemptible and cover_of(group, amounts) != cover:
+            limits += [(cover.owner, key, cover.owner.guaranteed[key]) for key in cover.keys]
+        over = [
+            (node, key, excess)
+            for node, key, most in limits
+            if key in amounts and (excess := node.used[key] + amounts[key] - most) > 0
+        ]
+        for node in dict.fromkeys(node for node, _, _ in over):
+            victims += self._offers.under(
+                node, {key: excess for own, key, excess in over if own is node}, len(self._tasks)
+            )
+        return victims
+
+    def _any_combination(self) -> Eviction | None:
+        """A guarantee lets only some go, and each order tried may have used that up on the wrong ones."""
+        few = self._offers.in_order(most=4 * _MOST_COMBINED)
+        self.gave_up |= len(few) > _MOST_COMBINED and len(self._tasks) > 1
+        for count in range(1, len(few) + 1) if len(few) <= _MOST_COMBINED else (1, 2):
+            tried = (
+                self._try([(list(some), True)], heeding_floors=False)
+                for some in itertools.combinations(few[: 2 * _MOST_COMBINED], count)
+            )
+            if plan := self._best([plan for plan in tried if plan]):
+                return plan
+        return None
+
+    def _try(self, batches: Iterable[Batch], *, heeding_floors: bool = True) -> Eviction | None:
+        with Lifting(self._pool) as trial:
+            lifted, places, looked_at = list[Victim](), None, 0
+            for victims, is_worth_a_look in batches:
+                if self._record.steps > self._last_step:
+                    return None
+                taken = [self._lift(trial, victim, heeding_floors) for victim in sorted(victims, key=lambda v: v.size)]
+                lifted += filter(None, taken)
+                if is_worth_a_look and len(lifted) > looked_at:
+                    looked_at = len(lifted)
+                    if places := self._find(lifted):
+                        break
+            if not places:
+                return None
+            if len(lifted) > _MOST_COMBINED:
+                reprieve.around_places(self._pool, trial, lifted, self._tasks, places, self._grounds)
+                self._record.steps += len(self._tasks) + looked_at
+            if (len(self._tasks) <= EXACT_TASKS and len(lifted) <= 8 * _MOST_COMBINED) or len(lifted) <= _MOST_COMBINED:
+                places = reprieve.by_searching(trial, lifted, places, self._find, self._has_rules)
+            if lifted and self._grounds.permit(trial, lifted, places):
+                return Eviction(lifted, places)
+        self._met_a_floor = True
+        return None
+
+    def _lift(self, trial: Lifting, victim: Victim, heeding_floors: bool) -> Victim | None:
+        if victim.tasks[0].slot < 0:
             return None
-        found = find(self._finder, self._work, self._tasks)
-        self._record.steps += found.steps if len(self._tasks) > 1 else self._record.weigh(self._tasks[0])
-        return found.places
+        if heeding_floors and not self._grounds.may_take(victim):
+            self._met_a_floor = True
+            return None
+        trial.lift(victim.tasks)
+        self._record.steps += len(victim.tasks)
+        return victim
+
+    def _find(self, lifted: list[Victim]) -> list[Place] | None:
+        if not self._grounds.is_covered(lifted):
+            return None
+        found = find_within_quota(self._finder, self._work, self._tasks, self._fences)
+        self._record.steps += 1 + (found.steps if found else 0)
+        self.gave_up = bool(found and not (found.places or found.proven))
+        return found.places if found else None
 
 
-def _by_host(victim: Victim) -> dict[int, list[Task]]:
-    found: dict[int, list[Task]] = {}
-    for task in victim.tasks:
-        found.setdefault(task.slot, []).append(task)
-    return found
+def _one_by_one(victims: list[Victim]) -> Iterator[Batch]:
+    """The first few singly, and then in ever larger batches."""
+    start = 0
+    while start < len(victims):
+        end = start + max(start // 2, 1)
+        yield victims[start:end], True
+        start = end
 
 
-def _together(candidates: list[Victim]) -> list[Victim]:
-    """Host after host, so that what a guarantee lets go is not scattered over many."""
-    found: dict[int, list[Victim]] = {}
-    for victim in candidates:
-        found.setdefault(victim.tasks[0].slot, []).append(victim)
-    return [victim for on_host in found.values() for victim in on_host]
+def _copies(free: Ints, ask: Ints, most: Ints) -> Ints:
+    asked = CPU + np.flatnonzero(ask[CPU:])
+    copies: Ints = np.minimum((free[:, asked].clip(0) // ask[asked]).min(axis=1, initial=int(most.max())), most)
+    return copies

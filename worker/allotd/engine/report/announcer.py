@@ -53,7 +53,7 @@ class Announcer:
         backlog, reasons = self._backlog, dict[Line, WaitReason]()
         self.collect()
         for work in sorted(self._unanswered, key=lambda work: work.arrival):
-            if (line := backlog.line_of(work)) is None:
+            if (line := backlog.line_of(work)) is None or work.running:
                 continue
             if settled and line.reason:
                 self._tell(work, line, line.reason)
@@ -62,7 +62,7 @@ class Announcer:
             if work.reason is None:
                 if line not in reasons:
                     self._record.working_on = work.id
-                    reasons[line] = diagnose(self._finder, work, _NOT_REACHED).reason
+                    reasons[line] = diagnose(self._finder, work, self._record.pool.tasks_of(work), _NOT_REACHED).reason
                 self._tell(work, line, reasons[line])
         self._unanswered.clear()
         if settled:
@@ -78,7 +78,14 @@ class Announcer:
             if not spent:
                 works = sorted(chain(*lines), key=order) if few else backlog.lines.front(group, FRONT_OF_LINE)
                 for work in works:
-                    if (own := backlog.line_of(work)) and own.reason and own.reason != own.announced:
+                    if spent := self._record.spent:
+                        break
+                    if (
+                        (own := backlog.line_of(work))
+                        and own.reason
+                        and own.reason != own.announced
+                        and not work.running
+                    ):
                         self._tell(work, own, own.reason)
                 self._record.steps += len(lines) if few else FRONT_OF_LINE // 10
             for line in lines:
@@ -110,7 +117,7 @@ class Announcer:
         return self._details[key]
 
     def _is_plain(self, task: Task) -> bool:
-        return not (task.shape.rules or self._finder.claim(task))
+        return not (task.shape.rules or self._finder.reserved.in_force)
 
     def _deadline(self, work: Work) -> float | None:
         return work.deadline if work.state == WAITING else None

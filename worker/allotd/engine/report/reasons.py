@@ -2,14 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.queue.backlog import ANY_HOST
-from allotd.engine.search import Outcome, search
-from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.rows import ALL_FENCES, SHUNNED
+from allotd.engine.search import Outcome
+from allotd.engine.search.find import fences_to_try, find, find_within_quota
+from allotd.kernels.fit.scan import BLOCKED, fitting
+from allotd.kernels.rows import CEILINGS
 from allotd.messages.codes import WaitReason
-from allotd.state.work import State, Task, Work, demand, one_of_each
+from allotd.messages.quantities import resource_of
+from allotd.state.work import State, Task, Work, count_shapes, demand, one_of_each
 
 _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
 
@@ -20,62 +24,41 @@ class Diagnosis(NamedTuple):
     steps: int = 0
 
 
-def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:
-    """Places for a piece of work's tasks, quotas aside. A task that failed goes to another host if it can."""
-    if fences == ALL_FENCES and tasks[0].last_host and (shunned := _shunned(finder, tasks)):
-        finder.pool.room.fence(shunned, SHUNNED)
-        found = _find(finder, work, tasks, fences)
-        finder.pool.room.fence(shunned, -SHUNNED)
-        if found.places:
-            return found
-    return _find(finder, work, tasks, fences)
-
-
-def _shunned(finder: Finder, tasks: list[Task]) -> set[int]:
-    hosts = finder.pool.hosts.by_id
-    return {hosts[task.last_host].slot for task in tasks if task.shuns_last_host and task.last_host in hosts}
-
-
-def _find(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
-    if not isinstance(work, Task):
-        return search(finder, tasks, fences, cheapest=fences == ALL_FENCES and work.terms.strategy == "cheapest")
-    slot = finder.best(work, fences)
-    return Outcome([(slot, finder.seat(work, slot))] if slot >= 0 else None, True, 1)
-
-
-def diagnose(finder: Finder, work: Work, tried: Outcome | None = None) -> Diagnosis:
+def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | None = None) -> Diagnosis:
     """The first reason that applies to work which was not placed. `tried` is its search, if it came to one."""
-    pool, group = finder.pool, work.group
-    tasks = pool.tasks_of(work)
-    amounts, kinds = demand(tasks), one_of_each(tasks)
-    if not group.covered:
+    pool, group, kinds, needs_quota = finder.pool, work.group, one_of_each(tasks), not work.running
+    if needs_quota and not group.covered:
         return Diagnosis("NO_QUOTA")
-    if quotas.is_too_small(work, amounts):
+    if needs_quota and quotas.is_too_small(work, demand(tasks)):
         return Diagnosis("QUOTA_TOO_SMALL")
     witnesses = [finder.witness(task) for task in kinds]
     if min(witnesses) < 0:
         unmatched = any(finder.filter(task).floor >= BLOCKED for task in kinds)
         return Diagnosis("NO_MATCHING_HOST" if unmatched else "NO_HOST_LARGE_ENOUGH")
     witness = witnesses[0] if len(kinds) == 1 else ANY_HOST
-    if not pool.groups.accounts.admits(group.leaf, pool.ask(tasks)):
+    if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=True):
+        return Diagnosis("QUOTA_TOO_SMALL", ANY_HOST)
+    if needs_quota and not pool.groups.accounts.admits(group.leaf, pool.ask(tasks)):
         return Diagnosis("QUOTA_EXCEEDED", witness)
+    if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=False):
+        return Diagnosis("QUOTA_EXCEEDED", ANY_HOST)
     if tried and not tried.proven:
         return Diagnosis("SEARCH_LIMIT", witness)
 
-    has_rules = bool(pool.rules.exclusive) or any(task.shape.rules or finder.filter(task).reads_load for task in kinds)
-    is_fenced = tried is None or bool(pool.policy.spares or pool.holds.on_host)
+    # Each check obeys one thing more. The last that the try itself obeyed need not be made again.
+    checks: list[tuple[WaitReason, int]] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
+    if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):
+        checks.append(("RULES_UNSATISFIED", WITH_RULES))
+    if group.labelled_ceilings:
+        checks.append(("QUOTA_EXCEEDED", checks[-1][1] | CEILINGS))
+    is_fenced = tried is None or bool(pool.policy.spares or pool.holds.claims or finder.reserved.unused)
     steps = 0
-    checks: list[tuple[WaitReason, int, bool]] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY, has_rules or is_fenced)]
-    if has_rules:
-        checks.append(("RULES_UNSATISFIED", WITH_RULES, is_fenced))
-    for reason, fences, differs_from_tried in checks:
-        if not differs_from_tried:
-            return Diagnosis(reason, witness, steps)
+    for reason, fences in checks if is_fenced else checks[:-1]:
         relaxed = find(finder, work, tasks, fences)
         steps += relaxed.steps
         if relaxed.places is None and relaxed.proven:
             return Diagnosis(reason, witness, steps)
-    return Diagnosis("HELD_FOR_OTHERS", witness, steps)
+    return Diagnosis("HELD_FOR_OTHERS" if is_fenced else checks[-1][0], witness, steps)
 
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
@@ -83,7 +66,25 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     if work.state in _NOT_IN_LINE:
         return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)
-    if not quotas.allows(finder.pool, work, tasks):
-        return diagnose(finder, work).reason
-    tried = find(finder, work, tasks)
-    return "SEARCH_LIMIT" if tried.places else diagnose(finder, work, tried).reason
+    tried = find_within_quota(finder, work, tasks, fences_to_try(finder, tasks)[-1])
+    reason = "SEARCH_LIMIT" if tried and tried.places else diagnose(finder, work, tasks, tried).reason
+    # Only the worker searches for victims, so only it knows that such a search ran out.
+    return "SEARCH_LIMIT" if work.reason == "SEARCH_LIMIT" and reason == "INSUFFICIENT_RESOURCES" else reason
+
+
+def _cannot_avoid_a_ceiling(finder: Finder, tasks: list[Task], *, alone: bool) -> bool:
+    """Whether labelled ceilings shut every host that some task could use, or are too low for all that must go there."""
+    pool, room, ceilings = finder.pool, finder.pool.room, tasks[0].group.labelled_ceilings
+    left = {(node, key): limit - (0 if alone else node.used[key]) for node, key, limit in ceilings}
+    bound, examples = dict.fromkeys(left, 0), {task.shape: task for task in tasks}
+    for shape, count in count_shapes(tasks).items():
+        large = np.empty(pool.hosts.slots, np.int64)
+        fitting(room.capacity, room.all_devices, room.all_cells, room.ask(shape), large)
+        could = still_open = (large != 0) & finder.filter(examples[shape]).usable
+        for node, key in left:
+            asked, scope = shape.amounts.get(resource_of(key), 0), pool.labelled.hosts(key)
+            bound[node, key] += 0 if (could & ~scope).any() else count * asked
+            still_open = still_open & ~scope if 0 < asked > left[node, key] else still_open
+        if not still_open.any():
+            return True
+    return any(0 < bound[ceiling] > left[ceiling] for ceiling in left)

@@ -8,9 +8,10 @@ import numpy as np
 from allotd.engine.constraints import Block
 from allotd.engine.fit import quotas, rules
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
+from allotd.engine.search.find import find
 from allotd.kernels import rows as layout
 from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.rows import ALL_FENCES, DEVICE, Ints
+from allotd.kernels.rows import ALL_FENCES, DEVICE, HELD, KEPT, Ints
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
 from allotd.state.labels import Mask
@@ -31,7 +32,7 @@ _IN_WORDS: dict[WaitReason, str] = {
     "INSUFFICIENT_RESOURCES": "there is no room now",
     "RULES_UNSATISFIED": "there is room, but not where the rules allow",
     "HELD_FOR_OTHERS": "the room is spare or held for other work",
-    "SEARCH_LIMIT": "the search ended with neither a placement nor a proof that there is none",
+    "SEARCH_LIMIT": "the search for a place, or for work to evict, ended with neither one nor a proof of none",
 }
 
 
@@ -58,17 +59,15 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     if reason == "NO_QUOTA":
         return Details(f"this pool uses quotas, and none covers group {group.path}", [])
     if reason in ("QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"):
-        limits = quotas.limits_in_the_way(group, amounts, alone=reason == "QUOTA_TOO_SMALL")
+        limits = quotas.limits_in_the_way(pool, work, amounts, alone=reason == "QUOTA_TOO_SMALL")
         words = (
             f"asks for {limit.asked} {limit.resource}, and {limit.group} uses {limit.used} of its {limit.limit}"
             for limit in limits[:_MOST_LIMITS_IN_WORDS]
         )
         return Details("; ".join(words), limits)
     message = _IN_WORDS[reason]
-    if reason == "HELD_FOR_OTHERS" and quotas.held(pool, work, amounts):
-        message = "what is left of the quota is held for work that has waited longer"
-    elif reason == "HELD_FOR_OTHERS" and quotas.guaranteed_to_others(pool, work, amounts):
-        message = "the room is guaranteed to other groups; only preemptible work may borrow it"
+    if reason == "HELD_FOR_OTHERS":
+        message = _held_for(finder, work, tasks) or message
     task = tasks[0] if len(tasks) == 1 else _hardest(finder, one_of_each(tasks))
     if task is work:
         return Details(message, None, tally(blocks(finder, task), pool.hosts.present))
@@ -76,6 +75,18 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     if reason in _FENCES_OF and (left_over := _left_over(finder, task, tasks, _FENCES_OF[reason])):
         return Details(f"{message} {left_over[0]}", None, left_over[1])
     return Details(f"{message} {task.id}", None, tally(blocks(finder, task), pool.hosts.present))
+
+
+def _held_for(finder: Finder, work: Work, tasks: list[Task]) -> str | None:
+    reserved = finder.reserved
+    if quotas.is_withheld(finder, tasks, HELD):
+        return "what is left of the quota is held for work that has waited longer"
+    if reserved.unused and not reserved.rights(tasks).passes_kept:
+        others = find(finder, work, tasks, ALL_FENCES & ~KEPT).places
+        owners = sorted(owner.path for owner in reserved.unused if owner not in work.group.lineage)
+        whom = ", ".join(owners[:_MOST_LIMITS_IN_WORDS]) + (" and others" if owners[_MOST_LIMITS_IN_WORDS:] else "")
+        return f"the room is guaranteed to {whom}; only preemptible work may borrow it" if others else None
+    return None
 
 
 def _left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:

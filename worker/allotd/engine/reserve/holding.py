@@ -1,135 +1,266 @@
-"""Decides which work gets a hold, and when a hold lapses."""
+"""Decides which work gets a hold, keeps each hold's plan up to date, and gives up those that get nowhere.
 
-from allotd.engine.fit import quotas
+Holds are looked at in the first round of each tick. Ticks are longer in a larger pool, where a plan costs more.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.guarantees import anywhere
+from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.held_hosts import choose_hosts
-from allotd.engine.timers import Timers
+from allotd.engine.reserve.forecast import Forecast, HostPlan
+from allotd.engine.search import could_ever_fit
+from allotd.engine.timers import Timers, next_tick, ticked
 from allotd.engine.work.lifecycle import Lifecycle
-from allotd.kernels.queue.sift import HEADROOM
+from allotd.kernels.compiler import bound
+from allotd.kernels.queue.sift import Patience, ripe_for_a_hold
+from allotd.kernels.rows import CPU, Ints
 from allotd.state.changes import Hold
-from allotd.state.holds import UNGUARANTEED, Claim
-from allotd.state.work import Work, after, demand
+from allotd.state.groups import Group
+from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
+from allotd.state.work import Task, Work, after, demand
 
-_LINES_CONSIDERED = 16
+DAY = 86_400.0
+_TICK_SECONDS = 0.0005  # for each host and running task, and each hold
+_PATIENCE = 8  # typical run times, for a hold with no start time
+_LARGE_SHARE = 0.5  # a group that runs so much of the pool is not starved, however old its work
 
 
 class Holding:
     def __init__(self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle):
         self._pool, self._record, self._finder = record.pool, record, finder
         self._backlog, self._lifecycle = backlog, lifecycle
-        self._due: dict[str, float] = {}  # when to look at each group again
-        self._reminders = timers.add(self._due.get)
-        self.forget()
+        self._alarm = timers.add_alarm()
+        self._is_due = False
 
-    def forget(self) -> None:
-        self._due.clear()
-        self.to_review: set[str] = set()
-        self._crowded_out: dict[str, float] = {}  # groups whose hold would pass the tenth, by when they began to wait
-        self._last_turned_down: object = None
-        # That no hold can help may rest on rules, spares or others' holds, so it is believed for one period only.
-        self.unhelped: set[str] = set()
-        self._period = -1.0
-        for claim in self._pool.holds.claims.values():
-            self._remind(claim.group, self._lapses_at(claim))
-
-    def lapse(self) -> None:
+    def review(self, last_round: float) -> None:
+        """Call before the round places anything."""
         pool = self._pool
-        while path := self._reminders.first_due(pool.time):
-            del self._due[path]
-            self.to_review.add(path)
-            if (claim := pool.holds.of_group.get(path)) and self._lapses_at(claim) <= pool.time:
+        self._is_due = ticked(last_round, pool.time, self._tick())
+        if not (self._is_due and pool.holds.claims):
+            return
+        self._finder.reserved.choose_kept()
+        claims = list(pool.holds.claims.values())
+        first = int(pool.time // self._tick()) % len(claims)  # so that all are reached if steps run out
+        for claim in claims[first:] + claims[:first]:
+            if self._gives_up_at(claim) <= pool.time:
                 self._lifecycle.unhold(claim.id, lapsed=True)
+            elif not self._record.spent:
+                self._replan(claim)
 
-    def review(self) -> None:
-        """Look at the groups whose first in line may have changed. Every line must have its reason."""
-        period = self._pool.time // self._pool.policy.hold_after
-        self.to_review.update(group.path for group in self._backlog.take_reordered())
-        if period != self._period:
-            self.to_review |= self.unhelped
-            self.unhelped, self._period = set(), period
-        for path in sorted(self.to_review):
-            if not self._record.spent:
-                self._consider(path)
-                self.to_review.remove(path)
-        while self._crowded_out and not self._record.spent:
-            _, path = self._longest_crowded_out()
-            standing = path, len(self._pool.holds.on_host), self._pool.hosts.version
-            if standing == self._last_turned_down:
+    def grant(self) -> None:
+        """Call after the round's placements have started. Every line must have its reason."""
+        pool, holds = self._pool, self._pool.holds
+        if not (self._backlog.lines.by_row or holds.claims):
+            self._alarm.set(None)
+            return
+        rows, next_ripe = self._ripe()
+        if self._is_due and len(rows) and self._grant_in_order(rows):
+            rows, next_ripe = self._ripe()
+        is_owed = (len(rows) or holds.claims) and (not self._is_due or self._record.spent)
+        recovers = (
+            after(pool.time, 1 - holds.budget(pool.time) / BUDGET_RATE) if holds.budget(pool.time) < 0 else math.inf
+        )
+        rests = (until for until in holds.history.resting.values() if until > pool.time)
+        due = min(pool.time if is_owed else next_ripe, recovers, *rests, *map(self._gives_up_at, holds.claims.values()))
+        self._alarm.set(max(due, next_tick(pool.time, self._tick())))
+
+    # Who gets one
+
+    def _ripe(self) -> tuple[Ints, float]:
+        """The lines that have waited long enough, and when the next will have."""
+        pool, table = self._pool, self._backlog.lines.table
+        patience = Patience(pool.time, pool.policy.hold_after, pool.holds.typical_run)
+        rows = np.empty(len(table.tried) + 1, np.int64)
+        count, next_ripe = bound(ripe_for_a_hold, table, patience, self._may_hold_hosts(), rows)()
+        return rows[:count], next_ripe
+
+    def _grant_in_order(self, rows: Ints) -> bool:
+        """Returns whether any hold began."""
+        holds, passed = self._pool.holds, set[Group]()
+        version, self._hosts_are_free = holds.version, self._may_hold_hosts()
+        self._finder.reserved.choose_kept()
+        self._first = self._backlog.first_group()
+        for line, by_age in self._in_order(rows):
+            if self._record.spent:
                 break
-            self._consider(path)
-            self._last_turned_down = standing if path in self._crowded_out else None
+            if line.group in passed or line.group.path in holds.of_group or not len(line):
+                continue
+            if (self._hosts_are_free or line.reason == "QUOTA_EXCEEDED") and not self._is_hopeless(line):
+                if not self._offer(line.head, by_age) and not by_age:
+                    passed.add(line.group)
+                self._hosts_are_free &= self._may_hold_hosts()
+            if not (self._hosts_are_free or self._backlog.has_lines_over_quota):
+                break
+        return holds.version != version
 
-    def _consider(self, path: str) -> None:
-        pool, lines = self._pool, self._backlog.lines
-        self._crowded_out.pop(path, None)
-        if claim := pool.holds.of_group.get(path):
-            self._remind(path, self._lapses_at(claim))
-        own = lines.by_group.get(pool.groups.by_path.get(path, pool.groups.root), ())
-        rows = (line.row for line in own if lines.table.waits_for[line.row] >= HEADROOM)
-        if not any(self._attend_to(line, claim) for line in lines.first(rows, _LINES_CONSIDERED)) and claim:
-            self._lifecycle.unhold(claim.id)
+    def _in_order(self, rows: Ints) -> Iterator[tuple[Line, bool]]:
+        """Work that has waited a day goes first, within its tier; then all of it goes by rank."""
+        lines, first = self._backlog.lines, self._first
+        old = rows[lines.table.since[rows] <= self._pool.time - DAY]
+        for line in [
+            lines.by_row[row] for row in old[np.lexsort((lines.table.arrival[old], lines.table.since[old]))].tolist()
+        ]:
+            if _tiers(line.group) <= _tiers(first) and self._share(line.group) < _LARGE_SHARE:
+                yield line, True
+        yield from ((line, False) for line in self._backlog.in_rank(rows[np.isin(rows, list(lines.by_row))]))
 
-    def _attend_to(self, line: Line, claim: Claim | None) -> bool:
-        """Returns False if a hold could not help the line's first work."""
-        pool, work = self._pool, line.head
-        setback = pool.holds.setbacks.get(work.id)
-        eligible = max(after(work.since, pool.policy.hold_after), setback.barred_until if setback else 0)
-        if eligible > pool.time:
-            self._remind(work.group.path, eligible)
-            return True
+    def _offer(self, work: Work, by_age: bool) -> bool:
+        holds, now = self._pool.holds, self._pool.time
         self._record.working_on = work.id
-        own = claim if claim and claim.id == work.id else None
-        hosts, groups = (own.hosts, own.groups) if own else ((), ())
-        amounts = demand(pool.tasks_of(work))
-        if line.reason == "HELD_FOR_OTHERS" and quotas.lacks_unguaranteed_room(pool, work, amounts):
-            self.unhelped.add(work.group.path)  # one piece of work at a time, so it may have to ask again
-            groups = groups if UNGUARANTEED in pool.holds.on_quota else (UNGUARANTEED, *groups)
-        if line.reason == "QUOTA_EXCEEDED":
-            limits = quotas.limits_in_the_way(work.group, amounts, alone=False)
-            groups = tuple(sorted({*groups, *(limit.group for limit in limits)}))
-        elif not hosts:
-            if self._must_wait_its_turn(work, 1, claim):
-                return True
-            hosts = choose_hosts(self._record, self._finder, work)
-            if not hosts:
-                self.unhelped.add(work.group.path)
-                if not groups:
-                    return False
-            elif self._must_wait_its_turn(work, len(hosts), claim):
-                return True
-        if not own or (hosts, groups) != (own.hosts, own.groups):
-            self._hold(Hold(work.id, hosts, groups), line, claim if not own else None)
-        return True
-
-    def _hold(self, hold: Hold, line: Line, replaced: Claim | None) -> None:
-        work = line.head
-        if replaced:
-            self._lifecycle.unhold(replaced.id)
+        hold, plan = self._plan(work, self._hosts_are_free)
+        if (
+            plan
+            and plan.is_next_in_turn
+            and work.group is not self._first
+            and not (by_age and not work.group.used["tasks"])
+        ):
+            return False  # it would only take the turn of a group that ranks before it
+        if hold is None or (hold.starts_by is None and holds.history.resting.get(work.group.path, now) > now):
+            return False
         self._backlog.withdraw(work)
         self._record.apply(hold)
-        self._remind(work.group.path, self._lapses_at(self._pool.holds.claims[work.id]))
+        return True
 
-    def _must_wait_its_turn(self, work: Work, hosts: int, claim: Claim | None) -> bool:
-        """Holds cover a tenth of the hosts, or one piece of work; and the longest kept out goes first."""
-        pool, path = self._pool, work.group.path
-        others = len(pool.holds.on_host) - (len(claim.hosts) if claim else 0)
-        too_many = others > 0 and others + hosts > len(pool.hosts.by_id) // 10
-        if too_many or (self._crowded_out and self._longest_crowded_out() < (work.since, path)):
-            self._crowded_out[path] = work.since
-            return True
-        return False
+    def _is_hopeless(self, line: Line) -> bool:
+        pool, work = self._pool, line.head
+        circumstances: Hashable = pool.hosts.version, pool.policy.spares
+        if isinstance(work, Task) and not (work.shape.rules or work.running):
+            return False
+        if line.hopeless != circumstances:
+            with as_waiting(pool, work) as tasks:
+                found = could_ever_fit(self._finder, tasks)
+            self._record.steps += found.steps
+            # A rule's verdict may change with its members, so only one on room alone is kept.
+            is_lasting = not (found.places or any(task.shape.rules for task in tasks))
+            self._backlog.note_hopeless(line, circumstances if is_lasting else None)
+            return not found.places
+        return True
 
-    def _longest_crowded_out(self) -> tuple[float, str]:
-        return min((since, path) for path, since in self._crowded_out.items())
+    def _may_hold_hosts(self) -> bool:
+        pool = self._pool
+        if len(pool.holds.on_slot) >= max(len(pool.hosts.by_id) // 10, 1):
+            return False
+        return self._may_hold_blindly() or self._lifecycle.limits.next_time() is not None
 
-    def _lapses_at(self, claim: Claim) -> float:
-        return after(claim.progress, self._pool.holds.period(claim.id, self._pool.policy.hold_after))
+    def _may_hold_blindly(self) -> bool:
+        holds, now = self._pool.holds, self._pool.time
+        return holds.budget(now) >= 0 and holds.history.resting.get(WHOLE_POOL, now) <= now
 
-    def _remind(self, path: str, time: float) -> None:
-        """An earlier reminder stands: it costs one look, after which the right time is set."""
-        if time < self._due.get(path, float("inf")):
-            self._due[path] = time
-            self._reminders.watch(path, path)
+    def _share(self, group: Group) -> float:
+        return max((group.used[name] / total for name, total in self._pool.hosts.totals.items()), default=0.0)
+
+    # What it holds
+
+    def _plan(self, work: Work, with_hosts: bool) -> tuple[Hold | None, HostPlan | None]:
+        pool, claim = self._pool, self._pool.holds.claims.get(work.id)
+        with as_waiting(pool, work) as tasks:
+            forecast, amounts = Forecast(self._record, self._finder, work, tasks), anywhere(pool, demand(tasks))
+            ceilings = forecast.ceilings()
+            # A ceiling on a label is in its way only if other hosts will not do.
+            times = {(node, key): forecast.quota_time(node, key, limit, amounts[key]) for node, key, limit in ceilings}
+            time = max((time for (_, key), time in times.items() if "[" not in key), default=0.0)
+            has_hosts = bool(claim and claim.hosts)
+            plan = forecast.hosts(time) if with_hosts and (time < math.inf or has_hosts) else None
+            if with_hosts and not self._has_room_for(plan, claim) and (time < math.inf or has_hosts):
+                others = len(pool.holds.on_slot) - (len(claim.hosts) if claim else 0)
+                plan, self._hosts_are_free = None, self._hosts_are_free and not others  # it is next, when they end
+            if plan and plan.time == math.inf and not (has_hosts or self._may_hold_blindly()):
+                plan = None
+            if plan:
+                time, slots = plan.time, list(plan.needs)
+                amounts = {
+                    key: n for key, n in amounts.items() if "[" not in key or pool.labelled.hosts(key)[slots].any()
+                }
+            else:
+                time = max(times.values(), default=0.0)
+            held = {
+                node for (node, key), when in times.items() if key in amounts and (when or (plan and time < math.inf))
+            }
+            held |= {node for node, _ in times if claim and node.path in claim.groups}
+            nodes = sorted(held, key=lambda node: node.path)
+            if not (plan or (nodes and (time or claim))):
+                return None, None
+            time = time or math.inf
+            returning = (
+                tuple((key, forecast.returning(n, key, time)) for own, key in times if own is n) for n in nodes
+            )
+            needs = sorted(
+                (pool.hosts.by_slot[slot].id, pool.room.amounts(need))
+                for slot, need in (plan.needs if plan else {}).items()
+            )
+            hold = Hold(work.id, tuple(id for id, _ in needs), tuple(node.path for node in nodes))
+            hold.amounts, hold.needs = tuple(sorted(amounts.items())), tuple(need for _, need in needs)
+            hold.returning, hold.starts_by = tuple(returning), time if time < math.inf else None
+        return hold, plan
+
+    def _has_room_for(self, plan: HostPlan | None, claim: Claim | None) -> bool:
+        """Holds cover a tenth of the hosts, or one piece of work."""
+        others = len(self._pool.holds.on_slot) - (len(claim.hosts) if claim else 0)
+        return plan is not None and (not others or others + len(plan.needs) <= len(self._pool.hosts.by_id) // 10)
+
+    def _replan(self, claim: Claim) -> None:
+        """A start time is put off only when the hold can no longer keep it."""
+        work = self._pool.work(claim.id)
+        self._record.working_on, self._hosts_are_free = work.id, True
+        hold, _ = self._plan(work, bool(claim.hosts) or self._may_hold_hosts())
+        is_sooner = (
+            hold
+            and len(hold.hosts) >= bool(claim.hosts)
+            and (hold.starts_by or math.inf) <= (claim.starts_by or math.inf)
+        )
+        is_wider = hold and hold.hosts and not claim.hosts
+        if not (is_sooner or is_wider) and self._is_sound(claim, work):
+            return
+        if hold is None:
+            self._lifecycle.unhold(claim.id)
+        elif (dict(zip(hold.hosts, hold.needs, strict=True)), hold.groups, hold.starts_by, hold.amounts) != (
+            (claim.hosts, tuple(claim.groups), claim.starts_by, claim.amounts)
+        ):
+            for slot in self._pool.holds.slots(claim):
+                self._backlog.note_room(slot)
+            self._record.apply(hold)
+            self._backlog.wake_work(work)
+
+    def _is_sound(self, claim: Claim, work: Work) -> bool:
+        """Whether its hosts and its quota will still be there for it at its start time."""
+        pool, slots = self._pool, self._pool.holds.slots(claim)
+        with as_waiting(pool, work) as tasks:
+            usable = np.logical_or.reduce(
+                [self._finder.filter(task).usable for task in {t.shape: t for t in tasks}.values()]
+            )
+        if claim.starts_by is None or not usable[slots].all():
+            return False
+        amounts = dict(claim.amounts)
+        return not (pool.room.needed[slots, CPU:] > pool.room.rows[slots, CPU:].clip(0)).any() and all(
+            node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
+            for node, key, limit in (() if work.running else work.group.ceilings)
+            if key in amounts
+        )
+
+    # When it ends
+
+    def _gives_up_at(self, claim: Claim) -> float:
+        pool, hold_after = self._pool, self._pool.policy.hold_after
+        if claim.starts_by is not None:
+            return after(claim.starts_by, hold_after)
+        setback = pool.holds.history.setbacks.get(claim.id)
+        patience = max(hold_after, _PATIENCE * pool.holds.typical_run) * 2 ** (setback.lapses if setback else 0)
+        return after(claim.progress, max(min(patience, DAY), hold_after))
+
+    def _tick(self) -> float:
+        pool = self._pool
+        size = (len(pool.hosts.by_id) + len(self._finder.running)) * (1 + len(pool.holds.claims))
+        # A power of two, so that ticks of different lengths begin together.
+        return min(2.0 ** (size + 1).bit_length() * _TICK_SECONDS, max(pool.policy.hold_after / 2, _TICK_SECONDS))
+
+
+def _tiers(group: Group | None) -> list[int]:
+    tiers = [node.quota.tier for node in reversed(group.lineage)] if group else []
+    return tiers + [0] * (8 - len(tiers))

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.reserved import RESERVED
 from allotd.engine.search.emptied import emptied
 from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import LOOKS_PER_STEP, SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
-from allotd.kernels.rows import ALL_FENCES, Ints
-from allotd.state.rules import rule_key
+from allotd.kernels.rows import ALL_FENCES
 from allotd.state.work import Task
 
-__all__ = ["SEARCH_STEPS", "Outcome", "search", "search_emptied"]
+__all__ = ["SEARCH_STEPS", "Outcome", "could_ever_fit", "search"]
 
 _CHEAPEST_EFFORT = 2  # lowering the cost may take this many times the steps of finding a place
 
@@ -39,6 +39,9 @@ def search(
     """
     if not tasks:
         return Outcome([], True, 0)
+    if fences & RESERVED and finder.reserved.in_force:
+        with finder.reserved.confining(tasks, fences, finder.filter(tasks[0]).usable):
+            return search(finder, tasks, fences & ~RESERVED, cheapest=cheapest, homes=homes, steps=steps)
     problem = Problem(finder, tasks, fences, homes, steps)
     places, final = solve(problem, HostOrder())
     if places and cheapest:
@@ -46,25 +49,11 @@ def search(
     return Outcome(places, final, problem.steps)
 
 
-def search_emptied(finder: Finder, tasks: Sequence[Task], reluctance: Ints) -> Outcome:
-    """Where the tasks could go, under all fences and their own rules, once every other task had left.
-
-    Hosts of lower `reluctance` come first, and few hosts are better than many.
-    """
-    if not tasks:
-        return Outcome([], True, 0)
-    pool, spent = finder.pool, 0
-    ordering = HostOrder(tight=True, prices=reluctance - reluctance[pool.hosts.present].min(initial=0) + 1)
-    # The members that run may be the last to leave, so a place that suits them too is better.
-    has_members = any(pool.rules.members[rule_key(task, rule)].placed for task in tasks for rule in task.shape.rules)
-    for members_stay in (True, False) if has_members else (False,):
-        empty = Finder(emptied(pool, tasks, members_stay=members_stay), finder.plugins)
-        empty.refresh()
-        problem = Problem(empty, tasks, ALL_FENCES, None, SEARCH_STEPS // (1 + has_members))
-        problem.homes.clear()
-        problem.spend(10, 10 * problem.hosts)
-        places, final = solve(problem, ordering)
-        spent += problem.steps
-        if places:
-            break
-    return Outcome(places, final, spent)
+def could_ever_fit(finder: Finder, tasks: Sequence[Task]) -> Outcome:
+    """Where the tasks could go, off the spares and under their own rules, once every other task had left."""
+    empty = Finder(emptied(finder.pool, tasks), finder.plugins)
+    empty.refresh()
+    problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS)
+    problem.homes.clear()
+    problem.spend(10, 10 * problem.hosts)
+    return Outcome(*solve(problem, HostOrder(tight=True)), problem.steps)

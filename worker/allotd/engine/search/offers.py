@@ -12,7 +12,7 @@ from allotd.engine.fit.scoring import Scorer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.kernels.fit.rules import RuleTable
 from allotd.kernels.fit.scan import BLOCKED, add_scores
-from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, HELD, TASKS, Ints
+from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, TASKS, Ints
 from allotd.kernels.search.room import how_many, open_hosts
 from allotd.messages.commands import Rule, Terms
 from allotd.state.labels import ABSENT
@@ -45,8 +45,6 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
         bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
         block(bias, filter.moving_blocks() if fences & EXCLUSIVE else ())
         problem.spend(5, 2 * problem.hosts)
-    if fences & HELD and pool.holds.on_host and finder.claim(task):
-        bias, fences = block(bias.copy(), finder.fenced(task, HELD)), fences & ~HELD
     exclusive = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
     if any(pool.rules.members[key].placed for key in exclusive):
         bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE

@@ -72,7 +72,7 @@ class Problem:
         first = 0
         for (_, job, _), run in groupby(self.tasks, attrgetter("shape", "job", "displaced")):
             end = first + len(list(run))
-            length = end - first if job and not self.pool.holds.on_host else 1
+            length = end - first if job else 1
             for start in range(first, end, length):
                 self._kind_of(self.tasks[start], fences, kinds).tasks.extend(range(start, start + length))
             first = end
@@ -84,10 +84,9 @@ class Problem:
         extended = bool(finder.plugins.constraints or finder.plugins.costs)
         own = fences & ~SPARE if task.displaced else fences
         rules = rules_of(task) if fences & EXCLUSIVE else {}
-        claim = finder.claim(task) if self.pool.holds.on_host else None
         asked = request if extended else (request.require, request.tolerate)
         insider = tuple(key for key in rules if traits(key).excludes)
-        access = asked, task.group.path, finder.eligibility(task), own, claim and claim.id, insider
+        access = asked, task.group.path, finder.eligibility(task), own, insider
         identity = request, access, task.terms.strategy, *rules
         if identity not in known:
             reads_load = bool(extended and fences and finder.filter(task).reads_load)

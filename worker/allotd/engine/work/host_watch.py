@@ -1,5 +1,7 @@
 """Follows hosts as they fall silent, are lost, come back on probation or reach their planned maintenance."""
 
+from collections.abc import Callable
+
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.timers import Timers
@@ -13,7 +15,15 @@ _LATELY_SECONDS, _LATELY_PROBATIONS = 3_600, 4  # a lapse counts with the last i
 
 
 class HostWatch:
-    def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle) -> None:
+    def __init__(
+        self,
+        record: RoundRecord,
+        timers: Timers,
+        backlog: Backlog,
+        lifecycle: Lifecycle,
+        on_change: Callable[[int], None],
+    ) -> None:
+        self._on_change = on_change
         self._pool, self._record, self._backlog, self._lifecycle = record.pool, record, backlog, lifecycle
         self._leases = timers.add(self._lease_is_due)
         self._plans = timers.add(self._goes_down, keeps_clock_running=True)
@@ -36,8 +46,7 @@ class HostWatch:
     def note_change(self, host: Host) -> None:
         """A host is no longer what it was."""
         self._backlog.note_host(host.slot)
-        if claim := self._pool.holds.on_host.get(host.id):
-            self._lifecycle.unhold(claim.id)
+        self._on_change(host.slot)
         if host.lost:
             self.evacuate(host.tasks_in_order())
 

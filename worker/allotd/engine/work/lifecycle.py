@@ -30,7 +30,7 @@ class Lifecycle:
         note, emit, start = record.changes.append, record.events.append, apply.tasks.start
         for seq, task in enumerate(tasks, pool.seq + 1):
             host = start(pool, task)
-            note(Assign(task.id, host.id, task.seat))
+            note(Assign(task.id, host.id, task.seat, task.backfilled, task.had_hold))
             emit(assignment(pool, seq, task, host))
             if task.time_limit is not None:
                 self.limits.watch(task, task.started)
@@ -49,7 +49,7 @@ class Lifecycle:
         pool, record, host = self._pool, self._record, None
         if task.started:
             host = pool.hosts.by_slot[task.slot].id
-            self._backlog.note_room(task.slot)
+            self._note_stop(task)
         else:
             self.withdraw(task.job if task.job and task.state == IN_GANG else task)
         record.apply(Release(task.id, reason))
@@ -83,13 +83,14 @@ class Lifecycle:
         result: bytes = b"",
         pause: float = 0.0,
         excused: bool = False,
+        moved: bool = False,
     ) -> None:
         """The caller must see to it that the task is placed again, `requeue`d or failed."""
         pool, record = self._pool, self._record
         host = pool.hosts.by_slot[task.slot].id
         stops_by = None if reason in ("HOST_LOST", "FAILED") else after(pool.time, task.grace)
-        self._backlog.note_room(task.slot)
-        record.apply(Evict(task.id, reason, by, stops_by, pause, excused))
+        self._note_stop(task)
+        record.apply(Evict(task.id, reason, by, stops_by, pause, excused, moved))
         evicted = events.TaskEvicted(*record.stamp(), task.id, host, task.attempt, reason, by, task.group.path)
         evicted.result = Raw(result) if result else None
         record.events.append(evicted)
@@ -136,6 +137,11 @@ class Lifecycle:
             elif work.started:
                 self.evict(work, "HOST_DRAINING")
             self.fail(work, "INTERNAL_ERROR", Details("allotd failed while placing this work; its log has the cause"))
+
+    def _note_stop(self, task: Task) -> None:
+        if self._backlog.line_of(task) is not None or task.id in self._pool.holds.claims:  # it was to move
+            self.withdraw(task)
+        self._backlog.note_room(task.slot)
 
     def _end_job(self, job: Job) -> None:
         """Its last task has gone."""

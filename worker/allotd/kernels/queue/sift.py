@@ -2,15 +2,17 @@
 
 from typing import NamedTuple
 
-from allotd.kernels.accounts import AccountTable, admits
+import numpy as np
+
+from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, AccountTable, admits
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import COUNT, CPU, Ints
+from allotd.kernels.rows import COUNT, CPU, Floats, Ints
 
 # What a line waits for.
 (
     VACANT,  # nothing: the row is not in use
     AWAKE,  # its turn
-    NEW_QUOTA,
+    NEW_QUOTA,  # or to be woken outright
     NEW_HOST,
     HEADROOM,  # its group to use less
     ROOM,  # on a host
@@ -18,6 +20,9 @@ from allotd.kernels.rows import COUNT, CPU, Ints
     ANY_CHANGE,
 ) = range(8)
 NO_LINE = -1
+USUAL, HOLDER, DISPLACED, MOVING = range(4)  # as urgency: each goes before all that is less urgent
+
+_LIMITS_BEFORE_A_HOLD, _LONGEST_BEFORE_A_HOLD, _LONGEST_WITH_NO_LIMIT = 2, 36 * 3600.0, 24 * 3600.0
 
 
 class LineTable(NamedTuple):
@@ -30,6 +35,10 @@ class LineTable(NamedTuple):
     account: Ints
     priority: Ints
     arrival: Ints
+    urgency: Ints
+    since: Floats  # from when its wait counts
+    limit: Floats  # on the time that it runs; infinite if it has none
+    barred_until: Floats  # from a hold
     total: Ints  # what it asks in all
     least: Ints  # the smallest amounts that any one of its tasks asks
 
@@ -38,8 +47,9 @@ class LineTable(NamedTuple):
 def _may_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
     """A first look, which may say yes too often."""
     account = lines.account[row]
-    found = lines.priority[row] > accounts.lowest_priority[account]
+    found = lines.priority[row] > accounts.lowest_priority[account] or lines.urgency[row] == HOLDER
     while accounts.guarded[account] and accounts.lent[0, COUNT]:
+        found |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
         for column in range(COUNT, lines.total.shape[1]):
             unused = accounts.guaranteed[account, column] - accounts.used[account, column]
             found |= 0 < lines.total[row, column] <= unused
@@ -69,7 +79,8 @@ def sift(lines: LineTable, accounts: AccountTable, room: Ints, changed: int, loo
         wakes = waits_for == AWAKE
         if waits_for >= HEADROOM and lines.tried[row] < changed:
             wakes = waits_for == ANY_CHANGE
-            wakes |= admits(accounts, lines.account[row], lines.total[row]) == (waits_for == HEADROOM)
+            if lines.urgency[row] != MOVING:
+                wakes |= admits(accounts, lines.account[row], lines.total[row]) == (waits_for == HEADROOM)
             if not wakes and waits_for != PAUSE:
                 has_room = waits_for == ROOM and lines.tried[row] < loosened
                 for column in range(CPU, len(room) if has_room else 0):
@@ -80,6 +91,34 @@ def sift(lines: LineTable, accounts: AccountTable, room: Ints, changed: int, loo
         woken[count] = row
         count += wakes
     return count
+
+
+class Patience(NamedTuple):
+    now: float
+    hold_after: float
+    typical_run: float
+
+
+@lean_kernel
+def ripe_for_a_hold(lines: LineTable, patience: Patience, for_hosts: bool, ripe: Ints) -> tuple[int, float]:
+    """Lists the rows that have waited long enough. Returns how many they are, and when the next will have.
+
+    Work waits in proportion to how long it will run, so that short work is not kept behind every long one.
+    """
+    count, next_ripe = 0, np.inf
+    for row in range(len(lines.tried)):
+        waits_for = lines.waits_for[row]
+        if waits_for < HEADROOM or not (for_hosts or waits_for == HEADROOM):
+            continue
+        wait = min(patience.typical_run, _LONGEST_WITH_NO_LIMIT)
+        if lines.limit[row] < np.inf:
+            wait = min(_LIMITS_BEFORE_A_HOLD * lines.limit[row], _LONGEST_BEFORE_A_HOLD)
+        wait = patience.hold_after if lines.urgency[row] >= DISPLACED else max(wait, patience.hold_after)
+        ripens = max(np.rint((lines.since[row] + wait) * 1e6) / 1e6, lines.barred_until[row])
+        ripe[count] = row
+        count += ripens <= patience.now
+        next_ripe = min(next_ripe, ripens) if ripens > patience.now else next_ripe
+    return count, next_ripe
 
 
 @lean_kernel

@@ -1,6 +1,6 @@
 """Which group goes next: level by level down the tree, ranked again after each placement.
 
-Each account keeps a heap of its children that have something to try. `_precedes` is the whole order of siblings.
+Each account keeps a heap of its children that have something to try. `_lead` is the whole order of siblings.
 """
 
 from typing import NamedTuple, cast
@@ -9,7 +9,7 @@ import numpy as np
 
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable, fade, is_under_guarantee, remembered
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import CPU, Floats, Ints
+from allotd.kernels.rows import COUNT, CPU, Floats, Ints
 
 NOBODY = -1
 NOW, HALF_LIFE = range(2)
@@ -21,6 +21,7 @@ class TurnTable(NamedTuple):
 
     clock: Floats  # NOW and HALF_LIFE
     totals: Floats  # of the usable hosts, by column
+    counted: Ints  # scratch: the columns that count for a share
     listed: Ints  # the accounts that have something to try, and last of all how many they are
     is_listed: Ints
     heaps: Ints
@@ -35,7 +36,15 @@ class TurnTable(NamedTuple):
 
 def new_table(accounts: int, columns: int) -> TurnTable:
     by_account = (*np.zeros((6, accounts + 1), np.int64), *np.zeros((2, accounts)))
-    return TurnTable._make((np.zeros(2), np.zeros(columns), *by_account, *np.zeros((2, accounts, columns), np.int64)))
+    return TurnTable._make(
+        (
+            np.zeros(2),
+            np.zeros(columns),
+            np.zeros(columns, np.int64),
+            *by_account,
+            *np.zeros((2, accounts, columns), np.int64),
+        )
+    )
 
 
 @lean_kernel
@@ -60,17 +69,24 @@ def _contest(turns: TurnTable, parent: int, account: int, column: int) -> int:
 
 @lean_kernel
 def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
-    """Its present and its remembered dominant share, over its weight, of the resources that are most contested."""
-    parent, keenest, present, past = accounts.parent[account], 0, 0.0, 0.0
+    """Its present and its remembered dominant share, over its weight, of the resources that `counted` marks."""
+    present = past = 0.0
     for column in range(CPU, len(turns.totals)):
-        contest = _contest(turns, parent, account, column)
-        if turns.totals[column] and contest >= keenest:
-            if contest > keenest:
-                keenest, present, past = contest, 0.0, 0.0
+        if turns.counted[column] and turns.totals[column]:
             whole = turns.totals[column] * accounts.weight[account]
             present = max(present, accounts.used[account, column] / whole)
             past = max(past, remembered(accounts, account, column, turns.faded[account]) / whole)
     return present + past if turns.clock[HALF_LIFE] else present
+
+
+@inlined
+def _count_most_contested(turns: TurnTable, parent: int, account: int) -> None:
+    keenest = 0
+    for column in range(CPU, len(turns.totals)):
+        turns.counted[column] = _contest(turns, parent, account, column)
+        keenest = max(keenest, turns.counted[column])
+    for column in range(CPU, len(turns.totals)):
+        turns.counted[column] = turns.counted[column] == keenest
 
 
 @inlined
@@ -80,14 +96,36 @@ def _last_served(accounts: AccountTable, account: int) -> int:
 
 
 @inlined
-def _precedes(turns: TurnTable, accounts: AccountTable, one: int, other: int) -> bool:
+def _lead(turns: TurnTable, accounts: AccountTable, one: int, other: int) -> int:
+    """1 if it ranks before its sibling, -1 if after, and 0 if they are level."""
     if turns.entitled[one] != turns.entitled[other]:
-        return bool(turns.entitled[one])
+        return 1 if turns.entitled[one] else -1
     if accounts.tier[one] != accounts.tier[other]:
-        return bool(accounts.tier[one] < accounts.tier[other])
-    if turns.share[one] != turns.share[other]:
-        return bool(turns.share[one] < turns.share[other])
-    return _last_served(accounts, one) < _last_served(accounts, other)
+        return 1 if accounts.tier[one] < accounts.tier[other] else -1
+    return int(turns.share[one] < turns.share[other]) - int(turns.share[one] > turns.share[other])
+
+
+@inlined
+def _precedes(turns: TurnTable, accounts: AccountTable, one: int, other: int) -> bool:
+    lead = _lead(turns, accounts, one, other)
+    return lead > 0 or (lead == 0 and _last_served(accounts, one) < _last_served(accounts, other))
+
+
+@lean_kernel
+def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) -> None:
+    """Gives each leaf that lends the lead that `leaf` has over it, where their lineages part."""
+    for account in range(2, len(leads)):
+        if accounts.lent[account, COUNT] or accounts.depth[account] <= accounts.depth[leaf]:
+            turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
+            turns.share[account] = _share(turns, accounts, account)
+    for account in range(1, len(leads), 2):
+        one, other = leaf, account if accounts.lent[account, COUNT] else leaf
+        while accounts.parent[one] != accounts.parent[other]:
+            if accounts.depth[one] >= accounts.depth[other]:
+                one = accounts.parent[one]
+            else:
+                other = accounts.parent[other]
+        leads[account] = _lead(turns, accounts, one, other)
 
 
 @lean_kernel
@@ -95,6 +133,7 @@ def _rank(turns: TurnTable, accounts: AccountTable, account: int) -> None:
     next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[turns.heaps[turns.heap_start[account]]] != 0
     turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
     if turns.heap_size[accounts.parent[account]] > 1:
+        _count_most_contested(turns, accounts.parent[account], account)
         turns.share[account] = _share(turns, accounts, account)
 
 

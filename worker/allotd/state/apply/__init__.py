@@ -11,7 +11,7 @@ from allotd.messages import commands
 from allotd.state import changes
 from allotd.state.apply import dependencies, hosts, jobs, policy, tasks
 
-__all__ = ["APPLY", "dependencies", "tasks"]
+__all__ = ["APPLY", "dependencies", "policy", "tasks"]
 
 APPLY: dict[type, Callable[[Any, Any], object]] = {
     commands.SubmitTask: tasks.submit,
@@ -24,6 +24,7 @@ APPLY: dict[type, Callable[[Any, Any], object]] = {
     changes.Regroup: jobs.regroup,
     changes.End: jobs.end,
     changes.Resume: tasks.resume,
+    changes.Mended: jobs.mended,
     changes.Delayed: jobs.delay,
     commands.UpdateTask: tasks.update,
     commands.UpdateJob: jobs.update,

@@ -9,7 +9,7 @@ from msgspec import structs
 from allotd.messages.commands import Part, ResizeJob, SubmitJob, UpdateJob
 from allotd.state import fingerprints
 from allotd.state.apply import dependencies, tasks
-from allotd.state.changes import Delayed, End, Regroup
+from allotd.state.changes import Delayed, End, Mended, Regroup
 from allotd.state.ended import NOT_KEPT, Ending
 from allotd.state.work import BACKING_OFF, FINISHED, IN_GANG, RUNNING, WAITING, FailedTask, Job, Task, after, task_ids
 
@@ -39,7 +39,7 @@ def resize(pool: Pool, change: ResizeJob) -> None:
     before = job.parts[change.name]
     job.parts[change.name] = part = structs.replace(before, count=change.count)
     if change.count < before.count and pool.format > 1:
-        job.shrunk_at = pool.time
+        job.shrunk_at, job.mending = pool.time, any(each.request.rules for each in job.parts.values())
     if not job.gang:
         job.since = pool.time
     _add_tasks(pool, job, part, before.count)
@@ -66,6 +66,11 @@ def update(pool: Pool, change: UpdateJob) -> None:
     job.terms = structs.replace(job.terms, priority=change.priority)
     for id in job.members:
         tasks.set_terms(pool, pool.tasks[id], job.terms)
+
+
+def mended(pool: Pool, change: Mended) -> None:
+    pool.keep(job := pool.jobs[change.id])
+    job.mending = False
 
 
 def delay(pool: Pool, change: Delayed) -> None:

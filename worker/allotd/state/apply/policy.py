@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from allotd.messages.commands import DeleteQuota, SetPolicy, SetQuota
+from allotd.messages.quantities import resource_of
 from allotd.state.changes import Hold, Unhold
-from allotd.state.work import demand
 
 if TYPE_CHECKING:
     from allotd.state.pool import Pool
@@ -14,11 +14,26 @@ if TYPE_CHECKING:
 
 def set_quota(pool: Pool, change: SetQuota) -> None:
     pool.turn += 1
+    follow_keys(pool, pool.groups.quotas.get(change.group), change)
     pool.groups.set_quota(change, pool.turn)
 
 
 def delete_quota(pool: Pool, change: DeleteQuota) -> None:
+    follow_keys(pool, pool.groups.quotas[change.group], None)
     pool.groups.delete_quota(change.group, pool.time)
+
+
+def follow_keys(pool: Pool, old: SetQuota | None, new: SetQuota | None) -> None:
+    added, gone = pool.labelled.replace(old, new)
+    for key in gone:
+        for group in pool.groups.by_path.values():
+            group.used.labelled.pop(key, None)
+            group.lent.labelled.pop(key, None)
+    for key in added:
+        for slot in pool.labelled.hosts(key).nonzero()[0].tolist():
+            for task in pool.hosts.by_slot[slot].tasks.values():
+                if amount := task.shape.amounts.get(resource_of(key)):
+                    pool.groups.charge_labelled(task.group, {key: amount}, 1, task.terms.preemptible)
 
 
 def set_policy(pool: Pool, change: SetPolicy) -> None:
@@ -29,9 +44,9 @@ def set_policy(pool: Pool, change: SetPolicy) -> None:
 
 def hold(pool: Pool, change: Hold) -> None:
     pool.turn += 1
-    work = pool.work(change.id)
-    pool.holds.begin(change, work, demand(pool.tasks_of(work)), pool.turn, pool.time)
+    if change.amounts:
+        pool.holds.begin(change, pool.work(change.id), pool.turn, pool.time)
 
 
 def unhold(pool: Pool, change: Unhold) -> None:
-    pool.holds.end(change.id, change.lapsed, pool.time, pool.policy.hold_after)
+    pool.holds.end(change.id, change.lapsed, pool.time)

@@ -42,6 +42,8 @@ def enter(pool: Pool, task: Task) -> None:
 
 def assign(pool: Pool, change: Assign) -> None:
     task = pool.tasks[change.id]
+    pool.keep(task)
+    task.backfilled, task.had_hold = change.backfilled, change.had_hold
     pool.seat(task, change.host, change.seat)
     start(pool, task)
 
@@ -65,7 +67,11 @@ def list_as_running(pool: Pool, task: Task) -> Host:
     host = pool.hosts.by_slot[task.slot]
     task.state, host.tasks[task.id] = RUNNING, task
     if task.terms.preemptible:
-        pool.groups.list_preemptible(task.group, task.terms.priority, task.id)
+        pool.groups.count_preemptible(task.group, task.terms.priority, 1)
+    if task.moved:
+        pool.moved[task] = None
+    if pool.started_or_stopped is not None:
+        pool.started_or_stopped[task] = None
     return host
 
 
@@ -74,7 +80,9 @@ def evict(pool: Pool, change: Evict) -> None:
     task.last_host, task.shuns_last_host = _stop(pool, task).id, change.reason == "FAILED"
     task.state, task.displaced = BACKING_OFF if change.pause else WAITING, change.reason in _DISPLACING
     task.pause = change.pause or (0.0 if pool.time - task.since >= STEADY_RUN else task.pause)
-    task.since, task.start_after, task.excused = pool.time, change.stops_by, task.excused + change.excused
+    task.since, task.excused = pool.time, task.excused + change.excused
+    task.start_after = change.stops_by or task.start_after  # an earlier attempt may still be stopping
+    task.moved = change.moved
     _wait(pool, task)
 
 
@@ -94,8 +102,13 @@ def update(pool: Pool, change: UpdateTask) -> None:
 def set_terms(pool: Pool, task: Task, terms: Terms) -> None:
     pool.keep(task)
     if task.started and terms.preemptible:
-        pool.groups.unlist_preemptible(task.group, task.terms.priority, task.id)
-        pool.groups.list_preemptible(task.group, terms.priority, task.id)
+        pool.groups.count_preemptible(task.group, task.terms.priority, -1)
+        pool.groups.count_preemptible(task.group, terms.priority, 1)
+    if task.started and pool.started_or_stopped is not None:
+        pool.started_or_stopped[task] = None
+    for id in (task.id, task.job and task.job.id):
+        if id in pool.holds.claims:
+            pool.holds.claims[id].priority = terms.priority
     task.terms = terms
 
 
@@ -107,6 +120,8 @@ def announce(pool: Pool, change: Announce) -> None:
 
 def release(pool: Pool, change: Release) -> None:
     task = pool.tasks[change.id]
+    if change.reason == "FINISHED" and pool.format > 1:
+        pool.holds.note_run(pool.time - task.since)
     end(pool, task, "FINISHED" if change.reason == "FINISHED" else "CANCELLED")
     if task.job and change.reason == "CANCELLED" and pool.format > 1:
         task.job.cancelled = True
@@ -139,14 +154,19 @@ def list_as_ended(pool: Pool, work: Work, ending: Ending) -> None:
 
 def _stop(pool: Pool, task: Task) -> Host:
     host = pool.hosts.by_slot[task.slot]
+    if pool.holds.claims or pool.holds.history.setbacks:
+        pool.holds.note_stop(task, pool.charges(task), pool.time)
+        pool.holds.forget(task.id, pool.time)
     pool.vacate(task)
     del host.tasks[task.id]
-    task.started, task.time_limit = 0, None
+    task.started, task.time_limit, task.backfilled, task.had_hold = 0, None, False, False
     pool.mix.ended += 1
     if task.terms.preemptible:
-        pool.groups.unlist_preemptible(task.group, task.terms.priority, task.id)
-    if pool.holds.claims:
-        pool.holds.note_freed(task, host, pool.time)
+        pool.groups.count_preemptible(task.group, task.terms.priority, -1)
+    if task.moved:
+        del pool.moved[task]
+    if pool.started_or_stopped is not None:
+        pool.started_or_stopped[task] = None
     return host
 
 
@@ -162,12 +182,12 @@ def _stop_waiting(pool: Pool, task: Task) -> None:
     pool.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
     for group in task.group.lineage:
         group.waiting -= 1
-    if pool.holds.claims or pool.holds.setbacks:
-        pool.holds.forget(task.id)
+    if pool.holds.claims or pool.holds.history.setbacks:
+        pool.holds.forget(task.id, pool.time)
 
 
 def _leave_gang(pool: Pool, job: Job, task: Task) -> None:
     pool.keep(job)
     if job.gang.pop(task.id, True) is None and not job.gang:
         job.state, job.reason, job.displaced = RUNNING, None, False
-        pool.holds.forget(job.id)
+        pool.holds.forget(job.id, pool.time)

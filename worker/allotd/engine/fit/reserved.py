@@ -1,0 +1,285 @@
+"""The room that is free, but not for all work: what is held, kept for guarantees, or over a ceiling on a label."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from allotd.engine.constraints import Block
+from allotd.engine.fit import guarantees, kept
+from allotd.engine.fit.guarantees import Cover
+from allotd.engine.fit.kept import Kept, whole_room
+from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Ints
+from allotd.messages.quantities import resource_of
+from allotd.state.changes import Seat
+from allotd.state.groups import Group
+from allotd.state.holds import Claim
+from allotd.state.labels import Mask
+from allotd.state.pool import Pool
+from allotd.state.rules import binds_outsiders
+from allotd.state.work import Task, demand
+
+RESERVED = HELD | KEPT | CEILINGS
+
+
+class Rights(NamedTuple):
+    """What lets some work use reserved room."""
+
+    group: Group
+    ends: float  # by its limit
+    own_hold: Claim | None  # or one for work of lower priority in its group
+    cover: Cover | None
+    passes_holds: bool  # by right
+    borrows_held: bool  # only until the holder needs the room
+    uses_leftover: bool
+    passes_kept: bool
+
+
+class Reserved:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.unused: guarantees.Unused = {}
+        self.kept: dict[Group, Kept] = {}
+        self.planning = False  # a hold is being planned, and cannot share a host with another
+        self._kept_slots = np.flatnonzero(pool.room.rows[:, FENCES] & KEPT)
+        self.shelters: dict[str, int] = {}
+        self._holds_version, self._starts_by, self._seniority = -1, np.zeros(0), np.zeros(0, np.int64)  # by slot
+
+    @property
+    def in_force(self) -> bool:
+        pool = self._pool
+        return bool(pool.holds.claims or self.unused or pool.labelled.parts)
+
+    @property
+    def steps_to_choose(self) -> int:
+        return len(self.unused) * (20 + len(self._pool.hosts.by_id) // 200)
+
+    def choose_kept(self) -> None:
+        pool, room = self._pool, self._pool.room
+        if not (pool.groups.owners or len(self._kept_slots) or self.unused):
+            return
+        self.unused = guarantees.unused_guarantees(pool)
+        self.kept = kept.choose(pool, self.unused)
+        room.kept[self._kept_slots] = 0
+        for slots, amounts, _ in self.kept.values():
+            np.add.at(room.kept, slots, amounts)
+        before, self._kept_slots = (
+            self._kept_slots,
+            np.unique(np.concatenate([self._kept_slots[:0], *(each.slots for each in self.kept.values())])),
+        )
+        room.fence(np.setdiff1d(before, self._kept_slots, assume_unique=True).tolist(), -KEPT)
+        room.fence(np.setdiff1d(self._kept_slots, before, assume_unique=True).tolist(), KEPT)
+        self.shelters = _sheltered(pool) if self.unused else {}
+
+    def rights(self, tasks: Sequence[Task]) -> Rights:
+        """Of the tasks of one piece of work."""
+        pool, task = self._pool, tasks[0]
+        group, terms, claim = task.group, task.terms, pool.holds.of_group.get(task.group.path)
+        if claim and claim.priority >= terms.priority and claim.id != task.id:
+            claim = claim if task.job and claim.id == task.job.id and task.id in task.job.gang else None
+        cover = None
+        if group.guarded:
+            amounts = guarantees.anywhere(pool, demand(tasks))
+            cover = guarantees.cover_of(group, amounts, None if terms.preemptible else self.unused)
+        # A rule that reaches beyond the work could keep the holder off what it leaves over.
+        reaches = any(binds_outsiders(rule) or (rule.name and not rule.soft) for rule in task.shape.rules)
+        reaches |= 0 < task.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
+        may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
+        passes_kept = terms.preemptible or all(owner in group.lineage for owner in self.unused)
+        passes_holds = task.displaced and not terms.preemptible
+        return Rights(
+            group, task.would_end(pool.time), claim, cover, passes_holds, may_be_evicted, not reaches, passes_kept
+        )
+
+    def rights_of(self, task: Task) -> Rights:
+        job = task.job
+        return self.rights(self._pool.tasks_of(job) if job and task.id in job.gang else [task])
+
+    def binding(self, rights: Rights, fences: int) -> int:
+        """The fences, less those that keep nothing from such work."""
+        pool = self._pool
+        is_covered = rights.cover is not None and any("[" not in key for key in rights.cover.keys)
+        if not pool.holds.on_slot or ((rights.passes_holds or rights.borrows_held or is_covered) and not self.planning):
+            fences &= ~HELD
+        if rights.passes_kept or not self.kept:
+            fences &= ~KEPT
+        return fences if rights.group.labelled_ceilings else fences & ~CEILINGS
+
+    # On quota
+
+    def headroom(self, rights: Rights, node: Group, key: str, limit: int, fences: int) -> int:
+        """What such work may still take under a ceiling."""
+        left = most = limit - node.used[key]
+        if fences & HELD and not (rights.passes_holds or rights.borrows_held or rights.cover):
+            wanted = 0
+            for claim in sorted(self._pool.holds.on_quota.get(node.path, {}).values(), key=lambda c: c.seniority):
+                if claim is rights.own_hold:
+                    break
+                wanted += dict(claim.amounts).get(key, 0)
+                if wanted and rights.ends > (claim.starts_by or -math.inf):
+                    left = min(left, most + claim.groups[node.path].get(key, 0) - wanted)
+        if fences & KEPT and not rights.passes_kept:
+            left -= max(guarantees.kept_inside(self.unused, node, rights.group, key) - node.lent[key], 0)
+        return left
+
+    def lacks_unsheltered_room(self, rights: Rights, amounts: dict[str, int]) -> bool:
+        """Preemptible work within its own guarantee cannot be reclaimed, though it may run in room that is kept."""
+        totals, root = self._pool.hosts.totals, self._pool.groups.root
+        for name in () if rights.passes_kept else self.shelters.keys() & amounts.keys():
+            column = self._pool.room.columns[name]
+            theirs = (
+                each.amounts[:, column].sum() for owner, each in self.kept.items() if owner not in rights.group.lineage
+            )
+            unsheltered = totals[name] - root.used[name] + root.lent[name] - self.shelters[name]
+            if 0 < int(sum(theirs)) > unsheltered - amounts[name]:
+                return True
+        return False
+
+    # On hosts
+
+    def allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
+        """The held and kept hosts, what is withheld from such work on each, and what is left to it."""
+        pool, room = self._pool, self._pool.room
+        slots = np.flatnonzero(room.rows[:, FENCES] & (fences & (HELD | KEPT)))
+        withheld = np.zeros((len(slots), room.rows.shape[1]), np.int64)
+        if fences & KEPT:
+            withheld += room.kept[slots] - room.lent[slots]
+            for own in filter(None, map(self.kept.get, rights.group.lineage)):
+                np.subtract.at(withheld, np.searchsorted(slots, own.slots), own.amounts)
+            withheld = withheld.clip(0)
+        if fences & HELD:
+            bound = self._bound_by_holds(rights, slots)
+            is_closed = self.planning or not rights.uses_leftover
+            withheld[bound] += PLENTY // 2 if is_closed else room.needed[slots[bound]].clip(0)
+        free = room.rows[slots]
+        if withheld[:, GPU].any():
+            free[:, GPU] = np.where(withheld[:, GPU], whole_room(pool, slots)[:, GPU], free[:, GPU])
+        return slots, withheld, free - withheld
+
+    def blocks(self, task: Task, fences: int) -> Iterator[Block]:
+        pool, rights = self._pool, self.rights_of(task)
+        if (fences := self.binding(rights, fences)) & (HELD | KEPT):
+            slots, withheld, left = self.allowance(rights, fences)
+            ask, held = pool.room.ask(task.shape)[CPU:], np.zeros(pool.hosts.slots, np.bool_)
+            held[slots] = ((ask > left[:, CPU:]) & (ask > 0) & (withheld[:, CPU:] > 0)).any(axis=1)
+            yield Block("held", held)
+        for node, key, limit in task.group.labelled_ceilings if fences & CEILINGS else ():
+            if 0 < task.shape.amounts.get(resource_of(key), 0) > self.headroom(rights, node, key, limit, fences):
+                yield Block(f"quota:{key}", pool.labelled.hosts(key))
+
+    @contextmanager
+    def confining(self, tasks: Sequence[Task], fences: int, usable: Mask) -> Iterator[None]:
+        """Inside, hosts have free only what all of these tasks may use, so that a search need know none of this."""
+        room, works = self._pool.room, dict[object, list[Task]]()
+        for task in tasks:
+            works.setdefault(task.job or task, []).append(task)
+        free = room.rows.copy()
+        allowed, ceilings = free.copy(), dict[tuple[Group, str], int]()
+        for together in works.values():
+            rights = self.rights(together)
+            if (binding := self.binding(rights, fences)) & (HELD | KEPT):
+                slots, _, left = self.allowance(rights, binding)
+                allowed[slots] = np.minimum(allowed[slots], left.clip(0))
+            for node, key, limit in rights.group.labelled_ceilings if binding & CEILINGS else ():
+                ceilings[node, key] = min(
+                    self.headroom(rights, node, key, limit, binding), ceilings.get((node, key), PLENTY)
+                )
+        for (node, key), headroom in ceilings.items():
+            self._share_out([task for task in tasks if node in task.group.lineage], key, headroom, allowed, usable)
+        slots = np.flatnonzero((allowed[:, CPU:] < free[:, CPU:]).any(axis=1))
+        room.withhold(slots, cut := (free[slots] - allowed[slots]).clip(0), 1)
+        try:
+            yield
+        finally:
+            room.withhold(slots, cut, -1)
+
+    def spares_kept_room(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+        """Whether the others' guarantees could be kept as well elsewhere, if the tasks took these places."""
+        pool, lineage = self._pool, tasks[0].group.lineage
+        before = kept.choose(pool, guarantees.unused_guarantees(pool))
+        for task, place in zip(tasks, places, strict=True):
+            pool.occupy(task, *place)
+        after = kept.choose(pool, guarantees.unused_guarantees(pool))
+        for task in tasks:
+            pool.vacate(task)
+        return all(
+            owner in lineage or (owner in after and all(map(int.__le__, after[owner].flaws, each.flaws)))
+            for owner, each in before.items()
+        )
+
+    def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
+        """Whether tasks that have just been placed took room that was kept for another group."""
+        room = self._pool.room
+        slots = [task.slot for task in tasks if room.rows.item(task.slot, FENCES) & KEPT and not task.terms.preemptible]
+        others = (
+            (each.slots for owner, each in self.kept.items() if owner not in tasks[0].group.lineage) if slots else ()
+        )
+        is_short = bool(slots) and ((room.rows[slots] + room.lent[slots]).clip(0) < room.kept[slots]).any()
+        return bool(is_short) and any(np.isin(slots, theirs).any() for theirs in others)
+
+    def borrows(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+        """Whether preemptible work could take these places only because it is preemptible."""
+        pool, rights = self._pool, self.rights(tasks)._replace(borrows_held=False)
+        amounts = guarantees.anywhere(pool, demand(tasks))
+        ceilings = (ceiling for ceiling in rights.group.ceilings if ceiling[0].path in pool.holds.on_quota)
+        if any(
+            0 < amounts.get(key, 0) > self.headroom(rights, node, key, limit, HELD) for node, key, limit in ceilings
+        ):
+            return True
+        if not (self.binding(rights, HELD) and any(slot in pool.holds.on_slot for slot, _ in places)):
+            return False
+        slots, withheld, left = self.allowance(rights, HELD)
+        asked = np.zeros_like(left)
+        for task, (slot, _) in zip(tasks, places, strict=True):
+            if slot in pool.holds.on_slot:
+                asked[np.searchsorted(slots, slot)] += pool.room.ask(task.shape)
+        return bool(((asked > left) & (asked > 0) & (withheld > 0))[:, CPU:].any())
+
+    def _bound_by_holds(self, rights: Rights, slots: Ints) -> Mask:
+        pool, holds = self._pool, self._pool.holds
+        if self._holds_version != holds.version or len(self._starts_by) != pool.hosts.slots:
+            self._holds_version = holds.version
+            self._starts_by, self._seniority = np.full(pool.hosts.slots, np.inf), np.zeros(pool.hosts.slots, np.int64)
+            for claim in holds.claims.values():
+                held = holds.slots(claim)
+                self._starts_by[held], self._seniority[held] = claim.starts_by or -np.inf, claim.seniority
+        bound: Mask = self._seniority[slots] > 0 if self.planning else rights.ends > self._starts_by[slots]
+        if rights.own_hold:
+            bound &= self._seniority[slots] != rights.own_hold.seniority
+        for key in rights.cover.keys if rights.cover and not self.planning else ():
+            bound &= ~pool.labelled.hosts(key)[slots]
+        return bound
+
+    def _share_out(self, tasks: list[Task], key: str, headroom: int, allowed: Ints, usable: Mask) -> None:
+        """Divides what is left under a labelled ceiling among its hosts, those with most room first."""
+        pool, resource = self._pool, resource_of(key)
+        if demand(tasks).get(resource, 0) <= headroom:
+            return
+        largest = max(tasks, key=lambda task: task.shape.amounts.get(resource, 0))
+        each, ask, slots = (
+            largest.shape.amounts[resource],
+            pool.room.ask(largest.shape),
+            pool.labelled.hosts(key).nonzero()[0],
+        )
+        asked = CPU + np.flatnonzero(ask[CPU:])
+        copies = (allowed[slots][:, asked].clip(0) // ask[asked]).min(axis=1, initial=len(tasks)) * usable[slots]
+        copies = copies.clip(max=1) if largest.shape.rules else copies
+        order = np.lexsort((pool.room.rows[slots, RANK], -copies))
+        slots, copies = slots[order], copies[order]
+        copies = (max(headroom, 0) // each - (np.cumsum(copies) - copies)).clip(0, copies)
+        columns = np.array([pool.room.columns[resource]]) if resource in pool.room.columns else asked
+        allowed[np.ix_(slots, columns)] = np.minimum(allowed[np.ix_(slots, columns)], np.outer(copies, ask[columns]))
+
+
+def _sheltered(pool: Pool) -> dict[str, int]:
+    """The preemptible use that is within guarantees, by resource."""
+    sheltered: dict[str, int] = {}
+    for owner in pool.groups.owners.values():
+        if owner.parent and not owner.parent.guarded:
+            for key, amount in owner.guaranteed.items():
+                within = min(owner.lent[key], amount - owner.used[key] + owner.lent[key])
+                if within > 0 and (name := resource_of(key)) in pool.room.columns:
+                    sheltered[name] = sheltered.get(name, 0) + within
+    return sheltered

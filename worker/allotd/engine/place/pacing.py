@@ -1,0 +1,63 @@
+"""Which running tasks must move, and how many of those that belong together may move at a time."""
+
+import math
+from collections.abc import Hashable
+
+from allotd.state.hosts import Host
+from allotd.state.pool import Pool
+from allotd.state.rules import rules_of
+from allotd.state.work import Task, after
+
+_SHARE_AT_A_TIME = 10
+
+
+def why_it_need_not_move(host: Host, task: Task) -> str | None:
+    """For a task on a draining host. None if it must."""
+    ends = task.limit_ends()
+    if ends is not None and (not task.terms.preemptible if host.down_at is None else ends <= host.down_at):
+        return "it has a time limit, so it is left to finish"
+    return "this is its last attempt, and a move would end it" if task.on_last_attempt else None
+
+
+class Pacing:
+    """A job's tasks belong together, and so do the members of a named rule."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._moving: dict[Hashable, dict[Task, None]] = {}
+        for task in pool.moved:
+            self.note_move(task)
+
+    def note_move(self, task: Task) -> None:
+        for key in self._sizes(task):
+            self._moving.setdefault(key, {})[task] = None
+
+    def next_move(self, tasks: list[Task]) -> float:
+        """The time from which these may move, together."""
+        time = 0.0
+        for key, size in {key: size for task in tasks for key, size in self._sizes(task).items()}.items():
+            if ends := sorted(self._under_way(key)):
+                room = max(size // _SHARE_AT_A_TIME, 1) - min(len(tasks), size)
+                time = max(time, ends[-1] if room <= 0 else ends[-room - 1] if len(ends) > room else 0.0)
+        return time
+
+    def tidy(self) -> None:
+        for key in list(self._moving):
+            self._under_way(key)
+
+    def _under_way(self, key: Hashable) -> list[float]:
+        """When each of its last moves stops counting."""
+        ends = {task: self._counts_until(task) for task in self._moving.pop(key, ())}
+        if current := {task: None for task, end in ends.items() if end > self._pool.time}:
+            self._moving[key] = current
+        return [ends[task] for task in current]
+
+    def _counts_until(self, task: Task) -> float:
+        if not (task.moved and task.state in ("running", "drafted")):
+            return -math.inf
+        return after(task.start_after or task.since, self._pool.policy.move_gap)
+
+    def _sizes(self, task: Task) -> dict[Hashable, int]:
+        members = self._pool.rules.members
+        sizes: dict[Hashable, int] = {key: members[key].live for key in rules_of(task) if key.name}
+        return sizes | {task.job: len(task.job.members)} if task.job else sizes

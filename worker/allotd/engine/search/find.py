@@ -1,0 +1,59 @@
+"""Finds places for one piece of work, a task or a gang, in the room that it may use."""
+
+from allotd.engine.fit import quotas
+from allotd.engine.fit.finder import Finder
+from allotd.engine.search import Outcome, search
+from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
+from allotd.state.work import Task, Work
+
+_WITHOUT_KEPT = ALL_FENCES & ~KEPT
+
+
+def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:
+    """Quotas aside. A task that failed goes to another host if it can."""
+    if fences & SHUNNED and tasks[0].last_host and (shunned := _shunned(finder, tasks)):
+        finder.pool.room.fence(shunned, SHUNNED)
+        found = _find(finder, work, tasks, fences)
+        finder.pool.room.fence(shunned, -SHUNNED)
+        if found.places:
+            return found
+    return _find(finder, work, tasks, fences)
+
+
+def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome | None:
+    """None if quotas keep it out. Room that is kept for others will do, if theirs can be kept as well elsewhere."""
+    if not quotas.allows(finder, work, tasks, fences):
+        return None
+    found, reserved = find(finder, work, tasks, fences), finder.reserved
+    if found.places or not (reserved.kept and reserved.binding(reserved.rights(tasks), fences & KEPT)):
+        return found
+    anywhere = find(finder, work, tasks, fences & ~KEPT)
+    found.steps += anywhere.steps + (reserved.steps_to_choose if anywhere.places else 0)
+    if anywhere.places and reserved.spares_kept_room(tasks, anywhere.places):
+        found.places = anywhere.places
+    return found
+
+
+def fences_to_try(finder: Finder, tasks: list[Task]) -> tuple[int, ...]:
+    """Where guarantees add up to more than there is, work within its own may take what is kept for another."""
+    reserved = finder.reserved
+    if (
+        reserved.unused
+        and tasks[0].group.guarded
+        and (rights := reserved.rights(tasks)).cover
+        and not rights.passes_kept
+    ):
+        return ALL_FENCES, _WITHOUT_KEPT
+    return (ALL_FENCES,)
+
+
+def _shunned(finder: Finder, tasks: list[Task]) -> set[int]:
+    hosts = finder.pool.hosts.by_id
+    return {hosts[task.last_host].slot for task in tasks if task.shuns_last_host and task.last_host in hosts}
+
+
+def _find(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
+    if len(tasks) > 1 or work is not tasks[0]:
+        return search(finder, tasks, fences, cheapest=bool(fences & SHUNNED) and work.terms.strategy == "cheapest")
+    slot = finder.best(tasks[0], fences)
+    return Outcome([(slot, finder.seat(tasks[0], slot))] if slot >= 0 else None, True, 1)
