@@ -10,6 +10,7 @@ from allotd.messages.commands import (
     Rule,
     SetHost,
     SetPolicy,
+    SetQuota,
     SubmitJob,
     SubmitTask,
     Terms,
@@ -23,6 +24,8 @@ def rehearsal() -> list[list[Command | Rejection]]:
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
     small, large = Request((("cpu", 1),)), Request((("cpu", 6_000),))
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
+    other = Request((("other", 1_000),))
+    others = [SetHost(f"o{n}", Machine(other.resources), UpdateHost(f"o{n}")) for n in range(20)]
     return [
         [*hosts, SetPolicy(hold_after=1), SubmitTask("seated", "a", seated, Terms())],
         [SubmitJob("apart", "a", (Part("p", 2, apart), Part("q", 2, seated)), Terms())],
@@ -34,4 +37,10 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [FinishTask("apart/p/0")],
         [FinishTask("apart/p/1"), SubmitTask("later", "d", Request((("cpu", 10_000),)), Terms())],
         [FinishTask("waits/p/0"), SetPolicy(spares=1)],
+        # On hosts of their own: preemption, a guarantee, a fair share and a hold with a start time.
+        [*others, *(SubmitTask(f"lent{n}", "e", other, Terms(preemptible=True, time_limit=99)) for n in range(20))],
+        [SetQuota("f", guaranteed=other.resources), SubmitTask("owed", "f", other, Terms())],
+        [SubmitTask("fair", "g", other, Terms()), SubmitTask("held", "e", other, Terms(time_limit=1))],
+        [],
+        [],
     ]
