@@ -61,7 +61,8 @@ def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
 
 
 def _on_host(pool: Pool, waiting: Waiting, close: CloseHost) -> Obstacle:
-    host, hold = pool.hosts.by_id[close.host], pool.holds.on_host.get(close.host)
+    host = pool.hosts.by_id[close.host]
+    hold = pool.holds.on_slot.get(host.slot)
     held_for = hold.id if hold and hold.id != waiting.id and "held" in close.causes else None
     wanted = pool.tasks_of(pool.work(waiting.id))
     if close.short:

@@ -2,13 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from operator import attrgetter
 from typing import get_args
 
 import numpy as np
 from msgspec import Struct
 
+from allotd.engine.fit import kept
+from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
@@ -16,6 +19,8 @@ from allotd.messages.quantities import plain
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 from allotd.state.shapes import ONE
+
+_HOSTS_NAMED = 20
 
 
 class ResourceStatus(Struct):
@@ -29,6 +34,7 @@ class HostsStatus(Struct):
     states: dict[HostState, int]  # a host whose lease ran out counts as `down`
     overcommitted: int
     held: int
+    probation: int
 
 
 class GroupStatus(Struct):
@@ -43,6 +49,17 @@ class GroupStatus(Struct):
     tier: int
     weight: Number
     covered: bool  # False if its work waits with NO_QUOTA
+    remembered: dict[str, Number]  # its average use, which fades with the policy's `half_life`
+    share: float  # its largest share of any resource of the pool, now
+    remembered_share: float
+
+
+class KeptRoom(Struct):
+    """What is kept for a group's unused guarantee."""
+
+    amounts: dict[str, Number]
+    hosts: list[str]  # the first few
+    host_count: int
 
 
 class PoolStatus(Struct):
@@ -56,6 +73,8 @@ class PoolStatus(Struct):
     reasons: dict[WaitReason, int]  # waiting tasks, a job's counted one by one
     group_count: int
     groups: list[GroupStatus]
+    remembered: dict[str, float]  # the remembered shares of the groups that have no work and no quota now
+    kept: dict[str, KeptRoom]
 
 
 def status(pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None) -> PoolStatus:
@@ -73,8 +92,18 @@ def status(pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason,
         len(pool.waiting),
         announced_reasons(pool) if reasons is None else reasons,
         len(pool.groups.by_path),
-        [group_status(group) for group in sorted(groups, key=lambda group: group.path.split("/"))],
+        [group_status(pool, group) for group in sorted(groups, key=lambda group: group.path.split("/"))],
+        idle_shares(pool, most_groups),
+        kept_room(pool),
     )
+
+
+def kept_room(pool: Pool) -> dict[str, KeptRoom]:
+    found = {}
+    for owner, (slots, amounts, _) in kept.choose(pool, unused_guarantees(pool)).items():
+        hosts = sorted({pool.hosts.by_slot[slot].id for slot in slots.tolist()})
+        found[owner.path] = KeptRoom(_shown(pool.room.amounts(amounts.sum(axis=0))), hosts[:_HOSTS_NAMED], len(hosts))
+    return dict(sorted(found.items()))
 
 
 def hosts_status(pool: Pool) -> HostsStatus:
@@ -83,7 +112,8 @@ def hosts_status(pool: Pool) -> HostsStatus:
     states["provisioning"] = int(np.count_nonzero(hosts.usable & hosts.provisioning))
     states["ready"] = len(hosts.by_id) - states.total()
     in_order = {state: states[state] for state in get_args(HostState)}
-    return HostsStatus(len(hosts.by_id), in_order, len(overcommitted(pool)), len(pool.holds.on_host))
+    on_probation = sum(hosts.by_slot[slot].probation_ends is not None for slot in hosts.unusable)
+    return HostsStatus(len(hosts.by_id), in_order, len(overcommitted(pool)), len(pool.holds.on_slot), on_probation)
 
 
 def overcommitted(pool: Pool) -> list[int]:
@@ -114,8 +144,8 @@ def resource_order(name: str) -> tuple[int, str]:
     return usual.index(name) if name in usual else len(usual), name
 
 
-def group_status(group: Group) -> GroupStatus:
-    quota = group.quota
+def group_status(pool: Pool, group: Group) -> GroupStatus:
+    quota, remembered = group.quota, _remembered(pool, group.path)
     return GroupStatus(
         group.path,
         group.used.get("tasks", 0) // ONE,
@@ -126,6 +156,25 @@ def group_status(group: Group) -> GroupStatus:
         quota.tier,
         plain("weight", quota.weight),
         group.covered,
+        _shown((name, round(amount)) for name, amount in remembered.items() if round(amount)),
+        _share(pool, group.used),
+        _share(pool, remembered),
+    )
+
+
+def idle_shares(pool: Pool, most: int | None) -> dict[str, float]:
+    """Of those that were last active."""
+    paths = sorted(islice(reversed(pool.groups.accounts.idle), most))
+    return {path: share for path in paths if (share := _share(pool, _remembered(pool, path)))}
+
+
+def _remembered(pool: Pool, path: str) -> dict[str, float]:
+    return pool.groups.accounts.remembered(path, pool.time, pool.policy.half_life)
+
+
+def _share(pool: Pool, amounts: Mapping[str, float]) -> float:
+    return round(
+        max((amounts.get(name, 0) / total for name, total in pool.hosts.totals.items() if total), default=0), 6
     )
 
 

@@ -76,10 +76,6 @@ class Holds:
         self._hosts = hosts
 
     @property
-    def on_host(self) -> dict[str, Claim]:
-        return {id: claim for claim in self.claims.values() for id in claim.hosts}
-
-    @property
     def typical_run(self) -> float:
         return self.history.run_seconds / (self.history.runs or 1)
 

@@ -69,7 +69,7 @@ def _twins(census: Census) -> list[list[int]]:
             loads[task.slot][cohort, job, job and task.seat] += 1
     levels = sorted({key.level for cohort in census.cohorts for key in cohort.keys} - {"host"})
     # A balance rule counts the domains of hosts that are held, which a host set leaves out.
-    by_itself = census.finder.plugins.constraints or census.pool.holds.on_host
+    by_itself = census.finder.plugins.constraints or census.pool.holds.on_slot
     columns = [*(hosts.label(level).codes for level in levels), *census.host_sets, room.rows[:, FENCES] & ~SPARE]
     twins: dict[Hashable, list[int]] = {}
     for slot, load in loads.items():

@@ -136,7 +136,7 @@ def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupStatus]]:
         matching = (group for group in some if find in group.path.lower() and _is_within(group, query.group))
         busiest = heapq.nsmallest(query.most + 1, [*busiest, *matching], key=_by_load)
         yield
-    return _cut(list(map(group_status, busiest)), query.most)
+    return _cut([group_status(pool, group) for group in busiest], query.most)
 
 
 def _first_matches(items: Sequence[Item], matches: Callable[[Item], bool], count: int) -> Steps[list[Item]]:

@@ -59,7 +59,7 @@ class Metrics(Collector):
 
     def _read(self, pool: Pool) -> Steps[_PoolFigures]:
         summary = yield from summarize(pool)
-        groups = list(map(group_status, islice(_groups_with_series(pool), MOST_GROUPS)))
+        groups = [group_status(pool, group) for group in islice(_groups_with_series(pool), MOST_GROUPS)]
         leads = self._status.role == "leader"  # a standby would have to walk every task
         waiting = (yield from count_reasons(self._status, pool)) if leads else None
         return _PoolFigures(summary, groups, waiting)
