@@ -162,6 +162,11 @@ class Room:
     def withhold(self, slots: Ints, amounts: Ints, sign: int) -> None:
         layout.withhold(self.rows, self.log, slots, amounts, sign)
 
+    def has_in_all(self, ask: Ints) -> bool:
+        """Whether so much is free, on all the hosts together."""
+        asked = (CPU + np.flatnonzero(ask[CPU:])).tolist()
+        return all(np.maximum(self.rows[:, column], 0).sum() >= ask[column] for column in asked)
+
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:
             self.rows[slot, FENCES] += step

@@ -142,17 +142,17 @@ class Reserved:
     def allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
         """The held and kept hosts, what is withheld from such work on each, and what is left to it."""
         pool, room = self._pool, self._pool.room
-        slots = np.flatnonzero(room.rows[:, FENCES] & (fences & (HELD | KEPT)))
+        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT))).nonzero()
         withheld = np.zeros((len(slots), room.rows.shape[1]), np.int64)
         if fences & KEPT:
             withheld += room.kept[slots] - room.lent[slots]
             for own in filter(None, map(self.kept.get, rights.group.lineage)):
                 np.subtract.at(withheld, np.searchsorted(slots, own.slots), own.amounts)
-            withheld = withheld.clip(0)
+            withheld = np.maximum(withheld, 0)
         if fences & HELD:
             bound = self._bound_by_holds(rights, slots)
             is_closed = self.planning or not rights.uses_leftover
-            withheld[bound] += PLENTY // 2 if is_closed else room.needed[slots[bound]].clip(0)
+            withheld[bound] += PLENTY // 2 if is_closed else np.maximum(room.needed[slots[bound]], 0)
         free = room.rows[slots]
         if withheld[:, GPU].any():
             free[:, GPU] = np.where(withheld[:, GPU], whole_room(pool, slots)[:, GPU], free[:, GPU])

@@ -42,6 +42,8 @@ class Rearranger:
         if any(self._finder.witness(task) < 0 for task in one_of_each(tasks)):
             return None
         if len(draft.tasks) + len(tasks) <= _ALL_AT_ONCE:
+            if not self._pool.room.has_in_all(self._pool.ask(tasks)):
+                return None
             movable = [task for task in draft.tasks if task not in draft.pinned]
             if any(map(_is_balanced, draft.pinned)):
                 movable = [task for task in movable if not _is_balanced(task)]

@@ -57,7 +57,7 @@ class Backlog:
         self._sifted = 0  # and when the lines were last looked at
         self._opened: set[int] = set()  # the slots that gained room since the passes last came to rest
         self._redescribed: set[int] = set()
-        self._woken = self._misses = 0  # in this pass
+        self._woken = self._misses = self._false_hopes = 0  # in this pass
 
     # What has changed
 
@@ -119,14 +119,14 @@ class Backlog:
                 self._wake([self._park(work)])
         self._turns.add([work for work in arrivals if work not in self._parked] if self._parked else arrivals)
         rows = self._sift() if self._parked else np.empty(0, np.int64)
-        self._sifted, self._woken, self._misses = self._changed, len(rows), 0
+        self._sifted, self._woken, self._misses, self._false_hopes = self._changed, len(rows), 0, 0
         self._redescribed.clear()
         if not (len(rows) or any(self._turns.arrivals.values())):
             self._opened.clear()
             return False
-        urgencies = self.lines.table.urgency[rows].clip(max=DISPLACED)
-        most = int(urgencies.max(initial=USUAL))
-        self._turns.line_up(rows[urgencies == most] if most else rows, with_arrivals=not most)
+        urgencies = self.lines.table.urgency[rows]
+        most = min(int(urgencies.max(initial=USUAL)), DISPLACED)
+        self._turns.line_up(rows[urgencies >= most] if most else rows, with_arrivals=not most)
         return True
 
     def in_turn(self, rows: Ints | None = None) -> Iterator[Work]:
@@ -136,7 +136,7 @@ class Backlog:
         """
         lines, parked, turns = self.lines, self._parked, self._turns
         if rows is not None:
-            self._woken = self._misses = 0
+            self._woken = self._misses = self._false_hopes = 0
             turns.line_up(rows, with_arrivals=False)
         for work, line in turns:
             if line is None:
@@ -150,7 +150,7 @@ class Backlog:
             yield work
             if self._loosened > self._sifted and (turns.leaf != leaf or self._misses > misses):
                 return
-            if self._misses and self._has_little_hope():
+            if self._false_hopes and self._has_little_hope():
                 return
 
     def in_rank(self, rows: Ints) -> Iterator[Line]:
@@ -167,8 +167,8 @@ class Backlog:
         """The work whose turn it is has found a place."""
         self._changed += 1
         self._next_in_line = line = self._unpark(work) if self._parked else None
-        if line is not None:
-            self.lines.table.waits_for[line.row] = AWAKE
+        if line is not None and self.lines.table.waits_for.item(line.row) == PAUSE:
+            self._wake([line])
 
     def served(self, ask: Ints) -> None:
         """And now occupies it."""
@@ -190,6 +190,7 @@ class Backlog:
         if work.group.labelled_ceilings and reason != "NO_QUOTA" and waits_for not in (NEW_HOST, PAUSE):
             waits_for = sift.NEW_HOST if reason == "QUOTA_TOO_SMALL" else ANY_CHANGE  # sifting cannot see those
         self.lines.note_change(line)
+        self._false_hopes += table.waits_for.item(row) in (sift.ROOM, sift.HEADROOM)
         table.waits_for[row], table.tried[row], table.witness[row] = waits_for, self._changed, witness
         if waits_for == PAUSE:
             line.pause = min(2 * line.pause, _LONGEST_PAUSE) or _FIRST_PAUSE
@@ -217,6 +218,10 @@ class Backlog:
             line.forget()
         self._rediagnosed.clear()
         self.note_loosened()
+
+    @property
+    def loosened_at(self) -> int:
+        return self._loosened
 
     @property
     def has_work_to_retry(self) -> bool:
@@ -304,7 +309,7 @@ class Backlog:
 
     def _has_little_hope(self) -> bool:
         """Whether it would cost less to sift the lines again, against the room that is left, than to try them all."""
-        return self._woken > _FEW_LINES and self._misses * _LINES_SIFTED_PER_TRY >= len(self.lines.by_row)
+        return self._woken > _FEW_LINES and self._false_hopes * _LINES_SIFTED_PER_TRY >= len(self.lines.by_row)
 
     def _watch_pauses(self) -> None:
         """A search that ran out of steps is tried again after its pause, but only if room has grown since."""

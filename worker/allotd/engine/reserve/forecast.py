@@ -11,7 +11,7 @@ from allotd.engine.fit.lifting import Lifting
 from allotd.engine.record import RoundRecord
 from allotd.engine.search.find import find
 from allotd.kernels.compiler import bound
-from allotd.kernels.rows import COUNT, CPU, DEVICE, FENCES, GPU, HELD, KEPT, RANK, SPARE, Floats, Ints
+from allotd.kernels.rows import COUNT, CPU, DEVICE, FENCES, GPU, HELD, KEPT, RANK, SPARE, TASKS, Floats, Ints
 from allotd.kernels.running import NO_HOST, sweep
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
@@ -114,7 +114,7 @@ class Forecast:
         slots, time = np.flatnonzero(copies), self._time_after(leaving, not_before)
         if len(slots) > 1:  # with a start time, hosts that are free sooner than they need be are left to others
             when = -ready[slots] if time < math.inf else ready[slots]
-            slots = slots[np.lexsort((room.rows[slots, RANK], -copies[slots], when))]
+            slots = slots[np.lexsort((room.rows[slots, RANK], room.rows[slots, TASKS], -copies[slots], when))]
         ask, needs = room.ask(self._tasks[0].shape), dict[int, Ints]()
         for slot in slots[:count].tolist():
             if count:

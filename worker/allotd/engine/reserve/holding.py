@@ -5,6 +5,7 @@ Holds are looked at in the first round of each tick. Ticks are longer in a large
 
 import math
 from collections.abc import Hashable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from allotd.kernels.rows import CPU, Ints
 from allotd.state.changes import Hold
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
-from allotd.state.work import Task, Work, after, demand
+from allotd.state.work import Task, Work, after, demand, one_of_each
 
 DAY = 86_400.0
 _TICK_SECONDS = 0.0005  # for each host and running task, and each hold
@@ -37,7 +38,8 @@ class Holding:
         self._pool, self._record, self._finder = record.pool, record, finder
         self._backlog, self._lifecycle = backlog, lifecycle
         self._alarm = timers.add_alarm()
-        self._is_due = False
+        self._is_due = self._found_no_hosts = False
+        self._planned_at: dict[str, int] = {}  # by hold, on the backlog's clock
 
     def review(self, last_round: float) -> None:
         """Call before the round places anything."""
@@ -47,6 +49,7 @@ class Holding:
             return
         self._finder.reserved.choose_kept()
         claims = list(pool.holds.claims.values())
+        self._planned_at = {id: at for id, at in self._planned_at.items() if id in pool.holds.claims}
         first = int(pool.time // self._tick()) % len(claims)  # so that all are reached if steps run out
         for claim in claims[first:] + claims[:first]:
             if self._gives_up_at(claim) <= pool.time:
@@ -93,7 +96,7 @@ class Holding:
             if line.group in passed or line.group.path in holds.of_group or not len(line):
                 continue
             if (self._hosts_are_free or line.reason == "QUOTA_EXCEEDED") and not self._is_hopeless(line):
-                if not self._offer(line.head, by_age) and not by_age:
+                if not self._offer(line.head, by_age) and not (by_age or self._found_no_hosts):
                     passed.add(line.group)
                 self._hosts_are_free &= self._may_hold_hosts()
             if not (self._hosts_are_free or self._backlog.has_lines_over_quota):
@@ -166,8 +169,11 @@ class Holding:
             # A ceiling on a label is in its way only if other hosts will not do.
             times = {(node, key): forecast.quota_time(node, key, limit, amounts[key]) for node, key, limit in ceilings}
             time = max((time for (_, key), time in times.items() if "[" not in key), default=0.0)
-            has_hosts = bool(claim and claim.hosts)
+            has_hosts, self._found_no_hosts = bool(claim and claim.hosts), False
+            if time == math.inf and not claim and any(node.path in pool.holds.on_quota for node, _ in times):
+                return None, None  # it would let nothing in; its turn comes after the hold that is there
             plan = forecast.hosts(time) if with_hosts and (time < math.inf or has_hosts) else None
+            self._found_no_hosts = with_hosts and time < math.inf and plan is None
             if with_hosts and not self._has_room_for(plan, claim) and (time < math.inf or has_hosts):
                 others = len(pool.holds.on_slot) - (len(claim.hosts) if claim else 0)
                 plan, self._hosts_are_free = None, self._hosts_are_free and not others  # it is next, when they end
@@ -209,14 +215,18 @@ class Holding:
         """A start time is put off only when the hold can no longer keep it."""
         work = self._pool.work(claim.id)
         self._record.working_on, self._hosts_are_free = work.id, True
+        planned_at, self._planned_at[work.id] = self._planned_at.get(work.id), self._backlog.loosened_at
+        is_sound = self._is_sound(claim, work)
+        if is_sound and claim.hosts and planned_at == self._backlog.loosened_at:
+            return
         hold, _ = self._plan(work, bool(claim.hosts) or self._may_hold_hosts())
         is_sooner = (
             hold
             and len(hold.hosts) >= bool(claim.hosts)
-            and (hold.starts_by or math.inf) <= (claim.starts_by or math.inf)
+            and (hold.starts_by or math.inf) < (claim.starts_by or math.inf)
         )
         is_wider = hold and hold.hosts and not claim.hosts
-        if not (is_sooner or is_wider) and self._is_sound(claim, work):
+        if not (is_sooner or is_wider) and is_sound:
             return
         if hold is None:
             self._lifecycle.unhold(claim.id)
@@ -230,18 +240,23 @@ class Holding:
 
     def _is_sound(self, claim: Claim, work: Work) -> bool:
         """Whether its hosts and its quota will still be there for it at its start time."""
-        pool, slots = self._pool, self._pool.holds.slots(claim)
-        with as_waiting(pool, work) as tasks:
-            usable = np.logical_or.reduce(
-                [self._finder.filter(task).usable for task in {t.shape: t for t in tasks}.values()]
-            )
-        if claim.starts_by is None or not usable[slots].all():
+        if claim.starts_by is None:
             return False
-        amounts = dict(claim.amounts)
-        return not (pool.room.needed[slots, CPU:] > pool.room.rows[slots, CPU:].clip(0)).any() and all(
-            node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
-            for node, key, limit in (() if work.running else work.group.ceilings)
-            if key in amounts
+        pool, slots = self._pool, np.array(self._pool.holds.slots(claim), np.int64)
+        with as_waiting(pool, work) as tasks:
+            usable = reduce(np.logical_or, (self._finder.filter(task).usable[slots] for task in one_of_each(tasks)))
+        amounts, lacking = (
+            dict(claim.amounts),
+            pool.room.needed[slots, CPU:] > np.maximum(pool.room.rows[slots, CPU:], 0),
+        )
+        return (
+            usable.all()
+            and not lacking.any()
+            and all(
+                node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
+                for node, key, limit in (() if work.running else work.group.ceilings)
+                if key in amounts
+            )
         )
 
     # When it ends

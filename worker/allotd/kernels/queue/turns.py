@@ -67,7 +67,7 @@ def _contest(turns: TurnTable, parent: int, account: int, column: int) -> int:
     return 3 if own < turns.shortfall[parent, column] else 2 if turns.shortfall[parent, column] > 0 else 1
 
 
-@lean_kernel
+@inlined
 def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
     """Its present and its remembered dominant share, over its weight, of the resources that `counted` marks."""
     present = past = 0.0
@@ -189,7 +189,9 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
             if accounts.depth[account] == depth:
                 for at in range(turns.heap_size[account] // 2 - 1, -1, -1):
                     _sink(turns, accounts, account, at)
-                if account != ROOT:
+                if account & 1 and turns.heap_size[accounts.parent[account]] == 1:  # a leaf with no rival
+                    turns.entitled[account] = 0
+                elif account != ROOT:
                     _rank(turns, accounts, account)
     return _first(turns)
 
