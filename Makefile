@@ -4,7 +4,7 @@ CONTAINERS_IN_FULL ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint schemas page containers chaos soak bench
+.PHONY: demo test lint schemas page containers outages kafka-versions chaos soak bench
 
 demo: .venv/installed
 	$(BIN)/allotd demo
@@ -12,7 +12,7 @@ demo: .venv/installed
 # The kernels are compiled first, so that test workers do not each compile them.
 test: .venv/installed-dev
 	$(BIN)/python -c 'from allotd.engine.engine import warm_up; warm_up()'
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page --ignore tests/outages
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -29,6 +29,12 @@ page: .venv/installed-dev
 
 containers: .venv/installed-dev
 	CONTAINERS_IN_FULL=$(CONTAINERS_IN_FULL) $(BIN)/pytest -q tests/containers
+
+outages: .venv/installed-dev
+	$(BIN)/pytest -q tests/outages --ignore tests/outages/test_versions.py
+
+kafka-versions: .venv/installed-dev
+	$(BIN)/pytest -q tests/outages/test_versions.py
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos

@@ -44,25 +44,28 @@ def medians(results: list[Result]) -> Result:
 
 def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     """`rates` is given each series' rate by the size of the pool, for the plot."""
-    standard = workload.generate(10_000)
+    plain = workload.generate(10_000)
+    standard = workload.everyday(plain)
     with Broker(quick=False) as broker:
         run(broker.address, standard, ceiling=True)  # a new broker is slow until its JIT has run
         pairs = [(run(broker.address, standard, ceiling=True), run(broker.address, standard)) for _ in range(_RUNS)]
         ceiling, ours = (medians(list(side)) for side in zip(*pairs, strict=True))
+        simple = run(broker.address, plain)
         varied = run(broker.address, workload.generate(10_000, shapes=2_000_000))
         guaranteed = run(broker.address, workload.with_guarantees(standard))
-        small, large, largest = (run(broker.address, workload.generate(hosts)) for hosts in (1_000, 100_000, 130_000))
+        small, large = (run(broker.address, workload.everyday(workload.generate(n))) for n in (1_000, 100_000))
+        largest = run(broker.address, workload.generate(130_000))
     theirs = {hosts: fenzo.rate(workload.generate(hosts)) for hosts in (1_000, 10_000)}
     by_size = {1_000: small, 10_000: ours, 100_000: large}
     rates["allotd, filling"] = {hosts: result.fill for hosts, result in by_size.items()}
     rates["allotd, in churn"] = {hosts: result.churn for hosts, result in by_size.items()}
     rates["Fenzo, filling, in memory"] = theirs
 
-    yield Figure("through Kafka, 10,000 hosts: filling", ours.fill, "tasks/s")
+    yield Figure("through Kafka, 10,000 hosts, everyday work: filling", ours.fill, "tasks/s")
     yield Figure(f"  against Fenzo's {theirs[10_000]:,.0f} in memory", ours.fill / theirs[10_000], "x", at_least=40)
-    yield Figure(f"  against the ceiling's {ceiling.fill:,.0f}", ours.fill / ceiling.fill, "x", at_least=0.2)
+    yield Figure(f"  against the ceiling's {ceiling.fill:,.0f}", ours.fill / ceiling.fill, "x", at_least=0.18)
     yield Figure("in churn", ours.churn, "tasks/s")
-    yield Figure(f"  against the ceiling's {ceiling.churn:,.0f}", ours.churn / ceiling.churn, "x", at_least=0.2)
+    yield Figure(f"  against the ceiling's {ceiling.churn:,.0f}", ours.churn / ceiling.churn, "x", at_least=0.18)
     for name, wait, least in (
         ("median", ours.median_wait, ceiling.median_wait),
         ("p99", ours.p99_wait, ceiling.p99_wait),
@@ -74,7 +77,7 @@ def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
-    others = ("100,000 hosts", large, 0.5), ("unlike requests", varied, 0.25), ("guarantees", guaranteed, None)
+    others = (("plain tasks", simple, 1.0), ("100,000 hosts", large, 0.5), ("unlike requests", varied, 0.25), ("guarantees", guaranteed, None))
     for name, other, share in others:
         yield Figure(f"{name}: filling at {other.fill:,.0f}, against the first", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)

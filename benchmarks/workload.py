@@ -8,6 +8,7 @@ GIB = 1 << 30
 GROUPS = 100
 FILL = 0.85  # of the pool's cpu
 _HOSTS_PER_RACK = 40
+_TASKS_PER_SERVICE = 400  # of all kinds; a twentieth of them are its replicas
 _KINDS = (
     {"cpu": 32, "memory": 128 * GIB, "disk": 1_000 * GIB, "network": 10_000},
     {"cpu": 64, "memory": 256 * GIB, "disk": 2_000 * GIB, "network": 25_000},
@@ -70,6 +71,30 @@ def with_guarantees(workload: Workload) -> Workload:
     """Half of the pool is promised to the groups."""
     quotas = [each | {"guaranteed": {name: top // 4 for name, top in each["max"].items()}} for each in workload.quotas]
     return workload._replace(quotas=quotas)
+
+
+def everyday(workload: Workload) -> Workload:
+    """A quarter of the hosts have GPUs, and 20 are spare. A quarter of the tasks ask for more than amounts."""
+    draw = random.Random(1)
+
+    def equipped(host: Message) -> Message:
+        gpus = {"gpu": 8} if host["resources"] == _KINDS[2] else {}
+        return host | {"resources": host["resources"] | gpus, "ports": [[31_000, 32_000]]}
+
+    def varied(number: int, task: Message) -> Message:
+        service = number // _TASKS_PER_SERVICE
+        extras = (
+            {"resources": task["resources"] | {"gpu": draw.choice((0.25, 0.5, 0.5, 1, 1))}},
+            {"ports": 1},
+            {"require": {"zone": f"z{number % 3}"}},
+            {"group": f"g{service % GROUPS}", "rules": [{"kind": "diversity", "name": f"s{service}"}]},
+            {},
+        )
+        return task | draw.choices(extras, (10, 5, 5, 5, 75))[0]
+
+    fill, replacements = ([varied(*each) for each in enumerate(tasks)] for tasks in workload[2:])
+    policy = {"type": "policy.set", "spares": 20}
+    return Workload(list(map(equipped, workload.hosts)), [*workload.quotas, policy], fill, replacements)
 
 
 def churn(workload: Workload, running: list[str]) -> list[Message]:

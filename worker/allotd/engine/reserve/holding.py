@@ -110,7 +110,7 @@ class Holding:
         for line in [
             lines.by_row[row] for row in old[np.lexsort((lines.table.arrival[old], lines.table.since[old]))].tolist()
         ]:
-            if _tiers(line.group) <= _tiers(first) and self._share(line.group) < _LARGE_SHARE:
+            if _tiers(line.group) <= _tiers(first) and self._share_beyond(line.head) < _LARGE_SHARE:
                 yield line, True
         yield from ((line, False) for line in self._backlog.in_rank(rows[np.isin(rows, list(lines.by_row))]))
 
@@ -156,8 +156,10 @@ class Holding:
         holds, now = self._pool.holds, self._pool.time
         return holds.budget(now) >= 0 and holds.history.resting.get(WHOLE_POOL, now) <= now
 
-    def _share(self, group: Group) -> float:
-        return max((group.used[name] / total for name, total in self._pool.hosts.totals.items()), default=0.0)
+    def _share_beyond(self, work: Work) -> float:
+        """The share of the pool that its group runs, less one such piece of work."""
+        used, asked, totals = work.group.used, demand(self._pool.tasks_of(work)), self._pool.hosts.totals
+        return max(((used[name] - asked.get(name, 0)) / total for name, total in totals.items()), default=0.0)
 
     # What it holds
 

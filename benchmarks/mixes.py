@@ -1,0 +1,125 @@
+"""What ordinary situations cost the engine on 10,000 hosts, in times the cost of placing a plain task."""
+
+import random
+from collections.abc import Callable, Iterator
+
+from benchmarks.figures import Figure
+from benchmarks.in_process import Bench
+from benchmarks.workload import GIB, Message, finish, submission
+
+_HOSTS, _CORES, _PER_RACK = 10_000, 64, 40
+_EIGHTH = {"cpu": _CORES // 8, "memory": 16 * GIB}
+_ROUNDS = 300
+
+
+def _pool(*setup: Message, gpus: int = 0) -> Bench:
+    size = {"cpu": _CORES, "memory": 256 * GIB} | ({"gpu": gpus} if gpus else {})
+    labels = ({"rack": f"r{n // _PER_RACK}", "zone": f"z{n // _PER_RACK % 3}"} for n in range(_HOSTS))
+    hosts = [{"type": "host.set", "id": f"h{n}", "resources": size, "labels": own} for n, own in enumerate(labels)]
+    return Bench([*hosts, *setup])
+
+
+def _stream(count: int, more: Callable[[int], Message] = lambda _: {}, gpu_every: int = 0) -> list[Message]:
+    draw, tasks = random.Random(0), []
+    for n in range(count):
+        resources: Message = {"cpu": draw.choice((1, 2, 4, 8)), "memory": draw.randint(1, 25) * GIB}
+        resources |= {"gpu": draw.choice((0.5, 1))} if gpu_every and n % gpu_every == 0 else {}
+        tasks.append(submission(f"t{n}", f"g{n // 10 % 100}", resources) | more(n))
+    return tasks
+
+
+def _eighths(count: int, groups: int, **more: object) -> list[Message]:
+    return [submission(f"e{n}", f"g{n % groups}", _EIGHTH) | more for n in range(count)]
+
+
+def _job(id: str, count: int, cpu: int, *rules: Message) -> Message:
+    part = {"name": "w", "count": count, "resources": {"cpu": cpu}, "rules": rules}
+    return {"type": "job.submit", "id": id, "group": "g0", "tasks": [part]}
+
+
+def _per_task(bench: Bench, work: list[Message], size: int = 5_000) -> float:
+    """The first tenth is left out, since what is learnt once is no cost of a task."""
+    bench.feed(work[: len(work) // 10], size)
+    return 1 / bench.rate(work[len(work) // 10 :], size)
+
+
+def _finishes(bench: Bench, count: int) -> list[Message]:
+    running = [task.id for task in bench.engine.pool.tasks.values() if task.running and task.id[0] == "e"]
+    return [finish(id) for id in random.Random(0).sample(running, count)]
+
+
+def plain() -> float:
+    return _per_task(_pool(), _stream(10 * _HOSTS))
+
+
+def few_gpus() -> float:
+    return _per_task(_pool(gpus=8), _stream(10 * _HOSTS, gpu_every=100))
+
+
+def spares() -> float:
+    return _per_task(_pool({"type": "policy.set", "spares": 20}), _stream(10 * _HOSTS))
+
+
+def time_limits() -> float:
+    return _per_task(_pool(), _stream(10 * _HOSTS, lambda n: {"time_limit": 3_600 * (1 + n % 48)}))
+
+
+def services() -> float:
+    def spread(n: int) -> Message:
+        name = {"name": f"s{n // 10}"}
+        return {"rules": [{"kind": "diversity"} | name, {"kind": "balance", "level": "zone"} | name]}
+
+    return _per_task(_pool(), _stream(2 * _HOSTS, spread))
+
+
+def gangs() -> float:
+    rules = {"kind": "affinity", "level": "rack"}, {"kind": "diversity"}
+    return _per_task(_pool(), [_job(f"j{n}", 4, 4, *rules) for n in range(_HOSTS // 2)])
+
+
+def backlog() -> float:
+    bench = _pool(*_eighths(12 * _HOSTS, 1_000))
+    return _per_task(bench, _finishes(bench, 2 * _HOSTS), 500)
+
+
+def hungry_groups() -> float:
+    bench = _pool(*_eighths(10 * _HOSTS, _HOSTS))
+    return _per_task(bench, _finishes(bench, _ROUNDS), 1)
+
+
+def stuck_drain() -> float:
+    stuck = [f"h{n}" for n in range(_HOSTS // 10)]
+    bench = _pool(*(submission(f"on-{id}", "g0", {"cpu": 1}) | {"require": {"host": id}} for id in stuck))
+    bench.feed([{"type": "host.update", "id": id, "state": "draining"} for id in stuck])
+    bench.feed(_eighths(4 * _HOSTS, 100))
+    pairs = ((ending, submission(f"n{n}", "g0", _EIGHTH)) for n, ending in enumerate(_finishes(bench, _ROUNDS)))
+    return _per_task(bench, [message for pair in pairs for message in pair], 2)
+
+
+def reclaiming() -> float:
+    owner = {"type": "quota.set", "group": "owner", "guaranteed": {"cpu": _CORES * _HOSTS // 4}}
+    bench = _pool({"type": "quota.set", "group": "*"}, owner, *_eighths(8 * _HOSTS, 1_000, preemptible=True))
+    return _per_task(bench, [submission(f"o{n}", "owner", _EIGHTH) for n in range(_HOSTS // 2)])
+
+
+def preempting_job() -> float:
+    bench = _pool(*_eighths(8 * _HOSTS, 1, preemptible=True))
+    return 1 / bench.rate([_job("urgent", 4_000, 8, {"kind": "diversity"}) | {"priority": 1}])
+
+
+def measure() -> Iterator[Figure]:
+    base = min(plain(), plain())
+    yield Figure("engine: a plain task", base * 1e6, "µs")
+    for name, cost, most in (
+        ("a task, where one in a hundred asks for a GPU", few_gpus, 1.5),
+        ("a task, with 20 spares", spares, 1.5),
+        ("a task with a time limit", time_limits, 1.5),
+        ("a service's replica, with diversity and balance", services, 4),
+        ("a task of a gang of four in one rack", gangs, 6),
+        ("a finish, with a backlog in 1,000 groups", backlog, 4),
+        ("a round with one finish, while 10,000 groups wait", hungry_groups, 100),
+        ("a round with one finish, while 1,000 drains are stuck", stuck_drain, 100),
+        ("a task that reclaims from 1,000 groups", reclaiming, 50),
+        ("a task of a job of 4,000 that preempts", preempting_job, 30),
+    ):
+        yield Figure(f"  {name}", cost() / base, "x", at_most=most)
