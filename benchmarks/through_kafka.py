@@ -77,7 +77,12 @@ def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
-    others = (("plain tasks", simple, 1.0), ("100,000 hosts", large, 0.5), ("unlike requests", varied, 0.25), ("guarantees", guaranteed, None))
+    others = (
+        ("plain tasks", simple, 1.0),
+        ("100,000 hosts", large, 0.5),
+        ("unlike requests", varied, 0.25),
+        ("guarantees", guaranteed, None),
+    )
     for name, other, share in others:
         yield Figure(f"{name}: filling at {other.fill:,.0f}, against the first", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
