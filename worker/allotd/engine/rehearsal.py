@@ -39,8 +39,8 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [FinishTask("waits/p/0"), SetPolicy(spares=1)],
         # On hosts of their own: preemption, a guarantee, a fair share and a hold with a start time.
         [*others, *(SubmitTask(f"lent{n}", "e", other, Terms(preemptible=True, time_limit=99)) for n in range(20))],
-        [SetQuota("f", guaranteed=other.resources), SubmitTask("owed", "f", other, Terms())],
-        [SubmitTask("fair", "g", other, Terms()), SubmitTask("held", "e", other, Terms(time_limit=1))],
+        [SetQuota("*"), SetQuota("f", guaranteed=other.resources), SubmitTask("owed", "f", other, Terms())],
+        [SubmitTask("fair", "g", other, Terms(time_limit=9)), SubmitTask("held", "e", other, Terms(time_limit=1))],
         [],
         [],
     ]

@@ -33,6 +33,7 @@ class Grounds:
     def __init__(self, finder: Finder, work: Work, tasks: list[Task], contested: Mask | None = None) -> None:
         """With `contested`, the columns on which ranks are compared, it evicts for a fair share too."""
         self._pool, self._finder, self._work, self._tasks, self._contested = finder.pool, finder, work, tasks, contested
+        self.is_for_a_fair_share = contested is not None
         self.amounts = anywhere(finder.pool, demand(tasks))
         self._claim = finder.pool.holds.claims.get(work.id)
         self._unused = None if work.terms.preemptible else finder.reserved.unused

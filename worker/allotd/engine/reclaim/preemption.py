@@ -75,7 +75,7 @@ class Preemption:
             return None
         if not plan and (self._has_rules or len(self._tasks) > 1):
             plan = self._try(_one_by_one(self._offers.in_order()), heeding_floors=False)
-        if not plan and self._met_a_floor:
+        if not plan and self._met_a_floor and not self._grounds.is_for_a_fair_share:
             plan = self._any_combination()
         self.gave_up = not plan and (self.gave_up or self._record.steps > self._last_step)
         return plan
