@@ -304,7 +304,7 @@ class Backlog:
     def _too_late_for_planned_hosts(self) -> tuple[Ints, Floats]:
         """The lines with a time limit, and from when each could not end before each planned maintenance."""
         table, plans = self.lines.table, np.unique(list(self._pool.hosts.planned.values()))
-        rows = np.flatnonzero((table.limit < np.inf) & (table.waits_for >= sift.HEADROOM))
+        rows = np.flatnonzero((table.limit < np.inf) & (table.waits_for > sift.NEW_QUOTA))
         return rows, (plans - table.limit[rows, None] + _MOMENT).round(6)
 
     def _has_little_hope(self) -> bool:

@@ -111,15 +111,21 @@ def _precedes(turns: TurnTable, accounts: AccountTable, one: int, other: int) ->
     return lead > 0 or (lead == 0 and _last_served(accounts, one) < _last_served(accounts, other))
 
 
+@inlined
+def _is_lender(accounts: AccountTable, account: int) -> bool:
+    """Or may have been when the round began: its last preemptible task may be lifted."""
+    return bool(accounts.lent[account, COUNT] or accounts.counted[account, COUNT])
+
+
 @lean_kernel
 def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) -> None:
     """Gives each leaf that lends the lead that `leaf` has over it, where their lineages part."""
     for account in range(2, len(leads)):
-        if accounts.lent[account, COUNT] or accounts.depth[account] <= accounts.depth[leaf]:
+        if _is_lender(accounts, account) or accounts.depth[account] <= accounts.depth[leaf]:
             turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
             turns.share[account] = _share(turns, accounts, account)
     for account in range(1, len(leads), 2):
-        one, other = leaf, account if accounts.lent[account, COUNT] else leaf
+        one, other = leaf, account if _is_lender(accounts, account) else leaf
         while accounts.parent[one] != accounts.parent[other]:
             if accounts.depth[one] >= accounts.depth[other]:
                 one = accounts.parent[one]
