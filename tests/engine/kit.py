@@ -16,6 +16,7 @@ from allotd.analysis.workload import read_lines
 from allotd.engine import record
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
+from allotd.state.changes import Hold, Unhold
 
 _RESOURCES = ("cpu", "memory", "gpu", "disk", "network", "seats", "dongles")
 _LABELS = ("zone", "rack")
@@ -128,6 +129,10 @@ def transcript(events):
     ]
 
 
+def holds_among(changes):
+    return [change for change in changes if isinstance(change, Hold | Unhold)]
+
+
 class Bench:
     """A pool on a workload's clock. The messages that it opens with are its first round, and must be valid."""
 
@@ -137,6 +142,8 @@ class Bench:
         self.events = []
         self.running = {}  # task id: host, by the events alone
         self.waiting = {}  # task or job id: its latest reason, likewise
+        self.at_rest = None  # to be called after each round that leaves nothing to do
+        self.echoes = False  # each round is printed, for pytest to show of a failure
         self.opening = self.send(*opening, at=0)
         assert not self.of("message.rejected")
 
@@ -145,10 +152,15 @@ class Bench:
         at = self._simulation.now + 1 if at is None else at
         messages = [item if isinstance(item, str) else item | {"at": at} for item in flat(items)]
         lines = read_lines(io.BytesIO(b"\n".join(map(encoded, messages))))
-        events = [event for decided in self._simulation.run(lines, until=at) for event in as_dicts(decided.events)]
-        for event in events:
-            self._follow(event)
-        return transcript(events)
+        before = len(self.events)
+        for decided in self._simulation.run(lines, until=at):
+            for event in (events := as_dicts(decided.events)):
+                self._follow(event)
+            if self.echoes:
+                print(f"--- at {self.pool.time}", *transcript(events), *holds_among(decided.delta.changes), sep="\n")
+            if self.at_rest and not self.engine.busy:
+                self.at_rest()
+        return transcript(self.events[before:])
 
     def wait(self, until):
         return self.send(at=until)

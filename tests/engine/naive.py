@@ -1,15 +1,40 @@
 """What the manual says of a pool as it stands, in plain Python that counts everything again each time.
 
-It shares only the decoded messages with the product.
+It shares only the decoded messages with the product. How much room a hold or a guarantee keeps is partly the engine's
+choice, so there are two bounds: a place must be ALLOWED to be given, and work that is OWED one must not wait.
 """
 
 import math
+import re
 from collections import Counter
+from dataclasses import dataclass
 
 from tests.engine.naive_hosts import demand, lineage
 
-# How much is obeyed.
-ROOM, RULES, ALL = range(3)
+# How much is obeyed. Each takes in those before it.
+ROOM, RULES, CEILINGS, ALLOWED, OWED = range(5)
+MOST_TASKS = 5  # of one piece of work; more would take the brute force too long
+
+
+@dataclass
+class Hold:
+    id: str
+    group: str
+    priority: int
+    amounts: dict
+    hosts: dict  # with what it needs on each
+    groups: tuple  # whose ceilings it holds
+    starts_by: float | None
+
+
+def split(key):
+    """The resource of a quota's key, and the label and value that it names, if any."""
+    return re.fullmatch(r"([^[]+)(?:\[(.+)=(.+)\])?", key).groups()
+
+
+def charge(task, host, key):
+    resource, label, value = split(key)
+    return task.asks.get(resource, 0) if label is None or host.label(label) == value else 0
 
 
 class World:
@@ -19,10 +44,11 @@ class World:
         self.hosts, self.tasks, self.quotas = {}, {}, {}
         self.now, self.had_quota = 0.0, False
         self.spares = set()
-        self.claims = []
+        self.holds = []
 
-    def running(self):
-        return [task for host in self.hosts.values() for task in host.tasks]
+    def running(self, group=None):
+        tasks = [task for host in self.hosts.values() for task in host.tasks]
+        return tasks if group is None else [task for task in tasks if f"{task.group}/".startswith(f"{group}/")]
 
     def totals(self):
         hosts = [host for host in self.hosts.values() if host.in_service]
@@ -30,8 +56,18 @@ class World:
 
     # Quotas
 
+    def groups(self):
+        known = {*(path for path in self.quotas if path[-1] != "*"), *(task.group for task in self.tasks.values())}
+        return {path for leaf in known for path in lineage(leaf)}
+
     def quota(self, group):
         return self.quotas.get(group) or self.quotas.get("/".join([*group.split("/")[:-1], "*"]))
+
+    def is_covered(self, group):
+        return not self.had_quota or any(map(self.quota, lineage(group)))
+
+    def used(self, group, key):
+        return sum(charge(task, task.host, key) for task in self.running(group))
 
     def longest_limit(self, group):
         return min(filter(None, (getattr(self.quota(g), "time_limit", None) for g in lineage(group))), default=math.inf)
@@ -42,72 +78,116 @@ class World:
     def would_end(self, task):
         return max(self.now, task.start_after or 0) + (task.terms.time_limit or self.longest_limit(task.group))
 
-    def used(self, group, resource):
-        inside = (task for task in self.running() if f"{task.group}/".startswith(f"{group}/"))
-        return sum(task.asks.get(resource, 0) for task in inside)
-
-    def guarantee(self, group):
-        return {name: amount for name, amount in getattr(self.quota(group), "guaranteed", ()) if amount}
-
-    def ceilings(self, tasks):
-        """The group, resource, asked, used and limit of each that bears on this work."""
-        asks = demand(tasks)
-        return [
-            (group, name, asks[name], self.used(group, name), limit)
-            for group in lineage(tasks[0].group)
-            for name, limit in getattr(self.quota(group), "max", ())
-            if asks[name]
-        ]
+    def ceilings(self, group):
+        return [(node, key, limit) for node in lineage(group) for key, limit in getattr(self.quota(node), "max", ())]
 
     def limits_in_the_way(self, tasks, alone=False):
-        return [limit for limit in self.ceilings(tasks) if limit[2] + (0 if alone else limit[3]) > limit[4]]
+        """The group, resource, asked, used and limit of each. Those with a label are a matter of hosts."""
+        asks = demand(tasks)
+        found = [
+            (g, key, asks[key], self.used(g, key), most) for g, key, most in self.ceilings(tasks[0].group) if asks[key]
+        ]
+        return [limit for limit in found if limit[2] + (0 if alone else limit[3]) > limit[4]]
 
-    def is_covered(self, group):
-        return not self.had_quota or any(map(self.quota, lineage(group)))
+    def quotas_allow(self, id, tasks, obeying):
+        group = tasks[0].group
+        if not self.is_covered(group) or self.is_too_long(tasks[0]) or self.limits_in_the_way(tasks):
+            return False
+        return not any(self._holds_its_quota(hold, tasks, obeying) for hold in self.binding(id, tasks, obeying))
 
-    def groups(self):
-        known = {*(path for path in self.quotas if path[-1] != "*"), *(task.group for task in self.tasks.values())}
-        return {path for leaf in known for path in lineage(leaf)}
+    # Guarantees
 
-    def subgroups(self, group):
-        return {path for path in self.groups() if path.rpartition("/")[0] == group}
+    def guarantee(self, group):
+        return {key: amount for key, amount in getattr(self.quota(group), "guaranteed", ()) if amount}
 
-    def unused_guarantee(self, group, resource):
-        below = sum(self.unused_guarantee(child, resource) for child in self.subgroups(group))
-        own = self.guarantee(group).get(resource)
-        return max(own - self.used(group, resource), min(below, own)) if own else below
+    def may_be_within(self, tasks):
+        """The groups whose guarantee the work is within for some key."""
+        asks = demand(tasks)
+        return [
+            group
+            for group in lineage(tasks[0].group)
+            if any(
+                asks[split(key)[0]] > 0
+                and (self.used(group, key) < most if "[" in key else self.used(group, key) + asks[key] <= most)
+                for key, most in self.guarantee(group).items()
+            )
+        ]
 
-    def eats_guarantees(self, id, tasks):
+    def surely_within(self, tasks):
+        """The group, if there is just one guarantee in its tree, and the work is within all of that."""
+        top, asks = lineage(tasks[0].group)[0], demand(tasks)
+        owners = [group for group in self.groups() if lineage(group)[0] == top and self.guarantee(group)]
+        if len(owners) == 1 and owners == self.may_be_within(tasks):
+            floors = self.guarantee(owners[0]).items()
+            return (
+                owners[0] if all("[" not in k and self.used(owners[0], k) + asks[k] <= n for k, n in floors) else None
+            )
+        return None
+
+    def _others_may_be_owed_room(self, tasks):
         if tasks[0].terms.preemptible or not any(quota.guaranteed for quota in self.quotas.values()):
             return False
-        for resource, amount in demand(tasks).items():
-            others, path = 0, lineage(tasks[0].group)
-            for group in reversed(["", *path]):
-                others += sum(self.unused_guarantee(child, resource) for child in self.subgroups(group) - {*path})
-                if own := group and self.guarantee(group).get(resource):
-                    others = min(others, own)
-                    if self.used(group, resource) + amount + others <= own:
-                        break
-            else:
-                free = sum(host.free(resource) for host in self.hosts.values() if host.usable)
-                if others and free - amount < others + self.held(id, tasks, "/unguaranteed", resource):
+        others = self.groups() - {*lineage(tasks[0].group)}
+        unused = {
+            key for group in others for key, most in self.guarantee(group).items() if self.used(group, key) < most
+        }
+        return not unused <= self.guarantee(owner).keys() if (owner := self.surely_within(tasks)) else bool(unused)
+
+    def eaten_guarantee(self, tasks):
+        """Call once the tasks are in place. A group, if they have plainly taken room that it could have used."""
+        hosts = [h for h in self.hosts.values() if h.usable and not (h.reserved_for or h.taints or h.id in self.spares)]
+        for group in self.groups() - {*lineage(tasks[0].group)}:
+            for name, floor in self.guarantee(group).items() if "/" not in group and not self.ceilings(group) else ():
+                if any(task.asks.get(name) and task.host in hosts for task in tasks):
+                    lent = (demand(task for task in host.tasks if task.terms.preemptible)[name] for host in hosts)
+                    room = sum(max(host.free(name) + each, 0) for host, each in zip(hosts, lent, strict=True))
+                    if room < floor - self.used(group, name):
+                        return group
+        return None
+
+    # Holds
+
+    def binding(self, id, tasks, obeying):
+        """The holds that leave the work only what they will have over."""
+        if obeying < ALLOWED or not self.holds:
+            return []
+        task, ends = tasks[0], max(map(self.would_end, tasks))
+        if task.terms.preemptible:
+            passes = obeying == ALLOWED or all(
+                each.attempt - each.excused + 1 != each.terms.max_attempts for each in tasks
+            )
+        else:
+            passes = task.displaced
+        if passes or (self.may_be_within if obeying == ALLOWED else self.surely_within)(tasks):
+            return []
+        others = (
+            h for h in self.holds if h.id != id and not (h.group == task.group and h.priority < task.terms.priority)
+        )
+        return [hold for hold in others if ends > (hold.starts_by or -math.inf)]
+
+    def _is_gone_by_the_start(self, task, hold, obeying):
+        return (task.ends <= (hold.starts_by or -math.inf)) or (obeying == ALLOWED and task.terms.preemptible)
+
+    def _holds_its_quota(self, hold, tasks, obeying):
+        asks = demand(tasks)
+        for group, key, limit in self.ceilings(tasks[0].group):
+            if group in hold.groups and obeying == OWED:
+                return True
+            if group in hold.groups and asks[key] and hold.amounts.get(key):
+                staying = demand(t for t in self.running(group) if not self._is_gone_by_the_start(t, hold, obeying))
+                is_holder = any(other.id in (tasks[0].id, tasks[0].job) for other in self.holds)
+                if staying[key] + asks[key] + hold.amounts[key] > limit and not is_holder:
                     return True
         return False
 
-    def held(self, id, tasks, group, resource):
-        """A holder gives way only to older holds, and nobody to a lower priority of its own group."""
-        own = min((claim.seniority for claim in self.claims if claim.id == id), default=math.inf)
-        binding = [claim for claim in self.claims if claim.seniority < own and not _outranks(tasks[0], claim)]
-        return sum(claim.amounts.get(resource, 0) for claim in binding if group in claim.groups)
-
-    def quota_is_held(self, id, tasks):
-        ceilings = self.ceilings(tasks) if self.claims else ()
-        return any(used + asked + self.held(id, tasks, *what) > limit for *what, asked, used, limit in ceilings)
-
-    def quotas_allow(self, id, tasks):
-        if not self.is_covered(tasks[0].group) or self.is_too_long(tasks[0]) or self.limits_in_the_way(tasks):
+    def _holds_its_room(self, hold, task, host, obeying):
+        if host.id not in hold.hosts:
             return False
-        return not (self.quota_is_held(id, tasks) or self.eats_guarantees(id, tasks))
+        if obeying == OWED and (task.request.rules or task.devices or task.request.numa or task.request.ports):
+            return True
+        leaving = demand(each for each in host.tasks if self._is_gone_by_the_start(each, hold, obeying))
+        needs = hold.hosts[host.id]
+        return any(host.free(n) + leaving[n] - amount < needs.get(n, 0) for n, amount in task.request.resources)
 
     # Hosts
 
@@ -115,7 +195,7 @@ class World:
         return host.mismatches(task, math.inf if host.down_at is None else self.would_end(task))
 
     def broken_rules(self, task, host):
-        causes = {_cause(rule) for rule in task.request.rules if not rule.soft and not self.holds(task, rule, host)}
+        causes = {_cause(rule) for rule in task.request.rules if not rule.soft and not self.obeys(task, rule, host)}
         for other in self.running():
             for rule in other.request.rules:
                 binds = rule.kind == "exclusivity" and not rule.soft and not task.is_member(other.key(rule))
@@ -123,7 +203,7 @@ class World:
                     causes |= {_cause(rule)} if other.host.label(rule.level) == host.label(rule.level) else set()
         return causes
 
-    def holds(self, task, rule, host):
+    def obeys(self, task, rule, host):
         """Whether the rule would hold with the task on the host."""
         key, domain = task.key(rule), host.label(rule.level)
         if domain is None:
@@ -143,40 +223,64 @@ class World:
         domains = {each.label(rule.level) for each in self.hosts.values() if not self.mismatches(task, each)} - {None}
         return counts[domain] - min((counts[other] for other in domains), default=0) <= rule.max
 
-    def fences(self, id, task, host):
-        causes = {"spare"} if host.id in self.spares and not task.displaced else set()
-        held = any(host.id in claim.hosts and claim.id != id and not _outranks(task, claim) for claim in self.claims)
-        return causes | {"held"} if held else causes
+    def ceilings_there(self, task, host):
+        labelled = (ceiling for ceiling in self.ceilings(task.group) if "[" in ceiling[1])
+        return {f"quota:{key}" for g, key, most in labelled if 0 < charge(task, host, key) > most - self.used(g, key)}
 
-    def takes(self, id, task, host, obeying=ALL):
+    def is_spare_to(self, task, host):
+        return host.id in self.spares and not task.displaced
+
+    def takes(self, task, host, obeying, holds):
         return not (
             self.mismatches(task, host)
             or host.shortages(task)
-            or (obeying >= ALL and self.fences(id, task, host))
+            or (obeying >= ALLOWED and self.is_spare_to(task, host))
+            or any(self._holds_its_room(hold, task, host, obeying) for hold in holds)
+            or (obeying >= CEILINGS and self.ceilings_there(task, host))
             or (obeying >= RULES and self.broken_rules(task, host))
         )
 
-    def can_place(self, id, tasks, obeying=ALL, seen=None):
+    def can_place(self, id, tasks, obeying):
         """Tries every host and seat for every task, and under `balance` every order."""
-        seen = set() if seen is None else seen
+        if obeying == OWED and self._others_may_be_owed_room(tasks):
+            return False
+        return self._can_place(tasks, obeying, self.binding(id, tasks, obeying), set())
+
+    def is_owed_a_place(self, id, tasks):
+        return len(tasks) <= MOST_TASKS and self.quotas_allow(id, tasks, OWED) and self.can_place(id, tasks, OWED)
+
+    def _can_place(self, tasks, obeying, holds, seen):
         order_counts = obeying >= RULES and any(rule.kind == "balance" for t in tasks for rule in t.request.rules)
         for task in {t.request: t for t in tasks}.values() if order_counts else tasks[:1]:
             rest = [other for other in tasks if other is not task]
-            for host in (host for host in self.hosts.values() if self.takes(id, task, host, obeying)):
+            for host in (host for host in self.hosts.values() if self.takes(task, host, obeying, holds)):
                 if not rest:
                     return True
                 for seat in host.seats(task):
                     task.put(host, *seat)
                     state = frozenset(Counter((t.request, t.host, t.gpus, t.cells) for t in self.running()).items())
-                    found = state not in seen and self.can_place(id, rest, obeying, seen)
+                    found = state not in seen and self._can_place(rest, obeying, holds, seen)
                     seen.add(state)
                     task.lift()
                     if found:
                         return True
         return False
 
-    def reason(self, id, tasks):
-        """None if the work could be placed."""
+    # Reasons
+
+    def reasons(self, id, tasks):
+        """Those that the work may be given; none if it must be placed."""
+        reason = self._reason(id, tasks)
+        if reason not in (None, "NO_QUOTA", "QUOTA_TOO_SMALL", "NO_MATCHING_HOST", "NO_HOST_LARGE_ENOUGH"):
+            # Which comes first is not laid down, where a ceiling on a label shuts only some hosts.
+            ceilings = [(g, key, most) for g, key, most in self.ceilings(tasks[0].group) if "[" in key]
+            asks = demand(tasks)
+            also = {"QUOTA_TOO_SMALL" for _, key, most in ceilings if asks[split(key)[0]] > most}
+            also |= {"QUOTA_EXCEEDED" for g, key, most in ceilings if asks[split(key)[0]] + self.used(g, key) > most}
+            return {reason, *also}
+        return {reason} - {None}
+
+    def _reason(self, id, tasks):
         matching = [[host for host in self.hosts.values() if not self.mismatches(task, host)] for task in tasks]
         if not self.is_covered(tasks[0].group):
             return "NO_QUOTA"
@@ -189,28 +293,36 @@ class World:
                 return "NO_HOST_LARGE_ENOUGH"
         if self.limits_in_the_way(tasks):
             return "QUOTA_EXCEEDED"
-        if not self.can_place(id, tasks, ROOM):
-            return "INSUFFICIENT_RESOURCES"
-        if not self.can_place(id, tasks, RULES):
-            return "RULES_UNSATISFIED"
-        return None if self.quotas_allow(id, tasks) and self.can_place(id, tasks) else "HELD_FOR_OTHERS"
+        for obeying, reason in (
+            (ROOM, "INSUFFICIENT_RESOURCES"),
+            (RULES, "RULES_UNSATISFIED"),
+            (CEILINGS, "QUOTA_EXCEEDED"),
+        ):
+            if not self.can_place(id, tasks, obeying):
+                return reason
+        return None if self.is_owed_a_place(id, tasks) else "HELD_FOR_OTHERS"
 
-    def tally(self, task):
+    def check_tally(self, task, told):
         stops = [
             self.mismatches(task, host)
             | host.shortages(task)
             | self.broken_rules(task, host)
-            | self.fences(task.id, task, host)
+            | self.ceilings_there(task, host)
+            | ({"spare"} if self.is_spare_to(task, host) else set())
             for host in self.hosts.values()
         ]
-        blocked = Counter(cause for causes in stops for cause in causes)
-        only = Counter(cause for causes in stops for cause in causes if len(causes) == 1)
-        return {"total": len(stops), "blocked": dict(blocked), "only": dict(only)}
+        blocked, only = Counter(), Counter()
+        for causes in stops:
+            blocked.update(causes)
+            only.update(causes if len(causes) == 1 else ())
+        if self.holds or any(
+            quota.guaranteed for quota in self.quotas.values()
+        ):  # what those shut is the engine's choice
+            chosen = {cause: n for cause, n in told["blocked"].items() if cause == "held" or cause.startswith("quota:")}
+            blocked, only = {**blocked, **chosen}, told["only"] if chosen else only
+        truth = {"total": len(stops), "blocked": dict(blocked), "only": dict(only)}
+        assert told == truth, f"{task.id} was told {told}, not {truth}"
 
 
 def _cause(rule):
     return f"rule:{rule.name or rule.kind}"
-
-
-def _outranks(task, claim):
-    return claim.group == task.group and claim.priority < task.terms.priority

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from allotd.messages.commands import Machine, Request, Terms
@@ -148,7 +149,7 @@ class Task:
 
     @property
     def ends(self):
-        """When the running attempt reaches its limit."""
+        """When the running attempt reaches its limit; never, for one that is only tried in a place."""
         return (self.start_after or self.since) + self.limit if self.limit else math.inf
 
     def in_each_cell(self, resource):
@@ -169,6 +170,20 @@ class Task:
 
     def is_member(self, key):
         return any(self.key(rule) == key for rule in self.request.rules)
+
+
+@contextmanager
+def lifted(tasks):
+    tasks = list(tasks)
+    orders = {task.host: list(task.host.tasks) for task in tasks}
+    places = {task: task.lift() for task in tasks}
+    try:
+        yield
+    finally:
+        for task, place in places.items():
+            task.put(*place)
+        for host, order in orders.items():
+            host.tasks = order
 
 
 def lineage(group):

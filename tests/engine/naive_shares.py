@@ -4,11 +4,12 @@ A node is a group's path, for all of its subtree, or that path and a slash, for 
 """
 
 from collections import Counter, defaultdict
+from itertools import combinations
 
 from tests.engine.naive_hosts import lineage
 
 _STANDARD = {"cpu", "memory", "gpu", "disk", "network", "tasks"}
-_TOLERANCE = 1e-5  # an idle group is forgotten once a millionth of its use is left
+TOLERANCE = 1e-5  # an idle group is forgotten once a millionth of its use is left
 
 
 def _nodes(group):
@@ -62,22 +63,27 @@ class Shares:
             if other != node and _parent(other) == _parent(node)
         )
 
-    def standing(self, node):
-        """The least and the most that its share can be taken to be, whatever its siblings compete for."""
-        shares = [self._share(node, [name]) for name in self._totals] + [self._share(node, self._totals)]
-        return min(shares), max(shares)
+    def leads(self, group, other):
+        """By how much a group's share is below another's, where their paths part, for each choice of resources."""
+        node, rival = next(pair for pair in zip(_nodes(group), _nodes(other), strict=False) if pair[0] != pair[1])
+        self._used, self._totals = _by_node(self._world.running()), self._world.totals()
+        tiers = self._rank(rival, ())[1] - self._rank(node, ())[1]
+        choices = (
+            names for count in range(len(self._totals)) for names in combinations(sorted(self._totals), count + 1)
+        )
+        return [tiers or self._share(rival, names) - self._share(node, names) for names in choices]
 
     def _may_precede(self, node, other, waiting):
         rank, rivals = self._rank(node, waiting), self._rank(other, waiting)
         if rank != rivals:
             return rank < rivals
         now = self._moments[-1]
-        if self._contested_share(node, now, now) <= self._contested_share(other, now, now) + _TOLERANCE:
+        if self._contested_share(node, now, now) <= self._contested_share(other, now, now) + TOLERANCE:
             return True
         # What is contested may be judged as of any moment of the round.
         views = [(early, late) for at, early in enumerate(self._moments) for late in self._moments[at:]]
         least = min(self._contested_share(node, *view) for view in views)
-        return least <= max(self._contested_share(other, *view) for view in views) + _TOLERANCE
+        return least <= max(self._contested_share(other, *view) for view in views) + TOLERANCE
 
     def _rank(self, node, waiting):
         quota = None if node[-1] == "/" else self._world.quota(node)
@@ -85,7 +91,7 @@ class Shares:
 
     def _is_entitled(self, node, waiting):
         floors = {} if node[-1] == "/" else self._world.guarantee(node)
-        if floors and all(self._world.used(node, name) < amount for name, amount in floors.items()):
+        if floors and all(self._world.used(node, key) < amount for key, amount in floors.items()):
             return True
         return any(self._is_entitled(child, waiting) for child in waiting if _parent(child) == node)
 

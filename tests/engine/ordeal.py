@@ -6,11 +6,10 @@ import msgspec
 
 from allotd.engine import record
 from allotd.engine.engine import Engine
-from allotd.engine.place import placer
 from allotd.engine.rounds import Batch, Conditions
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw
-from allotd.state.changes import Delta, Hold, Unhold
+from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 from tests.engine import kit, promises
 from tests.engine.kit import steps_in_a_round
@@ -36,7 +35,6 @@ class Ordeal:
     def run(self, rounds):
         with (
             steps_in_a_round(self.steps or record.ROUND_STEPS),
-            patch.object(placer, "Preemption", promises.WatchedPreemption if self.is_small else placer.Preemption),
             patch.object(snapshot, "_PART_BYTES", 1000),
         ):
             try:
@@ -79,11 +77,6 @@ class Ordeal:
         newcomer = Engine(thaw(freeze(self.standby)))
         with steps_in_a_round(10**9):
             changes = newcomer.run_round([], self.pool.time).delta.changes
-        holding = self.engine._holding
-        if changes and isinstance(changes[0], Hold | Unhold) and holding.unhelped:
-            return  # whether a hold could help after all is asked again only once in `hold_after`
-        if changes and isinstance(changes[0], Unhold) and len(holding._crowded_out) > 1:
-            return  # a newcomer does not yet know who has been kept from a hold for longer
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
 
     def _round(self, messages, offered, place=True):
@@ -97,8 +90,7 @@ class Ordeal:
         decided = self.engine.run_round([offered], now, conditions, bounded=bool(self.steps))
         events, read = kit.as_dicts(decided.events), messages[: decided.taken]
         del self.story[len(self.story) - len(messages) + len(read) :]
-        holds = [change for change in decided.delta.changes if "hold" in type(change).__name__.lower()]
-        self.story += [f"    {line}" for line in (*kit.transcript(events), *holds)]
+        self.story += [f"    {line}" for line in (*kit.transcript(events), *kit.holds_among(decided.delta.changes))]
         self.events += events
         assert [event["seq"] for event in events] == list(range(self.pool.seq - len(events) + 1, self.pool.seq + 1))
         if self.twin:
@@ -120,7 +112,10 @@ class Ordeal:
         promises.check_tallies(self.pool, events)
         placed = [event["id"] for event in events if event["type"] == "task.assigned" and event["id"] not in adopted]
         evicted = any(event["type"] == "task.evicted" and event["reason"] != "HOST_LOST" for event in events)
-        is_plain = not (had_holds or evicted or self.pool.policy.spares or self.steps or self.engine.busy)
+        is_reserved = had_holds or any(
+            quota.guaranteed or "[" in repr(quota.max) for quota in self.pool.groups.quotas.values()
+        )
+        is_plain = not (is_reserved or evicted or self.pool.policy.spares or self.steps or self.engine.busy)
         if placed and self.is_small and is_plain:
             promises.check_rearranging(self.pool, placed)
 

@@ -1,15 +1,12 @@
 """What must be true of any pool after any round, judged by the naive model."""
 
-import itertools
-from contextlib import contextmanager
+from dataclasses import replace
 
-from allotd.engine.reclaim.preemption import Preemption
 from allotd.kernels.rows import FENCES, SPARE
-from tests.engine.naive_hosts import demand, lineage
+from tests.engine.naive import MOST_TASKS, OWED
+from tests.engine.naive_hosts import lifted
+from tests.engine.naive_victims import missed_victims, must_move
 from tests.state.recount import world_of
-
-_MOST_TASKS = 5  # of one piece of work; more would take the brute force too long
-_MOST_VICTIMS = 2
 
 
 def _world(pool):
@@ -27,14 +24,6 @@ def _tasks(pool, world, work):
     return [world.tasks[task.id] for task in pool.tasks_of(work)]
 
 
-@contextmanager
-def _without(tasks):
-    places = [task.lift() for task in tasks]
-    yield
-    for task, place in zip(tasks, places, strict=True):
-        task.put(*place)
-
-
 def check_placements(pool, events, adopted):
     """Each task that the round placed could take its place again, the others being where they are."""
     world = world_of(pool)
@@ -46,7 +35,7 @@ def check_placements(pool, events, adopted):
         task = world.tasks[event["id"]]
         host, job = task.host, pool.jobs.get(task.job)
         assert not (job and job.gang and task.attempt == 1), f"a part of {task.job} was left out"
-        with _without([task]):
+        with lifted([task]):
             assert not world.mismatches(task, host) | host.shortages(task), event
             assert (task.gpus, task.cells) in [seat[:2] for seat in host.seats(task)], event
             assert len(set(task.ports) & set(host.free_ports())) == task.request.ports, event
@@ -60,16 +49,16 @@ def check_settled(pool):
     """Nothing waits that could be placed, moved or made room for, and each reason given is true."""
     world = _world(pool)
     _check_spares(pool, world)
-    held = sum(len(claim.hosts) for claim in world.claims)
-    assert sum(bool(claim.hosts) for claim in world.claims) <= 1 or held <= len(world.hosts) // 10
+    held = sum(len(hold.hosts) for hold in world.holds)
+    assert sum(bool(hold.hosts) for hold in world.holds) <= 1 or held <= len(world.hosts) // 10
     for work in waiting_work(pool):
         assert work.deadline is None or work.deadline > pool.time
-        if len(tasks := _tasks(pool, world, work)) <= _MOST_TASKS:
-            reason = world.reason(work.id, tasks)
-            assert work.reason == reason, f"{work.id} was told {work.reason}, but the truth is {reason}"
-            _check_nobody_could_give_way(world, work.id, tasks)
+        if len(tasks := _tasks(pool, world, work)) <= MOST_TASKS:
+            reasons, missed = world.reasons(work.id, tasks), missed_victims(world, work.id, tasks)
+            assert work.reason in reasons, f"{work.id} was told {work.reason}, not {reasons or 'placed'}"
+            assert not missed, f"{work.id} could evict {missed}"
     for task in world.running():
-        if task.host.state == "draining":
+        if must_move(task):
             _check_it_cannot_move(pool, world, task)
 
 
@@ -80,23 +69,25 @@ def check_rearranging(pool, placed):
     for work in waiting_work(pool):
         tasks = _tasks(pool, world, work)
         is_balanced = any(rule.kind == "balance" for task in movable for rule in task.request.rules)
-        if len(tasks) + len(movable) <= _MOST_TASKS and not is_balanced and world.quotas_allow(work.id, tasks):
-            with _without(movable):
-                assert not world.can_place(work.id, tasks + movable), f"{work.id} would fit if {placed} were moved"
+        if len(tasks) + len(movable) <= MOST_TASKS and not is_balanced and world.quotas_allow(work.id, tasks, OWED):
+            with lifted(movable):
+                assert not world.can_place(work.id, tasks + movable, OWED), (
+                    f"{work.id} would fit if {placed} were moved"
+                )
 
 
 def check_tallies(pool, events):
     world = _world(pool)
     for event in events:
         if event["type"] == "task.pending" and "hosts" in event:
-            assert event["hosts"] == world.tally(world.tasks[event["id"]]), event
+            world.check_tally(world.tasks[event["id"]], event["hosts"])
 
 
 def _check_spares(pool, world):
     def load(host):
         return max(1 - host.free(name) / amount for name, amount in host.machine.resources)
 
-    held = {id for claim in world.claims for id in claim.hosts}
+    held = {id for hold in world.holds for id in hold.hosts}
     ready = [host for host in world.hosts.values() if host.usable and host.state == "ready"]
     able = [host for host in ready if not host.reserved_for and host.id not in held]
     assert len(world.spares) == min(pool.policy.spares, len(able)), "the number of spares"
@@ -113,78 +104,12 @@ def _is_off_the_scale(task):
 def _check_it_cannot_move(pool, world, task):
     whole = task.job and pool.jobs[task.job].restart == "job"
     tasks = [other for other in world.running() if other.job == task.job] if whole else [task]
-    if len(tasks) <= _MOST_TASKS and not any(other.attempt == other.terms.max_attempts for other in tasks):
-        spares, world.spares = world.spares, set()
-        with _without(tasks):
-            assert not world.can_place(task.id, tasks), f"{task.id} could leave {task.host}"
-        world.spares = spares
-
-
-# Preemption
-
-
-def _victims(world, tasks):
-    """Each is a task, or all that runs of a job."""
-    taker, asks, found = tasks[0], demand(tasks), {}
-    owner = None
-    for group in lineage(taker.group):
-        floors = [(name, amount) for name, amount in world.guarantee(group).items() if asks[name]]
-        if floors and all(world.used(group, name) + asks[name] <= amount for name, amount in floors):
-            owner = group
-    for task in world.running():
-        outranked = task.group == taker.group and task.terms.priority < taker.terms.priority
-        if task.terms.preemptible and (outranked or (owner and owner not in lineage(task.group))):
-            found.setdefault(task.job or task.id, []).append(task)
-    return list(found.values())
-
-
-def _guarantees_allow(world, tasks, victims):
-    """Only what a group does not reach anyway, and the pool does not lack, may end up below its guarantee."""
-    usable = [host for host in world.hosts.values() if host.usable]
-    asked = {name: amount for name, amount in demand(tasks).items() if name != "tasks"}
-    lacking = {name for name, amount in asked.items() if sum(host.free(name) for host in usable) < amount}
-    gone = [task for victim in victims for task in victim]
-    for victim in victims:
-        for group in set(lineage(victim[0].group)) - set(lineage(tasks[0].group)):
-            floors = {name: amount for name, amount in world.guarantee(group).items() if demand(victim)[name]}
-            unreached = {name for name, amount in floors.items() if world.used(group, name) < amount}
-            with _without(gone):
-                below = {name for name, amount in floors.items() if world.used(group, name) < amount}
-            if below and (below == floors.keys() or below - unreached or below & lacking):
-                return False
-    return True
-
-
-def _makes_room(world, id, tasks, victims):
-    if not _guarantees_allow(world, tasks, victims):
-        return False
-    with _without([task for victim in victims for task in victim]):
-        return world.quotas_allow(id, tasks) and world.can_place(id, tasks)
-
-
-def _check_nobody_could_give_way(world, id, tasks):
-    victims = _victims(world, tasks)
-    few = [chosen for count in range(_MOST_VICTIMS) for chosen in itertools.combinations(victims, count + 1)]
-    for chosen in [*few[: 40 // len(tasks) ** 2], victims] if victims else ():
-        assert not _makes_room(world, id, tasks, chosen), f"{id} could evict {[victim[0].id for victim in chosen]}"
-
-
-class WatchedPreemption(Preemption):
-    """Judges each plan at the moment when it is made."""
-
-    def __init__(self, ledger, finder, draft, work):
-        super().__init__(ledger, finder, draft, work)
-        self.watched = finder.pool, work
-
-    def plan(self):
-        (pool, work), plan = self.watched, super().plan()
-        if plan and len(pool.tasks_of(work)) <= _MOST_TASKS:
-            world = _world(pool)
-            tasks = _tasks(pool, world, work)
-            victims = [[world.tasks[task.id] for task in victim.tasks] for victim in plan.victims]
-            assert {*map(frozenset, victims)} <= {*map(frozenset, _victims(world, tasks))}, "not open to eviction"
-            assert _makes_room(world, work.id, tasks, victims), "no room even so, or a guarantee is broken"
-            for spared in victims:
-                others = [victim for victim in victims if victim is not spared]
-                assert not _makes_room(world, work.id, tasks, others), f"{work.id} could spare {spared[0].id}"
-        return plan
+    is_paced = (task.job and not whole) or any(rule.name for each in tasks for rule in each.request.rules)
+    if len(tasks) <= MOST_TASKS and not is_paced and not any(other.on_last_attempt for other in tasks):
+        moved = [replace(each, displaced=True, start_after=world.now + each.grace, limit=None) for each in tasks]
+        others, world.tasks = world.tasks, world.tasks | {each.id: each for each in moved}
+        with lifted(tasks):
+            for each in moved:
+                each.host = None
+            assert not world.can_place(task.id, moved, OWED), f"{task.id} could leave its host"
+        world.tasks = others

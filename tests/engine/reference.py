@@ -7,15 +7,24 @@ engine comes to rest, nothing may be left that could be done. Rearranging and sp
 
 import itertools
 import json
+import math
 
-from tests.engine.naive import ALL
+from allotd.state import changes
+from tests.engine.naive import ALLOWED, MOST_TASKS, Hold
 from tests.engine.naive_hosts import Task, matches
 from tests.engine.naive_messages import MessageModel
-from tests.engine.naive_shares import Shares
+from tests.engine.naive_shares import TOLERANCE, Shares
+from tests.engine.naive_victims import (
+    is_above_its_guarantees,
+    is_outranked,
+    may_be_reclaimed,
+    missed_victims,
+    must_move,
+    needless_victim,
+)
 from tests.engine.naive_work import plain
 
 _ABOUT_QUOTAS = ("NO_QUOTA", "QUOTA_TOO_SMALL", "QUOTA_EXCEEDED")
-MOST_TASKS = 5  # of one piece of work; more would take the brute force too long
 
 
 def _in_any_order(events):
@@ -30,13 +39,23 @@ def _is_placement(event):
     return event["type"] == "task.assigned"
 
 
+def _may_need_mending(task):
+    return any(rule.kind in ("quorum", "balance") and not rule.soft for rule in task.request.rules)
+
+
+def _paced_with(task):
+    return {task.job, *(task.key(rule) for rule in task.request.rules if rule.name)} - {None}
+
+
 class Reference(MessageModel):
     def __init__(self):
         super().__init__()
         self.shares = Shares(self)
+        self._moved, self._moved_to = {}, {}  # when a task that was moved could start again, and as which attempt
+        self._held_since, self._had_hold, self._first_hold = {}, set(), math.inf
 
-    def follow(self, messages, now, events, at_rest):
-        """One round. The events are without stamps or wording."""
+    def follow(self, messages, now, events, decisions, at_rest):
+        """One round. The events are without stamps or wording. Of the decisions, it reads only those on holds."""
         self.shares.pass_time(now - self.now)
         self.now, self._left = now, list(events)
         for line, message in enumerate(messages, 1):
@@ -49,7 +68,19 @@ class Reference(MessageModel):
             assert id in self.doomed, f"nothing that {id} waits for has failed"
             self.fail(self.work(id), "DEPENDENCY_FAILED")
             self._collect()
+        started, self._was_held = (
+            {e.get(name) for e in events if _is_placement(e) for name in ("id", "job")},
+            self.holds,
+        )
+        on_holds = [each for each in decisions if isinstance(each, changes.Hold | changes.Unhold)]
+        renewed = [each for each in on_holds if isinstance(each, changes.Hold) and each.id in self._held_since]
+        ended = [
+            each for each in on_holds if isinstance(each, changes.Unhold) and (each.lapsed or each.id not in started)
+        ]
+        self._follow_holds(each for each in on_holds if each in ended or each in renewed)
+        self._was_held = [*self._was_held, *self.holds]
         self._follow_placements()
+        self._follow_holds(on_holds)
         self._follow_answers(at_rest)
         if at_rest:
             self._check_at_rest()
@@ -61,6 +92,30 @@ class Reference(MessageModel):
             self._left.sort(key=lambda event: event not in owed)
         given, self._left = self._left[: len(owed)], self._left[len(owed) :]
         assert _in_any_order(given) == _in_any_order(owed), f"owed {json.dumps(owed)}, given {json.dumps(given)}"
+
+    # Holds
+
+    def _follow_holds(self, decisions):
+        holds = {hold.id: hold for hold in self.holds if self.work(hold.id)}
+        for decision in decisions:
+            earlier = holds.pop(decision.id, None)
+            if isinstance(decision, changes.Unhold):
+                starts_by = earlier.starts_by if earlier and decision.lapsed else None
+                assert (starts_by or 0) <= self.now, f"the hold of {decision.id} is given up before its start time"
+            elif work := self.work(decision.id):
+                is_moving = isinstance(work, Task) and work.host
+                assert (
+                    earlier
+                    or is_moving
+                    or work.id in self._held_since
+                    or work.since + self.policy["hold_after"] <= self.now
+                ), f"{work.id} is held too soon"
+                needs = dict(zip(decision.hosts, map(dict, decision.needs), strict=True))
+                about = work.id, work.group, work.terms.priority, dict(decision.amounts)
+                holds[work.id] = Hold(*about, needs, decision.groups, decision.starts_by)
+                self._first_hold = min(self._first_hold, self.now)
+        self.holds = list(holds.values())
+        self._held_since = {id: self._held_since.get(id, self.now) for id in holds}
 
     # Placements
 
@@ -82,62 +137,161 @@ class Reference(MessageModel):
         assert work in self.in_line(), f"{work.id} is not free to start"
         tasks = self.tasks_of(work)
         self._check_turn(work)
-        assert self.quotas_allow(work.id, tasks), f"quotas do not allow {work.id}"
-        self._start_as_told(work.id, tasks)
+        self._follow_placement(work, tasks)
 
     def _follow_move(self, task, job):
-        tasks = [each for each in self.members(job) if each.host] if job and job.restart == "job" else [task]
-        assert any(each.host.state == "draining" for each in tasks), f"{task.id} has no cause to move"
+        is_whole = job and job.restart == "job"
+        tasks = [each for each in self.members(job) if each.host] if is_whole else [task]
+        is_mending = job and job.shrunk_at and any(_may_need_mending(each) for each in tasks)
+        assert is_mending or any(map(must_move, tasks)), f"{task.id} has no cause to move"
         assert not any(each.on_last_attempt for each in tasks), f"{task.id} is moved from its last attempt"
+        assert is_whole or self._pace_allows(task), f"{task.id} is moved too soon after another"
+        homes, mover = {each.host for each in tasks if each.host.state == "draining"}, self._mover(tasks)
         for each in tasks:
             self.evict(each, "HOST_DRAINING" if each.host.state == "draining" else "JOB_RESTART")
+            self._moved[each] = each.start_after
         self._collect(anywhere=True)
         self._passed_over.clear()
-        self._start_as_told(task.id, tasks)
+        self._follow_placement(mover, tasks, is_move=True)
+        assert is_whole or task.host not in homes, f"{task.id} is moved to where it was"
 
-    def _start_as_told(self, id, tasks):
+    def _mover(self, tasks):
+        """One task stands for a job that moves whole."""
+        named = {event.get("by") for event in self._left} | {hold.id for hold in self.holds}
+        return next(
+            (task for task in tasks if task.id in named),
+            self.jobs[tasks[0].job] if tasks[0].job in named - {None} else tasks[0],
+        )
+
+    def _pace_allows(self, task):
+        for key in _paced_with(task):
+            members = [each for each in self.tasks.values() if key in _paced_with(each)]
+            lately = [each for each in members if each.host and each.attempt == self._moved_to.get(each)]
+            if sum(self._moved[each] + self.policy["move_gap"] > self.now for each in lately) >= max(
+                len(members) // 10, 1
+            ):
+                return False
+        return True
+
+    def _follow_placement(self, work, tasks, is_move=False):
+        victims = self._victims_of(work)
+        gathered = self._gathered(tasks, victims)
+        for_a_share = [] if gathered else self._check_victims(work, tasks, victims, is_move)
+        leads = [self.shares.leads(work.group, victim[0].group) for victim in for_a_share]
+        for victim in victims:
+            reason = "PREEMPTED" if is_outranked(victim, tasks) and not gathered else "RECLAIMED"
+            for task in victim:
+                self.evict(task, reason, work.id)
+            self.requeue(victim, reason)
+            self._passed_over.clear()
+        self._collect(anywhere=True)
+        assert is_move or self.quotas_allow(work.id, tasks, ALLOWED), f"quotas do not allow {work.id}"
+        is_bound = not (is_move or work.terms.preemptible or self.may_be_within(tasks))
+        self._start_as_told(work.id, tasks, has_a_choice=not victims)
+        assert not (is_bound and self.eaten_guarantee(tasks)), f"{work.id} took room that is guaranteed to another"
+        self._moved_to |= {task: task.attempt for task in tasks if is_move}
+        if self._held_since.pop(work.id, None) is not None:
+            self._had_hold |= {(task, task.attempt) for task in tasks}
+        self.holds = [hold for hold in self.holds if hold.id != work.id]
+        for victim, before in zip(for_a_share, leads, strict=True):
+            after = self.shares.leads(work.group, victim[0].group)
+            assert any(b > -TOLERANCE < a for b, a in zip(before, after, strict=True)), (
+                f"{work.id} goes past its share: {before}, {after}"
+            )
+        for _ in victims if gathered else ():
+            task = self.tasks[next(filter(_is_placement, self._left))["id"]]
+            self._start_as_told(task.id, [task], has_a_choice=False)
+
+    def _victims_of(self, work):
+        by_id = {}
+        for event in self._left:
+            if event["type"] == "task.evicted" and event.get("by") == work.id:
+                task = self.tasks[event["id"]]
+                by_id.setdefault(task.job or task.id, []).append(task)
+        for id, victim in by_id.items():
+            assert victim[0].terms.preemptible, f"{id} is not preemptible"
+            assert {*victim} == {task for task in self.running() if id in (task.job, task.id)}, (
+                f"{id} is not evicted whole"
+            )
+        return list(by_id.values())
+
+    def _gathered(self, tasks, victims):
+        """Whether the victims are only moved, to gather room for work within its guarantee."""
+        following = list(filter(_is_placement, self._left))[len(tasks) :][: len(victims)]
+        moved = {event["id"] for event in following if "job" not in event}
+        reasons = {event["reason"] for event in self._left if event["type"] == "task.evicted" and event["id"] in moved}
+        return moved == {victim[0].id for victim in victims} and reasons == {"RECLAIMED"} and self.may_be_within(tasks)
+
+    def _check_victims(self, work, tasks, victims, is_move):
+        """Returns those that can only have been evicted for a fair share."""
+        for_a_share, held_since = [], self._held_since.get(work.id, math.inf)
+        for victim in victims:
+            was_let_in = (
+                min(task.since for task in victim) >= min(held_since, self._first_hold) and held_since < math.inf
+            )
+            if not (is_outranked(victim, tasks) or was_let_in or may_be_reclaimed(self, victim, tasks, victims)):
+                for_a_share.append(victim)
+                ripe, id = self.now - self.policy["hold_after"], victim[0].id
+                assert not is_move and victim[0].group != work.group, f"{work.id} has no grounds to evict {id}"
+                assert max(work.since, min(task.since for task in victim)) <= ripe, f"it is too soon to evict {id}"
+                assert not any(t.on_last_attempt or (t, t.attempt) in self._had_hold for t in victim), f"{id} is immune"
+                assert is_above_its_guarantees(self, victim, tasks), f"{id} is within its guarantee"
+        needless = needless_victim(self, work.id, tasks, victims)
+        assert not needless, f"{work.id} could have done without {needless}"
+        return for_a_share
+
+    def _start_as_told(self, id, tasks, has_a_choice):
         told = {event["id"]: event for event in list(filter(_is_placement, self._left))[: len(tasks)]}
         assert told.keys() == {task.id for task in tasks}, f"{id} does not start whole"
         places = {task: (self.hosts[told[task.id]["host"]], _seat(told[task.id])) for task in tasks}
-        if len(tasks) == 1 and id not in self.jobs:
-            best = [host.id for host in self._best_hosts(id, tasks[0])]
+        holds = self.binding(id, tasks, ALLOWED)
+        assert self._fits_in_some_order(places, holds), f"{id} may not go to {[each['host'] for each in told.values()]}"
+        is_plain = not (self._was_held or any(quota.guaranteed for quota in self.quotas.values()))
+        if has_a_choice and is_plain and len(tasks) == 1 and id not in self.jobs:
+            best = [host.id for host in self._best_hosts(tasks[0])]
             assert told[tasks[0].id]["host"] in best, f"{id} belongs on one of {best}"
-        assert self._fits_in_some_order(id, places), f"{id} may not go to {[each['host'] for each in told.values()]}"
         for task, (host, seat) in places.items():
             self.start(task, host, seat)
             self.owed.append(self.assignment(task))
         self._collect(anywhere=True)
 
-    def _fits_in_some_order(self, id, places):
+    def _fits_in_some_order(self, places, holds):
         for task, (host, seat) in places.items():
             has_seat = seat[:2] in [each[:2] for each in host.seats(task)]
-            if has_seat and len({*seat[2]} & {*host.free_ports()}) == task.request.ports and self.takes(id, task, host):
+            has_ports = len({*seat[2]} & {*host.free_ports()}) == task.request.ports
+            if has_seat and has_ports and self.takes(task, host, ALLOWED, holds):
                 task.put(host, *seat)
-                fits = self._fits_in_some_order(id, {each: places[each] for each in places if each is not task})
+                fits = self._fits_in_some_order({each: places[each] for each in places if each is not task}, holds)
                 task.lift()
                 if fits:
                     return True
         return not places
 
     def _check_turn(self, work):
+        """Work that a loss displaced goes first, and a holder takes what was held for it, whatever their rank."""
         self.shares.look()
+        if self._is_urgent(work) or work.id in self._held_since:
+            return
         firsts = {}
-        for rival in self.in_line():
+        for rival in sorted(self.in_line(), key=lambda rival: not self._is_urgent(rival)):
             if rival.group not in firsts and (rival is work or self._could_start(rival)):
+                assert not self._is_urgent(rival), f"{rival.id} was displaced, and goes before {work.id}"
                 firsts[rival.group] = rival
         assert firsts[work.group] is work, f"{firsts[work.group].id} is ahead of {work.id} in its group"
         assert self.shares.is_next(work.group, firsts), f"it is not the turn of {work.group} among {list(firsts)}"
 
+    def _is_urgent(self, work):
+        return self.tasks_of(work)[0].displaced and not work.terms.preemptible
+
     def _could_start(self, work):
         """Work that has been passed over need not be tried again before the others have had their turns."""
-        tasks = self.tasks_of(work)
-        if work not in self._passed_over and len(tasks) <= MOST_TASKS:
-            if self.quotas_allow(work.id, tasks) and self.can_place(work.id, tasks):
-                return True
+        holds, self.holds = self.holds, [*self.holds, *self._was_held]
+        if work not in self._passed_over and not self.is_owed_a_place(work.id, self.tasks_of(work)):
             self._passed_over.add(work)
-        return False
+        self.holds = holds
+        return work not in self._passed_over
 
-    def _best_hosts(self, id, task):
+    def _best_hosts(self, task):
         def standing(host):
             return sum(not matches(host, match) for match in task.request.prefer), host.state == "provisioning"
 
@@ -155,7 +309,7 @@ class Reference(MessageModel):
             alike = make(host) == make(other) and room(host) != room(other)
             return alike and all(less <= more for less, more in zip(room(host), room(other), strict=True))
 
-        fitting = [host for host in self.hosts.values() if self.takes(id, task, host, ALL)]
+        fitting = [host for host in self.hosts.values() if self.takes(task, host, ALLOWED, ())]
         fitting = [host for host in fitting if (host.id == task.last_host) != task.failed_there] or fitting
         if not fitting or any(rule.soft or rule.kind == "quorum" for rule in task.request.rules):
             return fitting  # how far each host is from a preference is the product's own measure
@@ -188,8 +342,12 @@ class Reference(MessageModel):
             work = self.work(event.get("id"))
             assert work in self.in_line(), f"nothing calls for {event}"
             details = {name: event.pop(name) for name in ("quota", "hosts") if name in event}
-            if at_rest and isinstance(work, Task):
-                assert details == self._details(work, event["reason"]), f"{details} is not so for {work.id}"
+            if at_rest and isinstance(work, Task) and event["reason"] not in _ABOUT_QUOTAS:
+                self.check_tally(work, details["hosts"])
+            elif at_rest and isinstance(work, Task):
+                limits = [limit for limit in details["quota"] if "[" not in limit["resource"]]
+                assert limits == self._limits(work, event["reason"]), f"{limits} is not so for {work.id}"
+                assert details["quota"] or event["reason"] == "NO_QUOTA", f"{work.id} is not told which limit"
             if event["type"].endswith(".failed"):
                 assert self.is_overdue(work), f"{work.id} still has time"
                 self._check_reason(work, event["reason"]) if at_rest else None
@@ -200,31 +358,30 @@ class Reference(MessageModel):
             self._collect()
         assert all(work.id in self.told for work in self.in_line()), "work waits with no answer"
 
-    def _details(self, task, reason):
-        if reason not in _ABOUT_QUOTAS:
-            return {"hosts": self.tally(task)}
+    def _limits(self, task, reason):
         if reason == "QUOTA_TOO_SMALL" and self.is_too_long(task):
             most = self.longest_limit(task.group)
             group = max(path for path in self.groups() if self._sets_limit(path, task.group, most))
             limit = {"group": group, "resource": "time_limit", "asked": task.terms.time_limit, "used": 0}
-            return {"quota": [limit | {"limit": most}]}
-        return {
-            "quota": [
-                {"group": group, "resource": name}
-                | {field: plain(name, n) for field, n in zip(("asked", "used", "limit"), amounts, strict=True)}
-                for group, name, *amounts in sorted(self.limits_in_the_way([task], reason != "QUOTA_EXCEEDED"))
-            ]
-        }
+            return [limit | {"limit": most}]
+        return [
+            {"group": group, "resource": name}
+            | {field: plain(name, n) for field, n in zip(("asked", "used", "limit"), amounts, strict=True)}
+            for group, name, *amounts in sorted(self.limits_in_the_way([task], reason != "QUOTA_EXCEEDED"))
+        ]
 
     def _sets_limit(self, path, group, limit):
         return f"{group}/".startswith(f"{path}/") and getattr(self.quota(path), "time_limit", None) == limit
 
     def _check_reason(self, work, told):
         if len(tasks := self.tasks_of(work)) <= MOST_TASKS:
-            assert told == (reason := self.reason(work.id, tasks)), f"{work.id} was told {told}, not {reason}"
+            reasons = self.reasons(work.id, tasks)
+            assert told in reasons, f"{work.id} was told {told}, not {reasons or 'placed'}"
 
     def _check_at_rest(self):
         assert not self.doomed, f"{self.doomed} should have failed"
         for work in self.in_line():
             assert not self.is_overdue(work), f"{work.id} has waited too long"
             self._check_reason(work, self.told[work.id])
+            missed = missed_victims(self, work.id, self.tasks_of(work))
+            assert not missed, f"{work.id} could evict {missed}"

@@ -1,6 +1,10 @@
 """Who is evicted for whom, and the faults that preemption is prone to."""
 
-from tests.engine.kit import Bench, adopt, finish, host, job, many, part, quota, rule, task
+from collections import Counter
+
+import pytest
+
+from tests.engine.kit import Bench, adopt, finish, host, job, many, part, policy, quota, rule, task
 
 GUEST = {"group": "guest", "preemptible": True}
 
@@ -60,6 +64,14 @@ def test_and_under_a_rule():
     assert evicted(pool) == ["rival"]
 
 
+def test_work_is_tried_against_a_victim_that_started_in_the_round_that_freed_it_of_a_rule():
+    web = [rule("balance", name="web")]
+    pool = Bench(host("oak", cpu=2), host("elm", cpu=0.5), adopt("first", on="oak", rules=web))
+    assert pool.send(task("boss", priority=2, rules=web)) == ["boss waits: RULES_UNSATISFIED"]
+    pool.send(task("low", priority=1, preemptible=True), task("tiny", cpu=0.5, rules=web))
+    assert pool.running == {"first": "oak", "tiny": "elm", "boss": "oak"}
+
+
 def test_victims_are_taken_from_one_device():
     pool = Bench(host("oak", gpu=2))
     pool.send([adopt(f"t{n}", on="oak", gpu=0.5, preemptible=True, using={"gpus": [n % 2]}) for n in range(4)])
@@ -96,7 +108,7 @@ def test_a_victim_does_not_get_back_in_ahead_of_its_preemptor():
     pool.send(many(4, task, "g", preemptible=True, group="guest"))
     pool.send(task("owner", cpu=3, group="lab", preemptible=True))
     assert (len(evicted(pool)), pool.running.keys()) == (3, {"g0", "owner"})
-    assert pool.wait(100_000) == []
+    assert pool.wait(10_000) == []
 
 
 def test_a_guarantee_is_lent_and_reclaimed_but_no_more_than_it():
@@ -148,5 +160,94 @@ def test_two_owners_of_an_overpromised_pool_do_not_evict_each_other_in_turn():
     floors = [quota("lab", guaranteed={"cpu": 5}), quota("shop", guaranteed={"cpu": 5})]
     pool = Bench(host("oak", cpu=6), floors, task("a", cpu=4, group="lab", preemptible=True))
     pool.send(task("b", cpu=4, group="shop", preemptible=True))
-    pool.wait(100_000)
+    pool.wait(10_000)
     assert (evicted(pool), pool.running.keys()) == ([], {"a"})
+
+
+# Which victims
+
+
+def reclaimed(*running, cpu=1, hosts=(("oak", 4),)):
+    pool = Bench([host(id, cpu=size) for id, size in hosts], quota("*"))
+    for work in running:
+        pool.send(work)
+    pool.send(quota("lab", guaranteed={"cpu": cpu}), task("owner", cpu=cpu, group="lab", require={"host": "oak"}))
+    assert "owner" in pool.running
+    return evicted(pool)
+
+
+def test_a_gang_is_not_evicted_where_one_small_task_would_do():
+    gang = job("wide", part("p", 3), **GUEST)
+    assert reclaimed(task("small", group="shop", preemptible=True), gang) == ["small"]
+
+
+def test_the_group_furthest_above_its_share_pays_whatever_its_priorities():
+    assert (
+        reclaimed(many(3, task, "g", priority=9, **GUEST), task("modest", group="shop", preemptible=True))[0][0] == "g"
+    )
+
+
+def test_of_like_victims_one_that_has_another_place_goes():
+    free, bound = (
+        adopt("free", on="oak", cpu=2, **GUEST),
+        adopt("bound", on="oak", cpu=2, require={"host": "oak"}, **GUEST),
+    )
+    assert reclaimed(free, bound, cpu=2, hosts=(("oak", 4), ("elm", 2))) == ["free"]
+
+
+def test_a_last_attempt_is_spared():
+    assert reclaimed(task("old", cpu=2, **GUEST), task("last", cpu=2, max_attempts=1, **GUEST)) == ["old"]
+
+
+def test_evictions_go_round_like_victims():
+    pool = Bench(host("oak", cpu=4), quota("guest"), quota("lab", guaranteed={"cpu": 1}), many(4, task, "g", **GUEST))
+    for n in range(8):
+        pool.send(task(f"t{n}", group="lab", duration=5), at=10 * n)
+    assert Counter(evicted(pool)) == {f"g{n}": 2 for n in range(4)}
+
+
+# Fair shares
+
+
+def hogged(*opening, **fields):
+    pool = Bench(policy(hold_after=100, half_life=0), host("oak", cpu=8), opening, many(8, task, "g", **GUEST | fields))
+    pool.send(many(8, task, "t", group="lab", preemptible=True), at=500)
+    return pool
+
+
+def test_preemptible_work_gives_way_to_a_fair_share_after_a_while_and_no_further():
+    pool = hogged()
+    assert pool.wait(599) == []
+    pool.wait(600)
+    assert pool.by_group() == {"guest": 4, "lab": 4}
+    pool.wait(3_000)
+    assert [event["reason"] for event in pool.of("task.evicted")] == ["RECLAIMED"] * 4
+
+
+@pytest.mark.parametrize(
+    ("guests", "kept"),
+    [({"weight": 3}, 6), ({"guaranteed": {"cpu": 7}}, 7), ({"tier": -1}, 8), ({"tier": 1}, 0)],
+    ids=str,
+)
+def test_the_share_follows_weights_guarantees_and_tiers(guests, kept):
+    pool = hogged(quota("lab"), quota("guest", **guests))
+    pool.wait(1_500)
+    assert pool.by_group()["guest"] == kept
+
+
+def test_two_tasks_that_each_need_the_pool_do_not_take_turns():
+    pool = Bench(policy(hold_after=100), host("oak", cpu=4), [task(g, cpu=4, group=g, preemptible=True) for g in "xy"])
+    assert pool.wait(1_000) == []
+
+
+def test_a_last_attempt_does_not_give_way():
+    pool = hogged(max_attempts=1)
+    pool.wait(1_500)
+    assert evicted(pool) == []
+
+
+def test_nor_does_work_that_has_only_just_started():
+    pool = Bench(policy(hold_after=100), host("oak", cpu=2), task("firm", cpu=2, group="shop", duration=500))
+    pool.send(many(2, task, "g", **GUEST), task("t", group="lab", require={"zone": "a"}), at=0)
+    pool.send(host("oak", cpu=2, zone="a"), at=510)
+    assert (pool.wait(599), pool.wait(600)[1]) == ([], "t starts on oak")

@@ -18,9 +18,7 @@ POLICIES = (
     kit.policy(weights=BEST_FIT),
     kit.policy(weights=BEST_FIT | {"leftover": 0}),
 )
-JUDGED = [
-    feature for feature in EVERYTHING if feature not in ("spares", "strategies", "holds", "preemption", "guarantees")
-]
+JUDGED = [feature for feature in EVERYTHING if feature not in ("spares", "strategies")]
 _MOST_ROUNDS_TO_SETTLE = 50
 
 
@@ -48,9 +46,16 @@ def compare(seed, traffic, rounds):
     for _ in range(rounds):
         for _ in range(_MOST_ROUNDS_TO_SETTLE):
             batch = kit.batch(messages)
-            events = kit.as_dicts(engine.run_round([batch], traffic.now).events)
-            print(f"--- at {traffic.now}", *map(json.dumps, messages), *kit.transcript(events), sep="\n")
-            reference.follow(batch.commands, traffic.now, list(map(bare, events)), at_rest=not engine.busy)
+            decided = engine.run_round([batch], traffic.now)
+            events, changes = kit.as_dicts(decided.events), decided.delta.changes
+            print(
+                f"--- at {traffic.now}",
+                *map(json.dumps, messages),
+                *kit.transcript(events),
+                *kit.holds_among(changes),
+                sep="\n",
+            )
+            reference.follow(batch.commands, traffic.now, list(map(bare, events)), changes, at_rest=not engine.busy)
             messages = []
             if not engine.busy:
                 break

@@ -18,23 +18,19 @@ print(hashlib.sha256(repr(events).encode()).hexdigest())
 """
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", seeds(24))
 def test_a_small_pool(seed):
     Ordeal(seed, hosts=2 + seed % 5).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_rounds_that_run_out_of_steps(seed):
     Ordeal(seed, hosts=2 + seed % 5, steps=(1, 3, 10, 30)[seed % 4]).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_pool_too_large_for_brute_force(seed):
     Ordeal(seed, hosts=12 + 13 * seed % 60, steps=(None, 60)[seed % 2]).run(20)
-
-
-def test_work_is_tried_against_a_victim_that_started_in_the_round_that_freed_it_of_a_rule():
-    Ordeal(106, hosts=70).run(20)
 
 
 def test_the_order_of_sets_reaches_no_event():

@@ -9,7 +9,7 @@ SINGLE_TASKS = (
     *("labels", "taints", "reservations", "states", "leases", "gpus", "numa", "ports", "seats", "overcommit", "prices"),
     *("ceilings", "shares", "guarantees", "queue_limits", "priorities", "timeouts", "attempts", "adoption", "mistakes"),
     *("failures", "limits", "grace", "dependencies", "updates", "retries", "executors", "memory", "stars", "bad gpus"),
-    *("versions", "lulls"),
+    *("versions", "lulls", "models"),
 )
 EVERYTHING = (*SINGLE_TASKS, "jobs", "rules", "drains", "maintenance", "spares", "holds", "preemption", "strategies")
 _USUALLY_ON = ("jobs", "priorities", "preemption")
@@ -35,7 +35,7 @@ class Traffic:
 
     def opening(self):
         messages = [self._host(id) for id in self._host_ids if self.random.random() < 0.85]
-        if self.on & {"ceilings", "shares", "guarantees", "queue_limits", "stars"}:
+        if self.on & {"ceilings", "shares", "guarantees", "queue_limits", "stars", "models"}:
             messages += [kit.quota("*")] * (self.random.random() < 0.8) + [self._quota() for _ in range(3)]
         return [*messages, self._policy()]
 
@@ -131,9 +131,13 @@ class Traffic:
             ("ceilings", 0.2, "tasks", (0, 2 * scale, 4 * scale)),
             ("ceilings", 0.15, "gpu", (0, 1.5 * scale)),
             ("ceilings", 0.15, "seats", (2 * scale,)),
+            ("models", 0.4, "cpu[zone=a]", (0, 2 * scale, 4 * scale)),
         )
         floors = self._some(
-            ("guarantees", 0.7, "cpu", (2 * scale, 3 * scale, 6 * scale)), ("guarantees", 0.3, "memory", ("4G", "9G"))
+            ("guarantees", 0.7, "cpu", (2 * scale, 3 * scale, 6 * scale)),
+            ("guarantees", 0.3, "memory", ("4G", "9G")),
+            ("guarantees", 0.3 * ("gpus" in self.on), "gpu", (1, 2)),
+            ("guarantees", 0.3 * ("models" in self.on), "cpu[zone=b]", (2 * scale,)),
         )
         fields = self._some(
             ("shares", 0.3, "tier", (-1, 1)),

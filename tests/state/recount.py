@@ -5,7 +5,7 @@ from collections import Counter
 
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
 from allotd.state.apply.tasks import TASK_OVERHEAD_BYTES
-from tests.engine.naive import World
+from tests.engine.naive import Hold, World
 from tests.engine.naive_hosts import DEVICE, Host, Task, demand, lineage
 
 _OF_A_HOST = "machine", "state", "taints", "reserved_for", "bad_gpus", "down_at", "lapsed", "silent", "left"
@@ -17,7 +17,9 @@ def world_of(pool):
     world = World()
     world.quotas, world.had_quota = dict(pool.groups.quotas), pool.groups.had_quota
     world.now = pool.time
-    world.claims = list(pool.holds.claims.values())
+    for claim in pool.holds.claims.values():
+        about, needs = (claim.id, claim.group, claim.priority), {id: dict(each) for id, each in claim.hosts.items()}
+        world.holds.append(Hold(*about, dict(claim.amounts), needs, tuple(claim.groups), claim.starts_by))
     for id, host in pool.hosts.by_id.items():
         fields = {name: getattr(host, name) for name in _OF_A_HOST}
         world.hosts[id] = Host(id, **fields, on_probation=host.probation_ends is not None)
@@ -65,7 +67,7 @@ def _check_host(pool, world, host):
         if host.label(rule.level) is not None and host.label(rule.level) == task.host.label(rule.level)
     }
     assert row[FENCES] // EXCLUSIVE == len(exclusive_levels)
-    assert bool(row[FENCES] & HELD) == sum(host.id in claim.hosts for claim in world.claims)
+    assert bool(row[FENCES] & HELD) == sum(host.id in hold.hosts for hold in world.holds)
 
 
 def _check_work(pool, world):
@@ -76,10 +78,11 @@ def _check_work(pool, world):
         assert set(job.members) == {task.id for task in world.tasks.values() if task.job == job.id} != set()
         assert job.gang.keys() <= job.members.keys() & pool.waiting.keys()
     waiting_work = pool.waiting.keys() | {job.id for job in pool.jobs.values() if job.gang}
-    assert pool.holds.claims.keys() | pool.holds.setbacks.keys() <= waiting_work
-    for claim in world.claims:
-        tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(claim.id))]
-        assert claim.amounts == demand(tasks)
+    may_move = {t.id for t in world.running() if t.host.state == "draining" or (t.job and pool.jobs[t.job].mending)}
+    assert pool.holds.claims.keys() | pool.holds.history.setbacks.keys() <= waiting_work | may_move
+    for hold in world.holds:
+        tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(hold.id))]
+        assert {key: n for key, n in hold.amounts.items() if "[" not in key} == demand(tasks)
 
 
 def _check_states(pool):
@@ -105,17 +108,17 @@ def _check_groups(pool, world):
     for path, group in pool.groups.by_path.items():
         inside = [task for task in world.tasks.values() if path in lineage(task.group)]
         own = [task for task in inside if task.host and task.group == path]
-        assert dict(group.used) == demand(task for task in inside if task.host)
+        assert {name: n for name, n in group.used.items() if "[" not in name} == demand(
+            task for task in inside if task.host
+        )
         assert pool.groups.accounts.named(pool.groups.accounts.table.used[group.leaf]) == demand(own)
         assert group.waiting == sum(not task.host for task in inside)
         assert (group.time_limit or math.inf) == world.longest_limit(path)
         assert group.covered == world.is_covered(path)
-        assert {id for ids in group.preemptible.values() for id in ids} == {t.id for t in own if t.terms.preemptible}
-    if pool.groups.guarantors:
-        assert dict(pool.groups.root.used) == demand(world.running())
-        for name in ("cpu", "memory"):
-            unused = sum(world.unused_guarantee(group, name) for group in world.subgroups(""))
-            assert pool.groups.root.below.get(name, 0) == unused
+        assert group.preemptible == Counter(task.terms.priority for task in own if task.terms.preemptible)
+        assert all(group.used[key] == world.used(path, key) for key in pool.labelled.parts)
+    assert dict(pool.groups.root.used) == demand(world.running())
+    assert pool.groups.owners.keys() == set(filter(world.guarantee, world.groups()))
     assert pool.hosts.totals == world.totals()
 
 
