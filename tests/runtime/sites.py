@@ -5,7 +5,7 @@ import contextlib
 import json
 import time
 
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from allotd.connection import CannotRunError, Connection
@@ -151,7 +151,12 @@ class KafkaSite(Site):
         self.admin = AdminClient(self.client)
 
     async def create(self, topic, partitions=1, settings=None):
-        await _finished(self.admin.create_topics([NewTopic(self.log.name(topic), partitions, config=settings or {})]))
+        new = NewTopic(self.log.name(topic), partitions, config=settings or {})
+        async with asyncio.timeout(60):
+            # With ZooKeeper, a deleted topic keeps its name for a while after it has left the metadata.
+            while error := await asyncio.to_thread(self.admin.create_topics([new])[new.topic].exception):
+                assert error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS, error
+                await asyncio.sleep(0.05)
         await self._await_partitions(topic, partitions)
 
     async def add_partitions(self, topic, partitions):

@@ -88,6 +88,7 @@ async def test_a_standby_leaves_the_leader_alone_and_takes_over_when_it_resigns(
     await site.send("hosts", [host("h", 1)])
     await site.send("tasks", [task("a")])
     await until(lambda: standby.status.pool and standby.status.pool.state_of("a") == "running")
+    await until(lambda: standby.status.role != "starting")
     assert (standby.status.role, standby.status.leader, leader.status.terms) == ("standby", "first", 1)
     await leader.stop()
     await site.send("tasks", [task("b")])

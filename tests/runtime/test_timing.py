@@ -12,7 +12,7 @@ from allotd.runtime.log import LogError
 from allotd.runtime.log.memory import MemoryLog, MemoryReader, MemoryWriter
 from allotd.runtime.recovery.history import History
 from allotd.runtime.worker import Worker
-from tests.runtime.messages import host, ids, task, tasks
+from tests.runtime.messages import finish, host, ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS, Running, until
 from tests.runtime.virtual import virtually
 
@@ -283,3 +283,20 @@ async def test_a_producer_whose_clock_is_behind_does_not_make_its_tasks_seem_lat
     await site.wait_for("task.pending")
     entries = [stored.entry async for stored in (await History.open(site.log)).entries(0)]
     assert [entry.messages[0].delays for entry in entries if isinstance(entry, Round) and entry.messages] == [[]]
+
+
+@virtually
+async def test_a_finish_that_an_outage_held_up_wins_over_the_time_limit(site):
+    link = Link(site.broker)
+    leader, _ = await leader_and_standbys(site, 0, link)
+    await site.send("hosts", [host("h", 2)])
+    await site.send("tasks", [task("ends", time_limit=20), task("hangs", time_limit=20)])
+    await site.wait_for("task.assigned", id="hangs")
+    link.cut = True
+    await asyncio.sleep(60)
+    link.cut, before = False, leader.status.pool.round
+    await asyncio.sleep(5)
+    await site.send("tasks", [finish("ends")])
+    await site.wait_for("task.failed", reason="TIME_LIMIT")
+    assert (ids(await site.events(), "task.released"), ids(await site.events(), "task.failed")) == (["ends"], ["hangs"])
+    assert leader.status.pool.round - before < 100

@@ -16,6 +16,7 @@ _STALL_SECONDS = 1.0  # a pass of the round loop that takes this much longer tha
 _CHECK_SECONDS = 0.5
 _TRUSTED_SECONDS = 2.0  # for how long a check of the brokers holds
 _SLOW_CHECK_SECONDS = 3.0
+_WARNING_SECONDS = 60
 
 
 class Attendance:
@@ -28,10 +29,13 @@ class Attendance:
         """Add the time since the last call, of which so much was spent in waiting for input."""
         now = asyncio.get_running_loop().time()
         stalled = now - self._counted > waited + _STALL_SECONDS
-        in_doubt = now > self._status.hosts_writable_at + _TRUSTED_SECONDS
-        if not (behind or stalled or in_doubt or _is_excused(self._status, now)):
+        if not (behind or stalled or self.hosts_may_be_cut_off()):
             self.seconds += now - self._counted
         self._counted = now
+
+    def hosts_may_be_cut_off(self) -> bool:
+        now, status = asyncio.get_running_loop().time(), self._status
+        return now > status.hosts_writable_at + _TRUSTED_SECONDS or now < status.troubled_at + RECONNECT_SECONDS
 
 
 async def watch_hosts_topic(log: Log, status: Status) -> None:
@@ -39,7 +43,7 @@ async def watch_hosts_topic(log: Log, status: Status) -> None:
 
     A standby checks too, since it may take the lead just as such a failure ends.
     """
-    loop = asyncio.get_running_loop()
+    loop, warn_at = asyncio.get_running_loop(), 0.0
     while True:
         asked = loop.time()
         try:
@@ -49,11 +53,8 @@ async def watch_hosts_topic(log: Log, status: Status) -> None:
         except (LogError, CannotRunError) as error:
             cause = str(error)
         if cause:
-            if status.role == "leader" and not _is_excused(status, loop.time()):
+            if status.role == "leader" and loop.time() >= warn_at:
                 logger.warning("leases are suspended, since heartbeats may be held up", cause=cause)
+                warn_at = loop.time() + _WARNING_SECONDS
             status.troubled_at = loop.time()
         await asyncio.sleep(_CHECK_SECONDS)
-
-
-def _is_excused(status: Status, now: float) -> bool:
-    return now < status.troubled_at + RECONNECT_SECONDS

@@ -99,13 +99,14 @@ class Intake:
         self._behind |= not caught_up
         self._attend(waited)
         controls = [queue for feed in self._controls for queue in self._queues(feed)]
-        now = clock()
+        if not caught_up or self.attendance.hosts_may_be_cut_off():
+            unread_since = 0.0  # a finish that an executor sent in time may still be on its way
         return RoundInput(
             queues=controls + tasks if caught_up else controls,
             caught_up=caught_up,
-            time=now,
+            time=clock(),
             attended=self.attendance.seconds,
-            unread_since=unread_since if caught_up else 0.0,
+            unread_since=unread_since,
             sent_after=self._sent_after,
         )
 

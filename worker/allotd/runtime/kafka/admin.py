@@ -39,12 +39,17 @@ class TopicAdmin:
 
     async def create(self, topics: Mapping[str, TopicSpec]) -> None:
         """Make these, unless another worker just has, and wait until they can be used."""
-        doing, names = f"create {', '.join(topics)}", list(topics)
         asking = dict(topics)
-        while asking:
-            await ask(lambda: self._create(asking), doing, _CREATE_SECONDS)
-        # Metadata names a leader before that broker has opened the partition; its offsets come only afterwards.
-        await ask(lambda: self._cluster.offsets(names, LATEST, committed=False), doing, _CREATE_SECONDS)
+
+        async def create_missing() -> None:
+            # With ZooKeeper, a topic that is still being deleted is said to exist, so it is asked for until it is seen.
+            found = await self._cluster.refresh(list(topics))
+            if missing := {name: asking[name] for name in topics if name not in found}:
+                asking.update(await self._create(missing))
+            # Metadata names a leader before that broker has opened the partition; its offsets come only afterwards.
+            await self._cluster.offsets(list(topics), LATEST, committed=False)
+
+        await ask(create_missing, f"create {', '.join(topics)}", _CREATE_SECONDS)
 
     async def trim(self, topic: str, before: int) -> None:
         async def delete_records() -> None:
@@ -67,21 +72,22 @@ class TopicAdmin:
             described[topic] = TopicSpec(len(found[topic]), len(found[topic][0].all), settings)
         return {topic: described[topic] for topic in topics if topic in described}
 
-    async def _create(self, asking: dict[str, TopicSpec]) -> None:
-        """Leaves in `asking` those that a policy refused, with fewer settings."""
-        await self._cluster.refresh()
+    async def _create(self, asking: Mapping[str, TopicSpec]) -> dict[str, TopicSpec]:
+        """Returns those that a policy refused, with fewer settings."""
+        refused = {}
         topics = [(name, t.partitions, t.replicas, (), list(t.settings.items())) for name, t in asking.items()]
         request = CreateTopicsRequest(topics, _HELD_SECONDS * 1000, False)
         response = await self._cluster.send(self._cluster.controller, request, _HELD_SECONDS)
         for topic, code, message in response.topic_errors:
             if code in (0, errors.TopicAlreadyExistsError.errno):
-                del asking[topic]
-            elif code in _REFUSED_SETTING and (fewer := plainer(asking[topic])):
+                continue
+            if code in _REFUSED_SETTING and (fewer := plainer(asking[topic])):
                 logger.info("leaving more of a topic's settings to the broker", topic=topic, cause=message)
-                asking[topic] = fewer
+                refused[topic] = fewer
             elif code == errors.TopicAuthorizationFailedError.errno:
                 raise CannotRunError(f"not allowed to create {topic}: have `allotd topics --create` run first")
             elif errors.for_code(code).retriable:
                 check(code, topic)
             else:
                 raise CannotRunError(f"could not create {topic}: {message or errors.for_code(code).__name__}")
+        return refused

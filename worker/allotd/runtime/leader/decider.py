@@ -17,6 +17,7 @@ from allotd.runtime.log import RECORD_BYTES, LogWriter
 from allotd.runtime.status import Status
 
 _CLOCK_NOISE_SECONDS = 0.01
+_HELD_BACK_SECONDS = 0.2
 
 _encode_event = msgspec.json.Encoder().encode
 
@@ -37,13 +38,15 @@ class Decider:
     ) -> None:
         self._engine, self._status, self._reload, self._writer = engine, status, reload, writer
         self._quarantine = Quarantine()
-        self._fresh = True
+        self._fresh, self._held_back_until = True, 0.0
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
     def next_deadline(self) -> float | None:
         """When the next round is due if no message comes, in round time."""
-        if self._owed or self._engine.busy or self._quarantine.wants_round:
+        if self._owed or self._quarantine.wants_round:
             return self._quarantine.resting_until
+        if self._engine.busy:
+            return max(self._quarantine.resting_until, self._held_back_until)
         return self._engine.next_deadline()
 
     def drop_caches(self) -> None:
@@ -66,6 +69,9 @@ class Decider:
                 self._quarantine.blame(fault, round_input, conditions)
         else:
             self._fresh, self._owed = False, not conditions.place
+            # A time limit is held back while a finish may be unread, and would call for empty rounds without pause.
+            in_vain = conditions.lag and not (outcome.decided.taken or outcome.decided.delta.changes)
+            self._held_back_until = now + _HELD_BACK_SECONDS if in_vain else 0.0
             self._quarantine.passed(outcome.decided.taken)
             return outcome
         del self._engine  # so that two pools are never in memory at once
