@@ -18,7 +18,7 @@ from typing import Any, Self
 import msgspec
 
 from allotd.client import Connection, EventsGoneError, RejectedError
-from allotd.client.background import BackgroundLoop
+from allotd.client.background import BackgroundWork
 from allotd.client.host_events import HostEvents
 from allotd.client.identity import executor_name
 from allotd.client.writer import MessageWriter, Position
@@ -75,7 +75,7 @@ class Executor:
         async with contextlib.AsyncExitStack() as stack:
             self._name = self._given_name or stack.enter_context(executor_name(self._connection.pool, self._host.id))
             # All is written from another thread, so that work which blocks this one does not cost the lease.
-            self._background = stack.enter_context(contextlib.closing(BackgroundLoop()))
+            self._background = stack.enter_context(contextlib.closing(BackgroundWork()))
             self._writer = await self._background.run(MessageWriter(self._connection).__aenter__())
             stack.push_async_callback(lambda: self._background.run(self._writer.__aexit__()))
             self._closing = stack.pop_all()

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Coroutine, Iterator
 from typing import Any, Self, TypeVar
 
-from allotd.client.background import BackgroundLoop
+from allotd.client.background import BackgroundWork
 from allotd.client.client import Client, Setting, WorkChange
 from allotd.client.errors import Ending
 from allotd.client.submission import Submission
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class SyncSubmission:
-    def __init__(self, submission: Submission, background: BackgroundLoop) -> None:
+    def __init__(self, submission: Submission, background: BackgroundWork) -> None:
         self.id = submission.id
         self._submission, self._background = submission, background
 
@@ -47,7 +47,7 @@ class SyncClient:
     def __init__(self, connection: Connection, timeout: float | None = None) -> None:
         self.connection, self._timeout = connection, timeout
         with contextlib.ExitStack() as stack:
-            self._background = stack.enter_context(contextlib.closing(BackgroundLoop()))
+            self._background = stack.enter_context(contextlib.closing(BackgroundWork()))
             self._client = self._call(Client(connection).__aenter__())
             stack.callback(lambda: self._call(self._client.__aexit__()))
             self._closing = stack.pop_all()

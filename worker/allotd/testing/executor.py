@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
 
-from allotd.client.background import BackgroundLoop
+from allotd.client.background import BackgroundWork
 from allotd.connection import Connection
 from allotd.executor import Executor, Start
 from allotd.messages.events import TaskAssigned
@@ -16,6 +17,7 @@ from allotd.messages.wire import HostSet
 Json = dict[str, Any]
 
 _REGISTER_SECONDS = 60
+_MOST_RUNS = 1_000
 
 
 class PretendExecutor:
@@ -28,8 +30,9 @@ class PretendExecutor:
         self.started: list[Json] = []
         self._running: dict[str, TaskAssigned] = {}
         self._executor, self._run = Executor(connection, host), run
+        self._threads = ThreadPoolExecutor(_MOST_RUNS)
         self._changed = asyncio.Condition()
-        self._background = BackgroundLoop()
+        self._background = BackgroundWork()
         try:
             self._background.call(self._register(), _REGISTER_SECONDS)
         except BaseException:
@@ -50,11 +53,18 @@ class PretendExecutor:
         if not self._serving.done():
             self._background.call(self._leave())
         self._background.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _register(self) -> None:
         self._serving = asyncio.create_task(self._serve())
         registered = asyncio.create_task(self._executor.registered.wait())
-        if self._serving in (await asyncio.wait([self._serving, registered], return_when=asyncio.FIRST_COMPLETED))[0]:
+        try:
+            await asyncio.wait([self._serving, registered], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not registered.done():
+                registered.cancel()
+                self._serving.cancel()
+        if self._serving.done():
             self._serving.result()
 
     async def _leave(self) -> None:
@@ -62,14 +72,13 @@ class PretendExecutor:
         await asyncio.wait([self._serving])
 
     async def _serve(self) -> None:
-        runs: list[asyncio.Task[None]] = []  # the loop holds them only weakly
         async with self._executor, contextlib.aclosing(self._executor.orders()) as orders:
             async for order in orders:
                 if isinstance(order, Start):
                     self._running[order.task.id] = order.task
                     self.started.append(msgspec.json.decode(msgspec.json.encode(order.task)))
                     if self._run:
-                        runs.append(asyncio.create_task(self._play(self._run, self.started[-1])))
+                        self._background.start(self._play(self._run, self.started[-1]))
                 else:
                     self._running.pop(order.id, None)
                 async with self._changed:
@@ -77,7 +86,7 @@ class PretendExecutor:
 
     async def _play(self, run: Callable[[Json], Any], task: Json) -> None:
         try:
-            result, failed = await asyncio.to_thread(run, task), False
+            result, failed = await asyncio.wrap_future(self._threads.submit(run, task)), False
         except Exception as error:
             result, failed = {"error": str(error)}, True
         await self._executor.finish(task["id"], task["attempt"], result, failed=failed)
