@@ -2,7 +2,7 @@
 
 import pytest
 
-from allotd.client import RejectedError
+from allotd.client import RejectedError, SyncClient
 
 
 def task(id, host, **fields):
@@ -28,6 +28,13 @@ def test_a_rejection_fails_the_wait_unless_it_was_expected(pool, name):
     pool.send({"type": "task.cancel", "id": f"{name}-unknown"}, task(name, name), task(f"{name}-2", "none", timeout=1))
     pool.wait_for("message.rejected", id=f"{name}-unknown")
     assert pool.wait_for("task.failed", id=f"{name}-2")
+
+
+def test_a_rejection_that_other_code_was_told_of_does_not(pool, name):
+    with SyncClient(pool.connection, timeout=60) as client:
+        assert not client.cancel(f"{name}-unknown")
+        client.send(task(name, "none", timeout=1))
+    assert pool.wait_for("task.failed", id=name)
 
 
 def test_a_pretend_executor_runs_tasks_or_holds_them(pool, name):

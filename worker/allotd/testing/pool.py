@@ -20,6 +20,8 @@ from allotd.testing.worker import WorkerProcess
 
 Result = TypeVar("Result")
 
+_ALWAYS_A_SLIP = ("MALFORMED", "INVALID", "WRONG_TOPIC", "INTERNAL_ERROR")
+
 
 class ScratchPool:
     """`brokers` and `name` are what a client needs. At the end its workers are killed and its topics deleted."""
@@ -32,6 +34,7 @@ class ScratchPool:
         self._events: list[Json] = []
         self._next_offset = 0
         self._known_rejections: set[int] = set()  # by seq
+        self._sent: set[tuple[str, int, int]] = set()  # by topic, partition and offset
         self._executors: list[PretendExecutor] = []
         self._progress = ReadingProgress()
 
@@ -97,8 +100,8 @@ class ScratchPool:
 
         if first_match() is None:
             with contextlib.suppress(TimeoutError):
-                _block_on(asyncio.wait_for(self._read(until=lambda: first_match() or self._surprise()), timeout))
-        if first_match() is None and (rejection := self._surprise()):
+                _block_on(asyncio.wait_for(self._read(until=lambda: first_match() or self._surprise(wanted)), timeout))
+        if first_match() is None and (rejection := self._surprise(wanted)):
             self.settle(timeout)  # a later message may yet bring it
             _block_on(self._read(until=lambda: True))
             if first_match() is None:
@@ -112,8 +115,18 @@ class ScratchPool:
             self._known_rejections.add(event["seq"])
         return event
 
-    def _surprise(self) -> Json | None:
-        return next((e for e in self._events if _is_refusal(e) and e["seq"] not in self._known_rejections), None)
+    def _surprise(self, wanted: Json) -> Json | None:
+        """A rejection that the test is unlikely to have meant. The code under test may have dealt with others."""
+        for event in self._events:
+            if _is_refusal(event) and event["seq"] not in self._known_rejections:
+                is_own = (
+                    event["source"]["topic"],
+                    event["source"]["partition"],
+                    event["source"]["offset"],
+                ) in self._sent
+                if is_own or event["reason"] in _ALWAYS_A_SLIP or event.get("id") == wanted.get("id", ""):
+                    return event
+        return None
 
     def _settle(self, timeout: float, worth_waiting: Callable[[], bool]) -> None:
         try:
@@ -129,7 +142,8 @@ class ScratchPool:
             for message in messages:
                 # The worker rejects an unknown type, whichever topic it is on.
                 topic = self.topic(topic_of(str(message.get("type"))) or "tasks")
-                await producer.send_and_wait(topic, json.dumps(message).encode(), partition=0)
+                stored = await producer.send_and_wait(topic, json.dumps(message).encode(), partition=0)
+                self._sent.add((topic, 0, stored.offset))
 
     async def _read(self, until: Callable[[], object]) -> None:
         partition = TopicPartition(self.topic("events"), 0)
