@@ -50,7 +50,7 @@ class Supervisor:
         else:
             while self._reap() and self._status is None and not self._told_to_stop:
                 self._wait(None)
-            stopped = self._status is None
+            stopped = self._told_to_stop
             out_of_memory = self._end_container(self._launch.container) if self._launch.container else self._end_tree()
             self._read_the_rest()
             return AttemptOutcome(self._result(out_of_memory), stopped)
