@@ -28,7 +28,7 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
             keys = [
                 (
                     bias[host.slot]
-                    + standing_cost(room.rows, room.capacity, room.devices, scoring, host.slot)
+                    + standing_cost(room.rows, room.capacity, room.devices, scoring, host.slot)[0]
                     + marginal_cost(afresh.scorer(task).tables, host.slot, ask),
                     *(host.machine.cost, host.id, host.slot),
                 )

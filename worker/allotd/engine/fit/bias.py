@@ -5,7 +5,7 @@ reserved, and then costs that are added to the score. A host that may not be use
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class Filter:
     """The part of the bias that is the same at any load, for every request that asks the same of a host."""
 
     def __init__(self, hosts: HostTable, plugins: Plugins, request: Request, who: Eligibility, weights: dict[str, int]):
-        self.version = hosts.version
+        self.key: Hashable = None  # the same for those that take its place when hosts change
         self._hosts, self._plugins, self._request, self._weights = hosts, plugins, request, weights
         self._who, steps = who, who.reservation.split("/")
         self._ours = hosts.reservations.any_of("/".join(steps[: depth + 1]) for depth in range(len(steps)))

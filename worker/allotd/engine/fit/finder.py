@@ -7,8 +7,10 @@ rules and exclusivity, and ALL_FENCES keeps off spare hosts and reserved room to
 import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 import numpy as np
+from msgspec import structs
 
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
@@ -17,10 +19,13 @@ from allotd.engine.fit.mix_tables import Scarcity
 from allotd.engine.fit.reserved import RESERVED, Reserved
 from allotd.engine.fit.running import RunningTasks
 from allotd.engine.fit.scoring import Scorer, typical_host
-from allotd.engine.fit.views import CACHE_BYTES, MOST_ENTRIES, SCRATCH, View, Views
+from allotd.engine.fit.views import NO_RULES, Scan, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
 from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.fit.rules import RuleTable, rules_cost
+from allotd.messages.commands import Request
+from allotd.state.rules import is_preference, rules_of, traits
 from allotd.kernels.fit.score import choose_cells, choose_devices
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, SHUNNED, SPARE, Ints
 from allotd.state.changes import Seat
@@ -28,13 +33,18 @@ from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
+_CACHE_BYTES = 96 << 20  # for views, and again for the rest
+_ENTRY_BYTES = 2 << 10  # for the objects around the arrays
+_ANYBODY = Eligibility()
 Place = tuple[int, Seat | None]  # a host's slot, and the seat there
 
 
 class Finder:
     def __init__(self, pool: Pool, plugins: Plugins) -> None:
         self.pool, self.plugins = pool, plugins
-        self.views, self.reserved, self.running = Views(), Reserved(pool), RunningTasks(pool)
+        self.rule_tables, self.reserved, self.running = rules.RuleTables(pool), Reserved(pool), RunningTasks(pool)
+        self._views = Views()
+        self._scans: dict[Hashable, Scan] = {}
         self._filters: dict[Hashable, Filter] = {}
         self._scorers: dict[str, Scorer] = {}
         self._basis: object = None
@@ -43,7 +53,7 @@ class Finder:
         self._hosts_version = -1
         self._plans = [math.inf]  # the times of planned maintenance
         self._all_alike = False  # whether all tasks have the same eligibility
-        self._filter_bytes = 0
+        self._bytes = 0
         self._extended = bool(plugins.constraints or plugins.costs)
 
     def refresh(self) -> None:
@@ -54,15 +64,13 @@ class Finder:
             pool.hosts.rank()
             self._plans = sorted({*pool.hosts.planned.values(), math.inf})
             self._all_alike = not (pool.hosts.reservations.code_of or pool.hosts.planned or pool.hosts.silent)
-            self._filters.clear()
-            if self._extended:  # a plug-in's verdict on one host may depend on another
-                self.views.clear()
+            self._forget(views_too=self._extended)  # a plug-in's verdict on one host may depend on another
         self._scarcity.refresh()
         basis = pool.room.layout, pool.policy, pool.mix.epoch, self._typical, self._scarcity.version
         if basis != self._basis:
             self._basis = basis
-            for cache in (self.views, self._filters, self._scorers):
-                cache.clear()
+            self._scorers.clear()
+            self._forget(views_too=True)
 
     def best(self, task: Task, fences: int = ALL_FENCES) -> int:
         """The slot of the best host that can take the task now, or -1."""
@@ -72,7 +80,7 @@ class Finder:
         if not (fences & RESERVED and reserved.in_force):
             return self._best(task, fences, False)
         # Reserved hosts are judged one by one, so they are looked at only if no other is as welcome.
-        if not (task.last_host or task.shape.rules or task.group.labelled_ceilings):
+        if not (task.last_host or task.group.labelled_ceilings or any(map(is_preference, task.shape.rules))):
             slot, filter = self._best(task, fences, False), self.filter(task)
             if not (self.pool.holds.on_slot or reserved.kept) or (
                 slot >= 0 and filter.bias[slot] - filter.floor < SHARED // 2
@@ -83,16 +91,33 @@ class Finder:
 
     def _best(self, task: Task, fences: int, host_by_host: bool) -> int:
         """Unless `host_by_host`, the held and kept hosts among the fences are left out whole."""
-        view = self.view(task, fences)
-        memory, bias = view.memory, view.filter.bias
-        if host_by_host or (fences and (task.shape.rules or view.filter.reads_load)):
-            bias, fences, memory = self.bias(task, fences), fences & SHUNNED, self.views.table[SCRATCH]
-            scan.open_view(memory, self.pool.room.ask(task.shape), fences, bias.min())
-        if task.last_host and not task.shuns_last_host and (host := self.pool.hosts.by_id.get(task.last_host)):
-            is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
-            if is_open and self.fits(task, host.slot):
-                return host.slot
-        return view.scorer.best_host(bias, memory)
+        pool, table = self.pool, NO_RULES
+        if task.shape.rules and fences & EXCLUSIVE:
+            own = rules_of(task)
+            # A member may pass the fences around its own exclusive domains.
+            host_by_host |= bool(pool.rules.exclusive) and any(traits(key).excludes and pool.rules.members[key].placed for key in own)
+        known = self.scan(task, fences & SHUNNED if host_by_host else fences)
+        if host_by_host or (fences and known.filter.reads_load):
+            bias = self.bias(task, fences)
+            if (home := self._home(task, bias, fences & SHUNNED, NO_RULES)) >= 0:
+                return home
+            return known.best_afresh(bias, fences & SHUNNED) if known.filter.reads_load else known.best_among(bias)
+        if task.shape.rules and fences & EXCLUSIVE:
+            table = self.rule_tables.loaded(own, known.filter)
+        if task.last_host and (home := self._home(task, known.filter.bias, fences, table)) >= 0:
+            return home
+        slot = known.best(table)
+        if known.is_shared:
+            known.review()
+        return slot
+
+    def _home(self, task: Task, bias: Ints, fences: int, table: RuleTable) -> int:
+        """The slot of the host where it last ran, if that can take it."""
+        if task.shuns_last_host or not (host := self.pool.hosts.by_id.get(task.last_host or "")):
+            return -1
+        is_open = bias[host.slot] < BLOCKED and not self.pool.room.rows[host.slot, FENCES] & fences
+        allowed = is_open and rules_cost(*table, 0, len(table.terms), host.slot) < BLOCKED
+        return host.slot if allowed and self.fits(task, host.slot) else -1
 
     def seat(self, task: Task, slot: int) -> Seat | None:
         """The best devices, cells and ports on a host that fits."""
@@ -112,11 +137,11 @@ class Finder:
 
     def witness(self, task: Task) -> int:
         """The slot of a matching host that would fit the task if it were empty, or -1."""
-        view, room = self.view(task, ALL_FENCES), self.pool.room
-        if view.witness is None:
+        known, room = self.scan(task, ALL_FENCES), self.pool.room
+        if known.witness is None:
             empty = room.capacity, room.all_devices, room.all_cells
-            view.witness = scan.first_fitting(*empty, room.rows, view.filter.bias, room.ask(task.shape))
-        return view.witness
+            known.witness = scan.first_fitting(*empty, room.rows, known.filter.bias, room.ask(task.shape))
+        return known.witness
 
     def bias(self, task: Task, fences: int) -> Ints:
         """A new array: the filter's bias, with the task's rules and the fences as they stand."""
@@ -143,26 +168,28 @@ class Finder:
         down_at = plans[bisect_left(plans, task.would_end(self.pool.time))]
         return Eligibility(reservation_of(hosts, task.group), down_at, task.displaced and bool(hosts.silent))
 
-    def view(self, task: Task, fences: int) -> View:
-        hosts = self.pool.hosts
-        key = task.shape.request, None if self._all_alike else self.eligibility(task), task.terms.strategy, fences
-        view = self.views.by_key.get(key)
-        if view is None:
-            view = self.views.open(key, self.scorer(task), self.filter(task), self.pool.room.ask(task.shape), fences)
-        elif view.filter.version != hosts.version:  # the hosts that changed are in the log
-            view.filter, view.witness = self.filter(task), None
-            view.memory[scan.LEAST_BIAS] = view.filter.floor
-        return view
+    def scan(self, task: Task, fences: int) -> Scan:
+        request = task.shape.request
+        if request.rules and not self._extended:
+            request = structs.replace(request, rules=())
+        key = request, None if self._all_alike else self.eligibility(task), task.terms.strategy, fences
+        if (known := self._scans.get(key)) is None:
+            self._spend(_ENTRY_BYTES)
+            filter = wider = self.filter(task)
+            if request.require and not (request.prefer or self._extended):
+                wider = self.filter(task, structs.replace(request, require=()))
+            ask = self.pool.room.ask(task.shape)
+            known = self._scans[key] = Scan(self._views, self.scorer(task).tables, fences, ask, filter, wider)
+        return known
 
-    def filter(self, task: Task) -> Filter:
-        request, scorer, hosts = task.shape.request, self.scorer(task), self.pool.hosts
-        who = self.eligibility(task)
+    def filter(self, task: Task, request: Request | None = None) -> Filter:
+        request, scorer, hosts = request or task.shape.request, self.scorer(task), self.pool.hosts
+        who = _ANYBODY if self._all_alike else self.eligibility(task)
         key = request if self._extended else (request.require, request.prefer, request.tolerate), who, scorer
-        filter = self._filters.get(key)
-        if filter is None:
-            filter = Filter(hosts, self.plugins, request, who, scorer.weights)
-            self._make_room(filter)
-            self._filters[key] = filter
+        if (filter := self._filters.get(key)) is None:
+            self._spend(8 * hosts.slots + _ENTRY_BYTES)
+            filter = self._filters[key] = Filter(hosts, self.plugins, request, who, scorer.weights)
+            filter.key = key
         return filter
 
     def scorer(self, task: Task) -> Scorer:
@@ -172,15 +199,18 @@ class Finder:
             self._scorers[name] = Scorer(self.pool, name, self._scarcity.of_hosts)
         return self._scorers[name]
 
-    def _make_room(self, filter: Filter) -> None:
-        """Views keep outdated filters alive, so count all that were made, and drop the two together."""
-        self._filter_bytes += filter.bias.nbytes + CACHE_BYTES // MOST_ENTRIES
-        if self._filter_bytes > CACHE_BYTES:
-            self._filter_bytes = 0
-            self._filters.clear()
-            self.views.clear()
+    def _spend(self, size: int) -> None:
+        self._bytes += size
+        if max(self._bytes, self._views.nbytes) > _CACHE_BYTES:
+            self._forget(views_too=self._views.nbytes > _CACHE_BYTES)
+
+    def _forget(self, *, views_too: bool) -> None:
+        self._filters, self._scans, self._bytes = {}, {}, 0
+        if views_too:
+            self._views = Views()
 
 
+@lru_cache(maxsize=1_024)
 def indexes(bits: int) -> tuple[int, ...]:
     """The devices or cells that a kernel chose, one bit each."""
     bits &= (1 << 64) - 1

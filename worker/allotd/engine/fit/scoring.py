@@ -3,10 +3,8 @@
 import numpy as np
 
 from allotd.engine.fit.mix_tables import scarcity_costs, write_stranding
-from allotd.kernels.compiler import bound
 from allotd.kernels.fit import score
 from allotd.kernels.fit.recency import new_recency
-from allotd.kernels.fit.scan import best_host, view_length
 from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import Ints
 from allotd.state.policy import Policy
@@ -46,8 +44,6 @@ class Scorer:
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
         costs = scarcity_costs(pool.mix.known, scarcity, self.weights.get("scarcity", 0), slots)
         standing, recency = np.zeros(slots, np.int64), new_recency(room.rows)
-        self.view_length = view_length(room.rows, recency)
         self.tables = Tables(
             room.rows, room.capacity, room.devices, room.cells, room.log, self.scoring, costs, standing, recency
         )
-        self.best_host = bound(best_host, self.tables, like=(standing, standing))

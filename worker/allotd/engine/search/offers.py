@@ -63,7 +63,7 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
 
 def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_cost: int = MISS) -> RuleTable:
     problem.looks += 10 * sum(len(problem.pool.rules.members[key].placed) for key in some)
-    return problem.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
+    return problem.finder.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
 
 def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:

@@ -12,7 +12,6 @@ from operator import attrgetter
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.rules import RuleTables
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Rule
@@ -41,7 +40,6 @@ class Problem:
         self, finder: Finder, tasks: Sequence[Task], fences: int, homes: Mapping[str, int] | None, steps: int
     ) -> None:
         self.finder, self.pool, self.tasks = finder, finder.pool, tasks
-        self.rule_tables = RuleTables(self.pool)
         self.hosts = len(self.pool.hosts.by_id)
         self.looks = 30 * len(tasks)
         # A large job pays this much just to try its tasks out.

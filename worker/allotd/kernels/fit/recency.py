@@ -5,8 +5,9 @@ looked at is one short run, which is read in order and is the same for every sha
 compacted, and shapes must look again at the entries that moved. So the first entries, one for each slot, are left
 alone for as long as compacting the rest is enough.
 
-An entry has the host's SLOT, its STANDING cost and its SUMMARY: its room in one word, coarsely, so that one
-subtraction shows whether an ask might fit.
+An entry has the host's SLOT, and its SUMMARY: its room in one word, coarsely, so that one subtraction shows whether
+an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and FLOOR a higher one for
+asks without GPUs, which cannot leave fewer stranded.
 
 A list that is made anew has like hosts together, by rank. Those that no ask can tell apart get the same TWINS number,
 so that a scan need score only the first. Most empty hosts have many twins.
@@ -15,9 +16,9 @@ so that a scan need score only the first. Most empty hosts have many twins.
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.score import standing_cost
+from allotd.kernels.fit.score import skew_of, standing_cost
 from allotd.kernels.fit.tables import Tables
-from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, PORTS, RANK, Ints
+from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, MEMORY, PORTS, RANK, Ints
 
 BLOCK = 32  # entries
 NEVER = -(1 << 62)  # as what has been seen of the log or the list
@@ -25,7 +26,7 @@ STALE = 0  # as a summary
 NO_TWINS = -1
 
 # The list's rows. PLACE gives each slot's entry, ORDER the slots as first entered, and COUNTERS opens with the next.
-SUMMARY, STANDING, SLOT, TWINS, PLACE, ORDER, COUNTERS = range(7)
+SUMMARY, FLOOR, STANDING, SKEW, WASTE, SLOT, TWINS, PLACE, ORDER, COUNTERS = range(10)
 LOG_SEEN, LENGTH, COMPACTIONS, FULL_COMPACTIONS = range(4)
 
 _LANE_BITS = 12  # of a summary, for each standard resource; the top one catches a borrow
@@ -42,10 +43,18 @@ def new_recency(rows: Ints) -> Ints:
 
 
 @inlined
-def lane(column: int, amount: int) -> int:
+def _lane(column: int, amount: int) -> int:
     """An amount's part of a summary: a float's exponent and first five bits, which never shrink as it grows."""
     coarse = (np.float64(amount).view(np.int64) >> 47) - (1022 << 5) if amount > 0 else 0
     return int(coarse << _LANE_BITS * (column - CPU))
+
+
+@lean_kernel
+def summary_of(ask: Ints) -> int:
+    wanted = 0
+    for column in range(CPU, PORTS):
+        wanted |= _lane(column, ask[column])
+    return wanted
 
 
 @inlined
@@ -62,10 +71,12 @@ def _enter(tables: Tables, slot: int) -> None:
         gap = max(gap, devices[slot, device])
     summary = _BORROWS
     for column in range(CPU, PORTS):
-        summary |= lane(column, max(idle * DEVICE, gap) if column == GPU else rows[slot, column])
-    standing[slot] = standing_cost(rows, tables.capacity, devices, tables.scoring, slot)
+        summary |= _lane(column, max(idle * DEVICE, gap) if column == GPU else rows[slot, column])
+    standing[slot], stranded, waste = standing_cost(rows, tables.capacity, devices, tables.scoring, slot)
     end = recency[COUNTERS, LENGTH]
-    recency[SUMMARY, end], recency[STANDING, end], recency[SLOT, end] = summary, standing[slot], slot
+    recency[SUMMARY, end], recency[SLOT, end] = summary, slot
+    recency[FLOOR, end], recency[STANDING, end], recency[WASTE, end] = standing[slot] + stranded, standing[slot], waste
+    recency[SKEW, end] = skew_of(tables.scoring, rows[slot, CPU], rows[slot, MEMORY])
     recency[TWINS, end], recency[PLACE, slot], recency[COUNTERS, LENGTH] = NO_TWINS, end, end + 1
 
 
@@ -87,16 +98,12 @@ def _is_lesser_twin(tables: Tables, slot: int, other: int) -> bool:
 def _compact(recency: Ints, first: int) -> None:
     kept = first
     for entry in range(first, recency[COUNTERS, LENGTH]):
-        summary, slot = recency[SUMMARY, entry], recency[SLOT, entry]
-        if summary != STALE:
-            recency[SUMMARY, entry] = STALE
-            recency[SUMMARY, kept], recency[STANDING, kept], recency[SLOT, kept] = (
-                summary,
-                recency[STANDING, entry],
-                slot,
-            )
-            recency[TWINS, kept], recency[PLACE, slot] = recency[TWINS, entry], kept
-            kept += 1
+        if recency[SUMMARY, entry] != STALE:
+            for row in range(PLACE):
+                recency[row, kept] = recency[row, entry]
+            recency[PLACE, recency[SLOT, kept]], kept = kept, kept + 1
+    for entry in range(kept, recency[COUNTERS, LENGTH]):
+        recency[SUMMARY, entry] = STALE
     recency[COUNTERS, LENGTH] = kept
     recency[COUNTERS, COMPACTIONS] += 1
     recency[COUNTERS, FULL_COMPACTIONS] += first == 0

@@ -1,6 +1,6 @@
 """What a placement costs. The lowest cost wins. docs/packing.md explains the costs.
 
-A score is a host's `standing_cost`, which no request changes, plus a `marginal_cost` that is never
+A score is a host's standing cost, which no request changes, plus a `marginal_cost` that is never
 below zero. So the first alone is a floor that lets a scan skip hosts. Each reads only the host's own
 entries and `scoring`, and their sum stays within SCORE_LIMIT of zero.
 
@@ -9,8 +9,8 @@ and the marginal cost adds what would be stranded afterwards.
 """
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.stranding import TABLES_END, best_gap, stranded_gpus
-from allotd.kernels.fit.tables import Tables
+from allotd.kernels.fit.stranding import TABLES_END, best_gap, starved_gpus
+from allotd.kernels.fit.tables import ZERO, Tables
 from allotd.kernels.rows import (
     CELL_CPU,
     CELL_MEMORY,
@@ -49,8 +49,15 @@ def _in_tasks(scoring: Ints, cpu: int, memory: int) -> tuple[int, int]:
     return by_cpu, _worth(scoring, MEMORY, memory) * scoring[MEMORY_SERVES] >> 16
 
 
+@lean_kernel
+def skew_of(scoring: Ints, cpu: int, memory: int) -> int:
+    """The cost of having more of the one than usual tasks could use beside the other; below zero for memory."""
+    by_cpu, by_memory = _in_tasks(scoring, cpu, memory)
+    return int(scoring[SKEW] * (by_cpu - by_memory))
+
+
 @inlined
-def _widening(difference: int, taken: int) -> int:
+def widening(difference: int, taken: int) -> int:
     return max(abs(difference - taken) - abs(difference), 0)
 
 
@@ -72,11 +79,11 @@ def _best_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) ->
             if chosen >> cell & 1 or not cell_fits(cells, slot, cell, ask):
                 continue
             cpu, memory = _in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1])
-            cost = scoring[SKEW] * _widening(cpu - memory, asked_cpu - asked_memory)
+            cost = scoring[SKEW] * widening(cpu - memory, asked_cpu - asked_memory)
             if ask[SPLIT] == 1:
                 usable = min(cpu, memory)
                 lead = usable - (second if usable == most else most)
-                cost += scoring[UNEVEN_CELLS] * _widening(lead, usable - min(cpu - asked_cpu, memory - asked_memory))
+                cost += scoring[UNEVEN_CELLS] * widening(lead, usable - min(cpu - asked_cpu, memory - asked_memory))
             if best < 0 or cost < least or (cost == least and cells[slot, cell, 0] < cells[slot, best, 0]):
                 best, least = cell, cost
         chosen |= 1 << best
@@ -84,8 +91,8 @@ def _best_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) ->
     return chosen, total
 
 
-@lean_kernel
-def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot: int) -> int:
+@inlined
+def _load_cost(rows: Ints, capacity: Ints, scoring: Ints, slot: int) -> int:
     leftover = load = listed = 0
     for column in range(CPU, rows.shape[1]):
         if column != PORTS and capacity[slot, column] > 0:
@@ -94,26 +101,40 @@ def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot
             listed += 1
     cost = scoring[LEFTOVER] * leftover + scoring[LOAD] * (load // max(listed, 1))
     cost = min(cost + scoring[FREE_GPUS] * _worth(scoring, GPU, rows[slot, GPU]), SCORE_LIMIT // 2)
-    if scoring[STRANDED_GPUS]:
-        cost -= min(scoring[STRANDED_GPUS] * stranded_gpus(rows, devices, scoring, slot, 0, 0, 0), MOST_PER_COST)
     return int(cost)
 
 
 @inlined
-def marginal_cost(tables: Tables, slot: int, ask: Ints) -> int:
-    rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
-    cost = tables.scarcity[slot] * ask[GPU] if ask[GPU] else 0
-    if ask[SPLIT]:
-        cost += _best_cells(rows, cells, scoring, slot, ask)[1]
-    elif not ask[GPU]:
-        cpu, memory = _in_tasks(scoring, rows[slot, CPU], rows[slot, MEMORY])
-        asked_cpu, asked_memory = _in_tasks(scoring, ask[CPU], ask[MEMORY])
-        cost = scoring[SKEW] * _widening(cpu - memory, asked_cpu - asked_memory)
-    cost = min(cost, MOST_PER_COST)
-    if rows[slot, GPU] > 0 and scoring[STRANDED_GPUS]:
-        stranded = stranded_gpus(rows, devices, scoring, slot, ask[CPU], ask[MEMORY], ask[GPU])
-        cost += min(scoring[STRANDED_GPUS] * stranded, MOST_PER_COST)
+def cost_given(
+    rows: Ints, scoring: Ints, slot: int, cpu: int, memory: int, gpu: int, unevenness: int, waste: int
+) -> int:
+    """The marginal cost of these amounts, given the cost of skew and scarcity, and what the devices would waste."""
+    cost, left = min(unevenness, MOST_PER_COST), rows[slot, GPU] - gpu
+    if left > 0 and scoring[STRANDED_GPUS]:
+        starved = starved_gpus(scoring, rows[slot, CPU] - cpu, rows[slot, MEMORY] - memory, left)
+        cost += min(scoring[STRANDED_GPUS] * (starved + waste), MOST_PER_COST)
     return int(cost)
+
+
+@lean_kernel
+def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot: int) -> tuple[int, int, int]:
+    """The cost, what it has had taken off for stranded GPUs, and how much of those the devices waste."""
+    waste = best_gap(rows, devices, scoring, slot, ZERO)[1] if rows[slot, GPU] > 0 else 0
+    stranded = cost_given(rows, scoring, slot, 0, 0, 0, 0, waste)
+    return _load_cost(rows, capacity, scoring, slot) - stranded, stranded, waste
+
+
+@lean_kernel
+def marginal_cost(tables: Tables, slot: int, ask: Ints) -> int:
+    """On a host that fits."""
+    rows, scoring, unevenness = tables.rows, tables.scoring, tables.scarcity[slot] * ask[GPU]
+    if ask[SPLIT]:
+        unevenness += _best_cells(rows, tables.cells, scoring, slot, ask)[1]
+    elif not ask[GPU]:
+        skew = skew_of(scoring, rows[slot, CPU], rows[slot, MEMORY])
+        unevenness = widening(skew, skew_of(scoring, ask[CPU], ask[MEMORY]))
+    waste = best_gap(rows, tables.devices, scoring, slot, ask[GPU])[1] if rows[slot, GPU] > 0 else 0
+    return cost_given(rows, scoring, slot, ask[CPU], ask[MEMORY], ask[GPU], unevenness, waste)
 
 
 @lean_kernel

@@ -3,8 +3,10 @@
 Floats serve only to divide amounts too large to multiply. Every machine rounds them alike.
 """
 
-from allotd.kernels.compiler import inlined, kernel
-from allotd.kernels.rows import CPU, DEVICE, DEVICES, GPU, MEMORY, Ints
+import numpy as np
+
+from allotd.kernels.compiler import inlined, kernel, lean_kernel
+from allotd.kernels.rows import DEVICE, DEVICES, GPU, Ints
 
 FINE = 256  # stranded GPUs are counted in this many parts of a thousandth
 ALL = 1 << 16  # a share of 1
@@ -43,25 +45,29 @@ def _starved_share(scoring: Ints, curve: int, free: int, gpu: int) -> int:
         min(max(free, 0) * float(USUAL * ALL * DEVICE) / (float(gpu) * scoring[PER_GPU + curve]), KNOTS * ALL)
     )
     knot = CURVES + curve * (KNOTS + 2) + (position >> 16)
-    return int(scoring[knot] * ALL + (scoring[knot + 1] - scoring[knot]) * (position & (ALL - 1)))
+    here, there = scoring[np.uint64(knot)], scoring[np.uint64(knot + 1)]
+    return int(here * ALL + (there - here) * (position & (ALL - 1)))
 
 
-@inlined
+@lean_kernel
 def best_gap(rows: Ints, devices: Ints, scoring: Ints, slot: int, share: int) -> tuple[int, int]:
     """The device on which a share strands the least, the fullest of those; and what the devices then strand.
 
     A share of 0 takes no device, and one above DEVICE takes whole ones.
     """
     waste = idle = 0
-    for device in range(rows[slot, DEVICES]):
+    count = unlike = rows[slot, DEVICES]
+    if rows[slot, GPU] == count * DEVICE:  # all are idle, so the first stands for the rest
+        idle, unlike = count - 1, 1
+    for device in range(unlike):
         gap = max(devices[slot, device], 0)
-        waste += scoring[GAP_WASTE + gap]
+        waste += scoring[np.uint64(GAP_WASTE + gap)]
         idle += gap == DEVICE
     if share == 0 or share >= DEVICE:
         return -1, waste + scoring[IDLE_WASTE + max(idle - share // DEVICE, 0)]
     opening = scoring[IDLE_WASTE + max(idle - 1, 0)] - scoring[IDLE_WASTE + idle]
     best = 1 << 48
-    for device in range(rows[slot, DEVICES]):
+    for device in range(unlike):
         gap = devices[slot, device]
         if gap >= share:
             change = scoring[GAP_WASTE + gap - share] - scoring[GAP_WASTE + gap] + (opening if gap == DEVICE else 0)
@@ -70,11 +76,6 @@ def best_gap(rows: Ints, devices: Ints, scoring: Ints, slot: int, share: int) ->
 
 
 @inlined
-def stranded_gpus(rows: Ints, devices: Ints, scoring: Ints, slot: int, cpu: int, memory: int, gpu: int) -> int:
-    """What the host would strand after giving these amounts, in parts of a thousandth of a GPU."""
-    left = rows[slot, GPU] - gpu
-    if left <= 0:
-        return 0
-    by_cpu = _starved_share(scoring, 0, rows[slot, CPU] - cpu, left)
-    by_memory = _starved_share(scoring, 1, rows[slot, MEMORY] - memory, left)
-    return int((max(by_cpu, by_memory) * left * FINE >> 32) + best_gap(rows, devices, scoring, slot, gpu)[1])
+def starved_gpus(scoring: Ints, cpu: int, memory: int, gpu: int) -> int:
+    """How much of its free GPUs a host strands for lack of cpu or memory, in parts of a thousandth."""
+    return int(max(_starved_share(scoring, 0, cpu, gpu), _starved_share(scoring, 1, memory, gpu)) * gpu * FINE >> 32)

@@ -1,8 +1,12 @@
 """The arrays that a scan reads. kernels/rows.py describes the first five."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from allotd.kernels.rows import Ints
+
+ZERO, ONE = cast(list[int], [np.int64(0), np.int64(1)])  # a literal argument would compile its callee once more
 
 
 class Tables(NamedTuple):

@@ -8,6 +8,7 @@ order obeys both, so if there is any, one is found.
 import numpy as np
 
 from allotd.kernels.compiler import kernel
+from allotd.kernels.fit.tables import ONE
 from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, DEVICES, GPU, SPLIT, Ints
 from allotd.kernels.search.limits import enter, has_order, may_add, may_balance
 from allotd.kernels.search.seats import BINS, BITS, WANT, seat_all
@@ -78,7 +79,7 @@ def try_all(
     It was exhaustive if LOOKS is not below zero. Like tasks are adjacent in `kinds`, and only the first `ordered` have
     rules whose verdict may depend on their order. `rows`, `limits` and `tallies` are spoilt.
     """
-    tasks, one = len(kinds), int(np.int64(1))
+    tasks = len(kinds)
     places = np.zeros((tasks, PLACE), np.int64)
     hosts, tried = np.zeros(tasks, np.int64), np.zeros(tasks + 1, np.int64)
     load, seated = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
@@ -118,7 +119,7 @@ def try_all(
                 if verdict == _UNSEATED:
                     continue
 
-        sign = -one if placed else one
+        sign = -ONE if placed else ONE
         state[LOOKS] -= 2 + len(limits) // 2
         for column in range(CPU, rows.shape[1]):
             rows[host, column] -= sign * asks[kind, column]

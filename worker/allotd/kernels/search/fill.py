@@ -7,13 +7,11 @@ it, a fine rule can only make a host worse, so a key is a floor, corrected when 
 
 from typing import NamedTuple
 
-import numpy as np
-
 from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.fit.rules import RuleTable, count_member, rules_cost
-from allotd.kernels.fit.scan import BLOCKED, added_cost, fits
-from allotd.kernels.fit.score import choose_cells, choose_devices, standing_cost
-from allotd.kernels.fit.tables import Tables
+from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.fit.score import choose_cells, choose_devices, marginal_cost, standing_cost
+from allotd.kernels.fit.tables import ONE, ZERO, Tables
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 
 HOME, HOST, GPU_BITS, CELL_BITS, PLACE = range(5)
@@ -87,7 +85,6 @@ def fill(
     rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
     (hosts, bias, keys, buckets, heap), (terms, domains, counts) = offered, table
     tasks, rules = len(places), len(terms)
-    zero, one = int(np.int64(0)), int(np.int64(1))  # a literal argument would compile its callee once more
     looks, patience, stale = 0, _LOOKS_PER_TASK * tasks + 32 * len(hosts), True
     for turn in range(2 * tasks):
         hurried = looks > patience
@@ -96,7 +93,7 @@ def fill(
         if turn < tasks:
             if host == NOWHERE or keys[host] == BLOCKED:
                 continue
-            if rules_cost(terms, domains, counts, zero, rules, hosts[host]) == BLOCKED:
+            if rules_cost(terms, domains, counts, ZERO, rules, hosts[host]) == BLOCKED:
                 continue
         elif place[HOST] != NOWHERE:
             continue
@@ -111,7 +108,7 @@ def fill(
                             _sift(heap, first, end, at)
                     patience += 10 * (end - first)
                     looks += end - first
-                shared = rules_cost(terms, domains, counts, zero, coarse, hosts[first])
+                shared = rules_cost(terms, domains, counts, ZERO, coarse, hosts[first])
                 looks += 1
                 while shared != BLOCKED and heap[first, 0] != BLOCKED:
                     top = heap[first, 2]
@@ -137,15 +134,15 @@ def fill(
             place[CELL_BITS] = _roomiest_cells(rows, cells, slot, ask)
         elif ask[SPLIT]:
             place[CELL_BITS] = choose_cells(rows, cells, scoring, slot, ask)
-        _take(rows, devices, cells, slot, ask, place, one)
-        stale |= count_member(terms, domains, counts, slot, one) >= coarse
+        _take(rows, devices, cells, slot, ask, place, ONE)
+        stale |= count_member(terms, domains, counts, slot, ONE) >= coarse
         keys[host] = BLOCKED
         if fits(rows, devices, cells, slot, ask):
-            score = standing_cost(rows, tables.capacity, devices, scoring, slot)
-            keys[host] = bias[host] + score + added_cost(tables, slot, ask)
+            score = standing_cost(rows, tables.capacity, devices, scoring, slot)[0]
+            keys[host] = bias[host] + score + marginal_cost(tables, slot, ask)
 
     for task in range(tasks):
         if places[task, HOST] != NOWHERE:
-            _take(rows, devices, cells, hosts[places[task, HOST]], ask, places[task], -one)
-            count_member(terms, domains, counts, hosts[places[task, HOST]], -one)
+            _take(rows, devices, cells, hosts[places[task, HOST]], ask, places[task], -ONE)
+            count_member(terms, domains, counts, hosts[places[task, HOST]], -ONE)
     return looks

@@ -11,6 +11,7 @@ import numpy as np
 
 from allotd.kernels.compiler import kernel, lean_kernel
 from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, EMPTIEST, headroom
+from allotd.kernels.fit.tables import ONE
 from allotd.kernels.rows import Ints
 
 # RUNNING: its members that run already. FLOOR: the emptiest usable domain that the search cannot add to.
@@ -92,7 +93,7 @@ def _may_be_last(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: 
 @kernel
 def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: Ints, hosts: Ints, looks: Ints) -> bool:
     """Whether these entered tasks obey their rules in some order. It takes them away, last first, then back."""
-    tasks, one = len(kinds), int(np.int64(1))
+    tasks = len(kinds)
     remembers = tasks <= _MOST_REMEMBERED
     seen = np.zeros(1 << tasks if remembers else 1, np.bool_)
     gone = np.zeros(tasks, np.bool_)
@@ -110,7 +111,7 @@ def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: In
             if gone[task] or repeats or seen[after]:
                 task += 1
             elif _may_be_last(limits, roles, domains, tallies, kinds[task], hosts[task]):
-                enter(limits, roles, domains, tallies, kinds[task], hosts[task], -one)
+                enter(limits, roles, domains, tallies, kinds[task], hosts[task], -ONE)
                 path[depth], gone[task], seen[after] = task, True, remembers
                 depth, task, subset = depth + 1, 0, after
             else:
@@ -118,7 +119,7 @@ def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: In
         elif depth:
             depth -= 1
             task = path[depth]
-            enter(limits, roles, domains, tallies, kinds[task], hosts[task], one)
+            enter(limits, roles, domains, tallies, kinds[task], hosts[task], ONE)
             gone[task] = False
             task, subset = task + 1, subset ^ 1 << task if remembers else 0
         else:

@@ -1,0 +1,199 @@
+"""Finds the host with the lowest key, and of those the lowest rank, looking again only at the hosts that changed.
+
+A `view` is one ask's memory of the recency list: a header, and a floor on the keys in each BLOCK of entries
+and in each SECTION of blocks. Entries only ever go stale, so a floor stays true. A block or section is scanned when
+its floor could win; its mark then names its best entry, whose key the floor is.
+
+Those floors hold too for a narrower query: one that fits no more hosts, and has no lower key on any. So one view
+serves many requests, whatever their rules, labels and ports.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.fit import recency as order
+from allotd.kernels.fit.recency import BLOCK, COUNTERS, NO_TWINS, SLOT, STALE, SUMMARY, TWINS, covers
+from allotd.kernels.fit.rules import RuleTable, rules_cost
+from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.fit.score import MOST_PER_COST, cost_given, marginal_cost, skew_of, widening
+from allotd.kernels.fit.stranding import best_gap
+from allotd.kernels.fit.tables import ZERO, Tables
+from allotd.kernels.rows import CPU, FENCES, GPU, MEMORY, MISSING, RANK, SPLIT, Ints
+
+SECTION = 32
+# BLOCKS_SCANNED is for the last narrower query alone.
+SEEN_LENGTH, SEEN_COMPACTIONS, SEEN_FULL_COMPACTIONS, FENCE_MASK, LEAST_BIAS, BLOCKS_SCANNED, HEADER = range(7)
+_UNMARKED = -1
+
+
+class Query(NamedTuple):
+    ask: Ints
+    bias: Ints
+
+
+def new_view(tables: Tables, fences: int, least_bias: int) -> Ints:
+    blocks = tables.recency.shape[1] // BLOCK
+    view = np.empty(HEADER + 2 * (blocks + blocks // SECTION + 1), np.int64)
+    view[SEEN_FULL_COMPACTIONS], view[FENCE_MASK], view[LEAST_BIAS] = -1, fences, least_bias
+    return view
+
+
+class _Sketch(NamedTuple):
+    """An ask, as the recency list sees it."""
+
+    summary: int
+    floors: int  # the row that has them
+    skew: int
+
+
+@lean_kernel
+def _sketch(scoring: Ints, ask: Ints) -> _Sketch:
+    skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(scoring, ask[CPU], ask[MEMORY])
+    return _Sketch(order.summary_of(ask), order.STANDING if ask[GPU] else order.FLOOR, skew)
+
+
+@inlined
+def _skew_cost(recency: Ints, entry: int, sketch: _Sketch) -> int:
+    return min(widening(recency[order.SKEW, entry], sketch.skew), MOST_PER_COST)
+
+
+@lean_kernel
+def _block_floor(recency: Ints, block: int, sketch: _Sketch, least_bias: int) -> int:
+    """No branch, and unsigned indexes that Numba need not test for wrapping, so that this is vectorised."""
+    least = BLOCKED
+    for offset in range(BLOCK):
+        entry = np.uint64(block * BLOCK + offset)
+        floor = recency[np.uint64(sketch.floors), entry] + _skew_cost(recency, entry, sketch)
+        least = min(least, floor if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED)
+    return min(least + least_bias, BLOCKED) if least < BLOCKED else BLOCKED
+
+
+@lean_kernel
+def _scan_block(
+    tables: Tables, view: Ints, query: Query, sketch: _Sketch, table: RuleTable, rules: int, block: int, to_beat: int
+) -> tuple[int, int]:
+    """The block's best entry under so many rules, and its key; or no mark and a floor, if that is above `to_beat`."""
+    rows, recency, scoring, (ask, bias) = tables.rows, tables.recency, tables.scoring, query
+    floor = _block_floor(recency, block, sketch, view[LEAST_BIAS])
+    if floor > to_beat:
+        return _UNMARKED, floor
+    winner, least, rest = _UNMARKED, BLOCKED, BLOCKED
+    beaten = NO_TWINS  # the rest of these twins can do no better than one that has been looked at
+    for entry in range(max(block, 0) * BLOCK, (block + 1) * BLOCK):
+        if not covers(recency[SUMMARY, entry], sketch.summary) or recency[TWINS, entry] == beaten != NO_TWINS:
+            continue
+        # Each test is dearer than the last, and raises the floor on the key.
+        slot, skew, bar = max(recency[SLOT, entry], 0), _skew_cost(recency, entry, sketch), min(least, to_beat)
+        score, added = recency[sketch.floors, entry] + skew, view[LEAST_BIAS]
+        if score + added <= bar:
+            added = bias[slot]
+            if rules and added < BLOCKED:
+                added += rules_cost(table.terms, table.domains, table.counts, ZERO, rules, slot)
+            beaten = recency[TWINS, entry] if added == view[LEAST_BIAS] else beaten
+            if added >= BLOCKED // 2 or rows[slot, FENCES] & view[FENCE_MASK]:
+                continue
+        if score + added <= bar and not ask[SPLIT]:
+            waste = (
+                best_gap(rows, tables.devices, scoring, slot, ask[GPU])[1] if ask[GPU] else recency[order.WASTE, entry]
+            )
+            unevenness = tables.scarcity[slot] * ask[GPU] if ask[GPU] else skew
+            score = recency[order.STANDING, entry]
+            score += cost_given(rows, scoring, slot, ask[CPU], ask[MEMORY], ask[GPU], unevenness, waste)
+        if score + added > bar:
+            rest = min(rest, score + added)
+        elif fits(rows, tables.devices, tables.cells, slot, ask):
+            key = added + (recency[order.STANDING, entry] + marginal_cost(tables, slot, ask) if ask[SPLIT] else score)
+            if key < least or (key == least and _outranks(rows, recency, entry, winner)):
+                winner, least = entry, key
+    return (winner, least) if least < rest else (_UNMARKED, rest)
+
+
+@inlined
+def _least(values: Ints, first: int, end: int) -> int:
+    at, least = first, values[first]
+    for index in range(first, end):
+        at = index if values[index] <= least else at
+        least = min(least, values[index])
+    return at
+
+
+@inlined
+def _is_unmarked(recency: Ints, mark: int) -> bool:
+    return bool(mark == _UNMARKED or recency[SUMMARY, mark] == STALE)
+
+
+@lean_kernel
+def _outranks(rows: Ints, recency: Ints, entry: int, other: int) -> bool:
+    return bool(other == _UNMARKED or rows[recency[SLOT, entry], RANK] < rows[recency[SLOT, other], RANK])
+
+
+@lean_kernel
+def best_host(tables: Tables, view: Ints, viewed: Query, query: Query, is_narrower: bool, table: RuleTable) -> int:
+    """The slot of the best host that fits, or -1. `viewed` is the view's own query."""
+    rows, recency = tables.rows, tables.recency
+    room = recency.shape[1] // BLOCK
+    floors, marks = view[HEADER : HEADER + room], view[HEADER + room :]
+    tops, top_marks = marks[room:], marks[room + room // SECTION + 1 :]
+    view[BLOCKS_SCANNED] = 0
+    if query.ask[MISSING] or view[LEAST_BIAS] >= BLOCKED:
+        return -1
+    if recency[COUNTERS, order.LOG_SEEN] != tables.log[0]:
+        order.catch_up(tables)
+
+    wide = _sketch(tables.scoring, viewed.ask)
+    seen, length = view[SEEN_LENGTH], recency[COUNTERS, order.LENGTH]
+    if view[SEEN_FULL_COMPACTIONS] != recency[COUNTERS, order.FULL_COMPACTIONS]:
+        seen = 0
+    elif view[SEEN_COMPACTIONS] != recency[COUNTERS, order.COMPACTIONS]:
+        seen = len(rows) - 1
+    blocks = (length + BLOCK - 1) // BLOCK
+    for block in range(seen // BLOCK if seen < length else blocks, blocks):
+        floors[block], marks[block] = _block_floor(recency, block, wide, view[LEAST_BIAS]), _UNMARKED
+        tops[block // SECTION] = min(floors[block], tops[block // SECTION] if block % SECTION else BLOCKED)
+        top_marks[block // SECTION] = _UNMARKED
+    view[SEEN_LENGTH], view[SEEN_COMPACTIONS] = length, recency[COUNTERS, order.COMPACTIONS]
+    view[SEEN_FULL_COMPACTIONS] = recency[COUNTERS, order.FULL_COMPACTIONS]
+
+    # The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor.
+    best_key, best, sections = BLOCKED - 1, _UNMARKED, (blocks + SECTION - 1) // SECTION
+    section = _least(tops, 0, sections) + 1
+    for _ in range(sections):
+        section = section - 1 if section else sections - 1
+        if tops[section] > best_key:
+            continue
+        if _is_unmarked(recency, top_marks[section]):
+            first, end = section * SECTION, min((section + 1) * SECTION, blocks)
+            block, to_beat = _least(floors, first, end) + 1 if best < 0 else end, best_key
+            winner, rest = _UNMARKED, BLOCKED
+            for _ in range(first, end):
+                block = block - 1 if block > first else end - 1
+                if floors[block] <= to_beat and _is_unmarked(recency, marks[block]):
+                    marks[block], floors[block] = _scan_block(tables, view, viewed, wide, table, ZERO, block, to_beat)
+                if floors[block] > to_beat:
+                    rest = min(rest, floors[block])
+                elif floors[block] < to_beat or _outranks(rows, recency, marks[block], winner):
+                    winner, to_beat = marks[block], floors[block]
+            top_marks[section], tops[section] = winner, rest if winner == _UNMARKED else to_beat
+        if tops[section] < best_key or (
+            tops[section] == best_key and _outranks(rows, recency, top_marks[section], best)
+        ):
+            best_key, best = tops[section], top_marks[section]
+
+    # A narrower query goes on from the view's best block, forwards, since twins lie in the order of their rank.
+    rules, narrow = len(table.terms), _sketch(tables.scoring, query.ask)
+    if best >= 0 and (is_narrower or rules):
+        block, left, found, least = best // BLOCK, blocks, best, best_key
+        best_key, best = BLOCKED - 1, _UNMARKED
+        while left > 0 and not (best == found and best_key == least):
+            step = 1 if tops[block // SECTION] <= best_key else min(SECTION - block % SECTION, blocks - block)
+            if floors[block] <= best_key and _is_unmarked(recency, marks[block]):
+                marks[block], floors[block] = _scan_block(tables, view, viewed, wide, table, ZERO, block, best_key)
+            if floors[block] < best_key or (floors[block] == best_key and _outranks(rows, recency, marks[block], best)):
+                entry, key = _scan_block(tables, view, query, narrow, table, rules, block, best_key)
+                view[BLOCKS_SCANNED] += 1
+                if key < best_key or (key == best_key and _outranks(rows, recency, entry, best)):
+                    best_key, best = key, entry
+            block, left = block + step if block + step < blocks else 0, left - step
+    return int(recency[SLOT, best]) if best >= 0 else -1
