@@ -9,6 +9,7 @@ from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.fit.score import SCORE_LIMIT
 from allotd.messages import limits
 from allotd.messages.commands import Machine, Match, Request, SetHost, SetPolicy, SubmitTask, Terms, UpdateHost
+from allotd.state import apply
 from allotd.state.pool import Pool
 from benchmarks.packing import BEST_FIT, PACK, amounts, churn, fill, workloads
 
@@ -27,13 +28,13 @@ class Scene:
         self.pool.apply(SetHost(id, machine, UpdateHost(id)))
 
     def submit(self, request):
-        task = self.pool.submit(SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
+        task = apply.tasks.submit(self.pool, SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
         self.finder.refresh()
         return task
 
     def learn(self, *requests):
         for request in requests * (256 // len(requests)):
-            self.pool.submit(SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
+            apply.tasks.submit(self.pool, SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
 
     def place(self, request, on=None):
         """Returns the host's id."""

@@ -58,6 +58,10 @@ class Scan:
         self.is_shared = wider is not filter or less is not ask
         self._view, self.best = views.scan(tables, fences, (less, wider), self._query)
 
+    def best_among(self, bias: Ints) -> int:
+        """For a bias that is nowhere below the filter's."""
+        return bound(best_host, *self.best.args[:3], Query(self._query.ask, bias), True, NO_RULES)()
+
     def review(self) -> None:
         """Call after each scan, while it shares. A view of its own would have had to look at what changed meanwhile."""
         seen = self._tables.log.item(0)

@@ -92,7 +92,7 @@ class Descent:
         bound, level, soft = affinities[key], key.level, affinities[key][0].rules[key].soft
         trial.show()
         before, self.stuck = len(trial.places), bound[0]
-        for code in best_domains(problem, bound, level, soft, regions, self._ordering, self._homes):
+        for code in best_domains(problem, bound, key, regions, self._ordering, self._homes):
             start, inside = problem.looks, labels.label(level).codes == code
             # Kinds that had one region keep one, which tells shortlists that they are alike.
             outer = {id(regions.get(kind)): regions.get(kind) for kind in bound}

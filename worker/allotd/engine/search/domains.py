@@ -9,11 +9,11 @@ from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of, counts_in_domains
 from allotd.engine.search.offers import HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem
-from allotd.engine.search.survey import Regions, Survey
+from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.labels import ABSENT
-from allotd.state.rules import traits
+from allotd.state.rules import RuleKey, is_preference, traits
 
 # Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.
 _TIERS_PER_MISS, _MISS_PENALTY = MISS // SHARED, 1 << 20
@@ -22,8 +22,7 @@ _TIERS_PER_MISS, _MISS_PENALTY = MISS // SHARED, 1 << 20
 def best_domains(
     problem: Problem,
     kinds: Sequence[Kind],
-    level: str,
-    soft: bool,
+    key: RuleKey,
     regions: Regions,
     ordering: HostOrder,
     homes: Mapping[int, int],
@@ -33,9 +32,13 @@ def best_domains(
 
     A soft rule is not worth missing other preferences for.
     """
+    first = None if regions or homes or ordering.tight else _without_a_miss(problem, kinds, key)
+    if first:
+        yield first
+    level, soft = key.level, kinds[0].rules[key].soft
     survey = Survey(problem, kinds, level, regions)
     left = survey.enough
-    left[ABSENT] = False
+    left[[ABSENT, first or ABSENT]] = False
     if not left.any():
         return
     penalties, least_penalty = np.zeros(survey.domains, np.int64), 0
@@ -60,6 +63,24 @@ def best_domains(
             best = best[values == values.min()]
         left[best[0]] = False
         yield int(best[0])
+
+
+def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
+    """The usual case needs no survey: some domain has room on hosts that miss nothing that others have."""
+    others = [rule for kind in kinds for other, rule in kind.rules.items() if other != key]
+    if len(kinds) > FEW_KINDS or any(is_preference(rule) or traits(rule).excludes for rule in others):
+        return None
+    finder, roomy = problem.finder, True
+    for kind in kinds:
+        bar = (int(offers.tiers_of(finder.filter(kind.sample).floor)) + 1) * SHARED - SHARED // 2
+        if kind.reads_load or (enough := offers.has_room(problem, kind, key, min(bar, BLOCKED))) is None:
+            return None
+        roomy = enough & roomy
+    roomy[ABSENT], codes = False, problem.pool.hosts.label(key.level).codes
+    scan = finder.scan(kinds[0].sample, kinds[0].fences)
+    slot = scan.best_among(np.where(roomy.take(codes), scan.filter.bias, BLOCKED))
+    problem.spend(1, problem.hosts // 8)
+    return codes.item(slot) if slot >= 0 else None
 
 
 def _penalties_on_hosts(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:

@@ -10,9 +10,10 @@ from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.counting import counts_on_hosts, parts_of
 from allotd.engine.search.offers import HostOrder, Offer
-from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem
 from allotd.engine.search.seats import seated
 from allotd.engine.search.trial import Trial
+from allotd.kernels.compiler import bound
 from allotd.kernels.rows import Ints
 from allotd.kernels.search import fill as kernel
 from allotd.kernels.search.fill import GPU_BITS, HOME, HOST, NOWHERE
@@ -102,7 +103,7 @@ def _fill(
     offered = kernel.Candidates(hosts, bias, keys, buckets[:1] if only else buckets, heap)
     table = offers.rule_table(problem, kind, dict(rules), 0 if ordering.tight else MISS)
     tables = offers.scorer_for(problem, kind, ordering).tables
-    looks = kernel.fill(tables, kind.ask, offered, table, coarse, places, ordering.tight)
+    looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, places, ordering.tight)()
     balances = sum(traits(rule).balances for _, rule in rules)
     problem.spend(balances, balances * problem.hosts)
     problem.spend(3 + len(rules), looks * (2 + len(rules)) + 50 * len(tasks))
@@ -118,7 +119,7 @@ def _fill(
 
 def _bucketed(problem: Problem, rules: _Rules, hosts: Ints, tasks: int) -> tuple[_Rules, int, Ints | None]:
     """The rules, coarse ones first; how many those are; and each host's bucket, if there are several."""
-    if tasks == 1 or all(rule.level == "host" for _, rule in rules):
+    if tasks == 1 or tasks * len(hosts) <= FEW_PAIRS or all(rule.level == "host" for _, rule in rules):
         return rules, 0, None
     labels = problem.pool.hosts
     rules = sorted(rules, key=lambda item: len(labels.label(item[0].level).code_of))

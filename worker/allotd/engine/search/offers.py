@@ -9,13 +9,15 @@ from msgspec import Struct, structs
 from allotd.engine.fit import rules
 from allotd.engine.fit.bias import MISS, SHARED, block
 from allotd.engine.fit.scoring import Scorer
+from allotd.engine.fit.views import NO_RULES
 from allotd.engine.search.problem import Kind, Problem
-from allotd.kernels.fit.rules import RuleTable
+from allotd.kernels.compiler import bound
+from allotd.kernels.fit.rules import DOMAINS, RuleTable
 from allotd.kernels.fit.scan import BLOCKED, add_scores
 from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, TASKS, Ints
-from allotd.kernels.search.room import how_many, open_hosts
+from allotd.kernels.search.room import count_down, how_many, open_hosts
 from allotd.messages.commands import Rule, Terms
-from allotd.state.labels import ABSENT
+from allotd.state.labels import ABSENT, Mask
 from allotd.state.rules import RuleKey, is_preference, traits
 
 _PACK = Terms(strategy="pack")
@@ -35,20 +37,39 @@ class Offer(NamedTuple):
     bias: Ints  # one for each of them
 
 
-def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_plugins: bool = False) -> Offer:
-    """`region` lists the only slots to consider. Without `ask_plugins`, more load can only make the offer smaller."""
+def _standing(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[Ints, int]:
+    """A bias for every host, and the fences that it leaves to obey."""
     pool, finder, task = problem.pool, problem.finder, kind.sample
-    filter, fences, room = finder.filter(task), kind.fences, pool.room
+    filter, fences = finder.filter(task), kind.fences
     bias = filter.bias
-    problem.spend(2, problem.hosts if region is None else len(region))
     if ask_plugins and kind.reads_load:
         bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
         block(bias, filter.moving_blocks() if fences & EXCLUSIVE else ())
         problem.spend(5, 2 * problem.hosts)
-    exclusive = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
-    if any(pool.rules.members[key].placed for key in exclusive):
+    if any(traits(key).excludes and pool.rules.members[key].placed for key in kind.rules):
         bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE
         problem.spend(2, problem.hosts)
+    return bias, fences
+
+
+def has_room(problem: Problem, kind: Kind, key: RuleKey | None = None, bar: int = BLOCKED) -> Mask | None:
+    """The domains of one of its rules that might hold a kind, on hosts with a bias below `bar`; None if there are none.
+
+    It is one quick pass, which knows a rule's cap on each host but not on several together.
+    """
+    bias, fences = _standing(problem, kind, False)
+    table, tables = rule_table(problem, kind, kind.rules), problem.finder.scorer(kind.sample).tables
+    level = list(kind.rules).index(key) if key else -1
+    wanted = np.full(table.terms[level, DOMAINS] if key else 1, len(kind.tasks), np.int64)
+    problem.spend(1, problem.hosts // 4)
+    return wanted == 0 if bound(count_down, tables, kind.ask, bias, bar, fences, table, level, wanted)() else None
+
+
+def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_plugins: bool = False) -> Offer:
+    """`region` lists the only slots to consider. Without `ask_plugins`, more load can only make the offer smaller."""
+    pool, room, (bias, fences) = problem.pool, problem.pool.room, _standing(problem, kind, ask_plugins)
+    exclusive = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
+    problem.spend(2, problem.hosts if region is None else len(region))
     hosts = np.arange(pool.hosts.slots) if region is None else region.copy()
     hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, hosts)]
     for level in {rule.level for rule in kind.rules.values() if not rule.soft and rule.level != "host"}:
@@ -62,6 +83,8 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
 
 
 def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_cost: int = MISS) -> RuleTable:
+    if not some:
+        return NO_RULES
     problem.looks += 10 * sum(len(problem.pool.rules.members[key].placed) for key in some)
     return problem.finder.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
@@ -102,7 +125,7 @@ def scorer_for(problem: Problem, kind: Kind, ordering: HostOrder) -> Scorer:
 
 
 def keys_of(problem: Problem, kind: Kind, ordering: HostOrder, hosts: Ints, bias: Ints) -> Ints:
-    add_scores(scorer_for(problem, kind, ordering).tables, kind.ask, hosts, keys := bias.copy())
+    bound(add_scores, scorer_for(problem, kind, ordering).tables, kind.ask, hosts, keys := bias.copy())()
     problem.spend(1, len(hosts))
     return keys
 

@@ -20,6 +20,7 @@ from allotd.state.work import Task
 
 SEARCH_STEPS = 5_000  # a step takes about as long as one plain placement
 LOOKS_PER_STEP = 1_000
+FEW_PAIRS = 2_000  # of a task and a host: to look at each of so few costs less than to be clever
 EXACT_TASKS = EXACT_HOSTS = 8
 
 

@@ -4,10 +4,10 @@ from allotd.engine.fit.finder import Place
 from allotd.engine.search import stepwise
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.exhaustive import Solution, exhaust
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.offers import HostOrder, has_room
 from allotd.engine.search.packing import cheapest_first, repacked
 from allotd.engine.search.polish import polished
-from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, Kind, Problem
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, FEW_PAIRS, LOOKS_PER_STEP, Kind, Problem
 from allotd.engine.search.proofs import Prover
 from allotd.kernels.rows import TASKS
 
@@ -21,6 +21,8 @@ def solve(problem: Problem, ordering: HostOrder) -> Solution:
     if problem.wants_what_no_host_has():
         return Solution(None, True)
     prover, kinds = Prover(problem), problem.kinds
+    if problem.hosts * len(kinds) <= FEW_PAIRS and any(has_room(problem, kind) is None for kind in kinds):
+        return Solution(None, True)
     if len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1 and prover.refutes(None):
         return Solution(None, True)
     descent = Descent(problem, ordering, problem.homes)

@@ -18,7 +18,7 @@ from allotd.state.rules import RuleKey, traits
 Regions = Mapping[Kind, Ints]  # the only slots that each kind may use, for those that are confined
 
 _MOST_PAIRS = 200_000  # of a kind and a host; past that, kinds are counted together
-_FEW_KINDS = 8
+FEW_KINDS = 8
 
 
 class Survey:
@@ -39,7 +39,7 @@ class Survey:
             self._require([kind], kind.rules, offer.hosts, counts, caps)
             if not self.enough.any():
                 return
-            if len(self.counted) < _FEW_KINDS:
+            if len(self.counted) < FEW_KINDS:
                 self.counted.append((kind, offer, counts))
             if len(kinds) > 1:
                 held[offer.hosts] += counts
@@ -55,7 +55,7 @@ class Survey:
     @property
     def _affordable(self) -> int:
         """How many kinds may be counted one by one."""
-        return max(_FEW_KINDS, _MOST_PAIRS // (self._problem.hosts + 2_000))
+        return max(FEW_KINDS, _MOST_PAIRS // (self._problem.hosts + 2_000))
 
     def codes(self, hosts: Ints) -> Ints:
         return domains_of(self._problem, self._level, hosts)[0]

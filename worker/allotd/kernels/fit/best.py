@@ -8,7 +8,7 @@ Those floors hold too for a narrower query: one that fits no more hosts, and has
 serves many requests, whatever their rules, labels and ports.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def _block_floor(recency: Ints, block: int, sketch: _Sketch, least_bias: int) ->
     """No branch, and unsigned indexes that Numba need not test for wrapping, so that this is vectorised."""
     least = BLOCKED
     for offset in range(BLOCK):
-        entry = np.uint64(block * BLOCK + offset)
+        entry: Any = np.uint64(block * BLOCK + offset)
         floor = recency[np.uint64(sketch.floors), entry] + _skew_cost(recency, entry, sketch)
         least = min(least, floor if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED)
     return min(least + least_bias, BLOCKED) if least < BLOCKED else BLOCKED

@@ -37,7 +37,7 @@ def headroom(measure: int, cap: int, members: int, baseline: int) -> int:
 
 
 @inlined
-def _headroom_in(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
+def headroom_in(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
     baseline = counts[rule, RUNNING, domain] if terms[rule, MEASURE] == ALL_TASKS else terms[rule, BASELINE]
     return headroom(terms[rule, MEASURE], terms[rule, CAP], counts[rule, MEMBERS, domain], baseline)
 
@@ -45,7 +45,7 @@ def _headroom_in(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
 @lean_kernel
 def domain_cost(terms: Ints, counts: Ints, rule: int, domain: int) -> int:
     """What one rule adds to the keys of a domain's hosts."""
-    misses = 1 - _headroom_in(terms, counts, rule, domain) if domain else MOST_MISSES
+    misses = 1 - headroom_in(terms, counts, rule, domain) if domain else MOST_MISSES
     if misses > 0 and terms[rule, HARD]:
         return BLOCKED
     if domain and terms[rule, PREFERS_EMPTIER]:
@@ -69,7 +69,7 @@ def rules_cost(terms: Ints, domains: Ints, counts: Ints, first: int, end: int, s
 def judge_domains(terms: Ints, counts: Ints, rule: int, costs: Ints, headrooms: Ints) -> None:
     for domain in range(len(costs)):
         costs[domain] = domain_cost(terms, counts, rule, domain)
-        headrooms[domain] = _headroom_in(terms, counts, rule, domain)
+        headrooms[domain] = headroom_in(terms, counts, rule, domain)
 
 
 @lean_kernel

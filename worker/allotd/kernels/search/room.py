@@ -1,7 +1,11 @@
 """Which of some hosts can take an ask, and how many times over."""
 
+import numpy as np
+
 from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.fit.rules import EMPTIEST, HARD, MEASURE, RuleTable, headroom_in
 from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, SPLIT, Ints, has_amounts
 
 
@@ -23,24 +27,53 @@ def _times(free: int, amount: int, most: int) -> int:
 
 
 @lean_kernel
+def _copies(rows: Ints, devices: Ints, cells: Ints, ask: Ints, slot: int, most: int) -> int:
+    """How many of an ask a host has room for, up to so many."""
+    for column in range(CPU, rows.shape[1]):
+        most = _times(rows[slot, column], ask[column], most)
+    if ask[GPU]:
+        shares = 0
+        for device in range(rows[slot, DEVICES]):
+            shares += _times(devices[slot, device], min(ask[GPU], DEVICE), most)
+        most = min(most, shares // max(ask[GPU] // DEVICE, 1))
+    # A cell serves each task once at most, so fewer tasks may leave fewer shares.
+    while ask[SPLIT]:
+        shares = 0
+        for cell in range(rows[slot, CELLS]):
+            by_cpu = _times(cells[slot, cell, 0], ask[CELL_CPU], most)
+            shares += _times(cells[slot, cell, 1], ask[CELL_CPU + 1], by_cpu)
+        if shares >= most * ask[SPLIT]:
+            break
+        most = shares // ask[SPLIT]
+    return most
+
+
+@lean_kernel
 def how_many(rows: Ints, devices: Ints, cells: Ints, ask: Ints, hosts: Ints, counts: Ints) -> None:
     """Lowers each count to the number of these asks that the host has room for."""
     for index in range(len(hosts)):
-        slot, most = hosts[index], counts[index]
-        for column in range(CPU, rows.shape[1]):
-            most = _times(rows[slot, column], ask[column], most)
-        if ask[GPU]:
-            shares = 0
-            for device in range(rows[slot, DEVICES]):
-                shares += _times(devices[slot, device], min(ask[GPU], DEVICE), most)
-            most = min(most, shares // max(ask[GPU] // DEVICE, 1))
-        # A cell serves each task once at most, so fewer tasks may leave fewer shares.
-        while ask[SPLIT]:
-            shares = 0
-            for cell in range(rows[slot, CELLS]):
-                by_cpu = _times(cells[slot, cell, 0], ask[CELL_CPU], most)
-                shares += _times(cells[slot, cell, 1], ask[CELL_CPU + 1], by_cpu)
-            if shares >= most * ask[SPLIT]:
-                break
-            most = shares // ask[SPLIT]
-        counts[index] = most
+        counts[index] = _copies(rows, devices, cells, ask, hosts[index], counts[index])
+
+
+@lean_kernel
+def count_down(
+    tables: Tables, ask: Ints, bias: Ints, bar: int, fences: int, table: RuleTable, level: int, wanted: Ints
+) -> bool:
+    """Takes the room on hosts with a bias below `bar` off what is `wanted` in each domain of one rule (-1: the pool).
+
+    Returns whether any has enough.
+    """
+    rows, (terms, domains, counts), found = tables.rows, table, False
+    for slot in range(len(bias)):
+        domain = np.uint64(domains[np.uint64(level), slot] if level >= 0 else 0)
+        most = wanted[domain]
+        if most == 0 or bias[slot] >= bar or rows[slot, FENCES] & fences or not has_amounts(rows, slot, ask):
+            continue
+        for rule in range(len(terms)):
+            if terms[rule, HARD] and terms[rule, MEASURE] != EMPTIEST:
+                most = min(most, headroom_in(terms, counts, rule, domains[rule, slot]) if domains[rule, slot] else 0)
+        if most > 1 or ask[GPU] or ask[SPLIT]:
+            most = _copies(rows, tables.devices, tables.cells, ask, slot, max(most, 0))
+        wanted[domain] -= max(most, 0)
+        found |= wanted[domain] == 0
+    return found
