@@ -1,12 +1,14 @@
 """Which of the valid placements the search chooses, and that nothing but the state decides it."""
 
 import random
+from collections import Counter
+from itertools import accumulate
 
 import pytest
 
-from allotd.engine.search import search
+from allotd.engine.search import domains, search
 from allotd.kernels.rows import ALL_FENCES
-from tests.engine.kit import Bench, adopt, host, job, many, part, remove, rule
+from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule
 from tests.search.test_exactness import SEEDS
 from tests.search.worlds import random_messages, world_of
 
@@ -43,7 +45,6 @@ def test_like_tasks_land_where_they_would_one_by_one():
         [rule("balance", "zone"), rule("diversity", "rack", soft=True), rule("diversity", max=2)],
         [rule("quorum", "zone", soft=True), rule("balance", "rack", max=2)],
         [rule("balance", soft=True), rule("exclusivity", "rack", soft=True)],
-        [rule("affinity", "rack", name="near", soft=True), rule("affinity", name="near", soft=True)],
     ],
 )
 def test_so_do_hundreds_under_rules_at_several_levels(rules, strategy):
@@ -112,6 +113,54 @@ def test_soft_affinity_takes_a_domain_that_holds_all_if_there_is_one():
     pool.send(job("whole", part("w", 4, rules=near)))
     assert pool.by_host() == {"large": 4}
     assert pool.send(job("split", part("w", 4, rules=near)))[-1] == "split is placed"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_soft_affinity_that_cannot_be_met_uses_as_few_domains_as_it_can(seed):
+    draw, near = random.Random(seed), [rule("affinity", "rack", soft=True)]
+    hosts = [host(f"h{n}", cpu=draw.randint(1, 4), rack=f"r{draw.randrange(9)}") for n in range(25)]
+    rack_of, room = {each["id"]: each["labels"]["rack"] for each in hosts}, Counter()
+    for each in hosts:
+        room[rack_of[each["id"]]] += each["resources"]["cpu"]
+    pool, first = Bench(hosts), draw.randint(1, room.total() - 1)
+    used = set()
+    for count, message in [
+        (first, job("j", part("w", first, rules=near))),
+        (n := draw.randint(first + 1, room.total()), resize("j", name="w", count=n)),
+    ]:
+        pool.send(message)
+        others = sorted((size for rack, size in room.items() if rack not in used), reverse=True)
+        totals = accumulate(others, initial=sum(room[rack] for rack in used))
+        fewest = len(used) + next(more for more, total in enumerate(totals) if total >= count)
+        used = {rack_of[id] for id in pool.running.values()}
+        assert (len(pool.running), len(used)) == (count, fewest)
+
+
+def test_unlike_parts_share_the_few_domains_and_keep_their_preferences():
+    near = {"rules": [rule("affinity", "rack", soft=True)], "prefer": {"disk": "ssd"}}
+    sizes = {"a": 2, "b": 3, "c": 8, "d": 8, "slow": 12}
+    pool = Bench(
+        [host(id, cpu=cpu, rack=id, labels={"disk": "ssd"} if id != "slow" else {}) for id, cpu in sizes.items()]
+    )
+    pool.send(job("j", part("large", 5, cpu=2, **near), part("small", 5, **near)))
+    assert set(pool.by_host()) == {"c", "d"}
+
+
+def test_the_quick_choice_of_a_domain_is_the_surveys(monkeypatch):
+    chosen = Counter()
+    quick = domains._without_a_miss
+    for seed in range(SEEDS):
+        opening, jobs = random_messages(seed, most_hosts=60)
+        for each in jobs[0]["tasks"]:
+            each["rules"] = [*each["rules"], rule("affinity", ("rack", "zone")[seed % 2], name="together")]
+        world = world_of(opening, jobs[:1])
+        monkeypatch.setattr(domains, "_without_a_miss", lambda *_: None)
+        expected = search(world.finder, world.tasks, ALL_FENCES).places
+        monkeypatch.setattr(
+            domains, "_without_a_miss", lambda *given: chosen.update([bool(quick(*given))]) or quick(*given)
+        )
+        assert search(world.finder, world.tasks, ALL_FENCES).places == expected, seed
+    assert chosen[True] > SEEDS // 10
 
 
 def test_a_placement_that_took_backtracking_still_follows_preferences():

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from allotd.engine.fit.finder import Place
-from allotd.engine.search.domains import best_domains
+from allotd.engine.search.domains import best_domains, fewest_domains
 from allotd.engine.search.like import place_like
 from allotd.engine.search.offers import HostOrder
 from allotd.engine.search.problem import Kind, Problem
@@ -79,9 +79,21 @@ class Descent:
         trial, homes, tasks = self._trial, self._homes, kind.tasks
         if homes:
             tasks = [index for index in tasks if index not in trial.places and (index in homes or not homes_only)]
-        region = regions.get(kind)
+        problem, region = self._problem, regions.get(kind)
+        loose = [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
+        if loose and tasks and not (homes_only or self._ordering.tight) and problem.looks_left > 0:
+            if homes:
+                self._place_kind(kind, regions, homes_only=True)
+                tasks = [index for index in tasks if index not in trial.places]
+            trial.show()
+            before, fewest = len(trial.places), region
+            for key in sorted(loose, key=lambda key: len(problem.pool.hosts.label(key.level).code_of)) if tasks else ():
+                fewest = fewest_domains(problem, kind, key, len(tasks), fewest)
+            if fewest is not region and place_like(problem, trial, kind, tasks, self._ordering, {}, fewest):
+                return True
+            trial.back_to(before)
         return not tasks or place_like(
-            self._problem, trial, kind, tasks, self._ordering, homes, region, homes_only=homes_only
+            problem, trial, kind, tasks, self._ordering, homes, region, homes_only=homes_only
         )
 
     def _place_together(

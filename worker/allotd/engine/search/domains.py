@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from msgspec import structs
 
 from allotd.engine.fit.bias import MISS, SHARED
 from allotd.engine.search import offers
-from allotd.engine.search.counting import caps_of, counts_in_domains
+from allotd.engine.search.counting import caps_of, counts_in_domains, counts_on_hosts, domains_of
 from allotd.engine.search.offers import HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
@@ -55,7 +56,8 @@ def best_domains(
         left &= penalties // _MISS_PENALTY <= least_penalty // _MISS_PENALTY
     at_home = [homes[index] for kind in kinds for index in kind.tasks if index in homes] if homes else []
     away = -np.bincount(survey.codes(np.array(at_home, np.int64)), minlength=survey.domains)
-    order = away, penalties, *_best_hosts(problem, survey, ordering)
+    kind, offer, _ = survey.counted[0]
+    order = away, penalties, *_best_hosts(problem, kind, offer, survey.codes(offer.hosts), survey.domains, ordering)
     while len(best := np.flatnonzero(left)):
         problem.spend(2, len(best))
         for column in order:
@@ -83,6 +85,37 @@ def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> in
     return codes.item(slot) if slot >= 0 else None
 
 
+def fewest_domains(problem: Problem, kind: Kind, key: RuleKey, need: int, region: Ints | None) -> Ints | None:
+    """The hosts in as few domains as hold so many of a kind: those that have members, and then the roomiest.
+
+    The last is the one with the best host, of those that would hold all the members who still wait.
+    """
+    members, others = problem.pool.rules.members[key], {k: rule for k, rule in kind.rules.items() if k != key}
+    kind, waiting = structs.replace(kind, rules=others), max(members.live - sum(members.placed.values()), need)
+    hosts, bias = offer = offers.offer_for(problem, kind, region)
+    codes, domains = domains_of(problem, key.level, hosts)
+    if not len(hosts) or codes.min() == codes.max():
+        return region
+    # The hosts that miss the fewest other preferences, and the other soft rules, come first if they leave room.
+    misses = offers.tiers_of(bias) // _TIERS_PER_MISS
+    for soft, most in [(True, misses.min()), (False, misses.min()), (False, misses.max())]:
+        caps = caps_of(problem, kind, waiting, soft=soft)
+        counts = counts_on_hosts(problem, kind, hosts, waiting, caps) * (misses <= most) * (codes != ABSENT)
+        if (room := counts_in_domains(problem, key.level, hosts, counts, caps)).sum() >= need:
+            break
+    taken = offers.members_by_domain(problem, key) > 0
+    taken[codes[misses < most]] = True
+    keys, ranks = _best_hosts(problem, kind, offer, codes, domains, HostOrder())
+    if (held := int(room[taken].sum())) < need:
+        order = np.lexsort((ranks, keys, -room, taken))
+        before = held + np.cumsum(room[order]) - room[order]
+        whole = order[: min(np.searchsorted(before, need), len(order)) - 1]
+        taken[whole] = True
+        taken[np.lexsort((ranks, keys, -room.clip(0, waiting - before[len(whole)]), taken))[0]] = True
+        problem.spend(3, 15 * len(hosts))
+    return hosts[taken[codes]]
+
+
 def _penalties_on_hosts(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
     if ordering.tight:
         return offers.penalties_of(problem, ordering, offer.hosts, counts)
@@ -105,11 +138,12 @@ def _cheapest_seats(problem: Problem, codes: Ints, penalties: Ints, counts: Ints
     return sums
 
 
-def _best_hosts(problem: Problem, survey: Survey, ordering: HostOrder) -> tuple[Ints, Ints]:
+def _best_hosts(
+    problem: Problem, kind: Kind, offer: Offer, codes: Ints, domains: int, ordering: HostOrder
+) -> tuple[Ints, Ints]:
     """The key and rank of each domain's best host."""
-    kind, (hosts, bias), _ = survey.counted[0]
-    codes, keys = survey.codes(hosts), offers.keys_of(problem, kind, ordering, hosts, bias * (not ordering.tight))
-    best_keys, best_ranks = np.full((2, survey.domains), BLOCKED, np.int64)
+    hosts, keys = offer.hosts, offers.keys_of(problem, kind, ordering, offer.hosts, offer.bias * (not ordering.tight))
+    best_keys, best_ranks = np.full((2, domains), BLOCKED, np.int64)
     np.minimum.at(best_keys, codes, keys)
     is_best = keys == best_keys[codes]
     np.minimum.at(best_ranks, codes[is_best], problem.pool.room.rows[hosts[is_best], RANK])
