@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, CAP_ALONE, EMPTIEST
-from allotd.kernels.rows import EXCLUSIVE
+from allotd.kernels.rows import EXCLUSIVE, Ints
 from allotd.messages.codes import RuleKind
 from allotd.messages.commands import Rule
 from allotd.state.hosts import Host, HostTable
@@ -15,6 +15,7 @@ from allotd.state.work import Task
 
 Domain = tuple[str, int]  # a level, and the code of one of its values
 Key = TypeVar("Key")
+FEW_DOMAINS = 64
 
 
 class Traits:
@@ -74,9 +75,18 @@ def rules_of(task: Task) -> dict[RuleKey, Rule]:
 class Members(Struct, gc=False):
     live: int  # running or waiting
     placed: dict[int, int]  # by the code of their domain; those on a host without the label are left out
+    dense: Ints | None = None  # a cache of the same, for a rule in so many domains that reading the dict is slow
 
     def cap(self, rule: Rule) -> int:
         return cap(rule.max, self.live) if (cap := _TRAITS[rule.kind].cap) else rule.max
+
+    def by_domain(self, domains: int) -> Ints:
+        """The result is not to be changed."""
+        if (counts := self.dense) is None or len(counts) != domains:
+            counts = np.zeros(domains, np.int64)
+            counts[list(self.placed)] = list(self.placed.values())
+            self.dense = counts if len(self.placed) > FEW_DOMAINS + domains // FEW_DOMAINS else None
+        return counts
 
 
 class RuleBook:
@@ -100,7 +110,11 @@ class RuleBook:
             if column is None or not (code := column.codes.item(task.slot)):
                 continue
             key = rule_key(task, rule)
-            _bump(self.members[key].placed, code, sign)
+            _bump((members := self.members[key]).placed, code, sign)
+            if members.dense is not None and code < len(members.dense):
+                members.dense[code] += sign
+            else:
+                members.dense = None
             if binds_outsiders(rule):
                 self._claim((rule.level, code), key, task.slot, sign)
 

@@ -13,7 +13,7 @@ from allotd.kernels.rows import EXCLUSIVE, FENCES, Ints
 from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import RuleKey, is_preference, rule_key, rules_of, traits
+from allotd.state.rules import FEW_DOMAINS, RuleKey, is_preference, rule_key, rules_of, traits
 from allotd.state.work import Task
 
 _CACHE_BYTES = 64 << 20
@@ -57,11 +57,17 @@ def _new_table(pool: Pool, rules: Mapping[RuleKey, Rule], usable: Mask, miss_cos
 
 
 def _load(pool: Pool, rules: Mapping[RuleKey, Rule], table: RuleTable, before: Ints) -> Ints:
-    listed: list[int] = []
+    listed, arrays = list[int](), list[Ints | list[int]]()
     for key, rule in rules.items():
         members = pool.rules.members[key]
-        listed += members.cap(rule), len(members.placed), *members.placed, *members.placed.values()
-    now = np.array(listed, np.int64)
+        listed += members.cap(rule), len(members.placed)
+        if len(members.placed) <= FEW_DOMAINS:
+            listed += *members.placed, *members.placed.values()
+            continue
+        counts = members.by_domain(len(pool.hosts.label(key.level).values))
+        arrays += listed, (codes := (counts > 0).nonzero()[0]), counts[codes]
+        listed = []
+    now = np.concatenate([*arrays, np.array(listed, np.int64)]) if arrays else np.array(listed, np.int64)
     kernel.load(*table, pool.room.rows, before, now)
     return now
 

@@ -38,13 +38,17 @@ class Descent:
         shortlists = Shortlists(self._problem, self._ordering, regions, [cluster for cluster, _ in clusters])
         gone_home = not self._homes or len(clusters) == 1
         for position, (cluster, affinities) in enumerate(clusters):
+            if self._problem.looks_to_stop < 0:
+                return False
+            if self._problem.looks_to_hurry < 0:
+                self._ordering = shortlists.hurry()
             if not gone_home and cluster[0] not in self._urgent:
                 gone_home = True
                 for (kind, *_), bound in clusters[position:]:
-                    if not bound:
+                    if not bound and self._problem.looks_to_hurry > 0:
                         self._place_kind(kind, regions, homes_only=True)
             level = self._widest(affinities).level if affinities else None
-            if not self._homes and shortlists.suit(cluster):
+            if (shortlists.hurried or not self._homes) and shortlists.suit(cluster):
                 self._trial.show()
                 before = len(self._trial.places)
                 if self._place_cluster(cluster, affinities, shortlists.confine(cluster, level), settled):
@@ -81,7 +85,7 @@ class Descent:
             tasks = [index for index in tasks if index not in trial.places and (index in homes or not homes_only)]
         problem, region = self._problem, regions.get(kind)
         loose = [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
-        if loose and tasks and not (homes_only or self._ordering.tight) and problem.looks_left > 0:
+        if loose and tasks and not (homes_only or self._ordering.tight) and problem.looks_to_hurry > 0:
             if homes:
                 self._place_kind(kind, regions, homes_only=True)
                 tasks = [index for index in tasks if index not in trial.places]

@@ -6,14 +6,14 @@ import numpy as np
 
 from allotd.engine.fit.finder import Place
 from allotd.engine.search.model import Model, limits_of
-from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, Problem
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, MOST_STEPS_OVER, Problem
 from allotd.engine.search.seats import seated
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import Ints
 from allotd.kernels.search.exhaustive import BILL, DEEPEST, GPU_BITS, HOST, LOOKS, PLACE, STATE, try_all
 
 # Only the choice among dozens of unlike NUMA cells can make a small problem this long, and it must not stop the pool.
-_EXACT_LOOKS = 500_000 * LOOKS_PER_STEP
+_EXACT_LOOKS = MOST_STEPS_OVER * LOOKS_PER_STEP
 _FIRST_RUN_LOOKS = 10_000
 _RESTARTS = 8
 

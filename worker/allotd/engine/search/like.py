@@ -43,6 +43,8 @@ def place_like(
         return all(_ask_finder(problem, trial, kind, index) for index in tasks)
     whole = True
     for batch in [[index] for index in tasks] if kind.reads_load else [tasks]:
+        if problem.looks_to_stop < 0:
+            return False
         trial.show()
         slots = [homes.get(index, NOWHERE) for index in batch] if homes else None
         if homes_only:
@@ -51,6 +53,9 @@ def place_like(
         offer = offers.offer_for(problem, kind, hosts if homes_only else region, ask_plugins=True)
         placed, places = _fill(problem, kind, batch, ordering, offer, slots, homes_only)
         trial.add(placed, places)
+        if len(placed) < len(batch) and problem.looks_to_hurry < 0 and not (ordering.tight or homes_only):
+            rest = [index for index in tasks if index not in trial.places]
+            return place_like(problem, trial, kind, rest, HostOrder(tight=True), homes, region)
         whole &= len(placed) == len(batch)
         if not (whole or homes_only):
             break
@@ -103,9 +108,8 @@ def _fill(
     offered = kernel.Candidates(hosts, bias, keys, buckets[:1] if only else buckets, heap)
     table = offers.rule_table(problem, kind, dict(rules), 0 if ordering.tight else MISS)
     tables = offers.scorer_for(problem, kind, ordering).tables
-    looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, places, ordering.tight)()
-    balances = sum(traits(rule).balances for _, rule in rules)
-    problem.spend(balances, balances * problem.hosts)
+    most_looks = (problem.looks_to_stop if ordering.tight else problem.looks_to_hurry) // (2 + len(rules))
+    looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, places, ordering.tight, most_looks)()
     problem.spend(3 + len(rules), looks * (2 + len(rules)) + 50 * len(tasks))
 
     placed = np.flatnonzero(places[:, HOST] != NOWHERE)

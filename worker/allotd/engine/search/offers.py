@@ -42,6 +42,7 @@ def _standing(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[Ints, in
     pool, finder, task = problem.pool, problem.finder, kind.sample
     filter, fences = finder.filter(task), kind.fences
     bias = filter.bias
+    problem.pay_for_filter(task.shape.request)
     if ask_plugins and kind.reads_load:
         bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
         block(bias, filter.moving_blocks() if fences & EXCLUSIVE else ())
@@ -85,7 +86,7 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
 def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_cost: int = MISS) -> RuleTable:
     if not some:
         return NO_RULES
-    problem.looks += 10 * sum(len(problem.pool.rules.members[key].placed) for key in some)
+    problem.looks += sum(200 + len(problem.pool.rules.members[key].placed) for key in some)
     return problem.finder.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
 
@@ -94,12 +95,9 @@ def codes_of(problem: Problem, level: str, hosts: Ints) -> Ints:
 
 
 def members_by_domain(problem: Problem, key: RuleKey) -> Ints:
-    placed = problem.pool.rules.members[key].placed
-    counts = np.zeros(len(problem.pool.hosts.label(key.level).values), np.int64)
-    if placed:
-        counts[list(placed)] = list(placed.values())
-        problem.looks += 10 * len(placed)
-    return counts
+    members = problem.pool.rules.members[key]
+    problem.looks += len(members.placed)
+    return members.by_domain(len(problem.pool.hosts.label(key.level).values))
 
 
 def usable_domains(problem: Problem, kind: Kind, level: str) -> Ints:

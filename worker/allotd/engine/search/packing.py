@@ -28,6 +28,8 @@ def cheapest_first(problem: Problem) -> HostOrder:
 def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> list[Place] | None:
     """With a `start`, a placement that may cost less. Without, any placement."""
     pool = problem.pool
+    if len({kind.access for kind in problem.kinds}) * problem.hosts > _MOST_PAIRS or problem.looks_to_hurry < 0:
+        return None
     row_of, allowed = _allowed(problem, start)
     slots = np.flatnonzero(allowed.any(axis=0))
     tiers = offers.tiers_of(problem.finder.filter(problem.kinds[0].sample).bias[slots])

@@ -14,12 +14,15 @@ from msgspec import Struct
 from allotd.engine.fit.finder import Finder
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
-from allotd.messages.commands import Rule
+from allotd.messages.commands import Request, Rule
 from allotd.state.rules import RuleKey, binds_outsiders, rules_of, traits
 from allotd.state.work import Task
 
 SEARCH_STEPS = 5_000  # a step takes about as long as one plain placement
 LOOKS_PER_STEP = 1_000
+# Past its allowance a search only finishes its pass: for so many steps as usual, and then by hard rules alone.
+_STEPS_TO_HURRY, MOST_STEPS_OVER = 50_000, 200_000
+_FILTERS_KEPT = 64  # with more, each may have to be made again whenever it is used
 FEW_PAIRS = 2_000  # of a task and a host: to look at each of so few costs less than to be clever
 EXACT_TASKS = EXACT_HOSTS = 8
 
@@ -48,6 +51,8 @@ class Problem:
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
         self.retries_owed = int(steps >= SEARCH_STEPS)
         self.kinds = self._heaviest_first(self._kinds(fences))
+        requests = [kind.sample.shape.request for kind in self.kinds] if len(self.kinds) > _FILTERS_KEPT else ()
+        self._many_filters = len({(each.require, each.prefer, each.tolerate) for each in requests}) > _FILTERS_KEPT
         self.homes = self._homes(homes or {})
 
     @property
@@ -57,6 +62,17 @@ class Problem:
     @property
     def looks_left(self) -> int:
         return self.allowance - self.looks
+
+    @property
+    def looks_to_hurry(self) -> int:
+        return self.looks_left + _STEPS_TO_HURRY * LOOKS_PER_STEP
+
+    @property
+    def looks_to_stop(self) -> int:
+        return self.looks_left + MOST_STEPS_OVER * LOOKS_PER_STEP
+
+    def pay_for_filter(self, request: Request) -> None:
+        self.looks += self._many_filters * self.hosts * (1 + len(request.require) + len(request.prefer)) // 2
 
     def spend(self, steps: int = 0, looks: int = 0) -> None:
         self.looks += steps * LOOKS_PER_STEP + looks

@@ -20,11 +20,11 @@ class Prover:
     def refutes(self, stuck: Kind | None) -> bool:
         """Counts room for all the tasks, and for those that compete with a kind that found none."""
         for group in self._groups(stuck):
-            if group not in self._tried:
+            if group not in self._tried and self._problem.looks_to_stop > 0:
                 self._tried.add(group)
                 if not Survey(self._problem, *group, {}).enough.any():
                     return True
-        rules = stuck.rules.items() if stuck else ()
+        rules = stuck.rules.items() if stuck and self._problem.looks_to_stop > 0 else ()
         return any(self._too_few_domains(key) for key, rule in rules if traits(rule).gathers and not rule.soft)
 
     def _too_few_domains(self, stuck: RuleKey) -> bool:

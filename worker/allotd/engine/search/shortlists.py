@@ -34,8 +34,16 @@ class Shortlists:
         self._problem, self._ordering, self._regions = problem, ordering, regions
         self._lists: dict[Hashable, _Shortlist] = {}
         self._sharing = Counter[Hashable]()
+        self._clusters, self.hurried = clusters, False
         if problem.hosts > 4 * _HOSTS and len(clusters) * problem.hosts >= _PAIRS:
             self._sharing.update(map(self._likeness, clusters))
+
+    def hurry(self) -> HostOrder:
+        """From now on, parts that must spread get lists too: of hosts from all over the pool."""
+        if not self.hurried:
+            self._ordering, self.hurried = HostOrder(tight=True), True
+            self._sharing = Counter(map(self._likeness, self._clusters if self._problem.hosts > _HOSTS else ()))
+        return self._ordering
 
     def suit(self, cluster: list[Kind]) -> bool:
         likeness = self._likeness(cluster) if self._sharing else None
@@ -61,10 +69,7 @@ class Shortlists:
         ):
             return None
         for kind in cluster:
-            spreads = any(
-                traits(rule).balances or (rule.level != "host" and is_preference(rule)) for rule in kind.rules.values()
-            )
-            if spreads or kind.reads_load or self._regions.get(kind) is not region:
+            if (_spreads(kind) and not self.hurried) or kind.reads_load or self._regions.get(kind) is not region:
                 return None
             task, request = kind.sample, kind.sample.shape.request
             likenesses.add((request.require, request.prefer, request.tolerate, task.group, task.terms.strategy))
@@ -73,14 +78,18 @@ class Shortlists:
     def _best_hosts(self, kind: Kind, level: str | None) -> Ints:
         problem, region = self._problem, self._regions.get(kind)
         offer = offers.offer_for(problem, kind, region)
-        offer = offer._replace(bias=offers.with_soft_rules(problem, kind, offer))
-        hosts, bias = offer.hosts, bias_in(problem, kind, self._ordering, offer, len(kind.tasks))
-        keys = offers.keys_of(problem, kind, self._ordering, hosts, bias)
+        hosts, ranks = offer.hosts, problem.pool.room.rows[:, RANK]
+        if _spreads(kind):
+            keys = (ranks[hosts] + problem.looks) * 2654435761 % 4294967291  # a shuffle that a replay repeats
+        else:
+            offer = offer._replace(bias=offers.with_soft_rules(problem, kind, offer))
+            bias = bias_in(problem, kind, self._ordering, offer, len(kind.tasks))
+            keys = offers.keys_of(problem, kind, self._ordering, hosts, bias)
         if len(hosts) > _HOSTS:
             near = keys <= np.partition(keys, _HOSTS)[_HOSTS]
             hosts, keys = hosts[near], keys[near]
         problem.spend(5, problem.hosts + 10 * len(hosts))
-        hosts = hosts[np.lexsort((problem.pool.room.rows[hosts, RANK], keys))[:_HOSTS]]
+        hosts = hosts[np.lexsort((ranks[hosts], keys))[:_HOSTS]]
         if level is None or level == "host":
             return hosts
         codes = problem.pool.hosts.label(level).codes
@@ -88,3 +97,7 @@ class Shortlists:
         domains = np.array(list(dict.fromkeys(codes[hosts].tolist())), np.int64)
         enough = np.searchsorted(np.cumsum(np.bincount(codes[region])[domains]), _HOSTS) + 1
         return region[np.isin(codes[region], domains[:enough])]
+
+
+def _spreads(kind: Kind) -> bool:
+    return any(traits(rule).balances or (rule.level != "host" and is_preference(rule)) for rule in kind.rules.values())

@@ -28,7 +28,7 @@ def solve(problem: Problem, ordering: HostOrder) -> Solution:
     descent = Descent(problem, ordering, problem.homes)
     if places := descent.run():
         return Solution(places, True)
-    if len(problem.tasks) == 1 or prover.refutes(descent.stuck):
+    if (len(problem.tasks) == 1 and problem.looks_to_stop > 0) or prover.refutes(descent.stuck):
         return Solution(None, True)
 
     solution = _retry(problem, prover, ordering, descent.stuck)
@@ -51,7 +51,11 @@ def _retry(problem: Problem, prover: Prover, ordering: HostOrder, stuck: Kind) -
         tried = [] if tight or problem.homes else [problem.kinds]
         for _ in range(_RETRIES):
             order = list(dict.fromkeys([*urgent, *problem.kinds]))
-            if order in tried or (owed <= 0 and problem.looks_left < problem.allowance * (2 if tight else 3) // 4):
+            if (
+                order in tried
+                or problem.looks_to_stop < 0
+                or (owed <= 0 and problem.looks_left < problem.allowance * (2 if tight else 3) // 4)
+            ):
                 break
             descent = Descent(
                 problem, HostOrder(tight=True) if tight else ordering, {} if tight else problem.homes, urgent

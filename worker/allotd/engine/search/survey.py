@@ -64,7 +64,7 @@ class Survey:
         self, kinds: Sequence[Kind], rules: Mapping[RuleKey, Rule], hosts: Ints, counts: Ints, caps: Caps
     ) -> None:
         problem, need = self._problem, sum(len(kind.tasks) for kind in kinds)
-        for key, rule in rules.items():
+        for key, rule in rules.items() if len({kind.access for kind in kinds}) <= FEW_KINDS else ():
             if traits(rule).balances and not rule.soft and len(hosts):
                 cap = self._balance_cap(kinds, key, rule, hosts, counts, need)
                 caps = caps | {rule.level: np.minimum(cap, caps.get(rule.level, need))}

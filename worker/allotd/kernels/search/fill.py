@@ -76,11 +76,18 @@ def _roomiest_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> int:
 
 @lean_kernel
 def fill(
-    tables: Tables, ask: Ints, offered: Candidates, table: RuleTable, coarse: int, places: Ints, tight: bool
+    tables: Tables,
+    ask: Ints,
+    offered: Candidates,
+    table: RuleTable,
+    coarse: int,
+    places: Ints,
+    tight: bool,
+    most_looks: int,
 ) -> int:
-    """Gives each row of `places` its HOME, or else the best host, until one gets none. Returns the looks it took.
+    """Gives each row of `places` its HOME, or else the best host, until one gets none or looks run out.
 
-    The first `coarse` of the rules are the coarse ones.
+    Returns the looks it took. The first `coarse` of the rules are the coarse ones.
     """
     rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
     (hosts, bias, keys, buckets, heap), (terms, domains, counts) = offered, table
@@ -97,6 +104,8 @@ def fill(
                 continue
         elif place[HOST] != NOWHERE:
             continue
+        elif looks > most_looks:
+            break
         else:
             least, best_rank = BLOCKED, 0
             for bucket in range(len(buckets) - 1):
