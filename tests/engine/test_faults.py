@@ -12,8 +12,8 @@ from tests.state.recount import check_books
 
 
 def touchy(hosts, request):
-    """Throws on any request for 3 cpu, once some host is labelled."""
-    if ("cpu", 3000) in request.resources and hosts.label("zone").any_of(["odd"]).any():
+    """Throws on any request for 3 cpu, whichever hosts it is shown, once the pool knows of zones."""
+    if ("cpu", 3000) in request.resources and "zone" in hosts.labels:
         raise ZeroDivisionError
     return []
 

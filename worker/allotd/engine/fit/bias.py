@@ -5,16 +5,17 @@ reserved, and then costs that are added to the score. A host that may not be use
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from allotd.engine.constraints import CONSTRAINTS, COSTS, Block, matching
+from allotd.engine.fit.plugin_faults import PluginAnswer, Result, ask_plugin
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import SCORE_LIMIT, WHOLE
-from allotd.kernels.rows import Ints
+from allotd.kernels.rows import Floats, Ints
 from allotd.messages.commands import Request
 from allotd.state.groups import Group
 from allotd.state.hosts import HostTable
@@ -61,8 +62,8 @@ class Filter:
         bias: Ints = np.where(self._ours, 0, SHARED)
         bias += self._costs([*COSTS, *plugins.costs])
         bias[hosts.provisioning] += PROVISIONING
-        for match in request.prefer:
-            bias += ~matching(hosts, match) * MISS
+        if request.prefer:
+            bias += sum((~matching(hosts, match)).view(np.int8) for match in request.prefer) * np.int64(MISS)
         self.bias = block(bias, self.blocks())
         self.floor = int(self.bias.min())
         self.reads_load = bool(self._moving_constraints or self._moving_costs)
@@ -80,9 +81,9 @@ class Filter:
         for constraint in CONSTRAINTS:
             yield from constraint(hosts, self._request)
         yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._ours)
-        for name, constraint in self._plugins.constraints.items():
+        for name in self._plugins.constraints:
             hosts.load_was_read = False
-            found = list(constraint(hosts, self._request))
+            found = self._plugin_blocks(name)
             if not hosts.load_was_read:
                 yield from found
             elif name not in self._moving_constraints:
@@ -90,7 +91,7 @@ class Filter:
 
     def moving_blocks(self) -> Iterator[Block]:
         for name in self._moving_constraints:
-            yield from self._plugins.constraints[name](self._hosts, self._request)
+            yield from self._plugin_blocks(name)
 
     def moving_costs(self) -> Ints | int:
         return self._bounded([self._cost(name) for name in self._moving_costs])
@@ -107,9 +108,37 @@ class Filter:
         return self._bounded(fixed)
 
     def _cost(self, name: str) -> Ints:
-        cost = (COSTS.get(name) or self._plugins.costs[name])(self._hosts, self._request)
-        scaled = np.nan_to_num(np.asarray(cost, np.float64) * (WHOLE * self._weights[name]))
+        def call(hosts: HostTable, request: Request) -> Floats:
+            cost = (COSTS.get(name) or self._plugins.costs[name])(hosts, request)
+            return np.broadcast_to(np.asarray(cost, np.float64), hosts.slots)
+
+        cost, (found, slots, _) = np.zeros(self._hosts.slots), self._ask(name, call)
+        cost[slots] = 0 if found is None else found
+        scaled = np.nan_to_num(cost * (WHOLE * self._weights[name]))
         return np.array(np.rint(scaled.clip(-SCORE_LIMIT, SCORE_LIMIT)), np.int64)
+
+    def _plugin_blocks(self, name: str) -> list[Block]:
+        """A host that the plug-in cannot judge is not used."""
+
+        def call(hosts: HostTable, request: Request) -> list[Block]:
+            found = self._plugins.constraints[name](hosts, request)
+            return [Block(cause, np.broadcast_to(np.asarray(where, np.bool_), hosts.slots)) for cause, where in found]
+
+        found, slots, error = self._ask(name, call)
+        if not error:
+            return found or []
+        judged, mask = np.arange(self._hosts.slots)[slots], self._hosts.mask
+        return [
+            Block(f"plugin:{name}", ~mask(judged)),
+            *(Block(cause, mask(judged[where])) for cause, where in found or ()),
+        ]
+
+    def _ask(self, name: str, call: Callable[[HostTable, Request], Result]) -> PluginAnswer[Result]:
+        answer = ask_plugin(call, hosts := self._hosts, self._request)
+        if answer.error and self._plugins.on_fault:
+            at_fault = np.setdiff1d(np.flatnonzero(hosts.present), np.arange(hosts.slots)[answer.slots])
+            self._plugins.on_fault(name, sorted(hosts.by_slot[slot].id for slot in at_fault), answer.error)
+        return answer
 
     @staticmethod
     def _bounded(costs: list[Ints]) -> Ints | int:

@@ -72,9 +72,9 @@ def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> in
     others = [rule for kind in kinds for other, rule in kind.rules.items() if other != key]
     if len(kinds) > FEW_KINDS or any(is_preference(rule) or traits(rule).excludes for rule in others):
         return None
-    finder, roomy = problem.finder, True
+    finder, roomy = problem.finder, np.ones(1, np.bool_)
     for kind in kinds:
-        bar = (int(offers.tiers_of(finder.filter(kind.sample).floor)) + 1) * SHARED - SHARED // 2
+        bar = (finder.filter(kind.sample).floor + SHARED // 2) // SHARED * SHARED + SHARED // 2  # the next tier
         if kind.reads_load or (enough := offers.has_room(problem, kind, key, min(bar, BLOCKED))) is None:
             return None
         roomy = enough & roomy
@@ -109,7 +109,7 @@ def fewest_domains(problem: Problem, kind: Kind, key: RuleKey, need: int, region
     if (held := int(room[taken].sum())) < need:
         order = np.lexsort((ranks, keys, -room, taken))
         before = held + np.cumsum(room[order]) - room[order]
-        whole = order[: min(np.searchsorted(before, need), len(order)) - 1]
+        whole = order[: int(np.searchsorted(before, need)) - 1]
         taken[whole] = True
         taken[np.lexsort((ranks, keys, -room.clip(0, waiting - before[len(whole)]), taken))[0]] = True
         problem.spend(3, 15 * len(hosts))

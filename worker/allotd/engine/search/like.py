@@ -37,9 +37,11 @@ def place_like(
     homes_only: bool = False,
 ) -> bool:
     """Adds to the trial as many of the tasks as it can, and returns whether that was all."""
-    plain = not (kind.rules or kind.reads_load or ordering.tight or homes or problem.homes) and region is None
+    must_pack = ordering.tight and problem.looks_to_hurry > 0
+    plain = not (kind.rules or kind.reads_load or must_pack or homes or problem.homes) and region is None
     if plain and len(tasks) <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK:
-        problem.spend(1, problem.hosts // 2)
+        problem.spend(1, problem.hosts // 4)
+        problem.pay_for_filter(kind.sample.shape.request)
         return all(_ask_finder(problem, trial, kind, index) for index in tasks)
     whole = True
     for batch in [[index] for index in tasks] if kind.reads_load else [tasks]:

@@ -72,7 +72,7 @@ class Problem:
         return self.looks_left + MOST_STEPS_OVER * LOOKS_PER_STEP
 
     def pay_for_filter(self, request: Request) -> None:
-        self.looks += self._many_filters * self.hosts * (1 + len(request.require) + len(request.prefer)) // 2
+        self.looks += self._many_filters * self.hosts * (4 + len(request.require) + len(request.prefer)) // 4
 
     def spend(self, steps: int = 0, looks: int = 0) -> None:
         self.looks += steps * LOOKS_PER_STEP + looks

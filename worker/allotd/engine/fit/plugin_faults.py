@@ -1,0 +1,99 @@
+"""Asks a plug-in about the hosts, and if it raises, finds the hosts that make it raise and asks about the rest."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from allotd.kernels.rows import CPU, RANK, Ints
+from allotd.messages.commands import Request
+from allotd.state.hosts import HostTable
+from allotd.state.labels import ABSENT, LabelColumn, Mask
+
+Result = TypeVar("Result")
+_MOST_CALLS = 500  # after which the hosts that are still in doubt are taken to be at fault
+_ORDINARY = Request((("cpu", 1_000), ("memory", 1 << 30)))
+
+
+class PluginAnswer(NamedTuple, Generic[Result]):
+    result: Result | None
+    slots: Ints | slice  # the hosts that it is about
+    error: Exception | None = None  # what the others made it raise
+
+
+def ask_plugin(
+    call: Callable[[HostTable, Request], Result], hosts: HostTable, request: Request
+) -> PluginAnswer[Result]:
+    """It raises only if the request is at fault: if the plug-in raises for it with no hosts, and not for another."""
+    try:
+        return PluginAnswer(call(hosts, request), slice(None))
+    except Exception as error:
+        labels: set[str] = set()
+
+        def attempt(slots: Ints, asked: Request = request) -> Result | None:
+            with suppress(Exception):
+                return call(_SomeHosts(hosts, slots, labels), asked)
+            return None
+
+        slots = np.flatnonzero(hosts.present)
+        slots = slots[np.argsort(hosts.room.rows[slots, RANK])]
+        if attempt(slots[:0]) is None and attempt(slots[:0], _ORDINARY) is not None:
+            raise
+        # It may have raised before it read every label that it cares for, so one pass need not find all.
+        for _ in range(3):
+            if (result := attempt(slots)) is not None:
+                return PluginAnswer(result, slots, error)
+            slots = _harmless(slots, _likeness(hosts, labels)[slots], lambda some: attempt(some) is not None)
+        return PluginAnswer(None, slots[:0], error)
+
+
+def _likeness(hosts: HostTable, labels: set[str]) -> Ints:
+    """A hash of what the plug-in may have seen of each host."""
+    amounts = (hosts.room.rows if hosts.load_was_read else hosts.room.capacity)[:, CPU:]
+    columns = [*amounts.T, hosts.usable, hosts.price, *map(hosts.with_taint, hosts.tainted)]
+    likeness: Ints = np.zeros(hosts.slots, np.int64)
+    for column in [*columns, *(hosts.label(name).codes for name in labels)]:
+        likeness = (likeness ^ likeness >> 29) * 0x2545F4914F6CDD1D + np.asarray(column, np.int64)
+    return likeness
+
+
+def _harmless(slots: Ints, likeness: Ints, passes: Callable[[Ints], bool]) -> Ints:
+    """Halves a sample that has one of each set of like hosts."""
+    pending, cleared = [np.sort(np.unique(likeness, return_index=True)[1])], np.zeros(len(slots), np.bool_)
+    for _ in range(_MOST_CALLS):
+        if not pending:
+            break
+        if passes(slots[sample := pending.pop(0)]):
+            cleared[sample] = True
+        elif len(sample) > 1:
+            pending += np.array_split(sample, 2)
+    return slots[np.isin(likeness, likeness[cleared])]
+
+
+class _SomeHosts(HostTable):
+    """All that a plug-in may read, cut down to some slots. It notes which labels are read."""
+
+    def __init__(self, whole: HostTable, slots: Ints, labels_read: set[str]) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self._slots, self._labels_read = whole, slots, labels_read
+        self.present, self.usable = whole.present[slots], whole.usable[slots]
+        self.provisioning, self.price = whole.provisioning[slots], whole.price[slots]
+
+    def label(self, name: str) -> LabelColumn:
+        self._labels_read.add(name)
+        whole, column = self._whole.label(name), LabelColumn(self.slots)
+        codes, firsts, inverse = np.unique(whole.codes[self._slots], return_index=True, return_inverse=True)
+        for code, first in zip(codes.tolist(), firsts.tolist(), strict=True):
+            column.set(first, None if code == ABSENT else whole.values[code])
+        column.codes = column.codes[firsts][inverse]
+        return column
+
+    def with_taint(self, taint: str) -> Mask:
+        return self._whole.with_taint(taint)[self._slots]
+
+    def free(self, resource: str) -> Ints:
+        return self._whole.free(resource)[self._slots]
+
+    def capacity(self, resource: str) -> Ints:
+        return self._whole.capacity(resource)[self._slots]
