@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from allotd.analysis.capacity.loss import FENCES, restarting_job
 from allotd.engine.fit.bias import reservation_of
 from allotd.engine.fit.finder import Finder
-from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, GPU, SPLIT, Ints
+from allotd.kernels.rows import DEVICE, Ints
+from allotd.kernels.search.room import how_many
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 from allotd.state.room import Room
@@ -96,26 +97,8 @@ class Entries:
 def copies(room: Room, ask: Ints) -> Ints:
     """Just how many more of one ask each host has room for."""
     most = np.full(len(room.rows), COUNTLESS, np.int64)
-    for column in CPU + np.flatnonzero(ask[CPU:]):
-        most = np.minimum(most, room.rows[:, column].clip(0) // ask[column])
-    if ask[GPU]:
-        seats = (room.devices.clip(0) // min(ask[GPU], DEVICE)).sum(axis=1)
-        most = np.minimum(most, seats // -(-ask[GPU] // DEVICE))
-    if split := ask[SPLIT]:
-        # Each copy takes distinct cells, so leaving out the j roomiest, the rest must give split - j to each.
-        ascending = np.sort(cell_copies(room, ask[CELL_CPU : CELL_MEMORY + 1]), axis=1).cumsum(axis=1)
-        for roomiest in range(split):
-            rest = ascending[:, -1 - roomiest] if roomiest < ascending.shape[1] else 0
-            most = np.minimum(most, rest // (split - roomiest))
+    how_many(room.rows, room.devices, room.cells, ask, np.arange(len(most)), most)
     return most
-
-
-def cell_copies(room: Room, each: Ints, largest: Ints | None = None) -> Ints:
-    """How many parts a cell takes before it lacks room for `each`, if all are as large as `largest`."""
-    free = room.cells.clip(0)
-    parts = np.where(each > 0, (free - each) // (each if largest is None else largest).clip(1) + 1, COUNTLESS)
-    exists = np.arange(free.shape[1]) < room.rows[:, CELLS, None]
-    return np.where(exists & (free >= each).all(axis=2), parts.min(axis=2).clip(0, COUNTLESS), 0)
 
 
 def has_whole_seat(pool: Pool, task: Task) -> bool:

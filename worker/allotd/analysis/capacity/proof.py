@@ -13,10 +13,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from allotd.analysis.capacity.bands import Band, BandOrder
-from allotd.analysis.capacity.census import COUNTLESS, Census, Entries, Floats, cell_copies, copies
+from allotd.analysis.capacity.census import COUNTLESS, Census, Entries, Floats, copies
 from allotd.analysis.capacity.shutting import Shutting, Supply
 from allotd.analysis.progress import Progress
-from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CPU, DEVICE, GPU, SPLIT, Ints
+from allotd.kernels.rows import CELL_CPU, CELL_MEMORY, CELLS, CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.state.labels import Mask
 from allotd.state.room import Room
 
@@ -76,7 +76,9 @@ def _supplies(room: Room, band: Band, host_set: Mask, asks: Ints, rivals: Mask, 
 def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:
     """The least that tasks such as `theirs` must take of one resource before a host that fits the ask does not."""
     if column == SPLIT:  # counted in the parts that tasks put on cells
-        parts = cell_copies(room, ask[_CELL], theirs[:, _CELL].max(axis=0))
+        free, each = room.cells.clip(0), ask[_CELL]
+        parts = np.where(each > 0, (free - each) // theirs[:, _CELL].max(axis=0).clip(1) + 1, COUNTLESS).min(axis=2)
+        parts *= (np.arange(free.shape[1]) < room.rows[:, CELLS, None]) & (free >= each).all(axis=2)
         # The cells that take most stay open for longest, and the ask needs only so many.
         need: Ints = np.sort(parts, axis=1)[:, : max(parts.shape[1] - ask[SPLIT] + 1, 0)].sum(axis=1).clip(0, COUNTLESS)
         return need

@@ -39,10 +39,8 @@ class Model:
         self.twins = np.full(len(slots), END, np.int64)
         kept = self._find_twins(keys, limits)
         if len(kept) < len(slots):
-            keys, self.twins = (
-                keys[:, kept],
-                np.where(self.twins[kept] == END, END, np.searchsorted(kept, self.twins[kept])),
-            )
+            keys, twins = keys[:, kept], self.twins[kept]
+            self.twins = np.where(twins == END, END, np.searchsorted(kept, twins))
             self._set_hosts(slots[kept], limits, priced)
         self.asks = np.array([kind.ask for kind in problem.kinds])
         self.choices = np.full((len(keys), len(kept) + 1), END, np.int64)
@@ -64,9 +62,8 @@ class Model:
         for kind in problem.kinds:
             offer = offers.offer_for(problem, kind)
             keys = offers.keys_of(problem, kind, HostOrder(), offer.hosts, offers.with_soft_rules(problem, kind, offer))
-            keys[
-                np.isin(offer.hosts, [problem.homes[index] for index in kind.tasks if index in problem.homes])
-            ] = -BLOCKED
+            homes = [problem.homes[index] for index in kind.tasks if index in problem.homes]
+            keys[np.isin(offer.hosts, homes)] = -BLOCKED
             found.append((offer.hosts, keys))
         slots = np.unique(np.concatenate([hosts for hosts, _ in found]))
         if len(slots) > most:
@@ -85,12 +82,8 @@ class Model:
 
     def _set_hosts(self, slots: Ints, limits: list[_Limit], priced: bool) -> None:
         problem, room = self._problem, self._problem.pool.room
-        self.slots, self.rows, self.devices, self.cells = (
-            slots,
-            room.rows[slots],
-            room.devices[slots],
-            room.cells[slots],
-        )
+        self.slots, self.rows = slots, room.rows[slots]
+        self.devices, self.cells = room.devices[slots], room.cells[slots]
         self.prices = problem.pool.hosts.price[slots] * (self.rows[:, TASKS] == 0) * priced
         levels = {
             rule.level: np.unique(np.append(offers.codes_of(problem, rule.level, slots), ABSENT))
@@ -104,7 +97,7 @@ class Model:
             self.domains[row] = np.searchsorted(codes, offers.codes_of(problem, rule.level, slots))
             self.tallies[row, : len(codes), kernel.BEFORE] = members[codes]
             if traits(rule).balances:
-                usable = offers.usable_domains(problem, kind, rule.level)
+                usable = offers.usable_domains(problem, kind, key)
                 self.tallies[row, : len(codes), kernel.USABLE] = np.isin(codes, usable)
                 floor = members[np.setdiff1d(usable, codes, assume_unique=True)].min(initial=UNLIMITED)
             most = problem.pool.rules.members[key].cap(rule)

@@ -12,7 +12,7 @@ from allotd.engine.fit.scoring import Scorer
 from allotd.engine.fit.views import NO_RULES
 from allotd.engine.search.problem import Kind, Problem
 from allotd.kernels.compiler import bound
-from allotd.kernels.fit.rules import DOMAINS, RuleTable
+from allotd.kernels.fit.rules import DOMAINS, IS_OPEN, RuleTable
 from allotd.kernels.fit.scan import BLOCKED, add_scores
 from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, TASKS, Ints
 from allotd.kernels.search.room import count_down, how_many, open_hosts
@@ -100,14 +100,10 @@ def members_by_domain(problem: Problem, key: RuleKey) -> Ints:
     return members.by_domain(len(problem.pool.hosts.label(key.level).values))
 
 
-def usable_domains(problem: Problem, kind: Kind, level: str) -> Ints:
-    """The codes among which `balance` looks for the emptiest."""
-    column = problem.pool.hosts.label(level)
-    usable = np.zeros(len(column.values), np.bool_)
-    usable[column.codes[problem.finder.filter(kind.sample).usable]] = True
-    usable[ABSENT] = False
-    problem.spend(1, problem.hosts)
-    return np.flatnonzero(usable)
+def usable_domains(problem: Problem, kind: Kind, key: RuleKey) -> Ints:
+    """The codes among which a rule that balances looks for the emptiest."""
+    problem.spend(1, problem.hosts // 4)
+    return np.flatnonzero(rule_table(problem, kind, {key: kind.rules[key]}).counts[0, IS_OPEN])
 
 
 def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:

@@ -17,12 +17,8 @@ def seated(problem: Problem, tasks: Sequence[int], slots: list[int], bits: list[
         wanted[slot] += shape.request.ports
     ports = {slot: iter(problem.pool.room.free_ports(slot, count) if count else ()) for slot, count in wanted.items()}
     problem.looks += 200 * len(tasks)
-    return [
-        (
-            slot,
-            Seat(indexes(gpus), indexes(cells), tuple(islice(ports[slot], shape.request.ports)))
-            if shape.has_seat
-            else None,
-        )
+    seats = (
+        Seat(indexes(gpus), indexes(cells), tuple(islice(ports[slot], shape.request.ports))) if shape.has_seat else None
         for shape, slot, (gpus, cells) in zip(shapes, slots, bits, strict=True)
-    ]
+    )
+    return list(zip(slots, seats, strict=True))

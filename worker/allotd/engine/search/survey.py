@@ -81,7 +81,7 @@ class Survey:
         others = sum(len(kind.tasks) for kind in problem.kinds if key in kind.rules) - need
         problem.looks += 10 * len(problem.kinds)
         floor = max(
-            int(reach[offers.usable_domains(problem, kind, rule.level)].min(initial=UNLIMITED))
+            int(reach[offers.usable_domains(problem, kind, key)].min(initial=UNLIMITED))
             for kind in {kind.access: kind for kind in kinds}.values()
         )
         return np.maximum(floor + others + problem.pool.rules.members[key].cap(rule) - members, 0)

@@ -1,7 +1,6 @@
 """Places on trial, which the pool is told of only when something is about to read it."""
 
 from collections.abc import Iterable
-from types import TracebackType
 from typing import Self
 
 from allotd.engine.fit.finder import Place
@@ -20,7 +19,7 @@ class Trial:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._vacate(0)
 
     def add(self, tasks: list[int], places: Iterable[Place]) -> None:

@@ -19,11 +19,8 @@ def _hopeless(free: Ints, wants: Ints, first: int) -> bool:
     least_a, least_b = wants[first, 0], wants[first, 1]
     for task in range(first, len(wants)):
         a, b, tasks = wants[task, 0], wants[task, 1], task - first + 1
-        shares, total_a, total_b = (
-            shares + wants[task, BINS],
-            total_a + a * wants[task, BINS],
-            total_b + b * wants[task, BINS],
-        )
+        bins = wants[task, BINS]
+        shares, total_a, total_b = shares + bins, total_a + a * bins, total_b + b * bins
         least_a, least_b = min(least_a, a), min(least_b, b)
         fitting = room = room_a = room_b = 0
         for bin in range(len(free)):
