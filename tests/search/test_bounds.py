@@ -1,8 +1,10 @@
 """Large jobs that do not fit are proven so; the rest end in SEARCH_LIMIT, within their steps."""
 
+from collections import Counter
+
 import pytest
 
-from allotd.engine.search import SEARCH_STEPS, search
+from allotd.engine.search import SEARCH_STEPS, problem, search
 from allotd.engine.search.shortlists import Shortlists
 from allotd.kernels.rows import ALL_FENCES
 from tests.engine.kit import Bench, host, job, part, rule
@@ -71,6 +73,30 @@ def test_a_job_whose_first_pass_uses_up_the_steps_gets_a_second():
     found = search(world.finder, world.tasks, ALL_FENCES)
     assert found.places
     assert found.steps > 2 * SEARCH_STEPS
+
+
+@pytest.mark.parametrize(
+    ("parts", "count", "rules"),
+    [
+        (300, 4, [rule("balance", "zone"), rule("diversity", "rack", soft=True), APART]),
+        (1, 4_000, [rule("balance", level, soft=True, name=name) for level in ("host", "zone") for name in "abcd"]),
+    ],
+    ids=["parts", "tasks"],
+)
+def test_a_job_that_is_slow_to_place_well_is_placed_by_its_hard_rules_or_given_up(parts, count, rules, monkeypatch):
+    hosts = [host(f"h{n}", cpu=4, rack=f"r{n // 10}", zone=f"z{n % 3}") for n in range(3_000)]
+    world = world_of(hosts, [job("j", *unlike(parts, count, 1, rules=rules))])
+    monkeypatch.setattr(problem, "_STEPS_TO_HURRY", 10**9)
+    at_leisure = search(world.finder, world.tasks, ALL_FENCES, steps=1)
+    monkeypatch.setattr(problem, "_STEPS_TO_HURRY", -len(world.tasks))
+    hurried = search(world.finder, world.tasks, ALL_FENCES, steps=1)
+    assert hurried.steps < at_leisure.steps and len(hurried.places) == parts * count
+    if APART in rules:
+        ids = [id for id, *_ in world.named(hurried.places)]
+        assert Counter(int(id[1:]) % 3 for id in set(ids)) == {0: 400, 1: 400, 2: 400}
+    monkeypatch.setattr(problem, "MOST_STEPS_OVER", -2 * len(world.tasks) + 200)
+    stopped = search(world.finder, world.tasks, ALL_FENCES, steps=1)
+    assert (stopped.places, stopped.proven) == (None, False) and stopped.steps < 1_000
 
 
 @pytest.mark.parametrize("kind", ["diversity", "affinity", "exclusivity"])

@@ -8,20 +8,20 @@ import pytest
 
 from allotd.engine.search import domains, search
 from allotd.kernels.rows import ALL_FENCES
-from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule
+from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule, task
 from tests.search.test_exactness import SEEDS
 from tests.search.worlds import random_messages, world_of
 
 
 def one_by_one(world):
     finder, places = world.finder, []
-    for task in world.tasks:
-        if (slot := finder.best(task)) < 0:
+    for each in world.tasks:
+        if (slot := finder.best(each)) < 0:
             break
-        places.append((slot, finder.seat(task, slot)))
-        world.pool.occupy(task, *places[-1])
-    for task in world.tasks[: len(places)]:
-        world.pool.vacate(task)
+        places.append((slot, finder.seat(each, slot)))
+        world.pool.occupy(each, *places[-1])
+    for each in world.tasks[: len(places)]:
+        world.pool.vacate(each)
     return places
 
 
@@ -134,6 +134,12 @@ def test_a_soft_affinity_that_cannot_be_met_uses_as_few_domains_as_it_can(seed):
         fewest = len(used) + next(more for more, total in enumerate(totals) if total >= count)
         used = {rack_of[id] for id in pool.running.values()}
         assert (len(pool.running), len(used)) == (count, fewest)
+
+
+def test_so_do_members_that_come_as_single_tasks():
+    pool = Bench([host(id, cpu=cpu, rack=id) for id, cpu in {"a": 1, "b": 2, "c": 4, "d": 5, "e": 3}.items()])
+    pool.send(many(8, task, "t", rules=[rule("affinity", "rack", name="near", soft=True)]))
+    assert pool.by_host() == {"d": 5, "e": 3}
 
 
 def test_unlike_parts_share_the_few_domains_and_keep_their_preferences():

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from allotd.engine.constraints import Block
+from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
-from tests.engine.kit import Bench, host, job, many, part, policy, task
+from allotd.state.pool import Pool
+from tests.engine.kit import Bench, batch, host, job, many, part, policy, task
 
 
 def ages(hosts):
@@ -27,15 +29,19 @@ def fleet(**labels):
 
 @pytest.mark.parametrize("constraint", [young, young_and_roomy])
 def test_the_host_is_left_out_and_the_rest_are_still_judged(constraint):
-    faults = []
-    plugins = Plugins({"young": constraint}, on_fault=lambda name, ids, error: faults.append((name, *ids, type(error))))
-    pool = Bench(fleet(a="ten", b="9", c="1", d="2", e="ten"), plugins=plugins)
+    pool = Bench(fleet(a="ten", b="9", c="1", d="2", e="ten"), plugins=Plugins({"young": constraint}))
     pool.send(job("j", part("w", 2)), many(3, task, "t"))
     assert pool.by_host() == {"c": 2, "d": 2}
     blocked = pool.last("task.pending")["hosts"]["blocked"]
     assert (blocked["plugin:young"], blocked["old"]) == (2, 1)
-    assert set(faults) == {("young", "a", "e", ValueError)}
     assert pool.send(fleet(e="3")) == ["t2 starts on e"]
+
+
+def test_the_round_names_the_hosts_for_the_log():
+    engine = Engine(Pool(), Plugins({"young": young}))
+    fault = engine.run_round([batch(fleet(a="ten", b="1", c="x"), task("t"))], 1.0).plugin_faults["young"]
+    assert (fault.hosts, type(fault.error)) == (["a", "c"], ValueError)
+    assert engine.run_round([], 2.0).plugin_faults == {}
 
 
 def test_thousands_of_hosts_at_fault_take_few_calls():

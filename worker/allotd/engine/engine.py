@@ -7,6 +7,8 @@ sways a decision only through where a round's steps run out; `Conditions.fresh` 
 import math
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from allotd.engine.admit.admission import Admission
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
@@ -14,7 +16,7 @@ from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.moves import Moves
 from allotd.engine.place.placer import Placer
-from allotd.engine.plugins import Plugins
+from allotd.engine.plugins import PluginFault, Plugins
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
@@ -37,7 +39,8 @@ _USUAL = Conditions()
 class Engine:
     def __init__(self, pool: Pool, plugins: Plugins | None = None) -> None:
         """Walks all the work that waits, which in a large pool takes seconds."""
-        plugins = plugins or Plugins()
+        self._plugin_faults: dict[str, PluginFault] = {}
+        plugins = structs.replace(plugins or Plugins(), faults=self._plugin_faults)
         self.pool = pool
         self.finder = finder = Finder(pool, plugins)
         self._record, self._timers = record, timers = RoundRecord(pool), Timers()
@@ -100,7 +103,9 @@ class Engine:
         except Exception as error:
             raise EngineFaultError(self._admission.reading, record.working_on) from error
         delta = Delta(pool.round, now, conditions.absent, pool.seq, record.changes, pool.format)
-        return Decided(delta, record.events, taken)
+        faults = dict(self._plugin_faults)
+        self._plugin_faults.clear()
+        return Decided(delta, record.events, taken, faults)
 
     def _read(self, batches: Sequence[Batch], steps: float) -> int:
         taken = 0

@@ -11,6 +11,7 @@ from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 ROUND_STEPS = 20_000
+JOB_STEPS = 25  # what a new job pays for its search as it is read, so that each that is read has its turn
 _HOSTS_SKIMMED_PER_STEP = 10_000  # for amounts alone, which need no filter made and no device or cell scored
 _HOSTS_SCANNED_PER_STEP = 2_000
 _HOSTS_JUDGED_PER_STEP = 500
@@ -48,7 +49,7 @@ class RoundRecord:
         """The steps that trying to place a task may take."""
         steps, shape = 1 + len(task.meta) // BYTES_PER_STEP, task.shape
         if shape.rules:
-            return steps + 5 + len(self.pool.hosts.by_id) // _HOSTS_JUDGED_PER_STEP
+            return steps + 2 * len(shape.rules) + len(self.pool.hosts.by_id) // _HOSTS_SKIMMED_PER_STEP
         if (request := shape.request) not in self._met:
             self._met.add(request)
             particular = shape.has_seat or request.require or request.prefer or request.tolerate

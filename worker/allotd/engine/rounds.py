@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from allotd.engine.plugins import PluginFault
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.events import Event, Source
 from allotd.state.changes import Conditions as Conditions
@@ -27,6 +28,7 @@ class Decided(Struct):
     delta: Delta
     events: list[Event]
     taken: int  # how many of the messages, from the first, this round read
+    plugin_faults: dict[str, PluginFault] = {}  # by name, for the log; they depend on what is cached
 
 
 class EngineFaultError(Exception):

@@ -79,7 +79,8 @@ class Shutting:
         """The hosts that exclusivity and affinity leave it, whichever tasks are displaced."""
         pool, task = self._pool, cohort.tasks[0]
         mask = ~rules.shut_out(pool, task)
-        blocks = iter(rules.judge(pool, task, mask)[0] if any(map(binds_outsiders, task.shape.rules)) else ())
+        finder, is_exclusive = self._census.finder, any(map(binds_outsiders, task.shape.rules))
+        blocks = iter(finder.rule_tables.judge(task, finder.filter(task))[0] if is_exclusive else ())
         for key, rule in _rules(cohort):
             block = None if rule.soft else next(blocks, None)
             if block and traits(rule).excludes:

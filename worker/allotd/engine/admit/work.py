@@ -5,7 +5,7 @@ from itertools import chain
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown
 from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.record import BYTES_PER_STEP, RoundRecord
+from allotd.engine.record import BYTES_PER_STEP, JOB_STEPS, RoundRecord
 from allotd.engine.work.attempts import Attempts
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages import commands, limits
@@ -80,7 +80,7 @@ class WorkAdmission:
         if refusal := self._refuse_dependencies(command):
             return refusal
         self._record.apply(command)
-        self._record.steps += len(ids) + size // BYTES_PER_STEP
+        self._record.steps += JOB_STEPS + len(ids) + size // BYTES_PER_STEP
         self._lifecycle.withdraw(pool.jobs[id])
         self._attempts.answer(pool.jobs[id])
         return ACKNOWLEDGED if command.ack else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from allotd.engine.constraints import CONSTRAINTS, COSTS, Block, matching
 from allotd.engine.fit.plugin_faults import PluginAnswer, Result, ask_plugin
-from allotd.engine.plugins import Plugins
+from allotd.engine.plugins import PluginFault, Plugins
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import SCORE_LIMIT, WHOLE
 from allotd.kernels.rows import Floats, Ints
@@ -135,9 +135,9 @@ class Filter:
 
     def _ask(self, name: str, call: Callable[[HostTable, Request], Result]) -> PluginAnswer[Result]:
         answer = ask_plugin(call, hosts := self._hosts, self._request)
-        if answer.error and self._plugins.on_fault:
+        if answer.error and self._plugins.faults is not None:
             at_fault = np.setdiff1d(np.flatnonzero(hosts.present), np.arange(hosts.slots)[answer.slots])
-            self._plugins.on_fault(name, sorted(hosts.by_slot[slot].id for slot in at_fault), answer.error)
+            self._plugins.faults[name] = PluginFault(sorted(hosts.by_slot[slot].id for slot in at_fault), answer.error)
         return answer
 
     @staticmethod

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
-from allotd.engine.fit.bias import MISS, SHARED, Eligibility, Filter, block, reservation_of
+from allotd.engine.fit.bias import SHARED, Eligibility, Filter, block, reservation_of
 from allotd.engine.fit.mix_tables import Scarcity
 from allotd.engine.fit.reserved import RESERVED, Reserved
 from allotd.engine.fit.running import RunningTasks
@@ -22,14 +22,14 @@ from allotd.engine.fit.scoring import Scorer, typical_host
 from allotd.engine.fit.views import NO_RULES, Scan, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
-from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.rules import RuleTable, rules_cost
-from allotd.messages.commands import Request
-from allotd.state.rules import is_preference, rules_of, traits
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import choose_cells, choose_devices
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, SHUNNED, SPARE, Ints
+from allotd.messages.commands import Request
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
+from allotd.state.rules import is_preference, rules_of, traits
 from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
@@ -95,7 +95,9 @@ class Finder:
         if task.shape.rules and fences & EXCLUSIVE:
             own = rules_of(task)
             # A member may pass the fences around its own exclusive domains.
-            host_by_host |= bool(pool.rules.exclusive) and any(traits(key).excludes and pool.rules.members[key].placed for key in own)
+            host_by_host |= bool(pool.rules.exclusive) and any(
+                traits(key).excludes and pool.rules.members[key].placed for key in own
+            )
         known = self.scan(task, fences & SHUNNED if host_by_host else fences)
         if host_by_host or (fences and known.filter.reads_load):
             bias = self.bias(task, fences)
@@ -148,10 +150,10 @@ class Finder:
         filter = self.filter(task)
         bias = filter.bias + filter.moving_costs()
         if fences & EXCLUSIVE:
-            blocks, misses = rules.judge(self.pool, task, filter.usable) if task.shape.rules else ([], 0)
+            blocks, added = self.rule_tables.judge(task, filter) if task.shape.rules else ([], 0)
             if self.pool.rules.exclusive:
                 blocks.append(Block("", rules.shut_out(self.pool, task)))
-            bias = block(bias + misses * MISS, (*blocks, *filter.moving_blocks()))
+            bias = block(bias + added, (*blocks, *filter.moving_blocks()))
         if filter.reads_load:  # a cost below zero must not unblock a host
             np.putmask(bias, ~filter.usable, BLOCKED)
         return block(bias, self.fenced(task, fences))

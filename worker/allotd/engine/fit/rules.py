@@ -37,6 +37,19 @@ class RuleTables:
         self._tables[key] = known[0], _load(pool, rules, *known)
         return known[0]
 
+    def judge(self, task: Task, filter: Filter) -> tuple[list[Block], Ints | int]:
+        """The hosts that each of its hard rules blocks, and what its rules add to the bias of the others."""
+        rules, blocks = rules_of(task), list[Block]()
+        table = self.loaded(rules, filter)
+        added: Ints | int = 0
+        for row, (key, rule) in enumerate(rules.items()):
+            costs, _ = by_domain(table, row)
+            if not rule.soft:
+                blocks.append(Block(key.cause, (costs == BLOCKED).take(table.domains[row])))
+            if is_preference(rule):
+                added = added + np.where(costs < BLOCKED, costs, 0).take(table.domains[row])
+        return blocks, added
+
 
 def _new_table(pool: Pool, rules: Mapping[RuleKey, Rule], usable: Mask, miss_cost: int) -> tuple[RuleTable, Ints]:
     """A table with no members in it, and the list that says so."""
@@ -79,19 +92,13 @@ def by_domain(table: RuleTable, row: int = 0) -> tuple[Ints, Ints]:
     return costs, headrooms
 
 
-def judge(pool: Pool, task: Task, usable: Mask) -> tuple[list[Block], Ints | int]:
-    """The hosts that its hard rules block, and how far each host is from what it prefers."""
-    rules, blocks = rules_of(task), list[Block]()
-    misses: Ints | int = 0
-    table, nobody = _new_table(pool, rules, usable, 1)
-    _load(pool, rules, table, nobody)
-    for row, (key, rule) in enumerate(rules.items()):
-        costs, _ = by_domain(table, row)
-        if not rule.soft:
-            blocks.append(Block(key.cause, (costs == BLOCKED).take(table.domains[row])))
-        if is_preference(rule):
-            misses = misses + (costs % BLOCKED).take(table.domains[row])
-    return blocks, misses
+def opens_a_domain(pool: Pool, task: Task, slot: int) -> bool:
+    """Whether it would be the first in a domain of a soft affinity, with more members to come."""
+    for key, rule in rules_of(task).items():
+        members, code = pool.rules.members[key], pool.hosts.label(key.level).codes.item(slot)
+        if rule.soft and traits(rule).gathers and code not in members.placed:
+            return members.live > sum(members.placed.values()) + 1
+    return False
 
 
 def shut_out(pool: Pool, task: Task) -> Mask:

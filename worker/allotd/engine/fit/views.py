@@ -32,6 +32,13 @@ class Scan:
         """For a bias that is nowhere below the filter's."""
         return bound(best_host, self._tables, self._view, self._viewed, Query(self._query.ask, bias), True, NO_RULES)()
 
+    def best_afresh(self, bias: Ints, fences: int) -> int:
+        """For any bias. It looks at every host."""
+        query = Query(self._query.ask, bias)
+        return bound(
+            best_host, self._tables, new_view(self._tables, fences, bias.min()), query, query, False, NO_RULES
+        )()
+
     def review(self) -> None:
         """Call after each scan, while it shares. A view of its own would have had to look at what changed meanwhile."""
         seen = self._tables.log.item(0)
@@ -49,11 +56,6 @@ class Scan:
         self._view, self._viewed = view, Query(ask, filter.bias)
         self.is_shared = filter is not self.filter or ask is not self._query.ask
         self.best = bound(best_host, self._tables, view, self._viewed, self._query, self.is_shared, like=(NO_RULES,))
-
-
-def scan_once(tables: Tables, ask: Ints, bias: Ints) -> int:
-    query = Query(ask, bias)
-    return bound(best_host, tables, new_view(tables, 0, bias.min()), query, query, False, NO_RULES)()
 
 
 def _less_than(ask: Ints) -> Ints:

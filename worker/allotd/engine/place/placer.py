@@ -12,7 +12,7 @@ from allotd.engine.reclaim.gathering import gather
 from allotd.engine.reclaim.grounds import Grounds, may_have_grounds
 from allotd.engine.reclaim.offers import RoundCache
 from allotd.engine.reclaim.preemption import Eviction, Preemption
-from allotd.engine.record import RoundRecord
+from allotd.engine.record import JOB_STEPS, RoundRecord
 from allotd.engine.report.reasons import Diagnosis, diagnose
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -116,9 +116,10 @@ class Placer:
 
     def _find_room(self, work: Work, tasks: list[Task]) -> tuple[list[Place], Eviction | None] | Diagnosis:
         finder, tried = self._finder, None
+        paid = 1 if isinstance(work, Task) or work.reason else JOB_STEPS
         for fences in fences_to_try(finder, tasks):
             if tried := find_within_quota(finder, work, tasks, fences):
-                self._record.steps += tried.steps - 1
+                self._record.steps += max(tried.steps - paid, 0)
                 if places := tried.places or (tried.proven and not work.running and self._rearranger.admit(tasks)):
                     return places, None
             if may_have_grounds(finder, work):

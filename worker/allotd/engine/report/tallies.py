@@ -112,7 +112,7 @@ def blocks(finder: Finder, task: Task) -> Iterator[Block]:
     yield from filter.blocks()
     yield from _shortages(finder, task)
     yield from filter.moving_blocks()
-    yield from rules.judge(pool, task, filter.usable)[0]
+    yield from finder.rule_tables.judge(task, filter)[0] if task.shape.rules else ()
     yield from rules.shut_out_by_name(pool, task)
     yield from finder.fenced(task, ALL_FENCES)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.reserved import RESERVED
 from allotd.engine.search.emptied import emptied
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.offers import TIGHT, HostOrder
 from allotd.engine.search.problem import LOOKS_PER_STEP, SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
 from allotd.kernels.rows import ALL_FENCES
@@ -56,4 +56,4 @@ def could_ever_fit(finder: Finder, tasks: Sequence[Task]) -> Outcome:
     problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS)
     problem.homes.clear()
     problem.spend(10, 10 * problem.hosts)
-    return Outcome(*solve(problem, HostOrder(tight=True)), problem.steps)
+    return Outcome(*solve(problem, TIGHT), problem.steps)

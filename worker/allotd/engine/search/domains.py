@@ -118,7 +118,7 @@ def fewest_domains(problem: Problem, kind: Kind, key: RuleKey, need: int, region
 
 def _penalties_on_hosts(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
     if ordering.tight:
-        return offers.penalties_of(problem, ordering, offer.hosts, counts)
+        return offers.prices_of(problem, ordering, offer.hosts, counts)
     misses, rest = np.divmod(offers.tiers_of(offers.with_soft_rules(problem, kind, offer)), _TIERS_PER_MISS)
     penalties: Ints = misses * _MISS_PENALTY + rest
     return penalties

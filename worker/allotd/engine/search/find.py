@@ -2,6 +2,7 @@
 
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.rules import opens_a_domain
 from allotd.engine.search import Outcome, search
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
 from allotd.state.work import Task, Work
@@ -56,4 +57,6 @@ def _find(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome
     if len(tasks) > 1 or work is not tasks[0]:
         return search(finder, tasks, fences, cheapest=bool(fences & SHUNNED) and work.terms.strategy == "cheapest")
     slot = finder.best(tasks[0], fences)
+    if tasks[0].shape.rules and slot >= 0 and opens_a_domain(finder.pool, tasks[0], slot):
+        return search(finder, tasks, fences)  # which looks for one with room for the others too
     return Outcome([(slot, finder.seat(tasks[0], slot))] if slot >= 0 else None, True, 1)

@@ -9,7 +9,7 @@ from allotd.engine.fit.bias import MISS
 from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.counting import counts_on_hosts, parts_of
-from allotd.engine.search.offers import HostOrder, Offer
+from allotd.engine.search.offers import TIGHT, HostOrder, Offer
 from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem
 from allotd.engine.search.seats import seated
 from allotd.engine.search.trial import Trial
@@ -57,7 +57,7 @@ def place_like(
         trial.add(placed, places)
         if len(placed) < len(batch) and problem.looks_to_hurry < 0 and not (ordering.tight or homes_only):
             rest = [index for index in tasks if index not in trial.places]
-            return place_like(problem, trial, kind, rest, HostOrder(tight=True), homes, region)
+            return place_like(problem, trial, kind, rest, TIGHT, homes, region)
         whole &= len(placed) == len(batch)
         if not (whole or homes_only):
             break
@@ -66,7 +66,7 @@ def place_like(
 
 def bias_in(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, tasks: int) -> Ints:
     """The offer's bias, as this ordering has it."""
-    if ordering.prices is not None:
+    if ordering.cheapest:
         return offers.priced_bias(problem, ordering, offer, counts_on_hosts(problem, kind, offer.hosts, tasks))
     return np.zeros_like(offer.bias) if ordering.tight else offer.bias
 

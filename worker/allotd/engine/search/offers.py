@@ -28,8 +28,10 @@ class HostOrder(Struct, frozen=True):
     """How hosts are ordered. The default is the order in docs/placement.md."""
 
     tight: bool = False  # pack, whatever the strategy, the preferences and the soft rules say
-    prices: Ints | None = None  # by slot, for a host that runs nothing; the lowest first. Only when tight.
-    shared_price: bool = False  # a price is divided among the tasks that the host can take
+    cheapest: bool = False  # first the lowest price for each task that a host can take. Only when tight.
+
+
+TIGHT, CHEAPEST = HostOrder(tight=True), HostOrder(tight=True, cheapest=True)
 
 
 class Offer(NamedTuple):
@@ -137,16 +139,15 @@ def tiers_of(bias: Ints) -> Ints:
     return (bias + SHARED // 2) // SHARED
 
 
-def penalties_of(problem: Problem, ordering: HostOrder, hosts: Ints, counts: Ints) -> Ints:
-    if ordering.prices is None:
-        return np.zeros(len(hosts), np.int64)
-    penalties = np.where(problem.pool.room.rows[hosts, TASKS] > 0, 0, ordering.prices[hosts])
-    return -(-penalties // np.maximum(counts, 1)) if ordering.shared_price else penalties
+def prices_of(problem: Problem, ordering: HostOrder, hosts: Ints, counts: Ints) -> Ints:
+    """What each task would cost on each host. One that runs something is paid for."""
+    prices: Ints = problem.pool.hosts.price[hosts] * (problem.pool.room.rows[hosts, TASKS] == 0) * ordering.cheapest
+    return -(-prices // np.maximum(counts, 1))
 
 
 def priced_bias(problem: Problem, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
     """The lowest penalty first, then the usual tiers, then the hosts that take the most."""
-    columns = np.array([-counts, tiers_of(offer.bias), penalties_of(problem, ordering, offer.hosts, counts)])
+    columns = np.array([-counts, tiers_of(offer.bias), prices_of(problem, ordering, offer.hosts, counts)])
     order = np.lexsort(columns)
     tiers = np.zeros(len(order), np.int64)
     tiers[order[1:]] = np.cumsum(np.diff(columns[:, order]).any(axis=0))

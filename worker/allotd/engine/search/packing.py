@@ -9,7 +9,7 @@ from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of
 from allotd.engine.search.descent import Descent
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.offers import CHEAPEST, TIGHT
 from allotd.engine.search.problem import Kind, Problem
 from allotd.kernels.rows import DEVICE, GPU, PORTS, RANK, TASKS, Ints
 from allotd.kernels.search.cheapest import STEPS_PER_PAIR_OF_TASKS, cheapest
@@ -19,10 +19,6 @@ from allotd.state.rules import RuleKey, traits
 _KERNEL_STEPS_PER_LOOK = 10
 _MOST_RULES = 16  # that become dimensions
 _MOST_PAIRS = 20_000_000  # of a kind and a host; past that, kinds that the filter treats alike share their hosts
-
-
-def cheapest_first(problem: Problem) -> HostOrder:
-    return HostOrder(tight=True, prices=problem.pool.hosts.price, shared_price=True)
 
 
 def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> list[Place] | None:
@@ -51,7 +47,7 @@ def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> 
     )
     if found is None:
         return None
-    ordering = HostOrder(tight=True) if start is None else cheapest_first(problem)
+    ordering = TIGHT if start is None else CHEAPEST
     return Descent(problem, ordering, dict(enumerate(slots[found].tolist()))).run()
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from allotd.engine.search import offers
 from allotd.engine.search.like import bias_in
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.offers import TIGHT, HostOrder
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import Regions
 from allotd.kernels.rows import RANK, Ints
@@ -41,7 +41,7 @@ class Shortlists:
     def hurry(self) -> HostOrder:
         """From now on, parts that must spread get lists too: of hosts from all over the pool."""
         if not self.hurried:
-            self._ordering, self.hurried = HostOrder(tight=True), True
+            self._ordering, self.hurried = TIGHT, True
             self._sharing = Counter(map(self._likeness, self._clusters if self._problem.hosts > _HOSTS else ()))
         return self._ordering
 

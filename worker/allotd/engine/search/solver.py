@@ -4,8 +4,8 @@ from allotd.engine.fit.finder import Place
 from allotd.engine.search import stepwise
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.exhaustive import Solution, exhaust
-from allotd.engine.search.offers import HostOrder, has_room
-from allotd.engine.search.packing import cheapest_first, repacked
+from allotd.engine.search.offers import CHEAPEST, TIGHT, HostOrder, has_room
+from allotd.engine.search.packing import repacked
 from allotd.engine.search.polish import polished
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, FEW_PAIRS, LOOKS_PER_STEP, Kind, Problem
 from allotd.engine.search.proofs import Prover
@@ -57,9 +57,7 @@ def _retry(problem: Problem, prover: Prover, ordering: HostOrder, stuck: Kind) -
                 or (owed <= 0 and problem.looks_left < problem.allowance * (2 if tight else 3) // 4)
             ):
                 break
-            descent = Descent(
-                problem, HostOrder(tight=True) if tight else ordering, {} if tight else problem.homes, urgent
-            )
+            descent = Descent(problem, TIGHT if tight else ordering, {} if tight else problem.homes, urgent)
             if places := descent.run():
                 return Solution(polished(problem, places) if tight else places, True)
             if prover.refutes(descent.stuck):
@@ -90,7 +88,7 @@ def cheapen(problem: Problem, places: list[Place], looks: int) -> list[Place]:
         return other if other and bill(other) < bill(places) else places
 
     if bill(places):
-        places = cheaper(Descent(problem, cheapest_first(problem), {}).run())
+        places = cheaper(Descent(problem, CHEAPEST, {}).run())
     if bill(places) and len(problem.tasks) <= _FEW_TASKS:
         found, final = exhaust(problem, looks // 8, bill(places))
         if found and stepwise.has_moving_constraints(problem) and not stepwise.is_allowed(problem, found):

@@ -44,7 +44,7 @@ class Survey:
             if len(kinds) > 1:
                 held[offer.hosts] += counts
         if uncounted := sum(len(kind.tasks) for kind, _ in stand_ins[self._affordable :]):
-            held[problem.pool.hosts.usable] += uncounted
+            held[problem.pool.hosts.present] += uncounted
         if len(kinds) > 1:
             hosts, whole = np.flatnonzero(held), _merged(kinds)
             counts = offers.room_for(problem, whole.ask, hosts, held[hosts])
