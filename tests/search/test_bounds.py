@@ -88,15 +88,16 @@ def test_a_job_that_is_slow_to_place_well_is_placed_by_its_hard_rules_or_given_u
     world = world_of(hosts, [job("j", *unlike(parts, count, 1, rules=rules))])
     monkeypatch.setattr(problem, "_STEPS_TO_HURRY", 10**9)
     at_leisure = search(world.finder, world.tasks, ALL_FENCES, steps=1)
-    monkeypatch.setattr(problem, "_STEPS_TO_HURRY", -len(world.tasks))
+    monkeypatch.setattr(problem, "_STEPS_TO_HURRY", 300 - 2 * len(world.tasks))
     hurried = search(world.finder, world.tasks, ALL_FENCES, steps=1)
     assert hurried.steps < at_leisure.steps and len(hurried.places) == parts * count
     if APART in rules:
         ids = [id for id, *_ in world.named(hurried.places)]
         assert Counter(int(id[1:]) % 3 for id in set(ids)) == {0: 400, 1: 400, 2: 400}
-    monkeypatch.setattr(problem, "MOST_STEPS_OVER", -2 * len(world.tasks) + 200)
-    stopped = search(world.finder, world.tasks, ALL_FENCES, steps=1)
-    assert (stopped.places, stopped.proven) == (None, False) and stopped.steps < 1_000
+        monkeypatch.setattr(problem, "MOST_STEPS_OVER", 0)
+        monkeypatch.setattr(problem, "_STEPS_TO_HURRY", 0)
+        stopped = search(world.finder, world.tasks, ALL_FENCES, steps=1)
+        assert (stopped.places, stopped.proven) == (None, False) and stopped.steps < 3 * len(world.tasks)
 
 
 @pytest.mark.parametrize("kind", ["diversity", "affinity", "exclusivity"])
