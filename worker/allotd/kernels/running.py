@@ -6,6 +6,7 @@ import numpy as np
 
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
 from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import COUNT, CPU, Floats, Ints
 
 NO_HOST = -1  # as a slot: the row is not in use
@@ -35,6 +36,24 @@ def _copies(free: Ints, slot: int, ask: Ints, most: int) -> int:
         if ask[column]:
             most = min(most, max(free[slot, column], 0) // ask[column])
     return most
+
+
+@lean_kernel
+def count_room(
+    free: Ints, needed: Ints, starts_by: Floats, holder: Ints, bias: Ints, ask: Ints, count: int, ends: float, own: int
+) -> tuple[bool, bool]:
+    """Whether `count` of an ask fit; and whether they do beside what is needed by the holds that they would outlast."""
+    total = unheld = 0
+    for slot in range(len(bias)):
+        copies = _copies(free, slot, ask, count) if bias[slot] < BLOCKED else 0
+        total += copies
+        for column in range(CPU, len(ask) if copies and ends > starts_by[slot] and holder[slot] != own else 0):
+            if ask[column]:
+                copies = min(copies, max(free[slot, column] - max(needed[slot, column], 0), 0) // ask[column])
+        unheld += copies
+        if unheld >= count:
+            break
+    return total >= count, unheld >= count
 
 
 @lean_kernel

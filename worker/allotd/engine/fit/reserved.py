@@ -11,7 +11,7 @@ from allotd.engine.constraints import Block
 from allotd.engine.fit import guarantees, kept
 from allotd.engine.fit.guarantees import Cover
 from allotd.engine.fit.kept import Kept, whole_room
-from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Ints
+from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Floats, Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
@@ -237,7 +237,8 @@ class Reserved:
                 asked[np.searchsorted(slots, slot)] += pool.room.ask(task.shape)
         return bool(((asked > left) & (asked > 0) & (withheld > 0))[:, CPU:].any())
 
-    def _bound_by_holds(self, rights: Rights, slots: Ints) -> Mask:
+    def holds_by_slot(self) -> tuple[Floats, Ints]:
+        """The start time of each host's hold, and its seniority, which is 0 if there is none."""
         pool, holds = self._pool, self._pool.holds
         if self._holds_version != holds.version or len(self._starts_by) != pool.hosts.slots:
             self._holds_version = holds.version
@@ -245,9 +246,13 @@ class Reserved:
             for claim in holds.claims.values():
                 held = holds.slots(claim)
                 self._starts_by[held], self._seniority[held] = claim.starts_by or -np.inf, claim.seniority
-        bound: Mask = self._seniority[slots] > 0 if self.planning else rights.ends > self._starts_by[slots]
+        return self._starts_by, self._seniority
+
+    def _bound_by_holds(self, rights: Rights, slots: Ints) -> Mask:
+        pool, (starts_by, seniority) = self._pool, self.holds_by_slot()
+        bound: Mask = seniority[slots] > 0 if self.planning else rights.ends > starts_by[slots]
         if rights.own_hold:
-            bound &= self._seniority[slots] != rights.own_hold.seniority
+            bound &= seniority[slots] != rights.own_hold.seniority
         for key in rights.cover.keys if rights.cover and not self.planning else ():
             bound &= ~pool.labelled.hosts(key)[slots]
         return bound

@@ -6,6 +6,7 @@ import numpy as np
 
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
+from allotd.engine.fit.glance import glance
 from allotd.engine.queue.backlog import ANY_HOST
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find, find_within_quota
@@ -54,6 +55,10 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
     is_fenced = tried is None or bool(pool.policy.spares or pool.holds.claims or finder.reserved.unused)
     steps = 0
     for reason, fences in checks if is_fenced else checks[:-1]:
+        if fences == ROOM_ONLY and not kinds[0].shape.has_seat and (seen := glance(finder, tasks, fences)):
+            if seen.has_room:
+                continue
+            return Diagnosis(reason, witness)
         relaxed = find(finder, work, tasks, fences)
         steps += relaxed.steps
         if relaxed.places is None and relaxed.proven:

@@ -2,6 +2,7 @@
 
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.glance import glance
 from allotd.engine.fit.rules import opens_a_domain
 from allotd.engine.search import Outcome, search
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
@@ -25,6 +26,9 @@ def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int
     """None if quotas keep it out. Room that is kept for others will do, if theirs can be kept as well elsewhere."""
     if not quotas.allows(finder, work, tasks, fences):
         return None
+    is_worth_a_glance = len(tasks) > 1 or finder.pool.holds.on_slot
+    if is_worth_a_glance and (seen := glance(finder, tasks, fences)) and not seen.has_unheld_room:
+        return Outcome(None, True, 1)
     found, reserved = find(finder, work, tasks, fences), finder.reserved
     if found.places or not (reserved.kept and reserved.binding(reserved.rights(tasks), fences & KEPT)):
         return found
