@@ -39,7 +39,8 @@ async def test_ten_thousand_hosts_are_each_drawn_by_load_and_state(worker, tab):
             for n in range(10_000)
         ),
         quota("ml", max={"cpu": 12_000}, guaranteed={"cpu": 3_000}),
-        *(task(f"t{n}", 4, group="ml", meta="hunter2") for n in range(3_005)),
+        task("t0", 4, group="ml", require={"host": "h0"}),
+        *(task(f"t{n}", 4, group="ml", meta="hunter2") for n in range(1, 3_005)),
     )
     await tab.go(worker.client.make_url("/"))
     assert "100 down" in await tab.text("legend", "down")

@@ -8,8 +8,11 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from allotd.analysis.explain import why_it_stays
 from allotd.analysis.listing import is_within
-from allotd.analysis.status import GroupStatus, group_status
+from allotd.analysis.status import GroupStatus, KeptRoom, group_status, kept_room
+from allotd.engine.fit.finder import Finder
+from allotd.engine.plugins import Plugins
 from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.http.summary import shown_state
 from allotd.runtime.http.waiting import waiting_alike, waiting_tasks
@@ -22,7 +25,7 @@ from allotd.state.work import Task, Work
 Item = TypeVar("Item")
 Row = TypeVar("Row")
 
-_MOST_HOLDS = 20
+_MOST_STAYS_EXPLAINED = 25  # each may take a search
 
 
 class ListQuery(Struct, frozen=True):
@@ -51,12 +54,18 @@ class WorkLine(Struct, omit_defaults=True):
     tasks: int = 1  # of a job that is listed as one
     reason: str | None = None
     host: str | None = None
+    stays_because: str | None = None  # on a draining host
 
 
 class HostLine(Struct):
     id: str
     state: str
     tasks: int
+
+
+class GroupLine(Struct):
+    status: GroupStatus
+    kept: KeptRoom | None
 
 
 class HoldLine(Struct):
@@ -67,12 +76,13 @@ class HoldLine(Struct):
     starts_by: float | None
 
 
-def list_holds(pool: Pool) -> Rows[HoldLine]:
+def list_holds(most: int, pool: Pool) -> Rows[HoldLine]:
     """The soonest start first."""
     holds = (
-        HoldLine(hold.id, hold.group, len(hold.hosts), bool(hold.groups), None) for hold in pool.holds.claims.values()
+        HoldLine(hold.id, hold.group, len(hold.hosts), bool(hold.groups), hold.starts_by if hold.hosts else None)
+        for hold in pool.holds.claims.values()
     )
-    return _cut(heapq.nsmallest(_MOST_HOLDS + 1, holds, key=lambda hold: hold.starts_by or math.inf), _MOST_HOLDS)
+    return _cut(heapq.nsmallest(most + 1, holds, key=lambda hold: hold.starts_by or math.inf), most)
 
 
 def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[WorkLine]]:
@@ -84,7 +94,7 @@ def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[Wor
             if find:
                 works = yield from _first_matches(list(works), lambda work: _is_named(work, find), wanted)
             for work in islice(works, wanted):
-                since, tasks = work.since - work.delay, waiting_tasks(work)
+                since, tasks = work.since - (0 if _has_run(work) else work.delay), waiting_tasks(work)
                 found.append(WorkLine(work.id, work.group.path, "waiting", since, tasks, alike.reason))
             if len(found) > 2 * wanted:
                 found = heapq.nsmallest(wanted, found, key=_by_age)
@@ -92,7 +102,7 @@ def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[Wor
     return _cut(sorted(found, key=_by_age), query.most)
 
 
-def list_running(query: ListQuery, pool: Pool) -> Steps[Rows[WorkLine]]:
+def list_running(query: ListQuery, plugins: Plugins, pool: Pool) -> Steps[Rows[WorkLine]]:
     """In order of arrival. A job is one row, unless the question is about a host or about some of its tasks."""
     found, find = dict[str, WorkLine](), query.find.lower()
     if query.host:
@@ -113,6 +123,10 @@ def list_running(query: ListQuery, pool: Pool) -> Steps[Rows[WorkLine]]:
         if len(found) > query.most:
             break
         yield
+    for row in islice(found.values(), _MOST_STAYS_EXPLAINED) if query.host else ():
+        if (listed := pool.tasks.get(row.id)) and listed.running:
+            row.stays_because = why_it_stays(Finder(pool, plugins), listed)
+            yield
     return _cut(list(found.values()), query.most)
 
 
@@ -129,14 +143,20 @@ def list_hosts(query: ListQuery, pool: Pool) -> Steps[Rows[HostLine]]:
     return _cut([HostLine(host.id, shown_state(host), len(host.tasks)) for host in hosts], query.most)
 
 
-def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupStatus]]:
+def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupLine]]:
     """The busiest first: by waiting tasks, then by running ones."""
     busiest, find = list[Group](), query.find.lower()
     for some in in_steps(list(pool.groups.by_path.values())):
         matching = (group for group in some if find in group.path.lower() and _is_within(group, query.group))
         busiest = heapq.nsmallest(query.most + 1, [*busiest, *matching], key=_by_load)
         yield
-    return _cut([group_status(pool, group) for group in busiest], query.most)
+    kept = kept_room(pool) if any(group.guaranteed for group in busiest) else {}
+    rows = []
+    for group in busiest:
+        yield
+        if pool.groups.by_path.get(group.path) is group:
+            rows.append(GroupLine(group_status(pool, group), kept.get(group.path)))
+    return _cut(rows, query.most)
 
 
 def _first_matches(items: Sequence[Item], matches: Callable[[Item], bool], count: int) -> Steps[list[Item]]:
@@ -147,6 +167,10 @@ def _first_matches(items: Sequence[Item], matches: Callable[[Item], bool], count
             break
         yield
     return found[:count]
+
+
+def _has_run(work: Work) -> bool:
+    return bool(work.attempt) if isinstance(work, Task) else work.has_run
 
 
 def _is_named(work: Work, part: str) -> bool:

@@ -3,9 +3,12 @@
 from msgspec import Struct
 
 from allotd.analysis.explain import Explanation, explain
+from allotd.analysis.listing import in_plain_units
 from allotd.analysis.obstacles import Obstacle, obstacles
 from allotd.analysis.status import resource_order
+from allotd.engine.fit import kept
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.engine.plugins import Plugins
 from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
@@ -31,7 +34,8 @@ class HostView(Struct):
     reserved_for: str
     capacity: dict[str, Number]
     used: dict[str, Number]
-    task_count: int
+    held_for: str | None  # waiting work
+    kept_for: dict[str, dict[str, Number]]  # groups' unused guarantees
 
 
 class DeparturesView(Struct):
@@ -87,5 +91,14 @@ def _view(pool: Pool, host: Host) -> HostView:
         reserved_for=host.reserved_for,
         capacity=capacity,
         used=used,
-        task_count=len(host.tasks),
+        held_for=hold.id if (hold := pool.holds.on_slot.get(host.slot)) else None,
+        kept_for=_kept_on(pool, host),
     )
+
+
+def _kept_on(pool: Pool, host: Host) -> dict[str, dict[str, Number]]:
+    return {
+        owner.path: in_plain_units(pool.room.amounts(room.amounts[room.slots == host.slot].sum(axis=0)))
+        for owner, room in kept.choose(pool, unused_guarantees(pool)).items()
+        if host.slot in room.slots
+    }

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
@@ -12,10 +13,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from allotd import __version__
-from allotd.analysis.status import GroupStatus, group_status
+from allotd.analysis.status import GroupStatus, KeptRoom, group_status, kept_room
+from allotd.engine.place.pacing import why_it_need_not_move
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, RejectReason, WaitReason
 from allotd.runtime.http.counters import Counters, Histogram
+from allotd.runtime.http.lists import HoldLine, list_holds
 from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
 from allotd.runtime.http.summary import PoolSummary, summarize
 from allotd.runtime.http.waiting import UNDECIDED, count_reasons
@@ -28,12 +31,24 @@ MOST_GROUPS = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = [reason for kind in get_args(FailReason) for reason in get_args(kind)]
+_GROUP_AMOUNTS = {
+    "used": "What a group and its subgroups run.",
+    "remembered": "Their average use, which fades with the policy's half-life.",
+    "guaranteed": "A group's guarantee.",
+    "kept": "The room that is kept for its unused guarantee.",
+    "limit": "A group's ceiling.",
+}
 
 
 class _PoolFigures(NamedTuple):
     summary: PoolSummary
     groups: list[GroupStatus]
     waiting: Counter[str] | None
+    kept: dict[str, KeptRoom]
+    hold_count: int
+    held_hosts: int
+    next_holds: list[HoldLine]
+    draining: dict[str, int]
 
 
 class Metrics(Collector):
@@ -62,7 +77,9 @@ class Metrics(Collector):
         groups = [group_status(pool, group) for group in islice(_groups_with_series(pool), MOST_GROUPS)]
         leads = self._status.role == "leader"  # a standby would have to walk every task
         waiting = (yield from count_reasons(self._status, pool)) if leads else None
-        return _PoolFigures(summary, groups, waiting)
+        draining = yield from _count_on_draining_hosts(pool)
+        holds = len(pool.holds.claims), len(pool.holds.on_slot), list_holds(MOST_GROUPS, pool).rows
+        return _PoolFigures(summary, groups, waiting, kept_room(pool), *holds, draining)
 
     def _of_worker(self) -> Iterator[Metric]:
         status, inputs = self._status, self._status.inputs.items()
@@ -109,23 +126,40 @@ class Metrics(Collector):
         yield self._gauge("resource_capacity", "Of the hosts that are not lost.", summary.capacity, "resource")
         yield self._gauge("resource_used", "On the hosts that are not lost.", summary.used, "resource")
         yield self._gauge("groups", "Groups, those without series of their own too.", summary.group_count)
-        waiting_by_group = {group.group: group.waiting for group in reading.groups}
-        yield self._gauge("group_waiting_tasks", "Tasks that wait, subgroups' too.", waiting_by_group, "group")
+        yield self._gauge("draining_tasks", "Tasks that are still on draining hosts.", reading.draining, "cause")
+        yield self._gauge("holds", "Tasks and jobs that room is held for.", reading.hold_count)
+        yield self._gauge("held_hosts", "Hosts that are held.", reading.held_hosts)
+        starts = {group.group: math.nan for group in reading.groups if group.waiting}
+        starts |= {hold.group: hold.starts_by or math.nan for hold in reading.next_holds}
+        yield self._gauge("hold_starts_by_timestamp_seconds", "When a group's held work starts.", starts, "group")
         yield from self._of_groups(reading)
 
     def _of_groups(self, reading: _PoolFigures) -> Iterator[Metric]:
-        labels, capacity = ["pool", "group", "resource"], reading.summary.capacity
-        used = GaugeMetricFamily("allotd_group_used", "What a group and its subgroups run.", labels=labels)
-        guaranteed = GaugeMetricFamily("allotd_group_guaranteed", "What is kept for a group.", labels=labels)
-        limit = GaugeMetricFamily("allotd_group_limit", "A group's ceiling.", labels=labels)
+        for name, field, meaning in (
+            ("waiting_tasks", "waiting", "Tasks that wait, subgroups' too."),
+            ("share", "share", "Its largest share of any resource of the pool."),
+            ("remembered_share", "remembered_share", "The same, of its remembered use."),
+        ):
+            values = {group.group: getattr(group, field) for group in reading.groups}
+            yield self._gauge(f"group_{name}", meaning, values, "group")
+        families = {
+            name: GaugeMetricFamily(f"allotd_group_{name}", meaning, labels=["pool", "group", "resource"])
+            for name, meaning in _GROUP_AMOUNTS.items()
+        }
         for group in reading.groups:
-            for resource in islice({**group.max, **group.guaranteed, "tasks": 0, **capacity}, _MOST_RESOURCES):
-                values = [self._pool_name, group.group, resource]
-                used.add_metric(values, group.used.get(resource, 0))
-                for family, amounts in ((guaranteed, group.guaranteed), (limit, group.max)):
-                    if resource in amounts:
-                        family.add_metric(values, amounts[resource])
-        yield from (used, guaranteed, limit)
+            listed = {**group.max, **group.guaranteed, "tasks": 0, **reading.summary.capacity}
+            zeros = dict.fromkeys(islice(listed, _MOST_RESOURCES), 0)
+            kept = reading.kept[group.group].amounts if group.group in reading.kept else {}
+            for name, amounts in (
+                ("used", zeros | group.used),
+                ("remembered", {key: group.remembered.get(key, 0) for key in zeros if "[" not in key}),
+                ("guaranteed", group.guaranteed),
+                ("kept", {key: kept.get(key, 0) for key in reading.summary.capacity}),
+                ("limit", group.max),
+            ):
+                for resource in filter(amounts.__contains__, zeros):
+                    families[name].add_metric([self._pool_name, group.group, resource], amounts[resource])
+        yield from families.values()
 
     def _gauge(self, name: str, meaning: str, values: float | Mapping[str, float], *label: str) -> Metric:
         return self._filled(GaugeMetricFamily(f"allotd_{name}", meaning, labels=["pool", *label]), values)
@@ -156,3 +190,15 @@ def _groups_with_series(pool: Pool) -> Iterator[Group]:
     yield from (group for path in groups.quotas if (group := groups.by_path.get(path)))
     top_level = islice(groups.root.children.values(), _MOST_GROUPS_LOOKED_AT)
     yield from (group for group in top_level if group.path not in groups.quotas)
+
+
+def _count_on_draining_hosts(pool: Pool) -> Steps[dict[str, int]]:
+    counts = {"finishing": 0, "last_attempt": 0, "must_move": 0}
+    for host in [pool.hosts.by_slot[slot] for slot in pool.hosts.draining]:
+        for task in host.tasks.values():
+            if why_it_need_not_move(host, task) is None:
+                counts["must_move"] += 1
+            else:
+                counts["last_attempt" if task.on_last_attempt and task.time_limit is None else "finishing"] += 1
+        yield
+    return counts

@@ -28,6 +28,7 @@ _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "svg": "image/svg+xml"
 _FRESH_SECONDS = 1
 _READINGS_KEPT = 32
 _MOST_ROWS = 1_000
+_MOST_HOLDS = 20
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
@@ -44,7 +45,7 @@ class StatusPage:
             "overview": lambda _: self._read(self._overview),
             "map": lambda asked: self._read(host_map, asked.query.get("label"), asked.query.get("resource", "")),
             "waiting": lambda asked: self._read(self._waiting, _list_query(asked)),
-            "running": lambda asked: self._read(lists.list_running, _list_query(asked)),
+            "running": lambda asked: self._read(self._running, _list_query(asked)),
             "hosts": lambda asked: self._read(lists.list_hosts, _list_query(asked)),
             "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
             "usage": lambda asked: self._read(self._usage, asked.query.get("resource", "")),
@@ -96,10 +97,13 @@ class StatusPage:
     def _overview(self, pool: Pool) -> Steps[dict[str, object]]:
         summary = yield from summarize(pool)
         reasons = yield from count_reasons(self._status, pool)
-        return {"summary": summary, "reasons": reasons.most_common(), "holds": lists.list_holds(pool)}
+        return {"summary": summary, "reasons": reasons.most_common(), "holds": lists.list_holds(_MOST_HOLDS, pool)}
 
     def _waiting(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
         return lists.list_waiting(query, self._status, pool)
+
+    def _running(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
+        return lists.list_running(query, self._plugins, pool)
 
     def _usage(self, resource: str, pool: Pool) -> Steps[TeamUsage]:
         return team_usage(resource, self._now(), pool)

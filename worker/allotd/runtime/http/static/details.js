@@ -1,9 +1,9 @@
 // One task, job or host, in full.
 
 import { el, groupLink, joined, link, linkTo, table } from "./elements.js";
-import { amounts, moment, number, partOf, quantity, since, whyBlocked, whyEvicted, whyWaiting } from "./words.js";
+import { amounts, moment, now, number, partOf, quantity, since, span, whyBlocked, whyEvicted, whyWaiting } from "./words.js";
 
-const MOST_IN_THE_WAY = 5;
+const MOST_NAMED = 8;
 
 export const heading = (title, state) => el("div.heading", el("h2", title), state && el(`span.badge.${state}`, state));
 
@@ -14,7 +14,7 @@ function closest({ host, causes, short }) {
 }
 
 function inTheWay({ host, work, work_count: all, held_for: holder }) {
-  const named = work.slice(0, MOST_IN_THE_WAY).map(({ id }) => link(id));
+  const named = work.slice(0, MOST_NAMED).map(({ id }) => link(id));
   return [
     all > 0 && el("p", "In its way on ", link(host), ": ", joined(named), all > named.length && ` and ${number(all - named.length)} more`, "."),
     holder && el("p", link(host), " is held for ", link(holder), "."),
@@ -22,13 +22,14 @@ function inTheWay({ host, work, work_count: all, held_for: holder }) {
 }
 
 function waiting(work, obstacles) {
-  const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held } = work.waiting;
+  const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held, held_quotas: heldQuotas } = work.waiting;
   const causes = Object.entries(hosts?.blocked ?? {});
   const limit = ({ group, resource, asked, used, limit: most }) => [
     [groupLink(group), ` ${resource}`], quantity(resource, asked), partOf(resource, used, most),
   ];
   return [
     el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
+    work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${span(work.starts_by - now())}.`),
     el("p.soft", `It has waited for ${since(work.waiting.since)}`,
       place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
       id !== work.id && [" It starts together with ", link(id), "."],
@@ -40,14 +41,17 @@ function waiting(work, obstacles) {
     ),
     work.waiting.closest?.slice(0, 1).map(closest),
     obstacles.slice(0, 1).map(inTheWay),
-    held?.length > 0 && el("p", "These hosts are held for it: ", joined(held.map(link)), "."),
+    held?.length > 0 && el("p", "The hosts held for it ", held.length > MOST_NAMED ? "include " : "are ",
+      joined(held.slice(0, MOST_NAMED).map(link)), "."),
+    heldQuotas?.length > 0 && el("p", "Quota is held for it in ", joined(heldQuotas.map(groupLink)), "."),
   ];
 }
 
-function running({ host, since: start, attempt, why }) {
+function running({ host, since: start, attempt, why, stays_because: stays }) {
   return [
     el("p", "On ", link(host), ` for ${since(start)}`, attempt > 1 && `, attempt ${attempt}`, "."),
-    why && el("p.soft", `As things stand, ${why.message}.`),
+    stays && el("p", `Its host is draining. It is still there because ${stays}.`),
+    !stays && el("p.soft", `As things stand, ${why.message}.`),
   ];
 }
 
@@ -84,6 +88,8 @@ export function hostDetails(host) {
     host.executor_left && el("p", "Its executor has stopped, so it takes no new work."),
     host.probation_ends && el("p", `It keeps losing its lease, so it takes no work until ${moment(host.probation_ends)}.`),
     host.down_at && el("p", `It goes down for maintenance at ${moment(host.down_at)}, and takes only work that ends before.`),
+    host.held_for && el("p", "It is held for ", link(host.held_for), "."),
+    Object.entries(host.kept_for).map(([group, kept]) => el("p", "It keeps ", amounts(kept), " for the guarantee of ", groupLink(group), ".")),
     host.bad_gpus.length > 0 && el("p", `These GPUs are marked as bad: ${host.bad_gpus.join(", ")}.`),
     table(["resource", ">in use"], Object.keys(capacity).map((name) => [name, amount(name)])),
   ];

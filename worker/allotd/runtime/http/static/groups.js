@@ -1,8 +1,8 @@
 // Each group's use, against its guarantee and its ceiling.
 
 import { ask, latestOnly } from "./api.js";
-import { bar, byId, el, linkTo, update } from "./elements.js";
-import { number, partOf, quantity } from "./words.js";
+import { bar, byId, el, joined, link, linkTo, update } from "./elements.js";
+import { amounts, count, number, partOf, percent, quantity } from "./words.js";
 
 const USUAL_RESOURCES = 3;
 const FIRST_ROWS = 20;
@@ -24,20 +24,39 @@ function meter(group, resource) {
 }
 
 /** The usual resources come first, so that they line up from group to group. */
-export function meters(group) {
+function meters(group) {
   const usual = Object.keys(summary.capacity).slice(0, USUAL_RESOURCES);
   const used = Object.keys(group.used).filter((resource) => resource !== "tasks");
   const resources = new Set([...usual, ...Object.keys(group.max), ...Object.keys(group.guaranteed), ...used]);
   return el("div.meters", [...resources].map((resource) => meter(group, resource)));
 }
 
-export function counts({ running, waiting, covered }) {
+function counts({ running, waiting, covered }) {
   return `${number(running)} running, ${number(waiting)} waiting${covered ? "" : "; no quota covers it"}`;
 }
 
-function row(group) {
+const shares = (group) => `share ${percent(group.share)}, remembered ${percent(group.remembered_share)}`;
+const keptWords = (kept) => `Kept for it: ${amounts(kept.amounts)}, on ${count(kept.host_count, "host")}`;
+
+function row({ status: group, kept }) {
   const name = linkTo({ group: group.group }, el("b", group.group));
-  return el("div.group", el("div", name, el("small.soft", counts(group))), meters(group));
+  return el(
+    "div.group",
+    el("div", name, el("small.soft", counts(group)), el("small.soft", shares(group))),
+    el("div", meters(group), kept?.host_count > 0 && el("small.soft", `${keptWords(kept)}.`)),
+  );
+}
+
+export function groupDetails({ status: group, kept }) {
+  const { tasks, ...remembered } = group.remembered;
+  const unnamed = kept && kept.host_count - kept.hosts.length;
+  return [
+    el("p.soft", `A group, with ${counts(group)}. Its tier is ${group.tier}, and its weight is ${number(group.weight)}.`),
+    meters(group),
+    el("p", `Its share of the pool is ${percent(group.share)} now. Its remembered share is ${percent(group.remembered_share)}`,
+      Object.keys(remembered).length > 0 && `, from an average use of ${amounts(remembered)}`, "."),
+    kept?.host_count > 0 && el("p", `${keptWords(kept)}: `, joined(kept.hosts.map(link)), unnamed > 0 && ` and ${number(unnamed)} more`, "."),
+  ];
 }
 
 export const refreshGroups = latestOnly(

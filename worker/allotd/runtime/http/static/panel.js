@@ -4,7 +4,7 @@
 import { ask, latestOnly } from "./api.js";
 import { departures, heading, hostDetails, workDetails } from "./details.js";
 import { byId, el, groupLink, link, linkTo, table, update } from "./elements.js";
-import { counts, meters } from "./groups.js";
+import { groupDetails } from "./groups.js";
 import { count, number, since, whyWaiting } from "./words.js";
 
 const FIRST_ROWS = 25;
@@ -16,12 +16,17 @@ let shownSubject = "";
 const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const rowsWanted = () => Math.min(MOST_ROWS, Number(view().rows) || FIRST_ROWS);
 
-const workName = ({ id, group, tasks }) => [link(id), el("small.soft.block", group, tasks > 1 && `, ${count(tasks, "task")}`)];
+const workName = ({ id, group, tasks, stays_because: stays }) => [
+  link(id),
+  el("small.soft.block", group, tasks > 1 && `, ${count(tasks, "task")}`),
+  stays && el("small.block", `It is still here because ${stays}.`),
+];
+
 const LISTS = {
   waiting: ["Waiting", ["task or job", "why", ">for"], (work) => [workName(work), whyWaiting(work.reason), since(work.since)]],
   running: ["Running", ["task or job", "on", ">for"], (work) => [workName(work), work.host && link(work.host), since(work.since)]],
   hosts: ["Hosts", ["host", "state", ">tasks"], (host) => [link(host.id), host.state, number(host.tasks)]],
-  groups: ["Groups", ["group", ">running", ">waiting"], (g) => [groupLink(g.group), number(g.running), number(g.waiting)]],
+  groups: ["Groups", ["group", ">running", ">waiting"], ({ status: g }) => [groupLink(g.group), number(g.running), number(g.waiting)]],
 };
 
 function listed(kind, { rows, more }) {
@@ -60,12 +65,11 @@ async function lookUp(id) {
 
 async function group(path) {
   const family = await ask("groups", { group: path, most: rowsWanted() });
-  const own = family.rows.find((row) => row.group === path);
+  const own = family.rows.find((row) => row.status.group === path);
   if (!own) return [heading(path), el("p.soft", "This group has no quota and no live work.")];
   return [
     heading(path),
-    el("p.soft", `A group, with ${counts(own)}.`),
-    meters(own),
+    groupDetails(own),
     listed("groups", { ...family, rows: family.rows.filter((row) => row !== own) }),
     await lists(["waiting", "running"], { group: path }, "It has no live work."),
   ];

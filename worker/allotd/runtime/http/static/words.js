@@ -38,7 +38,8 @@ const CAUSES = new Map([
   ["numa", () => "too few NUMA cells with room"],
   ["ports", () => "too few free ports"],
   ["spare", () => "kept as a spare"],
-  ["held", () => "held for other work"],
+  ["held", () => "held or kept for other work"],
+  ["quota", (key) => `the group is at its ceiling on ${key}`],
 ]);
 
 export const whyWaiting = (reason) => WAITING[reason] ?? reason;
