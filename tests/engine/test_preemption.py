@@ -251,3 +251,12 @@ def test_nor_does_work_that_has_only_just_started():
     pool.send(many(2, task, "g", **GUEST), task("t", group="lab", require={"zone": "a"}), at=0)
     pool.send(host("oak", cpu=2, zone="a"), at=510)
     assert (pool.wait(599), pool.wait(600)[1]) == ([], "t starts on oak")
+
+
+def test_a_resource_may_come_and_go_between_two_preemptions():
+    pool = Bench(host("oak"), task("first", preemptible=True))
+    pool.send(task("second", priority=1, preemptible=True))
+    pool.send(host("elm", cpu=0, dongles=1))
+    pool.send({"type": "host.remove", "id": "elm"})
+    pool.send(task("third", priority=2))
+    assert evicted(pool) == ["first", "second"]

@@ -32,7 +32,7 @@ class NewerFormatError(Exception):
     """A later release wrote this."""
 
 
-class Header(NamedTuple):
+class ChunkHeader(NamedTuple):
     magic: bytes
     format: int
     chunk: int  # from 0
@@ -50,11 +50,11 @@ def cut(payload: bytes, catalogue: int = NOT_STATED, chunk_bytes: int = CHUNK_BY
     ]
 
 
-def header_of(record: bytes) -> Header | None:
+def header_of(record: bytes) -> ChunkHeader | None:
     """None for a record that allotd did not write. One sent here by mistake must not end the pool."""
     if len(record) < _HEADER.size or not record.startswith(_MAGIC):
         return None
-    header = Header(*_HEADER.unpack_from(record))
+    header = ChunkHeader(*_HEADER.unpack_from(record))
     if header.format > FORMAT:
         raise NewerFormatError(f"format {header.format}, and this release reads up to {FORMAT}")
     return header

@@ -13,7 +13,7 @@ from allotd.messages.codes import RejectReason
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SHOWN_CHARACTERS = 60
 
@@ -112,7 +112,7 @@ def seconds(field: str, value: float | None, *, zero: bool = True) -> float | No
 
 def nesting(field: str, text: bytes, limit: int) -> None:
     if text.count(b"[") + text.count(b"{") > limit:
-        steps = memoryview(_STRING.sub(b"", text).translate(_STEPS, _NOT_BRACKETS)).cast("b")
+        steps = memoryview(_STRING.sub(b"", text).translate(_DEPTH_CHANGES, _NOT_BRACKETS)).cast("b")
         if (depth := max(accumulate(steps), default=0)) > limit:
             raise RefusedError("TOO_LARGE", f"{field} is nested {depth:,} deep: the limit is {limit}")
 

@@ -22,7 +22,7 @@ class RunningTasks:
     def table(self) -> RunningTable:
         """As the tasks were assigned: places on trial and in the draft are not in it."""
         pool = self._pool
-        if pool.started_or_stopped is None or self._columns != pool.room.columns:
+        if pool.started_or_stopped is None or self._columns != pool.room.columns or self._is_too_narrow():
             self._start_again()
             self._columns, pool.started_or_stopped = dict(pool.room.columns), {}
             self._follow([task for host in pool.hosts.by_id.values() for task in host.tasks.values()])
@@ -36,6 +36,9 @@ class RunningTasks:
         if len(self._pool.started_or_stopped or ()) > 1_000 + len(self):
             self._pool.started_or_stopped = None
             self._start_again()
+
+    def _is_too_narrow(self) -> bool:
+        return bool(self._table.ask.shape[1] != self._pool.room.rows.shape[1])
 
     def _start_again(self) -> None:
         width = self._pool.room.rows.shape[1]

@@ -157,7 +157,7 @@ class Lines:
 
     def follow_columns(self) -> None:
         room = self._pool.room
-        if self._columns != room.columns:
+        if self._columns != room.columns or self.table.total.shape[1] != room.rows.shape[1]:
             self._columns = dict(room.columns)
             self.table = resized(self.table, len(self.table.tried), room.rows.shape[1])
             for row, line in self.by_row.items():

@@ -57,7 +57,7 @@ class Grounds:
         if self.cover:
             offered |= ~self._leaves_under(self.cover.owner)[table.account] & ~self._sheltered()
         elif self._contested is not None:
-            outranked = compare_ranks(pool, self._work.group, self._contested)[table.account] > 0
+            outranked = self._outranked(self._contested)[table.account]
             settled = (table.since + pool.policy.hold_after <= pool.time + 1e-6) & (table.attempts < PLENTY)
             offered |= outranked & settled & (table.had_hold == 0) & ~self._sheltered()
         offered &= table.preemptible != 0
@@ -133,6 +133,15 @@ class Grounds:
             if key in charges and node.used[key] + self._charges(inside).get(key, 0) + charges[key] > limit:
                 short.add(resource_of(key))
         return short
+
+    def _outranked(self, contested: Mask) -> Mask:
+        """The leaves that rank after its group, and that would not come before it merely because it had started."""
+        pool, group, ask = self._pool, self._work.group, self._pool.ask(self._tasks)
+        before = compare_ranks(pool, group, contested)
+        pool.groups.accounts.charge(group.leaf, ask, 1, False)
+        after = compare_ranks(pool, group, contested)
+        pool.groups.accounts.charge(group.leaf, ask, -1, False)
+        return (before > 0) & (after >= 0)
 
     def _ranks_no_worse(self, foreign: list[Victim], places: list[Place]) -> bool:
         assert self._contested is not None

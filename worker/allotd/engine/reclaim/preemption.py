@@ -26,7 +26,7 @@ from allotd.state.labels import Mask
 from allotd.state.rules import traits
 from allotd.state.work import Task, Work, count_shapes
 
-_STEPS, _STEPS_PER_TASK, _STEPS_PER_RUNNING_TASK = 20_000, 30, 4
+_LEAST_STEPS, _STEPS_PER_TASK, _STEPS_PER_RUNNING_TASK = 20_000, 30, 4
 _MOST_COMBINED = 8
 _MOST_KINDS = 8  # of a job's tasks, for each of which hosts are cleared in turn
 
@@ -56,7 +56,7 @@ class Preemption:
         self._pool, self._record, self._finder, self._cache = record.pool, record, finder, cache
         self._work, self._tasks, self._grounds, self._fences = work, tasks, grounds, fences
         self._offers = VictimOffers(record, finder, draft, cache, work, grounds)
-        budget = _STEPS + _STEPS_PER_TASK * len(tasks) + _STEPS_PER_RUNNING_TASK * len(finder.running)
+        budget = _LEAST_STEPS + _STEPS_PER_TASK * len(tasks) + _STEPS_PER_RUNNING_TASK * len(finder.running)
         self._last_step = record.steps + budget
         self._has_rules = bool(self._pool.rules.exclusive) or any(task.shape.rules for task in tasks)
         self._met_a_floor = False  # a guarantee kept some victim, or plan, from being taken
