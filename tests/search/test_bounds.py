@@ -13,6 +13,7 @@ from tests.search.worlds import world_of
 
 # 30 racks of 10 hosts, in zones of 120, 120 and 60.
 HOSTS = [host(f"h{n}", cpu=10, gpu=2, rack=f"r{n // 10}", zone=f"z{n // 120}") for n in range(300)]
+PRIMES = (113, 127, 131, 137)
 APART, NEAR = rule("diversity"), rule("affinity", "rack")
 
 
@@ -79,12 +80,13 @@ def test_a_job_whose_first_pass_uses_up_the_steps_gets_a_second():
     ("parts", "count", "rules"),
     [
         (300, 4, [rule("balance", "zone"), rule("diversity", "rack", soft=True), APART]),
-        (1, 4_000, [rule("balance", level, soft=True, name=name) for level in ("host", "zone") for name in "abcd"]),
+        (1, 4_000, [rule("balance", f"l{prime}", soft=True) for prime in PRIMES]),
     ],
     ids=["parts", "tasks"],
 )
 def test_a_job_that_is_slow_to_place_well_is_placed_by_its_hard_rules_or_given_up(parts, count, rules, monkeypatch):
-    hosts = [host(f"h{n}", cpu=4, rack=f"r{n // 10}", zone=f"z{n % 3}") for n in range(3_000)]
+    labels = [{f"l{prime}": n * n // 7 % prime for prime in PRIMES} for n in range(3_000)]
+    hosts = [host(f"h{n}", cpu=4, rack=f"r{n // 10}", zone=f"z{n % 3}", labels=labels[n]) for n in range(3_000)]
     world = world_of(hosts, [job("j", *unlike(parts, count, 1, rules=rules))])
     monkeypatch.setattr(problem, "_STEPS_TO_HURRY", 10**9)
     at_leisure = search(world.finder, world.tasks, ALL_FENCES, steps=1)

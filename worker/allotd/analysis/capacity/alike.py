@@ -22,7 +22,7 @@ _LOOKS = 5_000_000_000
 
 
 def applies(census: Census) -> bool:
-    if len(census.alive) > _MOST_HOSTS or census.finder.plugins.constraints:
+    if len(census.alive) > _MOST_HOSTS or census.finder.plugins.constraints or census.is_restricted:
         return False
     requests = {cohort.tasks[0].shape.request for cohort in census.cohorts}
     needs = {(request.resources, request.numa, request.ports, request.rules) for request in requests}

@@ -44,7 +44,7 @@ class BandOrder:
         self._overfull = set(overcommitted(census.pool))
         self._job_hosts: dict[Job, list[int]] = {}
         self.triggers = {cohort: self._triggers(cohort) for cohort in census.cohorts}
-        self.host_sets = list(census.host_sets)
+        self.host_sets = list(census.sure_sets)
         self.cohorts: list[Cohort] = []
         self.bands: list[Band] = []
         groups = [(group, np.max([cohort.ask for cohort in group], axis=0)) for group in self._groups()]
@@ -133,7 +133,7 @@ class BandOrder:
         census, slot = self._census, task.slot
         if (
             slot in self._overfull
-            or not census.host_sets[cohort.host_set][slot]
+            or not census.sure_sets[cohort.host_set][slot]
             or not has_whole_seat(census.pool, task)
         ):
             return False

@@ -1,18 +1,18 @@
 """The running tasks, gathered into cohorts that can be counted instead of placed."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from allotd.analysis.capacity.loss import FENCES, restarting_job
-from allotd.engine.fit.bias import reservation_of
+from allotd.analysis.capacity.loss import restarting_job
 from allotd.engine.fit.finder import Finder
-from allotd.kernels.rows import DEVICE, Ints
+from allotd.kernels.rows import DEVICE, HELD, Ints
 from allotd.kernels.search.room import how_many
+from allotd.messages.quantities import resource_of
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 from allotd.state.room import Room
@@ -40,6 +40,8 @@ class Census:
         # In the order of their ids, since slots must not reach an answer.
         self.alive = np.array([host.slot for _, host in sorted(hosts.by_id.items()) if not host.lost], np.int64)
         self.host_sets: list[Mask] = []  # the hosts that a cohort may use at any load
+        self.sure_sets: list[Mask] = []  # those of them that no hold and no ceiling on a label could keep it off
+        self.is_restricted = False  # whether that, or kept room, can matter
         self.reads_load = False  # whether a plug-in's verdicts change as tasks move, so that counting proves nothing
         self._by_terms: dict[Hashable, int] = {}
         self._by_hosts: dict[bytes, int] = {}
@@ -54,27 +56,46 @@ class Census:
             cohorts[key].tasks.append(task)
         self.cohorts = list(cohorts.values())
         self.running = sum(len(cohort.tasks) for cohort in self.cohorts)
+        bound = {task.group for cohort in self.cohorts for task in cohort.tasks if not task.terms.preemptible}
+        theirs = (each for owner, each in finder.reserved.kept.items() if any(owner not in g.lineage for g in bound))
+        self.kept: Ints = sum((each.amounts.sum(axis=0) for each in theirs), np.zeros_like(self.room.rows[0]))
+        self.is_restricted |= bool(self.kept.any())
         self.jobs_restart = any(restarting_job(task) for cohort in self.cohorts for task in cohort.tasks)
 
     def _host_set(self, task: Task) -> int:
-        finder, request, hosts = self.finder, task.shape.request, self.pool.hosts
+        finder, request, pool = self.finder, task.shape.request, self.pool
         levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
-        rights = finder.reserved.rights([task]) if finder.reserved.in_force else None
         asks = request if finder.plugins.constraints else (request.require, request.tolerate)
-        terms = asks, reservation_of(hosts, task.group), rights and task.id, levels
+        reserved = finder.reserved
+        is_held = bool(
+            pool.holds.on_slot and task.terms.preemptible and reserved.binding(reserved.rights([task]), HELD)
+        )
+        capped = tuple(self._capped(task)) if task.group.labelled_ceilings else ()
+        terms = asks, finder.eligibility(task), is_held, capped, levels
         if terms not in self._by_terms:
             filter = finder.filter(task)
             self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)
             mask = filter.usable
-            for _, held in finder.fenced(task, FENCES):
-                mask &= ~held
             for level in levels or ():
-                mask &= hosts.label(level).codes != ABSENT
-            seen = np.packbits((mask, filter.usable)).tobytes()  # a balance rule counts held hosts' domains too
+                mask &= pool.hosts.label(level).codes != ABSENT
+            sure = mask & ~pool.hosts.mask(pool.holds.on_slot if is_held else ())
+            for key in capped:
+                sure &= ~pool.labelled.hosts(key)
+            self.is_restricted |= is_held or bool(capped)
+            seen = np.packbits((mask, sure, filter.usable)).tobytes()
             self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.host_sets))
             if self._by_terms[terms] == len(self.host_sets):
                 self.host_sets.append(mask)
+                self.sure_sets.append(sure)
         return self._by_terms[terms]
+
+    def _capped(self, task: Task) -> Iterator[str]:
+        """The ceilings on a label that could keep it off such hosts. One that it is under already has room for it."""
+        charged = self.pool.labelled.charges(task.shape, task.slot)
+        for node, key, limit in task.group.labelled_ceilings:
+            resource = resource_of(key)
+            if resource in task.shape.amounts and node.used[key if key in charged else resource] > limit:
+                yield key
 
 
 def homes(tasks: list[Task]) -> Counter[int]:
@@ -102,13 +123,14 @@ def copies(room: Room, ask: Ints) -> Ints:
 
 
 def has_whole_seat(pool: Pool, task: Task) -> bool:
-    """An adopted task, or one whose host shrank, may hold devices, cells or ports that the host does not offer."""
+    """A task may hold devices, cells or ports that its host no longer offers, or that are bad."""
     if not (seat := task.seat):
         return True
     host, request = pool.hosts.by_slot[task.slot].machine, task.shape.request
+    bad = pool.hosts.by_slot[task.slot].bad_gpus
     devices, taken = dict(host.resources).get("gpu", 0) // DEVICE, pool.room.ports_taken.get(task.slot, Counter())
     return (
-        sum(device < devices for device in seat.gpus) == -(-task.shape.gpu // DEVICE)
+        sum(device < devices and device not in bad for device in seat.gpus) == -(-task.shape.gpu // DEVICE)
         and sum(cell < len(host.cells) for cell in seat.cells) == request.numa
         and sum(taken[port] == 1 and any(a <= port <= b for a, b in host.ports) for port in seat.ports) == request.ports
     )

@@ -11,7 +11,7 @@ from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.loss import restarting_job, try_loss
 from allotd.analysis.progress import Progress
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
-from allotd.kernels.rows import FENCES, SPARE, TASKS
+from allotd.kernels.rows import EXCLUSIVE, FENCES, TASKS
 
 _NARROWING_STEPS = 400_000
 _STEPS_TO_TRY = 100  # besides the search's own
@@ -68,9 +68,8 @@ def _twins(census: Census) -> list[list[int]]:
             job = restarting_job(task)
             loads[task.slot][cohort, job, job and task.seat] += 1
     levels = sorted({key.level for cohort in census.cohorts for key in cohort.keys} - {"host"})
-    # A balance rule counts the domains of hosts that are held, which a host set leaves out.
-    by_itself = census.finder.plugins.constraints or census.pool.holds.on_slot
-    columns = [*(hosts.label(level).codes for level in levels), *census.host_sets, room.rows[:, FENCES] & ~SPARE]
+    by_itself = census.finder.plugins.constraints or census.is_restricted
+    columns = [*(hosts.label(level).codes for level in levels), *census.host_sets, room.rows[:, FENCES] // EXCLUSIVE]
     twins: dict[Hashable, list[int]] = {}
     for slot, load in loads.items():
         free = (array.tobytes() for array in (room.rows[slot, TASKS:], room.devices[slot], room.cells[slot]))

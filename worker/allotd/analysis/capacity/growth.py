@@ -31,7 +31,7 @@ from allotd.messages.commands import Command, Rejection, SetHost
 from allotd.messages.events import MessageRejected, Number
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
-from allotd.state.work import Task, one_of_each
+from allotd.state.work import WAITING, Task, one_of_each
 
 Counts = tuple[int, ...]  # of each type
 _GUESSES = 6
@@ -63,7 +63,9 @@ class Growth(Struct):
 class _Attempt(NamedTuple):
     pool: Pool
     slots: list[list[int]]  # of each type's new hosts
-    wanting: set[str]  # work that still waits, though its quota has room
+    wanting: set[
+        str
+    ]  # work that still waits, though its quota has room, and it waits for no other work and no back-off
 
 
 def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress = quietly) -> Growth:
@@ -74,7 +76,7 @@ def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Pro
         Purchase(type.id, number, plain("cost", number * type.machine.cost))
         for type, number in zip(types, counts, strict=True)
     ]
-    left = list(reasons_now(Finder(after.pool, plugins)))
+    left = [(work, reason) for work, reason in reasons_now(Finder(after.pool, plugins)) if work.state == WAITING]
     return Growth(
         purchases,
         plain("cost", shop.bill(counts)[0]),
@@ -113,7 +115,7 @@ class _Shop:
         wanting = set()
         finder = as_in_a_round(Finder(pool, self._plugins))
         for work in waiting_work(pool):
-            if quotas.allows(finder, work, pool.tasks_of(work), HELD):
+            if work.state == WAITING and quotas.allows(finder, work, pool.tasks_of(work), HELD):
                 wanting.add(work.id)
         return _Attempt(pool, slots, wanting)
 

@@ -1,6 +1,6 @@
 """Tries one loss of hosts with the engine's own search, and puts everything back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,15 +8,17 @@ from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.fit.lifting import Lifting
+from allotd.engine.fit.reserved import RESERVED
 from allotd.engine.report.tallies import blocks, largest_share, tally
 from allotd.engine.search import SEARCH_STEPS, Outcome, search
+from allotd.engine.search.find import fences_to_try, find_within_quota
 from allotd.kernels.fit.scan import BLOCKED, fitting
-from allotd.kernels.rows import ALL_FENCES, SPARE, Ints
+from allotd.kernels.rows import ALL_FENCES, KEPT, SPARE, Ints
 from allotd.messages.events import HostTally
 from allotd.state.hosts import Host
 from allotd.state.work import Job, Task, Work
 
-FENCES = ALL_FENCES & ~SPARE
+FENCES = ALL_FENCES & ~SPARE & ~KEPT  # kept room gives way where it can be kept elsewhere
 _STEPS_FOR_EACH_TASK = 10
 
 
@@ -51,6 +53,19 @@ def restarting_job(task: Task) -> Job | None:
 
 
 @contextmanager
+def as_displaced(tasks: Collection[Task]) -> Iterator[None]:
+    """Such tasks pass holds, and keep off silent hosts."""
+    others = [task for task in tasks if not task.displaced]
+    for task in others:
+        task.displaced = True
+    try:
+        yield
+    finally:
+        for task in others:
+            task.displaced = False
+
+
+@contextmanager
 def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     """Inside, the hosts are lost. Gives the tasks that this displaces, which occupy nothing, and where they were."""
     pool = finder.pool
@@ -61,11 +76,13 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     tasks = dict(sorted(tasks.items(), key=lambda pair: pair[0].started))
     _set_lost(finder, lost, True)
     try:
-        with Lifting(pool) as trial:
+        with Lifting(pool) as trial, as_displaced(tasks):
             trial.lift(tasks)
+            finder.reserved.choose_kept()
             yield tasks
     finally:
         _set_lost(finder, lost, False)
+        finder.reserved.choose_kept()
 
 
 def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
@@ -76,9 +93,17 @@ def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
 def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
     homes = {task.id: slot for task, slot in displaced.items() if finder.pool.hosts.usable[slot]}
     steps = effort * (SEARCH_STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
-    found = search(finder, list(displaced), FENCES, homes=homes, steps=steps)
+    found = search(finder, list(displaced), FENCES & ~RESERVED, homes=homes, steps=steps)
     found.steps += len(displaced)
-    return found
+    if not (found.places and finder.reserved.in_force):
+        return found
+    # One search gives all the tasks only what each may use. If that is too little, try them in turn as a worker does.
+    confined = search(finder, list(displaced), FENCES | KEPT, homes=homes, steps=steps)
+    found.steps += confined.steps + 3 * finder.reserved.steps_to_choose + 10 * len(displaced)
+    if not (places := confined.places):
+        with _placed_in_turn(finder, displaced) as placed:
+            places = [placed[task] for task in displaced] if len(placed) == len(displaced) else None
+    return Outcome(places, True, found.steps)
 
 
 def alternatives(finder: Finder, task: Task) -> Ints:
@@ -95,12 +120,12 @@ def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = Fal
     with without(finder, slots) as displaced:
         found = Outcome(None, True, 0) if known_to_fail else replace(finder, displaced, effort=4)
         choices = {key: len(alternatives(finder, task)) for key, task in _one_of_each(displaced).items()}
+        targets, stranded = dict(zip(displaced, found.places or (), strict=False)), list[Stranded]()
         if found.places is None:
-            targets, stranded = _as_many_as_fit(finder, displaced, slots)
-        else:
-            targets, stranded = {task: slot for task, (slot, _) in zip(displaced, found.places, strict=True)}, []
+            with _placed_in_turn(finder, displaced) as targets:
+                stranded = _tallied(finder, {task: displaced[task] for task in displaced if task not in targets}, slots)
     moves = [
-        Move(task.id, by_slot[home].id, by_slot[targets[task]].id, max(choices[_likeness(task)], 1))
+        Move(task.id, by_slot[home].id, by_slot[targets[task][0]].id, max(choices[_likeness(task)], 1))
         for task, home in displaced.items()
         if task in targets
     ]
@@ -108,11 +133,10 @@ def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = Fal
     return Aftermath(failure, moves, list(displaced))
 
 
-def _as_many_as_fit(
-    finder: Finder, displaced: dict[Task, int], lost: Sequence[int]
-) -> tuple[dict[Task, int], list[Stranded]]:
-    """The largest go first. In the end none of those that are left has a place."""
-    pool, placed = finder.pool, dict[Task, int]()
+@contextmanager
+def _placed_in_turn(finder: Finder, displaced: dict[Task, int]) -> Iterator[dict[Task, Place]]:
+    """Inside, as many as fit have their places, the largest first. None of those that are left has one."""
+    pool, placed = finder.pool, dict[Task, Place]()
     units: dict[Work, list[Task]] = {}
     for task in displaced:
         units.setdefault(restarting_job(task) or task, []).append(task)
@@ -128,20 +152,23 @@ def _as_many_as_fit(
                     continue
                 for task, place in zip(tasks, places, strict=True):
                     pool.occupy(task, *place)
-                    placed[task] = place[0]
-        stuck = {task: displaced[task] for task in displaced if task not in placed}
-        return placed, _tallied(finder, stuck, lost)
+                    placed[task] = place
+            finder.reserved.choose_kept()
+        yield placed
     finally:
         for task in placed:
             pool.vacate(task)
+        finder.reserved.choose_kept()
 
 
 def _places(finder: Finder, tasks: dict[Task, int]) -> list[Place] | None:
-    if len(tasks) > 1:
+    together = list(tasks)
+    if len(tasks) > 1 and not finder.reserved.in_force:
         return replace(finder, tasks).places
-    (task,) = tasks
-    slot = finder.best(task, FENCES)
-    return [(slot, finder.seat(task, slot))] if slot >= 0 else None
+    tries = (
+        find_within_quota(finder, together[0], together, fences & ~SPARE) for fences in fences_to_try(finder, together)
+    )
+    return next((found.places for found in tries if found and found.places), None)
 
 
 def _tallied(finder: Finder, stuck: dict[Task, int], lost: Sequence[int]) -> list[Stranded]:
@@ -161,7 +188,7 @@ def _tallied(finder: Finder, stuck: dict[Task, int], lost: Sequence[int]) -> lis
 def _likeness(task: Task) -> object:
     """Equal for tasks that the same hosts would take."""
     scope = (task.job or task) if any(not rule.name for rule in task.shape.rules) else None
-    return task.shape.request, task.group, task.terms.priority, scope
+    return task.shape.request, task.group, task.terms, task.attempt - task.excused, scope
 
 
 def _one_of_each(tasks: dict[Task, int]) -> dict[object, Task]:

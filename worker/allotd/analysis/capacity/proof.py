@@ -39,7 +39,7 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
         rivals[band.end :] = False
         rivals[band.first : band.end] = True
         bounds = dict.fromkeys(range(band.first, band.end if band.ruled else band.first + 1), 0)
-        for count in _supplies(census.room, band, order.host_sets[band.host_set], asks, rivals, entries):
+        for count in _supplies(census, band, order.host_sets[band.host_set], asks, rivals, entries):
             for index, bound in bounds.items():
                 bounds[index] = max(bound, shutting.bound(band, index, count, limit))
             bounds = {index: bound for index, bound in bounds.items() if bound < limit}
@@ -50,8 +50,10 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
     return limit
 
 
-def _supplies(room: Room, band: Band, host_set: Mask, asks: Ints, rivals: Mask, entries: Entries) -> Iterator[Supply]:
-    ask = band.ask
+def _supplies(
+    census: Census, band: Band, host_set: Mask, asks: Ints, rivals: Mask, entries: Entries
+) -> Iterator[Supply]:
+    ask, room, kept = band.ask, census.room, census.kept
     columns = [*(CPU + np.flatnonzero(ask[CPU:])).tolist(), *([SPLIT] if ask[SPLIT] else [])]
     takes = host_set & (copies(room, ask) > 0)
     if not (columns and takes.any()):  # nothing can fill a host for a task that asks for nothing
@@ -59,18 +61,21 @@ def _supplies(room: Room, band: Band, host_set: Mask, asks: Ints, rivals: Mask, 
         return
     rivals = rivals & asks[:, columns].any(axis=1)
     theirs = asks[rivals]
-    needs = np.array([_need(room, ask, theirs, column)[takes] for column in columns], np.float64).T
+    # Room that is kept for guarantees may be moved anywhere, in pieces of any size.
+    pieces = np.where(np.arange(len(kept)) == GPU, np.gcd(kept, DEVICE), 1) * (kept > 0)
+    needs = np.array([_need(room, ask, np.vstack((theirs, pieces)), column)[takes] for column in columns], np.float64).T
 
-    def count(weights: Floats, filling: Floats) -> Supply:
+    def count(weights: Floats, filling: Floats, taken: float = 0.0) -> Supply:
         moving, supply = entries.by_host(weights), np.zeros(len(takes))
-        supply[takes] = np.minimum(filling.min(axis=1), moving.sum() + 1)
-        return Supply(supply, moving, float(weights[band.first : band.end].min()))
+        supply[takes] = np.minimum(filling.min(axis=1), moving.sum() + taken + 1)
+        return Supply(supply, moving, float(weights[band.first : band.end].min()) - taken)
 
     # A task weighs the greatest share that it takes of any resource: of the free room, or of the mean ask.
     for scale in (needs.mean(axis=0), theirs[:, columns].mean(axis=0)):
-        yield count((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale)
+        yield count((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale, (kept[columns] / scale).sum())
     # Or each weighs one, which is exact when all are alike.
-    yield count(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
+    if not kept[columns].any():
+        yield count(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
 
 
 def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:

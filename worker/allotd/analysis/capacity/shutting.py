@@ -20,7 +20,7 @@ _ROUNDING = 1 + 1e-9  # against us
 class Supply(NamedTuple):
     supply: Floats  # by host
     moving: Floats  # the weight that each host's loss sets moving
-    own: float  # what of that is the task's own, which cannot stand in its way
+    own: float  # what of that is the task's own, which cannot stand in its way, less the room that is kept
 
     def bound(self, shut: float = 0.0) -> int:
         """How many hosts can be lost, when rules may also shut that much of the supply."""

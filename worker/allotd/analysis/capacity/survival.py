@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 from msgspec import UNSET, Struct, UnsetType
 
+from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.enumeration import Bounds, narrow
-from allotd.analysis.capacity.loss import Failure, Move, aftermath
+from allotd.analysis.capacity.loss import Failure, Move, aftermath, as_displaced
 from allotd.analysis.capacity.proof import proven_bound
 from allotd.analysis.capacity.witness import find_witness
 from allotd.analysis.progress import Progress, quietly
 from allotd.analysis.status import overcommitted
 from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.quotas import is_too_long
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
@@ -41,6 +43,11 @@ class Capacity(Struct):
 
 def capacity(finder: Finder, lose: list[int] | None = None, progress: Progress = quietly) -> Capacity:
     """`lose` is the slots of one loss to describe, in place of the worst that was found."""
+    with as_displaced([task for task in finder.pool.tasks.values() if task.running]):
+        return _report(as_in_a_round(finder), lose, progress)
+
+
+def _report(finder: Finder, lose: list[int] | None, progress: Progress) -> Capacity:
     by_slot, census = finder.pool.hosts.by_slot, Census(finder)
     survives, witness = Survives(len(census.alive), len(census.alive)), None
     if census.running:
@@ -65,14 +72,14 @@ def capacity(finder: Finder, lose: list[int] | None = None, progress: Progress =
 
 
 def _over_quota(tasks: list[Task]) -> list[str]:
-    """A task that a loss evicts needs its quota again, and a ceiling may have been lowered since it started."""
+    """An evicted task needs its quota again, and a ceiling or time limit may have been lowered since it started."""
     asked = {(task.group, name) for task in tasks for name in task.shape.amounts}
     over = {
         group.path
         for group, name in asked
         if not group.covered or any(r == name and node.used[r] > limit for node, r, limit in group.ceilings)
     }
-    return sorted(over)
+    return sorted(over | {task.group.path for task in tasks if is_too_long(task)})
 
 
 def named_hosts(pool: Pool, names: Iterable[str]) -> list[int]:

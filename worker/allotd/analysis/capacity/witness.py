@@ -116,7 +116,7 @@ class _Counting:
 
 def _cornered(census: Census) -> list[Cohort]:
     """Of the cohorts that rules or plug-ins may hem in, those with fewest places to go."""
-    everybody = bool(census.pool.rules.exclusive) or census.reads_load
+    everybody = bool(census.pool.rules.exclusive) or census.reads_load or census.is_restricted
     choices: dict[Cohort, int] = {}
     for cohort in [cohort for cohort in census.cohorts if cohort.keys or everybody][
         : _LOOKS // 50 // len(census.alive)
