@@ -81,6 +81,13 @@ def touch(rows: Ints, log: Ints, slot: int) -> None:
 
 
 @lean_kernel
+def add_rows(rows: Ints, slots: Ints, amounts: Ints) -> None:
+    for index in range(len(slots)):
+        for column in range(CPU, rows.shape[1]):
+            rows[slots[index], column] += amounts[index, column]
+
+
+@lean_kernel
 def withhold(rows: Ints, log: Ints, slots: Ints, amounts: Ints, sign: int) -> None:
     for index in range(len(slots)):
         for column in range(CPU, rows.shape[1]):

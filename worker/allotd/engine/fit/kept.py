@@ -15,7 +15,7 @@ from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 
 _GRADES = 1 << 12
-_FEW_HOSTS = 64
+_FEW_HOSTS, _FEW_OWNERS = 64, 8
 
 
 class Kept(NamedTuple):
@@ -41,7 +41,46 @@ def choose(pool: Pool, unused: Unused) -> dict[Group, Kept]:
     chooser = _Chooser(pool)
     # Those who can use the fewest hosts choose first.
     owners = sorted(unused, key=lambda owner: min(map(_key_order, unused[owner]))[:2])
-    return {owner: chooser.keep(owner, unused[owner]) for owner in owners}
+    alike, kept = dict[object, list[Group]](), dict[Group, Kept]()
+    for owner in owners:
+        is_ordinary = len(owners) > _FEW_OWNERS and _may_take_what_any_may(pool, owner, unused[owner])
+        alike.setdefault(frozenset(unused[owner]) if is_ordinary else owner, []).append(owner)
+    for together in alike.values():
+        if len(together) == 1:
+            kept[together[0]] = chooser.keep(together[0], unused[together[0]])
+        else:
+            kept |= _keep_together(pool, chooser, {owner: unused[owner] for owner in together})
+    return kept
+
+
+def _may_take_what_any_may(pool: Pool, owner: Group, unused: dict[str, int]) -> bool:
+    reserved = pool.hosts.reservations.code_of
+    return not (
+        any("[" in key for key in unused) or (reserved and any(node.path in reserved for node in owner.lineage))
+    )
+
+
+def _keep_together(pool: Pool, chooser: "_Chooser", unused: Unused) -> dict[Group, Kept]:
+    """One choice for many owners, which is then divided. An owner within its guarantee may take any of it."""
+    keys = sorted(next(iter(unused.values())), key=_key_order)
+    wanted = np.array([[own[key] for key in keys] for own in unused.values()], np.float64).cumsum(axis=0)
+    slots, amounts, flaws = chooser.keep(
+        pool.groups.root, {key: int(n) for key, n in zip(keys, wanted[-1], strict=True)}
+    )
+    by_column = np.tile(wanted[:, :1] / wanted[-1, 0], amounts.shape[1])
+    for at, key in enumerate(keys):
+        if key in pool.room.columns:
+            by_column[:, pool.room.columns[key]] = wanted[:, at] / wanted[-1, at]
+    after, total = amounts.cumsum(axis=0), amounts.sum(axis=0)
+    bounds = np.vstack((0 * total, np.minimum((by_column * total).round().astype(np.int64), total)))
+    columns, before = np.flatnonzero(total).tolist(), after - amounts
+    firsts = np.min([after[:, at].searchsorted(bounds[:-1, at], "right") for at in columns] or [bounds[1:, 0]], axis=0)
+    ends = np.max([before[:, at].searchsorted(bounds[1:, at]) for at in columns] or [bounds[1:, 0]], axis=0)
+    kept = {}
+    for owner, low, high, first, end in zip(unused, bounds, bounds[1:], firsts.tolist(), ends.tolist(), strict=False):
+        share = np.minimum(after[first:end], high) - np.maximum(before[first:end], low)
+        kept[owner] = Kept(slots[first:end], np.maximum(share, 0), flaws)
+    return kept
 
 
 def _key_order(key: str) -> tuple[bool, bool, str]:

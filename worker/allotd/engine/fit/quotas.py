@@ -44,13 +44,14 @@ def allows(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENC
 
 def is_withheld(finder: Finder, tasks: list[Task], fences: int) -> bool:
     """Whether what is left under a ceiling, or in the pool as a whole, is held or guaranteed to others."""
-    reserved, group, amounts = finder.reserved, tasks[0].group, demand(tasks)
-    if not (group.ceilings or reserved.shelters):
+    reserved, group, on_quota = finder.reserved, tasks[0].group, finder.pool.holds.on_quota
+    shared = [ceiling for ceiling in group.ceilings if ceiling[0].children or ceiling[0].path in on_quota]
+    if not (shared or reserved.shelters):
         return False
-    rights = reserved.rights(tasks)
+    rights, amounts = reserved.rights(tasks), demand(tasks)
     if fences & KEPT and reserved.lacks_unsheltered_room(rights, amounts):
         return True
     return any(
         key in amounts and reserved.headroom(rights, node, key, limit, fences) < amounts[key] <= limit - node.used[key]
-        for node, key, limit in group.ceilings
+        for node, key, limit in shared
     )

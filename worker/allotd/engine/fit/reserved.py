@@ -11,7 +11,7 @@ from allotd.engine.constraints import Block
 from allotd.engine.fit import guarantees, kept
 from allotd.engine.fit.guarantees import Cover
 from allotd.engine.fit.kept import Kept, whole_room
-from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Floats, Ints
+from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Floats, Ints, add_rows
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
@@ -63,14 +63,13 @@ class Reserved:
         self.unused = guarantees.unused_guarantees(pool)
         self.kept = kept.choose(pool, self.unused)
         room.kept[self._kept_slots] = 0
+        was_kept, is_kept = room.rows[:, FENCES] & KEPT != 0, np.zeros(len(room.rows), np.bool_)
         for slots, amounts, _ in self.kept.values():
-            np.add.at(room.kept, slots, amounts)
-        before, self._kept_slots = (
-            self._kept_slots,
-            np.unique(np.concatenate([self._kept_slots[:0], *(each.slots for each in self.kept.values())])),
-        )
-        room.fence(np.setdiff1d(before, self._kept_slots, assume_unique=True).tolist(), -KEPT)
-        room.fence(np.setdiff1d(self._kept_slots, before, assume_unique=True).tolist(), KEPT)
+            add_rows(room.kept, slots, amounts)
+            is_kept[slots] = True
+        room.fence(np.flatnonzero(was_kept & ~is_kept).tolist(), -KEPT)
+        room.fence(np.flatnonzero(is_kept & ~was_kept).tolist(), KEPT)
+        self._kept_slots = np.flatnonzero(is_kept)
         self.shelters = _sheltered(pool) if self.unused else {}
 
     def rights(self, tasks: Sequence[Task]) -> Rights:

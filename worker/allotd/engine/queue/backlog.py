@@ -297,9 +297,9 @@ class Backlog:
         self._watch_pauses()
         while line := self._retries.first_due(pool.time):
             self._wake([line])
-        room, rows = np.empty(accounts.used.shape[1], np.int64), np.empty(len(table.tried) + 1, np.int64)
-        sift.most_room(pool.room.rows, np.fromiter(self._opened, np.int64), room)
-        return rows[: bound(sift.sift, table, accounts, room, self._changed, self._loosened, rows)()]
+        room, rows = np.empty((2, accounts.used.shape[1]), np.int64), np.empty(len(table.tried) + 1, np.int64)
+        sift.most_room(pool.room.rows, np.fromiter(self._opened, np.int64), room[sift.MOST])
+        return rows[: bound(sift.sift, table, accounts, pool.room.rows, room, self._changed, self._loosened, rows)()]
 
     def _too_late_for_planned_hosts(self) -> tuple[Ints, Floats]:
         """The lines with a time limit, and from when each could not end before each planned maintenance."""

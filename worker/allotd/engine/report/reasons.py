@@ -71,7 +71,7 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     if work.state in _NOT_IN_LINE:
         return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)
-    tried = find_within_quota(finder, work, tasks, fences_to_try(finder, tasks)[-1])
+    tried = find_within_quota(finder, work, tasks, [*fences_to_try(finder, tasks)][-1])
     reason = "SEARCH_LIMIT" if tried and tried.places else diagnose(finder, work, tasks, tried).reason
     # Only the worker searches for victims, so only it knows that such a search ran out.
     return "SEARCH_LIMIT" if work.reason == "SEARCH_LIMIT" and reason == "INSUFFICIENT_RESOURCES" else reason

@@ -1,5 +1,7 @@
 """Finds places for one piece of work, a task or a gang, in the room that it may use."""
 
+from collections.abc import Iterator
+
 from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.glance import glance
@@ -39,17 +41,13 @@ def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int
     return found
 
 
-def fences_to_try(finder: Finder, tasks: list[Task]) -> tuple[int, ...]:
+def fences_to_try(finder: Finder, tasks: list[Task]) -> Iterator[int]:
     """Where guarantees add up to more than there is, work within its own may take what is kept for another."""
-    reserved = finder.reserved
-    if (
-        reserved.unused
-        and tasks[0].group.guarded
-        and (rights := reserved.rights(tasks)).cover
-        and not rights.passes_kept
-    ):
-        return ALL_FENCES, _WITHOUT_KEPT
-    return (ALL_FENCES,)
+    yield ALL_FENCES
+    if finder.reserved.unused and tasks[0].group.guarded:
+        rights = finder.reserved.rights(tasks)
+        if rights.cover and not rights.passes_kept:
+            yield _WITHOUT_KEPT
 
 
 def _shunned(finder: Finder, tasks: list[Task]) -> set[int]:

@@ -20,6 +20,7 @@ from allotd.kernels.rows import COUNT, CPU, Floats, Ints
     ANY_CHANGE,
 ) = range(8)
 NO_LINE = -1
+MOST, IN_ALL = range(2)
 USUAL, HOLDER, DISPLACED, MOVING = range(4)  # as urgency: each goes before all that is less urgent
 
 _LIMITS_BEFORE_A_HOLD, _LONGEST_BEFORE_A_HOLD, _LONGEST_WITH_NO_LIMIT = 2, 36 * 3600.0, 24 * 3600.0
@@ -47,7 +48,8 @@ class LineTable(NamedTuple):
 def _may_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
     """A first look, which may say yes too often."""
     account = lines.account[row]
-    found = lines.priority[row] > accounts.lowest_priority[account] or lines.urgency[row] == HOLDER
+    found = lines.priority[row] > accounts.lowest_priority[account]
+    found |= lines.urgency[row] == HOLDER and accounts.lent[0, COUNT] > 0
     while accounts.guarded[account] and accounts.lent[0, COUNT]:
         found |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
         for column in range(COUNT, lines.total.shape[1]):
@@ -67,13 +69,24 @@ def most_room(rows: Ints, slots: Ints, room: Ints) -> None:
 
 
 @lean_kernel
-def sift(lines: LineTable, accounts: AccountTable, room: Ints, changed: int, loosened: int, woken: Ints) -> int:
+def _sum_room(free: Ints, room: Ints) -> bool:
+    room[IN_ALL] = 0
+    for slot in range(len(free)):
+        for column in range(CPU, free.shape[1]):
+            room[IN_ALL, column] += max(free[slot, column], 0)
+    return True
+
+
+@lean_kernel
+def sift(
+    lines: LineTable, accounts: AccountTable, free: Ints, room: Ints, changed: int, loosened: int, woken: Ints
+) -> int:
     """Lists the rows that might now be placed, or wait for another reason, and returns how many they are.
 
-    `room` is the most that is free on the hosts that gained some. `changed` and `loosened` are when anything last
-    changed, and when room last grew. The rows that are left out count as tried.
+    `room[MOST]` is the most that is free on the hosts that gained some. `changed` and `loosened` are when anything
+    last changed, and when room last grew. The rows that are left out count as tried.
     """
-    count = 0
+    count, is_summed = 0, False
     for row in range(len(lines.tried)):
         waits_for = lines.waits_for[row]
         wakes = waits_for == AWAKE
@@ -83,8 +96,12 @@ def sift(lines: LineTable, accounts: AccountTable, room: Ints, changed: int, loo
                 wakes |= admits(accounts, lines.account[row], lines.total[row]) == (waits_for == HEADROOM)
             if not wakes and waits_for != PAUSE:
                 has_room = waits_for == ROOM and lines.tried[row] < loosened
-                for column in range(CPU, len(room) if has_room else 0):
-                    has_room &= lines.least[row, column] <= room[column]
+                for column in range(CPU, room.shape[1] if has_room else 0):
+                    has_room &= lines.least[row, column] <= room[MOST, column]
+                if has_room and lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING:
+                    is_summed = is_summed or _sum_room(free, room)
+                    for column in range(CPU, room.shape[1]):
+                        has_room &= lines.total[row, column] <= room[IN_ALL, column]
                 wakes = has_room or _may_preempt(lines, accounts, row)
                 if not wakes:
                     lines.tried[row] = changed
