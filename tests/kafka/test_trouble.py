@@ -14,6 +14,7 @@ from confluent_kafka import Producer
 
 from allotd.client import Client, Connection, HostSet, TaskSubmit
 from allotd.client.writer import EncodedMessage, MessageWriter
+from allotd.engine.plugins import Plugins
 from allotd.kafka import links
 from allotd.kafka.cluster import open_cluster
 from allotd.kafka.errors import UnansweredError
@@ -23,6 +24,7 @@ from allotd.runtime.log import LogError
 from tests.kafka.slow_worker import start_slow_workers
 from tests.runtime.messages import host, ids, task
 from tests.runtime.sites import ALL_TOPICS, read_all, until
+from tests.search.test_plugin_faults import young
 
 
 @pytest.fixture
@@ -152,6 +154,18 @@ async def test_a_worker_that_starts_with_its_clock_an_hour_ahead_keeps_the_pools
     assert not ids(await kafka.events(), "task.failed")
     assert all(abs(event["time"] - time.time()) < 600 for event in await kafka.events())
     assert any("clock differs" in entry["event"] and entry["seconds"] > 3000 for entry in logs)
+
+
+async def test_a_plugin_that_raises_on_one_hosts_label_fails_no_work_and_is_logged_once(kafka):
+    await kafka.log.create(ALL_TOPICS)
+    await kafka.send("hosts", [host(name, 50, labels={"age": age}) for name, age in [("odd", "ten"), ("sound", "1")]])
+    await kafka.send("tasks", [task(f"t{number}", cpu=(number + 1) / 100) for number in range(50)])
+    with structlog.testing.capture_logs() as logs:
+        running = kafka.start(plugins=Plugins({"young": young}))
+        await kafka.wait_for("task.assigned", id="t49")
+    assert [(event["type"], event["host"]) for event in (await kafka.events())[2:]] == [("task.assigned", "sound")] * 50
+    assert [(entry["plugin"], entry["hosts"]) for entry in logs if "plugin" in entry] == [("young", ["odd"])]
+    assert running.status.faults == 0
 
 
 async def test_no_topic_is_asked_for_in_a_way_that_could_create_it(connection, monkeypatch):

@@ -12,6 +12,7 @@ from allotd.engine.rounds import Conditions, Decided, EngineFaultError
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.frames import encode_entry
 from allotd.runtime.inputs.round_input import RoundInput
+from allotd.runtime.leader.fault_log import FaultLog
 from allotd.runtime.leader.quarantine import Quarantine
 from allotd.runtime.log import RECORD_BYTES, LogWriter
 from allotd.runtime.status import Status
@@ -37,7 +38,7 @@ class Decider:
         self, engine: Engine, status: Status, reload: Callable[[], Awaitable[Engine]], writer: LogWriter
     ) -> None:
         self._engine, self._status, self._reload, self._writer = engine, status, reload, writer
-        self._quarantine = Quarantine()
+        self._quarantine, self._fault_log = Quarantine(), FaultLog()
         self._fresh, self._held_back_until = True, 0.0
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
@@ -65,6 +66,7 @@ class Decider:
             if isinstance(fault.__cause__, MemoryError):
                 raise fault.__cause__ from None  # no message is to blame for that
             self._status.faults += 1
+            self._fault_log.of_engine(fault)
             if not interpreted:  # else it is tried again on compiled kernels, before anything is blamed
                 self._quarantine.blame(fault, round_input, conditions)
         else:
@@ -72,6 +74,7 @@ class Decider:
             # A time limit is held back while a finish may be unread, and would call for empty rounds without pause.
             in_vain = conditions.lag and not (outcome.decided.taken or outcome.decided.delta.changes)
             self._held_back_until = now + _HELD_BACK_SECONDS if in_vain else 0.0
+            self._fault_log.of_plugins(outcome.decided.plugin_faults, now)
             self._quarantine.passed(outcome.decided.taken)
             return outcome
         del self._engine  # so that two pools are never in memory at once

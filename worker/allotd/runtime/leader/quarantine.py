@@ -1,6 +1,5 @@
 """Narrowing a fault of the engine down to the one message or piece of work that sets it off."""
 
-import traceback
 from dataclasses import replace
 
 import structlog
@@ -45,7 +44,6 @@ class Quarantine:
 
     def blame(self, fault: EngineFaultError, round_input: RoundInput, conditions: Conditions) -> None:
         """Change what the next round is given, so that it gets further."""
-        _log_fault(fault)
         if fault.message_index is not None and _reject(round_input, fault.message_index):
             return
         if fault.work_id is not None and fault.work_id not in self.condemned:
@@ -72,10 +70,3 @@ def _reject(round_input: RoundInput, index: int) -> bool:
     source = {"topic": queue.origin, "partition": queue.applied.partition, "offset": queue.offsets[at]}
     logger.error("rejecting a message with INTERNAL_ERROR", **source)
     return True
-
-
-def _log_fault(fault: EngineFaultError) -> None:
-    # Neither its text nor its variables: either could hold `meta`.
-    cause = fault.__cause__ or fault
-    frames = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in traceback.extract_tb(cause.__traceback__)]
-    logger.error("the engine failed", error=type(cause).__name__, frames=frames)
