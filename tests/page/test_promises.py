@@ -22,9 +22,9 @@ async def test_a_hold_is_shown_with_its_start_time(tab, start):
     bench.wait(start + 6 * HOUR)
     async with served_bench(bench) as worker:
         await tab.go(worker.client.make_url("/"))
-        assert "Within 3 h. Holding 1 host for ml." in await tab.text("holds", "large")
+        assert "Within 4 h. Holding 1 host for ml." in await tab.text("holds", "large")
         await tab.click("#holds a", "large")
-        assert "within 3 h" in await tab.text("found", "It will start by")
+        assert "within 4 h" in await tab.text("found", "It will start by")
         await tab.look_up("oak")
         await tab.text("found", "It is held for large.")
         metrics = await worker.metrics()

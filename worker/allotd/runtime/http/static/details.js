@@ -1,7 +1,7 @@
 // One task, job or host, in full.
 
 import { el, groupLink, joined, link, linkTo, table } from "./elements.js";
-import { amounts, moment, now, number, partOf, quantity, since, span, whyBlocked, whyEvicted, whyWaiting } from "./words.js";
+import { amounts, moment, number, partOf, quantity, since, whyBlocked, whyEvicted, whyWaiting, within } from "./words.js";
 
 const MOST_NAMED = 8;
 
@@ -29,7 +29,7 @@ function waiting(work, obstacles) {
   ];
   return [
     el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
-    work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${span(work.starts_by - now())}.`),
+    work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
     el("p.soft", `It has waited for ${since(work.waiting.since)}`,
       place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
       id !== work.id && [" It starts together with ", link(id), "."],

@@ -1,7 +1,7 @@
 // The work that room is being held for, and when it will start.
 
 import { bar, byId, el, groupLink, link, update } from "./elements.js";
-import { count, moment, now, number, span } from "./words.js";
+import { count, moment, now, number, within } from "./words.js";
 
 export function showHolds({ rows, more }) {
   const furthest = Math.max(...rows.map((hold) => hold.starts_by ?? 0)) - now();
@@ -9,7 +9,7 @@ export function showHolds({ rows, more }) {
     "div.entry",
     el("div.spread", link(id), el("b", start ? `by ${moment(start)}` : "no time known")),
     start && bar(Math.max(0, start - now()), furthest),
-    el("small.soft", start ? `Within ${span(start - now())}. ` : "Work in its way has no time limit. ",
+    el("small.soft", start ? `Within ${within(start)}. ` : "Work in its way has no time limit. ",
       `Holding ${[hosts && count(hosts, "host"), quota && "quota"].filter(Boolean).join(" and ") || "room"} for `, groupLink(group), "."),
   );
   update(

@@ -37,6 +37,7 @@ const CAUSES = new Map([
   ["reserved", () => "reserved for another group"],
   ["numa", () => "too few NUMA cells with room"],
   ["ports", () => "too few free ports"],
+  ["plugin", (name) => `the plug-in ${name} fails on it`],
   ["spare", () => "kept as a spare"],
   ["held", () => "held or kept for other work"],
   ["quota", (key) => `the group is at its ceiling on ${key}`],
@@ -92,12 +93,13 @@ let clockAhead = 0; // the worker's, in seconds: a browser's clock may be wrong
 export const setClock = (workersTime) => (clockAhead = workersTime - Date.now() / 1000);
 export const now = () => Date.now() / 1000 + clockAhead;
 
-export function span(seconds) {
+export function span(seconds, round = Math.floor) {
   const [unit, length] = [["days", 86400], ["h", 3600], ["min", 60]].find(([, of]) => seconds >= 2 * of) ?? ["s", 1];
-  return `${number(Math.floor(Math.max(0, seconds) / length))} ${unit}`;
+  return `${number(round(Math.max(0, seconds) / length))} ${unit}`;
 }
 
 export const since = (time) => span(now() - time);
+export const within = (time) => span(time - now(), Math.ceil);
 
 /** In the browser's time zone, with the day unless that is today. */
 export function moment(time) {
