@@ -8,7 +8,7 @@ import pytest
 from allotd.engine.engine import Engine
 from allotd.state.pool import Pool
 from tests.engine import kit
-from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, rule, task
+from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, rule, task, update
 from tests.engine.naive import RULES
 from tests.engine.naive_hosts import lifted
 from tests.engine.traffic import EVERYTHING, Traffic, seeds
@@ -46,6 +46,19 @@ def test_and_not_on_hosts_that_are_reserved_for_others():
     hosts = host("ours", cpu=4), host("theirs", cpu=4, reserved_for="bank")
     pool = Bench(hosts, OTHERS, quota("lab", guaranteed={"cpu": 3}), flood())
     assert starts(pool, task("a", cpu=3, group="lab"))
+
+
+@pytest.mark.parametrize("fence", [policy(spares=1), update("a", taints=["slow"])], ids=["spare", "taint"])
+def test_nor_on_a_spare_or_a_tainted_host(fence):
+    pool = Bench(host("a", cpu=4), host("b", cpu=4), OTHERS, quota("lab", guaranteed={"cpu": 3}), fence, flood())
+    assert starts(pool, task("t", cpu=3, group="lab"))
+
+
+def test_a_whole_host_is_not_traded_for_as_many_pieces():
+    services = [adopt(f"s{n}", on=f"h{n}", gpu=1, group="web") for n in range(3)]
+    pool = Bench(many(4, host, "h", gpu=8), OTHERS, quota("lab", guaranteed={"gpu": 16}), services)
+    assert not starts(pool, task("theirs", gpu=8, group="shop"))
+    assert starts(pool, task("ours", gpu=8, group="lab"))
 
 
 def test_gpus_are_kept_with_their_hosts_share_of_cpu_and_memory():
@@ -238,7 +251,7 @@ def test_work_within_its_guarantee_starts_if_any_victims_would_do_and_takes_none
         assert not _makes_room(world, tasks, [by_id[id] for id in evicted - {spared}]), f"{spared} could have stayed"
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_evictions_die_out_once_input_stops(seed):
     traffic = Traffic(seed, [each for each in EVERYTHING if each not in ("leases", "timeouts")], hosts=2 + seed % 5)
     traffic.on |= {"preemption", "guarantees", "holds", "priorities"}

@@ -23,9 +23,8 @@ class Kept(NamedTuple):
 
     slots: Ints
     amounts: Ints  # a row for each of those
-    flaws: tuple[
-        int, ...
-    ]  # for each key: how much is missing, how much is of doubtful use, and on how many hosts it is
+    # For each key: how much is missing, is of doubtful use, and is not in whole hosts; and on how many hosts it is.
+    flaws: tuple[int, ...]
 
 
 def whole_room(pool: Pool, slots: Ints | slice) -> Ints:
@@ -92,8 +91,8 @@ class _Chooser:
         hosts, room = pool.hosts, pool.room
         self._pool, self._left = pool, (whole_room(pool, slice(None)) + room.lent).clip(0)
         self._in_service = hosts.usable & (room.rows[:, FENCES] & SPARE == 0)
-        self._tainted = hosts.mask(slot for slots in hosts.tainted.values() for slot in slots)
-        self._reluctance = 2 * self._tainted + (room.rows[:, FENCES] & HELD != 0)
+        tainted = hosts.mask(slot for slots in hosts.tainted.values() for slot in slots)
+        self._reluctance = 2 * tainted + (room.rows[:, FENCES] & HELD != 0)
 
     def keep(self, owner: Group, unused: dict[str, int]) -> Kept:
         pool, reservations, flaws = self._pool, self._pool.hosts.reservations, list[int]()
@@ -108,14 +107,16 @@ class _Chooser:
             wanted = {at: amount - int(amounts[:, at].sum()) for at, amount in self._columns(unused).items()}
             wanted[column] = unused[key] - int(amounts[scope[slots], column].sum())
             if wanted[column] <= 0:
-                flaws += (0, 0, 0)
+                flaws += (0, 0, 0, 0)
                 continue
             chosen, taken, useful = self._take(may_take & scope, own, column, wanted)
             for at, limit in most.items():  # what goes with a GPU must stay under the owner's ceilings too
                 taken[:, at] = _first(taken[:, at], max(limit - int(amounts[:, at].sum()), 0))
             self._left[chosen] -= taken
             slots, amounts = np.concatenate((slots, chosen)), np.concatenate((amounts, taken))
-            flaws += (wanted[column] - int(taken[:, column].sum()), wanted[column] - useful, len(chosen))
+            shares = taken[:, column]
+            in_whole_hosts = shares[shares == pool.room.capacity[chosen, column]].sum()
+            flaws += (*(wanted[column] - int(part) for part in (shares.sum(), useful, in_whole_hosts)), len(chosen))
         return Kept(slots, amounts, tuple(flaws))
 
     def _columns(self, amounts: dict[str, int]) -> dict[int, int]:
@@ -144,7 +145,9 @@ class _Chooser:
         taken[:, column] = shares
         for at, ratio in beside.items():
             taken[:, at] = np.minimum((shares * ratio[order] + 0.5).astype(np.int64), self._left[slots[order], at])
-        return slots[order], taken, int(np.minimum(shares, useful[order])[~self._tainted[slots[order]]].sum())
+        # Room on a held host counts as doubtful too, or other work could push what is kept into the holder's way.
+        is_sure = self._reluctance[slots[order]] == 0
+        return slots[order], taken, int(np.minimum(shares, useful[order])[is_sure].sum())
 
     def _in_order(self, slots: Ints, has: Ints, useful: Ints, own: Mask, column: int, amount: int) -> Ints:
         """Those that hold most; then the owner's own, those with most really free, and the smallest."""
