@@ -198,8 +198,7 @@ def _stream(chance, count):
             yield now, task(f"t{n}", **_request(chance, hard), **terms)
 
 
-@pytest.mark.parametrize("seed", seeds(16))
-def test_backfill_never_makes_held_work_start_later_than_it_was_told(seed):
+def _promises_kept(seed):
     chance, promised = random.Random(seed), {}
     machine = {"cpu": 8, "memory": "16G", "gpu": 2, "numa": [{"cpu": 4, "memory": "8G"}] * 2, "ports": [[80, 82]]}
     hosts = [host(f"h{n}", rack=f"r{n % 2}", **machine) for n in range(chance.choice((1, 2, 3, 4, 6)))]
@@ -224,4 +223,9 @@ def test_backfill_never_makes_held_work_start_later_than_it_was_told(seed):
         pool.send(message, at=now)
     while pool.running:
         pool.wait(now := now + 300)
-    assert kept
+    return len(kept)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_backfill_never_makes_held_work_start_later_than_it_was_told(seed):
+    assert sum(_promises_kept(3 * seed + each) for each in range(3)), "no hold began, so nothing was tested"

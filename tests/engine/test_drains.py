@@ -93,7 +93,7 @@ def test_until_its_maintenance_a_host_takes_what_ends_in_time():
 
 def test_what_would_not_end_in_time_moves_and_then_the_host_is_down():
     pool = on_old(
-        task("short", time_limit=500, duration=400),
+        task("short", time_limit=1_000, duration=400),
         task("long", time_limit=5_000),
         task("stuck", require={"host": "old"}),
     )

@@ -91,6 +91,13 @@ def test_holds_cover_at_most_a_tenth_of_the_hosts():
     assert list(pool.waiting.values()).count("HELD_FOR_OTHERS") == 3
 
 
+def test_a_second_hold_that_would_take_them_past_a_tenth_waits():
+    pool = Bench(policy(hold_after=10), many(30, host, "h", cpu=2), [adopt(f"a{n}", on=f"h{n}") for n in range(30)])
+    pool.send([job(group, part("p", 2, cpu=2), group=group) for group in ("lab", "shop")])
+    pool.send(many(30, task, "small"), at=12)
+    assert list(pool.waiting.values()).count("HELD_FOR_OTHERS") == 2
+
+
 def test_higher_priority_in_the_same_group_may_use_what_is_held():
     pool = Bench(policy(hold_after=10), host("oak", cpu=3), task("a"), task("big", cpu=3))
     assert pool.send(task("urgent", priority=1), task("theirs", priority=1, group="shop"), at=11) == [

@@ -246,6 +246,17 @@ def test_a_last_attempt_does_not_give_way():
     assert evicted(pool) == []
 
 
+def test_nor_does_work_that_a_hold_started():
+    pool = Bench(policy(hold_after=10), host("oak", cpu=4), quota("lab"), quota("guest", tier=1))
+    pool.send(
+        task("old", group="guest", time_limit=5_000, duration=5_000), task("wide", cpu=4, time_limit=900, **GUEST)
+    )
+    pool.wait(5_001)
+    assert pool.running == {"wide": "oak"}
+    pool.send(task("t", group="lab"))
+    assert pool.wait(5_100) == []
+
+
 def test_nor_does_work_that_has_only_just_started():
     pool = Bench(policy(hold_after=100), host("oak", cpu=2), task("firm", cpu=2, group="shop", duration=500))
     pool.send(many(2, task, "g", **GUEST), task("t", group="lab", require={"zone": "a"}), at=0)

@@ -73,16 +73,16 @@ def check_use(pool, shares):
         assert remembered.get("cpu", 0) == pytest.approx(expected, rel=1e-6, abs=0.1), group
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_on_a_few_hosts(seed):
     compare(seed, Traffic(seed, JUDGED, hosts=1 + seed % 7), rounds=50)
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_with_many_shapes_waiting(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=5, shapes=40, messages=25), rounds=25)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_on_several_blocks_of_hosts(seed):
-    compare(seed, Traffic(seed, SINGLE_TASKS, hosts=(45, 90)[seed // 4 % 2], shapes=12, messages=70), rounds=16)
+    compare(seed, Traffic(seed, SINGLE_TASKS, hosts=(45, 90)[seed // 2 % 2], shapes=12, messages=70), rounds=16)

@@ -24,6 +24,13 @@ def test_lapses_long_ago_are_not_held_against_it():
     assert [takes_work_after(pool, "oak", time) for time in (90_000, 180_000, 180_100, 180_200)] == [0, 0, 0, 20]
 
 
+def test_nor_is_a_lapse_after_its_executor_left_cleanly():
+    pool = Bench(host("oak", lease=10))
+    for time in (100, 200, 300):
+        pool.send(host("oak", lease=10), sync("oak", executor="e"), sync("oak", executor="e", leaving=True), at=time)
+    assert pool.send(host("oak", lease=10), task("a"), at=400) == ["a starts on oak"]
+
+
 def test_registering_again_does_not_end_probation():
     pool = Bench(host("oak", lease=10))
     pool.send(heartbeat("oak"), at=20)

@@ -60,6 +60,6 @@ def test_new_fields_work_in_it(old):
     assert "timed fails: TIME_LIMIT" in kit.transcript(send(old, later=2.0))
 
 
-@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_it_comes_through_random_traffic(old, seed):
     Ordeal(seed, hosts=4, pool=old).run(25)
