@@ -193,3 +193,9 @@ async def test_the_new_settings_can_be_tried(what_if):
     assert (found.recorded.failures, found.changed.failures) == ({}, {"TIME_LIMIT": 2})
     found = await what_if(QUEUE, say("host.update", "oak", state="draining", down_at=50), start=20)
     assert (found.first_difference, found.changed.waits.never_started) == (40, 1)
+
+
+async def test_a_task_that_was_cancelled_as_it_ran_still_fails_what_comes_after_it(what_if):
+    workload = [*QUEUE[:4], task("next", after=["b"]), say("task.finish", "a", at=10), say("task.cancel", "b", at=30)]
+    found = await what_if(workload, quota("default", max={"cpu": 2}))
+    assert found.recorded.failures == found.changed.failures == {"DEPENDENCY_FAILED": 1}

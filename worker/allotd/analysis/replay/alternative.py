@@ -189,11 +189,13 @@ class Alternative:
         self._ends.next_end(self._pool)  # drops the ends that recorded messages have overtaken
 
     def _finishes(self, now: float) -> list[Message]:
-        """What executors would report by now."""
+        """What would have ended by now, in the way that it really did."""
         due = self._ends.take_due(self._pool, now)
-        for finish in due:
+        for index, finish in enumerate(due):
             if isinstance(finish, FinishTask):
                 finish.failed = self._fails_after(finish.id) is not None
+                if not finish.failed and self._lengths.get(finish.id, _UNKNOWN).cancelled:
+                    due[index] = CancelTask(finish.id)
         return due
 
     def _fails_after(self, id: str) -> float | None:

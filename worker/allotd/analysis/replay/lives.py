@@ -24,6 +24,7 @@ class Length(Struct, array_like=True, gc=False):
     failed_after: list[float] | None = None  # the attempts that failed, in order; `seconds` is of the one after them
     keeps_failing: bool = False  # its last attempt failed too
     outran: float | None = None  # the time limit that stopped it
+    cancelled: bool = False  # as it ran, so that work which is `after` it fails
 
 
 class Life(Struct, gc=False):
@@ -127,7 +128,7 @@ class Lives:
         if self._ended is None:
             return
         if ran is not None and how in ("FINISHED", "CANCELLED"):
-            length = Length(ran, True, life.evicted_after)
+            length = Length(ran, True, life.evicted_after, cancelled=how == "CANCELLED")
         else:
             length = Length(
                 FOREVER if ran is not None and life.stated is None else life.stated, False, life.evicted_after
