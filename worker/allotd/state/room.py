@@ -184,7 +184,9 @@ class Room:
 
     def _count_ports(self, slot: int, ports: tuple[int, ...], sign: int) -> int:
         """Returns how many of the host's own ports that took or freed."""
-        taken, changed = self.ports_taken.setdefault(slot, Counter()), 0
+        if (taken := self.ports_taken.get(slot)) is None:
+            taken = self.ports_taken[slot] = Counter()
+        changed = 0
         for port in ports:
             taken[port] += sign
             if taken[port] == (sign > 0):

@@ -30,6 +30,7 @@ from allotd.messages.commands import Request
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
 from allotd.state.rules import is_preference, rules_of, traits
+from allotd.state.shapes import Shape
 from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
@@ -45,6 +46,7 @@ class Finder:
         self.rule_tables, self.reserved, self.running = rules.RuleTables(pool), Reserved(pool), RunningTasks(pool)
         self._views = Views()
         self._scans: dict[Hashable, Scan] = {}
+        self._usual_scans: dict[Shape, Scan] = {}  # a quicker way to the same
         self._filters: dict[Hashable, Filter] = {}
         self._scorers: dict[str, Scorer] = {}
         self._basis: object = None
@@ -171,6 +173,9 @@ class Finder:
         return Eligibility(reservation_of(hosts, task.group), down_at, task.displaced and bool(hosts.silent))
 
     def scan(self, task: Task, fences: int) -> Scan:
+        is_usual = fences == ALL_FENCES and self._all_alike and not task.terms.strategy
+        if is_usual and (known := self._usual_scans.get(task.shape)):
+            return known
         request = task.shape.request
         if request.rules and not self._extended:
             request = structs.replace(request, rules=())
@@ -182,6 +187,9 @@ class Finder:
                 wider = self.filter(task, structs.replace(request, require=()))
             ask = self.pool.room.ask(task.shape)
             known = self._scans[key] = Scan(self._views, self.scorer(task).tables, fences, ask, filter, wider)
+        if is_usual and not task.shape.rules:
+            self._usual_scans[task.shape] = known
+            self._spend(task.shape.size_bytes + _ENTRY_BYTES)
         return known
 
     def filter(self, task: Task, request: Request | None = None) -> Filter:
@@ -207,7 +215,7 @@ class Finder:
             self._forget(views_too=self._views.nbytes > _CACHE_BYTES)
 
     def _forget(self, *, views_too: bool) -> None:
-        self._filters, self._scans, self._bytes = {}, {}, 0
+        self._filters, self._scans, self._usual_scans, self._bytes = {}, {}, {}, 0
         if views_too:
             self._views = Views()
 

@@ -98,10 +98,10 @@ class Placer:
     def _place(self, work: Work) -> Diagnosis | None:
         """Drafts the work, by any means; or else says why not. New, waiting and moving work all come this way."""
         pool, record = self._pool, self._record
-        tasks = pool.tasks_of(work)
-        if work.reason is not None or work.running:  # new work paid as it was read
+        tasks, is_move = pool.tasks_of(work), work.running
+        if work.reason is not None or is_move:  # new work paid as it was read
             record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
-        if not work.running:
+        if not is_move:
             found = self._find_room(work, tasks)
         elif isinstance(work, Task) and self._moves.must_wait(work, tasks):
             self._backlog.set_aside(work)
