@@ -28,6 +28,7 @@ def rehearsal() -> list[list[Command | Rejection]]:
     others = [SetHost(f"o{n}", Machine(other.resources), UpdateHost(f"o{n}")) for n in range(20)]
     return [
         [*hosts, SetPolicy(hold_after=1), SubmitTask("seated", "a", seated, Terms())],
+        [SubmitTask("unplaceable", "a", Request((("cpu", 99_000),), rules=apart.rules), Terms(timeout=0))],
         [SubmitJob("apart", "a", (Part("p", 2, apart), Part("q", 2, seated)), Terms())],
         # Few tasks are tried every way, and many go to the local search.
         [SubmitJob("cheap", "a", (Part("p", 5, large),), Terms(strategy="cheapest"))],
