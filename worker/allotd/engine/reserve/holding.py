@@ -252,7 +252,7 @@ class Holding:
             pool.room.needed[slots, CPU:] > np.maximum(pool.room.rows[slots, CPU:], 0),
         )
         return (
-            usable.all()
+            bool(usable.all())
             and not lacking.any()
             and all(
                 node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
