@@ -72,6 +72,15 @@ def test_work_is_tried_against_a_victim_that_started_in_the_round_that_freed_it_
     assert pool.running == {"first": "oak", "tiny": "elm", "boss": "oak"}
 
 
+def test_a_job_of_unlike_tasks_takes_no_needless_victim_under_a_ceiling_on_a_label():
+    hosts = host("oak", cpu=3, gpu=1, zone="a"), host("elm", cpu=5, zone="a"), host("ash", cpu=2, zone="b")
+    low = {"group": "lab", "preemptible": True}
+    running = adopt("large", on="elm", cpu=5, **low), adopt("small", on="oak", cpu=0.5, gpu=1, **low)
+    pool = Bench(hosts, quota("lab", max={"cpu[zone=a]": 8}), running)
+    pool.send(job("boss", part("p", cpu=0.5, gpu=1), part("q", 2, cpu=2), group="lab", priority=1))
+    assert ("boss" in pool.waiting, evicted(pool)) == (False, ["small"])
+
+
 def test_victims_are_taken_from_one_device():
     pool = Bench(host("oak", gpu=2))
     pool.send([adopt(f"t{n}", on="oak", gpu=0.5, preemptible=True, using={"gpus": [n % 2]}) for n in range(4)])

@@ -267,7 +267,8 @@ class Preemption:
                         break
             if not places:
                 return None
-            if len(lifted) > _MOST_COMBINED:
+            # A search under a ceiling on a label is not exact for unlike tasks, so it may miss these very places.
+            if len(lifted) > _MOST_COMBINED or (len(lifted) > 1 and self._work.group.labelled_ceilings):
                 reprieve.around_places(self._pool, trial, lifted, self._tasks, places, self._grounds)
                 self._record.steps += len(self._tasks) + looked_at
             if (len(self._tasks) <= EXACT_TASKS and len(lifted) <= 8 * _MOST_COMBINED) or len(lifted) <= _MOST_COMBINED:
