@@ -112,7 +112,7 @@ class Month:
             for message in messages:
                 self._note(at, message)
             self.pool.send(messages, at=at)
-        self.pool.wait((DAYS + 12) * DAY)
+        self.pool.wait((DAYS + 6) * DAY)
         self._read_events()
 
     def of(self, team):
