@@ -28,6 +28,7 @@ class Story:
     preemptible: bool
     runs: list = field(default_factory=list)  # when each attempt began and ended, and why
     within_guarantee: bool = False
+    met_maintenance: bool = False  # some host was out of service when it was sent
     outcome: str | None = None
 
     @property
@@ -67,7 +68,7 @@ def _work(chance):
         return enumerate(sorted(round(chance.uniform(0, DAYS * DAY)) for _ in range(round(each_day * DAYS))))
 
     for n, at in times(1.5):
-        yield at, gang(f"llm{n}", chance.choice((2, 2, 4, 6)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
+        yield at, gang(f"llm{n}", chance.choice((2, 3, 4, 4)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
     for n, at in times(6):
         yield at, task(f"vision{n}", **_gpus(chance.choice((1, 2, 4, 8, 8))), group="vision", **timed(4, 30))
     for n, at in times(4):  # this team gives no limits
@@ -147,6 +148,7 @@ class Month:
         gpus = sum(each.get("count", 1) * each["resources"]["gpu"] for each in message.get("tasks", [message]))
         story = self.stories[message["id"]] = Story(message["id"], team, gpus, at, message.get("preemptible", False))
         live = sum(task.shape.gpu for task in self.pool.pool.tasks.values() if task.group.path == team) / 1000
+        story.met_maintenance = bool(self.pool.pool.hosts.unusable)
         story.within_guarantee = live + gpus <= GUARANTEED.get(team, 0)
 
     def _read_events(self):

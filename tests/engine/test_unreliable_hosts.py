@@ -67,7 +67,11 @@ def test_a_bad_gpu_keeps_its_work_and_takes_no_more():
     assert pool.send(update("oak", bad_gpus=[]))[0] == "half starts on oak"
 
 
-@pytest.mark.parametrize("using", [{"gpus": [2]}, {"numa": [1]}, {"ports": [79]}], ids=str)
+@pytest.mark.parametrize(
+    "using",
+    [{"gpus": [2]}, {"numa": [1]}, {"ports": [79]}],
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
+)
 def test_adoption_refuses_what_the_host_lacks(using):
     pool = Bench(host("oak", cpu=2, gpu=2, numa=[{"cpu": 2}], ports=[[80, 81]]))
     assert pool.send(adopt("a", on="oak", cpu=1, gpu=1, numa=1, ports=1, using=using)) == ["rejected: INVALID"]
@@ -102,7 +106,7 @@ def test_an_executor_that_leaves_gives_back_what_it_never_started_at_no_cost():
         ({"max": "12.4"}, {"12.4", "12.4.0", "6.10.7-generic"}),
         ({"min": 6.9, "max": 7}, {"6.10.7-generic"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_versions_are_compared_number_by_number(bounds, passing):
     values = "12.4", "12.4.0", "12.10", "550.163.01", "6.10.7-generic", "none"

@@ -34,10 +34,10 @@ def whole_room(pool: Pool, slots: Ints | slice) -> Ints:
     return free
 
 
-def choose(pool: Pool, unused: Unused) -> dict[Group, Kept]:
+def choose(pool: Pool, unused: Unused, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
     if not unused:
         return {}
-    chooser = _Chooser(pool)
+    chooser = _Chooser(pool, avoiding_holds)
     # Those who can use the fewest hosts choose first.
     owners = sorted(unused, key=lambda owner: min(map(_key_order, unused[owner]))[:2])
     alike, kept = dict[object, list[Group]](), dict[Group, Kept]()
@@ -87,12 +87,12 @@ def _key_order(key: str) -> tuple[bool, bool, str]:
 
 
 class _Chooser:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, avoiding_holds: bool) -> None:
         hosts, room = pool.hosts, pool.room
         self._pool, self._left = pool, (whole_room(pool, slice(None)) + room.lent).clip(0)
         self._in_service = hosts.usable & (room.rows[:, FENCES] & SPARE == 0)
         tainted = hosts.mask(slot for slots in hosts.tainted.values() for slot in slots)
-        self._reluctance = 2 * tainted + (room.rows[:, FENCES] & HELD != 0)
+        self._reluctance = 2 * tainted + (room.rows[:, FENCES] & (HELD * avoiding_holds) != 0)
 
     def keep(self, owner: Group, unused: dict[str, int]) -> Kept:
         pool, reservations, flaws = self._pool, self._pool.hosts.reservations, list[int]()

@@ -194,19 +194,28 @@ class Reserved:
         finally:
             room.withhold(slots, cut, -1)
 
-    def spares_kept_room(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+    def spares_kept_room(
+        self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]], *, avoiding_holds: bool = True
+    ) -> bool:
         """Whether the others' guarantees could be kept as well elsewhere, if the tasks took these places."""
         pool, lineage = self._pool, tasks[0].group.lineage
-        before = kept.choose(pool, guarantees.unused_guarantees(pool))
+        before = kept.choose(pool, guarantees.unused_guarantees(pool), avoiding_holds=avoiding_holds)
         for task, place in zip(tasks, places, strict=True):
             pool.occupy(task, *place)
-        after = kept.choose(pool, guarantees.unused_guarantees(pool))
+        after = kept.choose(pool, guarantees.unused_guarantees(pool), avoiding_holds=avoiding_holds)
         for task in tasks:
             pool.vacate(task)
         return all(
             owner in lineage or (owner in after and all(map(int.__le__, after[owner].flaws, each.flaws)))
             for owner, each in before.items()
         )
+
+    def scatters_kept_room(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+        """What is kept stays off held hosts, so as not to be in a holder's way. Yet it has the first claim on them."""
+        is_held = self.planning or any(slot in self._pool.holds.on_slot for slot, _ in places)
+        if not (is_held and self.unused) or self.rights(tasks).passes_kept:
+            return False
+        return not self.spares_kept_room(tasks, places, avoiding_holds=False)
 
     def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
         """Whether tasks that have just been placed took room that was kept for another group."""

@@ -9,7 +9,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.guarantees import anywhere, kept_inside
 from allotd.engine.fit.lifting import Lifting
 from allotd.engine.record import RoundRecord
-from allotd.engine.search.find import find
+from allotd.engine.search.find import find_beside_guarantees
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import COUNT, CPU, DEVICE, FENCES, GPU, HELD, KEPT, RANK, SPARE, TASKS, Floats, Ints
 from allotd.kernels.running import NO_HOST, sweep
@@ -134,7 +134,7 @@ class Forecast:
                     trial.lift(
                         finder.running.tasks[row] for row in order[lifted:leaving][matters[lifted:leaving]].tolist()
                     )
-                    found = find(finder, self._work, self._tasks)
+                    found = find_beside_guarantees(finder, self._work, self._tasks)
                     self._record.steps += found.steps + leaving - lifted
                     if found.places:
                         needs = self._needs([slot for slot, _ in found.places])
@@ -170,7 +170,10 @@ class Forecast:
         task = self._tasks[0]
         has_shares = task.shape.gpu and (task.shape.gpu < DEVICE or (self._table.ask[self._order, GPU] % DEVICE).any())
         has_rules = self._pool.rules.exclusive or any(not rule.soft for rule in task.shape.rules)
-        is_special = task.shape.request.numa or task.group.labelled_ceilings or self._finder.filter(task).reads_load
+        is_special = bool(
+            task.shape.request.numa or task.group.labelled_ceilings or self._finder.filter(task).reads_load
+        )
+        is_special |= bool(self._finder.reserved.binding(self._rights, KEPT))
         return not (has_shares or has_rules or is_special)
 
     def _is_next_in_turn(self, needs: dict[int, Ints], leaving: int) -> bool:

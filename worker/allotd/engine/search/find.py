@@ -25,19 +25,27 @@ def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES
 
 
 def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome | None:
-    """None if quotas keep it out. Room that is kept for others will do, if theirs can be kept as well elsewhere."""
+    """None if quotas keep it out."""
     if not quotas.allows(finder, work, tasks, fences):
         return None
     is_worth_a_glance = len(tasks) > 1 or finder.pool.holds.on_slot
     if is_worth_a_glance and (seen := glance(finder, tasks, fences)) and not seen.has_unheld_room:
         return Outcome(None, True, 1)
+    return find_beside_guarantees(finder, work, tasks, fences)
+
+
+def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:
+    """Room that is kept for others will do, if theirs can be kept as well elsewhere."""
     found, reserved = find(finder, work, tasks, fences), finder.reserved
-    if found.places or not (reserved.kept and reserved.binding(reserved.rights(tasks), fences & KEPT)):
+    if not (reserved.kept and fences & KEPT):
         return found
-    anywhere = find(finder, work, tasks, fences & ~KEPT)
-    found.steps += anywhere.steps + (reserved.steps_to_choose if anywhere.places else 0)
-    if anywhere.places and reserved.spares_kept_room(tasks, anywhere.places):
-        found.places = anywhere.places
+    if not found.places and reserved.binding(reserved.rights(tasks), KEPT):
+        anywhere = find(finder, work, tasks, fences & ~KEPT)
+        found.steps += anywhere.steps + (reserved.steps_to_choose if anywhere.places else 0)
+        if anywhere.places and reserved.spares_kept_room(tasks, anywhere.places):
+            found.places = anywhere.places
+    if found.places and reserved.scatters_kept_room(tasks, found.places):
+        found.places, found.steps = None, found.steps + reserved.steps_to_choose
     return found
 
 

@@ -1,0 +1,36 @@
+"""The room that is kept: for many like guarantees at once, and beside holds."""
+
+import pytest
+
+from allotd.analysis.status import kept_room
+from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
+
+SIZES = {f"team{n}": 1 + n % 3 for n in range(12)}
+
+
+@pytest.mark.parametrize("resource", ["cpu", "gpu"])
+def test_each_owner_has_its_own_amount_kept_and_can_use_it(resource):
+    owners = [quota(team, guaranteed={resource: size}) for team, size in SIZES.items()]
+    pool = Bench(*many(4, host, "h", cpu=8, gpu=8), quota("*"), *owners)
+    one = {"cpu": 1} | {resource: 1}
+    pool.send(*many(32, task, "guest", group="guest", **one))
+    assert len(pool.of("task.assigned")) == 32 - sum(SIZES.values())
+    assert {team: kept.amounts[resource] for team, kept in kept_room(pool.pool).items()} == SIZES
+    for team, size in SIZES.items():
+        pool.send(*many(size, task, f"{team}-", group=team, **one))
+    assert len(pool.of("task.assigned")) == 32
+    assert not pool.of("task.evicted")
+
+
+def test_a_hold_does_not_take_the_only_whole_host_from_a_guarantee():
+    whole, halves = many(2, host, "whole", gpu=8), many(2, host, "half", gpu=8)
+    services = [adopt(f"service{n}", on=f"half{n}", group="web", gpu=4) for n in range(2)]
+    busy = [adopt(f"old{n}", on=f"whole{n}", group="web", gpu=8, time_limit=100) for n in range(2)]
+    pool = Bench(
+        policy(hold_after=10), whole, halves, quota("*"), quota("owner", guaranteed={"gpu": 8}), services, busy
+    )
+    pool.send(job("wide", part("rank", 2, gpu=8), group="guest", time_limit=5))
+    pool.wait(20_000)
+    pool.send(task("owed", group="owner", gpu=8))
+    assert [event["id"] for event in pool.of("task.assigned")][-1:] == ["owed"]
+    assert not pool.of("job.assigned")
