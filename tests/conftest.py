@@ -1,9 +1,13 @@
 import os
+import signal
 
 pytest_plugins = ["allotd.testing"]
 
 # The same broker on every machine, whether or not it has a container engine. tests/containers runs the other way.
 os.environ.setdefault("ALLOTD_TEST_KAFKA", "maven")
+
+# A run in the background ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The first need root and the container tools, and the second many minutes, so they run only when named.
 collect_ignore = ["containers", "outages"]

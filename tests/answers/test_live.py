@@ -20,7 +20,7 @@ CHANGES = [
 
 
 def decisions(events):
-    return [{k: v for k, v in event.items() if k not in ("round", "time", "source")} for event in events]
+    return [{k: v for k, v in event.items() if k not in ("round", "time", "start_after", "source")} for event in events]
 
 
 def settle(pool, allotd):

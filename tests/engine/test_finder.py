@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.fit.finder import Finder
+from allotd.engine.fit.finder import ROOM_ONLY, Finder
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import marginal_cost, standing_cost
@@ -35,7 +35,7 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
                 for host in pool.hosts.by_id.values()
                 if bias[host.slot] < BLOCKED and afresh.fits(task, host.slot)
             ]
-            assert engine.finder.best(task) == afresh.best(task) == min(keys, default=[-1])[-1]
+            assert engine.finder.best(task, ROOM_ONLY) == afresh.best(task, ROOM_ONLY) == min(keys, default=[-1])[-1]
             compared += bool(keys)
         messages = traffic.next_round(pool)
     assert compared

@@ -43,7 +43,7 @@ class Scene:
         if slot < 0:
             return None
         self.pool.occupy(task, slot, self.finder.seat(task, slot))
-        return self.pool.start(task).id
+        return apply.tasks.start(self.pool, task).id
 
 
 def host(cpu, gib, gpu=0, **labels):
@@ -176,7 +176,7 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
         if slot >= 0:
             assert keys[slot] == keys.min()
             scene.pool.occupy(task, slot, scene.finder.seat(task, slot))
-            scene.pool.start(task)
+            apply.tasks.start(scene.pool, task)
 
 
 def test_it_fills_more_gpus_than_best_fit():

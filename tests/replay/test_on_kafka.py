@@ -79,8 +79,8 @@ async def test_a_tampered_decision_does_not_verify(kafka, allotd_idle_pool):
     assert verified.returncode == 1
     lines = verified.stdout.decode().splitlines()
     assert lines[0].startswith(f"the history is wrong in round {really['round']}:")
-    assert lines[2] == '  recorded: {"type":"assign","id":"second","host":"h3"}'
-    assert lines[3] == f'  replayed: {{"type":"assign","id":"second","host":"{really["host"]}"}}'
+    assert lines[2].startswith('  recorded: {"type":"assign","id":"second","host":"h3",')
+    assert lines[3].startswith(f'  replayed: {{"type":"assign","id":"second","host":"{really["host"]}",')
 
 
 async def test_a_trimmed_history_verifies_and_exports(kafka, allotd_idle_pool):

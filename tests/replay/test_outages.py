@@ -47,6 +47,7 @@ async def test_a_time_inside_an_outage_has_no_leader(site):
 
 @virtually
 async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(site, tmp_path):
+    site.log.broker.timestamps = iter(lambda: round(1000 * now()), None)
     first = await lead(site)
     await asyncio.sleep(5)
     await first.kill()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ssl
+from collections import Counter
 
 import pytest
 
@@ -28,7 +29,10 @@ async def test_the_end_of_a_session_costs_no_term_and_no_message(listener, broke
         while loop.time() < ends:
             sent += 1
             await client.submit(TaskSubmit(f"t{sent}", {"cpu": 1}))
-        assert [event["type"] for event in await site.events()] == ["task.pending"] * sent
+        assert Counter(event["type"] for event in await site.events()) == {
+            "message.applied": sent,
+            "task.pending": sent,
+        }
         assert (running.status.terms, running.status.pool) == (1, state)
     assert issuer.issued > 2 if oauth else not issuer.issued
 
