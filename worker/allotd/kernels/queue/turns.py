@@ -62,7 +62,7 @@ def want(turns: TurnTable, accounts: AccountTable, leaves: Ints, asks: Ints, cou
 def _contest(turns: TurnTable, parent: int, account: int, column: int) -> int:
     """3: its siblings want more than is free. 2: they and it together do. 1: they want some. 0: they want none."""
     own = turns.wanted[account, column]
-    if not turns.totals[column] or turns.wanted[parent, column] == own:
+    if turns.wanted[parent, column] == own:
         return 0
     return 3 if own < turns.shortfall[parent, column] else 2 if turns.shortfall[parent, column] > 0 else 1
 
@@ -83,7 +83,7 @@ def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
 def _count_most_contested(turns: TurnTable, parent: int, account: int) -> None:
     keenest = 0
     for column in range(CPU, len(turns.totals)):
-        turns.counted[column] = _contest(turns, parent, account, column)
+        turns.counted[column] = _contest(turns, parent, account, column) if turns.totals[column] else 0
         keenest = max(keenest, turns.counted[column])
     for column in range(CPU, len(turns.totals)):
         turns.counted[column] = turns.counted[column] == keenest
@@ -134,7 +134,7 @@ def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) ->
         leads[account] = _lead(turns, accounts, one, other)
 
 
-@lean_kernel
+@inlined
 def _rank(turns: TurnTable, accounts: AccountTable, account: int) -> None:
     next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[turns.heaps[turns.heap_start[account]]] != 0
     turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
