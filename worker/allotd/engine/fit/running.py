@@ -6,6 +6,8 @@ import numpy as np
 
 from allotd.kernels.rows import PLENTY, resized
 from allotd.kernels.running import NO_HOST, RunningTable
+from allotd.state.groups import Group
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
@@ -30,6 +32,12 @@ class RunningTasks:
             changed, pool.started_or_stopped = list(pool.started_or_stopped), {}
             self._follow(changed)
         return self._table
+
+    def under(self, top: Group) -> Mask:
+        """By row, the tasks of a group and its subgroups."""
+        inside = np.zeros(len(self._pool.groups.accounts.table.parent), np.bool_)
+        inside[[group.leaf for group in top.subtree()]] = True
+        return inside[self.table().account]
 
     def rest(self) -> None:
         """Stop following the pool if nobody has asked for long."""

@@ -52,10 +52,10 @@ class Grounds:
         if self._claim:
             held = pool.hosts.mask(pool.holds.slots(self._claim))[table.slot]
             for path in self._claim.groups:
-                held |= self._leaves_under(pool.groups.by_path[path])[table.account]
+                held |= self._finder.running.under(pool.groups.by_path[path])
             offered |= held & (table.backfilled != 0)
         if self.cover:
-            offered |= ~self._leaves_under(self.cover.owner)[table.account] & ~self._sheltered()
+            offered |= ~self._finder.running.under(self.cover.owner) & ~self._sheltered()
         elif self._contested is not None:
             outranked = self._outranked(self._contested)[table.account]
             settled = (table.since + pool.policy.hold_after <= pool.time + 1e-6) & (table.attempts < PLENTY)
@@ -188,11 +188,6 @@ class Grounds:
 
     def _guarantors(self, victim: Victim) -> list[Group]:
         return [node for node in victim.group.lineage if node.guaranteed and node not in self._work.group.lineage]
-
-    def _leaves_under(self, top: Group) -> Mask:
-        inside = np.zeros(len(self._pool.groups.accounts.table.parent), np.bool_)
-        inside[[group.leaf for group in top.subtree()]] = True
-        return inside
 
     def _charges(self, placed: list[tuple[Task, int]]) -> dict[str, int]:
         if len(placed) == 1:

@@ -13,6 +13,7 @@ from allotd.engine.work.draft import Draft
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import ALL_FENCES, CPU, PLENTY, SHUNNED, Floats, Ints
 from allotd.kernels.running import excesses
+from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.work import DRAFTED, Task, Work, count_shapes
@@ -26,9 +27,9 @@ class RoundCache:
     def __init__(self, finder: Finder) -> None:
         self.offered: dict[Hashable, Mask] = {}
         self.shortlists: dict[Hashable, Shortlist] = {}
-        accounts, self.totals = finder.pool.groups.accounts.table, finder.pool.totals()
+        accounts = finder.pool.groups.accounts.table
         self.excess: Floats = np.zeros(len(accounts.parent))
-        self.follow_evictions = bound(excesses, accounts, self.totals, self.excess)
+        self.follow_evictions = bound(excesses, accounts, finder.pool.totals(), self.excess)
 
 
 class VictimOffers:
@@ -76,9 +77,7 @@ class VictimOffers:
 
     def under(self, node: Group, lacking: dict[str, int], tasks: int) -> list[Victim]:
         """Victims in a group or its subgroups: first those that free so much under its quota, and then some more."""
-        inside = np.zeros(len(self._cache.excess), np.bool_)
-        inside[[group.leaf for group in node.subtree()]] = True
-        victims = self.in_order(inside[self._finder.running.table().account], _MOST_UNDER_A_QUOTA + 8 * tasks, lacking)
+        victims = self.in_order(self._finder.running.under(node), _MOST_UNDER_A_QUOTA + 8 * tasks, lacking)
         offers: list[tuple[Victim, Sequence[int]]] = [
             (victim, [sum(self._pool.charges(task).get(key, 0) for task in victim.tasks) for key in lacking])
             for victim in victims
@@ -93,7 +92,7 @@ class VictimOffers:
         running, pool = self._finder.running, self._pool
         table = running.table()
         rows = np.flatnonzero(self.offered & among & (table.preemptible != 0))
-        columns = [pool.groups.accounts.column(key.partition("[")[0]) for key in freeing or ()]
+        columns = [pool.groups.accounts.column(resource_of(key)) for key in freeing or ()]
         if columns:
             rows = rows[table.ask[rows][:, [column for column in columns if column is not None]].any(axis=1)]
         is_own = table.account[rows] == self._work.group.leaf

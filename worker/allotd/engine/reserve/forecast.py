@@ -83,9 +83,7 @@ class Forecast:
 
     def _charged(self, node: Group, key: str) -> tuple[Ints, Ints]:
         pool, table = self._pool, self._table
-        inside = np.zeros(len(pool.groups.accounts.table.parent), np.bool_)
-        inside[[group.leaf for group in node.subtree()]] = True
-        rows = self._order[inside[table.account[self._order]]]
+        rows = self._order[self._finder.running.under(node)[self._order]]
         rows = rows[pool.labelled.hosts(key)[table.slot[rows]]] if "[" in key else rows
         return rows, table.ask[rows, pool.room.columns.get(resource_of(key), COUNT)]
 

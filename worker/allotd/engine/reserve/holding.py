@@ -25,9 +25,9 @@ from allotd.kernels.rows import CPU, Ints
 from allotd.state.changes import Hold
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
+from allotd.state.usage import DAY
 from allotd.state.work import Task, Work, after, demand, one_of_each
 
-DAY = 86_400.0
 _TICK_SECONDS = 0.0005  # for each host and running task, and each hold
 _PATIENCE = 8  # typical run times, for a hold with no start time
 _LARGE_SHARE = 0.5  # a group that runs so much of the pool is not starved, however old its work
