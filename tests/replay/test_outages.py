@@ -47,10 +47,11 @@ async def test_a_time_inside_an_outage_has_no_leader(site):
 
 @virtually
 async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(site, tmp_path):
-    site.log.broker.timestamps = iter(lambda: round(1000 * now()), None)
+    site.broker.timestamps = iter(lambda: round(now() * 1_000), None)
     first = await lead(site)
     await asyncio.sleep(5)
     await first.kill()
+    await asyncio.sleep(3)
     sent = now()
     await site.send("tasks", [task("late")])
     await asyncio.sleep(32)
@@ -61,6 +62,6 @@ async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(
     pool = (await through_journal(await History.open(site.log), math.inf, timeline, quiet)).replica.pool
     assert [moment.what for moment in timeline.moments] == ["sent", "submitted", "pending"]
     [listed] = list_tasks(finder_of(pool), Selection())
-    assert [timeline.moments[0].time, listed.since] == pytest.approx([sent, sent], abs=1)
+    assert [timeline.moments[0].time, listed.since] == pytest.approx([sent, sent], abs=0.01)
     assert (await passes.verify(in_file(await export(await journal(site), tmp_path / "export")), Plugins())).verified
     assert (await verify(site)).verified and (await compare(await journal(site))).first_difference is None

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length
 from allotd.analysis.replay.meter import Course, Meter
-from allotd.analysis.replay.rounds import HistoryError, Script
+from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script
 from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
 from allotd.analysis.timeline import Timeline
 from allotd.engine.engine import Engine
@@ -29,6 +29,7 @@ _SUBMISSIONS = (SubmitTask, SubmitJob, AdoptTask)
 _NOT_DECISIONS = frozenset({*SETTINGS, Heartbeat, Announce, Delayed})
 _REWRITTEN = frozenset({*SETTINGS, AdoptTask})
 _MOMENT = 1e-6
+_TICK_SECONDS = 0.002  # a worker's rounds are at whole milliseconds, rounded up
 _LATE_ROUND_SECONDS = 1.0  # a worker comes to what falls due a little after its time
 _UNKNOWN = Length()
 
@@ -74,7 +75,8 @@ class Alternative:
             self._open()
         self._meet_new_deadlines(now - conditions.absent - _LATE_ROUND_SECONDS)
         if self.parted_at is not None:
-            self._run_until(now - conditions.absent)  # no worker was there for the rest
+            # What fell due just before a worker's round belongs to it, and no worker was there while it was absent.
+            self._run_until(now - (conditions.absent or (_TICK_SECONDS if isinstance(script, RecordedRound) else 0)))
         self._lengths.update(lengths)
         decided = self._round(list(self._messages(script, now)), now, conditions)
         self._compare(decided, script.delta.changes)
