@@ -68,7 +68,7 @@ def test_drain_says_what_stays_waits_and_is_undone(allotd, allotd_pool):
     assert allotd.json("status", *flags)["hosts"]["states"]["draining"] == 0
 
     report = allotd("drain", "rack=a", *flags).stdout
-    assert "a1 is draining, and still runs 1 task" in report and "a2 is down" in report and "stays" in report
+    assert "a1 is draining, and still runs 1 task" in report and "a2 is down" in report and "last attempt" in report
     assert live(allotd, pool) == {"moves": "b1", "stays": "a1"}
 
     finishing = threading.Timer(1, pool.send, [finish("stays")])

@@ -53,7 +53,7 @@ def test_a_waiting_task_has_its_reason_its_place_and_the_closest_hosts(allotd):
         "",
         "  closest: near, short of 1.5 cpu",
         "           far, short of 3 cpu",
-        "           off, stopped by state",
+        "           off, cordoned",
         "",
         "  host   work in the way   group        uses     for",
         "  near   b                 default   5.5 cpu   4 min",

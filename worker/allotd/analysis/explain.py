@@ -4,7 +4,7 @@ It leaves the pool as it found it, and never shows `meta`.
 """
 
 from collections import Counter
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from operator import attrgetter, is_
 from typing import Literal
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
-from allotd.analysis.status import resource_order
+from allotd.analysis.status import in_plain_units, is_on_probation, promised_start
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
@@ -22,11 +22,12 @@ from allotd.engine.report.tallies import blocks, details, tally
 from allotd.engine.search.find import find
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
-from allotd.messages.quantities import plain
+from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, Work, demand, one_of_each, task_ids
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
+_STAYING_LISTED = 3
 
 
 class Waiting(Struct, omit_defaults=True):
@@ -45,6 +46,7 @@ class Waiting(Struct, omit_defaults=True):
     deadline: float | None = None
     held_hosts: list[str] = []
     held_quotas: list[str] = []
+    out_of_service: dict[str, str] = {}  # why, for those of the closest hosts that their state stops
 
 
 class Running(Struct, omit_defaults=True):
@@ -56,6 +58,8 @@ class Running(Struct, omit_defaults=True):
     numa: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
     stays_because: str | None = None  # on a draining host
+    start_after: float | None = None
+    limit_ends: float | None = None  # when its time limit stops it
 
 
 class PartStatus(Struct):
@@ -66,6 +70,7 @@ class PartStatus(Struct):
     hosts: dict[str, int]  # its running tasks on each of the first hundred
     first: str | None = None  # its first task that runs, for the first few parts,
     why: Choice | None = None  # and why that one is where it is
+    staying: dict[str, str] = {}  # the first few of its tasks on draining hosts, and why each has not moved
 
 
 class Explanation(Struct, omit_defaults=True):
@@ -98,14 +103,13 @@ def explain(finder: Finder, id: str, *, in_line: bool = True) -> Explanation | N
     else:
         tasks = [pool.tasks[member] for member in work.members]
         found.kind, found.parts = "job", _parts(finder, work)
-    amounts = demand(tasks)
-    found.resources = {n: plain(n, amounts[n]) for n in sorted(amounts, key=resource_order) if n != "tasks"}
+    found.resources = in_plain_units(pair for pair in demand(tasks).items() if pair[0] != "tasks")
     if waits := next((task for task in tasks if not task.running), None):
         job = waits.job
         in_gang = job and job.gang and (work is job or waits.id in job.gang)
         found.waiting = _waiting(finder, job if job and in_gang else waits, in_line)
         claim = pool.holds.claims.get(found.waiting.id)
-        found.starts_by = claim.starts_by if claim and claim.hosts else None
+        found.starts_by = promised_start(claim) if claim else None
     return found
 
 
@@ -114,6 +118,7 @@ def _running(finder: Finder, task: Task) -> Running:
     if seat := task.seat:
         running.gpus, running.numa, running.ports = seat.gpus, seat.cells, seat.ports
     running.stays_because = why_it_stays(finder, task)
+    running.start_after, running.limit_ends = task.start_after, task.limit_ends()
     return running
 
 
@@ -126,8 +131,8 @@ def why_it_stays(finder: Finder, task: Task) -> str | None:
         return excuse
     if any(each.on_last_attempt for each in pool.tasks_of(task)):
         return "its job moves whole, and has a task on its last attempt"
-    if (time := Pacing(pool).next_move(pool.tasks_of(task))) > pool.time:
-        return f"others that belong with it are moving, and its turn comes in {time - pool.time:.0f} s"
+    if Pacing(pool).next_move(pool.tasks_of(task)) > pool.time:
+        return f"others that belong with it are moving, and the next go {pool.policy.move_gap:g} s after those start"
     finder = as_in_a_round(finder)
     with as_waiting(finder.pool, task):
         reason = diagnose_afresh(finder, task)
@@ -144,6 +149,11 @@ def _parts(finder: Finder, job: Job) -> list[PartStatus]:
         parts.append(PartStatus(name, part.count, hosts.total(), len(tasks) - hosts.total(), listed))
         if len(parts) <= PARTS_JUDGED and (first := next((task for task in tasks if task.running), None)):
             parts[-1].first, parts[-1].why = first.id, choice_now(finder, first)
+        draining = (task for task in tasks if task.running and task.slot in pool.hosts.draining)
+        if len(parts) <= PARTS_JUDGED:
+            parts[-1].staying = {
+                task.id: why_it_stays(finder, task) or "" for task in islice(draining, _STAYING_LISTED)
+            }
     return parts
 
 
@@ -161,12 +171,24 @@ def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
         closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
     since = work.since - (0 if tasks[0].attempt else work.delay)
     waiting = Waiting(work.id, reason, message, since, len(tasks), closest, quota, hosts, fitting)
-    if in_line:
+    stopped = (pool.hosts.by_id[close.host] for close in closest if "state" in close.causes)
+    waiting.out_of_service = {host.id: _why_out_of_service(host) for host in stopped}
+    if in_line and reason not in ("DEPENDENCY", "BACKOFF"):
         waiting.place, waiting.line = _place(pool, work)
     waiting.announced, waiting.deadline = work.reason, work.deadline
     if claim := pool.holds.claims.get(work.id):
         waiting.held_hosts, waiting.held_quotas = list(claim.hosts)[:_MOST_LISTED], list(claim.groups)
     return waiting
+
+
+def _why_out_of_service(host: Host) -> str:
+    if host.state not in ("ready", "provisioning"):
+        return host.state if host.down_at is None else "draining, and goes down before this work's time limit is over"
+    if host.lapsed:
+        return "lost, because its lease ran out"
+    if is_on_probation(host):
+        return "on probation, because its lease keeps running out"
+    return "without an executor" if host.left else "late with its heartbeat"
 
 
 def _place(pool: Pool, work: Work) -> tuple[int, int]:

@@ -6,11 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from allotd.analysis.asking import reasons_now
-from allotd.analysis.status import resource_order
+from allotd.analysis.status import in_plain_units
 from allotd.engine.fit.finder import Finder
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import Number
-from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
 from allotd.state.work import Task, Work
@@ -76,10 +75,6 @@ def submissions_of(pool: Pool, group: str) -> list[Work]:
     groups = _groups_within(pool, group)
     everything: list[Work] = [*pool.jobs.values(), *(task for task in pool.tasks.values() if not task.job)]
     return [work for work in everything if work.group.path in groups]
-
-
-def in_plain_units(amounts: Iterable[tuple[str, int]]) -> dict[str, Number]:
-    return {name: plain(name, amount) for name, amount in sorted(amounts, key=lambda pair: resource_order(pair[0]))}
 
 
 def _groups_within(pool: Pool, group: str | None) -> dict[str, int]:

@@ -7,8 +7,12 @@ from msgspec import Struct
 
 from allotd.analysis.closest import CloseHost
 from allotd.analysis.explain import Waiting
-from allotd.analysis.listing import in_plain_units, is_within
+from allotd.analysis.listing import is_within
+from allotd.analysis.status import in_plain_units
+from allotd.engine.fit import kept
+from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.messages.events import Number, QuotaLimit
+from allotd.messages.quantities import resource_of
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.work import Task
@@ -36,6 +40,7 @@ class Obstacle(Struct, omit_defaults=True):
     resource: str | None = None
     host: str | None = None
     held_for: str | None = None  # other waiting work, for which the host is held
+    kept_for: list[str] = []  # the groups whose unused guarantees have room kept on the host
 
 
 def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
@@ -45,16 +50,15 @@ def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
         found += (_under_limit(pool, limit) for limit in waiting.quota or ())
     elif waiting.reason in ("INSUFFICIENT_RESOURCES", "RULES_UNSATISFIED", "HELD_FOR_OTHERS"):
         found += (_on_host(pool, waiting, close) for close in waiting.closest)
-    return [obstacle for obstacle in found if obstacle.work or obstacle.held_for]
+    return [obstacle for obstacle in found if obstacle.work or obstacle.held_for or obstacle.kept_for]
 
 
 def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
-    resource, _, condition = limit.resource.removesuffix("]").partition("[")
-    label, _, value = condition.partition("=")
+    resource = resource_of(limit.resource)
     groups = {path for path in pool.groups.by_path if is_within(path, limit.group)}
     hosts: Iterable[Host] = pool.hosts.by_id.values()
-    if condition:
-        hosts = (pool.hosts.by_slot[slot] for slot in pool.hosts.label(label).any_of([value]).nonzero()[0].tolist())
+    if limit.resource in pool.labelled.parts:
+        hosts = (pool.hosts.by_slot[slot] for slot in pool.labelled.hosts(limit.resource).nonzero()[0].tolist())
     tasks = (task for host in hosts for task in host.tasks.values() if task.group.path in groups)
     work = _occupants(tasks, [resource])
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
@@ -71,7 +75,10 @@ def _on_host(pool: Pool, waiting: Waiting, close: CloseHost) -> Obstacle:
         work = _occupants(_in_conflict(host, close, wanted), ["tasks"])
     else:  # it has room for one task of a job, and not for enough of them
         work = _occupants(host.tasks.values(), [name for name, _ in wanted[0].shape.request.resources])
-    return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for)
+    owners = kept.choose(pool, unused_guarantees(pool)) if "held" in close.causes else {}
+    ours = wanted[0].group.lineage
+    kept_for = sorted(owner.path for owner, room in owners.items() if host.slot in room.slots and owner not in ours)
+    return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for, kept_for=kept_for)
 
 
 def _in_conflict(host: Host, close: CloseHost, wanted: list[Task]) -> Iterator[Task]:

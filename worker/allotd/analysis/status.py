@@ -17,6 +17,8 @@ from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain
 from allotd.state.groups import Group
+from allotd.state.holds import Claim
+from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.shapes import ONE
 
@@ -62,6 +64,17 @@ class KeptRoom(Struct):
     host_count: int
 
 
+class HoldStatus(Struct):
+    """What is held for one piece of waiting work."""
+
+    id: str
+    group: str
+    hosts: list[str]  # the first few
+    host_count: int
+    quotas: list[str]
+    starts_by: float | None
+
+
 class PoolStatus(Struct):
     round: int
     seq: int
@@ -75,10 +88,16 @@ class PoolStatus(Struct):
     groups: list[GroupStatus]
     remembered: dict[str, float]  # the remembered shares of the groups that have no work and no quota now
     kept: dict[str, KeptRoom]
+    holds: list[HoldStatus]
+    probation: dict[str, float | None]  # by host, when it ends; None until the host is back
+    down_at: dict[str, float]  # by host, its planned maintenance
 
 
-def status(pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None) -> PoolStatus:
+def status(
+    pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None, now: float = 0.0
+) -> PoolStatus:
     """Of too many groups it keeps those with most waiting, then running. `reasons` replace the announced ones."""
+    out_of_service = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.unusable), key=attrgetter("id"))
     groups: Iterable[Group] = pool.groups.by_path.values()
     if most_groups is not None:
         groups = heapq.nsmallest(most_groups, groups, key=lambda g: (-g.waiting, -g.used.get("tasks", 0), g.path))
@@ -92,9 +111,32 @@ def status(pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason,
         len(pool.waiting),
         announced_reasons(pool) if reasons is None else reasons,
         len(pool.groups.by_path),
-        [group_status(pool, group) for group in sorted(groups, key=lambda group: group.path.split("/"))],
-        idle_shares(pool, most_groups),
+        [group_status(pool, group, now) for group in sorted(groups, key=lambda group: group.path.split("/"))],
+        idle_shares(pool, most_groups, now),
         kept_room(pool),
+        [_hold_status(claim) for claim in pool.holds.claims.values()],
+        {host.id: probation_ends(pool, host) for host in out_of_service if is_on_probation(host)},
+        {host.id: host.down_at for host in out_of_service if host.down_at is not None},
+    )
+
+
+def is_on_probation(host: Host) -> bool:
+    return host.probation_ends is not None or (host.lapsed and host.probation > 0)
+
+
+def probation_ends(pool: Pool, host: Host) -> float | None:
+    return None if host.probation_ends is None or host.lapsed else host.probation_ends + pool.missed
+
+
+def promised_start(claim: Claim) -> float | None:
+    """A hold on quota alone promises no host."""
+    return claim.starts_by if claim.hosts else None
+
+
+def _hold_status(claim: Claim) -> HoldStatus:
+    hosts = sorted(claim.hosts)
+    return HoldStatus(
+        claim.id, claim.group, hosts[:_HOSTS_NAMED], len(hosts), list(claim.groups), promised_start(claim)
     )
 
 
@@ -102,7 +144,9 @@ def kept_room(pool: Pool) -> dict[str, KeptRoom]:
     found = {}
     for owner, (slots, amounts, _) in kept.choose(pool, unused_guarantees(pool)).items():
         hosts = sorted({pool.hosts.by_slot[slot].id for slot in slots.tolist()})
-        found[owner.path] = KeptRoom(_shown(pool.room.amounts(amounts.sum(axis=0))), hosts[:_HOSTS_NAMED], len(hosts))
+        found[owner.path] = KeptRoom(
+            in_plain_units(pool.room.amounts(amounts.sum(axis=0))), hosts[:_HOSTS_NAMED], len(hosts)
+        )
     return dict(sorted(found.items()))
 
 
@@ -144,32 +188,33 @@ def resource_order(name: str) -> tuple[int, str]:
     return usual.index(name) if name in usual else len(usual), name
 
 
-def group_status(pool: Pool, group: Group) -> GroupStatus:
-    quota, remembered = group.quota, _remembered(pool, group.path)
+def group_status(pool: Pool, group: Group, now: float = 0.0) -> GroupStatus:
+    quota, remembered = group.quota, _remembered(pool, group.path, now)
     return GroupStatus(
         group.path,
         group.used.get("tasks", 0) // ONE,
         group.waiting,
-        _shown((name, amount) for name, amount in group.used.items() if amount),
-        _shown(quota.max),
-        _shown(quota.guaranteed),
+        in_plain_units((name, amount) for name, amount in group.used.items() if amount),
+        in_plain_units(quota.max),
+        in_plain_units(quota.guaranteed),
         quota.tier,
         plain("weight", quota.weight),
         group.covered,
-        _shown((name, round(amount)) for name, amount in remembered.items() if round(amount)),
+        in_plain_units((name, round(amount)) for name, amount in remembered.items() if round(amount)),
         _share(pool, group.used),
         _share(pool, remembered),
     )
 
 
-def idle_shares(pool: Pool, most: int | None) -> dict[str, float]:
+def idle_shares(pool: Pool, most: int | None, now: float) -> dict[str, float]:
     """Of those that were last active."""
     paths = sorted(islice(reversed(pool.groups.accounts.idle), most))
-    return {path: share for path in paths if (share := _share(pool, _remembered(pool, path)))}
+    return {path: share for path in paths if (share := _share(pool, _remembered(pool, path, now)))}
 
 
-def _remembered(pool: Pool, path: str) -> dict[str, float]:
-    return pool.groups.accounts.remembered(path, pool.time, pool.policy.half_life)
+def _remembered(pool: Pool, path: str, now: float) -> dict[str, float]:
+    """It goes on fading, or growing, between rounds."""
+    return pool.groups.accounts.remembered(path, max(now, pool.time), pool.policy.half_life)
 
 
 def _share(pool: Pool, amounts: Mapping[str, float]) -> float:
@@ -188,5 +233,5 @@ def announced_reasons(pool: Pool) -> dict[WaitReason, int]:
     return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}
 
 
-def _shown(amounts: Iterable[tuple[str, int]]) -> dict[str, Number]:
+def in_plain_units(amounts: Iterable[tuple[str, int]]) -> dict[str, Number]:
     return {name: plain(name, amount) for name, amount in sorted(amounts, key=lambda pair: resource_order(pair[0]))}

@@ -8,7 +8,7 @@ import click
 
 from allotd.cli.files import CouldNotRun
 from allotd.cli.options import connection_options, run_async
-from allotd.cli.printing import count, moment, say, show, some, table
+from allotd.cli.printing import ahead, count, moment, say, show, some, table
 from allotd.cli.progress import Progress
 from allotd.cli.times import Time
 from allotd.connection import Connection
@@ -96,10 +96,17 @@ def _tasks_on(pool: "Pool", ids: list[str]) -> int:
 
 
 def _report(pool: "Pool", ids: list[str]) -> Iterator[str]:
-    for host in filter(None, map(pool.hosts.by_id.get, ids)):
-        yield f"{host.id} is {host.state}, and " + (
-            f"still runs {count(len(host.tasks), 'task')}" if host.tasks else "empty"
-        )
-        yield from table((), [(id,) for id in list(host.tasks)[:_TASKS_SHOWN]], "<")
+    from allotd.analysis.explain import why_it_stays
+    from allotd.cli.subject import finder_of
+
+    finder, hosts = finder_of(pool), list(filter(None, map(pool.hosts.by_id.get, ids)))
+    for state in dict.fromkeys(host.state for host in hosts):
+        if empty := [host.id for host in hosts if host.state == state and not host.tasks]:
+            yield f"{some(empty, 20)} {'is' if len(empty) == 1 else 'are'} {state} and empty"
+    for host in (host for host in hosts if host.tasks):
+        plan = "" if host.down_at is None else f" until {ahead(host.down_at, time.time())}"
+        yield f"{host.id} is {host.state}{plan}, and still runs {count(len(host.tasks), 'task')}"
+        first = host.tasks_in_order()[:_TASKS_SHOWN]
+        yield from table((), [(task.id, task.group.path, why_it_stays(finder, task) or "") for task in first], "<<<")
         if len(host.tasks) > _TASKS_SHOWN:
             yield f"  and {len(host.tasks) - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"

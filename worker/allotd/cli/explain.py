@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from allotd.cli import printing
-from allotd.cli.printing import amounts, count, ordinal, show, show_json, some, span, table
+from allotd.cli.printing import ahead, amounts, count, ordinal, show, show_json, some, span, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject, subject_options
 from allotd.cli.timeline_text import timeline_lines
@@ -103,6 +103,7 @@ def _present(found: "Explanation", now: float) -> Iterator[str]:
         yield f"{found.id} is running: {count(sum(part.running for part in parts), 'task')} in {found.group}"
         yield from ("", *table(("name", "running", "waiting", "on"), map(_part_row, parts), "<>><"))
         yield from ("", *(f"  why there, for {part.first}: {part.why.message}" for part in parts if part.why))
+        yield from (f"  {id} stays on a draining host: {why}" for part in parts for id, why in part.staying.items())
         if waiting:
             subject = f"{count(waiting.tasks, 'more task')} of it" if waiting.id == found.id else waiting.id
             yield from ("", *_waiting(f"{subject} must wait", waiting, found, None, now))
@@ -121,6 +122,12 @@ def _running(found: "Explanation", running: "Running", asks: str, now: float) ->
     yield f"{found.id} is running on {running.host} (for {since}; attempt {running.attempt}; in {found.group})"
     seat = {"gpus": running.gpus, "numa cells": running.numa, "ports": running.ports}
     yield f"  {asks}" + "".join(f"; has {name} {some(list(map(str, held)))}" for name, held in seat.items() if held)
+    if running.start_after is not None and running.start_after > now:
+        yield f"  it starts at {ahead(running.start_after, now)}, when the attempt before has stopped"
+    if running.limit_ends is not None:
+        yield f"  its time limit ends it at {ahead(running.limit_ends, now)}"
+    if running.stays_because:
+        yield f"  {running.host} is draining, and the task stays for now: {running.stays_because}"
     yield f"  why there: {why.message}"
     if why.hosts:
         when = "when it was placed" if why.when == "assigned" else "judged as things stand now"
@@ -132,7 +139,7 @@ def _running(found: "Explanation", running: "Running", asks: str, now: float) ->
 def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str | None, now: float) -> Iterator[str]:
     from allotd.analysis.timeline import held_quota
 
-    line = f"{ordinal(waiting.place or 1)} in line in {found.group}"
+    line = f"{ordinal(waiting.place)} in line in {found.group}" if waiting.place else f"in {found.group}"
     yield f"{opening}: {waiting.reason} (for {span(now - waiting.since)}; {line})"
     facts = [asks] if asks else []
     if waiting.hosts:
@@ -145,6 +152,8 @@ def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str |
         yield f"  it fails in {span(waiting.deadline - now)} unless it is placed"
     if held := [*waiting.held_hosts, *map(held_quota, waiting.held_quotas)]:
         yield f"  held for it as room frees up: {some(held)}"
+    if found.starts_by is not None:
+        yield f"  it starts by {ahead(found.starts_by, now)}"
     if waiting.quota:
         yield from ("", *printing.limits_table(waiting.quota))
     if waiting.hosts and waiting.hosts.blocked:
@@ -152,12 +161,12 @@ def _waiting(opening: str, waiting: "Waiting", found: "Explanation", asks: str |
     if waiting.closest:
         yield ""
     for index, host in enumerate(waiting.closest):
-        yield f"  {'' if index else 'closest:':8} {host.host}, {_lacks(host)}"
+        yield f"  {'' if index else 'closest:':8} {host.host}, {_lacks(host, waiting.out_of_service.get(host.host))}"
 
 
-def _lacks(host: "CloseHost") -> str:
-    others = [cause for cause in host.causes if cause.removeprefix("resource:") not in host.short]
-    words = [f"short of {amounts(host.short)}"] if host.short else []
+def _lacks(host: "CloseHost", state: str | None) -> str:
+    others = [cause for cause in host.causes if cause.removeprefix("resource:") not in (*host.short, "state")]
+    words = ([state] if state else []) + ([f"short of {amounts(host.short)}"] if host.short else [])
     return "; ".join([*words, *([f"stopped by {some(others)}"] if others else [])]) or "which fits"
 
 
@@ -178,6 +187,7 @@ def _in_the_way(obstacles: list["Obstacle"], now: float) -> Iterator[str]:
             named.append((f"and {more:,} more", "", "", "", ""))
         if obstacle.held_for:
             named.append((obstacle.held_for, "", "", "", "waits, and the host is held for it"))
+        named += (("", group, "", "", "has room kept here for its guarantee") for group in obstacle.kept_for)
         where = obstacle.host or f"{obstacle.group}: {obstacle.resource}"
         rows += ((where if not index else "", *row) for index, row in enumerate(named))
     if rows:

@@ -10,13 +10,14 @@ from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name
 from allotd.cli.printing import count, left_out, show, show_json, table, warn
 from allotd.cli.progress import Progress
 from allotd.cli.send import fault_of
-from allotd.cli.subject import Subject, subject_options
+from allotd.cli.subject import Subject, finder_of, subject_options
 from allotd.engine.rounds import Batch
 from allotd.messages.checks import printable
 from allotd.messages.decode import Decoder
 
 if TYPE_CHECKING:
     from allotd.analysis.plan import Fate, Plan
+    from allotd.engine.fit.finder import Finder
 
 _SHOWN = 20  # of each kind of outcome
 _VERBS = {"running": "start", "waiting": "wait", "failed": "fail", "released": "end"}
@@ -51,7 +52,7 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
     if as_json:
         show_json(planned)
     else:
-        show(_words(planned, len(messages.commands)))
+        show(_words(planned, len(messages.commands), finder_of(loaded.finder.pool)))
     if planned.rejected:
         raise click.exceptions.Exit(1)
 
@@ -70,7 +71,10 @@ def _read(file: str) -> tuple[Batch, dict[int, str]]:
     return batch, faults
 
 
-def _words(plan: "Plan", messages: int) -> Iterator[str]:
+def _words(plan: "Plan", messages: int, finder: "Finder") -> Iterator[str]:
+    """The finder's pool is as the plan left it."""
+    from allotd.analysis.explain import why_it_stays
+
     by_verb: dict[str, list[Fate]] = {verb: [] for verb in ("start", "move", "wait", "fail", "end")}
     for fate in plan.work:
         by_verb["move" if fate.evicted and fate.state == "running" else _VERBS[fate.state]].append(fate)
@@ -85,8 +89,10 @@ def _words(plan: "Plan", messages: int) -> Iterator[str]:
             yield from ("", *table((), rows[:_SHOWN], "<<"))
         yield from left_out(rows, _SHOWN)
     if plan.staying:
-        rows = [(id, f"stays on {host}, which is draining") for id, host in plan.staying.items()]
-        yield from ("", f"{count(len(rows), 'task')} could not move yet", *table((), rows[:_SHOWN], "<<"))
+        staying = list(plan.staying.items())[:_SHOWN]
+        rows = [(id, f"stays on {host}: {why_it_stays(finder, finder.pool.tasks[id])}") for id, host in staying]
+        yield from ("", f"{count(len(plan.staying), 'task')} would not move yet", *table((), rows, "<<"))
+        yield from left_out(plan.staying, _SHOWN)
 
 
 def _outcome(fate: "Fate") -> str:

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from allotd.cli.files import Output
 from allotd.messages.checks import printable
 from allotd.messages.events import HostTally, Number, QuotaLimit
-from allotd.messages.quantities import IN_BYTES
+from allotd.messages.quantities import IN_BYTES, resource_of
 
 _FIRST_DATE = 10**9  # below this, a time is a workload's own
 _LAST_DATE = 10**11
@@ -82,7 +82,7 @@ def decimal(value: Number, places: int = 3) -> str:
 
 
 def quantity(resource: str, value: Number) -> str:
-    if resource not in IN_BYTES or not value:
+    if resource_of(resource) not in IN_BYTES or not value:
         return decimal(value)
     power = min(max(int(abs(value)).bit_length() - 1, 0) // 10, 5)
     return f"{decimal(value / 1024**power, 2)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
@@ -104,6 +104,10 @@ def moment(time: float) -> str:
     if not _FIRST_DATE <= time < _LAST_DATE:
         return f"{decimal(time, 6)} s"
     return datetime.fromtimestamp(time, UTC).astimezone().isoformat(timespec="milliseconds")
+
+
+def ahead(time: float, now: float) -> str:
+    return f"{moment(time)} (in {span(time - now)})"
 
 
 def causes_table(tally: HostTally) -> Iterator[str]:
