@@ -132,10 +132,12 @@ async def test_work_is_found_and_followed_by_its_id(client, connection, name):
 
 async def test_a_task_of_a_job_that_fails_ends_with_it(client, name):
     await client.apply(HostSet(name, {"cpu": 2}))
-    await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, count=2, require={"host": name})], restart="job"))
-    before = await client.get(f"{name}/n/1")
-    assert await client.finish(f"{name}/n/0", failed=True)
-    assert await before.outcome() == await (await client.get(f"{name}/n/1")).outcome()
+    job = f"team/{name}"
+    await client.submit(JobSubmit(job, [Part("n", {"cpu": 1}, count=2, require={"host": name})], restart="job"))
+    before = await client.get(f"{job}/n/1")
+    assert await client.finish(f"{job}/n/0", failed=True)
+    async with asyncio.timeout(30):
+        assert await before.outcome() == await (await client.get(f"{job}/n/1")).outcome()
     assert isinstance(before.latest, events.JobFailed)
 
 

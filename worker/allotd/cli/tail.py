@@ -16,6 +16,7 @@ from allotd.connection import CannotRunError, Connection
 from allotd.messages.decode import UNREADABLE
 from allotd.messages.events import AnyEvent
 from allotd.messages.wire import type_of
+from allotd.messages.work import job_of
 from allotd.runtime.kafka.log import KafkaLog, open_log
 from allotd.runtime.log import EVENTS, LogError
 
@@ -106,9 +107,8 @@ class EventFilter:
 
 
 def _job_of(event: _Headline) -> str:
-    """Not every event of a job's task names the job, but its id is <job>/<name>/<index>."""
-    levels = event.id.rsplit("/", 2)
-    return event.job or (levels[0] if len(levels) == 3 and levels[2].isdigit() else "")
+    """Not every event of a job's task names the job."""
+    return event.job or job_of(event.id) or ""
 
 
 class _Printer:

@@ -12,11 +12,12 @@ from allotd.client.errors import EventsGoneError, RejectedError
 from allotd.client.history import EventHistory
 from allotd.client.reader import EventReader, read_heading
 from allotd.client.submission import Submission, state_after
-from allotd.client.watcher import ABOUT_WORK, Watch, Watcher, job_of
+from allotd.client.watcher import ABOUT_WORK, Watch, Watcher
 from allotd.client.writer import AnyMessage, MessageWriter
 from allotd.connection import Connection
 from allotd.messages import wire
 from allotd.messages.events import AnyEvent, MessageRejected
+from allotd.messages.work import job_of
 
 Setting = wire.QuotaSet | wire.QuotaDelete | wire.PolicySet | wire.HostSet | wire.HostUpdate | wire.HostRemove
 WorkChange = wire.TaskUpdate | wire.JobUpdate | wire.JobResize

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import cast
@@ -24,6 +23,7 @@ from allotd.messages.events import (
     TaskAssigned,
     TaskEvicted,
 )
+from allotd.messages.work import job_of
 
 Placement = TaskAssigned | JobAssigned
 Verdict = MessageApplied | MessageRejected
@@ -33,7 +33,6 @@ ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed
 ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
 _VERDICTS = frozenset({"message.applied", "message.rejected"})
 _EARLY_VERDICTS = 100_000
-_JOB_TASK = re.compile(r"([^/]+)/[^/]+/[0-9]+")
 
 
 class Watch:
@@ -66,11 +65,6 @@ class Watch:
         elif isinstance(event, Ending):
             self.ending = event
         self.changed.set()
-
-
-def job_of(id: str) -> str | None:
-    found = _JOB_TASK.fullmatch(id)
-    return found[1] if found else None
 
 
 def joined(earlier: JobAssigned, later: JobAssigned) -> JobAssigned:

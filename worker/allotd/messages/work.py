@@ -84,6 +84,12 @@ def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
     return job
 
 
+def job_of(id: str) -> str | None:
+    """The job that an id of the form <job>/<name>/<index> names. A job's own id may have "/" too."""
+    levels = id.rsplit("/", 2)
+    return levels[0] if len(levels) == 3 and levels[2].isdigit() else None
+
+
 def task_bytes(job_id: str, group: str, part: commands.Part) -> int:
     """What one task of this part counts towards limits.JOB_BYTES."""
     names = "".join([job_id, job_id, group, part.name, *(name for name, _ in part.request.resources)])
