@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -10,13 +9,8 @@ import click
 
 from allotd.broker import KAFKA_VERSION, Broker, BrokerError, fetch_jars
 from allotd.broker.java import require_java
-
-
-def _parse_properties(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
+from allotd.cli.files import CouldNotRun
+from allotd.cli.pairs import as_pairs
 
 
 @click.command()
@@ -26,9 +20,7 @@ def _parse_properties(context: click.Context, option: click.Parameter, pairs: tu
     type=click.Path(file_okay=False, path_type=Path),
     help="Keep topics in this directory. Without it, they are removed at the end.",
 )
-@click.option(
-    "--set", "properties", multiple=True, metavar="NAME=VALUE", callback=_parse_properties, help="A Kafka setting."
-)
+@click.option("--set", "properties", multiple=True, metavar="NAME=VALUE", callback=as_pairs, help="A Kafka setting.")
 def command(port: int, data: Path | None, properties: dict[str, str]) -> None:
     """Start a single-node Apache Kafka on loopback, and print its address once it is ready.
 
@@ -47,5 +39,4 @@ def command(port: int, data: Path | None, properties: dict[str, str]) -> None:
                     time.sleep(0.5)
                     broker.check_running()
     except BrokerError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+        raise CouldNotRun(str(error)) from None

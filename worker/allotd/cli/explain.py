@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from allotd.cli import printing
-from allotd.cli.printing import ahead, amounts, count, ordinal, show, show_json, some, span, table
+from allotd.cli.printing import ahead, amounts, count, ordinal, say, show, show_json, some, span, table
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Subject, subject_options
 from allotd.cli.timeline_text import timeline_lines
@@ -62,7 +62,7 @@ def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
             show(["", *timeline_lines(id, timeline.moments, "what came before is no longer kept")])
     if not found:
         hint = "if it ended long ago, ask with --at" if subject.connection else "check the id, and --at"
-        click.echo(printable(f"{subject.name} has no task or job {id!r}; {hint}"), err=True)
+        say(f"{subject.name} has no task or job {id!r}; {hint}")
         raise click.exceptions.Exit(1)
 
 

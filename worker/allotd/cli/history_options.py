@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from allotd.cli.files import INPUT_FILE, CouldNotRun
-from allotd.cli.options import Callback, connection_options, where_kafka_is
+from allotd.cli.options import Callback, connection_options, file_or_pool
 from allotd.cli.times import Time
 from allotd.connection import Connection
 
@@ -22,14 +22,10 @@ def history_options(callback: Callback) -> Callback:
 
     @functools.wraps(callback)
     def with_origin(connection: Connection | None, file: str | None, **given: Any) -> Any:
-        typed = click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE
-        if file is not None and typed:
-            raise CouldNotRun("give --brokers or --file, not both")
-        if file is None and connection is None:
-            raise CouldNotRun(f"{where_kafka_is()}; or name a file, with --file")
+        origin = file_or_pool(file, connection)
         if given["start"] is not None and given["end"] is not None and given["start"] > given["end"]:
             raise CouldNotRun("--from is later than --to")
-        return callback(origin=connection if file is None else file, **given)
+        return callback(origin=origin, **given)
 
     decorated: Callback = with_origin
     for option in reversed(_OPTIONS):

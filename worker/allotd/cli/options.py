@@ -82,8 +82,19 @@ def own_settings_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "allotd", "config.toml")
 
 
-def where_kafka_is() -> str:
+def _where_kafka_is() -> str:
     return f"say where Kafka is, with --brokers HOST:PORT, with ALLOTD_BROKERS, or in {own_settings_file()}"
+
+
+def file_or_pool(file: str | None, connection: Connection | None) -> Connection | str:
+    """--file wins over an address from a variable or from the settings, but not over one that was typed."""
+    if file is None:
+        if connection is None:
+            raise CouldNotRun(f"{_where_kafka_is()}; or name a file, with --file")
+        return connection
+    if click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE:
+        raise CouldNotRun("give --brokers or --file, not both")
+    return file
 
 
 def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -181,7 +192,7 @@ def connection_options(*, required: bool = True) -> Callable[[Callback], Callbac
             log_setup.set_up(given.pop("log_level"), given.pop("log_format"))
             connection = _take_connection(given)
             if connection is None and required:
-                raise CouldNotRun(where_kafka_is())
+                raise CouldNotRun(_where_kafka_is())
             return callback(connection=connection, **given)
 
         decorated: Callback = with_connection

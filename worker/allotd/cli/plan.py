@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name
-from allotd.cli.printing import count, left_out, show, show_json, table, warn
+from allotd.cli.printing import count, left_out, say, show, show_json, table, warn
 from allotd.cli.progress import Progress
 from allotd.cli.send import fault_of
 from allotd.cli.subject import Subject, finder_of, subject_options
 from allotd.engine.rounds import Batch
-from allotd.messages.checks import printable
 from allotd.messages.decode import Decoder
 
 if TYPE_CHECKING:
@@ -38,8 +37,8 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
     messages, faults = _read(file)
     if faults:
         for line, fault in list(faults.items())[:_SHOWN]:
-            click.echo(printable(f"{source_name(file)}:{line}: {fault}"), err=True)
-        click.echo(f"allotd send would send nothing: {count(len(faults), 'wrong line')}", err=True)
+            say(f"{source_name(file)}:{line}: {fault}")
+        say(f"allotd send would send nothing: {count(len(faults), 'wrong line')}")
         if as_json:
             show_json(Plan(faults))
         raise click.exceptions.Exit(1)

@@ -14,6 +14,7 @@ import structlog
 from allotd import __version__
 from allotd.cli.files import CouldNotRun
 from allotd.cli.options import connection_options, run_async, secret, setting
+from allotd.cli.times import SECONDS_IN
 from allotd.connection import Connection
 from allotd.runtime.http.access import PageAccess, PageMode
 from allotd.runtime.settings import Settings
@@ -21,7 +22,6 @@ from allotd.runtime.status import Status
 
 logger = structlog.get_logger()
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _LEAST_TAKEOVER_SECONDS = 2
 
 
@@ -39,7 +39,7 @@ def _duration(_context: click.Context, option: click.Parameter, text: str) -> fl
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])", text.strip())
     if not found:
         raise click.BadParameter(f"{text!r} is not a number with a unit, such as 30s, 15m, 12h or 14d")
-    seconds = float(found[1]) * _UNIT_SECONDS[found[2]]
+    seconds = float(found[1]) * SECONDS_IN[found[2]]
     if option.name == "takeover" and seconds < _LEAST_TAKEOVER_SECONDS:
         raise click.BadParameter(f"it must be at least {_LEAST_TAKEOVER_SECONDS}s")
     return seconds

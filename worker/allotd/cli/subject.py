@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from allotd.analysis.workload import FileLine
 from allotd.cli.files import INPUT_FILE, CouldNotRun, open_workload, source_name, spoken_name
-from allotd.cli.options import Callback, connection_options, run_async, where_kafka_is
+from allotd.cli.options import Callback, connection_options, file_or_pool, run_async
 from allotd.cli.printing import count, warn
 from allotd.cli.progress import Progress
 from allotd.cli.times import Time
@@ -186,15 +186,11 @@ def subject_options(callback: Callback) -> Callback:
     @connection_options(required=False)
     @functools.wraps(callback)
     def with_subject(connection: Connection | None, workload: str | None, at: float | None, **given: Any) -> Any:
-        typed = click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE
-        if workload is not None and typed:
-            raise CouldNotRun("give --brokers or --file, not both")
-        if workload is None and connection is None:
-            raise CouldNotRun(f"{where_kafka_is()}; or name a workload, with --file")
+        origin = file_or_pool(workload, connection)
         # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
         gc.set_threshold(200_000)
         try:
-            return callback(subject=Subject(connection if workload is None else None, workload, at), **given)
+            return callback(subject=Subject(origin if isinstance(origin, Connection) else None, workload, at), **given)
         except EngineFaultError as fault:
             raise CouldNotRun(f"{fault}: {fault.__cause__!r}. This is a fault of allotd or of a plug-in") from None
 

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import click
-
 from allotd.analysis.replay.replayer import Redecided
 from allotd.analysis.replay.rounds import RecordedRound
 from allotd.analysis.replay.settings import Overrides, UnknownNameError
 from allotd.cli.files import CouldNotRun, Output, open_workload, source_name, spoken_name
 from allotd.cli.history_source import open_source
-from allotd.cli.printing import show, show_json
+from allotd.cli.printing import say, show, show_json
 from allotd.cli.progress import Progress
 from allotd.cli.replay import comparison_page, comparison_text, events_text, verdict_text
 from allotd.connection import Connection
@@ -48,7 +46,7 @@ async def show_events(origin: Connection | str, period: Period, as_json: bool) -
             verdict = await passes.verify(source, plugins, watch=watch)
     if verdict.confirmed_rounds < verdict.rounds:
         for line in verdict_text.lines(verdict, live=False):
-            click.echo(printable(line), err=True)
+            say(line)
     return verdict.verified
 
 

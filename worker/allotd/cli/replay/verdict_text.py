@@ -23,7 +23,7 @@ def lines(verdict: Verification, *, live: bool) -> Iterator[str]:
     confirmed = f"{count(verdict.confirmed_rounds, 'round')} and {count(verdict.confirmed_events, 'event')}"
     if difference := verdict.difference:
         yield f"the history is wrong in round {difference.round:,}: {_WHAT_DIFFERS[difference.where]}"
-        yield from _difference(difference, "  ")
+        yield from _difference(difference)
         yield f"  {confirmed} before it are confirmed"
         if verdict.opened_between_snapshots:
             yield "  this file opens between two snapshots, where a busy round can end at another point;"
@@ -52,7 +52,7 @@ def _of_another(stretch: AuthorSpan, verdict: Verification) -> Iterator[str]:
     yield f"rounds {stretch.first_round:,} to {stretch.last_round:,} were decided by {theirs}; this is {ours}"
     if difference := stretch.difference:
         yield f"  it decides round {difference.round:,} otherwise, which is no fault; the rest were taken as recorded"
-        yield from _difference(difference, "  ")
+        yield from _difference(difference)
     elif stretch.confirmed:
         yield "  it decides them alike"
 
@@ -62,9 +62,9 @@ def _code(version: str, plugins: dict[str, str]) -> str:
     return f"allotd {version}" + (f" with {listed}" if plugins else "")
 
 
-def _difference(difference: Difference, indent: str) -> Iterator[str]:
+def _difference(difference: Difference) -> Iterator[str]:
     seq = "" if difference.seq is None else f", seq {difference.seq}"
-    yield f"{indent}at {moment(difference.time)}{seq}, led by {difference.worker}"
+    yield f"  at {moment(difference.time)}{seq}, led by {difference.worker}"
     for label, value in (("recorded", difference.recorded), ("replayed", difference.replayed)):
         text = "nothing" if value is None else msgspec.json.encode(value).decode()
-        yield f"{indent}{label}: {text[:_MOST_CHARACTERS]}{'…' * (len(text) > _MOST_CHARACTERS)}"
+        yield f"  {label}: {text[:_MOST_CHARACTERS]}{'…' * (len(text) > _MOST_CHARACTERS)}"
