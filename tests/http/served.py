@@ -6,7 +6,9 @@ from types import SimpleNamespace
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
+from allotd.engine.plugins import Plugins
 from allotd.messages.wire import topic_of
+from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.server import application
 from allotd.runtime.status import Status
 from tests.runtime.sites import MemorySite, until
@@ -43,12 +45,16 @@ async def settled(site):
     await until(lambda: leader.status.committed and all(cursors[key].next >= end for key, end in ends.items()))
 
 
+def _client_of(status, pool_name="test"):
+    return TestClient(TestServer(application(status, pool_name, Plugins(), PageAccess())))
+
+
 @contextlib.asynccontextmanager
-async def served(site=None, role="leader", pool_name="test", **settings):
+async def served(site=None, role="leader", **settings):
     async with contextlib.AsyncExitStack() as stack:
         site = site or await stack.enter_async_context(contextlib.aclosing(MemorySite()))
         running = site.start(**settings)
-        client = await stack.enter_async_context(TestClient(TestServer(application(running.status, pool_name))))
+        client = await stack.enter_async_context(_client_of(running.status))
         await until(lambda: running.status.role == role)
         yield Served(site, running, client)
 
@@ -57,5 +63,5 @@ async def served(site=None, role="leader", pool_name="test", **settings):
 async def served_bench(bench, pool_name="test"):
     """For a pool whose past takes days. It cannot be sent anything."""
     status = Status(role="leader", pool=bench.pool, engine=bench.engine)
-    async with TestClient(TestServer(application(status, pool_name))) as client:
+    async with _client_of(status, pool_name) as client:
         yield Served(None, SimpleNamespace(status=status), client)

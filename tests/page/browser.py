@@ -116,10 +116,8 @@ class Tab:
         await self.type("id", id)
         await self.press("Enter")
 
-    async def screenshot(self, whole=True):
-        """The whole page, or what is in view, as PNG."""
-        if not whole:
-            return base64.b64decode((await self.call("Page.captureScreenshot"))["data"])
+    async def screenshot(self):
+        """The whole page, as PNG."""
         width, height = await self.value(
             "[innerWidth, Math.ceil(document.documentElement.getBoundingClientRect().height)]"
         )

@@ -86,8 +86,8 @@ async def journal(site, start=None, end=None):
     return await JournalSource.of(site.log, Period(start, end), quiet)
 
 
-def in_file(path, start=None, end=None, plugins=None):
-    return FileSource(str(path), str(path), Period(start, end), plugins or Plugins(), quiet)
+def in_file(path, start=None, end=None):
+    return FileSource(str(path), str(path), Period(start, end), Plugins(), quiet)
 
 
 async def export(source, path):

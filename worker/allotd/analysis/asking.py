@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import get_args
 
-from allotd.analysis.progress import Progress, quietly
+from allotd.analysis.progress import Progress
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.spares import Spares
 from allotd.engine.queue.lines import likeness
@@ -45,7 +45,7 @@ def reasons_now(finder: Finder) -> Iterator[tuple[Work, WaitReason]]:
         yield work, known[key]
 
 
-def count_reasons_now(finder: Finder, progress: Progress = quietly) -> dict[WaitReason, int]:
+def count_reasons_now(finder: Finder, progress: Progress) -> dict[WaitReason, int]:
     counts = Counter[WaitReason]()
     for done, (work, reason) in enumerate(reasons_now(finder) if finder.pool.waiting else ()):
         if not done % 256:

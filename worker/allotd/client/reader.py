@@ -32,30 +32,20 @@ read_heading = msgspec.json.Decoder(Heading).decode
 class TopicReader:
     """Once it is open, it stands at the end: it will read every record that is not yet committed.
 
-    It waits out any outage of Kafka. So does opening it, unless `check_brokers` asks for a quick error instead.
-    A `key` chooses the partition as `MessageWriter` does.
+    It waits out any outage of Kafka. So does opening it. A `key` chooses the partition as `MessageWriter` does.
     """
 
     def __init__(
-        self,
-        connection: Connection,
-        topic: PoolTopic,
-        partition: int = 0,
-        *,
-        key: bytes | None = None,
-        check_brokers: bool = False,
+        self, connection: Connection, topic: PoolTopic, partition: int = 0, *, key: bytes | None = None
     ) -> None:
         self.start = self.end = self.position = 0  # the first two are as they were when it was opened
         self._cluster = Cluster(connection, LIBRARY_CLIENT_ID)
         self._topic, self._index, self._key = connection.topic(topic), partition, key
         self._doing = f"read {self._topic}"
-        self._check_brokers = check_brokers
         self._consumer: Consumer | None = None
 
     async def __aenter__(self) -> Self:
         try:
-            if self._check_brokers:
-                await self._cluster.start()
             if self._key is not None:
                 known = await outlast(lambda: self._cluster.partitions([self._topic]), self._doing)
                 self._index = partition_of(self._key, len(known[self._topic]))

@@ -38,7 +38,7 @@ _EARLY_VERDICTS = 100_000
 class Watch:
     """What has been seen of one message, and of the work that it names."""
 
-    def __init__(self, id: str | None = None) -> None:
+    def __init__(self, id: str | None) -> None:
         self.id = id
         self.found_as: WorkState | None = None  # its state when the watch began, if it had a past by then
         self.evicted: TaskEvicted | None = None

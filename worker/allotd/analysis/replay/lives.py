@@ -45,7 +45,7 @@ Ended = Callable[[str, Life, Length], None]
 
 
 class Lives:
-    def __init__(self, pool: Pool, waited: Waited, ended: Ended | None = None) -> None:
+    def __init__(self, pool: Pool, waited: Waited, ended: Ended | None) -> None:
         self.used: Counter[str] = Counter()
         self._waited, self._ended = waited, ended
         self._live: dict[str, Life] = {}

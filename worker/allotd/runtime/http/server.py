@@ -17,7 +17,6 @@ from allotd.runtime.status import Status
 
 logger = structlog.get_logger()
 
-_DEFAULT_ACCESS = PageAccess()
 _PAGE_IS_OFF = (
     "The status page is off, because this worker listens beyond loopback and the page lists everybody's work. "
     "Give it a password with --page-password-file or ALLOTD_PAGE_PASSWORD, or open it to all with --page open."
@@ -37,9 +36,7 @@ _SAFE_HEADERS = {
 }
 
 
-def application(
-    status: Status, pool_name: str, plugins: Plugins | None = None, access: PageAccess | None = _DEFAULT_ACCESS
-) -> web.Application:
+def application(status: Status, pool_name: str, plugins: Plugins, access: PageAccess | None) -> web.Application:
     """With no `access` there is no status page."""
 
     def answer(good: bool) -> web.Response:
@@ -58,7 +55,7 @@ def application(
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
     if access:
-        app.add_routes(StatusPage(status, pool_name, plugins or Plugins(), access).routes())
+        app.add_routes(StatusPage(status, pool_name, plugins, access).routes())
     else:
         app.add_routes([web.get("/{path:.*}", _page_is_off)])
     app.on_response_prepare.append(_secure)
@@ -74,9 +71,7 @@ async def _secure(_: web.Request, response: web.StreamResponse) -> None:
 
 
 @asynccontextmanager
-async def serve(
-    host: str, port: int, status: Status, pool_name: str, access: PageAccess = _DEFAULT_ACCESS
-) -> AsyncIterator[None]:
+async def serve(host: str, port: int, status: Status, pool_name: str, access: PageAccess) -> AsyncIterator[None]:
     has_page = access.is_served_on(host)
     if not has_page:
         logger.info("serving only probes and metrics", advice=_PAGE_IS_OFF)

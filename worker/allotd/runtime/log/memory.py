@@ -102,15 +102,15 @@ class MemoryBroker:
 
 
 class MemoryLog:
-    def __init__(self, broker: MemoryBroker, pool: str = "default") -> None:
-        self.broker, self._pool = broker, pool
+    def __init__(self, broker: MemoryBroker) -> None:
+        self.broker = broker
 
     async def travel(self, step: str) -> None:
         """Awaited wherever a request or its answer would cross the network. A simulation puts its faults here."""
         await asyncio.sleep(0)
 
     def name(self, topic: PoolTopic) -> str:
-        return f"allotd.{self._pool}.{topic}"
+        return f"allotd.default.{topic}"
 
     async def missing(self) -> list[PoolTopic]:
         await self.travel("missing")
