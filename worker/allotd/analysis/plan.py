@@ -9,6 +9,7 @@ from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions
 from allotd.messages import events
 from allotd.messages.events import Event, MessageRejected
+from allotd.messages.work import job_of
 from allotd.state.pool import Pool
 
 _State = Literal["running", "waiting", "failed", "released"]
@@ -52,7 +53,7 @@ def plan(pool: Pool, plugins: Plugins, messages: Batch, now: float) -> Plan:
                 fate.evicted = fate.evicted or earlier.evicted
             fates[fate.id] = fate
     for fate in fates.values():  # a job's events stand for its tasks, and come after theirs
-        if fate.state == "waiting" and not fate.reason and (job := fates.get(fate.id.rsplit("/", 2)[0])):
+        if fate.state == "waiting" and not fate.reason and (job := fates.get(job_of(fate.id) or "")):
             fate.state, fate.reason = job.state, job.reason
     rejected = [event for event in decided if isinstance(event, MessageRejected)]
     draining = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.draining), key=lambda host: host.id)

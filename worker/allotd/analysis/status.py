@@ -96,11 +96,11 @@ class PoolStatus(Struct):
 def status(
     pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None, now: float = 0.0
 ) -> PoolStatus:
-    """Of too many groups it keeps those with most waiting, then running. `reasons` replace the announced ones."""
+    """Of too many groups it keeps the busiest. `reasons` replace the announced ones."""
     out_of_service = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.unusable), key=attrgetter("id"))
     groups: Iterable[Group] = pool.groups.by_path.values()
     if most_groups is not None:
-        groups = heapq.nsmallest(most_groups, groups, key=lambda g: (-g.waiting, -g.used.get("tasks", 0), g.path))
+        groups = heapq.nsmallest(most_groups, groups, key=busiest_first)
     return PoolStatus(
         pool.round,
         pool.seq,
@@ -118,6 +118,11 @@ def status(
         {host.id: probation_ends(pool, host) for host in out_of_service if is_on_probation(host)},
         {host.id: host.down_at for host in out_of_service if host.down_at is not None},
     )
+
+
+def busiest_first(group: Group) -> tuple[int, int, str]:
+    """By waiting tasks, then by running ones."""
+    return -group.waiting, -group.used.get("tasks", 0), group.path
 
 
 def is_on_probation(host: Host) -> bool:

@@ -13,6 +13,7 @@ from allotd.messages.commands import Rejection
 from allotd.state import changes
 from allotd.state.changes import AnyChange, Delta
 from allotd.state.pool import Pool
+from allotd.state.work import task_ids
 
 What = Literal[
     "sent", "submitted", "rejected", "resized", "updated", "pending", "held", "hold_ended", "assigned", "evicted",
@@ -124,7 +125,7 @@ class Timeline:
         if not self.id.startswith(change.id):
             return
         parts = change.parts if isinstance(change, commands.SubmitJob) else [change]
-        members = {f"{change.id}/{part.name}/{index}" for part in parts for index in range(part.count)}
+        members = {id for part in parts for id in task_ids(change.id, part.name, range(part.count))}
         if change.id == self.id:
             self.kind = "job"
             self._ids |= members

@@ -61,6 +61,6 @@ def _kafka_in_container(image: str) -> Iterator[str]:
     # This broker asks for no password, so only a remote engine publishes it beyond loopback.
     published: Any = (HOST, port) if host == HOST else port
     container.ports["9092"] = published
-    container.waiting_for(LogMessageWaitStrategy("Kafka Server started").with_startup_timeout(START_SECONDS))
+    container.waiting_for(LogMessageWaitStrategy(Broker.ready_line).with_startup_timeout(START_SECONDS))
     with container:
         yield f"{host}:{port}"

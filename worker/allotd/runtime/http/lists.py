@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from allotd.analysis.explain import why_it_stays
 from allotd.analysis.listing import is_within
-from allotd.analysis.status import GroupStatus, KeptRoom, group_status, kept_room
+from allotd.analysis.status import GroupStatus, KeptRoom, busiest_first, group_status, kept_room, promised_start
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.runtime.http.reader import Steps, in_steps
@@ -79,7 +79,7 @@ class HoldLine(Struct):
 def list_holds(most: int, pool: Pool) -> Rows[HoldLine]:
     """The soonest start first."""
     holds = (
-        HoldLine(hold.id, hold.group, len(hold.hosts), bool(hold.groups), hold.starts_by if hold.hosts else None)
+        HoldLine(hold.id, hold.group, len(hold.hosts), bool(hold.groups), promised_start(hold))
         for hold in pool.holds.claims.values()
     )
     return _cut(heapq.nsmallest(most + 1, holds, key=lambda hold: hold.starts_by or math.inf), most)
@@ -144,11 +144,10 @@ def list_hosts(query: ListQuery, pool: Pool) -> Steps[Rows[HostLine]]:
 
 
 def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupLine]]:
-    """The busiest first: by waiting tasks, then by running ones."""
     busiest, find = list[Group](), query.find.lower()
     for some in in_steps(list(pool.groups.by_path.values())):
         matching = (group for group in some if find in group.path.lower() and _is_within(group, query.group))
-        busiest = heapq.nsmallest(query.most + 1, [*busiest, *matching], key=_by_load)
+        busiest = heapq.nsmallest(query.most + 1, [*busiest, *matching], key=busiest_first)
         yield
     kept = kept_room(pool) if any(group.guaranteed for group in busiest) else {}
     rows = []
@@ -184,10 +183,6 @@ def _is_within(group: Group, path: str) -> bool:
 
 def _by_age(row: WorkLine) -> float:
     return row.since
-
-
-def _by_load(group: Group) -> tuple[int, int, str]:
-    return -group.waiting, -group.used.get("tasks", 0), group.path
 
 
 def _cut(rows: list[Row], most: int) -> Rows[Row]:

@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 from allotd.analysis.explain import Explanation, explain
-from allotd.analysis.listing import in_plain_units
 from allotd.analysis.obstacles import Obstacle, obstacles
-from allotd.analysis.status import resource_order
+from allotd.analysis.status import in_plain_units, probation_ends, resource_order
 from allotd.engine.fit import kept
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.guarantees import unused_guarantees
@@ -83,7 +82,7 @@ def _view(pool: Pool, host: Host) -> HostView:
         state=shown_state(host),
         lease_ran_out=host.lapsed,
         executor_left=host.left,
-        probation_ends=None if host.probation_ends is None else host.probation_ends + pool.missed,
+        probation_ends=probation_ends(pool, host),
         down_at=host.down_at,
         bad_gpus=host.bad_gpus,
         labels=dict(host.machine.labels),
