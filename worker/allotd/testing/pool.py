@@ -119,11 +119,8 @@ class ScratchPool:
         """A rejection that the test is unlikely to have meant. The code under test may have dealt with others."""
         for event in self._events:
             if _is_refusal(event) and event["seq"] not in self._known_rejections:
-                is_own = (
-                    event["source"]["topic"],
-                    event["source"]["partition"],
-                    event["source"]["offset"],
-                ) in self._sent
+                source = event["source"]
+                is_own = (source["topic"], source["partition"], source["offset"]) in self._sent
                 if is_own or event["reason"] in _ALWAYS_A_SLIP or event.get("id") == wanted.get("id", ""):
                     return event
         return None

@@ -63,9 +63,7 @@ class Growth(Struct):
 class _Attempt(NamedTuple):
     pool: Pool
     slots: list[list[int]]  # of each type's new hosts
-    wanting: set[
-        str
-    ]  # work that still waits, though its quota has room, and it waits for no other work and no back-off
+    wanting: set[str]  # work that still waits, and not for its quota, for other work or for a back-off
 
 
 def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress = quietly) -> Growth:

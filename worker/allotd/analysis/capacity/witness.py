@@ -118,9 +118,8 @@ def _cornered(census: Census) -> list[Cohort]:
     """Of the cohorts that rules or plug-ins may hem in, those with fewest places to go."""
     everybody = bool(census.pool.rules.exclusive) or census.reads_load or census.is_restricted
     choices: dict[Cohort, int] = {}
-    for cohort in [cohort for cohort in census.cohorts if cohort.keys or everybody][
-        : _LOOKS // 50 // len(census.alive)
-    ]:
+    hemmed_in = [cohort for cohort in census.cohorts if cohort.keys or everybody]
+    for cohort in hemmed_in[: _LOOKS // 50 // len(census.alive)]:
         with Lifting(census.pool) as trial:
             trial.lift(cohort.tasks[:1])
             choices[cohort] = len(alternatives(census.finder, cohort.tasks[0]))
