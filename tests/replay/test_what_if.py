@@ -38,10 +38,8 @@ async def test_changes_that_change_nothing_give_no_difference(site, seed, tmp_pa
 
 @pytest.mark.parametrize("seed", range(4))
 @virtually
-async def test_work_that_a_change_does_not_touch_takes_the_same_course_by_its_lengths(site, seed, monkeypatch):
+async def test_work_that_a_change_does_not_touch_takes_the_same_course_by_its_lengths(site, seed):
     """A task that only the changes can place makes the courses part at once, so all others end by their lengths."""
-    # One more host or task would touch holds, whose timing goes by the size of the pool.
-    monkeypatch.setitem(POLICY, "hold_after", 10_000)
     await site.log.create(await site.log.missing())
     await site.send("tasks", [task("odd", group="odd", tolerate=["odd"], resources={"odd": 1})])
     await busy_history(site, seed)
