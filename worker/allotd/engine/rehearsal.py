@@ -1,5 +1,6 @@
 """A few rounds that reach every kernel."""
 
+from allotd.engine.place.streak import FEWEST_TASKS
 from allotd.messages.commands import (
     Command,
     FinishTask,
@@ -35,6 +36,7 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [SubmitJob("many", "a", (Part("p", 4, large), Part("q", 13, small)), Terms(strategy="cheapest"))],
         [SubmitJob("waits", "b", (Part("p", 9, large),), Terms()), FinishTask("seated")],
         [SubmitTask(f"t{n}", "c", large, Terms()) for n in range(4)],
+        [SubmitTask(f"s{n}", "h", small, Terms()) for n in range(FEWEST_TASKS)],
         [FinishTask("apart/p/0")],
         [FinishTask("apart/p/1"), SubmitTask("later", "d", Request((("cpu", 10_000),)), Terms())],
         [FinishTask("waits/p/0"), SetPolicy(spares=1)],

@@ -8,6 +8,7 @@ NUMA cell. Free amounts go below zero on a host that shrank or adopted past its 
 every entry ever made, and a row's LOGGED is its latest.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +42,11 @@ def resized(table: Table, rows: int, columns: int) -> Table:
     """A named tuple of arrays, padded with zeros."""
     padded = (np.pad(a, [(0, new - old) for old, new in zip(a.shape, (rows, columns), strict=False)]) for a in table)
     return type(table)(*padded)
+
+
+def stacked(arrays: Sequence[Ints | bytes]) -> Ints:
+    """As `np.stack`, which takes ten times as long for many short arrays."""
+    return np.frombuffer(bytearray().join(arrays), np.int64).reshape(len(arrays), -1)  # type: ignore[arg-type]
 
 
 @inlined
@@ -104,3 +110,20 @@ def charge(rows: Ints, lent: Ints, log: Ints, slot: int, ask: Ints, sign: int, p
         lent[slot, column] += sign * ask[column]
     rows[slot, TASKS] += sign
     touch(rows, log, slot)
+
+
+@lean_kernel
+def charge_seat(
+    rows: Ints, devices: Ints, all_devices: Ints, cells: Ints, slot: int, ask: Ints, gpus: int, numa: int, sign: int
+) -> None:
+    """Likewise for some devices and cells, one bit each. A host that shrank may have lost those that a task holds."""
+    for device in range(rows[slot, DEVICES]):
+        share = sign * min(ask[GPU], DEVICE) * (gpus >> device & 1)
+        if all_devices[slot, device]:
+            devices[slot, device] -= share
+        else:  # a bad GPU is left out of the capacity, and so is its load
+            rows[slot, GPU] += share
+    for cell in range(rows[slot, CELLS]):
+        if numa >> cell & 1:
+            cells[slot, cell, 0] -= sign * ask[CELL_CPU]
+            cells[slot, cell, 1] -= sign * ask[CELL_MEMORY]

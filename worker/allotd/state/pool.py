@@ -182,9 +182,13 @@ class Pool:
         if shape.rules:
             self.rules.count(task, sign)
         if self.labelled.parts:
-            self.groups.charge_labelled(group, self.labelled.charges(shape, task.slot), sign, preemptible)
+            self.charge_labelled(task, sign)
         if self.holds.claims:
             self.holds.count(task, self.charges(task), sign, self.time)
+
+    def charge_labelled(self, task: Task, sign: int) -> None:
+        charges = self.labelled.charges(task.shape, task.slot)
+        self.groups.charge_labelled(task.group, charges, sign, task.terms.preemptible)
 
     def charges(self, task: Task, slot: int | None = None) -> dict[str, int]:
         """What a task counts under quotas on its host, or on another. The result is not to be changed."""

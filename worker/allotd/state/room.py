@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,18 @@ def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
     return np.pad(array, padding)
 
 
+@lru_cache(maxsize=1_024)
+def indexes(bits: int) -> tuple[int, ...]:
+    """The devices or cells that a kernel chose, one bit each."""
+    bits &= (1 << 64) - 1
+    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)
+
+
+@lru_cache(maxsize=1_024)
+def _bits(indexes: tuple[int, ...]) -> int:
+    return sum(-(1 << index) if index == 63 else 1 << index for index in indexes)  # a kernel's integers are signed
+
+
 class Room:
     PORTS = ""  # as the name of an amount, which no resource has
 
@@ -41,7 +53,6 @@ class Room:
         self.all_cells = self.cells.copy()
         self.ports_taken: dict[int, Counter[int]] = {}  # by slot; adopted tasks may share a port
         self.listed: Counter[str] = Counter()  # the capacity of all hosts, usable or not
-        self._bad_gpus: dict[int, tuple[int, ...]] = {}  # they are left out of the capacity, and so is their load
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
         self.log: Ints = np.zeros(1, np.int64)
         self.grow(slots)
@@ -91,7 +102,7 @@ class Room:
             self._resize(("devices", "all_devices"), 1, row[DEVICES])
         if row[CELLS] > self.cells.shape[1]:
             self._resize(("cells", "all_cells"), 1, row[CELLS])
-        self._bad_gpus[slot] = bad = tuple(device for device in bad_gpus if device < row[DEVICES])
+        bad = [device for device in bad_gpus if device < row[DEVICES]]
         row[layout.GPU] -= len(bad) * DEVICE
         for name, column in self.columns.items():
             self.listed[name] += row[column] - before[column]
@@ -125,17 +136,21 @@ class Room:
         return bound(charge, self.rows, self.lent, self.log, like=(0, self.log, 1, False))
 
     def charge_seat(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
-        # A host that shrank may have lost the device, cell or port that a task still holds.
-        for device in seat.gpus:
-            if device in self._bad_gpus[slot]:
-                self.rows[slot, layout.GPU] += sign * min(shape.gpu, DEVICE)
-            elif device < self.rows[slot, DEVICES]:
-                self.devices[slot, device] -= sign * min(shape.gpu, DEVICE)
-        for cell in seat.cells:
-            if cell < self.rows[slot, CELLS]:
-                self.cells[slot, cell] -= sign * self.ask(shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
+        if seat.gpus or seat.cells:
+            arrays = self.rows, self.devices, self.all_devices, self.cells
+            layout.charge_seat(*arrays, slot, self.ask(shape), _bits(seat.gpus), _bits(seat.cells), sign)
         if shape.request.ports:
-            self.rows[slot, PORTS] += sign * (shape.request.ports - self._count_ports(slot, seat.ports, sign))
+            self.charge_ports(slot, shape, seat, sign)
+
+    def charge_ports(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
+        # Its number of ports has been charged, though an adopted task may share one, or hold one that the host lost.
+        if uncounted := shape.request.ports - self._count_ports(slot, seat.ports, sign):
+            self.rows[slot, PORTS] += sign * uncounted
+
+    def seat(self, slot: int, shape: Shape, gpus: int, cells: int) -> Seat:
+        """With the devices and cells that a kernel chose, and the lowest free ports."""
+        ports = self.free_ports(slot, shape.request.ports) if shape.request.ports else ()
+        return Seat(indexes(gpus), indexes(cells), ports)
 
     def free_ports(self, slot: int, count: int) -> tuple[int, ...]:
         """The lowest that are free, up to `count`."""

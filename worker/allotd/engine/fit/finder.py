@@ -7,7 +7,6 @@ rules and exclusivity, and ALL_FENCES keeps off spare hosts and reserved room to
 import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
 
 import numpy as np
 from msgspec import structs
@@ -19,6 +18,7 @@ from allotd.engine.fit.mix_tables import Scarcity
 from allotd.engine.fit.reserved import RESERVED, Reserved
 from allotd.engine.fit.running import RunningTasks
 from allotd.engine.fit.scoring import Scorer, typical_host
+from allotd.engine.fit.shelf import Shelf
 from allotd.engine.fit.views import NO_RULES, Scan, Views
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import scan
@@ -26,6 +26,7 @@ from allotd.kernels.fit.rules import RuleTable, rules_cost
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import choose_cells, choose_devices
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, SHUNNED, SPARE, Ints
+from allotd.messages.codes import Strategy
 from allotd.messages.commands import Request
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
@@ -34,6 +35,7 @@ from allotd.state.shapes import Shape
 from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
+UNWELCOME = SHARED // 2  # a host with so much more bias than the least may lose to a held or kept one
 _CACHE_BYTES = 96 << 20  # for views, and again for the rest
 _ENTRY_BYTES = 2 << 10  # for the objects around the arrays
 _ANYBODY = Eligibility()
@@ -44,7 +46,7 @@ class Finder:
     def __init__(self, pool: Pool, plugins: Plugins) -> None:
         self.pool, self.plugins = pool, plugins
         self.rule_tables, self.reserved, self.running = rules.RuleTables(pool), Reserved(pool), RunningTasks(pool)
-        self._views = Views()
+        self.views, self.biases = Views(_CACHE_BYTES), Shelf(_CACHE_BYTES)
         self._scans: dict[Hashable, Scan] = {}
         self._usual_scans: dict[Shape, Scan] = {}  # a quicker way to the same
         self._filters: dict[Hashable, Filter] = {}
@@ -85,7 +87,7 @@ class Finder:
         if not (task.last_host or task.group.labelled_ceilings or any(map(is_preference, task.shape.rules))):
             slot, filter = self._best(task, fences, False), self.filter(task)
             if not (self.pool.holds.on_slot or reserved.kept) or (
-                slot >= 0 and filter.bias[slot] - filter.floor < SHARED // 2
+                slot >= 0 and filter.bias[slot] - filter.floor < UNWELCOME
             ):
                 return slot
         fences = reserved.binding(reserved.rights_of(task), fences)
@@ -112,7 +114,7 @@ class Finder:
             return home
         slot = known.best(table)
         if known.is_shared:
-            known.review()
+            known.review(1, known.blocks_scanned)
         return slot
 
     def _home(self, task: Task, bias: Ints, fences: int, table: RuleTable) -> int:
@@ -128,12 +130,10 @@ class Finder:
         shape, room = task.shape, self.pool.room
         if not shape.has_seat:
             return None
-        ask, scoring, request = room.ask(shape), self.scorer(task).scoring, shape.request
-        return Seat(
-            indexes(choose_devices(room.rows, room.devices, scoring, slot, ask)) if shape.gpu else (),
-            indexes(choose_cells(room.rows, room.cells, scoring, slot, ask)) if request.numa else (),
-            room.free_ports(slot, request.ports) if request.ports else (),
-        )
+        ask, scoring = room.ask(shape), self.scorer(task).scoring
+        gpus = choose_devices(room.rows, room.devices, scoring, slot, ask) if shape.gpu else 0
+        cells = choose_cells(room.rows, room.cells, scoring, slot, ask) if shape.request.numa else 0
+        return room.seat(slot, shape, gpus, cells)
 
     def fits(self, task: Task, slot: int) -> bool:
         room = self.pool.room
@@ -186,7 +186,7 @@ class Finder:
             if request.require and not (request.prefer or self._extended):
                 wider = self.filter(task, structs.replace(request, require=()))
             ask = self.pool.room.ask(task.shape)
-            known = self._scans[key] = Scan(self._views, self.scorer(task).tables, fences, ask, filter, wider)
+            known = self._scans[key] = Scan(self.views, self.scorer(task).tables, fences, ask, filter, wider)
         if is_usual and not task.shape.rules:
             self._usual_scans[task.shape] = known
             self._spend(task.shape.size_bytes + _ENTRY_BYTES)
@@ -199,11 +199,15 @@ class Finder:
         if (filter := self._filters.get(key)) is None:
             self._spend(8 * hosts.slots + _ENTRY_BYTES)
             filter = self._filters[key] = Filter(hosts, self.plugins, request, who, scorer.weights)
-            filter.key = key
+            filter.key, filter.shelf = key, self.biases
+            filter.row, filter.bias = self.biases.keep(filter.bias)
         return filter
 
     def scorer(self, task: Task) -> Scorer:
-        strategy = task.terms.strategy or self.pool.policy.strategy
+        return self.scorer_for(task.terms.strategy)
+
+    def scorer_for(self, strategy: Strategy | None) -> Scorer:
+        strategy = strategy or self.pool.policy.strategy
         name = "pack" if strategy == "cheapest" else strategy
         if name not in self._scorers:
             self._scorers[name] = Scorer(self.pool, name, self._scarcity.of_hosts)
@@ -211,17 +215,11 @@ class Finder:
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        if max(self._bytes, self._views.nbytes) > _CACHE_BYTES:
-            self._forget(views_too=self._views.nbytes > _CACHE_BYTES)
+        if max(self._bytes, self.views.shelf.nbytes) > _CACHE_BYTES:
+            self._forget(views_too=self.views.shelf.nbytes > _CACHE_BYTES)
 
     def _forget(self, *, views_too: bool) -> None:
         self._filters, self._scans, self._usual_scans, self._bytes = {}, {}, {}, 0
+        self.biases = Shelf(_CACHE_BYTES)
         if views_too:
-            self._views = Views()
-
-
-@lru_cache(maxsize=1_024)
-def indexes(bits: int) -> tuple[int, ...]:
-    """The devices or cells that a kernel chose, one bit each."""
-    bits &= (1 << 64) - 1
-    return tuple(index for index in range(bits.bit_length()) if bits >> index & 1)
+            self.views = Views(_CACHE_BYTES)

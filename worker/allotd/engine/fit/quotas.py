@@ -7,6 +7,7 @@ from allotd.engine.fit.guarantees import anywhere
 from allotd.kernels.rows import ALL_FENCES, KEPT
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import plain
+from allotd.state.groups import Group
 from allotd.state.pool import Pool
 from allotd.state.work import Task, Work, demand
 
@@ -42,10 +43,14 @@ def allows(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENC
     return not ((pool.holds.on_quota or finder.reserved.unused) and is_withheld(finder, tasks, fences))
 
 
+def shared_ceilings(pool: Pool, group: Group) -> list[tuple[Group, str, int]]:
+    """Those of its ceilings under which something could be held, or guaranteed to another group."""
+    return [ceiling for ceiling in group.ceilings if ceiling[0].children or ceiling[0].path in pool.holds.on_quota]
+
+
 def is_withheld(finder: Finder, tasks: list[Task], fences: int) -> bool:
     """Whether what is left under a ceiling, or in the pool as a whole, is held or guaranteed to others."""
-    reserved, group, on_quota = finder.reserved, tasks[0].group, finder.pool.holds.on_quota
-    shared = [ceiling for ceiling in group.ceilings if ceiling[0].children or ceiling[0].path in on_quota]
+    reserved, shared = finder.reserved, shared_ceilings(finder.pool, tasks[0].group)
     if not (shared or reserved.shelters):
         return False
     rights, amounts = reserved.rights(tasks), demand(tasks)

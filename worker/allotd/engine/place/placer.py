@@ -6,6 +6,7 @@ from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.fit.spares import Spares
 from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
+from allotd.engine.place.streak import Streak
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.reclaim.fair_share import FairShare
 from allotd.engine.reclaim.gathering import gather
@@ -41,9 +42,11 @@ class Placer:
         self._draft = draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
         self._victims: RoundCache | None = None
+        self._streak = Streak(self._finder, self._backlog, draft)
         refused: set[Work] = set()
         while self._passes() and self._pass_for_fair_shares(last_round, refused):
             pass
+        self._streak.end()
         self._lifecycle.start(draft.tasks)
         self._victims = None
         if draft.deferred:
@@ -63,7 +66,7 @@ class Placer:
                 return True
             reserved.choose_kept()
             record.steps += 1 + reserved.steps_to_choose // 4
-            for work in backlog.in_turn():
+            for work in backlog.in_turn(streak=None if record.spent else self._streak.run):
                 record.working_on = work.id
                 if diagnosis := self._place(work):
                     record.steps += diagnosis.steps

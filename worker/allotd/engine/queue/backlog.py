@@ -5,7 +5,7 @@ pool says what it did through a `note_` method. The invariant: the first work of
 the line's reason is true. It can all be rebuilt from the pool.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _WAITS_FOR: dict[WaitReason, int] = {
     "SEARCH_LIMIT": PAUSE,
 }
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_NO_TURN = None, None
 _MOMENT = 0.001
 _FEW_LINES = 16  # so few are all tried, which lets a small round rearrange for each
 _LINES_SIFTED_PER_TRY = 4_000
@@ -43,7 +44,7 @@ class Backlog:
     def __init__(self, pool: Pool, timers: Timers, hosts_interact: bool) -> None:
         self._pool, self._hosts_interact = pool, hosts_interact
         self.lines = Lines(pool)  # for others only to read
-        self._turns = Turns(pool, self.lines)
+        self.turns = Turns(pool, self.lines)
         self._parked: dict[Work, Line] = {}
         self._arrivals: list[Work] = []
         self._unanswered: list[Work] = []  # parked, and perhaps owed a reason
@@ -117,32 +118,39 @@ class Backlog:
         if urgent := [work for work in arrivals if work.displaced or work.id in pool.holds.claims]:
             for work in urgent:
                 self._wake([self._park(work)])
-        self._turns.add([work for work in arrivals if work not in self._parked] if self._parked else arrivals)
+        self.turns.add([work for work in arrivals if work not in self._parked] if self._parked else arrivals)
         rows = self._sift() if self._parked else np.empty(0, np.int64)
         self._sifted, self._woken, self._misses, self._false_hopes = self._changed, len(rows), 0, 0
         self._redescribed.clear()
-        if not (len(rows) or any(self._turns.arrivals.values())):
+        if not (len(rows) or any(self.turns.arrivals.values())):
             self._opened.clear()
             return False
         urgencies = self.lines.table.urgency[rows]
         most = min(int(urgencies.max(initial=USUAL)), DISPLACED)
-        self._turns.line_up(rows[urgencies >= most] if most else rows, with_arrivals=not most)
+        self.turns.line_up(rows[urgencies >= most] if most else rows, with_arrivals=not most)
         return True
 
-    def in_turn(self, rows: Ints | None = None) -> Iterator[Work]:
+    def in_turn(self, rows: Ints | None = None, streak: Callable[[], int] | None = None) -> Iterator[Work]:
         """The work of the pass, or else of these lines. Call `take` and `served` for what is placed.
 
-        The pass ends when room has grown and the turn moves on, so that the room goes to whoever is first.
+        The pass ends when room has grown and the turn moves on, so that the room goes to whoever is first. Until
+        room has grown, `streak` may take turns in between, and says how many tasks it placed.
         """
-        lines, parked, turns = self.lines, self._parked, self._turns
+        lines, parked, turns = self.lines, self._parked, self.turns
         if rows is not None:
             self._woken = self._misses = self._false_hopes = 0
             turns.line_up(rows, with_arrivals=False)
-        for work, line in turns:
+        pending = iter(turns)
+        while True:
+            if streak and turns.has_arrivals and self._loosened <= self._sifted:
+                self._changed += streak()
+            work, line = next(pending, _NO_TURN)
+            if work is None:
+                return
             if line is None:
                 if work.state != WAITING or (parked and work in parked):
                     continue
-                like = lines.by_key.get(likeness(self._pool, work)) if work.group in lines.by_group else None
+                like = lines.like(work) if work.group in lines.by_group else None
                 if like is not None and like.head.arrival < work.arrival:
                     self._join(work, like)
                     continue
@@ -155,8 +163,8 @@ class Backlog:
 
     def in_rank(self, rows: Ints) -> Iterator[Line]:
         """These lines, in the order of their turns, if none were placed."""
-        self._turns.line_up(rows, with_arrivals=False)
-        return (line for _, line in self._turns if line)
+        self.turns.line_up(rows, with_arrivals=False)
+        return (line for _, line in self.turns if line)
 
     def first_group(self) -> Group | None:
         """The one whose turn is next, of those with work that waits only for room or quota."""
@@ -173,7 +181,7 @@ class Backlog:
     def served(self, ask: Ints) -> None:
         """And now occupies it."""
         line = self._next_in_line
-        self._turns.served(line if line is not None and len(line) else None, ask)
+        self.turns.served(line if line is not None and len(line) else None, ask)
 
     def set_aside(self, work: Work) -> None:
         """Its line sleeps until `wake_work` is called."""
@@ -203,7 +211,7 @@ class Backlog:
 
     def end_round(self) -> None:
         """Line up the new work that has not had its turn."""
-        for work in (*self._turns.end_round(), *self._arrivals):
+        for work in (*self.turns.end_round(), *self._arrivals):
             if work.state == WAITING:
                 self._park(work)
         self._arrivals.clear()
@@ -257,6 +265,7 @@ class Backlog:
         if (line := self._parked.get(work)) is None:
             key = likeness(self._pool, work)
             self._join(work, line := self.lines.by_key.get(key) or self.lines.open(key, work))
+            self.turns.close(work.group.leaf)  # its like must now stand behind it
         return line
 
     def _join(self, work: Work, line: Line) -> None:

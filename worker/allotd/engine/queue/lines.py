@@ -137,6 +137,9 @@ class Lines:
         self._write_asks(row, work)
         return line
 
+    def like(self, work: Work) -> Line | None:
+        return self.by_key.get(likeness(self._pool, work))
+
     def close(self, line: Line) -> None:
         self.table.waits_for[line.row], self.table.length[line.row] = VACANT, 0
         del self.by_key[line.key], self.by_row[line.row], self.by_group[line.group][line]

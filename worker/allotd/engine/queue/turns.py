@@ -11,7 +11,8 @@ from allotd.kernels.compiler import bound
 from allotd.kernels.queue import turns as kernel
 from allotd.kernels.queue.sift import NO_LINE, chain
 from allotd.kernels.queue.turns import NOBODY
-from allotd.kernels.rows import Ints
+from allotd.kernels.rows import Ints, stacked
+from allotd.kernels.streak import CLOSED
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
@@ -41,8 +42,11 @@ class Turns:
         self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
         self._in_pass = self.arrivals
         self._uncounted: list[Work] = []  # arrivals that are not yet in what their groups want
-        self.leaf, self._turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
+        self.leaf, self.turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
         self._accounts: object = None
+        self._opened: set[int] = set()  # to a streak: the leaves whose arrivals are as it knows them
+        self.left: Ints = np.zeros(0, np.int64)  # by leaf, how many of those there are
+        self.has_arrivals = False  # this pass
 
     def add(self, arrivals: list[Work]) -> None:
         added: dict[int, list[Work]] = {}
@@ -51,6 +55,7 @@ class Turns:
         for account, works in added.items():
             works += self.arrivals.get(account, ())
             works.sort(key=order, reverse=True)
+            self.close(account)
         self.arrivals |= added
         self._uncounted += arrivals
 
@@ -59,9 +64,10 @@ class Turns:
         self._follow_pool()
         self.arrivals = {account: works for account, works in self.arrivals.items() if works}
         self._in_pass = self.arrivals if with_arrivals else {}
+        self.has_arrivals = bool(self._in_pass)
         accounts, new = self._lines.table.account[rows], np.fromiter(self._in_pass, np.int64)
-        self._first_line[new] = NO_LINE
-        chain(rows, accounts, self._first_line, self._next_line)
+        self.first_line[new] = NO_LINE
+        chain(rows, accounts, self.first_line, self._next_line)
         self._woken.clear()
         self.leaf = self._line_up(np.concatenate((accounts, new)))
 
@@ -77,6 +83,10 @@ class Turns:
                 if len(line):
                     yield line.head, line
             elif new:
+                if leaf in self._opened:
+                    self.left[leaf] -= 1
+                    if not lines:
+                        self.first_line[leaf] = NO_LINE
                 yield new.pop(), None
             else:
                 self.leaf = self._drop(leaf)
@@ -85,17 +95,33 @@ class Turns:
         """`line` is that of the work, if more is left in it."""
         if line:
             bisect.insort(self._woken[self.leaf], (-order(line.head), line), key=itemgetter(0))
-        self._turn += 1
-        self.leaf = self._serve(self.leaf, ask, self._turn)
+        self.turn += 1
+        self.leaf = self._serve(self.leaf, ask, self.turn)
+
+    def open(self, leaf: int) -> None:
+        self.left[leaf] = len(self.arrivals[leaf])
+        self._opened.add(leaf)
+
+    def close(self, leaf: int) -> None:
+        if leaf in self._opened:
+            self.left[leaf] = CLOSED
+            self._opened.remove(leaf)
+
+    def skip_to(self, leaf: int, served: list[int]) -> list[Work]:
+        """A streak has placed the next arrival of each of these leaves. Returns those."""
+        arrivals, self.leaf, self.turn = self.arrivals, leaf, self.turn + len(served)
+        return [arrivals[each].pop() for each in served]
 
     def end_round(self) -> list[Work]:
         """Returns the arrivals that have not had their turn."""
-        left, self.arrivals, self._turn = [work for works in self.arrivals.values() for work in works], {}, 0
+        left, self.arrivals, self.turn = [work for works in self.arrivals.values() for work in works], {}, 0
         self._uncounted = []
+        for leaf in list(self._opened):
+            self.close(leaf)
         return left
 
     def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:
-        rows, row = [], self._first_line.item(leaf)
+        rows, row = [], self.first_line.item(leaf)
         while row != NO_LINE:
             if (line := self._lines.by_row.get(row)) and line.group.leaf == leaf:
                 rows.append(row)
@@ -109,16 +135,17 @@ class Turns:
     def _follow_pool(self) -> None:
         pool, accounts, lines = self._pool, self._pool.groups.accounts.table, self._lines.table
         if self._accounts is not accounts:
-            self._accounts, self._table = accounts, kernel.new_table(*accounts.used.shape)
-            self._first_line = np.zeros(len(accounts.parent), np.int64)
-            self._line_up = bound(kernel.line_up, self._table, accounts, like=(accounts.turn,))
-            self._serve = bound(kernel.serve, self._table, accounts, like=(0, accounts.turn, 0))
-            self._drop = bound(kernel.drop, self._table, accounts, like=(0,))
-            self._want = bound(kernel.want, self._table, accounts, like=(accounts.turn, accounts.used, accounts.turn))
+            self._accounts, self.table = accounts, kernel.new_table(*accounts.used.shape)
+            self.first_line = np.zeros(len(accounts.parent), np.int64)
+            self.left = np.full(len(accounts.parent), CLOSED)
+            self._line_up = bound(kernel.line_up, self.table, accounts, like=(accounts.turn,))
+            self._serve = bound(kernel.serve, self.table, accounts, like=(0, accounts.turn, 0))
+            self._drop = bound(kernel.drop, self.table, accounts, like=(0,))
+            self._want = bound(kernel.want, self.table, accounts, like=(accounts.turn, accounts.used, accounts.turn))
         if len(self._next_line) < len(lines.tried):
             self._next_line = np.zeros(len(lines.tried), np.int64)
-        if not self._turn:  # the round's first pass
-            table, self._turn = self._table, pool.turn
+        if not self.turn:  # the round's first pass
+            table, self.turn = self.table, pool.turn
             table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), pool.totals(), 0
             self._lines.follow_columns()
             self._want(self._lines.table.account, self._lines.table.total, self._lines.table.length)
@@ -127,6 +154,5 @@ class Turns:
             asks = [
                 w.shape.ask if type(w) is Task and w.shape.layout == layout else ask(pool.tasks_of(w)) for w in works
             ]
-            stacked = np.frombuffer(bytearray().join(asks), np.int64).reshape(len(works), -1)  # type: ignore[arg-type]
-            self._want(np.array([work.group.leaf for work in works]), stacked, np.ones(len(works), np.int64))
+            self._want(np.array([work.group.leaf for work in works]), stacked(asks), np.ones(len(works), np.int64))
             self._uncounted = []

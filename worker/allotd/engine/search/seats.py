@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from allotd.engine.fit.finder import Place, indexes
+from allotd.engine.fit.finder import Place
 from allotd.engine.search.problem import Problem
 from allotd.state.changes import Seat
+from allotd.state.room import indexes
 
 
 def seated(problem: Problem, tasks: Sequence[int], slots: list[int], bits: list[list[int]]) -> list[Place]:

@@ -22,3 +22,18 @@ class Draft:
             self._pool.keep(work)
             work.state = DRAFTED
         self.tasks += tasks
+
+    def add_charged(self, tasks: list[Task], slots: list[int], gpus: list[int], cells: list[int]) -> None:
+        """Single tasks whose amounts, devices and cells are in the books already. No rule or hold counts them."""
+        pool, room = self._pool, self._pool.room
+        for task in tasks if pool.frozen else ():
+            pool.keep(task)
+        for index, task in enumerate(tasks):
+            task.slot, task.state = slots[index], DRAFTED
+            if task.shape.has_seat:
+                task.seat = seat = room.seat(task.slot, task.shape, gpus[index], cells[index])
+                if seat.ports:
+                    room.charge_ports(task.slot, task.shape, seat, 1)
+        for task in tasks if pool.labelled.parts else ():
+            pool.charge_labelled(task, 1)
+        self.tasks += tasks

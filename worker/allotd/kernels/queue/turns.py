@@ -158,7 +158,7 @@ def _sink(turns: TurnTable, accounts: AccountTable, parent: int, at: int) -> Non
 
 
 @inlined
-def _first(turns: TurnTable) -> int:
+def first_leaf(turns: TurnTable) -> int:
     account = ROOT
     while turns.heap_size[account]:
         account = turns.heaps[turns.heap_start[account]]
@@ -199,7 +199,7 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
                     turns.entitled[account] = 0
                 elif account != ROOT:
                     _rank(turns, accounts, account)
-    return _first(turns)
+    return first_leaf(turns)
 
 
 @lean_kernel
@@ -215,7 +215,7 @@ def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, tur
         _rank(turns, accounts, account)
         _sink(turns, accounts, parent, _TOP)
         account = parent
-    return _first(turns)
+    return first_leaf(turns)
 
 
 @lean_kernel
@@ -230,4 +230,4 @@ def drop(turns: TurnTable, accounts: AccountTable, account: int) -> int:
             turns.heaps[turns.heap_start[parent]] = turns.heaps[turns.heap_start[parent] + turns.heap_size[parent]]
         _sink(turns, accounts, parent, _TOP)
         account = parent
-    return _first(turns)
+    return first_leaf(turns)

@@ -1,0 +1,103 @@
+"""Lets kernels/streak.py take the turns of new tasks for which the placer would do no more than find the best host.
+
+It stops at any other work, and at a task that finds no room. The placer tries that, and the streak goes on afterwards.
+So it saves calls, and changes no decision.
+"""
+
+from typing import cast
+
+import numpy as np
+
+from allotd.engine.fit import quotas
+from allotd.engine.fit.finder import UNWELCOME, Finder
+from allotd.engine.fit.views import NO_RULES, Scan
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.work.draft import Draft
+from allotd.kernels import streak as kernel
+from allotd.kernels.compiler import bound
+from allotd.kernels.rows import ALL_FENCES, PLENTY, Ints, stacked
+from allotd.kernels.streak import CLOSED, Arrivals, Requests
+from allotd.state.groups import Group
+from allotd.state.work import Task, Work
+
+FEWEST_TASKS = 16  # fewer are placed sooner than a streak is prepared
+
+
+class Streak:
+    """Good for one round. It knows the arrivals that there are when it is first asked."""
+
+    def __init__(self, finder: Finder, backlog: Backlog, draft: Draft) -> None:
+        self._pool, self._finder, self._backlog, self._draft = finder.pool, finder, backlog, draft
+        self._turns = backlog.turns
+        self._scans: dict[Scan, int] | None = None
+
+    def run(self) -> int:
+        """Drafts tasks from the turn that is next, and returns how many."""
+        turns, reserved = self._turns, self._finder.reserved
+        if self._scans is None:
+            self._prepare()
+        if not self._scans or reserved.shelters:
+            return 0
+        count, leaf = self._place(turns.turn, UNWELCOME if reserved.in_force else PLENTY)
+        leaves, slots, gpus, cells = self._placed[:, :count].tolist()
+        self._draft.add_charged(cast(list[Task], turns.skip_to(leaf, leaves)), slots, gpus, cells)
+        return count
+
+    def end(self) -> None:
+        if self._scans:
+            effort = self._fields[:, kernel.SCANS : kernel.BLOCKS + 1].tolist()
+            for scan, (scans, blocks) in zip(self._scans, effort, strict=True):
+                if scan.is_shared:
+                    scan.review(scans, blocks)
+
+    def _prepare(self) -> None:
+        pool, turns, self._scans = self._pool, self._turns, {}
+        if sum(map(len, turns.arrivals.values())) < FEWEST_TASKS:
+            return
+        starts, requests, preemptible = np.empty_like(turns.left), list[int](), list[bool]()
+        for leaf, works in turns.arrivals.items():
+            if works and self._is_open(works[0].group):
+                starts[leaf] = len(requests)
+                turns.open(leaf)
+                requests += self._requests_of(works, self._scans)
+                preemptible += [work.terms.preemptible for work in works]
+        if not self._scans:
+            return
+        tables = self._finder.scorer_for(None).tables
+        rows = self._tabulate(list(self._scans))
+        arrivals = Arrivals(turns.first_line, turns.left, starts, rows[requests], np.array(preemptible, np.int64))
+        self._placed = np.empty((kernel.PLACE, len(requests)), np.int64)
+        books = turns.table, pool.groups.accounts.table, tables, pool.room.lent, pool.room.all_devices
+        self._place = bound(kernel.place_in_turn, *books, arrivals, self._requests, NO_RULES, self._placed, like=(0, 0))
+
+    def _is_open(self, group: Group) -> bool:
+        """Whether the kernels see all that quotas make of its tasks."""
+        pool = self._pool
+        if pool.labelled.parts and (group.labelled_ceilings or group.guarded):
+            return False
+        return not ((pool.holds.on_quota or pool.groups.owners) and quotas.shared_ceilings(pool, group))
+
+    def _requests_of(self, works: list[Work], scans: dict[Scan, int]) -> list[int]:
+        """Of one group's arrivals."""
+        scan_for, lines = self._finder.scan, self._backlog.lines
+        has_lines = works[0].group in lines.by_group
+        return [
+            scans.setdefault(scan_for(work, ALL_FENCES), len(scans))
+            if type(work) is Task
+            and not (work.attempt or work.reason or work.job or work.shape.rules)
+            and not (work.terms.time_limit and quotas.is_too_long(work))
+            and not (has_lines and lines.like(work))
+            else CLOSED
+            for work in works
+        ]
+
+    def _tabulate(self, scans: list[Scan]) -> Ints:
+        """Returns each one's row, or CLOSED; and CLOSED last, where that index leads."""
+        finder, tables = self._finder, self._finder.scorer_for(None).tables
+        views, biases = finder.views.shelf, finder.biases
+        self._fields = fields = stacked([scan.fields for scan in scans])
+        asks, viewed = stacked([scan.query.ask for scan in scans]), stacked([scan.viewed.ask for scan in scans])
+        self._requests = Requests(fields, asks, viewed, views.matrix, biases.matrix)
+        is_shelved = (fields[:, : kernel.FLOOR] >= 0).all(axis=1)
+        is_usual = [s.tables is tables and s.filter.shelf is biases and not s.filter.reads_load for s in scans]
+        return np.append(np.where(is_shelved & is_usual, np.arange(len(scans)), CLOSED), CLOSED)
