@@ -93,7 +93,7 @@ class Engine:
             is_catching_up = self.busy and self._behind
             taken = self._read(batches, (0 if is_catching_up else record.most_steps) if bounded else math.inf)
             # If the steps have run out, what is left unread is no older than what has been read.
-            lag = max((1.0, *(delay for batch in batches for delay in batch.delays))) if record.spent else 0.0
+            lag = max([1.0, *(max(batch.delays, default=0) for batch in batches)]) if record.spent else 0.0
             read_until = -math.inf if is_catching_up and not taken else now - max(lag, conditions.lag)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)

@@ -6,6 +6,7 @@ round alone, never from what happens to be cached, or a replay would stop at ano
 
 from allotd.messages.commands import Request
 from allotd.messages.events import Event
+from allotd.state.apply import APPLY
 from allotd.state.changes import AnyChange
 from allotd.state.pool import Pool
 from allotd.state.work import Task
@@ -35,7 +36,7 @@ class RoundRecord:
         return self.steps >= self.most_steps
 
     def apply(self, change: AnyChange) -> None:
-        self.pool.apply(change)
+        APPLY[type(change)](self.pool, change)
         self.changes.append(change)
 
     def stamp(self) -> tuple[int, int, float]:

@@ -7,13 +7,14 @@ from allotd.messages import limits
 
 Ending = Literal["FINISHED", "FAILED", "CANCELLED"]
 _ENDINGS: tuple[Ending | None, ...] = (None, "FINISHED", "FAILED", "CANCELLED")
+_ENDING_CODES = {ending: code for code, ending in enumerate(_ENDINGS)}
 _ENDING_BITS = 2
 NOT_KEPT = 0  # as a code: the id was only barred, or it ended under format 1
 
 
 def code_of(ending: Ending, fingerprint: int) -> int:
     """One integer takes less memory, a million times over."""
-    return fingerprint << _ENDING_BITS | _ENDINGS.index(ending)
+    return fingerprint << _ENDING_BITS | _ENDING_CODES[ending]
 
 
 class EndedIds:

@@ -96,7 +96,7 @@ class Pool:
 
     def fingerprint(self, work: Work) -> int:
         """Of the submission that took its id; 0 if that is not known."""
-        if isinstance(work, Job) or work.fingerprint:
+        if work.fingerprint or type(work) is not Task:
             return work.fingerprint
         return OF_A_JOBS_TASK if work.job else of_task(work.group.path, work.shape, work.terms, work.meta)
 

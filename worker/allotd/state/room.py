@@ -129,6 +129,7 @@ class Room:
                 ask[layout.CELL_CPU] = -(-ask[CPU] // request.numa)
                 ask[layout.CELL_MEMORY] = -(-ask[layout.MEMORY] // request.numa)
             shape.ask, shape.layout = np.array(ask, np.int64), self.layout
+            shape.packed = shape.ask.tobytes()
         return shape.ask
 
     @cached_property

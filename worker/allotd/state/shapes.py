@@ -22,12 +22,14 @@ class Shape:
         "gpu",
         "has_seat",
         "layout",
+        "packed",
         "request",
         "rules",
         "shown",
         "size_bytes",
     )
     ask: Ints  # the host table's to keep, along with the layout that it is for
+    packed: bytes  # the same, which is quicker to stack
 
     def __init__(self, request: Request) -> None:
         self.request = request

@@ -14,6 +14,8 @@ from allotd.messages.commands import Rejection
 from allotd.messages.events import MessageApplied, MessageRejected
 from allotd.state.changes import Delayed
 
+_SUBMISSIONS = commands.SubmitTask, commands.SubmitJob
+
 
 class Admission:
     def __init__(self, record: RoundRecord, work: WorkAdmission, quotas: QuotaAdmission, hosts: HostAdmission) -> None:
@@ -42,7 +44,8 @@ class Admission:
 
     def read(self, batch: Batch, before: int, steps: float) -> int:
         """Applies messages until the round has spent so many steps. Returns how many it read."""
-        record, handlers, delays = self._record, self._handlers, batch.delays
+        record, pool, handlers, delays = self._record, self._record.pool, self._handlers, batch.delays
+        command: Any
         for index, command in enumerate(batch.commands):
             if record.steps >= steps:
                 return index
@@ -55,11 +58,7 @@ class Admission:
                 rejected.id, rejected.state, rejected.same = verdict.id, verdict.state, verdict.same
                 record.events.append(rejected)
                 continue
-            if delays and delays[index]:
-                self._note_delay(command, delays[index])
+            is_late = delays and type(command) in _SUBMISSIONS and delays[index]
+            if is_late and (command.id in pool.waiting or command.id in pool.jobs):
+                record.apply(Delayed(command.id, delays[index]))
         return len(batch.commands)
-
-    def _note_delay(self, command: object, seconds: float) -> None:
-        pool = self._record.pool
-        if isinstance(command, commands.SubmitTask | commands.SubmitJob) and pool.state_of(command.id) == "waiting":
-            self._record.apply(Delayed(command.id, seconds))

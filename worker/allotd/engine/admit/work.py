@@ -53,7 +53,8 @@ class WorkAdmission:
             self._attempts.fail(task, command.result)
         else:
             self._lifecycle.release(task, "FINISHED", command.result)
-        self._record.steps += len(command.result) // BYTES_PER_STEP
+        if command.result:
+            self._record.steps += len(command.result) // BYTES_PER_STEP
         return None
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:

@@ -113,12 +113,16 @@ class Backlog:
 
         While any of it is urgent, the pass is over the most urgent alone.
         """
-        pool, arrivals = self._pool, [work for work in dict.fromkeys(self._arrivals) if work.state == WAITING]
-        self._arrivals = []
-        if urgent := [work for work in arrivals if work.displaced or work.id in pool.holds.claims]:
-            for work in urgent:
+        claims, parked, new = self._pool.holds.claims, self._parked, list[Work]()
+        for work in dict.fromkeys(self._arrivals):
+            if work.state != WAITING:
+                continue
+            if work.displaced or (claims and work.id in claims):
                 self._wake([self._park(work)])
-        self.turns.add([work for work in arrivals if work not in self._parked] if self._parked else arrivals)
+            elif not (parked and work in parked):
+                new.append(work)
+        self._arrivals = []
+        self.turns.add(new)
         rows = self._sift() if self._parked else np.empty(0, np.int64)
         self._sifted, self._woken, self._misses, self._false_hopes = self._changed, len(rows), 0, 0
         self._redescribed.clear()

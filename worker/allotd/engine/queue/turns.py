@@ -1,6 +1,7 @@
 """One pass over some waiting work, in the order in which it has its turn."""
 
 import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
@@ -41,7 +42,9 @@ class Turns:
         self.arrivals: dict[int, list[Work]] = {}  # work that is in no line, by account, the first to be tried last
         self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
         self._in_pass = self.arrivals
-        self._uncounted: list[Work] = []  # arrivals that are not yet in what their groups want
+        self._uncounted: list[
+            tuple[int, list[Work]]
+        ] = []  # by leaf, the arrivals that are not yet in what their groups want
         self.leaf, self.turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
         self._accounts: object = None
         self._opened: set[int] = set()  # to a streak: the leaves whose arrivals are as it knows them
@@ -49,15 +52,15 @@ class Turns:
         self.has_arrivals = False  # this pass
 
     def add(self, arrivals: list[Work]) -> None:
-        added: dict[int, list[Work]] = {}
+        added: dict[int, list[Work]] = defaultdict(list)
         for work in reversed(arrivals):
-            added.setdefault(work.group.leaf, []).append(work)
+            added[work.group.leaf].append(work)
+        self._uncounted += ((leaf, works.copy()) for leaf, works in added.items())
         for account, works in added.items():
             works += self.arrivals.get(account, ())
             works.sort(key=order, reverse=True)
             self.close(account)
         self.arrivals |= added
-        self._uncounted += arrivals
 
     def line_up(self, rows: Ints, *, with_arrivals: bool) -> None:
         """Begin a pass over these lines."""
@@ -149,10 +152,13 @@ class Turns:
             table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), pool.totals(), 0
             self._lines.follow_columns()
             self._want(self._lines.table.account, self._lines.table.total, self._lines.table.length)
-        if works := self._uncounted:
+        if uncounted := self._uncounted:
             ask, layout = pool.ask, pool.room.layout
             asks = [
-                w.shape.ask if type(w) is Task and w.shape.layout == layout else ask(pool.tasks_of(w)) for w in works
+                work.shape.packed if type(work) is Task and work.shape.layout == layout else ask(pool.tasks_of(work))
+                for _, works in uncounted
+                for work in works
             ]
-            self._want(np.array([work.group.leaf for work in works]), stacked(asks), np.ones(len(works), np.int64))
+            leaves = np.array([leaf for leaf, _ in uncounted]).repeat([len(works) for _, works in uncounted])
+            self._want(leaves, stacked(asks), np.ones(len(asks), np.int64))
             self._uncounted = []

@@ -51,7 +51,12 @@ class _Sketch(NamedTuple):
 @lean_kernel
 def _sketch(scoring: Ints, ask: Ints) -> _Sketch:
     skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(scoring, ask[CPU], ask[MEMORY])
-    return _Sketch(order.summary_of(ask), order.STANDING if ask[GPU] else order.FLOOR, skew)
+    floors = order.STANDING
+    for size in range(0 if ask[GPU] else order.SIZES):
+        cpu, memory = order.amounts_of_size(scoring, size)
+        if size == 0 or (0 < cpu <= ask[CPU] and memory <= ask[MEMORY]):
+            floors = order.FLOORS + size
+    return _Sketch(order.summary_of(ask), floors, skew)
 
 
 @inlined
@@ -59,30 +64,87 @@ def _skew_cost(recency: Ints, entry: int, sketch: _Sketch) -> int:
     return min(widening(recency[order.SKEW, entry], sketch.skew), MOST_PER_COST)
 
 
+@inlined
+def _entry_floor(recency: Ints, entry: Any, sketch: _Sketch) -> int:
+    floor = recency[np.uint64(sketch.floors), entry] + _skew_cost(recency, entry, sketch)
+    return int(floor) if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED
+
+
+# These loops have no branch, and unsigned indexes that Numba need not test for wrapping, so that they are vectorised.
+# A set of entries or blocks has one bit for each, since a loop over bits is mispredicted less than one with a test.
+
+
 @lean_kernel
 def _block_floor(recency: Ints, block: int, sketch: _Sketch, least_bias: int) -> int:
-    """No branch, and unsigned indexes that Numba need not test for wrapping, so that this is vectorised."""
     least = BLOCKED
     for offset in range(BLOCK):
-        entry: Any = np.uint64(block * BLOCK + offset)
-        floor = recency[np.uint64(sketch.floors), entry] + _skew_cost(recency, entry, sketch)
-        least = min(least, floor if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED)
+        least = min(least, _entry_floor(recency, np.uint64(block * BLOCK + offset), sketch))
     return min(least + least_bias, BLOCKED) if least < BLOCKED else BLOCKED
 
 
 @lean_kernel
+def _contenders(recency: Ints, block: int, sketch: _Sketch, least_bias: int, to_beat: int) -> tuple[int, int]:
+    """The set of a block's entries that could win, and a floor on the others."""
+    chosen, rest, bar = 0, BLOCKED, min(to_beat - least_bias, BLOCKED - 1)
+    for offset in range(BLOCK):
+        floor = _entry_floor(recency, np.uint64(block * BLOCK + offset), sketch)
+        chosen |= (1 << offset) if floor <= bar else 0
+        rest = min(rest, BLOCKED if floor <= bar else floor)
+    return chosen, min(rest + least_bias, BLOCKED) if rest < BLOCKED else BLOCKED
+
+
+@lean_kernel
+def _least(values: Ints, first: int, count: int) -> int:
+    least = BLOCKED
+    for offset in range(count):
+        least = min(least, values[np.uint64(first + offset)])
+    return least
+
+
+@lean_kernel
+def _at_most(values: Ints, first: int, count: int, bar: int) -> int:
+    chosen = 0
+    for offset in range(count):
+        chosen |= (1 << offset) if values[np.uint64(first + offset)] <= bar else 0
+    return chosen
+
+
+@inlined
+def _highest(bits: int) -> int:
+    return int((np.float64(bits).view(np.int64) >> 52) - 1023)
+
+
+@inlined
 def _scan_block(
     tables: Tables, view: Ints, query: Query, sketch: _Sketch, table: RuleTable, rules: int, block: int, to_beat: int
 ) -> tuple[int, int]:
     """The block's best entry under so many rules, and its key; or no mark and a floor, if that is above `to_beat`."""
+    entries, rest = _contenders(tables.recency, block, sketch, view[LEAST_BIAS], to_beat)
+    if not entries:
+        return _UNMARKED, rest
+    winner, least, others = _scan_entries(tables, view, query, sketch, table, rules, block * BLOCK, entries, to_beat)
+    return (winner, least) if least < min(rest, others) else (_UNMARKED, min(rest, others))
+
+
+@lean_kernel
+def _scan_entries(
+    tables: Tables,
+    view: Ints,
+    query: Query,
+    sketch: _Sketch,
+    table: RuleTable,
+    rules: int,
+    first: int,
+    entries: int,
+    to_beat: int,
+) -> tuple[int, int, int]:
+    """The best of a set of entries and its key, and a floor on those that it did not look at closely."""
     rows, recency, scoring, (ask, bias) = tables.rows, tables.recency, tables.scoring, query
-    floor = _block_floor(recency, block, sketch, view[LEAST_BIAS])
-    if floor > to_beat:
-        return _UNMARKED, floor
     winner, least, rest = _UNMARKED, BLOCKED, BLOCKED
     beaten = NO_TWINS  # the rest of these twins can do no better than one that has been looked at
-    for entry in range(max(block, 0) * BLOCK, (block + 1) * BLOCK):
-        if not covers(recency[SUMMARY, entry], sketch.summary) or recency[TWINS, entry] == beaten != NO_TWINS:
+    while entries:
+        entry, entries = max(first + _highest(entries & -entries), 0), entries & entries - 1
+        if recency[TWINS, entry] == beaten != NO_TWINS:
             continue
         # Each test is dearer than the last, and raises the floor on the key.
         slot, skew, bar = max(recency[SLOT, entry], 0), _skew_cost(recency, entry, sketch), min(least, to_beat)
@@ -107,16 +169,7 @@ def _scan_block(
             key = added + (recency[order.STANDING, entry] + marginal_cost(tables, slot, ask) if ask[SPLIT] else score)
             if key < least or (key == least and _outranks(rows, recency, entry, winner)):
                 winner, least = entry, key
-    return (winner, least) if least < rest else (_UNMARKED, rest)
-
-
-@inlined
-def _least(values: Ints, first: int, end: int) -> int:
-    at, least = first, values[first]
-    for index in range(first, end):
-        at = index if values[index] <= least else at
-        least = min(least, values[index])
-    return at
+    return winner, least, rest
 
 
 @inlined
@@ -158,24 +211,27 @@ def best_host(tables: Tables, view: Ints, viewed: Query, query: Query, is_narrow
 
     # The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor.
     best_key, best, sections = BLOCKED - 1, _UNMARKED, (blocks + SECTION - 1) // SECTION
-    section = _least(tops, 0, sections) + 1
+    section, lowest = sections, _least(tops, ZERO, sections)
+    while tops[section - 1] > lowest:
+        section -= 1
     for _ in range(sections):
         section = section - 1 if section else sections - 1
         if tops[section] > best_key:
             continue
         if _is_unmarked(recency, top_marks[section]):
-            first, end = section * SECTION, min((section + 1) * SECTION, blocks)
-            block, to_beat = _least(floors, first, end) + 1 if best < 0 else end, best_key
-            winner, rest = _UNMARKED, BLOCKED
-            for _ in range(first, end):
-                block = block - 1 if block > first else end - 1
+            first, count = section * SECTION, min(SECTION, blocks - section * SECTION)
+            winner, to_beat, seen = _UNMARKED, best_key, 0
+            left = _at_most(floors, first, count, min(_least(floors, first, count), to_beat) if best < 0 else to_beat)
+            while left:
+                block, seen = first + _highest(left), seen | 1 << _highest(left)
                 if floors[block] <= to_beat and _is_unmarked(recency, marks[block]):
                     marks[block], floors[block] = _scan_block(tables, view, viewed, wide, table, ZERO, block, to_beat)
-                if floors[block] > to_beat:
-                    rest = min(rest, floors[block])
-                elif floors[block] < to_beat or _outranks(rows, recency, marks[block], winner):
+                if floors[block] < to_beat or (
+                    floors[block] == to_beat and _outranks(rows, recency, marks[block], winner)
+                ):
                     winner, to_beat = marks[block], floors[block]
-            top_marks[section], tops[section] = winner, rest if winner == _UNMARKED else to_beat
+                left = left & ~seen or _at_most(floors, first, count, to_beat) & ~seen
+            top_marks[section], tops[section] = winner, _least(floors, first, count)
         if tops[section] < best_key or (
             tops[section] == best_key and _outranks(rows, recency, top_marks[section], best)
         ):

@@ -6,8 +6,8 @@ compacted, and shapes must look again at the entries that moved. So the first en
 alone for as long as compacting the rest is enough.
 
 An entry has the host's SLOT, and its SUMMARY: its room in one word, coarsely, so that one subtraction shows whether
-an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and FLOOR a higher one for
-asks without GPUs, which cannot leave fewer stranded.
+an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and the FLOORS are higher ones
+for asks without GPUs: those cannot leave fewer stranded than are now, or than a smaller ask of each SIZE would.
 
 A list that is made anew has like hosts together, by rank. Those that no ask can tell apart get the same TWINS number,
 so that a scan need score only the first. Most empty hosts have many twins.
@@ -16,7 +16,8 @@ so that a scan need score only the first. Most empty hosts have many twins.
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.score import skew_of, standing_cost
+from allotd.kernels.fit.score import cost_given, skew_of, standing_cost
+from allotd.kernels.fit.stranding import PER_GPU
 from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, MEMORY, PORTS, RANK, Ints
 
@@ -26,7 +27,9 @@ STALE = 0  # as a summary
 NO_TWINS = -1
 
 # The list's rows. PLACE gives each slot's entry, ORDER the slots as first entered, and COUNTERS opens with the next.
-SUMMARY, FLOOR, STANDING, SKEW, WASTE, SLOT, TWINS, PLACE, ORDER, COUNTERS = range(10)
+SIZES = 4
+SUMMARY, STANDING, SKEW, WASTE, SLOT, TWINS, FLOORS = range(7)
+PLACE, ORDER, COUNTERS = range(FLOORS + SIZES, FLOORS + SIZES + 3)
 LOG_SEEN, LENGTH, COMPACTIONS, FULL_COMPACTIONS = range(4)
 
 _LANE_BITS = 12  # of a summary, for each standard resource; the top one catches a borrow
@@ -62,6 +65,13 @@ def covers(summary: int, wanted: int) -> bool:
     return (summary - wanted) & summary & _BORROWS == _BORROWS
 
 
+@inlined
+def amounts_of_size(scoring: Ints, size: int) -> tuple[int, int]:
+    """Cpu and memory, in steps of four up to what the mix asks for with a GPU. The least is nothing."""
+    shift = 2 * (SIZES - 1 - size)
+    return (scoring[PER_GPU] >> shift) * (size > 0), (scoring[PER_GPU + 1] >> shift + 2) * (size > 0)
+
+
 @lean_kernel
 def _enter(tables: Tables, slot: int) -> None:
     rows, devices, standing, recency = tables.rows, tables.devices, tables.standing, tables.recency
@@ -75,7 +85,10 @@ def _enter(tables: Tables, slot: int) -> None:
     standing[slot], stranded, waste = standing_cost(rows, tables.capacity, devices, tables.scoring, slot)
     end = recency[COUNTERS, LENGTH]
     recency[SUMMARY, end], recency[SLOT, end] = summary, slot
-    recency[FLOOR, end], recency[STANDING, end], recency[WASTE, end] = standing[slot] + stranded, standing[slot], waste
+    recency[FLOORS, end], recency[STANDING, end], recency[WASTE, end] = standing[slot] + stranded, standing[slot], waste
+    for size in range(1, SIZES):
+        cpu, memory = amounts_of_size(tables.scoring, size)
+        recency[FLOORS + size, end] = standing[slot] + cost_given(rows, tables.scoring, slot, cpu, memory, 0, 0, waste)
     recency[SKEW, end] = skew_of(tables.scoring, rows[slot, CPU], rows[slot, MEMORY])
     recency[TWINS, end], recency[PLACE, slot], recency[COUNTERS, LENGTH] = NO_TWINS, end, end + 1
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from allotd.engine.rounds import Batch
 from allotd.journal.entries import Cursor, Messages
@@ -36,14 +39,8 @@ class RoundInput:
 
     def batches(self) -> list[Batch]:
         return [
-            Batch(
-                queue.origin,
-                queue.applied.partition,
-                queue.offsets[:count],
-                queue.commands[:count],
-                self._delays(queue, count),
-            )
-            for queue, count in self.queues
+            Batch(queue.origin, queue.applied.partition, queue.offsets[:count], queue.commands[:count], delays)
+            for (queue, count), delays in zip(self.queues, self._delays, strict=True)
             if count
         ]
 
@@ -65,9 +62,9 @@ class RoundInput:
                 queue.offsets[:count],
                 queue.values[:count],
                 {},
-                self._delays(queue, count),
+                delays[:count],
             )
-            for queue, count in self.first(taken)
+            for (queue, count), delays in zip(self.first(taken), self._delays, strict=True)
             if count
         }
         for event in events:
@@ -76,11 +73,15 @@ class RoundInput:
                 read[event.source.topic, event.source.partition].rejections[event.source.offset] = verdict
         return list(read.values())
 
-    def _delays(self, queue: PartitionQueue, count: int) -> list[float]:
+    @cached_property
+    def _delays(self) -> list[list[float]]:
+        return [self._delays_in(queue, count) if count else [] for queue, count in self.queues]
+
+    def _delays_in(self, queue: PartitionQueue, count: int) -> list[float]:
         """For how long each task has lain unread, or nothing if even the first is fresh."""
         longest = self.time - self.sent_after
         if queue.applied.topic != "tasks" or min(longest, self.time - queue.timestamps[0] / 1000) <= _LATE_SECONDS:
             return []
-        # A record may have no time, which Kafka gives as -1.
-        delays = (min(longest, self.time - stamp / 1000) if stamp > 0 else 0 for stamp in queue.timestamps[:count])
-        return [round(max(0.0, delay), 3) for delay in delays]
+        stamps = np.fromiter(queue.timestamps, np.int64, count)  # a record may have no time, which Kafka gives as -1
+        delays: list[float] = np.where(stamps > 0, self.time - stamps / 1000, 0).clip(0, longest).round(3).tolist()
+        return delays

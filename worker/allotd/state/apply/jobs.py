@@ -74,9 +74,11 @@ def mended(pool: Pool, change: Mended) -> None:
 
 
 def delay(pool: Pool, change: Delayed) -> None:
-    work = pool.work(change.id)
-    for each in (work, *pool.tasks_of(work)):
-        each.delay = change.seconds
+    work = pool.tasks.get(change.id) or pool.jobs[change.id]
+    work.delay = change.seconds
+    if type(work) is Job:
+        for task in pool.tasks_of(work):
+            task.delay = change.seconds
 
 
 def end(pool: Pool, change: End) -> None:
