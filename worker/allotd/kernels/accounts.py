@@ -31,6 +31,7 @@ class AccountTable(NamedTuple):
     guaranteed: Ints
     used: Ints
     lent: Ints  # the part of `used` that is preemptible
+    charged_at: Ints  # by the count of all charges
     # Use is integrated only between rounds, so that trials inside a round leave no trace in it.
     charged: Ints  # since it was last looked at
     settled_at: Floats
@@ -50,7 +51,9 @@ def new_table(columns: int) -> AccountTable:
 
 @lean_kernel
 def charge(accounts: AccountTable, account: int, ask: Ints, sign: int, preemptible: bool) -> None:
+    clock = accounts.charged_at[ROOT] + 1
     while account != NO_PARENT:
+        accounts.charged_at[account] = clock
         for column in range(COUNT, len(ask)):
             accounts.used[account, column] += sign * ask[column]
         for column in range(COUNT, len(ask) if preemptible else 0):

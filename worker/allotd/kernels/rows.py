@@ -94,6 +94,15 @@ def add_rows(rows: Ints, slots: Ints, amounts: Ints) -> None:
 
 
 @lean_kernel
+def sum_room(rows: Ints, total: Ints) -> None:
+    """What is free on all the hosts together."""
+    total[:] = 0
+    for slot in range(len(rows)):
+        for column in range(CPU, rows.shape[1]):
+            total[column] += max(rows[slot, column], 0)
+
+
+@lean_kernel
 def withhold(rows: Ints, log: Ints, slots: Ints, amounts: Ints, sign: int) -> None:
     for index in range(len(slots)):
         for column in range(CPU, rows.shape[1]):

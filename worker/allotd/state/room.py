@@ -55,6 +55,7 @@ class Room:
         self.listed: Counter[str] = Counter()  # the capacity of all hosts, usable or not
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
         self.log: Ints = np.zeros(1, np.int64)
+        self._summed_at: object = None
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
@@ -180,8 +181,10 @@ class Room:
 
     def has_in_all(self, ask: Ints) -> bool:
         """Whether so much is free, on all the hosts together."""
-        asked = (CPU + np.flatnonzero(ask[CPU:])).tolist()
-        return all(np.maximum(self.rows[:, column], 0).sum() >= ask[column] for column in asked)
+        if self._summed_at != (changes := (self.layout, self.log.item(0))):
+            self._summed_at, self._in_all = changes, np.empty(self.rows.shape[1], np.int64)
+            layout.sum_room(self.rows, self._in_all)
+        return bool((self._in_all[CPU:] >= ask[CPU:]).all())
 
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:

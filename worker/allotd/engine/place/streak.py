@@ -100,4 +100,4 @@ class Streak:
         self._requests = Requests(fields, asks, viewed, views.matrix, biases.matrix)
         is_shelved = (fields[:, : kernel.FLOOR] >= 0).all(axis=1)
         is_usual = [s.tables is tables and s.filter.shelf is biases and not s.filter.reads_load for s in scans]
-        return np.append(np.where(is_shelved & is_usual, np.arange(len(scans)), CLOSED), CLOSED)
+        return np.append(np.where(np.logical_and(is_shelved, is_usual), np.arange(len(scans)), CLOSED), CLOSED)

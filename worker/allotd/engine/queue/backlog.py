@@ -12,6 +12,7 @@ import numpy as np
 from allotd.engine.queue.lines import Line, Lines, likeness
 from allotd.engine.queue.turns import Turns
 from allotd.engine.timers import Timers
+from allotd.kernels.accounts import ROOT
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import sift
 from allotd.kernels.queue.sift import ANY_CHANGE, AWAKE, DISPLACED, NEW_HOST, PAUSE, USUAL, VACANT
@@ -56,6 +57,7 @@ class Backlog:
         self._maintenance, self._looked_at = timers.add_alarm(), pool.time
         self._changed = self._loosened = 1  # a clock that ticks at every change, and when room last grew
         self._sifted = 0  # and when the lines were last looked at
+        self._charges_seen = 0  # then
         self._opened: set[int] = set()  # the slots that gained room since the passes last came to rest
         self._redescribed: set[int] = set()
         self._woken = self._misses = self._false_hopes = 0  # in this pass
@@ -312,7 +314,9 @@ class Backlog:
             self._wake([line])
         room, rows = np.empty((2, accounts.used.shape[1]), np.int64), np.empty(len(table.tried) + 1, np.int64)
         sift.most_room(pool.room.rows, np.fromiter(self._opened, np.int64), room[sift.MOST])
-        return rows[: bound(sift.sift, table, accounts, pool.room.rows, room, self._changed, self._loosened, rows)()]
+        clocks, calm = sift.Clocks(self._changed, self._loosened, self._charges_seen), np.empty_like(accounts.parent)
+        self._charges_seen = accounts.charged_at.item(ROOT)
+        return rows[: bound(sift.sift, table, accounts, pool.room.rows, room, clocks, calm, rows)()]
 
     def _too_late_for_planned_hosts(self) -> tuple[Ints, Floats]:
         """The lines with a time limit, and from when each could not end before each planned maintenance."""

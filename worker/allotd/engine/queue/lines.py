@@ -4,13 +4,14 @@ import bisect
 import heapq
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from operator import attrgetter
 
 import numpy as np
 
 from allotd.kernels.queue.sift import AWAKE, DISPLACED, HOLDER, MOVING, USUAL, VACANT, LineTable
-from allotd.kernels.rows import resized
+from allotd.kernels.queue.turns import copy_lineages, want, want_each
+from allotd.kernels.rows import Ints, resized
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
@@ -21,7 +22,11 @@ _arrival = attrgetter("arrival")
 
 def order(work: Work) -> int:
     """Its place in its group: by priority, then by arrival."""
-    return work.arrival - (work.terms.priority << 64)
+    return place_of(work.terms.priority, work.arrival) if work.terms.priority else work.arrival
+
+
+def place_of(priority: int, arrival: int) -> int:
+    return arrival - (priority << 64)
 
 
 def likeness(pool: Pool, work: Work) -> Hashable:
@@ -118,6 +123,9 @@ class Lines:
         self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
         self.by_group: dict[Group, dict[Line, None]] = {}
+        self.wanted: Ints = np.zeros((0, 0), np.int64)  # by all the lines under each account
+        self._copy: Ints | None = None
+        self._changed_leaves: set[int] = set()  # since that was brought up to date
         self._vacant: list[int] = []
         self._columns = dict(pool.room.columns)
 
@@ -141,7 +149,8 @@ class Lines:
         return self.by_key.get(likeness(self._pool, work))
 
     def close(self, line: Line) -> None:
-        self.table.waits_for[line.row], self.table.length[line.row] = VACANT, 0
+        self._set_length(line, 0)
+        self.table.waits_for[line.row] = VACANT
         del self.by_key[line.key], self.by_row[line.row], self.by_group[line.group][line]
         if not self.by_group[line.group]:
             del self.by_group[line.group]
@@ -149,33 +158,49 @@ class Lines:
 
     def note_change(self, line: Line) -> None:
         table, row, head = self.table, line.row, line.head
-        table.arrival[row], table.length[row], table.since[row] = (
-            head.arrival,
-            len(line),
-            waiting_since(self._pool, head),
-        )
+        table.arrival[row], table.since[row] = head.arrival, waiting_since(self._pool, head)
+        self._set_length(line, len(line))
         table.limit[row] = head.terms.time_limit or head.group.time_limit or math.inf
         if setback := self._pool.holds.history.setbacks.get(head.id):
             table.since[row] = setback.lapsed_at
 
     def follow_columns(self) -> None:
-        room = self._pool.room
-        if self._columns != room.columns or self.table.total.shape[1] != room.rows.shape[1]:
+        room, accounts = self._pool.room, self._pool.groups.accounts.table
+        is_stale = self._columns != room.columns or self.table.total.shape[1] != room.rows.shape[1]
+        if is_stale:
             self._columns = dict(room.columns)
             self.table = resized(self.table, len(self.table.tried), room.rows.shape[1])
             for row, line in self.by_row.items():
                 self._write_asks(row, line.head)
+        if is_stale or self.wanted.shape != accounts.used.shape:
+            self.wanted, self._copy = np.zeros_like(accounts.used), None
+            want_each(self.wanted, accounts.parent, self.table.account, self.table.total, self.table.length)
 
-    def first(self, rows: Iterable[int], count: int) -> list[Line]:
-        """So many of these lines of one group, in order."""
-        listed = np.fromiter(rows, np.int64)
-        listed = listed[np.lexsort((self.table.arrival[listed], -self.table.priority[listed]))[:count]]
-        return [self.by_row[row] for row in listed.tolist()]
+    def copy_wanted(self, copy: Ints, changed: list[int]) -> None:
+        """Brings the one copy of `wanted` up to date. Its owner has `changed` it under these leaves."""
+        if self._copy is copy:
+            leaves = np.array([*self._changed_leaves, *changed], np.int64)
+            copy_lineages(self.wanted, copy, self._pool.groups.accounts.table.parent, leaves)
+        else:
+            self._copy, copy[:] = copy, self.wanted
+        self._changed_leaves.clear()
+
+    def in_order(self, rows: Ints) -> Ints:
+        """Of one group."""
+        return rows[np.lexsort((self.table.arrival[rows], -self.table.priority[rows]))]
 
     def front(self, group: Group, count: int) -> Iterator[Work]:
         """The first so many pieces of a group's work, across its lines."""
-        lines = self.first((line.row for line in self.by_group[group]), count)
+        rows = self.in_order(np.array([line.row for line in self.by_group[group]]))
+        lines = [self.by_row[row] for row in rows[:count].tolist()]
         return itertools.islice(heapq.merge(*lines, key=order), count)
+
+    def _set_length(self, line: Line, length: int) -> None:
+        table, parents = self.table, self._pool.groups.accounts.table.parent
+        if more := length - table.length.item(line.row):
+            table.length[line.row] = length
+            self._changed_leaves.add(line.group.leaf)
+            want(self.wanted, parents, line.group.leaf, table.total, line.row, more)
 
     def _write_asks(self, row: int, work: Work) -> None:
         pool, tasks = self._pool, self._pool.tasks_of(work)

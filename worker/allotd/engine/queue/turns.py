@@ -7,10 +7,10 @@ from operator import itemgetter
 
 import numpy as np
 
-from allotd.engine.queue.lines import Line, Lines, order
+from allotd.engine.queue.lines import Line, Lines, order, place_of
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import turns as kernel
-from allotd.kernels.queue.sift import NO_LINE, chain
+from allotd.kernels.queue.sift import NO_LINE, chain, unchain
 from allotd.kernels.queue.turns import NOBODY
 from allotd.kernels.rows import Ints, stacked
 from allotd.kernels.streak import CLOSED
@@ -21,7 +21,6 @@ from allotd.state.work import Task, Work
 
 # Of a group's lines, one pass takes this many, or this share; it ends when those are done.
 _FEWEST_LINES, _SHARE_OF_LINES = 256, 16
-_FEW_LINES = 8  # are sorted sooner without NumPy
 
 
 def compare_ranks(pool: Pool, group: Group, counted: Mask) -> Ints:
@@ -47,6 +46,7 @@ class Turns:
         ] = []  # by leaf, the arrivals that are not yet in what their groups want
         self.leaf, self.turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
         self._accounts: object = None
+        self._wanted_by: list[int] = []  # the leaves whose arrivals are in what their groups want
         self._opened: set[int] = set()  # to a streak: the leaves whose arrivals are as it knows them
         self.left: Ints = np.zeros(0, np.int64)  # by leaf, how many of those there are
         self.has_arrivals = False  # this pass
@@ -124,16 +124,16 @@ class Turns:
         return left
 
     def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:
-        rows, row = [], self.first_line.item(leaf)
-        while row != NO_LINE:
-            if (line := self._lines.by_row.get(row)) and line.group.leaf == leaf:
-                rows.append(row)
-            row = self._next_line.item(row)
-        most = max(_FEWEST_LINES, len(rows) // _SHARE_OF_LINES)
-        lines = map(self._lines.by_row.__getitem__, rows) if len(rows) <= _FEW_LINES else self._lines.first(rows, most)
-        listed: list[tuple[int, Line | None]] = [(-order(line.head), line) for line in lines]
-        listed.sort(key=itemgetter(0))
-        return [(listed[0][0] - 1, None), *listed] if len(rows) > most else listed
+        lines, table = self._lines, self._lines.table
+        if self.first_line.item(leaf) == NO_LINE:
+            return []
+        count = unchain(self.first_line, self._next_line, table.account, table.length, leaf, self._rows)
+        rows, most = self._rows[:count], max(_FEWEST_LINES, count // _SHARE_OF_LINES)
+        if count > 1:
+            rows = lines.in_order(rows)[:most][::-1]
+        places = zip(rows.tolist(), table.priority[rows].tolist(), table.arrival[rows].tolist(), strict=True)
+        listed: list[tuple[int, Line | None]] = [(-place_of(*at), lines.by_row[row]) for row, *at in places]
+        return [(listed[0][0] - 1, None), *listed] if count > most else listed
 
     def _follow_pool(self) -> None:
         pool, accounts, lines = self._pool, self._pool.groups.accounts.table, self._lines.table
@@ -144,14 +144,14 @@ class Turns:
             self._line_up = bound(kernel.line_up, self.table, accounts, like=(accounts.turn,))
             self._serve = bound(kernel.serve, self.table, accounts, like=(0, accounts.turn, 0))
             self._drop = bound(kernel.drop, self.table, accounts, like=(0,))
-            self._want = bound(kernel.want, self.table, accounts, like=(accounts.turn, accounts.used, accounts.turn))
         if len(self._next_line) < len(lines.tried):
-            self._next_line = np.zeros(len(lines.tried), np.int64)
+            self._next_line, self._rows = np.zeros((2, len(lines.tried)), np.int64)
         if not self.turn:  # the round's first pass
             table, self.turn = self.table, pool.turn
-            table.clock[:], table.totals[:], table.wanted[:] = (pool.time, pool.policy.half_life), pool.totals(), 0
             self._lines.follow_columns()
-            self._want(self._lines.table.account, self._lines.table.total, self._lines.table.length)
+            table.clock[:], table.totals[:] = (pool.time, pool.policy.half_life), pool.totals()
+            self._lines.copy_wanted(table.wanted, self._wanted_by)
+            self._wanted_by.clear()
         if uncounted := self._uncounted:
             ask, layout = pool.ask, pool.room.layout
             asks = [
@@ -160,5 +160,6 @@ class Turns:
                 for work in works
             ]
             leaves = np.array([leaf for leaf, _ in uncounted]).repeat([len(works) for _, works in uncounted])
-            self._want(leaves, stacked(asks), np.ones(len(asks), np.int64))
+            kernel.want_each(self.table.wanted, accounts.parent, leaves, stacked(asks), np.ones(len(asks), np.int64))
+            self._wanted_by += (leaf for leaf, _ in uncounted)
             self._uncounted = []

@@ -6,8 +6,8 @@ compacted, and shapes must look again at the entries that moved. So the first en
 alone for as long as compacting the rest is enough.
 
 An entry has the host's SLOT, and its SUMMARY: its room in one word, coarsely, so that one subtraction shows whether
-an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and the FLOORS are higher ones
-for asks without GPUs: those cannot leave fewer stranded than are now, or than a smaller ask of each SIZE would.
+an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask. The FLOORS are higher
+ones for asks without GPUs, which strand no fewer GPUs than a smaller ask would: there is one for each of a few SIZES.
 
 A list that is made anew has like hosts together, by rank. Those that no ask can tell apart get the same TWINS number,
 so that a scan need score only the first. Most empty hosts have many twins.

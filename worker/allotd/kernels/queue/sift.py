@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, AccountTable, admits
+from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, ROOT, AccountTable, admits
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import COUNT, CPU, Floats, Ints
+from allotd.kernels.rows import COUNT, CPU, Floats, Ints, sum_room
 
 # What a line waits for.
 (
@@ -20,6 +20,7 @@ from allotd.kernels.rows import COUNT, CPU, Floats, Ints
     ANY_CHANGE,
 ) = range(8)
 NO_LINE = -1
+_UNTRIED = 0  # as when a line was tried: it has been woken, and its turn may not have come
 MOST, IN_ALL = range(2)
 USUAL, HOLDER, DISPLACED, MOVING = range(4)  # as urgency: each goes before all that is less urgent
 
@@ -46,11 +47,11 @@ class LineTable(NamedTuple):
 
 @inlined
 def _may_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
-    """A first look, which may say yes too often."""
+    """A first look, which may say yes too often. Some work in the pool is preemptible."""
     account = lines.account[row]
     found = lines.priority[row] > accounts.lowest_priority[account]
-    found |= lines.urgency[row] == HOLDER and accounts.lent[0, COUNT] > 0
-    while accounts.guarded[account] and accounts.lent[0, COUNT]:
+    found |= lines.urgency[row] == HOLDER
+    while accounts.guarded[account]:
         found |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
         for column in range(COUNT, lines.total.shape[1]):
             unused = accounts.guaranteed[account, column] - accounts.used[account, column]
@@ -68,27 +69,41 @@ def most_room(rows: Ints, slots: Ints, room: Ints) -> None:
             room[column] = max(room[column], rows[slot, column], 0)
 
 
-@lean_kernel
-def _sum_room(free: Ints, room: Ints) -> bool:
-    room[IN_ALL] = 0
-    for slot in range(len(free)):
-        for column in range(CPU, free.shape[1]):
-            room[IN_ALL, column] += max(free[slot, column], 0)
-    return True
+class Clocks(NamedTuple):
+    changed: int  # when anything last did, on the backlog's clock
+    loosened: int  # when room last grew
+    sifted: int  # when the lines were last looked at, by the count of all charges
+
+
+@inlined
+def _mark_calm(accounts: AccountTable, sifted: int, calm: Ints) -> None:
+    """The leaves whose use under every ceiling is as it was, and whose work has nothing to evict."""
+    for leaf in range(1, len(calm), 2):
+        account, calm[leaf] = leaf, accounts.lent[leaf, COUNT] == 0
+        calm[leaf] &= not (accounts.guarded[leaf] and accounts.lent[ROOT, COUNT])
+        while accounts.limited[account]:
+            calm[leaf] &= accounts.charged_at[account] <= sifted
+            account = accounts.parent[account]
 
 
 @lean_kernel
 def sift(
-    lines: LineTable, accounts: AccountTable, free: Ints, room: Ints, changed: int, loosened: int, woken: Ints
+    lines: LineTable, accounts: AccountTable, free: Ints, room: Ints, clocks: Clocks, calm: Ints, woken: Ints
 ) -> int:
     """Lists the rows that might now be placed, or wait for another reason, and returns how many they are.
 
-    `room[MOST]` is the most that is free on the hosts that gained some. `changed` and `loosened` are when anything
-    last changed, and when room last grew. The rows that are left out count as tried.
+    `room[MOST]` is the most that is free on the hosts that gained some. The rows that are left out count as tried.
     """
-    count, is_summed = 0, False
+    count, is_summed, is_marked, changed, loosened = 0, False, False, clocks.changed, clocks.loosened
+    is_any_lent = accounts.lent[ROOT, COUNT] > 0
     for row in range(len(lines.tried)):
         waits_for = lines.waits_for[row]
+        if waits_for == HEADROOM and lines.tried[row] != _UNTRIED and lines.urgency[row] != HOLDER:
+            if not is_marked:
+                _mark_calm(accounts, clocks.sifted, calm)
+                is_marked = True
+            if calm[np.uint64(lines.account[row])]:
+                continue
         wakes = waits_for == AWAKE
         if waits_for >= HEADROOM and lines.tried[row] < changed:
             wakes = waits_for == ANY_CHANGE
@@ -99,12 +114,16 @@ def sift(
                 for column in range(CPU, room.shape[1] if has_room else 0):
                     has_room &= lines.least[row, column] <= room[MOST, column]
                 if has_room and lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING:
-                    is_summed = is_summed or _sum_room(free, room)
+                    if not is_summed:
+                        sum_room(free, room[IN_ALL])
+                        is_summed = True
                     for column in range(CPU, room.shape[1]):
                         has_room &= lines.total[row, column] <= room[IN_ALL, column]
-                wakes = has_room or _may_preempt(lines, accounts, row)
+                wakes = has_room or (is_any_lent and _may_preempt(lines, accounts, row))
                 if not wakes:
                     lines.tried[row] = changed
+            if wakes and waits_for == HEADROOM:
+                lines.tried[row] = _UNTRIED
         woken[count] = row
         count += wakes
     return count
@@ -127,6 +146,8 @@ def ripe_for_a_hold(lines: LineTable, patience: Patience, for_hosts: bool, ripe:
         waits_for = lines.waits_for[row]
         if waits_for < HEADROOM or not (for_hosts or waits_for == HEADROOM):
             continue
+        if lines.since[row] + patience.hold_after > next_ripe + 1e-3:
+            continue
         wait = min(patience.typical_run, _LONGEST_WITH_NO_LIMIT)
         if lines.limit[row] < np.inf:
             wait = min(_LIMITS_BEFORE_A_HOLD * lines.limit[row], _LONGEST_BEFORE_A_HOLD)
@@ -145,3 +166,13 @@ def chain(rows: Ints, accounts: Ints, first: Ints, following: Ints) -> None:
         first[account] = NO_LINE
     for index in range(len(rows)):
         following[rows[index]], first[accounts[index]] = first[accounts[index]], rows[index]
+
+
+@lean_kernel
+def unchain(first: Ints, following: Ints, accounts: Ints, lengths: Ints, account: int, rows: Ints) -> int:
+    """Lists one account's rows, less those whose line has gone since, and returns how many they are."""
+    count, row = 0, first[account]
+    while row != NO_LINE:
+        rows[count] = row
+        count, row = count + (lengths[row] > 0 and accounts[row] == account), following[row]
+    return count

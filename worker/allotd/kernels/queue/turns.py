@@ -3,7 +3,7 @@
 Each account keeps a heap of its children that have something to try. `_lead` is the whole order of siblings.
 """
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,7 +21,8 @@ class TurnTable(NamedTuple):
 
     clock: Floats  # NOW and HALF_LIFE
     totals: Floats  # of the usable hosts, by column
-    counted: Ints  # scratch: the columns that count for a share
+    columns: Ints  # those that have a total, and last of all how many they are
+    counted: Ints  # scratch: how much each counts for a share
     listed: Ints  # the accounts that have something to try, and last of all how many they are
     is_listed: Ints
     heaps: Ints
@@ -40,7 +41,7 @@ def new_table(accounts: int, columns: int) -> TurnTable:
         (
             np.zeros(2),
             np.zeros(columns),
-            np.zeros(columns, np.int64),
+            *np.zeros((2, columns), np.int64),
             *by_account,
             *np.zeros((2, accounts, columns), np.int64),
         )
@@ -48,31 +49,52 @@ def new_table(accounts: int, columns: int) -> TurnTable:
 
 
 @lean_kernel
-def want(turns: TurnTable, accounts: AccountTable, leaves: Ints, asks: Ints, counts: Ints) -> None:
-    """Adds waiting work: so many of each ask, in each leaf."""
-    for index in range(len(leaves)):
-        account = leaves[index] if counts[index] else NO_PARENT
+def want(wanted: Ints, parents: Ints, account: int, asks: Ints, row: int, count: int) -> None:
+    """Adds so many of one of the asks to what a leaf and its groups wait for."""
+    while account != NO_PARENT:
+        for column in range(CPU, asks.shape[1]):
+            wanted[account, column] += count * asks[row, column]
+        account = parents[account]
+
+
+@lean_kernel
+def want_each(wanted: Ints, parents: Ints, leaves: Ints, asks: Ints, counts: Ints) -> None:
+    for row in range(len(leaves)):
+        want(wanted, parents, leaves[row] if counts[row] else NO_PARENT, asks, row, counts[row])
+
+
+@lean_kernel
+def copy_lineages(wanted: Ints, copy: Ints, parents: Ints, leaves: Ints) -> None:
+    for account in leaves:
         while account != NO_PARENT:
-            for column in range(CPU, asks.shape[1]):
-                turns.wanted[account, column] += counts[index] * asks[index, column]
-            account = accounts.parent[account]
+            for column in range(CPU, wanted.shape[1]):
+                copy[account, column] = wanted[account, column]
+            account = parents[account]
 
 
 @inlined
-def _contest(turns: TurnTable, parent: int, account: int, column: int) -> int:
+def _contest(turns: TurnTable, parent: Any, account: Any, column: Any) -> int:
     """3: its siblings want more than is free. 2: they and it together do. 1: they want some. 0: they want none."""
-    own = turns.wanted[account, column]
-    if turns.wanted[parent, column] == own:
-        return 0
-    return 3 if own < turns.shortfall[parent, column] else 2 if turns.shortfall[parent, column] > 0 else 1
+    own, shortfall = turns.wanted[account, column], turns.shortfall[parent, column]
+    return 0 if turns.wanted[parent, column] == own else 3 if own < shortfall else 2 if shortfall > 0 else 1
 
 
 @inlined
-def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
-    """Its present and its remembered dominant share, over its weight, of the resources that `counted` marks."""
-    present = past = 0.0
+def _list_columns(turns: TurnTable) -> None:
+    count = 0
     for column in range(CPU, len(turns.totals)):
-        if turns.counted[column] and turns.totals[column]:
+        turns.columns[count] = column
+        count += turns.totals[column] != 0
+    turns.columns[-1] = count
+
+
+@inlined
+def _share(turns: TurnTable, accounts: AccountTable, account: Any, least: int) -> float:
+    """Its present and its remembered dominant share, over its weight, of the resources that count `least` or more."""
+    present = past = 0.0
+    for index in range(turns.columns[-1]):
+        column: Any = np.uint64(turns.columns[index])
+        if turns.counted[column] >= least:
             whole = turns.totals[column] * accounts.weight[account]
             present = max(present, accounts.used[account, column] / whole)
             past = max(past, remembered(accounts, account, column, turns.faded[account]) / whole)
@@ -80,13 +102,13 @@ def _share(turns: TurnTable, accounts: AccountTable, account: int) -> float:
 
 
 @inlined
-def _count_most_contested(turns: TurnTable, parent: int, account: int) -> None:
+def _share_of_most_contested(turns: TurnTable, accounts: AccountTable, parent: Any, account: Any) -> float:
     keenest = 0
-    for column in range(CPU, len(turns.totals)):
-        turns.counted[column] = _contest(turns, parent, account, column) if turns.totals[column] else 0
+    for index in range(turns.columns[-1]):
+        column = np.uint64(turns.columns[index])
+        turns.counted[column] = _contest(turns, parent, account, column)
         keenest = max(keenest, turns.counted[column])
-    for column in range(CPU, len(turns.totals)):
-        turns.counted[column] = turns.counted[column] == keenest
+    return _share(turns, accounts, account, keenest)
 
 
 @inlined
@@ -120,10 +142,11 @@ def _is_lender(accounts: AccountTable, account: int) -> bool:
 @lean_kernel
 def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) -> None:
     """Gives each leaf that lends the lead that `leaf` has over it, where their lineages part."""
+    _list_columns(turns)
     for account in range(2, len(leads)):
         if _is_lender(accounts, account) or accounts.depth[account] <= accounts.depth[leaf]:
             turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
-            turns.share[account] = _share(turns, accounts, account)
+            turns.share[account] = _share(turns, accounts, account, 1)
     for account in range(1, len(leads), 2):
         one, other = leaf, account if _is_lender(accounts, account) else leaf
         while accounts.parent[one] != accounts.parent[other]:
@@ -139,8 +162,8 @@ def _rank(turns: TurnTable, accounts: AccountTable, account: int) -> None:
     next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[turns.heaps[turns.heap_start[account]]] != 0
     turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
     if turns.heap_size[accounts.parent[account]] > 1:
-        _count_most_contested(turns, accounts.parent[account], account)
-        turns.share[account] = _share(turns, accounts, account)
+        parent = np.uint64(accounts.parent[account])
+        turns.share[account] = _share_of_most_contested(turns, accounts, parent, np.uint64(account))
 
 
 @lean_kernel
@@ -169,6 +192,7 @@ def first_leaf(turns: TurnTable) -> int:
 def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
     """Begins anew with these leaves, which may repeat. Returns the first, as the other two do."""
     listed = turns.listed
+    _list_columns(turns)
     for account in listed[: listed[-1]]:
         turns.is_listed[account] = turns.heap_size[account] = 0
     listed[0], turns.is_listed[ROOT], count, deepest = ROOT, 1, 1, 0
@@ -185,9 +209,13 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
         for column in range(CPU, len(turns.totals) if turns.heap_size[account] > 1 else 0):
             free = max(int(turns.totals[column]) - accounts.used[ROOT, column], 0)
             turns.shortfall[account, column] = turns.wanted[account, column] - free
+    settled_at, faded = np.nan, 0.0
     for account in listed[1:count]:
         if turns.heap_size[accounts.parent[account]] > 1:
-            turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
+            if accounts.settled_at[account] != settled_at:
+                settled_at = accounts.settled_at[account]
+                faded = fade(turns.clock[NOW] - settled_at, turns.clock[HALF_LIFE])
+            turns.faded[account] = faded
         turns.heap_start[accounts.parent[account]] -= 1
         turns.heaps[turns.heap_start[accounts.parent[account]]] = account
     for depth in range(deepest, -1, -1):

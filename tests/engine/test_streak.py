@@ -1,0 +1,75 @@
+"""A streak saves calls and changes nothing: an engine that has none gives the same events and the same state."""
+
+import json
+from itertools import zip_longest
+
+import pytest
+
+from allotd.engine.engine import Engine
+from allotd.engine.fit import finder
+from allotd.engine.place import streak
+from allotd.engine.work.draft import Draft
+from allotd.journal.snapshot import digest
+from allotd.state.pool import Pool
+from benchmarks import workload
+from tests.engine import kit
+from tests.engine.traffic import EVERYTHING, Traffic, seeds
+
+
+class Twins:
+    def __init__(self, monkeypatch):
+        self.with_streaks, self.without, self.in_streaks = Engine(Pool()), Engine(Pool()), 0
+        self._monkeypatch, add_charged = monkeypatch, Draft.add_charged
+
+        def counting(draft, tasks, *places):
+            self.in_streaks += len(tasks)
+            add_charged(draft, tasks, *places)
+
+        monkeypatch.setattr(Draft, "add_charged", counting)
+
+    def round(self, messages, now):
+        results = []
+        for engine, fewest in ((self.with_streaks, 1), (self.without, float("inf"))):
+            self._monkeypatch.setattr(streak, "FEWEST_TASKS", fewest)
+            decided = engine.run_round([kit.batch(messages)], now)
+            results.append([*kit.as_dicts(decided.events), *decided.delta.changes, engine.busy])
+        for ours, theirs in zip_longest(*results):
+            assert ours == theirs, f"{ours}, but without streaks {theirs}"
+
+    def assert_same_state(self):
+        ours, theirs = self.with_streaks.pool, self.without.pool
+        assert digest(ours) == digest(theirs)
+        for name in ("lent", "needed", "devices", "cells"):
+            assert (getattr(ours.room, name) == getattr(theirs.room, name)).all(), name
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_streaks_change_no_decision(seed, monkeypatch):
+    traffic = Traffic(seed, EVERYTHING, hosts=(3, 8, 20, 60)[seed % 4], messages=(9, 40)[seed // 4 % 2])
+    twins, messages = Twins(monkeypatch), traffic.opening()
+    for _ in range(30):
+        print(f"--- at {traffic.now}", *map(json.dumps, messages), sep="\n")
+        twins.round(messages, traffic.now)
+        messages = [] if twins.without.busy else traffic.next_round(twins.without.pool)
+    twins.assert_same_state()
+
+
+@pytest.mark.parametrize(
+    ("setup", "cache_bytes", "least_share"),
+    [
+        ([], 96 << 20, 0.9),
+        ([kit.quota("idle", guaranteed={"cpu": 300})], 96 << 20, 0.7),
+        ([kit.quota("g1", max={"cpu[zone=z0]": 20})], 96 << 20, 0.85),
+        ([], 1 << 20, 0.001),
+    ],
+    ids=["by default", "beside an unused guarantee", "beside a ceiling on a label", "when the caches overflow"],
+)
+def test_everyday_work_is_placed_in_streaks(setup, cache_bytes, least_share, monkeypatch):
+    monkeypatch.setattr(finder, "_CACHE_BYTES", cache_bytes)
+    twins, load = Twins(monkeypatch), workload.everyday(workload.generate(120))
+    twins.round([*load.hosts, *load.quotas, *setup], 0)
+    tasks = load.fill[:1_200]
+    for start in range(0, len(tasks), 300):
+        twins.round(tasks[start : start + 300], 1 + start)
+    twins.assert_same_state()
+    assert twins.in_streaks >= least_share * len(tasks)
