@@ -39,9 +39,11 @@ kafka-versions: .venv/installed-dev
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos
 
+# A wrong index in a kernel corrupts memory in silence, so the engine runs with Numba's bounds checks.
 soak: .venv/installed-dev
 	ALLOTD_TEST_SEEDS=3000 $(BIN)/pytest -q -n 2 tests/runtime/test_simulation.py tests/search tests/answers/test_bounds.py
-	ALLOTD_TEST_SEEDS=200 $(BIN)/pytest -q -n 2 tests/engine
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -c 'from allotd.engine.engine import warm_up; warm_up()'
+	NUMBA_BOUNDSCHECK=1 ALLOTD_TEST_SEEDS=200 $(BIN)/pytest -q -n 2 tests/engine
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks

@@ -53,7 +53,8 @@ def _cached(function: Function, **options: bool) -> Function:
     usual = numba.config.CACHE_DIR
     root = usual or os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "allotd/kernels")
     compiled = numba.njit(function, error_model="numpy", **options)
-    numba.config.CACHE_DIR = os.path.join(root, f"{module}-{fingerprint(module)}")
+    is_checked = bool(numba.config.BOUNDSCHECK)  # Numba's cache does not tell such code from the other
+    numba.config.CACHE_DIR = os.path.join(root, f"{module}-{fingerprint(module)}{'-checked' * is_checked}")
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     numba.config.CACHE_DIR = usual

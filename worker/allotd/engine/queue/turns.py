@@ -27,7 +27,9 @@ def compare_ranks(pool: Pool, group: Group, counted: Mask) -> Ints:
     """By leaf that runs preemptible work: 1 if the group's own work ranks before it, -1 if after, and else 0."""
     accounts = pool.groups.accounts.table
     table, leads = kernel.new_table(len(accounts.used), 0), np.zeros(len(accounts.used), np.int64)
-    table = table._replace(totals=pool.totals(), counted=counted.astype(np.int64))
+    table = table._replace(
+        totals=pool.totals(), counted=counted.astype(np.int64), columns=np.zeros(len(counted), np.int64)
+    )
     table.clock[:] = pool.time, pool.policy.half_life
     bound(kernel.compare, table, accounts, group.leaf, leads)()
     return leads
