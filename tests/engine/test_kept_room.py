@@ -1,8 +1,10 @@
 """The room that is kept: for many like guarantees at once, and beside holds."""
 
+import numpy as np
 import pytest
 
 from allotd.analysis.status import kept_room
+from allotd.engine.fit.reserved import Reserved
 from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
 
 SIZES = {f"team{n}": 1 + n % 3 for n in range(12)}
@@ -20,6 +22,20 @@ def test_each_owner_has_its_own_amount_kept_and_can_use_it(resource):
         pool.send(*many(size, task, f"{team}-", group=team, **one))
     assert len(pool.of("task.assigned")) == 32
     assert not pool.of("task.evicted")
+
+
+def test_what_is_kept_for_many_together_is_divided_among_them_host_by_host():
+    owners = [quota(team, guaranteed={"cpu": size, "memory": f"{7 - 2 * size}Gi"}) for team, size in SIZES.items()]
+    pool = Bench(
+        *many(3, host, "lean", cpu=16, memory="4Gi"), *many(3, host, "fat", cpu=2, memory="16Gi"), *owners
+    ).pool
+    reserved, shares = Reserved(pool), np.zeros_like(pool.room.kept)
+    reserved.choose_kept()
+    for kept in reserved.kept.values():
+        np.add.at(shares, kept.slots, kept.amounts)
+        assert kept.amounts.sum(axis=0).tolist() == [kept.total(column) for column in range(shares.shape[1])]
+    assert len(reserved.kept) == len(SIZES)
+    assert shares.tolist() == pool.room.kept.tolist()
 
 
 def test_a_hold_does_not_take_the_only_whole_host_from_a_guarantee():

@@ -147,11 +147,10 @@ def _hold_status(claim: Claim) -> HoldStatus:
 
 def kept_room(pool: Pool) -> dict[str, KeptRoom]:
     found = {}
-    for owner, (slots, amounts, _) in kept.choose(pool, unused_guarantees(pool)).items():
-        hosts = sorted({pool.hosts.by_slot[slot].id for slot in slots.tolist()})
-        found[owner.path] = KeptRoom(
-            in_plain_units(pool.room.amounts(amounts.sum(axis=0))), hosts[:_HOSTS_NAMED], len(hosts)
-        )
+    for owner, room in kept.choose(pool, unused_guarantees(pool)).items():
+        hosts = sorted({pool.hosts.by_slot[slot].id for slot in room.slots.tolist()})
+        amounts = pool.room.amounts(room.amounts.sum(axis=0))
+        found[owner.path] = KeptRoom(in_plain_units(amounts), hosts[:_HOSTS_NAMED], len(hosts))
     return dict(sorted(found.items()))
 
 

@@ -45,5 +45,6 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [SetQuota("*"), SetQuota("f", guaranteed=other.resources), SubmitTask("owed", "f", other, Terms())],
         [SubmitTask("fair", "g", other, Terms(time_limit=9)), SubmitTask("held", "e", other, Terms(time_limit=1))],
         [],
+        [SetQuota("idle", guaranteed=small.resources), SubmitTask("beside", "g", other, Terms())],
         [],
     ]

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from allotd.engine.fit.finder import Finder
-from allotd.kernels.compiler import bound
+from allotd.kernels.reserved import count_room
 from allotd.kernels.rows import HELD
-from allotd.kernels.running import count_room
 from allotd.state.work import Task, count_shapes
 
 _MOST_HOSTS = 2_000
+_NOWHERE = np.zeros(_MOST_HOSTS, np.bool_)
 
 
 class Glance(NamedTuple):
@@ -18,14 +20,13 @@ class Glance(NamedTuple):
 
 def glance(finder: Finder, tasks: list[Task], fences: int) -> Glance | None:
     """No place exists where it sees none. None if it cannot tell."""
-    pool, task, reserved = finder.pool, tasks[0], finder.reserved
-    if pool.hosts.slots > _MOST_HOSTS or (len(tasks) > 1 and (task.attempt or len(count_shapes(tasks)) > 1)):
+    pool, task, reserved, bound = finder.pool, tasks[0], finder.reserved, _NOWHERE
+    room = pool.room
+    if len(room.rows) > _MOST_HOSTS or (len(tasks) > 1 and (task.attempt or len(count_shapes(tasks)) > 1)):
         return None
-    ends, own = -float("inf"), 0
     if fences & HELD and pool.holds.on_slot:
         rights = reserved.rights(tasks)
-        if reserved.binding(rights, HELD) and not rights.cover:
-            ends, own = float(rights.ends), rights.own_hold.seniority if rights.own_hold else 0
-    room, usable = pool.room, finder.filter(task).bias
-    counted = room.rows, room.needed, *reserved.holds_by_slot(), usable, room.ask(task.shape), len(tasks), ends, own
-    return Glance(*bound(count_room, *counted)())
+        if not rights.cover and reserved.binding(rights, HELD):
+            bound = reserved.bound_by_holds(rights)
+    bias, ask = finder.filter(task).bias, room.ask(task.shape)
+    return Glance._make(count_room(room.rows, room.needed, bound, bias, ask, len(tasks)))

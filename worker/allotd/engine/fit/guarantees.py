@@ -1,6 +1,5 @@
 """What guarantees promise: which work is within one, which work they shelter, and how much of each is unused."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -22,27 +21,40 @@ class Cover(NamedTuple):
 
 def unused_guarantees(pool: Pool) -> Unused:
     """Subgroups first. A subgroup's is carved out of its parent's, and only what the ceilings let in counts."""
-    unused, below = Unused(), dict[Group, Counter[str]]()
+    unused, below = Unused(), dict[tuple[Group, str], int]()
     for owner in sorted(pool.groups.owners.values(), key=lambda owner: (-len(owner.lineage), owner.path)):
         own: dict[str, int] = {}
         for key, amount in owner.guaranteed.items():
-            left = amount - owner.used[key] - below.get(owner, Counter())[key]
+            used = owner.used[key]
+            if (left := amount - used - below.get((owner, key), 0)) <= 0:
+                continue
             for node, limited, limit in owner.ceilings:
-                if limited in (key, resource_of(key)):
-                    firm = node.used[limited] - (0 if node is owner else node.lent[limited])
-                    left = min(left, limit - firm - below.get(node, Counter())[key])
+                if limited == key or ("[" in key and limited == resource_of(key)):
+                    firm = used if node is owner and limited == key else node.used[limited]
+                    firm -= 0 if node is owner else node.lent[limited]
+                    left = min(left, limit - firm - below.get((node, key), 0))
             for node in owner.lineage[1:]:
-                left = (
-                    min(left, node.guaranteed[key] - below.get(node, Counter())[key])
-                    if key in node.guaranteed
-                    else left
-                )
-            own |= {key: left} if left > 0 else {}
+                if key in node.guaranteed:
+                    left = min(left, node.guaranteed[key] - below.get((node, key), 0))
+            if left > 0:
+                own[key] = left
+                for node in owner.lineage[1:]:
+                    below[node, key] = below.get((node, key), 0) + left
         if own:
             unused[owner] = own
-            for node in owner.lineage[1:]:
-                below.setdefault(node, Counter()).update(own)
     return unused
+
+
+def sheltered_use(pool: Pool) -> dict[str, int]:
+    """The preemptible use that is within guarantees, by resource."""
+    sheltered: dict[str, int] = {}
+    for owner in pool.groups.owners.values() if pool.groups.root.lent["tasks"] else ():
+        if owner.parent and not owner.parent.guarded:
+            for key, amount in owner.guaranteed.items():
+                within = (lent := owner.lent[key]) and min(lent, amount - owner.used[key] + lent)
+                if within > 0 and (name := resource_of(key)) in pool.room.columns:
+                    sheltered[name] = sheltered.get(name, 0) + within
+    return sheltered
 
 
 def kept_inside(unused: Unused, top: Group, taker: Group, key: str) -> int:
@@ -64,7 +76,8 @@ def cover_of(
     Work that cannot be evicted must leave the `unused` guarantees inside that one. `leaving` is use that will go.
     """
     for node in group.lineage:
-        within, exceeded = list[str](), list[str]()
+        within: list[str] = []
+        exceeded: list[str] = []
         for key, floor in node.guaranteed.items():
             if asked := amounts.get(key):
                 others = kept_inside(unused, node, group, key) if unused and node.children else 0

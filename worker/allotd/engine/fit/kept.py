@@ -3,35 +3,56 @@
 The choice follows from the pool alone. Room that preemptible work takes counts as free, since the owner can reclaim it.
 """
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from allotd.engine.fit.guarantees import Unused
-from allotd.kernels.rows import CPU, DEVICE, FENCES, GPU, HELD, MEMORY, RANK, SPARE, Ints
+from allotd.kernels import kept as kernel
+from allotd.kernels.compiler import bound
+from allotd.kernels.rows import CPU, HELD, PLENTY, Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 
-_GRADES = 1 << 12
 _FEW_HOSTS, _FEW_OWNERS = 64, 8
 
 
-class Kept(NamedTuple):
-    """One owner's room."""
+class Choice(Struct, eq=False):
+    """The room for one owner, or for many together."""
 
     slots: Ints
     amounts: Ints  # a row for each of those
+    total: list[int]  # by column
     # For each key: how much is missing, is of doubtful use, and is not in whole hosts; and on how many hosts it is.
     flaws: tuple[int, ...]
 
 
-def whole_room(pool: Pool, slots: Ints | slice) -> Ints:
-    """What is free on these hosts, counting only idle GPUs: a part of one is of no use to most work."""
-    free = pool.room.rows[slots].copy()
-    free[:, GPU] = np.minimum(free[:, GPU], (pool.room.devices[slots] == DEVICE).sum(axis=1) * DEVICE)
-    return free
+class Kept(Struct, dict=True):
+    """One owner's room: of the running sums of a choice's amounts, the stretch from `low` to `high`."""
+
+    choice: Choice
+    first: int  # the rows that the stretch is in
+    end: int
+    low: list[int]  # by column
+    high: list[int]
+
+    @property
+    def slots(self) -> Ints:
+        return self.choice.slots[self.first : self.end]
+
+    @cached_property
+    def amounts(self) -> Ints:
+        """A row for each slot. Few owners are asked for theirs before the next choice."""
+        amounts = self.choice.amounts[: self.end]
+        after, own = amounts.cumsum(axis=0)[self.first :], amounts[self.first :]
+        share: Ints = np.minimum(after, self.high) - np.maximum(after - own, self.low)
+        return np.maximum(share, 0)
+
+    def total(self, column: int) -> int:
+        return self.high[column] - self.low[column]
 
 
 def choose(pool: Pool, unused: Unused, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
@@ -39,47 +60,47 @@ def choose(pool: Pool, unused: Unused, *, avoiding_holds: bool = True) -> dict[G
         return {}
     chooser = _Chooser(pool, avoiding_holds)
     # Those who can use the fewest hosts choose first.
-    owners = sorted(unused, key=lambda owner: min(map(_key_order, unused[owner]))[:2])
-    alike, kept = dict[object, list[Group]](), dict[Group, Kept]()
+    by_keys = {keys: min(map(_key_order, keys))[:2] for keys in set(map(tuple, unused.values()))}
+    owners = sorted(unused, key=lambda owner: by_keys[tuple(unused[owner])])
+    alike, kept = dict[object, Unused](), dict[Group, Kept]()
     for owner in owners:
         is_ordinary = len(owners) > _FEW_OWNERS and _may_take_what_any_may(pool, owner, unused[owner])
-        alike.setdefault(frozenset(unused[owner]) if is_ordinary else owner, []).append(owner)
+        alike.setdefault(frozenset(unused[owner]) if is_ordinary else owner, {})[owner] = unused[owner]
     for together in alike.values():
-        if len(together) == 1:
-            kept[together[0]] = chooser.keep(together[0], unused[together[0]])
-        else:
-            kept |= _keep_together(pool, chooser, {owner: unused[owner] for owner in together})
+        kept |= _keep_together(pool, chooser, together) if len(together) > 1 else _keep_alone(chooser, together)
     return kept
 
 
 def _may_take_what_any_may(pool: Pool, owner: Group, unused: dict[str, int]) -> bool:
     reserved = pool.hosts.reservations.code_of
-    return not (
-        any("[" in key for key in unused) or (reserved and any(node.path in reserved for node in owner.lineage))
-    )
+    has_own_hosts = reserved and any(node.path in reserved for node in owner.lineage)
+    return not has_own_hosts and unused.keys().isdisjoint(pool.labelled.parts)
+
+
+def _keep_alone(chooser: "_Chooser", unused: Unused) -> dict[Group, Kept]:
+    ((owner, amounts),) = unused.items()
+    choice = chooser.keep(owner, amounts)
+    return {owner: Kept(choice, 0, len(choice.slots), [0] * len(choice.total), choice.total)}
 
 
 def _keep_together(pool: Pool, chooser: "_Chooser", unused: Unused) -> dict[Group, Kept]:
     """One choice for many owners, which is then divided. An owner within its guarantee may take any of it."""
     keys = sorted(next(iter(unused.values())), key=_key_order)
-    wanted = np.array([[own[key] for key in keys] for own in unused.values()], np.float64).cumsum(axis=0)
-    slots, amounts, flaws = chooser.keep(
-        pool.groups.root, {key: int(n) for key, n in zip(keys, wanted[-1], strict=True)}
-    )
-    by_column = np.tile(wanted[:, :1] / wanted[-1, 0], amounts.shape[1])
-    for at, key in enumerate(keys):
-        if key in pool.room.columns:
-            by_column[:, pool.room.columns[key]] = wanted[:, at] / wanted[-1, at]
-    after, total = amounts.cumsum(axis=0), amounts.sum(axis=0)
-    bounds = np.vstack((0 * total, np.minimum((by_column * total).round().astype(np.int64), total)))
-    columns, before = np.flatnonzero(total).tolist(), after - amounts
-    firsts = np.min([after[:, at].searchsorted(bounds[:-1, at], "right") for at in columns] or [bounds[1:, 0]], axis=0)
-    ends = np.max([before[:, at].searchsorted(bounds[1:, at]) for at in columns] or [bounds[1:, 0]], axis=0)
-    kept = {}
-    for owner, low, high, first, end in zip(unused, bounds, bounds[1:], firsts.tolist(), ends.tolist(), strict=False):
-        share = np.minimum(after[first:end], high) - np.maximum(before[first:end], low)
-        kept[owner] = Kept(slots[first:end], np.maximum(share, 0), flaws)
-    return kept
+    wanted = np.array([[own[key] for own in unused.values()] for key in keys], np.float64).cumsum(axis=1)
+    choice = chooser.keep(pool.groups.root, {key: int(n) for key, n in zip(keys, wanted[:, -1], strict=True)})
+    by_column = {pool.room.columns.get(key): sums / sums[-1] for key, sums in zip(keys, wanted, strict=True)}
+    bounds = np.zeros((len(unused) + 1, choice.amounts.shape[1]), np.int64)
+    firsts, ends = np.full(len(unused), len(choice.slots)), np.zeros(len(unused), np.int64)
+    for column in range(CPU, bounds.shape[1]):
+        if choice.total[column]:
+            amounts = choice.amounts[:, column]
+            after, shares = amounts.cumsum(), by_column.get(column, wanted[0] / wanted[0, -1])
+            bounds[1:, column] = np.minimum((shares * after[-1]).round().astype(np.int64), after[-1])
+            np.minimum(firsts, after.searchsorted(bounds[:-1, column], "right"), out=firsts)
+            np.maximum(ends, (after - amounts).searchsorted(bounds[1:, column]), out=ends)
+    sums = bounds.tolist()
+    stretches = zip(firsts.tolist(), ends.tolist(), sums, sums[1:], strict=False)
+    return {owner: Kept(choice, *stretch) for owner, stretch in zip(unused, stretches, strict=True)}
 
 
 def _key_order(key: str) -> tuple[bool, bool, str]:
@@ -89,80 +110,57 @@ def _key_order(key: str) -> tuple[bool, bool, str]:
 class _Chooser:
     def __init__(self, pool: Pool, avoiding_holds: bool) -> None:
         hosts, room = pool.hosts, pool.room
-        self._pool, self._left = pool, (whole_room(pool, slice(None)) + room.lent).clip(0)
-        self._in_service = hosts.usable & (room.rows[:, FENCES] & SPARE == 0)
         tainted = hosts.mask(slot for slots in hosts.tainted.values() for slot in slots)
-        self._reluctance = 2 * tainted + (room.rows[:, FENCES] & (HELD * avoiding_holds) != 0)
+        self._pool, self._stock = pool, kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), 2 * tainted)
+        bound(kernel.take_stock, self._stock, room.lent, room.devices, HELD * avoiding_holds)()
 
-    def keep(self, owner: Group, unused: dict[str, int]) -> Kept:
+    def keep(self, owner: Group, unused: dict[str, int]) -> Choice:
         pool, reservations, flaws = self._pool, self._pool.hosts.reservations, list[int]()
         own = reservations.any_of(node.path for node in owner.lineage)
-        may_take = self._in_service & (own | (reservations.codes == ABSENT))
-        slots, amounts = np.zeros(0, np.int64), self._left[:0]
-        most = self._columns({key: limit - owner.used[key] for key, limit in owner.quota.max})
+        may_take = pool.hosts.usable & (own | (reservations.codes == ABSENT))
+        slots, amounts = np.zeros(0, np.int64), self._stock.left[:0]
+        promised, total, most = np.zeros((3, amounts.shape[1]), np.int64)
+        most.fill(PLENTY)
+        pool.room.set_amounts(promised, {key: min(amount, PLENTY) for key, amount in unused.items()})
+        pool.room.set_amounts(most, {key: limit - owner.used[key] for key, limit in owner.quota.max})
         for key in sorted(unused, key=_key_order):
             if (column := pool.room.columns.get(resource_of(key))) is None:
                 continue
             scope = pool.labelled.hosts(key) if "[" in key else pool.hosts.present
-            wanted = {at: amount - int(amounts[:, at].sum()) for at, amount in self._columns(unused).items()}
-            wanted[column] = unused[key] - int(amounts[scope[slots], column].sum())
-            if wanted[column] <= 0:
+            if (amount := min(unused[key], PLENTY) - int(amounts[scope[slots], column].sum())) <= 0:
                 flaws += (0, 0, 0, 0)
                 continue
-            chosen, taken, useful = self._take(may_take & scope, own, column, wanted)
-            for at, limit in most.items():  # what goes with a GPU must stay under the owner's ceilings too
-                taken[:, at] = _first(taken[:, at], max(limit - int(amounts[:, at].sum()), 0))
-            self._left[chosen] -= taken
-            slots, amounts = np.concatenate((slots, chosen)), np.concatenate((amounts, taken))
+            beside = np.maximum(promised - total, 0) / amount
+            beside[column] = 0
+            chosen, taken, sure = self._take(kernel.Want(column, amount, beside, most, total), may_take & scope, own)
+            amounts = np.concatenate((amounts, taken)) if len(slots) else taken
+            slots = np.concatenate((slots, chosen))
             shares = taken[:, column]
             in_whole_hosts = shares[shares == pool.room.capacity[chosen, column]].sum()
-            flaws += (*(wanted[column] - int(part) for part in (shares.sum(), useful, in_whole_hosts)), len(chosen))
-        return Kept(slots, amounts, tuple(flaws))
+            flaws += (*(amount - int(part) for part in (shares.sum(), sure, in_whole_hosts)), len(chosen))
+        return Choice(slots, amounts, total.tolist(), tuple(flaws))
 
-    def _columns(self, amounts: dict[str, int]) -> dict[int, int]:
-        return {
-            self._pool.room.columns[key]: amount for key, amount in amounts.items() if key in self._pool.room.columns
-        }
-
-    def _take(self, among: Mask, own: Mask, column: int, wanted: dict[int, int]) -> tuple[Ints, Ints, int]:
+    def _take(self, want: kernel.Want, among: Mask, own: Mask) -> tuple[Ints, Ints, int]:
         """The hosts, what is kept on each, and how much of that the owner can surely use."""
-        room, amount = self._pool.room, wanted[column]
-        slots = np.flatnonzero(among & (self._left[:, column] > 0))
-        has = self._left[slots, column]
-        has = has - has % DEVICE if column == GPU and amount >= DEVICE else has
-        # What must go with each unit: the host's own proportion beside a GPU, and else the guarantee's.
-        beside = {at: np.full(len(slots), other / amount) for at, other in wanted.items() if at != column and other > 0}
-        if column == GPU:
-            beside = {at: room.capacity[slots, at] / room.capacity[slots, GPU].clip(1) for at in (CPU, MEMORY)}
-        useful = np.minimum(has, amount)
-        for at, ratio in beside.items():
-            goes_with = np.divide(self._left[slots, at], ratio, out=useful * 1.0, where=ratio > 0)
-            useful = np.minimum(useful, (goes_with + 0.5).clip(max=amount).astype(np.int64))
-        order = self._in_order(slots, has, useful, own, column, amount)
-        shares = _first(np.where(useful[order].sum() >= amount, useful[order], has[order]), amount)
+        stock, graded = self._stock, kernel.Graded(*np.empty((4, len(among)), np.int64))
+        count = bound(kernel.grade, stock, want, among, own, graded)()
+        order = _best_first(graded.keys[:count], graded.useful[:count], want.amount)
+        useful = graded.useful[order]
+        shares = _first(useful if useful.sum() >= want.amount else graded.has[order], want.amount)
         order, shares = order[shares > 0], shares[shares > 0]
-        taken = np.zeros((len(order), self._left.shape[1]), np.int64)
-        taken[:, column] = shares
-        for at, ratio in beside.items():
-            taken[:, at] = np.minimum((shares * ratio[order] + 0.5).astype(np.int64), self._left[slots[order], at])
-        # Room on a held host counts as doubtful too, or other work could push what is kept into the holder's way.
-        is_sure = self._reluctance[slots[order]] == 0
-        return slots[order], taken, int(np.minimum(shares, useful[order])[is_sure].sum())
+        taken = np.zeros((len(order), stock.left.shape[1]), np.int64)
+        return graded.slots[order], taken, bound(kernel.take, stock, want, graded, order, shares, taken)()
 
-    def _in_order(self, slots: Ints, has: Ints, useful: Ints, own: Mask, column: int, amount: int) -> Ints:
-        """Those that hold most; then the owner's own, those with most really free, and the smallest."""
-        room, largest = self._pool.room, int(has.max(initial=1))
-        lent = np.minimum(useful, amount) - room.rows[slots, column].clip(0, amount)
-        key = self._reluctance[slots].astype(np.int64)
-        for share in (1 - useful / min(largest, amount), ~own[slots] * 1.0, lent.clip(0) / largest):
-            key = key * (_GRADES + 1) + np.ceil(share * _GRADES).astype(np.int64)
-        key = (key * 17 + 16 * has // largest) << 20 | room.rows[slots, RANK]
-        few = _FEW_HOSTS + 2 * amount // max(int(useful.max(initial=1)), 1)
-        if few < len(key) and useful[first := np.argpartition(key, few)[:few]].sum() >= amount:
-            return first[np.argsort(key[first])]
-        return np.argsort(key)
+
+def _best_first(keys: Ints, useful: Ints, amount: int) -> Ints:
+    """Only the first few, if they are enough."""
+    few = _FEW_HOSTS + 2 * amount // int(useful.max(initial=1))
+    if few < len(keys) and useful[first := np.argpartition(keys, few)[:few]].sum() >= amount:
+        return first[np.argsort(keys[first])]
+    return np.argsort(keys)
 
 
 def _first(amounts: Ints, total: int) -> Ints:
     """Of each amount in turn, as much as makes up the total."""
-    return (total - (np.cumsum(amounts) - amounts)).clip(0, amounts)
+    lacking: Ints = total - (amounts.cumsum() - amounts)
+    return np.minimum(np.maximum(lacking, 0), amounts)

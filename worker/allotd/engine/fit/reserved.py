@@ -10,8 +10,10 @@ import numpy as np
 from allotd.engine.constraints import Block
 from allotd.engine.fit import guarantees, kept
 from allotd.engine.fit.guarantees import Cover
-from allotd.engine.fit.kept import Kept, whole_room
-from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, GPU, HELD, KEPT, PLENTY, RANK, Floats, Ints, add_rows
+from allotd.engine.fit.kept import Kept
+from allotd.kernels import reserved as kernel
+from allotd.kernels.copies import copies_in
+from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, HELD, KEPT, PLENTY, RANK, Ints, add_rows
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
@@ -58,19 +60,19 @@ class Reserved:
 
     def choose_kept(self) -> None:
         pool, room = self._pool, self._pool.room
-        if not (pool.groups.owners or len(self._kept_slots) or self.unused):
+        self.unused = guarantees.unused_guarantees(pool) if pool.groups.owners else {}
+        self.shelters = guarantees.sheltered_use(pool) if self.unused else {}
+        if not (self.unused or self.kept or len(self._kept_slots)):
             return
-        self.unused = guarantees.unused_guarantees(pool)
         self.kept = kept.choose(pool, self.unused)
         room.kept[self._kept_slots] = 0
         was_kept, is_kept = room.rows[:, FENCES] & KEPT != 0, np.zeros(len(room.rows), np.bool_)
-        for slots, amounts, _ in self.kept.values():
-            add_rows(room.kept, slots, amounts)
-            is_kept[slots] = True
+        for choice in {each.choice for each in self.kept.values()}:
+            add_rows(room.kept, choice.slots, choice.amounts)
+            is_kept[choice.slots] = True
         room.fence(np.flatnonzero(was_kept & ~is_kept).tolist(), -KEPT)
         room.fence(np.flatnonzero(is_kept & ~was_kept).tolist(), KEPT)
         self._kept_slots = np.flatnonzero(is_kept)
-        self.shelters = _sheltered(pool) if self.unused else {}
 
     def rights(self, tasks: Sequence[Task]) -> Rights:
         """Of the tasks of one piece of work."""
@@ -83,10 +85,11 @@ class Reserved:
             amounts = guarantees.anywhere(pool, demand(tasks))
             cover = guarantees.cover_of(group, amounts, None if terms.preemptible else self.unused)
         # A rule that reaches beyond the work could keep the holder off what it leaves over.
-        reaches = any(binds_outsiders(rule) or (rule.name and not rule.soft) for rule in task.shape.rules)
-        reaches |= 0 < task.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
+        reaches = 0 < task.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
+        for rule in task.shape.rules:
+            reaches |= binds_outsiders(rule) or bool(rule.name and not rule.soft)
         may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
-        passes_kept = terms.preemptible or all(owner in group.lineage for owner in self.unused)
+        passes_kept = terms.preemptible or all(map(group.lineage.__contains__, self.unused))
         passes_holds = task.displaced and not terms.preemptible
         return Rights(
             group, task.would_end(pool.time), claim, cover, passes_holds, may_be_evicted, not reaches, passes_kept
@@ -128,41 +131,50 @@ class Reserved:
         totals, root = self._pool.hosts.totals, self._pool.groups.root
         for name in () if rights.passes_kept else self.shelters.keys() & amounts.keys():
             column = self._pool.room.columns[name]
-            theirs = (
-                each.amounts[:, column].sum() for owner, each in self.kept.items() if owner not in rights.group.lineage
-            )
+            theirs = (each.total(column) for owner, each in self.kept.items() if owner not in rights.group.lineage)
             unsheltered = totals[name] - root.used[name] + root.lent[name] - self.shelters[name]
-            if 0 < int(sum(theirs)) > unsheltered - amounts[name]:
+            if 0 < sum(theirs) > unsheltered - amounts[name]:
                 return True
         return False
 
     # On hosts
 
-    def allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
+    def bound_by_holds(self, rights: Rights) -> Mask:
+        """The hosts on which such work must leave what a hold needs, where `binding` leaves it HELD."""
+        pool, holds = self._pool, self._pool.holds
+        if self._holds_version != holds.version or len(self._starts_by) != pool.hosts.slots:
+            self._holds_version = holds.version
+            self._starts_by, self._seniority = np.full(pool.hosts.slots, np.inf), np.zeros(pool.hosts.slots, np.int64)
+            for claim in holds.claims.values():
+                held = holds.slots(claim)
+                self._starts_by[held], self._seniority[held] = claim.starts_by or -np.inf, claim.seniority
+        bound: Mask = self._seniority > 0 if self.planning else self._starts_by < rights.ends
+        if rights.own_hold:
+            bound &= self._seniority != rights.own_hold.seniority
+        for key in rights.cover.keys if rights.cover and not self.planning else ():
+            bound &= ~pool.labelled.hosts(key)
+        return bound
+
+    def _allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
         """The held and kept hosts, what is withheld from such work on each, and what is left to it."""
-        pool, room = self._pool, self._pool.room
-        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT))).nonzero()
-        withheld = np.zeros((len(slots), room.rows.shape[1]), np.int64)
+        room = self._pool.room
+        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0).nonzero()
+        withheld, left = np.zeros((2, len(slots), room.rows.shape[1]), np.int64)
         if fences & KEPT:
-            withheld += room.kept[slots] - room.lent[slots]
             for own in filter(None, map(self.kept.get, rights.group.lineage)):
-                np.subtract.at(withheld, np.searchsorted(slots, own.slots), own.amounts)
-            withheld = np.maximum(withheld, 0)
+                add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
+            kernel.add_kept(room.kept, room.lent, slots, withheld)
         if fences & HELD:
-            bound = self._bound_by_holds(rights, slots)
             is_closed = self.planning or not rights.uses_leftover
-            withheld[bound] += PLENTY // 2 if is_closed else np.maximum(room.needed[slots[bound]], 0)
-        free = room.rows[slots]
-        if withheld[:, GPU].any():
-            free[:, GPU] = np.where(withheld[:, GPU], whole_room(pool, slots)[:, GPU], free[:, GPU])
-        return slots, withheld, free - withheld
+            kernel.add_held(room.needed, self.bound_by_holds(rights), is_closed, slots, withheld)
+        kernel.find_left(room.rows, room.devices, slots, withheld, left)
+        return slots, withheld, left
 
     def blocks(self, task: Task, fences: int) -> Iterator[Block]:
         pool, rights = self._pool, self.rights_of(task)
         if (fences := self.binding(rights, fences)) & (HELD | KEPT):
-            slots, withheld, left = self.allowance(rights, fences)
-            ask, held = pool.room.ask(task.shape)[CPU:], np.zeros(pool.hosts.slots, np.bool_)
-            held[slots] = ((ask > left[:, CPU:]) & (ask > 0) & (withheld[:, CPU:] > 0)).any(axis=1)
+            held = np.zeros(pool.hosts.slots, np.bool_)
+            kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
             yield Block("held", held)
         for node, key, limit in task.group.labelled_ceilings if fences & CEILINGS else ():
             if 0 < task.shape.amounts.get(resource_of(key), 0) > self.headroom(rights, node, key, limit, fences):
@@ -174,21 +186,24 @@ class Reserved:
         room, works = self._pool.room, dict[object, list[Task]]()
         for task in tasks:
             works.setdefault(task.job or task, []).append(task)
-        free = room.rows.copy()
-        allowed, ceilings = free.copy(), dict[tuple[Group, str], int]()
+        allowed, is_cut = room.rows.copy(), np.zeros(len(room.rows), np.bool_)
+        ceilings: dict[tuple[Group, str], int] = {}
         for together in works.values():
             rights = self.rights(together)
             if (binding := self.binding(rights, fences)) & (HELD | KEPT):
-                slots, _, left = self.allowance(rights, binding)
-                allowed[slots] = np.minimum(allowed[slots], left.clip(0))
+                slots, _, left = self._allowance(rights, binding)
+                allowed[slots], is_cut[slots] = np.minimum(allowed[slots], np.maximum(left, 0)), True
             for node, key, limit in rights.group.labelled_ceilings if binding & CEILINGS else ():
                 ceilings[node, key] = min(
                     self.headroom(rights, node, key, limit, binding), ceilings.get((node, key), PLENTY)
                 )
         for (node, key), headroom in ceilings.items():
             self._share_out([task for task in tasks if node in task.group.lineage], key, headroom, allowed, usable)
-        slots = np.flatnonzero((allowed[:, CPU:] < free[:, CPU:]).any(axis=1))
-        room.withhold(slots, cut := (free[slots] - allowed[slots]).clip(0), 1)
+            is_cut |= self._pool.labelled.hosts(key)
+        (slots,) = is_cut.nonzero()
+        cut = room.rows[slots] - allowed[slots]
+        slots, cut = slots[is_less := cut[:, CPU:].any(axis=1)], cut[is_less]
+        room.withhold(slots, cut, 1)
         try:
             yield
         finally:
@@ -206,7 +221,7 @@ class Reserved:
         for task in tasks:
             pool.vacate(task)
         return all(
-            owner in lineage or (owner in after and all(map(int.__le__, after[owner].flaws, each.flaws)))
+            owner in lineage or (owner in after and all(map(int.__le__, after[owner].choice.flaws, each.choice.flaws)))
             for owner, each in before.items()
         )
 
@@ -219,13 +234,13 @@ class Reserved:
 
     def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
         """Whether tasks that have just been placed took room that was kept for another group."""
-        room = self._pool.room
+        room, lineage = self._pool.room, tasks[0].group.lineage
         slots = [task.slot for task in tasks if room.rows.item(task.slot, FENCES) & KEPT and not task.terms.preemptible]
-        others = (
-            (each.slots for owner, each in self.kept.items() if owner not in tasks[0].group.lineage) if slots else ()
-        )
-        is_short = bool(slots) and ((room.rows[slots] + room.lent[slots]).clip(0) < room.kept[slots]).any()
-        return bool(is_short) and any(np.isin(slots, theirs).any() for theirs in others)
+        others = [each for owner, each in self.kept.items() if owner not in lineage] if slots else []
+        if not (others and (np.maximum(room.rows[slots] + room.lent[slots], 0) < room.kept[slots]).any()):
+            return False
+        taken = self._pool.hosts.mask(slots)
+        return any(taken[each.slots].any() for each in others)
 
     def borrows(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
         """Whether preemptible work could take these places only because it is preemptible."""
@@ -238,32 +253,12 @@ class Reserved:
             return True
         if not (self.binding(rights, HELD) and any(slot in pool.holds.on_slot for slot, _ in places)):
             return False
-        slots, withheld, left = self.allowance(rights, HELD)
+        slots, withheld, left = self._allowance(rights, HELD)
         asked = np.zeros_like(left)
         for task, (slot, _) in zip(tasks, places, strict=True):
             if slot in pool.holds.on_slot:
                 asked[np.searchsorted(slots, slot)] += pool.room.ask(task.shape)
         return bool(((asked > left) & (asked > 0) & (withheld > 0))[:, CPU:].any())
-
-    def holds_by_slot(self) -> tuple[Floats, Ints]:
-        """The start time of each host's hold, and its seniority, which is 0 if there is none."""
-        pool, holds = self._pool, self._pool.holds
-        if self._holds_version != holds.version or len(self._starts_by) != pool.hosts.slots:
-            self._holds_version = holds.version
-            self._starts_by, self._seniority = np.full(pool.hosts.slots, np.inf), np.zeros(pool.hosts.slots, np.int64)
-            for claim in holds.claims.values():
-                held = holds.slots(claim)
-                self._starts_by[held], self._seniority[held] = claim.starts_by or -np.inf, claim.seniority
-        return self._starts_by, self._seniority
-
-    def _bound_by_holds(self, rights: Rights, slots: Ints) -> Mask:
-        pool, (starts_by, seniority) = self._pool, self.holds_by_slot()
-        bound: Mask = seniority[slots] > 0 if self.planning else rights.ends > starts_by[slots]
-        if rights.own_hold:
-            bound &= seniority[slots] != rights.own_hold.seniority
-        for key in rights.cover.keys if rights.cover and not self.planning else ():
-            bound &= ~pool.labelled.hosts(key)[slots]
-        return bound
 
     def _share_out(self, tasks: list[Task], key: str, headroom: int, allowed: Ints, usable: Mask) -> None:
         """Divides what is left under a labelled ceiling among its hosts, those with most room first."""
@@ -271,28 +266,12 @@ class Reserved:
         if demand(tasks).get(resource, 0) <= headroom:
             return
         largest = max(tasks, key=lambda task: task.shape.amounts.get(resource, 0))
-        each, ask, slots = (
-            largest.shape.amounts[resource],
-            pool.room.ask(largest.shape),
-            pool.labelled.hosts(key).nonzero()[0],
-        )
-        asked = CPU + np.flatnonzero(ask[CPU:])
-        copies = (allowed[slots][:, asked].clip(0) // ask[asked]).min(axis=1, initial=len(tasks)) * usable[slots]
-        copies = copies.clip(max=1) if largest.shape.rules else copies
+        each, ask = largest.shape.amounts[resource], pool.room.ask(largest.shape)
+        (slots,) = pool.labelled.hosts(key).nonzero()
+        copies = copies_in(allowed[slots], ask, usable[slots] * (1 if largest.shape.rules else len(tasks)))
         order = np.lexsort((pool.room.rows[slots, RANK], -copies))
         slots, copies = slots[order], copies[order]
         copies = (max(headroom, 0) // each - (np.cumsum(copies) - copies)).clip(0, copies)
+        asked = CPU + np.flatnonzero(ask[CPU:])
         columns = np.array([pool.room.columns[resource]]) if resource in pool.room.columns else asked
         allowed[np.ix_(slots, columns)] = np.minimum(allowed[np.ix_(slots, columns)], np.outer(copies, ask[columns]))
-
-
-def _sheltered(pool: Pool) -> dict[str, int]:
-    """The preemptible use that is within guarantees, by resource."""
-    sheltered: dict[str, int] = {}
-    for owner in pool.groups.owners.values():
-        if owner.parent and not owner.parent.guarded:
-            for key, amount in owner.guaranteed.items():
-                within = min(owner.lent[key], amount - owner.used[key] + owner.lent[key])
-                if within > 0 and (name := resource_of(key)) in pool.room.columns:
-                    sheltered[name] = sheltered.get(name, 0) + within
-    return sheltered

@@ -1,0 +1,67 @@
+"""What is left to some work on the hosts that are held, or kept for guarantees."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.copies import copies_on, times
+from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.rows import CPU, DEVICE, GPU, PLENTY, Ints
+
+Flags = NDArray[np.bool_]
+
+
+@inlined
+def idle_gpus(rows: Ints, devices: Ints, slot: int) -> int:
+    """In thousandths. A part of a GPU is of no use to most work."""
+    idle = 0
+    for device in range(devices.shape[1] if rows[slot, GPU] > 0 else 0):
+        idle += devices[slot, device] == DEVICE
+    return int(min(rows[slot, GPU], idle * DEVICE))
+
+
+@lean_kernel
+def add_kept(kept: Ints, lent: Ints, slots: Ints, withheld: Ints) -> None:
+    """What preemptible work takes counts as kept already, since the owner can reclaim it."""
+    for index, slot in enumerate(slots):
+        for column in range(CPU, kept.shape[1]):
+            withheld[index, column] = max(withheld[index, column] + kept[slot, column] - lent[slot, column], 0)
+
+
+@lean_kernel
+def add_held(needed: Ints, bound: Flags, is_closed: bool, slots: Ints, withheld: Ints) -> None:
+    for index, slot in enumerate(slots):
+        for column in range(CPU, needed.shape[1] if bound[slot] else 0):
+            withheld[index, column] += PLENTY // 2 if is_closed else max(needed[slot, column], 0)
+
+
+@lean_kernel
+def find_left(rows: Ints, devices: Ints, slots: Ints, withheld: Ints, left: Ints) -> None:
+    for index, slot in enumerate(slots):
+        for column in range(CPU, rows.shape[1]):
+            left[index, column] = rows[slot, column] - withheld[index, column]
+        if withheld[index, GPU]:
+            left[index, GPU] = idle_gpus(rows, devices, slot) - withheld[index, GPU]
+
+
+@lean_kernel
+def mark_short(slots: Ints, withheld: Ints, left: Ints, ask: Ints, short: Flags) -> None:
+    """Marks, by slot, the hosts that lack something which is withheld."""
+    for index, slot in enumerate(slots):
+        for column in range(CPU, len(ask)):
+            short[slot] |= ask[column] > max(left[index, column], 0) and withheld[index, column] > 0
+
+
+@lean_kernel
+def count_room(free: Ints, needed: Ints, bound: Flags, bias: Ints, ask: Ints, count: int) -> tuple[bool, bool]:
+    """Whether `count` of an ask fit; and whether they do beside what is needed on the hosts where holds bind them."""
+    total = unheld = 0
+    for slot in range(len(bias)):
+        copies = copies_on(free, slot, ask, count) if bias[slot] < BLOCKED else 0
+        total += copies
+        for column in range(CPU, len(ask) if copies and bound[slot] else 0):
+            copies = times(free[slot, column] - max(needed[slot, column], 0), ask[column], copies)
+        unheld += copies
+        if unheld >= count:
+            break
+    return total >= count, unheld >= count
