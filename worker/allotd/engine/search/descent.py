@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from allotd.engine.fit.finder import Place
 from allotd.engine.search.domains import best_domains, fewest_domains
 from allotd.engine.search.like import place_like
@@ -12,6 +10,7 @@ from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.shortlists import Shortlists
 from allotd.engine.search.survey import Regions
 from allotd.engine.search.trial import Trial
+from allotd.kernels.rows import Ints
 from allotd.state.rules import RuleKey, traits
 
 _DEEPEST = 32  # rules that are nested deeper are settled by their first task, like a single task's
@@ -29,12 +28,15 @@ class Descent:
         self.stuck = problem.kinds[0]  # after a failure, the last kind that found no room
 
     def run(self) -> list[Place] | None:
-        kinds = list(dict.fromkeys([*self._urgent, *self._problem.kinds]))
+        kinds = list(dict.fromkeys([*self._urgent, *self._problem.kinds])) if self._urgent else self._problem.kinds
         with self._trial:
             return self._trial.in_order() if self._place(kinds, {}, frozenset()) else None
 
     def _place(self, kinds: list[Kind], regions: Regions, settled: frozenset[RuleKey]) -> bool:
-        clusters = _clusters(kinds, self._open_affinities(kinds, settled))
+        affinities = self._open_affinities(kinds, settled)
+        if len(kinds) == 1 and self._problem.looks_to_hurry >= 0:  # nothing to order, and nobody to share a shortlist
+            return self._place_cluster(kinds, affinities, regions, settled)
+        clusters = _clusters(kinds, affinities)
         shortlists = Shortlists(self._problem, self._ordering, regions, [cluster for cluster, _ in clusters])
         gone_home = not self._homes or len(clusters) == 1
         for position, (cluster, affinities) in enumerate(clusters):
@@ -77,7 +79,7 @@ class Descent:
                 -len(affinities[key]),
             )
 
-        return min(affinities, key=narrowness)
+        return min(affinities, key=narrowness) if len(affinities) > 1 else next(iter(affinities))
 
     def _place_kind(self, kind: Kind, regions: Regions, *, homes_only: bool = False) -> bool:
         trial, homes, tasks = self._trial, self._homes, kind.tasks
@@ -109,13 +111,15 @@ class Descent:
         trial.show()
         before, self.stuck = len(trial.places), bound[0]
         for code in best_domains(problem, bound, key, regions, self._ordering, self._homes):
-            start, inside = problem.looks, labels.label(level).codes == code
+            start, confined, codes = problem.looks, dict(regions), labels.label(level).codes
             # Kinds that had one region keep one, which tells shortlists that they are alike.
-            outer = {id(regions.get(kind)): regions.get(kind) for kind in bound}
-            inner = {at: np.flatnonzero(inside) if old is None else old[inside[old]] for at, old in outer.items()}
-            confined = {kind: inner[id(regions.get(kind))] for kind in bound}
+            inner: dict[int, Ints] = {}
+            for kind in bound:
+                if id(outer := regions.get(kind)) not in inner:
+                    inner[id(outer)] = problem.slots_in(level, code) if outer is None else outer[codes[outer] == code]
+                confined[kind] = inner[id(outer)]
             problem.spend(1 + len(kinds) // 4, problem.hosts // 8)
-            if self._place(kinds, {**regions, **confined}, settled | {key}):
+            if self._place(kinds, confined, settled | {key}):
                 return True
             trial.back_to(before)
             self._may_waste -= problem.looks - start
@@ -131,12 +135,11 @@ class Descent:
             for key, rule in kind.rules.items():
                 if traits(rule).gathers and key not in settled and (heeds_soft or not rule.soft):
                     (soft if rule.soft else hard).setdefault(key, []).append(kind)
-        members = self._problem.pool.rules.members
-        return {
-            key: bound
-            for key, bound in (soft | hard).items()
-            if (len(bound) > 1 or len(bound[0].tasks) > 1) and not members[key].placed
-        }
+        members, found = self._problem.pool.rules.members, soft | hard
+        for key, bound in list(found.items()):
+            if members[key].placed or len(bound) == len(bound[0].tasks) == 1:
+                del found[key]
+        return found
 
 
 def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[tuple[list[Kind], _Affinities]]:

@@ -13,7 +13,7 @@ from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
-from allotd.state.labels import ABSENT
+from allotd.state.labels import ABSENT, Mask
 from allotd.state.rules import RuleKey, is_preference, traits
 
 # Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.
@@ -69,20 +69,36 @@ def best_domains(
 
 def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
     """The usual case needs no survey: some domain has room on hosts that miss nothing that others have."""
-    others = [rule for kind in kinds for other, rule in kind.rules.items() if other != key]
-    if len(kinds) > FEW_KINDS or any(is_preference(rule) or traits(rule).excludes for rule in others):
+    if len(kinds) > FEW_KINDS:
         return None
-    finder, roomy = problem.finder, np.ones(1, np.bool_)
     for kind in kinds:
-        bar = (finder.filter(kind.sample).floor + SHARED // 2) // SHARED * SHARED + SHARED // 2  # the next tier
-        if kind.reads_load or (enough := offers.has_room(problem, kind, key, min(bar, BLOCKED))) is None:
+        for other, rule in kind.rules.items():
+            if other != key and (is_preference(rule) or traits(rule).excludes):
+                return None
+    codes, looks = problem.pool.hosts.label(key.level).codes, problem.looks
+    scan = problem.finder.scan(kinds[0].sample, kinds[0].fences)
+    # Most often the best host of all is in such a domain, and then no other domain need be counted.
+    slot = scan.best_among(scan.filter.bias)
+    code = codes.item(slot) if slot >= 0 else ABSENT
+    if code == ABSENT or _roomy(problem, kinds, key, problem.slots_in(key.level, code)) is None:
+        problem.looks = looks
+        if (roomy := _roomy(problem, kinds, key, None)) is None:
             return None
-        roomy = enough & roomy
-    roomy[ABSENT], codes = False, problem.pool.hosts.label(key.level).codes
-    scan = finder.scan(kinds[0].sample, kinds[0].fences)
-    slot = scan.best_among(np.where(roomy.take(codes), scan.filter.bias, BLOCKED))
+        roomy[ABSENT] = False
+        slot = scan.best_among(np.where(roomy.take(codes), scan.filter.bias, BLOCKED))
     problem.spend(1, problem.hosts // 8)
     return codes.item(slot) if slot >= 0 else None
+
+
+def _roomy(problem: Problem, kinds: Sequence[Kind], key: RuleKey, region: Ints | None) -> Mask | None:
+    """The domains with room for each kind on hosts of its best tier; None if some kind has none."""
+    roomy = None
+    for kind in kinds:
+        bar = (problem.finder.filter(kind.sample).floor + SHARED // 2) // SHARED * SHARED + SHARED // 2  # the next tier
+        if kind.reads_load or (enough := offers.has_room(problem, kind, key, min(bar, BLOCKED), region)) is None:
+            return None
+        roomy = enough if roomy is None else enough & roomy
+    return roomy
 
 
 def fewest_domains(problem: Problem, kind: Kind, key: RuleKey, need: int, region: Ints | None) -> Ints | None:

@@ -101,7 +101,8 @@ def _fill(
         order = np.argsort(bucket)
         hosts, bias, buckets = hosts[order], bias[order], np.concatenate(([0], np.cumsum(np.bincount(bucket))))
 
-    places = np.full((len(tasks), kernel.PLACE), NOWHERE, np.int64)
+    places = np.empty((len(tasks), kernel.PLACE), np.int64)
+    places.fill(NOWHERE)
     if homes:
         index_of = np.full(problem.pool.hosts.slots + 1, NOWHERE, np.int64)
         index_of[hosts] = np.arange(len(hosts))
@@ -114,10 +115,10 @@ def _fill(
     looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, places, ordering.tight, most_looks)()
     problem.spend(3 + len(rules), looks * (2 + len(rules)) + 50 * len(tasks))
 
-    placed = np.flatnonzero(places[:, HOST] != NOWHERE)
-    if len(placed) < len(tasks):
+    if NOWHERE in places[:, HOST].tolist():
+        placed = np.flatnonzero(places[:, HOST] != NOWHERE)
         tasks, places = [tasks[index] for index in placed.tolist()], places[placed]
-    slots = hosts[places[:, HOST]].tolist()
+    slots = hosts.take(places[:, HOST]).tolist()
     if kind.sample.shape.has_seat:
         return tasks, seated(problem, tasks, slots, places[:, GPU_BITS:].tolist())
     return tasks, list(zip(slots, repeat(None)))

@@ -17,7 +17,7 @@ from allotd.kernels.fit.scan import BLOCKED, add_scores
 from allotd.kernels.rows import ANY_EXCLUSIVE, EXCLUSIVE, TASKS, Ints
 from allotd.kernels.search.room import count_down, how_many, open_hosts
 from allotd.messages.commands import Rule, Terms
-from allotd.state.labels import ABSENT, Mask
+from allotd.state.labels import Mask
 from allotd.state.rules import RuleKey, is_preference, traits
 
 _PACK = Terms(strategy="pack")
@@ -49,13 +49,15 @@ def _standing(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[Ints, in
         bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
         block(bias, filter.moving_blocks() if fences & EXCLUSIVE else ())
         problem.spend(5, 2 * problem.hosts)
-    if any(traits(key).excludes and pool.rules.members[key].placed for key in kind.rules):
+    if kind.excludes and any(traits(key).excludes and pool.rules.members[key].placed for key in kind.rules):
         bias, fences = np.where(rules.shut_out(pool, task), BLOCKED, bias), fences & ~ANY_EXCLUSIVE
         problem.spend(2, problem.hosts)
     return bias, fences
 
 
-def has_room(problem: Problem, kind: Kind, key: RuleKey | None = None, bar: int = BLOCKED) -> Mask | None:
+def has_room(
+    problem: Problem, kind: Kind, key: RuleKey | None = None, bar: int = BLOCKED, region: Ints | None = None
+) -> Mask | None:
     """The domains of one of its rules that might hold a kind, on hosts with a bias below `bar`; None if there are none.
 
     It is one quick pass, which knows a rule's cap on each host but not on several together.
@@ -63,22 +65,26 @@ def has_room(problem: Problem, kind: Kind, key: RuleKey | None = None, bar: int 
     bias, fences = _standing(problem, kind, False)
     table, tables = rule_table(problem, kind, kind.rules), problem.finder.scorer(kind.sample).tables
     level = list(kind.rules).index(key) if key else -1
-    wanted = np.full(table.terms[level, DOMAINS] if key else 1, len(kind.tasks), np.int64)
+    wanted = np.empty(table.terms[level, DOMAINS] if key else 1, np.int64)
+    wanted.fill(len(kind.tasks))
+    hosts = np.arange(len(bias)) if region is None else region
     problem.spend(1, problem.hosts // 4)
-    return wanted == 0 if bound(count_down, tables, kind.ask, bias, bar, fences, table, level, wanted)() else None
+    is_enough = bound(count_down, tables, kind.ask, hosts, bias, bar, fences, table, level, wanted)()
+    return wanted == 0 if is_enough else None
 
 
 def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_plugins: bool = False) -> Offer:
     """`region` lists the only slots to consider. Without `ask_plugins`, more load can only make the offer smaller."""
     pool, room, (bias, fences) = problem.pool, problem.pool.room, _standing(problem, kind, ask_plugins)
-    exclusive = {key: rule for key, rule in kind.rules.items() if traits(rule).excludes}
     problem.spend(2, problem.hosts if region is None else len(region))
     hosts = np.arange(pool.hosts.slots) if region is None else region.copy()
     hosts = hosts[: open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, hosts)]
-    for level in {rule.level for rule in kind.rules.values() if not rule.soft and rule.level != "host"}:
-        hosts = hosts[codes_of(problem, level, hosts) != ABSENT]
+    for rule in kind.rules.values():
+        if not rule.soft and rule.level != "host":
+            hosts = hosts[pool.hosts.label(rule.level).codes[hosts].nonzero()]  # ABSENT is 0
     bias = bias[hosts]
-    for key, rule in exclusive.items():  # placing members changes no domain's verdict, so it is settled here once
+    # Placing members changes no domain's verdict on exclusivity, so it is settled here once.
+    for key, rule in [item for item in kind.rules.items() if traits(item[1]).excludes] if kind.excludes else ():
         costs = rules.by_domain(rule_table(problem, kind, {key: rule}))[0].take(codes_of(problem, key.level, hosts))
         hosts, bias = hosts[costs < BLOCKED], (bias + costs)[costs < BLOCKED]
         problem.spend(3, problem.hosts)
@@ -88,7 +94,8 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
 def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_cost: int = MISS) -> RuleTable:
     if not some:
         return NO_RULES
-    problem.looks += sum(200 + len(problem.pool.rules.members[key].placed) for key in some)
+    for key in some:
+        problem.looks += 200 + len(problem.pool.rules.members[key].placed)
     return problem.finder.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
 

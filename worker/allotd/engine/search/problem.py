@@ -25,6 +25,7 @@ _STEPS_TO_HURRY, MOST_STEPS_OVER = 50_000, 200_000
 _FILTERS_KEPT = 64  # with more, each may have to be made again whenever it is used
 FEW_PAIRS = 2_000  # of a task and a host: to look at each of so few costs less than to be clever
 EXACT_TASKS = EXACT_HOSTS = 8
+_LIKENESS, _LAST_HOST = attrgetter("shape", "job", "displaced"), attrgetter("last_host")
 
 
 class Kind(Struct, eq=False):
@@ -37,6 +38,7 @@ class Kind(Struct, eq=False):
     rules: dict[RuleKey, Rule]  # none, where the fences leave rules out
     access: Hashable  # equal for kinds that the filter and the fences treat alike
     reads_load: bool  # a plug-in must be asked at each placement
+    excludes: bool  # whether any of its rules could be one of exclusivity
 
 
 class Problem:
@@ -51,9 +53,9 @@ class Problem:
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
         self.retries_owed = int(steps >= SEARCH_STEPS)
         self.kinds = self._heaviest_first(self._kinds(fences))
-        requests = [kind.sample.shape.request for kind in self.kinds] if len(self.kinds) > _FILTERS_KEPT else ()
-        self._many_filters = len({(each.require, each.prefer, each.tolerate) for each in requests}) > _FILTERS_KEPT
+        self._many_filters = len(self.kinds) > _FILTERS_KEPT and _count_filters(self.kinds) > _FILTERS_KEPT
         self.homes = self._homes(homes or {})
+        self._last_domain: tuple[str, int, Ints] | None = None
 
     @property
     def steps(self) -> int:
@@ -72,10 +74,17 @@ class Problem:
         return self.looks_left + MOST_STEPS_OVER * LOOKS_PER_STEP
 
     def pay_for_filter(self, request: Request) -> None:
-        self.looks += self._many_filters * self.hosts * (4 + len(request.require) + len(request.prefer)) // 4
+        if self._many_filters:
+            self.looks += self.hosts * (4 + len(request.require) + len(request.prefer)) // 4
 
     def spend(self, steps: int = 0, looks: int = 0) -> None:
         self.looks += steps * LOOKS_PER_STEP + looks
+
+    def slots_in(self, level: str, code: int) -> Ints:
+        """A new array. A domain is asked for as it is chosen, and again as it is entered."""
+        if not self._last_domain or self._last_domain[:2] != (level, code):
+            self._last_domain = level, code, (self.pool.hosts.label(level).codes == code).nonzero()[0]
+        return self._last_domain[2].copy()
 
     def wants_what_no_host_has(self) -> bool:
         """Whether such a resource has a column is an accident of history, so this is asked first."""
@@ -85,7 +94,7 @@ class Problem:
     def _kinds(self, fences: int) -> list[Kind]:
         kinds: dict[Hashable, Kind] = {}
         first = 0
-        for (_, job, _), run in groupby(self.tasks, attrgetter("shape", "job", "displaced")):
+        for (_, job, _), run in groupby(self.tasks, _LIKENESS):
             end = first + len(list(run))
             length = end - first if job else 1
             for start in range(first, end, length):
@@ -100,13 +109,14 @@ class Problem:
         own = fences & ~SPARE if task.displaced else fences
         rules = rules_of(task) if fences & EXCLUSIVE else {}
         asked = request if extended else (request.require, request.tolerate)
-        insider = tuple(key for key in rules if traits(key).excludes)
+        insider = tuple([key for key in rules if traits(key).excludes])
         access = asked, task.group.path, finder.eligibility(task), own, insider
         identity = request, access, task.terms.strategy, *rules
-        if identity not in known:
+        if (kind := known.get(identity)) is None:
             reads_load = bool(extended and fences and finder.filter(task).reads_load)
-            known[identity] = Kind(task, [], self.pool.room.ask(task.shape), own, rules, access, reads_load)
-        return known[identity]
+            ask = self.pool.room.ask(task.shape)
+            kind = known[identity] = Kind(task, [], ask, own, rules, access, reads_load, bool(insider))
+        return kind
 
     def _heaviest_first(self, kinds: list[Kind]) -> list[Kind]:
         """A resource weighs the more, the more of the pool's the tasks want. Exclusive tasks need untouched domains."""
@@ -126,10 +136,15 @@ class Problem:
 
     def _homes(self, given: Mapping[str, int]) -> dict[int, int]:
         """The slot that each task would rather have, for those that have one."""
-        if not (given or any(map(attrgetter("last_host"), self.tasks))):
+        if not (given or any(map(_LAST_HOST, self.tasks))):
             return {}
         by_id = self.pool.hosts.by_id
         homes = {index: by_id[task.last_host].slot for index, task in enumerate(self.tasks) if task.last_host in by_id}
         if given:
             homes |= {index: given[task.id] for index, task in enumerate(self.tasks) if task.id in given}
         return {index: slot for index, slot in homes.items() if slot != NOWHERE}
+
+
+def _count_filters(kinds: list[Kind]) -> int:
+    requests = (kind.sample.shape.request for kind in kinds)
+    return len({(request.require, request.prefer, request.tolerate) for request in requests})

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.copies import copies_on, times
 from allotd.kernels.fit.rules import EMPTIEST, HARD, MEASURE, RuleTable, headroom_in
 from allotd.kernels.fit.scan import BLOCKED, fits
 from allotd.kernels.fit.tables import Tables
-from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, SPLIT, Ints, has_amounts
+from allotd.kernels.rows import CELL_CPU, CELLS, DEVICE, DEVICES, FENCES, GPU, SPLIT, Ints, has_amounts
 
 
 @lean_kernel
@@ -21,27 +22,21 @@ def open_hosts(rows: Ints, devices: Ints, cells: Ints, ask: Ints, bias: Ints, fe
     return found
 
 
-@inlined
-def _times(free: int, amount: int, most: int) -> int:
-    return most if amount == 0 else min(most, max(free, 0) // amount)
-
-
 @lean_kernel
 def _copies(rows: Ints, devices: Ints, cells: Ints, ask: Ints, slot: int, most: int) -> int:
     """How many of an ask a host has room for, up to so many."""
-    for column in range(CPU, rows.shape[1]):
-        most = _times(rows[slot, column], ask[column], most)
+    most = copies_on(rows, slot, ask, most)
     if ask[GPU]:
         shares = 0
         for device in range(rows[slot, DEVICES]):
-            shares += _times(devices[slot, device], min(ask[GPU], DEVICE), most)
+            shares += times(devices[slot, device], min(ask[GPU], DEVICE), most)
         most = min(most, shares // max(ask[GPU] // DEVICE, 1))
     # A cell serves each task once at most, so fewer tasks may leave fewer shares.
     while ask[SPLIT]:
         shares = 0
         for cell in range(rows[slot, CELLS]):
-            by_cpu = _times(cells[slot, cell, 0], ask[CELL_CPU], most)
-            shares += _times(cells[slot, cell, 1], ask[CELL_CPU + 1], by_cpu)
+            by_cpu = times(cells[slot, cell, 0], ask[CELL_CPU], most)
+            shares += times(cells[slot, cell, 1], ask[CELL_CPU + 1], by_cpu)
         if shares >= most * ask[SPLIT]:
             break
         most = shares // ask[SPLIT]
@@ -57,14 +52,22 @@ def how_many(rows: Ints, devices: Ints, cells: Ints, ask: Ints, hosts: Ints, cou
 
 @lean_kernel
 def count_down(
-    tables: Tables, ask: Ints, bias: Ints, bar: int, fences: int, table: RuleTable, level: int, wanted: Ints
+    tables: Tables,
+    ask: Ints,
+    hosts: Ints,
+    bias: Ints,
+    bar: int,
+    fences: int,
+    table: RuleTable,
+    level: int,
+    wanted: Ints,
 ) -> bool:
     """Takes the room on hosts with a bias below `bar` off what is `wanted` in each domain of one rule (-1: the pool).
 
     Returns whether any has enough.
     """
     rows, (terms, domains, counts), found = tables.rows, table, False
-    for slot in range(len(bias)):
+    for slot in hosts:
         domain = np.uint64(domains[np.uint64(level), slot] if level >= 0 else 0)
         most = wanted[domain]
         if most == 0 or bias[slot] >= bar or rows[slot, FENCES] & fences or not has_amounts(rows, slot, ask):
