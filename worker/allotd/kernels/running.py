@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
-from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.copies import copies_on
 from allotd.kernels.rows import COUNT, CPU, Floats, Ints
 
 NO_HOST = -1  # as a slot: the row is not in use
@@ -30,30 +30,15 @@ class RunningTable(NamedTuple):
     ask: Ints
 
 
-@inlined
-def _copies(free: Ints, slot: int, ask: Ints, most: int) -> int:
-    for column in range(CPU, len(ask)):
-        if ask[column]:
-            most = min(most, max(free[slot, column], 0) // ask[column])
-    return most
-
-
 @lean_kernel
-def count_room(
-    free: Ints, needed: Ints, starts_by: Floats, holder: Ints, bias: Ints, ask: Ints, count: int, ends: float, own: int
-) -> tuple[bool, bool]:
-    """Whether `count` of an ask fit; and whether they do beside what is needed by the holds that they would outlast."""
-    total = unheld = 0
-    for slot in range(len(bias)):
-        copies = _copies(free, slot, ask, count) if bias[slot] < BLOCKED else 0
-        total += copies
-        for column in range(CPU, len(ask) if copies and ends > starts_by[slot] and holder[slot] != own else 0):
-            if ask[column]:
-                copies = min(copies, max(free[slot, column] - max(needed[slot, column], 0), 0) // ask[column])
-        unheld += copies
-        if unheld >= count:
-            break
-    return total >= count, unheld >= count
+def write_rows(running: RunningTable, rows: Ints, whole: Ints, times: Floats, asks: Ints, kinds: Ints) -> None:
+    """For each of `rows`: its whole numbers in the order of the fields, its two times, and which of `asks` it has."""
+    for at, row in enumerate(rows):
+        for field, column in enumerate(running[:9]):
+            column[row] = whole[at, field]
+        running.since[row], running.ends[row] = times[0, at], times[1, at]
+        for index in range(asks.shape[1]):
+            running.ask[row, index] = asks[kinds[at], index]
 
 
 @lean_kernel
@@ -70,23 +55,22 @@ def sweep(
 ) -> int:
     """Lets the tasks in `order` leave, `fewest` at least, until `count` of an ask fit, with `most` on each host.
 
-    Returns how many left, or -1 if all were not enough. `free` and `most` are then the room and the copies that each
-    host has, and `ready` when it last gained one.
+    Returns how many left, or -1 if all were not enough. `free` is then each host's room, and `ready` when it last
+    gained a copy.
     """
     total = left = 0
     for slot in range(len(most)):
-        total += _copies(free, slot, ask, most[slot])
+        total += copies_on(free, slot, ask, most[slot])
     for row in order:
         if total >= count and left >= fewest and not (left and ends[row] == ends[order[left - 1]]):
             break
         slot, left = running.slot[row], left + 1
-        before = _copies(free, slot, ask, most[slot])
+        before = copies_on(free, slot, ask, most[slot])
         for column in range(CPU, len(ask)):
             free[slot, column] += running.ask[row, column]
-        if _copies(free, slot, ask, most[slot]) > before:
-            total, ready[slot] = total + _copies(free, slot, ask, most[slot]) - before, ends[row]
-    for slot in range(len(most)):
-        most[slot] = _copies(free, slot, ask, most[slot])
+        gained = copies_on(free, slot, ask, most[slot]) - before
+        if gained:
+            total, ready[slot] = total + gained, ends[row]
     return left if total >= count else -1
 
 

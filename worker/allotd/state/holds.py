@@ -5,7 +5,6 @@ free room beyond what those give back; only the rest is left over for work that 
 """
 
 import math
-from collections import Counter
 from copy import copy
 
 from msgspec import Struct
@@ -186,13 +185,10 @@ class Holds:
             self.on_quota.setdefault(path, {})[claim.id] = claim
         for slot, needs in zip(slots, claim.hosts.values(), strict=True):
             self.on_slot[slot] = claim
-            needed = Counter(dict(needs))
-            for shape, count in Counter(
-                t.shape for t in hosts.by_slot[slot].tasks.values() if claim.counts_on(t, now)
-            ).items():
-                for name, amount in (*shape.request.resources, (room.PORTS, shape.request.ports)):
-                    needed[name] -= count * amount
-            room.set_amounts(room.needed[slot], needed)
+            room.set_amounts(needed := room.needed[slot], dict(needs))
+            for task in hosts.by_slot[slot].tasks.values():
+                if claim.counts_on(task, now):
+                    needed[CPU:] -= room.ask(task.shape)[CPU:]
 
     def _follow_spending(self, now: float) -> None:
         history, held = self.history, sum(len(claim.hosts) for claim in self.claims.values() if claim.starts_by is None)

@@ -1,14 +1,17 @@
 """Keeps the table of running tasks that holds and preemption read. It is made only once one of them needs it."""
 
 import math
+from itertools import chain
 
 import numpy as np
 
+from allotd.kernels.compiler import bound
 from allotd.kernels.rows import PLENTY, resized
-from allotd.kernels.running import NO_HOST, RunningTable
+from allotd.kernels.running import NO_HOST, RunningTable, write_rows
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
+from allotd.state.shapes import Shape
 from allotd.state.work import Task
 
 
@@ -58,24 +61,46 @@ class RunningTasks:
         self._vacant: list[int] = []
 
     def _follow(self, changed: list[Task]) -> None:
-        if (rows := len(self.tasks) + len(changed) - len(self._vacant)) > len(self._table.slot):
-            known, self._table = len(self._table.slot), resized(self._table, rows + rows // 8, self._table.ask.shape[1])
+        if (most := len(self.tasks) + len(changed) - len(self._vacant)) > len(self._table.slot):
+            known, self._table = len(self._table.slot), resized(self._table, most + most // 8, self._table.ask.shape[1])
             self._table.slot[known:] = NO_HOST
-        table = self._table
+        table, row_of, vacant, rows = self._table, self.row_of, self._vacant, []
         for task in changed:
-            if (row := self.row_of.pop(task, None)) is not None:
+            if (row := row_of.pop(task, None)) is not None:
                 table.slot[row], table.preemptible[row] = NO_HOST, False
-                self._vacant.append(row)
+                vacant.append(row)
             if task.started:
-                self.row_of[task] = row = self._vacant.pop() if self._vacant else len(self.tasks)
-                self.tasks[row : row + 1] = [task]
-                self._write(row, task)
+                if vacant:
+                    self.tasks[row := vacant.pop()] = task
+                else:
+                    row = len(self.tasks)
+                    self.tasks.append(task)
+                row_of[task] = row
+                rows.append(row)
+        if rows:
+            self._write(rows)
 
-    def _write(self, row: int, task: Task) -> None:
-        table, terms = self._table, task.terms
-        table.slot[row], table.account[row], table.priority[row] = task.slot, task.group.leaf, terms.priority
-        table.started[row], table.attempts[row] = task.started, PLENTY if task.on_last_attempt else task.attempt
-        table.preemptible[row], table.backfilled[row] = terms.preemptible, task.backfilled
-        table.had_hold[row], table.tasks_in_job[row] = task.had_hold, len(task.job.members) if task.job else 1
-        table.since[row], table.ends[row] = task.since, task.limit_ends() or math.inf
-        table.ask[row] = self._pool.room.ask(task.shape)
+    def _write(self, rows: list[int]) -> None:
+        tasks, room = [self.tasks[row] for row in rows], self._pool.room
+        whole = np.fromiter(chain.from_iterable(map(_whole_numbers, tasks)), np.int64).reshape(len(rows), -1)
+        since, ends = [task.since for task in tasks], [task.limit_ends() or math.inf for task in tasks]
+        shapes: dict[Shape, int] = {}
+        kinds = np.array([shapes.setdefault(task.shape, len(shapes)) for task in tasks])
+        asks = np.array([room.ask(shape) for shape in shapes])
+        bound(write_rows, self._table, np.array(rows), whole, np.array([since, ends], np.float64), asks, kinds)()
+
+
+def _whole_numbers(task: Task) -> tuple[int, ...]:
+    """In the order of the table's fields."""
+    terms = task.terms
+    return (
+        task.slot,
+        task.group.leaf,
+        terms.priority,
+        task.started,
+        PLENTY if task.on_last_attempt else task.attempt,
+        terms.preemptible,
+        task.backfilled,
+        task.had_hold,
+        len(task.job.members) if task.job else 1,
+    )

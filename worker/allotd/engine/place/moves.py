@@ -44,14 +44,17 @@ class Moves:
         if self._gap != pool.policy.move_gap:
             self._gap, self._pacing = pool.policy.move_gap, Pacing(pool)
         self._to_look_at |= self._backlog.take_unsettled_moves()
-        for job in sorted(self._mending, key=lambda job: job.arrival):
+        for job in sorted(self._mending, key=lambda job: job.arrival) if self._mending else ():
             self._mend(job)
         for slot in self._to_look_at:
             self._had_moves.discard(slot)
             for task in pool.hosts.by_slot[slot].tasks.values():
                 self._follow(task)
         self._to_look_at.clear()
-        self._release_paced()
+        if self._paced:
+            self._release_paced()
+        if not self._paced:
+            self._pacing.tidy()
 
     def must_wait(self, work: Task, tasks: list[Task]) -> bool:
         """Whether its turn in the pace has not come. It is woken when it has."""
@@ -114,5 +117,3 @@ class Moves:
             del self._paced[work]
             self._backlog.wake_work(work)
         self._alarm.set(min(times, default=None))
-        if not times:
-            self._pacing.tidy()

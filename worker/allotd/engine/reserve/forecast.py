@@ -1,23 +1,26 @@
 """Works out where and when a piece of work could start, if the running tasks left as their limits or ages suggest."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import anywhere, kept_inside
+from allotd.engine.fit.guarantees import kept_inside
 from allotd.engine.fit.lifting import Lifting
 from allotd.engine.record import RoundRecord
 from allotd.engine.search.find import find_beside_guarantees
 from allotd.kernels.compiler import bound
+from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import COUNT, CPU, DEVICE, FENCES, GPU, HELD, KEPT, RANK, SPARE, TASKS, Floats, Ints
 from allotd.kernels.running import NO_HOST, sweep
+from allotd.messages.commands import Amounts
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.rules import binds_outsiders
-from allotd.state.work import Task, Work, count_shapes, demand
+from allotd.state.work import Task, Work, count_shapes
 
 # A task with no limit is taken to end after all that have one. Those on hosts that are held already end first, so that
 # a hold stays where it is, and those on hosts where it has lapsed last; among the rest, the youngest.
@@ -27,7 +30,7 @@ _GROWTH = 8  # after a search fails, this share more of the tasks leave
 
 class HostPlan(NamedTuple):
     time: float  # infinite if a task with no limit must leave
-    needs: dict[int, Ints]  # by slot
+    needs: dict[int, Amounts]  # by slot
     is_next_in_turn: bool  # one task has to leave, and no free room is kept from anybody meanwhile
 
 
@@ -43,22 +46,22 @@ class Forecast:
         running = table.slot != NO_HOST
         if work.running:
             running[[finder.running.row_of[task] for task in tasks]] = False
-        rows = np.flatnonzero(running)
+        (rows,) = running.nonzero()
         self._order = rows[np.lexsort((-table.started[rows], self._ends[rows]))]
         record.steps += 5 + (len(rows) + len(self._pool.hosts.by_id)) // 100
 
     # Quota
 
-    def ceilings(self) -> list[tuple[Group, str, int]]:
-        """Those that could keep it out."""
-        totals, amounts = self._pool.hosts.totals, anywhere(self._pool, demand(self._tasks))
-        group = self._work.group
-        ceilings = group.labelled_ceilings if self._work.running else group.ceilings
-        return [
-            (node, key, limit) for node, key, limit in ceilings if key in amounts and limit < (totals[key] or math.inf)
-        ]
+    def quota_times(self, amounts: Mapping[str, int]) -> dict[tuple[Group, str], float]:
+        """For each ceiling that could keep it out."""
+        totals, group = self._pool.hosts.totals, self._work.group
+        return {
+            (node, key): self._quota_time(node, key, limit, amounts[key])
+            for node, key, limit in (group.labelled_ceilings if self._work.running else group.ceilings)
+            if key in amounts and limit < (totals[key] or math.inf)
+        }
 
-    def quota_time(self, node: Group, key: str, limit: int, asked: int) -> float:
+    def _quota_time(self, node: Group, key: str, limit: int, asked: int) -> float:
         """When there will be room for it under a ceiling; 0 if there is now."""
         holds, reserved = self._pool.holds, self._finder.reserved
         older = (
@@ -92,33 +95,37 @@ class Forecast:
     def hosts(self, not_before: float) -> HostPlan | None:
         """The hosts that will be free soonest, among those that no other hold has."""
         pool, ends, order = self._pool, self._ends, self._order
-        kinds, examples = count_shapes(self._tasks), {task.shape: task for task in self._tasks}
+        examples = {task.shape: task for task in self._tasks}
+        kinds = count_shapes(self._tasks) if len(examples) > 1 else dict.fromkeys(examples, len(self._tasks))
         leaving = int(np.searchsorted(ends[order], not_before, "right")) if 0 < not_before < math.inf else 0
         free, open_to_some = self._free(), np.zeros(pool.hosts.slots, np.bool_)
         for shape, count in kinds.items():
             open_to_it, ready = self._open_to(examples[shape]), np.zeros(pool.hosts.slots)
-            copies, room, ask = open_to_it * count, free.copy(), pool.room.ask(shape)
-            leaving = bound(sweep, self._table, order, ends, leaving, room, ask, copies, count, ready)()
+            most, room, ask = open_to_it * count, free.copy(), pool.room.ask(shape)
+            leaving = bound(sweep, self._table, order, ends, leaving, room, ask, most, count, ready)()
             open_to_some |= open_to_it
             self._record.steps += len(order) // 1_000
             if leaving < 0:
                 return None
         if len(kinds) == 1 and self._is_a_matter_of_amounts():
-            return self._by_count(copies, ready, leaving, not_before)
+            return self._by_count(copies_in(room, ask, most), ready, leaving, not_before)
         return self._by_search(open_to_some, leaving, not_before)
 
     def _by_count(self, copies: Ints, ready: Floats, leaving: int, not_before: float) -> HostPlan:
         room, count = self._pool.room, len(self._tasks)
-        slots, time = np.flatnonzero(copies), self._time_after(leaving, not_before)
+        slots, time = copies.nonzero()[0], self._time_after(leaving, not_before)
         if len(slots) > 1:  # with a start time, hosts that are free sooner than they need be are left to others
             when = -ready[slots] if time < math.inf else ready[slots]
             slots = slots[np.lexsort((room.rows[slots, RANK], room.rows[slots, TASKS], -copies[slots], when))]
-        ask, needs = room.ask(self._tasks[0].shape), dict[int, Ints]()
+        ask = room.ask(self._tasks[0].shape)
+        taken: dict[int, int] = {}
         for slot in slots[:count].tolist():
             if count:
-                needs[slot] = ask * (taken := min(count, copies.item(slot)))
-                count -= taken
-        return HostPlan(time, needs, self._is_next_in_turn(needs, leaving))
+                taken[slot] = min(count, copies.item(slot))
+                count -= taken[slot]
+        amounts = {each: room.amounts(ask * each) for each in set(taken.values())}
+        is_next = len(taken) == 1 and self._is_next_in_turn(slots.item(0), ask * len(self._tasks), leaving)
+        return HostPlan(time, {slot: amounts[each] for slot, each in taken.items()}, is_next)
 
     def _by_search(self, open_to_some: Mask, leaving: int, not_before: float) -> HostPlan | None:
         """Lets ever more tasks leave, until the engine's own search finds places."""
@@ -143,7 +150,9 @@ class Forecast:
                     lifted, leaving = leaving, int(np.searchsorted(ends, last, "right"))
         finally:
             finder.reserved.planning = False
-        return HostPlan(self._time_after(leaving, not_before), needs, self._is_next_in_turn(needs, leaving))
+        is_next = len(needs) == 1 and self._is_next_in_turn(*next(iter(needs.items())), leaving)
+        amounts = {slot: pool.room.amounts(need) for slot, need in needs.items()}
+        return HostPlan(self._time_after(leaving, not_before), amounts, is_next)
 
     def _needs(self, slots: list[int]) -> dict[int, Ints]:
         """Where amounts do not tell what could get in its way, it needs all that will be free, of whole domains too."""
@@ -174,23 +183,20 @@ class Forecast:
         is_special |= bool(self._finder.reserved.binding(self._rights, KEPT))
         return not (has_shares or has_rules or is_special)
 
-    def _is_next_in_turn(self, needs: dict[int, Ints], leaving: int) -> bool:
-        if len(needs) > 1:
-            return False
-        ((slot, need),) = needs.items()
+    def _is_next_in_turn(self, slot: int, need: Ints, leaving: int) -> bool:
         free = self._pool.room.rows[slot, CPU:]
-        if (free[need[CPU:] > free] > 0).any():
+        if any(0 < has < needed for has, needed in zip(free.tolist(), need[CPU:].tolist(), strict=True)):
             return False
         rows = self._order[:leaving]
         first = rows[self._table.slot[rows] == slot][:1]
-        return bool((free.clip(0) + self._table.ask[first, CPU:].sum(axis=0) >= need[CPU:]).all())
+        return bool((np.maximum(free, 0) + self._table.ask[first, CPU:].sum(axis=0) >= need[CPU:]).all())
 
     def _open_to(self, task: Task) -> Mask:
         pool = self._pool
         fences = HELD if task.displaced else HELD | SPARE
         unfenced: Mask = pool.room.rows[:, FENCES] & fences == 0
         if self._claim:
-            unfenced[pool.holds.slots(self._claim)] = True
+            unfenced.put(pool.holds.slots(self._claim), True)
         return unfenced & self._finder.filter(task).usable
 
     def _free(self) -> Ints:
@@ -204,8 +210,9 @@ class Forecast:
 
     def _expected_ends(self) -> Floats:
         pool, table = self._pool, self._table
-        ends = np.where(table.backfilled, pool.time, table.ends.clip(pool.time))
-        if len(unlimited := np.flatnonzero(ends == math.inf)):
+        ends = np.maximum(table.ends, pool.time)
+        ends[table.backfilled.nonzero()] = pool.time
+        if len(unlimited := (ends == math.inf).nonzero()[0]):
             stage = np.ones(pool.hosts.slots)
             if setback := pool.holds.history.setbacks.get(self._work.id):
                 for id in filter(pool.hosts.by_id.__contains__, setback.tried):

@@ -5,24 +5,22 @@ Holds are looked at in the first round of each tick. Ticks are longer in a large
 
 import math
 from collections.abc import Hashable, Iterator
-from functools import reduce
+from operator import attrgetter
 
 import numpy as np
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import anywhere
 from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.forecast import Forecast, HostPlan
+from allotd.engine.reserve.proposal import Proposal, most_held_hosts, propose
 from allotd.engine.search import could_ever_fit
 from allotd.engine.timers import Timers, next_tick, ticked
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue.sift import Patience, ripe_for_a_hold
 from allotd.kernels.rows import CPU, Ints
-from allotd.state.changes import Hold
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
 from allotd.state.usage import DAY
@@ -38,7 +36,7 @@ class Holding:
         self._pool, self._record, self._finder = record.pool, record, finder
         self._backlog, self._lifecycle = backlog, lifecycle
         self._alarm = timers.add_alarm()
-        self._is_due = self._found_no_hosts = False
+        self._is_due = False
         self._planned_at: dict[str, int] = {}  # by hold, on the backlog's clock
 
     def review(self, last_round: float) -> None:
@@ -71,7 +69,7 @@ class Holding:
             after(pool.time, 1 - holds.budget(pool.time) / BUDGET_RATE) if holds.budget(pool.time) < 0 else math.inf
         )
         rests = (until for until in holds.history.resting.values() if until > pool.time)
-        due = min(pool.time if is_owed else next_ripe, recovers, *rests, *map(self._gives_up_at, holds.claims.values()))
+        due = min(pool.time if is_owed else next_ripe, recovers, *rests, self._next_lapse())
         self._alarm.set(max(due, next_tick(pool.time, self._tick())))
 
     # Who gets one
@@ -87,45 +85,44 @@ class Holding:
     def _grant_in_order(self, rows: Ints) -> bool:
         """Returns whether any hold began."""
         holds, passed = self._pool.holds, set[Group]()
-        version, self._hosts_are_free = holds.version, self._may_hold_hosts()
+        version, hosts_are_free = holds.version, self._may_hold_hosts()
         self._finder.reserved.choose_kept()
-        self._first = self._backlog.first_group()
-        for line, by_age in self._in_order(rows):
+        first = self._backlog.first_group()
+        for line, by_age in self._in_order(rows, first):
             if self._record.spent:
                 break
             if line.group in passed or line.group.path in holds.of_group or not len(line):
                 continue
-            if (self._hosts_are_free or line.reason == "QUOTA_EXCEEDED") and not self._is_hopeless(line):
-                if not self._offer(line.head, by_age) and not (by_age or self._found_no_hosts):
+            if (hosts_are_free or line.reason == "QUOTA_EXCEEDED") and not self._is_hopeless(line):
+                work = line.head
+                proposal = self._propose(work, hosts_are_free)
+                may_take_a_turn = work.group is first or (by_age and not work.group.used["tasks"])
+                if not (self._begin(work, proposal, may_take_a_turn) or by_age or proposal.found_no_hosts):
                     passed.add(line.group)
-                self._hosts_are_free &= self._may_hold_hosts()
-            if not (self._hosts_are_free or self._backlog.has_lines_over_quota):
+                hosts_are_free &= self._may_hold_hosts() and not proposal.awaits_held_hosts
+            if not (hosts_are_free or self._backlog.has_lines_over_quota):
                 break
         return holds.version != version
 
-    def _in_order(self, rows: Ints) -> Iterator[tuple[Line, bool]]:
+    def _in_order(self, rows: Ints, first: Group | None) -> Iterator[tuple[Line, bool]]:
         """Work that has waited a day goes first, within its tier; then all of it goes by rank."""
-        lines, first = self._backlog.lines, self._first
+        lines = self._backlog.lines
         old = rows[lines.table.since[rows] <= self._pool.time - DAY]
         for line in [
             lines.by_row[row] for row in old[np.lexsort((lines.table.arrival[old], lines.table.since[old]))].tolist()
         ]:
             if _tiers(line.group) <= _tiers(first) and self._share_beyond(line.head) < _LARGE_SHARE:
                 yield line, True
-        yield from ((line, False) for line in self._backlog.in_rank(rows[np.isin(rows, list(lines.by_row))]))
+        left = np.array([row for row in rows.tolist() if row in lines.by_row], np.int64)
+        yield from ((line, False) for line in self._backlog.in_rank(left))
 
-    def _offer(self, work: Work, by_age: bool) -> bool:
-        holds, now = self._pool.holds, self._pool.time
-        self._record.working_on = work.id
-        hold, plan = self._plan(work, self._hosts_are_free)
-        if (
-            plan
-            and plan.is_next_in_turn
-            and work.group is not self._first
-            and not (by_age and not work.group.used["tasks"])
-        ):
+    def _begin(self, work: Work, proposal: Proposal, may_take_a_turn: bool) -> bool:
+        hold, now = proposal.hold, self._pool.time
+        if proposal.is_next_in_turn and not may_take_a_turn:
             return False  # it would only take the turn of a group that ranks before it
-        if hold is None or (hold.starts_by is None and holds.history.resting.get(work.group.path, now) > now):
+        if hold is None or (
+            hold.starts_by is None and self._pool.holds.history.resting.get(work.group.path, now) > now
+        ):
             return False
         self._backlog.withdraw(work)
         self._record.apply(hold)
@@ -148,7 +145,7 @@ class Holding:
 
     def _may_hold_hosts(self) -> bool:
         pool = self._pool
-        if len(pool.holds.on_slot) >= max(len(pool.hosts.by_id) // 10, 1):
+        if len(pool.holds.on_slot) >= max(most_held_hosts(pool), 1):
             return False
         return self._may_hold_blindly() or self._lifecycle.limits.next_time() is not None
 
@@ -163,65 +160,19 @@ class Holding:
 
     # What it holds
 
-    def _plan(self, work: Work, with_hosts: bool) -> tuple[Hold | None, HostPlan | None]:
-        pool, claim = self._pool, self._pool.holds.claims.get(work.id)
-        with as_waiting(pool, work) as tasks:
-            forecast, amounts = Forecast(self._record, self._finder, work, tasks), anywhere(pool, demand(tasks))
-            ceilings = forecast.ceilings()
-            # A ceiling on a label is in its way only if other hosts will not do.
-            times = {(node, key): forecast.quota_time(node, key, limit, amounts[key]) for node, key, limit in ceilings}
-            time = max((time for (_, key), time in times.items() if "[" not in key), default=0.0)
-            has_hosts, self._found_no_hosts = bool(claim and claim.hosts), False
-            if time == math.inf and not claim and any(node.path in pool.holds.on_quota for node, _ in times):
-                return None, None  # it would let nothing in; its turn comes after the hold that is there
-            plan = forecast.hosts(time) if with_hosts and (time < math.inf or has_hosts) else None
-            self._found_no_hosts = with_hosts and time < math.inf and plan is None
-            if with_hosts and not self._has_room_for(plan, claim) and (time < math.inf or has_hosts):
-                others = len(pool.holds.on_slot) - (len(claim.hosts) if claim else 0)
-                plan, self._hosts_are_free = None, self._hosts_are_free and not others  # it is next, when they end
-            if plan and plan.time == math.inf and not (has_hosts or self._may_hold_blindly()):
-                plan = None
-            if plan:
-                time, slots = plan.time, list(plan.needs)
-                amounts = {
-                    key: n for key, n in amounts.items() if "[" not in key or pool.labelled.hosts(key)[slots].any()
-                }
-            else:
-                time = max(times.values(), default=0.0)
-            held = {
-                node for (node, key), when in times.items() if key in amounts and (when or (plan and time < math.inf))
-            }
-            held |= {node for node, _ in times if claim and node.path in claim.groups}
-            nodes = sorted(held, key=lambda node: node.path)
-            if not (plan or (nodes and (time or claim))):
-                return None, None
-            time = time or math.inf
-            returning = (
-                tuple((key, forecast.returning(n, key, time)) for own, key in times if own is n) for n in nodes
-            )
-            needs = sorted(
-                (pool.hosts.by_slot[slot].id, pool.room.amounts(need))
-                for slot, need in (plan.needs if plan else {}).items()
-            )
-            hold = Hold(work.id, tuple(id for id, _ in needs), tuple(node.path for node in nodes))
-            hold.amounts, hold.needs = tuple(sorted(amounts.items())), tuple(need for _, need in needs)
-            hold.returning, hold.starts_by = tuple(returning), time if time < math.inf else None
-        return hold, plan
-
-    def _has_room_for(self, plan: HostPlan | None, claim: Claim | None) -> bool:
-        """Holds cover a tenth of the hosts, or one piece of work."""
-        others = len(self._pool.holds.on_slot) - (len(claim.hosts) if claim else 0)
-        return plan is not None and (not others or others + len(plan.needs) <= len(self._pool.hosts.by_id) // 10)
+    def _propose(self, work: Work, with_hosts: bool) -> Proposal:
+        self._record.working_on = work.id
+        return propose(self._record, self._finder, work, with_hosts=with_hosts, blindly=self._may_hold_blindly())
 
     def _replan(self, claim: Claim) -> None:
         """A start time is put off only when the hold can no longer keep it."""
         work = self._pool.work(claim.id)
-        self._record.working_on, self._hosts_are_free = work.id, True
+        self._record.working_on = work.id
         planned_at, self._planned_at[work.id] = self._planned_at.get(work.id), self._backlog.loosened_at
         is_sound = self._is_sound(claim, work)
         if is_sound and claim.hosts and planned_at == self._backlog.loosened_at:
             return
-        hold, _ = self._plan(work, bool(claim.hosts) or self._may_hold_hosts())
+        hold = self._propose(work, bool(claim.hosts) or self._may_hold_hosts()).hold
         is_sooner = (
             hold
             and len(hold.hosts) >= bool(claim.hosts)
@@ -245,23 +196,30 @@ class Holding:
         if claim.starts_by is None:
             return False
         pool, slots = self._pool, np.array(self._pool.holds.slots(claim), np.int64)
+        if (pool.room.needed.take(slots, 0) > np.maximum(pool.room.rows.take(slots, 0), 0))[:, CPU:].any():
+            return False
         with as_waiting(pool, work) as tasks:
-            usable = reduce(np.logical_or, (self._finder.filter(task).usable[slots] for task in one_of_each(tasks)))
-        amounts, lacking = (
-            dict(claim.amounts),
-            pool.room.needed[slots, CPU:] > np.maximum(pool.room.rows[slots, CPU:], 0),
-        )
-        return (
-            bool(usable.all())
-            and not lacking.any()
-            and all(
-                node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
-                for node, key, limit in (() if work.running else work.group.ceilings)
-                if key in amounts
-            )
+            usable = [self._finder.filter(task).usable[slots].tolist() for task in one_of_each(tasks)]
+        if not all(map(any, zip(*usable, strict=True))):
+            return False
+        amounts = dict(claim.amounts)
+        return all(
+            node.used[key] - claim.groups.get(node.path, {}).get(key, 0) + amounts[key] <= limit
+            for node, key, limit in (() if work.running else work.group.ceilings)
+            if key in amounts
         )
 
     # When it ends
+
+    def _next_lapse(self) -> float:
+        """Holds that are treated alike lapse in order, so only the first of them need be worked out."""
+        claims, setbacks = self._pool.holds.claims.values(), self._pool.holds.history.setbacks
+        firsts = [claim for claim in claims if claim.id in setbacks]
+        if timed := [claim for claim in claims if claim.starts_by is not None]:
+            firsts.append(min(timed, key=attrgetter("starts_by")))
+        if blind := [claim for claim in claims if claim.starts_by is None and claim.id not in setbacks]:
+            firsts.append(min(blind, key=attrgetter("progress")))
+        return min(map(self._gives_up_at, firsts), default=math.inf)
 
     def _gives_up_at(self, claim: Claim) -> float:
         pool, hold_after = self._pool, self._pool.policy.hold_after
