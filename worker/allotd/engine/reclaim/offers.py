@@ -7,16 +7,17 @@ import numpy as np
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim.grounds import Grounds
 from allotd.engine.reclaim.shortlist import Shortlist
-from allotd.engine.reclaim.victims import Victim, covering
+from allotd.engine.reclaim.victims import Victim, covering, wear
 from allotd.engine.record import RoundRecord
 from allotd.engine.work.draft import Draft
 from allotd.kernels.compiler import bound
-from allotd.kernels.rows import ALL_FENCES, CPU, PLENTY, SHUNNED, Floats, Ints
+from allotd.kernels.rows import CPU, PLENTY, SHUNNED, Floats, Ints
 from allotd.kernels.running import excesses
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
-from allotd.state.work import DRAFTED, Task, Work, count_shapes
+from allotd.state.shapes import Shape
+from allotd.state.work import DRAFTED, Job, Task, Work, count_shapes
 
 _MOST_UNDER_A_QUOTA = 256  # and as many more as the newcomer has tasks, times this
 
@@ -26,6 +27,7 @@ class RoundCache:
 
     def __init__(self, finder: Finder) -> None:
         self.offered: dict[Hashable, Mask] = {}
+        self.sizes: dict[Shape, float] = {}
         self.shortlists: dict[Hashable, Shortlist] = {}
         accounts = finder.pool.groups.accounts.table
         self.excess: Floats = np.zeros(len(accounts.parent))
@@ -60,9 +62,13 @@ class VictimOffers:
         self._record.steps += 1 + len(tasks) // 2
         return self._of([task for task in tasks if task.terms.preemptible and self.offered[row_of[task]]])
 
-    def covering_on(self, slot: int, victims: list[Victim], lacking: Ints) -> list[Victim] | None:
-        """Those of a host's victims that free so much of it."""
-        room, columns = self._pool.room, [CPU + at for at, amount in enumerate(lacking[CPU:].tolist()) if amount > 0]
+    def covering_on(self, slot: int, victims: list[Victim], ask: Ints, copies: int) -> list[Victim] | None:
+        """Those of a host's victims that make room there for so many of an ask."""
+        room = self._pool.room
+        asked, free = ask.tolist(), room.rows[slot].tolist()
+        columns = [at for at in range(CPU, len(asked)) if asked[at] and asked[at] * copies > free[at]]
+        if not columns:
+            return []
         freed: dict[object, list[int]] = {}
         offers: list[tuple[Victim, Sequence[int]]] = []
         for victim in filter(self._grounds.may_take, victims):
@@ -71,9 +77,9 @@ class VictimOffers:
                 offers.append((victim, here[columns].tolist()))
                 continue
             if (shape := victim.tasks[0].shape) not in freed:
-                freed[shape] = room.ask(shape)[columns].tolist()
+                freed[shape] = list(map(room.ask(shape).item, columns))
             offers.append((victim, freed[shape]))
-        return covering(offers, lacking[columns].tolist(), self.cost) if columns else []
+        return covering(offers, [asked[at] * copies - free[at] for at in columns], self.cost)
 
     def under(self, node: Group, lacking: dict[str, int], tasks: int) -> list[Victim]:
         """Victims in a group or its subgroups: first those that free so much under its quota, and then some more."""
@@ -108,36 +114,49 @@ class VictimOffers:
         return self._of([running.tasks[row] for row in rows.tolist()])
 
     def _of(self, tasks: list[Task]) -> list[Victim]:
-        found = []
-        for owner in dict.fromkeys(task.job or task for task in tasks if task.slot >= 0):
-            if owner not in self._victims:
-                self._victims[owner] = self._victim(owner)
-            if victim := self._victims[owner]:
+        found, known = [], self._victims
+        for owner in dict.fromkeys([task.job or task for task in tasks if task.slot >= 0]):
+            if owner not in known:
+                known[owner] = self._of_task(owner) if isinstance(owner, Task) else self._of_job(owner)
+            if victim := known[owner]:
                 found.append(victim)
         return found
 
-    def _victim(self, owner: Work) -> Victim | None:
-        pool = self._pool
-        tasks = [owner] if isinstance(owner, Task) else pool.running_tasks(owner)
-        if not isinstance(owner, Task):
-            if any(pool.tasks[id].state == DRAFTED for id in owner.members):
-                self._draft.deferred = True
-                return None
-            if self._work is owner or (isinstance(self._work, Task) and self._work.job is owner):
-                return None
-        totals, size = pool.hosts.totals, 0.0
-        for shape, count in count_shapes(tasks).items() if len(tasks) > 1 else ((tasks[0].shape, 1),):
-            size += count * sum(amount / totals[name] for name, amount in shape.request.resources if name in totals)
-        wear = max((PLENTY if task.on_last_attempt else task.attempt, -task.started) for task in tasks)
-        return Victim(tasks, owner.group, owner.terms.priority, owner.group is self._work.group, size, wear)
+    def _of_task(self, task: Task) -> Victim:
+        group = task.group
+        return Victim([task], group, task.terms.priority, group is self._work.group, self._size(task.shape), wear(task))
+
+    def _of_job(self, job: Job) -> Victim | None:
+        pool, work = self._pool, self._work
+        if any(pool.tasks[id].state == DRAFTED for id in job.members):
+            self._draft.deferred = True
+            return None
+        if work is job or (isinstance(work, Task) and work.job is job):
+            return None
+        tasks = pool.running_tasks(job)
+        size = sum(count * self._size(shape) for shape, count in count_shapes(tasks).items())
+        return Victim(tasks, job.group, job.terms.priority, job.group is work.group, size, max(map(wear, tasks)))
+
+    def _size(self, shape: Shape) -> float:
+        if (size := self._cache.sizes.get(shape)) is None:
+            totals = self._pool.hosts.totals
+            shares = (amount / totals[name] for name, amount in shape.request.resources if name in totals)
+            size = self._cache.sizes[shape] = sum(shares, 0.0)
+        return size
 
     def _could_go_elsewhere(self, victim: Victim) -> bool:
-        task, room = victim.tasks[0], self._pool.room
-        if task.job or task.on_last_attempt or task.slot < 0:
+        task = victim.tasks[0]
+        if task.job or task.slot < 0 or victim.wear[0] == PLENTY:
             return False
         key = task.shape, task.group if self._pool.hosts.reservations.code_of else None, task.slot
-        if key not in self._has_another_place:
-            room.fence([task.slot], SHUNNED)
-            self._has_another_place[key] = not task.shape.rules and self._finder.best(task, ALL_FENCES) >= 0
-            room.fence([task.slot], -SHUNNED)
-        return self._has_another_place[key]
+        if (known := self._has_another_place.get(key)) is None:
+            known = self._has_another_place[key] = not task.shape.rules and self._fits_another_host(task)
+        return known
+
+    def _fits_another_host(self, task: Task) -> bool:
+        if (best := self._finder.best(task)) != task.slot:
+            return best >= 0
+        self._pool.room.fence([task.slot], SHUNNED)
+        best = self._finder.best(task)
+        self._pool.room.fence([task.slot], -SHUNNED)
+        return best >= 0

@@ -21,7 +21,8 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.search.find import find_within_quota
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.engine.work.draft import Draft
-from allotd.kernels.rows import CPU, FENCES, SPARE, Ints
+from allotd.kernels.copies import copies_in
+from allotd.kernels.rows import FENCES, SPARE, Ints
 from allotd.state.labels import Mask
 from allotd.state.rules import traits
 from allotd.state.work import Task, Work, count_shapes
@@ -106,9 +107,9 @@ class Preemption:
         return None
 
     def _clear(self, slot: int) -> Eviction | None:
-        room, offers = self._pool.room, self._offers
-        victims, ask = offers.on_host(slot), room.ask(self._tasks[0].shape)
-        first = offers.covering_on(slot, victims, np.where(ask, ask - room.rows[slot], 0))
+        offers = self._offers
+        victims = offers.on_host(slot)
+        first = offers.covering_on(slot, victims, self._pool.room.ask(self._tasks[0].shape), 1)
         if first is None:
             self._met_a_floor |= any(victim.group.guarded for victim in victims)
             return None
@@ -158,7 +159,7 @@ class Preemption:
         np.add.at(free, table.slot[rows], table.ask[rows])
         self._record.steps += 5 + len(rows) // 200
         return all(
-            _copies(free, room.ask(task.shape), self._most(task)).sum() >= count for task, count in self._kinds()
+            copies_in(free, room.ask(task.shape), self._most(task)).sum() >= count for task, count in self._kinds()
         )
 
     def _host_by_host(self) -> Iterator[Batch]:
@@ -167,23 +168,15 @@ class Preemption:
         room, offers = self._pool.room, self._offers
         for task, count in self._kinds()[:_MOST_KINDS]:
             ask, most = room.ask(task.shape), self._most(task)
-            copies = _copies(room.rows, ask, most)
+            copies = copies_in(room.rows, ask, most)
             lacking = stride = max(count - int(copies.sum()), 1)
             shortlist = offers.shortlist(room.rows - copies[:, None] * ask, ask, copies < most)
 
             def victims_on(slot: int, ask: Ints = ask, most: Ints = most) -> list[Victim] | None:
-                free = room.rows[slot]
-                held = min(
-                    (
-                        max(has, 0) // asked
-                        for has, asked in zip(free[CPU:].tolist(), ask[CPU:].tolist(), strict=True)
-                        if asked
-                    ),
-                    default=0,
-                )
-                if held >= most[slot]:
+                held = copies_in(room.rows[slot : slot + 1], ask, most[slot : slot + 1]).item()
+                if held == most[slot]:
                     return None
-                return offers.covering_on(slot, offers.on_host(slot), np.where(ask, ask * (held + 1) - free, 0))
+                return offers.covering_on(slot, offers.on_host(slot), ask, held + 1)
 
             while victims := shortlist.best(victims_on, again=int(most.max()) > 1):
                 lacking -= max(len(victim.tasks) for victim in victims)
@@ -191,7 +184,7 @@ class Preemption:
                 self._cache.follow_evictions()
                 if lacking <= 0:
                     lacking = stride = stride + max(stride // 2, 1)
-                    if len(count_shapes(self._tasks)) > 1 and _copies(room.rows, ask, most).sum() >= 2 * count:
+                    if len(count_shapes(self._tasks)) > 1 and copies_in(room.rows, ask, most).sum() >= 2 * count:
                         break
             yield [], True
         yield from _one_by_one(self._for_quota)
@@ -304,9 +297,3 @@ def _one_by_one(victims: list[Victim]) -> Iterator[Batch]:
         end = start + max(start // 2, 1)
         yield victims[start:end], True
         start = end
-
-
-def _copies(free: Ints, ask: Ints, most: Ints) -> Ints:
-    asked = CPU + np.flatnonzero(ask[CPU:])
-    copies: Ints = np.minimum((free[:, asked].clip(0) // ask[asked]).min(axis=1, initial=int(most.max())), most)
-    return copies
