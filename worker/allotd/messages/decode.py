@@ -12,11 +12,12 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from allotd.messages import checks, hosts, limits, quotas, wire, work
 from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
-from allotd.messages.commands import Command, FinishTask, Rejection, Request, SubmitTask, Terms
+from allotd.messages.commands import Command, FinishTask, Rejection, Request, Rule, SubmitTask, Terms
 from allotd.messages.diagnosis import check_form
 from allotd.messages.wire import Opaque
 
@@ -43,6 +44,7 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _CACHED_BYTES = 4 << 20
 _CACHED_GROUPS = 1 << 16
 _BACKSLASH = ord("\\")
+_Known = tuple[Request, Terms, int]
 
 
 class _Submission(wire.Message, tag="task.submit"):
@@ -90,8 +92,9 @@ class Decoder:
 
     def __init__(self) -> None:
         # Each entry ends with the number of colons that it accounts for.
-        self._requests: dict[bytes, tuple[Request, Terms, int]] = {}
+        self._requests: dict[bytes, _Known] = {}
         self._groups: dict[str | UnsetType | None, tuple[str, int]] = {}
+        self._rules: dict[bytes, tuple[Rule, ...]] = {}
         self._cached_bytes = 0
 
     def decode(self, value: bytes | None, topic: Topic | None) -> Command | Rejection:
@@ -115,9 +118,9 @@ class Decoder:
                     message.id = message.group = UNSET
                     message.meta = None
                     key = _encode(message)
-                    known = requests.get(key)
+                    known = requests.get(key) or self._compose(message, key)
                     if known is None or group is None or id is UNSET:
-                        add(self._learn(value, key))
+                        add(self._learn(value, message, key))
                         continue
                     if not (0 < len(id) < 64 and id.isprintable()):
                         checks.name("id", id, limits.ID_BYTES)
@@ -139,19 +142,32 @@ class Decoder:
                 add(self._refuse(value, topic, error))
         return decoded
 
-    def _learn(self, value: bytes, key: bytes) -> SubmitTask:
+    def _compose(self, spelt: _Submission, key: bytes) -> _Known | None:
+        """Each service names its own rules, so those are remembered apart from the rest of a request."""
+        if spelt.rules is None or (rules := self._rules.get(bytes(spelt.rules))) is None:
+            return None
+        known = self._requests.get(_encode(replace(spelt, rules=None)))
+        return known and self._remember(key, replace(known[0], rules=rules), known[1])
+
+    def _remember(self, key: bytes, request: Request, terms: Terms) -> _Known:
+        if key not in self._requests:
+            self._cached_bytes += len(key)
+            if self._cached_bytes > _CACHED_BYTES:
+                self._requests.clear()
+                self._rules.clear()
+                self._cached_bytes = len(key)
+            self._requests[key] = request, terms, key.count(b":") + 1
+        return self._requests[key]
+
+    def _learn(self, value: bytes, spelt: _Submission, key: bytes) -> SubmitTask:
         message = _read_submission(value)
         if may_repeat_keys(value, _encode(message)):
             _check_no_repeats(value)
         task = work.submit_task(message)
-        if (known := self._requests.get(key)) is not None:
-            task.request, task.terms, _ = known
-        else:
-            self._cached_bytes += len(key)
-            if self._cached_bytes > _CACHED_BYTES:
-                self._requests.clear()
-                self._cached_bytes = len(key)
-            self._requests[key] = task.request, task.terms, key.count(b":") + 1
+        task.request, task.terms, _ = self._remember(key, task.request, task.terms)
+        if spelt.rules is not None:
+            self._remember(_encode(replace(spelt, rules=None)), replace(task.request, rules=()), task.terms)
+            self._rules[bytes(spelt.rules)] = task.request.rules
         if message.group not in self._groups:
             if len(self._groups) >= _CACHED_GROUPS:
                 self._groups.clear()

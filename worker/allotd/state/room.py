@@ -120,7 +120,9 @@ class Room:
         self.touch(slot)
 
     def ask(self, shape: Shape) -> Ints:
-        if shape.layout != self.layout:
+        if shape.layout != self.layout and (like := shape.without_rules):
+            shape.ask, shape.packed, shape.layout = self.ask(like), like.packed, self.layout
+        elif shape.layout != self.layout:
             request, ask = shape.request, [0] * self.rows.shape[1]
             for name, amount in request.resources:
                 ask[self.columns.get(name, layout.MISSING)] = amount

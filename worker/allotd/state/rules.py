@@ -69,7 +69,14 @@ def rule_key(task: Task, rule: Rule) -> RuleKey:
 
 
 def rules_of(task: Task) -> dict[RuleKey, Rule]:
-    return {rule_key(task, rule): rule for rule in task.shape.rules}
+    """The result is not to be changed."""
+    shape, top, owner = task.shape, task.group.lineage[-1].path, (task.job or task).id
+    keyed: dict[RuleKey, Rule]
+    last_top, last_owner, keyed = shape.keyed_rules
+    if top != last_top or last_owner not in (None, owner):
+        keyed = {rule_key(task, rule): rule for rule in shape.rules}
+        shape.keyed_rules = top, None if all(key.name for key in keyed) else owner, keyed
+    return keyed
 
 
 class Members(Struct, gc=False):
@@ -96,20 +103,18 @@ class RuleBook:
         self._hosts = hosts
 
     def enrol(self, task: Task, sign: int) -> None:
-        for rule in task.shape.rules:
-            key = rule_key(task, rule)
-            members = self.members.setdefault(key, Members(0, {}))
+        for key in rules_of(task):
+            members = self.members.get(key) or self.members.setdefault(key, Members(0, {}))
             members.live += sign
             if not members.live:
                 del self.members[key]
 
     def count(self, task: Task, sign: int) -> None:
         """Enter a task in its host's domains, or take it out."""
-        for rule in task.shape.rules:
+        for key, rule in rules_of(task).items():
             column = self._hosts.labels.get(rule.level)
             if column is None or not (code := column.codes.item(task.slot)):
                 continue
-            key = rule_key(task, rule)
             _bump((members := self.members[key]).placed, code, sign)
             if members.dense is not None and code < len(members.dense):
                 members.dense[code] += sign

@@ -158,6 +158,7 @@ def one_of_each(tasks: Sequence[Task]) -> list[Task]:
     return list(tasks) if len(tasks) == 1 else list({task.shape.request: task for task in tasks}.values())
 
 
+@lru_cache(maxsize=1_024, typed=True)  # rounding is slow, and the tasks of a round start together
 def after(start: float, seconds: float) -> float:
     """A later time, to the microsecond, so that 0.1 + 0.2 falls due at 0.3."""
     return max(start, round(start + seconds, 6)) if seconds else start

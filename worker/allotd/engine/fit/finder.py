@@ -174,11 +174,10 @@ class Finder:
 
     def scan(self, task: Task, fences: int) -> Scan:
         is_usual = fences == ALL_FENCES and self._all_alike and not task.terms.strategy
-        if is_usual and (known := self._usual_scans.get(task.shape)):
+        shape = task.shape if self._extended else task.shape.without_rules or task.shape
+        if is_usual and (known := self._usual_scans.get(shape)):
             return known
-        request = task.shape.request
-        if request.rules and not self._extended:
-            request = structs.replace(request, rules=())
+        request = shape.request
         key = request, None if self._all_alike else self.eligibility(task), task.terms.strategy, fences
         if (known := self._scans.get(key)) is None:
             self._spend(_ENTRY_BYTES)
@@ -187,9 +186,9 @@ class Finder:
                 wider = self.filter(task, structs.replace(request, require=()))
             ask = self.pool.room.ask(task.shape)
             known = self._scans[key] = Scan(self.views, self.scorer(task).tables, fences, ask, filter, wider)
-        if is_usual and not task.shape.rules:
-            self._usual_scans[task.shape] = known
-            self._spend(task.shape.size_bytes + _ENTRY_BYTES)
+        if is_usual:
+            self._usual_scans[shape] = known
+            self._spend(shape.size_bytes + _ENTRY_BYTES)
         return known
 
     def filter(self, task: Task, request: Request | None = None) -> Filter:

@@ -95,9 +95,10 @@ def by_domain(table: RuleTable, row: int = 0) -> tuple[Ints, Ints]:
 def opens_a_domain(pool: Pool, task: Task, slot: int) -> bool:
     """Whether it would be the first in a domain of a soft affinity, with more members to come."""
     for key, rule in rules_of(task).items():
-        members, code = pool.rules.members[key], pool.hosts.label(key.level).codes.item(slot)
-        if rule.soft and traits(rule).gathers and code not in members.placed:
-            return members.live > sum(members.placed.values()) + 1
+        if rule.soft and traits(rule).gathers:
+            members = pool.rules.members[key]
+            if pool.hosts.label(key.level).codes.item(slot) not in members.placed:
+                return members.live > sum(members.placed.values()) + 1
     return False
 
 

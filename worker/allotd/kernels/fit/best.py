@@ -44,19 +44,16 @@ class _Sketch(NamedTuple):
     """An ask, as the recency list sees it."""
 
     summary: int
-    floors: int  # the row that has them
+    by_cpu: int  # the rows that have its floors
+    by_memory: int
     skew: int
 
 
 @lean_kernel
 def _sketch(scoring: Ints, ask: Ints) -> _Sketch:
     skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(scoring, ask[CPU], ask[MEMORY])
-    floors = order.STANDING
-    for size in range(0 if ask[GPU] else order.SIZES):
-        cpu, memory = order.amounts_of_size(scoring, size)
-        if size == 0 or (0 < cpu <= ask[CPU] and memory <= ask[MEMORY]):
-            floors = order.FLOORS + size
-    return _Sketch(order.summary_of(ask), floors, skew)
+    by_cpu, by_memory = order.floors_for(scoring, ask)
+    return _Sketch(order.summary_of(ask), by_cpu, by_memory, skew)
 
 
 @inlined
@@ -65,8 +62,13 @@ def _skew_cost(recency: Ints, entry: int, sketch: _Sketch) -> int:
 
 
 @inlined
+def _score_floor(recency: Ints, entry: Any, sketch: _Sketch) -> int:
+    return int(max(recency[np.uint64(sketch.by_cpu), entry], recency[np.uint64(sketch.by_memory), entry]))
+
+
+@inlined
 def _entry_floor(recency: Ints, entry: Any, sketch: _Sketch) -> int:
-    floor = recency[np.uint64(sketch.floors), entry] + _skew_cost(recency, entry, sketch)
+    floor = _score_floor(recency, entry, sketch) + _skew_cost(recency, entry, sketch)
     return int(floor) if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED
 
 
@@ -148,7 +150,7 @@ def _scan_entries(
             continue
         # Each test is dearer than the last, and raises the floor on the key.
         slot, skew, bar = max(recency[SLOT, entry], 0), _skew_cost(recency, entry, sketch), min(least, to_beat)
-        score, added = recency[sketch.floors, entry] + skew, view[LEAST_BIAS]
+        score, added = _score_floor(recency, entry, sketch) + skew, view[LEAST_BIAS]
         if score + added <= bar:
             added = bias[slot]
             if rules and added < BLOCKED:

@@ -6,8 +6,9 @@ compacted, and shapes must look again at the entries that moved. So the first en
 alone for as long as compacting the rest is enough.
 
 An entry has the host's SLOT, and its SUMMARY: its room in one word, coarsely, so that one subtraction shows whether
-an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask. The FLOORS are higher
-ones for asks without GPUs, which strand no fewer GPUs than a smaller ask would: there is one for each of a few SIZES.
+an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and FLOOR a higher one for
+asks without GPUs, which cannot leave fewer stranded. Nor can they leave fewer than a smaller ask would, so the rows
+BY_CPU and BY_MEMORY have the floors for a few sizes of each.
 
 A list that is made anew has like hosts together, by rank. Those that no ask can tell apart get the same TWINS number,
 so that a scan need score only the first. Most empty hosts have many twins.
@@ -16,8 +17,7 @@ so that a scan need score only the first. Most empty hosts have many twins.
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.score import cost_given, skew_of, standing_cost
-from allotd.kernels.fit.stranding import PER_GPU
+from allotd.kernels.fit.score import STRANDED_GPUS, cost_given, skew_of, standing_cost
 from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, MEMORY, PORTS, RANK, Ints
 
@@ -25,11 +25,12 @@ BLOCK = 32  # entries
 NEVER = -(1 << 62)  # as what has been seen of the log or the list
 STALE = 0  # as a summary
 NO_TWINS = -1
+_SIZES, _LEAST_CPU, _LEAST_MEMORY = 6, 500, 1 << 30  # each size is twice the last
 
 # The list's rows. PLACE gives each slot's entry, ORDER the slots as first entered, and COUNTERS opens with the next.
-SIZES = 4
-SUMMARY, STANDING, SKEW, WASTE, SLOT, TWINS, FLOORS = range(7)
-PLACE, ORDER, COUNTERS = range(FLOORS + SIZES, FLOORS + SIZES + 3)
+SUMMARY, FLOOR, STANDING, SKEW, WASTE, SLOT, TWINS, BY_CPU = range(8)
+BY_MEMORY = BY_CPU + _SIZES
+PLACE, ORDER, COUNTERS = range(BY_MEMORY + _SIZES, BY_MEMORY + _SIZES + 3)
 LOG_SEEN, LENGTH, COMPACTIONS, FULL_COMPACTIONS = range(4)
 
 _LANE_BITS = 12  # of a summary, for each standard resource; the top one catches a borrow
@@ -66,10 +67,13 @@ def covers(summary: int, wanted: int) -> bool:
 
 
 @inlined
-def amounts_of_size(scoring: Ints, size: int) -> tuple[int, int]:
-    """Cpu and memory, in steps of four up to what the mix asks for with a GPU. The least is nothing."""
-    shift = 2 * (SIZES - 1 - size)
-    return (scoring[PER_GPU] >> shift) * (size > 0), (scoring[PER_GPU + 1] >> shift + 2) * (size > 0)
+def floors_for(scoring: Ints, ask: Ints) -> tuple[int, int]:
+    """The two rows whose higher entry is the best floor for an ask."""
+    by_cpu = by_memory = STANDING if ask[GPU] else FLOOR
+    for size in range(_SIZES if scoring[STRANDED_GPUS] and not ask[GPU] else 0):
+        by_cpu = BY_CPU + size if ask[CPU] >= _LEAST_CPU << size else by_cpu
+        by_memory = BY_MEMORY + size if ask[MEMORY] >= _LEAST_MEMORY << size else by_memory
+    return by_cpu, by_memory
 
 
 @lean_kernel
@@ -85,10 +89,14 @@ def _enter(tables: Tables, slot: int) -> None:
     standing[slot], stranded, waste = standing_cost(rows, tables.capacity, devices, tables.scoring, slot)
     end = recency[COUNTERS, LENGTH]
     recency[SUMMARY, end], recency[SLOT, end] = summary, slot
-    recency[FLOORS, end], recency[STANDING, end], recency[WASTE, end] = standing[slot] + stranded, standing[slot], waste
-    for size in range(1, SIZES):
-        cpu, memory = amounts_of_size(tables.scoring, size)
-        recency[FLOORS + size, end] = standing[slot] + cost_given(rows, tables.scoring, slot, cpu, memory, 0, 0, waste)
+    recency[FLOOR, end], recency[STANDING, end], recency[WASTE, end] = standing[slot] + stranded, standing[slot], waste
+    for size in range(_SIZES if tables.scoring[STRANDED_GPUS] else 0):
+        by_cpu = cost_given(rows, tables.scoring, slot, _LEAST_CPU << size, 0, 0, 0, waste)
+        by_memory = cost_given(rows, tables.scoring, slot, 0, _LEAST_MEMORY << size, 0, 0, waste)
+        recency[BY_CPU + size, end], recency[BY_MEMORY + size, end] = (
+            standing[slot] + by_cpu,
+            standing[slot] + by_memory,
+        )
     recency[SKEW, end] = skew_of(tables.scoring, rows[slot, CPU], rows[slot, MEMORY])
     recency[TWINS, end], recency[PLACE, slot], recency[COUNTERS, LENGTH] = NO_TWINS, end, end + 1
 
@@ -108,11 +116,11 @@ def _is_lesser_twin(tables: Tables, slot: int, other: int) -> bool:
 
 
 @inlined
-def _compact(recency: Ints, first: int) -> None:
-    kept = first
+def _compact(tables: Tables, first: int) -> None:
+    recency, kept, rows = tables.recency, first, PLACE if tables.scoring[STRANDED_GPUS] else BY_CPU
     for entry in range(first, recency[COUNTERS, LENGTH]):
         if recency[SUMMARY, entry] != STALE:
-            for row in range(PLACE):
+            for row in range(rows):
                 recency[row, kept] = recency[row, entry]
             recency[PLACE, recency[SLOT, kept]], kept = kept, kept + 1
     for entry in range(kept, recency[COUNTERS, LENGTH]):
@@ -129,7 +137,7 @@ def catch_up(tables: Tables) -> None:
     if log[0] - recency[COUNTERS, LOG_SEEN] > len(rows):
         for entry in range(recency[COUNTERS, LENGTH]):
             recency[SUMMARY, entry] = STALE
-        _compact(recency, 0)
+        _compact(tables, 0)
         for entry in range(len(rows)):
             slot, before = recency[ORDER, entry], recency[ORDER, max(entry - 1, 0)]
             _enter(tables, slot)
@@ -141,8 +149,8 @@ def catch_up(tables: Tables) -> None:
             if rows[slot, LOGGED] == logged:
                 recency[SUMMARY, recency[PLACE, slot]] = STALE
                 if recency[COUNTERS, LENGTH] == recency.shape[1]:
-                    _compact(recency, len(rows))
+                    _compact(tables, len(rows))
                     if 3 * (recency.shape[1] - recency[COUNTERS, LENGTH]) < recency.shape[1] - len(rows):
-                        _compact(recency, 0)
+                        _compact(tables, 0)
                 _enter(tables, slot)
     recency[COUNTERS, LOG_SEEN] = log[0]
