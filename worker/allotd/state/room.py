@@ -158,7 +158,8 @@ class Room:
 
     def free_ports(self, slot: int, count: int) -> tuple[int, ...]:
         """The lowest that are free, up to `count`."""
-        taken, found = self.ports_taken.get(slot, ()), list[int]()
+        taken = self.ports_taken.get(slot, ())
+        found: list[int] = []
         for low, high in self.port_ranges[slot]:
             for port in range(low, high + 1):
                 if len(found) == count:
@@ -209,10 +210,10 @@ class Room:
             taken = self.ports_taken[slot] = Counter()
         changed = 0
         for port in ports:
-            taken[port] += sign
-            if taken[port] == (sign > 0):
-                changed += any(low <= port <= high for low, high in self.port_ranges[slot])
-            if not taken[port]:
+            taken[port] = holders = taken.get(port, 0) + sign
+            for low, high in self.port_ranges[slot] if holders == (sign > 0) else ():
+                changed += low <= port <= high
+            if not holders:
                 del taken[port]
         return changed
 

@@ -74,8 +74,10 @@ def rules_of(task: Task) -> dict[RuleKey, Rule]:
     keyed: dict[RuleKey, Rule]
     last_top, last_owner, keyed = shape.keyed_rules
     if top != last_top or last_owner not in (None, owner):
-        keyed = {rule_key(task, rule): rule for rule in shape.rules}
-        shape.keyed_rules = top, None if all(key.name for key in keyed) else owner, keyed
+        keyed, last_owner = {}, None
+        for rule in shape.rules:
+            keyed[rule_key(task, rule)], last_owner = rule, last_owner if rule.name else owner
+        shape.keyed_rules = top, last_owner, keyed
     return keyed
 
 

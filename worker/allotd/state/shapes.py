@@ -10,6 +10,7 @@ from allotd.messages.quantities import plain
 
 ONE = 1000  # counts are kept in thousandths
 _REMEMBERED = 16_384
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Shape:
@@ -51,7 +52,7 @@ class Shape:
         self.rules = request.rules
         self.keyed_rules: tuple[str, str | None, Any] = "", None, None  # the last answer of `rules_of`, and for whom
         self.has_seat = bool(self.gpu or request.numa or request.ports)
-        self.encoded = msgspec.Raw(msgspec.msgpack.encode(request))  # a snapshot repeats it for every task
+        self.encoded = msgspec.Raw(_encode(request))  # a snapshot repeats it for every task
         self.size_bytes = len(self.encoded)
         self.layout = -1
         self.fingerprint = 0  # until one is needed

@@ -70,12 +70,14 @@ def _new_table(pool: Pool, rules: Mapping[RuleKey, Rule], usable: Mask, miss_cos
 
 
 def _load(pool: Pool, rules: Mapping[RuleKey, Rule], table: RuleTable, before: Ints) -> Ints:
-    listed, arrays = list[int](), list[Ints | list[int]]()
+    listed: list[int] = []
+    arrays: list[Ints | list[int]] = []
     for key, rule in rules.items():
         members = pool.rules.members[key]
-        listed += members.cap(rule), len(members.placed)
-        if len(members.placed) <= FEW_DOMAINS:
-            listed += *members.placed, *members.placed.values()
+        listed += members.cap(rule), len(placed := members.placed)
+        if len(placed) <= FEW_DOMAINS:
+            listed += placed
+            listed += placed.values()
             continue
         counts = members.by_domain(len(pool.hosts.label(key.level).values))
         arrays += listed, (codes := (counts > 0).nonzero()[0]), counts[codes]

@@ -11,7 +11,7 @@ from allotd.engine.queue.lines import likeness
 from allotd.engine.record import RoundRecord
 from allotd.engine.search import search
 from allotd.engine.work.draft import Draft
-from allotd.kernels.rows import ALL_FENCES, CPU, RANK, Ints
+from allotd.kernels.rows import ALL_FENCES, CPU, RANK, Ints, add_rows, stacked
 from allotd.state.work import Task, one_of_each
 
 _ALL_AT_ONCE = 12  # up to so many tasks in all are simply placed again together
@@ -124,17 +124,27 @@ class Rearranger:
         return [task for slot in slots for task in self._movable.get(slot, ())][:_MOST_MOVED]
 
     def _index(self) -> Ints:
+        room, draft = self._pool.room, self._draft
         if self._amounts is None:
-            self._amounts = np.zeros(self._pool.room.rows[:, CPU:].shape, np.int64)
-        for task in self._draft.tasks[self._indexed :]:
-            if not (task in self._draft.pinned or _is_balanced(task) or task.terms.strategy == "cheapest"):
-                self._list(task, task.slot, 1)
-        self._indexed = len(self._draft.tasks)
-        return self._amounts
+            self._amounts = np.zeros_like(room.rows)
+        added = [
+            task
+            for task in draft.tasks[self._indexed :]
+            if not (
+                task in draft.pinned or (task.shape.rules and _is_balanced(task)) or task.terms.strategy == "cheapest"
+            )
+        ]
+        for task in added:
+            self._movable.setdefault(task.slot, []).append(task)
+        if added:
+            slots = np.array([task.slot for task in added])
+            add_rows(self._amounts, slots, stacked([room.ask(task.shape) for task in added]))
+        self._indexed = len(draft.tasks)
+        return self._amounts[:, CPU:]
 
     def _list(self, task: Task, slot: int, sign: int) -> None:
         assert self._amounts is not None
-        self._amounts[slot] += sign * self._pool.room.ask(task.shape)[CPU:]
+        self._amounts[slot] += sign * self._pool.room.ask(task.shape)
         if sign > 0:
             self._movable.setdefault(slot, []).append(task)
         else:

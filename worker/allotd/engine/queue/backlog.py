@@ -115,7 +115,8 @@ class Backlog:
 
         While any of it is urgent, the pass is over the most urgent alone.
         """
-        claims, parked, new = self._pool.holds.claims, self._parked, list[Work]()
+        claims, parked = self._pool.holds.claims, self._parked
+        new: list[Work] = []
         for work in dict.fromkeys(self._arrivals):
             if work.state != WAITING:
                 continue

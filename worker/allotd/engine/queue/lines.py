@@ -157,11 +157,11 @@ class Lines:
         self._vacant.append(line.row)
 
     def note_change(self, line: Line) -> None:
-        table, row, head = self.table, line.row, line.head
+        table, row, head, setbacks = self.table, line.row, line.head, self._pool.holds.history.setbacks
         table.arrival[row], table.since[row] = head.arrival, waiting_since(self._pool, head)
         self._set_length(line, len(line))
         table.limit[row] = head.terms.time_limit or head.group.time_limit or math.inf
-        if setback := self._pool.holds.history.setbacks.get(head.id):
+        if setbacks and (setback := setbacks.get(head.id)):
             table.since[row] = setback.lapsed_at
 
     def follow_columns(self) -> None:

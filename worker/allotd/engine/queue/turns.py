@@ -127,12 +127,14 @@ class Turns:
 
     def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:
         lines, table = self._lines, self._lines.table
-        if self.first_line.item(leaf) == NO_LINE:
+        if (first := self.first_line.item(leaf)) == NO_LINE:
             return []
+        if self._next_line.item(first) == NO_LINE:  # the usual case, which needs no sorting
+            line = lines.by_row.get(first)
+            return [(-order(line.head), line)] if line and line.group.leaf == leaf else []
         count = unchain(self.first_line, self._next_line, table.account, table.length, leaf, self._rows)
-        rows, most = self._rows[:count], max(_FEWEST_LINES, count // _SHARE_OF_LINES)
-        if count > 1:
-            rows = lines.in_order(rows)[:most][::-1]
+        most = max(_FEWEST_LINES, count // _SHARE_OF_LINES)
+        rows = lines.in_order(self._rows[:count])[:most][::-1]
         places = zip(rows.tolist(), table.priority[rows].tolist(), table.arrival[rows].tolist(), strict=True)
         listed: list[tuple[int, Line | None]] = [(-place_of(*at), lines.by_row[row]) for row, *at in places]
         return [(listed[0][0] - 1, None), *listed] if count > most else listed

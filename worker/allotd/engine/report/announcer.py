@@ -50,7 +50,8 @@ class Announcer:
 
     def answer(self, settled: bool) -> None:
         """Give a reason to all work that has begun to wait. Unless `settled`, the lines' own may be out of date."""
-        backlog, reasons = self._backlog, dict[Line, WaitReason]()
+        backlog = self._backlog
+        reasons: dict[Line, WaitReason] = {}
         self.collect()
         for work in sorted(self._unanswered, key=lambda work: work.arrival):
             if (line := backlog.line_of(work)) is None or work.running:
@@ -70,7 +71,8 @@ class Announcer:
         self._details.clear()
 
     def _announce_changes(self) -> None:
-        backlog, changed = self._backlog, dict[Group, list[Line]]()
+        backlog = self._backlog
+        changed: dict[Group, list[Line]] = {}
         for line in backlog.take_rediagnosed():
             changed.setdefault(line.group, []).append(line)
         for group in sorted(changed, key=lambda group: group.path):

@@ -15,7 +15,8 @@ class Draft:
         self._pool = pool
 
     def add(self, work: Work, tasks: list[Task], places: Sequence[Place]) -> None:
-        for task, (slot, seat) in zip(tasks, places, strict=False):
+        for index, task in enumerate(tasks):
+            slot, seat = places[index]
             self._pool.occupy(task, slot, seat)
             task.state = DRAFTED
         if work.state == WAITING:

@@ -26,7 +26,8 @@ class Lifecycle:
 
     def start(self, tasks: Sequence[Task]) -> None:
         """Assign tasks to the places that they occupy."""
-        pool, record, jobs = self._pool, self._record, dict[Job, None]()
+        pool, record = self._pool, self._record
+        jobs: dict[Job, None] = {}
         note, emit, start = record.changes.append, record.events.append, apply.tasks.start
         for seq, task in enumerate(tasks, pool.seq + 1):
             host = start(pool, task)
