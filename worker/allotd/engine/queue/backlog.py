@@ -222,8 +222,10 @@ class Backlog:
             if work.state == WAITING:
                 self._park(work)
         self._arrivals.clear()
-        too_late = self._too_late_for_planned_hosts()[1] if self._pool.hosts.planned else np.zeros(0)
-        self._maintenance.set(too_late[too_late > self._pool.time].min(initial=np.inf))
+        self._maintenance.set(None)
+        if self._pool.hosts.planned:
+            _, too_late = self._too_late_for_planned_hosts()
+            self._maintenance.set(too_late[too_late > self._pool.time].min(initial=np.inf))
 
     def forget(self) -> None:
         """Come to the state of a backlog that was just built from the pool."""
@@ -331,6 +333,8 @@ class Backlog:
 
     def _watch_pauses(self) -> None:
         """A search that ran out of steps is tried again after its pause, but only if room has grown since."""
+        if not self._paused:
+            return
         self._paused = {line for line in self._paused if len(line) and line.reason == "SEARCH_LIMIT"}
         for line in [line for line in self._paused if self._retry_time(line) is not None]:
             self._retries.watch(line, line.head.arrival)

@@ -54,6 +54,8 @@ class Turns:
         self.has_arrivals = False  # this pass
 
     def add(self, arrivals: list[Work]) -> None:
+        if not arrivals:
+            return
         added: dict[int, list[Work]] = defaultdict(list)
         for work in reversed(arrivals):
             added[work.group.leaf].append(work)
