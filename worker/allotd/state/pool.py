@@ -6,6 +6,8 @@ place is assigned, and the books equal a recount of the running tasks.
 
 from collections.abc import Iterable
 from copy import copy
+from functools import reduce
+from operator import add
 from typing import Protocol
 
 import numpy as np
@@ -84,7 +86,7 @@ class Pool:
         """What they ask in all. The result is not to be changed."""
         total = self.room.ask(tasks[0].shape)
         if len(tasks) > 1:
-            total = sum((self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()), 0 * total)
+            total = reduce(add, [self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()])
         return total
 
     def totals(self) -> Floats:

@@ -11,17 +11,19 @@ from allotd.kernels.fit.best import BLOCKS_SCANNED, LEAST_BIAS, Query, best_host
 from allotd.kernels.fit.recency import BLOCK
 from allotd.kernels.fit.rules import RuleTable
 from allotd.kernels.fit.tables import Tables
-from allotd.kernels.rows import GPU, PORTS, SPLIT, Ints
+from allotd.kernels.rows import CPU, GPU, MEMORY, PORTS, SPLIT, Ints
 
 NO_RULES = RuleTable(np.zeros((0, 0), np.int64), np.zeros((0, 0), np.int64), np.zeros((0, 0, 0), np.int64))
 _BLOCKS_WASTED = 500  # by a request that shares a view, before it gets its own
 _USUAL_BLOCKS = 4
+_CPU_UNIT = 125  # so that the usual requests, from an eighth of a cpu up, are powers of two
 _FIELDS = struct.Struct("7q")  # of a request in kernels/streak.py
 
 
 class Views(dict[object, tuple[int, Ints]]):
     def __init__(self, most_bytes: int) -> None:
         self.shelf = Shelf(most_bytes)
+        self.beside_gpus: tuple[float, float] | None = None  # the cpu and memory of all the hosts that have any
 
 
 class Scan:
@@ -31,7 +33,7 @@ class Scan:
         self._views, self.tables, self._fences, self.query = views, tables, fences, Query(ask, filter.bias)
         self.filter, self._wasted, self._last_seen = filter, 0, 0
         self.witness: int | None = None
-        self._use_view(_less_than(ask), wider)
+        self._use_view(_less_than(ask, views, tables), wider)
 
     @property
     def blocks_scanned(self) -> int:
@@ -66,10 +68,24 @@ class Scan:
         self.fields = _FIELDS.pack(row, filter.row, wider_row, filter.floor, self.is_shared, 0, 0)
 
 
-def _less_than(ask: Ints) -> Ints:
-    """An ask with no higher key on any host. Ports do not count in a key, and GPUs strand least when taken alone."""
+def _less_than(ask: Ints, views: Views, tables: Tables) -> Ints:
+    """An ask with no higher key on any host, to which others round down as well.
+
+    Ports do not count in a key. The less is taken with a GPU, the fewer others are stranded, and that turns on cpu
+    or on memory: whichever the ask has the larger share of.
+    """
     if not (ask[PORTS] or (ask[GPU] and not ask[SPLIT])):
         return ask
-    less = np.zeros_like(ask) if ask[GPU] and not ask[SPLIT] else ask.copy()
-    less[GPU], less[PORTS] = ask[GPU], 0
+    less = ask.copy()
+    if ask[GPU] and not ask[SPLIT]:
+        views.beside_gpus = cpu, memory = views.beside_gpus or _beside_gpus(tables.capacity)
+        column, unit = (CPU, _CPU_UNIT) if ask.item(CPU) * memory >= ask.item(MEMORY) * cpu else (MEMORY, 1)
+        less[CPU:] = 0
+        less[GPU], less[column] = ask[GPU], unit * (1 << (ask.item(column) // unit).bit_length() >> 1)
+    less[PORTS] = 0
     return less
+
+
+def _beside_gpus(capacity: Ints) -> tuple[float, float]:
+    cpu, memory = capacity[capacity[:, GPU] > 0, CPU : MEMORY + 1].sum(axis=0, dtype=np.float64).tolist()
+    return cpu, memory
