@@ -38,7 +38,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _NO_TURN = None, None
 _MOMENT = 0.001
 _FEW_LINES = 16  # so few are all tried, which lets a small round rearrange for each
-_LINES_SIFTED_PER_TRY = 4_000
+_LINES_SIFTED_PER_TRY = 16_000
 
 
 class Backlog:
