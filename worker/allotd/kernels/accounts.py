@@ -49,8 +49,22 @@ def new_table(columns: int) -> AccountTable:
     )
 
 
+class Uses(NamedTuple):
+    """The part of the table that a charge writes. Each array that a kernel is given adds to the cost of calling it."""
+
+    parent: Ints
+    used: Ints
+    lent: Ints
+    charged_at: Ints
+    charged: Ints
+
+
+def uses_of(accounts: AccountTable) -> Uses:
+    return Uses(accounts.parent, accounts.used, accounts.lent, accounts.charged_at, accounts.charged)
+
+
 @lean_kernel
-def charge(accounts: AccountTable, account: int, ask: Ints, sign: int, preemptible: bool) -> None:
+def charge(accounts: Uses, account: int, ask: Ints, sign: int, preemptible: bool) -> None:
     clock = accounts.charged_at[ROOT] + 1
     while account != NO_PARENT:
         accounts.charged_at[account] = clock

@@ -6,7 +6,7 @@ It only calls the kernels that the engine would call for each of them. engine/pl
 from typing import NamedTuple
 
 from allotd.kernels import accounts as books
-from allotd.kernels.accounts import AccountTable, admits
+from allotd.kernels.accounts import AccountTable, Uses, admits
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.best import BLOCKS_SCANNED, Query, best_host
 from allotd.kernels.fit.rules import RuleTable
@@ -54,6 +54,7 @@ def _best_host(tables: Tables, requests: Requests, request: int, no_rules: RuleT
 def place_in_turn(
     turns: TurnTable,
     accounts: AccountTable,
+    uses: Uses,
     tables: Tables,
     lent: Ints,
     all_devices: Ints,
@@ -83,7 +84,7 @@ def place_in_turn(
         charge(rows, lent, tables.log, slot, ask, ONE, preemptible)
         if gpus or cells:
             charge_seat(rows, tables.devices, all_devices, tables.cells, slot, ask, gpus, cells, ONE)
-        books.charge(accounts, leaf, ask, ONE, preemptible)
+        books.charge(uses, leaf, ask, ONE, preemptible)
         placed[LEAF, count], placed[SLOT, count], placed[GPUS, count], placed[CELLS, count] = leaf, slot, gpus, cells
         arrivals.left[leaf] -= 1
         count += 1

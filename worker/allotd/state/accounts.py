@@ -37,7 +37,7 @@ class Accounts:
 
     @cached_property
     def charge(self) -> Callable[[int, Ints, int, bool], None]:
-        return bound(kernel.charge, self.table, like=(ROOT, self.table.turn, 1, False))
+        return bound(kernel.charge, kernel.uses_of(self.table), like=(ROOT, self.table.turn, 1, False))
 
     @cached_property
     def admits(self) -> Callable[[int, Ints], bool]:

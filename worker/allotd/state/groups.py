@@ -91,12 +91,6 @@ class Groups:
         self._inherit(group)
         return group
 
-    def leave(self, group: Group, now: float) -> None:
-        """A task or job of the group has ended."""
-        group.live -= 1
-        if not group.live:
-            self._prune(group, now)
-
     def end_round(self) -> None:
         turns = self.accounts.table.turn
         for group, turn in sorted(self.served.items(), key=itemgetter(1)):
@@ -148,7 +142,7 @@ class Groups:
         self.queue_limits.discard(path)
         if top := self.under_quota(path):
             self._inherit(top)
-            self._prune(top, now)
+            self.prune(top, now)
 
     def under_quota(self, path: str) -> Group | None:
         """The group whose subtree holds all that a quota on this path bears on."""
@@ -157,7 +151,8 @@ class Groups:
     def quota_of(self, path: str) -> SetQuota | None:
         return self.quotas.get(path) or self.quotas.get(path[: path.rfind("/") + 1] + "*")
 
-    def _prune(self, group: Group, now: float) -> None:
+    def prune(self, group: Group, now: float) -> None:
+        """Drop it, and then those above it, if nothing keeps them."""
         while group.parent and not (group.live or group.children or group.path in self.quotas):
             self.accounts.idle[group.path] = now
             self.owners.pop(group.path, None)

@@ -14,6 +14,7 @@ from allotd.engine.fit.views import NO_RULES, Scan
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.work.draft import Draft
 from allotd.kernels import streak as kernel
+from allotd.kernels.accounts import uses_of
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import ALL_FENCES, PLENTY, Ints, stacked
 from allotd.kernels.streak import CLOSED, Arrivals, Requests
@@ -67,7 +68,8 @@ class Streak:
         rows = self._tabulate(list(self._scans))
         arrivals = Arrivals(turns.first_line, turns.left, starts, rows[requests], np.array(preemptible, np.int64))
         self._placed = np.empty((kernel.PLACE, len(requests)), np.int64)
-        books = turns.table, pool.groups.accounts.table, tables, pool.room.lent, pool.room.all_devices
+        accounts = pool.groups.accounts.table
+        books = turns.table, accounts, uses_of(accounts), tables, pool.room.lent, pool.room.all_devices
         self._place = bound(kernel.place_in_turn, *books, arrivals, self._requests, NO_RULES, self._placed, like=(0, 0))
 
     def _is_open(self, group: Group) -> bool:

@@ -45,8 +45,8 @@ class Backlog:
     def __init__(self, pool: Pool, timers: Timers, hosts_interact: bool) -> None:
         self._pool, self._hosts_interact = pool, hosts_interact
         self.lines = Lines(pool)  # for others only to read
+        self.parked: dict[Work, Line] = {}  # likewise
         self.turns = Turns(pool, self.lines)
-        self._parked: dict[Work, Line] = {}
         self._arrivals: list[Work] = []
         self._unanswered: list[Work] = []  # parked, and perhaps owed a reason
         self._rediagnosed: set[Line] = set()
@@ -70,7 +70,7 @@ class Backlog:
 
     def add_move(self, task: Task) -> None:
         """It runs, and must go to another host."""
-        if task not in self._parked:
+        if task not in self.parked:
             self._wake([self._park(task)])
             self.note_changed()
 
@@ -104,7 +104,7 @@ class Backlog:
         self.note_room(slot)
 
     def note_quota(self, top: Group) -> None:
-        for group in top.subtree() if self._parked else ():
+        for group in top.subtree() if self.parked else ():
             self._wake(self.lines.by_group.get(group, ()))
         self.note_loosened()
 
@@ -115,7 +115,7 @@ class Backlog:
 
         While any of it is urgent, the pass is over the most urgent alone.
         """
-        claims, parked = self._pool.holds.claims, self._parked
+        claims, parked = self._pool.holds.claims, self.parked
         new: list[Work] = []
         for work in dict.fromkeys(self._arrivals):
             if work.state != WAITING:
@@ -126,7 +126,7 @@ class Backlog:
                 new.append(work)
         self._arrivals = []
         self.turns.add(new)
-        rows = self._sift() if self._parked else np.empty(0, np.int64)
+        rows = self._sift() if self.parked else np.empty(0, np.int64)
         self._sifted, self._woken, self._misses, self._false_hopes = self._changed, len(rows), 0, 0
         self._redescribed.clear()
         if not (len(rows) or any(self.turns.arrivals.values())):
@@ -143,7 +143,7 @@ class Backlog:
         The pass ends when room has grown and the turn moves on, so that the room goes to whoever is first. Until
         room has grown, `streak` may take turns in between, and says how many tasks it placed.
         """
-        lines, parked, turns = self.lines, self._parked, self.turns
+        lines, parked, turns = self.lines, self.parked, self.turns
         if rows is not None:
             self._woken = self._misses = self._false_hopes = 0
             turns.line_up(rows, with_arrivals=False)
@@ -181,7 +181,7 @@ class Backlog:
     def take(self, work: Work) -> None:
         """The work whose turn it is has found a place."""
         self._changed += 1
-        self._next_in_line = line = self._unpark(work) if self._parked else None
+        self._next_in_line = line = self._unpark(work) if self.parked else None
         if line is not None and self.lines.table.waits_for.item(line.row) == PAUSE:
             self._wake([line])
 
@@ -192,10 +192,10 @@ class Backlog:
 
     def set_aside(self, work: Work) -> None:
         """Its line sleeps until `wake_work` is called."""
-        self.lines.table.waits_for[self._parked[work].row] = sift.NEW_QUOTA
+        self.lines.table.waits_for[self.parked[work].row] = sift.NEW_QUOTA
 
     def wake_work(self, work: Work) -> None:
-        if line := self._parked.get(work):
+        if line := self.parked.get(work):
             self._wake([line])
             self.note_changed()
 
@@ -242,12 +242,12 @@ class Backlog:
 
     @property
     def has_work_to_retry(self) -> bool:
-        return bool(self._parked and (self._rediagnosed or self._changed > self._sifted or self._arrivals))
+        return bool(self.parked and (self._rediagnosed or self._changed > self._sifted or self._arrivals))
 
     # For those who answer and hold
 
     def line_of(self, work: Work) -> Line | None:
-        return self._parked.get(work)
+        return self.parked.get(work)
 
     def take_unanswered(self) -> list[Work]:
         taken, self._unanswered = self._unanswered, []
@@ -271,7 +271,7 @@ class Backlog:
         return bool((self.lines.table.waits_for == sift.HEADROOM).any())
 
     def _park(self, work: Work) -> Line:
-        if (line := self._parked.get(work)) is None:
+        if (line := self.parked.get(work)) is None:
             key = likeness(self._pool, work)
             self._join(work, line := self.lines.by_key.get(key) or self.lines.open(key, work))
             self.turns.close(work.group.leaf)  # its like must now stand behind it
@@ -279,14 +279,14 @@ class Backlog:
 
     def _join(self, work: Work, line: Line) -> None:
         line.insert(work)
-        self._parked[work] = line
+        self.parked[work] = line
         if not work.running:
             self._unanswered.append(work)
         self.lines.note_change(line)
 
     def _unpark(self, work: Work) -> Line | None:
         """Returns its line, if that has more in it."""
-        if (line := self._parked.pop(work, None)) is None:
+        if (line := self.parked.pop(work, None)) is None:
             return None
         line.remove(work)
         if len(line):

@@ -53,7 +53,8 @@ class Lifecycle:
             self._note_stop(task)
         else:
             self.withdraw(task.job if task.job and task.state == IN_GANG else task)
-        record.apply(Release(task.id, reason))
+        apply.tasks.release(pool, change := Release(task.id, reason))
+        record.changes.append(change)
         seq, round, time = record.stamp()
         record.events.append(
             events.TaskReleased(
@@ -140,7 +141,7 @@ class Lifecycle:
             self.fail(work, "INTERNAL_ERROR", Details("allotd failed while placing this work; its log has the cause"))
 
     def _note_stop(self, task: Task) -> None:
-        if self._backlog.line_of(task) is not None or task.id in self._pool.holds.claims:  # it was to move
+        if task in self._backlog.parked or task.id in self._pool.holds.claims:  # it was to move
             self.withdraw(task)
         self._backlog.note_room(task.slot)
 

@@ -122,6 +122,11 @@ class Intake:
         for feed in self._feeds:
             feed.made_room()
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether so many tasks wait to be read that their queue is full."""
+        return self._tasks.full
+
     def _attend(self, waited: float) -> None:
         self._status.progress = self._loop.time()
         self.attendance.count(waited, behind=self._behind)

@@ -83,5 +83,7 @@ class RoundInput:
         if queue.applied.topic != "tasks" or min(longest, self.time - queue.timestamps[0] / 1000) <= _LATE_SECONDS:
             return []
         stamps = np.fromiter(queue.timestamps, np.int64, count)  # a record may have no time, which Kafka gives as -1
-        delays: list[float] = np.where(stamps > 0, self.time - stamps / 1000, 0).clip(0, longest).round(3).tolist()
+        stamps, each = np.unique(stamps, return_inverse=True)  # so that tasks which came together share one float
+        seconds = np.where(stamps > 0, self.time - stamps / 1000, 0).clip(0, longest).round(3)
+        delays: list[float] = seconds.astype(object)[each].tolist()
         return delays

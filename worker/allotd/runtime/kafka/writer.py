@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import repeat
 
 import structlog
 from aiokafka import errors
@@ -43,7 +44,7 @@ class KafkaWriter:
     ) -> dict[Output, Span]:
         topics = [topic for topic, records in values.items() if records]
         records: dict[TopicPartition, Sequence[KeyedRecord]] = {
-            (self._name(topic), 0): [(None, value) for value in values[topic]] for topic in topics
+            (self._name(topic), 0): list(zip(repeat(None), values[topic])) for topic in topics
         }
         records |= {(self._name("orders"), index): keyed for index, keyed in (orders or {}).items()}
         throttled = self._cluster.links.throttled_seconds

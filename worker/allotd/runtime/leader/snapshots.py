@@ -17,17 +17,19 @@ logger = structlog.get_logger()
 
 _KEPT_AT_LEAST = 2
 _LISTED_AT_MOST = 200
-_IDLE_EAGERNESS = 4
+_IDLE_EAGERNESS, _BUSY_RELUCTANCE = 4, 3
 
 
-def is_due(replica: Replica, settings: Settings, *, idle: bool) -> bool:
+def is_due(replica: Replica, settings: Settings, *, idle: bool, is_behind: bool) -> bool:
     """Once the journal since the last snapshot is as large as that, start-up and snapshots both cost in proportion.
 
-    An idle leader writes one sooner, since it then delays nobody.
+    An idle leader writes one sooner, since it then delays nobody, and one whose input is waiting does so later.
     """
     snapshots, weight = replica.journal.snapshots, replica.journal.tail_weight
     if idle and replica.pool.round > (snapshots[-1].round if snapshots else 0):
         weight *= _IDLE_EAGERNESS
+    elif is_behind:
+        weight //= _BUSY_RELUCTANCE
     return replica.needs_snapshot or weight >= max(settings.snapshot_bytes, snapshots[-1].size if snapshots else 0)
 
 

@@ -121,7 +121,7 @@ class Term:
             await self._beat()
         self._status.clock_drift = await self.clock.check()
         if self._snapshot is None:
-            if snapshots.is_due(self._replica, self._settings, idle=load is None):
+            if snapshots.is_due(self._replica, self._settings, idle=load is None, is_behind=self._intake.is_behind):
                 self._snapshot = snapshots.SnapshotWriter(self._log, self._journal, self._replica, self._settings)
                 decider.drop_caches()
         elif not await self._snapshot.advance(1 + (load or 0) // _MESSAGES_PER_PART):

@@ -66,6 +66,7 @@ def list_as_running(pool: Pool, task: Task) -> Host:
     _stop_waiting(pool, task)
     host = pool.hosts.by_slot[task.slot]
     task.state, host.tasks[task.id] = RUNNING, task
+    task.slot = host.slot  # the same number, but one object for all its tasks
     if task.terms.preemptible:
         pool.groups.count_preemptible(task.group, task.terms.priority, 1)
     if task.moved:
@@ -149,7 +150,9 @@ def list_as_ended(pool: Pool, work: Work, ending: Ending) -> None:
     if pool.dependents:
         dependencies.unblock(pool, work)
         dependencies.note_end(pool, work.id, ending == "FINISHED")
-    pool.groups.leave(work.group, pool.time)
+    work.group.live -= 1
+    if not work.group.live:
+        pool.groups.prune(work.group, pool.time)
 
 
 def _stop(pool: Pool, task: Task) -> Host:
