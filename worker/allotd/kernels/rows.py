@@ -103,6 +103,16 @@ def sum_room(rows: Ints, total: Ints) -> None:
 
 
 @lean_kernel
+def fullest_shares(rows: Ints, capacity: Ints, slots: Ints, shares: Floats) -> None:
+    """For these slots, the share in use of the resource of which it is greatest."""
+    for slot in slots:
+        shares[slot] = 0.0
+        for column in range(CPU, rows.shape[1]):
+            used = capacity[slot, column] - rows[slot, column]
+            shares[slot] = max(shares[slot], used / max(capacity[slot, column], 1))
+
+
+@lean_kernel
 def withhold(rows: Ints, log: Ints, slots: Ints, amounts: Ints, sign: int) -> None:
     for index in range(len(slots)):
         for column in range(CPU, rows.shape[1]):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allotd.kernels.rows import CPU, FENCES, HELD, LOGGED, MEMORY, RANK, SPARE, Ints
+from allotd.kernels.rows import CPU, FENCES, HELD, LOGGED, MEMORY, RANK, SPARE, Ints, fullest_shares
 from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
 
@@ -42,8 +42,13 @@ class Spares:
         hosts, room = self._pool.hosts, self._pool.room
         ready = hosts.usable[slots] & ~hosts.provisioning[slots]
         slots = slots[ready & (hosts.reservations.codes[slots] == ABSENT) & (room.rows[slots, FENCES] & HELD == 0)]
-        capacity = room.capacity[slots]
-        load = ((capacity[:, CPU:] - room.rows[slots, CPU:]) / capacity[:, CPU:].clip(1)).max(axis=1)
-        ranked = np.lexsort((-room.rows[slots, RANK], -capacity[:, MEMORY], -capacity[:, CPU], load))
-        emptiest: Ints = slots[ranked[: self._pool.policy.spares]]
-        return emptiest
+        loads = np.empty(hosts.slots)
+        fullest_shares(room.rows, room.capacity, slots, loads)
+        keys = (loads, 1), (room.capacity[:, CPU], -1), (room.capacity[:, MEMORY], -1), (room.rows[:, RANK], -1)
+        wanted, emptiest = self._pool.policy.spares, []
+        for by_slot, sign in keys:  # each settles some, and leaves those that tie to the next; that needs no sort
+            if 0 < wanted < len(slots):
+                last = np.partition(key := sign * by_slot[slots], wanted - 1)[wanted - 1]
+                emptiest.append(slots[key < last])
+                wanted, slots = wanted - len(emptiest[-1]), slots[key == last]
+        return np.concatenate([*emptiest, slots[:wanted]])
