@@ -3,11 +3,12 @@
 import pytest
 
 from allotd.engine.engine import Engine
+from allotd.engine.place.streak import FEWEST_TASKS
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Conditions, EngineFaultError
 from allotd.journal.snapshot import freeze, thaw
 from allotd.state.pool import Pool
-from tests.engine.kit import as_dicts, batch, host, job, part, quota, resize, task, transcript, update
+from tests.engine.kit import as_dicts, batch, host, job, many, part, quota, resize, task, transcript, update
 from tests.state.recount import check_books
 
 
@@ -77,3 +78,10 @@ def test_a_fault_while_reading_names_the_message():
 
 def test_condemning_what_has_gone_does_nothing():
     assert Engine(Pool()).run_round([], 1.0, Conditions(condemned=("gone",))).events == []
+
+
+@pytest.mark.parametrize("draining", [[], [update("oak", state="draining")]], ids=["alone", "after a move"])
+def test_the_cause_is_named_among_enough_tasks_for_a_streak(draining):
+    opening = [host("oak", cpu=9), task("moves")]
+    arrivals = [many(FEWEST_TASKS, task, "t"), task("bad", cpu=3)]
+    assert recover(opening, [host("elm", cpu=50, zone="odd"), draining, arrivals])[0] == "bad"

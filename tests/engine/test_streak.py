@@ -1,6 +1,8 @@
 """A streak saves calls and changes nothing: an engine that has none gives the same events and the same state."""
 
 import json
+import subprocess
+import sys
 from itertools import zip_longest
 
 import pytest
@@ -73,3 +75,33 @@ def test_everyday_work_is_placed_in_streaks(setup, cache_bytes, least_share, mon
         twins.round(tasks[start : start + 300], 1 + start)
     twins.assert_same_state()
     assert twins.in_streaks >= least_share * len(tasks)
+
+
+def test_a_hold_counts_the_tasks_of_a_group_whose_ceiling_has_just_gone(monkeypatch):
+    twins, limited = Twins(monkeypatch), {"group": "lab", "time_limit": 5}
+    opening = [kit.policy(hold_after=1), kit.host("oak", cpu=6), kit.host("elm", cpu=2), kit.quota("*")]
+    twins.round([opening, kit.quota("lab", max={"cpu": 6}), kit.task("first", cpu=3, group="lab", time_limit=900)], 0)
+    twins.round([kit.task("wide", cpu=6, **limited)], 1)
+    twins.round([], 100)
+    twins.round([kit.quota("lab"), kit.task("short", **limited)], 100)
+    assert "lab" in twins.without.pool.holds.on_quota and twins.without.pool.tasks["short"].running
+    twins.assert_same_state()
+
+
+_ALL_64_GPUS = """
+import contextlib, sys, threading
+from allotd.kernels.interpreting import compiling_here
+from tests.engine import kit
+
+with contextlib.ExitStack() as stack:
+    other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
+    other.start()
+    other.join()
+    pool = kit.Bench(kit.host("oak", gpu=64))
+    pool.send(kit.many(16, kit.task, "t", gpu=4))
+    print(pool.pool.tasks["t15"].seat.gpus, pool.pool.room.devices.sum())
+"""
+
+
+def test_an_interpreted_streak_can_take_the_last_of_64_gpus():
+    assert subprocess.check_output([sys.executable, "-c", _ALL_64_GPUS], text=True) == "(60, 61, 62, 63) 0\n"

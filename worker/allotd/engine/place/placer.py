@@ -42,7 +42,7 @@ class Placer:
         self._draft = draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
         self._victims: RoundCache | None = None
-        self._streak = Streak(self._finder, self._backlog, draft)
+        self._streak = Streak(self._record, self._finder, self._backlog, draft)
         refused: set[Work] = set()
         while self._passes() and self._pass_for_fair_shares(last_round, refused):
             pass

@@ -12,6 +12,7 @@ from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import UNWELCOME, Finder
 from allotd.engine.fit.views import NO_RULES, Scan
 from allotd.engine.queue.backlog import Backlog
+from allotd.engine.record import RoundRecord
 from allotd.engine.work.draft import Draft
 from allotd.kernels import streak as kernel
 from allotd.kernels.accounts import uses_of
@@ -27,14 +28,15 @@ FEWEST_TASKS = 16  # fewer are placed sooner than a streak is prepared
 class Streak:
     """Good for one round. It knows the arrivals that there are when it is first asked."""
 
-    def __init__(self, finder: Finder, backlog: Backlog, draft: Draft) -> None:
+    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, draft: Draft) -> None:
         self._pool, self._finder, self._backlog, self._draft = finder.pool, finder, backlog, draft
-        self._turns = backlog.turns
+        self._record, self._turns = record, backlog.turns
         self._scans: dict[Scan, int] | None = None
 
     def run(self) -> int:
         """Drafts tasks from the turn that is next, and returns how many."""
         turns, reserved = self._turns, self._finder.reserved
+        self._record.working_on = None  # a fault here is not that of the work which was tried last
         if self._scans is None:
             self._prepare()
         if not self._scans or reserved.shelters:
@@ -77,21 +79,27 @@ class Streak:
         pool = self._pool
         if pool.labelled.parts and (group.labelled_ceilings or group.guarded):
             return False
+        if pool.holds.on_quota and any(node.path in pool.holds.on_quota for node in group.lineage):
+            return False  # a hold counts them until its next review, even if its ceiling has gone
         return not ((pool.holds.on_quota or pool.groups.owners) and quotas.shared_ceilings(pool, group))
 
     def _requests_of(self, works: list[Work], scans: dict[Scan, int]) -> list[int]:
         """Of one group's arrivals."""
-        scan_for, lines = self._finder.scan, self._backlog.lines
+        record, scan_for, lines = self._record, self._finder.scan, self._backlog.lines
         has_lines = works[0].group in lines.by_group
-        return [
-            scans.setdefault(scan_for(work, ALL_FENCES), len(scans))
-            if type(work) is Task
-            and not (work.attempt or work.reason or work.job or work.shape.rules)
-            and not (work.terms.time_limit and quotas.is_too_long(work))
-            and not (has_lines and lines.like(work))
-            else CLOSED
-            for work in works
-        ]
+        requests: list[int] = []
+        for work in works:
+            record.working_on = work.id  # plug-ins are asked about it here
+            requests.append(
+                scans.setdefault(scan_for(work, ALL_FENCES), len(scans))
+                if type(work) is Task
+                and not (work.attempt or work.reason or work.job or work.shape.rules)
+                and not (work.terms.time_limit and quotas.is_too_long(work))
+                and not (has_lines and lines.like(work))
+                else CLOSED
+            )
+        record.working_on = None
+        return requests
 
     def _tabulate(self, scans: list[Scan]) -> Ints:
         """Returns each one's row, or CLOSED; and CLOSED last, where that index leads."""
