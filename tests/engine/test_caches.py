@@ -37,3 +37,14 @@ def test_dropping_caches_changes_no_event(seed):
         for ours, theirs in zip_longest((*events, *changes), (*others, *other_changes)):
             assert ours == theirs, f"{ours}, but without caches {theirs}"
         messages = [] if steady.busy else traffic.next_round(steady.pool)
+
+
+def test_a_group_stops_wanting_what_a_subgroup_wanted_whose_account_has_gone_to_another():
+    pool = kit.Bench(kit.policy(half_life=0), kit.host("oak", cpu=9), kit.task("stays", group="lab"))
+    pool.send(kit.task("first", group="web"), kit.task("huge", cpu=99, group="lab/gone"))
+    pool.send(kit.task("second", group="web"))
+    account = pool.pool.groups.by_path["lab/gone"].account
+    pool.send(kit.cancel("huge"))
+    pool.send(kit.task("third", group="web/new"))
+    assert pool.pool.groups.by_path["web/new"].account == account
+    assert not pool.engine._backlog.turns.table.wanted.any()

@@ -33,6 +33,7 @@ class Accounts:
         self.rows: dict[str, int] = {}  # by path, parents first
         self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
         self.history = UsageHistory()
+        self.vacated = 0  # goes up whenever a row is given up, and so may get another parent
         self._vacant: list[int] = []
 
     @cached_property
@@ -119,6 +120,7 @@ class Accounts:
             row = self.rows.pop(path)
             self.table.remembered[row : row + 2] = self.table.settled_at[row : row + 2] = 0
             self._vacant.append(row)
+            self.vacated += 1
 
     def remembered(self, path: str, now: float, half_life: float) -> dict[str, float]:
         """The group's fading average use, in stored units."""

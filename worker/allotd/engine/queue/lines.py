@@ -126,6 +126,7 @@ class Lines:
         self.wanted: Ints = np.zeros((0, 0), np.int64)  # by all the lines under each account
         self._copy: Ints | None = None
         self._changed_leaves: set[int] = set()  # since that was brought up to date
+        self._accounts_vacated = 0  # by then
         self._vacant: list[int] = []
         self._columns = dict(pool.room.columns)
 
@@ -178,11 +179,12 @@ class Lines:
 
     def copy_wanted(self, copy: Ints, changed: list[int]) -> None:
         """Brings the one copy of `wanted` up to date. Its owner has `changed` it under these leaves."""
-        if self._copy is copy:
+        accounts = self._pool.groups.accounts
+        if self._copy is copy and self._accounts_vacated == accounts.vacated:  # else a leaf may have other groups now
             leaves = np.array([*self._changed_leaves, *changed], np.int64)
-            copy_lineages(self.wanted, copy, self._pool.groups.accounts.table.parent, leaves)
+            copy_lineages(self.wanted, copy, accounts.table.parent, leaves)
         else:
-            self._copy, copy[:] = copy, self.wanted
+            self._copy, copy[:], self._accounts_vacated = copy, self.wanted, accounts.vacated
         self._changed_leaves.clear()
 
     def in_order(self, rows: Ints) -> Ints:
