@@ -146,6 +146,37 @@ def test_like_submissions_share_their_request_terms_and_group():
     assert [(t.id, t.group, t.meta) for t in tasks] == [(f"t{n}", f"g{n % 2}", b"%d" % n) for n in range(4)]
 
 
+@pytest.mark.parametrize("cached_bytes", [300, 4 << 20])
+def test_rules_and_requests_that_were_seen_apart_get_the_verdict_of_a_new_decoder(cached_bytes, monkeypatch):
+    monkeypatch.setattr(decoding, "_CACHED_BYTES", cached_bytes)
+    rules = [
+        b"",
+        b',"rules":null',
+        b',"rules":[]',
+        b',"rules":[{"kind":"affinity","name":"a:b"}]',
+        b',"rules":[{"kind":"diversity","max":2}]',
+        b',"rules":[{"kind":"diversity","max":2.0}]',
+        b',"rules":[{"kind":"diversity","max":0}]',
+        b',"rules":[{"kind":"diversity","kind":"affinity"}]',
+        b',"rules":[],"rules":[{"kind":"diversity","max":2}]',
+    ]
+    rests = [b'{"cpu":1}', b'{"cpu":2},"priority":3,"ack":true', b'{"cpu":-1}', b'{"cpu":1,"cpu":2}']
+    values = [b'{"type":"task.submit","id":"t","resources":%s%s}' % (rest, each) for rest in rests for each in rules]
+    decoder = Decoder()
+    for value in (*values, *reversed(values)):
+        cached, fresh = decoder.decode(value, "tasks"), decode(value, "tasks")
+        assert cached == fresh, value
+        assert isinstance(fresh, c.Rejection) or hash(cached.request) == hash(fresh.request)
+
+
+def test_a_known_request_with_known_rules_is_not_read_again():
+    web, db = ([{"kind": "diversity", "name": name}] for name in ("web", "db"))
+    spelt = [task(resources={"cpu": cpu}, rules=rules) for cpu, rules in ((1, web), (2, db), (1, db))]
+    small, other, composed = Decoder().decode_all(list(map(encoded, spelt)), "tasks")
+    assert composed == accepted(spelt[2])
+    assert composed.request.resources is small.request.resources and composed.request.rules is other.request.rules
+
+
 def test_the_caches_are_bounded(monkeypatch):
     monkeypatch.setattr(decoding, "_CACHED_BYTES", 1000)
     monkeypatch.setattr(decoding, "_CACHED_GROUPS", 10)

@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Round, Snapshot
 from allotd.journal.snapshot import digest
+from allotd.runtime.inputs.intake import Intake
 from allotd.runtime.leader import snapshots
 from allotd.runtime.recovery.history import History, Replica
 from tests.runtime.messages import host, task, tasks
@@ -25,6 +27,24 @@ async def work_until(site, running, count, prefix="t"):
         await site.send("tasks", tasks(20, f"{prefix}{number}-", meta="x" * 100))
         await site.wait_for("task.pending", id=f"{prefix}{number}-19")
         number += 1
+
+
+@pytest.mark.parametrize(("is_behind", "due_at"), [(False, 6_000), (True, 18_000)])
+def test_a_leader_that_is_behind_puts_a_snapshot_off_but_not_for_good(is_behind, due_at):
+    def is_due(weight, *, needed=False):
+        replica = SimpleNamespace(journal=SimpleNamespace(snapshots=[], tail_weight=weight), needs_snapshot=needed)
+        return snapshots.is_due(replica, SimpleNamespace(**OFTEN), idle=False, is_behind=is_behind)
+
+    assert is_due(due_at) and not is_due(due_at - 1)
+    assert is_due(0, needed=True)
+
+
+async def test_a_leader_that_is_always_behind_still_writes_snapshots(site, monkeypatch):
+    monkeypatch.setattr(Intake, "is_behind", True)
+    running = site.start(**OFTEN)
+    await work_until(site, running, 2)
+    await running.stop()
+    assert digest((await (await History.open(site.log)).state()).pool) == digest(running.status.pool)
 
 
 async def test_the_journal_is_trimmed_to_two_snapshots_and_a_successor_starts_from_them(site):
