@@ -1,6 +1,5 @@
 """`allotd import`"""
 
-import gc
 import socket
 
 import click
@@ -10,6 +9,7 @@ from allotd.cli.options import connection_options, run_async
 from allotd.cli.printing import count, moment, say
 from allotd.cli.progress import Progress
 from allotd.connection import Connection
+from allotd.runtime import garbage
 
 
 @click.command("import")
@@ -21,7 +21,7 @@ def command(file: str, connection: Connection) -> None:
     The pool gets the same hosts, quotas, work and attempts, and its events go on from the same seq. Stop the old
     workers before the export, and start the new ones after the import.
     """
-    gc.set_threshold(200_000)  # a pool is millions of objects that live long
+    garbage.collect_seldom()
     with Progress() as progress:
         summary = run_async(_import(file, connection, progress))
     say(summary)

@@ -1,13 +1,12 @@
 """`allotd simulate`"""
 
-import gc
-
 import click
 import msgspec
 
 from allotd.cli.files import INPUT_FILE, Output, open_workload, source_name
 from allotd.messages.checks import printable
 from allotd.messages.events import MessageRejected
+from allotd.runtime import garbage
 
 _EVENTS_AT_ONCE = 10_000
 
@@ -23,8 +22,7 @@ def command(file: str) -> None:
     from allotd.analysis.simulation import Simulation
     from allotd.runtime.plugins import installed
 
-    # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
-    gc.set_threshold(200_000)
+    garbage.collect_seldom()
     encode = msgspec.json.Encoder().encode_lines
     first: MessageRejected | None = None
     rejected = 0

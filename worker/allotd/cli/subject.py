@@ -1,7 +1,6 @@
 """What a question is about: a live pool or a workload, at its end or at a time. The answer is read from a copy."""
 
 import functools
-import gc
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -22,6 +21,7 @@ from allotd.connection import CannotRunError, Connection
 from allotd.engine.rounds import Decided, EngineFaultError
 from allotd.journal.entries import AnyEntry, Barrier
 from allotd.messages.events import MessageRejected
+from allotd.runtime import garbage
 from allotd.runtime.log import INPUTS, Partition
 
 # These load NumPy and Numba, which --help should not wait for.
@@ -187,8 +187,7 @@ def subject_options(callback: Callback) -> Callback:
     @functools.wraps(callback)
     def with_subject(connection: Connection | None, workload: str | None, at: float | None, **given: Any) -> Any:
         origin = file_or_pool(workload, connection)
-        # A pool is millions of objects that live long; looking through them for cycles is mostly wasted.
-        gc.set_threshold(200_000)
+        garbage.collect_seldom()
         try:
             return callback(subject=Subject(origin if isinstance(origin, Connection) else None, workload, at), **given)
         except EngineFaultError as fault:

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector from stalling a worker that holds millions of objects."""
+"""Keeping Python's cycle collector from stalling a process that holds millions of objects."""
 
 import asyncio
 import gc
@@ -10,8 +10,13 @@ _FULL_SECONDS = 600
 _FULL_SHARE = 0.001  # of the worker's time, at the most
 
 
+def collect_seldom() -> None:
+    """For a command that loads a pool: its objects live long, so looking through them for cycles is mostly wasted."""
+    gc.set_threshold(200_000)
+
+
 def tame() -> None:
-    """Call once the libraries are loaded, and before the pool is: what exists now is never looked at again."""
+    """For a worker, once the libraries are loaded and before the pool is: what exists now is never looked at again."""
     gc.collect()
     gc.freeze()
     # Young collections look only at new objects. Full ones would come ever anew as the pool grows.

@@ -1,6 +1,5 @@
 """`allotd replay`"""
 
-import gc
 import os
 
 import click
@@ -9,6 +8,7 @@ from allotd.cli.files import INPUT_FILE, CouldNotRun
 from allotd.cli.history_options import history_options
 from allotd.cli.options import run_async
 from allotd.connection import Connection
+from allotd.runtime import garbage
 
 
 @click.command("replay")
@@ -45,7 +45,7 @@ def command(
     from allotd.cli.replay import modes
     from allotd.runtime.replay.source import Period
 
-    gc.set_threshold(200_000)  # a pool is millions of objects that live long
+    garbage.collect_seldom()
     period = Period(start, end)
     if changes is not None:
         run_async(modes.compare(origin, period, changes, id, html, as_json))
