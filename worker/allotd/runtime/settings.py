@@ -28,3 +28,6 @@ class Settings:
     name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     clock: Callable[[], float] = time.time
     chance: random.Random = field(default_factory=random.Random)
+
+    def new_nonce(self) -> str:
+        return f"{self.chance.getrandbits(64):016x}"

@@ -45,7 +45,7 @@ class Worker:
     ) -> None:
         self.status = Status()
         self._log, self._settings, self._plugins, self._collect = log, settings or Settings(), plugins, collect
-        self._identity = f"{self._settings.chance.getrandbits(64):016x}"
+        self._identity = self._settings.new_nonce()
         self._claims = itertools.count(1)
         self._election = ElectionTimer(log, self._settings)
         self._replica: Replica | None = None
@@ -157,7 +157,7 @@ class Worker:
     async def _lead(self) -> None:
         assert self._replica
         replica, nonce = self._replica, f"{self._identity}-{next(self._claims)}"
-        versions = dict(self._plugins.versions) if self._plugins else {}
+        versions = dict(self._plugins.versions) if self._plugins else None
         last = LastEntry(replica.journal.heard, replica.journal.position)
         self._claiming = True
         try:

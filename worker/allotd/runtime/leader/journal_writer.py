@@ -38,7 +38,7 @@ class JournalWriter:
 
 @asynccontextmanager
 async def take_the_lead(
-    log: Log, replica: Replica, settings: Settings, nonce: str, plugins: dict[str, str]
+    log: Log, replica: Replica, settings: Settings, nonce: str | None = None, plugins: dict[str, str] | None = None
 ) -> AsyncIterator[JournalWriter]:
     """Fence all others, commit a barrier, and apply the journal up to it.
 
@@ -47,7 +47,8 @@ async def take_the_lead(
     """
     spans = await log.spans(INPUTS)
     starts = [Cursor(topic, at, span.start) for topic in INPUTS for (name, at), span in spans.items() if name == topic]
-    barrier = Barrier(settings.clock(), settings.name, nonce, __version__, plugins, starts)
+    nonce = nonce or settings.new_nonce()
+    barrier = Barrier(settings.clock(), settings.name, nonce, __version__, plugins or {}, starts)
     writer = await log.writer()
     try:
         # Its catalogue is not stated: there may be a later one than this replica has seen.

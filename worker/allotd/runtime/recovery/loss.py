@@ -34,7 +34,7 @@ async def accept_loss(
         return []
 
     before = replica.pool.round
-    async with take_the_lead(log, replica, settings, f"{settings.chance.getrandbits(64):016x}", {}) as journal:
+    async with take_the_lead(log, replica, settings) as journal:
         if unchanged := replica.pool.round == before:
             lost_events = replica.pool.seq if any(gap.resume is None for gap in found) else replica.journal.lost_events
             cursors = [gap.resume for gap in found if gap.resume]

@@ -33,7 +33,7 @@ async def import_pool(log: Log, pool: Pool, settings: Settings, progress: Progre
     replica = await refuse_unless_new(log)
     await ensure_topics(log, may_create=True)
     await log.check_settings()
-    async with take_the_lead(log, replica, settings, f"{settings.chance.getrandbits(64):016x}", {}) as writer:
+    async with take_the_lead(log, replica, settings) as writer:
         if replica.pool.round:
             raise _not_new("a worker has just begun to run it")
         for index, (part, following) in enumerate(pairwise(chain(freeze(pool), [None]))):
