@@ -11,7 +11,7 @@ from statistics import mean, median
 
 from tests.engine.kit import Bench, host, job, part, policy, quota, rule, task, update
 
-MINUTE, HOUR, DAY = 60, 3_600, 86_400
+HOUR, DAY = 3_600, 86_400
 DAYS, HOSTS, REPLICAS = 30, 12, 5
 TEAMS = "serving", "vision", "speech", "llm", "students"
 GUARANTEED = {"serving": 9, "vision": 24, "speech": 8}
@@ -119,7 +119,8 @@ class Month:
     def of(self, team):
         return [story for story in self.stories.values() if story.team == team]
 
-    def busy_share(self, first_day=2):
+    def busy_share(self):
+        first_day = 2  # until then the pool is still filling
         spans = ((story.gpus, *run[:2]) for story in self.stories.values() for run in story.runs)
         used = sum(gpus * max(min(end, DAYS * DAY) - max(start, first_day * DAY), 0) for gpus, start, end in spans)
         return (used / ((DAYS - first_day) * DAY) + REPLICAS) / (8 * HOSTS)

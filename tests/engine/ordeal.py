@@ -22,8 +22,8 @@ _MOST_ROUNDS_TO_SETTLE = 300
 class Ordeal:
     """With few `steps`, rounds are bounded as the worker's are, and input keeps coming while the engine is busy."""
 
-    def __init__(self, seed, hosts, steps=None, features=EVERYTHING, pool=None):
-        self.traffic = Traffic(seed, features, hosts, shapes=6 if hosts < 10 else 14, messages=max(7, hosts))
+    def __init__(self, seed, hosts, steps=None, pool=None):
+        self.traffic = Traffic(seed, EVERYTHING, hosts, shapes=6 if hosts < 10 else 14, messages=max(7, hosts))
         self.random, self.steps, self.is_small = self.traffic.random, steps, hosts <= 8
         self.pool = pool or Pool()
         self.standby, self.traffic.now = thaw(freeze(self.pool)), self.pool.time

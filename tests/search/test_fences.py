@@ -12,8 +12,8 @@ from tests.search.test_exactness import books
 from tests.search.worlds import world_of
 
 
-def hosts_for(world, fences=ALL_FENCES, tasks=None, **options):
-    found = search(world.finder, tasks or world.tasks, fences, **options)
+def hosts_for(world, fences=ALL_FENCES, **options):
+    found = search(world.finder, world.tasks, fences, **options)
     assert found.proven
     return found.places and sorted(place[0] for place in world.named(found.places))
 

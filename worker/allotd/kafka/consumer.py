@@ -35,9 +35,9 @@ class Consumer:
     While it has nothing to give, a fetch is always under way, and the broker holds each for `hold_seconds`.
     """
 
-    def __init__(self, cluster: Cluster, topic: str, offsets: Mapping[int, int], hold_seconds: float = 0.5) -> None:
+    def __init__(self, cluster: Cluster, topic: str, offsets: Mapping[int, int]) -> None:
         self.positions = dict(offsets)
-        self.hold_seconds = hold_seconds
+        self.hold_seconds = 0.5
         self._cluster, self._topic = cluster, topic
         self._sources: deque[_Source] = deque()
         self._failure: Exception | None = None
