@@ -1,11 +1,14 @@
-"""Times the engine with no broker. Messages are decoded before the clock starts."""
+"""Times the engine with no broker."""
 
 import gc
+import io
 import time
 from collections.abc import Sequence
 
 import msgspec
 
+from allotd.analysis.simulation import Simulation
+from allotd.analysis.workload import read_lines
 from allotd.engine.engine import Engine, warm_up
 from allotd.engine.rounds import Batch
 from allotd.messages.commands import Command, Rejection
@@ -18,6 +21,8 @@ ROUND_MESSAGES = 5_000
 
 
 class Bench:
+    """Messages are decoded before the clock starts."""
+
     def __init__(self, setup: Sequence[Message] = ()) -> None:
         warm_up()
         self.engine, self.placed = Engine(Pool()), 0
@@ -49,3 +54,27 @@ class Bench:
         before = self.placed
         seconds = self.feed(messages, size)
         return (self.placed - before) / seconds
+
+
+class SimulatedBench(Bench):
+    """Times all that `allotd simulate` does: it reads the messages as a file's lines, and writes the events out."""
+
+    def __init__(self, setup: Sequence[Message] = ()) -> None:
+        warm_up()
+        self._simulation, self.placed = Simulation("bench"), 0
+        self.engine = self._simulation.engine
+        self.feed(setup)
+
+    def feed(self, messages: Sequence[Message], size: int = ROUND_MESSAGES) -> float:
+        encode, now = msgspec.json.Encoder().encode_lines, self._simulation.now
+        timed = [message | {"at": now + (1 + index // size) / 100} for index, message in enumerate(messages)]
+        file, written = io.BytesIO(encode(timed)), []
+        gc.disable()
+        started = time.process_time()
+        for decided in self._simulation.run(read_lines(file), timed[-1]["at"] if timed else now):
+            written.append(encode(decided.events))
+        seconds = time.process_time() - started
+        gc.enable()
+        assert not any(b'"message.rejected"' in events for events in written), "a message was rejected"
+        self.placed += sum(events.count(b'"task.assigned"') for events in written)
+        return seconds

@@ -1,10 +1,10 @@
-"""What ordinary situations cost the engine on 10,000 hosts, in times the cost of placing a plain task."""
+"""What ordinary situations cost `allotd simulate` on 10,000 hosts, in times the cost of placing a plain task."""
 
 import random
 from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Figure
-from benchmarks.in_process import Bench
+from benchmarks.in_process import Bench, SimulatedBench
 from benchmarks.workload import GIB, Message, finish, submission
 
 _HOSTS, _CORES, _PER_RACK = 10_000, 64, 40
@@ -16,7 +16,7 @@ def _pool(*setup: Message, gpus: int = 0) -> Bench:
     size = {"cpu": _CORES, "memory": 256 * GIB} | ({"gpu": gpus} if gpus else {})
     labels = ({"rack": f"r{n // _PER_RACK}", "zone": f"z{n // _PER_RACK % 3}"} for n in range(_HOSTS))
     hosts = [{"type": "host.set", "id": f"h{n}", "resources": size, "labels": own} for n, own in enumerate(labels)]
-    return Bench([*hosts, *setup])
+    return SimulatedBench([*hosts, *setup])
 
 
 def _stream(count: int, more: Callable[[int], Message] = lambda _: {}, gpu_every: int = 0) -> list[Message]:
@@ -109,7 +109,7 @@ def preempting_job() -> float:
 
 def measure() -> Iterator[Figure]:
     base = min(plain(), plain())
-    yield Figure("engine: a plain task", base * 1e6, "µs")
+    yield Figure("simulate: a plain task", base * 1e6, "µs")
     for name, cost, most in (
         ("a task, where one in a hundred asks for a GPU", few_gpus, 1.5),
         ("a task, with 20 spares", spares, 1.5),
