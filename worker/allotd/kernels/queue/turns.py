@@ -188,45 +188,56 @@ def first_leaf(turns: TurnTable) -> int:
     return NOBODY if account == ROOT else account
 
 
+@inlined
+def _list_lineages(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
+    """Each account after its parent, with its number of listed children. Returns how many they are."""
+    listed = turns.listed
+    for account in listed[: listed[-1]]:
+        turns.is_listed[account] = turns.heap_size[account] = 0
+    listed[0], turns.is_listed[ROOT], count = ROOT, 1, 1
+    for leaf in leaves:
+        top = leaf
+        while not turns.is_listed[top]:
+            turns.is_listed[top], top = 1, accounts.parent[top]
+            turns.heap_size[top] += 1
+        account, added = leaf, accounts.depth[leaf] - accounts.depth[top]
+        for at in range(count + added - 1, count - 1, -1):
+            listed[at], account = account, accounts.parent[account]
+        count += added
+    listed[-1] = count
+    return count
+
+
 @lean_kernel
 def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
     """Begins anew with these leaves, which may repeat. Returns the first, as the other two do."""
-    listed = turns.listed
     _list_columns(turns)
-    for account in listed[: listed[-1]]:
-        turns.is_listed[account] = turns.heap_size[account] = 0
-    listed[0], turns.is_listed[ROOT], count, deepest = ROOT, 1, 1, 0
-    for account in leaves:
-        deepest = max(deepest, accounts.depth[account])
-        while not turns.is_listed[account]:
-            listed[count], turns.is_listed[account] = account, 1
-            count, account = count + 1, accounts.parent[account]
-            turns.heap_size[account] += 1
-    listed[-1], end = count, 0
-    for account in listed[:count]:
+    count, end = _list_lineages(turns, accounts, leaves), 0
+    for account in turns.listed[:count]:
         end += turns.heap_size[account]
         turns.heap_start[account] = end
         for column in range(CPU, len(turns.totals) if turns.heap_size[account] > 1 else 0):
             free = max(int(turns.totals[column]) - accounts.used[ROOT, column], 0)
             turns.shortfall[account, column] = turns.wanted[account, column] - free
     settled_at, faded = np.nan, 0.0
-    for account in listed[1:count]:
-        if turns.heap_size[accounts.parent[account]] > 1:
+    for index in range(count - 1, -1, -1):  # children first, so that each heap is full when its turn comes
+        account = turns.listed[index]
+        for at in range(turns.heap_size[account] // 2 - 1, -1, -1):
+            _sink(turns, accounts, account, at)
+        if account == ROOT:
+            break
+        parent = accounts.parent[account]
+        turns.heap_start[parent] -= 1
+        turns.heaps[turns.heap_start[parent]] = account
+        if turns.heap_size[parent] > 1:
             if accounts.settled_at[account] != settled_at:
                 settled_at = accounts.settled_at[account]
                 faded = fade(turns.clock[NOW] - settled_at, turns.clock[HALF_LIFE])
             turns.faded[account] = faded
-        turns.heap_start[accounts.parent[account]] -= 1
-        turns.heaps[turns.heap_start[accounts.parent[account]]] = account
-    for depth in range(deepest, -1, -1):
-        for account in listed[:count]:
-            if accounts.depth[account] == depth:
-                for at in range(turns.heap_size[account] // 2 - 1, -1, -1):
-                    _sink(turns, accounts, account, at)
-                if account & 1 and turns.heap_size[accounts.parent[account]] == 1:  # a leaf with no rival
-                    turns.entitled[account] = 0
-                elif account != ROOT:
-                    _rank(turns, accounts, account)
+        if account & 1 and turns.heap_size[parent] == 1:  # a leaf with no rival
+            turns.entitled[account] = 0
+        else:
+            _rank(turns, accounts, account)
     return first_leaf(turns)
 
 
