@@ -135,8 +135,9 @@ class World:
 
     def eaten_guarantee(self, tasks):
         """Call once the tasks are in place. A group, if they have plainly taken room that it could have used."""
-        hosts = [h for h in self.hosts.values() if h.usable and not (h.reserved_for or h.taints or h.id in self.spares)]
+        open_hosts = [h for h in self.hosts.values() if h.usable and not (h.taints or h.id in self.spares)]
         for group in self.groups() - {*lineage(tasks[0].group)}:
+            hosts = [host for host in open_hosts if (host.reserved_for or group) == group]
             for name, floor in self.guarantee(group).items() if "/" not in group and not self.ceilings(group) else ():
                 if any(task.asks.get(name) and task.host in hosts for task in tasks):
                     lent = (demand(task for task in host.tasks if task.terms.preemptible)[name] for host in hosts)

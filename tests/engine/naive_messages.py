@@ -72,6 +72,8 @@ class MessageModel(WorkModel):
                 if not self.quotas.pop(message.group, None):
                     return "UNKNOWN_ID"
             case commands.SetPolicy():
+                if not self.policy["half_life"]:  # even if that lasted no time
+                    self.shares.remembered.clear()
                 self.policy |= {name: value for name in self.policy if (value := getattr(message, name)) is not None}
             case _:
                 return self._apply_to_host(message)

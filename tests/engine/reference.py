@@ -73,7 +73,8 @@ class Reference(MessageModel):
             self.holds,
         )
         on_holds = [each for each in decisions if isinstance(each, changes.Hold | changes.Unhold)]
-        renewed = [each for each in on_holds if isinstance(each, changes.Hold) and each.id in self._held_since]
+        still_held = self._held_since.keys() - {each.id for each in on_holds if isinstance(each, changes.Unhold)}
+        renewed = [each for each in on_holds if isinstance(each, changes.Hold) and each.id in still_held]
         ended = [
             each for each in on_holds if isinstance(each, changes.Unhold) and (each.lapsed or each.id not in started)
         ]
@@ -278,7 +279,9 @@ class Reference(MessageModel):
                 assert not self._is_urgent(rival), f"{rival.id} was displaced, and goes before {work.id}"
                 firsts[rival.group] = rival
         assert firsts[work.group] is work, f"{firsts[work.group].id} is ahead of {work.id} in its group"
-        assert self.shares.is_next(work.group, firsts), f"it is not the turn of {work.group} among {list(firsts)}"
+        assert self.shares.is_next(work.group, firsts), (
+            f"{work.id} is out of turn among {[w.id for w in firsts.values()]}"
+        )
 
     def _is_urgent(self, work):
         return self.tasks_of(work)[0].displaced and not work.terms.preemptible

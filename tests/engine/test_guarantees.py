@@ -259,6 +259,8 @@ def test_evictions_die_out_once_input_stops(seed):
     for _ in range(25):
         engine.run_round([kit.batch(messages)], traffic.now)
         messages = traffic.next_round(engine.pool)
+    # Ranks drift for as long as past use fades, and a group that comes to rank first may rightly evict.
+    engine.run_round([kit.batch([kit.policy(half_life=3_600)])], traffic.now)
     live, evictions = len(engine.pool.tasks), []
     for later in (*range(1, 60), *(60 * 1.5**n for n in range(30))):
         for _ in range(20):

@@ -67,10 +67,11 @@ def compare(seed, traffic, rounds):
 def check_use(pool, shares):
     used = {group: dict(+seconds) for group, seconds in shares.seconds.items() if group[-1:] not in ("", "/")}
     assert pool.usage(0, 1_000, pool.time) == {group: pytest.approx(each) for group, each in used.items() if each}
+    forgotten = max(0.1, 1e-6 * pool.room.listed["cpu"])  # an idle group is, once a millionth of its use is left
     for group in pool.groups.by_path:
         remembered = pool.groups.accounts.remembered(group, pool.time, pool.policy.half_life)
         expected = shares.remembered[group]["cpu"] if pool.policy.half_life else 0
-        assert remembered.get("cpu", 0) == pytest.approx(expected, rel=1e-6, abs=0.1), group
+        assert remembered.get("cpu", 0) == pytest.approx(expected, rel=1e-6, abs=forgotten), group
 
 
 @pytest.mark.parametrize("seed", seeds(40))
@@ -78,7 +79,7 @@ def test_on_a_few_hosts(seed):
     compare(seed, Traffic(seed, JUDGED, hosts=1 + seed % 7), rounds=50)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(6, 105))
 def test_with_many_shapes_waiting(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=5, shapes=40, messages=25), rounds=25)
 
