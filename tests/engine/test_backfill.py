@@ -170,6 +170,30 @@ def test_of_those_that_have_waited_very_long_the_oldest_is_first():
     assert [event["id"] for event in pool.of("task.assigned")][-4:] == ["first", "m", "z", "b"]
 
 
+@pytest.mark.parametrize("preemptible", [False, True])
+@pytest.mark.parametrize("as_job", [False, True])
+def test_work_keeps_out_of_a_held_hosts_rack_if_it_wants_the_rack_to_itself(as_job, preemptible):
+    alone = [rule("exclusivity", "rack", name="n")]
+    hosts = host("oak", cpu=8, rack="r"), host("elm", cpu=2, rack="r")
+    pool = Bench(SOON, *hosts, busy("old", "oak", 1_000, cpu=4, rules=alone), task("big", cpu=6, time_limit=20))
+    pool.wait(500)
+    assert held(pool)["big"][-1] == "oak"
+    terms = {"time_limit": 900, "preemptible": preemptible}
+    pool.send(job("long", part("p", 1, cpu=1, rules=alone), **terms) if as_job else task("long", rules=alone, **terms))
+    pool.wait(1_001)
+    assert started(pool, "big") == 1_000
+
+
+def test_a_member_of_the_holders_rule_keeps_out_of_its_rack():
+    apart = [rule("diversity", "rack", name="n")]
+    pool = Bench(SOON, host("oak", cpu=8, rack="r"), host("elm", cpu=2, rack="r"), busy("old", "oak", 1_000, cpu=4))
+    pool.send(task("big", cpu=6, time_limit=20, rules=apart))
+    pool.wait(500)
+    assert pool.send(task("long", cpu=1, time_limit=900, rules=apart)) == ["long waits: HELD_FOR_OTHERS"]
+    pool.wait(1_001)
+    assert started(pool, "big") == 1_000
+
+
 # With limits on all work, a hold keeps its word.
 
 

@@ -18,7 +18,7 @@ def round_of(engine, messages, now, **conditions):
     return kit.as_dicts(decided.events), decided.delta.changes
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(20, 103, 177))
 def test_dropping_caches_changes_no_event(seed):
     """Odd seeds drop them as a leader does, and even ones by opening a snapshot."""
     traffic = Traffic(seed, EVERYTHING, hosts=(2, 3, 5, 8, 20)[seed % 5], messages=9)

@@ -12,7 +12,7 @@ from tests.engine import kit
 from tests.engine.traffic import SINGLE_TASKS, Traffic, seeds
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(6, 186))
 def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
     traffic = Traffic(seed, (*SINGLE_TASKS, "strategies"), hosts=(40, 100, 300)[seed % 3], shapes=10, messages=80)
     engine, messages, compared = Engine(Pool()), traffic.opening(), 0

@@ -17,9 +17,10 @@ _GROUPS = ("art", "art/ink", "art/oil", "art/oil/blue", "bio", "bio/lab", "chem"
 _KINDS = ("affinity", "diversity", "quorum", "exclusivity", "balance")
 
 
-def seeds(usual):
-    """ALLOTD_TEST_SEEDS=5000 runs that many, and ALLOTD_TEST_SEEDS=17:18 just one."""
-    return range(*map(int, os.environ.get("ALLOTD_TEST_SEEDS", str(usual)).split(":")))
+def seeds(usual, *rare):
+    """`rare` seeds meet cases that the usual ones miss. ALLOTD_TEST_SEEDS=5000 runs that many, and 17:18 just one."""
+    asked = os.environ.get("ALLOTD_TEST_SEEDS")
+    return range(*map(int, asked.split(":"))) if asked else [*range(usual), *rare]
 
 
 class Traffic:

@@ -58,6 +58,12 @@ def binds_outsiders(rule: Rule) -> bool:
     return not rule.soft and _TRAITS[rule.kind].excludes
 
 
+def reaches_other_hosts(rule: Rule) -> bool:
+    """Whether a member can keep other work off hosts besides its own."""
+    kind = _TRAITS[rule.kind]
+    return not rule.soft and bool(kind.excludes or rule.name) and (rule.level != "host" or kind.gathers)
+
+
 def is_preference(rule: Rule) -> bool:
     """Whether it orders the hosts that it allows."""
     return rule.soft or _TRAITS[rule.kind].prefers_emptier

@@ -30,7 +30,7 @@ from allotd.messages.codes import Strategy
 from allotd.messages.commands import Request
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
-from allotd.state.rules import is_preference, rules_of, traits
+from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, traits
 from allotd.state.shapes import Shape
 from allotd.state.work import Task
 
@@ -84,11 +84,11 @@ class Finder:
         if not (fences & RESERVED and reserved.in_force):
             return self._best(task, fences, False)
         # Reserved hosts are judged one by one, so they are looked at only if no other is as welcome.
-        if not (task.last_host or task.group.labelled_ceilings or any(map(is_preference, task.shape.rules))):
+        own, has_holds = task.shape.rules, bool(self.pool.holds.on_slot)
+        is_swayed = own and (any(map(is_preference, own)) or (has_holds and any(map(reaches_other_hosts, own))))
+        if not (task.last_host or task.group.labelled_ceilings or is_swayed):
             slot, filter = self._best(task, fences, False), self.filter(task)
-            if not (self.pool.holds.on_slot or reserved.kept) or (
-                slot >= 0 and filter.bias[slot] - filter.floor < UNWELCOME
-            ):
+            if not (has_holds or reserved.kept) or (slot >= 0 and filter.bias[slot] - filter.floor < UNWELCOME):
                 return slot
         fences = reserved.binding(reserved.rights_of(task), fences)
         return self._best(task, fences, bool(fences & RESERVED))

@@ -11,6 +11,7 @@ from allotd.engine.constraints import Block
 from allotd.engine.fit import guarantees, kept
 from allotd.engine.fit.guarantees import Cover
 from allotd.engine.fit.kept import Kept
+from allotd.engine.fit.reach import in_a_holders_way
 from allotd.kernels import reserved as kernel
 from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, HELD, KEPT, PLENTY, RANK, Ints, add_rows
@@ -20,8 +21,8 @@ from allotd.state.groups import Group
 from allotd.state.holds import Claim
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import binds_outsiders
-from allotd.state.work import Task, demand
+from allotd.state.rules import binds_outsiders, reaches_other_hosts
+from allotd.state.work import Task, demand, one_of_each
 
 RESERVED = HELD | KEPT | CEILINGS
 
@@ -86,9 +87,11 @@ class Reserved:
             cover = guarantees.cover_of(group, amounts, None if terms.preemptible else self.unused)
         # A rule that reaches beyond the work could keep the holder off what it leaves over.
         reaches = 0 < task.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
+        may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
         for rule in task.shape.rules:
             reaches |= binds_outsiders(rule) or bool(rule.name and not rule.soft)
-        may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
+            if binds_outsiders(rule) and reaches_other_hosts(rule):
+                may_be_evicted = False  # a holder evicts only from its own hosts
         passes_kept = terms.preemptible or all(map(group.lineage.__contains__, self.unused))
         passes_holds = task.displaced and not terms.preemptible
         return Rights(
@@ -175,6 +178,8 @@ class Reserved:
         if (fences := self.binding(rights, fences)) & (HELD | KEPT):
             held = np.zeros(pool.hosts.slots, np.bool_)
             kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
+            if fences & HELD and any(map(reaches_other_hosts, task.shape.rules)):
+                held |= in_a_holders_way(pool, task, self.bound_by_holds(rights))
             yield Block("held", held)
         for node, key, limit in task.group.labelled_ceilings if fences & CEILINGS else ():
             if 0 < task.shape.amounts.get(resource_of(key), 0) > self.headroom(rights, node, key, limit, fences):
@@ -193,6 +198,10 @@ class Reserved:
             if (binding := self.binding(rights, fences)) & (HELD | KEPT):
                 slots, _, left = self._allowance(rights, binding)
                 allowed[slots], is_cut[slots] = np.minimum(allowed[slots], np.maximum(left, 0)), True
+            for task in one_of_each(together) if binding & HELD else ():
+                if any(map(reaches_other_hosts, task.shape.rules)):
+                    shut = in_a_holders_way(self._pool, task, self.bound_by_holds(rights))
+                    allowed[shut], is_cut[shut] = np.minimum(allowed[shut], 0), True
             for node, key, limit in rights.group.labelled_ceilings if binding & CEILINGS else ():
                 ceilings[node, key] = min(
                     self.headroom(rights, node, key, limit, binding), ceilings.get((node, key), PLENTY)
@@ -232,6 +241,18 @@ class Reserved:
             return False
         return not self.spares_kept_room(tasks, places, avoiding_holds=False)
 
+    def is_outdated_for(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+        """Whether work beyond its guarantee would take room that is kept for a part of it which has since been used."""
+        group, rows = tasks[0].group, self._pool.room.rows
+        if tasks[0].terms.preemptible or not any(rows.item(slot, FENCES) & KEPT for slot, _ in places):
+            return False
+        has_shrunk = any(
+            amount > owner.guaranteed[key] - owner.used[key]
+            for owner in group.lineage
+            for key, amount in self.unused.get(owner, {}).items()
+        )
+        return has_shrunk and not self.rights(tasks).cover
+
     def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
         """Whether tasks that have just been placed took room that was kept for another group."""
         room, lineage = self._pool.room, tasks[0].group.lineage
@@ -263,7 +284,7 @@ class Reserved:
     def _share_out(self, tasks: list[Task], key: str, headroom: int, allowed: Ints, usable: Mask) -> None:
         """Divides what is left under a labelled ceiling among its hosts, those with most room first."""
         pool, resource = self._pool, resource_of(key)
-        if demand(tasks).get(resource, 0) <= headroom:
+        if demand(tasks).get(resource, 0) <= max(headroom, 0):  # a ceiling may have been lowered below what runs
             return
         largest = max(tasks, key=lambda task: task.shape.amounts.get(resource, 0))
         each, ask = largest.shape.amounts[resource], pool.room.ask(largest.shape)

@@ -57,15 +57,18 @@ class Placer:
         if self._spares.choose():
             self._backlog.note_loosened()
 
+    def _choose_kept(self) -> None:
+        self._finder.reserved.choose_kept()
+        self._record.steps += 1 + self._finder.reserved.steps_to_choose // 4
+
     def _passes(self) -> bool:
         """Returns False if out of steps."""
-        record, backlog, reserved = self._record, self._backlog, self._finder.reserved
+        record, backlog = self._record, self._backlog
         while True:
             self.choose_spares()
             if not backlog.wake():
                 return True
-            reserved.choose_kept()
-            record.steps += 1 + reserved.steps_to_choose // 4
+            self._choose_kept()
             for work in backlog.in_turn(streak=None if record.spent else self._streak.run):
                 record.working_on = work.id
                 if diagnosis := self._place(work):
@@ -105,7 +108,10 @@ class Placer:
         if work.reason is not None or is_move:  # new work paid as it was read
             record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
         if not is_move:
-            found = self._find_room(work, tasks)
+            found, reserved = self._find_room(work, tasks), self._finder.reserved
+            if reserved.kept and not isinstance(found, Diagnosis) and reserved.is_outdated_for(tasks, found[0]):
+                self._choose_kept()
+                found = self._find_room(work, tasks)
         elif isinstance(work, Task) and self._moves.must_wait(work, tasks):
             self._backlog.set_aside(work)
             return None

@@ -129,6 +129,8 @@ class Backlog:
         rows = self._sift() if self.parked else np.empty(0, np.int64)
         self._sifted, self._woken, self._misses, self._false_hopes = self._changed, len(rows), 0, 0
         self._redescribed.clear()
+        if 0 < len(rows) <= _FEW_LINES:
+            self.lines.table.waits_for[rows] = AWAKE  # even if the pass ends before their turn
         if not (len(rows) or any(self.turns.arrivals.values())):
             self._opened.clear()
             return False

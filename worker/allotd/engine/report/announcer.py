@@ -109,6 +109,8 @@ class Announcer:
 
     def _explain(self, work: Work, line: Line, reason: WaitReason) -> Details:
         self._record.working_on = work.id
+        if not self._details:
+            self._finder.reserved.choose_kept()  # the last choice was made for a pass, and the round may have had none
         key: Hashable = (line, reason) if isinstance(work, Task) else work
         if isinstance(work, Task) and reason == "INSUFFICIENT_RESOURCES" and self._is_plain(work):
             key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
