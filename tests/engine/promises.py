@@ -85,7 +85,8 @@ def check_tallies(pool, events):
 
 def _check_spares(pool, world):
     def load(host):
-        return max(1 - host.free(name) / amount for name, amount in host.machine.resources)
+        sizes = {name: size for name, _ in host.machine.resources if (size := host.capacity(name))}  # less bad GPUs
+        return max((1 - host.free(name) / size for name, size in sizes.items()), default=0)
 
     held = {id for hold in world.holds for id in hold.hosts}
     ready = [host for host in world.hosts.values() if host.usable and host.state == "ready"]

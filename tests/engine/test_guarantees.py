@@ -251,6 +251,20 @@ def test_work_within_its_guarantee_starts_if_any_victims_would_do_and_takes_none
         assert not _makes_room(world, tasks, [by_id[id] for id in evicted - {spared}]), f"{spared} could have stayed"
 
 
+def test_two_groups_that_are_each_above_part_of_a_guarantee_do_not_evict_each_other_for_something_else():
+    floors = {"cpu": 2, "memory": "2G"}
+    pool = kit.Bench(
+        kit.host("oak", cpu=8, memory="8G", seats=1),
+        kit.quota("a", guaranteed=floors),
+        kit.quota("b", guaranteed=floors),
+    )
+    engine, first = pool.engine, kit.task("first", cpu=3, memory="1G", seats=1, group="a", preemptible=True)
+    second = kit.task("second", cpu=1, memory="3G", seats=1, group="b", preemptible=True)
+    rounds = [engine.run_round([kit.batch(messages)], 1) for messages in ([first], [second], [], [], [])]
+    lines = [line for decided in rounds for line in kit.transcript(kit.as_dicts(decided.events))]
+    assert lines == ["first starts on oak", "second waits: INSUFFICIENT_RESOURCES"]
+
+
 @pytest.mark.parametrize("seed", seeds(12))
 def test_evictions_die_out_once_input_stops(seed):
     traffic = Traffic(seed, [each for each in EVERYTHING if each not in ("leases", "timeouts")], hosts=2 + seed % 5)

@@ -90,7 +90,7 @@ class Engine:
         try:
             if conditions.fresh:
                 self._forget()
-            is_catching_up = self.busy and self._behind
+            is_catching_up = self.busy and self._behind and not conditions.fresh  # a new engine would not know
             taken = self._read(batches, (0 if is_catching_up else record.most_steps) if bounded else math.inf)
             # If the steps have run out, what is left unread is no older than what has been read.
             lag = max([1.0, *(max(batch.delays, default=0) for batch in batches)]) if record.spent else 0.0

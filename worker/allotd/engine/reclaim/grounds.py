@@ -95,8 +95,12 @@ class Grounds:
             return False
         if self.cover is None:
             return self._ranks_no_worse(foreign, places)
-        is_inside = cover is None or any(cover.owner in victim.group.lineage for victim in foreign)
-        return not (is_inside or (cover and any(resource_of(key) in short for key in cover.exceeded)))
+        if cover is None or any(cover.owner in victim.group.lineage for victim in foreign):
+            return False
+        could_be_reclaimed = cover.exceeded and is_guarded and self._work.terms.preemptible
+        if could_be_reclaimed and short.isdisjoint(map(resource_of, cover.keys)):
+            return False  # for what neither guarantee lists, the victim could do the same to it
+        return short.isdisjoint(map(resource_of, cover.exceeded))
 
     def _needs_cover(self, victim: Victim) -> bool:
         return self.is_foreign(victim) and not (self._claim and victim.tasks[0].backfilled)
