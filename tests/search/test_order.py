@@ -155,7 +155,7 @@ def test_unlike_parts_share_the_few_domains_and_keep_their_preferences():
 def test_the_quick_choice_of_a_domain_is_the_surveys(monkeypatch):
     chosen = Counter()
     quick = domains._without_a_miss
-    for seed in range(SEEDS):
+    for seed in (*range(SEEDS), 2269):  # in the last, the best host lacks another rule's label
         opening, jobs = random_messages(seed, most_hosts=60)
         for each in jobs[0]["tasks"]:
             each["rules"] = [*each["rules"], rule("affinity", ("rack", "zone")[seed % 2], name="together")]

@@ -11,6 +11,7 @@ from allotd.engine.search.counting import caps_of, counts_in_domains, counts_on_
 from allotd.engine.search.offers import HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
+from allotd.kernels.fit.rules import rules_cost
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.labels import ABSENT, Mask
@@ -87,7 +88,16 @@ def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> in
         roomy[ABSENT] = False
         slot = scan.best_among(np.where(roomy.take(codes), scan.filter.bias, BLOCKED))
     problem.spend(1, problem.hosts // 8)
-    return codes.item(slot) if slot >= 0 else None
+    if slot < 0:
+        return None
+    others = {other: rule for other, rule in kinds[0].rules.items() if other != key and _may_bar_a_host(problem, other)}
+    is_barred = others and rules_cost(*offers.rule_table(problem, kinds[0], others), 0, len(others), slot) >= BLOCKED
+    return None if is_barred else codes.item(slot)
+
+
+def _may_bar_a_host(problem: Problem, key: RuleKey) -> bool:
+    """Before the search has placed anything."""
+    return key.level != "host" or bool(problem.pool.rules.members[key].placed)
 
 
 def _roomy(problem: Problem, kinds: Sequence[Kind], key: RuleKey, region: Ints | None) -> Mask | None:
