@@ -37,6 +37,10 @@ def charge(task, host, key):
     return task.asks.get(resource, 0) if label is None or host.label(label) == value else 0
 
 
+def _shuts_other_hosts(task):
+    return any(rule.kind == "exclusivity" and rule.level != "host" and not rule.soft for rule in task.request.rules)
+
+
 class World:
     """A piece of work is a list of tasks; `id` is its own, for a hold that may be its."""
 
@@ -155,7 +159,8 @@ class World:
         task, ends = tasks[0], max(map(self.would_end, tasks))
         if task.terms.preemptible:
             passes = obeying == ALLOWED or all(
-                each.attempt - each.excused + 1 != each.terms.max_attempts for each in tasks
+                each.attempt - each.excused + 1 != each.terms.max_attempts and not _shuts_other_hosts(each)
+                for each in tasks
             )
         else:
             passes = task.displaced
@@ -181,7 +186,17 @@ class World:
                     return True
         return False
 
+    def _could_bar(self, rule, host, hold):
+        """Whether a member of the rule on this host could keep the holder off its own."""
+        is_near = any(
+            host.label(rule.level) == self.hosts[id].label(rule.level) for id in hold.hosts if id in self.hosts
+        )
+        binds_others = not rule.soft and (rule.name or rule.kind == "exclusivity")
+        return binds_others and (is_near or (rule.kind == "affinity" and hold.hosts))
+
     def _holds_its_room(self, hold, task, host, obeying):
+        if obeying == OWED and any(self._could_bar(rule, host, hold) for rule in task.request.rules):
+            return True
         if host.id not in hold.hosts:
             return False
         if obeying == OWED and (task.request.rules or task.devices or task.request.numa or task.request.ports):

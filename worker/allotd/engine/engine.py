@@ -157,6 +157,7 @@ class Engine:
     def _forget(self) -> None:
         self._backlog.forget()
         self._announcer.forget()
+        self._placer.forget()
 
 
 def warm_up() -> None:

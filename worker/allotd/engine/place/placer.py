@@ -53,6 +53,9 @@ class Placer:
             self._backlog.note_changed()
         return not self._record.spent
 
+    def forget(self) -> None:
+        self._fair_share.is_unfinished = False  # the next tick takes it up
+
     def choose_spares(self) -> None:
         if self._spares.choose():
             self._backlog.note_loosened()

@@ -235,7 +235,8 @@ class Backlog:
         self._wake(self.lines.by_row.values())
         for line in self.lines.by_row.values():
             line.forget()
-        self._rediagnosed.clear()
+        for pending in (self._rediagnosed, self._opened, self._redescribed):
+            pending.clear()
         self.note_loosened()
 
     @property
