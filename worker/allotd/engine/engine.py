@@ -122,6 +122,7 @@ class Engine:
         record.steps = 0
         self._attempts.run_due(read_until)
         self.finder.refresh()
+        self._placer.choose_spares()  # even if nothing is placed, since the reasons name them
         if placed_all:
             self._prepare()
             placed_all = self._placer.place(self._last_round)
@@ -136,7 +137,6 @@ class Engine:
 
     def _prepare(self) -> None:
         self._record.steps = 0
-        self._placer.choose_spares()
         self._moves.review()
         self._holding.review(self._last_round)
         self._record.steps = 0
