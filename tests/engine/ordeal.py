@@ -16,7 +16,7 @@ from tests.engine.kit import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.state.recount import check_books
 
-_MOST_ROUNDS_TO_SETTLE = 300
+_MOST_ROUNDS_TO_SETTLE = 1_000  # with few steps a round tries one line, and each placement may wake a hundred
 
 
 class Ordeal:

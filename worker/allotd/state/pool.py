@@ -58,6 +58,7 @@ class Pool:
         self.unblocked: list[Work] = []  # or doomed, in this round
         self.moved: dict[Task, None] = {}  # the running tasks whose last start was a move
         self.started_or_stopped: dict[Task, None] | None = None  # or updated; None unless somebody follows them
+        self.resized: set[Job] = set()  # for the same follower, the jobs that gained or lost tasks
         self.ended = EndedIds()
         self.shapes = Shapes()
         self.mix = Mix()
@@ -152,6 +153,10 @@ class Pool:
         """Call before changing work, so that a snapshot that is under way still gets it as it was."""
         if self.frozen:
             self.frozen.keep(work)
+
+    def note_resized(self, job: Job) -> None:
+        if self.started_or_stopped is not None:
+            (self.resized.add if job.members else self.resized.discard)(job)
 
     # The books
 

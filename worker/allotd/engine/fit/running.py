@@ -34,6 +34,9 @@ class RunningTasks:
         elif pool.started_or_stopped:
             changed, pool.started_or_stopped = list(pool.started_or_stopped), {}
             self._follow(changed)
+        while pool.resized:
+            job = pool.resized.pop()
+            self._table.tasks_in_job[[self.row_of[task] for task in pool.running_tasks(job)]] = len(job.members)
         return self._table
 
     def under(self, top: Group) -> Mask:

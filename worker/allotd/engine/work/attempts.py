@@ -60,8 +60,8 @@ class Attempts:
     def run_due(self, read_until: float) -> None:
         """A limit is enforced only once all that was sent before it has been read, so that a finish in time wins."""
         pool, record = self._pool, self._record
-        while not record.spent and (task := self._lifecycle.limits.first_due(read_until)):
-            self._end_at_limit(task, read_until)
+        while not record.spent and (attempt := self._lifecycle.limits.first_due(read_until)):
+            self._end_at_limit(attempt[0], read_until)
         while not record.spent and (work := self._pauses.first_due(pool.time)):
             record.apply(Resume(work.id))
             record.steps += 1

@@ -19,10 +19,10 @@ from allotd.state.work import FINISHED, IN_GANG, Job, Task, Work, after
 class Lifecycle:
     def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog) -> None:
         self._pool, self._record, self._backlog = record.pool, record, backlog
-        self.limits = timers.add(Task.limit_ends, keeps_clock_running=True)
+        self.limits = timers.add(_limit_ends, keeps_clock_running=True)
         for task in self._pool.tasks.values():
             if task.time_limit is not None:
-                self.limits.watch(task, task.started)
+                self.limits.watch((task, task.started), task.started)
 
     def start(self, tasks: Sequence[Task]) -> None:
         """Assign tasks to the places that they occupy."""
@@ -34,7 +34,7 @@ class Lifecycle:
             note(Assign(task.id, host.id, task.seat, task.backfilled, task.had_hold))
             emit(assignment(pool, seq, task, host))
             if task.time_limit is not None:
-                self.limits.watch(task, task.started)
+                self.limits.watch((task, task.started), task.started)
             if task.job:
                 jobs[task.job] = None
         pool.seq += len(tasks)
@@ -154,3 +154,9 @@ class Lifecycle:
         ended = events.JobReleased(*self._record.stamp(), job.id, "FINISHED" if has_finished else "CANCELLED")
         self._record.apply(End(job.id, ended.reason))
         self._record.events.append(ended)
+
+
+def _limit_ends(attempt: tuple[Task, int]) -> float | None:
+    """A reminder is for one attempt, or a later one would fall due in the order in which the first had started."""
+    task, started = attempt
+    return task.limit_ends() if task.started == started else None

@@ -103,6 +103,7 @@ def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
         if job.retired.get(id) != FINISHED:
             pool.turn += 1
             attempt, job.members[id], job.gang[id] = job.retired.pop(id, 0), None, None
+            pool.note_resized(job)
             pool.mix.observe(shape)
             task = Task(id, job.group, shape, job.terms, part.meta, pool.turn, pool.time, job, attempt, IN_GANG)
             if attempt and job.shrunk_at is not None:

@@ -141,6 +141,7 @@ def end(pool: Pool, task: Task, ending: Ending) -> None:
     if job := task.job:
         _leave_gang(pool, job, task)
         del job.members[task.id]
+        pool.note_resized(job)
         job.retired[task.id] = FINISHED if ending == "FINISHED" else task.attempt
 
 
