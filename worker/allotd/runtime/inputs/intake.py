@@ -46,7 +46,7 @@ class Intake:
         *self._controls, self._tasks = self._feeds
         self._ends: dict[Partition, int] = {}
         self._ends_asked = -math.inf
-        self._turn = 0
+        self._turn, self._queue_messages = 0, settings.queue_messages
 
         self._sent_after = led_until  # no task that is yet to be read is older
         self._fetched_until = 0.0  # every task that was readable at this time has been fetched
@@ -124,8 +124,8 @@ class Intake:
 
     @property
     def is_behind(self) -> bool:
-        """Whether so many tasks wait to be read that their queue is full."""
-        return self._tasks.full
+        """Whether more tasks wait to be read than their queue holds."""
+        return self._tasks.full or self._lag(self._tasks).lag >= self._queue_messages
 
     def _attend(self, waited: float) -> None:
         self._status.progress = self._loop.time()
