@@ -69,7 +69,10 @@ def generate(hosts: int, shapes: int = 500) -> Workload:
 
 def with_guarantees(workload: Workload) -> Workload:
     """Half of the pool is promised to the groups."""
-    quotas = [each | {"guaranteed": {name: top // 4 for name, top in each["max"].items()}} for each in workload.quotas]
+    quotas = [
+        each | {"guaranteed": {name: top // 4 for name, top in each["max"].items()}} if "max" in each else each
+        for each in workload.quotas
+    ]
     return workload._replace(quotas=quotas)
 
 
