@@ -98,10 +98,18 @@ with contextlib.ExitStack() as stack:
     other.start()
     other.join()
     pool = kit.Bench(kit.host("oak", gpu=64))
-    pool.send(kit.many(16, kit.task, "t", gpu=4))
-    print(pool.pool.tasks["t15"].seat.gpus, pool.pool.room.devices.sum())
+    pool.send({work})
+    print(max(task.seat.gpus for task in pool.pool.tasks.values())[-1], pool.pool.room.devices.sum())
 """
 
 
-def test_an_interpreted_streak_can_take_the_last_of_64_gpus():
-    assert subprocess.check_output([sys.executable, "-c", _ALL_64_GPUS], text=True) == "(60, 61, 62, 63) 0\n"
+@pytest.mark.parametrize(
+    "work",
+    [
+        'kit.many(16, kit.task, "t", gpu=4)',
+        'kit.job("like", kit.part("p", 16, gpu=4))',
+        'kit.job("unlike", kit.part("p", 1, gpu=63), kit.part("q", 2, gpu=0.5))',
+    ],
+)
+def test_interpreted_kernels_can_take_the_last_of_64_gpus(work):
+    assert subprocess.check_output([sys.executable, "-c", _ALL_64_GPUS.format(work=work)], text=True) == "63 0\n"

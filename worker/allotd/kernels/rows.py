@@ -35,6 +35,8 @@ ANY_EXCLUSIVE = -EXCLUSIVE
 ALL_FENCES = -1
 
 DEVICE = 1000
+# In a set of devices. The last is the sign bit, which `1 << 63` is only once it has been compiled.
+BIT_OF = np.left_shift(1, np.arange(64))
 PLENTY = 1 << 62  # more than any amount, limit or priority
 
 

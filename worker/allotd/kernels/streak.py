@@ -19,7 +19,6 @@ from allotd.kernels.rows import GPU, SPLIT, Ints, charge, charge_seat
 CLOSED = -1  # as a leaf's count of arrivals, or as an arrival's request: the engine must try it
 VIEW, BIAS, VIEWED_BIAS, FLOOR, IS_SHARED, SCANS, BLOCKS = range(7)  # of a request
 LEAF, SLOT, GPUS, CELLS, PLACE = range(5)  # of a placement
-_ALL_BUT_SIGN = (1 << 63) - 1
 
 
 class Arrivals(NamedTuple):
@@ -51,12 +50,6 @@ def _best_host(tables: Tables, requests: Requests, request: int, no_rules: RuleT
     return slot
 
 
-@inlined
-def _signed(bits: int) -> int:
-    """Interpreted, a set that has the 64th device is too large for an array."""
-    return bits & _ALL_BUT_SIGN | -(bits >> 63 & 1) << 63
-
-
 @lean_kernel
 def place_in_turn(
     turns: TurnTable,
@@ -86,7 +79,7 @@ def place_in_turn(
         slot = _best_host(tables, requests, request, no_rules)
         if slot < 0 or requests.biases[fields[BIAS], slot] - fields[FLOOR] >= too_unwelcome:
             break
-        gpus = _signed(choose_devices(rows, tables.devices, tables.scoring, slot, ask)) if ask[GPU] else 0
+        gpus = choose_devices(rows, tables.devices, tables.scoring, slot, ask) if ask[GPU] else 0
         cells = choose_cells(rows, tables.cells, tables.scoring, slot, ask) if ask[SPLIT] else 0
         charge(rows, lent, tables.log, slot, ask, ONE, preemptible)
         if gpus or cells:

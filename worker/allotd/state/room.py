@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from allotd.kernels import rows as layout
 from allotd.kernels.compiler import bound
-from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
+from allotd.kernels.rows import BIT_OF, CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
 from allotd.messages.commands import Amounts, Machine
 from allotd.state.changes import Seat
 from allotd.state.shapes import ONE, Shape
@@ -33,7 +33,7 @@ def indexes(bits: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1_024)
 def _bits(indexes: tuple[int, ...]) -> int:
-    return sum(-(1 << index) if index == 63 else 1 << index for index in indexes)  # a kernel's integers are signed
+    return int(BIT_OF[list(indexes)].sum())
 
 
 class Room:

@@ -12,6 +12,7 @@ from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.stranding import TABLES_END, best_gap, starved_gpus
 from allotd.kernels.fit.tables import ZERO, Tables
 from allotd.kernels.rows import (
+    BIT_OF,
     CELL_CPU,
     CELL_MEMORY,
     CELLS,
@@ -141,11 +142,11 @@ def marginal_cost(tables: Tables, slot: int, ask: Ints) -> int:
 def choose_devices(rows: Ints, devices: Ints, scoring: Ints, slot: int, ask: Ints) -> int:
     """The GPUs to take on a host that fits, one bit each."""
     if ask[GPU] < DEVICE:
-        return 1 << best_gap(rows, devices, scoring, slot, ask[GPU])[0]
+        return int(BIT_OF[best_gap(rows, devices, scoring, slot, ask[GPU])[0]])
     chosen, wanted = 0, ask[GPU]
     for device in range(rows[slot, DEVICES]):
         if wanted > 0 and devices[slot, device] == DEVICE:
-            chosen |= 1 << device
+            chosen |= int(BIT_OF[device])
             wanted -= DEVICE
     return chosen
 

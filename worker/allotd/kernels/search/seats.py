@@ -6,7 +6,7 @@ Both are the same puzzle: each task takes a share from each of several distinct 
 import numpy as np
 
 from allotd.kernels.compiler import kernel, lean_kernel
-from allotd.kernels.rows import Ints
+from allotd.kernels.rows import BIT_OF, Ints
 
 # A row of `wants`: the two amounts of a share, how many bins, and the answer, one bit a bin.
 BINS, BITS, WANT = 2, 3, 4
@@ -74,7 +74,7 @@ def seat_all(free: Ints, wants: Ints, looks: Ints) -> bool:
             bin, sign = chosen[depth], -1
         free[bin, 0] -= sign * wants[task, 0]
         free[bin, 1] -= sign * wants[task, 1]
-        wants[task, BITS] ^= 1 << bin
+        wants[task, BITS] ^= BIT_OF[bin]
         bin += 1
         if had == wants[task, BINS]:
             task, had, bin = task + 1, 0, 0
