@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import itemgetter
+from operator import itemgetter, neg
 
 import numpy as np
 
@@ -43,15 +43,17 @@ class Turns:
         self.arrivals: dict[int, list[Work]] = {}  # work that is in no line, by account, the first to be tried last
         self._woken: dict[int, list[tuple[int, Line | None]]] = {}  # likewise; None ends the pass
         self._in_pass = self.arrivals
-        self._uncounted: list[
-            tuple[int, list[Work]]
-        ] = []  # by leaf, the arrivals that are not yet in what their groups want
+        self._uncounted: list[tuple[int, list[Work]]] = []  # by leaf, arrivals not yet in what their groups want
         self.leaf, self.turn, self._next_line = NOBODY, 0, np.zeros(0, np.int64)
         self._accounts: object = None
         self._wanted_by: list[int] = []  # the leaves whose arrivals are in what their groups want
         self._opened: set[int] = set()  # to a streak: the leaves whose arrivals are as it knows them
         self.left: Ints = np.zeros(0, np.int64)  # by leaf, how many of those there are
-        self.has_arrivals = False  # this pass
+
+    @property
+    def has_arrivals(self) -> bool:
+        """Whether this pass has any."""
+        return bool(self._in_pass)
 
     def add(self, arrivals: list[Work]) -> None:
         if not arrivals:
@@ -71,7 +73,6 @@ class Turns:
         self._follow_pool()
         self.arrivals = {account: works for account, works in self.arrivals.items() if works}
         self._in_pass = self.arrivals if with_arrivals else {}
-        self.has_arrivals = bool(self._in_pass)
         accounts, new = self._lines.table.account[rows], np.fromiter(self._in_pass, np.int64)
         self.first_line[new] = NO_LINE
         chain(rows, accounts, self.first_line, self._next_line)
@@ -137,8 +138,8 @@ class Turns:
         count = unchain(self.first_line, self._next_line, table.account, table.length, leaf, self._rows)
         most = max(_FEWEST_LINES, count // _SHARE_OF_LINES)
         rows = lines.in_order(self._rows[:count])[:most][::-1]
-        places = zip(rows.tolist(), table.priority[rows].tolist(), table.arrival[rows].tolist(), strict=True)
-        listed: list[tuple[int, Line | None]] = [(-place_of(*at), lines.by_row[row]) for row, *at in places]
+        places = map(neg, map(place_of, table.priority[rows].tolist(), table.arrival[rows].tolist()))
+        listed = list[tuple[int, Line | None]](zip(places, map(lines.by_row.__getitem__, rows.tolist()), strict=True))
         return [(listed[0][0] - 1, None), *listed] if count > most else listed
 
     def _follow_pool(self) -> None:

@@ -1,6 +1,6 @@
 """Picks out the lines of waiting work that are worth another try."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Clocks(NamedTuple):
     sifted: int  # when the lines were last looked at, by the count of all charges
 
 
-@inlined
+@lean_kernel
 def _mark_calm(accounts: AccountTable, sifted: int, calm: Ints) -> None:
     """The leaves whose use under every ceiling is as it was, and whose work has nothing to evict."""
     for leaf in range(1, len(calm), 2):
@@ -87,6 +87,22 @@ def _mark_calm(accounts: AccountTable, sifted: int, calm: Ints) -> None:
 
 
 @lean_kernel
+def _list_restless(lines: LineTable, accounts: AccountTable, sifted: int, calm: Ints, rows: Ints) -> int:
+    """Lists the rows that a change might concern. Most of a deep backlog is left out, so the loop has no branch."""
+    waits, count, has_ceilings = lines.waits_for, 0, False
+    for row in range(len(waits)):
+        has_ceilings |= waits[row] == HEADROOM
+    if has_ceilings:
+        _mark_calm(accounts, sifted, calm)
+    for row in range(len(waits)):
+        rests = (waits[row] == HEADROOM) & (lines.tried[row] != _UNTRIED) & (lines.urgency[row] != HOLDER)
+        rests &= calm[np.uint64(lines.account[row])] != 0
+        rows[np.uint64(count)] = row
+        count += (waits[row] != VACANT) & (not rests)
+    return count
+
+
+@lean_kernel
 def sift(
     lines: LineTable, accounts: AccountTable, free: Ints, room: Ints, clocks: Clocks, calm: Ints, woken: Ints
 ) -> int:
@@ -94,16 +110,11 @@ def sift(
 
     `room[MOST]` is the most that is free on the hosts that gained some. The rows that are left out count as tried.
     """
-    count, is_summed, is_marked, changed, loosened = 0, False, False, clocks.changed, clocks.loosened
+    count, is_summed, changed, loosened = 0, False, clocks.changed, clocks.loosened
     is_any_lent = accounts.lent[ROOT, COUNT] > 0
-    for row in range(len(lines.tried)):
+    for index in range(_list_restless(lines, accounts, clocks.sifted, calm, woken)):
+        row: Any = np.uint64(woken[index])
         waits_for = lines.waits_for[row]
-        if waits_for == HEADROOM and lines.tried[row] != _UNTRIED and lines.urgency[row] != HOLDER:
-            if not is_marked:
-                _mark_calm(accounts, clocks.sifted, calm)
-                is_marked = True
-            if calm[np.uint64(lines.account[row])]:
-                continue
         wakes = waits_for == AWAKE
         if waits_for >= HEADROOM and lines.tried[row] < changed:
             wakes = waits_for == ANY_CHANGE
