@@ -49,6 +49,7 @@ class RunningTasks:
         """Stop following the pool if nobody has asked for long."""
         if len(self._pool.started_or_stopped or ()) > 1_000 + len(self):
             self._pool.started_or_stopped = None
+            self._pool.resized.clear()
             self._start_again()
 
     def _is_too_narrow(self) -> bool:

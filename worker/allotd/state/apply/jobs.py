@@ -74,7 +74,7 @@ def mended(pool: Pool, change: Mended) -> None:
 
 
 def delay(pool: Pool, change: Delayed) -> None:
-    work = pool.tasks.get(change.id) or pool.jobs[change.id]
+    work = pool.work(change.id)
     work.delay = change.seconds
     if type(work) is Job:
         for task in pool.tasks_of(work):
@@ -103,9 +103,9 @@ def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
         if job.retired.get(id) != FINISHED:
             pool.turn += 1
             attempt, job.members[id], job.gang[id] = job.retired.pop(id, 0), None, None
-            pool.note_resized(job)
             pool.mix.observe(shape)
             task = Task(id, job.group, shape, job.terms, part.meta, pool.turn, pool.time, job, attempt, IN_GANG)
             if attempt and job.shrunk_at is not None:
                 task.start_after = after(job.shrunk_at, task.grace)
             tasks.enter(pool, task)
+    pool.note_resized(job)
