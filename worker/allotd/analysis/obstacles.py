@@ -10,9 +10,9 @@ from allotd.analysis.explain import Waiting
 from allotd.analysis.listing import is_within
 from allotd.analysis.status import in_plain_units
 from allotd.engine.fit import kept
-from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.messages.events import Number, QuotaLimit
 from allotd.messages.quantities import resource_of
+from allotd.state.groups import Group
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.work import Task
@@ -49,7 +49,8 @@ def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
     if waiting.reason == "QUOTA_EXCEEDED":
         found += (_under_limit(pool, limit) for limit in waiting.quota or ())
     elif waiting.reason in ("INSUFFICIENT_RESOURCES", "RULES_UNSATISFIED", "HELD_FOR_OTHERS"):
-        found += (_on_host(pool, waiting, close) for close in waiting.closest)
+        owners = kept.choose(pool) if any("held" in close.causes for close in waiting.closest) else {}
+        found += (_on_host(pool, waiting, close, owners if "held" in close.causes else {}) for close in waiting.closest)
     return [obstacle for obstacle in found if obstacle.work or obstacle.held_for or obstacle.kept_for]
 
 
@@ -64,7 +65,7 @@ def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
 
 
-def _on_host(pool: Pool, waiting: Waiting, close: CloseHost) -> Obstacle:
+def _on_host(pool: Pool, waiting: Waiting, close: CloseHost, owners: dict[Group, kept.Kept]) -> Obstacle:
     host = pool.hosts.by_id[close.host]
     hold = pool.holds.on_slot.get(host.slot)
     held_for = hold.id if hold and hold.id != waiting.id and "held" in close.causes else None
@@ -75,7 +76,6 @@ def _on_host(pool: Pool, waiting: Waiting, close: CloseHost) -> Obstacle:
         work = _occupants(_in_conflict(host, close, wanted), ["tasks"])
     else:  # it has room for one task of a job, and not for enough of them
         work = _occupants(host.tasks.values(), [name for name, _ in wanted[0].shape.request.resources])
-    owners = kept.choose(pool, unused_guarantees(pool)) if "held" in close.causes else {}
     ours = wanted[0].group.lineage
     kept_for = sorted(owner.path for owner, room in owners.items() if host.slot in room.slots and owner not in ours)
     return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for, kept_for=kept_for)

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.engine.fit import kept
-from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
@@ -147,7 +146,7 @@ def _hold_status(claim: Claim) -> HoldStatus:
 
 def kept_room(pool: Pool) -> dict[str, KeptRoom]:
     found = {}
-    for owner, room in kept.choose(pool, unused_guarantees(pool)).items():
+    for owner, room in kept.choose(pool).items():
         hosts = sorted({pool.hosts.by_slot[slot].id for slot in room.slots.tolist()})
         amounts = pool.room.amounts(room.amounts.sum(axis=0))
         found[owner.path] = KeptRoom(in_plain_units(amounts), hosts[:_HOSTS_NAMED], len(hosts))

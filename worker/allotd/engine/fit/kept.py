@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.fit.guarantees import Unused
+from allotd.engine.fit.guarantees import Unused, unused_guarantees
 from allotd.kernels import kept as kernel
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import CPU, HELD, PLENTY, Ints
@@ -55,7 +55,9 @@ class Kept(Struct, dict=True):
         return self.high[column] - self.low[column]
 
 
-def choose(pool: Pool, unused: Unused, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
+def choose(pool: Pool, unused: Unused | None = None, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
+    """`unused` is the pool's unused guarantees, for a caller that has them already."""
+    unused = unused_guarantees(pool) if unused is None else unused
     if not unused:
         return {}
     chooser = _Chooser(pool, avoiding_holds)

@@ -223,10 +223,10 @@ class Reserved:
     ) -> bool:
         """Whether the others' guarantees could be kept as well elsewhere, if the tasks took these places."""
         pool, lineage = self._pool, tasks[0].group.lineage
-        before = kept.choose(pool, guarantees.unused_guarantees(pool), avoiding_holds=avoiding_holds)
+        before = kept.choose(pool, avoiding_holds=avoiding_holds)
         for task, place in zip(tasks, places, strict=True):
             pool.occupy(task, *place)
-        after = kept.choose(pool, guarantees.unused_guarantees(pool), avoiding_holds=avoiding_holds)
+        after = kept.choose(pool, avoiding_holds=avoiding_holds)
         for task in tasks:
             pool.vacate(task)
         return all(

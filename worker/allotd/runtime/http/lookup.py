@@ -7,7 +7,6 @@ from allotd.analysis.obstacles import Obstacle, obstacles
 from allotd.analysis.status import in_plain_units, probation_ends, resource_order
 from allotd.engine.fit import kept
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.engine.plugins import Plugins
 from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
@@ -98,6 +97,6 @@ def _view(pool: Pool, host: Host) -> HostView:
 def _kept_on(pool: Pool, host: Host) -> dict[str, dict[str, Number]]:
     return {
         owner.path: in_plain_units(pool.room.amounts(room.amounts[room.slots == host.slot].sum(axis=0)))
-        for owner, room in kept.choose(pool, unused_guarantees(pool)).items()
+        for owner, room in kept.choose(pool).items()
         if host.slot in room.slots
     }
