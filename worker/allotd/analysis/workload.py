@@ -19,6 +19,7 @@ SUBMISSIONS = frozenset({"task.submit", "task.adopt", "job.submit"})
 
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _read_value = msgspec.json.Decoder().decode
+_read_number = msgspec.json.Decoder(int | float | None).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -102,7 +103,7 @@ def _seconds(field: str, raw: Raw | None) -> float | None:
     if raw is None:
         return None
     try:
-        value = msgspec.json.decode(raw, type=int | float | None)
+        value = _read_number(raw)
     except UNREADABLE:
         text = bytes(raw)[:60].decode(errors="replace")
         raise RefusedError("INVALID", f"{field} is {checks.printable(text)}: expected a number of seconds") from None

@@ -4,7 +4,6 @@ A write is sent again until it is answered, which its sequence number makes safe
 failure, and takes as long as a quota makes it. It is given up only when it has got no further for a while.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -116,7 +115,7 @@ class TransactionalProducer:
         batches, size = {}, 0
         for partition, write in writes.items():
             if size < BATCH_BYTES:
-                rest = itertools.islice(write.records, write.stored, None)
+                rest = map(write.records.__getitem__, range(write.stored, len(write.records)))
                 write.batch = write.batch or write.sequencer.build(rest, self._timestamps.now())
                 batches[partition] = write.batch[0]
                 size += len(batches[partition])
