@@ -81,6 +81,14 @@ def test_drain_says_what_stays_waits_and_is_undone(allotd, allotd_pool):
     assert allotd.json("status", *flags)["hosts"]["states"]["ready"] == 2
 
 
+def test_a_large_drain_lists_every_host_and_explains_the_first(allotd, allotd_pool):
+    hosts = [host(f"a{n:02}", cpu=1, rack="a") for n in range(43)]
+    allotd("send", allotd.file(hosts, [task(f"t{n}", cpu=1) for n in range(43)]), *allotd_pool.flags)
+    report = allotd("drain", "rack=a", *allotd_pool.flags).stdout
+    assert report.count("it has nowhere to go") == 40
+    assert report.count("still runs 1 task") == 43 and "Only the first 40" in report
+
+
 def test_a_misspelt_pool_is_not_made(allotd, allotd_idle_pool, impatient):
     pool = allotd_idle_pool
     for words in (["send", allotd.file(task("a"))], ["cancel", "a"], ["drain", "oak"]):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from allotd.state.hosts import Host
     from allotd.state.pool import Pool
 
+_HOSTS_EXPLAINED = 40  # each reason takes a search of the pool
 _TASKS_SHOWN = 10  # for each host
 
 
@@ -103,10 +104,15 @@ def _report(pool: "Pool", ids: list[str]) -> Iterator[str]:
     for state in dict.fromkeys(host.state for host in hosts):
         if empty := [host.id for host in hosts if host.state == state and not host.tasks]:
             yield f"{some(empty, 20)} {'is' if len(empty) == 1 else 'are'} {state} and empty"
-    for host in (host for host in hosts if host.tasks):
+    busy = [host for host in hosts if host.tasks]
+    for number, host in enumerate(busy):
         plan = "" if host.down_at is None else f" until {ahead(host.down_at, time.time())}"
         yield f"{host.id} is {host.state}{plan}, and still runs {count(len(host.tasks), 'task')}"
-        first = host.tasks_in_order()[:_TASKS_SHOWN]
-        yield from table((), [(task.id, task.group.path, why_it_stays(finder, task) or "") for task in first], "<<<")
-        if len(host.tasks) > _TASKS_SHOWN:
-            yield f"  and {len(host.tasks) - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"
+        if number < _HOSTS_EXPLAINED:
+            first = host.tasks_in_order()[:_TASKS_SHOWN]
+            reasons = [(task.id, task.group.path, why_it_stays(finder, task) or "") for task in first]
+            yield from table((), reasons, "<<<")
+            if len(host.tasks) > _TASKS_SHOWN:
+                yield f"  and {len(host.tasks) - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"
+    if len(busy) > _HOSTS_EXPLAINED:
+        yield f"Only the first {_HOSTS_EXPLAINED} have their reasons shown; name another host alone to see its own."

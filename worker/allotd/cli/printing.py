@@ -62,8 +62,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
+    """`total` is for names that are only the first of so many."""
+    unnamed = max(total, len(names)) - most
+    return ", ".join(names[:most]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def left_out(listed: Sized, shown: int, what: str = "more") -> Iterator[str]:

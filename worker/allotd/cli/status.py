@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING
 import click
 from msgspec import structs
 
-from allotd.cli.printing import ahead, amounts, count, left_out, moment, quantity, show, show_json, some, span, table
+from allotd.cli.printing import (
+    ahead,
+    amounts,
+    count,
+    left_out,
+    moment,
+    percent,
+    quantity,
+    show,
+    show_json,
+    some,
+    span,
+    table,
+)
 from allotd.cli.progress import Progress
 from allotd.cli.subject import Loaded, Subject, subject_options
 
@@ -79,11 +92,11 @@ def _sections(report: "PoolStatus", now: float) -> Iterator[list[str]]:
         hidden = report.group_count - len(report.groups)
         yield [count(report.group_count, "group"), *lines, *([f"  and {hidden:,} more; see --all"] if hidden else [])]
     if idle := [
-        f"{group} {_percent(share)}" for group, share in sorted(report.remembered.items(), key=lambda pair: -pair[1])
+        f"{group} {percent(share)}" for group, share in sorted(report.remembered.items(), key=lambda pair: -pair[1])
     ]:
         yield [f"remembered shares of groups that have no work now: {some(idle)}"]
     if kept := [
-        (group, amounts(room.amounts), _hosts(room.hosts, room.host_count))
+        (group, amounts(room.amounts), some(room.hosts, _HOSTS_NAMED, room.host_count))
         for group, room in report.kept.items()
         if room.hosts
     ]:
@@ -109,22 +122,14 @@ def _host_notes(report: "PoolStatus", now: float) -> list[tuple[str, str]]:
 def _hold_row(hold: "HoldStatus", now: float) -> tuple[str, ...]:
     from allotd.analysis.timeline import held_quota
 
-    held = filter(None, (_hosts(hold.hosts, hold.host_count), *map(held_quota, hold.quotas)))
+    held = filter(None, (some(hold.hosts, _HOSTS_NAMED, hold.host_count), *map(held_quota, hold.quotas)))
     return hold.id, hold.group, ", ".join(held), "not known" if hold.starts_by is None else ahead(hold.starts_by, now)
-
-
-def _hosts(first: list[str], total: int) -> str:
-    return ", ".join(first[:_HOSTS_NAMED]) + (f" and {total - _HOSTS_NAMED:,} more" if total > _HOSTS_NAMED else "")
-
-
-def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def _rows(group: "GroupStatus") -> Iterator[tuple[object, ...]]:
     """One for each resource that its quota names; or, without any, for each that it uses."""
     lead: tuple[object, ...] = group.group, group.running, group.waiting
-    lead += _percent(group.share), _percent(group.remembered_share)
+    lead += percent(group.share), percent(group.remembered_share)
     if not (group.max or group.guaranteed):
         used = {name: amount for name, amount in group.used.items() if name != "tasks"}
         note = "" if group.covered else "no quota covers it"

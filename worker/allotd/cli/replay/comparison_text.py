@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allotd.analysis.replay.comparison import Comparison
 from allotd.analysis.replay.meter import Waits
-from allotd.cli.printing import count, decimal, moment, some, span, table
+from allotd.cli.printing import count, decimal, moment, percent, some, span, table
 from allotd.cli.timeline_text import timeline_lines
 
 _MOST_GROUPS = 30
@@ -59,7 +59,7 @@ def tables(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[
     rows = [_waits(name, *pair) for name, pair in groups(comparison, most_groups).items()]
     yield Table(("waits", "tasks", "median", "p95", "never started"), rows)
     if resources := {**then.use, **now.use}:
-        rows = [(name, _pair(_percent(then.use.get(name)), _percent(now.use.get(name)))) for name in resources]
+        rows = [(name, _pair(percent(then.use.get(name)), percent(now.use.get(name)))) for name in resources]
         yield Table(("use of the pool", "mean"), rows)
     for title, unit, before, after in (
         ("evictions and failed attempts", "tasks", then.evictions, now.evictions),
@@ -112,10 +112,6 @@ def _waits(name: str, then: Waits, now: Waits) -> tuple[str, ...]:
         _pair(duration(then.p95), duration(now.p95)),
         _pair(f"{then.never_started:,}", f"{now.never_started:,}"),
     )
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
 
 
 def _pair(then: str, now: str) -> str:
