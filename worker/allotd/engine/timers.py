@@ -5,7 +5,7 @@ when it is put off or called off: each kind has a function that tells the true t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from heapq import heapify, heappop, heappush
 from typing import Generic, TypeVar
 
@@ -14,10 +14,10 @@ _LEAST_TO_SWEEP = 1_000
 
 
 class Timer(Generic[Key]):
-    """The reminders of one kind."""
+    """The reminders of one kind. Each key is of one item of `among`, if that is given."""
 
-    def __init__(self, due: Callable[[Key], float | None]) -> None:
-        self._due = due
+    def __init__(self, due: Callable[[Key], float | None], among: Sized = ()) -> None:
+        self._due, self._among = due, among
         self._heap: list[tuple[float, int | str, int, Key]] = []
         self._entered = 0
         self._sweep_at = _LEAST_TO_SWEEP
@@ -27,7 +27,7 @@ class Timer(Generic[Key]):
         if (time := self._due(key)) is not None:
             self._entered += 1
             heappush(self._heap, (time, order, self._entered, key))
-            if len(self._heap) > self._sweep_at:
+            if len(self._heap) > self._sweep_at and len(self._heap) > 2 * len(self._among):
                 self._sweep()
 
     def next_time(self) -> float | None:
@@ -77,9 +77,11 @@ class Timers:
     def __init__(self) -> None:
         self._kinds: list[tuple[Callable[[], float | None], bool]] = []
 
-    def add(self, due: Callable[[Key], float | None], *, keeps_clock_running: bool = False) -> Timer[Key]:
+    def add(
+        self, due: Callable[[Key], float | None], among: Sized = (), *, keeps_clock_running: bool = False
+    ) -> Timer[Key]:
         """A kind that `keeps_clock_running` does so after the last line of a workload."""
-        timer = Timer(due)
+        timer = Timer(due, among)
         self._kinds.append((timer.next_time, keeps_clock_running))
         return timer
 

@@ -37,6 +37,7 @@ ALL_FENCES = -1
 DEVICE = 1000
 # In a set of devices. The last is the sign bit, which `1 << 63` is only once it has been compiled.
 BIT_OF = np.left_shift(1, np.arange(64))
+UNSUMMED = -1
 PLENTY = 1 << 62  # more than any amount, limit or priority
 
 
@@ -96,12 +97,17 @@ def add_rows(rows: Ints, slots: Ints, amounts: Ints) -> None:
 
 
 @lean_kernel
-def sum_room(rows: Ints, total: Ints) -> None:
-    """What is free on all the hosts together."""
-    total[:] = 0
-    for slot in range(len(rows)):
-        for column in range(CPU, rows.shape[1]):
-            total[column] += max(rows[slot, column], 0)
+def has_in_all(rows: Ints, ask: Ints, sums: Ints) -> bool:
+    """Whether so much is free on all the hosts together. `sums` remembers the columns that have been added up."""
+    for column in range(CPU, len(ask)):
+        if ask[column] and sums[column] == UNSUMMED:
+            free = 0
+            for slot in range(len(rows)):
+                free += max(rows[slot, column], 0)
+            sums[column] = free
+        if ask[column] and sums[column] < ask[column]:
+            return False
+    return True
 
 
 @lean_kernel

@@ -185,9 +185,8 @@ class Room:
     def has_in_all(self, ask: Ints) -> bool:
         """Whether so much is free, on all the hosts together."""
         if self._summed_at != (changes := (self.layout, self.log.item(0))):
-            self._summed_at, self._in_all = changes, np.empty(self.rows.shape[1], np.int64)
-            layout.sum_room(self.rows, self._in_all)
-        return bool((self._in_all[CPU:] >= ask[CPU:]).all())
+            self._summed_at, self._in_all = changes, np.full(self.rows.shape[1], layout.UNSUMMED)
+        return layout.has_in_all(self.rows, ask, self._in_all)
 
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:

@@ -124,8 +124,9 @@ class Turns:
         """Returns the arrivals that have not had their turn."""
         left, self.arrivals, self.turn = [work for works in self.arrivals.values() for work in works], {}, 0
         self._uncounted = []
-        for leaf in list(self._opened):
-            self.close(leaf)
+        if self._opened:
+            self.left[list(self._opened)] = CLOSED
+            self._opened.clear()
         return left
 
     def _lines_of(self, leaf: int) -> list[tuple[int, Line | None]]:

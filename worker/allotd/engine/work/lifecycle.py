@@ -19,7 +19,7 @@ from allotd.state.work import FINISHED, IN_GANG, Job, Task, Work, after
 class Lifecycle:
     def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog) -> None:
         self._pool, self._record, self._backlog = record.pool, record, backlog
-        self.limits = timers.add(_limit_ends, keeps_clock_running=True)
+        self.limits = timers.add(_limit_ends, self._pool.tasks, keeps_clock_running=True)
         for task in self._pool.tasks.values():
             if task.time_limit is not None:
                 self.limits.watch((task, task.started), task.started)

@@ -6,7 +6,7 @@ import numpy as np
 
 from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, ROOT, AccountTable, admits
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.rows import COUNT, CPU, Floats, Ints, sum_room
+from allotd.kernels.rows import COUNT, CPU, UNSUMMED, Floats, Ints, has_in_all
 
 # What a line waits for.
 (
@@ -69,6 +69,14 @@ def most_room(rows: Ints, slots: Ints, room: Ints) -> None:
             room[column] = max(room[column], rows[slot, column], 0)
 
 
+@inlined
+def _is_within(asks: Ints, row: int, room: Ints) -> bool:
+    column, end = np.uint64(CPU), np.uint64(room.shape[1])
+    while column < end and asks[row, column] <= room[MOST, column]:
+        column += np.uint64(1)
+    return bool(column == end)
+
+
 class Clocks(NamedTuple):
     changed: int  # when anything last did, on the backlog's clock
     loosened: int  # when room last grew
@@ -95,8 +103,12 @@ def _list_restless(lines: LineTable, accounts: AccountTable, sifted: int, calm: 
     if has_ceilings:
         _mark_calm(accounts, sifted, calm)
     for row in range(len(waits)):
-        rests = (waits[row] == HEADROOM) & (lines.tried[row] != _UNTRIED) & (lines.urgency[row] != HOLDER)
-        rests &= calm[np.uint64(lines.account[row])] != 0
+        rests = has_ceilings and (
+            (waits[row] == HEADROOM)
+            & (lines.tried[row] != _UNTRIED)
+            & (lines.urgency[row] != HOLDER)
+            & (calm[np.uint64(lines.account[row])] != 0)
+        )
         rows[np.uint64(count)] = row
         count += (waits[row] != VACANT) & (not rests)
     return count
@@ -110,7 +122,8 @@ def sift(
 
     `room[MOST]` is the most that is free on the hosts that gained some. The rows that are left out count as tried.
     """
-    count, is_summed, changed, loosened = 0, False, clocks.changed, clocks.loosened
+    count, changed, loosened = 0, clocks.changed, clocks.loosened
+    room[IN_ALL] = UNSUMMED
     is_any_lent = accounts.lent[ROOT, COUNT] > 0
     for index in range(_list_restless(lines, accounts, clocks.sifted, calm, woken)):
         row: Any = np.uint64(woken[index])
@@ -122,14 +135,9 @@ def sift(
                 wakes |= admits(accounts, lines.account[row], lines.total[row]) == (waits_for == HEADROOM)
             if not wakes and waits_for != PAUSE:
                 has_room = waits_for == ROOM and lines.tried[row] < loosened
-                for column in range(CPU, room.shape[1] if has_room else 0):
-                    has_room &= lines.least[row, column] <= room[MOST, column]
+                has_room = has_room and _is_within(lines.least, row, room)
                 if has_room and lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING:
-                    if not is_summed:
-                        sum_room(free, room[IN_ALL])
-                        is_summed = True
-                    for column in range(CPU, room.shape[1]):
-                        has_room &= lines.total[row, column] <= room[IN_ALL, column]
+                    has_room = has_in_all(free, lines.total[row], room[IN_ALL])
                 wakes = has_room or (is_any_lent and _may_preempt(lines, accounts, row))
                 if not wakes:
                     lines.tried[row] = changed

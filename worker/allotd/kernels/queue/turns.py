@@ -1,6 +1,7 @@
 """Which group goes next: level by level down the tree, ranked again after each placement.
 
 Each account keeps a heap of its children that have something to try. `_lead` is the whole order of siblings.
+The loops over all groups use unsigned indexes, which Numba need not test for wrapping.
 """
 
 from typing import Any, NamedTuple, cast
@@ -158,12 +159,13 @@ def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) ->
 
 
 @inlined
-def _rank(turns: TurnTable, accounts: AccountTable, account: int) -> None:
-    next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[turns.heaps[turns.heap_start[account]]] != 0
+def _rank(turns: TurnTable, accounts: AccountTable, signed: int) -> None:
+    account: Any = np.uint64(signed)
+    parent, start = np.uint64(accounts.parent[account]), np.uint64(turns.heap_start[account])
+    next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[np.uint64(turns.heaps[start])] != 0
     turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
-    if turns.heap_size[accounts.parent[account]] > 1:
-        parent = np.uint64(accounts.parent[account])
-        turns.share[account] = _share_of_most_contested(turns, accounts, parent, np.uint64(account))
+    if turns.heap_size[parent] > 1:
+        turns.share[account] = _share_of_most_contested(turns, accounts, parent, account)
 
 
 @lean_kernel
@@ -192,18 +194,20 @@ def first_leaf(turns: TurnTable) -> int:
 def _list_lineages(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
     """Each account after its parent, with its number of listed children. Returns how many they are."""
     listed = turns.listed
-    for account in listed[: listed[-1]]:
+    for index in range(listed[-1]):
+        account: Any = np.uint64(listed[index])
         turns.is_listed[account] = turns.heap_size[account] = 0
     listed[0], turns.is_listed[ROOT], count = ROOT, 1, 1
-    for leaf in leaves:
-        top = leaf
+    for index in range(len(leaves)):
+        top = account = np.uint64(leaves[index])
+        at = count
         while not turns.is_listed[top]:
-            turns.is_listed[top], top = 1, accounts.parent[top]
+            turns.is_listed[top], top = 1, np.uint64(accounts.parent[top])
             turns.heap_size[top] += 1
-        account, added = leaf, accounts.depth[leaf] - accounts.depth[top]
-        for at in range(count + added - 1, count - 1, -1):
-            listed[at], account = account, accounts.parent[account]
-        count += added
+            at = count = count + 1
+        while account != top:
+            at -= 1
+            listed[np.uint64(at)], account = account, np.uint64(accounts.parent[account])
     listed[-1] = count
     return count
 
@@ -213,7 +217,8 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
     """Begins anew with these leaves, which may repeat. Returns the first, as the other two do."""
     _list_columns(turns)
     count, end = _list_lineages(turns, accounts, leaves), 0
-    for account in turns.listed[:count]:
+    for index in range(count):
+        account: Any = np.uint64(turns.listed[index])
         end += turns.heap_size[account]
         turns.heap_start[account] = end
         for column in range(CPU, len(turns.totals) if turns.heap_size[account] > 1 else 0):
@@ -221,23 +226,24 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
             turns.shortfall[account, column] = turns.wanted[account, column] - free
     settled_at, faded = np.nan, 0.0
     for index in range(count - 1, -1, -1):  # children first, so that each heap is full when its turn comes
-        account = turns.listed[index]
+        signed = turns.listed[np.uint64(index)]
+        account = np.uint64(signed)
         for at in range(turns.heap_size[account] // 2 - 1, -1, -1):
-            _sink(turns, accounts, account, at)
-        if account == ROOT:
+            _sink(turns, accounts, signed, at)
+        if signed == ROOT:
             break
-        parent = accounts.parent[account]
+        parent = np.uint64(accounts.parent[account])
         turns.heap_start[parent] -= 1
-        turns.heaps[turns.heap_start[parent]] = account
+        turns.heaps[np.uint64(turns.heap_start[parent])] = signed
         if turns.heap_size[parent] > 1:
             if accounts.settled_at[account] != settled_at:
                 settled_at = accounts.settled_at[account]
                 faded = fade(turns.clock[NOW] - settled_at, turns.clock[HALF_LIFE])
             turns.faded[account] = faded
-        if account & 1 and turns.heap_size[parent] == 1:  # a leaf with no rival
+        if signed & 1 and turns.heap_size[parent] == 1:  # a leaf with no rival
             turns.entitled[account] = 0
         else:
-            _rank(turns, accounts, account)
+            _rank(turns, accounts, signed)
     return first_leaf(turns)
 
 
