@@ -37,10 +37,6 @@ def charge(task, host, key):
     return task.asks.get(resource, 0) if label is None or host.label(label) == value else 0
 
 
-def _shuts_other_hosts(task):
-    return any(rule.kind == "exclusivity" and rule.level != "host" and not rule.soft for rule in task.request.rules)
-
-
 class World:
     """A piece of work is a list of tasks; `id` is its own, for a hold that may be its."""
 
@@ -159,7 +155,7 @@ class World:
         task, ends = tasks[0], max(map(self.would_end, tasks))
         if task.terms.preemptible:
             passes = obeying == ALLOWED or all(
-                each.attempt - each.excused + 1 != each.terms.max_attempts and not _shuts_other_hosts(each)
+                each.attempt - each.excused + 1 != each.terms.max_attempts and not self._bars_from_afar(id, each)
                 for each in tasks
             )
         else:
@@ -170,6 +166,15 @@ class World:
             h for h in self.holds if h.id != id and not (h.group == task.group and h.priority < task.terms.priority)
         )
         return [hold for hold in others if ends > (hold.starts_by or -math.inf)]
+
+    def _bars_from_afar(self, id, task):
+        held = {hold.id for hold in self.holds if hold.hosts} - {id}
+        holders = [each for each in self.tasks.values() if held & {each.id, each.job}]
+        return any(
+            rule.kind == "exclusivity" or any(holder.is_member(task.key(rule)) for holder in holders)
+            for rule in task.request.rules
+            if not rule.soft and (rule.level != "host" or rule.kind == "affinity")
+        )
 
     def _is_gone_by_the_start(self, task, hold, obeying):
         return (task.ends <= (hold.starts_by or -math.inf)) or (obeying == ALLOWED and task.terms.preemptible)

@@ -1,7 +1,8 @@
 """The engine: a function of its log, from messages and a time to events.
 
 It does no I/O and reads no clock. All that it keeps besides the pool can be rebuilt from the pool, and
-sways a decision only through where a round's steps run out; `Conditions.fresh` drops it.
+sways a decision only through where a round's steps run out, or which lines may rearrange the draft.
+`Conditions.fresh` drops it.
 """
 
 import math

@@ -11,7 +11,7 @@ from allotd.engine.constraints import Block
 from allotd.engine.fit import guarantees, kept
 from allotd.engine.fit.guarantees import Cover
 from allotd.engine.fit.kept import Kept
-from allotd.engine.fit.reach import in_a_holders_way
+from allotd.engine.fit.reach import could_bar_a_holder, in_a_holders_way
 from allotd.kernels import reserved as kernel
 from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, HELD, KEPT, PLENTY, RANK, Ints, add_rows
@@ -85,13 +85,14 @@ class Reserved:
         if group.guarded:
             amounts = guarantees.anywhere(pool, demand(tasks))
             cover = guarantees.cover_of(group, amounts, None if terms.preemptible else self.unused)
-        # A rule that reaches beyond the work could keep the holder off what it leaves over.
-        reaches = 0 < task.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
         may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
-        for rule in task.shape.rules:
-            reaches |= binds_outsiders(rule) or bool(rule.name and not rule.soft)
-            if binds_outsiders(rule) and reaches_other_hosts(rule):
-                may_be_evicted = False  # a holder evicts only from its own hosts
+        # A rule that reaches beyond the work could keep the holder off what it leaves over.
+        reaches = False
+        for each in one_of_each(tasks):
+            reaches |= 0 < each.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
+            if rules := each.shape.rules:
+                reaches |= any(binds_outsiders(rule) or (rule.name and not rule.soft) for rule in rules)
+                may_be_evicted = may_be_evicted and not could_bar_a_holder(pool, each)
         passes_kept = terms.preemptible or all(map(group.lineage.__contains__, self.unused))
         passes_holds = task.displaced and not terms.preemptible
         return Rights(
@@ -179,7 +180,8 @@ class Reserved:
             held = np.zeros(pool.hosts.slots, np.bool_)
             kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
             if fences & HELD and any(map(reaches_other_hosts, task.shape.rules)):
-                held |= in_a_holders_way(pool, task, self.bound_by_holds(rights))
+                together = len(task.job.gang) if task.job and task.id in task.job.gang else 1
+                held |= in_a_holders_way(pool, task, together, self.bound_by_holds(rights))
             yield Block("held", held)
         for node, key, limit in task.group.labelled_ceilings if fences & CEILINGS else ():
             if 0 < task.shape.amounts.get(resource_of(key), 0) > self.headroom(rights, node, key, limit, fences):
@@ -200,7 +202,7 @@ class Reserved:
                 allowed[slots], is_cut[slots] = np.minimum(allowed[slots], np.maximum(left, 0)), True
             for task in one_of_each(together) if binding & HELD else ():
                 if any(map(reaches_other_hosts, task.shape.rules)):
-                    shut = in_a_holders_way(self._pool, task, self.bound_by_holds(rights))
+                    shut = in_a_holders_way(self._pool, task, len(tasks), self.bound_by_holds(rights))
                     allowed[shut], is_cut[shut] = np.minimum(allowed[shut], 0), True
             for node, key, limit in rights.group.labelled_ceilings if binding & CEILINGS else ():
                 ceilings[node, key] = min(
