@@ -1,6 +1,8 @@
 """A measured figure, and how figures are printed."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -21,6 +23,10 @@ class Figure(NamedTuple):
     def aim(self) -> str:
         bounds = ((">=", self.at_least), ("<=", self.at_most))
         return " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
+
+
+def peak_mib(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 def show(figures: Iterable[Figure]) -> bool:

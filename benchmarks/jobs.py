@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from allotd.messages.codes import WaitReason
 from benchmarks import workload
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure
 from benchmarks.in_process import Bench
 from benchmarks.workload import GIB, Message, finish, submission
 
@@ -62,7 +62,3 @@ def measure() -> Iterator[Figure]:
     ]
     yield Figure("a job of 1,000 with host diversity, over 1,000 single tasks", statistics.median(like), "x", at_most=1)
     yield Figure("a job that ends in SEARCH_LIMIT, over 10,000 placements", statistics.median(limited), "x", at_most=1)
-
-
-if __name__ == "__main__":
-    raise SystemExit(not show(measure()))

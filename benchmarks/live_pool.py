@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import statistics
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import msgspec
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -18,9 +16,11 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from allotd.messages.wire import topic_of
+from benchmarks.figures import peak_mib
 from benchmarks.workload import GIB, GROUPS, Message, submission
 
 _PATIENCE_SECONDS = 900
+_WAITS, _PER_SECOND = 2_000, 500
 _ASSIGNED = b'"task.assigned"'
 
 
@@ -39,7 +39,7 @@ class LivePool:
 
     @property
     def peak_mib(self) -> float:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._worker.pid}/status").read_text())[0]) / 1024
+        return peak_mib(self._worker.pid)
 
     def run(self, messages: Sequence[Message]) -> tuple[float, list[str]]:
         """Tasks placed a second, from the first send until every message has had an event read; and their ids."""
@@ -61,21 +61,21 @@ class LivePool:
             pass
         return len(placed) / seconds, placed
 
-    def waits(self, count: int = 2_000, per_second: int = 500) -> tuple[float, float]:
+    def waits(self) -> tuple[float, float]:
         """The median and the 99th percentile of the milliseconds from a submission to reading its assignment."""
         started, sent, taken = time.monotonic(), 0, list[float]()
 
         def step() -> None:
             nonlocal sent
-            if sent < count and time.monotonic() >= started + sent / per_second:
+            if sent < _WAITS and time.monotonic() >= started + sent / _PER_SECOND:
                 message = submission(f"w{sent}", f"g{sent % GROUPS}", {"cpu": 0.1, "memory": GIB // 4})
                 self._producer.produce(self._prefix + "tasks", json.dumps(message))
                 sent += 1
             for event in self._read(0.001):
                 if _ASSIGNED in event and (id := json.loads(event)["id"]).startswith("w"):
-                    taken.append(1000 * (time.monotonic() - started - int(id[1:]) / per_second))
+                    taken.append(1000 * (time.monotonic() - started - int(id[1:]) / _PER_SECOND))
 
-        self._until(lambda: len(taken) == count, step)
+        self._until(lambda: len(taken) == _WAITS, step)
         percentiles = statistics.quantiles(taken, n=100)
         return percentiles[49], percentiles[98]
 

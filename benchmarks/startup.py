@@ -8,7 +8,6 @@ import argparse
 import asyncio
 import contextlib
 import itertools
-import re
 import statistics
 import sys
 import tempfile
@@ -19,13 +18,12 @@ from pathlib import Path
 import msgspec
 
 from allotd.broker import Broker
-from allotd.connection import Connection
 from allotd.messages.wire import topic_of
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.kafka.sending import OutgoingMessage, send_in_order
 from allotd.testing import ScratchPool
 from benchmarks import workload
-from benchmarks.figures import Figure, show
+from benchmarks.figures import Figure, peak_mib, show
 from benchmarks.workload import Message
 
 HOSTS = 2_000
@@ -72,15 +70,14 @@ async def _start(pool: ScratchPool, probe: str) -> tuple[float, float]:
     worker = pool.start_worker(wait=False)
     await _answer(pool, [], probe)
     seconds = time.perf_counter() - started
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.process.pid}/status").read_text())
-    assert peak
+    peak = peak_mib(worker.process.pid)
     worker.stop()
-    return seconds, int(peak[1]) / 1024
+    return seconds, peak
 
 
 async def _answer(pool: ScratchPool, messages: Iterable[Message], probe: str) -> None:
     """Send messages and then a probe, and wait for its answer."""
-    connection = Connection(pool.brokers, pool.name)
+    connection = pool.connection
     async with open_log(connection) as log:
         reader = await log.reader("events", {0: (await log.ends(["events"]))["events", 0]})
         try:

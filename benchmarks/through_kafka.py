@@ -42,15 +42,35 @@ def medians(results: list[Result]) -> Result:
     return Result(*map(statistics.median, zip(*results, strict=True)))
 
 
+def beside_ceiling(brokers: str, load: Workload) -> tuple[Result, Result]:
+    """The ceiling's medians and allotd's, from runs that take turns."""
+    pairs = [(run(brokers, load, ceiling=True), run(brokers, load)) for _ in range(_RUNS)]
+    return medians([ceiling for ceiling, _ in pairs]), medians([ours for _, ours in pairs])
+
+
+def headline(work: str, ours: Result, ceiling: Result, share: float, theirs: float, lead: float) -> Iterator[Figure]:
+    """The aims are that `share` of the ceiling's rates, and that `lead` over Fenzo's."""
+    yield Figure(f"through Kafka, 10,000 hosts, {work}: filling", ours.fill, "tasks/s")
+    yield Figure(f"  against Fenzo's {theirs:,.0f} in memory", ours.fill / theirs, "x", at_least=lead)
+    yield Figure(f"  against the ceiling's {ceiling.fill:,.0f}", ours.fill / ceiling.fill, "x", at_least=share)
+    yield Figure("in churn", ours.churn, "tasks/s")
+    yield Figure(f"  against the ceiling's {ceiling.churn:,.0f}", ours.churn / ceiling.churn, "x", at_least=share)
+    for name, wait, least in (
+        ("median", ours.median_wait, ceiling.median_wait),
+        ("p99", ours.p99_wait, ceiling.p99_wait),
+    ):
+        yield Figure(f"{name} wait at 500 tasks/s", wait, "ms")
+        yield Figure(f"  against the ceiling's {least:.1f}", wait / least, "x", at_most=2)
+    yield Figure("peak memory", ours.peak_mib, "MiB", at_most=1_024)
+
+
 def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     """`rates` is given each series' rate by the size of the pool, for the plot."""
     plain = workload.generate(10_000)
     standard = workload.everyday(plain)
     with Broker(quick=False) as broker:
         run(broker.address, standard, ceiling=True)  # a new broker is slow until its JIT has run
-        pairs = [(run(broker.address, standard, ceiling=True), run(broker.address, standard)) for _ in range(_RUNS)]
-        ceiling, ours = (medians(list(side)) for side in zip(*pairs, strict=True))
-        simple = run(broker.address, plain)
+        (ceiling, ours), (plain_ceiling, simple) = (beside_ceiling(broker.address, load) for load in (standard, plain))
         varied = run(broker.address, workload.generate(10_000, shapes=2_000_000))
         guaranteed = run(broker.address, workload.with_guarantees(standard))
         small, large = (run(broker.address, workload.everyday(workload.generate(n))) for n in (1_000, 100_000))
@@ -61,30 +81,19 @@ def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     rates["allotd, in churn"] = {hosts: result.churn for hosts, result in by_size.items()}
     rates["Fenzo, filling, in memory"] = theirs
 
-    yield Figure("through Kafka, 10,000 hosts, everyday work: filling", ours.fill, "tasks/s")
-    yield Figure(f"  against Fenzo's {theirs[10_000]:,.0f} in memory", ours.fill / theirs[10_000], "x", at_least=40)
-    yield Figure(f"  against the ceiling's {ceiling.fill:,.0f}", ours.fill / ceiling.fill, "x", at_least=0.18)
-    yield Figure("in churn", ours.churn, "tasks/s")
-    yield Figure(f"  against the ceiling's {ceiling.churn:,.0f}", ours.churn / ceiling.churn, "x", at_least=0.18)
-    for name, wait, least in (
-        ("median", ours.median_wait, ceiling.median_wait),
-        ("p99", ours.p99_wait, ceiling.p99_wait),
-    ):
-        yield Figure(f"{name} wait at 500 tasks/s", wait, "ms")
-        yield Figure(f"  against the ceiling's {least:.1f}", wait / least, "x", at_most=2)
-    yield Figure("peak memory", ours.peak_mib, "MiB", at_most=1_024)
+    yield from headline("plain tasks", simple, plain_ceiling, 0.25, theirs[10_000], 50)
+    yield from headline("everyday work", ours, ceiling, 0.18, theirs[10_000], 40)
     yield Figure("1,000 hosts: filling", small.fill, "tasks/s")
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
     others = (
-        ("plain tasks", simple, 1.0),
         ("100,000 hosts", large, 0.5),
         ("unlike requests", varied, 0.25),
         ("guarantees", guaranteed, None),
     )
     for name, other, share in others:
-        yield Figure(f"{name}: filling at {other.fill:,.0f}, against the first", other.fill / ours.fill, "x", share)
+        yield Figure(f"{name}: filling at {other.fill:,.0f}, against everyday work", other.fill / ours.fill, "x", share)
         yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
         yield Figure("  peak memory", other.peak_mib, "MiB", at_most=2_048)
     takeover = Settings.takeover_seconds
