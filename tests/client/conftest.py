@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from allotd.client import Client, Connection
+from allotd.client import Client
 from allotd.testing.pool import ScratchPool
 
 
@@ -17,7 +17,7 @@ def pool(allotd_brokers, tmp_path_factory):
 
 @pytest.fixture
 def connection(pool):
-    return Connection(pool.brokers, pool.name)
+    return pool.connection
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from allotd.client import Client, Connection, EventsGoneError, reader
+from allotd.client import Client, EventsGoneError, reader
 from allotd.client.history import EventHistory
 from allotd.client.watcher import PLACEMENTS, Watch
 from allotd.messages.events import JobAssigned
@@ -17,7 +17,7 @@ from allotd.messages.events import JobAssigned
 class Log:
     def __init__(self, pool):
         self.topic, self.seq = pool.topic("events"), 0
-        self.connection = Connection(pool.brokers, pool.name)
+        self.connection = pool.connection
         self.admin = AdminClient({"bootstrap.servers": pool.brokers})
         self.admin.create_topics([NewTopic(self.topic, 1, 1)])[self.topic].result()
         self.producer = Producer({"bootstrap.servers": pool.brokers, "transactional.id": pool.name})

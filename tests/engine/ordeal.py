@@ -16,8 +16,6 @@ from tests.engine.kit import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.state.recount import check_books
 
-_MOST_ROUNDS_TO_SETTLE = 1_000  # with few steps a round tries one line, and each placement may wake a hundred
-
 
 class Ordeal:
     """With few `steps`, rounds are bounded as the worker's are, and input keeps coming while the engine is busy."""
@@ -25,6 +23,8 @@ class Ordeal:
     def __init__(self, seed, hosts, steps=None, pool=None):
         self.traffic = Traffic(seed, EVERYTHING, hosts, shapes=6 if hosts < 10 else 14, messages=max(7, hosts))
         self.random, self.steps, self.is_small = self.traffic.random, steps, hosts <= 8
+        # With few steps a round tries one line, and each placement may wake a hundred.
+        self.most_rounds_to_settle = 1_000 if steps else 300
         self.pool = pool or Pool()
         self.standby, self.traffic.now = thaw(freeze(self.pool)), self.pool.time
         self.engine, self.twin = Engine(self.pool), None
@@ -50,7 +50,7 @@ class Ordeal:
 
     def _offer(self, messages):
         offered, place = kit.batch(messages), self.random.random() < 0.95
-        for _ in range(_MOST_ROUNDS_TO_SETTLE):
+        for _ in range(self.most_rounds_to_settle):
             was_busy = self.engine.busy
             taken = self._round(messages, offered, place).taken
             assert taken or was_busy or not messages, "an engine with nothing left over must read"
@@ -64,7 +64,7 @@ class Ordeal:
         raise AssertionError("the input is never read")
 
     def _settle(self):
-        for _ in range(_MOST_ROUNDS_TO_SETTLE):
+        for _ in range(self.most_rounds_to_settle):
             if not self.engine.busy:
                 break
             self._round([], kit.batch())

@@ -1,11 +1,27 @@
 """Holds that have a start time: which hosts they take, what they let in meanwhile, and who gets the next."""
 
 import random
+from unittest.mock import ANY
 
 import pytest
 
-from tests.engine.kit import Bench, adopt, finish, host, job, many, part, policy, quota, remove, rule, task, update
-from tests.engine.traffic import seeds
+from tests.engine.kit import (
+    Bench,
+    adopt,
+    cancel_job,
+    finish,
+    host,
+    job,
+    many,
+    part,
+    policy,
+    quota,
+    remove,
+    rule,
+    task,
+    update,
+)
+from tests.seeds import seeds
 
 HOUR, DAY = 3_600, 86_400
 SOON = policy(hold_after=10)
@@ -184,12 +200,28 @@ def test_work_keeps_out_of_a_held_hosts_rack_if_it_wants_the_rack_to_itself(as_j
     assert started(pool, "big") == 1_000
 
 
-def test_a_member_of_the_holders_rule_keeps_out_of_its_rack():
-    apart = [rule("diversity", "rack", name="n")]
-    pool = Bench(SOON, host("oak", cpu=8, rack="r"), host("elm", cpu=2, rack="r"), busy("old", "oak", 1_000, cpu=4))
+@pytest.mark.parametrize("order", [1, -1])
+def test_any_part_of_a_preemptible_job_may_want_the_held_rack_to_itself(order):
+    alone = [rule("exclusivity", "rack", name="n")]
+    hosts = host("oak", cpu=8, rack="r"), host("elm", cpu=2, rack="r"), host("ash", cpu=0, seats=1, rack="s")
+    pool = Bench(SOON, *hosts, busy("old", "oak", 1_000, cpu=4, rules=alone), task("big", cpu=6, time_limit=20))
+    pool.wait(500)
+    pool.send(job("long", *[part("p", cpu=1, rules=alone), part("q", seats=1)][::order], preemptible=True))
+    pool.wait(1_001)
+    assert started(pool, "big") == 1_000
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_members_of_the_holders_rule_leave_it_a_place_in_its_rack(most, preemptible):
+    apart = [rule("diversity", "rack", name="n", max=most)]
+    pool = Bench(SOON, host("oak", cpu=8, rack="r"), host("elm", cpu=4, rack="r"), busy("old", "oak", 1_000, cpu=4))
     pool.send(task("big", cpu=6, time_limit=20, rules=apart))
     pool.wait(500)
-    assert pool.send(task("long", cpu=1, time_limit=900, rules=apart)) == ["long waits: HELD_FOR_OTHERS"]
+    terms = {"time_limit": 900, "preemptible": preemptible}
+    assert pool.send(job("gang", part("p", most, cpu=1, rules=apart), **terms)) == ["gang waits: HELD_FOR_OTHERS"]
+    pool.send(cancel_job("gang"), [task(f"long{n}", cpu=1, rules=apart, **terms) for n in range(3)])
+    assert pool.waiting == {"big": ANY} | {f"long{n}": "HELD_FOR_OTHERS" for n in range(most - 1, 3)}
     pool.wait(1_001)
     assert started(pool, "big") == 1_000
 

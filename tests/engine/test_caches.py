@@ -10,7 +10,8 @@ from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import freeze, thaw
 from allotd.state.pool import Pool
 from tests.engine import kit
-from tests.engine.traffic import EVERYTHING, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.seeds import seeds
 
 
 def round_of(engine, messages, now, **conditions):

@@ -9,7 +9,8 @@ from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import marginal_cost, standing_cost
 from allotd.state.pool import Pool
 from tests.engine import kit
-from tests.engine.traffic import SINGLE_TASKS, Traffic, seeds
+from tests.engine.traffic import SINGLE_TASKS, Traffic
+from tests.seeds import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(6, 186))

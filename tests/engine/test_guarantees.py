@@ -11,7 +11,8 @@ from tests.engine import kit
 from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, rule, task, update
 from tests.engine.naive import RULES
 from tests.engine.naive_hosts import lifted
-from tests.engine.traffic import EVERYTHING, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.seeds import seeds
 from tests.state.recount import world_of
 
 GUEST = {"group": "guest", "preemptible": True}
@@ -273,10 +274,8 @@ def test_evictions_die_out_once_input_stops(seed):
     for _ in range(25):
         engine.run_round([kit.batch(messages)], traffic.now)
         messages = traffic.next_round(engine.pool)
-    # Ranks drift for as long as past use fades, and a group that comes to rank first may rightly evict.
-    engine.run_round([kit.batch([kit.policy(half_life=3_600)])], traffic.now)
     live, evictions = len(engine.pool.tasks), []
-    for later in (*range(1, 60), *(60 * 1.5**n for n in range(30))):
+    for later in (*range(1, 60), *(60 * 1.5**n for n in range(42))):
         for _ in range(20):
             events = kit.as_dicts(engine.run_round([], traffic.now + later).events)
             evictions += [(later, line) for line in kit.transcript(events) if " leaves " in line]
@@ -285,4 +284,5 @@ def test_evictions_die_out_once_input_stops(seed):
         assert not engine.busy
     print(*evictions, sep="\n")
     assert len(evictions) <= 2 * live
-    assert all(later < 10**6 for later, _ in evictions)
+    # A group that comes to rank first may rightly evict. Ranks drift until one step lasts for 62 half-lives.
+    assert all(later < 10**6 + 300 * engine.pool.policy.half_life for later, _ in evictions)

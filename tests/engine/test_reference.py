@@ -9,7 +9,8 @@ from allotd.engine.place.rearranging import Rearranger
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.reference import Reference
-from tests.engine.traffic import EVERYTHING, SINGLE_TASKS, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, SINGLE_TASKS, Traffic
+from tests.seeds import seeds
 
 BEST_FIT = {"free_gpus": 0, "stranded": 0, "scarcity": 0}
 POLICIES = (
@@ -67,7 +68,7 @@ def compare(seed, traffic, rounds):
 def check_use(pool, shares):
     used = {group: dict(+seconds) for group, seconds in shares.seconds.items() if group[-1:] not in ("", "/")}
     assert pool.usage(0, 1_000, pool.time) == {group: pytest.approx(each) for group, each in used.items() if each}
-    forgotten = max(0.1, 1e-6 * pool.room.listed["cpu"])  # an idle group is, once a millionth of its use is left
+    forgotten = max(0.1, 1e-6 * pool.room.listed["cpu"])  # an idle group is dropped at a millionth of its use
     for group in pool.groups.by_path:
         remembered = pool.groups.accounts.remembered(group, pool.time, pool.policy.half_life)
         expected = shares.remembered[group]["cpu"] if pool.policy.half_life else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.ordeal import Ordeal
-from tests.engine.traffic import seeds
+from tests.seeds import seeds
 
 _FINGERPRINT = """
 import hashlib

@@ -15,7 +15,8 @@ from allotd.journal.snapshot import digest
 from allotd.state.pool import Pool
 from benchmarks import workload
 from tests.engine import kit
-from tests.engine.traffic import EVERYTHING, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.seeds import seeds
 
 
 class Twins:

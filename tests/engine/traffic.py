@@ -1,6 +1,5 @@
 """Seeded random messages. Each seed turns on its own few features, so that they meet often and the pool is tight."""
 
-import os
 import random
 
 from tests.engine import kit
@@ -15,12 +14,6 @@ EVERYTHING = (*SINGLE_TASKS, "jobs", "rules", "drains", "maintenance", "spares",
 _USUALLY_ON = ("jobs", "priorities", "preemption")
 _GROUPS = ("art", "art/ink", "art/oil", "art/oil/blue", "bio", "bio/lab", "chem")
 _KINDS = ("affinity", "diversity", "quorum", "exclusivity", "balance")
-
-
-def seeds(usual, *rare):
-    """`rare` seeds meet cases that the usual ones miss. ALLOTD_TEST_SEEDS=5000 runs that many, and 17:18 just one."""
-    asked = os.environ.get("ALLOTD_TEST_SEEDS")
-    return range(*map(int, asked.split(":"))) if asked else [*range(usual), *rare]
 
 
 class Traffic:

@@ -1,12 +1,7 @@
 import pytest
 
-from allotd.engine.engine import warm_up
 from tests.http.served import served
-
-
-@pytest.fixture(scope="session", autouse=True)
-def compiled():
-    warm_up()
+from tests.runtime.conftest import compiled  # noqa: F401
 
 
 @pytest.fixture

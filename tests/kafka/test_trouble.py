@@ -29,7 +29,7 @@ from tests.search.test_plugin_faults import young
 
 @pytest.fixture
 def connection(allotd_idle_pool):
-    return Connection(allotd_idle_pool.brokers, allotd_idle_pool.name)
+    return allotd_idle_pool.connection
 
 
 @pytest.fixture

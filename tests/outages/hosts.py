@@ -23,7 +23,7 @@ class Hosts:
         self._asked += 1
         await self.client.submit(TaskSubmit(f"asked-{self._asked}", {"asks": 1}))
         while len(self.orders) < len(self.following) + self._asked:
-            assert not any(task.done() and task.result() for task in self.following)
+            assert not any(task.done() and not task.result() for task in self.following)
             await asyncio.sleep(0.05)
         assert [order.task.attempt for order in self.orders] == [1] * (len(self.following) + self._asked)
 

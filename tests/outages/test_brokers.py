@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from allotd.broker import Broker, free_port, java_command
-from allotd.client import CannotRunError, Client, Connection, EventsGoneError, HostSet, JobSubmit, Part, TaskSubmit
+from allotd.client import CannotRunError, Client, EventsGoneError, HostSet, JobSubmit, Part, TaskSubmit
 from allotd.executor import Executor
 from allotd.testing import ScratchPool
 from tests.broker.processes import eventually
@@ -37,7 +37,7 @@ async def test_all_follow_a_broker_to_its_second_address_and_close_cleanly_witho
         second = free_port()
         pool.brokers += f",127.0.0.1:{second}"
         pool.start_worker()
-        connection = Connection(pool.brokers, pool.name)
+        connection = pool.connection
         async with asyncio.timeout(240), healthy_hosts(connection) as hosts:
             await asyncio.to_thread(broker.stop)
             answering = asyncio.create_task(hosts.answer())
@@ -59,7 +59,7 @@ async def test_a_round_of_30_mb_commits_under_a_quota_of_1_mib_a_second(tmp_path
         configure = java_command("kafka.admin.ConfigCommand")
         subprocess.run([*configure, "--bootstrap-server", broker.address, *quota], check=True, capture_output=True)
         meta = base64.b64encode(random.Random(1).randbytes(11_250)).decode()
-        async with asyncio.timeout(600), Client(Connection(pool.brokers, pool.name)) as client:
+        async with asyncio.timeout(600), Client(pool.connection) as client:
             await client.apply(HostSet("h", {"cpu": 2000}))
             job = await client.submit(JobSubmit("large", [Part("n", {"cpu": 1}, count=2000, meta=meta)]))
             assert len((await job.placed()).hosts["n"]) == 2000
@@ -93,7 +93,7 @@ async def test_a_client_does_not_create_the_topics_that_are_deleted_under_it(tmp
     monkeypatch.setattr("allotd.kafka.patience.TOPIC_SECONDS", 3)
     with pool_on(broker := Broker(properties={"auto.create.topics.enable": "true"}), tmp_path) as pool:
         worker = pool.start_worker()
-        async with asyncio.timeout(120), healthy_hosts(Connection(pool.brokers, pool.name), count=1) as hosts:
+        async with asyncio.timeout(120), healthy_hosts(pool.connection, count=1) as hosts:
             worker.kill()
             await asyncio.to_thread(pool.__exit__)
             with pytest.raises(CannotRunError, match=f"there is no topic {pool.topic('tasks')}"):

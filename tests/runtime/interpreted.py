@@ -10,7 +10,8 @@ from allotd.engine.engine import Engine
 from allotd.kernels.interpreting import compiling_here
 from allotd.state.pool import Pool
 from tests.engine import kit
-from tests.engine.traffic import EVERYTHING, Traffic, seeds
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.seeds import seeds
 
 
 def main(mode):

@@ -8,7 +8,7 @@ import time
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from allotd.connection import CannotRunError, Connection
+from allotd.connection import CannotRunError
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.log import INPUTS, OUTPUTS
 from allotd.runtime.log.memory import MemoryBroker, MemoryLog
@@ -219,7 +219,7 @@ class KafkaSite(Site):
 @contextlib.asynccontextmanager
 async def kafka_site_of(pool):
     async with (
-        open_log(Connection(pool.brokers, pool.name)) as log,
+        open_log(pool.connection) as log,
         contextlib.aclosing(KafkaSite(log, pool.brokers)) as site,
     ):
         yield site

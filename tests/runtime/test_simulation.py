@@ -1,6 +1,5 @@
-"""ALLOTD_TEST_SEEDS=5000 runs that many seeds; ALLOTD_TEST_SEED=17 runs that one, and shows its log."""
+"""Workers on a log in memory, with crashes and outages. A seed that is run alone shows its log."""
 
-import os
 from collections import Counter
 
 import pytest
@@ -10,9 +9,10 @@ from allotd.connection import CannotRunError
 from tests.runtime import virtual
 from tests.runtime.checks import check
 from tests.runtime.simulation import World
+from tests.seeds import seeds
 
-ONLY = os.environ.get("ALLOTD_TEST_SEED")
-SEEDS = [int(ONLY)] if ONLY else range(int(os.environ.get("ALLOTD_TEST_SEEDS", "200")))
+SEEDS = seeds(200)
+ONLY = len(SEEDS) == 1
 
 
 @pytest.fixture(autouse=True)

@@ -33,6 +33,6 @@ def chores():
         "accept-loss": (["--dry-run"], "has lost nothing"),
         "cancel": (["acorn", "--dry-run"], "acorn"),
         "submit": (["--id", "seedling", "--cpu", "0", "--", "true"], "seedling"),
-        "logs": (["seedling"], ""),
+        "logs": (["seedling"], ""),  # it has printed nothing, so only the exit status tells
         "drain": (["oak", "--undo"], "oak"),
     }

@@ -7,10 +7,10 @@ from allotd.runtime.recovery.history import History
 from tests.engine import kit
 from tests.engine.kit import cancel, host, quota, task
 from tests.engine.ordeal import Ordeal
-from tests.engine.traffic import seeds
 from tests.journal.test_stored import FILES, shelve
 from tests.runtime import virtual
 from tests.runtime.sites import MemorySite
+from tests.seeds import seeds
 from tests.state.recount import check_books
 
 

@@ -7,14 +7,7 @@ import msgspec
 
 from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import read_lines
-
-
-def host(id, cpu, **fields):
-    return {"type": "host.set", "id": id, "resources": {"cpu": cpu}} | fields
-
-
-def task(id, cpu=1, **fields):
-    return {"type": "task.submit", "id": id, "resources": {"cpu": cpu}} | fields
+from tests.runtime.messages import host, task  # noqa: F401
 
 
 def say(type, id, **fields):
