@@ -30,12 +30,15 @@ class RuleTables:
         pool = self._pool
         if self._version != pool.hosts.version or self._bytes > _CACHE_BYTES:
             self._tables, self._version, self._bytes = {}, pool.hosts.version, 0
-        key = miss_cost, *[(r.kind, r.level, r.soft, traits(r).balances and filter) for r in rules.values()]
+        key: object = miss_cost
+        for rule in rules.values():
+            key = key, rule.kind, rule.level, rule.soft, traits(rule).balances and filter
         if not (known := self._tables.get(key)):
             known = _new_table(pool, rules, filter.usable, miss_cost)
             self._bytes += known[0].domains.nbytes + known[0].counts.nbytes + filter.bias.nbytes
-        self._tables[key] = known[0], _load(pool, rules, *known)
-        return known[0]
+        table, before = known
+        self._tables[key] = table, _load(pool, rules, table, before)
+        return table
 
     def judge(self, task: Task, filter: Filter) -> tuple[list[Block], Ints | int]:
         """The hosts that each of its hard rules blocks, and what its rules add to the bias of the others."""
@@ -82,8 +85,9 @@ def _load(pool: Pool, rules: Mapping[RuleKey, Rule], table: RuleTable, before: I
         counts = members.by_domain(len(pool.hosts.label(key.level).values))
         arrays += listed, (codes := (counts > 0).nonzero()[0]), counts[codes]
         listed = []
-    now = np.concatenate([*arrays, np.array(listed, np.int64)]) if arrays else np.array(listed, np.int64)
-    kernel.load(*table, pool.room.rows, before, now)
+    now = np.fromiter(listed, np.int64, len(listed))
+    now = np.concatenate([*arrays, now]) if arrays else now
+    kernel.load(table.terms, table.domains, table.counts, pool.room.rows, before, now)
     return now
 
 
@@ -96,10 +100,10 @@ def by_domain(table: RuleTable, row: int = 0) -> tuple[Ints, Ints]:
 
 def opens_a_domain(pool: Pool, task: Task, slot: int) -> bool:
     """Whether it would be the first in a domain of a soft affinity, with more members to come."""
-    for key, rule in rules_of(task).items():
+    for rule in task.shape.rules:
         if rule.soft and traits(rule).gathers:
-            members = pool.rules.members[key]
-            if pool.hosts.label(key.level).codes.item(slot) not in members.placed:
+            members = pool.rules.members[rule_key(task, rule)]
+            if pool.hosts.label(rule.level).codes.item(slot) not in members.placed:
                 return members.live > sum(members.placed.values()) + 1
     return False
 

@@ -60,10 +60,12 @@ class Streak:
         starts, requests, preemptible = np.empty_like(turns.left), list[int](), list[bool]()
         for leaf, works in turns.arrivals.items():
             if works and self._is_open(works[0].group):
-                starts[leaf] = len(requests)
-                turns.open(leaf)
-                requests += self._requests_of(works, self._scans)
-                preemptible += [work.terms.preemptible for work in works]
+                own = self._requests_of(works, self._scans)
+                if own.count(CLOSED) < len(own):
+                    starts[leaf] = len(requests)
+                    turns.open(leaf)
+                    requests += own
+                    preemptible += [work.terms.preemptible for work in works]
         if not self._scans:
             return
         tables = self._finder.scorer_for(None).tables
