@@ -1,6 +1,5 @@
 """The bounds against brute force. ALLOTD_TEST_SEEDS runs more pools."""
 
-import os
 import random
 from itertools import combinations
 
@@ -17,8 +16,9 @@ from allotd.journal.snapshot import digest
 from tests.answers.brute import Brute
 from tests.answers.pools import drawn
 from tests.engine.kit import Bench, adopt, host, rule
+from tests.seeds import seeds
 
-SEEDS = range(int(os.environ.get("ALLOTD_TEST_SEEDS", 100)))
+SEEDS = seeds(100)
 
 
 def pools(**options):

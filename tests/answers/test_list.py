@@ -51,8 +51,8 @@ def test_far_back_in_a_line_the_reason_is_the_true_one(allotd):
 
 
 def test_slips_are_named_and_ids_stay_text(allotd):
-    file = allotd.file(host("oak"), task("red\x1b[31m任务"))
-    assert "\x1b" not in allotd("list", "--file", file).stdout
+    file = allotd.file(host("oak"), task("red\u202e任务"))
+    assert "red\\u202e任务" in allotd("list", "--file", file).stdout
     assert "has no host 'ok'" in allotd("list", "--file", file, "--host", "ok").stderr
     assert "is not a group" in allotd("list", "--file", file, "--group", "", status=2).stderr
     assert "--reason" in allotd("list", "--file", file, "--reason", "QUOTA", status=2).stderr

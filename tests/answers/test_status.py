@@ -79,4 +79,4 @@ def test_names_stay_text(allotd):
         printed = allotd(*words, "--file", file).stdout
         assert backwards not in printed and "\\u202e" in printed
     assert f"{markup} is running on {markup}" in allotd("explain", markup, "--file", file).stdout
-    assert "\x1b" not in allotd("explain", "\x1b[2J", "--file", file, status=1).output
+    assert "\\x1b[2J" in allotd("explain", "\x1b[2J", "--file", file, status=1).output

@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.chaos.faults import MIX, schedule
 from tests.chaos.trial import is_caught, run_trial, run_unfenced_trial
 
+RECOVERY_SECONDS = 30
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -23,7 +25,7 @@ def main():
     print(f"seed {options.seed}; the workers' logs are in {logs}, and are kept if the run fails")
 
     faults = schedule(options.faults, random.Random(options.seed), options.only)
-    verdict = run_trial(faults, logs, seed=options.seed, workers=options.workers)
+    verdict = run_trial(faults, logs, seed=options.seed, workers=options.workers, recovery_seconds=RECOVERY_SECONDS)
     print(", ".join(f"{count} {kind}" for kind, count in verdict.events.most_common()))
     if recoveries := sorted(verdict.recoveries):
         print(f"answers came again after {recoveries[len(recoveries) // 2]:.1f} s, and {recoveries[-1]:.1f} s at most")

@@ -1,6 +1,7 @@
 """Runs faults against a pool under load, and audits what the pool published."""
 
 import contextlib
+import math
 import random
 import time
 from collections import Counter
@@ -11,8 +12,6 @@ from tests.chaos.faults import pause_leader
 from tests.chaos.proxy import END_TRANSACTION
 from tests.chaos.rig import Rig, StuckError, topic
 
-RECOVERY_SECONDS = 30
-
 
 @dataclass
 class Verdict:
@@ -21,7 +20,7 @@ class Verdict:
     recoveries: list[float] = field(default_factory=list)  # seconds from a fault's end to the next answer
 
 
-def run_trial(faults, logs, *, seed, workers=3):
+def run_trial(faults, logs, *, seed, workers=3, recovery_seconds=math.inf):
     chance, stuck, started = random.Random(seed), [], time.monotonic()
     recoveries = []
     with Rig(logs, seed, workers=workers) as rig:
@@ -33,7 +32,7 @@ def run_trial(faults, logs, *, seed, workers=3):
                 # Otherwise the next one strikes during the recovery, and the time counts from the end of that.
                 if chance.random() < 0.75 or number == len(faults):
                     recoveries.append(seconds := rig.await_answers())
-                    if seconds > RECOVERY_SECONDS:
+                    if seconds > recovery_seconds:
                         stuck.append(f"slow to recover: {seconds:.0f} s after fault {number}, {fault.__name__}")
             rig.load.submitting = rig.executors.has_peaks = False
             rig.wait_until(lambda: not rig.load.unfinished, "all work to end")

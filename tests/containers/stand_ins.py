@@ -85,7 +85,7 @@ class Filesystem:
         os.remove(self.tar.name)
 
 
-def build_python(podman, *changes):
+def build_python(podman):
     files = Filesystem(podman.directory / "python.tar")
     python = Path(sys.executable).resolve()
     files.copy(python)
@@ -94,7 +94,7 @@ def build_python(podman, *changes):
     files.make("/etc/ssl/trusted.pem", Path(ssl.get_default_verify_paths().cafile).read_text("ascii", "ignore"))
     pip = {name: value for name, value in os.environ.items() if name in ("PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT")}
     pip |= {"PIP_CERT": "/etc/ssl/trusted.pem", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    files.import_as(podman, f"{PYTHON_IMAGE}-bare", *(f"ENV {name}={value}" for name, value in pip.items()), *changes)
+    files.import_as(podman, f"{PYTHON_IMAGE}-bare", *(f"ENV {name}={value}" for name, value in pip.items()))
     recipe = podman.directory / "python"
     recipe.mkdir()
     (recipe / "Dockerfile").write_text(f"FROM {PYTHON_IMAGE}-bare\nRUN {python} -m venv /usr/local\n")

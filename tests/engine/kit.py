@@ -187,3 +187,7 @@ class Bench:
             self.running.pop(id, None)
             if kind == "task.assigned":
                 self.running[id] = event["host"]
+
+
+def started(pool, id):
+    return pool.of("task.assigned", id)[0]["time"]

@@ -18,6 +18,7 @@ from tests.engine.kit import (
     quota,
     remove,
     rule,
+    started,
     task,
     update,
 )
@@ -33,10 +34,6 @@ def busy(id, on, until, **fields):
 
 def held(pool):
     return {claim.id: sorted(claim.hosts) for claim in pool.pool.holds.claims.values()}
-
-
-def started(pool, id):
-    return pool.of("task.assigned", id)[0]["time"]
 
 
 def holding_oak(*opening):

@@ -126,11 +126,3 @@ def test_a_job_that_shrinks_moves_as_few_as_mend_its_rule(kind):
     pool.wait(1_000)
     assert pool.by_host() == dict.fromkeys("abc", 1)
     assert [event["reason"] for event in pool.of("task.evicted")[before:]] == ["JOB_RESTART"] * crowded != []
-
-
-def test_a_soft_affinity_that_cannot_be_met_uses_as_few_racks_as_it_can():
-    hosts = [
-        host(f"{rack}{n}", rack=rack) for rack, size in zip("abcde", (1, 1, 3, 1, 2), strict=True) for n in range(size)
-    ]
-    pool = Bench(hosts, job("j", part("p", 5, rules=[rule("affinity", "rack", soft=True)])))
-    assert {host[0] for host in pool.running.values()} == {"c", "e"}

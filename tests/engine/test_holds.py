@@ -1,15 +1,26 @@
 """Holds: large work is not starved, and work that cannot start does not idle the pool."""
 
-from tests.engine.kit import Bench, adopt, cancel, finish, host, job, many, part, policy, quota, remove, rule, task
+from tests.engine.kit import (
+    Bench,
+    adopt,
+    cancel,
+    finish,
+    host,
+    job,
+    many,
+    part,
+    policy,
+    quota,
+    remove,
+    rule,
+    started,
+    task,
+)
 
 
 def trickle(pool, every, until, **fields):
     for time in range(every, until, every):
         pool.send(task(f"s{time}", **fields), at=time)
-
-
-def started(pool, id):
-    return pool.of("task.assigned", id)[0]["time"]
 
 
 def test_a_host_is_held_for_work_that_has_waited_long():

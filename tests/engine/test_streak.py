@@ -90,14 +90,10 @@ def test_a_hold_counts_the_tasks_of_a_group_whose_ceiling_has_just_gone(monkeypa
 
 
 _ALL_64_GPUS = """
-import contextlib, sys, threading
-from allotd.kernels.interpreting import compiling_here
 from tests.engine import kit
+from tests.runtime.interpreted import interpreting
 
-with contextlib.ExitStack() as stack:
-    other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
-    other.start()
-    other.join()
+with interpreting():
     pool = kit.Bench(kit.host("oak", gpu=64))
     pool.send({work})
     print(max(task.seat.gpus for task in pool.pool.tasks.values())[-1], pool.pool.room.devices.sum())

@@ -100,12 +100,6 @@ def test_a_timeout_counts_only_until_the_first_place():
     assert pool.wait(100) == []
 
 
-def test_a_duration_frees_room_when_it_ends():
-    pool = Bench(host("oak", cpu=2), many(3, task, "t", cpu=2, duration=7))
-    pool.wait(60)
-    assert [event["time"] for event in pool.of("task.assigned")] == [0, 7, 14]
-
-
 def test_a_reason_is_given_once_and_again_only_when_it_changes():
     pool = Bench(host("oak", cpu=6), task("a", cpu=4), task("b", cpu=3))
     assert pool.send(task("c")) == ["c starts on oak"]

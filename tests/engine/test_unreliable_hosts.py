@@ -70,7 +70,7 @@ def test_a_bad_gpu_keeps_its_work_and_takes_no_more():
 @pytest.mark.parametrize(
     "using",
     [{"gpus": [2]}, {"numa": [1]}, {"ports": [79]}],
-    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
+    ids=str,
 )
 def test_adoption_refuses_what_the_host_lacks(using):
     pool = Bench(host("oak", cpu=2, gpu=2, numa=[{"cpu": 2}], ports=[[80, 81]]))

@@ -4,12 +4,8 @@ import pytest
 
 from allotd.runtime.http import departures
 from tests.http.served import served
-from tests.runtime.messages import finish, host, task, tasks
+from tests.runtime.messages import finish, host, job, task, tasks
 from tests.runtime.sites import until
-
-
-def job(id, count, **fields):
-    return {"type": "job.submit", "id": id, "tasks": [{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields}
 
 
 @pytest.fixture(params=["leader", "standby"])

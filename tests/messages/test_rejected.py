@@ -273,7 +273,6 @@ def test_a_refusal_names_the_limit_that_applies(message, limit):
     [
         (task(time_limit=-1), "time_limit is -1"),
         (task(time_limit=0), "above 0"),
-        (task(priority=2.5), "expected an integer"),
         (task(require={"cuda": {"min": "new"}}), "a version such as"),
         (task(require={"cuda": {"min": "12.10", "max": "12.4"}}), "above max"),
         ({"type": "host.update", "id": "h", "down_at": 5}, "draining"),

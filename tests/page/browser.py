@@ -102,10 +102,6 @@ class Tab:
         await self.value(f"document.getElementById('{id}').select()")
         await self.call("Input.insertText", text=text)
 
-    async def refresh(self):
-        """The page refreshes at once when it comes into view, which saves a test the wait."""
-        await self.value("document.dispatchEvent(new Event('visibilitychange'))")
-
     async def point(self, x, y, click=False):
         for kind in ("mouseMoved", "mousePressed", "mouseReleased")[: 3 if click else 1]:
             await self.call(

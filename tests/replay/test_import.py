@@ -37,8 +37,7 @@ def state_in(export):
 
 
 async def imported(site, export):
-    clock = asyncio.get_running_loop().time
-    await import_pool(site.log, state_in(export), Settings(clock=lambda: 1_800_000_000 + clock()), quiet)
+    await import_pool(site.log, state_in(export), Settings(clock=site.clock), quiet)
 
 
 async def present(site):

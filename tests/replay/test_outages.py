@@ -18,41 +18,37 @@ from tests.runtime.messages import task
 from tests.runtime.virtual import virtually
 
 
-def now():
-    return 1_800_000_000 + asyncio.get_running_loop().time()
-
-
 @virtually
 async def test_a_time_inside_an_outage_has_no_leader(site):
-    before = now()
+    before = site.clock()
     await asyncio.sleep(1)
     first = await lead(site, name="first")
     await asyncio.sleep(20)
     await first.kill()
-    killed = now()
+    killed = site.clock()
     await asyncio.sleep(32)
     await lead(site, name="second")
     await asyncio.sleep(20)
 
     async def leader_at(time):
         playback = await state_at(await History.open(site.log), time, quiet)
-        leader = Subject(None, None, time).loaded(playback, now()).leader
+        leader = Subject(None, None, time).loaded(playback, site.clock()).leader
         return leader and (leader.worker, leader.state)
 
     assert await leader_at(before) is None
     assert await leader_at(killed - 5) == ("first", "leading")
     assert await leader_at(killed + 2) == await leader_at(killed + 30) == ("first", "silent")
-    assert await leader_at(now() - 5) == ("second", "leading")
+    assert await leader_at(site.clock() - 5) == ("second", "leading")
 
 
 @virtually
 async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(site, tmp_path):
-    site.broker.timestamps = iter(lambda: round(now() * 1_000), None)
+    site.broker.timestamps = iter(lambda: round(site.clock() * 1_000), None)
     first = await lead(site)
     await asyncio.sleep(5)
     await first.kill()
     await asyncio.sleep(3)
-    sent = now()
+    sent = site.clock()
     await site.send("tasks", [task("late")])
     await asyncio.sleep(32)
     await lead(site)

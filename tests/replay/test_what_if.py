@@ -6,7 +6,7 @@ from allotd.analysis.replay.settings import UnknownNameError
 from allotd.analysis.workload import WorkloadError
 from allotd.connection import CannotRunError
 from tests.replay.histories import HOSTS, POLICY, QUOTAS, busy_history, compare, export, in_file, journal
-from tests.runtime.messages import quota
+from tests.runtime.messages import job, quota
 from tests.runtime.virtual import virtually
 from tests.workload.running import host, say, task, text
 
@@ -18,10 +18,6 @@ def what_if(tmp_path):
         return await compare(in_file(tmp_path / "workload", start), *changes, id=id)
 
     return run
-
-
-def job(id, count, **fields):
-    return say("job.submit", id, tasks=[{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -14,12 +14,18 @@ from tests.engine.traffic import EVERYTHING, Traffic
 from tests.seeds import seeds
 
 
-def main(mode):
+@contextlib.contextmanager
+def interpreting():
+    """As while another thread compiles."""
     with contextlib.ExitStack() as stack:
-        if mode == "interpreted":
-            other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
-            other.start()
-            other.join()
+        other = threading.Thread(target=stack.enter_context, args=[compiling_here(sys.exit)])
+        other.start()
+        other.join()
+        yield
+
+
+def main(mode):
+    with interpreting() if mode == "interpreted" else contextlib.nullcontext():
         for seed in seeds(12):
             traffic = Traffic(seed, EVERYTHING, hosts=(6, 20)[seed % 2])
             engine, messages = Engine(Pool()), traffic.opening()

@@ -29,3 +29,7 @@ def encoded(messages):
 
 def ids(events, kind):
     return [event["id"] for event in events if event["type"] == kind]
+
+
+def job(id, count, **fields):
+    return {"type": "job.submit", "id": id, "tasks": [{"name": "n", "count": count, "resources": {"cpu": 1}}], **fields}

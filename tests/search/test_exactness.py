@@ -1,6 +1,5 @@
 """The search against an exact solver, on seeded random pools. ALLOTD_TEST_SEEDS sets how many."""
 
-import os
 from collections import Counter
 
 import pytest
@@ -14,8 +13,9 @@ from allotd.kernels.rows import ALL_FENCES, FENCES, TASKS
 from tests.search import judge
 from tests.search.solver import least_bill
 from tests.search.worlds import random_world
+from tests.seeds import seeds
 
-SEEDS = int(os.environ.get("ALLOTD_TEST_SEEDS", 200))
+SEEDS = len(seeds(200))
 
 
 def books(pool):

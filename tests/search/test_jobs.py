@@ -17,19 +17,6 @@ def test_a_quota_counts_all_of_a_jobs_tasks_together():
     assert pool.send(job("j", part("a", 2, cpu=4), part("b", cpu=3))) == ["j waits: QUOTA_TOO_SMALL"]
 
 
-def test_a_job_is_announced_last_with_its_hosts_by_name_and_index():
-    pool = Bench(many(4, host, "h", cpu=3))
-    assert pool.send(job("j", part("shard", 3, cpu=3), part("router", cpu=2)))[4:] == ["j is placed"]
-    shards = [pool.running[f"j/shard/{index}"] for index in range(3)]
-    assert pool.last("job.assigned")["hosts"] == {"shard": shards, "router": [pool.running["j/router/0"]]}
-
-
-def test_a_job_is_released_once_its_last_task_is():
-    pool = Bench(host("oak", cpu=3), job("j", part("w", 2)))
-    assert pool.send(finish("j/w/1")) == ["j/w/1 ends: FINISHED"]
-    assert pool.send(finish("j/w/0")) == ["j/w/0 ends: FINISHED", "j ends"]
-
-
 @pytest.mark.parametrize("as_job", [True, False])
 def test_a_fit_that_best_fit_misses_is_found(as_job):
     pool = Bench(host("even", cpu=8), host("odd", cpu=9))

@@ -14,6 +14,7 @@ from allotd.messages import limits
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
 from allotd.state.pool import Pool
+from tests.replay.histories import decisions
 from tests.workload.running import host, run, say, seen, simulate, task
 
 EPOCH = 1_800_000_000.123456
@@ -21,10 +22,6 @@ EPOCH = 1_800_000_000.123456
 
 def round_at(at, **conditions):
     return round_line(at, Conditions(**conditions))
-
-
-def without_sources(events):
-    return [{key: value for key, value in event.items() if key != "source"} for event in events]
 
 
 def live_rounds(pool, draw):
@@ -61,7 +58,7 @@ def test_a_recording_repeats_a_live_pool(seed, opening):
         if number == opening:
             lines, events = list(state_lines(freeze(pool), pool.time)), []
     simulation = Simulation("file")
-    assert without_sources(run(simulation, *lines)) == without_sources(events)
+    assert decisions(run(simulation, *lines)) == decisions(events)
     assert digest(simulation.pool) == digest(pool)
     assert {"task.assigned", "task.pending", "message.rejected"} <= {event["type"] for event in events}
 
