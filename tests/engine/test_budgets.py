@@ -67,6 +67,13 @@ def test_a_large_pool_does_not_shrink_rounds_of_many_plain_shapes():
     assert len(rounds(engine, 1.0, shapes)[0]) == STEPS
 
 
+def test_many_like_guarantees_leave_a_round_the_steps_for_its_tasks():
+    owners = [quota(f"g{n}", guaranteed={"cpu": 8}) for n in range(50)]
+    engine = opened(many(60, host, "h", cpu=8), owners)
+    found = rounds(engine, 1.0, [task(f"t{n}", group=f"g{n}") for n in range(50)])
+    assert kinds(found) == {"task.assigned": 50}
+
+
 def test_a_files_round_reads_and_places_everything():
     with steps_in_a_round(STEPS):
         assert len(opened(host("oak", cpu=1000), many(1000, task, "t")).pool.waiting) == 0

@@ -57,7 +57,9 @@ class Reserved:
 
     @property
     def steps_to_choose(self) -> int:
-        return len(self.unused) * (20 + len(self._pool.hosts.by_id) // 200)
+        """Owners that are alike share one choice, and add little to its cost."""
+        choices = len({each.choice for each in self.kept.values()})
+        return choices * (20 + len(self._pool.hosts.by_id) // 200) + 2 * (len(self.kept) - choices)
 
     def choose_kept(self) -> None:
         pool, room = self._pool, self._pool.room
