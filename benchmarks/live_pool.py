@@ -42,24 +42,29 @@ class LivePool:
         return peak_mib(self._worker.pid)
 
     def run(self, messages: Sequence[Message]) -> tuple[float, list[str]]:
-        """Tasks placed a second, from the first send until every message has had an event read; and their ids."""
+        """Tasks placed a second, from the first send until all are answered and nearly all placed; and their ids."""
         records = [(self._prefix + str(topic_of(message["type"])), json.dumps(message)) for message in messages]
         events: list[bytes] = []
-        started = time.monotonic()
+        asked = sum(message["type"] == "task.submit" for message in messages)
+        started = ended = time.monotonic()
         for topic, value in records:
             self._producer.produce(topic, value)
-        self._until(lambda: len(events) >= len(records), lambda: events.extend(self._read(0.02)))
-        seconds = time.monotonic() - started
+
+        def is_done() -> bool:
+            """A task may be told to wait, and be placed a moment later."""
+            nonlocal ended
+            ended = time.monotonic()
+            return len(events) >= len(records) and sum(_ASSIGNED in event for event in events) >= 0.99 * asked
+
+        self._until(is_done, lambda: events.extend(self._read(0.02)))
         self._producer.flush()
         assigned = [msgspec.json.decode(event, type=_Assignment) for event in events if _ASSIGNED in event]
         placed = [each.id for each in assigned]
         pauses = (later.time - earlier.time for earlier, later in itertools.pairwise(assigned))
         self.longest_pause = max(self.longest_pause, max(pauses, default=0))
-        asked = sum(message["type"] == "task.submit" for message in messages)
-        assert len(placed) >= 0.99 * asked, f"only {len(placed)} of {asked} tasks were placed"
         while self._read(0.5):
             pass
-        return len(placed) / seconds, placed
+        return len(placed) / (ended - started), placed
 
     def waits(self) -> tuple[float, float]:
         """The median and the 99th percentile of the milliseconds from a submission to reading its assignment."""
