@@ -96,17 +96,17 @@ from tests.runtime.interpreted import interpreting
 with interpreting():
     pool = kit.Bench(kit.host("oak", gpu=64))
     pool.send({work})
-    print(max(task.seat.gpus for task in pool.pool.tasks.values())[-1], pool.pool.room.devices.sum())
+    print(max(task.seat.gpus for task in pool.pool.tasks.values()), pool.pool.room.devices.sum())
 """
 
 
 @pytest.mark.parametrize(
-    "work",
+    ("work", "last"),
     [
-        'kit.many(16, kit.task, "t", gpu=4)',
-        'kit.job("like", kit.part("p", 16, gpu=4))',
-        'kit.job("unlike", kit.part("p", 1, gpu=63), kit.part("q", 2, gpu=0.5))',
+        ('kit.many(16, kit.task, "t", gpu=4)', (60, 61, 62, 63)),
+        ('kit.job("like", kit.part("p", 16, gpu=4))', (60, 61, 62, 63)),
+        ('kit.job("unlike", kit.part("p", 1, gpu=63), kit.part("q", 2, gpu=0.5))', (63,)),
     ],
 )
-def test_interpreted_kernels_can_take_the_last_of_64_gpus(work):
-    assert subprocess.check_output([sys.executable, "-c", _ALL_64_GPUS.format(work=work)], text=True) == "63 0\n"
+def test_interpreted_kernels_can_take_the_last_of_64_gpus(work, last):
+    assert subprocess.check_output([sys.executable, "-c", _ALL_64_GPUS.format(work=work)], text=True) == f"{last} 0\n"
