@@ -13,7 +13,6 @@ import msgspec
 
 from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import read_lines
-from allotd.engine import record
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
 from allotd.state.changes import Hold, Unhold
@@ -113,7 +112,7 @@ def batch(*items):
 
 
 def steps_in_a_round(steps):
-    return patch.object(record, "ROUND_STEPS", steps)
+    return patch("allotd.engine.steps.ROUND_STEPS", steps)
 
 
 def as_dicts(events):

@@ -4,9 +4,9 @@ from unittest.mock import patch
 
 import msgspec
 
-from allotd.engine import record
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch, Conditions
+from allotd.engine.steps import ROUND_STEPS
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw
 from allotd.state.changes import Delta
@@ -34,7 +34,7 @@ class Ordeal:
 
     def run(self, rounds):
         with (
-            steps_in_a_round(self.steps or record.ROUND_STEPS),
+            steps_in_a_round(self.steps or ROUND_STEPS),
             patch.object(snapshot, "_PART_BYTES", 1000),
         ):
             try:

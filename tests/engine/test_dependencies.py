@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from allotd.engine import record
+from allotd.engine import steps
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch
 from allotd.messages.commands import SubmitTask, Terms
@@ -102,7 +102,7 @@ def test_very_many_that_fail_hold_up_neither_a_round_nor_other_work(length, step
     assert engine.pool.state_of("other") == "running"
     while engine.busy:
         rounds.append(engine.run_round([], 1.0, bounded=True).events)
-    assert max(map(len, rounds)) <= record.ROUND_STEPS + 10
+    assert max(map(len, rounds)) <= steps.ROUND_STEPS + 10
     assert (
         Counter(getattr(event, "reason", None) for events in rounds for event in events)["DEPENDENCY_FAILED"] == length
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from allotd.analysis.status import kept_room
-from allotd.engine.fit.reserved import Reserved
+from allotd.engine.reserve.enforce.reserved import Reserved
 from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
 
 SIZES = {f"team{n}": 1 + n % 3 for n in range(12)}
@@ -30,7 +30,6 @@ def test_what_is_kept_for_many_together_is_divided_among_them_host_by_host():
         *many(3, host, "lean", cpu=16, memory="4Gi"), *many(3, host, "fat", cpu=2, memory="16Gi"), *owners
     ).pool
     reserved, shares = Reserved(pool), np.zeros_like(pool.room.kept)
-    reserved.choose_kept()
     for kept in reserved.kept.values():
         np.add.at(shares, kept.slots, kept.amounts)
         assert kept.amounts.sum(axis=0).tolist() == [kept.total(column) for column in range(shares.shape[1])]

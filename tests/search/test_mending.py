@@ -2,7 +2,7 @@
 
 import pytest
 
-from allotd.engine.fit.mending import must_move
+from allotd.engine.place.mending import must_move
 from tests.engine.kit import adopt, host, rule
 from tests.search.worlds import world_of
 

@@ -6,9 +6,9 @@ from typing import get_args
 
 from allotd.analysis.progress import Progress
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.spares import Spares
 from allotd.engine.queue.lines import likeness
 from allotd.engine.report.reasons import diagnose_afresh
+from allotd.engine.reserve.enforce.spares import Spares
 from allotd.messages.codes import WaitReason
 from allotd.state.pool import Pool
 from allotd.state.work import IN_GANG, Work
@@ -26,7 +26,7 @@ def as_in_a_round(finder: Finder) -> Finder:
     """The journal does not say which hosts are spare or kept, so choose them as a round would, in a fork."""
     finder = forked(finder)
     Spares(finder.pool).choose()
-    finder.reserved.choose_kept()
+    finder.pool.begin_stage()
     return finder
 
 

@@ -9,13 +9,13 @@ from msgspec import Struct
 from allotd.analysis.asking import forked
 from allotd.engine.fit.bias import MISS, PROVISIONING, SHARED
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.lifting import Lifting
-from allotd.engine.fit.spares import Spares
 from allotd.engine.report.tallies import blocks, tally
+from allotd.engine.reserve.enforce.spares import Spares
 from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
 from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
+from allotd.state.trial import Trial
 from allotd.state.work import Task
 
 PARTS_JUDGED = 8  # of a job: the first task of each stands for the rest
@@ -67,10 +67,10 @@ def _choice(
 ) -> Choice:
     finder = forked(finder)
     pool, slot, room = finder.pool, task.slot, finder.pool.room
-    with Lifting(pool) as trial:
+    with Trial(pool) as trial:
         trial.lift([task, *later])
         Spares(pool).choose()
-        finder.reserved.choose_kept()
+        finder.pool.begin_stage()
         scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
         keys = host_keys(scorer.tables, bias, room.ask(task.shape))
         causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))

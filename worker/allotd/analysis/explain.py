@@ -15,7 +15,6 @@ from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
 from allotd.analysis.closest import CloseHost, closest_hosts
 from allotd.analysis.status import in_plain_units, is_on_probation, promised_start
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
 from allotd.engine.report.reasons import diagnose_afresh
 from allotd.engine.report.tallies import blocks, details, tally
@@ -24,6 +23,7 @@ from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
+from allotd.state.trial import as_waiting
 from allotd.state.work import Job, Task, Work, demand, one_of_each, task_ids
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's

@@ -9,7 +9,7 @@ from allotd.analysis.closest import CloseHost
 from allotd.analysis.explain import Waiting
 from allotd.analysis.listing import is_within
 from allotd.analysis.status import in_plain_units
-from allotd.engine.fit import kept
+from allotd.engine.reserve.enforce import kept
 from allotd.messages.events import Number, QuotaLimit
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group

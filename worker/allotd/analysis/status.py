@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.fit import kept
+from allotd.engine.reserve.enforce import kept
 from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number

@@ -23,7 +23,7 @@ from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
 from allotd.engine.rehearsal import rehearsal
 from allotd.engine.report.announcer import Announcer
-from allotd.engine.reserve.holding import Holding
+from allotd.engine.reserve.plan.holding import Holding
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.engine.timers import Timers
 from allotd.engine.work.attempts import Attempts
@@ -156,6 +156,7 @@ class Engine:
         record.steps, record.working_on = steps, None
 
     def _forget(self) -> None:
+        self.pool.drop_caches()
         self._backlog.forget()
         self._announcer.forget()
         self._placer.forget()

@@ -76,6 +76,7 @@ class Groups:
         self.by_path: dict[str, Group] = {}
         self.quotas: dict[str, SetQuota] = {}
         self.had_quota = False
+        self.version = 0  # goes up when a quota is set or deleted
         self.served: dict[Group, int] = {}  # the turn of each group's last start in this round
         self.owners: dict[str, Group] = {}  # those with a guarantee
         self.lenders: dict[str, Group] = {}  # those that run preemptible work
@@ -129,6 +130,7 @@ class Groups:
     def set_quota(self, quota: SetQuota, turn: int) -> None:
         first, self.had_quota = not self.had_quota, True
         self.quotas[quota.group] = quota
+        self.version += 1
         self.queue_limits.discard(quota.group)
         if quota.max_waiting is not None:
             self.queue_limits.add(quota.group)
@@ -139,6 +141,7 @@ class Groups:
 
     def delete_quota(self, path: str, now: float) -> None:
         del self.quotas[path]
+        self.version += 1
         self.queue_limits.discard(path)
         if top := self.under_quota(path):
             self._inherit(top)

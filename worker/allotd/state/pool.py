@@ -43,6 +43,8 @@ class Pool:
         self.time = 0.0
         self.missed = 0.0  # seconds in which the worker was away or behind; the lease clock is `time` less this
         self.turn = 0  # counts arrivals and starts, which is what orders them
+        self.stage = 0  # these two are revisions: see state/caches.py
+        self.cache_epoch = 0
         self.policy = Policy()
         self.hosts = HostTable()
         self.room = self.hosts.room
@@ -79,6 +81,10 @@ class Pool:
         if isinstance(work, Job):
             return [self.tasks[id] for id in work.gang]
         return self.running_tasks(work.job) if work.started and work.job and work.job.restart == "job" else [work]
+
+    def tasks_on(self, slot: int) -> list[Task]:
+        """The tasks that are assigned to a host, in the order in which they started."""
+        return self.hosts.by_slot[slot].tasks_in_order()
 
     def running_tasks(self, job: Job) -> list[Task]:
         return [task for id in job.members if (task := self.tasks[id]).started]
@@ -125,6 +131,14 @@ class Pool:
             self.groups.accounts.pass_time(self.time, time, self.policy.half_life)
         self.round, self.time, self.format = number, time, format
         self.missed += absent
+        self.begin_stage()
+
+    def begin_stage(self) -> None:
+        """What stands still during a stage, such as the room that is kept for guarantees, is now stale."""
+        self.stage += 1
+
+    def drop_caches(self) -> None:
+        self.cache_epoch += 1
 
     def apply(self, change: AnyChange) -> None:
         APPLY[type(change)](self, change)
@@ -141,6 +155,7 @@ class Pool:
                 accounts.retire(resource)
                 self.room.unregister(resource)
         self.unblocked.clear()
+        self.begin_stage()
 
     def apply_round(self, delta: Delta) -> None:
         self.begin_round(delta.round, delta.time, delta.absent, delta.format)

@@ -65,6 +65,11 @@ class Room:
         self._log_began = self.log.item(0)
         self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
 
+    @property
+    def changes(self) -> int:
+        """How often any host has been touched."""
+        return int(self.log.item(0))
+
     def copy(self) -> "Room":
         """One whose loads and fences can be changed without touching these."""
         room = copy(self)

@@ -20,6 +20,9 @@ from allotd.state.shapes import Shape
 
 FINISHED = -1
 
+Place = tuple[int, Seat | None]  # a host's slot, and the seat there
+NOWHERE: Place = (-1, None)
+
 # What a task, or a job's gang, is doing. A job with no gang is RUNNING, even while some tasks wait by themselves.
 State = Literal["waiting", "in gang", "blocked", "doomed", "backing off", "drafted", "running", "ended"]
 WAITING: State = "waiting"  # in the backlog

@@ -9,11 +9,11 @@ from msgspec import Struct
 from allotd.analysis.capacity.census import Census, Cohort, copies, has_whole_seat, homes
 from allotd.analysis.capacity.loss import FENCES, restarting_job
 from allotd.analysis.status import overcommitted
-from allotd.engine.fit.lifting import Lifting
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
 from allotd.messages.limits import AMOUNT
 from allotd.state.rules import RuleKey, traits
+from allotd.state.trial import Trial
 from allotd.state.work import Job, Task
 
 _LOOKS = 100_000_000  # bands times hosts and tasks; past that, like cohorts share a band
@@ -141,6 +141,6 @@ class BandOrder:
             return False
         if not (task.shape.rules or census.pool.rules.exclusive):
             return True
-        with Lifting(census.pool) as trial:
+        with Trial(census.pool) as trial:
             trial.lift([task])
             return bool(census.finder.bias(task, FENCES)[slot] < BLOCKED)

@@ -17,10 +17,10 @@ from allotd.analysis.asking import as_in_a_round, reasons_now, waiting_work
 from allotd.analysis.capacity.census import copies
 from allotd.analysis.plan import next_events
 from allotd.analysis.progress import Progress, quietly
-from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import unused_guarantees
 from allotd.engine.plugins import Plugins
+from allotd.engine.reserve.enforce import quotas
+from allotd.engine.reserve.enforce.guarantees import unused_guarantees
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze, thaw
 from allotd.kernels.rows import CPU, HELD
@@ -113,7 +113,7 @@ class _Shop:
         wanting = set()
         finder = as_in_a_round(Finder(pool, self._plugins))
         for work in waiting_work(pool):
-            if work.state == WAITING and quotas.allows(finder, work, pool.tasks_of(work), HELD):
+            if work.state == WAITING and quotas.allows(finder.reserved, work, pool.tasks_of(work), HELD):
                 wanting.add(work.id)
         return _Attempt(pool, slots, wanting)
 

@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.lifting import Lifting
-from allotd.engine.fit.reserved import RESERVED
 from allotd.engine.report.tallies import blocks, largest_share, tally
+from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search import SEARCH_STEPS, Outcome, search
 from allotd.engine.search.find import fences_to_try, find_within_quota
 from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, KEPT, SPARE, Ints
 from allotd.messages.events import HostTally
 from allotd.state.hosts import Host
+from allotd.state.trial import Trial
 from allotd.state.work import Job, Task, Work
 
 FENCES = ALL_FENCES & ~SPARE & ~KEPT  # kept room gives way where it can be kept elsewhere
@@ -76,13 +76,13 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     tasks = dict(sorted(tasks.items(), key=lambda pair: pair[0].started))
     _set_lost(finder, lost, True)
     try:
-        with Lifting(pool) as trial, as_displaced(tasks):
+        with Trial(pool) as trial, as_displaced(tasks):
             trial.lift(tasks)
-            finder.reserved.choose_kept()
+            finder.pool.begin_stage()
             yield tasks
     finally:
         _set_lost(finder, lost, False)
-        finder.reserved.choose_kept()
+        finder.pool.begin_stage()
 
 
 def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
@@ -153,12 +153,12 @@ def _placed_in_turn(finder: Finder, displaced: dict[Task, int]) -> Iterator[dict
                 for task, place in zip(tasks, places, strict=True):
                     pool.occupy(task, *place)
                     placed[task] = place
-            finder.reserved.choose_kept()
+            finder.pool.begin_stage()
         yield placed
     finally:
         for task in placed:
             pool.vacate(task)
-        finder.reserved.choose_kept()
+        finder.pool.begin_stage()
 
 
 def _places(finder: Finder, tasks: dict[Task, int]) -> list[Place] | None:

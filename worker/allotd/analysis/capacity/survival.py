@@ -14,7 +14,7 @@ from allotd.analysis.capacity.witness import find_witness
 from allotd.analysis.progress import Progress, quietly
 from allotd.analysis.status import overcommitted
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.quotas import is_too_long
+from allotd.engine.reserve.enforce.quotas import is_too_long
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 

@@ -8,9 +8,9 @@ import numpy as np
 from allotd.analysis.capacity.census import Census, Cohort, Entries, copies, homes
 from allotd.analysis.capacity.loss import alternatives, replace, try_loss, without
 from allotd.analysis.progress import Progress
-from allotd.engine.fit.lifting import Lifting
 from allotd.kernels.rows import CPU, Ints
 from allotd.state.labels import Mask
+from allotd.state.trial import Trial
 
 _THRESHOLDS = 12  # for each resource
 _LOOKS = 100_000_000  # at a host or a task, in all
@@ -120,7 +120,7 @@ def _cornered(census: Census) -> list[Cohort]:
     choices: dict[Cohort, int] = {}
     hemmed_in = [cohort for cohort in census.cohorts if cohort.keys or everybody]
     for cohort in hemmed_in[: _LOOKS // 50 // len(census.alive)]:
-        with Lifting(census.pool) as trial:
+        with Trial(census.pool) as trial:
             trial.lift(cohort.tasks[:1])
             choices[cohort] = len(alternatives(census.finder, cohort.tasks[0]))
     return sorted(choices, key=choices.__getitem__)[:_COHORTS_CORNERED]

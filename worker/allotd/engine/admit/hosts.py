@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
-from allotd.engine.record import BYTES_PER_STEP, RoundRecord
+from allotd.engine.record import RoundRecord
 from allotd.engine.work.assignments import LIST_BYTES, assignment
 from allotd.engine.work.host_watch import HostWatch
 from allotd.engine.work.lifecycle import Lifecycle
@@ -44,7 +45,7 @@ class HostAdmission:
         if command.id not in self._hosts.by_id:
             return unknown("host", command.id)
         self._watch.change(command.id, command)
-        self._record.steps += 1
+        self._record.spend(steps.HEARTBEAT)
         return None
 
     def remove(self, command: commands.RemoveHost) -> Verdict:
@@ -54,7 +55,7 @@ class HostAdmission:
         self._watch.note_change(host)
         self._watch.evacuate(host.tasks_in_order())
         self._record.apply(command)
-        self._record.spend_scan()
+        self._record.spend(steps.JUDGE_HOSTS, len(self._hosts.by_id))
         return ACKNOWLEDGED
 
     def sync(self, command: commands.SyncHost) -> Verdict:
@@ -74,7 +75,7 @@ class HostAdmission:
                 stamp, listed, size = record.stamp(), [], length
                 entry.seq = stamp[0]
             listed.append(entry)
-            record.steps += 1 + length // BYTES_PER_STEP
+            record.spend(steps.TASK, length)
         record.events.append(HostTasks(*stamp, host.id, listed, nonce, False, host.executor))
         return None
 
@@ -98,7 +99,7 @@ class HostAdmission:
         pool.occupy(task, host.slot, self._seat(task, host.slot, command.using))
         self._lifecycle.start([task])
         self._watch.note_change(host)
-        self._record.steps += 1 + len(task.meta) // BYTES_PER_STEP
+        self._record.spend(steps.TASK, len(task.meta))
         return ACKNOWLEDGED if submission.ack else None
 
     def _hand_over(self, host: Host, executor: str, command: commands.SyncHost) -> None:

@@ -1,5 +1,6 @@
 """Checks and applies the messages of the quotas topic."""
 
+from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, too_many
 from allotd.engine.constraints import COSTS
 from allotd.engine.fit.scoring import LOAD_COSTS
@@ -43,5 +44,5 @@ class QuotaAdmission:
         self._record.apply(command)
         if top := self._groups.under_quota(affected):
             self._backlog.note_quota(top)
-            self._record.steps += sum(1 for _ in top.subtree()) - 1
+            self._record.spend(steps.QUOTA, sum(1 for _ in top.subtree()) - 1)
         self._backlog.note_loosened()

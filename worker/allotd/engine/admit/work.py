@@ -2,10 +2,11 @@
 
 from itertools import chain
 
+from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown
 from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.record import BYTES_PER_STEP, JOB_STEPS, RoundRecord
+from allotd.engine.record import RoundRecord
 from allotd.engine.work.attempts import Attempts
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages import commands, limits
@@ -34,7 +35,7 @@ class WorkAdmission:
             return refusal
         task = apply.tasks.submit(pool, command)
         record.changes.append(command)
-        record.steps += record.weigh(task)
+        record.spend_on_try(task)
         self._backlog.add(task)
         if task.shape.rules:
             self._backlog.note_loosened()  # a quorum grows with its members
@@ -54,7 +55,7 @@ class WorkAdmission:
         else:
             self._lifecycle.release(task, "FINISHED", command.result)
         if command.result:
-            self._record.steps += len(command.result) // BYTES_PER_STEP
+            self._record.spend(steps.RESULT, len(command.result))
         return None
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
@@ -81,7 +82,8 @@ class WorkAdmission:
         if refusal := self._refuse_dependencies(command):
             return refusal
         self._record.apply(command)
-        self._record.steps += JOB_STEPS + len(ids) + size // BYTES_PER_STEP
+        self._record.spend(steps.JOB, len(ids))
+        self._record.spend(steps.JOB_META, size)
         self._lifecycle.withdraw(pool.jobs[id])
         self._attempts.answer(pool.jobs[id])
         return ACKNOWLEDGED if command.ack else None
@@ -98,7 +100,7 @@ class WorkAdmission:
         if command.count > part.count:
             self._lifecycle.withdraw(job)
         self._record.apply(command)
-        self._record.steps += 1 + abs(command.count - part.count) * (1 + len(part.meta) // BYTES_PER_STEP)
+        self._record.spend(steps.RESIZE, abs(command.count - part.count) * steps.TASK.of(len(part.meta)))
         for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
             if id in job.members:
                 self._lifecycle.release(pool.tasks[id], "RESIZED")
@@ -120,12 +122,12 @@ class WorkAdmission:
         for work in works:
             self._backlog.withdraw(work)
         self._record.apply(command)
-        self._record.steps += len(works)
+        self._record.spend(steps.UPDATE, len(works))
         return ACKNOWLEDGED
 
     def _refuse_dependencies(self, command: commands.SubmitTask | commands.SubmitJob) -> Rejection | None:
         pool = self._pool
-        self._record.steps += len(command.terms.after) // 4
+        self._record.spend(steps.DEPENDENCIES, len(command.terms.after))
         for id in command.terms.after:
             if not (id in pool.tasks or id in pool.jobs or pool.ended.outcome(id)):
                 why = "it is not known how it ended" if id in pool.ended.codes else "no work has that id"

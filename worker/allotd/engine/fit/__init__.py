@@ -1,1 +1,1 @@
-"""Says whether one task may run, and on which host it should."""
+"""Finds the best host for one task."""

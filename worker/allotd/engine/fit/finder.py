@@ -15,12 +15,12 @@ from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
 from allotd.engine.fit.bias import SHARED, Eligibility, Filter, block, reservation_of
 from allotd.engine.fit.mix_tables import Scarcity
-from allotd.engine.fit.reserved import RESERVED, Reserved
 from allotd.engine.fit.running import RunningTasks
 from allotd.engine.fit.scoring import Scorer, typical_host
 from allotd.engine.fit.shelf import Shelf
 from allotd.engine.fit.views import NO_RULES, Scan, Views
 from allotd.engine.plugins import Plugins
+from allotd.engine.reserve.enforce.reserved import RESERVED, Reserved
 from allotd.kernels.fit import scan
 from allotd.kernels.fit.rules import RuleTable, rules_cost
 from allotd.kernels.fit.scan import BLOCKED
@@ -32,6 +32,7 @@ from allotd.state.changes import Seat
 from allotd.state.pool import Pool
 from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, traits
 from allotd.state.shapes import Shape
+from allotd.state.work import Place as Place
 from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
@@ -39,7 +40,6 @@ UNWELCOME = SHARED // 2  # a host with so much more bias than the least may lose
 _CACHE_BYTES = 96 << 20  # for views, and again for the rest
 _ENTRY_BYTES = 2 << 10  # for the objects around the arrays
 _ANYBODY = Eligibility()
-Place = tuple[int, Seat | None]  # a host's slot, and the seat there
 
 
 class Finder:

@@ -3,8 +3,9 @@
 They are on draining hosts, or break the rules of a job that has shrunk.
 """
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.mending import must_move
+from allotd.engine.place.mending import must_move
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
@@ -97,7 +98,7 @@ class Moves:
         before, is_live = self._mending[job], self._pool.jobs.get(job.id) is job
         kept = [task for task in self._pool.running_tasks(job) if not task.on_last_attempt] if is_live else []
         self._mending[job] = must_move(self._finder, kept)
-        self._record.steps += len(kept) // 4
+        self._record.spend(steps.MEND_JOB, len(kept))
         for task in dict.fromkeys((*before, *self._mending[job])):
             if task.running:
                 self._follow(task)

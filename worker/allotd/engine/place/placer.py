@@ -1,9 +1,7 @@
 """Gives waiting work its turns, in passes, until a pass changes nothing or the round's steps run out."""
 
-from allotd.engine.fit import quotas
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.lifting import as_waiting
-from allotd.engine.fit.spares import Spares
 from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.place.streak import Streak
@@ -13,8 +11,10 @@ from allotd.engine.reclaim.gathering import gather
 from allotd.engine.reclaim.grounds import Grounds, may_have_grounds
 from allotd.engine.reclaim.offers import RoundCache
 from allotd.engine.reclaim.preemption import Eviction, Preemption
-from allotd.engine.record import JOB_STEPS, RoundRecord
+from allotd.engine.record import RoundRecord
 from allotd.engine.report.reasons import Diagnosis, diagnose
+from allotd.engine.reserve.enforce import quotas
+from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
 from allotd.engine.timers import Timers
@@ -23,6 +23,7 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import ALL_FENCES
 from allotd.messages.codes import EvictReason
 from allotd.state.labels import Mask
+from allotd.state.trial import as_waiting
 from allotd.state.work import Task, Work, demand
 
 _GAVE_UP = Outcome(None, False, 0)
@@ -61,8 +62,8 @@ class Placer:
             self._backlog.note_loosened()
 
     def _choose_kept(self) -> None:
-        self._finder.reserved.choose_kept()
-        self._record.steps += 1 + self._finder.reserved.steps_to_choose // 4
+        self._finder.pool.begin_stage()
+        self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_choose)
 
     def _passes(self) -> bool:
         """Returns False if out of steps."""
@@ -86,7 +87,7 @@ class Placer:
         rows, fair_share.is_unfinished = fair_share.claimants(last_round), False
         if not len(rows):
             return False
-        self._finder.reserved.choose_kept()
+        self._finder.pool.begin_stage()
         for work in backlog.in_turn(rows):
             if (
                 work not in refused
@@ -128,7 +129,7 @@ class Placer:
 
     def _find_room(self, work: Work, tasks: list[Task]) -> tuple[list[Place], Eviction | None] | Diagnosis:
         finder, tried = self._finder, None
-        paid = 1 if isinstance(work, Task) or work.reason else JOB_STEPS
+        paid = 1 if isinstance(work, Task) or work.reason else steps.JOB.fixed
         for fences in fences_to_try(finder, tasks):
             if tried := find_within_quota(finder, work, tasks, fences):
                 self._record.steps += max(tried.steps - paid, 0)
@@ -175,7 +176,7 @@ class Placer:
         if pool.policy.spares and tasks[0].displaced:
             self.choose_spares()
         if self._finder.reserved.kept and self._finder.reserved.is_eaten_into(tasks):
-            self._finder.reserved.choose_kept()
+            self._finder.pool.begin_stage()
         self._backlog.served(pool.ask(tasks))
 
     def _add_beside_holds(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:

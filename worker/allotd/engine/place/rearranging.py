@@ -4,14 +4,15 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import likeness
 from allotd.engine.record import RoundRecord
 from allotd.engine.search import search
 from allotd.engine.work.draft import Draft
 from allotd.kernels.rows import ALL_FENCES, CPU, RANK, Ints, add_rows, stacked
+from allotd.state.trial import Trial
 from allotd.state.work import Task, one_of_each
 
 _ALL_AT_ONCE = 12  # up to so many tasks in all are simply placed again together
@@ -57,11 +58,11 @@ class Rearranger:
 
     def _shuffle(self, movable: list[Task], tasks: list[Task]) -> list[Place] | None:
         self._index()
-        with Lifting(self._pool) as trial:
+        with Trial(self._pool) as trial:
             trial.lift(movable)
-            homes = {task.id: slot for task, (slot, _) in trial.lifted.items()}
+            homes = {task.id: slot for task, (slot, _) in trial.origins.items()}
             found = search(self._finder, [*tasks, *movable], ALL_FENCES, homes=homes, steps=_SEARCH_STEPS)
-            self._record.steps += found.steps
+            self._record.spend(steps.SEARCH, found.steps)
             if found.places is None:
                 return None
             self._move(trial, dict(zip(movable, found.places[len(tasks) :], strict=True)))
@@ -72,11 +73,11 @@ class Rearranger:
         pool, finder = self._pool, self._finder
         for slot in slots[:_HOSTS_TRIED]:
             movable = sorted(self._on([slot]), key=lambda task: task.shape.request.resources, reverse=True)
-            with Lifting(pool) as trial:
+            with Trial(pool) as trial:
                 trial.lift(movable)
                 places: dict[Task, Place] = {}
                 for task in (*tasks, *movable):
-                    self._record.steps += self._record.weigh(task)
+                    self._record.spend_on_try(task)
                     if (best := finder.best(task)) < 0:
                         break
                     places[task] = best, finder.seat(task, best)
@@ -89,13 +90,13 @@ class Rearranger:
                     return [place]
         return None
 
-    def _move(self, trial: Lifting, places: dict[Task, Place]) -> None:
+    def _move(self, trial: Trial, places: dict[Task, Place]) -> None:
         for task, place in places.items():
-            if task in self._movable.get(slot := trial.lifted[task][0], ()):
+            if task in self._movable.get(slot := trial.origins[task][0], ()):
                 self._list(task, slot, -1)
                 self._list(task, place[0], 1)
             self._backlog.note_room(slot)
-            trial.lifted[task] = place
+            trial.origins[task] = place
 
     def _promising(self, tasks: list[Task]) -> list[int]:
         """The hosts on which one of these tasks would have room but for the draft."""
@@ -111,7 +112,7 @@ class Rearranger:
             ask = room.ask(task.shape)[CPU:]
             would_fit = ((free + amounts[slots] >= ask) | (ask == 0)).all(axis=1)
             wanted |= would_fit & self._finder.filter(task).usable[slots]
-        self._record.steps += (3 + len(slots) // 100) * len(kinds[:_MOST_MOVED])
+        self._record.spend(steps.FIND_HOSTS_TO_CLEAR, len(slots), times=len(kinds[:_MOST_MOVED]))
         if not wanted.any():
             self._looks += 1
             self._hopeless.add(key)

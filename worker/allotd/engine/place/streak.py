@@ -8,11 +8,11 @@ from typing import cast
 
 import numpy as np
 
-from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import UNWELCOME, Finder
 from allotd.engine.fit.views import NO_RULES, Scan
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce import quotas
 from allotd.engine.work.draft import Draft
 from allotd.kernels import streak as kernel
 from allotd.kernels.accounts import uses_of

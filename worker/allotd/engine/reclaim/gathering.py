@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from allotd.engine.fit import quotas
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.reclaim.preemption import Eviction
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import search
 from allotd.kernels.rows import CPU, RANK
 from allotd.state.rules import traits
 from allotd.state.shapes import ONE
+from allotd.state.trial import Trial
 from allotd.state.work import Task, Work, one_of_each
 
 _ALL_AT_ONCE = 16  # up to so many tasks in all are simply placed again together
@@ -21,8 +22,8 @@ _SEARCH_STEPS = 1_000
 def gather(record: RoundRecord, finder: Finder, work: Work, tasks: list[Task], fences: int) -> Eviction | None:
     pool, room = finder.pool, finder.pool.room
     free = room.rows[pool.hosts.usable, CPU:].clip(0).sum(axis=0)
-    record.spend_scan()
-    if (pool.ask(tasks)[CPU:] > free).any() or not quotas.allows(finder, work, tasks, fences):
+    record.spend(steps.JUDGE_HOSTS, len(pool.hosts.by_id))
+    if (pool.ask(tasks)[CPU:] > free).any() or not quotas.allows(finder.reserved, work, tasks, fences):
         return None
     slots = _promising(finder, tasks)
     size = 2 * len(tasks) - 1
@@ -60,13 +61,14 @@ def _may_move(finder: Finder, task: Task) -> bool:
 def _place_again(
     record: RoundRecord, finder: Finder, tasks: list[Task], movable: list[Task], fences: int
 ) -> Eviction | None:
-    with Lifting(finder.pool) as trial:
+    with Trial(finder.pool) as trial:
         trial.lift(movable)
 
         def placed(moving: list[Task]) -> list[Place] | None:
-            homes = {task.id: trial.lifted[task][0] for task in moving}
+            homes = {task.id: trial.origins[task][0] for task in moving}
             found = search(finder, [*tasks, *moving], fences, homes=homes, steps=_SEARCH_STEPS + 4 * len(moving))
-            record.steps += found.steps + len(moving)
+            record.spend(steps.SEARCH, found.steps)
+            record.spend(steps.LIFT, len(moving))
             return found.places
 
         if not (places := placed(movable)):
@@ -74,16 +76,16 @@ def _place_again(
         moves = {
             task: place
             for task, place in zip(movable, places[len(tasks) :], strict=True)
-            if place != trial.lifted[task]
+            if place != trial.origins[task]
         }
-        trial.restore([task for task in movable if task not in moves])
+        trial.put_back([task for task in movable if task not in moves])
         for task in list(moves) if len(moves) <= _ALL_AT_ONCE else ():
             others = [other for other in moves if other is not task]
-            trial.restore([task])
+            trial.put_back([task])
             if fewer := placed(others):
                 places, moves = fewer, dict(zip(others, fewer[len(tasks) :], strict=True))
             else:
                 trial.lift([task])
         return Eviction(
-            [], places[: len(tasks)], {task: place for task, place in moves.items() if place != trial.lifted[task]}
+            [], places[: len(tasks)], {task: place for task, place in moves.items() if place != trial.origins[task]}
         )

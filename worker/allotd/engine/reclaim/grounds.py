@@ -11,14 +11,14 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.guarantees import Cover, anywhere, cover_of, is_sheltered
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.queue.turns import compare_ranks
 from allotd.engine.reclaim.victims import Victim
+from allotd.engine.reserve.enforce.guarantees import Cover, anywhere, cover_of, is_sheltered
 from allotd.kernels.rows import PLENTY, Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
+from allotd.state.trial import Trial
 from allotd.state.work import Task, Work, demand
 
 
@@ -82,7 +82,7 @@ class Grounds:
         cover = cover_of(self._work.group, self.amounts, self._unused, self.amounts if placed else None)
         return cover is not None and len(cover.exceeded) <= len(self.cover.exceeded)
 
-    def permit(self, trial: Lifting, lifted: Sequence[Victim], places: list[Place]) -> bool:
+    def permit(self, trial: Trial, lifted: Sequence[Victim], places: list[Place]) -> bool:
         """Whether it may evict just these, which are lifted, to take these places."""
         foreign = [victim for victim in lifted if (self._needs_cover if self.cover else self.is_foreign)(victim)]
         if not foreign:
@@ -105,17 +105,17 @@ class Grounds:
     def _needs_cover(self, victim: Victim) -> bool:
         return self.is_foreign(victim) and not (self._claim and victim.tasks[0].backfilled)
 
-    def _takes_too_much(self, trial: Lifting, foreign: list[Victim], short: set[str]) -> bool:
+    def _takes_too_much(self, trial: Trial, foreign: list[Victim], short: set[str]) -> bool:
         """A group may lose one victim that takes it below its guarantee, so some victim must be fit to be the last."""
         verdicts: dict[Group, bool] = {}
         for victim in foreign:
-            charges = self._charges([(task, trial.lifted[task][0]) for task in victim.tasks])
+            charges = self._charges([(task, trial.origins[task][0]) for task in victim.tasks])
             for node in self._guarantors(victim):
                 if not charges.keys().isdisjoint(node.guaranteed):
                     verdicts[node] = verdicts.get(node, False) or not is_sheltered(node, charges, short, gone=True)
         return not all(verdicts.values())
 
-    def _short(self, trial: Lifting, foreign: list[Victim], places: list[Place], charges: dict[str, int]) -> set[str]:
+    def _short(self, trial: Trial, foreign: list[Victim], places: list[Place], charges: dict[str, int]) -> set[str]:
         """The resources for which these places, or its ceilings, need the victims gone."""
         room, asked = self._pool.room, dict[int, Ints]()
         devices = {(slot, device) for slot, seat in places if seat for device in seat.gpus}
@@ -123,7 +123,7 @@ class Grounds:
             asked[slot] = asked.get(slot, 0) + room.ask(task.shape)
         back, short = {slot: total.copy() for slot, total in asked.items()}, set[str]()
         for task in (task for victim in foreign for task in victim.tasks):
-            slot, seat = trial.lifted[task]
+            slot, seat = trial.origins[task]
             if slot in back:
                 back[slot] += room.ask(task.shape)
                 short |= {"gpu"} if seat and any((slot, device) in devices for device in seat.gpus) else set()
@@ -132,7 +132,7 @@ class Grounds:
             short.update(name for name, column in room.columns.items() if lacking[column])
         for node, key, limit in self._work.group.ceilings:
             inside = [
-                (t, trial.lifted[t][0]) for victim in foreign if node in victim.group.lineage for t in victim.tasks
+                (t, trial.origins[t][0]) for victim in foreign if node in victim.group.lineage for t in victim.tasks
             ]
             if key in charges and node.used[key] + self._charges(inside).get(key, 0) + charges[key] > limit:
                 short.add(resource_of(key))

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim.grounds import Grounds
 from allotd.engine.reclaim.shortlist import Shortlist
@@ -11,8 +12,8 @@ from allotd.engine.reclaim.victims import Victim, covering, wear
 from allotd.engine.record import RoundRecord
 from allotd.engine.work.draft import Draft
 from allotd.kernels.compiler import bound
+from allotd.kernels.evictions import excesses
 from allotd.kernels.rows import CPU, PLENTY, SHUNNED, Floats, Ints
-from allotd.kernels.running import excesses
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
@@ -42,7 +43,7 @@ class VictimOffers:
         self._cache, self._work, self._grounds = cache, work, grounds
         if (key := grounds.key) not in cache.offered or cache.offered[key].shape != finder.running.table().slot.shape:
             cache.offered[key] = grounds.offered()
-            record.steps += 5 + len(finder.running) // 1_000
+            record.spend(steps.OFFER_VICTIMS, len(finder.running))
         self.offered = cache.offered[key]
         self._victims: dict[Work, Victim | None] = {}
         self._has_another_place: dict[Hashable, bool] = {}
@@ -50,7 +51,7 @@ class VictimOffers:
 
     def shortlist(self, free: Ints, ask: Ints, hosts: Mask) -> Shortlist:
         table = self._finder.running.table()
-        self._record.steps += 10 + (len(self._finder.running) + 5 * len(self._pool.hosts.by_id)) // 200
+        self._record.spend(steps.SHORTLIST, len(self._finder.running) + 5 * len(self._pool.hosts.by_id))
         offered = self.offered & (table.preemptible != 0)
         return Shortlist(self._finder, offered, free, ask, hosts, self._work.group.leaf, self._cache.excess)
 
@@ -59,7 +60,7 @@ class VictimOffers:
 
     def on_host(self, slot: int) -> list[Victim]:
         tasks, row_of = self._pool.hosts.by_slot[slot].tasks.values(), self._finder.running.row_of
-        self._record.steps += 1 + len(tasks) // 2
+        self._record.spend(steps.VICTIMS_ON_HOST, len(tasks))
         return self._of([task for task in tasks if task.terms.preemptible and self.offered[row_of[task]]])
 
     def covering_on(self, slot: int, victims: list[Victim], ask: Ints, copies: int) -> list[Victim] | None:
@@ -110,7 +111,8 @@ class VictimOffers:
             table.tasks_in_job[rows],
         )
         rows = rows[np.lexsort((*keys, table.priority[rows] - lowest, is_own))[:most]]
-        self._record.steps += 5 + len(running) // 500 + len(rows) // 2
+        self._record.spend(steps.ORDER_VICTIMS, len(running))
+        self._record.spend(steps.LIST_VICTIMS, len(rows))
         return self._of([running.tasks[row] for row in rows.tolist()])
 
     def _of(self, tasks: list[Task]) -> list[Victim]:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.guarantees import cover_of
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.reclaim import reprieve
 from allotd.engine.reclaim.grounds import Grounds
 from allotd.engine.reclaim.offers import RoundCache, VictimOffers
 from allotd.engine.reclaim.victims import Victim, size_of
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce.guarantees import cover_of
 from allotd.engine.search.find import find_within_quota
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.engine.work.draft import Draft
@@ -25,6 +25,7 @@ from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import FENCES, SPARE, Ints
 from allotd.state.labels import Mask
 from allotd.state.rules import traits
+from allotd.state.trial import Trial
 from allotd.state.work import Task, Work, count_shapes
 
 _LEAST_STEPS, _STEPS_PER_TASK, _STEPS_PER_RUNNING_TASK = 20_000, 30, 4
@@ -157,7 +158,7 @@ class Preemption:
         table, room = self._finder.running.table(), self._pool.room
         rows, free = np.flatnonzero(self._offers.offered & (table.preemptible != 0)), room.rows.copy()
         np.add.at(free, table.slot[rows], table.ask[rows])
-        self._record.steps += 5 + len(rows) // 200
+        self._record.spend(steps.ADD_UP_VICTIMS, len(rows))
         return all(
             copies_in(free, room.ask(task.shape), self._most(task)).sum() >= count for task, count in self._kinds()
         )
@@ -247,7 +248,7 @@ class Preemption:
         return None
 
     def _try(self, batches: Iterable[Batch], *, heeding_floors: bool = True) -> Eviction | None:
-        with Lifting(self._pool) as trial:
+        with Trial(self._pool) as trial:
             lifted, places, looked_at = list[Victim](), None, 0
             for victims, is_worth_a_look in batches:
                 if self._record.steps > self._last_step:
@@ -263,7 +264,7 @@ class Preemption:
             # A search under a ceiling on a label is not exact for unlike tasks, so it may miss these very places.
             if len(lifted) > _MOST_COMBINED or (len(lifted) > 1 and self._work.group.labelled_ceilings):
                 reprieve.around_places(self._pool, trial, lifted, self._tasks, places, self._grounds)
-                self._record.steps += len(self._tasks) + looked_at
+                self._record.spend(steps.LIFT, len(self._tasks) + looked_at)
             if (len(self._tasks) <= EXACT_TASKS and len(lifted) <= 8 * _MOST_COMBINED) or len(lifted) <= _MOST_COMBINED:
                 places = reprieve.by_searching(trial, lifted, places, self._find, self._has_rules)
             if lifted and self._grounds.permit(trial, lifted, places):
@@ -271,21 +272,22 @@ class Preemption:
         self._met_a_floor = True
         return None
 
-    def _lift(self, trial: Lifting, victim: Victim, heeding_floors: bool) -> Victim | None:
+    def _lift(self, trial: Trial, victim: Victim, heeding_floors: bool) -> Victim | None:
         if victim.tasks[0].slot < 0:
             return None
         if heeding_floors and not self._grounds.may_take(victim):
             self._met_a_floor = True
             return None
         trial.lift(victim.tasks)
-        self._record.steps += len(victim.tasks)
+        self._record.spend(steps.LIFT, len(victim.tasks))
         return victim
 
     def _find(self, lifted: list[Victim]) -> list[Place] | None:
         if not self._grounds.is_covered(lifted):
             return None
         found = find_within_quota(self._finder, self._work, self._tasks, self._fences)
-        self._record.steps += 1 + (found.steps if found else 0)
+        self._record.spend(steps.LOOK_AFTER_LIFTING)
+        self._record.spend(steps.SEARCH, found.steps if found else 0)
         self.gave_up = bool(found and not (found.places or found.proven))
         return found.places if found else None
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 
 from allotd.engine.fit.finder import Place
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.reclaim.grounds import Grounds
 from allotd.engine.reclaim.victims import Victim
 from allotd.kernels.rows import CPU
 from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders, rules_of, traits
+from allotd.state.trial import Trial
 from allotd.state.work import Task, one_of_each
 
 Find = Callable[[list[Victim]], list[Place] | None]  # given the victims that are lifted
 
 
-def by_searching(trial: Lifting, lifted: list[Victim], places: list[Place], find: Find, has_rules: bool) -> list[Place]:
+def by_searching(trial: Trial, lifted: list[Victim], places: list[Place], find: Find, has_rules: bool) -> list[Place]:
     """Shortens `lifted`, and returns the places that remain. Many are tried at once, and then by halves."""
     again = True
     while again:
@@ -27,7 +27,7 @@ def by_searching(trial: Lifting, lifted: list[Victim], places: list[Place], find
                 [task for victim in batch for task in victim.tasks],
             )
             if rest:
-                trial.restore(tasks)
+                trial.put_back(tasks)
                 if found := find(rest):
                     lifted[:], places, again = rest, found, has_rules  # under a rule, that may make another needless
                     continue
@@ -38,7 +38,7 @@ def by_searching(trial: Lifting, lifted: list[Victim], places: list[Place], find
 
 
 def around_places(
-    pool: Pool, trial: Lifting, lifted: list[Victim], tasks: list[Task], places: list[Place], grounds: Grounds
+    pool: Pool, trial: Trial, lifted: list[Victim], tasks: list[Task], places: list[Place], grounds: Grounds
 ) -> None:
     """Shortens `lifted` to those that these very places need gone. It takes no search, however large the job."""
     for task, place in zip(tasks, places, strict=True):
@@ -49,7 +49,7 @@ def around_places(
     ]
     conflicts = _Conflicts(pool, tasks, used)
     for victim in reversed(lifted):
-        trial.restore(victim.tasks)
+        trial.put_back(victim.tasks)
         if (
             any(task.slot in used and _overfills(pool, task) for task in victim.tasks)
             or any(node.used[key] > limit and node in victim.group.lineage for node, key, limit in ceilings)

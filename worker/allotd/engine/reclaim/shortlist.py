@@ -12,8 +12,8 @@ import numpy as np
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim.victims import Victim, size_of
 from allotd.kernels.compiler import bound
+from allotd.kernels.evictions import EvictionCosts, estimate
 from allotd.kernels.rows import PLENTY, RANK, Floats, Ints
-from allotd.kernels.running import EvictionCosts, estimate
 from allotd.state.labels import Mask
 
 _Entry = tuple[int, float, int, int, int, int]  # priority, size, attempts, how early it started, rank, slot

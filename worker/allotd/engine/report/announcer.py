@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from itertools import chain
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line, order
@@ -89,7 +90,7 @@ class Announcer:
                         and not work.running
                     ):
                         self._tell(work, own, own.reason)
-                self._record.steps += len(lines) if few else FRONT_OF_LINE // 10
+                self._record.spend(steps.ANNOUNCE_LINES if few else steps.ANNOUNCE_FRONT, len(lines))
             for line in lines:
                 backlog.note_announced(line, None if spent else line.reason)
 
@@ -110,14 +111,14 @@ class Announcer:
     def _explain(self, work: Work, line: Line, reason: WaitReason) -> Details:
         self._record.working_on = work.id
         if not self._details:
-            self._finder.reserved.choose_kept()  # the last choice was made for a pass, and the round may have had none
+            self._finder.pool.begin_stage()  # the last choice was made for a pass, and the round may have had none
         key: Hashable = (line, reason) if isinstance(work, Task) else work
         if isinstance(work, Task) and reason == "INSUFFICIENT_RESOURCES" and self._is_plain(work):
             key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
         if key not in self._details:
             self._details[key] = found = details(self._finder, work, reason)
             if found.hosts:
-                self._record.spend_scan()
+                self._record.spend(steps.JUDGE_HOSTS, len(self._record.pool.hosts.by_id))
         return self._details[key]
 
     def _is_plain(self, task: Task) -> bool:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.fit.glance import glance
 from allotd.engine.queue.backlog import ANY_HOST
+from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find, find_within_quota
 from allotd.kernels.fit.scan import BLOCKED, fitting

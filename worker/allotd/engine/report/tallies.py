@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.engine.constraints import Block
-from allotd.engine.fit import quotas, rules
+from allotd.engine.fit import rules
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
+from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search.find import find
 from allotd.kernels import rows as layout
 from allotd.kernels.fit.scan import BLOCKED
@@ -79,7 +80,7 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
 
 def _held_for(finder: Finder, work: Work, tasks: list[Task]) -> str | None:
     reserved = finder.reserved
-    if quotas.is_withheld(finder, tasks, HELD):
+    if quotas.is_withheld(finder.reserved, tasks, HELD):
         return "what is left of the quota is held for work that has waited longer"
     if reserved.unused and not reserved.rights(tasks).passes_kept:
         others = find(finder, work, tasks, ALL_FENCES & ~KEPT).places

@@ -1,1 +1,1 @@
-"""Decides which waiting work gets a hold, and on what."""
+"""Room that is free, but not for all work: holds, guarantees and spares."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.fit.reserved import RESERVED
+from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search.emptied import emptied
 from allotd.engine.search.offers import TIGHT, HostOrder
 from allotd.engine.search.problem import LOOKS_PER_STEP, SEARCH_STEPS, Problem

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from allotd.engine.fit import quotas
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.glance import glance
 from allotd.engine.fit.rules import opens_a_domain
+from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import Outcome, search
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
 from allotd.state.work import Task, Work
@@ -26,7 +26,7 @@ def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES
 
 def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome | None:
     """None if quotas keep it out."""
-    if not quotas.allows(finder, work, tasks, fences):
+    if not quotas.allows(finder.reserved, work, tasks, fences):
         return None
     is_worth_a_glance = len(tasks) > 1 or finder.pool.holds.on_slot
     if is_worth_a_glance and (seen := glance(finder, tasks, fences)) and not seen.has_unheld_room:

@@ -2,6 +2,7 @@
 
 from heapq import heappop, heappush
 
+from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.announcer import Announcer
@@ -64,7 +65,7 @@ class Attempts:
             self._end_at_limit(attempt[0], read_until)
         while not record.spent and (work := self._pauses.first_due(pool.time)):
             record.apply(Resume(work.id))
-            record.steps += 1
+            record.spend(steps.RESUME)
             self._backlog.add(work)
         self.follow_dependencies()
         while self._doomed and not record.spent:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.timers import Timers
@@ -37,7 +38,7 @@ class HostWatch:
         self._record.apply(change)
         host = hosts.by_id[id]
         if hosts.version != version:
-            self._record.steps += 3 + len(host.tasks)
+            self._record.spend(steps.HOST, len(host.tasks))
             self._watch(host)
             self.note_change(host)
         elif host.expires is not None and (expired is None or host.expires < expired):

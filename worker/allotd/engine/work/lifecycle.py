@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Raw
 
+from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.tallies import Details
@@ -42,7 +43,7 @@ class Lifecycle:
             self._backlog.note_changed()  # work can be evicted only once it has started
         for job in jobs:
             pieces = list(job_hosts(pool, job))
-            record.steps += len(job.members) // 20
+            record.spend(steps.LIST_JOB, len(job.members))
             for hosts in pieces:
                 emit(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, hosts is not pieces[-1]))
 

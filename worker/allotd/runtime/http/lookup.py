@@ -5,9 +5,9 @@ from msgspec import Struct
 from allotd.analysis.explain import Explanation, explain
 from allotd.analysis.obstacles import Obstacle, obstacles
 from allotd.analysis.status import in_plain_units, probation_ends, resource_order
-from allotd.engine.fit import kept
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
+from allotd.engine.reserve.enforce import kept
 from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.fit.guarantees import Unused, unused_guarantees
+from allotd.engine.reserve.enforce.guarantees import Unused, unused_guarantees
 from allotd.kernels import kept as kernel
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import CPU, HELD, PLENTY, Ints

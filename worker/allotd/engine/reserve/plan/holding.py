@@ -9,12 +9,12 @@ from operator import attrgetter
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.proposal import Proposal, most_held_hosts, propose
+from allotd.engine.reserve.plan.proposal import Proposal, most_held_hosts, propose
 from allotd.engine.search import could_ever_fit
 from allotd.engine.timers import Timers, next_tick, ticked
 from allotd.engine.work.lifecycle import Lifecycle
@@ -23,6 +23,7 @@ from allotd.kernels.queue.sift import Patience, ripe_for_a_hold
 from allotd.kernels.rows import CPU, Ints
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
+from allotd.state.trial import as_waiting
 from allotd.state.usage import DAY
 from allotd.state.work import Task, Work, after, demand, one_of_each
 
@@ -45,7 +46,8 @@ class Holding:
         self._is_due = ticked(last_round, pool.time, self._tick())
         if not (self._is_due and pool.holds.claims):
             return
-        self._finder.reserved.choose_kept()
+        self._finder.pool.begin_stage()
+        _ = self._finder.reserved.kept  # before any trial
         claims = list(pool.holds.claims.values())
         self._planned_at = {id: at for id, at in self._planned_at.items() if id in pool.holds.claims}
         first = int(pool.time // self._tick()) % len(claims)  # so that all are reached if steps run out
@@ -86,7 +88,8 @@ class Holding:
         """Returns whether any hold began."""
         holds, passed = self._pool.holds, set[Group]()
         version, hosts_are_free = holds.version, self._may_hold_hosts()
-        self._finder.reserved.choose_kept()
+        self._finder.pool.begin_stage()
+        _ = self._finder.reserved.kept  # before any trial
         first = self._backlog.first_group()
         for line, by_age in self._in_order(rows, first):
             if self._record.spent:
@@ -136,7 +139,7 @@ class Holding:
         if line.hopeless != circumstances:
             with as_waiting(pool, work) as tasks:
                 found = could_ever_fit(self._finder, tasks)
-            self._record.steps += found.steps
+            self._record.spend(steps.SEARCH, found.steps)
             # A rule's verdict may change with its members, so only one on room alone is kept.
             is_lasting = not (found.places or any(task.shape.rules for task in tasks))
             self._backlog.note_hopeless(line, circumstances if is_lasting else None)

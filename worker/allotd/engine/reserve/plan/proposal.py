@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import Amounts, anywhere
-from allotd.engine.fit.lifting import as_waiting
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.forecast import Forecast, HostPlan
+from allotd.engine.reserve.enforce.guarantees import Amounts, anywhere
+from allotd.engine.reserve.plan.forecast import Forecast, HostPlan
 from allotd.state.changes import Hold
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
+from allotd.state.trial import as_waiting
 from allotd.state.work import Work, demand
 
 _QuotaTimes = dict[tuple[Group, str], float]  # when each ceiling will have room for it; 0 if it has now

@@ -2,8 +2,8 @@
 
 import math
 
-from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import anywhere
+from allotd.engine.reserve.enforce.guarantees import anywhere
+from allotd.engine.reserve.enforce.reserved import Reserved
 from allotd.kernels.rows import ALL_FENCES, KEPT
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import plain
@@ -31,16 +31,16 @@ def is_too_small(work: Work, amounts: dict[str, int]) -> bool:
     return is_too_long(work) or any(amounts.get(key, 0) > limit for _, key, limit in work.group.ceilings)
 
 
-def allows(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> bool:
+def allows(reserved: Reserved, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> bool:
     """A task that only moves needs no more quota. Ceilings on a label are the finder's to keep, host by host."""
-    pool = finder.pool
+    pool = reserved.pool
     if work.running:
         return True
     if not pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)) or (
         work.terms.time_limit and is_too_long(work)
     ):
         return False
-    return not ((pool.holds.on_quota or finder.reserved.unused) and is_withheld(finder, tasks, fences))
+    return not ((pool.holds.on_quota or reserved.unused) and is_withheld(reserved, tasks, fences))
 
 
 def shared_ceilings(pool: Pool, group: Group) -> list[tuple[Group, str, int]]:
@@ -48,9 +48,9 @@ def shared_ceilings(pool: Pool, group: Group) -> list[tuple[Group, str, int]]:
     return [ceiling for ceiling in group.ceilings if ceiling[0].children or ceiling[0].path in pool.holds.on_quota]
 
 
-def is_withheld(finder: Finder, tasks: list[Task], fences: int) -> bool:
+def is_withheld(reserved: Reserved, tasks: list[Task], fences: int) -> bool:
     """Whether what is left under a ceiling, or in the pool as a whole, is held or guaranteed to others."""
-    reserved, shared = finder.reserved, shared_ceilings(finder.pool, tasks[0].group)
+    shared = shared_ceilings(reserved.pool, tasks[0].group)
     if not (shared or reserved.shelters):
         return False
     rights, amounts = reserved.rights(tasks), demand(tasks)

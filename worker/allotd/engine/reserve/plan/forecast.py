@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.guarantees import kept_inside
-from allotd.engine.fit.lifting import Lifting
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce.guarantees import kept_inside
 from allotd.engine.search.find import find_beside_guarantees
 from allotd.kernels.compiler import bound
 from allotd.kernels.copies import copies_in
+from allotd.kernels.forecast import sweep
 from allotd.kernels.rows import COUNT, CPU, DEVICE, FENCES, GPU, HELD, KEPT, RANK, SPARE, TASKS, Floats, Ints
-from allotd.kernels.running import NO_HOST, sweep
+from allotd.kernels.running import NO_HOST
 from allotd.messages.commands import Amounts
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.rules import binds_outsiders
+from allotd.state.trial import Trial
 from allotd.state.work import Task, Work, count_shapes
 
 # A task with no limit is taken to end after all that have one. Those on hosts that are held already end first, so that
@@ -48,7 +50,7 @@ class Forecast:
             running[[finder.running.row_of[task] for task in tasks]] = False
         (rows,) = running.nonzero()
         self._order = rows[np.lexsort((-table.started[rows], self._ends[rows]))]
-        record.steps += 5 + (len(rows) + len(self._pool.hosts.by_id)) // 100
+        record.spend(steps.FORECAST, len(rows) + len(self._pool.hosts.by_id))
 
     # Quota
 
@@ -104,7 +106,7 @@ class Forecast:
             most, room, ask = open_to_it * count, free.copy(), pool.room.ask(shape)
             leaving = bound(sweep, self._table, order, ends, leaving, room, ask, most, count, ready)()
             open_to_some |= open_to_it
-            self._record.steps += len(order) // 1_000
+            self._record.spend(steps.SWEEP, len(order))
             if leaving < 0:
                 return None
         if len(kinds) == 1 and self._is_a_matter_of_amounts():
@@ -134,13 +136,14 @@ class Forecast:
         matters = np.ones(len(order), np.bool_) if has_rules else open_to_some[self._table.slot[order]]
         lifted, finder.reserved.planning = 0, True
         try:
-            with Lifting(pool) as trial:
+            with Trial(pool) as trial:
                 while True:
                     trial.lift(
                         finder.running.tasks[row] for row in order[lifted:leaving][matters[lifted:leaving]].tolist()
                     )
                     found = find_beside_guarantees(finder, self._work, self._tasks)
-                    self._record.steps += found.steps + leaving - lifted
+                    self._record.spend(steps.SEARCH, found.steps)
+                    self._record.spend(steps.LIFT, leaving - lifted)
                     if found.places:
                         needs = self._needs([slot for slot, _ in found.places])
                         break

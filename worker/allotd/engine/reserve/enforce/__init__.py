@@ -1,0 +1,1 @@
+"""Keeps other work out of what is held, kept for guarantees, spare or over a ceiling."""

@@ -1,0 +1,1 @@
+"""Decides which waiting work gets a hold, and on what."""
