@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from allotd.kernels.interpreting import interpretable, must_interpret
 
@@ -77,3 +78,8 @@ def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...
 def inlined(function: Function) -> Function:
     """A helper that only kernels call. Numba copies it in, which spares counting references to its arrays."""
     return cast(Function, interpretable(numba.njit(function, inline="always", error_model="numpy")))
+
+
+def also_in_kernels(function: Function) -> Function:
+    """A small function that stays plain Python for Python's calls, and that Numba copies into kernels."""
+    return cast(Function, register_jitable(inline="always", error_model="numpy")(function))

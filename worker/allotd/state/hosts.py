@@ -15,7 +15,7 @@ from msgspec import Struct
 from allotd.kernels.rows import GPU, RANK, Ints
 from allotd.messages.codes import HostState
 from allotd.messages.commands import Machine
-from allotd.state.labels import LabelColumn, Mask
+from allotd.state.labels import LabelColumn, Labels, Mask
 from allotd.state.room import Room
 from allotd.state.work import Task
 
@@ -85,7 +85,7 @@ class HostTable:
         self.usable = self.present.copy()
         self.provisioning = self.present.copy()
         self.price: Ints = np.zeros(_LEAST_SLOTS, np.int64)  # `cost`, in thousandths
-        self.labels: dict[str, LabelColumn] = {}
+        self.labels = Labels(_LEAST_SLOTS)
         self.reservations = LabelColumn(_LEAST_SLOTS)
         self.tainted: dict[str, set[int]] = {}
         self.draining: set[int] = set()
@@ -135,7 +135,7 @@ class HostTable:
     def remove(self, host: Host) -> None:
         self._leave(host)
         self.describe(host, _NOTHING)
-        self._set_label(host.slot, "host", None)
+        self.labels.set(host.slot, "host", None)
         self._unrank(host)
         self.present[host.slot] = False
         self._vacant.append(host.slot)
@@ -186,9 +186,9 @@ class HostTable:
         if machine.cost != host.machine.cost:
             self._unrank(host)
         for name, _ in host.machine.labels:
-            self._set_label(host.slot, name, None)
+            self.labels.set(host.slot, name, None)
         for name, value in (*machine.labels, ("host", host.id)):
-            self._set_label(host.slot, name, value)
+            self.labels.set(host.slot, name, value)
         host.machine, self.price[host.slot] = machine, machine.cost
         self.room.describe(host.slot, machine, host.bad_gpus)
 
@@ -223,12 +223,6 @@ class HostTable:
                     if not self.listing[name]:
                         del self.totals[name], self.listing[name]
 
-    def _set_label(self, slot: int, name: str, value: str | None) -> None:
-        column = self.labels[name] = self.label(name)
-        column.set(slot, value)
-        if not column.code_of:
-            del self.labels[name]
-
     def _column(self, array: Ints, resource: str) -> Ints:
         column = self.room.columns.get(resource)
         amounts = np.zeros(self.slots, np.int64) if column is None else array[:, column]
@@ -239,6 +233,6 @@ class HostTable:
         more = (0, slots - self.slots)
         self.present, self.usable = np.pad(self.present, more), np.pad(self.usable, more)
         self.provisioning, self.price = np.pad(self.provisioning, more), np.pad(self.price, more)
-        for column in (self.reservations, *self.labels.values()):
-            column.grow(slots)
+        self.reservations.grow(slots)
+        self.labels.grow(slots)
         self.room.grow(slots)

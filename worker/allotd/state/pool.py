@@ -24,7 +24,7 @@ from allotd.state.hosts import HostTable
 from allotd.state.labelled import LabelledKeys
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
-from allotd.state.rules import RuleBook
+from allotd.state.rule_book import RuleBook
 from allotd.state.shapes import Shapes
 from allotd.state.usage import Seconds
 from allotd.state.work import Job, Task, Work, count_shapes
@@ -118,8 +118,7 @@ class Pool:
         pool = copy(self)
         pool.hosts, pool.room = copy(self.hosts), self.room.copy()
         pool.hosts.room = pool.room
-        pool.rules, pool.holds = RuleBook(pool.hosts), self.holds.on(pool.hosts)
-        pool.rules.members, pool.rules.exclusive = self.rules.members, self.rules.exclusive
+        pool.rules, pool.holds = self.rules.on(pool.hosts), self.holds.on(pool.hosts)
         return pool
 
     # Rounds

@@ -104,6 +104,7 @@ class Task(Struct, eq=False, gc=False):
     pause: float = 0.0
     delay: float = 0.0
     fingerprint: int = 0  # kept only once it has been updated
+    rule_set: int = 0  # see state/rule_book.py
 
     @property
     def running(self) -> bool:

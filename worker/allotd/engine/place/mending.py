@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from allotd.engine.fit.finder import Finder
 from allotd.kernels.fit.rules import headroom
+from allotd.messages.commands import Rule
 from allotd.state.labels import ABSENT
 from allotd.state.rules import RuleKey, rules_of, traits
 from allotd.state.work import Task
@@ -12,37 +13,62 @@ from allotd.state.work import Task
 
 def must_move(finder: Finder, kept: Sequence[Task]) -> list[Task]:
     """As few of these running tasks as will mend their rules. Those that mend most go first, and then the last."""
-    hosts, surplus = finder.pool.hosts, dict[RuleKey, Counter[int]]()
-    domains: dict[Task, list[tuple[RuleKey, int]]] = {}
+    hosts = finder.pool.hosts
+    surplus: dict[RuleKey, Counter[int]] = {}
+    domains_of: dict[Task, list[tuple[RuleKey, int]]] = {}  # the task's domain under each rule that may be broken
     for task in reversed(kept):
         for key, rule in rules_of(task).items():
-            if not rule.soft and (traits(rule).counts_waiting or traits(rule).order_matters):
-                surplus[key] = surplus[key] if key in surplus else _surplus(finder, task, key)
-                domains.setdefault(task, []).append((key, hosts.label(key.level).codes.item(task.slot)))
+            if not _shrinking_can_break(rule):
+                continue
+            if key not in surplus:
+                surplus[key] = _surplus(finder, task, key)
+            code = hosts.label(key.level).codes.item(task.slot)
+            domains_of.setdefault(task, []).append((key, code))
+
     movers = []
-    for mends in range(max(map(len, domains.values()), default=0), 0, -1):
-        for task, own in list(domains.items()):
-            if sum(surplus[key][code] > 0 for key, code in own) >= mends:
-                movers.append(task)
-                for key, code in domains.pop(task):
-                    surplus[key][code] -= 1
+    most_rules = max(map(len, domains_of.values()), default=0)
+    for wanted in range(most_rules, 0, -1):
+        for task, domains in list(domains_of.items()):
+            rules_mended = sum(surplus[key][code] > 0 for key, code in domains)
+            if rules_mended < wanted:
+                continue
+            movers.append(task)
+            del domains_of[task]
+            for key, code in domains:
+                surplus[key][code] -= 1
     return movers
 
 
+def _shrinking_can_break(rule: Rule) -> bool:
+    kind = traits(rule)
+    return not rule.soft and (kind.counts_waiting or kind.order_matters)
+
+
 def _surplus(finder: Finder, task: Task, key: RuleKey) -> Counter[int]:
-    """How many must leave each domain, if they go to the emptiest."""
-    members, measure = finder.pool.rules.members[key], traits(key).measure
-    cap, counts, surplus = members.cap(rules_of(task)[key]), Counter(members.placed), Counter[int]()
-    usable = set(finder.pool.hosts.label(key.level).codes[finder.filter(task).usable].tolist()) - {ABSENT}
-    sizes = Counter(counts[code] for code in usable)  # how many usable domains have so many members
-    # Ties go by the domain's name, since codes must not order anything.
-    names = finder.pool.hosts.label(key.level).values
-    for size in range(max(counts.values(), default=0), 0, -1):
-        for code in sorted((code for code in counts if counts[code] == size), key=names.__getitem__):
-            emptiest = min(+sizes, default=size)
-            if headroom(measure, cap, size, emptiest) >= 0 or headroom(measure, cap, emptiest, emptiest) < 1:
+    """How many members must leave each domain, if they go one at a time from the fullest to the emptiest."""
+    members = finder.pool.rules.members[key]
+    measure = traits(key).measure
+    cap = members.cap(rules_of(task)[key])
+    column = finder.pool.hosts.label(key.level)
+    usable = set(column.codes[finder.filter(task).usable].tolist()) - {ABSENT}
+    size_of = dict(members.placed.items())
+    usable_by_size = Counter(size_of.get(code, 0) for code in usable)
+
+    surplus: Counter[int] = Counter()
+    for size in range(max(size_of.values(), default=0), 0, -1):
+        fullest = [code for code in size_of if size_of[code] == size]
+        fullest.sort(key=column.values.__getitem__)  # by name, since codes must not order anything
+        for code in fullest:
+            emptiest = min((other for other, domains in usable_by_size.items() if domains > 0), default=size)
+            rule_holds = headroom(measure, cap, size, emptiest) >= 0
+            emptiest_has_room = headroom(measure, cap, emptiest, emptiest) >= 1
+            if rule_holds or not emptiest_has_room:
                 return surplus
-            counts[code], surplus[code] = size - 1, surplus[code] + 1
-            sizes.update({emptiest: -1, emptiest + 1: 1})
-            sizes.update({size: -1, size - 1: 1} if code in usable else {})
+            surplus[code] += 1
+            size_of[code] -= 1
+            usable_by_size[emptiest] -= 1
+            usable_by_size[emptiest + 1] += 1
+            if code in usable:
+                usable_by_size[size] -= 1
+                usable_by_size[size - 1] += 1
     return surplus

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from allotd.kernels.rows import FENCES, RANK, SPARE
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
-from allotd.state.rules import Members, RuleBook, rule_key
 from allotd.state.work import Task
 
 
@@ -16,7 +15,5 @@ def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     room.rows[:, RANK], room.rows[:, FENCES] = real.room.rows[:, RANK], real.room.rows[:, FENCES] & SPARE
     room.ports_taken = {}
     pool.holds = Holds(pool.hosts)
-    pool.rules = RuleBook(pool.hosts)
-    for key in {rule_key(task, rule) for task in tasks for rule in task.shape.rules}:
-        pool.rules.members[key] = Members(real.rules.members[key].live, {})
+    pool.rules = real.rules.emptied(pool.hosts, tasks)
     return pool

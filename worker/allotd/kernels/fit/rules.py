@@ -6,9 +6,9 @@ its measure and its cap.
 
 from typing import NamedTuple
 
-from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.compiler import also_in_kernels, inlined, lean_kernel
 from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.rows import TASKS, Ints
+from allotd.kernels.rows import Ints
 
 # The baseline is nothing, the members in all domains, the members in the emptiest, or the tasks in this one.
 CAP_ALONE, ALL_MEMBERS, EMPTIEST, ALL_TASKS = range(4)
@@ -16,14 +16,23 @@ UNLIMITED = 1 << 40
 MOST_MISSES = 1000  # for one rule
 
 # A rule's terms. It has so many DOMAINS, OPEN of which count for EMPTIEST, and AT_BASELINE of those are the emptiest.
-MEASURE, HARD, PREFERS_EMPTIER, MISS_COST, DOMAINS, OPEN, CAP, BASELINE, AT_BASELINE, TERMS = range(10)
-MEMBERS, RUNNING, IS_OPEN, COUNTS = range(4)
+MEASURE, HARD, PREFERS_EMPTIER, MISS_COST, DOMAINS, OPEN, CAP, BASELINE, AT_BASELINE = range(9)
+# Only kernels/fit/rule_tables.py reads these: the row of its label, and how many domains were loaded with members.
+LABEL, LOADED, TERMS = range(9, 12)
+# A rule's counts, by domain; and last a list of the domains that were loaded with members.
+MEMBERS, RUNNING, IS_OPEN, LOADED_DOMAIN, COUNTS = range(5)
 
 
 class RuleTable(NamedTuple):
     terms: Ints  # by rule
     domains: Ints  # by rule and slot; 0 where a host lacks the label
     counts: Ints  # by rule, then MEMBERS, RUNNING or IS_OPEN, then domain
+
+
+@also_in_kernels
+def cap_of(keeps_minority: int, most: int, live: int) -> int:
+    """A rule's cap, given its `max` and how many members run or wait."""
+    return max(1, (live - 1) // 2) if keeps_minority else most
 
 
 @lean_kernel
@@ -73,37 +82,11 @@ def judge_domains(terms: Ints, counts: Ints, rule: int, costs: Ints, headrooms: 
 
 
 @lean_kernel
-def load(terms: Ints, domains: Ints, counts: Ints, rows: Ints, before: Ints, members: Ints) -> None:
-    """Puts one list of members in the place of another, at a cost that the lists' lengths bound.
-
-    For each rule a list has its cap, how many domains have members, their codes, and their counts.
-    """
-    old = new = 0
-    for rule in range(len(terms)):
-        for index in range(before[old + 1]):
-            counts[rule, MEMBERS, before[old + 2 + index]] = 0
-        listed, total, least, at_least, unlisted = members[new + 1], 0, UNLIMITED, 0, terms[rule, OPEN]
-        for index in range(new + 2, new + 2 + listed):
-            count = counts[rule, MEMBERS, members[index]] = members[index + listed]
-            total += count
-            if counts[rule, IS_OPEN, members[index]]:
-                at_least = 1 if count < least else at_least + (count == least)
-                least, unlisted = min(least, count), unlisted - 1
-        if unlisted or not at_least:
-            least, at_least = 0, unlisted
-        terms[rule, CAP], terms[rule, AT_BASELINE] = members[new], at_least
-        terms[rule, BASELINE] = least if terms[rule, MEASURE] == EMPTIEST else total
-        if terms[rule, MEASURE] == ALL_TASKS:
-            for domain in range(terms[rule, DOMAINS]):
-                counts[rule, RUNNING, domain] = 0
-            for slot in range(len(rows)):
-                counts[rule, RUNNING, domains[rule, slot]] += rows[slot, TASKS]
-        old, new = old + 2 + 2 * before[old + 1], new + 2 + 2 * listed
-
-
-@lean_kernel
 def count_member(terms: Ints, domains: Ints, counts: Ints, slot: int, step: int) -> int:
-    """Enters a member, or with a `step` of -1 wipes its count only. Returns the last rule that got looser, or -1."""
+    """Enter a member in a loaded table, but not in the books. Returns the last rule that got looser, or -1.
+
+    A `step` of -1 takes back only the member's count, so the table must then be loaded again.
+    """
     loosened = -1
     for rule in range(len(terms)):
         domain = domains[rule, slot]
@@ -113,12 +96,21 @@ def count_member(terms: Ints, domains: Ints, counts: Ints, slot: int, step: int)
             continue
         if terms[rule, MEASURE] != EMPTIEST:
             terms[rule, BASELINE] += 1
-        elif counts[rule, MEMBERS, domain] == terms[rule, BASELINE] + 1:
-            terms[rule, AT_BASELINE] -= 1
-            if terms[rule, AT_BASELINE] == 0:
-                loosened = rule
-                terms[rule, BASELINE] += 1
-                for other in range(terms[rule, DOMAINS]):
-                    is_emptiest = counts[rule, MEMBERS, other] == terms[rule, BASELINE]
-                    terms[rule, AT_BASELINE] += counts[rule, IS_OPEN, other] * is_emptiest
+            continue
+        was_emptiest = counts[rule, MEMBERS, domain] == terms[rule, BASELINE] + 1
+        if not was_emptiest:
+            continue
+        terms[rule, AT_BASELINE] -= 1
+        if terms[rule, AT_BASELINE] == 0:
+            _raise_baseline(terms, counts, rule)
+            loosened = rule
     return loosened
+
+
+@inlined
+def _raise_baseline(terms: Ints, counts: Ints, rule: int) -> None:
+    """The last of a balance's emptiest domains has gained a member."""
+    terms[rule, BASELINE] += 1
+    for domain in range(terms[rule, DOMAINS]):
+        is_emptiest = counts[rule, MEMBERS, domain] == terms[rule, BASELINE]
+        terms[rule, AT_BASELINE] += counts[rule, IS_OPEN, domain] * is_emptiest

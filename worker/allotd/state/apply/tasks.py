@@ -37,7 +37,7 @@ def enter(pool: Pool, task: Task) -> None:
     task.group.live += 1
     _wait(pool, task)
     if task.shape.rules:
-        pool.rules.enrol(task, 1)
+        [task.rule_set] = pool.rules.enrol([task])
 
 
 def assign(pool: Pool, change: Assign) -> None:
@@ -137,7 +137,7 @@ def end(pool: Pool, task: Task, ending: Ending) -> None:
     del pool.tasks[task.id]
     list_as_ended(pool, task, ending)
     if task.shape.rules:
-        pool.rules.enrol(task, -1)
+        pool.rules.withdraw([task.rule_set])
     if job := task.job:
         _leave_gang(pool, job, task)
         del job.members[task.id]
