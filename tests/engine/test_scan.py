@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from allotd.engine.fit import views
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import recency, scan
@@ -27,7 +26,6 @@ def request(draw):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_view_answers_as_a_look_at_every_host_does(seed, monkeypatch):
     monkeypatch.setattr(recency, "_LEAST_SLACK", 64)
-    monkeypatch.setattr(views, "_BLOCKS_WASTED", [5, 500, 10**9][seed])
     draw, pool = random.Random(seed), Pool()
     for number in range(1_500):
         resources = (

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.fit import finder
+from allotd.engine.fit import views
 from allotd.engine.place import streak
 from allotd.engine.work.draft import Draft
 from allotd.journal.snapshot import digest
@@ -58,17 +58,17 @@ def test_streaks_change_no_decision(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("setup", "cache_bytes", "least_share"),
+    ("setup", "most_filters", "least_share"),
     [
-        ([], 96 << 20, 0.9),
-        ([kit.quota("idle", guaranteed={"cpu": 300})], 96 << 20, 0.7),
-        ([kit.quota("g1", max={"cpu[zone=z0]": 20})], 96 << 20, 0.85),
-        ([], 1 << 20, 0.001),
+        ([], 4_096, 0.9),
+        ([kit.quota("idle", guaranteed={"cpu": 300})], 4_096, 0.7),
+        ([kit.quota("g1", max={"cpu[zone=z0]": 20})], 4_096, 0.85),
+        ([], 4, 0),
     ],
     ids=["by default", "beside an unused guarantee", "beside a ceiling on a label", "when the caches overflow"],
 )
-def test_everyday_work_is_placed_in_streaks(setup, cache_bytes, least_share, monkeypatch):
-    monkeypatch.setattr(finder, "_CACHE_BYTES", cache_bytes)
+def test_everyday_work_is_placed_in_streaks(setup, most_filters, least_share, monkeypatch):
+    monkeypatch.setattr(views, "_MOST_FILTERS", most_filters)
     twins, load = Twins(monkeypatch), workload.everyday(workload.generate(120))
     twins.round([*load.hosts, *load.quotas, *setup], 0)
     tasks = load.fill[:1_200]

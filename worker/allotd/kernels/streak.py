@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from allotd.kernels import accounts as books
 from allotd.kernels.accounts import AccountTable, Uses, admits
-from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.best import BLOCKS_SCANNED, Query, best_host
+from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.fit.best import HostIndex, find_host
 from allotd.kernels.fit.rules import RuleTable
 from allotd.kernels.fit.score import choose_cells, choose_devices
-from allotd.kernels.fit.tables import ONE, Tables
+from allotd.kernels.fit.tables import ONE
 from allotd.kernels.queue.sift import NO_LINE
 from allotd.kernels.queue.turns import NOBODY, TurnTable, drop, first_leaf, serve
-from allotd.kernels.rows import GPU, SPLIT, Ints, charge, charge_seat
+from allotd.kernels.rows import ALL_FENCES, GPU, SPLIT, Ints, charge, charge_seat
 
 CLOSED = -1  # as a leaf's count of arrivals, or as an arrival's request: the engine must try it
-VIEW, BIAS, VIEWED_BIAS, FLOOR, IS_SHARED, SCANS, BLOCKS = range(7)  # of a request
 LEAF, SLOT, GPUS, CELLS, PLACE = range(5)  # of a placement
 
 
@@ -30,24 +29,8 @@ class Arrivals(NamedTuple):
 
 
 class Requests(NamedTuple):
-    """What `best_host` takes for each. SCANS and BLOCKS count the effort that it has cost."""
-
-    fields: Ints
     asks: Ints
-    viewed_asks: Ints
-    views: Ints
-    biases: Ints
-
-
-@inlined
-def _best_host(tables: Tables, requests: Requests, request: int, no_rules: RuleTable) -> int:
-    fields = requests.fields[request]
-    view, query = requests.views[fields[VIEW]], Query(requests.asks[request], requests.biases[fields[BIAS]])
-    viewed = Query(requests.viewed_asks[request], requests.biases[fields[VIEWED_BIAS]])
-    slot = best_host(tables, view, viewed, query, fields[IS_SHARED] != 0, no_rules)
-    fields[SCANS] += 1
-    fields[BLOCKS] += view[BLOCKS_SCANNED]
-    return slot
+    filters: Ints
 
 
 @lean_kernel
@@ -55,7 +38,7 @@ def place_in_turn(
     turns: TurnTable,
     accounts: AccountTable,
     uses: Uses,
-    tables: Tables,
+    index: HostIndex,
     lent: Ints,
     all_devices: Ints,
     arrivals: Arrivals,
@@ -66,6 +49,7 @@ def place_in_turn(
     too_unwelcome: int,
 ) -> tuple[int, int]:
     """Returns how many it placed, and the leaf whose turn it then is. It stops at a host whose bias is too high."""
+    tables = index.tables
     rows, leaf, count = tables.rows, first_leaf(turns), 0
     while leaf != NOBODY and arrivals.left[leaf] != CLOSED and arrivals.first_line[leaf] == NO_LINE:
         if not arrivals.left[leaf]:
@@ -75,9 +59,9 @@ def place_in_turn(
         request, preemptible = arrivals.request[arrival], arrivals.preemptible[arrival] != 0
         if request == CLOSED or not admits(accounts, leaf, requests.asks[request]):
             break
-        ask, fields = requests.asks[request], requests.fields[request]
-        slot = _best_host(tables, requests, request, no_rules)
-        if slot < 0 or requests.biases[fields[BIAS], slot] - fields[FLOOR] >= too_unwelcome:
+        ask, filter = requests.asks[request], requests.filters[request]
+        slot = find_host(index, ask, filter, ALL_FENCES * ONE, no_rules)
+        if slot < 0 or index.biases[filter, slot] - index.least_biases[filter] >= too_unwelcome:
             break
         gpus = choose_devices(rows, tables.devices, tables.scoring, slot, ask) if ask[GPU] else 0
         cells = choose_cells(rows, tables.cells, tables.scoring, slot, ask) if ask[SPLIT] else 0

@@ -169,13 +169,14 @@ class _Shop:
         tasks: list[Task] = [task for slot in slots.tolist() for task in pool.hosts.by_slot[slot].tasks.values()]
         if not tasks:
             return
-        filters = dict.fromkeys(map(finder.filter, tasks))
+        filter_of_each = [finder.filter(task) for task in tasks]
+        filters = dict.fromkeys(filter_of_each)
         row = {filter: index for index, filter in enumerate(filters)}
         packed = cheapest(
             np.array([pool.room.ask(task.shape)[CPU:] for task in tasks]),
             pool.room.capacity[slots, CPU:],
             pool.hosts.price[slots],
-            np.array([row[finder.filter(task)] for task in tasks]),
+            np.array([row[filter] for filter in filter_of_each]),
             np.array([filter.usable[slots] for filter in filters]),
         )
         if packed is None:

@@ -5,15 +5,15 @@ reserved, and then costs that are added to the score. A host that may not be use
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from allotd.engine.constraints import CONSTRAINTS, COSTS, Block, matching
 from allotd.engine.fit.plugin_faults import PluginAnswer, Result, ask_plugin
-from allotd.engine.fit.shelf import OFF_THE_SHELF
 from allotd.engine.plugins import PluginFault, Plugins
+from allotd.kernels.fit.best import NO_FILTER
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import SCORE_LIMIT, WHOLE
 from allotd.kernels.rows import Floats, Ints
@@ -52,9 +52,7 @@ class Filter:
     """The part of the bias that is the same at any load, for every request that asks the same of a host."""
 
     def __init__(self, hosts: HostTable, plugins: Plugins, request: Request, who: Eligibility, weights: dict[str, int]):
-        self.key: Hashable = None  # the same for those that take its place when hosts change
-        self.shelf: object = None  # where its bias is kept,
-        self.row = OFF_THE_SHELF  # and in which row
+        self.row = NO_FILTER  # in the index, once it is there
         self._hosts, self._plugins, self._request, self._weights = hosts, plugins, request, weights
         self._who, steps = who, who.reservation.split("/")
         self._ours = hosts.reservations.any_of("/".join(steps[: depth + 1]) for depth in range(len(steps)))

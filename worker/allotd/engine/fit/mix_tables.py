@@ -11,8 +11,8 @@ from allotd.kernels.fit.stranding import ALL, FINE, KNOTS, MOST_IDLE, USUAL
 from allotd.kernels.rows import DEVICE, GPU, Ints
 from allotd.messages.commands import Match
 from allotd.messages.limits import AMOUNT
+from allotd.state.hosts import HostTable
 from allotd.state.mix import FULL_TURNOVER, Known, Sample, common_requires
-from allotd.state.pool import Pool
 
 
 class Rate(NamedTuple):
@@ -67,48 +67,29 @@ def scarcity_costs(known: Known, scarcity: Ints, weight: int, slots: int) -> Int
     return scarcity * per_thousandth // _SCARCITY_STEPS if len(scarcity) else np.zeros(slots, np.int64)
 
 
-class Scarcity:
-    """How much each host's GPUs are wanted by tasks that can go nowhere else.
+def scarcity_of_hosts(hosts: HostTable, demands: dict[tuple[Match, ...], int]) -> Ints:
+    """By slot, how much a host's GPUs are wanted by tasks that can go nowhere else. It is empty if none is scarce.
 
     Each common `require` adds, to the hosts that it matches, its share of the demand over their share of the supply.
     """
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self.of_hosts: Ints = np.zeros(0, np.int64)  # by slot; empty if no host is scarce
-        self.version = 0  # goes up when that changes
-        self._seen = (-1, -1)
-        self._demands: dict[tuple[Match, ...], int] = {}
-
-    def refresh(self) -> None:
-        hosts, mix = self._pool.hosts, self._pool.mix
-        if self._seen == (mix.epoch, hosts.version):
-            return
-        if self._seen[0] != mix.epoch:
-            self._demands = _demands(mix.known.gpu_tasks)
-        self._seen = mix.epoch, hosts.version
-        scarcity = self._count() if self._demands else self.of_hosts[:0]
-        if not np.array_equal(scarcity, self.of_hosts):
-            self.of_hosts = scarcity
-            self.version += 1
-
-    def _count(self) -> Ints:
-        hosts = self._pool.hosts
-        gpus = hosts.room.capacity[:, GPU]
-        supply = gpus * hosts.usable
-        scarcity = np.zeros(hosts.slots, np.int64)
-        for require, demand in self._demands.items():
-            matched = np.logical_and.reduce([matching(hosts, match) for match in require])
-            if theirs := int(supply[matched].sum()):
-                scarcity[matched] += min(demand * int(supply.sum()) // theirs, 4 * ALL)
-        if not scarcity.any():
-            return scarcity[:0]
-        # What every host has, such as an operating system, makes none of them scarce.
-        above_least: Ints = (scarcity - scarcity[supply > 0].min()).clip(0, 2 * ALL)
-        return np.where(gpus > 0, above_least * _SCARCITY_STEPS // ALL, 0)
+    if not demands:
+        return np.zeros(0, np.int64)
+    gpus = hosts.room.capacity[:, GPU]
+    supply = gpus * hosts.usable
+    scarcity = np.zeros(hosts.slots, np.int64)
+    for require, demand in demands.items():
+        matched = np.logical_and.reduce([matching(hosts, match) for match in require])
+        matched_supply = int(supply[matched].sum())
+        if matched_supply:
+            scarcity[matched] += min(demand * int(supply.sum()) // matched_supply, 4 * ALL)
+    if not scarcity.any():
+        return np.zeros(0, np.int64)
+    # What every host has, such as an operating system, makes none of them scarce.
+    above_least: Ints = (scarcity - scarcity[supply > 0].min()).clip(0, 2 * ALL)
+    return np.where(gpus > 0, above_least * _SCARCITY_STEPS // ALL, 0)
 
 
-def _demands(samples: Sequence[Sample]) -> dict[tuple[Match, ...], int]:
+def gpu_demands(samples: Sequence[Sample]) -> dict[tuple[Match, ...], int]:
     """Each common `require`'s share of the GPUs asked for."""
     demands = dict.fromkeys(common_requires(samples), 0)
     possible = [sample for sample in samples if sample.gpu <= MOST_IDLE * DEVICE] if demands else []

@@ -1,12 +1,18 @@
 """A strategy's weights, and the tables with which kernels/fit/score.py applies them."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
-from allotd.engine.fit.mix_tables import scarcity_costs, write_stranding
+from allotd.engine.fit.mix_tables import gpu_demands, scarcity_costs, scarcity_of_hosts, write_stranding
 from allotd.kernels.fit import score
 from allotd.kernels.fit.recency import new_recency
 from allotd.kernels.fit.tables import Tables
+from allotd.kernels.fit.views import new_view_table
 from allotd.kernels.rows import Ints
+from allotd.messages.commands import Match
+from allotd.state.caches import HOSTS, LAYOUT, MIX, POLICY, depends_on
+from allotd.state.hosts import HostTable
 from allotd.state.policy import Policy
 from allotd.state.pool import Pool
 
@@ -21,29 +27,77 @@ def weights_of(policy: Policy, strategy: str) -> dict[str, int]:
     return PRESETS[strategy] | {name: weight for name, weight in policy.weights if own or name not in LOAD_COSTS}
 
 
-def typical_host(pool: Pool) -> dict[str, int]:
+def typical_host(hosts: HostTable) -> dict[str, int]:
     """The mean capacity of the hosts that have each resource, to four bits, so that it seldom changes."""
-    means = {name: total // pool.hosts.listing[name] for name, total in pool.hosts.totals.items()}
-    return {name: mean >> (cut := max(mean.bit_length() - 4, 0)) << cut for name, mean in means.items()}
+    typical = {}
+    for name, total in hosts.totals.items():
+        mean = total // hosts.listing[name]
+        cleared = max(mean.bit_length() - 4, 0)
+        typical[name] = mean >> cleared << cleared
+    return typical
 
 
 class Scorer:
-    """Good for one policy, one typical host, one epoch of the mix and one layout of the room."""
+    """One strategy's tables, and what `find_host` has learnt of the scores that they give."""
 
-    def __init__(self, pool: Pool, strategy: str, scarcity: Ints) -> None:
+    def __init__(self, pool: Pool, strategy: str, typical: dict[str, int], scarcity: Ints) -> None:
         room = pool.room
-        self.weights = weights_of(pool.policy, strategy)
         slots, width = room.rows.shape
+        self.weights = weights_of(pool.policy, strategy)
         self.scoring: Ints = np.zeros(score.UNITS + 2 * width, np.int64)
-        for name, index in (("leftover", score.LEFTOVER), ("load", score.LOAD), ("free_gpus", score.FREE_GPUS)):
-            self.scoring[index] = self.weights.get(name, 0)
-        typical = typical_host(pool)
+        self.scoring[score.LEFTOVER] = self.weights.get("leftover", 0)
+        self.scoring[score.LOAD] = self.weights.get("load", 0)
+        self.scoring[score.FREE_GPUS] = self.weights.get("free_gpus", 0)
         for name, amount in typical.items():
-            shift, index = max(amount.bit_length() - 20, 0), score.UNITS + 2 * room.columns[name]
-            self.scoring[index : index + 2] = shift, (score.WHOLE << 16) // (amount >> shift)
+            shift = max(amount.bit_length() - 20, 0)
+            index = score.UNITS + 2 * room.columns[name]
+            self.scoring[index] = shift
+            self.scoring[index + 1] = (score.WHOLE << 16) // (amount >> shift)
         write_stranding(self.scoring, pool.mix.known, typical, self.weights.get("stranded", 0))
-        costs = scarcity_costs(pool.mix.known, scarcity, self.weights.get("scarcity", 0), slots)
-        standing, recency = np.zeros(slots, np.int64), new_recency(room.rows)
         self.tables = Tables(
-            room.rows, room.capacity, room.devices, room.cells, room.log, self.scoring, costs, standing, recency
+            rows=room.rows,
+            capacity=room.capacity,
+            devices=room.devices,
+            cells=room.cells,
+            log=room.log,
+            scoring=self.scoring,
+            scarcity=scarcity_costs(pool.mix.known, scarcity, self.weights.get("scarcity", 0), slots),
+            standing=np.zeros(slots, np.int64),
+            recency=new_recency(room.rows),
         )
+        self.views = new_view_table(self.tables.recency, width)
+        self.filter_rows: dict[Hashable, int] = {}  # the numbers by which the views know filters
+
+    def drop_views(self) -> None:
+        self.views = new_view_table(self.tables.recency, self.tables.rows.shape[1])
+        self.filter_rows = {}
+
+
+class Scorers:
+    """A pool's scorers. They outlast a change to a host, unless it changes the typical host or what is scarce."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    def of(self, strategy: str) -> Scorer:
+        scorers = self._by_strategy
+        if strategy not in scorers:
+            scorers[strategy] = Scorer(self.pool, strategy, self._typical, np.frombuffer(self._scarcity, np.int64))
+        return scorers[strategy]
+
+    @depends_on(LAYOUT, POLICY, MIX, "_typical", "_scarcity")
+    def _by_strategy(self) -> dict[str, Scorer]:
+        return {}
+
+    @depends_on(HOSTS)
+    def _typical(self) -> dict[str, int]:
+        return typical_host(self.pool.hosts)
+
+    @depends_on(MIX)
+    def _gpu_demands(self) -> dict[tuple[Match, ...], int]:
+        return gpu_demands(self.pool.mix.known.gpu_tasks)
+
+    @depends_on(HOSTS, MIX)
+    def _scarcity(self) -> bytes:
+        """As bytes, since a revision must compare as a whole."""
+        return scarcity_of_hosts(self.pool.hosts, self._gpu_demands).tobytes()

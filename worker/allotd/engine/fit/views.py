@@ -1,91 +1,100 @@
-"""What the scan remembers, and which of its views serves each request. See kernels/fit/best.py."""
+"""Fills the index that kernels/fit/best.py searches, with a row for each filter that is asked for."""
 
-import struct
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from allotd.engine.fit.bias import Filter
-from allotd.engine.fit.shelf import OFF_THE_SHELF, Shelf
+from allotd.engine.fit.bias import Eligibility, Filter
+from allotd.engine.fit.scoring import Scorer
+from allotd.engine.plugins import Plugins
 from allotd.kernels.compiler import bound
-from allotd.kernels.fit.best import BLOCKS_SCANNED, LEAST_BIAS, Query, best_host, new_view
-from allotd.kernels.fit.recency import BLOCK
+from allotd.kernels.fit.best import ONE_OFF, HostIndex, find_host
 from allotd.kernels.fit.rules import RuleTable
-from allotd.kernels.fit.tables import Tables
-from allotd.kernels.rows import CPU, GPU, MEMORY, PORTS, SPLIT, Ints
+from allotd.kernels.rows import Ints
+from allotd.messages.commands import Request
+from allotd.state.hosts import HostTable
 
 NO_RULES = RuleTable(np.zeros((0, 0), np.int64), np.zeros((0, 0), np.int64), np.zeros((0, 0, 0), np.int64))
-_BLOCKS_WASTED = 500  # by a request that shares a view, before it gets its own
-_USUAL_BLOCKS = 4
-_CPU_UNIT = 125  # so that the usual requests, from an eighth of a cpu up, are powers of two
-_FIELDS = struct.Struct("7q")  # of a request in kernels/streak.py
+_BIAS_BYTES = 32 << 20
+_LEAST_FILTERS, _MOST_FILTERS = 128, 4_096
 
 
-class Views(dict[object, tuple[int, Ints]]):
-    def __init__(self, most_bytes: int) -> None:
-        self.shelf = Shelf(most_bytes)
-        self.beside_gpus: tuple[float, float] | None = None  # the cpu and memory of all the hosts that have any
+class Indexer:
+    """One strategy's index, for the hosts as they are now.
+
+    When hosts change, a filter is made again and takes the row that it had. The scorer's views then still hold, since
+    only the hosts that changed have another bias, and those are in the log.
+    """
+
+    def __init__(self, hosts: HostTable, plugins: Plugins, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self._hosts = hosts
+        self._plugins = plugins
+        self._has_plugins = bool(plugins.constraints or plugins.costs)
+        self._row_count = min(max(_BIAS_BYTES // (8 * hosts.slots), _LEAST_FILTERS), _MOST_FILTERS)
+        if self._has_plugins and scorer.filter_rows:  # a plug-in's verdict on one host may depend on another
+            scorer.drop_views()
+        self._begin_index()
+
+    def filter(self, request: Request, who: Eligibility) -> Filter:
+        """Making one may replace the index."""
+        key = (request, who) if self._has_plugins else (request.require, request.prefer, request.tolerate, who)
+        return self._filters.get(key) or self._add_filter(key, request, who)
+
+    def _add_filter(self, key: Hashable, request: Request, who: Eligibility) -> Filter:
+        if len(self.scorer.filter_rows) + 3 > self._row_count:  # for this one, its wider one, and ONE_OFF
+            self.scorer.drop_views()
+            self._begin_index()
+        wider = None
+        if request.require and not (request.prefer or self._has_plugins):
+            wider = self.filter(structs.replace(request, require=()), who)
+        filter = Filter(self._hosts, self._plugins, request, who, self.scorer.weights)
+        rows = self.scorer.filter_rows
+        filter.row = rows.setdefault(key, ONE_OFF + 1 + len(rows))
+        self.write_row(filter.row, filter.bias, filter.floor, (wider or filter).row)
+        filter.bias = self.index.biases[filter.row]  # so that it is not kept twice
+        self._filters[key] = filter
+        return filter
+
+    def write_row(self, row: int, bias: Ints, least_bias: int, wider_row: int) -> None:
+        self.index.biases[row] = bias
+        self.index.least_biases[row] = least_bias
+        self.index.wider_filters[row] = wider_row
+
+    def _begin_index(self) -> None:
+        """Only the rows that come to be used take memory."""
+        self.index = HostIndex(
+            tables=self.scorer.tables,
+            biases=np.empty((self._row_count, self._hosts.slots), np.int64),
+            least_biases=np.empty(self._row_count, np.int64),
+            wider_filters=np.empty(self._row_count, np.int64),
+            views=self.scorer.views,
+        )
+        self.find_host = bound(find_host, self.index, like=(self.index.least_biases, 0, 0, NO_RULES))
+        self.witnesses: dict[tuple[int, bytes], int] = {}  # by filter row and ask
+        self._filters: dict[Hashable, Filter] = {}
 
 
-class Scan:
-    """Finds the best host for one request, through a view that it shares for as long as that is quicker."""
+class Scan(NamedTuple):
+    """Finds the best host for one ask, by a bias other than its filter's."""
 
-    def __init__(self, views: Views, tables: Tables, fences: int, ask: Ints, filter: Filter, wider: Filter) -> None:
-        self._views, self.tables, self._fences, self.query = views, tables, fences, Query(ask, filter.bias)
-        self.filter, self._wasted, self._last_seen = filter, 0, 0
-        self.witness: int | None = None
-        self._use_view(_less_than(ask, views, tables), wider)
-
-    @property
-    def blocks_scanned(self) -> int:
-        return self._view.item(BLOCKS_SCANNED)
+    indexer: Indexer
+    filter: Filter
+    ask: Ints
+    fences: int
 
     def best_among(self, bias: Ints) -> int:
         """For a bias that is nowhere below the filter's."""
-        return bound(best_host, self.tables, self._view, self.viewed, Query(self.query.ask, bias), True, NO_RULES)()
+        if self.filter.bias.base is not self.indexer.index.biases:  # the index has been replaced since
+            return self.best_afresh(bias)
+        if bias is self.filter.bias:
+            return self.indexer.find_host(self.ask, self.filter.row, self.fences, NO_RULES)
+        self.indexer.write_row(ONE_OFF, bias, self.filter.floor, self.filter.row)
+        return self.indexer.find_host(self.ask, ONE_OFF, self.fences, NO_RULES)
 
-    def best_afresh(self, bias: Ints, fences: int) -> int:
+    def best_afresh(self, bias: Ints) -> int:
         """For any bias. It looks at every host."""
-        query, view = Query(self.query.ask, bias), new_view(self.tables, fences, bias.min())
-        return bound(best_host, self.tables, view, query, query, False, NO_RULES)()
-
-    def review(self, scans: int, blocks: int) -> None:
-        """Call after scans, while it shares. A view of its own would have had to look at what changed meanwhile."""
-        seen = self.tables.log.item(0)
-        extra = blocks - scans * _USUAL_BLOCKS - (seen - self._last_seen) // BLOCK
-        self._wasted, self._last_seen = max(self._wasted + extra, 0), seen
-        if self._wasted > _BLOCKS_WASTED:
-            self._use_view(self.query.ask, self.filter)
-
-    def _use_view(self, ask: Ints, wider: Filter) -> None:
-        key, views, filter = (ask.tobytes(), wider.key, self._fences), self._views, self.filter
-        if key not in views:
-            views[key] = views.shelf.keep(new_view(self.tables, self._fences, wider.floor))
-        (row, self._view), self.viewed = views[key], Query(ask, wider.bias)
-        self._view[LEAST_BIAS] = wider.floor  # the hosts that changed it are in the log
-        self.is_shared = wider is not filter or ask is not self.query.ask
-        self.best = bound(best_host, self.tables, self._view, self.viewed, self.query, self.is_shared, like=(NO_RULES,))
-        wider_row = wider.row if wider.shelf is filter.shelf else OFF_THE_SHELF
-        self.fields = _FIELDS.pack(row, filter.row, wider_row, filter.floor, self.is_shared, 0, 0)
-
-
-def _less_than(ask: Ints, views: Views, tables: Tables) -> Ints:
-    """An ask with no higher key on any host, to which others round down as well.
-
-    Ports do not count in a key. The less is taken with a GPU, the fewer others are stranded, and that turns on cpu
-    or on memory: whichever the ask has the larger share of.
-    """
-    if not (ask[PORTS] or (ask[GPU] and not ask[SPLIT])):
-        return ask
-    less = ask.copy()
-    if ask[GPU] and not ask[SPLIT]:
-        views.beside_gpus = cpu, memory = views.beside_gpus or _beside_gpus(tables.capacity)
-        column, unit = (CPU, _CPU_UNIT) if ask.item(CPU) * memory >= ask.item(MEMORY) * cpu else (MEMORY, 1)
-        less[CPU:] = 0
-        less[GPU], less[column] = ask[GPU], unit * (1 << (ask.item(column) // unit).bit_length() >> 1)
-    less[PORTS] = 0
-    return less
-
-
-def _beside_gpus(capacity: Ints) -> tuple[float, float]:
-    cpu, memory = capacity[capacity[:, GPU] > 0, CPU : MEMORY + 1].sum(axis=0, dtype=np.float64).tolist()
-    return cpu, memory
+        self.indexer.write_row(ONE_OFF, bias, bias.min(), ONE_OFF)
+        return self.indexer.find_host(self.ask, ONE_OFF, self.fences, NO_RULES)

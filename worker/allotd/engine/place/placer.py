@@ -47,7 +47,6 @@ class Placer:
         refused: set[Work] = set()
         while self._passes() and self._pass_for_fair_shares(last_round, refused):
             pass
-        self._streak.end()
         self._lifecycle.start(draft.tasks)
         self._victims = None
         if draft.deferred:

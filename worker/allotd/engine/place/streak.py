@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from allotd.engine.fit.finder import UNWELCOME, Finder
-from allotd.engine.fit.views import NO_RULES, Scan
+from allotd.engine.fit.views import NO_RULES
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce import quotas
@@ -17,9 +17,11 @@ from allotd.engine.work.draft import Draft
 from allotd.kernels import streak as kernel
 from allotd.kernels.accounts import uses_of
 from allotd.kernels.compiler import bound
-from allotd.kernels.rows import ALL_FENCES, PLENTY, Ints, stacked
+from allotd.kernels.fit.best import NO_FILTER
+from allotd.kernels.rows import PLENTY, stacked
 from allotd.kernels.streak import CLOSED, Arrivals, Requests
 from allotd.state.groups import Group
+from allotd.state.shapes import Shape
 from allotd.state.work import Task, Work
 
 FEWEST_TASKS = 16  # fewer are placed sooner than a streak is prepared
@@ -31,7 +33,7 @@ class Streak:
     def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, draft: Draft) -> None:
         self._pool, self._finder, self._backlog, self._draft = finder.pool, finder, backlog, draft
         self._record, self._turns = record, backlog.turns
-        self._scans: dict[Scan, int] | None = None
+        self._scans: dict[tuple[Shape, int], int] | None = None
 
     def run(self) -> int:
         """Drafts tasks from the turn that is next, and returns how many."""
@@ -46,17 +48,11 @@ class Streak:
         self._draft.add_charged(cast(list[Task], turns.skip_to(leaf, leaves)), slots, gpus, cells)
         return count
 
-    def end(self) -> None:
-        if self._scans:
-            effort = self._fields[:, kernel.SCANS : kernel.BLOCKS + 1].tolist()
-            for scan, (scans, blocks) in zip(self._scans, effort, strict=True):
-                if scan.is_shared:
-                    scan.review(scans, blocks)
-
     def _prepare(self) -> None:
         pool, turns, self._scans = self._pool, self._turns, {}
         if sum(map(len, turns.arrivals.values())) < FEWEST_TASKS:
             return
+        index = self._finder.index
         starts, requests, preemptible = np.empty_like(turns.left), list[int](), list[bool]()
         for leaf, works in turns.arrivals.items():
             if works and self._is_open(works[0].group):
@@ -68,12 +64,14 @@ class Streak:
                     preemptible += [work.terms.preemptible for work in works]
         if not self._scans:
             return
-        tables = self._finder.scorer_for(None).tables
-        rows = self._tabulate(list(self._scans))
-        arrivals = Arrivals(turns.first_line, turns.left, starts, rows[requests], np.array(preemptible, np.int64))
+        if self._finder.index is not index:
+            requests = [CLOSED] * len(requests)
+        asks = stacked([pool.room.ask(shape) for shape, _ in self._scans])
+        self._requests = Requests(asks, np.array([row for _, row in self._scans], np.int64))
+        arrivals = Arrivals(turns.first_line, turns.left, starts, np.array(requests), np.array(preemptible, np.int64))
         self._placed = np.empty((kernel.PLACE, len(requests)), np.int64)
         accounts = pool.groups.accounts.table
-        books = turns.table, accounts, uses_of(accounts), tables, pool.room.lent, pool.room.all_devices
+        books = turns.table, accounts, uses_of(accounts), index, pool.room.lent, pool.room.all_devices
         self._place = bound(kernel.place_in_turn, *books, arrivals, self._requests, NO_RULES, self._placed, like=(0, 0))
 
     def _is_open(self, group: Group) -> bool:
@@ -85,15 +83,15 @@ class Streak:
             return False  # a hold counts them until its next review, even if its ceiling has gone
         return not ((pool.holds.on_quota or pool.groups.owners) and quotas.shared_ceilings(pool, group))
 
-    def _requests_of(self, works: list[Work], scans: dict[Scan, int]) -> list[int]:
+    def _requests_of(self, works: list[Work], scans: dict[tuple[Shape, int], int]) -> list[int]:
         """Of one group's arrivals."""
-        record, scan_for, lines = self._record, self._finder.scan, self._backlog.lines
+        record, lines = self._record, self._backlog.lines
         has_lines = works[0].group in lines.by_group
         requests: list[int] = []
         for work in works:
             record.working_on = work.id  # plug-ins are asked about it here
             requests.append(
-                scans.setdefault(scan_for(work, ALL_FENCES), len(scans))
+                self._number(work, scans)
                 if type(work) is Task
                 and not (work.attempt or work.reason or work.job or work.shape.rules)
                 and not (work.terms.time_limit and quotas.is_too_long(work))
@@ -103,13 +101,6 @@ class Streak:
         record.working_on = None
         return requests
 
-    def _tabulate(self, scans: list[Scan]) -> Ints:
-        """Returns each one's row, or CLOSED; and CLOSED last, where that index leads."""
-        finder, tables = self._finder, self._finder.scorer_for(None).tables
-        views, biases = finder.views.shelf, finder.biases
-        self._fields = fields = stacked([scan.fields for scan in scans])
-        asks, viewed = stacked([scan.query.ask for scan in scans]), stacked([scan.viewed.ask for scan in scans])
-        self._requests = Requests(fields, asks, viewed, views.matrix, biases.matrix)
-        is_shelved = (fields[:, : kernel.FLOOR] >= 0).all(axis=1)
-        is_usual = [s.tables is tables and s.filter.shelf is biases and not s.filter.reads_load for s in scans]
-        return np.append(np.where(np.logical_and(is_shelved, is_usual), np.arange(len(scans)), CLOSED), CLOSED)
+    def _number(self, task: Task, scans: dict[tuple[Shape, int], int]) -> int:
+        row = self._finder.filter_row(task)
+        return CLOSED if row == NO_FILTER else scans.setdefault((task.shape, row), len(scans))

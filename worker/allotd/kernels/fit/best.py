@@ -1,257 +1,251 @@
 """Finds the host with the lowest key, and of those the lowest rank, looking again only at the hosts that changed.
 
-A `view` is one ask's memory of the recency list: a header, and a floor on the keys in each BLOCK of entries
-and in each SECTION of blocks. Entries only ever go stale, so a floor stays true. A block or section is scanned when
-its floor could win; its mark then names its best entry, whose key the floor is.
-
-Those floors hold too for a narrower query: one that fits no more hosts, and has no lower key on any. So one view
-serves many requests, whatever their rules, labels and ports.
+The recency list is cut into blocks, and the blocks into sections. A view (views.py) has a floor on the keys in each.
+Entries only ever go stale, so a floor stays true, and the search opens only the sections and blocks whose floors could
+win. Having opened one, it leaves the view a higher floor, and if it can the best entry, which settles ties.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit import recency as order
-from allotd.kernels.fit.recency import BLOCK, COUNTERS, NO_TWINS, SLOT, STALE, SUMMARY, TWINS, covers
-from allotd.kernels.fit.rules import RuleTable, rules_cost
-from allotd.kernels.fit.scan import BLOCKED, fits
-from allotd.kernels.fit.score import MOST_PER_COST, cost_given, marginal_cost, skew_of, widening
-from allotd.kernels.fit.stranding import best_gap
+from allotd.kernels.fit.blocks import NO_ENTRY, Query, block_floor, lowest_bit, make_query, scan_block, wins_tie
+from allotd.kernels.fit.recency import (
+    BLOCK,
+    COMPACTIONS,
+    COUNTERS,
+    FULL_COMPACTIONS,
+    LENGTH,
+    LOG_SEEN,
+    NEVER,
+    SLOT,
+    STALE,
+    SUMMARY,
+    catch_up,
+    is_repeat,
+)
+from allotd.kernels.fit.rules import RuleTable
+from allotd.kernels.fit.scan import BLOCKED
+from allotd.kernels.fit.score import skew_of
 from allotd.kernels.fit.tables import ZERO, Tables
-from allotd.kernels.rows import CPU, FENCES, GPU, MEMORY, MISSING, RANK, SPLIT, Ints
+from allotd.kernels.fit.views import (
+    FILTER,
+    SECTION,
+    SEEN_COMPACTIONS,
+    SEEN_FULL_COMPACTIONS,
+    SEEN_LENGTH,
+    SKEW,
+    View,
+    ViewTable,
+    choose_view,
+    note_scans,
+    view_at,
+)
+from allotd.kernels.rows import CPU, GPU, MEMORY, MISSING, SPLIT, Ints
 
-SECTION = 32
-# BLOCKS_SCANNED is for the last narrower query alone.
-SEEN_LENGTH, SEEN_COMPACTIONS, SEEN_FULL_COMPACTIONS, FENCE_MASK, LEAST_BIAS, BLOCKS_SCANNED, HEADER = range(7)
-_UNMARKED = -1
-
-
-class Query(NamedTuple):
-    ask: Ints
-    bias: Ints
-
-
-def new_view(tables: Tables, fences: int, least_bias: int) -> Ints:
-    blocks = tables.recency.shape[1] // BLOCK
-    view = np.empty(HEADER + 2 * (blocks + blocks // SECTION + 1), np.int64)
-    view[SEEN_FULL_COMPACTIONS], view[FENCE_MASK], view[LEAST_BIAS] = -1, fences, least_bias
-    return view
-
-
-class _Sketch(NamedTuple):
-    """An ask, as the recency list sees it."""
-
-    summary: int
-    by_cpu: int  # the rows that have its floors
-    by_memory: int
-    skew: int
+NO_FILTER = -1
+# This filter's bias is written anew for each call, so it borrows the views of its wider filter. If it has none, it is
+# its own, and every host is looked at.
+ONE_OFF = 0
 
 
-@lean_kernel
-def _sketch(scoring: Ints, ask: Ints) -> _Sketch:
-    skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(scoring, ask[CPU], ask[MEMORY])
-    by_cpu, by_memory = order.floors_for(scoring, ask)
-    return _Sketch(order.summary_of(ask), by_cpu, by_memory, skew)
+class HostIndex(NamedTuple):
+    """All that `find_host` reads and remembers for one strategy. A filter is a row of `biases`."""
+
+    tables: Tables
+    biases: Ints  # by filter and slot
+    least_biases: Ints  # by filter
+    wider_filters: Ints  # by filter, one whose bias is nowhere higher: itself, unless another is more widely used
+    views: ViewTable
 
 
-@inlined
-def _skew_cost(recency: Ints, entry: int, sketch: _Sketch) -> int:
-    return min(widening(recency[order.SKEW, entry], sketch.skew), MOST_PER_COST)
+class _Progress(NamedTuple):
+    """How far a search has come."""
 
-
-@inlined
-def _score_floor(recency: Ints, entry: Any, sketch: _Sketch) -> int:
-    return int(max(recency[np.uint64(sketch.by_cpu), entry], recency[np.uint64(sketch.by_memory), entry]))
-
-
-@inlined
-def _entry_floor(recency: Ints, entry: Any, sketch: _Sketch) -> int:
-    floor = _score_floor(recency, entry, sketch) + _skew_cost(recency, entry, sketch)
-    return int(floor) if covers(recency[SUMMARY, entry], sketch.summary) else BLOCKED
-
-
-# These loops have no branch, and unsigned indexes that Numba need not test for wrapping, so that they are vectorised.
-# A set of entries or blocks has one bit for each, since a loop over bits is mispredicted less than one with a test.
+    best: int  # an entry, or NO_ENTRY
+    key: int
+    unbiased: int  # as in blocks.py
+    blocks_scanned: int
 
 
 @lean_kernel
-def _block_floor(recency: Ints, block: int, sketch: _Sketch, least_bias: int) -> int:
-    least = BLOCKED
-    for offset in range(BLOCK):
-        least = min(least, _entry_floor(recency, np.uint64(block * BLOCK + offset), sketch))
-    return min(least + least_bias, BLOCKED) if least < BLOCKED else BLOCKED
-
-
-@lean_kernel
-def _contenders(recency: Ints, block: int, sketch: _Sketch, least_bias: int, to_beat: int) -> tuple[int, int]:
-    """The set of a block's entries that could win, and a floor on the others."""
-    chosen, rest, bar = 0, BLOCKED, min(to_beat - least_bias, BLOCKED - 1)
-    for offset in range(BLOCK):
-        floor = _entry_floor(recency, np.uint64(block * BLOCK + offset), sketch)
-        chosen |= (1 << offset) if floor <= bar else 0
-        rest = min(rest, BLOCKED if floor <= bar else floor)
-    return chosen, min(rest + least_bias, BLOCKED) if rest < BLOCKED else BLOCKED
-
-
-@lean_kernel
-def _least(values: Ints, first: int, count: int) -> int:
+def _least(floors: Ints, first: int, count: int) -> int:
     least = BLOCKED
     for offset in range(count):
-        least = min(least, values[np.uint64(first + offset)])
+        least = min(least, floors[np.uint64(first + offset)])
     return least
 
 
 @lean_kernel
-def _at_most(values: Ints, first: int, count: int, bar: int) -> int:
+def _at_most(floors: Ints, first: int, count: int, bar: int) -> int:
+    """The set of those that are not above the bar, one bit each."""
     chosen = 0
     for offset in range(count):
-        chosen |= (1 << offset) if values[np.uint64(first + offset)] <= bar else 0
+        chosen |= (1 << offset) if floors[np.uint64(first + offset)] <= bar else 0
     return chosen
 
 
-@inlined
-def _highest(bits: int) -> int:
-    return int((np.float64(bits).view(np.int64) >> 52) - 1023)
-
-
-@inlined
-def _scan_block(
-    tables: Tables, view: Ints, query: Query, sketch: _Sketch, table: RuleTable, rules: int, block: int, to_beat: int
-) -> tuple[int, int]:
-    """The block's best entry under so many rules, and its key; or no mark and a floor, if that is above `to_beat`."""
-    entries, rest = _contenders(tables.recency, block, sketch, view[LEAST_BIAS], to_beat)
-    if not entries:
-        return _UNMARKED, rest
-    winner, least, others = _scan_entries(tables, view, query, sketch, table, rules, block * BLOCK, entries, to_beat)
-    return (winner, least) if least < min(rest, others) else (_UNMARKED, min(rest, others))
+@lean_kernel
+def _is_current(recency: Ints, entry: int) -> bool:
+    return bool(entry != NO_ENTRY and recency[SUMMARY, entry] != STALE)
 
 
 @lean_kernel
-def _scan_entries(
-    tables: Tables,
-    view: Ints,
-    query: Query,
-    sketch: _Sketch,
-    table: RuleTable,
-    rules: int,
-    first: int,
-    entries: int,
-    to_beat: int,
-) -> tuple[int, int, int]:
-    """The best of a set of entries and its key, and a floor on those that it did not look at closely."""
-    rows, recency, scoring, (ask, bias) = tables.rows, tables.recency, tables.scoring, query
-    winner, least, rest = _UNMARKED, BLOCKED, BLOCKED
-    beaten = NO_TWINS  # the rest of these twins can do no better than one that has been looked at
-    while entries:
-        entry, entries = max(first + _highest(entries & -entries), 0), entries & entries - 1
-        if recency[TWINS, entry] == beaten != NO_TWINS:
-            continue
-        # Each test is dearer than the last, and raises the floor on the key.
-        slot, skew, bar = max(recency[SLOT, entry], 0), _skew_cost(recency, entry, sketch), min(least, to_beat)
-        score, added = _score_floor(recency, entry, sketch) + skew, view[LEAST_BIAS]
-        if score + added <= bar:
-            added = bias[slot]
-            if rules and added < BLOCKED:
-                added += rules_cost(table.terms, table.domains, table.counts, ZERO, rules, slot)
-            beaten = recency[TWINS, entry] if added == view[LEAST_BIAS] else beaten
-            if added >= BLOCKED // 2 or rows[slot, FENCES] & view[FENCE_MASK]:
-                continue
-        if score + added <= bar and not ask[SPLIT]:
-            waste = (
-                best_gap(rows, tables.devices, scoring, slot, ask[GPU])[1] if ask[GPU] else recency[order.WASTE, entry]
-            )
-            unevenness = tables.scarcity[slot] * ask[GPU] if ask[GPU] else skew
-            score = recency[order.STANDING, entry]
-            score += cost_given(rows, scoring, slot, ask[CPU], ask[MEMORY], ask[GPU], unevenness, waste)
-        if score + added > bar:
-            rest = min(rest, score + added)
-        elif fits(rows, tables.devices, tables.cells, slot, ask):
-            key = added + (recency[order.STANDING, entry] + marginal_cost(tables, slot, ask) if ask[SPLIT] else score)
-            if key < least or (key == least and _outranks(rows, recency, entry, winner)):
-                winner, least = entry, key
-    return winner, least, rest
+def _could_win(rows: Ints, recency: Ints, floor: int, entry: int, progress: _Progress) -> bool:
+    """Whether something with this floor and this best entry, if that is known, could beat the best so far."""
+    if floor != progress.key:
+        return floor < progress.key
+    return not _is_current(recency, entry) or wins_tie(rows, recency, entry, progress.best)
 
 
 @inlined
-def _is_unmarked(recency: Ints, mark: int) -> bool:
-    return bool(mark == _UNMARKED or recency[SUMMARY, mark] == STALE)
-
-
-@lean_kernel
-def _outranks(rows: Ints, recency: Ints, entry: int, other: int) -> bool:
-    return bool(other == _UNMARKED or rows[recency[SLOT, entry], RANK] < rows[recency[SLOT, other], RANK])
-
-
-@lean_kernel
-def best_host(tables: Tables, view: Ints, viewed: Query, query: Query, is_narrower: bool, table: RuleTable) -> int:
-    """The slot of the best host that fits, or -1. `viewed` is the view's own query."""
-    rows, recency = tables.rows, tables.recency
-    room = recency.shape[1] // BLOCK
-    floors, marks = view[HEADER : HEADER + room], view[HEADER + room :]
-    tops, top_marks = marks[room:], marks[room + room // SECTION + 1 :]
-    view[BLOCKS_SCANNED] = 0
-    if query.ask[MISSING] or view[LEAST_BIAS] >= BLOCKED:
-        return -1
-    if recency[COUNTERS, order.LOG_SEEN] != tables.log[0]:
-        order.catch_up(tables)
-
-    wide = _sketch(tables.scoring, viewed.ask)
-    seen, length = view[SEEN_LENGTH], recency[COUNTERS, order.LENGTH]
-    if view[SEEN_FULL_COMPACTIONS] != recency[COUNTERS, order.FULL_COMPACTIONS]:
+def _see_new_entries(tables: Tables, view: View, viewed: Query) -> None:
+    """Gives floors to the blocks that have been added to, or moved, since the view was last used."""
+    counters = tables.recency[COUNTERS]
+    seen = view.header[SEEN_LENGTH]
+    if view.header[SEEN_FULL_COMPACTIONS] != counters[FULL_COMPACTIONS]:
         seen = 0
-    elif view[SEEN_COMPACTIONS] != recency[COUNTERS, order.COMPACTIONS]:
-        seen = len(rows) - 1
-    blocks = (length + BLOCK - 1) // BLOCK
-    for block in range(seen // BLOCK if seen < length else blocks, blocks):
-        floors[block], marks[block] = _block_floor(recency, block, wide, view[LEAST_BIAS]), _UNMARKED
-        tops[block // SECTION] = min(floors[block], tops[block // SECTION] if block % SECTION else BLOCKED)
-        top_marks[block // SECTION] = _UNMARKED
-    view[SEEN_LENGTH], view[SEEN_COMPACTIONS] = length, recency[COUNTERS, order.COMPACTIONS]
-    view[SEEN_FULL_COMPACTIONS] = recency[COUNTERS, order.FULL_COMPACTIONS]
+    elif view.header[SEEN_COMPACTIONS] != counters[COMPACTIONS]:
+        seen = len(tables.rows) - 1
+    view.header[SEEN_LENGTH] = counters[LENGTH]
+    view.header[SEEN_COMPACTIONS] = counters[COMPACTIONS]
+    view.header[SEEN_FULL_COMPACTIONS] = counters[FULL_COMPACTIONS]
+    if seen == counters[LENGTH]:
+        return
+    for block in range(seen // BLOCK, (counters[LENGTH] + BLOCK - 1) // BLOCK):
+        floor = block_floor(tables.recency, block, viewed)
+        view.block_floors[block] = floor
+        view.block_bests[block] = NO_ENTRY
+        section = block // SECTION
+        opens_section = block % SECTION == 0
+        view.section_floors[section] = floor if opens_section else min(floor, view.section_floors[section])
+        view.section_bests[section] = NO_ENTRY
 
-    # The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor.
-    best_key, best, sections = BLOCKED - 1, _UNMARKED, (blocks + SECTION - 1) // SECTION
-    section, lowest = sections, _least(tops, ZERO, sections)
-    while tops[section - 1] > lowest:
-        section -= 1
-    for _ in range(sections):
-        section = section - 1 if section else sections - 1
-        if tops[section] > best_key:
+
+@inlined
+def _search_block(
+    tables: Tables,
+    view: View,
+    viewed: Query,
+    query: Query,
+    is_exact: bool,
+    rules: RuleTable,
+    block: int,
+    so_far: _Progress,
+) -> _Progress:
+    """First brings the view's floor up to date, which often shows that the query need not scan the block."""
+    best, key, unbiased, blocks_scanned = so_far
+    if not _is_current(tables.recency, view.block_bests[block]):
+        for_view = scan_block(tables, viewed, rules, block, key)
+        view.block_floors[block] = for_view.key
+        view.block_bests[block] = for_view.entry
+    if not _could_win(tables.rows, tables.recency, view.block_floors[block], view.block_bests[block], so_far):
+        return so_far
+    if is_exact:
+        return _Progress(view.block_bests[block], view.block_floors[block], unbiased, blocks_scanned)
+    found = scan_block(tables, query, rules, block, key)
+    if _could_win(tables.rows, tables.recency, found.key, found.entry, so_far):
+        best = found.entry
+        key = found.key
+    if found.unbiased != NO_ENTRY:
+        unbiased = found.unbiased
+    return _Progress(best, key, unbiased, blocks_scanned + 1)
+
+
+@inlined
+def _sum_up_section(tables: Tables, view: View, section: int, count: int) -> None:
+    """Gives a section the lowest floor of its blocks, and the best entry if all that have that floor know theirs."""
+    first = section * SECTION
+    floor = _least(view.block_floors, first, count)
+    lowest = _at_most(view.block_floors, first, count, floor)
+    best = NO_ENTRY
+    while lowest:
+        entry = view.block_bests[first + lowest_bit(lowest)]
+        lowest &= lowest - 1
+        if not _is_current(tables.recency, entry):
+            best = NO_ENTRY
+            break
+        if wins_tie(tables.rows, tables.recency, entry, best):
+            best = entry
+    view.section_floors[section] = floor
+    view.section_bests[section] = best
+
+
+@inlined
+def _search(tables: Tables, view: View, viewed: Query, query: Query, is_exact: bool, rules: RuleTable) -> _Progress:
+    """The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor."""
+    recency = tables.recency
+    blocks = (recency[COUNTERS, LENGTH] + BLOCK - 1) // BLOCK
+    sections = (blocks + SECTION - 1) // SECTION
+    lowest_floor = _least(view.section_floors, ZERO, sections)
+    start = 0
+    while view.section_floors[start] > lowest_floor:
+        start += 1
+
+    progress = _Progress(NO_ENTRY, BLOCKED - 1, NO_ENTRY, 0)
+    for turn in range(start, start + sections):
+        section = turn if turn < sections else turn - sections
+        if not _could_win(tables.rows, recency, view.section_floors[section], view.section_bests[section], progress):
             continue
-        if _is_unmarked(recency, top_marks[section]):
-            first, count = section * SECTION, min(SECTION, blocks - section * SECTION)
-            winner, to_beat, seen = _UNMARKED, best_key, 0
-            left = _at_most(floors, first, count, min(_least(floors, first, count), to_beat) if best < 0 else to_beat)
-            while left:
-                block, seen = first + _highest(left), seen | 1 << _highest(left)
-                if floors[block] <= to_beat and _is_unmarked(recency, marks[block]):
-                    marks[block], floors[block] = _scan_block(tables, view, viewed, wide, table, ZERO, block, to_beat)
-                if floors[block] < to_beat or (
-                    floors[block] == to_beat and _outranks(rows, recency, marks[block], winner)
-                ):
-                    winner, to_beat = marks[block], floors[block]
-                left = left & ~seen or _at_most(floors, first, count, to_beat) & ~seen
-            top_marks[section], tops[section] = winner, _least(floors, first, count)
-        if tops[section] < best_key or (
-            tops[section] == best_key and _outranks(rows, recency, top_marks[section], best)
-        ):
-            best_key, best = tops[section], top_marks[section]
+        first = section * SECTION
+        count = min(SECTION, blocks - first)
+        if is_repeat(recency, progress.unbiased, first * BLOCK, (first + count) * BLOCK - 1):
+            continue
+        unvisited = (1 << count) - 1
+        while True:
+            bar = progress.key
+            if progress.best == NO_ENTRY and unvisited == (1 << count) - 1:
+                bar = min(bar, _least(view.block_floors, first, count))
+            chosen = _at_most(view.block_floors, first, count, bar) & unvisited
+            if not chosen:
+                break
+            unvisited &= ~chosen
+            while chosen:
+                block = first + lowest_bit(chosen)
+                chosen &= chosen - 1
+                is_useless = view.block_floors[block] > progress.key or is_repeat(
+                    recency, progress.unbiased, block * BLOCK, (block + 1) * BLOCK - 1
+                )
+                if not is_useless:
+                    progress = _search_block(tables, view, viewed, query, is_exact, rules, block, progress)
+        _sum_up_section(tables, view, section, count)
+    return progress
 
-    # A narrower query goes on from the view's best block, forwards, since twins lie in the order of their rank.
-    rules, narrow = len(table.terms), _sketch(tables.scoring, query.ask)
-    if best >= 0 and (is_narrower or rules):
-        block, left, found, least = best // BLOCK, blocks, best, best_key
-        best_key, best = BLOCKED - 1, _UNMARKED
-        while left > 0 and not (best == found and best_key == least):
-            step = 1 if tops[block // SECTION] <= best_key else min(SECTION - block % SECTION, blocks - block)
-            if floors[block] <= best_key and _is_unmarked(recency, marks[block]):
-                marks[block], floors[block] = _scan_block(tables, view, viewed, wide, table, ZERO, block, best_key)
-            if floors[block] < best_key or (floors[block] == best_key and _outranks(rows, recency, marks[block], best)):
-                entry, key = _scan_block(tables, view, query, narrow, table, rules, block, best_key)
-                view[BLOCKS_SCANNED] += 1
-                if key < best_key or (key == best_key and _outranks(rows, recency, entry, best)):
-                    best_key, best = key, entry
-            block, left = block + step if block + step < blocks else 0, left - step
-    return int(recency[SLOT, best]) if best >= 0 else -1
+
+@lean_kernel
+def find_host(index: HostIndex, ask: Ints, filter: int, fences: int, rules: RuleTable) -> int:
+    """The slot of the best host that has room, and that the filter, the fences and the rules allow; or -1."""
+    tables = index.tables
+    if ask[MISSING] or index.least_biases[filter] >= BLOCKED:
+        return -1
+    now = tables.log[0]
+    if tables.recency[COUNTERS, LOG_SEEN] != now:
+        catch_up(tables)
+
+    skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(tables.scoring, ask[CPU], ask[MEMORY])
+    query = make_query(
+        tables.scoring, ask, skew, index.biases[filter], index.least_biases[filter], fences, len(rules.terms)
+    )
+    lasting = index.wider_filters[filter] if filter == ONE_OFF else filter
+    number, narrower = choose_view(index.views, ask, skew, lasting, index.wider_filters[lasting], fences, now)
+    view = view_at(index.views, number, tables.recency, len(ask))
+    its_filter = view.header[FILTER]
+    if its_filter == ONE_OFF:
+        view.header[SEEN_FULL_COMPACTIONS] = NEVER
+    viewed = make_query(
+        tables.scoring,
+        view.ask,
+        view.header[SKEW],
+        index.biases[its_filter],
+        index.least_biases[its_filter],
+        fences,
+        ZERO,
+    )
+    _see_new_entries(tables, view, viewed)
+
+    is_exact = not narrower and its_filter == filter and not query.rule_count
+    found = _search(tables, view, viewed, query, is_exact, rules)
+    if narrower:
+        note_scans(index.views, narrower, found.blocks_scanned, now)
+    return -1 if found.best == NO_ENTRY else int(tables.recency[SLOT, found.best])

@@ -9,7 +9,7 @@ from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.fit.recency import catch_up
 from allotd.kernels.fit.score import marginal_cost
 from allotd.kernels.fit.tables import Tables
-from allotd.kernels.rows import GPU, MISSING, RANK, SPLIT, Ints, has_amounts, has_cells, has_devices
+from allotd.kernels.rows import GPU, MISSING, SPLIT, Ints, has_amounts, has_cells, has_devices
 
 BLOCKED = 1 << 62
 
@@ -32,13 +32,13 @@ def fitting(rows: Ints, devices: Ints, cells: Ints, ask: Ints, out: Ints) -> Non
 
 
 @lean_kernel
-def first_fitting(rows: Ints, devices: Ints, cells: Ints, ranked: Ints, bias: Ints, ask: Ints) -> int:
-    """The host of lowest rank that may be used and has room, or -1."""
-    best, least = -1, BLOCKED
-    for slot in range(len(bias)):
-        if ranked[slot, RANK] < least and bias[slot] < BLOCKED and fits(rows, devices, cells, slot, ask):
-            best, least = slot, ranked[slot, RANK]
-    return best
+def first_fitting(rows: Ints, devices: Ints, cells: Ints, slots: Ints, bias: Ints, ask: Ints) -> int:
+    """The first of these hosts that may be used and has room, or -1."""
+    for index in range(len(slots)):
+        slot = slots[index]
+        if bias[slot] < BLOCKED and fits(rows, devices, cells, slot, ask):
+            return int(slot)
+    return -1
 
 
 @lean_kernel
@@ -54,7 +54,8 @@ def host_keys(tables: Tables, bias: Ints, ask: Ints) -> Ints:
     keys = np.empty(len(bias), np.int64)
     fitting(tables.rows, tables.devices, tables.cells, ask, keys)
     slots = np.flatnonzero(keys * (bias < BLOCKED))
-    keys[:], theirs = BLOCKED, bias[slots]
+    theirs = bias[slots]
     add_scores(tables, ask, slots, theirs)
+    keys[:] = BLOCKED
     keys[slots] = theirs
     return keys
