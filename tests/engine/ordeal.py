@@ -9,6 +9,7 @@ from allotd.engine.rounds import Batch, Conditions
 from allotd.engine.steps import ROUND_STEPS
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw
+from allotd.state.apply import apply_round
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 from tests.engine import kit, promises
@@ -98,7 +99,7 @@ class Ordeal:
             again = self.twin.run_round([replayed], now, conditions)
             assert (again.delta, kit.as_dicts(again.events)) == (decided.delta, events), "the twin decides otherwise"
             assert self.twin.busy == self.engine.busy, "the twin is not as busy"
-        self.standby.apply_round(msgspec.msgpack.decode(msgspec.msgpack.encode(decided.delta), type=Delta))
+        apply_round(self.standby, msgspec.msgpack.decode(msgspec.msgpack.encode(decided.delta), type=Delta))
         if decided.delta.changes:
             self._check_state()
             self._check_decisions(read, events, had_holds)

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from allotd.engine.fit import views
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import recency, scan
@@ -27,7 +26,6 @@ def request(draw):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_view_answers_as_a_look_at_every_host_does(seed, monkeypatch):
     monkeypatch.setattr(recency, "_LEAST_SLACK", 64)
-    monkeypatch.setattr(views, "_BLOCKS_WASTED", [5, 500, 10**9][seed])
     draw, pool = random.Random(seed), Pool()
     for number in range(1_500):
         resources = (
@@ -37,20 +35,20 @@ def test_a_view_answers_as_a_look_at_every_host_does(seed, monkeypatch):
         )
         labels = ("rack", f"r{number // 50}"), ("zone", draw.choice("ab"))
         machine = Machine(resources, labels[draw.random() < 0.05 :], ports=((1, 2),) * (number % 3 == 0))
-        pool.apply(SetHost(f"h{number}", machine, UpdateHost(f"h{number}")))
+        apply.apply(pool, SetHost(f"h{number}", machine, UpdateHost(f"h{number}")))
     requests = [request(draw) for _ in range(40)]
     tasks = [apply.tasks.submit(pool, SubmitTask(f"t{n}", "g", draw.choice(requests), Terms())) for n in range(5_000)]
     finder, room = Finder(pool, Plugins()), pool.room
     finder.refresh()
     for task in draw.choices(tasks, k=8_000):
         if task.slot >= 0:
-            pool.vacate(task)
+            pool.vacate([task])
             continue
         slot, scorer, bias = finder.best(task), finder.scorer(task), finder.bias(task, ALL_FENCES)
         keys = scan.host_keys(scorer.tables, bias, task.shape.ask)
         ties = np.flatnonzero(keys == keys.min())
         assert slot == (ties[room.rows[ties, RANK].argmin()] if keys.min() < scan.BLOCKED else -1)
         if slot >= 0:
-            pool.occupy(task, slot, finder.seat(task, slot))
+            pool.occupy([task], [(slot, finder.seat(task, slot))])
     counters = scorer.tables.recency[recency.COUNTERS]
     assert counters[recency.COMPACTIONS] > counters[recency.FULL_COMPACTIONS] > 1

@@ -20,12 +20,12 @@ class Scene:
     def __init__(self, weights=PACK, **machines):
         self.pool = Pool()
         self.finder = Finder(self.pool, Plugins())
-        self.pool.apply(SetPolicy(weights=weights))
+        apply.apply(self.pool, SetPolicy(weights=weights))
         for id, machine in machines.items():
             self.add(id, machine)
 
     def add(self, id, machine):
-        self.pool.apply(SetHost(id, machine, UpdateHost(id)))
+        apply.apply(self.pool, SetHost(id, machine, UpdateHost(id)))
 
     def submit(self, request):
         task = apply.tasks.submit(self.pool, SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
@@ -42,7 +42,7 @@ class Scene:
         slot = self.pool.hosts.by_id[on].slot if on else self.finder.best(task)
         if slot < 0:
             return None
-        self.pool.occupy(task, slot, self.finder.seat(task, slot))
+        self.pool.occupy([task], [(slot, self.finder.seat(task, slot))])
         return apply.tasks.start(self.pool, task).id
 
 
@@ -132,7 +132,7 @@ def test_it_keeps_a_model_for_the_tasks_tied_to_it_as_hosts_come():
     assert scene.place(ask(1, 1, 1)) == "b"
     scene.add("a", host(8, 32, 1, model="rare"))
     assert scene.place(ask(1, 1, 1)) == "b"
-    scene.pool.apply(SetPolicy(weights=(("scarcity", 0),)))
+    apply.apply(scene.pool, SetPolicy(weights=(("scarcity", 0),)))
     assert scene.place(ask(1, 1, 1)) == "a"
 
 
@@ -175,7 +175,7 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
         assert slot == afresh.best(task)
         if slot >= 0:
             assert keys[slot] == keys.min()
-            scene.pool.occupy(task, slot, scene.finder.seat(task, slot))
+            scene.pool.occupy([task], [(slot, scene.finder.seat(task, slot))])
             apply.tasks.start(scene.pool, task)
 
 

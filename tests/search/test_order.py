@@ -21,7 +21,7 @@ def one_by_one(world):
         places.append((slot, finder.seat(each, slot)))
         world.pool.occupy(each, *places[-1])
     for each in world.tasks[: len(places)]:
-        world.pool.vacate(each)
+        world.pool.vacate([each])
     return places
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
+from allotd.state.apply import apply
 from tests.engine.kit import Bench, adopt, batch, host, job, part, policy, rule
 
 KINDS = ("affinity", "diversity", "quorum", "exclusivity", "balance")
@@ -65,7 +66,7 @@ def world_of(opening, jobs, plugins=None):
         for index in range(asks["count"])
     ]
     for command in batch(*jobs).commands:
-        bench.pool.apply(command)
+        apply(bench.pool, command)
     finder = Finder(bench.pool, plugins or Plugins())
     finder.refresh()
     hosts = {message["id"]: message for message in opening if message["type"] == "host.set"}

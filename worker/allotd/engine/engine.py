@@ -46,7 +46,7 @@ class Engine:
         self.finder = finder = Finder(pool, plugins)
         self._record, self._timers = record, timers = RoundRecord(pool), Timers()
         self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
-        self._lifecycle = lifecycle = Lifecycle(record, timers, backlog)
+        self._lifecycle = lifecycle = Lifecycle(record, backlog)
         self._announcer = announcer = Announcer(record, timers, finder, backlog)
         self._attempts = attempts = Attempts(record, timers, backlog, lifecycle, announcer)
         self._moves = moves = Moves(record, timers, finder, backlog, lifecycle)
@@ -152,7 +152,6 @@ class Engine:
         self._holding.grant()
         self._moves.review()
         self._backlog.end_round()
-        self.finder.running.rest()
         record.steps, record.working_on = steps, None
 
     def _forget(self) -> None:

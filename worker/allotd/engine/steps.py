@@ -6,6 +6,8 @@ another point.
 
 from typing import NamedTuple
 
+from allotd.messages import limits
+
 ROUND_STEPS = 20_000  # for each stage of a round, so that none is starved
 _NEVER = 1 << 62
 
@@ -23,17 +25,18 @@ class Price(NamedTuple):
 # Reading messages
 EVENT = Price(per=1)  # events
 HEARTBEAT = Price(1)
-TASK = Price(1, per=1_024)  # bytes of its `meta`, or of its entry in a host's list
+TASK = Price(1, per=1_024)  # bytes of its `meta`, or of its entry in a host's list: for one that is not tried
 RESULT = Price(per=1_024)  # bytes
 DEPENDENCIES = Price(per=4)  # ids
 JOB = Price(25, per=1)  # tasks. It pays for its first search as it is read, so that each that is read has its turn.
-JOB_META = Price(per=1_024)  # bytes, for all of its tasks
 RESIZE = Price(1, per=1)  # steps for the tasks that come or go
 UPDATE = Price(per=1)  # tasks and jobs
 QUOTA = Price(per=1)  # subgroups
 HOST = Price(3, per=1)  # tasks that run there
 
 # Trying a task. The first of its kind in a round pays for a look at the hosts, and so does each that has rules.
+TRY = Price(1)
+META = Price(per=1_024)  # bytes
 RULE = Price(2)
 SKIM_HOSTS = Price(per=10_000)  # hosts, for amounts alone
 SCAN_HOSTS = Price(per=2_000)  # hosts, when a filter must be made, or devices and cells scored
@@ -67,3 +70,8 @@ ORDER_VICTIMS = Price(5, per=500)  # running tasks
 LIST_VICTIMS = Price(per=2)  # victims
 ADD_UP_VICTIMS = Price(5, per=200)  # victims
 LOOK_AFTER_LIFTING = Price(1)
+
+
+def dearest_try(hosts: int) -> int:
+    """The most that trying one task can cost."""
+    return TRY.of() + META.of(limits.META_BYTES) + limits.RULES * RULE.of() + SCAN_HOSTS.of(hosts)

@@ -60,6 +60,8 @@ class JobRecord(Record):
 
 
 class TaskRecord(Record):
+    """Of formats 1 and 2."""
+
     id: str
     group: str
     request: Request
@@ -127,6 +129,25 @@ class TasksPart(Record, tag="tasks"):
     tasks: list[TaskRecord]
 
 
+class TaskColumnsPart(Record, tag="task-columns"):
+    """Each pair has the different values of a field, and for each task the index of its own."""
+
+    ids: list[str]
+    metas: list[bytes]
+    groups: tuple[list[str], list[int]]
+    requests: tuple[list[Request], list[int]]
+    terms: tuple[list[Terms], list[int]]
+    jobs: tuple[list[str | None], list[int]]
+    hosts: tuple[list[str | None], list[int]]
+    states: tuple[list[State], list[int]]
+    reasons: tuple[list[WaitReason | None], list[int]]
+    columns: dict[str, bytes]  # see journal/task_columns.py
+    last_hosts: dict[int, str]  # these are by the task's index in this part
+    ports: dict[int, tuple[int, ...]]
+    fingerprints: dict[int, int]
+    blockers: dict[int, list[str]]
+
+
 class EndedPart(Record, tag="ended"):
     ids: list[str]  # oldest first
     codes: list[int] = []  # see state/ended.py
@@ -159,5 +180,15 @@ class HoldsPart(Record, tag="holds"):
 
 
 AnyPart = (
-    Header | QuotasPart | HostsPart | JobsPart | TasksPart | EndedPart | AccountsPart | DayPart | UsagePart | HoldsPart
+    Header
+    | QuotasPart
+    | HostsPart
+    | JobsPart
+    | TasksPart
+    | TaskColumnsPart
+    | EndedPart
+    | AccountsPart
+    | DayPart
+    | UsagePart
+    | HoldsPart
 )

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from allotd.journal import migrations
 from allotd.journal.snapshot_records import (
     AccountRecord,
     AccountsPart,
@@ -15,15 +16,16 @@ from allotd.journal.snapshot_records import (
     JobRecord,
     JobsPart,
     QuotasPart,
-    TaskRecord,
+    TaskColumnsPart,
     TasksPart,
     UsagePart,
 )
-from allotd.messages.commands import SetHost, Terms, UpdateHost
+from allotd.journal.task_columns import enter_tasks, run_tasks
+from allotd.messages.commands import SetHost, UpdateHost
 from allotd.state import apply
 from allotd.state.ended import NOT_KEPT
 from allotd.state.pool import Pool
-from allotd.state.work import IN_GANG, RUNNING, WAITING, Job, Task
+from allotd.state.work import RUNNING, WAITING, Job
 
 
 class Thaw:
@@ -32,7 +34,6 @@ class Thaw:
     def __init__(self) -> None:
         self._pool = Pool()
         self._decode = msgspec.msgpack.Decoder(AnyPart).decode
-        self._terms: dict[Terms, Terms] = {}
         self._whole = False
 
     def add(self, stored: bytes) -> None:
@@ -56,11 +57,11 @@ class Thaw:
                 for job in jobs:
                     self._add_job(job)
             case TasksPart(tasks):
-                for task in tasks:
-                    self._add_task(task)
+                enter_tasks(pool, migrations.task_columns(tasks, pool.jobs))
+            case TaskColumnsPart() as part:
+                enter_tasks(pool, part)
             case EndedPart(ids, codes):
-                for id, code in zip(ids, codes or [NOT_KEPT] * len(ids), strict=True):
-                    pool.ended.add(id, code)
+                pool.ended.add(ids, codes or [NOT_KEPT] * len(ids))
             case AccountsPart(accounts):
                 for account in accounts:
                     self._add_account(account)
@@ -70,6 +71,7 @@ class Thaw:
                 history, pool.groups.accounts.idle = pool.groups.accounts.history, dict(idle)
                 history.first_day, history.today = first_day, today
             case HoldsPart() as holds:
+                run_tasks(pool)  # a hold counts the tasks on its hosts
                 for claim in holds.claims:
                     pool.holds.enter(claim, pool.time)
                 pool.holds.history, self._whole = holds.history, True
@@ -83,14 +85,13 @@ class Thaw:
 
     def _add_host(self, record: HostRecord) -> None:
         pool, id = self._pool, record.id
-        pool.apply(SetHost(id, record.machine, UpdateHost(id, bad_gpus=record.bad_gpus)))
+        apply.apply(pool, SetHost(id, record.machine, UpdateHost(id, bad_gpus=record.bad_gpus)))
         with pool.hosts.changing(host := pool.hosts.by_id[id]):
             for name in HostRecord.__struct_fields__:
                 setattr(host, name, getattr(record, name))
 
     def _add_job(self, record: JobRecord) -> None:
         group = self._pool.groups.by_path[record.group]
-        group.live += 1
         parts = {part.name: part for part in record.parts}
         job = Job(record.id, group, record.terms, record.restart, parts, record.arrival, record.since)
         job.members, job.gang, job.retired = dict.fromkeys(record.members), dict.fromkeys(record.gang), record.retired
@@ -99,28 +100,8 @@ class Thaw:
         job.pause, job.delay, job.fingerprint = record.pause, record.delay, record.fingerprint
         job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
         job.mending = record.mending
-        self._pool.jobs[job.id] = job
+        apply.jobs.enter(self._pool, job)
         apply.dependencies.block(self._pool, job, record.blockers)
-
-    def _add_task(self, record: TaskRecord) -> None:
-        pool = self._pool
-        if len(self._terms) > 10_000:
-            self._terms.clear()
-        job, terms = pool.jobs[record.job] if record.job else None, self._terms.setdefault(record.terms, record.terms)
-        group, shape = pool.groups.by_path[record.group], pool.shapes[record.request]
-        task = Task(record.id, group, shape, terms, record.meta, record.arrival, record.since, job, record.attempt)
-        task.state = record.state or (IN_GANG if job and task.id in job.gang else WAITING)
-        task.started, task.last_host, task.shuns_last_host = record.started, record.last_host, record.shuns_last_host
-        task.reason, task.displaced, task.excused = record.reason, record.displaced, record.excused
-        task.time_limit, task.start_after = record.time_limit, record.start_after
-        task.pause, task.delay, task.fingerprint = record.pause, record.delay, record.fingerprint
-        task.backfilled, task.had_hold, task.moved = record.backfilled, record.had_hold, record.moved
-        apply.tasks.enter(pool, task)
-        if record.blockers:
-            apply.dependencies.block(pool, task, record.blockers)
-        if record.host is not None:
-            pool.seat(task, record.host, record.seat)
-            apply.tasks.list_as_running(pool, task)
 
     def _add_account(self, record: AccountRecord) -> None:
         accounts = self._pool.groups.accounts

@@ -13,6 +13,10 @@ from allotd.kernels.rows import COUNT, Floats, Ints
 
 ROOT, NO_PARENT = 0, -1
 NO_LABELLED_GUARANTEE, UNREACHED, REACHED = range(3)
+# Flags. A feature that the placement loop cannot handle sets one, and the loop hands over all work under the account.
+NAMES_A_LABEL = 1  # its quota does
+HAS_HOLD = 2  # on what is left under its ceilings
+KEEPS_ROOM = 4  # for guarantees under it
 _LN_2 = 0.6931471805599453
 
 
@@ -22,6 +26,10 @@ class AccountTable(NamedTuple):
     tier: Ints
     weight: Ints
     turn: Ints  # when it was made or last served
+    served: Ints  # the turn of its last start in this round, or 0
+    waiting: Ints  # tasks
+    time_limit: Floats  # a leaf's: the least of its groups', or 0
+    flags: Ints
     covered: Ints  # by a quota, or the pool has never had one
     limited: Ints  # whether it or an account above it has a ceiling
     guarded: Ints  # likewise for a guarantee
@@ -126,6 +134,14 @@ def settle(accounts: AccountTable, now: float, half_life: float, every: bool) ->
             accounts.remembered[account, column] = remembered(accounts, account, column, faded) if half_life else 0.0
             accounts.spent[account, column] += accounts.counted[account, column] * seconds * (account & 1)
             accounts.counted[account, column] = accounts.used[account, column]
+
+
+@lean_kernel
+def note_turns(turn: Ints, served: Ints) -> None:
+    """The accounts that were served in this round have had their turn."""
+    for account in range(len(served)):
+        turn[account] = served[account] or turn[account]
+        served[account] = 0
 
 
 @inlined

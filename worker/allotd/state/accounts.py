@@ -33,16 +33,25 @@ class Accounts:
         self.rows: dict[str, int] = {}  # by path, parents first
         self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
         self.history = UsageHistory()
+        self.layout = 0  # goes up whenever the table is replaced
         self.vacated = 0  # goes up whenever a row is given up, and so may get another parent
         self._vacant: list[int] = []
 
     @cached_property
     def charge(self) -> Callable[[int, Ints, int, bool], None]:
-        return bound(kernel.charge, kernel.uses_of(self.table), like=(ROOT, self.table.turn, 1, False))
+        return bound(kernel.charge, self.uses, like=(ROOT, self.table.turn, 1, False))
 
     @cached_property
     def admits(self) -> Callable[[int, Ints], bool]:
         return bound(kernel.admits, self.table, like=(ROOT, self.table.turn))
+
+    @cached_property
+    def uses(self) -> kernel.Uses:
+        return kernel.uses_of(self.table)
+
+    def set_flag(self, row: int, flag: int, is_set: bool) -> None:
+        flags = self.table.flags
+        flags[row] = flags[row] | flag if is_set else flags[row] & ~flag
 
     def column(self, resource: str) -> int | None:
         return COUNT if resource == "tasks" else self._room.columns.get(resource)
@@ -106,6 +115,9 @@ class Accounts:
                 history.close(closing)
             history.forget_before(oldest)
 
+    def note_turns(self) -> None:
+        kernel.note_turns(self.table.turn, self.table.served)
+
     def settle_all(self, now: float, half_life: float) -> None:
         bound(kernel.settle, self.table, now, half_life, True)()
 
@@ -151,7 +163,8 @@ class Accounts:
 
     def _resize(self, rows: int) -> None:
         self.table = resized(self.table, rows, self._room.rows.shape[1])
-        for name in ("charge", "admits"):
+        self.layout += 1
+        for name in ("charge", "admits", "uses"):
             vars(self).pop(name, None)
 
 

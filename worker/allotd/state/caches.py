@@ -13,6 +13,8 @@ Value = TypeVar("Value")
 HOSTS = "pool.hosts.version"  # anything about a host but its load
 LOAD = "pool.room.changes"  # what is free or fenced on any host, on trial too
 LAYOUT = "pool.room.layout"  # the size of the arrays, or the meaning of a column
+COLUMNS = "pool.room.column_changes"  # the meaning of a column alone
+ACCOUNTS = "pool.groups.accounts.layout"  # the size of their arrays
 QUOTAS = "pool.groups.version"
 POLICY = "pool.policy"
 MIX = "pool.mix.epoch"  # what the pool knows of the requests that it gets
@@ -39,9 +41,11 @@ class Cache(Generic[Value]):
         if known is not None and known[0] == self._read_revisions(owner):
             return known[1]
         value = self._make(owner)
-        # The revisions are read afterwards, because making the value may itself have fenced hosts.
-        owner.__dict__[self._key] = self._read_revisions(owner), value
+        self.__set__(owner, value)  # it reads the revisions anew, because making the value may have fenced hosts
         return value
+
+    def __set__(self, owner: Any, value: Value) -> None:
+        owner.__dict__[self._key] = self._read_revisions(owner), value
 
     def __delete__(self, owner: Any) -> None:
         owner.__dict__.pop(self._key, None)

@@ -20,7 +20,7 @@ from allotd.messages.commands import (
     UpdateTask,
 )
 
-FORMAT = 2  # of the journal and of snapshots
+FORMAT = 3  # of the journal and of snapshots
 
 
 class Seat(Struct, frozen=True, array_like=True, gc=False):

@@ -1,45 +1,70 @@
 """The ids that ended most recently, which cannot be used again, with how each ended and what it had asked for."""
 
-from collections import deque
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Literal
 
 from allotd.messages import limits
 
 Ending = Literal["FINISHED", "FAILED", "CANCELLED"]
 _ENDINGS: tuple[Ending | None, ...] = (None, "FINISHED", "FAILED", "CANCELLED")
-_ENDING_CODES = {ending: code for code, ending in enumerate(_ENDINGS)}
 _ENDING_BITS = 2
 NOT_KEPT = 0  # as a code: the id was only barred, or it ended under format 1
 
 
-def code_of(ending: Ending, fingerprint: int) -> int:
+def codes_of(ending: Ending, fingerprints: Iterable[int]) -> list[int]:
     """One integer takes less memory, a million times over."""
-    return fingerprint << _ENDING_BITS | _ENDING_CODES[ending]
+    ending_code = _ENDINGS.index(ending)
+    return [fingerprint << _ENDING_BITS | ending_code for fingerprint in fingerprints]
 
 
 class EndedIds:
-    def __init__(self) -> None:
-        self.order: deque[str] = deque()
-        self.codes_in_order: deque[int] = deque()
-        self.codes: dict[str, int] = {}
-        self._repeats: dict[str, int] = {}  # a job's index that is added again ends more than once
+    """Endings are numbered as they come. A job's index that is added again ends more than once, and its last counts."""
 
-    def add(self, id: str, code: int) -> None:
-        if id in self.codes:
-            self._repeats[id] = self._repeats.get(id, 0) + 1
-        self.codes[id] = code
-        self.order.append(id)
-        self.codes_in_order.append(code)
-        if len(self.order) > limits.ENDED_IDS:
-            oldest, _ = self.order.popleft(), self.codes_in_order.popleft()
-            if oldest not in self._repeats:
-                del self.codes[oldest]
-            elif left := self._repeats.pop(oldest) - 1:
-                self._repeats[oldest] = left
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._codes = array("q")
+        self._first_listed = 0  # the number of the first in those two
+        self._first_remembered = 0
+
+    def __contains__(self, id: str) -> bool:
+        return id in self.numbers
+
+    def add(self, ids: Sequence[str], codes: Sequence[int]) -> None:
+        self.numbers.update(zip(ids, count(self._first_listed + len(self._ids))))
+        self._ids += ids
+        self._codes.extend(codes)
+        self._forget_before(self._first_listed + len(self._ids) - limits.ENDED_IDS)
 
     def outcome(self, id: str) -> Ending | None:
-        return _ENDINGS[self.codes.get(id, NOT_KEPT) % len(_ENDINGS)]
+        return _ENDINGS[self._code(id) % len(_ENDINGS)]
 
     def fingerprint(self, id: str) -> int:
         """0 if it is not known."""
-        return self.codes.get(id, NOT_KEPT) >> _ENDING_BITS
+        return self._code(id) >> _ENDING_BITS
+
+    def in_order(self) -> tuple[list[str], "array[int]"]:
+        """Copies of the ids and of their codes, oldest first."""
+        first = self._first_remembered - self._first_listed
+        return self._ids[first:], self._codes[first:]
+
+    def _code(self, id: str) -> int:
+        number = self.numbers.get(id)
+        return NOT_KEPT if number is None else self._codes[number - self._first_listed]
+
+    def _forget_before(self, end: int) -> None:
+        if end <= self._first_remembered:
+            return
+        forgotten = end - self._first_listed
+        ids = self._ids[self._first_remembered - self._first_listed : forgotten]
+        for number, id in enumerate(ids, self._first_remembered):
+            if self.numbers[id] == number:
+                del self.numbers[id]
+        self._first_remembered = end
+        # Cutting the lists moves all the rest, so it waits until it is worth that.
+        if forgotten > len(self._ids) // 32:
+            del self._ids[:forgotten]
+            del self._codes[:forgotten]
+            self._first_listed = end

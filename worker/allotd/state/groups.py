@@ -4,9 +4,8 @@ A group exists while it has a quota, live work or a subgroup. What it uses inclu
 """
 
 from collections.abc import Iterator
-from operator import itemgetter
 
-from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, REACHED, ROOT, UNREACHED
+from allotd.kernels.accounts import NAMES_A_LABEL, NO_LABELLED_GUARANTEE, REACHED, ROOT, UNREACHED
 from allotd.kernels.rows import PLENTY
 from allotd.messages.commands import SetQuota
 from allotd.state.accounts import Accounts, Use
@@ -21,6 +20,7 @@ def is_default(path: str) -> bool:
 
 class Group:
     __slots__ = (
+        "_accounts",
         "account",
         "ceilings",
         "children",
@@ -38,7 +38,6 @@ class Group:
         "quota",
         "time_limit",
         "used",
-        "waiting",
     )
 
     def __init__(self, path: str, parent: "Group | None", accounts: Accounts) -> None:
@@ -51,7 +50,7 @@ class Group:
         self.used = Use(accounts, self.account, "used")
         self.lent = Use(accounts, self.account, "lent")  # the part of that which is preemptible
         self.live = 0  # its own tasks and jobs
-        self.waiting = 0  # tasks, its subgroups' too
+        self._accounts = accounts
         self.preemptible: dict[int, int] = {}  # how many of its own running tasks are, by priority
 
         # These follow from the quotas.
@@ -62,6 +61,11 @@ class Group:
         self.time_limit: float | None = None  # the least on its lineage
         self.guaranteed: dict[str, int] = {}
         self.guarded = False  # whether its lineage has a guarantee
+
+    @property
+    def waiting(self) -> int:
+        """Tasks, its subgroups' too."""
+        return int(self._accounts.table.waiting.item(self.account))
 
     def subtree(self) -> Iterator["Group"]:
         yield self
@@ -77,7 +81,6 @@ class Groups:
         self.quotas: dict[str, SetQuota] = {}
         self.had_quota = False
         self.version = 0  # goes up when a quota is set or deleted
-        self.served: dict[Group, int] = {}  # the turn of each group's last start in this round
         self.owners: dict[str, Group] = {}  # those with a guarantee
         self.lenders: dict[str, Group] = {}  # those that run preemptible work
         self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
@@ -89,16 +92,9 @@ class Groups:
         parent = self.ensure(above, turn) if above else self.root
         group = self.by_path[path] = parent.children[path] = Group(path, parent, self.accounts)
         self.accounts.table.turn[group.account] = turn
+        self.accounts.table.served[group.account] = 0
         self._inherit(group)
         return group
-
-    def end_round(self) -> None:
-        turns = self.accounts.table.turn
-        for group, turn in sorted(self.served.items(), key=itemgetter(1)):
-            for node in group.lineage:
-                if self.by_path.get(node.path) is node:
-                    turns[node.account] = turn
-        self.served.clear()
 
     def turns(self) -> list[tuple[str, int]]:
         return [(path, self.accounts.table.turn.item(group.account)) for path, group in self.by_path.items()]
@@ -183,6 +179,10 @@ class Groups:
         table, row, leaf = self.accounts.table, group.account, group.leaf
         table.tier[row], table.weight[row] = group.quota.tier, group.quota.weight
         table.covered[leaf] = group.covered
+        table.time_limit[leaf] = group.time_limit or 0
+        self.accounts.set_flag(
+            row, NAMES_A_LABEL, any("[" in key for key, _ in (*group.quota.max, *group.quota.guaranteed))
+        )
         table.guarded[row] = table.guarded[leaf] = group.guarded
         table.limited[row] = table.limited[leaf] = bool(group.ceilings)
         self.accounts.set_amounts(table.ceiling[row], group.quota.max, PLENTY)

@@ -4,15 +4,18 @@ A hold counts on the tasks that will have left by its start time. `room.needed` 
 free room beyond what those give back; only the rest is left over for work that would stay longer.
 """
 
-import math
+from collections.abc import Sequence
 from copy import copy
 
 from msgspec import Struct
 
+from allotd.kernels.accounts import HAS_HOLD
 from allotd.kernels.rows import CPU, HELD
 from allotd.messages.commands import Amounts
+from allotd.state.accounts import Accounts
 from allotd.state.changes import Hold
 from allotd.state.hosts import HostTable
+from allotd.state.task_table import Tasks
 from allotd.state.work import Task, Work, after
 
 # A hold with no start time lets next to nothing in. So such holds may cover the whole pool for this share of the time,
@@ -42,7 +45,8 @@ class Claim(Struct, array_like=True):
         """Whether the task will have left by the start."""
         if task.backfilled or self.starts_by is None:
             return task.backfilled
-        return ((task.limit_ends() or math.inf) if task.started else task.would_end(now)) <= self.starts_by
+        ends = task.ends if task.started else task.would_end(now)
+        return ends <= self.starts_by
 
 
 class Setback(Struct, array_like=True):
@@ -65,7 +69,7 @@ class HoldHistory(Struct, array_like=True):
 
 
 class Holds:
-    def __init__(self, hosts: HostTable) -> None:
+    def __init__(self, hosts: HostTable, accounts: Accounts, tasks: Tasks) -> None:
         self.claims: dict[str, Claim] = {}  # by work id, oldest first
         self.history = HoldHistory()
         self.of_group: dict[str, Claim] = {}  # at most one for each group
@@ -73,6 +77,8 @@ class Holds:
         self.on_quota: dict[str, dict[str, Claim]] = {}  # by the limiting group, then work id
         self.version = 0  # goes up when a hold begins, changes or ends
         self._hosts = hosts
+        self._accounts = accounts
+        self._tasks = tasks
 
     @property
     def typical_run(self) -> float:
@@ -128,6 +134,25 @@ class Holds:
         self.end(id, False, now)
         self.history.setbacks.pop(id, None)
 
+    def forget_all(self, tasks: Sequence[Task], now: float) -> None:
+        if self.claims or self.history.setbacks:
+            for task in tasks:
+                if task.id in self.claims or task.id in self.history.setbacks:
+                    self.forget(task.id, now)
+
+    def concerned(self, tasks: Sequence[Task]) -> list[Task]:
+        """Those of some placed tasks that are on held hosts or under held quota, or have or have had a hold."""
+        if not (self.claims or self.history.setbacks):
+            return []
+        return [
+            task
+            for task in tasks
+            if task.slot in self.on_slot
+            or task.id in self.claims
+            or task.id in self.history.setbacks
+            or (self.on_quota and any(group.path in self.on_quota for group in task.group.lineage))
+        ]
+
     def drop_host(self, id: str, now: float) -> None:
         if claim := self.on_slot.get(self._hosts.by_id[id].slot):
             self._list(claim, -1, now)
@@ -161,13 +186,18 @@ class Holds:
                 if task.started < claim.seniority and not charges.keys().isdisjoint(lacks):
                     claim.progress = now
 
-    def note_run(self, seconds: float) -> None:
-        history = self.history
-        history.run_seconds = _RUN_TIME_MEMORY * history.run_seconds + seconds
-        history.runs = _RUN_TIME_MEMORY * history.runs + 1
+    def note_runs(self, starts: list[float], now: float) -> None:
+        """Tasks that started at these times have finished."""
+        seconds = self.history.run_seconds
+        runs = self.history.runs
+        for start in starts:
+            seconds = _RUN_TIME_MEMORY * seconds + (now - start)
+            runs = _RUN_TIME_MEMORY * runs + 1
+        self.history.run_seconds = seconds
+        self.history.runs = runs
 
     def _list(self, claim: Claim, sign: int, now: float) -> None:
-        hosts, room = self._hosts, self._hosts.room
+        room = self._hosts.room
         self.version += 1
         room.fence(slots := self.slots(claim), sign * HELD)
         room.needed[slots] = 0
@@ -179,14 +209,16 @@ class Holds:
                 del self.on_quota[path][claim.id]
                 if not self.on_quota[path]:
                     del self.on_quota[path]
+                    self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, False)
             return
         self.of_group[claim.group] = claim
         for path in claim.groups:
             self.on_quota.setdefault(path, {})[claim.id] = claim
+            self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, True)
         for slot, needs in zip(slots, claim.hosts.values(), strict=True):
             self.on_slot[slot] = claim
             room.set_amounts(needed := room.needed[slot], dict(needs))
-            for task in hosts.by_slot[slot].tasks.values():
+            for task in self._tasks.on_host(slot):
                 if claim.counts_on(task, now):
                     needed[CPU:] -= room.ask(task.shape)[CPU:]
 

@@ -15,9 +15,8 @@ from msgspec import Struct
 from allotd.kernels.rows import GPU, RANK, Ints
 from allotd.messages.codes import HostState
 from allotd.messages.commands import Machine
-from allotd.state.labels import LabelColumn, Mask
+from allotd.state.labels import LabelColumn, Labels, Mask
 from allotd.state.room import Room
-from allotd.state.work import Task
 
 _NOTHING = Machine(())
 _FEW_NEWCOMERS = 32
@@ -29,7 +28,6 @@ class Host(Struct, eq=False, gc=False):
     id: str
     slot: int
     machine: Machine
-    tasks: dict[str, Task]  # running here; a place on trial is not listed
     state: HostState = "ready"
     taints: tuple[str, ...] = ()
     reserved_for: str = ""
@@ -69,9 +67,6 @@ class Host(Struct, eq=False, gc=False):
         lease = self.machine.lease or 0.0
         return lease * (1 << min(self.lapses - 1, _MOST_DOUBLINGS)) if self.lapses > 1 else 0.0
 
-    def tasks_in_order(self) -> list[Task]:
-        return sorted(self.tasks.values(), key=lambda task: task.started)
-
 
 class HostTable:
     """Constraints and costs read `present`, `usable`, `provisioning`, `price`, `label`, `free` and `capacity`."""
@@ -85,7 +80,7 @@ class HostTable:
         self.usable = self.present.copy()
         self.provisioning = self.present.copy()
         self.price: Ints = np.zeros(_LEAST_SLOTS, np.int64)  # `cost`, in thousandths
-        self.labels: dict[str, LabelColumn] = {}
+        self.labels = Labels(_LEAST_SLOTS)
         self.reservations = LabelColumn(_LEAST_SLOTS)
         self.tainted: dict[str, set[int]] = {}
         self.draining: set[int] = set()
@@ -124,7 +119,7 @@ class HostTable:
 
     def add(self, id: str) -> Host:
         """A host with nothing in it, which is in the columns once it has been changed."""
-        host = self.by_id[id] = Host(id, self._vacant.pop() if self._vacant else len(self.by_slot), _NOTHING, {})
+        host = self.by_id[id] = Host(id, self._vacant.pop() if self._vacant else len(self.by_slot), _NOTHING)
         if host.slot == self.slots:
             self._grow(self.slots + max(self.slots // 8, _LEAST_SLOTS))
         self.by_slot[host.slot : host.slot + 1] = [host]
@@ -135,7 +130,7 @@ class HostTable:
     def remove(self, host: Host) -> None:
         self._leave(host)
         self.describe(host, _NOTHING)
-        self._set_label(host.slot, "host", None)
+        self.labels.set(host.slot, "host", None)
         self._unrank(host)
         self.present[host.slot] = False
         self._vacant.append(host.slot)
@@ -186,9 +181,9 @@ class HostTable:
         if machine.cost != host.machine.cost:
             self._unrank(host)
         for name, _ in host.machine.labels:
-            self._set_label(host.slot, name, None)
+            self.labels.set(host.slot, name, None)
         for name, value in (*machine.labels, ("host", host.id)):
-            self._set_label(host.slot, name, value)
+            self.labels.set(host.slot, name, value)
         host.machine, self.price[host.slot] = machine, machine.cost
         self.room.describe(host.slot, machine, host.bad_gpus)
 
@@ -223,12 +218,6 @@ class HostTable:
                     if not self.listing[name]:
                         del self.totals[name], self.listing[name]
 
-    def _set_label(self, slot: int, name: str, value: str | None) -> None:
-        column = self.labels[name] = self.label(name)
-        column.set(slot, value)
-        if not column.code_of:
-            del self.labels[name]
-
     def _column(self, array: Ints, resource: str) -> Ints:
         column = self.room.columns.get(resource)
         amounts = np.zeros(self.slots, np.int64) if column is None else array[:, column]
@@ -239,6 +228,6 @@ class HostTable:
         more = (0, slots - self.slots)
         self.present, self.usable = np.pad(self.present, more), np.pad(self.usable, more)
         self.provisioning, self.price = np.pad(self.provisioning, more), np.pad(self.price, more)
-        for column in (self.reservations, *self.labels.values()):
-            column.grow(slots)
+        self.reservations.grow(slots)
+        self.labels.grow(slots)
         self.room.grow(slots)

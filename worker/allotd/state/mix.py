@@ -5,7 +5,7 @@ cached score, so once a sample is full that happens only when it has drifted fro
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -20,6 +20,7 @@ FULL_TURNOVER = 16
 GPU_SAMPLES, PLAIN_SAMPLES = 2048, 512
 _REVIEWS_PER_SAMPLE = 2
 _LONGEST_STRIDE = 32  # of tasks without GPUs, once their sample is full
+_SAMPLES_FORESEEN = 48
 _LONGEST_REQUEST_BYTES = 512  # a longer one's `require` is not kept
 _TURNOVER_TASKS = 16_384
 _DRIFT_PERCENT = 15
@@ -61,24 +62,30 @@ class Mix:
         self._plain_tasks: deque[Sample] = deque(maxlen=PLAIN_SAMPLES)
         self._gpu_taken = self._plain_taken = 0
 
-    def observe(self, shape: Shape) -> None:
-        """Count one submitted task."""
-        self._arrived += 1
-        if shape.gpu:
-            self._gpu_tasks.append(_sample(shape))
-            self._gpu_taken += 1
-            if _is_due(self._gpu_taken, GPU_SAMPLES):
-                self._review("gpu_tasks", self._gpu_tasks, _GPU_TRAITS)
-        elif self._skip:
-            self._skip -= 1
-        else:
-            self._plain_tasks.append(_sample(shape))
-            self._plain_taken += 1
-            if self._plain_taken >= PLAIN_SAMPLES:
-                # A hashed stride cannot fall into step with a producer that takes its shapes in turn.
-                self._skip = (self._plain_taken**2 * 2654435761 >> 20) % _LONGEST_STRIDE
-            if _is_due(self._plain_taken, PLAIN_SAMPLES):
-                self._review("plain_tasks", self._plain_tasks, _PLAIN_TRAITS)
+    def observe(self, shapes: Iterable[Shape]) -> None:
+        """Count submitted tasks."""
+        for shape in shapes:
+            self._arrived += 1
+            if shape.gpu:
+                self._gpu_tasks.append(_sample(shape))
+                self._gpu_taken += 1
+                if self._gpu_taken == _next_review(self._gpu_taken - 1, GPU_SAMPLES):
+                    self._review("gpu_tasks", self._gpu_tasks, _GPU_TRAITS)
+            elif self._skip:
+                self._skip -= 1
+            else:
+                self._plain_tasks.append(_sample(shape))
+                self._plain_taken += 1
+                self._skip = _skipped_after(self._plain_taken)
+                if self._plain_taken == _next_review(self._plain_taken - 1, PLAIN_SAMPLES):
+                    self._review("plain_tasks", self._plain_tasks, _PLAIN_TRAITS)
+
+    def tasks_until_review(self) -> tuple[int, int]:
+        """At least so many tasks must be observed before `ended` is next read: with GPUs, or else without."""
+        with_gpus = _next_review(self._gpu_taken, GPU_SAMPLES) - self._gpu_taken
+        last = min(_next_review(self._plain_taken, PLAIN_SAMPLES), self._plain_taken + _SAMPLES_FORESEEN)
+        skipped = self._skip + sum(map(_skipped_after, range(self._plain_taken + 1, last)))
+        return with_gpus, skipped + last - self._plain_taken
 
     def dump(self) -> bytes:
         counters = {name: getattr(self, name) for name in _COUNTERS}
@@ -119,9 +126,15 @@ def _sample(shape: Shape) -> Sample:
     return Sample(amounts.get("cpu", 0), amounts.get("memory", 0), shape.gpu, request.numa, require)
 
 
-def _is_due(taken: int, size: int) -> bool:
-    """At each doubling while the sample is young, and then at even steps."""
-    return taken & (taken - 1) == 0 or taken % (size // _REVIEWS_PER_SAMPLE) == 0
+def _next_review(taken: int, size: int) -> int:
+    """At which sample, after so many: at each doubling while the sample is young, and then at even steps."""
+    step = size // _REVIEWS_PER_SAMPLE
+    return min(1 << taken.bit_length(), taken + step - taken % step)
+
+
+def _skipped_after(taken: int) -> int:
+    """A hashed stride cannot fall into step with a producer that takes its shapes in turn."""
+    return (taken**2 * 2654435761 >> 20) % _LONGEST_STRIDE if taken >= PLAIN_SAMPLES else 0
 
 
 def _has_drifted(before: Counter[Any], now: Counter[Any], total: int) -> bool:

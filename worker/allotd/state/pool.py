@@ -1,38 +1,35 @@
-"""A pool: its hosts, groups and work, and the books of what runs where.
+"""A pool: its hosts, groups and work, and the books of what runs where. state/apply/ changes it.
 
 A place is first occupied, which a trial may undo by vacating it, and only then assigned. Between rounds every occupied
 place is assigned, and the books equal a recount of the running tasks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import reduce
 from operator import add
-from typing import Protocol
 
 import numpy as np
 
-from allotd.kernels.rows import MISSING, Floats, Ints
+from allotd.kernels import books
+from allotd.kernels.compiler import bound
+from allotd.kernels.rows import Floats, Ints
 from allotd.messages.codes import WorkState
-from allotd.state.apply import APPLY
-from allotd.state.changes import FORMAT, AnyChange, Delta, Seat
+from allotd.state import fingerprints
+from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
-from allotd.state.fingerprints import OF_A_JOBS_TASK, of_task
 from allotd.state.groups import Groups
 from allotd.state.holds import Holds
 from allotd.state.hosts import HostTable
 from allotd.state.labelled import LabelledKeys
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
-from allotd.state.rules import RuleBook
+from allotd.state.rule_book import RuleBook
+from allotd.state.rules import flags_of
 from allotd.state.shapes import Shapes
+from allotd.state.task_table import Tasks, WaitingTasks, rows_of
 from allotd.state.usage import Seconds
-from allotd.state.work import Job, Task, Work, count_shapes
-
-
-class FrozenView(Protocol):
-    def keep(self, work: Work) -> None:
-        """The work is about to change."""
+from allotd.state.work import Job, Place, Task, Work, count_shapes
 
 
 class Pool:
@@ -51,27 +48,23 @@ class Pool:
         self.groups = Groups(self.room)
         self.labelled = LabelledKeys(self.hosts)
         self.rules = RuleBook(self.hosts)
-        self.holds = Holds(self.hosts)
-        self.tasks: dict[str, Task] = {}
+        self.shapes = Shapes(self.room.columns, flags_of)
+        self.table = Tasks(self.groups.accounts, self.shapes)
+        self.tasks = self.table.by_id
+        self.waiting = WaitingTasks(self.table)
         self.jobs: dict[str, Job] = {}
-        self.waiting: dict[str, Task] = {}
-        self.waiting_bytes = 0
+        self.holds = Holds(self.hosts, self.groups.accounts, self.table)
         self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
         self.unblocked: list[Work] = []  # or doomed, in this round
-        self.moved: dict[Task, None] = {}  # the running tasks whose last start was a move
-        self.started_or_stopped: dict[Task, None] | None = None  # or updated; None unless somebody follows them
-        self.resized: set[Job] = set()  # for the same follower, the jobs that gained or lost tasks
         self.ended = EndedIds()
-        self.shapes = Shapes()
         self.mix = Mix()
-        self.frozen: FrozenView | None = None  # while a snapshot is being written
 
     def state_of(self, id: str) -> WorkState | None:
         if task := self.tasks.get(id):
             return "running" if task.running else "waiting"
         if job := self.jobs.get(id):
             return "running" if any(self.tasks[member].running for member in job.members) else "waiting"
-        return "ended" if id in self.ended.codes else None
+        return "ended" if id in self.ended else None
 
     def work(self, id: str) -> Work:
         return self.tasks.get(id) or self.jobs[id]
@@ -80,21 +73,23 @@ class Pool:
         """The tasks that would start if this work were placed. A running task stands for all that move with it."""
         if isinstance(work, Job):
             return [self.tasks[id] for id in work.gang]
-        return self.running_tasks(work.job) if work.started and work.job and work.job.restart == "job" else [work]
+        if work.job and work.job.restart == "job" and work.started:
+            return self.running_tasks(work.job)
+        return [work]
 
     def tasks_on(self, slot: int) -> list[Task]:
         """The tasks that are assigned to a host, in the order in which they started."""
-        return self.hosts.by_slot[slot].tasks_in_order()
+        return self.table.on_host(slot)
 
     def running_tasks(self, job: Job) -> list[Task]:
-        return [task for id in job.members if (task := self.tasks[id]).started]
+        members = map(self.tasks.__getitem__, job.members)
+        return [task for task in members if task.started]
 
     def ask(self, tasks: list[Task]) -> Ints:
         """What they ask in all. The result is not to be changed."""
-        total = self.room.ask(tasks[0].shape)
-        if len(tasks) > 1:
-            total = reduce(add, [self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()])
-        return total
+        if len(tasks) == 1:
+            return self.room.ask(tasks[0].shape)
+        return reduce(add, [self.room.ask(shape) * count for shape, count in count_shapes(tasks).items()])
 
     def totals(self) -> Floats:
         """The capacity of the hosts in service, by column."""
@@ -105,9 +100,16 @@ class Pool:
 
     def fingerprint(self, work: Work) -> int:
         """Of the submission that took its id; 0 if that is not known."""
-        if work.fingerprint or type(work) is not Task:
-            return work.fingerprint
-        return OF_A_JOBS_TASK if work.job else of_task(work.group.path, work.shape, work.terms, work.meta)
+        return work.fingerprint if isinstance(work, Job) else self.fingerprints([work])[0]
+
+    def fingerprints(self, tasks: Sequence[Task]) -> list[int]:
+        updated = self.table.rare.fingerprint
+        return [
+            fingerprints.OF_A_JOBS_TASK
+            if task.job
+            else updated.get(task.row) or fingerprints.of_task(task.group.path, task.shape, task.terms, task.meta)
+            for task in tasks
+        ]
 
     def usage(self, first_day: int, last_day: int, now: float) -> Seconds:
         """What each group and its subgroups used on those days. What runs is counted up to `now`."""
@@ -116,10 +118,10 @@ class Pool:
     def fork(self) -> "Pool":
         """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""
         pool = copy(self)
-        pool.hosts, pool.room = copy(self.hosts), self.room.copy()
-        pool.hosts.room = pool.room
-        pool.rules, pool.holds = RuleBook(pool.hosts), self.holds.on(pool.hosts)
-        pool.rules.members, pool.rules.exclusive = self.rules.members, self.rules.exclusive
+        pool.hosts = copy(self.hosts)
+        pool.room = pool.hosts.room = self.room.copy()
+        pool.holds = self.holds.on(pool.hosts)
+        pool.rules = self.rules.on(pool.hosts)
         return pool
 
     # Rounds
@@ -129,7 +131,9 @@ class Pool:
             if self.format == 1:
                 self.groups.accounts.begin_remembering(self.time)
             self.groups.accounts.pass_time(self.time, time, self.policy.half_life)
-        self.round, self.time, self.format = number, time, format
+        self.round = number
+        self.time = time
+        self.format = format
         self.missed += absent
         self.begin_stage()
 
@@ -140,12 +144,9 @@ class Pool:
     def drop_caches(self) -> None:
         self.cache_epoch += 1
 
-    def apply(self, change: AnyChange) -> None:
-        APPLY[type(change)](self, change)
-
     def end_round(self) -> None:
         accounts = self.groups.accounts
-        self.groups.end_round()
+        accounts.note_turns()
         if self.format > 1:
             accounts.end_round(self.time, self.policy.half_life)
         else:
@@ -154,63 +155,54 @@ class Pool:
             if not self.groups.root.used[resource]:
                 accounts.retire(resource)
                 self.room.unregister(resource)
+                self.shapes.follow_columns(self.room.rows.shape[1])
+        self.shapes.end_round()
         self.unblocked.clear()
         self.begin_stage()
 
-    def apply_round(self, delta: Delta) -> None:
-        self.begin_round(delta.round, delta.time, delta.absent, delta.format)
-        for change in delta.changes:
-            APPLY[type(change)](self, change)
-        self.end_round()
-        self.seq = delta.seq
-
-    def keep(self, work: Work) -> None:
-        """Call before changing work, so that a snapshot that is under way still gets it as it was."""
-        if self.frozen:
-            self.frozen.keep(work)
-
-    def note_resized(self, job: Job) -> None:
-        if self.started_or_stopped is not None:
-            (self.resized.add if job.members else self.resized.discard)(job)
-
     # The books
 
-    def occupy(self, task: Task, slot: int, seat: Seat | None) -> None:
-        if self.frozen:
-            self.frozen.keep(task)
-        task.slot, task.seat = slot, seat
-        self.charge(task, 1)
+    def occupy(self, tasks: Sequence[Task], places: Iterable[Place]) -> None:
+        """Enter the places of tasks in the books of their hosts, their groups and their rules."""
+        for task, (slot, seat) in zip(tasks, places, strict=True):
+            task.slot = slot
+            if seat:
+                task.take_seat(seat)
+        bound(books.occupy, self.books(), rows_of(tasks))()
+        self.charge_by_name(tasks, 1)
 
-    def vacate(self, task: Task) -> None:
-        if self.frozen:
-            self.frozen.keep(task)
-        self.charge(task, -1)
-        task.slot, task.seat = -1, None
+    def vacate(self, tasks: Sequence[Task], rows: Ints | None = None) -> None:
+        """Take them out again. `rows` are theirs, from a caller that has them at hand."""
+        self.charge_by_name(tasks, -1)
+        bound(books.vacate, self.books(), rows_of(tasks) if rows is None else rows)()
 
-    def seat(self, task: Task, host: str, seat: Seat | None) -> None:
-        """Occupy a place that was not found by a search, so that no host need have the task's resources."""
-        if self.room.ask(task.shape)[MISSING]:
-            self.register(name for name, _ in task.shape.request.resources)
-        self.occupy(task, self.hosts.by_id[host].slot, seat)
+    def books(self) -> books.Books:
+        """For kernels, until an array is replaced. What a kernel occupies must then be given to `charge_by_name`."""
+        columns = self.table.columns
+        room = self.room
+        return books.Books(
+            *(columns.shape, columns.account, columns.rule_set, columns.preemptible),
+            *(columns.slot, columns.gpus, columns.cells, self.shapes.table.asks),
+            *(room.rows, room.lent, room.log, room.devices, room.all_devices, room.cells),
+            self.groups.accounts.uses,
+            self.rules.table,
+        )
 
-    def charge(self, task: Task, sign: int) -> None:
-        """Enter a task's place in the books of its host, its groups and its rules, or take it out."""
-        room, shape, group, preemptible = self.room, task.shape, task.group, task.terms.preemptible
-        ask = shape.ask if shape.layout == room.layout else room.ask(shape)
-        room.charge(task.slot, ask, sign, preemptible)
-        self.groups.accounts.charge(group.leaf, ask, sign, preemptible)
-        if task.seat:
-            room.charge_seat(task.slot, shape, task.seat, sign)
-        if shape.rules:
-            self.rules.count(task, sign)
+    def charge_by_name(self, tasks: Sequence[Task], sign: int) -> None:
+        """The books that are not kept in arrays: ports, exclusive domains, quotas on a label, and holds."""
+        for task in tasks:
+            request = task.shape.request
+            if request.ports:
+                self._charge_ports(task, sign)
+            if request.rules:
+                self.rules.claim(task, sign)
         if self.labelled.parts:
-            self.charge_labelled(task, sign)
+            for task in tasks:
+                charges = self.labelled.charges(task.shape, task.slot)
+                self.groups.charge_labelled(task.group, charges, sign, task.terms.preemptible)
         if self.holds.claims:
-            self.holds.count(task, self.charges(task), sign, self.time)
-
-    def charge_labelled(self, task: Task, sign: int) -> None:
-        charges = self.labelled.charges(task.shape, task.slot)
-        self.groups.charge_labelled(task.group, charges, sign, task.terms.preemptible)
+            for task in self.holds.concerned(tasks):
+                self.holds.count(task, self.charges(task), sign, self.time)
 
     def charges(self, task: Task, slot: int | None = None) -> dict[str, int]:
         """What a task counts under quotas on its host, or on another. The result is not to be changed."""
@@ -219,5 +211,17 @@ class Pool:
         return task.shape.amounts | self.labelled.charges(task.shape, task.slot if slot is None else slot)
 
     def register(self, resources: Iterable[str]) -> None:
+        """Give each resource a column."""
         if self.room.register(resources):
             self.groups.follow_columns()
+            self.shapes.follow_columns(self.room.rows.shape[1])
+
+    def _charge_ports(self, task: Task, sign: int) -> None:
+        """A task whose place names no ports gets the lowest that are free."""
+        asked = task.shape.request.ports
+        slot = task.slot
+        ports = task.ports
+        if ports is None:
+            ports = self.room.free_ports(slot, asked)
+        self.room.charge_ports(slot, asked, ports, sign)
+        task.ports = ports if sign > 0 else None

@@ -1,22 +1,19 @@
 """What each host has and has free, as the arrays that kernels/rows.py describes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allotd.kernels import rows as layout
-from allotd.kernels.compiler import bound
-from allotd.kernels.rows import BIT_OF, CELLS, CPU, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, charge, touch
+from allotd.kernels.rows import BIT_OF, CELLS, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, touch
 from allotd.messages.commands import Amounts, Machine
 from allotd.state.changes import Seat
-from allotd.state.shapes import ONE, Shape
-
-STANDARD = {"cpu": CPU, "memory": layout.MEMORY, "gpu": layout.GPU, "disk": layout.DISK, "network": layout.NETWORK}
+from allotd.state.shapes import STANDARD, Shape, ask_of
 
 
 def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
@@ -32,7 +29,7 @@ def indexes(bits: int) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1_024)
-def _bits(indexes: tuple[int, ...]) -> int:
+def bits_of(indexes: tuple[int, ...]) -> int:
     return int(BIT_OF[list(indexes)].sum())
 
 
@@ -42,6 +39,7 @@ class Room:
     def __init__(self, slots: int) -> None:
         self.columns = dict(STANDARD)
         self.layout = 0  # goes up whenever an array is replaced or a column changes its meaning
+        self.column_changes = 0  # goes up for the second alone
         self.rows: Ints = np.zeros((slots, NAMED), np.int64)
         self.capacity = self.rows.copy()  # each row as it would be with nothing running
         self.lent = self.rows.copy()  # what preemptible tasks take
@@ -73,7 +71,6 @@ class Room:
     def copy(self) -> "Room":
         """One whose loads and fences can be changed without touching these."""
         room = copy(self)
-        vars(room).pop("charge", None)
         for name in ("rows", "lent", "needed", "kept", "devices", "cells", "log"):
             setattr(room, name, getattr(self, name).copy())
         room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
@@ -82,6 +79,7 @@ class Room:
     def register(self, names: Iterable[str]) -> bool:
         """Give each resource a column. Returns whether any was new."""
         for name in (new := sorted(set(names) - self.columns.keys())):
+            self.column_changes += 1
             width = self.rows.shape[1]
             self.columns[name] = min(set(range(NAMED, width + 1)) - set(self.columns.values()))
             self._resize(("rows", "capacity", "lent", "needed", "kept"), 1, max(width, self.columns[name] + 1))
@@ -94,6 +92,7 @@ class Room:
     def unregister(self, name: str) -> None:
         del self.columns[name], self.listed[name]
         self.layout += 1
+        self.column_changes += 1
 
     def describe(self, slot: int, machine: Machine, bad_gpus: tuple[int, ...]) -> None:
         """Set the capacity of a slot that nothing is charged to. Its resources must be registered."""
@@ -125,35 +124,17 @@ class Room:
         self.touch(slot)
 
     def ask(self, shape: Shape) -> Ints:
-        if shape.layout != self.layout and (like := shape.without_rules):
-            shape.ask, shape.packed, shape.layout = self.ask(like), like.packed, self.layout
-        elif shape.layout != self.layout:
-            request, ask = shape.request, [0] * self.rows.shape[1]
-            for name, amount in request.resources:
-                ask[self.columns.get(name, layout.MISSING)] = amount
-            ask[layout.COUNT], ask[PORTS] = ONE, request.ports
-            if request.numa:
-                ask[layout.SPLIT] = request.numa
-                ask[layout.CELL_CPU] = -(-ask[CPU] // request.numa)
-                ask[layout.CELL_MEMORY] = -(-ask[layout.MEMORY] // request.numa)
-            shape.ask, shape.layout = np.array(ask, np.int64), self.layout
-            shape.packed = shape.ask.tobytes()
+        """The result is not to be changed."""
+        if shape.layout != self.layout:
+            shape.ask = np.array(ask_of(shape.request, self.columns, self.rows.shape[1]), np.int64)
+            shape.layout = self.layout
         return shape.ask
 
-    @cached_property
-    def charge(self) -> Callable[[int, Ints, int, bool], None]:
-        return bound(charge, self.rows, self.lent, self.log, like=(0, self.log, 1, False))
-
-    def charge_seat(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
-        if seat.gpus or seat.cells:
-            arrays = self.rows, self.devices, self.all_devices, self.cells
-            layout.charge_seat(*arrays, slot, self.ask(shape), _bits(seat.gpus), _bits(seat.cells), sign)
-        if shape.request.ports:
-            self.charge_ports(slot, shape, seat, sign)
-
-    def charge_ports(self, slot: int, shape: Shape, seat: Seat, sign: int) -> None:
-        # Its number of ports has been charged, though an adopted task may share one, or hold one that the host lost.
-        if uncounted := shape.request.ports - self._count_ports(slot, seat.ports, sign):
+    def charge_ports(self, slot: int, asked: int, ports: tuple[int, ...], sign: int) -> None:
+        """The number that was asked for is charged with the task's other amounts."""
+        # An adopted task may share a port, or hold one that the host has lost.
+        uncounted = asked - self._count_ports(slot, ports, sign)
+        if uncounted:
             self.rows[slot, PORTS] += sign * uncounted
 
     def seat(self, slot: int, shape: Shape, gpus: int, cells: int) -> Seat:
@@ -225,4 +206,3 @@ class Room:
         for name in arrays:
             setattr(self, name, _resized(getattr(self, name), axis, length))
         self.layout += 1
-        vars(self).pop("charge", None)

@@ -1,69 +1,141 @@
 """A request, with what placing and charging it needs worked out once."""
 
+from collections.abc import Callable
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from allotd.kernels.rows import Ints
+from allotd.kernels import rows as layout
+from allotd.kernels.rows import Ints, resized
+from allotd.kernels.shapes import ShapeTable
 from allotd.messages.commands import Amounts, Request
 from allotd.messages.quantities import plain
 
 ONE = 1000  # counts are kept in thousandths
-_REMEMBERED = 16_384
+STANDARD = {
+    "cpu": layout.CPU,
+    "memory": layout.MEMORY,
+    "gpu": layout.GPU,
+    "disk": layout.DISK,
+    "network": layout.NETWORK,
+}
+_UNUSED_KEPT = 8_192  # shapes that no task has, in case one comes again
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Shape:
-    """Two shapes may have equal requests, so compare and key by `request`."""
+    """All the live tasks of a pool that make the same request share one."""
 
-    __slots__ = (
-        "amounts",
-        "ask",
-        "charges",
-        "encoded",
-        "fingerprint",
-        "gpu",
-        "has_seat",
-        "keyed_rules",
-        "layout",
-        "packed",
-        "request",
-        "rules",
-        "shown",
-        "size_bytes",
-        "without_rules",
-    )
-    ask: Ints  # the host table's to keep, along with the layout that it is for
-    packed: bytes  # the same, which is quicker to stack
+    ask: Ints  # a cache that `Room.ask` keeps,
+    layout = -1  # for this layout of its arrays
+    fingerprint = 0  # until one is needed
+    keyed_rules: tuple[str, str | None, Any] = "", None, None  # the last answer of `rules_of`, and for whom
 
-    charges: Amounts
-    amounts: dict[str, int]
-    shown: dict[str, int | float]
-
-    def __init__(self, request: Request, without_rules: "Shape | None" = None) -> None:
-        self.request, self.without_rules = request, without_rules
-        if without_rules:
-            self.charges, self.amounts, self.shown = without_rules.charges, without_rules.amounts, without_rules.shown
-        else:
-            self.charges = (*request.resources, ("tasks", ONE))
-            self.amounts = dict(self.charges)
-            self.shown = {name: plain(name, amount) for name, amount in request.resources}
-        self.gpu = self.amounts.get("gpu", 0)
+    def __init__(self, request: Request, row: int = -1) -> None:
+        self.request = request
+        self.row = row
         self.rules = request.rules
-        self.keyed_rules: tuple[str, str | None, Any] = "", None, None  # the last answer of `rules_of`, and for whom
+        self.amounts = amounts = dict(request.resources)  # what a task counts for under quotas
+        amounts["tasks"] = ONE
+        self.gpu = amounts.get("gpu", 0)
         self.has_seat = bool(self.gpu or request.numa or request.ports)
-        self.encoded = msgspec.Raw(_encode(request))  # a snapshot repeats it for every task
-        self.size_bytes = len(self.encoded)
-        self.layout = -1
-        self.fingerprint = 0  # until one is needed
+        self.shown = {name: plain(name, amount) for name, amount in request.resources}  # as events have it
+        self.size_bytes = len(_encode(request))
+
+    @property
+    def charges(self) -> Amounts:
+        return tuple(self.amounts.items())
+
+    @cached_property
+    def without_rules(self) -> "Shape | None":
+        return Shape(msgspec.structs.replace(self.request, rules=())) if self.rules else None
+
+
+def ask_of(request: Request, columns: dict[str, int], width: int) -> list[int]:
+    """The request as the row that kernels/rows.py describes. `columns` gives each resource's."""
+    ask = [0] * width
+    for name, amount in request.resources:
+        ask[columns.get(name, layout.MISSING)] = amount
+    ask[layout.COUNT] = ONE
+    ask[layout.PORTS] = request.ports
+    if request.numa:
+        ask[layout.SPLIT] = request.numa
+        ask[layout.CELL_CPU] = -(-ask[layout.CPU] // request.numa)
+        ask[layout.CELL_MEMORY] = -(-ask[layout.MEMORY] // request.numa)
+    return ask
 
 
 class Shapes(dict[Request, Shape]):
-    """Lets like tasks share one Shape. Forgetting costs only memory, so the bound is a blunt one."""
+    """Makes the shape of a request when it is first looked up, and gives it a row in the table that kernels read."""
+
+    def __init__(self, columns: dict[str, int], flags_of: Callable[[Shape], int]) -> None:
+        """`columns` is the room's own, which changes as resources come and go."""
+        self._columns = columns
+        self._flags_of = flags_of
+        self._table = ShapeTable._make((*np.zeros((5, 0), np.int64), np.zeros((0, layout.NAMED), np.int64)))
+        self._unwritten: list[Shape] = []
+        self._with_named_resources: set[Shape] = set()
+        self._vacant: list[int] = []
+        self._selectors: dict[object, int] = {}
+        self._numbers = count(1)
+        self._sweep_at = _UNUSED_KEPT
 
     def __missing__(self, request: Request) -> Shape:
-        if len(self) >= _REMEMBERED:
-            self.clear()
-        without_rules = self[msgspec.structs.replace(request, rules=())] if request.rules else None
-        shape = self[request] = Shape(request, without_rules)
+        shape = self[request] = Shape(request, self._vacant.pop() if self._vacant else len(self))
+        self._unwritten.append(shape)
         return shape
+
+    @property
+    def table(self) -> ShapeTable:
+        if self._unwritten:
+            self._write(self._unwritten)
+            self._unwritten = []
+        return self._table
+
+    def follow_columns(self, width: int) -> None:
+        """A resource has been given a column, or has lost it."""
+        if width != self._table.asks.shape[1]:
+            self._table = resized(self._table, len(self._table.live), width)
+        for shape in self._with_named_resources:
+            self._table.asks[shape.row] = ask_of(shape.request, self._columns, width)
+
+    def end_round(self) -> None:
+        """Forget the shapes that no task has, once they may be as many as the others."""
+        if len(self) < self._sweep_at:
+            return
+        live = self.table.live.tolist()
+        for shape in [shape for shape in self.values() if not live[shape.row]]:
+            del self[shape.request]
+            self._with_named_resources.discard(shape)
+            self._vacant.append(shape.row)
+        self._sweep_at = len(self) + len(self) // 4 + _UNUSED_KEPT
+        if len(self._selectors) > self._sweep_at:
+            self._selectors.clear()
+
+    def _write(self, shapes: list[Shape]) -> None:
+        width = self._table.asks.shape[1]
+        needed = len(self) + len(self._vacant)
+        if needed > len(self._table.live):
+            self._table = resized(self._table, needed + needed // 2, width)
+
+        asks: list[int] = []
+        details: list[int] = []
+        for shape in shapes:
+            request = shape.request
+            serial = next(self._numbers)
+            selector = self._selectors.setdefault((request.require, request.prefer, request.tolerate), serial)
+            asks += ask_of(request, self._columns, width)
+            details += shape.row, shape.size_bytes, self._flags_of(shape) if shape.rules else 0, serial, selector
+            if not shape.shown.keys() <= STANDARD.keys():
+                self._with_named_resources.add(shape)
+
+        table = self._table
+        rows, sizes, flags, serials, selectors = np.array(details).reshape(len(shapes), -1).T
+        table.asks[rows] = np.array(asks).reshape(len(shapes), width)
+        table.size[rows] = sizes
+        table.flags[rows] = flags
+        table.serial[rows] = serials
+        table.selector[rows] = selectors

@@ -35,25 +35,29 @@ class Trial:
 
     def lift(self, tasks: Iterable[Task]) -> None:
         """Take tasks off their hosts."""
-        for task in tasks:
-            self.origins.setdefault(task, (task.slot, task.seat))
-            self._pool.vacate(task)
+        listed = list(tasks)
+        for task in listed:
+            if task not in self.origins:
+                self.origins[task] = task.slot, task.seat
+        if listed:
+            self._pool.vacate(listed)
 
     def occupy(self, tasks: Sequence[Task], places: Sequence[Place]) -> None:
         """Give places to tasks that have none."""
-        for task, place in zip(tasks, places, strict=True):
+        for task in tasks:
             self.origins.setdefault(task, NOWHERE)
-            self._pool.occupy(task, *place)
+        if tasks:
+            self._pool.occupy(tasks, places)
 
     def put_back(self, tasks: Sequence[Task]) -> None:
         """Return these tasks to where they were at first."""
-        for task in tasks:
-            if task.slot >= 0:
-                self._pool.vacate(task)
-        for task in tasks:
-            origin = self.origins.pop(task)
-            if origin is not NOWHERE:
-                self._pool.occupy(task, *origin)
+        placed = [task for task in tasks if task.slot >= 0]
+        if placed:
+            self._pool.vacate(placed)
+        origins = {task: self.origins.pop(task) for task in tasks}
+        returning = [task for task in tasks if origins[task] is not NOWHERE]
+        if returning:
+            self._pool.occupy(returning, [origins[task] for task in returning])
 
     def fence(self, slots: Iterable[int], fence: int) -> None:
         listed = list(slots)

@@ -1,23 +1,28 @@
 """Tasks and jobs.
 
 There are millions of tasks, so the garbage collector does not track them. Nothing that a task refers to
-may therefore refer back to it: jobs and groups hold ids, and a task holds its host's slot.
+may therefore refer back to it: jobs and groups hold ids, and the table's columns hold no tasks.
 """
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_args
 
 from msgspec import Struct
 
+from allotd.kernels import tasks as table
+from allotd.kernels.tasks import HAS_HOME, NO_JOB, NO_ROW, TaskTable
+from allotd.kernels.times import after as after
 from allotd.messages.codes import Restart, WaitReason
 from allotd.messages.commands import DEFAULT_GRACE_SECONDS, Part, Terms
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
+from allotd.state.room import bits_of, indexes
 from allotd.state.shapes import Shape
 
+Value = TypeVar("Value")
 FINISHED = -1
 
 Place = tuple[int, Seat | None]  # a host's slot, and the seat there
@@ -33,6 +38,10 @@ BACKING_OFF: State = "backing off"
 DRAFTED: State = "drafted"  # placed in this round, and not yet assigned
 RUNNING: State = "running"
 ENDED: State = "ended"
+
+# By the codes that the table has
+STATES: tuple[State, ...] = ENDED, WAITING, IN_GANG, BLOCKED, DOOMED, BACKING_OFF, DRAFTED, RUNNING
+REASONS: tuple[WaitReason | None, ...] = None, *get_args(WaitReason)
 
 STEADY_RUN = 600.0  # seconds, after which an attempt's failure starts the back-off afresh
 
@@ -50,6 +59,7 @@ class Job(Struct, eq=False, gc=False):
     parts: dict[str, Part]
     arrival: int
     since: float  # when its gang began to wait
+    number: int = NO_JOB  # by which the table of tasks knows it
     members: dict[str, None] = {}  # its live tasks
     gang: dict[str, None] = {}  # those of them that wait to start together
     retired: dict[str, int] = {}  # ended tasks: the attempts that they made, or FINISHED
@@ -65,6 +75,7 @@ class Job(Struct, eq=False, gc=False):
     cancelled: bool = False  # whether any of its tasks was
     shrunk_at: float | None = None
     mending: bool = False  # it has shrunk, and its rules may not hold
+    row: ClassVar[int] = NO_ROW  # only its tasks have rows
 
     @property
     def running(self) -> bool:
@@ -76,38 +87,144 @@ class Job(Struct, eq=False, gc=False):
         return None if self.has_run or self.state == BLOCKED else _deadline(self.since, self.terms)
 
 
+class RareColumns(NamedTuple):
+    """What few tasks have, or is no number. Each is by row."""
+
+    last_host: dict[int, str]
+    ports: dict[int, tuple[int, ...]]
+    blockers: dict[int, set[str]]
+    fingerprint: dict[int, int]
+
+
+_CELLS = (*TaskTable._fields, *RareColumns._fields)
+_STATE, _GPUS, _NUMA, _PORTS, _LAST_HOST = map(_CELLS.index, ("state", "gpus", "cells", "ports", "last_host"))
+
+
+def _column(name: str, _: type[Value]) -> Value:
+    """An attribute of a task that is a cell of the table."""
+    index = _CELLS.index(name)
+
+    def read(task: "Task") -> Any:
+        return task.cells[index][task.row]
+
+    def write(task: "Task", value: Any) -> None:
+        task.cells[index][task.row] = value
+
+    return cast(Value, property(read, write))
+
+
+def _optional_column(name: str) -> float | None:
+    """Likewise, where the table has 0 for None."""
+    index = _CELLS.index(name)
+
+    def read(task: "Task") -> Any:
+        return task.cells[index][task.row] or None
+
+    def write(task: "Task", value: float | None) -> None:
+        task.cells[index][task.row] = value or 0.0
+
+    return cast(float, property(read, write))
+
+
+def _coded_column(name: str, values: tuple[Value, ...]) -> Value:
+    """Likewise, where the table has the index of one of these values."""
+    index = _CELLS.index(name)
+    codes = {value: code for code, value in enumerate(values)}
+
+    def read(task: "Task") -> Any:
+        return values[task.cells[index][task.row]]
+
+    def write(task: "Task", value: Value) -> None:
+        task.cells[index][task.row] = codes[value]
+
+    return cast(Value, property(read, write))
+
+
+def _rare_column(name: str, _: type[Value]) -> Value | None:
+    index = _CELLS.index(name)
+
+    def read(task: "Task") -> Any:
+        return task.cells[index].get(task.row)
+
+    def write(task: "Task", value: Value | None) -> None:
+        if value is None:
+            task.cells[index].pop(task.row, None)
+        else:
+            task.cells[index][task.row] = value
+
+    return cast(Value, property(read, write))
+
+
 class Task(Struct, eq=False, gc=False):
+    """What was submitted, and a view of the row that has all the rest. kernels/tasks.py describes the columns."""
+
     id: str
     group: Group
     shape: Shape
-    terms: Terms
+    terms: Terms  # only its priority ever changes, along with the column
     meta: bytes
-    arrival: int
-    since: float  # when it began to wait, or to run
-    job: Job | None = None
-    attempt: int = 0
-    state: State = WAITING
-    slot: int = -1  # of its host, on trial too
-    seat: Seat | None = None
-    started: int = 0  # orders starts; 0 while it waits, and while its place is only on trial
-    last_host: str | None = None  # where it ran before it was evicted
-    reason: WaitReason | None = None  # as last announced
-    displaced: bool = False  # by a loss or a drain, so that it may use a spare
-    time_limit: float | None = None  # that is in force, while it runs
-    start_after: float | None = None  # when the attempt before this one, or before the next, has surely stopped
-    shuns_last_host: bool = False  # because it failed there
-    backfilled: bool = False
-    had_hold: bool = False
-    moved: bool = False
-    excused: int = 0  # attempts that were never started
-    blockers: set[str] | None = None  # these four are as a job's
-    pause: float = 0.0
-    delay: float = 0.0
-    fingerprint: int = 0  # kept only once it has been updated
+    job: Job | None
+    row: int  # NO_ROW once it has ended
+    cells: list[Any]  # the table's columns, in the order of `_CELLS`
+
+    rule_set = _column("rule_set", int)
+    priority = _column("priority", int)
+    arrival = _column("arrival", int)
+    flags = _column("flags", int)
+    state = _coded_column("state", STATES)
+    reason = _coded_column("reason", REASONS)
+    since = _column("since", float)
+    delay = _column("delay", float)
+    pause = _column("pause", float)
+    attempt = _column("attempt", int)
+    excused = _column("excused", int)
+    displaced = _column("displaced", bool)
+    shuns_last_host = _column("shuns_last_host", bool)
+    moved = _column("moved", bool)
+    start_after = _optional_column("start_after")
+    slot = _column("slot", int)
+    host = _column("host", int)
+    started = _column("started", int)
+    time_limit = _optional_column("time_limit")
+    ends = _column("ends", float)
+    backfilled = _column("backfilled", bool)
+    had_hold = _column("had_hold", bool)
+    ports = _rare_column("ports", tuple[int, ...])
+    blockers = _rare_column("blockers", set[str])  # those of its `after` that have not finished
+    fingerprint = _rare_column("fingerprint", int)  # of its submission, once it has been updated
+
+    @property
+    def last_host(self) -> str | None:
+        """Where it ran before it was evicted."""
+        return cast("str | None", self.cells[_LAST_HOST].get(self.row))
+
+    @last_host.setter
+    def last_host(self, id: str | None) -> None:
+        if id is None:
+            self.cells[_LAST_HOST].pop(self.row, None)
+            self.flags &= ~HAS_HOME
+        else:
+            self.cells[_LAST_HOST][self.row] = id
+            self.flags |= HAS_HOME
+
+    @property
+    def seat(self) -> Seat | None:
+        if not self.shape.has_seat or self.slot < 0:
+            return None
+        cells = self.cells
+        row = self.row
+        return Seat(indexes(cells[_GPUS][row]), indexes(cells[_NUMA][row]), cells[_PORTS].get(row, ()))
+
+    def take_seat(self, seat: Seat) -> None:
+        """It is about to be charged for it."""
+        self.cells[_GPUS][self.row] = bits_of(seat.gpus)
+        self.cells[_NUMA][self.row] = bits_of(seat.cells)
+        if self.shape.request.ports:
+            self.ports = seat.ports
 
     @property
     def running(self) -> bool:
-        return self.state == RUNNING
+        return bool(self.cells[_STATE][self.row] == table.RUNNING)
 
     @property
     def on_last_attempt(self) -> bool:
@@ -119,7 +236,8 @@ class Task(Struct, eq=False, gc=False):
 
     def limit_ends(self) -> float | None:
         """When the running attempt reaches its limit."""
-        return None if self.time_limit is None else after(self.start_after or self.since, self.time_limit)
+        ends = self.ends
+        return None if ends == math.inf else ends
 
     def would_end(self, now: float) -> float:
         """When its limit would end an attempt that was assigned now; infinite without one."""
@@ -151,7 +269,7 @@ def demand(tasks: Sequence[Task]) -> dict[str, int]:
         return tasks[0].shape.amounts
     total: dict[str, int] = {}
     for shape, count in count_shapes(tasks).items():
-        for resource, amount in shape.charges:
+        for resource, amount in shape.amounts.items():
             total[resource] = total.get(resource, 0) + count * amount
     return total
 
@@ -159,12 +277,6 @@ def demand(tasks: Sequence[Task]) -> dict[str, int]:
 def one_of_each(tasks: Sequence[Task]) -> list[Task]:
     """A task for each different request among these."""
     return list(tasks) if len(tasks) == 1 else list({task.shape.request: task for task in tasks}.values())
-
-
-@lru_cache(maxsize=1_024, typed=True)  # rounding is slow, and the tasks of a round start together
-def after(start: float, seconds: float) -> float:
-    """A later time, to the microsecond, so that 0.1 + 0.2 falls due at 0.3."""
-    return max(start, round(start + seconds, 6)) if seconds else start
 
 
 def _deadline(since: float, terms: Terms) -> float | None:

@@ -30,6 +30,7 @@ from allotd.messages.codes import WaitReason
 from allotd.messages.commands import Command, Rejection, SetHost
 from allotd.messages.events import MessageRejected, Number
 from allotd.messages.quantities import plain
+from allotd.state.apply import apply
 from allotd.state.pool import Pool
 from allotd.state.work import WAITING, Task, one_of_each
 
@@ -97,7 +98,7 @@ class _Shop:
         ample = self.attempt(plenty)
         finder = Finder(ample.pool, self._plugins)
         self.beyond_help = {work.id: reason for work, reason in reasons_now(finder) if work.id in ample.wanting}
-        busy = (sum(bool(ample.pool.hosts.by_slot[slot].tasks) for slot in slots) for slots in ample.slots)
+        busy = (sum(bool(ample.pool.tasks_on(slot)) for slot in slots) for slots in ample.slots)
         used = tuple(min(most, number + self._pool.policy.spares) for most, number in zip(plenty, busy, strict=True))
         orders = [used if self._suffices(used) else plenty]
         if guess := next(filter(self._suffices, self._guesses(finder, ample)), None):
@@ -144,7 +145,7 @@ class _Shop:
         pool, slots = thaw(self._frozen), []
         for type in self._types:
             (id,) = self._names(type, 1)
-            pool.apply(SetHost(id, type.machine, structs.replace(type.update, id=id)))
+            apply(pool, SetHost(id, type.machine, structs.replace(type.update, id=id)))
             slots.append(pool.hosts.by_id[id].slot)
         needed = np.zeros(len(slots))
         tasks = [task for task in pool.waiting.values() if task.group.covered]
@@ -166,16 +167,17 @@ class _Shop:
     def _guesses(self, finder: Finder, ample: _Attempt) -> Iterator[Counts]:
         """The cheapest packing by resources alone, and then more and more slack, for the engine packs as it goes."""
         pool, slots = ample.pool, np.array([slot for slots in ample.slots for slot in slots], np.int64)
-        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.hosts.by_slot[slot].tasks.values()]
+        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.tasks_on(slot)]
         if not tasks:
             return
-        filters = dict.fromkeys(map(finder.filter, tasks))
+        filter_of_each = [finder.filter(task) for task in tasks]
+        filters = dict.fromkeys(filter_of_each)
         row = {filter: index for index, filter in enumerate(filters)}
         packed = cheapest(
             np.array([pool.room.ask(task.shape)[CPU:] for task in tasks]),
             pool.room.capacity[slots, CPU:],
             pool.hosts.price[slots],
-            np.array([row[finder.filter(task)] for task in tasks]),
+            np.array([row[filter] for filter in filter_of_each]),
             np.array([filter.usable[slots] for filter in filters]),
         )
         if packed is None:

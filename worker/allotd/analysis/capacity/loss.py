@@ -151,13 +151,13 @@ def _placed_in_turn(finder: Finder, displaced: dict[Task, int]) -> Iterator[dict
                     left.append(tasks)
                     continue
                 for task, place in zip(tasks, places, strict=True):
-                    pool.occupy(task, *place)
+                    pool.occupy([task], [place])
                     placed[task] = place
             finder.pool.begin_stage()
         yield placed
     finally:
         for task in placed:
-            pool.vacate(task)
+            pool.vacate([task])
         finder.pool.begin_stage()
 
 

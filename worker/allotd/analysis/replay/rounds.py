@@ -7,6 +7,7 @@ from allotd.engine.rounds import Batch, Conditions
 from allotd.journal.entries import Barrier, Round
 from allotd.messages.decode import Decoder
 from allotd.messages.events import Event
+from allotd.state.apply import apply_round
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 
@@ -69,7 +70,7 @@ def follow(pool: Pool, delta: Delta) -> None:
     """Apply what was recorded, which in a file may be anything."""
     check_order(pool, delta)
     try:
-        pool.apply_round(delta)
+        apply_round(pool, delta)
     except (LookupError, ValueError, OverflowError) as error:
         raise HistoryError(f"round {delta.round} does not fit the state before it ({error!r})") from error
 

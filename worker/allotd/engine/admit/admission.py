@@ -5,22 +5,22 @@ from typing import Any
 
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
+from allotd.engine.admit.runs import Run
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.record import RoundRecord
 from allotd.engine.rounds import Batch
 from allotd.messages import commands
-from allotd.messages.commands import Rejection
+from allotd.messages.commands import FinishTask, Rejection, SubmitJob, SubmitTask
 from allotd.messages.events import MessageApplied, MessageRejected
 from allotd.state.changes import Delayed
-
-_SUBMISSIONS = commands.SubmitTask, commands.SubmitJob
 
 
 class Admission:
     def __init__(self, record: RoundRecord, work: WorkAdmission, quotas: QuotaAdmission, hosts: HostAdmission) -> None:
         self.reading: int | None = None  # the message in hand, counted across the round's batches
         self._record = record
+        self._work = work
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: work.finish_task,
@@ -42,23 +42,71 @@ class Admission:
             Rejection: lambda rejection: rejection,
         }
 
-    def read(self, batch: Batch, before: int, steps: float) -> int:
+    def read(self, batch: Batch, before: int, most_steps: float) -> int:
         """Applies messages until the round has spent so many steps. Returns how many it read."""
-        record, pool, handlers, delays = self._record, self._record.pool, self._handlers, batch.delays
-        command: Any
-        for index, command in enumerate(batch.commands):
-            if record.steps >= steps:
-                return index
-            self.reading = before + index
-            verdict = handlers[type(command)](command)
-            if verdict is ACKNOWLEDGED:
+        index = 0
+        while index < len(batch.commands) and self._record.steps < most_steps:
+            self.reading = None  # a fault in a run is traced to its message by halving the round
+            run = self._run_from(batch, index, most_steps)
+            if run:
+                self._apply_run(batch, run)
+                index = run.end
+            else:
+                self.reading = before + index
+                self._read_one(batch, index)
+                index += 1
+        return index
+
+    def _run_from(self, batch: Batch, index: int, most_steps: float) -> Run | None:
+        kinds = [type(command) for command in batch.commands[index : index + 2]]
+        if len(kinds) < 2 or not all(kind is SubmitTask or kind is FinishTask for kind in kinds):
+            return None
+        run = Run(self._record, batch, index, most_steps)
+        return run if run.end > index else None
+
+    def _read_one(self, batch: Batch, index: int) -> None:
+        record = self._record
+        command = batch.commands[index]
+        verdict = self._handlers[type(command)](command)
+        if isinstance(verdict, Rejection):
+            rejected = MessageRejected(*record.stamp(), verdict.reason, verdict.message, batch.source(index))
+            rejected.id = verdict.id
+            rejected.state = verdict.state
+            rejected.same = verdict.same
+            record.events.append(rejected)
+            return
+        if verdict is ACKNOWLEDGED:
+            record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
+        if batch.delays and batch.delays[index] and isinstance(command, SubmitTask | SubmitJob):
+            has_failed_at_once = command.id in record.pool.ended
+            if not has_failed_at_once:
+                record.apply(Delayed(command.id, batch.delays[index]))
+
+    def _apply_run(self, batch: Batch, run: Run) -> None:
+        first_event = len(self._record.events)
+        if run.finished:
+            self._work.finish_tasks(run.finished, run.results)
+        if not run.submissions:
+            return
+        self._work.enter_tasks(run.submissions)
+        if any(submission.ack for submission in run.submissions):
+            self._acknowledge(batch, run, first_event)
+        if batch.delays:
+            messages = zip(batch.commands[run.start : run.end], batch.delays[run.start : run.end], strict=True)
+            late = [Delayed(command.id, delay) for command, delay in messages if delay and type(command) is SubmitTask]
+            self._record.apply_all(late)
+
+    def _acknowledge(self, batch: Batch, run: Run, first_event: int) -> None:
+        """Each finish has had one event. The acknowledgements go among those, in the order of the messages."""
+        record = self._record
+        of_finishes = iter(record.events[first_event:])
+        del record.events[first_event:]
+        first_seq = record.pool.seq - len(run.finished) + 1
+        for index in range(run.start, run.end):
+            command = batch.commands[index]
+            if type(command) is FinishTask:
+                record.events.append(next(of_finishes))
+            elif type(command) is SubmitTask and command.ack:
                 record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
-            elif verdict is not None:
-                rejected = MessageRejected(*record.stamp(), verdict.reason, verdict.message, batch.source(index))
-                rejected.id, rejected.state, rejected.same = verdict.id, verdict.state, verdict.same
-                record.events.append(rejected)
-                continue
-            is_late = delays and type(command) in _SUBMISSIONS and delays[index]
-            if is_late and (command.id in pool.waiting or command.id in pool.jobs):
-                record.apply(Delayed(command.id, delays[index]))
-        return len(batch.commands)
+        for seq, event in enumerate(record.events[first_event:], first_seq):
+            event.seq = seq

@@ -7,7 +7,7 @@ import msgspec
 from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
 from allotd.engine.record import RoundRecord
-from allotd.engine.work.assignments import LIST_BYTES, assignment
+from allotd.engine.work.assignments import LIST_BYTES, assignments
 from allotd.engine.work.host_watch import HostWatch
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels import rows as layout
@@ -17,6 +17,7 @@ from allotd.messages.commands import Amounts, Rejection, Using
 from allotd.messages.events import HostTasks, TaskAssigned
 from allotd.state.changes import Seat, SetExecutor
 from allotd.state.hosts import Host
+from allotd.state.task_table import rows_of
 from allotd.state.work import Task
 
 _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
@@ -53,7 +54,7 @@ class HostAdmission:
         if host is None:
             return unknown("host", command.id)
         self._watch.note_change(host)
-        self._watch.evacuate(host.tasks_in_order())
+        self._watch.evacuate(self._pool.tasks_on(host.slot))
         self._record.apply(command)
         self._record.spend(steps.JUDGE_HOSTS, len(self._hosts.by_id))
         return ACKNOWLEDGED
@@ -67,8 +68,9 @@ class HostAdmission:
         nonce, size = msgspec.Raw(command.nonce) if command.nonce else None, 0
         listed: list[TaskAssigned] = []
         stamp = record.stamp()
-        for task in host.tasks_in_order():
-            entry = assignment(self._pool, stamp[0], task, host)
+        tasks = self._pool.tasks_on(host.slot)
+        for entry in assignments(self._pool, tasks, rows_of(tasks), [0] * len(tasks)):
+            entry.seq = stamp[0]
             length = len(msgspec.json.encode(entry)) + 1
             if (size := size + length) > LIST_BYTES:
                 record.events.append(HostTasks(*stamp, host.id, listed, nonce, True, host.executor))
@@ -96,7 +98,7 @@ class HostAdmission:
         pool.register(name for name, _ in submission.request.resources)
         self._record.apply(submission)
         task = pool.tasks[submission.id]
-        pool.occupy(task, host.slot, self._seat(task, host.slot, command.using))
+        pool.occupy([task], [(host.slot, self._seat(task, host.slot, command.using))])
         self._lifecycle.start([task])
         self._watch.note_change(host)
         self._record.spend(steps.TASK, len(task.meta))
@@ -108,7 +110,7 @@ class HostAdmission:
         if command.leaving and not is_current:
             return
         if command.leaving or not (is_current or host.executor is None):
-            gone = [task for task in host.tasks_in_order() if (task.id, task.attempt) not in kept]
+            gone = [task for task in self._pool.tasks_on(host.slot) if (task.id, task.attempt) not in kept]
             self._watch.evacuate(gone, excused=command.leaving)
         address = host.address if command.leaving else command.address
         self._watch.change(host.id, SetExecutor(host.id, executor, address, command.leaving))

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from allotd.engine import steps
+from allotd.engine.admit.queue_limits import queue_full
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown
 from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
@@ -14,34 +15,42 @@ from allotd.messages.commands import Part, Rejection
 from allotd.messages.work import task_bytes
 from allotd.state import apply
 from allotd.state.changes import End
-from allotd.state.work import FINISHED, Job, Work, task_ids
+from allotd.state.work import FINISHED, Job, Task, Work, task_ids
 
 
 class WorkAdmission:
     def __init__(
         self, record: RoundRecord, backlog: Backlog, lifecycle: Lifecycle, attempts: Attempts, moves: Moves
     ) -> None:
+        self._pool = record.pool
+        self._record = record
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+        self._attempts = attempts
         self._moves = moves
-        self._pool, self._record = record.pool, record
-        self._backlog, self._lifecycle, self._attempts = backlog, lifecycle, attempts
 
     def submit_task(self, command: commands.SubmitTask) -> Verdict:
-        pool, id, record = self._pool, command.id, self._record
-        if id in pool.tasks or id in pool.ended.codes or id in pool.jobs:
+        pool = self._pool
+        if pool.state_of(command.id):
             return duplicate(pool, command)
-        if full := self._queue_full(id, command.group, 1, len(command.meta)):
-            return full
-        if command.terms.after and (refusal := self._refuse_dependencies(command)):
+        refusal = queue_full(pool, command.id, command.group, 1, len(command.meta)) or self._refuse_dependencies(
+            command
+        )
+        if refusal:
             return refusal
-        task = apply.tasks.submit(pool, command)
-        record.changes.append(command)
-        record.spend_on_try(task)
-        self._backlog.add(task)
-        if task.shape.rules:
-            self._backlog.note_loosened()  # a quorum grows with its members
-        if command.terms.after:
-            self._attempts.answer(task)
+        [task] = self.enter_tasks([command])
+        self._record.spend_on_try(task)
+        self._attempts.answer(task)
         return ACKNOWLEDGED if command.ack else None
+
+    def enter_tasks(self, submissions: list[commands.SubmitTask]) -> list[Task]:
+        """They have been accepted."""
+        tasks = apply.tasks.submit(self._pool, submissions)
+        self._record.changes += submissions
+        self._backlog.add(tasks)
+        if self._pool.rules.members and any(task.shape.rules for task in tasks):
+            self._backlog.note_loosened()  # a quorum grows with its members
+        return tasks
 
     def finish_task(self, command: commands.FinishTask) -> Verdict:
         task = self._pool.tasks.get(command.id)
@@ -53,43 +62,47 @@ class WorkAdmission:
         if command.failed:
             self._attempts.fail(task, command.result)
         else:
-            self._lifecycle.release(task, "FINISHED", command.result)
-        if command.result:
-            self._record.spend(steps.RESULT, len(command.result))
+            self.finish_tasks([task], [command.result])
+        self._record.spend(steps.RESULT, len(command.result))
         return None
+
+    def finish_tasks(self, tasks: list[Task], results: list[bytes]) -> None:
+        """Their running attempts have succeeded."""
+        self._lifecycle.release(tasks, "FINISHED", results)
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
         if task := self._pool.tasks.get(command.id):
-            self._lifecycle.release(task, "CANCELLED")
+            self._lifecycle.release([task], "CANCELLED")
             return None
         return self._bar("task", command.id)
 
     def cancel_job(self, command: commands.CancelJob) -> Verdict:
         if job := self._pool.jobs.get(command.id):
-            for id in list(job.members):
-                self._lifecycle.release(self._pool.tasks[id], "CANCELLED")
+            self._lifecycle.release([self._pool.tasks[id] for id in job.members], "CANCELLED")
             return None
         return self._bar("job", command.id)
 
     def submit_job(self, command: commands.SubmitJob) -> Verdict:
-        pool, id = self._pool, command.id
+        pool = self._pool
+        id = command.id
         if pool.state_of(id):
             return duplicate(pool, command)
         ids = list(chain.from_iterable(task_ids(id, part.name, range(part.count)) for part in command.parts))
         size = sum(part.count * len(part.meta) for part in command.parts)
-        if refusal := self._taken(id, ids) or self._queue_full(id, command.group, len(ids), size):
+        if refusal := self._taken(id, ids) or queue_full(pool, id, command.group, len(ids), size):
             return refusal
         if refusal := self._refuse_dependencies(command):
             return refusal
         self._record.apply(command)
         self._record.spend(steps.JOB, len(ids))
-        self._record.spend(steps.JOB_META, size)
+        self._record.spend(steps.META, size)
         self._lifecycle.withdraw(pool.jobs[id])
         self._attempts.answer(pool.jobs[id])
         return ACKNOWLEDGED if command.ack else None
 
     def resize_job(self, command: commands.ResizeJob) -> Verdict:
-        pool, job = self._pool, self._pool.jobs.get(command.id)
+        pool = self._pool
+        job = pool.jobs.get(command.id)
         if job is None:
             return self._unknown_work("job", command.id)
         part = job.parts.get(command.name)
@@ -101,9 +114,9 @@ class WorkAdmission:
             self._lifecycle.withdraw(job)
         self._record.apply(command)
         self._record.spend(steps.RESIZE, abs(command.count - part.count) * steps.TASK.of(len(part.meta)))
-        for id in reversed(task_ids(job.id, part.name, range(command.count, part.count))):
-            if id in job.members:
-                self._lifecycle.release(pool.tasks[id], "RESIZED")
+        left_out = reversed(task_ids(job.id, part.name, range(command.count, part.count)))
+        if leaving := [pool.tasks[id] for id in left_out if id in job.members]:
+            self._lifecycle.release(leaving, "RESIZED")
         self._moves.note_shrunk(job)
         return ACKNOWLEDGED if command.ack else None
 
@@ -130,7 +143,7 @@ class WorkAdmission:
         self._record.spend(steps.DEPENDENCIES, len(command.terms.after))
         for id in command.terms.after:
             if not (id in pool.tasks or id in pool.jobs or pool.ended.outcome(id)):
-                why = "it is not known how it ended" if id in pool.ended.codes else "no work has that id"
+                why = "it is not known how it ended" if id in pool.ended else "no work has that id"
                 return Rejection("UNKNOWN_ID", f"`after` has {id!r}, but {why}", command.id)
         return None
 
@@ -143,26 +156,13 @@ class WorkAdmission:
         ids = task_ids(job.id, part.name, range(part.count, count))
         added = sum(job.retired.get(id) != FINISHED for id in ids)
         taken = self._taken(job.id, [id for id in ids if id not in job.retired or id in self._pool.tasks])
-        return taken or self._queue_full(job.id, job.group.path, added, added * len(part.meta))
+        return taken or queue_full(self._pool, job.id, job.group.path, added, added * len(part.meta))
 
     def _taken(self, job: str, ids: list[str]) -> Rejection | None:
         pool = self._pool
-        for used in (pool.tasks, pool.jobs, pool.ended.codes):
+        for used in (pool.tasks, pool.jobs, pool.ended.numbers):
             if not used.keys().isdisjoint(ids):
                 return clash(next(id for id in ids if id in used), job)
-        return None
-
-    def _queue_full(self, id: str, path: str, tasks: int, size: int) -> Rejection | None:
-        pool = self._pool
-        if len(pool.waiting) + tasks > pool.policy.max_waiting:
-            return Rejection("QUEUE_FULL", f"the pool may have {pool.policy.max_waiting} tasks waiting", id)
-        if pool.waiting_bytes + size > limits.WAITING_BYTES:
-            return Rejection("QUEUE_FULL", f"the pool may have {limits.WAITING_BYTES} bytes of work waiting", id)
-        while pool.groups.queue_limits and path:
-            quota, group = pool.groups.quota_of(path), pool.groups.by_path.get(path)
-            if quota and quota.max_waiting is not None and (group.waiting if group else 0) + tasks > quota.max_waiting:
-                return Rejection("QUEUE_FULL", f"group {path} may have {quota.max_waiting} tasks waiting", id)
-            path = path.rpartition("/")[0]
         return None
 
     def _bar(self, kind: str, id: str) -> Rejection:
@@ -176,6 +176,6 @@ class WorkAdmission:
         rejection = unknown(f"live {kind}", id)
         if id in self._pool.tasks or id in self._pool.jobs:
             rejection.message += f"; that is a {'job' if kind == 'task' else 'task'}"
-        elif id in self._pool.ended.codes:
+        elif id in self._pool.ended:
             rejection.message, rejection.state = f"{rejection.message}; it has ended", "ended"
         return rejection

@@ -49,7 +49,7 @@ class Moves:
             self._mend(job)
         for slot in self._to_look_at:
             self._had_moves.discard(slot)
-            for task in pool.hosts.by_slot[slot].tasks.values():
+            for task in pool.tasks_on(slot):
                 self._follow(task)
         self._to_look_at.clear()
         if self._paced:
@@ -69,7 +69,7 @@ class Moves:
         """Evict them for their move."""
         for task in tasks:
             reason: EvictReason = "HOST_DRAINING" if task.slot in self._pool.hosts.draining else "JOB_RESTART"
-            self._lifecycle.evict(task, reason, moved=True)
+            self._lifecycle.evict([task], reason, moved=True)
             self._pacing.note_move(task)
 
     def _follow(self, task: Task) -> None:

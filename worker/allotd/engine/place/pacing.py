@@ -25,7 +25,7 @@ class Pacing:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._moving: dict[Hashable, dict[Task, None]] = {}
-        for task in pool.moved:
+        for task in pool.table.moved():
             self.note_move(task)
 
     def note_move(self, task: Task) -> None:

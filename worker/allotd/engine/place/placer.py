@@ -1,10 +1,16 @@
-"""Gives waiting work its turns, in passes, until a pass changes nothing or the round's steps run out."""
+"""Gives waiting work its turns, in passes, until a pass changes nothing or the round's steps run out.
+
+The placement loop places most work. What it hands over is tried here by every means: a search, rearranging the draft,
+and evictions.
+"""
+
+from typing import NamedTuple
 
 from allotd.engine import steps
-from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.finder import Finder
+from allotd.engine.place.loop import PlacementLoop
 from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
-from allotd.engine.place.streak import Streak
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.reclaim.fair_share import FairShare
 from allotd.engine.reclaim.gathering import gather
@@ -21,36 +27,47 @@ from allotd.engine.timers import Timers
 from allotd.engine.work.draft import Draft
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import ALL_FENCES
+from allotd.kernels.tasks import HAS_HOME, NEEDS_SEARCH
 from allotd.messages.codes import EvictReason
 from allotd.state.labels import Mask
 from allotd.state.trial import as_waiting
-from allotd.state.work import Task, Work, demand
+from allotd.state.work import Job, Place, Task, Work, demand
 
 _GAVE_UP = Outcome(None, False, 0)
+
+
+class _Room(NamedTuple):
+    places: list[Place]
+    eviction: Eviction | None = None  # that must come first
 
 
 class Placer:
     def __init__(
         self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle, moves: Moves
     ) -> None:
-        self._pool, self._record, self._finder = record.pool, record, finder
-        self._backlog, self._lifecycle, self._moves = backlog, lifecycle, moves
+        self._pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+        self._moves = moves
+        self._loop = PlacementLoop(record, finder, backlog)
         self._spares = Spares(self._pool)
         self._fair_share = FairShare(self._pool, timers, backlog)
 
     def place(self, last_round: float) -> bool:
         """Returns whether all that could be placed has been."""
-        self._draft = draft = Draft(self._pool)
-        self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
+        self._draft = Draft(self._pool)
+        self._rearranger = Rearranger(self._record, self._backlog, self._finder, self._draft)
         self._victims: RoundCache | None = None
-        self._streak = Streak(self._record, self._finder, self._backlog, draft)
-        refused: set[Work] = set()
-        while self._passes() and self._pass_for_fair_shares(last_round, refused):
-            pass
-        self._streak.end()
-        self._lifecycle.start(draft.tasks)
+        refused_a_share: set[Work] = set()
+        while True:
+            self._run_passes()
+            if self._record.spent or not self._pass_for_fair_shares(last_round, refused_a_share):
+                break
+        self._lifecycle.start(self._draft.tasks)
         self._victims = None
-        if draft.deferred:
+        if self._draft.deferred:
             self._backlog.note_changed()
         return not self._record.spent
 
@@ -61,85 +78,144 @@ class Placer:
         if self._spares.choose():
             self._backlog.note_loosened()
 
-    def _choose_kept(self) -> None:
-        self._finder.pool.begin_stage()
-        self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_choose)
+    # Passes
 
-    def _passes(self) -> bool:
-        """Returns False if out of steps."""
-        record, backlog = self._record, self._backlog
+    def _run_passes(self) -> None:
+        """Until nothing is worth a try, or the steps run out."""
         while True:
             self.choose_spares()
-            if not backlog.wake():
-                return True
-            self._choose_kept()
-            for work in backlog.in_turn(streak=None if record.spent else self._streak.run):
-                record.working_on = work.id
-                if diagnosis := self._place(work):
-                    record.steps += diagnosis.steps
-                    backlog.put_to_sleep(work, diagnosis.reason, diagnosis.witness)
-                if record.steps >= record.most_steps:
+            if not self._backlog.begin_pass():
+                return
+            self._keep_room_anew()
+            if not self._run_pass():
+                return
+
+    def _run_pass(self) -> bool:
+        """Returns False if the steps ran out."""
+        record = self._record
+        backlog = self._backlog
+        while True:
+            # Once room has grown, the pass goes on only while the same group has the turn. That is checked here.
+            if not (backlog.room_has_grown or record.spent):
+                self._loop.run(self._draft)
+                if record.spent:
                     return False
+            work, needs_a_try = backlog.take_turn()
+            if work is None:
+                return True
+            if not needs_a_try:
+                continue
+
+            leaf = backlog.turns.leaf
+            diagnosis = self._try(work)
+            if diagnosis:
+                record.spend(steps.SEARCH, diagnosis.steps)
+                backlog.put_to_sleep(work, diagnosis.reason, diagnosis.witness)
+            if record.spent:
+                return False
+            turn_has_moved_on = diagnosis is not None or backlog.turns.leaf != leaf
+            if backlog.room_has_grown and turn_has_moved_on:
+                return True  # so that the room goes to whoever is first, among all that it could help
+            if diagnosis and backlog.has_little_hope:
+                return True
 
     def _pass_for_fair_shares(self, last_round: float, refused: set[Work]) -> bool:
-        """Returns whether any work was placed."""
-        fair_share, backlog, record, drafted = self._fair_share, self._backlog, self._record, len(self._draft.tasks)
-        rows, fair_share.is_unfinished = fair_share.claimants(last_round), False
+        """Lets work that has waited long evict for its group's share. Returns whether to go on with passes."""
+        backlog = self._backlog
+        rows = self._fair_share.claimants(last_round)
+        self._fair_share.is_unfinished = False
         if not len(rows):
             return False
-        self._finder.pool.begin_stage()
-        for work in backlog.in_turn(rows):
-            if (
-                work not in refused
-                and not work.running
-                and self._pool.time - work.since >= self._pool.policy.hold_after - 1e-6
-            ):
-                record.working_on, tasks = work.id, self._pool.tasks_of(work)
-                if plan := self._preempt(work, tasks, ALL_FENCES, fair_share.contested(tasks)):
-                    self._take(work, tasks, plan.places, plan)
-                else:
-                    refused.add(work)
-            if record.spent:
+        drafted_before = len(self._draft.tasks)
+        self._pool.begin_stage()
+        _ = self._finder.reserved.kept
+        backlog.begin_pass_over(rows)
+        while True:
+            work, _ = backlog.take_turn()
+            if work is None:
                 break
-        has_placed = len(self._draft.tasks) > drafted
-        fair_share.is_unfinished = has_placed
-        return has_placed and not record.spent
+            leaf = backlog.turns.leaf
+            has_waited_long = self._pool.time - work.since >= self._pool.policy.hold_after - 1e-6
+            if has_waited_long and not work.running and work not in refused:
+                self._try_for_a_fair_share(work, refused)
+            if self._record.spent or (backlog.room_has_grown and backlog.turns.leaf != leaf):
+                break
+        has_placed = len(self._draft.tasks) > drafted_before
+        self._fair_share.is_unfinished = has_placed
+        return has_placed and not self._record.spent
 
-    def _place(self, work: Work) -> Diagnosis | None:
-        """Drafts the work, by any means; or else says why not. New, waiting and moving work all come this way."""
-        pool, record = self._pool, self._record
-        tasks, is_move = pool.tasks_of(work), work.running
-        if work.reason is not None or is_move:  # new work paid as it was read
-            record.steps += record.weigh(work) if isinstance(work, Task) else len(tasks)
-        if not is_move:
-            found, reserved = self._find_room(work, tasks), self._finder.reserved
-            if reserved.kept and not isinstance(found, Diagnosis) and reserved.is_outdated_for(tasks, found[0]):
-                self._choose_kept()
-                found = self._find_room(work, tasks)
-        elif isinstance(work, Task) and self._moves.must_wait(work, tasks):
+    def _try_for_a_fair_share(self, work: Work, refused: set[Work]) -> None:
+        self._record.working_on = work.id
+        tasks = self._pool.tasks_of(work)
+        eviction = self._preempt(work, tasks, ALL_FENCES, self._fair_share.contested(tasks))
+        if eviction:
+            self._take(work, tasks, _Room(eviction.places, eviction))
+        else:
+            refused.add(work)
+
+    def _keep_room_anew(self) -> None:
+        self._pool.begin_stage()
+        self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_choose)
+
+    # One piece of work
+
+    def _try(self, work: Work) -> Diagnosis | None:
+        """Drafts the work, by any means; or else says why not."""
+        self._record.working_on = work.id
+        tasks = self._pool.tasks_of(work)
+        if work.reason is not None or work.running:  # new work paid as it was read
+            self._record.spend_on_retry(work)
+
+        if not (isinstance(work, Task) and work.running):
+            found = self._find_room_beside_kept(work, tasks)
+        elif self._moves.must_wait(work, tasks):
             self._backlog.set_aside(work)
             return None
         else:
-            with as_waiting(pool, work):
+            with as_waiting(self._pool, work):
                 found = self._find_room(work, tasks)
+
         if isinstance(found, Diagnosis):
             return found
-        self._take(work, tasks, *found)
+        self._take(work, tasks, found)
         return None
 
-    def _find_room(self, work: Work, tasks: list[Task]) -> tuple[list[Place], Eviction | None] | Diagnosis:
-        finder, tried = self._finder, None
-        paid = 1 if isinstance(work, Task) or work.reason else steps.JOB.fixed
+    def _find_room_beside_kept(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
+        """What is kept for a guarantee stands still during a pass, though its owner may have used some of it since."""
+        found = self._find_room(work, tasks)
+        reserved = self._finder.reserved
+        if isinstance(found, _Room) and reserved.kept and reserved.is_outdated_for(tasks, found.places):
+            self._keep_room_anew()
+            return self._find_room(work, tasks)
+        return found
+
+    def _find_room(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
+        finder = self._finder
+        tried = None
         for fences in fences_to_try(finder, tasks):
-            if tried := find_within_quota(finder, work, tasks, fences):
-                self._record.steps += max(tried.steps - paid, 0)
-                if places := tried.places or (tried.proven and not work.running and self._rearranger.admit(tasks)):
-                    return places, None
+            tried = find_within_quota(finder, work, tasks, fences)
+            if tried:
+                self._pay_for_search(work, tasks, tried)
+                places = tried.places
+                if not places and tried.proven and not work.running:
+                    places = self._rearranger.admit(tasks)
+                if places:
+                    return _Room(places)
             if may_have_grounds(finder, work):
-                if plan := self._preempt(work, tasks, fences):
-                    return plan.places, plan
-                tried = _GAVE_UP if self._gave_up else tried
+                eviction = self._preempt(work, tasks, fences)
+                if eviction:
+                    return _Room(eviction.places, eviction)
+                if self._gave_up:
+                    tried = _GAVE_UP
         return diagnose(finder, work, tasks, tried)
+
+    def _pay_for_search(self, work: Work, tasks: list[Task], tried: Outcome) -> None:
+        """Part of it was paid for with the try, or as a new job was read."""
+        is_job = isinstance(work, Job)
+        if is_job and tried.places and not tasks[0].flags & (NEEDS_SEARCH | HAS_HOME):
+            return  # it must cost the same as if the loop had placed it
+        paid = steps.JOB.fixed if is_job and work.reason is None else steps.TRY.fixed
+        self._record.spend(steps.SEARCH, max(tried.steps - paid, 0))
 
     def _preempt(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None = None) -> Eviction | None:
         record, finder, self._gave_up = self._record, self._finder, False
@@ -154,46 +230,50 @@ class Placer:
             return gather(record, finder, work, tasks, fences)
         return plan
 
-    def _take(self, work: Work, tasks: list[Task], places: list[Place], plan: Eviction | None) -> None:
-        pool, draft, lifecycle = self._pool, self._draft, self._lifecycle
+    def _take(self, work: Work, tasks: list[Task], room: _Room) -> None:
+        pool = self._pool
+        draft = self._draft
+        is_move = work.running
         had_hold = work.id in pool.holds.claims
         self._backlog.take(work)
-        if plan:
-            self._evict(plan, work)
-        if is_move := work.running:
+        if room.eviction:
+            self._evict(room.eviction, work)
+        if is_move:
             self._moves.leave(tasks)
-        if pool.holds.claims:
-            self._add_beside_holds(work, tasks, places, had_hold)
-        else:
-            draft.add(work, tasks, places)
-        if plan or is_move:
+        self._draft_work(work, tasks, room.places, had_hold)
+        if room.eviction or is_move:
             draft.pinned.update(tasks)
-        for task, place in plan.moves.items() if plan else ():
-            self._add_beside_holds(task, [task], [place], False)
-            draft.pinned.add(task)
+        if room.eviction:
+            for task, place in room.eviction.moves.items():
+                self._draft_work(task, [task], [place], had_hold=False)
+                draft.pinned.add(task)
+
         if had_hold:
-            lifecycle.unhold(work.id)
+            self._lifecycle.unhold(work.id)
         if pool.policy.spares and tasks[0].displaced:
             self.choose_spares()
         if self._finder.reserved.kept and self._finder.reserved.is_eaten_into(tasks):
-            self._finder.pool.begin_stage()
+            pool.begin_stage()
+            _ = self._finder.reserved.kept
         self._backlog.served(pool.ask(tasks))
 
-    def _add_beside_holds(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:
-        backfilled = work.terms.preemptible and self._finder.reserved.borrows(tasks, places)
-        for task in tasks if backfilled or had_hold else ():
-            self._pool.keep(task)
-            task.backfilled, task.had_hold = backfilled, had_hold
+    def _draft_work(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:
+        """Work that has a hold, or takes held room, is marked so, and is not rearranged afterwards."""
+        holds = self._pool.holds
+        if holds.claims:
+            backfilled = work.terms.preemptible and self._finder.reserved.borrows(tasks, places)
+            if backfilled or had_hold:
+                for task in tasks:
+                    task.backfilled = backfilled
+                    task.had_hold = had_hold
+            if backfilled or had_hold or any(slot in holds.on_slot for slot, _ in places):
+                self._draft.pinned.update(tasks)
         self._draft.add(work, tasks, places)
-        if backfilled or had_hold or any(slot in self._pool.holds.on_slot for slot, _ in places):
-            self._draft.pinned.update(tasks)
 
-    def _evict(self, plan: Eviction, by: Work) -> None:
-        for victim in plan.victims:
+    def _evict(self, eviction: Eviction, by: Work) -> None:
+        for victim in eviction.victims:
             is_outranked = victim.is_own and victim.priority < by.terms.priority
             reason: EvictReason = "PREEMPTED" if is_outranked else "RECLAIMED"
-            for task in victim.tasks:
-                self._lifecycle.evict(task, reason, by.id)
+            self._lifecycle.evict(victim.tasks, reason, by.id)
             self._lifecycle.requeue(victim.tasks, reason)
-        for task in plan.moves:
-            self._lifecycle.evict(task, "RECLAIMED", by.id)
+        self._lifecycle.evict(list(eviction.moves), "RECLAIMED", by.id)

@@ -81,9 +81,9 @@ class Rearranger:
                     if (best := finder.best(task)) < 0:
                         break
                     places[task] = best, finder.seat(task, best)
-                    pool.occupy(task, *places[task])
+                    pool.occupy([task], [places[task]])
                 for task in places:
-                    pool.vacate(task)
+                    pool.vacate([task])
                 if len(places) > len(movable):
                     place = places.pop(tasks[0])
                     self._move(trial, places)

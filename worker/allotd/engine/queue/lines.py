@@ -9,53 +9,55 @@ from operator import attrgetter
 
 import numpy as np
 
-from allotd.kernels.queue.sift import AWAKE, DISPLACED, HOLDER, MOVING, USUAL, VACANT, LineTable
-from allotd.kernels.queue.turns import copy_lineages, want, want_each
+from allotd.kernels.queue import lines as kernel
+from allotd.kernels.queue.lines import AWAKE, DISPLACED, HOLDER, MOVING, USUAL, VACANT, LineTable, bucket_of
+from allotd.kernels.queue.turns import want, want_each
 from allotd.kernels.rows import Ints, resized
+from allotd.kernels.tasks import NO_ROW
 from allotd.messages.codes import WaitReason
+from allotd.state.caches import ACCOUNTS, COLUMNS, depends_on
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
-from allotd.state.work import Task, Work, count_shapes, one_of_each
+from allotd.state.work import Job, Task, Work, count_shapes, one_of_each
 
 _arrival = attrgetter("arrival")
 
 
 def order(work: Work) -> int:
     """Its place in its group: by priority, then by arrival."""
-    return place_of(work.terms.priority, work.arrival) if work.terms.priority else work.arrival
-
-
-def place_of(priority: int, arrival: int) -> int:
-    return arrival - (priority << 64)
+    return work.arrival - (work.terms.priority << 64)
 
 
 def likeness(pool: Pool, work: Work) -> Hashable:
     """Equal for any two pieces of work that can be placed under just the same conditions."""
     terms = work.terms
-    if isinstance(work, Task):
-        asks: Hashable = work.shape.request
-        job = work.job.id if work.job and work.shape.rules else None  # its rules may count the job's other tasks
-        if work.attempt:
-            asks = asks, work.attempt - work.excused + 1 == terms.max_attempts, terms.time_limit and work.start_after
-        if work.started:  # it must move. Where it is matters to its rules, and its job sets its pace.
-            job = (
-                work.id
-                if work.shape.rules or (work.job and work.job.restart == "job")
-                else f"{work.job and work.job.id} moves"
-            )
-    else:
-        asks = tuple((shape.request, count) for shape, count in count_shapes(pool.tasks_of(work)).items())
-        job = work.id if work.has_run else None
-    holder = work.id if work.id in pool.holds.claims or work.id in pool.holds.history.setbacks else None
-    treated = (
-        terms.priority,
-        terms.preemptible,
-        terms.strategy,
-        terms.time_limit,
-        terms.max_attempts == 1,
-        work.displaced,
-    )
-    return work.group, asks, treated, job, holder
+    treatment = terms.priority, terms.preemptible, terms.strategy, terms.time_limit, terms.max_attempts == 1
+    has_held = work.id in pool.holds.claims or work.id in pool.holds.history.setbacks
+    asks = _what_a_job_asks(pool, work) if isinstance(work, Job) else _what_a_task_asks(work)
+    return work.group, asks, treatment, work.displaced, work.id if has_held else None
+
+
+def _what_a_job_asks(pool: Pool, job: Job) -> Hashable:
+    gang = tuple(count_shapes(pool.tasks_of(job)).items())
+    return gang, job.id if job.has_run else None
+
+
+def _what_a_task_asks(task: Task) -> Hashable:
+    job = task.job
+    has_rules = bool(task.shape.rules)
+    counted_with = job.id if job and has_rules else None  # its rules may count the job's other tasks
+    if not task.attempt:
+        return task.shape, counted_with
+
+    next_is_last = task.attempt - task.excused + 1 == task.terms.max_attempts
+    limit_runs_from = task.terms.time_limit and task.start_after
+    if not task.started:
+        return task.shape, counted_with, next_is_last, limit_runs_from
+
+    # It must move. Where it is matters to its rules, and its job sets its pace.
+    stands_alone = has_rules or (job and job.restart == "job")
+    moves_with = task.id if stands_alone else ("moves", job and job.id)
+    return task.shape, moves_with, next_is_last, limit_runs_from
 
 
 def urgency(pool: Pool, work: Work) -> int:
@@ -67,17 +69,35 @@ def urgency(pool: Pool, work: Work) -> int:
 
 
 def waiting_since(pool: Pool, work: Work) -> float:
-    if not (isinstance(work, Task) and work.started):
+    """For a task that must move, since when it has had to."""
+    if isinstance(work, Job) or not work.started:
         return work.since
     host = pool.hosts.by_slot[work.slot]
-    return host.draining_since if host.state == "draining" else (work.job and work.job.shrunk_at) or work.since
+    if host.state == "draining":
+        return host.draining_since
+    return (work.job and work.job.shrunk_at) or work.since
 
 
 class Line:
-    __slots__ = ("_start", "_works", "announced", "group", "hopeless", "key", "pause", "reason", "retry_at", "row")
+    __slots__ = (
+        "_start",
+        "_works",
+        "announced",
+        "bucket",
+        "group",
+        "hopeless",
+        "key",
+        "pause",
+        "reason",
+        "retry_at",
+        "row",
+    )
 
-    def __init__(self, group: Group, key: Hashable, row: int) -> None:
-        self.group, self.key, self.row = group, key, row
+    def __init__(self, group: Group, key: Hashable, row: int, bucket: int) -> None:
+        self.group = group
+        self.key = key
+        self.row = row
+        self.bucket = bucket
         self._works: list[Work] = []  # by arrival, from `_start` on
         self._start = 0
         self.forget()
@@ -86,7 +106,8 @@ class Line:
         self.reason: WaitReason | None = None
         self.announced: WaitReason | None = None  # the reason that those at the front were last given
         self.hopeless: Hashable = None  # the circumstances in which not even an empty pool would take it
-        self.pause = self.retry_at = 0.0
+        self.pause = 0.0
+        self.retry_at = 0.0
 
     def __len__(self) -> int:
         return len(self._works) - self._start
@@ -98,115 +119,198 @@ class Line:
     def head(self) -> Work:
         return self._works[self._start]
 
-    def insert(self, work: Work) -> None:
-        if not self._works or self._works[-1].arrival < work.arrival:
-            self._works.append(work)
-        else:
-            bisect.insort(self._works, work, self._start, key=_arrival)
+    def insert(self, work: Work) -> tuple[Work | None, Work | None]:
+        """Returns the work that is now just ahead of it, and just behind it."""
+        works = self._works
+        is_last = not works or works[-1].arrival < work.arrival
+        index = len(works) if is_last else self._index_of(work)
+        works.insert(index, work)
+        return self._neighbours(index)
 
-    def remove(self, work: Work) -> None:
-        if work is self.head:
-            self._start += 1
-            if self._start * 2 >= len(self._works):
-                del self._works[: self._start]
-                self._start = 0
+    def remove(self, work: Work) -> tuple[Work | None, Work | None]:
+        """Returns the work that was just ahead of it, and just behind it."""
+        index = self._start if work is self.head else self._index_of(work)
+        neighbours = self._neighbours(index)
+        if index == self._start:
+            self.remove_first(1)
         else:
-            del self._works[bisect.bisect_left(self._works, work.arrival, self._start, key=_arrival)]
+            del self._works[index]
+        return neighbours
+
+    def remove_first(self, count: int) -> None:
+        self._start += count
+        if self._start * 2 >= len(self._works):
+            del self._works[: self._start]
+            self._start = 0
+
+    def _index_of(self, work: Work) -> int:
+        return bisect.bisect_left(self._works, work.arrival, self._start, key=_arrival)
+
+    def _neighbours(self, index: int) -> tuple[Work | None, Work | None]:
+        ahead = self._works[index - 1] if index > self._start else None
+        behind = self._works[index + 1] if index + 1 < len(self._works) else None
+        return ahead, behind
 
 
 class Lines:
-    """All of a pool's lines, and their rows in the table that the kernels read."""
+    """All of a pool's lines, and their rows in the table that kernels/queue/lines.py describes."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self.table = LineTable._make((*np.zeros((8, 0), np.int64), *np.zeros((3, 0)), *np.zeros((2, 0, 0), np.int64)))
+        self.pool = pool
+        self.of_work: dict[Work, Line] = {}
         self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
         self.by_group: dict[Group, dict[Line, None]] = {}
-        self.wanted: Ints = np.zeros((0, 0), np.int64)  # by all the lines under each account
-        self._copy: Ints | None = None
-        self._changed_leaves: set[int] = set()  # since that was brought up to date
-        self._accounts_vacated = 0  # by then
+        self.by_bucket = np.zeros(kernel.BUCKETS, np.int32)
+        self.changed_leaves: set[int] = set()  # whose `wanted` has changed; the turns empty this
+        self._table = LineTable._make((*np.zeros((10, 0), np.int64), *np.zeros((3, 0)), *np.zeros((2, 0, 0), np.int64)))
+        self._links: Ints = np.zeros((0, kernel.LINKS), np.int64)
         self._vacant: list[int] = []
-        self._columns = dict(pool.room.columns)
 
-    def open(self, key: Hashable, work: Work) -> Line:
-        self.follow_columns()
-        if not self._vacant:
-            rows = len(self.table.tried)
-            self.table = resized(self.table, 2 * rows + 8, self._pool.room.rows.shape[1])
-            self._vacant += range(2 * rows + 7, rows - 1, -1)
-        line = self.by_key[key] = Line(work.group, key, self._vacant.pop())
-        self.by_row[line.row] = line
-        self.by_group.setdefault(work.group, {})[line] = None
-        table, row = self.table, line.row
-        table.waits_for[row], table.account[row], table.priority[row] = AWAKE, work.group.leaf, work.terms.priority
-        setback = self._pool.holds.history.setbacks.get(work.id)
-        table.urgency[row], table.barred_until[row] = urgency(self._pool, work), setback.barred_until if setback else 0
-        self._write_asks(row, work)
-        return line
+    @depends_on(COLUMNS)
+    def table(self) -> LineTable:
+        self._table = resized(self._table, len(self._table.tried), self.pool.room.rows.shape[1])
+        for row, line in self.by_row.items():
+            if len(line):  # else its last work is just leaving
+                self._write_asks(self._table, row, line.head)
+        return self._table
+
+    @depends_on(COLUMNS, ACCOUNTS)
+    def wanted(self) -> Ints:
+        """By account, what all the lines under it ask for."""
+        accounts = self.pool.groups.accounts.table
+        table = self.table
+        wanted = np.zeros_like(accounts.used)
+        want_each(wanted, accounts.parent, table.account, table.total, table.length)
+        return wanted
+
+    @property
+    def links(self) -> Ints:
+        missing = len(self.pool.table.by_row) - len(self._links)
+        if missing:
+            self._links = np.pad(self._links, ((0, missing), (0, 0)))
+        return self._links
 
     def like(self, work: Work) -> Line | None:
-        return self.by_key.get(likeness(self._pool, work))
+        """The line in which it would stand, if that is open."""
+        if work.group not in self.by_group:
+            return None
+        return self.by_key.get(likeness(self.pool, work))
 
-    def close(self, line: Line) -> None:
-        self._set_length(line, 0)
-        self.table.waits_for[line.row] = VACANT
-        del self.by_key[line.key], self.by_row[line.row], self.by_group[line.group][line]
-        if not self.by_group[line.group]:
-            del self.by_group[line.group]
-        self._vacant.append(line.row)
-
-    def note_change(self, line: Line) -> None:
-        table, row, head, setbacks = self.table, line.row, line.head, self._pool.holds.history.setbacks
-        table.arrival[row], table.since[row] = head.arrival, waiting_since(self._pool, head)
-        self._set_length(line, len(line))
-        table.limit[row] = head.terms.time_limit or head.group.time_limit or math.inf
-        if setbacks and (setback := setbacks.get(head.id)):
-            table.since[row] = setback.lapsed_at
-
-    def follow_columns(self) -> None:
-        room, accounts = self._pool.room, self._pool.groups.accounts.table
-        is_stale = self._columns != room.columns or self.table.total.shape[1] != room.rows.shape[1]
-        if is_stale:
-            self._columns = dict(room.columns)
-            self.table = resized(self.table, len(self.table.tried), room.rows.shape[1])
-            for row, line in self.by_row.items():
-                self._write_asks(row, line.head)
-        if is_stale or self.wanted.shape != accounts.used.shape:
-            self.wanted, self._copy = np.zeros_like(accounts.used), None
-            want_each(self.wanted, accounts.parent, self.table.account, self.table.total, self.table.length)
-
-    def copy_wanted(self, copy: Ints, changed: list[int]) -> None:
-        """Brings the one copy of `wanted` up to date. Its owner has `changed` it under these leaves."""
-        accounts = self._pool.groups.accounts
-        if self._copy is copy and self._accounts_vacated == accounts.vacated:  # else a leaf may have other groups now
-            leaves = np.array([*self._changed_leaves, *changed], np.int64)
-            copy_lineages(self.wanted, copy, accounts.table.parent, leaves)
+    def join(self, work: Work, line: Line | None = None) -> Line:
+        """`line` is its own, from a caller that has found it."""
+        if line is None:
+            key = likeness(self.pool, work)
+            line = self.by_key.get(key) or self._open(key, work)
+        ahead, behind = line.insert(work)
+        self.of_work[work] = line
+        links = self.links.data
+        row = self.link_gang(work) if isinstance(work, Job) else work.row
+        links[row, kernel.ARRIVAL] = work.arrival
+        links[row, kernel.BEHIND] = self._row_of(behind)
+        if ahead:
+            links[self._row_of(ahead), kernel.BEHIND] = row
         else:
-            self._copy, copy[:], self._accounts_vacated = copy, self.wanted, accounts.vacated
-        self._changed_leaves.clear()
+            self.describe_head(line)
+        self._count_length(line)
+        return line
 
-    def in_order(self, rows: Ints) -> Ints:
-        """Of one group."""
-        return rows[np.lexsort((self.table.arrival[rows], -self.table.priority[rows]))]
+    def leave(self, work: Work) -> Line | None:
+        """Returns the line in which it stood, if any. A line that is left empty is closed."""
+        line = self.of_work.pop(work, None)
+        if line is not None:
+            ahead, behind = line.remove(work)
+            if ahead:
+                self.links[self._row_of(ahead), kernel.BEHIND] = self._row_of(behind)
+            self._follow_leaving(line)
+        return line
+
+    def leave_front(self, line: Line, works: list[Work]) -> None:
+        """These are its first."""
+        for work in works:
+            del self.of_work[work]
+        line.remove_first(len(works))
+        self._follow_leaving(line)
+
+    def link_gang(self, job: Job) -> int:
+        """Lets kernels go from each task of its gang to the next. Returns the row of the first."""
+        rows = [task.row for task in self.pool.tasks_of(job)]
+        links = self.links.data
+        for row, following in zip(rows, [*rows[1:], NO_ROW], strict=True):
+            links[row, kernel.NEXT_IN_GANG] = following
+        return rows[0]
+
+    def describe_head(self, line: Line) -> None:
+        table = self.table
+        row = line.row
+        head = line.head
+        setback = self.pool.holds.history.setbacks.get(head.id)
+        table.head[row] = self._row_of(head)
+        table.arrival[row] = head.arrival
+        table.since[row] = setback.lapsed_at if setback else waiting_since(self.pool, head)
+        table.limit[row] = head.terms.time_limit or head.group.time_limit or math.inf
 
     def front(self, group: Group, count: int) -> Iterator[Work]:
         """The first so many pieces of a group's work, across its lines."""
-        rows = self.in_order(np.array([line.row for line in self.by_group[group]]))
+        table = self.table
+        rows = np.array([line.row for line in self.by_group[group]])
+        rows = rows[np.lexsort((table.arrival[rows], -table.priority[rows]))]
         lines = [self.by_row[row] for row in rows[:count].tolist()]
         return itertools.islice(heapq.merge(*lines, key=order), count)
 
-    def _set_length(self, line: Line, length: int) -> None:
-        table, parents = self.table, self._pool.groups.accounts.table.parent
-        if more := length - table.length.item(line.row):
-            table.length[line.row] = length
-            self._changed_leaves.add(line.group.leaf)
-            want(self.wanted, parents, line.group.leaf, table.total, line.row, more)
+    def _row_of(self, work: Work | None) -> int:
+        if isinstance(work, Job):
+            return self.pool.tasks[next(iter(work.gang))].row
+        return work.row if work else NO_ROW
 
-    def _write_asks(self, row: int, work: Work) -> None:
-        pool, tasks = self._pool, self._pool.tasks_of(work)
-        self.table.total[row] = least = pool.ask(tasks)
+    def _open(self, key: Hashable, work: Work) -> Line:
+        table = self.table
+        if not self._vacant:
+            rows = len(table.tried)
+            table = self.table = self._table = resized(table, 2 * rows + 8, table.total.shape[1])
+            self._vacant += range(2 * rows + 7, rows - 1, -1)
+        row = self._vacant.pop()
+        leaf = work.group.leaf
+        line = Line(work.group, key, row, bucket_of(leaf, self.pool.table.by_row[self._row_of(work)].shape.row))
+        self.by_key[key] = self.by_row[row] = line
+        self.by_group.setdefault(work.group, {})[line] = None
+        self.by_bucket[line.bucket] += 1
+
+        setback = self.pool.holds.history.setbacks.get(work.id)
+        table.waits_for[row] = AWAKE
+        table.account[row] = leaf
+        table.priority[row] = work.terms.priority
+        table.urgency[row] = urgency(self.pool, work)
+        table.barred_until[row] = setback.barred_until if setback else 0
+        self._write_asks(table, row, work)
+        return line
+
+    def _follow_leaving(self, line: Line) -> None:
+        self._count_length(line)
+        if len(line):
+            self.describe_head(line)
+            return
+        table = self.table
+        table.waits_for[line.row] = VACANT
+        table.in_pass[line.row] = False
+        self._vacant.append(line.row)
+        self.by_bucket[line.bucket] -= 1
+        del self.by_key[line.key]
+        del self.by_row[line.row]
+        del self.by_group[line.group][line]
+        if not self.by_group[line.group]:
+            del self.by_group[line.group]
+
+    def _count_length(self, line: Line) -> None:
+        table = self.table
+        leaf = line.group.leaf
+        more = len(line) - table.length.item(line.row)
+        want(self.wanted, self.pool.groups.accounts.table.parent, leaf, table.total, line.row, more)
+        table.length[line.row] = len(line)
+        self.changed_leaves.add(leaf)
+
+    def _write_asks(self, table: LineTable, row: int, work: Work) -> None:
+        tasks = self.pool.tasks_of(work)
+        table.total[row] = table.least[row] = self.pool.ask(tasks)
         if len(tasks) > 1:
-            least = np.min([pool.room.ask(task.shape) for task in one_of_each(tasks)], axis=0)
-        self.table.least[row] = least
+            table.least[row] = np.min([self.pool.room.ask(task.shape) for task in one_of_each(tasks)], axis=0)

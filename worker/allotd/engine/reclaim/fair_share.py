@@ -7,7 +7,7 @@ import numpy as np
 
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.timers import Timers, next_tick, ticked
-from allotd.kernels.queue.sift import ANY_CHANGE, ROOM
+from allotd.kernels.queue.lines import ANY_CHANGE, ROOM
 from allotd.kernels.rows import Ints
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool

@@ -31,7 +31,7 @@ def gather(record: RoundRecord, finder: Finder, work: Work, tasks: list[Task], f
     if pool.groups.root.lent["tasks"] // ONE + len(tasks) <= _ALL_AT_ONCE:
         tries.append(np.flatnonzero(room.lent.any(axis=1)).tolist())
     for some in tries:
-        movable = [task for slot in some for task in pool.hosts.by_slot[slot].tasks.values() if _may_move(finder, task)]
+        movable = [task for slot in some for task in pool.tasks_on(slot) if _may_move(finder, task)]
         if movable and (plan := _place_again(record, finder, tasks, sorted(movable, key=lambda t: t.started), fences)):
             return plan
     return None

@@ -150,10 +150,10 @@ class Grounds:
     def _ranks_no_worse(self, foreign: list[Victim], places: list[Place]) -> bool:
         assert self._contested is not None
         for task, place in zip(self._tasks, places, strict=True):
-            self._pool.occupy(task, *place)
+            self._pool.occupy([task], [place])
         ranks = compare_ranks(self._pool, self._work.group, self._contested)
         for task in self._tasks:
-            self._pool.vacate(task)
+            self._pool.vacate([task])
         return all(ranks[victim.group.leaf] >= 0 for victim in foreign)
 
     def _cover_without_own_victims(self) -> Cover | None:

@@ -59,7 +59,7 @@ class VictimOffers:
         return -self._cache.excess.item(victim.group.leaf), not self._could_go_elsewhere(victim), victim.wear
 
     def on_host(self, slot: int) -> list[Victim]:
-        tasks, row_of = self._pool.hosts.by_slot[slot].tasks.values(), self._finder.running.row_of
+        tasks, row_of = self._pool.tasks_on(slot), self._finder.running.row_of
         self._record.spend(steps.VICTIMS_ON_HOST, len(tasks))
         return self._of([task for task in tasks if task.terms.preemptible and self.offered[row_of[task]]])
 

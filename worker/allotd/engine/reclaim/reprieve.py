@@ -42,7 +42,7 @@ def around_places(
 ) -> None:
     """Shortens `lifted` to those that these very places need gone. It takes no search, however large the job."""
     for task, place in zip(tasks, places, strict=True):
-        pool.occupy(task, *place)
+        pool.occupy([task], [place])
     used, needed = {slot for slot, _ in places}, list[Victim]()
     ceilings = [
         ceiling for ceiling in tasks[0].group.ceilings if ceiling[1] in grounds.amounts and not tasks[0].started
@@ -59,7 +59,7 @@ def around_places(
             trial.lift(victim.tasks)
             needed.append(victim)
     for task in tasks:
-        pool.vacate(task)
+        pool.vacate([task])
     lifted[:] = reversed(needed)
 
 

@@ -99,12 +99,12 @@ def _left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) ->
             if (slot := finder.best(task, fences)) < 0:
                 which = f"{task.id}, as if {len(placed)} of them were placed" if placed else task.id
                 return which, tally(blocks(finder, task), pool.hosts.present)
-            pool.occupy(task, slot, finder.seat(task, slot))
+            pool.occupy([task], [(slot, finder.seat(task, slot))])
             placed.append(task)
         return None
     finally:
         for task in placed:
-            pool.vacate(task)
+            pool.vacate([task])
 
 
 def blocks(finder: Finder, task: Task) -> Iterator[Block]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from allotd.kernels.rows import FENCES, RANK, SPARE
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
-from allotd.state.rules import Members, RuleBook, rule_key
 from allotd.state.work import Task
 
 
@@ -15,8 +14,6 @@ def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     room.rows, room.devices, room.cells = room.capacity.copy(), room.all_devices.copy(), room.all_cells.copy()
     room.rows[:, RANK], room.rows[:, FENCES] = real.room.rows[:, RANK], real.room.rows[:, FENCES] & SPARE
     room.ports_taken = {}
-    pool.holds = Holds(pool.hosts)
-    pool.rules = RuleBook(pool.hosts)
-    for key in {rule_key(task, rule) for task in tasks for rule in task.shape.rules}:
-        pool.rules.members[key] = Members(real.rules.members[key].live, {})
+    pool.holds = Holds(pool.hosts, pool.groups.accounts, pool.table)
+    pool.rules = real.rules.emptied(pool.hosts, tasks)
     return pool

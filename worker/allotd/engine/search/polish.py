@@ -24,12 +24,12 @@ def polished(problem: Problem, places: list[Place], *, move: bool = True) -> lis
             task, slot = problem.tasks[index], places[index][0]
             if problem.looks_left < 0 and len(places) > EXACT_TASKS:
                 break
-            pool.vacate(task)
+            pool.vacate([task])
             lifted = Trial(problem)
             if move and place_like(problem, lifted, kind, [index], HostOrder(), problem.homes):
                 places[index] = lifted.places[index]
             else:
                 places[index] = slot, problem.finder.seat(task, slot)
-            pool.occupy(task, *places[index])
+            pool.occupy([task], [places[index]])
             problem.spend(1)
     return places

@@ -30,7 +30,7 @@ class Trial:
         """Call before reading the pool."""
         problem = self._problem
         for index in self._order[self._occupied :]:
-            problem.pool.occupy(problem.tasks[index], *self.places[index])
+            problem.pool.occupy([problem.tasks[index]], [self.places[index]])
             problem.looks += _LOOKS_TO_OCCUPY
             self._occupied += 1
 
@@ -46,4 +46,4 @@ class Trial:
     def _vacate(self, keep: int) -> None:
         while self._occupied > keep:
             self._occupied -= 1
-            self._problem.pool.vacate(self._problem.tasks[self._order[self._occupied]])
+            self._problem.pool.vacate([self._problem.tasks[self._order[self._occupied]]])

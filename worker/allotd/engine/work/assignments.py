@@ -1,11 +1,12 @@
 """The events that say where work runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
 
+from allotd.kernels.rows import Ints
+from allotd.kernels.tasks import NO_HOST
 from allotd.messages.events import Gang, TaskAssigned
-from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, task_ids
 
@@ -15,29 +16,53 @@ LIST_BYTES = 800_000
 JobHosts = dict[str, list[str | None]]  # by part and index
 
 
-def assignment(pool: Pool, seq: int, task: Task, host: Host) -> TaskAssigned:
-    event = TaskAssigned(seq, pool.round, pool.time, task.id, task.group.path, host.id, task.attempt, task.shape.shown)
-    event.time_limit, event.grace, event.start_after = task.time_limit, task.terms.grace, task.start_after
-    if job := task.job:
-        event.job, event.gang = job.id, _gang(pool, job, task) if host.address else None
-    if seat := task.seat:
-        event.gpus, event.numa, event.ports = seat.gpus or None, seat.cells or None, seat.ports or None
-    if task.meta:
-        event.meta = Raw(task.meta)
-    return event
+def assignments(pool: Pool, tasks: Sequence[Task], rows: Ints, seqs: Iterable[int]) -> list[TaskAssigned]:
+    """One for each of these running tasks."""
+    columns = pool.table.columns
+    hosts = pool.hosts.by_slot
+    round = pool.round
+    time = pool.time
+    slots = columns.host[rows].tolist()
+    attempts = columns.attempt[rows].tolist()
+    limits = columns.time_limit[rows].tolist()
+    starts = columns.start_after[rows].tolist()
+    events = []
+    for task, seq, slot, attempt, limit, start_after in zip(tasks, seqs, slots, attempts, limits, starts, strict=True):
+        host = hosts[slot]
+        event = TaskAssigned(seq, round, time, task.id, task.group.path, host.id, attempt, task.shape.shown)
+        event.grace = task.terms.grace
+        if limit:
+            event.time_limit = limit
+        if start_after:
+            event.start_after = start_after
+        if task.meta:
+            event.meta = Raw(task.meta)
+        if task.shape.has_seat and (seat := task.seat):
+            event.gpus = seat.gpus or None
+            event.numa = seat.cells or None
+            event.ports = seat.ports or None
+        if task.job:
+            event.job = task.job.id
+            event.gang = _gang(pool, task.job, task) if host.address else None
+        events.append(event)
+    return events
 
 
 def job_hosts(pool: Pool, job: Job) -> Iterator[JobHosts]:
     """In pieces that each fit an event."""
-    piece, size = JobHosts(), 0
+    piece = JobHosts()
+    size = 0
     for name, part in job.parts.items():
-        piece[name], size = [], size + 4 * len(name) + 6
+        piece[name] = []
+        size += 4 * len(name) + 6
         for task in map(pool.tasks.get, task_ids(job.id, name, range(part.count))):
-            host = pool.hosts.by_slot[task.slot].id if task and task.started and task.job is job else None
+            slot = task.host if task and task.job is job else NO_HOST
+            host = None if slot == NO_HOST else pool.hosts.by_slot[slot].id
             size += 4 * len(host or "") + 5
             if size > LIST_BYTES:
                 yield piece
-                piece, size = {name: []}, 0
+                piece = {name: []}
+                size = 0
             piece[name].append(host)
     yield piece
 

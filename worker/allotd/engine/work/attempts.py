@@ -19,8 +19,12 @@ class Attempts:
     def __init__(
         self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle, announcer: Announcer
     ):
-        self._pool, self._record, self._backlog = record.pool, record, backlog
-        self._lifecycle, self._announcer = lifecycle, announcer
+        self._pool = record.pool
+        self._record = record
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+        self._announcer = announcer
+        timers.follow(record.pool.table.first_limit, keeps_clock_running=True)
         self._pauses = timers.add(_pause_ends, keeps_clock_running=True)
         self._doomed: list[tuple[int, Work]] = []
 
@@ -35,10 +39,10 @@ class Attempts:
         elif work.state == BACKING_OFF:
             self._pauses.watch(work, work.arrival)
         else:
-            self._backlog.add(work)
+            self._backlog.add([work])
 
     def answer(self, work: Work) -> None:
-        """It has just been submitted with `after`."""
+        """It has just been submitted, perhaps with `after`."""
         if work.state == BLOCKED:
             self._announcer.announce(work, "DEPENDENCY")
         elif work.state == DOOMED:
@@ -46,30 +50,31 @@ class Attempts:
 
     def fail(self, task: Task, result: bytes) -> None:
         """Its executor says that the attempt did not succeed."""
-        lifecycle, job = self._lifecycle, task.job if task.job and task.job.restart == "job" else None
-        work: Work = job or task
-        is_fresh = not work.pause or self._pool.time - task.since >= STEADY_RUN
-        pause = _FIRST_PAUSE if is_fresh else min(2 * work.pause, _LONGEST_PAUSE)
-        lifecycle.evict(task, "FAILED", result=result, pause=0.0 if job else pause)
-        stopped = lifecycle.regroup(job, pause=pause) if job else []
-        if task.terms.max_attempts is None or any(each.on_last_attempt for each in (task, *stopped)):
-            lifecycle.fail(work, "FAILED", Details(f"attempt {task.attempt} of {task.id} failed"), result)
+        restarting_job = task.job if task.job and task.job.restart == "job" else None
+        work: Work = restarting_job or task
+        backs_off_afresh = not work.pause or self._pool.time - task.since >= STEADY_RUN
+        pause = _FIRST_PAUSE if backs_off_afresh else min(2 * work.pause, _LONGEST_PAUSE)
+        stopped = [task]
+        if restarting_job:
+            self._lifecycle.evict([task], "FAILED", result=result)
+            stopped += self._lifecycle.regroup(restarting_job, pause=pause)
+        else:
+            self._lifecycle.evict([task], "FAILED", result=result, pause=pause)
+
+        if task.terms.max_attempts is None or any(each.on_last_attempt for each in stopped):
+            self._lifecycle.fail(work, "FAILED", Details(f"attempt {task.attempt} of {task.id} failed"), result)
         else:
             self.take_on(work)
             self._announcer.announce(work, "BACKOFF")
 
     def run_due(self, read_until: float) -> None:
         """A limit is enforced only once all that was sent before it has been read, so that a finish in time wins."""
-        pool, record = self._pool, self._record
-        while not record.spent and (attempt := self._lifecycle.limits.first_due(read_until)):
-            self._end_at_limit(attempt[0], read_until)
-        while not record.spent and (work := self._pauses.first_due(pool.time)):
-            record.apply(Resume(work.id))
-            record.spend(steps.RESUME)
-            self._backlog.add(work)
+        self._enforce_limits(read_until)
+        self._resume_after_pauses()
         self.follow_dependencies()
-        while self._doomed and not record.spent:
-            if (work := heappop(self._doomed)[1]).state == DOOMED:
+        while self._doomed and not self._record.spent:
+            _, work = heappop(self._doomed)
+            if work.state == DOOMED:
                 self._fail_doomed(work)
                 self.follow_dependencies()
 
@@ -77,15 +82,33 @@ class Attempts:
         while self._pool.unblocked:
             self.take_on(self._pool.unblocked.pop())
 
+    def _enforce_limits(self, now: float) -> None:
+        first = self._pool.table.first_limit()
+        if first is None or first > now:
+            return
+        for task in self._pool.table.over_their_limits(now):
+            if self._record.spent:
+                return
+            if task.running:  # else its job has just failed
+                self._end_at_limit(task, now)
+
     def _end_at_limit(self, task: Task, now: float) -> None:
-        lifecycle, job = self._lifecycle, task.job
+        job = task.job
         details = Details(f"{task.id} reached its time limit of {task.time_limit:g} s")
-        for each in self._pool.running_tasks(job) if job else [task]:
-            if (end := each.limit_ends()) is not None and end <= now:
-                lifecycle.evict(each, "TIME_LIMIT")
+        running = self._pool.running_tasks(job) if job else [task]
+        self._lifecycle.evict([each for each in running if each.ends <= now], "TIME_LIMIT")
         if job:
-            lifecycle.regroup(job)
-        lifecycle.fail(job or task, "TIME_LIMIT", details)
+            self._lifecycle.regroup(job)
+        self._lifecycle.fail(job or task, "TIME_LIMIT", details)
+
+    def _resume_after_pauses(self) -> None:
+        while not self._record.spent:
+            work = self._pauses.first_due(self._pool.time)
+            if work is None:
+                return
+            self._record.apply(Resume(work.id))
+            self._record.spend(steps.RESUME)
+            self._backlog.add([work])
 
     def _fail_doomed(self, work: Work) -> None:
         outcomes = ((id, self._pool.ended.outcome(id)) for id in work.terms.after)

@@ -38,7 +38,7 @@ class HostWatch:
         self._record.apply(change)
         host = hosts.by_id[id]
         if hosts.version != version:
-            self._record.spend(steps.HOST, len(host.tasks))
+            self._record.spend(steps.HOST, len(self._pool.tasks_on(host.slot)))
             self._watch(host)
             self.note_change(host)
         elif host.expires is not None and (expired is None or host.expires < expired):
@@ -49,12 +49,12 @@ class HostWatch:
         self._backlog.note_host(host.slot)
         self._on_change(host.slot)
         if host.lost:
-            self.evacuate(host.tasks_in_order())
+            self.evacuate(self._pool.tasks_on(host.slot))
 
     def evacuate(self, tasks: list[Task], *, excused: bool = False) -> None:
+        self._lifecycle.evict(tasks, "HOST_LOST", excused=excused)
         by_owner: dict[Work, list[Task]] = {}
         for task in tasks:
-            self._lifecycle.evict(task, "HOST_LOST", excused=excused)
             by_owner.setdefault(task.job or task, []).append(task)
         for evicted in by_owner.values():
             self._lifecycle.requeue(evicted, "HOST_LOST", excused=excused)

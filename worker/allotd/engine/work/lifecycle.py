@@ -1,6 +1,7 @@
-"""Starts, evicts, releases and fails work: each with its change, its events and its note to the backlog."""
+"""Starts, evicts, releases and fails work: each with its changes, its events and its note to the backlog."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 from msgspec import Raw
 
@@ -8,62 +9,69 @@ from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.tallies import Details
-from allotd.engine.timers import Timers
-from allotd.engine.work.assignments import assignment, job_hosts
+from allotd.engine.work.assignments import assignments, job_hosts
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, ReleaseReason
 from allotd.state import apply
 from allotd.state.changes import Assign, End, Evict, Regroup, Release, Unhold
+from allotd.state.task_table import rows_of
 from allotd.state.work import FINISHED, IN_GANG, Job, Task, Work, after
 
 
 class Lifecycle:
-    def __init__(self, record: RoundRecord, timers: Timers, backlog: Backlog) -> None:
-        self._pool, self._record, self._backlog = record.pool, record, backlog
-        self.limits = timers.add(_limit_ends, self._pool.tasks, keeps_clock_running=True)
-        for task in self._pool.tasks.values():
-            if task.time_limit is not None:
-                self.limits.watch((task, task.started), task.started)
+    def __init__(self, record: RoundRecord, backlog: Backlog) -> None:
+        self._pool = record.pool
+        self._record = record
+        self._backlog = backlog
 
     def start(self, tasks: Sequence[Task]) -> None:
         """Assign tasks to the places that they occupy."""
-        pool, record = self._pool, self._record
-        jobs: dict[Job, None] = {}
-        note, emit, start = record.changes.append, record.events.append, apply.tasks.start
-        for seq, task in enumerate(tasks, pool.seq + 1):
-            host = start(pool, task)
-            note(Assign(task.id, host.id, task.seat, task.backfilled, task.had_hold))
-            emit(assignment(pool, seq, task, host))
-            if task.time_limit is not None:
-                self.limits.watch((task, task.started), task.started)
-            if task.job:
-                jobs[task.job] = None
-        pool.seq += len(tasks)
-        if pool.groups.lenders and any(task.terms.preemptible for task in tasks):
-            self._backlog.note_changed()  # work can be evicted only once it has started
-        for job in jobs:
-            pieces = list(job_hosts(pool, job))
-            record.spend(steps.LIST_JOB, len(job.members))
-            for hosts in pieces:
-                emit(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, hosts is not pieces[-1]))
+        if not tasks:
+            return
+        pool = self._pool
+        record = self._record
+        columns = pool.table.columns
+        rows = rows_of(tasks)
+        apply.tasks.start(pool, tasks, rows)
 
-    def release(self, task: Task, reason: ReleaseReason, result: bytes = b"") -> None:
-        pool, record, host = self._pool, self._record, None
-        if task.started:
-            host = pool.hosts.by_slot[task.slot].id
-            self._note_stop(task)
-        else:
-            self.withdraw(task.job if task.job and task.state == IN_GANG else task)
-        apply.tasks.release(pool, change := Release(task.id, reason))
-        record.changes.append(change)
-        seq, round, time = record.stamp()
-        record.events.append(
-            events.TaskReleased(
-                seq, round, time, task.id, reason, host, Raw(result) if result else None, task.group.path
-            )
+        # These events cost no steps: a task pays for its start when it is tried.
+        assigned = assignments(pool, tasks, rows, range(pool.seq + 1, pool.seq + 1 + len(tasks)))
+        pool.seq += len(tasks)
+        record.events += assigned
+        ids = [task.id for task in tasks]
+        hosts = [event.host for event in assigned]
+        seats = [task.seat if task.shape.has_seat else None for task in tasks]
+        record.changes += map(
+            Assign, ids, hosts, seats, columns.backfilled[rows].tolist(), columns.had_hold[rows].tolist()
         )
-        if task.job and not task.job.members:
-            self._end_job(task.job)
+
+        if pool.groups.lenders and columns.preemptible[rows].any():
+            self._backlog.note_changed()  # work can be evicted only once it has started
+        for job in dict.fromkeys([task.job for task in tasks if task.job]):
+            self._announce_hosts(job)
+
+    def release(self, tasks: Sequence[Task], reason: ReleaseReason, results: Sequence[bytes] = ()) -> None:
+        """If that leaves a job with no task, its last must be the last of these."""
+        pool = self._pool
+        record = self._record
+        rows = rows_of(tasks)
+        slots = pool.table.columns.host[rows].tolist()
+        self._note_leaving(tasks, slots)
+        apply.tasks.release_tasks(pool, tasks, rows, reason)
+        record.changes += map(Release, [task.id for task in tasks], repeat(reason))
+
+        hosts = pool.hosts.by_slot
+        round = pool.round
+        time = pool.time
+        for task, seq, slot, result in zip(
+            tasks, record.number_events(len(tasks)), slots, results or repeat(b""), strict=False
+        ):
+            host = hosts[slot].id if slot >= 0 else None
+            shown = Raw(result) if result else None
+            record.events.append(events.TaskReleased(seq, round, time, task.id, reason, host, shown, task.group.path))
+        job = tasks[-1].job
+        if job and not job.members:
+            self._end_job(job)
 
     def withdraw(self, work: Work) -> None:
         """Waiting work is about to change or end."""
@@ -72,14 +80,14 @@ class Lifecycle:
 
     def unhold(self, id: str, lapsed: bool = False) -> None:
         if claim := self._pool.holds.claims.get(id):
-            for slot in self._pool.holds.slots(claim):
-                self._backlog.note_room(slot)
+            if claim.hosts:
+                self._backlog.note_room(*self._pool.holds.slots(claim))
             self._backlog.withdraw(self._pool.work(id))
             self._record.apply(Unhold(id, lapsed))
 
     def evict(
         self,
-        task: Task,
+        tasks: Sequence[Task],
         reason: EvictReason,
         by: str | None = None,
         *,
@@ -88,33 +96,44 @@ class Lifecycle:
         excused: bool = False,
         moved: bool = False,
     ) -> None:
-        """The caller must see to it that the task is placed again, `requeue`d or failed."""
-        pool, record = self._pool, self._record
-        host = pool.hosts.by_slot[task.slot].id
-        stops_by = None if reason in ("HOST_LOST", "FAILED") else after(pool.time, task.grace)
-        self._note_stop(task)
-        record.apply(Evict(task.id, reason, by, stops_by, pause, excused, moved))
-        evicted = events.TaskEvicted(*record.stamp(), task.id, host, task.attempt, reason, by, task.group.path)
-        evicted.result = Raw(result) if result else None
-        record.events.append(evicted)
+        """The caller must see to it that they are placed again, `requeue`d or failed."""
+        if not tasks:
+            return
+        pool = self._pool
+        record = self._record
+        slots = [task.host for task in tasks]
+        self._note_leaving(tasks, slots)
+        has_stopped = reason in ("HOST_LOST", "FAILED")
+        record.apply_all(
+            [
+                Evict(task.id, reason, by, None if has_stopped else after(pool.time, task.grace), pause, excused, moved)
+                for task in tasks
+            ]
+        )
+        shown = Raw(result) if result else None
+        for task, slot in zip(tasks, slots, strict=True):
+            host = pool.hosts.by_slot[slot].id
+            evicted = events.TaskEvicted(*record.stamp(), task.id, host, task.attempt, reason, by, task.group.path)
+            evicted.result = shown
+            record.events.append(evicted)
 
     def requeue(self, evicted: list[Task], reason: EvictReason, *, excused: bool = False) -> None:
         """Let one evicted task, or those of one job, wait again; or fail them if out of attempts."""
         job = evicted[0].job
-        if job and (job.restart == "job" or reason != "HOST_LOST" or any(task.on_last_attempt for task in evicted)):
-            evicted = evicted + self.regroup(job, displaced=reason == "HOST_LOST", excused=excused)
+        is_lost = reason == "HOST_LOST"
+        if job and (job.restart == "job" or not is_lost or any(task.on_last_attempt for task in evicted)):
+            evicted = evicted + self.regroup(job, displaced=is_lost, excused=excused)
         else:
-            for task in evicted:
-                self._backlog.add(task)
-        if spent := next((task for task in evicted if task.on_last_attempt), None):
-            message = f"{spent.id} was evicted from attempt {spent.attempt}, its last"
-            self.fail(job or spent, reason, Details(message))
+            self._backlog.add(evicted)
+        for task in evicted:
+            if task.on_last_attempt:
+                self.fail(job or task, reason, Details(f"{task.id} was evicted from attempt {task.attempt}, its last"))
+                return
 
     def regroup(self, job: Job, *, displaced: bool = False, pause: float = 0.0, excused: bool = False) -> list[Task]:
         """All of its tasks wait to start together. Returns those that had to be stopped for it."""
         stopped = self._pool.running_tasks(job)
-        for task in stopped:
-            self.evict(task, "JOB_RESTART", excused=excused)
+        self.evict(stopped, "JOB_RESTART", excused=excused)
         for id in job.members:
             self.withdraw(self._pool.tasks[id])
         self.withdraw(job)
@@ -124,27 +143,48 @@ class Lifecycle:
     def fail(self, work: Work, reason: FailReason, details: Details, result: bytes = b"") -> None:
         """None of its tasks may be running."""
         record = self._record
+        job = work.job if isinstance(work, Task) else None
         self.withdraw(work)
-        record.apply(End(work.id, reason, result if isinstance(work, Task) and work.job else b""))
+        record.apply(End(work.id, reason, result if job else b""))
         failed = events.TaskFailed if isinstance(work, Task) else events.JobFailed
         about = work.id, work.group.path, reason
         record.events.append(failed(*record.stamp(), *about, *details, Raw(result) if result else None))
-        if isinstance(work, Task) and work.job and not work.job.members:
-            self._end_job(work.job)
+        if job and not job.members:
+            self._end_job(job)
 
     def condemn(self, id: str) -> None:
-        """Fail work that made the engine throw."""
-        if work := self._pool.tasks.get(id) or self._pool.jobs.get(id):
-            if isinstance(work := work.job or work if isinstance(work, Task) else work, Job):
-                self.regroup(work)
-            elif work.started:
-                self.evict(work, "HOST_DRAINING")
-            self.fail(work, "INTERNAL_ERROR", Details("allotd failed while placing this work; its log has the cause"))
+        """Fail work that made the engine throw. A job fails whole."""
+        task = self._pool.tasks.get(id)
+        job = task.job if task else self._pool.jobs.get(id)
+        details = Details("allotd failed while placing this work; its log has the cause")
+        if job:
+            self.regroup(job)
+            self.fail(job, "INTERNAL_ERROR", details)
+        elif task:
+            if task.running:
+                self.evict([task], "HOST_DRAINING")
+            self.fail(task, "INTERNAL_ERROR", details)
 
-    def _note_stop(self, task: Task) -> None:
-        if task in self._backlog.parked or task.id in self._pool.holds.claims:  # it was to move
-            self.withdraw(task)
-        self._backlog.note_room(task.slot)
+    def _announce_hosts(self, job: Job) -> None:
+        record = self._record
+        pieces = list(job_hosts(self._pool, job))
+        record.spend(steps.LIST_JOB, len(job.members))
+        for hosts in pieces:
+            has_more = hosts is not pieces[-1]
+            record.events.append(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, has_more))
+
+    def _note_leaving(self, tasks: Sequence[Task], slots: list[int]) -> None:
+        """They are about to stop or end. `slots` are their hosts', and below 0 for those that wait."""
+        in_line = self._backlog.lines.of_work
+        holds = self._pool.holds.claims
+        if in_line or holds or min(slots) < 0:
+            for task, slot in zip(tasks, slots, strict=True):
+                if slot < 0:
+                    self.withdraw(task.job if task.job and task.state == IN_GANG else task)
+                elif task in in_line or task.id in holds:  # it was to move
+                    self.withdraw(task)
+            slots = [slot for slot in slots if slot >= 0]
+        self._backlog.note_room(*slots)
 
     def _end_job(self, job: Job) -> None:
         """Its last task has gone."""
@@ -155,9 +195,3 @@ class Lifecycle:
         ended = events.JobReleased(*self._record.stamp(), job.id, "FINISHED" if has_finished else "CANCELLED")
         self._record.apply(End(job.id, ended.reason))
         self._record.events.append(ended)
-
-
-def _limit_ends(attempt: tuple[Task, int]) -> float | None:
-    """A reminder is for one attempt, or a later one would fall due in the order in which the first had started."""
-    task, started = attempt
-    return task.limit_ends() if task.started == started else None

@@ -248,12 +248,12 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
 
 
 @lean_kernel
-def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, turn: int) -> int:
-    """The first leaf has had work placed."""
+def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, count: int, turn: int) -> int:
+    """The first leaf has had work placed: so many of an ask."""
     node = account
     while node != NO_PARENT:
         for column in range(CPU, len(ask)):
-            turns.wanted[node, column] -= ask[column]
+            turns.wanted[node, column] -= count * ask[column]
         node = accounts.parent[node]
     while account != ROOT:
         parent, accounts.turn[account] = accounts.parent[account], turn

@@ -50,8 +50,7 @@ class SnapshotWriter:
     def __init__(self, log: Log, journal: JournalWriter, replica: Replica, settings: Settings) -> None:
         self._log, self._journal, self._summary, self._settings = log, journal, replica.journal, settings
         self._round, self._time, self._resume = replica.pool.round, replica.pool.time, replica.journal.position
-        self._frozen = freeze(replica.pool)
-        self._parts = itertools.chain([replica.journal.encode()], self._frozen)
+        self._parts = itertools.chain([replica.journal.encode()], freeze(replica.pool))
         self._start = self._end = self._count = self._size = 0
 
     async def advance(self, most: int) -> bool:
@@ -78,6 +77,3 @@ class SnapshotWriter:
                 await self._log.trim("snapshots", kept[0].start)
             except (LogError, CannotRunError) as error:
                 logger.warning("history was not trimmed; trying again after the next snapshot", cause=str(error))
-
-    def abandon(self) -> None:
-        self._frozen.close()

@@ -13,6 +13,7 @@ from allotd.journal.summary import JournalSummary
 from allotd.journal.thaw import Thaw
 from allotd.runtime.log import JOURNAL, Log, Span
 from allotd.runtime.recovery.reading import Stored, UnreadableError, kept_snapshots, open_entries
+from allotd.state.apply import apply_round
 from allotd.state.pool import Pool
 
 logger = structlog.get_logger()
@@ -41,7 +42,7 @@ class Replica:
                     f"the journal has round {delta.round} after round {self.pool.round}, at offset {stored.end - 1}: "
                     "part of it is gone. Restore the topic, or move to a new pool"
                 )
-            self.pool.apply_round(delta)
+            apply_round(self.pool, delta)
         elif isinstance(entry := stored.entry, ImportedPart):
             self.importing = self.importing if self.importing and entry.index else Thaw()
             self.importing.add(entry.part)

@@ -1,33 +1,38 @@
 """What each accepted message and each decision does to a pool.
 
 Nothing here validates or decides. Applying the same changes in the same order gives the same pool, whichever release
-decided them.
+decided them, and however they are cut into batches.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any
 
 from allotd.messages import commands
 from allotd.state import changes
 from allotd.state.apply import dependencies, hosts, jobs, policy, tasks
+from allotd.state.changes import AnyChange, Delta
+from allotd.state.pool import Pool
 
-__all__ = ["APPLY", "dependencies", "policy", "tasks"]
+__all__ = ["apply", "apply_all", "apply_round", "dependencies", "jobs", "policy", "tasks"]
 
-APPLY: dict[type, Callable[[Any, Any], object]] = {
+_BY_BATCH: dict[type, Callable[[Pool, list[Any]], object]] = {
     commands.SubmitTask: tasks.submit,
+    changes.Delayed: jobs.delay,
     changes.Assign: tasks.assign,
     changes.Evict: tasks.evict,
     changes.Release: tasks.release,
+}
+_ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     changes.Announce: tasks.announce,
+    changes.Resume: tasks.resume,
+    commands.UpdateTask: tasks.update,
     commands.SubmitJob: jobs.submit,
     commands.ResizeJob: jobs.resize,
-    changes.Regroup: jobs.regroup,
-    changes.End: jobs.end,
-    changes.Resume: tasks.resume,
-    changes.Mended: jobs.mended,
-    changes.Delayed: jobs.delay,
-    commands.UpdateTask: tasks.update,
     commands.UpdateJob: jobs.update,
+    changes.Regroup: jobs.regroup,
+    changes.Mended: jobs.mended,
+    changes.End: jobs.end,
     commands.SetHost: hosts.describe,
     commands.UpdateHost: hosts.update,
     commands.RemoveHost: hosts.remove,
@@ -42,3 +47,27 @@ APPLY: dict[type, Callable[[Any, Any], object]] = {
     changes.Hold: policy.hold,
     changes.Unhold: policy.unhold,
 }
+
+
+def apply(pool: Pool, change: AnyChange) -> None:
+    kind = type(change)
+    if kind in _BY_BATCH:
+        _BY_BATCH[kind](pool, [change])
+    else:
+        _ONE_BY_ONE[kind](pool, change)
+
+
+def apply_all(pool: Pool, listed: Iterable[AnyChange]) -> None:
+    for kind, batch in groupby(listed, type):
+        if kind in _BY_BATCH:
+            _BY_BATCH[kind](pool, list(batch))
+            continue
+        for change in batch:
+            _ONE_BY_ONE[kind](pool, change)
+
+
+def apply_round(pool: Pool, delta: Delta) -> None:
+    pool.begin_round(delta.round, delta.time, delta.absent, delta.format)
+    apply_all(pool, delta.changes)
+    pool.end_round()
+    pool.seq = delta.seq

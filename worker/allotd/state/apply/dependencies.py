@@ -1,14 +1,9 @@
 """Work with `after` is blocked until those ids have finished, and doomed once one of them has ended otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from allotd.state.pool import Pool
 from allotd.state.work import BLOCKED, DOOMED, WAITING, Work
-
-if TYPE_CHECKING:
-    from allotd.state.pool import Pool
 
 
 def begin(pool: Pool, work: Work) -> None:
@@ -20,10 +15,13 @@ def begin(pool: Pool, work: Work) -> None:
 
 
 def block(pool: Pool, work: Work, blockers: Iterable[str]) -> None:
-    if blockers := set(blockers):
-        work.state, work.blockers = BLOCKED, blockers
-        for id in blockers:
-            pool.dependents.setdefault(id, {})[work] = None
+    blockers = set(blockers)
+    if not blockers:
+        return
+    work.state = BLOCKED
+    work.blockers = blockers
+    for id in blockers:
+        pool.dependents.setdefault(id, {})[work] = None
 
 
 def unblock(pool: Pool, work: Work) -> None:
@@ -36,10 +34,12 @@ def unblock(pool: Pool, work: Work) -> None:
 
 def note_end(pool: Pool, id: str, finished: bool) -> None:
     for work in pool.dependents.pop(id, ()):
-        pool.keep(work)
         assert work.blockers is not None
         work.blockers.remove(id)
-        if not (finished and work.blockers):
-            unblock(pool, work)
-            work.state, work.since, work.delay = WAITING if finished else DOOMED, pool.time, 0.0
-            pool.unblocked.append(work)
+        if finished and work.blockers:
+            continue
+        unblock(pool, work)
+        work.state = WAITING if finished else DOOMED
+        work.since = pool.time
+        work.delay = 0.0
+        pool.unblocked.append(work)

@@ -1,23 +1,19 @@
 """What messages about hosts, and lapsed leases, do to a pool."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from allotd.messages.commands import Heartbeat, Machine, RemoveHost, SetHost, UpdateHost
 from allotd.state.changes import EndProbation, Lapse, SetExecutor, Silence
 from allotd.state.hosts import Host
+from allotd.state.pool import Pool
 from allotd.state.work import after
-
-if TYPE_CHECKING:
-    from allotd.state.pool import Pool
 
 
 def describe(pool: Pool, change: SetHost) -> None:
     known = pool.hosts.by_id.get(change.id)
     if not known or change.machine != known.machine:
         pool.register(name for name, amount in change.machine.resources if amount)
-        _describe(pool, known or pool.hosts.add(change.id), change.machine)
+        host = known or pool.hosts.add(change.id)
+        pool.table.follow_hosts(pool.hosts.slots)
+        _describe(pool, host, change.machine)
     update(pool, change.update)
     _set(pool, pool.hosts.by_id[change.id], left=False)
     heartbeat(pool, change)
@@ -83,11 +79,13 @@ def _set(pool: Pool, host: Host, **fields: object) -> None:
 
 def _describe(pool: Pool, host: Host, machine: Machine) -> None:
     """Its tasks are off the books while its capacity and labels change."""
-    for task in host.tasks.values():
-        pool.charge(task, -1)
+    tasks = pool.tasks_on(host.slot)
+    places = [(host.slot, task.seat) for task in tasks]
+    if tasks:
+        pool.vacate(tasks)
     pool.rules.fence_host(host, -1)
     with pool.hosts.changing(host):
         pool.hosts.describe(host, machine)
     pool.rules.fence_host(host, 1)
-    for task in host.tasks.values():
-        pool.charge(task, 1)
+    if tasks:
+        pool.occupy(tasks, places)

@@ -1,20 +1,30 @@
 """The changes that a job goes through."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from msgspec import structs
 
+from allotd.kernels import tasks as table
 from allotd.messages.commands import Part, ResizeJob, SubmitJob, UpdateJob
 from allotd.state import fingerprints
 from allotd.state.apply import dependencies, tasks
 from allotd.state.changes import Delayed, End, Mended, Regroup
 from allotd.state.ended import NOT_KEPT, Ending
-from allotd.state.work import BACKING_OFF, FINISHED, IN_GANG, RUNNING, WAITING, FailedTask, Job, Task, after, task_ids
-
-if TYPE_CHECKING:
-    from allotd.state.pool import Pool
+from allotd.state.pool import Pool
+from allotd.state.task_table import rows_of
+from allotd.state.work import (
+    BACKING_OFF,
+    ENDED,
+    FINISHED,
+    IN_GANG,
+    RUNNING,
+    WAITING,
+    FailedTask,
+    Job,
+    Task,
+    after,
+    task_ids,
+)
 
 _ENDINGS: dict[str | None, Ending] = {"FINISHED": "FINISHED", "CANCELLED": "CANCELLED"}
 
@@ -22,9 +32,9 @@ _ENDINGS: dict[str | None, Ending] = {"FINISHED": "FINISHED", "CANCELLED": "CANC
 def submit(pool: Pool, change: SubmitJob) -> None:
     pool.turn += 1
     group = pool.groups.ensure(change.group, pool.turn)
-    group.live += 1
     parts = {part.name: part for part in change.parts}
-    job = pool.jobs[change.id] = Job(change.id, group, change.terms, change.restart, parts, pool.turn, pool.time)
+    job = Job(change.id, group, change.terms, change.restart, parts, pool.turn, pool.time)
+    enter(pool, job)
     job.fingerprint = fingerprints.of_job(change) if pool.format > 1 else 0
     if job.terms.after:
         dependencies.begin(pool, job)
@@ -32,14 +42,20 @@ def submit(pool: Pool, change: SubmitJob) -> None:
         _add_tasks(pool, job, part, 0)
 
 
+def enter(pool: Pool, job: Job) -> None:
+    pool.jobs[job.id] = job
+    job.group.live += 1
+    job.number = pool.table.take_job_number()
+
+
 def resize(pool: Pool, change: ResizeJob) -> None:
     """The tasks that a smaller count leaves out are released by changes of their own."""
     job = pool.jobs[change.id]
-    pool.keep(job)
     before = job.parts[change.name]
     job.parts[change.name] = part = structs.replace(before, count=change.count)
     if change.count < before.count and pool.format > 1:
-        job.shrunk_at, job.mending = pool.time, any(each.request.rules for each in job.parts.values())
+        job.shrunk_at = pool.time
+        job.mending = any(each.request.rules for each in job.parts.values())
     if not job.gang:
         job.since = pool.time
     _add_tasks(pool, job, part, before.count)
@@ -49,63 +65,76 @@ def resize(pool: Pool, change: ResizeJob) -> None:
 
 def regroup(pool: Pool, change: Regroup) -> None:
     job = pool.jobs[change.id]
-    pool.keep(job)
-    job.gang, job.since, job.reason, job.displaced = dict(job.members), pool.time, None, change.displaced
-    job.state, job.pause = BACKING_OFF if change.pause else WAITING, change.pause or job.pause
-    members = pool.tasks_of(job)
-    start_after = max((task.start_after for task in members if task.start_after), default=None)
-    for task in members:
-        pool.keep(task)
-        task.state, task.start_after = IN_GANG, start_after
-        task.displaced = change.displaced if pool.format > 1 else task.displaced
+    job.gang = dict(job.members)
+    job.since = pool.time
+    job.reason = None
+    job.displaced = change.displaced
+    job.state = BACKING_OFF if change.pause else WAITING
+    job.pause = change.pause or job.pause
+
+    columns = pool.table.columns
+    rows = rows_of(pool.tasks_of(job))
+    columns.state[rows] = table.IN_GANG
+    columns.start_after[rows] = columns.start_after[rows].max(initial=0)  # they start together, so after all have gone
+    if pool.format > 1:
+        columns.displaced[rows] = change.displaced
 
 
 def update(pool: Pool, change: UpdateJob) -> None:
     job = pool.jobs[change.id]
-    pool.keep(job)
     job.terms = structs.replace(job.terms, priority=change.priority)
     for id in job.members:
         tasks.set_terms(pool, pool.tasks[id], job.terms)
 
 
 def mended(pool: Pool, change: Mended) -> None:
-    pool.keep(job := pool.jobs[change.id])
-    job.mending = False
+    pool.jobs[change.id].mending = False
 
 
-def delay(pool: Pool, change: Delayed) -> None:
-    work = pool.work(change.id)
-    work.delay = change.seconds
-    if type(work) is Job:
-        for task in pool.tasks_of(work):
+def delay(pool: Pool, changes: Sequence[Delayed]) -> None:
+    for change in changes:
+        if task := pool.tasks.get(change.id):
             task.delay = change.seconds
+            continue
+        job = pool.jobs[change.id]
+        job.delay = change.seconds
+        pool.table.columns.delay[rows_of(pool.tasks_of(job))] = change.seconds
 
 
 def end(pool: Pool, change: End) -> None:
     ending = _ENDINGS.get(change.reason, "FAILED")
     if task := pool.tasks.get(change.id):
-        tasks.end(pool, task, ending)
+        tasks.end(pool, [task], rows_of([task]), ending)
         if task.job and not task.job.failure and change.reason:
             task.job.failure = FailedTask(task.id, change.result)
-    elif job := pool.jobs.get(change.id):
-        pool.keep(job)
-        for id in list(job.members):
-            tasks.end(pool, pool.tasks[id], ending)
-        del pool.jobs[job.id]
-        tasks.list_as_ended(pool, job, ending)
+    elif job := pool.jobs.pop(change.id, None):
+        members = [pool.tasks[id] for id in job.members]
+        if members:
+            tasks.end(pool, members, rows_of(members), ending)
+        tasks.list_as_ended(pool, [job], [job.fingerprint], ending)
+        job.state = ENDED
+        pool.table.give_back_job_number(job.number)
     else:
-        pool.ended.add(change.id, NOT_KEPT)
+        pool.ended.add([change.id], [NOT_KEPT])
 
 
 def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
+    """Those from an index on join the gang, but for any that have finished before."""
+    ids = [id for id in task_ids(job.id, part.name, range(first, part.count)) if job.retired.get(id) != FINISHED]
+    if not ids:
+        return
     shape = pool.shapes[part.request]
-    for id in task_ids(job.id, part.name, range(first, part.count)):
-        if job.retired.get(id) != FINISHED:
-            pool.turn += 1
-            attempt, job.members[id], job.gang[id] = job.retired.pop(id, 0), None, None
-            pool.mix.observe(shape)
-            task = Task(id, job.group, shape, job.terms, part.meta, pool.turn, pool.time, job, attempt, IN_GANG)
-            if attempt and job.shrunk_at is not None:
+    rows = pool.table.take_rows(len(ids))
+    added = [
+        Task(id, job.group, shape, job.terms, part.meta, job, row, pool.table.cells)
+        for id, row in zip(ids, rows, strict=True)
+    ]
+    tasks.arrive(pool, added)
+    for task in added:
+        job.members[task.id] = job.gang[task.id] = None
+        task.state = IN_GANG
+        # An index that comes back goes on counting its attempts, and waits for the last to have stopped.
+        if attempts := job.retired.pop(task.id, 0):
+            task.attempt = attempts
+            if job.shrunk_at is not None:
                 task.start_after = after(job.shrunk_at, task.grace)
-            tasks.enter(pool, task)
-    pool.note_resized(job)

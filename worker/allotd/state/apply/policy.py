@@ -1,15 +1,9 @@
 """What quotas, policy and holds do to a pool."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from allotd.messages.commands import DeleteQuota, SetPolicy, SetQuota
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Hold, Unhold
-
-if TYPE_CHECKING:
-    from allotd.state.pool import Pool
+from allotd.state.pool import Pool
 
 
 def set_quota(pool: Pool, change: SetQuota) -> None:
@@ -31,7 +25,7 @@ def follow_keys(pool: Pool, old: SetQuota | None, new: SetQuota | None) -> None:
             group.lent.labelled.pop(key, None)
     for key in added:
         for slot in pool.labelled.hosts(key).nonzero()[0].tolist():
-            for task in pool.hosts.by_slot[slot].tasks.values():
+            for task in pool.tasks_on(slot):
                 if amount := task.shape.amounts.get(resource_of(key)):
                     pool.groups.charge_labelled(task.group, {key: amount}, 1, task.terms.preemptible)
 

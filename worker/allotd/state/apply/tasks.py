@@ -1,197 +1,235 @@
-"""The changes that a task goes through, from its submission to its end."""
+"""The changes that tasks go through: they enter, start, stop and end. Each takes a batch, in order.
 
-from __future__ import annotations
+kernels/lives.py changes their rows, and the functions here do whatever is not kept in the table.
+"""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from itertools import compress, groupby
+from operator import attrgetter
 
 from msgspec import structs
 
+from allotd.kernels.rows import MISSING, Ints
+from allotd.kernels.tasks import IS_IN_JOB, NEEDS_SEARCH
 from allotd.messages.commands import SubmitTask, Terms, UpdateTask
 from allotd.state.apply import dependencies
-from allotd.state.changes import Announce, Assign, Evict, Release, Resume
-from allotd.state.ended import NOT_KEPT, Ending, code_of
-from allotd.state.hosts import Host
-from allotd.state.work import BACKING_OFF, ENDED, FINISHED, RUNNING, STEADY_RUN, WAITING, Job, Task, Work
+from allotd.state.changes import Announce, Assign, Evict, Release, Resume, Seat
+from allotd.state.ended import NOT_KEPT, Ending, codes_of
+from allotd.state.pool import Pool
+from allotd.state.task_table import rows_of
+from allotd.state.work import BACKING_OFF, FINISHED, RUNNING, STEADY_RUN, WAITING, Job, Task, Work
 
-if TYPE_CHECKING:
-    from allotd.state.pool import Pool
-
-TASK_OVERHEAD_BYTES = 256
 _DISPLACING = ("HOST_LOST", "HOST_DRAINING", "JOB_RESTART")
 
 
-def submit(pool: Pool, change: SubmitTask) -> Task:
-    pool.turn = turn = pool.turn + 1
-    group = pool.groups.by_path.get(change.group) or pool.groups.ensure(change.group, turn)
-    task = Task(change.id, group, pool.shapes[change.request], change.terms, change.meta, turn, pool.time)
-    pool.mix.observe(task.shape)
-    if task.terms.after:
-        dependencies.begin(pool, task)
-    enter(pool, task)
-    return task
+# Entering
 
 
-def enter(pool: Pool, task: Task) -> None:
-    """Put a task in the pool, waiting."""
-    pool.tasks[task.id] = task
-    task.group.live += 1
-    _wait(pool, task)
-    if task.shape.rules:
-        pool.rules.enrol(task, 1)
+def submit(pool: Pool, changes: Sequence[SubmitTask]) -> list[Task]:
+    groups = pool.groups
+    shapes = pool.shapes
+    rows = pool.table.take_rows(len(changes))
+    cells = pool.table.cells
+    tasks = []
+    for turn, (change, row) in enumerate(zip(changes, rows, strict=True), pool.turn + 1):
+        group = groups.by_path.get(change.group) or groups.ensure(change.group, turn)
+        tasks.append(Task(change.id, group, shapes[change.request], change.terms, change.meta, None, row, cells))
+    arrive(pool, tasks)
+    for task in tasks:
+        if task.terms.after:
+            dependencies.begin(pool, task)
+    return tasks
 
 
-def assign(pool: Pool, change: Assign) -> None:
-    task = pool.tasks[change.id]
-    pool.keep(task)
-    task.backfilled, task.had_hold = change.backfilled, change.had_hold
-    pool.seat(task, change.host, change.seat)
-    start(pool, task)
+def arrive(pool: Pool, tasks: Sequence[Task]) -> None:
+    """New tasks enter, and each takes a turn."""
+    enter(pool, tasks)
+    pool.turn += len(tasks)
+    pool.mix.observe([task.shape for task in tasks])
 
 
-def start(pool: Pool, task: Task) -> Host:
-    """Assign a task to the place that it occupies."""
-    pool.turn = task.started = pool.groups.served[task.group] = pool.turn + 1
-    task.attempt += 1
-    task.since, task.reason, task.displaced, task.last_host = pool.time, None, False, None
-    task.time_limit, task.shuns_last_host = task.terms.time_limit or task.group.time_limit, False
-    if task.start_after is not None and task.start_after <= pool.time:
-        task.start_after = None
-    if job := task.job:
-        _leave_gang(pool, job, task)
-        job.has_run = True
-    return list_as_running(pool, task)
+def enter(pool: Pool, tasks: Sequence[Task]) -> None:
+    """Put tasks in the pool, waiting."""
+    pool.table.enter(tasks, pool.turn, pool.time)
+    for task in tasks:
+        task.group.live += 1
+        if task.job:
+            task.flags |= IS_IN_JOB | NEEDS_SEARCH
+    if with_rules := [task for task in tasks if task.shape.rules]:
+        pool.table.columns.rule_set[rows_of(with_rules)] = pool.rules.enrol(with_rules)
 
 
-def list_as_running(pool: Pool, task: Task) -> Host:
-    _stop_waiting(pool, task)
-    host = pool.hosts.by_slot[task.slot]
-    task.state, host.tasks[task.id] = RUNNING, task
-    task.slot = host.slot  # the same number, but one object for all its tasks
-    if task.terms.preemptible:
-        pool.groups.count_preemptible(task.group, task.terms.priority, 1)
-    if task.moved:
-        pool.moved[task] = None
-    if pool.started_or_stopped is not None:
-        pool.started_or_stopped[task] = None
-    return host
+# Starting
 
 
-def evict(pool: Pool, change: Evict) -> None:
-    task = pool.tasks[change.id]
-    task.last_host, task.shuns_last_host = _stop(pool, task).id, change.reason == "FAILED"
-    task.state, task.displaced = BACKING_OFF if change.pause else WAITING, change.reason in _DISPLACING
-    task.pause = change.pause or (0.0 if pool.time - task.since >= STEADY_RUN else task.pause)
-    task.since, task.excused = pool.time, task.excused + change.excused
-    task.start_after = change.stops_by or task.start_after  # an earlier attempt may still be stopping
-    task.moved = change.moved
-    _wait(pool, task)
+def assign(pool: Pool, changes: Sequence[Assign]) -> None:
+    tasks = [pool.tasks[change.id] for change in changes]
+    for task, change in zip(tasks, changes, strict=True):
+        if change.backfilled or change.had_hold:
+            task.backfilled = change.backfilled
+            task.had_hold = change.had_hold
+    hosts = pool.hosts.by_id
+    occupy_as_recorded(pool, tasks, [(hosts[change.host].slot, change.seat) for change in changes])
+    start(pool, tasks, rows_of(tasks))
+
+
+def occupy_as_recorded(pool: Pool, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> None:
+    """No search found these places, so it may be that no host has the tasks' resources."""
+    lacks_a_column = pool.shapes.table.asks[pool.table.columns.shape[rows_of(tasks)], MISSING]
+    for task in compress(tasks, lacks_a_column.tolist()):
+        pool.register(name for name, _ in task.shape.request.resources)
+    pool.occupy(tasks, places)
+
+
+def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
+    """Assign tasks to the places that they occupy."""
+    pool.table.begin_attempts(rows, pool.turn, pool.time)
+    pool.turn += len(tasks)
+    pool.holds.forget_all(tasks, pool.time)
+    for task in tasks:
+        if task.job:
+            _leave_gang(pool, task.job, task)
+            task.job.has_run = True
+    list_as_running(pool, tasks, rows)
+
+
+def list_as_running(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
+    pool.table.list_as_running(rows)
+    _count_preemptible(pool, tasks, 1)
+
+
+# Stopping
+
+
+def evict(pool: Pool, changes: Sequence[Evict]) -> None:
+    tasks = [pool.tasks[change.id] for change in changes]
+    hosts = [pool.hosts.by_slot[task.host] for task in tasks]
+    _stop(pool, tasks, rows_of(tasks))
+    for task, change, host in zip(tasks, changes, hosts, strict=True):
+        task.last_host = host.id
+        task.shuns_last_host = change.reason == "FAILED"
+        task.displaced = change.reason in _DISPLACING
+        task.moved = change.moved
+        if change.pause:
+            task.state = BACKING_OFF
+            task.pause = change.pause
+        elif pool.time - task.since >= STEADY_RUN:
+            task.pause = 0.0
+        task.since = pool.time
+        if change.excused:
+            task.excused += 1
+        if change.stops_by:  # else an earlier attempt may still be stopping
+            task.start_after = change.stops_by
+
+
+def _stop(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
+    """Running tasks give up their places, and wait."""
+    holds = pool.holds
+    # Whether a hold gains by a stop turns on what has left before, so the tasks that concern one leave singly.
+    concerned = holds.concerned(tasks)
+    for task in concerned:
+        holds.note_stop(task, pool.charges(task), pool.time)
+        holds.forget(task.id, pool.time)
+        pool.vacate([task])
+    if not concerned:
+        pool.vacate(tasks, rows)
+    elif len(concerned) < len(tasks):
+        pool.vacate([task for task in tasks if task.slot >= 0])
+    pool.table.stop(rows)
+    pool.mix.ended += len(tasks)
+    _count_preemptible(pool, tasks, -1)
+
+
+# Ending
+
+
+def release(pool: Pool, changes: Sequence[Release]) -> None:
+    for reason, batch in groupby(changes, attrgetter("reason")):
+        tasks = [pool.tasks[change.id] for change in batch]
+        release_tasks(pool, tasks, rows_of(tasks), reason)
+
+
+def release_tasks(pool: Pool, tasks: Sequence[Task], rows: Ints, reason: str) -> None:
+    if reason == "FINISHED" and pool.format > 1:
+        pool.holds.note_runs(pool.table.columns.since[rows].tolist(), pool.time)
+    if reason == "CANCELLED" and pool.format > 1:
+        for task in tasks:
+            if task.job:
+                task.job.cancelled = True
+    end(pool, tasks, rows, "FINISHED" if reason == "FINISHED" else "CANCELLED")
+
+
+def end(pool: Pool, tasks: Sequence[Task], rows: Ints, ending: Ending) -> None:
+    """They leave the pool for good, whether they run or wait."""
+    running = list(compress(tasks, pool.table.columns.started[rows].tolist()))
+    if running:
+        _stop(pool, running, rows if len(running) == len(tasks) else rows_of(running))
+    pool.holds.forget_all(tasks, pool.time)
+    if pool.rules.members:
+        pool.rules.withdraw(pool.table.columns.rule_set[rows])
+    for task in tasks:
+        if job := task.job:
+            _leave_gang(pool, job, task)
+            del job.members[task.id]
+            job.retired[task.id] = FINISHED if ending == "FINISHED" else task.attempt
+    list_as_ended(pool, tasks, pool.fingerprints(tasks), ending)
+    pool.table.end(tasks, rows)
+
+
+def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], ending: Ending) -> None:
+    codes = codes_of(ending, fingerprints) if pool.format > 1 else [NOT_KEPT] * len(works)
+    pool.ended.add([work.id for work in works], codes)
+    if pool.dependents:
+        for work in works:
+            dependencies.unblock(pool, work)
+            dependencies.note_end(pool, work.id, ending == "FINISHED")
+    for work in works:
+        group = work.group
+        group.live -= 1
+        if not group.live:
+            pool.groups.prune(group, pool.time)
+
+
+# While it lives
 
 
 def resume(pool: Pool, change: Resume) -> None:
-    work = pool.work(change.id)
-    pool.keep(work)
-    work.state = WAITING
+    pool.work(change.id).state = WAITING
+
+
+def announce(pool: Pool, change: Announce) -> None:
+    pool.work(change.id).reason = change.reason
 
 
 def update(pool: Pool, change: UpdateTask) -> None:
     task = pool.tasks[change.id]
-    pool.keep(task)
     task.fingerprint = pool.fingerprint(task)
     set_terms(pool, task, structs.replace(task.terms, priority=change.priority))
 
 
 def set_terms(pool: Pool, task: Task, terms: Terms) -> None:
-    pool.keep(task)
-    if task.started and terms.preemptible:
-        pool.groups.count_preemptible(task.group, task.terms.priority, -1)
-        pool.groups.count_preemptible(task.group, terms.priority, 1)
-    if task.started and pool.started_or_stopped is not None:
-        pool.started_or_stopped[task] = None
-    for id in (task.id, task.job and task.job.id):
-        if id in pool.holds.claims:
-            pool.holds.claims[id].priority = terms.priority
+    running = [task] if task.started else []
+    _count_preemptible(pool, running, -1)
     task.terms = terms
+    task.priority = terms.priority
+    _count_preemptible(pool, running, 1)
+    for work in (task, task.job):
+        if work and work.id in pool.holds.claims:
+            pool.holds.claims[work.id].priority = terms.priority
 
 
-def announce(pool: Pool, change: Announce) -> None:
-    work = pool.work(change.id)
-    pool.keep(work)
-    work.reason = change.reason
-
-
-def release(pool: Pool, change: Release) -> None:
-    task = pool.tasks[change.id]
-    if change.reason == "FINISHED" and pool.format > 1:
-        pool.holds.note_run(pool.time - task.since)
-    end(pool, task, "FINISHED" if change.reason == "FINISHED" else "CANCELLED")
-    if task.job and change.reason == "CANCELLED" and pool.format > 1:
-        task.job.cancelled = True
-
-
-def end(pool: Pool, task: Task, ending: Ending) -> None:
-    if task.started:
-        _stop(pool, task)
-    else:
-        pool.keep(task)
-        _stop_waiting(pool, task)
-    del pool.tasks[task.id]
-    list_as_ended(pool, task, ending)
-    if task.shape.rules:
-        pool.rules.enrol(task, -1)
-    if job := task.job:
-        _leave_gang(pool, job, task)
-        del job.members[task.id]
-        pool.note_resized(job)
-        job.retired[task.id] = FINISHED if ending == "FINISHED" else task.attempt
-
-
-def list_as_ended(pool: Pool, work: Work, ending: Ending) -> None:
-    work.state = ENDED
-    pool.ended.add(work.id, code_of(ending, pool.fingerprint(work)) if pool.format > 1 else NOT_KEPT)
-    if pool.dependents:
-        dependencies.unblock(pool, work)
-        dependencies.note_end(pool, work.id, ending == "FINISHED")
-    work.group.live -= 1
-    if not work.group.live:
-        pool.groups.prune(work.group, pool.time)
-
-
-def _stop(pool: Pool, task: Task) -> Host:
-    host = pool.hosts.by_slot[task.slot]
-    if pool.holds.claims or pool.holds.history.setbacks:
-        pool.holds.note_stop(task, pool.charges(task), pool.time)
-        pool.holds.forget(task.id, pool.time)
-    pool.vacate(task)
-    del host.tasks[task.id]
-    task.started, task.time_limit, task.backfilled, task.had_hold = 0, None, False, False
-    pool.mix.ended += 1
-    if task.terms.preemptible:
-        pool.groups.count_preemptible(task.group, task.terms.priority, -1)
-    if task.moved:
-        del pool.moved[task]
-    if pool.started_or_stopped is not None:
-        pool.started_or_stopped[task] = None
-    return host
-
-
-def _wait(pool: Pool, task: Task) -> None:
-    pool.waiting[task.id] = task
-    pool.waiting_bytes += TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
-    for group in task.group.lineage:
-        group.waiting += 1
-
-
-def _stop_waiting(pool: Pool, task: Task) -> None:
-    del pool.waiting[task.id]
-    pool.waiting_bytes -= TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes
-    for group in task.group.lineage:
-        group.waiting -= 1
-    if pool.holds.claims or pool.holds.history.setbacks:
-        pool.holds.forget(task.id, pool.time)
+def _count_preemptible(pool: Pool, tasks: Sequence[Task], sign: int) -> None:
+    for task in tasks:
+        if task.terms.preemptible:
+            pool.groups.count_preemptible(task.group, task.terms.priority, sign)
 
 
 def _leave_gang(pool: Pool, job: Job, task: Task) -> None:
-    pool.keep(job)
-    if job.gang.pop(task.id, True) is None and not job.gang:
-        job.state, job.reason, job.displaced = RUNNING, None, False
+    if task.id not in job.gang:
+        return
+    del job.gang[task.id]
+    if not job.gang:
+        job.state = RUNNING
+        job.reason = None
+        job.displaced = False
         pool.holds.forget(job.id, pool.time)

@@ -249,10 +249,10 @@ class Reserved:
         pool, lineage = self.pool, tasks[0].group.lineage
         before = kept.choose(pool, avoiding_holds=avoiding_holds)
         for task, place in zip(tasks, places, strict=True):
-            pool.occupy(task, *place)
+            pool.occupy([task], [place])
         after = kept.choose(pool, avoiding_holds=avoiding_holds)
         for task in tasks:
-            pool.vacate(task)
+            pool.vacate([task])
         return all(
             owner in lineage or (owner in after and all(map(int.__le__, after[owner].choice.flaws, each.choice.flaws)))
             for owner, each in before.items()

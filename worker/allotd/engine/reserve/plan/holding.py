@@ -19,7 +19,7 @@ from allotd.engine.search import could_ever_fit
 from allotd.engine.timers import Timers, next_tick, ticked
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.compiler import bound
-from allotd.kernels.queue.sift import Patience, ripe_for_a_hold
+from allotd.kernels.queue.patience import Patience, ripe_for_a_hold
 from allotd.kernels.rows import CPU, Ints
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
@@ -150,7 +150,7 @@ class Holding:
         pool = self._pool
         if len(pool.holds.on_slot) >= max(most_held_hosts(pool), 1):
             return False
-        return self._may_hold_blindly() or self._lifecycle.limits.next_time() is not None
+        return self._may_hold_blindly() or self._pool.table.first_limit() is not None
 
     def _may_hold_blindly(self) -> bool:
         holds, now = self._pool.holds, self._pool.time

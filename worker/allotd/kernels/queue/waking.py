@@ -1,0 +1,136 @@
+"""Picks out the lines that are worth another try, given what has changed since each was last tried."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, ROOT, AccountTable, admits
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.queue.lines import ANY_CHANGE, AWAKE, HEADROOM, HOLDER, MOVING, PAUSE, ROOM, VACANT, LineTable
+from allotd.kernels.rows import COUNT, CPU, UNSUMMED, Ints, has_in_all
+
+_UNTRIED = 0  # as when a line was tried: it has been woken, and its turn may not have come
+
+
+class Changes(NamedTuple):
+    last: int  # when anything last changed, on the backlog's clock
+    last_room: int  # when room last grew
+    charges_seen: int  # the count of all charges, when the lines were last looked at
+
+
+class FreeRoom(NamedTuple):
+    rows: Ints  # by slot
+    most: Ints  # by column: the most that is free on any one host that has gained room
+    in_all: Ints  # scratch, for `has_in_all`
+
+
+@lean_kernel
+def find_most_free(rows: Ints, slots: Ints, most: Ints) -> None:
+    """The most of each resource that is free on any of these hosts; -1 if there are none."""
+    for column in range(CPU, len(most)):
+        most[column] = -1
+        for slot in slots:
+            most[column] = max(most[column], rows[slot, column], 0)
+
+
+@inlined
+def _might_have_room(lines: LineTable, row: int, free: FreeRoom) -> bool:
+    """Whether its smallest task might fit a host that has gained room, and a gang fits the pool as a whole."""
+    column = np.uint64(CPU)
+    end = np.uint64(len(free.most))
+    while column < end and lines.least[row, column] <= free.most[column]:
+        column += np.uint64(1)
+    one_fits = column == end
+    is_gang = lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING
+    return bool(one_fits and (not is_gang or has_in_all(free.rows, lines.total[row], free.in_all)))
+
+
+@inlined
+def _might_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
+    """Whether it outranks work of its own group, has a hold, or may be within a guarantee."""
+    account = lines.account[row]
+    might = lines.priority[row] > accounts.lowest_priority[account]
+    might |= lines.urgency[row] == HOLDER
+    while accounts.guarded[account]:
+        might |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
+        for column in range(COUNT, lines.total.shape[1]):
+            unused = accounts.guaranteed[account, column] - accounts.used[account, column]
+            might |= 0 < lines.total[row, column] <= unused
+        account = accounts.parent[account]
+    return bool(might)
+
+
+@lean_kernel
+def _mark_unchanged(accounts: AccountTable, charges_seen: int, unchanged: Ints) -> None:
+    """Marks the leaves whose use under every ceiling is as it was, and whose work has nothing to evict."""
+    for leaf in range(1, len(unchanged), 2):
+        has_own_victims = accounts.lent[leaf, COUNT] != 0
+        may_reclaim = accounts.guarded[leaf] != 0 and accounts.lent[ROOT, COUNT] != 0
+        is_unchanged = not (has_own_victims or may_reclaim)
+        account = leaf
+        while accounts.limited[account]:
+            is_unchanged &= accounts.charged_at[account] <= charges_seen
+            account = accounts.parent[account]
+        unchanged[leaf] = is_unchanged
+
+
+@lean_kernel
+def _list_concerned(lines: LineTable, accounts: AccountTable, charges_seen: int, unchanged: Ints, rows: Ints) -> int:
+    """Lists every line but those at a ceiling under which nothing has changed. Returns how many it listed.
+
+    That leaves out most of a deep backlog. The loops have no branch, so that they are vectorised.
+    """
+    waits_for = lines.waits_for
+    any_at_a_ceiling = False
+    for row in range(len(waits_for)):
+        any_at_a_ceiling |= waits_for[row] == HEADROOM
+    if any_at_a_ceiling:
+        _mark_unchanged(accounts, charges_seen, unchanged)
+
+    count = 0
+    for row in range(len(waits_for)):
+        sleeps_on = any_at_a_ceiling and (
+            (waits_for[row] == HEADROOM)
+            & (lines.tried[row] != _UNTRIED)
+            & (lines.urgency[row] != HOLDER)
+            & (unchanged[np.uint64(lines.account[row])] != 0)
+        )
+        rows[np.uint64(count)] = row
+        count += (waits_for[row] != VACANT) & (not sleeps_on)
+    return count
+
+
+@lean_kernel
+def pick_lines(
+    lines: LineTable, accounts: AccountTable, free: FreeRoom, changes: Changes, unchanged: Ints, picked: Ints
+) -> int:
+    """Lists the lines that might now be placed, or wait for another reason, and returns how many they are.
+
+    Those that are left out count as tried. `unchanged` is scratch, by account.
+    """
+    for column in range(len(free.in_all)):
+        free.in_all[column] = UNSUMMED
+    any_is_preemptible = accounts.lent[ROOT, COUNT] > 0
+    count = 0
+    for index in range(_list_concerned(lines, accounts, changes.charges_seen, unchanged, picked)):
+        row: Any = np.uint64(picked[index])
+        waits_for = lines.waits_for[row]
+        wakes = waits_for == AWAKE
+        if waits_for >= HEADROOM and lines.tried[row] < changes.last:
+            wakes = waits_for == ANY_CHANGE
+            if lines.urgency[row] != MOVING:  # a move needs no more quota
+                was_over_quota = waits_for == HEADROOM
+                is_over_quota = not admits(accounts, lines.account[row], lines.total[row])
+                wakes |= is_over_quota != was_over_quota
+            if not wakes and waits_for != PAUSE:
+                if waits_for == ROOM and lines.tried[row] < changes.last_room:
+                    wakes = _might_have_room(lines, row, free)
+                if not wakes and any_is_preemptible:
+                    wakes = _might_preempt(lines, accounts, row)
+                if not wakes:
+                    lines.tried[row] = changes.last
+            if wakes and waits_for == HEADROOM:
+                lines.tried[row] = _UNTRIED
+        picked[count] = row
+        count += wakes
+    return count

@@ -1,0 +1,221 @@
+"""The one home of all that changes in a task. kernels/tasks.py describes the columns, and `Task` is a view of a row."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import cast, get_args
+
+import numpy as np
+
+from allotd.kernels import lives, tasks, time_limits
+from allotd.kernels.accounts import ROOT
+from allotd.kernels.compiler import bound
+from allotd.kernels.rows import Floats, Ints, stacked
+from allotd.kernels.tasks import ENDED, NO_JOB, NO_ROW, RUNNING, TaskTable
+from allotd.messages.codes import Strategy
+from allotd.messages.commands import Terms
+from allotd.state.accounts import Accounts
+from allotd.state.shapes import Shapes
+from allotd.state.work import RareColumns, Task
+
+_STRATEGIES = (None, *get_args(Strategy))
+_pack_entry = struct.Struct("5q").pack
+_pack_terms = struct.Struct("5d").pack
+
+
+class Tasks:
+    def __init__(self, accounts: Accounts, shapes: Shapes) -> None:
+        self._accounts = accounts
+        self._shapes = shapes
+        self.columns: TaskTable = tasks.new_table(0)
+        self.rare = RareColumns({}, {}, {}, {})
+        self.cells: list[object] = []  # what the views read: each column's memory, and then the rare columns
+        self.by_row: list[Task] = []  # None where a row is vacant
+        self.by_id: dict[str, Task] = {}
+        self.job_sizes: Ints = np.ones(1, np.int64)  # by job number; 1 for NO_JOB
+        self._vacant_rows: list[int] = []
+        self._vacant_jobs: list[int] = []
+        self._waiting_bytes: Ints = np.zeros(1, np.int64)
+        self._last_on_host: Ints = np.zeros(0, np.int64)
+        self._soonest_ends: Floats = np.zeros(0)
+        self._grow(time_limits.BLOCK)
+
+    # Reading
+
+    @property
+    def waiting(self) -> int:
+        return int(self._accounts.table.waiting.item(ROOT))
+
+    @property
+    def running(self) -> int:
+        return len(self.by_id) - self.waiting
+
+    @property
+    def waiting_bytes(self) -> int:
+        return int(self._waiting_bytes.item(0))
+
+    def at(self, rows: Ints) -> list[Task]:
+        return list(map(self.by_row.__getitem__, rows.tolist()))
+
+    def on_host(self, slot: int) -> list[Task]:
+        """Those that are assigned to it, in the order in which they started."""
+        earlier = self.columns.earlier.data
+        found = []
+        row = self._last_on_host.item(slot)
+        while row != NO_ROW:
+            found.append(self.by_row[row])
+            row = earlier[row]
+        found.reverse()
+        return found
+
+    def running_rows(self) -> Ints:
+        """In no order that means anything."""
+        return np.flatnonzero(self.columns.state == RUNNING)
+
+    def moved(self) -> list[Task]:
+        """The running tasks whose last start was a move."""
+        return self.at(np.flatnonzero(self.columns.moved & (self.columns.state == RUNNING)))
+
+    def asks(self, rows: Ints) -> Ints:
+        return self._shapes.table.asks.take(self.columns.shape[rows], axis=0)
+
+    def first_limit(self) -> float | None:
+        """When the first running task reaches its time limit."""
+        first = time_limits.first_end(self.columns.ends, self._soonest_ends)
+        return None if first == np.inf else first
+
+    def over_their_limits(self, time: float) -> list[Task]:
+        """The running tasks whose limits have ended by then, the earliest first."""
+        rows = time_limits.ended_by(self.columns.ends, self._soonest_ends, time)
+        return self.at(rows[np.lexsort((self.columns.started[rows], self.columns.ends[rows]))])
+
+    # Changing, which only state/apply/ and the loading of a snapshot do
+
+    def take_rows(self, count: int) -> list[int]:
+        """Vacant rows, for tasks that are about to enter."""
+        if count > len(self._vacant_rows):
+            self._grow(len(self.by_row) + max(count, len(self.by_row) // 2))
+        first = len(self._vacant_rows) - count
+        rows = self._vacant_rows[first:]
+        del self._vacant_rows[first:]
+        return rows
+
+    def take_job_number(self) -> int:
+        if not self._vacant_jobs:
+            known = len(self.job_sizes)
+            self.job_sizes = np.pad(self.job_sizes, (0, known))
+            self._vacant_jobs += range(known, 2 * known)
+        return self._vacant_jobs.pop()
+
+    def give_back_job_number(self, number: int) -> None:
+        self._vacant_jobs.append(number)
+
+    def follow_hosts(self, slots: int) -> None:
+        if slots > len(self._last_on_host):
+            self._last_on_host = np.pad(self._last_on_host, (0, slots - len(self._last_on_host)))
+
+    def enter(self, new: Sequence[Task], turn: int, now: float) -> None:
+        by_id = self.by_id
+        by_row = self.by_row
+        entries = []
+        for task in new:
+            by_id[task.id] = by_row[task.row] = task
+            job = task.job.number if task.job else NO_JOB
+            entries.append(_pack_entry(task.row, task.shape.row, task.group.leaf, job, len(task.meta)))
+        terms = stacked([_packed(task.terms) for task in new]).view(np.float64)
+        bound(
+            lives.enter, self.columns, self._totals(), self._shapes.table, stacked(entries), terms, turn, float(now)
+        )()
+
+    def begin_attempts(self, rows: Ints, turn: int, now: float) -> None:
+        bound(lives.begin_attempts, self.columns, self._totals(), rows, turn, float(now))()
+        if self.rare.last_host:
+            for row in rows.tolist():
+                self.rare.last_host.pop(row, None)
+
+    def list_as_running(self, rows: Ints) -> None:
+        bound(lives.list_as_running, self.columns, self._totals(), rows)()
+
+    def stop(self, rows: Ints) -> None:
+        bound(lives.stop, self.columns, self._totals(), rows)()
+
+    def end(self, ended: Sequence[Task], rows: Ints) -> None:
+        """From now on their views read as ENDED, whoever gets their rows."""
+        bound(lives.end, self.columns, self._totals(), self._shapes.table, rows)()
+        freed = rows.tolist()
+        self._vacant_rows += freed
+        for column in (self.rare.last_host, self.rare.fingerprint):  # ports and blockers have been given back
+            if column:
+                for row in freed:
+                    column.pop(row, None)
+        by_id = self.by_id
+        by_row = self.by_row
+        for task in ended:
+            del by_id[task.id]
+            by_row[task.row] = _VACANT
+            task.row = NO_ROW
+
+    def _totals(self) -> lives.Totals:
+        accounts = self._accounts.table
+        return lives.Totals(
+            accounts.parent,
+            accounts.waiting,
+            accounts.served,
+            accounts.time_limit,
+            self._waiting_bytes,
+            self.job_sizes,
+            self._last_on_host,
+            self._soonest_ends,
+        )
+
+    def _grow(self, at_least: int) -> None:
+        known = len(self.by_row)
+        blocks = -(-at_least // time_limits.BLOCK)
+        rows = blocks * time_limits.BLOCK
+        larger = tasks.new_table(rows)
+        for new, old in zip(larger, self.columns, strict=True):
+            new[:known] = old
+        self.columns = larger
+        self.cells[:] = [*(column.data for column in larger), *self.rare]
+        self.by_row += [_VACANT] * (rows - known)
+        self._vacant_rows[:0] = range(rows - 1, max(known, NO_ROW + 1) - 1, -1)
+        more_blocks = np.full(blocks - len(self._soonest_ends), np.inf)
+        self._soonest_ends = np.concatenate((self._soonest_ends, more_blocks))
+
+
+class WaitingTasks(Mapping[str, Task]):
+    """The tasks that do not run, by id, in the order in which they arrived. It keeps nothing of its own."""
+
+    def __init__(self, table: Tasks) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return self._table.waiting
+
+    def __getitem__(self, id: str) -> Task:
+        task = self._table.by_id[id]
+        if task.started:
+            raise KeyError(id)
+        return task
+
+    def __iter__(self) -> Iterator[str]:
+        return (task.id for task in self.values())
+
+    def values(self) -> list[Task]:  # type: ignore[override]
+        columns = self._table.columns
+        rows = np.flatnonzero((columns.state != ENDED) & (columns.state != RUNNING))
+        return self._table.at(rows[np.argsort(columns.arrival[rows])])
+
+
+_VACANT = cast(Task, None)
+
+
+def rows_of(some: Sequence[Task]) -> Ints:
+    return np.array([task.row for task in some], np.int64)
+
+
+@lru_cache(maxsize=4_096)
+def _packed(terms: Terms) -> bytes:
+    """In the order that kernels/lives.py reads them."""
+    strategy = _STRATEGIES.index(terms.strategy)
+    return _pack_terms(terms.priority, terms.preemptible, strategy, terms.max_attempts or 0, terms.time_limit or 0)
