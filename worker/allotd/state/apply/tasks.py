@@ -54,9 +54,14 @@ def enter(pool: Pool, tasks: Sequence[Task]) -> None:
     for task in tasks:
         task.group.live += 1
         if task.job:
-            task.flags |= IS_IN_JOB | NEEDS_SEARCH
+            task.flags |= IS_IN_JOB | NEEDS_SEARCH if _needs_a_search(task.job, task) else IS_IN_JOB
     if with_rules := [task for task in tasks if task.shape.rules]:
         pool.table.columns.rule_set[rows_of(with_rules)] = pool.rules.enrol(with_rules)
+
+
+def _needs_a_search(job: Job, task: Task) -> bool:
+    """Otherwise the gang is of like tasks that are free of each other, and each can simply take the best host."""
+    return len(job.parts) > 1 or bool(task.shape.rules) or job.has_run or job.terms.strategy == "cheapest"
 
 
 # Starting
