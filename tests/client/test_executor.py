@@ -12,6 +12,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from allotd.client import Client, HostRemove, HostSet, HostUpdate, RejectedError, SyncClient, TaskSubmit, host_events
+from allotd.connection import CannotRunError
 from allotd.executor import DismissedError, Executor, Stop
 from allotd.messages.orders import partition_of_host
 from allotd.runtime.kafka.log import open_log
@@ -141,8 +142,26 @@ async def test_a_failed_attempt_is_tried_again(client, connection, name):
     assert (outcome.reason, outcome.result) == ("FAILED", {"exit": 2})
 
 
-async def test_it_follows_a_pool_that_gains_the_topic_and_then_partitions(allotd_idle_pool, monkeypatch):
-    monkeypatch.setattr(host_events, "_LOOK_FOR_ORDERS_SECONDS", 0)
+async def test_it_waits_for_the_pools_first_worker(allotd_idle_pool):
+    pool = allotd_idle_pool
+    async with asyncio.timeout(120), executing(pool.connection, HostSet("h", {"cpu": 1})) as (_, orders):
+        first = asyncio.ensure_future(anext(orders))
+        await asyncio.to_thread(pool.start_worker)
+        async with Client(pool.connection) as client:
+            await client.submit(on("h", "t"))
+        assert (await first).task.id == "h-t"
+
+
+async def test_it_names_the_orders_topic_if_no_worker_creates_it(allotd_idle_pool, monkeypatch):
+    monkeypatch.setattr("allotd.kafka.patience.TOPIC_SECONDS", 0.2)
+    async with open_log(allotd_idle_pool.connection) as log:
+        await log.create([*INPUTS, *OUTPUTS])
+    async with executing(allotd_idle_pool.connection, HostSet("h", {"cpu": 1})) as (_, orders):
+        with pytest.raises(CannotRunError, match=r"no topic .*\.orders: .* its worker has started"):
+            await anext(orders)
+
+
+async def test_it_follows_a_topic_that_gains_partitions_or_is_made_again(allotd_idle_pool, monkeypatch):
     monkeypatch.setattr(host_events, "_FETCH_SECONDS", 0.2)
     monkeypatch.setattr("allotd.executor._FIRST_PATIENCE_SECONDS", 1)
     pool, admin = allotd_idle_pool, AdminClient({"bootstrap.servers": allotd_idle_pool.brokers})
@@ -152,11 +171,12 @@ async def test_it_follows_a_pool_that_gains_the_topic_and_then_partitions(allotd
 
     async with open_log(pool.connection) as log:
         await log.create([*INPUTS, *OUTPUTS])
+    await done(admin.create_topics([NewTopic(pool.topic("orders"), 1, 1)]))
     pool.start_worker()
     steps = [
         lambda: asyncio.sleep(0),
-        lambda: done(admin.create_topics([NewTopic(pool.topic("orders"), 1, 1)])),
         lambda: done(admin.create_partitions([NewPartitions(pool.topic("orders"), 2)])),
+        lambda: done(admin.delete_topics([pool.topic("orders")])),
     ]
     assert partition_of_host(b"h", 2) == 1, "it has to move"
     async with (

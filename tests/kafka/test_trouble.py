@@ -92,6 +92,7 @@ async def test_a_writer_goes_on_in_a_topic_that_was_made_again(kafka, connection
 
 async def test_a_commit_whose_answer_is_lost_is_found_out_and_is_its_writers_last(kafka, lose_answer):
     await kafka.log.create(ALL_TOPICS)
+    await kafka.create("orders")
     writer = await kafka.log.writer()
     lose_answer(ProduceRequest)
     assert await writer.commit({"journal": [b"first"]}) == {"journal": (0, 1)}

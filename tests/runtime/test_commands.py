@@ -31,7 +31,7 @@ def lines(*messages):
 async def test_topics_checks_and_creates(kafka, allotd_idle_pool):
     await kafka.create("snapshots", 2)
     done = await to_thread(allotd, "topics", *allotd_idle_pool.flags)
-    assert done.returncode == 1 and done.stdout.count("is missing:") == 5
+    assert done.returncode == 1 and done.stdout.count("is missing:") == 6
     assert "has 2 partitions" in done.stdout and "has retention.ms=" in done.stdout
 
     await kafka.delete("snapshots")

@@ -13,6 +13,7 @@ from tests.runtime.sites import ALL_TOPICS, read_all
 @pytest.fixture
 async def log(site):
     await site.log.create(ALL_TOPICS)
+    await site.create("orders")
     return site.log
 
 
@@ -41,6 +42,12 @@ async def test_topics_are_missing_until_created_and_asking_does_not_make_them(si
     await site.log.create(["tasks", "journal"])  # as two workers that start together do
     assert await site.log.missing() == ["quotas", "hosts", "events", "snapshots"]
     await site.log.check_settings()
+
+
+async def test_there_is_no_writer_without_the_orders_topic(site):
+    await site.log.create(ALL_TOPICS)
+    with pytest.raises(LogError, match=r"no topic .*orders"):
+        await site.log.writer()
 
 
 async def test_values_come_back_as_sent_from_any_offset(site, log):

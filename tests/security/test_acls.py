@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -126,6 +127,23 @@ def test_they_suffice_for_a_worker_to_snapshot_trim_show_lag_and_recover(login, 
     pool.send(HOST, TASK)
     pool.wait_for("task.assigned", id=TASK["id"])
     assert not re.search("(?i)authoriz|not allowed|may not", worker.output() + successor.output())
+
+
+def test_a_worker_that_may_not_create_orders_names_the_command_that_does(login, broker, pool, allotd):
+    with kafka.AdminClient({"bootstrap.servers": broker.address}) as admin:
+        admin.delete_topics([pool.topic("orders")])[pool.topic("orders")].result(60)
+        assert eventually(lambda: pool.topic("orders") not in admin.list_topics(timeout=10).topics)
+    command = [sys.executable, "-m", "allotd", "run", "--http=off"]
+    done = subprocess.run(command, env=os.environ | login("worker"), capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2
+    assert pool.topic("orders") in done.stderr and "`allotd topics --create`" in done.stderr
+    assert allotd("topics", env=login("admin")).exit_code == 1
+
+
+def test_an_agent_that_may_not_read_orders_says_so(login, pool, tmp_path):
+    command = [sys.executable, "-m", "allotd", "agent", "--host", "ash", "--state", str(tmp_path / "state")]
+    done = subprocess.run(command, env=os.environ | login("producer"), capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and f"not allowed to use {pool.topic('orders')}" in done.stderr
 
 
 @pytest.mark.parametrize(("role", "message"), [("producer", QUOTA), ("producer", HOST), ("executor", QUOTA)])

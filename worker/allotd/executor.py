@@ -124,7 +124,7 @@ class Executor:
         try:
             while True:
                 with contextlib.suppress(EventsGoneError):  # asking again makes up for whatever was missed
-                    async with HostEvents(self._connection, self._host.id, self._count_partitions) as source:
+                    async with HostEvents(self._connection, self._host.id) as source:
                         answer = await self._ask_what_runs(source, patience)
                         if answer is None:
                             _log.warning("no answer from the pool's worker in %d s; asking again", patience)
@@ -214,9 +214,6 @@ class Executor:
         if self._heartbeats.done():
             self._heartbeats.result()
         return await source.poll()
-
-    async def _count_partitions(self) -> int:
-        return await self._background.run(self._writer.partitions("orders"))
 
     def _send(self, *messages: wire.Message) -> Future[list[Position]]:
         return self._background.start(self._writer.write(*map(self._writer.record, messages)))

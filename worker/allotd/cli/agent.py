@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 import structlog
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from allotd.agent import cgroups, containers, machine, processes
 from allotd.agent.agent import Agent
@@ -107,6 +108,8 @@ def command(connection: Connection, **options: Any) -> None:
         run_async(_serve(connection, options))
     except RejectedError as error:
         raise CouldNotRun(f"the pool refuses this host: {error}") from None
+    except TopicAuthorizationFailedError as error:
+        raise CouldNotRun(f"not allowed to use {error.args[0]}: give this login an executor's ACLs") from None
     except DismissedError as error:
         logger.error(str(error))
         raise click.exceptions.Exit(_DISMISSED) from None

@@ -58,7 +58,8 @@ def _report(connection: Connection, brokers: int, found: dict[str, topics.TopicS
     for kind in _TOPICS:
         name, wanted = connection.topic(kind), topics.wanted(kind, brokers)
         exists = None if found is None else name in found
-        problems = ["is missing: --create makes it"] if exists is False and kind not in FOR_EXECUTORS else []
+        optional = kind == "output"
+        problems = ["is missing: --create makes it"] if exists is False and not optional else []
         if found and exists:
             problems = [problem.text for problem in topics.problems(kind, found[name], brokers)]
         rows.append(
@@ -66,7 +67,7 @@ def _report(connection: Connection, brokers: int, found: dict[str, topics.TopicS
                 "name": name,
                 **wanted._asdict(),
                 "more_partitions": kind not in OUTPUTS,
-                "optional": kind in FOR_EXECUTORS,
+                "optional": optional,
                 "exists": exists,
                 "problems": problems,
             }

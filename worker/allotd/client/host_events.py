@@ -1,7 +1,5 @@
-"""The events about one host: from its partition of `orders`, or from `events` in a pool without that topic."""
+"""The events about one host, from its partition of `orders`."""
 
-import time
-from collections.abc import Awaitable, Callable
 from typing import Self
 
 import msgspec
@@ -15,7 +13,6 @@ from allotd.messages.orders import OrdersLayout, addressee, partition_of_host
 from allotd.messages.wire import type_of
 
 _FETCH_SECONDS = 5  # an idle host costs the brokers one request in this time
-_LOOK_FOR_ORDERS_SECONDS = 30
 
 
 class _Typed(msgspec.Struct):
@@ -23,19 +20,17 @@ class _Typed(msgspec.Struct):
 
 
 class HostEvents:
-    """It stands at the end once open. `poll` raises EventsGoneError if any may have been missed."""
+    """It stands at the end once open. `poll` raises EventsGoneError if any may have been missed.
 
-    def __init__(self, connection: Connection, host: str, count_partitions: Callable[[], Awaitable[int]]) -> None:
-        self._connection, self._host, self._count_partitions = connection, host, count_partitions
-        self._key, self._quoted = host.encode(), msgspec.json.encode(host)
+    Opening it waits a while for a worker to create the topic, and then raises CannotRunError.
+    """
+
+    def __init__(self, connection: Connection, host: str) -> None:
+        self._host = host
+        self._quoted = msgspec.json.encode(host)
+        self._reader = TopicReader(connection, "orders", key=host.encode(), partitioner=partition_of_host)
 
     async def __aenter__(self) -> Self:
-        self._partitions = await self._count_partitions()
-        self._look_again_at = 0.0  # at once: the pool's topics may have come while the reader waited for them
-        if self._partitions:
-            self._reader = TopicReader(self._connection, "orders", partition_of_host(self._key, self._partitions))
-        else:
-            self._reader = TopicReader(self._connection, "events")
         await self._reader.__aenter__()
         return self
 
@@ -44,16 +39,12 @@ class HostEvents:
 
     async def poll(self) -> list[AnyEvent]:
         """The next ones, or none after a few seconds. Those of other hosts are passed over undecoded."""
-        if not self._partitions and time.monotonic() >= self._look_again_at:
-            self._look_again_at = time.monotonic() + _LOOK_FOR_ORDERS_SECONDS
-            if await self._count_partitions():
-                raise EventsGoneError("the pool now has an orders topic")
         events = []
         for value in filter(None, (await self._reader.poll(_FETCH_SECONDS)).values):
             if self._quoted in value or b'"orders.layout"' in value:
                 name = msgspec.json.decode(value, type=_Typed).type
                 if name == type_of(OrdersLayout):
-                    if msgspec.json.decode(value, type=OrdersLayout).partitions != self._partitions:
+                    if msgspec.json.decode(value, type=OrdersLayout).partitions != self._reader.partitions:
                         raise EventsGoneError("the orders topic has been given more partitions")
                 elif name in KNOWN_TYPES and addressee(event := read_event(value)) == self._host:
                     events.append(event)

@@ -1,6 +1,6 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
 import msgspec
@@ -32,13 +32,22 @@ read_heading = msgspec.json.Decoder(Heading).decode
 class TopicReader:
     """Once it is open, it stands at the end: it will read every record that is not yet committed.
 
-    It waits out any outage of Kafka. So does opening it. A `key` chooses the partition as `MessageWriter` does.
+    It waits out any outage of Kafka. So does opening it. If there is a `key`, the `partitioner` chooses the partition
+    from that and the number of partitions; by default it does so as `MessageWriter` does.
     """
 
     def __init__(
-        self, connection: Connection, topic: PoolTopic, partition: int = 0, *, key: bytes | None = None
+        self,
+        connection: Connection,
+        topic: PoolTopic,
+        partition: int = 0,
+        *,
+        key: bytes | None = None,
+        partitioner: Callable[[bytes, int], int] = partition_of,
     ) -> None:
         self.start = self.end = self.position = 0  # the first two are as they were when it was opened
+        self.partitions = 0  # how many the topic had then
+        self._partitioner = partitioner
         self._cluster = Cluster(connection, LIBRARY_CLIENT_ID)
         self._topic, self._index, self._key = connection.topic(topic), partition, key
         self._doing = f"read {self._topic}"
@@ -46,9 +55,10 @@ class TopicReader:
 
     async def __aenter__(self) -> Self:
         try:
+            known = await outlast(lambda: self._cluster.partitions([self._topic]), self._doing)
+            self.partitions = len(known[self._topic])
             if self._key is not None:
-                known = await outlast(lambda: self._cluster.partitions([self._topic]), self._doing)
-                self._index = partition_of(self._key, len(known[self._topic]))
+                self._index = self._partitioner(self._key, self.partitions)
             self.start = await self._offset(EARLIEST)
             self.end = self.position = await self.latest()
         except BaseException:

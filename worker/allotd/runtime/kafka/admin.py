@@ -85,7 +85,7 @@ class TopicAdmin:
                 logger.info("leaving more of a topic's settings to the broker", topic=topic, cause=message)
                 refused[topic] = fewer
             elif code == errors.TopicAuthorizationFailedError.errno:
-                raise CannotRunError(f"not allowed to create {topic}: have `allotd topics --create` run first")
+                raise CannotRunError(f"not allowed to create {topic}")
             elif errors.for_code(code).retriable:
                 check(code, topic)
             else:

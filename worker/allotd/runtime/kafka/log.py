@@ -61,9 +61,7 @@ class KafkaLog:
 
     async def check_settings(self) -> None:
         fatal = []
-        kinds = dict(self._kinds)
-        if await self.partitions("orders"):
-            kinds[self.name("orders")] = "orders"
+        kinds: dict[str, PoolTopic] = {**self._kinds, self.name("orders"): "orders"}
         for name, found in (await self.admin.describe(list(kinds))).items():
             self._least_in_sync[name] = min(found.replicas, int(found.settings.get("min.insync.replicas", 1)))
             for problem in topic_settings.problems(kinds[name], found, self.admin.brokers):
@@ -108,6 +106,8 @@ class KafkaLog:
     async def writer(self) -> KafkaWriter:
         ends = await self.ends(OUTPUTS)
         order_partitions = await self.partitions("orders")
+        if not order_partitions:
+            raise LogError(f"there is no topic {self.name('orders')}")
         transactional_id = self._connection.transactional_id
         with attempt(f"write with the transactional id {transactional_id}"):
             try:

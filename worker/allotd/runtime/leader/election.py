@@ -8,7 +8,6 @@ long as more of it keeps arriving.
 import asyncio
 from typing import NamedTuple
 
-from allotd.connection import PoolTopic
 from allotd.journal.entries import Cursor
 from allotd.runtime.log import JOURNAL, OUTPUTS, Log
 from allotd.runtime.recovery.history import Replica
@@ -82,5 +81,5 @@ class ElectionTimer:
         return self._silence > patience + self._stagger
 
     async def _count_written(self) -> int:
-        topics: list[PoolTopic] = [*OUTPUTS, "orders"] if await self._log.partitions("orders") else [*OUTPUTS]
-        return sum(span.end for span in (await self._log.spans(topics)).values())
+        spans = await self._log.spans([*OUTPUTS, "orders"])
+        return sum(span.end for span in spans.values())

@@ -86,9 +86,7 @@ class Term:
         self._intake.close()
 
     async def _end_when_orders_change(self) -> None:
-        """If the topic is created or given more partitions, the next term's writer will use them."""
-        if not self._journal.writer.order_partitions:
-            logger.info("the pool has no orders topic, so executors read all events: `allotd topics --create` adds it")
+        """End the term if `orders` gains partitions or is deleted: the next term uses them, or makes it again."""
         while not self._ending:
             await asyncio.sleep(_LOOK_FOR_ORDERS_SECONDS)
             with contextlib.suppress(LogError):

@@ -19,7 +19,7 @@ Orders = Mapping[int, Sequence[KeyedRecord]]  # by partition of the `orders` top
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
-# A pool runs without these: its executors then read `events`, and its agents keep tasks' output to themselves.
+# These hold none of the pool's state, so their loss is no gap. Only `output` is optional.
 FOR_EXECUTORS: tuple[PoolTopic, ...] = ("orders", "output")
 EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
@@ -46,7 +46,7 @@ class LogReader(Protocol):
 
 
 class LogWriter(Protocol):
-    order_partitions: int  # how many `orders` had when this writer was made
+    order_partitions: int  # how many `orders` had when this writer was made; at least 1
 
     @property
     def worn_out(self) -> bool:
@@ -100,7 +100,7 @@ class Log(Protocol):
         """Read these partitions, each from its offset."""
 
     async def writer(self) -> LogWriter:
-        """Fence every earlier writer."""
+        """Fence every earlier writer. Raises `LogError` if an output or `orders` is missing."""
 
     async def trim(self, topic: Output, before: int) -> None: ...
 

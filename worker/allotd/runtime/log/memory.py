@@ -154,8 +154,8 @@ class MemoryLog:
 
     async def writer(self) -> "MemoryWriter":
         await self.travel("fence")
+        writer = MemoryWriter(self, self.broker.epoch + 1)
         self.broker.epoch += 1
-        writer = MemoryWriter(self, self.broker.epoch)
         for partition in itertools.chain(*self.broker.topics.values()):
             partition.end_transaction()
         self.broker.announce()
@@ -208,8 +208,8 @@ class MemoryWriter:
 
     def __init__(self, log: MemoryLog, epoch: int) -> None:
         self._log, self._broker, self._epoch = log, log.broker, epoch
-        self.order_partitions = len(log.broker.topics.get("orders", ()))
-        self._partitions = log.partitions_of([*OUTPUTS, "orders"] if self.order_partitions else OUTPUTS)
+        self.order_partitions = len(log.broker.partitions("orders"))
+        self._partitions = log.partitions_of([*OUTPUTS, "orders"])
         self._sound = True
 
     def keep_alive(self) -> contextlib.AbstractContextManager[None]:

@@ -14,7 +14,7 @@ from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.journal.summary import JournalSummary
 from allotd.messages.codes import Topic
-from allotd.runtime.log import FOR_EXECUTORS, INPUTS, Log, LogError, Partition, Span
+from allotd.runtime.log import INPUTS, Log, LogError, Partition, Span
 
 logger = structlog.get_logger()
 
@@ -31,23 +31,30 @@ class Gap(NamedTuple):
     rewinds: bool = False  # that is before what has been read
 
 
-async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
-    """Create and return what a new pool lacks. A pool with a past that lacks a topic has a gap."""
+async def ensure_topics(log: Log, *, may_create: bool) -> None:
+    """Create what a new pool lacks, and `orders` for any pool. A pool with a past that lacks another has a gap."""
     missing = await log.missing()
-    if not missing:
-        return []
-    if may_create and not await _is_used(log, [topic for topic in ("journal", "events") if topic not in missing]):
-        await _create_for_executors(log)  # first, since executors start as soon as the inputs are there
-        try:
-            await log.create(missing)
-        except CannotRunError:
-            with contextlib.suppress(LogError):
-                await log.settle()
-            if await log.missing():
-                raise
-            return []
-        logger.info("created topics", topics=[log.name(topic) for topic in missing])
-        return missing
+    if missing and may_create and await _is_new(log, missing):
+        # The inputs come last, since producers and executors start as soon as those are there.
+        await ensure_orders(log)
+        await _try_to_create_output(log)
+        await _create(log, missing)
+        return
+    if missing:
+        await refuse_missing_topics(log)
+    await ensure_orders(log)
+
+
+async def ensure_orders(log: Log) -> None:
+    """Create `orders` if it is missing. That is no gap: an executor that has missed orders asks what it should run."""
+    if not await log.partitions("orders"):
+        await _create(log, ["orders"])
+
+
+async def refuse_missing_topics(log: Log) -> None:
+    """Raise `GapError` if an input or an output does not exist."""
+    if not await log.missing():
+        return
     await log.settle()
     missing = await log.missing()
     if "journal" in missing:
@@ -57,15 +64,33 @@ async def ensure_topics(log: Log, *, may_create: bool) -> list[PoolTopic]:
             f"{' and '.join(map(log.name, missing))} of this pool no longer exists. To go on without what it held, "
             "run `allotd topics --create`, then `allotd accept-loss`"
         )
-    return []
 
 
-async def _create_for_executors(log: Log) -> None:
+async def _is_new(log: Log, missing: Sequence[PoolTopic]) -> bool:
+    return not await _is_used(log, [topic for topic in ("journal", "events") if topic not in missing])
+
+
+async def _create(log: Log, topics: Sequence[PoolTopic]) -> None:
+    """Create topics that the pool cannot run without, or say which command does."""
     try:
-        if missing := [topic for topic in FOR_EXECUTORS if not await log.partitions(topic)]:
-            await log.create(missing)
+        await log.create(topics)
     except CannotRunError as error:
-        logger.warning("going on without the topics for executors", cause=str(error))
+        with contextlib.suppress(LogError):
+            await log.settle()
+        partitions = [await log.partitions(topic) for topic in topics]
+        if not all(partitions):
+            advice = "Have `allotd topics --create` run by someone who may, and give the worker its ACLs on each topic"
+            raise CannotRunError(f"{error}. {advice}") from None
+    else:
+        logger.info("created topics", topics=[log.name(topic) for topic in topics])
+
+
+async def _try_to_create_output(log: Log) -> None:
+    try:
+        if not await log.partitions("output"):
+            await log.create(["output"])
+    except CannotRunError as error:
+        logger.warning("going on without the topic for tasks' output", cause=str(error))
 
 
 async def check_journal(log: Log, position: int) -> Span:

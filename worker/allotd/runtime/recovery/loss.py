@@ -20,7 +20,7 @@ async def accept_loss(
     """
     if "journal" in await log.missing():
         raise CannotRunError(f"there is no topic {log.name('journal')}, so no state to go on from")
-    await gaps.ensure_topics(log, may_create=False)
+    await gaps.refuse_missing_topics(log)
     await gaps.check_journal(log, 0)
     replica = await (await History.open(log)).state()
     found = await gaps.find_gaps(log, replica.journal, replica.pool.seq) if replica.journal.leader else []
@@ -34,6 +34,7 @@ async def accept_loss(
         return []
 
     before = replica.pool.round
+    await gaps.ensure_orders(log)
     async with take_the_lead(log, replica, settings) as journal:
         if unchanged := replica.pool.round == before:
             lost_events = replica.pool.seq if any(gap.resume is None for gap in found) else replica.journal.lost_events
