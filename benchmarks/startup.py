@@ -18,9 +18,8 @@ from pathlib import Path
 import msgspec
 
 from allotd.broker import Broker
-from allotd.messages.wire import topic_of
+from allotd.cli.delivery import Delivery
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.kafka.sending import OutgoingMessage, send_in_order
 from allotd.testing import ScratchPool
 from benchmarks import workload
 from benchmarks.figures import Figure, peak_mib, show
@@ -82,10 +81,7 @@ async def _answer(pool: ScratchPool, messages: Iterable[Message], probe: str) ->
         reader = await log.reader("events", {0: (await log.ends(["events"]))["events", 0]})
         try:
             everything = itertools.chain(messages, [workload.submission(probe, "g0", _SMALL)])
-            outgoing = (
-                OutgoingMessage(topic_of(m["type"]) or "tasks", b"", msgspec.json.encode(m)) for m in everything
-            )
-            await send_in_order(connection, outgoing, lambda _: None)
+            await Delivery().send(connection, map(msgspec.json.encode, everything))
             wanted = msgspec.json.encode(probe)
             while not any(wanted in (value or b"") for read in await reader.read(1) for value in read.values):
                 assert pool.workers[-1].running, pool.workers[-1].output()

@@ -5,7 +5,13 @@ import subprocess
 import sys
 from asyncio import to_thread
 
-from tests.runtime.messages import finish, host, quota, task, tasks
+import pytest
+from aiokafka.errors import NotEnoughReplicasError
+
+from allotd.cli import delivery
+from allotd.connection import CannotRunError
+from allotd.kafka import producer
+from tests.runtime.messages import encoded, finish, host, quota, task, tasks
 from tests.runtime.sites import read_all
 from tests.runtime.test_commands import allotd, lines
 
@@ -48,6 +54,26 @@ async def test_send_sends_nothing_of_a_file_with_a_wrong_line(kafka, allotd_idle
     assert done.returncode == 1 and "nothing was sent" in verdict
     assert ":2: `duration`" in timed and ":3: INVALID" in typo and "resourcs" in typo and ":4: MALFORMED" in broken
     assert "tasks" in await kafka.log.missing()
+
+
+async def test_nothing_overtakes_a_topic_that_is_stuck_and_the_error_says_how_far_it_came(
+    kafka, allotd_idle_pool, monkeypatch
+):
+    await kafka.log.create(["hosts", "quotas", "tasks"])
+    produce = producer.produce
+
+    async def refuse_quotas(cluster, node, batches):
+        if (allotd_idle_pool.topic("quotas"), 0) in batches:
+            return dict.fromkeys(batches, NotEnoughReplicasError())
+        return await produce(cluster, node, batches)
+
+    monkeypatch.setattr(producer, "produce", refuse_quotas)
+    monkeypatch.setattr(delivery, "_STUCK_SECONDS", 3)
+    messages = [host("a", 1), host("b", 1), quota("ml"), task("t")]
+    with pytest.raises(CannotRunError, match=r"quotas: no broker took anything for 3 s; the first 2 messages were"):
+        await delivery.Delivery().send(allotd_idle_pool.connection, encoded(messages))
+    assert await sent(kafka, "hosts") == messages[:2]
+    assert await sent(kafka, "tasks") == []
 
 
 async def test_tail_prints_the_events_so_far_or_follows(kafka, allotd_idle_pool):

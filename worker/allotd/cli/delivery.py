@@ -4,21 +4,19 @@ The answers come from the journal, because it alone tells how far the inputs hav
 """
 
 import asyncio
+import itertools
 from array import array
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass, field
 
-import msgspec
-
 from allotd.cli.printing import say
-from allotd.connection import CannotRunError, Connection, PoolTopic, partition_key
+from allotd.client.writer import EncodedMessage, MessageWriter, Position, with_topic_and_key
+from allotd.connection import CannotRunError, Connection, PoolTopic
 from allotd.journal.entries import Round
-from allotd.messages import wire
-from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
+from allotd.runtime.kafka.errors import attempt
 from allotd.runtime.kafka.log import KafkaLog
-from allotd.runtime.kafka.sending import OutgoingMessage, send_in_order
 from allotd.runtime.log import JOURNAL, Log, LogError
 from allotd.runtime.recovery.reading import Stored, open_entries
 
@@ -27,18 +25,13 @@ SILENCE_SECONDS = 12.0
 STARTUP_SECONDS = 4.0  # for a worker that was started a moment ago to make its pool's topics
 _WORTH_MENTIONING_SECONDS = 3.0
 _POLL_SECONDS = 0.05
+_WINDOW = 10_000  # messages that are in memory at once
+_STUCK_SECONDS = 60  # after which a command gives up, where a program would wait out the outage
 
 
 class NoLeaderError(CannotRunError):
     def __init__(self, log: Log) -> None:
         super().__init__(f"no worker leads this pool: nothing is being written to {log.name('journal')}")
-
-
-class _KeyFields(msgspec.Struct):
-    type: str
-    id: object = None
-    group: object = None
-    host: object = None
 
 
 @dataclass
@@ -53,33 +46,16 @@ class Delivery:
     def __init__(self) -> None:
         self.sent = 0
         self.rejections: dict[int, Rejection] = {}  # by the message's index
-        self._unread: dict[tuple[Topic, int], _SentToPartition] = {}
+        self._unread: dict[tuple[PoolTopic, int], _SentToPartition] = {}
 
     async def send(self, connection: Connection, values: Iterable[bytes]) -> None:
-        """`values` are messages that the decoder accepts."""
-        topics: list[Topic] = []
-
-        def outgoing() -> Iterator[OutgoingMessage]:
-            read_key_fields = msgspec.json.Decoder(_KeyFields).decode
-            for value in values:
-                fields = read_key_fields(value)
-                topic = wire.topic_of(fields.type)
-                assert topic
-                topics.append(topic)
-                yield OutgoingMessage(topic, partition_key(msgspec.structs.asdict(fields)), value)
-
-        def stored(places: list[tuple[int, int]]) -> None:
-            for topic, (partition, offset) in zip(topics, places, strict=False):
-                sent = self._unread.get((topic, partition))
-                if sent is None:
-                    sent = self._unread[topic, partition] = _SentToPartition()
-                sent.offsets.append(offset)
-                sent.indexes.append(self.sent)
-                self.sent += 1
-            del topics[: len(places)]
-
+        """Write messages that the decoder accepts. Each run of them to one topic is stored before the next is sent."""
+        runs = itertools.groupby(map(with_topic_and_key, values), key=lambda message: message.topic)
         try:
-            await send_in_order(connection, outgoing(), stored)
+            async with MessageWriter(connection) as writer:
+                for topic, run in runs:
+                    while window := list(itertools.islice(run, _WINDOW)):
+                        self._note_sent(topic, await _write(writer, window, connection.topic(topic)))
         except (CannotRunError, LogError) as error:
             if not self.sent:
                 raise
@@ -89,9 +65,18 @@ class Delivery:
         """`entries` must begin before the first message was sent."""
         while self._unread:
             if isinstance(entry := (await anext(entries)).entry, Round):
-                self._note(entry)
+                self._note_answers(entry)
 
-    def _note(self, round: Round) -> None:
+    def _note_sent(self, topic: PoolTopic, positions: list[Position]) -> None:
+        for _, partition, offset in positions:
+            sent = self._unread.get((topic, partition))
+            if sent is None:
+                sent = self._unread[topic, partition] = _SentToPartition()
+            sent.offsets.append(offset)
+            sent.indexes.append(self.sent)
+            self.sent += 1
+
+    def _note_answers(self, round: Round) -> None:
         for read in round.messages:
             if sent := self._unread.get((read.topic, read.partition)):
                 for offset, rejection in read.rejections.items():
@@ -101,6 +86,15 @@ class Delivery:
         for cursor in round.cursors:
             if (sent := self._unread.get((cursor.topic, cursor.partition))) and cursor.next > sent.offsets[-1]:
                 del self._unread[cursor.topic, cursor.partition]
+
+
+async def _write(writer: MessageWriter, messages: list[EncodedMessage], topic: str) -> list[Position]:
+    """Write to one topic, with Kafka's errors put in words for a person."""
+    try:
+        with attempt(f"write to {topic}"):
+            return await writer.write(*messages, patience=_STUCK_SECONDS)
+    except TimeoutError:
+        raise LogError(f"could not write to {topic}: no broker took anything for {_STUCK_SECONDS} s") from None
 
 
 async def follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:

@@ -19,9 +19,9 @@ from allotd.messages.codes import Topic
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
 from allotd.runtime.kafka.log import KafkaLog, open_log
-from allotd.runtime.kafka.sending import MESSAGE_BYTES
 from allotd.runtime.log import JOURNAL, LogError
 
+_MESSAGE_BYTES = 1_048_000  # with its key and its batch's header, what a broker takes by default
 _SHOWN_FAULTS = 20
 _SPOOL_BYTES = 32 << 20
 
@@ -73,8 +73,8 @@ def fault_of(line: FileLine, decoder: Decoder) -> str | None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
     if line.type in FILE_ONLY:
         return f"a line of type {line.type} is only for simulation"
-    if len(line.value) > MESSAGE_BYTES:
-        return f"TOO_LARGE: the message has {len(line.value):,} bytes, and a broker takes {MESSAGE_BYTES:,}"
+    if len(line.value) > _MESSAGE_BYTES:
+        return f"TOO_LARGE: the message has {len(line.value):,} bytes, and a broker takes {_MESSAGE_BYTES:,}"
     verdict = line.verdict or decoder.decode(line.value, None)
     return f"{verdict.reason}: {verdict.message}" if isinstance(verdict, Rejection) else None
 

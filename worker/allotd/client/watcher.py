@@ -31,6 +31,7 @@ Verdict = MessageApplied | MessageRejected
 PLACEMENTS = frozenset({"task.assigned", "job.assigned"})
 ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed"})
 ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
+_Source = tuple[str | None, int | None, int | None]  # a Position, as an event's `source` has it
 _VERDICTS = frozenset({"message.applied", "message.rejected"})
 _EARLY_VERDICTS = 100_000
 
@@ -78,10 +79,10 @@ class Watcher:
 
     def __init__(self, reader: EventReader) -> None:
         self._by_id: WeakValueDictionary[str, WeakSet[Watch]] = WeakValueDictionary()
-        self._by_position: WeakValueDictionary[Position, Watch] = WeakValueDictionary()
+        self._by_position: WeakValueDictionary[_Source, Watch] = WeakValueDictionary()
         self._all: WeakSet[Watch] = WeakSet()
         # A verdict can arrive before Kafka has told the writer where its message went.
-        self._early: dict[Position, Verdict] = {}
+        self._early: dict[_Source, Verdict] = {}
         self._writes = 0
         self._reading = asyncio.create_task(self._read(reader))
         self._reading.add_done_callback(self._wake_all)

@@ -16,7 +16,7 @@ from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
 
 AnyMessage = wire.Message | dict[str, Any]
-Position = tuple[str | None, int | None, int | None]  # topic, partition and offset, as in an event's `source`
+Position = tuple[str, int, int]  # topic, partition and offset
 
 _COUNT_AGAIN_SECONDS = 300  # partitions may be added
 
@@ -25,6 +25,26 @@ class EncodedMessage(msgspec.Struct):
     topic: PoolTopic
     key: bytes
     value: bytes
+
+
+class _KeyFields(msgspec.Struct):
+    """What chooses a message's topic and key."""
+
+    type: str
+    id: object = None
+    group: object = None
+    host: object = None
+
+
+_read_key_fields = msgspec.json.Decoder(_KeyFields).decode
+
+
+def with_topic_and_key(value: bytes) -> EncodedMessage:
+    """`value` must be a message that the decoder accepts."""
+    fields = _read_key_fields(value)
+    topic = wire.topic_of(fields.type)
+    assert topic is not None
+    return EncodedMessage(topic, partition_key(msgspec.structs.asdict(fields)), value)
 
 
 class MessageWriter:
@@ -58,18 +78,15 @@ class MessageWriter:
             raise RejectedError(verdict.reason, verdict.message)
         if b"null" in value:
             _refuse_non_finite(message)
-        fields = msgspec.json.decode(value)
-        topic = wire.topic_of(fields["type"])
-        assert topic is not None
-        return EncodedMessage(topic, partition_key(fields), value)
+        return with_topic_and_key(value)
 
-    async def write(self, *records: EncodedMessage) -> list[Position]:
-        """Returns once Kafka has them all."""
-        async with self._turn:  # callers keep their order, even while the first waits for a topic
+    async def write(self, *records: EncodedMessage, patience: float | None = None) -> list[Position]:
+        """Returns once Kafka has them all. Raises TimeoutError if it takes nothing for `patience` seconds."""
+        async with asyncio.timeout(patience), self._turn:  # callers keep their order, even while one waits for a topic
             counts = {topic: await self._await_partitions(topic) for topic in {record.topic for record in records}}
             partitions = [(self._connection.topic(r.topic), partition_of(r.key, counts[r.topic])) for r in records]
             sends = [self._producer.send(p, r.key, r.value) for p, r in zip(partitions, records, strict=True)]
-        offsets = await asyncio.gather(*sends)
+        offsets = await _await_offsets(sends, patience)
         return [(*partition, offset) for partition, offset in zip(partitions, offsets, strict=True)]
 
     async def partitions(self, topic: PoolTopic) -> int:
@@ -84,6 +101,19 @@ class MessageWriter:
             known = await outlast(lambda: self._cluster.partitions([name]), f"write to {name}")
             self._counts[topic] = len(known[name]), now
         return self._counts[topic][0]
+
+
+async def _await_offsets(sends: list[asyncio.Future[int]], patience: float | None) -> list[int]:
+    """Wait for each in turn. That is quicker than `gather`, since one batch settles thousands at once."""
+    try:
+        for send in sends:
+            if not send.done():
+                await asyncio.wait_for(send, patience)
+        return [send.result() for send in sends]
+    except (asyncio.CancelledError, TimeoutError):
+        for send in sends:
+            send.cancel()
+        raise
 
 
 def _refuse_non_finite(message: AnyMessage) -> None:
