@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import re
 import signal
 from pathlib import Path
 from typing import get_args
@@ -12,9 +11,9 @@ import click
 import structlog
 
 from allotd import __version__
+from allotd.cli.durations import Duration
 from allotd.cli.files import CouldNotRun
 from allotd.cli.options import connection_options, run_async, secret, setting
-from allotd.cli.times import SECONDS_IN
 from allotd.connection import Connection
 from allotd.runtime.http.access import PageAccess, PageMode
 from allotd.runtime.settings import Settings
@@ -32,17 +31,6 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
     if not (port.isascii() and port.isdigit() and 0 < int(port) < 65_536):
         raise click.BadParameter(f"{text!r} is not HOST:PORT, PORT or off")
     return host.strip("[]") or "127.0.0.1", int(port)
-
-
-def _duration(_context: click.Context, option: click.Parameter, text: str) -> float:
-    # A bare number is refused: `history = 14` read as seconds would throw two weeks away.
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])", text.strip())
-    if not found:
-        raise click.BadParameter(f"{text!r} is not a number with a unit, such as 30s, 15m, 12h or 14d")
-    seconds = float(found[1]) * SECONDS_IN[found[2]]
-    if option.name == "takeover" and seconds < _LEAST_TAKEOVER_SECONDS:
-        raise click.BadParameter(f"it must be at least {_LEAST_TAKEOVER_SECONDS}s")
-    return seconds
 
 
 @click.command("run")
@@ -70,18 +58,16 @@ def _duration(_context: click.Context, option: click.Parameter, text: str) -> fl
 )
 @setting(
     "--history",
+    type=Duration(unit_required=True),  # `history = 14`, read as seconds, would throw two weeks away
     default="14d",
     show_default=True,
-    metavar="DURATION",
-    callback=_duration,
     help="How far back the journal is kept, for replay and --at.",
 )
 @setting(
     "--takeover",
+    type=Duration(unit_required=True, least_seconds=_LEAST_TAKEOVER_SECONDS),
     default="8s",
     show_default=True,
-    metavar="DURATION",
-    callback=_duration,
     help="How long a leader may be silent before this worker takes its place.",
 )
 def command(

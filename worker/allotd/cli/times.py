@@ -1,14 +1,12 @@
 """Times as people type them."""
 
 import math
-import re
 import time
 from datetime import datetime
 
 import click
 
-_RELATIVE = re.compile(r"(in +)?(\d+(?:\.\d+)?) *(s|m|min|h|d)( +ago)?")
-SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+from allotd.cli.durations import parse_duration
 
 
 class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
@@ -29,9 +27,18 @@ class Time(click.ParamType):  # type: ignore[type-arg]  # older releases of clic
 
 
 def _seconds(text: str) -> float:
-    if (relative := _RELATIVE.fullmatch(text)) and bool(relative[1]) != bool(relative[4]):
-        return time.time() + (1 if relative[1] else -1) * float(relative[2]) * SECONDS_IN[relative[3]]
+    if text.startswith("in "):
+        return time.time() + _distance(text.removeprefix("in "))
+    if text.endswith(" ago"):
+        return time.time() - _distance(text.removesuffix(" ago"))
     try:
         return float(text)
     except ValueError:
         return datetime.fromisoformat(text).timestamp()
+
+
+def _distance(text: str) -> float:
+    seconds = parse_duration(text.strip(), unit_required=True)
+    if seconds is None:
+        raise ValueError(text)
+    return seconds
