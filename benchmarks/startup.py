@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from allotd.broker import Broker
-from allotd.cli.delivery import Delivery
+from allotd.cli.change.delivery import Delivery
 from allotd.runtime.kafka.log import open_log
 from allotd.testing import ScratchPool
 from benchmarks import workload

@@ -14,7 +14,7 @@ from allotd.agent.capture import Capture
 from allotd.agent.launching import Launcher
 from allotd.agent.machine import Gpu
 from allotd.agent.records import Printed
-from allotd.cli.task_output import OutputPrinter, harmless
+from allotd.cli.common.task_output import OutputPrinter, harmless
 from allotd.messages.events import TaskAssigned
 from allotd.messages.output import OutputPiece
 

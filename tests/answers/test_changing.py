@@ -11,8 +11,8 @@ from tests.engine.kit import cancel, finish, host, job, many, part, quota, task,
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("allotd.cli.delivery.SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr("allotd.cli.delivery.STARTUP_SECONDS", 0.3)
+    monkeypatch.setattr("allotd.cli.change.delivery.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("allotd.cli.change.delivery.STARTUP_SECONDS", 0.3)
 
 
 def live(allotd, pool):

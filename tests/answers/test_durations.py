@@ -5,9 +5,9 @@ import time
 import click
 import pytest
 
-from allotd.cli.durations import Duration
+from allotd.cli.common.durations import Duration
+from allotd.cli.common.times import Time
 from allotd.cli.main import main
-from allotd.cli.times import Time
 
 OPTIONS = [
     ("run", "history"),

@@ -9,14 +9,14 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from allotd.cli.common.options import _OF_AGENT, _OF_RUN, connection_options
 from allotd.cli.main import COMMANDS, main
-from allotd.cli.options import _OF_AGENT, _OF_RUN, connection_options
 from allotd.connection import Connection
 from tests.engine.kit import host, task
 
 
 def test_the_users_own_settings_serve_only_their_own_brokers(tmp_path, monkeypatch):
-    monkeypatch.setattr("allotd.cli.log_setup.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda *_: None)
     (tmp_path / "allotd").mkdir()
     own = 'brokers = "a:1"\npool = "gpu"\nsasl_username = "me"\nsasl_password = "hunter2"'
     (tmp_path / "allotd/config.toml").write_text(own)

@@ -6,8 +6,8 @@ import math
 import pytest
 
 from allotd.analysis.timeline import Timeline
-from allotd.cli.progress import Progress
-from allotd.cli.tracing import through_journal
+from allotd.cli.ask.tracing import through_journal
+from allotd.cli.common.progress import Progress
 from allotd.runtime.recovery.history import History
 from tests.engine.kit import host, many, task
 from tests.runtime.sites import MemorySite, until

@@ -8,8 +8,8 @@ import os
 import signal
 import time
 
-from allotd.cli import run
 from allotd.cli.main import main
+from allotd.cli.serve import run
 from allotd.connection import Connection
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 import yaml
 
-from allotd.cli.run import command as run
+from allotd.cli.serve.run import command as run
 from tests.containers.conftest import ROOT
 from tests.containers.podman import output_of
 

@@ -1,4 +1,4 @@
-from allotd.cli.replay.comparison_page import page
+from allotd.cli.history.replay.comparison_page import page
 from tests.page.test_status_page import MARKUP
 from tests.replay.histories import compare, in_file
 from tests.runtime.messages import host, task

@@ -6,7 +6,7 @@ import random
 
 from allotd.analysis.replay.settings import Overrides
 from allotd.analysis.workload import read_lines
-from allotd.cli.history_source import FileSource
+from allotd.cli.history.source import FileSource
 from allotd.engine.plugins import Plugins
 from allotd.journal import frames
 from allotd.journal.entries import Round

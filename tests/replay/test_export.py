@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from allotd.cli.files import CouldNotRun
+from allotd.cli.common.files import CouldNotRun
 from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from tests.replay.histories import busy_history, decisions, export, in_file, journal, lead

@@ -7,8 +7,8 @@ import pytest
 
 from allotd.analysis.listing import Selection, list_tasks
 from allotd.analysis.timeline import Timeline
-from allotd.cli.subject import Subject, finder_of
-from allotd.cli.tracing import through_journal
+from allotd.cli.ask.tracing import through_journal
+from allotd.cli.common.subject import Subject, finder_of
 from allotd.engine.plugins import Plugins
 from allotd.runtime.recovery.history import History
 from allotd.runtime.replay import passes

@@ -1,6 +1,6 @@
 import pytest
 
-from allotd.cli.replay import verdict_text
+from allotd.cli.history.replay import verdict_text
 from allotd.connection import CannotRunError
 from allotd.engine.constraints import Block
 from allotd.engine.plugins import Plugins

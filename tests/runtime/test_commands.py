@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from allotd.broker import free_port
+from allotd.cli.common.options import connection_options
 from allotd.cli.main import main
-from allotd.cli.options import connection_options
 from allotd.connection import Connection, partition_key
 from allotd.runtime.kafka import topics
 from tests.runtime.messages import host, quota, task, tasks
@@ -76,7 +76,7 @@ def test_an_unreachable_broker_is_one_line_that_names_it(words):
 @pytest.fixture
 def settle(monkeypatch):
     """The connection that a command gets from some flags and variables, or else what it says."""
-    monkeypatch.setattr("allotd.cli.log_setup.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda *_: None)
     found = []
 
     @click.command()
@@ -138,7 +138,7 @@ def test_keys_keep_one_subject_together():
 def test_a_logged_traceback_shows_no_variables_and_libraries_no_requests(form):
     script = f"""
 import logging, os, structlog
-from allotd.cli import log_setup
+from allotd.cli.common import log_setup
 log_setup.set_up("debug", "{form}")
 logging.getLogger("aiokafka.conn").debug("request %s", os.environ["SECRET"])
 def fail(password):

@@ -8,7 +8,7 @@ from asyncio import to_thread
 import pytest
 from aiokafka.errors import NotEnoughReplicasError
 
-from allotd.cli import delivery
+from allotd.cli.change import delivery
 from allotd.connection import CannotRunError
 from allotd.kafka import producer
 from tests.runtime.messages import encoded, finish, host, quota, task, tasks

@@ -1,38 +1,43 @@
 """The `allotd` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
 
 import importlib
-import keyword
+from typing import NamedTuple
 
 import click
 from click.shell_completion import CompletionItem
 
 from allotd import __version__
 
-# Each is the attribute `command` of the module of the same name.
+
+class Subcommand(NamedTuple):
+    module: str  # within `allotd.cli`; its attribute `command` is the command
+    summary: str
+
+
 COMMANDS = {
-    "agent": "Run this machine's tasks.",
-    "submit": "Submit a command, and with --wait print its output.",
-    "logs": "Print what a task or job has printed.",
-    "demo": "Watch a broker, a worker and a generated workload run.",
-    "broker": "Start a single-node Apache Kafka on loopback.",
-    "run": "Run a pool's worker, or a standby if it has one.",
-    "topics": "List, check or create what a pool needs in Kafka.",
-    "send": "Write a file's messages to their topics.",
-    "tail": "Follow a pool's events.",
-    "cancel": "Cancel tasks and jobs.",
-    "drain": "Empty some hosts, now or by a time.",
-    "simulate": "Run the engine over a workload file.",
-    "status": "Show hosts, groups and waiting work.",
-    "list": "List the tasks that wait or run.",
-    "explain": "Say why a task or job waits, or why it runs where it does.",
-    "usage": "Show how much each group has used.",
-    "plan": "Say what would happen to some messages, without sending them.",
-    "capacity": "Say how many hosts can be lost, or should be added.",
-    "export": "Write a pool's history as a workload file.",
-    "import": "Make a new pool go on from the end of an export.",
-    "replay": "Decide a history again, to verify it or to try other settings.",
-    "accept-loss": "Let a worker go on past input that is gone.",
-    "completion": "Print the script for Tab completion in a shell.",
+    "agent": Subcommand("serve.agent", "Run this machine's tasks."),
+    "submit": Subcommand("change.submit", "Submit a command, and with --wait print its output."),
+    "logs": Subcommand("ask.logs", "Print what a task or job has printed."),
+    "demo": Subcommand("demo", "Watch a broker, a worker and a generated workload run."),
+    "broker": Subcommand("serve.broker", "Start a single-node Apache Kafka on loopback."),
+    "run": Subcommand("serve.run", "Run a pool's worker, or a standby if it has one."),
+    "topics": Subcommand("serve.topics", "List, check or create what a pool needs in Kafka."),
+    "send": Subcommand("change.send", "Write a file's messages to their topics."),
+    "tail": Subcommand("ask.tail", "Follow a pool's events."),
+    "cancel": Subcommand("change.cancel", "Cancel tasks and jobs."),
+    "drain": Subcommand("change.drain", "Empty some hosts, now or by a time."),
+    "simulate": Subcommand("history.simulate", "Run the engine over a workload file."),
+    "status": Subcommand("ask.status", "Show hosts, groups and waiting work."),
+    "list": Subcommand("ask.list", "List the tasks that wait or run."),
+    "explain": Subcommand("ask.explain", "Say why a task or job waits, or why it runs where it does."),
+    "usage": Subcommand("ask.usage", "Show how much each group has used."),
+    "plan": Subcommand("ask.plan", "Say what would happen to some messages, without sending them."),
+    "capacity": Subcommand("ask.capacity", "Say how many hosts can be lost, or should be added."),
+    "export": Subcommand("history.export", "Write a pool's history as a workload file."),
+    "import": Subcommand("history.import_", "Make a new pool go on from the end of an export."),
+    "replay": Subcommand("history.replay", "Decide a history again, to verify it or to try other settings."),
+    "accept-loss": Subcommand("serve.accept_loss", "Let a worker go on past input that is gone."),
+    "completion": Subcommand("completion", "Print the script for Tab completion in a shell."),
 }
 
 
@@ -43,16 +48,16 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = cmd_name.replace("-", "_") + ("_" if keyword.iskeyword(cmd_name) else "")
-        command: click.Command = importlib.import_module(f"allotd.cli.{module}").command
+        command: click.Command = importlib.import_module(f"allotd.cli.{COMMANDS[cmd_name].module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, subcommand.summary) for name, subcommand in COMMANDS.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        commands = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        commands = [CompletionItem(name, help=COMMANDS[name].summary) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
 

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from allotd.broker import Broker, BrokerError, fetch_jars
 from allotd.broker.java import require_java
-from allotd.cli import log_setup
-from allotd.cli.options import run_async
+from allotd.cli.common import log_setup
+from allotd.cli.common.options import run_async
 
 NEXT_STEPS = """
 Run your own:  allotd broker

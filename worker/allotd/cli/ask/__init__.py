@@ -1,0 +1,1 @@
+"""The commands that ask about a pool and change nothing."""

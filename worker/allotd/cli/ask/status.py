@@ -1,0 +1,144 @@
+"""`allotd status`"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+from msgspec import structs
+
+from allotd.cli.common.printing import (
+    ahead,
+    amounts,
+    count,
+    left_out,
+    moment,
+    percent,
+    quantity,
+    show,
+    show_json,
+    some,
+    span,
+    table,
+)
+from allotd.cli.common.progress import Progress
+from allotd.cli.common.subject import Loaded, Subject, subject_options
+
+if TYPE_CHECKING:
+    from allotd.analysis.status import GroupStatus, HoldStatus, PoolStatus
+
+_GROUPS_SHOWN = 30
+_ROWS_SHOWN = 10
+_HOSTS_NAMED = 4
+
+
+@click.command("status")
+@click.option("--all", "every_group", is_flag=True, help=f"List every group, not only the busiest {_GROUPS_SHOWN}.")
+@subject_options
+def command(subject: Subject, as_json: bool, every_group: bool) -> None:
+    """Show the hosts, the groups against their quotas, waiting work by reason, and the leader with its lag."""
+    from allotd.analysis.asking import count_reasons_now
+    from allotd.analysis.status import status
+
+    with Progress() as progress:
+        loaded = subject.load(progress)
+        reasons = count_reasons_now(loaded.finder, progress)
+    report = status(loaded.finder.pool, None if as_json or every_group else _GROUPS_SHOWN, reasons, loaded.now)
+    if as_json:
+        show_json(structs.asdict(report) | {"now": loaded.now, "leader": loaded.leader, "lag": loaded.lag})
+        return
+    heading = [f"{subject.name} at {moment(loaded.now)}, after round {report.round:,}"]
+    if subject.connection:
+        heading += _leadership(loaded)
+    show([*heading, *(line for section in _sections(report, loaded.now) for line in ("", *section))])
+
+
+def _leadership(loaded: Loaded) -> Iterator[str]:
+    if not (leader := loaded.leader):
+        yield "  no worker has led it yet"
+    elif leader.state == "leading":
+        yield f"  leader: {leader.worker} (allotd {leader.version}), for {span(loaded.now - leader.since)}"
+    else:
+        what = "stopped" if leader.state == "stopped" else "was last heard"
+        yield f"  NO LEADER: {leader.worker} {what} {span(loaded.now - leader.heard)} ago"
+    if loaded.lag is not None:
+        yield "  lag, in unread messages: " + ", ".join(f"{topic} {lag:,}" for topic, lag in loaded.lag.items())
+
+
+def _sections(report: "PoolStatus", now: float) -> Iterator[list[str]]:
+    hosts = report.hosts
+    counts = [*hosts.states.items(), ("overcommitted", hosts.overcommitted), ("held", hosts.held)]
+    counts.append(("on probation", hosts.probation))
+    states = ", ".join(f"{number:,} {state}" for state, number in counts if number)
+    rows = [
+        (
+            name,
+            *(quantity(name, amount) for amount in (use.used, use.capacity)),
+            f"{use.used / use.capacity:.0%}" if use.capacity else "",
+            quantity(name, use.free),
+        )
+        for name, use in report.resources.items()
+    ]
+    titles = ("resource", "used", "capacity", "", "free for new work") if rows else ()
+    yield [count(hosts.total, "host") + (f": {states}" if states else ""), *table(titles, rows, "<>>>>")]
+    if notes := _host_notes(report, now):
+        yield [*table((), notes[:_ROWS_SHOWN], "<<"), *left_out(notes, _ROWS_SHOWN)]
+
+    waiting = table(("reason", "tasks") if report.reasons else (), report.reasons.items(), "<>")
+    yield [f"{count(report.running, 'task')} running, {report.waiting:,} waiting", *waiting]
+
+    if report.groups:
+        header = ("group", "running", "waiting", "share", "remembered", "resource", "used", "guaranteed", "max", "")
+        lines = list(table(header, (row for group in report.groups for row in _rows(group)), "<>>>><>>><"))
+        hidden = report.group_count - len(report.groups)
+        yield [count(report.group_count, "group"), *lines, *([f"  and {hidden:,} more; see --all"] if hidden else [])]
+    if idle := [
+        f"{group} {percent(share)}" for group, share in sorted(report.remembered.items(), key=lambda pair: -pair[1])
+    ]:
+        yield [f"remembered shares of groups that have no work now: {some(idle)}"]
+    if kept := [
+        (group, amounts(room.amounts), some(room.hosts, _HOSTS_NAMED, room.host_count))
+        for group, room in report.kept.items()
+        if room.hosts
+    ]:
+        yield [
+            "room kept for unused guarantees",
+            *table(("group", "amount", "on"), kept[:_ROWS_SHOWN], "<<<"),
+            *left_out(kept, _ROWS_SHOWN),
+        ]
+    if holds := [_hold_row(hold, now) for hold in report.holds]:
+        lines = list(table(("for", "group", "held", "starts by"), holds[:_ROWS_SHOWN], "<<<<"))
+        yield [count(len(holds), "hold"), *lines, *left_out(holds, _ROWS_SHOWN)]
+
+
+def _host_notes(report: "PoolStatus", now: float) -> list[tuple[str, str]]:
+    notes = [(host, f"goes down at {ahead(time, now)}") for host, time in report.down_at.items()]
+    for host, ends in report.probation.items():
+        notes.append(
+            (host, f"is on probation until {ahead(ends, now)}" if ends else "will be on probation once it is back")
+        )
+    return notes
+
+
+def _hold_row(hold: "HoldStatus", now: float) -> tuple[str, ...]:
+    from allotd.analysis.timeline import held_quota
+
+    held = filter(None, (some(hold.hosts, _HOSTS_NAMED, hold.host_count), *map(held_quota, hold.quotas)))
+    return hold.id, hold.group, ", ".join(held), "not known" if hold.starts_by is None else ahead(hold.starts_by, now)
+
+
+def _rows(group: "GroupStatus") -> Iterator[tuple[object, ...]]:
+    """One for each resource that its quota names; or, without any, for each that it uses."""
+    lead: tuple[object, ...] = group.group, group.running, group.waiting
+    lead += percent(group.share), percent(group.remembered_share)
+    if not (group.max or group.guaranteed):
+        used = {name: amount for name, amount in group.used.items() if name != "tasks"}
+        note = "" if group.covered else "no quota covers it"
+        for name, amount in used.items() or [("", None)]:
+            yield *lead, name, "" if amount is None else quantity(name, amount), "", "", note
+            lead, note = ("",) * len(lead), ""
+    for name in {**group.max, **group.guaranteed}:
+        amount, most = group.used.get(name, 0), group.max.get(name)
+        limits = (quantity(name, limit[name]) if name in limit else "" for limit in (group.guaranteed, group.max))
+        note = "" if most is None or amount < most else "full" if amount == most else "over"
+        yield *lead, name, quantity(name, amount), *limits, note
+        lead = ("",) * len(lead)

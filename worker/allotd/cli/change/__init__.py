@@ -1,0 +1,1 @@
+"""The commands that send a pool messages."""

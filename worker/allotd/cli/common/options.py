@@ -1,0 +1,203 @@
+"""What the commands that reach a broker share: their settings, and how they end when they cannot run.
+
+A setting comes from its flag, else from its ALLOTD_* variable, else from a TOML file: the one that --config names, or
+the user's own.
+"""
+
+import asyncio
+import dataclasses
+import functools
+import os
+import tomllib
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from allotd.cli.common import log_setup
+from allotd.cli.common.files import CouldNotRun
+from allotd.connection import CannotRunError, Connection, SaslMechanism
+from allotd.runtime.log import LogError
+
+Result = TypeVar("Result")
+Callback = Callable[..., Any]
+
+# These have no flag, because every user of a machine can read a process's arguments.
+_SECRETS = ("sasl_password", "tls_key_password")
+# One file may serve `run`, `agent` and the other commands alike.
+_OF_RUN = ("http", "history", "takeover", "page", "page_password", "page_password_file")
+_OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "engine", "output_limit", "keep")
+_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT}
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+class _GroupPath(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
+    name = "group"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        # An unset shell variable must not come to mean every group, or none.
+        if not all(levels := value.removesuffix("/").split("/")) or "*" in levels:
+            self.fail(f"{value!r} is not a group, such as ml or ml/vision", param, ctx)
+        return "/".join(levels)
+
+
+GROUP = _GroupPath()
+
+
+def run_async(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run a command's coroutine. What stops it for a reason that the user can act on becomes `CouldNotRun`."""
+    try:
+        return asyncio.run(work)
+    except (CannotRunError, LogError) as error:
+        raise CouldNotRun(str(error)) from None
+
+
+def setting(flag: str, **arguments: Any) -> Callable[[Callback], Callback]:
+    """An option that a variable or the settings file may give instead."""
+    name = flag.partition("/")[0].removeprefix("--").replace("-", "_")
+    _known_settings.add(name)
+    return click.option(flag, envvar=f"ALLOTD_{name.upper()}", show_envvar=True, **arguments)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CouldNotRun(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CouldNotRun(f"{path} is not UTF-8 text") from None
+
+
+def secret(name: str, file: Path | None) -> str | None:
+    """A password: from `file`, which the setting NAME_file gave; else from its variable; else from the settings."""
+    context, variable = click.get_current_context(), os.environ.get(f"ALLOTD_{name.upper()}")
+    file_is_only_a_default = context.get_parameter_source(f"{name}_file") is click.ParameterSource.DEFAULT_MAP
+    if file and not (file_is_only_a_default and variable):
+        return _read_text(file).rstrip("\n")
+    return variable or (context.default_map or {}).get(name)
+
+
+def own_settings_file() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "allotd", "config.toml")
+
+
+def _where_kafka_is() -> str:
+    return f"say where Kafka is, with --brokers HOST:PORT, with ALLOTD_BROKERS, or in {own_settings_file()}"
+
+
+def file_or_pool(file: str | None, connection: Connection | None) -> Connection | str:
+    """--file wins over an address from a variable or from the settings, but not over one that was typed."""
+    if file is None:
+        if connection is None:
+            raise CouldNotRun(f"{_where_kafka_is()}; or name a file, with --file")
+        return connection
+    if click.get_current_context().get_parameter_source("brokers") is click.ParameterSource.COMMANDLINE:
+        raise CouldNotRun("give --brokers or --file, not both")
+    return file
+
+
+def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if context.resilient_parsing:
+        return
+    if path is not None:
+        context.default_map = _for_command(context, _read_settings(path))
+    elif os.path.isfile(own := own_settings_file()):
+        settings, brokers = _read_settings(own), context.params.get("brokers") or os.environ.get("ALLOTD_BROKERS")
+        # Its login and its pool belong to its brokers, and must not follow a command that goes elsewhere.
+        if not brokers or settings.get("brokers", brokers) == brokers:
+            context.default_map = _for_command(context, settings)
+
+
+def _for_command(context: click.Context, settings: dict[str, Any]) -> dict[str, Any]:
+    """The agent's `host` and `state` must not become the filters of `list`."""
+    plain_options = {option.name for option in context.command.params if not option.envvar}
+    return {name: value for name, value in settings.items() if name not in plain_options}
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(_read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise CouldNotRun(f"{path} is not TOML: {error}") from None
+    settings = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in _known_settings:
+            raise CouldNotRun(f"{path}: unknown setting {key!r}; there are {', '.join(sorted(_known_settings))}")
+        if name == "brokers" and isinstance(value, list):
+            value = ",".join(map(str, value))
+        if not isinstance(value, str | int | float):
+            raise CouldNotRun(f"{path}: {key} must be one value")
+        if name.endswith(("_ca", "_cert", "_key", "_file")):
+            value = path.parent / str(value)
+        settings[name] = str(value)
+    return settings
+
+
+_CONFIG = click.option(
+    "--config",
+    type=_FILE,
+    envvar="ALLOTD_CONFIG",
+    show_envvar=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_load_settings,
+    help="A TOML file of settings, in place of ~/.config/allotd/config.toml.",
+)
+_OPTIONS = [
+    _CONFIG,
+    # Eager, so that if it is typed, it is known before any file is read.
+    setting("--brokers", metavar="HOST:PORT,...", is_eager=True, help="Kafka's address."),
+    setting("--pool", default="default", show_default=True, metavar="NAME", help="The pool."),
+    setting("--tls/--no-tls", default=False, help="Use TLS. Any of the TLS files implies it."),
+    setting("--tls-ca", type=_FILE, help="The authority to trust, if not the system's."),
+    setting("--tls-cert", type=_FILE, help="A client certificate, for mutual TLS."),
+    setting("--tls-key", type=_FILE, help="Its key. If encrypted, set ALLOTD_TLS_KEY_PASSWORD."),
+    setting(
+        "--sasl-mechanism",
+        type=click.Choice(get_args(SaslMechanism), case_sensitive=False),
+        help="SCRAM-SHA-512 unless given.",
+    ),
+    setting("--sasl-username", metavar="NAME", help="Log in with SASL."),
+    setting("--sasl-password-file", type=_FILE, help="Holds the password. Or set ALLOTD_SASL_PASSWORD."),
+    setting("--sasl-oauth-token-url", metavar="URL", help="Log in with OAuth: name and password are the client's."),
+    setting("--sasl-oauth-scope", metavar="SCOPE", help="The scope to ask the token for."),
+    setting("--sasl-oauth-extensions", metavar="NAME=VALUE,...", help="SASL extensions, if the broker wants any."),
+    setting("--log-level", type=click.Choice(log_setup.LEVELS, case_sensitive=False), default="info"),
+    setting("--log-format", type=click.Choice(log_setup.FORMATS), default="auto", help="auto: text on a terminal."),
+]
+
+
+def _take_connection(given: dict[str, Any]) -> Connection | None:
+    """Remove the connection's settings from a command's arguments."""
+    fields = {field.name: given.pop(field.name) for field in dataclasses.fields(Connection) if field.name in given}
+    password_file = given.pop("sasl_password_file")
+    if not fields["brokers"]:
+        return None
+    fields["sasl_password"] = secret("sasl_password", password_file)
+    fields["tls_key_password"] = secret("tls_key_password", None)
+    try:
+        return Connection(**fields)
+    except CannotRunError as error:
+        raise CouldNotRun(str(error)) from None
+
+
+def connection_options(*, required: bool = True) -> Callable[[Callback], Callback]:
+    """Give a command the broker, security and log settings. It gets `connection`: None only if not `required`."""
+
+    def decorate(callback: Callback) -> Callback:
+        @functools.wraps(callback)
+        def with_connection(**given: Any) -> Any:
+            log_setup.set_up(given.pop("log_level"), given.pop("log_format"))
+            connection = _take_connection(given)
+            if connection is None and required:
+                raise CouldNotRun(_where_kafka_is())
+            return callback(connection=connection, **given)
+
+        decorated: Callback = with_connection
+        for option in reversed(_OPTIONS):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate

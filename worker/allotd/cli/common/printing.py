@@ -1,0 +1,130 @@
+"""Answers for a person. All goes through `show`, which keeps users' ids and labels from acting on a terminal."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from datetime import UTC, datetime
+
+import click
+import msgspec
+from rich.cells import cell_len
+
+from allotd.cli.common.files import Output
+from allotd.messages.checks import printable
+from allotd.messages.events import HostTally, Number, QuotaLimit
+from allotd.messages.quantities import IN_BYTES, resource_of
+
+_FIRST_DATE = 10**9  # below this, a time is a workload's own
+_LAST_DATE = 10**11
+_MOST_CAUSES = 10
+
+
+def show(lines: Iterable[str]) -> None:
+    with Output() as output:
+        for line in lines:
+            output.write(_safe(line.rstrip(" ")).encode() + b"\n")
+
+
+def _safe(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+def say(text: str) -> None:
+    """On standard error."""
+    click.echo(printable(text), err=True)
+
+
+def warn(text: str) -> None:
+    say(f"note: {text}")
+
+
+def show_json(report: object) -> None:
+    with Output() as output:
+        output.write(msgspec.json.encode(report) + b"\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> Iterator[str]:
+    """`align` has a < or a > for each column. An empty header is left out."""
+    columns = zip(*filter(None, (header, *rows)), strict=True)
+    for row in zip(*map(_padded, columns, align), strict=True):
+        yield "  " + "   ".join(row)
+
+
+def _padded(column: Sequence[object], side: str) -> list[str]:
+    texts = {cell: f"{cell:,}" if isinstance(cell, int) else _safe(str(cell)) for cell in set(column)}
+    widths = {cell: len(text) if text.isascii() else cell_len(text) for cell, text in texts.items()}
+    widest = max(widths.values())
+    for cell, text in texts.items():
+        gap = " " * (widest - widths[cell])
+        texts[cell] = text + gap if side == "<" else gap + text
+    return [texts[cell] for cell in column]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
+    """`total` is for names that are only the first of so many."""
+    unnamed = max(total, len(names)) - most
+    return ", ".join(names[:most]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def left_out(listed: Sized, shown: int, what: str = "more") -> Iterator[str]:
+    """The line that ends a table which was cut short, if it was."""
+    if len(listed) > shown:
+        yield f"  and {len(listed) - shown:,} {what}; --json has them"
+
+
+def ordinal(number: int) -> str:
+    suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{suffix}"
+
+
+def decimal(value: Number, places: int = 3) -> str:
+    return f"{value:,.{places}f}".rstrip("0").rstrip(".")
+
+
+def quantity(resource: str, value: Number) -> str:
+    if resource_of(resource) not in IN_BYTES or not value:
+        return decimal(value)
+    power = min(max(int(abs(value)).bit_length() - 1, 0) // 10, 5)
+    return f"{decimal(value / 1024**power, 2)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+def amounts(resources: Mapping[str, Number]) -> str:
+    return ", ".join(f"{quantity(name, value)} {name}" for name, value in resources.items()) or "nothing"
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length):,} {unit}"
+    return f"{decimal(max(seconds, 0), 1)} s"
+
+
+def moment(time: float) -> str:
+    """A date in the local zone, in a form that --at takes; or seconds, on a workload's own clock."""
+    if not _FIRST_DATE <= time < _LAST_DATE:
+        return f"{decimal(time, 6)} s"
+    return datetime.fromtimestamp(time, UTC).astimezone().isoformat(timespec="milliseconds")
+
+
+def ahead(time: float, now: float) -> str:
+    return f"{moment(time)} (in {span(time - now)})"
+
+
+def causes_table(tally: HostTally) -> Iterator[str]:
+    rows = [(cause, hosts, tally.only.get(cause, 0)) for cause, hosts in tally.blocked.items()]
+    yield from table(("cause", "hosts", "as the only cause"), rows[:_MOST_CAUSES], "<>>")
+    yield from left_out(rows, _MOST_CAUSES, "more causes")
+
+
+def limits_table(limits: Iterable[QuotaLimit]) -> Iterator[str]:
+    rows = (
+        (limit.group, limit.resource, *(quantity(limit.resource, n) for n in (limit.asked, limit.used, limit.limit)))
+        for limit in limits
+    )
+    return table(("group", "resource", "asked", "used", "limit"), rows, "<<>>>")

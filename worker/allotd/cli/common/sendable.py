@@ -1,0 +1,19 @@
+"""Which lines of a file a live pool can be sent, for `send` and `plan`."""
+
+from allotd.analysis.workload import FILE_ONLY, FileLine
+from allotd.messages.commands import Rejection
+from allotd.messages.decode import Decoder
+
+_MESSAGE_BYTES = 1_048_000  # with its key and its batch's header, what a broker takes by default
+
+
+def fault_of(line: FileLine, decoder: Decoder) -> str | None:
+    """Why this line cannot be sent, if it cannot."""
+    if line.duration is not None:
+        return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
+    if line.type in FILE_ONLY:
+        return f"a line of type {line.type} is only for simulation"
+    if len(line.value) > _MESSAGE_BYTES:
+        return f"TOO_LARGE: the message has {len(line.value):,} bytes, and a broker takes {_MESSAGE_BYTES:,}"
+    verdict = line.verdict or decoder.decode(line.value, None)
+    return f"{verdict.reason}: {verdict.message}" if isinstance(verdict, Rejection) else None

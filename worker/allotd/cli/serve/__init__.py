@@ -1,0 +1,1 @@
+"""The commands that run a pool's processes and look after its topics."""

@@ -1,0 +1,188 @@
+"""`allotd agent`: run this machine's tasks."""
+
+import asyncio
+import json
+import operator
+import os
+import pwd
+import re
+import shutil
+import signal
+import socket
+from pathlib import Path
+from typing import Any
+
+import click
+import structlog
+from aiokafka.errors import TopicAuthorizationFailedError
+
+from allotd.agent import cgroups, containers, machine, processes
+from allotd.agent.agent import Agent
+from allotd.agent.attempt import StateDirectory
+from allotd.agent.launching import Launcher, inherited_environment
+from allotd.cli.common.durations import Duration
+from allotd.cli.common.files import CouldNotRun
+from allotd.cli.common.options import connection_options, run_async, setting
+from allotd.cli.common.pairs import as_pairs
+from allotd.client import HostSet, RejectedError
+from allotd.client.writer import MessageWriter
+from allotd.connection import CannotRunError, Connection
+from allotd.executor import DEFAULT_LEASE_SECONDS, DismissedError, Executor
+from allotd.messages import checks, quantities
+
+logger = structlog.get_logger()
+
+_DISMISSED = 3  # a status of its own, so that a service manager can leave the agent stopped
+
+
+def _as_resources(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    try:
+        resources = None if text is None else json.loads(text)
+    except ValueError:
+        resources = text
+    if not isinstance(resources, dict | None):
+        raise click.BadParameter('it must be a JSON object, such as \'{"cpu": 8, "memory": "32Gi"}\'')
+    return resources
+
+
+def _as_ports(_: click.Context, __: click.Parameter, text: str) -> list[tuple[int, int]]:
+    ranges = [re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part) for part in text.replace(",", " ").split()]
+    if not all(ranges):
+        raise click.BadParameter(f"{text!r} is not ranges of ports, such as 21000-21999,8080")
+    return [(int(found[1]), int(found[2] or found[1])) for found in ranges if found]
+
+
+def _as_user(_: click.Context, __: click.Parameter, name: str | None) -> pwd.struct_passwd | None:
+    try:
+        account = pwd.getpwnam(name) if name else None
+    except KeyError:
+        raise click.BadParameter(f"this machine has no user {name!r}") from None
+    if account and os.geteuid() != 0:
+        raise click.BadParameter("only an agent that runs as root can run tasks as another user")
+    return account
+
+
+def _as_bytes(_: click.Context, __: click.Parameter, text: str) -> int:
+    try:
+        size, over = quantities.exact("it", text)
+    except checks.RefusedError as error:
+        raise click.BadParameter(str(error)) from None
+    return size // over
+
+
+def _default_state() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "allotd"
+
+
+@click.command("agent")
+@connection_options()
+@setting("--host", default=socket.gethostname, metavar="ID", help="This host's id. By default its name.")
+@setting("--resources", metavar="JSON", callback=_as_resources, help="What it offers, if not all that it finds.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    envvar="ALLOTD_LABELS",
+    show_envvar=True,
+    metavar="NAME=VALUE",
+    callback=as_pairs,
+    help="A label, besides those that it finds. May be repeated.",
+)
+@setting("--ports", default="21000-21999", show_default=True, callback=_as_ports, help="The ports that it offers.")
+@setting("--address", help="Where other hosts reach this one. By default the address that it reaches Kafka from.")
+@setting("--state", type=click.Path(file_okay=False, path_type=Path), default=_default_state, help="Its directory.")
+@setting("--lease", type=Duration(), default=DEFAULT_LEASE_SECONDS, help="Silence after which its tasks go elsewhere.")
+@setting("--user", metavar="NAME", callback=_as_user, help="Run tasks as this user. The agent must be root.")
+@setting("--engine", type=click.Choice([*containers.ENGINES, "none"]), help="By default, the first that it finds.")
+@setting("--output-limit", default="10Mi", show_default=True, callback=_as_bytes, help="Bytes kept of an attempt.")
+@setting("--keep", type=Duration(), default="1d", show_default=True, help="How long an ended attempt's files stay.")
+def command(connection: Connection, **options: Any) -> None:
+    """Register this machine as a host, and run the tasks that it is given.
+
+    Whoever can submit tasks to the pool can run any command here. Tasks outlive the agent: started again with the
+    same --state, it goes on with them.
+
+    The exit status is 3 if the host was removed from the pool, or another agent took it over.
+    """
+    try:
+        run_async(_serve(connection, options))
+    except RejectedError as error:
+        raise CouldNotRun(f"the pool refuses this host: {error}") from None
+    except TopicAuthorizationFailedError as error:
+        raise CouldNotRun(f"not allowed to use {error.args[0]}: give this login an executor's ACLs") from None
+    except DismissedError as error:
+        logger.error(str(error))
+        raise click.exceptions.Exit(_DISMISSED) from None
+
+
+async def _serve(connection: Connection, options: dict[str, Any]) -> None:
+    host, launcher = _describe_host(options), _launcher(connection, options)
+    processes.hide_secrets([name for name in os.environ if name not in launcher.environment])
+    state = StateDirectory(options["state"], host.id)
+    with state.locked():
+        name, recovered = await state.recover()
+        async with MessageWriter(connection) as output:
+            output.record(host)  # refuses an unsound description
+            address = options["address"] or machine.address(connection)
+            async with Executor(connection, host, address=address, name=name) as executor:
+                agent = Agent(executor, output, launcher, state, _capacity(host))
+                running = asyncio.create_task(agent.run(recovered, options["keep"]))
+                announcing = asyncio.create_task(_announce(executor, output, host, address))
+
+                def stop() -> None:
+                    agent.leave()
+                    running.cancel()
+
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, stop)
+                await asyncio.wait([running])
+                announcing.cancel()
+                if not running.cancelled():
+                    running.result()
+    logger.info("left the pool; tasks that have started run on")
+
+
+async def _announce(executor: Executor, output: MessageWriter, host: HostSet, address: str) -> None:
+    await executor.registered.wait()
+    if not await output.partitions("output"):
+        logger.warning("output stays on this machine: the pool has no output topic, or this user may not write to it")
+    logger.info("ready", host=host.id, resources=host.resources, labels=host.labels, address=address)
+
+
+def _describe_host(options: dict[str, Any]) -> HostSet:
+    resources = options["resources"]
+    try:
+        gpus = machine.find_gpus()
+    except CannotRunError:
+        if resources is None:
+            raise
+        gpus = []
+    return HostSet(
+        options["host"],
+        machine.resources(gpus) if resources is None else resources,
+        labels={**machine.labels(gpus), **options["labels"]},
+        ports=options["ports"],
+        lease=options["lease"],
+    )
+
+
+def _capacity(host: HostSet) -> dict[str, float]:
+    """In the units that events use."""
+    given = {name: quantity for name, quantity in host.resources.items() if quantity is not None}
+    return {name: operator.truediv(*quantities.exact(name, quantity)) for name, quantity in given.items()}
+
+
+def _launcher(connection: Connection, options: dict[str, Any]) -> Launcher:
+    wanted = options["engine"]
+    engine = next(filter(None, (shutil.which(name) for name in containers.ENGINES if wanted in (None, name))), None)
+    if engine is None and wanted in containers.ENGINES:
+        raise CannotRunError(f"{wanted} is not on PATH")
+    if engine is None:
+        logger.info("tasks with an image will fail here: there is no container engine")
+    parents = cgroups.find_parents()
+    if unheld := [name for name in cgroups.CONTROLLERS if name not in parents]:
+        logger.warning(f"tasks are not held to their {' and '.join(unheld)}: this process cannot make control groups")
+    if os.geteuid() == 0 and not options["user"]:
+        logger.warning("tasks will run as root: give --user to run them as someone else")
+    environment = inherited_environment(connection)
+    return Launcher(environment, options["output_limit"], options["user"], engine, parents, machine.visible_devices())
