@@ -22,6 +22,7 @@ from allotd.client.background import BackgroundWork
 from allotd.client.host_events import HostEvents
 from allotd.client.identity import executor_name
 from allotd.client.writer import MessageWriter, Position
+from allotd.kafka.patience import MissingTopicError
 from allotd.messages import wire
 from allotd.messages.codes import EvictReason, ReleaseReason
 from allotd.messages.events import AnyEvent, HostTasks, MessageRejected, TaskAssigned, TaskEvicted, TaskReleased
@@ -86,7 +87,7 @@ class Executor:
             self._heartbeats.cancel()
             self.leave()
             if self._leaving:
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(TimeoutError, MissingTopicError):  # a deleted pool need not be told
                     await asyncio.wait_for(asyncio.wrap_future(self._leaving), _LEAVE_SECONDS)
 
     async def finish(self, id: str, attempt: int, result: Any = None, *, failed: bool = False) -> None:
