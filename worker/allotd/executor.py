@@ -22,6 +22,7 @@ from allotd.client.background import BackgroundWork
 from allotd.client.host_events import HostEvents
 from allotd.client.identity import executor_name
 from allotd.client.writer import MessageWriter, Position
+from allotd.kafka.patience import MissingTopicError
 from allotd.messages import wire
 from allotd.messages.codes import EvictReason, ReleaseReason
 from allotd.messages.events import AnyEvent, HostTasks, MessageRejected, TaskAssigned, TaskEvicted, TaskReleased
@@ -86,7 +87,7 @@ class Executor:
             self._heartbeats.cancel()
             self.leave()
             if self._leaving:
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(TimeoutError, MissingTopicError):  # a deleted pool need not be told
                     await asyncio.wait_for(asyncio.wrap_future(self._leaving), _LEAVE_SECONDS)
 
     async def finish(self, id: str, attempt: int, result: Any = None, *, failed: bool = False) -> None:
@@ -124,7 +125,7 @@ class Executor:
         try:
             while True:
                 with contextlib.suppress(EventsGoneError):  # asking again makes up for whatever was missed
-                    async with HostEvents(self._connection, self._host.id, self._count_partitions) as source:
+                    async with HostEvents(self._connection, self._host.id) as source:
                         answer = await self._ask_what_runs(source, patience)
                         if answer is None:
                             _log.warning("no answer from the pool's worker in %d s; asking again", patience)
@@ -214,9 +215,6 @@ class Executor:
         if self._heartbeats.done():
             self._heartbeats.result()
         return await source.poll()
-
-    async def _count_partitions(self) -> int:
-        return await self._background.run(self._writer.partitions("orders"))
 
     def _send(self, *messages: wire.Message) -> Future[list[Position]]:
         return self._background.start(self._writer.write(*map(self._writer.record, messages)))
