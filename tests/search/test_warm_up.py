@@ -18,6 +18,7 @@ kernels += [streak.place_in_turn, rows.charge_seat, rows.has_in_all]
 kernels += [kept.take_stock, kept.grade, kept.take, running.write_rows, running.sweep, reserved.count_room]
 kernels += [reserved.add_kept, reserved.add_held, reserved.find_left, reserved.mark_short]
 kernels += [rule_tables.load, members.add_holders, members.remove_holders, members.repack, members.count_members]
+kernels += [members.spread_counts]
 print([kernel.__name__ for kernel in kernels if not kernel.signatures])
 """
 

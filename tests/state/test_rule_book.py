@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numba
@@ -131,6 +130,7 @@ def test_the_books_and_their_tables_equal_a_recount(seed):
         for key, members in books.book.members.items():
             domains = len(books.pool.hosts.label(key.level).values)
             assert dict(members.placed) == dict(members.placed.items()) == placed[key]
+            assert {code for code in range(domains) if code in members.placed} == set(placed[key])
             assert members.by_domain(domains).tolist() == [placed[key][code] for code in range(domains)]
         slots = range(books.pool.hosts.slots)
         filters = [Filter([books.random.random() < share for _ in slots]) for share in (0.1, 0.9)]
@@ -166,7 +166,8 @@ def test_emptied_books_count_apart_from_the_real_ones():
     running, waiting = books.enrol([books.task([Rule("diversity", "web")]) for _ in range(2)])
     books.move(running, 0)
     empty = books.book.emptied(books.pool.hosts, [waiting])
-    empty.count(SimpleNamespace(rule_set=waiting.rule_set, slot=1, shape=waiting.shape), 1)
+    waiting.slot = 1
+    empty.count(waiting, 1)
     [key] = rules_of(waiting)
     code_of = books.pool.hosts.labels["host"].code_of
     assert (empty.members[key].live, dict(empty.members[key].placed)) == (2, {code_of["h1"]: 1})

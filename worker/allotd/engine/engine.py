@@ -167,6 +167,9 @@ def warm_up() -> None:
     engine = Engine(Pool())
     for time, commands in enumerate(rehearsal()):
         engine.run_round([Batch("", None, [0] * len(commands), commands)], 2.0 * time)
+        # Only harder cases than the rehearsal's would read a rule's members by domain.
+        for key, members in engine.pool.rules.members.items():
+            members.by_domain(len(engine.pool.hosts.label(key.level).values))
     # No round needs this one, but the page's explanations do.
     room, task = engine.pool.room, next(iter(engine.pool.tasks.values()))
     scorer, bias = engine.finder.scorer(task), engine.finder.filter(task).bias

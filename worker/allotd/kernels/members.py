@@ -125,6 +125,13 @@ def repack(rules: Ints, chosen: Ints, old: SmallInts, new: SmallInts) -> int:
 
 
 @lean_kernel
+def spread_counts(rules: Ints, tallies: SmallInts, rule: int, by_domain: Ints) -> None:
+    """Write the count of each of a rule's tallies at the code of its domain."""
+    for tally in range(rules[rule, START], rules[rule, START] + rules[rule, USED]):
+        by_domain[tallies[tally, DOMAIN]] = tallies[tally, COUNT]
+
+
+@lean_kernel
 def _region_size(members: int) -> int:
     """A power of two, so that the low bits of a domain's code pick its bucket."""
     size = 1

@@ -1,7 +1,7 @@
 """Owns the arrays of kernels/members.py: gives out their rows, grows them, and lets Python read one rule's members."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -122,51 +122,52 @@ class Members(Struct, gc=False):
 
     @property
     def placed(self) -> "Placed":
-        return Placed(self)
+        return Placed(self.arrays, self.row)
 
     def cap(self, rule: Rule) -> int:
         return cap_of(self.arrays.rules.item(self.row, kernel.KIND_KEEPS_MINORITY), rule.max, self.live)
 
     def by_domain(self, domains: int) -> Ints:
-        """How many run in each domain, by its code."""
+        """How many run in each domain, by its code. `domains` is how many codes the rule's label has."""
         counts = np.zeros(domains, np.int64)
-        tallies = self.tallies()
-        if len(tallies):
-            counts.put(tallies[:, DOMAIN], tallies[:, COUNT])
+        kernel.spread_counts(self.arrays.rules, self.arrays.tallies, self.row, counts)
         return counts
 
-    def tallies(self) -> SmallInts:
-        rules = self.arrays.rules
-        start = rules.item(self.row, START)
-        return self.arrays.tallies[start : start + rules.item(self.row, USED)]
 
+class Placed(Struct, gc=False):
+    """Reads like a dict of how many of a rule's members run in each domain that has any, by its code.
 
-class Placed(Mapping[int, int]):
-    """How many of a rule's members run in each domain that has any, by its code, and in no order."""
+    It is in no order.
+    """
 
-    __slots__ = ("_members",)
-
-    def __init__(self, members: Members) -> None:
-        self._members = members
+    arrays: MemberArrays
+    row: int
 
     def __len__(self) -> int:
-        return self._members.arrays.rules.item(self._members.row, USED)
+        return self.arrays.rules.item(self.row, USED)
+
+    def __contains__(self, domain: int) -> bool:
+        return bool(kernel.find_tally(self.arrays.rules, self.arrays.tallies, self.row, domain) != NO_TALLY)
 
     def __getitem__(self, domain: int) -> int:
-        arrays = self._members.arrays
-        tally = kernel.find_tally(arrays.rules, arrays.tallies, self._members.row, domain)
+        tally = kernel.find_tally(self.arrays.rules, self.arrays.tallies, self.row, domain)
         if tally == NO_TALLY:
             raise KeyError(domain)
-        return arrays.tallies.item(tally, COUNT)
+        return self.arrays.tallies.item(tally, COUNT)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._members.tallies()[:, DOMAIN].tolist())
+        return iter(self.keys())
 
-    # The inherited forms of these two would look up each domain in turn.
+    def keys(self) -> list[int]:
+        return self._column(DOMAIN)
 
-    def values(self) -> list[int]:  # type: ignore[override]
-        counts: list[int] = self._members.tallies()[:, COUNT].tolist()
-        return counts
+    def values(self) -> list[int]:
+        return self._column(COUNT)
 
-    def items(self) -> list[tuple[int, int]]:  # type: ignore[override]
-        return list(zip(self, self.values(), strict=True))
+    def items(self) -> list[tuple[int, int]]:
+        return list(zip(self.keys(), self.values(), strict=True))
+
+    def _column(self, column: int) -> list[int]:
+        start = self.arrays.rules.item(self.row, START)
+        listed: list[int] = self.arrays.tallies[start : start + len(self), column].tolist()
+        return listed

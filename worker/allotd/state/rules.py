@@ -78,8 +78,8 @@ def rules_of(task: Task) -> dict[RuleKey, Rule]:
     shape = task.shape
     top_group = task.group.lineage[-1].path
     owner = (task.job or task).id
-    keyed: dict[RuleKey, Rule]
-    last_top_group, last_owner, keyed = shape.keyed_rules
+    last_top_group, last_owner, _ = shape.keyed_rules
+    keyed: dict[RuleKey, Rule] = shape.keyed_rules[2]
     if top_group == last_top_group and last_owner in (None, owner):
         return keyed
     keyed = {key_in(rule, top_group, owner): rule for rule in shape.rules}

@@ -1,6 +1,7 @@
 """What a task's rules, and other tasks' exclusivity, make of each host as things stand."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from itertools import count
 from weakref import WeakKeyDictionary
 
@@ -23,6 +24,7 @@ from allotd.state.rules import RuleKey, is_preference, rule_key, rules_of, trait
 from allotd.state.work import Task
 
 _SCRATCH_BYTES = 64 << 20
+_KEPT_VIEWS = 256
 
 
 class RuleTables:
@@ -40,10 +42,15 @@ class RuleTables:
         largest_table = rule_tables.table_size(limits.RULES, slots, slots + 1)
         return np.empty(max(_SCRATCH_BYTES // 8, largest_table), np.int64)
 
+    @depends_on(LAYOUT)
+    def _table_at(self) -> Callable[[int, int, int, int], RuleTable]:
+        """Making a table's views in Python takes longer than loading it, so the latest are kept."""
+        return lru_cache(_KEPT_VIEWS)(partial(rule_tables.table_at, self._space))
+
     @depends_on(HOSTS, LAYOUT)
     def scratch(self) -> RuleScratch:
         """Where the kernel `load_rules` keeps its tables."""
-        return RuleScratch(self._space, np.zeros(rule_tables.INDEX_LENGTH, np.int64))
+        return RuleScratch(self._space, np.zeros(rule_tables.DIRECTORY_LENGTH, np.int64))
 
     def filter_number(self, filter: Filter) -> int:
         """What stands for a filter in the kernel `load_rules`. No other filter ever gets the same number."""
@@ -57,10 +64,9 @@ class RuleTables:
         """The table of these rules, in this order."""
         book = self.pool.rules
         rows = self.pool.room.rows
-        scratch = self.scratch
-        number = self.filter_number(filter)
-        start = bound(rule_tables.load, book.table, scratch, book.chosen(rules), rows, filter.bias, number, miss_cost)()
-        return rule_tables.table_at(scratch.space, start, len(rows))
+        arguments = self.scratch, book.chosen(rules), rows, filter.bias, self.filter_number(filter), miss_cost
+        start, width = bound(rule_tables.load, book.table, *arguments)()
+        return self._table_at(start, len(rules), len(rows), width)
 
     def judge(self, task: Task, filter: Filter) -> tuple[list[Block], Ints | int]:
         """The hosts that each of its hard rules blocks, and what its rules add to the bias of the others."""

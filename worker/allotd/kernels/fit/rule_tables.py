@@ -37,22 +37,22 @@ from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.members import MemberTable
 from allotd.kernels.rows import TASKS, Ints
 
-# `index` opens with how many tables there are and how much of `space` they take. The rest is a hash table of where
-# each table's arrays start.
+# `directory` opens with how many tables there are and how much of `space` they take. The rest is a hash table of
+# where each table's arrays start.
 _TABLES, _TAKEN, _BUCKETS_START = range(3)
 _BUCKETS = 4096
-INDEX_LENGTH = _BUCKETS_START + _BUCKETS
+DIRECTORY_LENGTH = _BUCKETS_START + _BUCKETS
 # In `space`, a table's arrays come after a header, which is read backwards from their start.
-_RULES, _WIDTH, _FILTER = -1, -2, -3
-_HEADER = 3
+_RULES, _FILTER = -1, -2
+_HEADER = 2
 _ANY_FILTER = -1
 
 
 class RuleScratch(NamedTuple):
-    """It is empty when `index` is all zeros, and must be emptied when hosts change."""
+    """It is empty when `directory` is all zeros, and must be emptied when hosts change."""
 
     space: Ints
-    index: Ints
+    directory: Ints
 
 
 @also_in_kernels
@@ -62,9 +62,7 @@ def table_size(rules: int, slots: int, width: int) -> int:
 
 
 @also_in_kernels
-def table_at(space: Ints, start: int, slots: int) -> RuleTable:
-    rules = space[start + _RULES]
-    width = space[start + _WIDTH]
+def table_at(space: Ints, start: int, rules: int, slots: int, width: int) -> RuleTable:
     domains_start = start + rules * TERMS
     counts_start = domains_start + rules * slots
     return RuleTable(
@@ -80,17 +78,21 @@ def load_rules(
 ) -> RuleTable:
     """A rule set's table, as things stand. `filter` is a number, from 0 up, that no other `bias` has had."""
     chosen = table.sets[rule_set : rule_set + table.sets[rule_set, books.LENGTH]]
-    start = load(table, scratch, chosen, host_rows, bias, filter, miss_cost)
-    return table_at(scratch.space, start, len(host_rows))
+    start, width = load(table, scratch, chosen, host_rows, bias, filter, miss_cost)
+    return table_at(scratch.space, start, len(chosen), len(host_rows), width)
 
 
 @lean_kernel
 def load(
     table: MemberTable, scratch: RuleScratch, chosen: Ints, host_rows: Ints, bias: Ints, filter: int, miss_cost: int
-) -> int:
-    """Load the rules that are `chosen`, by rows like those of `table.sets`. Returns where their table starts."""
-    start = _find_or_make(table, scratch, chosen, bias, filter)
-    terms, domains, counts = table_at(scratch.space, start, len(host_rows))
+) -> tuple[int, int]:
+    """Load the rules that are `chosen`, by rows like those of `table.sets`. Returns their table's start and width."""
+    width = 1
+    for row in range(len(chosen)):
+        level = table.rules[chosen[row, books.RULE], books.LEVEL]
+        width = max(width, table.levels[level, books.LABEL_CODES])
+    start = _find_or_make(table, scratch, chosen, width, bias, filter)
+    terms, domains, counts = table_at(scratch.space, start, len(chosen), len(host_rows), width)
     for row in range(len(chosen)):
         rule = table.rules[chosen[row, books.RULE]]
         terms[row, HARD] = not chosen[row, books.SOFT]
@@ -103,7 +105,7 @@ def load(
             _find_emptiest(terms[row], counts[row], tallies)
         elif terms[row, MEASURE] == ALL_TASKS:
             _count_running(terms[row], counts[row], domains[row], host_rows)
-    return start
+    return start, width
 
 
 @lean_kernel
@@ -153,41 +155,38 @@ def _count_running(terms: Ints, counts: Ints, domains: Ints, host_rows: Ints) ->
 
 
 @lean_kernel
-def _find_or_make(table: MemberTable, scratch: RuleScratch, chosen: Ints, bias: Ints, filter: int) -> int:
+def _find_or_make(table: MemberTable, scratch: RuleScratch, chosen: Ints, width: int, bias: Ints, filter: int) -> int:
     """The start of a table with these rules' measures and labels and, if one is a balance, with this filter."""
-    space, index = scratch
+    space, directory = scratch
     needed_filter = _ANY_FILTER
-    width = 1
     digest = 0
     for row in range(len(chosen)):
         rule = table.rules[chosen[row, books.RULE]]
         level = table.levels[rule[books.LEVEL]]
         if rule[books.KIND_MEASURE] == EMPTIEST:
             needed_filter = filter
-        width = max(width, level[books.LABEL_CODES])
         digest = (digest * 61 + level[books.LABEL_ROW] * 5 + rule[books.KIND_MEASURE]) % _BUCKETS
     home = (digest + needed_filter * 97) % _BUCKETS
 
     bucket = home
-    while index[_BUCKETS_START + bucket]:
-        start: int = index[_BUCKETS_START + bucket]
+    while directory[_BUCKETS_START + bucket]:
+        start = int(directory[_BUCKETS_START + bucket])
         if space[start + _FILTER] == needed_filter and _is_laid_out_for(table, chosen, space, start):
             return start
         bucket = (bucket + 1) % _BUCKETS
 
     size = table_size(len(chosen), len(bias), width)
-    if index[_TABLES] == _BUCKETS // 2 or index[_TAKEN] + size > len(space):
-        index[:] = 0
+    if directory[_TABLES] == _BUCKETS // 2 or directory[_TAKEN] + size > len(space):
+        directory[:] = 0
         bucket = home
-    start = index[_TAKEN] + _HEADER
-    space[index[_TAKEN] : index[_TAKEN] + size] = 0
+    start = int(directory[_TAKEN]) + _HEADER
+    space[directory[_TAKEN] : directory[_TAKEN] + size] = 0
     space[start + _RULES] = len(chosen)
-    space[start + _WIDTH] = width
     space[start + _FILTER] = needed_filter
-    _lay_out(table, chosen, bias, table_at(space, start, len(bias)))
-    index[_BUCKETS_START + bucket] = start
-    index[_TABLES] += 1
-    index[_TAKEN] += size
+    _lay_out(table, chosen, bias, table_at(space, start, len(chosen), len(bias), width))
+    directory[_BUCKETS_START + bucket] = start
+    directory[_TABLES] += 1
+    directory[_TAKEN] += size
     return start
 
 
