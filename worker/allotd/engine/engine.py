@@ -139,6 +139,7 @@ class Engine:
     def _prepare(self) -> None:
         self._record.steps = 0
         self._moves.review()
+        self.pool.begin_stage()
         self._holding.review(self._last_round)
         self._record.steps = 0
 
@@ -149,6 +150,7 @@ class Engine:
         for work, reason, details in self._announcer.overdue():
             self._lifecycle.fail(work, reason, details)
         steps, record.steps = record.steps, 0
+        self.pool.begin_stage()
         self._holding.grant()
         self._moves.review()
         self._backlog.end_round()

@@ -3,37 +3,31 @@
 from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.copies import copies_on
 from allotd.kernels.rows import CPU, Floats, Ints
-from allotd.kernels.running import RunningTable
+
+NEVER = -1
 
 
 @lean_kernel
 def sweep(
-    running: RunningTable,
-    order: Ints,
-    ends: Floats,
-    fewest: int,
-    free: Ints,
-    ask: Ints,
-    most: Ints,
-    count: int,
-    ready: Floats,
+    slots: Ints, asks: Ints, ends: Floats, fewest: int, ask: Ints, count: int, most: Ints, free: Ints, ready: Floats
 ) -> int:
-    """Lets the tasks in `order` leave, `fewest` at least, until `count` of an ask fit, with `most` on each host.
+    """Lets tasks leave, `fewest` at least, until `count` of an ask fit, with no more than `most` on each host.
 
-    Returns how many left, or -1 if all were not enough. `free` is then each host's room, and `ready` when it last
-    gained a copy.
+    `slots`, `asks` and `ends` describe the tasks, in the order in which they leave. Returns how many left, or NEVER if
+    all were not enough. `free` is then each host's room, and `ready` when it last gained room for a copy.
     """
-    total = left = 0
+    copies = 0
     for slot in range(len(most)):
-        total += copies_on(free, slot, ask, most[slot])
-    for row in order:
-        if total >= count and left >= fewest and not (left and ends[row] == ends[order[left - 1]]):
-            break
-        slot, left = running.slot[row], left + 1
+        copies += copies_on(free, slot, ask, most[slot])
+    for task, slot in enumerate(slots):
+        leaves_with_the_last = task > 0 and ends[task] == ends[task - 1]
+        if copies >= count and task >= fewest and not leaves_with_the_last:
+            return task
         before = copies_on(free, slot, ask, most[slot])
         for column in range(CPU, len(ask)):
-            free[slot, column] += running.ask[row, column]
+            free[slot, column] += asks[task, column]
         gained = copies_on(free, slot, ask, most[slot]) - before
         if gained:
-            total, ready[slot] = total + gained, ends[row]
-    return left if total >= count else -1
+            copies += gained
+            ready[slot] = ends[task]
+    return len(slots) if copies >= count else NEVER

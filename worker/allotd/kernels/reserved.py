@@ -1,4 +1,7 @@
-"""What is left to some work on the hosts that are held, or kept for guarantees."""
+"""What is left to some work on the hosts that are held, or kept for guarantees.
+
+`withheld` and `left` have a row for each of `slots`. The other arrays are by slot.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,30 +16,35 @@ Flags = NDArray[np.bool_]
 
 @inlined
 def idle_gpus(rows: Ints, devices: Ints, slot: int) -> int:
-    """In thousandths. A part of a GPU is of no use to most work."""
+    """The GPUs that are wholly free, in thousandths. A part of a GPU is of no use to most work."""
+    if rows[slot, GPU] <= 0:
+        return int(rows[slot, GPU])
     idle = 0
-    for device in range(devices.shape[1] if rows[slot, GPU] > 0 else 0):
+    for device in range(devices.shape[1]):
         idle += devices[slot, device] == DEVICE
     return int(min(rows[slot, GPU], idle * DEVICE))
 
 
 @lean_kernel
 def add_kept(kept: Ints, lent: Ints, slots: Ints, withheld: Ints) -> None:
-    """What preemptible work takes counts as kept already, since the owner can reclaim it."""
+    """Adds what is kept, less what preemptible work takes: the owner can reclaim that, so it need not be free."""
     for index, slot in enumerate(slots):
         for column in range(CPU, kept.shape[1]):
             withheld[index, column] = max(withheld[index, column] + kept[slot, column] - lent[slot, column], 0)
 
 
 @lean_kernel
-def add_held(needed: Ints, bound: Flags, is_closed: bool, slots: Ints, withheld: Ints) -> None:
+def add_held(needed: Ints, closed: Flags, whole_hosts: bool, slots: Ints, withheld: Ints) -> None:
+    """On the `closed` hosts, adds what the holder needs, or with `whole_hosts` more than any host has."""
     for index, slot in enumerate(slots):
-        for column in range(CPU, needed.shape[1] if bound[slot] else 0):
-            withheld[index, column] += PLENTY // 2 if is_closed else max(needed[slot, column], 0)
+        if closed[slot]:
+            for column in range(CPU, needed.shape[1]):
+                withheld[index, column] += PLENTY // 2 if whole_hosts else max(needed[slot, column], 0)
 
 
 @lean_kernel
 def find_left(rows: Ints, devices: Ints, slots: Ints, withheld: Ints, left: Ints) -> None:
+    """Fills `left` with what is free and not withheld. GPUs are withheld whole."""
     for index, slot in enumerate(slots):
         for column in range(CPU, rows.shape[1]):
             left[index, column] = rows[slot, column] - withheld[index, column]
@@ -46,10 +54,11 @@ def find_left(rows: Ints, devices: Ints, slots: Ints, withheld: Ints, left: Ints
 
 @lean_kernel
 def mark_short(slots: Ints, withheld: Ints, left: Ints, ask: Ints, short: Flags) -> None:
-    """Marks, by slot, the hosts that lack something which is withheld."""
+    """Marks the hosts on which an ask needs something that is withheld."""
     for index, slot in enumerate(slots):
         for column in range(CPU, len(ask)):
-            short[slot] |= ask[column] > max(left[index, column], 0) and withheld[index, column] > 0
+            if withheld[index, column] > 0 and ask[column] > max(left[index, column], 0):
+                short[slot] = True
 
 
 @lean_kernel

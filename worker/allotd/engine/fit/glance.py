@@ -27,6 +27,6 @@ def glance(finder: Finder, tasks: list[Task], fences: int) -> Glance | None:
     if fences & HELD and pool.holds.on_slot:
         rights = reserved.rights(tasks)
         if not rights.cover and reserved.binding(rights, HELD):
-            bound = reserved.bound_by_holds(rights)
+            bound = reserved.held_hosts.closed_to(rights)
     bias, ask = finder.filter(task).bias, room.ask(task.shape)
     return Glance._make(count_room(room.rows, room.needed, bound, bias, ask, len(tasks)))

@@ -11,9 +11,10 @@ from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find, find_within_quota
 from allotd.kernels.fit.scan import BLOCKED, fitting
-from allotd.kernels.rows import CEILINGS
+from allotd.kernels.rows import ALL_FENCES, CEILINGS
 from allotd.messages.codes import WaitReason
 from allotd.messages.quantities import resource_of
+from allotd.state.labels import Mask
 from allotd.state.work import State, Task, Work, count_shapes, demand, one_of_each
 
 _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
@@ -25,45 +26,50 @@ class Diagnosis(NamedTuple):
     steps: int = 0
 
 
+class _Check(NamedTuple):
+    reason: WaitReason  # that applies if there is no place
+    fences: int
+
+
 def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | None = None) -> Diagnosis:
     """The first reason that applies to work which was not placed. `tried` is its search, if it came to one."""
-    pool, group, kinds, needs_quota = finder.pool, work.group, one_of_each(tasks), not work.running
+    pool = finder.pool
+    group = work.group
+    needs_quota = not work.running
     if needs_quota and not group.covered:
         return Diagnosis("NO_QUOTA")
     if needs_quota and quotas.is_too_small(work, demand(tasks)):
         return Diagnosis("QUOTA_TOO_SMALL")
-    witnesses = [finder.witness(task) for task in kinds]
-    if min(witnesses) < 0:
+
+    kinds = one_of_each(tasks)
+    large_enough = [finder.witness(task) for task in kinds]  # a slot for each kind
+    if min(large_enough) < 0:
         unmatched = any(finder.filter(task).floor >= BLOCKED for task in kinds)
         return Diagnosis("NO_MATCHING_HOST" if unmatched else "NO_HOST_LARGE_ENOUGH")
-    witness = witnesses[0] if len(kinds) == 1 else ANY_HOST
+    watched = large_enough[0] if len(kinds) == 1 else ANY_HOST
+
     if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=True):
         return Diagnosis("QUOTA_TOO_SMALL", ANY_HOST)
     if needs_quota and not pool.groups.accounts.admits(group.leaf, pool.ask(tasks)):
-        return Diagnosis("QUOTA_EXCEEDED", witness)
+        return Diagnosis("QUOTA_EXCEEDED", watched)
     if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=False):
         return Diagnosis("QUOTA_EXCEEDED", ANY_HOST)
     if tried and not tried.proven:
-        return Diagnosis("SEARCH_LIMIT", witness)
+        return Diagnosis("SEARCH_LIMIT", watched)
 
-    # Each check obeys one thing more. The last that the try itself obeyed need not be made again.
-    checks: list[tuple[WaitReason, int]] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
-    if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):
-        checks.append(("RULES_UNSATISFIED", WITH_RULES))
-    if group.labelled_ceilings:
-        checks.append(("QUOTA_EXCEEDED", checks[-1][1] | CEILINGS))
-    is_fenced = tried is None or bool(pool.policy.spares or pool.holds.claims or finder.reserved.unused)
+    # Search again, obeying one thing more each time. The last check is the try itself, which is known to have failed.
+    *checks, last_check = _checks(finder, work, kinds, was_tried=tried is not None)
     steps = 0
-    for reason, fences in checks if is_fenced else checks[:-1]:
+    for reason, fences in checks:
         if fences == ROOM_ONLY and not kinds[0].shape.has_seat and (seen := glance(finder, tasks, fences)):
             if seen.has_room:
                 continue
-            return Diagnosis(reason, witness)
-        relaxed = find(finder, work, tasks, fences)
-        steps += relaxed.steps
-        if relaxed.places is None and relaxed.proven:
-            return Diagnosis(reason, witness, steps)
-    return Diagnosis("HELD_FOR_OTHERS" if is_fenced else checks[-1][0], witness, steps)
+            return Diagnosis(reason, watched)
+        found = find(finder, work, tasks, fences)
+        steps += found.steps
+        if found.places is None and found.proven:
+            return Diagnosis(reason, watched, steps)
+    return Diagnosis(last_check.reason, watched, steps)
 
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
@@ -71,25 +77,56 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     if work.state in _NOT_IN_LINE:
         return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)
-    tried = find_within_quota(finder, work, tasks, [*fences_to_try(finder, tasks)][-1])
-    reason = "SEARCH_LIMIT" if tried and tried.places else diagnose(finder, work, tasks, tried).reason
-    # Only the worker searches for victims, so only it knows that such a search ran out.
-    return "SEARCH_LIMIT" if work.reason == "SEARCH_LIMIT" and reason == "INSUFFICIENT_RESOURCES" else reason
+    tried = find_within_quota(finder, work, tasks, fences_to_try(finder, tasks)[-1])
+    if tried and tried.places:
+        return "SEARCH_LIMIT"
+    reason = diagnose(finder, work, tasks, tried).reason
+    if work.reason == "SEARCH_LIMIT" and reason == "INSUFFICIENT_RESOURCES":
+        return "SEARCH_LIMIT"  # only the worker searches for victims, so only it knows that such a search ran out
+    return reason
+
+
+def _checks(finder: Finder, work: Work, kinds: list[Task], *, was_tried: bool) -> list[_Check]:
+    """Those that could fail for this work. Each obeys all that the one before it does."""
+    pool = finder.pool
+    checks = [_Check("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
+    if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):
+        checks.append(_Check("RULES_UNSATISFIED", WITH_RULES))
+    if work.group.labelled_ceilings:
+        checks.append(_Check("QUOTA_EXCEEDED", checks[-1].fences | CEILINGS))
+    # Work that its ceilings admit, and that came to no search, lacks quota which is held or kept.
+    if not was_tried or pool.policy.spares or pool.holds.claims or finder.reserved.unused:
+        checks.append(_Check("HELD_FOR_OTHERS", ALL_FENCES))
+    return checks
 
 
 def _cannot_avoid_a_ceiling(finder: Finder, tasks: list[Task], *, alone: bool) -> bool:
-    """Whether labelled ceilings shut every host that some task could use, or are too low for all that must go there."""
-    pool, room, ceilings = finder.pool, finder.pool.room, tasks[0].group.labelled_ceilings
-    left = {(node, key): limit - (0 if alone else node.used[key]) for node, key, limit in ceilings}
-    bound, examples = dict.fromkeys(left, 0), {task.shape: task for task in tasks}
+    """Whether ceilings on a label shut every host that some task could use, or are too low for all that must go there.
+
+    If `alone`, what runs under them is left out.
+    """
+    ceilings = tasks[0].group.labelled_ceilings
+    left = {(node, key): limit if alone else limit - node.used[key] for node, key, limit in ceilings}
+    unavoidable = dict.fromkeys(left, 0)
+    examples = {task.shape: task for task in tasks}
     for shape, count in count_shapes(tasks).items():
-        large = np.empty(pool.hosts.slots, np.int64)
-        fitting(room.capacity, room.all_devices, room.all_cells, room.ask(shape), large)
-        could = still_open = (large != 0) & finder.filter(examples[shape]).usable
+        possible = _hosts_that_fit_if_empty(finder, examples[shape])
+        still_open = possible
         for node, key in left:
-            asked, scope = shape.amounts.get(resource_of(key), 0), pool.labelled.hosts(key)
-            bound[node, key] += 0 if (could & ~scope).any() else count * asked
-            still_open = still_open & ~scope if 0 < asked > left[node, key] else still_open
+            asked = shape.amounts.get(resource_of(key), 0)
+            without_label = ~finder.pool.labelled.hosts(key)
+            if not (possible & without_label).any():
+                unavoidable[node, key] += count * asked
+            if asked and asked > left[node, key]:
+                still_open = still_open & without_label
         if not still_open.any():
             return True
-    return any(0 < bound[ceiling] > left[ceiling] for ceiling in left)
+    return any(amount > max(left[ceiling], 0) for ceiling, amount in unavoidable.items())
+
+
+def _hosts_that_fit_if_empty(finder: Finder, task: Task) -> Mask:
+    room = finder.pool.room
+    fits = np.empty(finder.pool.hosts.slots, np.int64)
+    fitting(room.capacity, room.all_devices, room.all_cells, room.ask(task.shape), fits)
+    possible: Mask = (fits != 0) & finder.filter(task).usable
+    return possible

@@ -17,11 +17,13 @@ from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
+from allotd.state.trial import Trial
 from allotd.state.work import Task, Work, demand, one_of_each
 
 _MOST_CAUSES = 100
-_MOST_LIMITS_IN_WORDS = 3
-_MOST_TRIED, _MOST_LOOKS = 32, 200_000  # of a job's tasks, and of those times the hosts
+_MOST_IN_WORDS = 3  # limits or groups
+_MOST_TRIED = 32  # of a job's tasks
+_MOST_LOOKS = 200_000  # those times the hosts
 _FENCES_OF: dict[WaitReason, int] = {
     "INSUFFICIENT_RESOURCES": ROOM_ONLY,
     "RULES_UNSATISFIED": WITH_RULES,
@@ -44,81 +46,96 @@ class Details(NamedTuple):
 
 
 def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
-    pool, group = finder.pool, work.group
-    tasks = pool.tasks_of(work)
-    amounts = demand(tasks)
     if reason == "DEPENDENCY":
         first, *others = sorted(work.blockers or work.terms.after)
-        return Details(f"it starts after {first}{f' and {len(others)} more' if others else ''}")
+        return Details(f"it starts after {first} and {len(others)} more" if others else f"it starts after {first}")
     if reason == "BACKOFF":
         return Details(f"an attempt failed, and the next is tried {work.pause:g} s after that")
-    if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
-        asked, most = work.terms.time_limit or 0, group.time_limit or 0
-        path = next(node.path for node in group.lineage if node.quota.time_limit == most)
-        message = f"asks for a time limit of {asked:g} s, and {path} allows {most:g} s"
-        return Details(message, [QuotaLimit(path, "time_limit", asked, 0, most)])
     if reason == "NO_QUOTA":
-        return Details(f"this pool uses quotas, and none covers group {group.path}", [])
+        return Details(f"this pool uses quotas, and none covers group {work.group.path}", [])
+    if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
+        return _time_limit_details(work)
     if reason in ("QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"):
-        limits = quotas.limits_in_the_way(pool, work, amounts, alone=reason == "QUOTA_TOO_SMALL")
-        words = (
-            f"asks for {limit.asked} {limit.resource}, and {limit.group} uses {limit.used} of its {limit.limit}"
-            for limit in limits[:_MOST_LIMITS_IN_WORDS]
-        )
-        return Details("; ".join(words), limits)
-    message = _IN_WORDS[reason]
-    if reason == "HELD_FOR_OTHERS":
-        message = _held_for(finder, work, tasks) or message
+        return _ceiling_details(finder.pool, work, alone=reason == "QUOTA_TOO_SMALL")
+    return _host_details(finder, work, reason)
+
+
+def _time_limit_details(work: Work) -> Details:
+    asked = work.terms.time_limit or 0
+    most = work.group.time_limit or 0
+    path = next(node.path for node in work.group.lineage if node.quota.time_limit == most)
+    message = f"asks for a time limit of {asked:g} s, and {path} allows {most:g} s"
+    return Details(message, [QuotaLimit(path, "time_limit", asked, 0, most)])
+
+
+def _ceiling_details(pool: Pool, work: Work, *, alone: bool) -> Details:
+    limits = quotas.limits_in_the_way(pool, work, demand(pool.tasks_of(work)), alone=alone)
+    words = (
+        f"asks for {limit.asked} {limit.resource}, and {limit.group} uses {limit.used} of its {limit.limit}"
+        for limit in limits[:_MOST_IN_WORDS]
+    )
+    return Details("; ".join(words), limits)
+
+
+def _host_details(finder: Finder, work: Work, reason: WaitReason) -> Details:
+    """The hosts, counted by what stops them. For a job they are counted for one task, which the message names."""
+    tasks = finder.pool.tasks_of(work)
+    message = _held_in_words(finder, work, tasks) if reason == "HELD_FOR_OTHERS" else _IN_WORDS[reason]
     task = tasks[0] if len(tasks) == 1 else _hardest(finder, one_of_each(tasks))
     if task is work:
-        return Details(message, None, tally(blocks(finder, task), pool.hosts.present))
-    message = f"{len(tasks)} to place together: {message}; hosts are counted for"
-    if reason in _FENCES_OF and (left_over := _left_over(finder, task, tasks, _FENCES_OF[reason])):
-        return Details(f"{message} {left_over[0]}", None, left_over[1])
-    return Details(f"{message} {task.id}", None, tally(blocks(finder, task), pool.hosts.present))
+        return Details(message, hosts=_tally_for(finder, task))
+    left_over = _first_left_over(finder, task, tasks, _FENCES_OF[reason]) if reason in _FENCES_OF else None
+    counted_for, hosts = left_over or (task.id, _tally_for(finder, task))
+    return Details(f"{len(tasks)} to place together: {message}; hosts are counted for {counted_for}", hosts=hosts)
 
 
-def _held_for(finder: Finder, work: Work, tasks: list[Task]) -> str | None:
+def _held_in_words(finder: Finder, work: Work, tasks: list[Task]) -> str:
     reserved = finder.reserved
-    if quotas.is_withheld(finder.reserved, tasks, HELD):
+    if quotas.is_withheld(reserved, tasks, HELD):
         return "what is left of the quota is held for work that has waited longer"
-    if reserved.unused and not reserved.rights(tasks).passes_kept:
-        others = find(finder, work, tasks, ALL_FENCES & ~KEPT).places
+    must_leave_kept_room = reserved.unused and not reserved.rights(tasks).passes_kept
+    if must_leave_kept_room and find(finder, work, tasks, ALL_FENCES & ~KEPT).places:
         owners = sorted(owner.path for owner in reserved.unused if owner not in work.group.lineage)
-        whom = ", ".join(owners[:_MOST_LIMITS_IN_WORDS]) + (" and others" if owners[_MOST_LIMITS_IN_WORDS:] else "")
-        return f"the room is guaranteed to {whom}; only preemptible work may borrow it" if others else None
+        whom = ", ".join(owners[:_MOST_IN_WORDS])
+        if len(owners) > _MOST_IN_WORDS:
+            whom += " and others"
+        return f"the room is guaranteed to {whom}; only preemptible work may borrow it"
+    return _IN_WORDS["HELD_FOR_OTHERS"]
+
+
+def _first_left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:
+    """Tasks that each fit alone show no cause. So try them in turn, and count for the first that finds no host."""
+    most = min(_MOST_TRIED, _MOST_LOOKS // max(1, finder.pool.hosts.slots))
+    like_it = [task for task in tasks if task.shape is hardest.shape]
+    others = [task for task in tasks if task.shape is not hardest.shape]
+    with Trial(finder.pool) as trial:
+        for placed, task in enumerate((like_it + others)[:most]):
+            slot = finder.best(task, fences)
+            if slot < 0:
+                in_words = f"{task.id}, as if {placed} of them were placed" if placed else task.id
+                return in_words, _tally_for(finder, task)
+            trial.occupy([task], [(slot, finder.seat(task, slot))])
     return None
 
 
-def _left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:
-    """Tasks that each fit alone show no cause. So try them in turn, and count for the first that finds no host."""
-    pool, placed = finder.pool, list[Task]()
-    most = min(_MOST_TRIED, _MOST_LOOKS // max(1, pool.hosts.slots))
-    try:
-        for task in sorted(tasks, key=lambda task: task.shape is not hardest.shape)[:most]:
-            if (slot := finder.best(task, fences)) < 0:
-                which = f"{task.id}, as if {len(placed)} of them were placed" if placed else task.id
-                return which, tally(blocks(finder, task), pool.hosts.present)
-            pool.occupy(task, slot, finder.seat(task, slot))
-            placed.append(task)
-        return None
-    finally:
-        for task in placed:
-            pool.vacate(task)
+def _tally_for(finder: Finder, task: Task) -> HostTally:
+    return tally(blocks(finder, task), finder.pool.hosts.present)
 
 
 def blocks(finder: Finder, task: Task) -> Iterator[Block]:
     """Every cause that keeps a task off some host. A cause may come more than once."""
-    pool, filter = finder.pool, finder.filter(task)
+    filter = finder.filter(task)
     yield from filter.blocks()
     yield from _shortages(finder, task)
     yield from filter.moving_blocks()
-    yield from finder.rule_tables.judge(task, filter)[0] if task.shape.rules else ()
-    yield from rules.shut_out_by_name(pool, task)
+    if task.shape.rules:
+        yield from finder.rule_tables.judge(task, filter)[0]
+    yield from rules.shut_out_by_name(finder.pool, task)
     yield from finder.fenced(task, ALL_FENCES)
 
 
 def by_cause(causes: Iterator[Block]) -> dict[str, Mask]:
+    """For each cause, all the hosts that it stops."""
     merged: dict[str, Mask] = {}
     for cause, where in causes:
         merged[cause] = merged[cause] | where if cause in merged else where
@@ -132,36 +149,45 @@ def largest_share(pool: Pool, task: Task) -> float:
 
 
 def tally(causes: Iterator[Block], among: Mask) -> HostTally:
-    merged = by_cause(causes)
-    stops = np.zeros(len(among), np.int16)
-    for where in merged.values():
-        stops += where
-    alone = among & (stops == 1)
-    counts = sorted((-np.count_nonzero(where & among), cause) for cause, where in merged.items())[:_MOST_CAUSES]
-    blocked = {cause: -int(count) for count, cause in counts if count}
-    only = {cause: int(count) for cause in blocked if (count := np.count_nonzero(merged[cause] & alone))}
-    return HostTally(int(np.count_nonzero(among)), blocked, only)
+    """How many of these hosts each cause stops, the commonest first; and how many it alone stops."""
+    stopped_by = by_cause(causes)
+    cause_counts = np.zeros(len(among), np.int16)
+    for where in stopped_by.values():
+        cause_counts += where
+    has_one_cause = among & (cause_counts == 1)
+    counts = {cause: int(np.count_nonzero(where & among)) for cause, where in stopped_by.items()}
+    commonest = sorted(counts, key=lambda cause: (-counts[cause], cause))[:_MOST_CAUSES]
+    blocked = {cause: counts[cause] for cause in commonest if counts[cause]}
+    alone = {cause: int(np.count_nonzero(stopped_by[cause] & has_one_cause)) for cause in blocked}
+    return HostTally(int(np.count_nonzero(among)), blocked, {cause: count for cause, count in alone.items() if count})
 
 
 def _shortages(finder: Finder, task: Task) -> Iterator[Block]:
-    hosts, room, request = finder.pool.hosts, finder.pool.room, task.shape.request
+    """The hosts that have too little free of each thing that the task asks for."""
+    room = finder.pool.room
+    request = task.shape.request
     for resource, amount in request.resources:
-        yield Block(f"resource:{resource}", hosts.free(resource) < amount)
+        yield Block(f"resource:{resource}", finder.pool.hosts.free(resource) < amount)
     if gpu := task.shape.gpu:
-        yield Block("resource:gpu", (room.devices >= min(gpu, DEVICE)).sum(axis=1) * DEVICE < gpu)
+        fitting_devices = (room.devices >= min(gpu, DEVICE)).sum(axis=1)
+        yield Block("resource:gpu", fitting_devices * DEVICE < gpu)
     if request.numa:
-        each: Ints = room.ask(task.shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
+        in_each_cell: Ints = room.ask(task.shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
         exists = np.arange(room.cells.shape[1]) < room.rows[:, layout.CELLS, None]
-        yield Block("numa", ((room.cells.clip(0) >= each).all(axis=2) & exists).sum(axis=1) < request.numa)
+        fitting_cells = ((room.cells.clip(0) >= in_each_cell).all(axis=2) & exists).sum(axis=1)
+        yield Block("numa", fitting_cells < request.numa)
     if request.ports:
         yield Block("ports", room.rows[:, layout.PORTS] < request.ports)
 
 
 def _hardest(finder: Finder, kinds: list[Task]) -> Task:
-    """The task that is furthest from having a place, or else the one that asks for most."""
+    """The task that is furthest from having a place; or else the one that asks for most; or else the first."""
 
-    def ease(task: Task) -> tuple[bool, bool, bool, float]:
-        share = largest_share(finder.pool, task)
-        return finder.filter(task).floor < BLOCKED, finder.witness(task) >= 0, finder.best(task) >= 0, -share
+    def ease(index: int) -> tuple[bool, bool, bool, float, int]:
+        task = kinds[index]
+        matches_a_host = finder.filter(task).floor < BLOCKED
+        fits_an_empty_host = finder.witness(task) >= 0
+        fits_now = finder.best(task) >= 0
+        return matches_a_host, fits_an_empty_host, fits_now, -largest_share(finder.pool, task), index
 
-    return min(kinds, key=ease)
+    return kinds[min(range(len(kinds)), key=ease)]

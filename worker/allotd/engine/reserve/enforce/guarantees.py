@@ -1,4 +1,7 @@
-"""What guarantees promise: which work is within one, which work they shelter, and how much of each is unused."""
+"""What guarantees promise: how much of each is unused, which work is within one, and which work they protect.
+
+A group that has a guarantee is its owner. A key is a resource, or a resource on a label, such as `gpu[model=h100]`.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -7,8 +10,8 @@ from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 
-Amounts = Mapping[str, int]
-Unused = dict[Group, dict[str, int]]
+Amounts = Mapping[str, int]  # by key
+Unused = dict[Group, dict[str, int]]  # by owner, and then by key
 
 
 class Cover(NamedTuple):
@@ -19,53 +22,73 @@ class Cover(NamedTuple):
     exceeded: list[str]  # those that it is not; it may not evict for them
 
 
+def is_labelled(key: str) -> bool:
+    return "[" in key
+
+
+def subgroups_first(group: Group) -> tuple[int, str]:
+    return -len(group.lineage), group.path
+
+
 def unused_guarantees(pool: Pool) -> Unused:
-    """Subgroups first. A subgroup's is carved out of its parent's, and only what the ceilings let in counts."""
-    unused, below = Unused(), dict[tuple[Group, str], int]()
-    for owner in sorted(pool.groups.owners.values(), key=lambda owner: (-len(owner.lineage), owner.path)):
-        own: dict[str, int] = {}
-        for key, amount in owner.guaranteed.items():
-            used = owner.used[key]
-            if (left := amount - used - below.get((owner, key), 0)) <= 0:
-                continue
-            for node, limited, limit in owner.ceilings:
-                if limited == key or ("[" in key and limited == resource_of(key)):
-                    firm = used if node is owner and limited == key else node.used[limited]
-                    firm -= 0 if node is owner else node.lent[limited]
-                    left = min(left, limit - firm - below.get((node, key), 0))
-            for node in owner.lineage[1:]:
-                if key in node.guaranteed:
-                    left = min(left, node.guaranteed[key] - below.get((node, key), 0))
-            if left > 0:
-                own[key] = left
-                for node in owner.lineage[1:]:
-                    below[node, key] = below.get((node, key), 0) + left
-        if own:
-            unused[owner] = own
+    """What each owner could still start within its guarantee. A subgroup's part is carved out of its ancestors'."""
+    unused = Unused()
+    carved_out: dict[tuple[Group, str], int] = {}
+    for owner in sorted(pool.groups.owners.values(), key=subgroups_first):
+        for key in owner.guaranteed:
+            amount = _unused_part(owner, key, carved_out)
+            if amount > 0:
+                unused.setdefault(owner, {})[key] = amount
+                for ancestor in owner.lineage[1:]:
+                    carved_out[ancestor, key] = carved_out.get((ancestor, key), 0) + amount
     return unused
 
 
-def sheltered_use(pool: Pool) -> dict[str, int]:
-    """The preemptible use that is within guarantees, by resource."""
-    sheltered: dict[str, int] = {}
-    for owner in pool.groups.owners.values() if pool.groups.root.lent["tasks"] else ():
-        if owner.parent and not owner.parent.guarded:
-            for key, amount in owner.guaranteed.items():
-                within = (lent := owner.lent[key]) and min(lent, amount - owner.used[key] + lent)
-                if within > 0 and (name := resource_of(key)) in pool.room.columns:
-                    sheltered[name] = sheltered.get(name, 0) + within
-    return sheltered
+def _unused_part(owner: Group, key: str, carved_out: dict[tuple[Group, str], int]) -> int:
+    """Of one key of a guarantee. It is no more than the ceilings let in, nor than an ancestor is guaranteed."""
+    unused = owner.guaranteed[key] - owner.used[key] - carved_out.get((owner, key), 0)
+    if unused <= 0:
+        return 0
+    for node, limited_key, limit in owner.ceilings:
+        if limited_key == key or limited_key == resource_of(key):
+            # Under an ancestor's ceiling, the owner can reclaim what preemptible work uses.
+            reclaimable = 0 if node is owner else node.lent[limited_key]
+            unused = min(unused, limit - node.used[limited_key] + reclaimable - carved_out.get((node, key), 0))
+    for ancestor in owner.lineage[1:]:
+        if key in ancestor.guaranteed:
+            unused = min(unused, ancestor.guaranteed[key] - carved_out.get((ancestor, key), 0))
+    return unused
 
 
-def kept_inside(unused: Unused, top: Group, taker: Group, key: str) -> int:
-    """What the guarantees under `top` have unused, apart from the taker's own."""
-    return sum(
-        amount
-        for owner, amounts in unused.items()
-        if top in owner.lineage and owner not in taker.lineage
-        for kept, amount in amounts.items()
-        if key in (kept, resource_of(kept))
-    )
+def unused_by_others(unused: Unused, top: Group, taker: Group, key: str) -> int:
+    """What the guarantees in the subtree of `top` have unused, apart from those of the taker and its ancestors."""
+    total = 0
+    for owner, amounts in unused.items():
+        if top in owner.lineage and owner not in taker.lineage:
+            for guaranteed_key, amount in amounts.items():
+                if key == guaranteed_key or key == resource_of(guaranteed_key):
+                    total += amount
+    return total
+
+
+def protected_use(pool: Pool) -> dict[str, int]:
+    """By resource, what preemptible work uses within its own guarantee. Nobody can reclaim that."""
+    protected: dict[str, int] = {}
+    if not pool.groups.root.lent["tasks"]:
+        return protected
+    for owner in pool.groups.owners.values():
+        if owner.parent is None or owner.parent.guarded:
+            continue  # an ancestor's guarantee counts it
+        for key, guaranteed in owner.guaranteed.items():
+            preemptible = owner.lent[key]
+            if not preemptible:
+                continue
+            not_preemptible = owner.used[key] - preemptible
+            within = min(preemptible, guaranteed - not_preemptible)
+            resource = resource_of(key)
+            if within > 0 and resource in pool.room.columns:
+                protected[resource] = protected.get(resource, 0) + within
+    return protected
 
 
 def cover_of(
@@ -78,11 +101,18 @@ def cover_of(
     for node in group.lineage:
         within: list[str] = []
         exceeded: list[str] = []
-        for key, floor in node.guaranteed.items():
-            if asked := amounts.get(key):
-                others = kept_inside(unused, node, group, key) if unused and node.children else 0
-                used = node.used[key] - (leaving.get(key, 0) if leaving else 0)
-                (within if used + asked + others <= floor else exceeded).append(key)
+        for key, guaranteed in node.guaranteed.items():
+            if not amounts.get(key):
+                continue
+            total = node.used[key] + amounts[key]
+            if leaving:
+                total -= leaving.get(key, 0)
+            if unused and node.children:
+                total += unused_by_others(unused, node, group, key)
+            if total <= guaranteed:
+                within.append(key)
+            else:
+                exceeded.append(key)
         if within:
             return Cover(node, within, exceeded)
     return None
@@ -90,20 +120,31 @@ def cover_of(
 
 def anywhere(pool: Pool, amounts: Amounts) -> Amounts:
     """The amounts, as if they were charged under every labelled key too."""
-    parts = pool.labelled.parts
-    return (
-        {**amounts, **{key: amounts[name] for key, (name, _, _) in parts.items() if name in amounts}}
-        if parts
-        else amounts
-    )
+    if not pool.labelled.parts:
+        return amounts
+    charges = dict(amounts)
+    for key, (resource, _, _) in pool.labelled.parts.items():
+        if resource in amounts:
+            charges[key] = amounts[resource]
+    return charges
 
 
 def is_sheltered(node: Group, charges: Amounts, short: Collection[str], gone: bool = False) -> bool:
     """Whether a group's guarantee protects work of these charges, which may be `gone` from its use already.
 
-    The group must be above its guarantee in something that the work uses, and in all of that which is short.
+    A team is guaranteed 8 cpu and 2 gpu, and uses 12 and 2. Its task that has both may be evicted by a newcomer that is
+    `short` of cpu. It is protected from one that is short of gpu, and from all once the team is down to 8 cpu.
     """
-    above = {
-        key: node.used[key] + charges[key] * gone > floor for key, floor in node.guaranteed.items() if key in charges
-    }
-    return bool(above) and not (any(above.values()) and all(above[key] for key in above if resource_of(key) in short))
+    is_above_some = False
+    is_within_some = False
+    for key, guaranteed in node.guaranteed.items():
+        if key not in charges:
+            continue
+        used = node.used[key] + (charges[key] if gone else 0)
+        if used > guaranteed:
+            is_above_some = True
+        elif resource_of(key) in short:
+            return True
+        else:
+            is_within_some = True
+    return is_within_some and not is_above_some

@@ -4,11 +4,12 @@ The choice follows from the pool alone. Room that preemptible work takes counts 
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.reserve.enforce.guarantees import Unused, unused_guarantees
+from allotd.engine.reserve.enforce.guarantees import Unused, is_labelled, subgroups_first, unused_guarantees
 from allotd.kernels import kept as kernel
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import CPU, HELD, PLENTY, Ints
@@ -17,152 +18,207 @@ from allotd.state.groups import Group
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 
-_FEW_HOSTS, _FEW_OWNERS = 64, 8
+_FEW_HOSTS = 64  # sorting so many costs next to nothing
+_FEW_OWNERS = 8  # up to so many, each has a choice of its own
+
+
+class Flaws(NamedTuple):
+    """How far the room for one key is from the best that could be wished. Less is better in each."""
+
+    missing: int = 0
+    doubtful: int = 0  # missing, on a tainted or held host, or without enough of other resources beside it
+    in_pieces: int = 0  # not in whole hosts
+    hosts: int = 0
 
 
 class Choice(Struct, eq=False):
     """The room for one owner, or for many together."""
 
-    slots: Ints
+    slots: Ints  # a host may come once for each key
     amounts: Ints  # a row for each of those
     total: list[int]  # by column
-    # For each key: how much is missing, is of doubtful use, and is not in whole hosts; and on how many hosts it is.
-    flaws: tuple[int, ...]
+    flaws: list[Flaws]  # for each key
+
+    def is_as_good_as(self, other: "Choice") -> bool:
+        for own_flaws, other_flaws in zip(self.flaws, other.flaws, strict=False):
+            if any(own > others for own, others in zip(own_flaws, other_flaws, strict=True)):
+                return False
+        return True
 
 
 class Kept(Struct, dict=True):
-    """One owner's room: of the running sums of a choice's amounts, the stretch from `low` to `high`."""
+    """One owner's part of a choice.
+
+    Lay the choice's amounts of a resource end to end, host after host. The owner has the stretch from `low` to `high`.
+    """
 
     choice: Choice
-    first: int  # the rows that the stretch is in
-    end: int
+    first_row: int  # the rows of the choice that those stretches lie in
+    end_row: int
     low: list[int]  # by column
     high: list[int]
 
     @property
     def slots(self) -> Ints:
-        return self.choice.slots[self.first : self.end]
+        return self.choice.slots[self.first_row : self.end_row]
 
     @cached_property
     def amounts(self) -> Ints:
         """A row for each slot. Few owners are asked for theirs before the next choice."""
-        amounts = self.choice.amounts[: self.end]
-        after, own = amounts.cumsum(axis=0)[self.first :], amounts[self.first :]
-        share: Ints = np.minimum(after, self.high) - np.maximum(after - own, self.low)
-        return np.maximum(share, 0)
+        amounts = self.choice.amounts[: self.end_row]
+        ends = amounts.cumsum(axis=0)[self.first_row :]
+        starts = ends - amounts[self.first_row :]
+        overlap: Ints = np.minimum(ends, self.high) - np.maximum(starts, self.low)
+        return np.maximum(overlap, 0)
 
     def total(self, column: int) -> int:
         return self.high[column] - self.low[column]
 
 
 def choose(pool: Pool, unused: Unused | None = None, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
-    """`unused` is the pool's unused guarantees, for a caller that has them already."""
-    unused = unused_guarantees(pool) if unused is None else unused
+    """The room for each owner. `unused` is the pool's unused guarantees, for a caller that has them already."""
+    if unused is None:
+        unused = unused_guarantees(pool)
     if not unused:
         return {}
     chooser = _Chooser(pool, avoiding_holds)
-    # Those who can use the fewest hosts choose first.
-    by_keys = {keys: min(map(_key_order, keys))[:2] for keys in set(map(tuple, unused.values()))}
-    owners = sorted(unused, key=lambda owner: by_keys[tuple(unused[owner])])
-    alike, kept = dict[object, Unused](), dict[Group, Kept]()
-    for owner in owners:
-        is_ordinary = len(owners) > _FEW_OWNERS and _may_take_what_any_may(pool, owner, unused[owner])
-        alike.setdefault(frozenset(unused[owner]) if is_ordinary else owner, {})[owner] = unused[owner]
-    for together in alike.values():
-        kept |= _keep_together(pool, chooser, together) if len(together) > 1 else _keep_alone(chooser, together)
+    kept: dict[Group, Kept] = {}
+    for owners in _in_turns(pool, unused):
+        if len(owners) == 1:
+            choice = chooser.keep(owners[0], unused[owners[0]])
+            kept[owners[0]] = Kept(choice, 0, len(choice.slots), [0] * len(choice.total), choice.total)
+        else:
+            kept |= _keep_together(pool, chooser, owners, unused)
     return kept
 
 
+def _in_turns(pool: Pool, unused: Unused) -> list[list[Group]]:
+    """The owners for each choice. Those who can use the fewest hosts go first. Of many, those alike go together."""
+    breadth = {keys: min(map(_breadth, keys)) for keys in set(map(tuple, unused.values()))}
+    owners = sorted(unused, key=lambda owner: (breadth[tuple(unused[owner])], subgroups_first(owner)))
+    turns: dict[Group | frozenset[str], list[Group]] = {}
+    for owner in owners:
+        if len(owners) > _FEW_OWNERS and _may_take_what_any_may(pool, owner, unused[owner]):
+            turns.setdefault(frozenset(unused[owner]), []).append(owner)
+        else:
+            turns[owner] = [owner]
+    return list(turns.values())
+
+
+def _breadth(key: str) -> tuple[bool, bool]:
+    """Lower for keys that fewer hosts are likely to serve: those on a label, and then GPUs."""
+    return not is_labelled(key), resource_of(key) != "gpu"
+
+
+def _narrowest_first(amounts: dict[str, int]) -> list[str]:
+    return sorted(amounts, key=lambda key: (_breadth(key), key))
+
+
 def _may_take_what_any_may(pool: Pool, owner: Group, unused: dict[str, int]) -> bool:
-    reserved = pool.hosts.reservations.code_of
-    has_own_hosts = reserved and any(node.path in reserved for node in owner.lineage)
+    """Whether it has no hosts reserved for it, and no unused guarantee on a label."""
+    reserved_for = pool.hosts.reservations.code_of
+    has_own_hosts = reserved_for and any(node.path in reserved_for for node in owner.lineage)
     return not has_own_hosts and unused.keys().isdisjoint(pool.labelled.parts)
 
 
-def _keep_alone(chooser: "_Chooser", unused: Unused) -> dict[Group, Kept]:
-    ((owner, amounts),) = unused.items()
-    choice = chooser.keep(owner, amounts)
-    return {owner: Kept(choice, 0, len(choice.slots), [0] * len(choice.total), choice.total)}
+def _keep_together(pool: Pool, chooser: "_Chooser", owners: list[Group], unused: Unused) -> dict[Group, Kept]:
+    """One choice for owners with the same keys, which is then divided. One within its guarantee may take any of it."""
+    keys = _narrowest_first(unused[owners[0]])
+    running_sums = {key: np.array([unused[owner][key] for owner in owners], np.float64).cumsum() for key in keys}
+    choice = chooser.keep(pool.groups.root, {key: int(sums[-1]) for key, sums in running_sums.items()})
 
-
-def _keep_together(pool: Pool, chooser: "_Chooser", unused: Unused) -> dict[Group, Kept]:
-    """One choice for many owners, which is then divided. An owner within its guarantee may take any of it."""
-    keys = sorted(next(iter(unused.values())), key=_key_order)
-    wanted = np.array([[own[key] for own in unused.values()] for key in keys], np.float64).cumsum(axis=1)
-    choice = chooser.keep(pool.groups.root, {key: int(n) for key, n in zip(keys, wanted[:, -1], strict=True)})
-    by_column = {pool.room.columns.get(key): sums / sums[-1] for key, sums in zip(keys, wanted, strict=True)}
-    bounds = np.zeros((len(unused) + 1, choice.amounts.shape[1]), np.int64)
-    firsts, ends = np.full(len(unused), len(choice.slots)), np.zeros(len(unused), np.int64)
-    for column in range(CPU, bounds.shape[1]):
-        if choice.total[column]:
-            amounts = choice.amounts[:, column]
-            after, shares = amounts.cumsum(), by_column.get(column, wanted[0] / wanted[0, -1])
-            bounds[1:, column] = np.minimum((shares * after[-1]).round().astype(np.int64), after[-1])
-            np.minimum(firsts, after.searchsorted(bounds[:-1, column], "right"), out=firsts)
-            np.maximum(ends, (after - amounts).searchsorted(bounds[1:, column]), out=ends)
-    sums = bounds.tolist()
-    stretches = zip(firsts.tolist(), ends.tolist(), sums, sums[1:], strict=False)
-    return {owner: Kept(choice, *stretch) for owner, stretch in zip(unused, stretches, strict=True)}
-
-
-def _key_order(key: str) -> tuple[bool, bool, str]:
-    return "[" not in key, resource_of(key) != "gpu", key
+    # Owner n has the stretch from row n of `bounds` to row n + 1.
+    bounds = np.zeros((len(owners) + 1, len(choice.total)), np.int64)
+    first_rows = np.full(len(owners), len(choice.slots))
+    end_rows = np.zeros(len(owners), np.int64)
+    key_of = {pool.room.columns.get(key): key for key in keys}
+    for column in range(CPU, len(choice.total)):
+        if not choice.total[column]:
+            continue
+        # What is only kept beside the guaranteed resources is divided as the first of those is.
+        sums = running_sums[key_of.get(column, keys[0])]
+        ends = choice.amounts[:, column].cumsum()
+        starts = ends - choice.amounts[:, column]
+        bounds[1:, column] = np.minimum((sums / sums[-1] * ends[-1]).round().astype(np.int64), ends[-1])
+        first_rows = np.minimum(first_rows, ends.searchsorted(bounds[:-1, column], "right"))
+        end_rows = np.maximum(end_rows, starts.searchsorted(bounds[1:, column]))
+    listed = bounds.tolist()
+    stretches = zip(first_rows.tolist(), end_rows.tolist(), listed[:-1], listed[1:], strict=True)
+    return {owner: Kept(choice, *stretch) for owner, stretch in zip(owners, stretches, strict=True)}
 
 
 class _Chooser:
+    """Hands out the pool's free and lent room to one owner after another."""
+
     def __init__(self, pool: Pool, avoiding_holds: bool) -> None:
-        hosts, room = pool.hosts, pool.room
-        tainted = hosts.mask(slot for slots in hosts.tainted.values() for slot in slots)
-        self._pool, self._stock = pool, kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), 2 * tainted)
-        bound(kernel.take_stock, self._stock, room.lent, room.devices, HELD * avoiding_holds)()
+        room = pool.room
+        tainted = pool.hosts.mask(slot for slots in pool.hosts.tainted.values() for slot in slots)
+        self._pool = pool
+        self._stock = kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), kernel.TAINT_PENALTY * tainted)
+        bound(kernel.take_stock, self._stock, room.lent, room.devices, HELD if avoiding_holds else 0)()
 
     def keep(self, owner: Group, unused: dict[str, int]) -> Choice:
-        pool, reservations, flaws = self._pool, self._pool.hosts.reservations, list[int]()
-        own = reservations.any_of(node.path for node in owner.lineage)
-        may_take = pool.hosts.usable & (own | (reservations.codes == ABSENT))
-        slots, amounts = np.zeros(0, np.int64), self._stock.left[:0]
-        promised, total, most = np.zeros((3, amounts.shape[1]), np.int64)
-        most.fill(PLENTY)
+        """Takes room for each key in turn. What came along with an earlier key counts towards a later one."""
+        pool = self._pool
+        own_hosts = pool.hosts.reservations.any_of(node.path for node in owner.lineage)
+        may_take = pool.hosts.usable & (own_hosts | (pool.hosts.reservations.codes == ABSENT))
+        promised, total, most = np.zeros((3, pool.room.rows.shape[1]), np.int64)
         pool.room.set_amounts(promised, {key: min(amount, PLENTY) for key, amount in unused.items()})
+        most.fill(PLENTY)
         pool.room.set_amounts(most, {key: limit - owner.used[key] for key, limit in owner.quota.max})
-        for key in sorted(unused, key=_key_order):
-            if (column := pool.room.columns.get(resource_of(key))) is None:
-                continue
-            scope = pool.labelled.hosts(key) if "[" in key else pool.hosts.present
-            if (amount := min(unused[key], PLENTY) - int(amounts[scope[slots], column].sum())) <= 0:
-                flaws += (0, 0, 0, 0)
-                continue
-            beside = np.maximum(promised - total, 0) / amount
-            beside[column] = 0
-            chosen, taken, sure = self._take(kernel.Want(column, amount, beside, most, total), may_take & scope, own)
-            amounts = np.concatenate((amounts, taken)) if len(slots) else taken
-            slots = np.concatenate((slots, chosen))
-            shares = taken[:, column]
-            in_whole_hosts = shares[shares == pool.room.capacity[chosen, column]].sum()
-            flaws += (*(amount - int(part) for part in (shares.sum(), sure, in_whole_hosts)), len(chosen))
-        return Choice(slots, amounts, total.tolist(), tuple(flaws))
 
-    def _take(self, want: kernel.Want, among: Mask, own: Mask) -> tuple[Ints, Ints, int]:
-        """The hosts, what is kept on each, and how much of that the owner can surely use."""
-        stock, graded = self._stock, kernel.Graded(*np.empty((4, len(among)), np.int64))
-        count = bound(kernel.grade, stock, want, among, own, graded)()
+        slots = np.zeros(0, np.int64)
+        amounts = np.zeros((0, len(total)), np.int64)
+        flaws: list[Flaws] = []
+        for key in _narrowest_first(unused):
+            column = pool.room.columns.get(resource_of(key))
+            if column is None:
+                continue
+            hosts = pool.labelled.hosts(key) if is_labelled(key) else pool.hosts.present
+            lacking = min(unused[key], PLENTY) - int(amounts[hosts[slots], column].sum())
+            if lacking <= 0:
+                flaws.append(Flaws())
+                continue
+            beside = np.maximum(promised - total, 0) / lacking
+            beside[column] = 0
+            want = kernel.Want(column, lacking, beside, most, total)
+            chosen, taken, own_flaws = self._take(want, may_take & hosts, own_hosts)
+            slots = np.concatenate((slots, chosen))
+            amounts = np.concatenate((amounts, taken))
+            flaws.append(own_flaws)
+        return Choice(slots, amounts, total.tolist(), flaws)
+
+    def _take(self, want: kernel.Want, among: Mask, own_hosts: Mask) -> tuple[Ints, Ints, Flaws]:
+        """Takes from the best hosts. Returns their slots, a row of what is kept on each, and the flaws of that."""
+        graded = kernel.Graded(*np.empty((4, len(among)), np.int64))
+        count = bound(kernel.grade, self._stock, want, among, own_hosts, graded)()
         order = _best_first(graded.keys[:count], graded.useful[:count], want.amount)
-        useful = graded.useful[order]
-        shares = _first(useful if useful.sum() >= want.amount else graded.has[order], want.amount)
-        order, shares = order[shares > 0], shares[shares > 0]
-        taken = np.zeros((len(order), stock.left.shape[1]), np.int64)
-        return graded.slots[order], taken, bound(kernel.take, stock, want, graded, order, shares, taken)()
+        offered = graded.useful[order]
+        if offered.sum() < want.amount:
+            offered = graded.has[order]
+        shares = fill_in_turn(offered, want.amount)
+        order = order[shares > 0]
+        taken = np.zeros((len(order), len(want.total)), np.int64)
+        sure = bound(kernel.take, self._stock, want, graded, order, shares[shares > 0], taken)()
+
+        slots = graded.slots[order]
+        got = taken[:, want.column]
+        in_whole_hosts = int(got[got == self._pool.room.capacity[slots, want.column]].sum())
+        flaws = Flaws(want.amount - int(got.sum()), want.amount - sure, want.amount - in_whole_hosts, len(slots))
+        return slots, taken, flaws
 
 
 def _best_first(keys: Ints, useful: Ints, amount: int) -> Ints:
-    """Only the first few, if they are enough."""
+    """The indexes in the order of their keys, which all differ; only the first few, if those hold the amount."""
     few = _FEW_HOSTS + 2 * amount // int(useful.max(initial=1))
-    if few < len(keys) and useful[first := np.argpartition(keys, few)[:few]].sum() >= amount:
-        return first[np.argsort(keys[first])]
+    if few < len(keys):
+        best = np.argpartition(keys, few)[:few]
+        if useful[best].sum() >= amount:
+            return best[np.argsort(keys[best])]
     return np.argsort(keys)
 
 
-def _first(amounts: Ints, total: int) -> Ints:
-    """Of each amount in turn, as much as makes up the total."""
+def fill_in_turn(amounts: Ints, total: int) -> Ints:
+    """Of each amount in turn, as much as makes up the total: of 3, 3 and 3, a total of 4 takes 3, 1 and 0."""
     lacking: Ints = total - (amounts.cumsum() - amounts)
     return np.minimum(np.maximum(lacking, 0), amounts)

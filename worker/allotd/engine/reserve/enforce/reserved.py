@@ -1,322 +1,250 @@
-"""The room that is free, but not for all work: what is held, kept for guarantees, or over a ceiling on a label."""
+"""The room that is free, but not for all work: what is held, kept for guarantees, or over a ceiling on a label.
 
-import math
+rights.py says what some work may pass. holds/, kept_room.py and label_ceilings.py each say what they keep from it.
+This adds those up for the finder and the search.
+"""
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from allotd.engine import steps
 from allotd.engine.constraints import Block
-from allotd.engine.reserve.enforce import guarantees, kept
-from allotd.engine.reserve.enforce.guarantees import Cover
+from allotd.engine.reserve.enforce import label_ceilings
+from allotd.engine.reserve.enforce.guarantees import Unused, anywhere, unused_guarantees
+from allotd.engine.reserve.enforce.holds.hosts import HeldHosts
+from allotd.engine.reserve.enforce.holds.quota import held_under_ceiling
+from allotd.engine.reserve.enforce.holds.rules import has_far_reaching_rule, in_a_holders_way
 from allotd.engine.reserve.enforce.kept import Kept
-from allotd.engine.reserve.enforce.reach import could_bar_a_holder, in_a_holders_way
+from allotd.engine.reserve.enforce.kept_room import KeptRoom, could_be_kept_elsewhere
+from allotd.engine.reserve.enforce.rights import Rights, rights_of_work
 from allotd.kernels import reserved as kernel
-from allotd.kernels.copies import copies_in
-from allotd.kernels.rows import CEILINGS, CPU, DEVICE, FENCES, HELD, KEPT, PLENTY, RANK, Ints, add_rows
+from allotd.kernels.rows import CEILINGS, CPU, FENCES, HELD, KEPT, PLENTY, Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.caches import STAGE, depends_on
-from allotd.state.changes import Seat
 from allotd.state.groups import Group
-from allotd.state.holds import Claim
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import binds_outsiders, reaches_other_hosts
-from allotd.state.work import Task, demand, one_of_each
+from allotd.state.trial import Trial
+from allotd.state.work import Place, Task, Work, demand, one_of_each
 
 RESERVED = HELD | KEPT | CEILINGS
 
 
-class Rights(NamedTuple):
-    """What lets some work use reserved room."""
+class _Allowance(NamedTuple):
+    """For some work, a row for each held or kept host."""
 
-    group: Group
-    ends: float  # by its limit
-    own_hold: Claim | None  # or one for work of lower priority in its group
-    cover: Cover | None
-    passes_holds: bool  # by right
-    borrows_held: bool  # only until the holder needs the room
-    uses_leftover: bool
-    passes_kept: bool
-
-
-class Guaranteed(NamedTuple):
-    unused: guarantees.Unused
-    kept: dict[Group, Kept]
-    shelters: dict[str, int]
+    slots: Ints  # in order
+    withheld: Ints
+    left: Ints  # what is free, less that; it may be below zero
 
 
 class Reserved:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.planning = False  # a hold is being planned, and cannot share a host with another
+        self.held_hosts = HeldHosts(pool)
         self._kept_slots = np.flatnonzero(pool.room.rows[:, FENCES] & KEPT)
-        self._holds_version, self._starts_by, self._seniority = -1, np.zeros(0), np.zeros(0, np.int64)  # by slot
+        self._nothing_kept = KeptRoom(pool, {})
+
+    # The room that is kept for guarantees
+
+    def keep_room(self) -> KeptRoom:
+        """The room that is kept during this stage. The stage's first call chooses it, and fences its hosts.
+
+        All else here begins with this call, so a kernel that obeys the fences finds them up to date.
+        """
+        if self.pool.groups.owners or len(self._kept_slots):
+            return self._kept_room
+        return self._nothing_kept
+
+    @depends_on(STAGE)
+    def _kept_room(self) -> KeptRoom:
+        kept_room = KeptRoom(self.pool, unused_guarantees(self.pool))
+        self._kept_slots = kept_room.mark_hosts(self._kept_slots)
+        return kept_room
 
     @property
-    def in_force(self) -> bool:
-        pool = self.pool
-        return bool(self.unused or pool.holds.claims or pool.labelled.parts)
-
-    @property
-    def steps_to_choose(self) -> int:
-        """Owners that are alike share one choice, and add little to its cost."""
-        choices = len({each.choice for each in self.kept.values()})
-        return choices * steps.KEEP_ROOM.of(len(self.pool.hosts.by_id)) + steps.SHARE_KEPT_ROOM.of() * (
-            len(self.kept) - choices
-        )
-
-    @property
-    def unused(self) -> guarantees.Unused:
-        return self._guaranteed.unused
+    def unused(self) -> Unused:
+        return self.keep_room().unused
 
     @property
     def kept(self) -> dict[Group, Kept]:
-        return self._guaranteed.kept
+        return self.keep_room().by_owner
 
     @property
     def shelters(self) -> dict[str, int]:
-        return self._guaranteed.shelters
+        return self.keep_room().protected_use
 
-    @depends_on(STAGE)
-    def _guaranteed(self) -> Guaranteed:
-        pool, room = self.pool, self.pool.room
-        unused = guarantees.unused_guarantees(pool) if pool.groups.owners else {}
-        if not (unused or len(self._kept_slots)):
-            return Guaranteed({}, {}, {})
-        chosen = kept.choose(pool, unused)
-        room.kept[self._kept_slots] = 0
-        was_kept, is_kept = room.rows[:, FENCES] & KEPT != 0, np.zeros(len(room.rows), np.bool_)
-        for choice in {each.choice for each in chosen.values()}:
-            add_rows(room.kept, choice.slots, choice.amounts)
-            is_kept[choice.slots] = True
-        room.fence(np.flatnonzero(was_kept & ~is_kept).tolist(), -KEPT)
-        room.fence(np.flatnonzero(is_kept & ~was_kept).tolist(), KEPT)
-        self._kept_slots = np.flatnonzero(is_kept)
-        return Guaranteed(unused, chosen, guarantees.sheltered_use(pool) if unused else {})
+    @property
+    def steps_to_choose(self) -> int:
+        return self.keep_room().steps
+
+    # What some work must keep off
+
+    @property
+    def in_force(self) -> bool:
+        """Whether anything could be reserved."""
+        return bool(self.keep_room().unused or self.pool.holds.claims or self.pool.labelled.parts)
 
     def rights(self, tasks: Sequence[Task]) -> Rights:
         """Of the tasks of one piece of work."""
-        pool, task = self.pool, tasks[0]
-        group, terms, claim = task.group, task.terms, pool.holds.of_group.get(task.group.path)
-        if claim and claim.priority >= terms.priority and claim.id != task.id:
-            claim = claim if task.job and claim.id == task.job.id and task.id in task.job.gang else None
-        cover = None
-        if group.guarded:
-            amounts = guarantees.anywhere(pool, demand(tasks))
-            cover = guarantees.cover_of(group, amounts, None if terms.preemptible else self.unused)
-        may_be_evicted = terms.preemptible and (terms.max_attempts or math.inf) > task.attempt - task.excused + 1
-        # A rule that reaches beyond the work could keep the holder off what it leaves over.
-        reaches = False
-        for each in one_of_each(tasks):
-            reaches |= 0 < each.shape.gpu < DEVICE  # and a share of a GPU could keep it off a whole one
-            if rules := each.shape.rules:
-                reaches |= any(binds_outsiders(rule) or (rule.name and not rule.soft) for rule in rules)
-                may_be_evicted = may_be_evicted and not could_bar_a_holder(pool, each)
-        passes_kept = terms.preemptible or all(map(group.lineage.__contains__, self.unused))
-        passes_holds = task.displaced and not terms.preemptible
-        return Rights(
-            group, task.would_end(pool.time), claim, cover, passes_holds, may_be_evicted, not reaches, passes_kept
-        )
+        return rights_of_work(self.pool, tasks, self.keep_room().unused)
 
     def rights_of(self, task: Task) -> Rights:
-        job = task.job
-        return self.rights(self.pool.tasks_of(job) if job and task.id in job.gang else [task])
+        """Of a task, together with the rest of its gang."""
+        return self.rights(self._gang_of(task))
 
     def binding(self, rights: Rights, fences: int) -> int:
         """The fences, less those that keep nothing from such work."""
-        pool = self.pool
-        is_covered = rights.cover is not None and any("[" not in key for key in rights.cover.keys)
-        if not pool.holds.on_slot or ((rights.passes_holds or rights.borrows_held or is_covered) and not self.planning):
+        if not self.held_hosts.bind(rights):
             fences &= ~HELD
-        if rights.passes_kept or not self.kept:
+        if rights.passes_kept:
             fences &= ~KEPT
-        return fences if rights.group.labelled_ceilings else fences & ~CEILINGS
-
-    # On quota
+        if not rights.group.labelled_ceilings:
+            fences &= ~CEILINGS
+        return fences
 
     def headroom(self, rights: Rights, node: Group, key: str, limit: int, fences: int) -> int:
         """What such work may still take under a ceiling."""
-        left = most = limit - node.used[key]
-        if fences & HELD and not (rights.passes_holds or rights.borrows_held or rights.cover):
-            wanted = 0
-            for claim in sorted(self.pool.holds.on_quota.get(node.path, {}).values(), key=lambda c: c.seniority):
-                if claim is rights.own_hold:
-                    break
-                wanted += dict(claim.amounts).get(key, 0)
-                if wanted and rights.ends > (claim.starts_by or -math.inf):
-                    left = min(left, most + claim.groups[node.path].get(key, 0) - wanted)
+        left = limit - node.used[key]
+        if fences & HELD:
+            left -= held_under_ceiling(self.pool, rights, node, key)
         if fences & KEPT and not rights.passes_kept:
-            left -= max(guarantees.kept_inside(self.unused, node, rights.group, key) - node.lent[key], 0)
+            left -= self.keep_room().withheld_under_ceiling(rights.group, node, key)
         return left
 
-    def lacks_unsheltered_room(self, rights: Rights, amounts: dict[str, int]) -> bool:
-        """Preemptible work within its own guarantee cannot be reclaimed, though it may run in room that is kept."""
-        totals, root = self.pool.hosts.totals, self.pool.groups.root
-        for name in () if rights.passes_kept else self.shelters.keys() & amounts.keys():
-            column = self.pool.room.columns[name]
-            theirs = (each.total(column) for owner, each in self.kept.items() if owner not in rights.group.lineage)
-            unsheltered = totals[name] - root.used[name] + root.lent[name] - self.shelters[name]
-            if 0 < sum(theirs) > unsheltered - amounts[name]:
-                return True
-        return False
-
-    # On hosts
-
-    def bound_by_holds(self, rights: Rights) -> Mask:
-        """The hosts on which such work must leave what a hold needs, where `binding` leaves it HELD."""
-        pool, holds = self.pool, self.pool.holds
-        if self._holds_version != holds.version or len(self._starts_by) != pool.hosts.slots:
-            self._holds_version = holds.version
-            self._starts_by, self._seniority = np.full(pool.hosts.slots, np.inf), np.zeros(pool.hosts.slots, np.int64)
-            for claim in holds.claims.values():
-                held = holds.slots(claim)
-                self._starts_by[held], self._seniority[held] = claim.starts_by or -np.inf, claim.seniority
-        bound: Mask = self._seniority > 0 if self.planning else self._starts_by < rights.ends
-        if rights.own_hold:
-            bound &= self._seniority != rights.own_hold.seniority
-        for key in rights.cover.keys if rights.cover and not self.planning else ():
-            bound &= ~pool.labelled.hosts(key)
-        return bound
-
-    def _allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
-        """The held and kept hosts, what is withheld from such work on each, and what is left to it."""
-        room = self.pool.room
-        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0).nonzero()
-        withheld, left = np.zeros((2, len(slots), room.rows.shape[1]), np.int64)
-        if fences & KEPT:
-            for own in filter(None, map(self.kept.get, rights.group.lineage)):
-                add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
-            kernel.add_kept(room.kept, room.lent, slots, withheld)
-        if fences & HELD:
-            is_closed = self.planning or not rights.uses_leftover
-            kernel.add_held(room.needed, self.bound_by_holds(rights), is_closed, slots, withheld)
-        kernel.find_left(room.rows, room.devices, slots, withheld, left)
-        return slots, withheld, left
-
     def blocks(self, task: Task, fences: int) -> Iterator[Block]:
-        pool, rights = self.pool, self.rights_of(task)
-        if (fences := self.binding(rights, fences)) & (HELD | KEPT):
+        """The hosts that one task must keep off."""
+        pool = self.pool
+        gang = self._gang_of(task)
+        rights = self.rights(gang)
+        fences = self.binding(rights, fences)
+        if fences & (HELD | KEPT):
             held = np.zeros(pool.hosts.slots, np.bool_)
             kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
-            if fences & HELD and any(map(reaches_other_hosts, task.shape.rules)):
-                together = len(task.job.gang) if task.job and task.id in task.job.gang else 1
-                held |= in_a_holders_way(pool, task, together, self.bound_by_holds(rights))
+            if fences & HELD and has_far_reaching_rule(task):
+                held |= in_a_holders_way(pool, task, len(gang), self.held_hosts.closed_to(rights))
             yield Block("held", held)
-        for node, key, limit in task.group.labelled_ceilings if fences & CEILINGS else ():
-            if 0 < task.shape.amounts.get(resource_of(key), 0) > self.headroom(rights, node, key, limit, fences):
-                yield Block(f"quota:{key}", pool.labelled.hosts(key))
+        if fences & CEILINGS:
+            for node, key, limit in task.group.labelled_ceilings:
+                asked = task.shape.amounts.get(resource_of(key), 0)
+                if asked and asked > self.headroom(rights, node, key, limit, fences):
+                    yield Block(f"quota:{key}", pool.labelled.hosts(key))
 
     @contextmanager
     def confining(self, tasks: Sequence[Task], fences: int, usable: Mask) -> Iterator[None]:
         """Inside, hosts have free only what all of these tasks may use, so that a search need know none of this."""
-        room, works = self.pool.room, dict[object, list[Task]]()
-        for task in tasks:
-            works.setdefault(task.job or task, []).append(task)
-        allowed, is_cut = room.rows.copy(), np.zeros(len(room.rows), np.bool_)
-        ceilings: dict[tuple[Group, str], int] = {}
-        for together in works.values():
-            rights = self.rights(together)
-            if (binding := self.binding(rights, fences)) & (HELD | KEPT):
-                slots, _, left = self._allowance(rights, binding)
-                allowed[slots], is_cut[slots] = np.minimum(allowed[slots], np.maximum(left, 0)), True
-            for task in one_of_each(together) if binding & HELD else ():
-                if any(map(reaches_other_hosts, task.shape.rules)):
-                    shut = in_a_holders_way(self.pool, task, len(tasks), self.bound_by_holds(rights))
-                    allowed[shut], is_cut[shut] = np.minimum(allowed[shut], 0), True
-            for node, key, limit in rights.group.labelled_ceilings if binding & CEILINGS else ():
-                ceilings[node, key] = min(
-                    self.headroom(rights, node, key, limit, binding), ceilings.get((node, key), PLENTY)
-                )
-        for (node, key), headroom in ceilings.items():
-            self._share_out([task for task in tasks if node in task.group.lineage], key, headroom, allowed, usable)
-            is_cut |= self.pool.labelled.hosts(key)
-        (slots,) = is_cut.nonzero()
-        cut = room.rows[slots] - allowed[slots]
-        slots, cut = slots[is_less := cut[:, CPU:].any(axis=1)], cut[is_less]
-        room.withhold(slots, cut, 1)
-        try:
+        slots, amounts = self._off_limits(tasks, fences, usable)
+        with Trial(self.pool) as trial:
+            trial.withhold(slots, amounts)
             yield
-        finally:
-            room.withhold(slots, cut, -1)
 
-    def spares_kept_room(
-        self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]], *, avoiding_holds: bool = True
-    ) -> bool:
-        """Whether the others' guarantees could be kept as well elsewhere, if the tasks took these places."""
-        pool, lineage = self.pool, tasks[0].group.lineage
-        before = kept.choose(pool, avoiding_holds=avoiding_holds)
-        for task, place in zip(tasks, places, strict=True):
-            pool.occupy(task, *place)
-        after = kept.choose(pool, avoiding_holds=avoiding_holds)
-        for task in tasks:
-            pool.vacate(task)
-        return all(
-            owner in lineage or (owner in after and all(map(int.__le__, after[owner].choice.flaws, each.choice.flaws)))
-            for owner, each in before.items()
-        )
+    def _off_limits(self, tasks: Sequence[Task], fences: int, usable: Mask) -> tuple[Ints, Ints]:
+        """The hosts with free room that some of these tasks may not use, and a row of that room for each."""
+        pool = self.pool
+        allowed = pool.room.rows.copy()
+        is_limited = np.zeros(len(allowed), np.bool_)
+        headrooms: dict[tuple[Group, str], int] = {}
+        for together in _by_work(tasks):
+            rights = self.rights(together)
+            binding = self.binding(rights, fences)
+            if binding & (HELD | KEPT):
+                slots, _, left = self._allowance(rights, binding)
+                allowed[slots] = np.minimum(allowed[slots], np.maximum(left, 0))
+                is_limited[slots] = True
+            if binding & HELD:
+                for task in filter(has_far_reaching_rule, one_of_each(together)):
+                    in_the_way = in_a_holders_way(pool, task, len(tasks), self.held_hosts.closed_to(rights))
+                    allowed[in_the_way] = np.minimum(allowed[in_the_way], 0)
+                    is_limited |= in_the_way
+            if binding & CEILINGS:
+                for node, key, limit in rights.group.labelled_ceilings:
+                    headroom = self.headroom(rights, node, key, limit, binding)
+                    headrooms[node, key] = min(headroom, headrooms.get((node, key), PLENTY))
+        for (node, key), headroom in headrooms.items():
+            under_it = [task for task in tasks if node in task.group.lineage]
+            label_ceilings.share_out(pool, under_it, key, headroom, usable, allowed)
+            is_limited |= pool.labelled.hosts(key)
+        (slots,) = is_limited.nonzero()
+        off_limits = pool.room.rows[slots] - allowed[slots]
+        has_some = off_limits[:, CPU:].any(axis=1)
+        return slots[has_some], off_limits[has_some]
 
-    def scatters_kept_room(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
-        """What is kept stays off held hosts, so as not to be in a holder's way. Yet it has the first claim on them."""
-        is_held = self.planning or any(slot in self.pool.holds.on_slot for slot, _ in places)
-        if not (is_held and self.unused) or self.rights(tasks).passes_kept:
+    def _allowance(self, rights: Rights, fences: int) -> _Allowance:
+        room = self.pool.room
+        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0).nonzero()
+        withheld, left = np.zeros((2, len(slots), room.rows.shape[1]), np.int64)
+        if fences & KEPT:
+            self.keep_room().withhold(rights.group, slots, withheld)
+        if fences & HELD:
+            self.held_hosts.withhold(rights, slots, withheld)
+        kernel.find_left(room.rows, room.devices, slots, withheld, left)
+        return _Allowance(slots, withheld, left)
+
+    def _gang_of(self, task: Task) -> list[Task]:
+        job = task.job
+        return self.pool.tasks_of(job) if job and task.id in job.gang else [task]
+
+    # What follows from the places that some work has found
+
+    def takes_held_hosts_from_guarantees(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+        """Whether the places are on held hosts, or are to be held, and other groups' guarantees need those hosts.
+
+        What is kept stays off held hosts, so as not to be in a holder's way. Yet it has the first claim on them.
+        """
+        is_held = self.held_hosts.planning or any(slot in self.pool.holds.on_slot for slot, _ in places)
+        if not is_held or self.rights(tasks).passes_kept:
             return False
-        return not self.spares_kept_room(tasks, places, avoiding_holds=False)
+        return not could_be_kept_elsewhere(self.pool, tasks, places, avoiding_holds=False)
 
-    def is_outdated_for(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
+    def is_outdated_for(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
         """Whether work beyond its guarantee would take room that is kept for a part of it which has since been used."""
-        group, rows = tasks[0].group, self.pool.room.rows
-        if tasks[0].terms.preemptible or not any(rows.item(slot, FENCES) & KEPT for slot, _ in places):
+        kept_room = self.keep_room()
+        if tasks[0].terms.preemptible or not any(self._is_kept(slot) for slot, _ in places):
             return False
-        has_shrunk = any(
-            amount > owner.guaranteed[key] - owner.used[key]
-            for owner in group.lineage
-            for key, amount in self.unused.get(owner, {}).items()
-        )
-        return has_shrunk and not self.rights(tasks).cover
+        return kept_room.has_been_used_by(tasks[0].group) and not self.rights(tasks).cover
 
     def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
-        """Whether tasks that have just been placed took room that was kept for another group."""
-        room, lineage = self.pool.room, tasks[0].group.lineage
-        slots = [task.slot for task in tasks if room.rows.item(task.slot, FENCES) & KEPT and not task.terms.preemptible]
-        others = [each for owner, each in self.kept.items() if owner not in lineage] if slots else []
-        if not (others and (np.maximum(room.rows[slots] + room.lent[slots], 0) < room.kept[slots]).any()):
+        """Whether the tasks of some work that has just been placed took room that was kept for another group."""
+        kept_room = self.keep_room()
+        if tasks[0].terms.preemptible:
             return False
-        taken = self.pool.hosts.mask(slots)
-        return any(taken[each.slots].any() for each in others)
+        slots = list(filter(self._is_kept, [task.slot for task in tasks]))
+        return bool(slots) and kept_room.is_overdrawn_on(slots, tasks[0].group)
 
-    def borrows(self, tasks: Sequence[Task], places: Sequence[tuple[int, Seat | None]]) -> bool:
-        """Whether preemptible work could take these places only because it is preemptible."""
-        pool, rights = self.pool, self.rights(tasks)._replace(borrows_held=False)
-        amounts = guarantees.anywhere(pool, demand(tasks))
-        ceilings = (ceiling for ceiling in rights.group.ceilings if ceiling[0].path in pool.holds.on_quota)
-        if any(
-            0 < amounts.get(key, 0) > self.headroom(rights, node, key, limit, HELD) for node, key, limit in ceilings
-        ):
-            return True
-        if not (self.binding(rights, HELD) and any(slot in pool.holds.on_slot for slot, _ in places)):
+    def borrows(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+        """Whether preemptible work could take these places only because a holder can evict it."""
+        rights = self.rights(tasks)._replace(may_borrow_held=False)
+        return self._needs_held_quota(tasks, rights) or self._needs_held_room(tasks, places, rights)
+
+    def _needs_held_quota(self, tasks: Sequence[Task], rights: Rights) -> bool:
+        amounts = anywhere(self.pool, demand(tasks))
+        for node, key, limit in rights.group.ceilings:
+            asked = amounts.get(key, 0)
+            is_held = node.path in self.pool.holds.on_quota
+            if asked and is_held and asked > self.headroom(rights, node, key, limit, HELD):
+                return True
+        return False
+
+    def _needs_held_room(self, tasks: Sequence[Task], places: Sequence[Place], rights: Rights) -> bool:
+        pool = self.pool
+        on_held = [(task, slot) for task, (slot, _) in zip(tasks, places, strict=True) if slot in pool.holds.on_slot]
+        if not (on_held and self.held_hosts.bind(rights)):
             return False
         slots, withheld, left = self._allowance(rights, HELD)
         asked = np.zeros_like(left)
-        for task, (slot, _) in zip(tasks, places, strict=True):
-            if slot in pool.holds.on_slot:
-                asked[np.searchsorted(slots, slot)] += pool.room.ask(task.shape)
-        return bool(((asked > left) & (asked > 0) & (withheld > 0))[:, CPU:].any())
+        for task, slot in on_held:
+            asked[slots.searchsorted(slot)] += pool.room.ask(task.shape)
+        is_short = (asked > left) & (asked > 0) & (withheld > 0)
+        return bool(is_short[:, CPU:].any())
 
-    def _share_out(self, tasks: list[Task], key: str, headroom: int, allowed: Ints, usable: Mask) -> None:
-        """Divides what is left under a labelled ceiling among its hosts, those with most room first."""
-        pool, resource = self.pool, resource_of(key)
-        if demand(tasks).get(resource, 0) <= max(headroom, 0):  # a ceiling may have been lowered below what runs
-            return
-        largest = max(tasks, key=lambda task: task.shape.amounts.get(resource, 0))
-        each, ask = largest.shape.amounts[resource], pool.room.ask(largest.shape)
-        (slots,) = pool.labelled.hosts(key).nonzero()
-        copies = copies_in(allowed[slots], ask, usable[slots] * (1 if largest.shape.rules else len(tasks)))
-        order = np.lexsort((pool.room.rows[slots, RANK], -copies))
-        slots, copies = slots[order], copies[order]
-        copies = (max(headroom, 0) // each - (np.cumsum(copies) - copies)).clip(0, copies)
-        asked = CPU + np.flatnonzero(ask[CPU:])
-        columns = np.array([pool.room.columns[resource]]) if resource in pool.room.columns else asked
-        allowed[np.ix_(slots, columns)] = np.minimum(allowed[np.ix_(slots, columns)], np.outer(copies, ask[columns]))
+    def _is_kept(self, slot: int) -> bool:
+        return bool(self.pool.room.rows.item(slot, FENCES) & KEPT)
+
+
+def _by_work(tasks: Sequence[Task]) -> list[list[Task]]:
+    by_work: dict[Work, list[Task]] = {}
+    for task in tasks:
+        by_work.setdefault(task.job or task, []).append(task)
+    return list(by_work.values())

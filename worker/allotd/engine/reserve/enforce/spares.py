@@ -1,54 +1,70 @@
 """Keeps the emptiest ready, unreserved hosts for tasks that a loss or a drain displaces."""
 
 import numpy as np
+from msgspec import Struct
 
 from allotd.kernels.rows import CPU, FENCES, HELD, LOGGED, MEMORY, RANK, SPARE, Ints, fullest_shares
+from allotd.state.caches import HOSTS, POLICY, depends_on
 from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
 
 
+class _LastChoice(Struct):
+    changes: int | None = None  # how many the room had had by then; None if that choice says nothing of the next
+
+
 class Spares:
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+        self.pool = pool
         self._slots: Ints = np.flatnonzero(pool.room.rows[:, FENCES] & SPARE)
-        self._basis: object = None
-        self._seen = 0  # of the log of changed hosts
 
     def choose(self) -> bool:
-        """Returns whether they changed. Hosts must have been ranked."""
-        pool, room = self._pool, self._pool.room
-        if not pool.policy.spares and not len(self._slots):
+        """Fences the spares, and returns whether they changed. Hosts must have been ranked."""
+        room = self.pool.room
+        if not self.pool.policy.spares and not len(self._slots):
             return False
-        # While the spares are untouched, only a host that has changed can overtake one.
-        if self._circumstances() != self._basis:
-            candidates = np.arange(pool.hosts.slots)
-        elif len(changed := room.changed_since(self._seen)):
-            candidates = np.union1d(self._slots, changed)
-        else:
+        last_choice = self._last_choice
+        if last_choice.changes == room.changes:
             return False
-        before, self._slots = set(self._slots.tolist()), self._emptiest(candidates)
+        before = set(self._slots.tolist())
+        self._slots = self._emptiest(self._candidates(last_choice.changes))
         after = set(self._slots.tolist())
-        room.fence(before - after, -SPARE)
-        room.fence(after - before, SPARE)
-        self._basis, self._seen = self._circumstances(), room.log.item(0)
+        room.fence(sorted(before - after), -SPARE)
+        room.fence(sorted(after - before), SPARE)
+        last_choice.changes = room.changes
         return after != before
 
-    def _circumstances(self) -> object:
-        pool = self._pool
-        return pool.hosts.version, pool.policy.spares, pool.room.rows[self._slots, LOGGED].tobytes()
+    @depends_on(HOSTS, POLICY)
+    def _last_choice(self) -> _LastChoice:
+        return _LastChoice()
+
+    def _candidates(self, since: int | None) -> Ints:
+        """While the spares are untouched, only a host that has changed can overtake one."""
+        room = self.pool.room
+        if since is None or (room.rows[self._slots, LOGGED] >= since).any():
+            return np.arange(self.pool.hosts.slots)
+        return np.union1d(self._slots, room.changed_since(since))
 
     def _emptiest(self, slots: Ints) -> Ints:
         """By the share in use of the fullest resource; then the largest; then the last that work would choose."""
-        hosts, room = self._pool.hosts, self._pool.room
-        ready = hosts.usable[slots] & ~hosts.provisioning[slots]
-        slots = slots[ready & (hosts.reservations.codes[slots] == ABSENT) & (room.rows[slots, FENCES] & HELD == 0)]
+        hosts = self.pool.hosts
+        room = self.pool.room
+        is_ready = hosts.usable[slots] & ~hosts.provisioning[slots]
+        is_open_to_all = (hosts.reservations.codes[slots] == ABSENT) & (room.rows[slots, FENCES] & HELD == 0)
+        tied = slots[is_ready & is_open_to_all]
         loads = np.empty(hosts.slots)
-        fullest_shares(room.rows, room.capacity, slots, loads)
+        fullest_shares(room.rows, room.capacity, tied, loads)
+
+        # Each key settles some hosts, and leaves those that tie for the last place to the next. That needs no sort.
         keys = (loads, 1), (room.capacity[:, CPU], -1), (room.capacity[:, MEMORY], -1), (room.rows[:, RANK], -1)
-        wanted, emptiest = self._pool.policy.spares, []
-        for by_slot, sign in keys:  # each settles some, and leaves those that tie to the next; that needs no sort
-            if 0 < wanted < len(slots):
-                last = np.partition(key := sign * by_slot[slots], wanted - 1)[wanted - 1]
-                emptiest.append(slots[key < last])
-                wanted, slots = wanted - len(emptiest[-1]), slots[key == last]
-        return np.concatenate([*emptiest, slots[:wanted]])
+        wanted = self.pool.policy.spares
+        settled = []
+        for by_slot, sign in keys:
+            if not 0 < wanted < len(tied):
+                break
+            key = sign * by_slot[tied]
+            last_place = np.partition(key, wanted - 1)[wanted - 1]
+            settled.append(tied[key < last_place])
+            wanted -= len(settled[-1])
+            tied = tied[key == last_place]
+        return np.concatenate([*settled, tied[:wanted]])

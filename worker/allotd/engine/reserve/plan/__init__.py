@@ -1,1 +1,1 @@
-"""Decides which waiting work gets a hold, and on what."""
+"""Decides which waiting work gets a hold, and on what. Start at holding.py."""

@@ -3,17 +3,19 @@
 import math
 from typing import NamedTuple
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.enforce.guarantees import Amounts, anywhere
-from allotd.engine.reserve.plan.forecast import Forecast, HostPlan
+from allotd.engine.reserve.enforce.guarantees import Amounts, anywhere, is_labelled
+from allotd.engine.reserve.plan.forecast import Forecast
+from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner
+from allotd.engine.reserve.plan.limits import may_hold_open_ended, most_held_hosts
+from allotd.engine.reserve.plan.quota_plan import HAS_ROOM_NOW, QuotaPlan
 from allotd.state.changes import Hold
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 from allotd.state.trial import as_waiting
 from allotd.state.work import Work, demand
-
-_QuotaTimes = dict[tuple[Group, str], float]  # when each ceiling will have room for it; 0 if it has now
 
 
 class Proposal(NamedTuple):
@@ -23,55 +25,74 @@ class Proposal(NamedTuple):
     awaits_held_hosts: bool = False  # it is next, when the holds that have them end
 
 
-def most_held_hosts(pool: Pool) -> int:
-    """Holds cover a tenth of the hosts, or one piece of work."""
-    return len(pool.hosts.by_id) // 10
-
-
-def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool, blindly: bool) -> Proposal:
-    """Only `blindly` may it begin to hold hosts with no start time."""
-    pool, claim = record.pool, record.pool.holds.claims.get(work.id)
-    own_hosts = len(claim.hosts) if claim else 0
-    with as_waiting(pool, work) as tasks:
-        forecast, amounts = Forecast(record, finder, work, tasks), anywhere(pool, demand(tasks))
-        times = forecast.quota_times(amounts)
-        # A ceiling on a label is in its way only if other hosts will not do.
-        time = max([time for (_, key), time in times.items() if "[" not in key], default=0.0)
-        if time == math.inf and not claim and any(node.path in pool.holds.on_quota for node, _ in times):
-            return Proposal(None)  # it would let nothing in; its turn comes after the hold that is there
-        with_hosts &= time < math.inf or own_hosts > 0
-        plan = forecast.hosts(time) if with_hosts else None
-    found_no_hosts = with_hosts and time < math.inf and not plan
-    others = len(pool.holds.on_slot) - own_hosts
-    awaits = with_hosts and others > 0 and (not plan or others + len(plan.needs) > most_held_hosts(pool))
-    if awaits or (plan and plan.time == math.inf and not (own_hosts or blindly)):
-        plan = None
-    hold = _hold(pool, work, forecast, amounts, times, plan)
-    return Proposal(hold, bool(plan and plan.is_next_in_turn), found_no_hosts, awaits)
-
-
-def _hold(
-    pool: Pool, work: Work, forecast: Forecast, amounts: Amounts, times: _QuotaTimes, plan: HostPlan | None
-) -> Hold | None:
+def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool) -> Proposal:
+    """Changes nothing. Unless `with_hosts`, only quota is held."""
+    pool = record.pool
+    record.working_on = work.id
     claim = pool.holds.claims.get(work.id)
-    time = plan.time if plan else max(times.values(), default=0.0)
-    if plan and pool.labelled.parts:
-        slots = list(plan.needs)
-        amounts = {key: n for key, n in amounts.items() if "[" not in key or pool.labelled.hosts(key)[slots].any()}
-    held = {
-        node.path: node
-        for (node, key), when in times.items()
-        if (key in amounts and (when or (plan and time < math.inf))) or (claim and node.path in claim.groups)
+    own_hosts = len(claim.hosts) if claim else 0
+    finder.reserved.keep_room()  # while work that must move is still on its hosts
+    with as_waiting(pool, work) as tasks:
+        forecast = Forecast(finder, work, tasks)
+        record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
+        rights = finder.reserved.rights(tasks)
+        amounts = anywhere(pool, demand(tasks))
+        quota = QuotaPlan(finder.reserved, forecast, work, rights, amounts)
+        not_before = quota.earliest_start
+        is_quota_in_sight = not_before < math.inf
+        if not (is_quota_in_sight or claim) and any(node.path in pool.holds.on_quota for node, _ in quota.times):
+            return Proposal(None)  # it would let nothing in; its turn comes after the hold that is there
+        seeks_hosts = with_hosts and (is_quota_in_sight or own_hosts > 0)
+        plan = HostPlanner(record, finder, forecast, work, tasks, rights).plan(not_before) if seeks_hosts else None
+
+    found_no_hosts = seeks_hosts and is_quota_in_sight and plan is None
+    held_for_others = len(pool.holds.on_slot) - own_hosts
+    fits_beside_them = plan is not None and held_for_others + len(plan.needs) <= most_held_hosts(pool)
+    awaits_held_hosts = seeks_hosts and held_for_others > 0 and not fits_beside_them
+    would_begin_open_ended = plan is not None and plan.time == math.inf and not own_hosts
+    if awaits_held_hosts or (would_begin_open_ended and not may_hold_open_ended(pool)):
+        plan = None
+    hold = _hold_on_hosts(pool, work, amounts, quota, plan) if plan else _hold_on_quota(pool, work, amounts, quota)
+    return Proposal(hold, plan is not None and plan.is_next_in_turn, found_no_hosts, awaits_held_hosts)
+
+
+def _hold_on_hosts(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan, plan: HostPlan) -> Hold:
+    """With a start time it holds even the ceilings that have room now, or they might have none by then."""
+    slots = sorted(plan.needs, key=lambda slot: pool.hosts.by_slot[slot].id)
+    charged = {
+        key: amount for key, amount in amounts.items() if not is_labelled(key) or pool.labelled.hosts(key)[slots].any()
     }
-    if not (plan or (held and (time or claim))):
-        return None
-    time = time or math.inf
-    needs = sorted((pool.hosts.by_slot[slot].id, need) for slot, need in plan.needs.items()) if plan else []
-    hold = Hold(work.id, tuple(id for id, _ in needs), tuple(sorted(held)))
-    hold.amounts, hold.needs = tuple(sorted(amounts.items())), tuple(need for _, need in needs)
-    hold.returning = tuple(
-        tuple((key, forecast.returning(node, key, time)) for node, key in times if node is held[path])
-        for path in hold.groups
-    )
-    hold.starts_by = time if time < math.inf else None
+    groups = _groups_held_already(pool, work, quota)
+    for (node, key), time in quota.times.items():
+        if key in charged and (time != HAS_ROOM_NOW or plan.time < math.inf):
+            groups.add(node)
+    hold = _hold(work, charged, quota, groups, plan.time)
+    hold.hosts = tuple(pool.hosts.by_slot[slot].id for slot in slots)
+    hold.needs = tuple(plan.needs[slot] for slot in slots)
     return hold
+
+
+def _hold_on_quota(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan) -> Hold | None:
+    groups = _groups_held_already(pool, work, quota)
+    groups.update(node for (node, _), time in quota.times.items() if time != HAS_ROOM_NOW)
+    return _hold(work, amounts, quota, groups, max(quota.times.values())) if groups else None
+
+
+def _groups_held_already(pool: Pool, work: Work, quota: QuotaPlan) -> set[Group]:
+    """A hold keeps a ceiling that has come to have room, so that it still has when the work starts."""
+    claim = pool.holds.claims.get(work.id)
+    return {node for node, _ in quota.times if claim and node.path in claim.groups}
+
+
+def _hold(work: Work, amounts: Amounts, quota: QuotaPlan, groups: set[Group], time: float) -> Hold:
+    """A hold under the ceilings of these groups. If it waits for no task to end, it has no start time either."""
+    starts_by = time if HAS_ROOM_NOW < time < math.inf else None
+    in_order = sorted(groups, key=lambda node: node.path)
+    return Hold(
+        work.id,
+        hosts=(),
+        groups=tuple(node.path for node in in_order),
+        amounts=tuple(sorted(amounts.items())),
+        returning=tuple(quota.returning(node, starts_by or math.inf) for node in in_order),
+        starts_by=starts_by,
+    )

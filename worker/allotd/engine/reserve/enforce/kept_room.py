@@ -1,0 +1,113 @@
+"""Keeps work that cannot be evicted out of other groups' unused guarantees, on hosts and under ceilings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from allotd.engine import steps
+from allotd.engine.reserve.enforce import guarantees, kept
+from allotd.kernels import reserved as kernel
+from allotd.kernels.rows import FENCES, KEPT, Ints, add_rows
+from allotd.state.groups import Group
+from allotd.state.pool import Pool
+from allotd.state.trial import Trial
+from allotd.state.work import Place, Task
+
+
+class KeptRoom:
+    """One choice of room for these unused guarantees. It does not follow later changes to the pool."""
+
+    def __init__(self, pool: Pool, unused: guarantees.Unused) -> None:
+        self._pool = pool
+        self.unused = unused
+        self.by_owner = kept.choose(pool, unused)
+        self.protected_use = guarantees.protected_use(pool) if unused else {}
+        self._choices = {room.choice for room in self.by_owner.values()}
+
+    @property
+    def steps(self) -> int:
+        """What choosing it cost. Owners that share a choice add little."""
+        choices = len(self._choices)
+        sharers = len(self.by_owner) - choices
+        return choices * steps.KEEP_ROOM.of(len(self._pool.hosts.by_id)) + sharers * steps.SHARE_KEPT_ROOM.of()
+
+    def mark_hosts(self, marked_before: Ints) -> Ints:
+        """Writes `room.kept` and the KEPT fences for the kernels, over the last choice's. Returns the slots marked."""
+        room = self._pool.room
+        if not (self._choices or len(marked_before)):
+            return marked_before
+        room.kept[marked_before] = 0
+        was_kept = room.rows[:, FENCES] & KEPT != 0
+        is_kept = np.zeros(len(room.rows), np.bool_)
+        for choice in self._choices:
+            add_rows(room.kept, choice.slots, choice.amounts)
+            is_kept[choice.slots] = True
+        room.fence(np.flatnonzero(was_kept & ~is_kept).tolist(), -KEPT)
+        room.fence(np.flatnonzero(is_kept & ~was_kept).tolist(), KEPT)
+        return np.flatnonzero(is_kept)
+
+    def own(self, group: Group) -> list[kept.Kept]:
+        """What is kept for a group and its ancestors, which its work may use."""
+        return [self.by_owner[node] for node in group.lineage if node in self.by_owner]
+
+    def others(self, group: Group) -> list[kept.Kept]:
+        return [room for owner, room in self.by_owner.items() if owner not in group.lineage]
+
+    def withhold(self, group: Group, slots: Ints, withheld: Ints) -> None:
+        """Fills `withheld` with the free room that the group must leave on these hosts, which include all kept ones."""
+        for own in self.own(group):
+            add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
+        kernel.add_kept(self._pool.room.kept, self._pool.room.lent, slots, withheld)
+
+    def withheld_under_ceiling(self, group: Group, node: Group, key: str) -> int:
+        """What the group must leave unused under a ceiling of `node`. What is lent there counts as left."""
+        return max(guarantees.unused_by_others(self.unused, node, group, key) - node.lent[key], 0)
+
+    def leaves_too_little_to_reclaim(self, group: Group, amounts: dict[str, int]) -> bool:
+        """Whether the pool as a whole would have less free or reclaimable than is kept for others.
+
+        Hosts alone do not show it: they count all preemptible work as reclaimable, even that within its own guarantee.
+        """
+        pool = self._pool
+        root = pool.groups.root
+        for resource in self.protected_use.keys() & amounts.keys():
+            column = pool.room.columns[resource]
+            owed = sum(room.total(column) for room in self.others(group))
+            free = pool.hosts.totals[resource] - root.used[resource]
+            reclaimable = root.lent[resource] - self.protected_use[resource]
+            if owed > 0 and owed > free + reclaimable - amounts[resource]:
+                return True
+        return False
+
+    def has_been_used_by(self, group: Group) -> bool:
+        """Whether the group, or an ancestor, has less of its guarantee unused now than is kept for it."""
+        for owner in group.lineage:
+            for key, amount in self.unused.get(owner, {}).items():
+                if amount > owner.guaranteed[key] - owner.used[key]:
+                    return True
+        return False
+
+    def is_overdrawn_on(self, slots: list[int], group: Group) -> bool:
+        """Whether these hosts have less free or lent than is kept there, and some of that is for other groups."""
+        room = self._pool.room
+        others = self.others(group)
+        if not others:
+            return False
+        available = np.maximum(room.rows[slots] + room.lent[slots], 0)
+        if not (available < room.kept[slots]).any():
+            return False
+        is_among = self._pool.hosts.mask(slots)
+        return any(is_among[theirs.slots].any() for theirs in others)
+
+
+def could_be_kept_elsewhere(
+    pool: Pool, tasks: Sequence[Task], places: Sequence[Place], *, avoiding_holds: bool = True
+) -> bool:
+    """Whether other groups' guarantees could have room that is just as good, if the tasks took these places."""
+    before = kept.choose(pool, avoiding_holds=avoiding_holds)
+    with Trial(pool) as trial:
+        trial.occupy(tasks, places)
+        after = kept.choose(pool, avoiding_holds=avoiding_holds)
+    lineage = tasks[0].group.lineage
+    others = (owner for owner in before if owner not in lineage)
+    return all(owner in after and after[owner].choice.is_as_good_as(before[owner].choice) for owner in others)

@@ -1,0 +1,130 @@
+"""Decides which of the work that has waited long gets a hold."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from allotd.engine import steps
+from allotd.engine.fit.finder import Finder
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.lines import Line
+from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.plan.limits import is_resting, may_hold_more_hosts
+from allotd.engine.reserve.plan.proposal import Proposal, propose
+from allotd.engine.search import could_ever_fit
+from allotd.engine.work.lifecycle import Lifecycle
+from allotd.kernels.compiler import bound
+from allotd.kernels.queue.sift import Patience, ripe_for_a_hold
+from allotd.kernels.rows import Ints
+from allotd.messages.limits import GROUP_DEPTH
+from allotd.state.caches import HOSTS, depends_on
+from allotd.state.groups import Group
+from allotd.state.trial import as_waiting
+from allotd.state.usage import DAY
+from allotd.state.work import Task, Work, demand
+
+_LARGE_SHARE = 0.5  # a group that runs so much of the pool is not starved, however old its work
+
+
+class Eligible(NamedTuple):
+    rows: Ints  # of the backlog's lines that have waited long enough for a hold
+    next_time: float  # when another will have
+
+
+class Granting:
+    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self.pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+
+    def eligible(self) -> Eligible:
+        pool = self.pool
+        table = self._backlog.lines.table
+        patience = Patience(pool.time, pool.policy.hold_after, pool.holds.typical_run)
+        rows = np.empty(len(table.tried) + 1, np.int64)
+        count, next_time = bound(ripe_for_a_hold, table, patience, may_hold_more_hosts(pool, self._lifecycle), rows)()
+        return Eligible(rows[:count], next_time)
+
+    def grant(self, rows: Ints) -> int:
+        """Gives holds to the first work of these lines, in order, for as long as there is any to give. Counts them."""
+        pool = self.pool
+        first_group = self._backlog.first_group()
+        may_hold_hosts = may_hold_more_hosts(pool, self._lifecycle)
+        passed_over: set[Group] = set()
+        granted = 0
+        for line, by_age in self._in_order(rows, first_group):
+            if self._record.spent:
+                break
+            if line.group in passed_over or line.group.path in pool.holds.of_group or not len(line):
+                continue
+            could_hold_something = may_hold_hosts or line.reason == "QUOTA_EXCEEDED"
+            if could_hold_something and not self._is_hopeless(line):
+                work = line.head
+                proposal = propose(self._record, self._finder, work, with_hosts=may_hold_hosts)
+                may_take_a_turn = work.group is first_group or (by_age and not work.group.used["tasks"])
+                if proposal.hold and self._may_begin(work, proposal, may_take_a_turn):
+                    self._backlog.withdraw(work)
+                    self._record.apply(proposal.hold)
+                    granted += 1
+                elif not (by_age or proposal.found_no_hosts):
+                    passed_over.add(line.group)  # its later work must not get the hold in place of this
+                if proposal.awaits_held_hosts or not may_hold_more_hosts(pool, self._lifecycle):
+                    may_hold_hosts = False
+            if not (may_hold_hosts or self._backlog.has_lines_over_quota):
+                break
+        return granted
+
+    def _in_order(self, rows: Ints, first_group: Group | None) -> Iterator[tuple[Line, bool]]:
+        """Each line, and whether it comes for its age. Work that has waited a day goes first; then all goes by rank."""
+        lines = self._backlog.lines
+        old = rows[lines.table.since[rows] <= self.pool.time - DAY]
+        oldest_first = old[np.lexsort((lines.table.arrival[old], lines.table.since[old]))]
+        old_lines = [lines.by_row[row] for row in oldest_first.tolist()]
+        for line in old_lines:
+            if _tiers(line.group) <= _tiers(first_group) and self._share_besides(line.head) < _LARGE_SHARE:
+                yield line, True
+        still_there = np.array([row for row in rows.tolist() if row in lines.by_row], np.int64)
+        for line in self._backlog.in_rank(still_there):
+            yield line, False
+
+    def _may_begin(self, work: Work, proposal: Proposal, may_take_a_turn: bool) -> bool:
+        if proposal.is_next_in_turn and not may_take_a_turn:
+            return False  # it would only take the turn of a group that ranks before it
+        is_open_ended = proposal.hold is not None and proposal.hold.starts_by is None
+        return not (is_open_ended and is_resting(self.pool, work.group))
+
+    def _is_hopeless(self, line: Line) -> bool:
+        """Whether its work would not fit even an empty pool. The line remembers such a verdict."""
+        work = line.head
+        if isinstance(work, Task) and not (work.shape.rules or work.running):
+            return False  # its reason would say so
+        if line.hopeless is self._circumstances:
+            return True
+        with as_waiting(self.pool, work) as tasks:
+            found = could_ever_fit(self._finder, tasks)
+        self._record.spend(steps.SEARCH, found.steps)
+        # A rule's verdict may change with its members, so only one on room alone is kept.
+        is_lasting = not (found.places or any(task.shape.rules for task in tasks))
+        self._backlog.note_hopeless(line, self._circumstances if is_lasting else None)
+        return not found.places
+
+    @depends_on(HOSTS, "pool.policy.spares")
+    def _circumstances(self) -> object:
+        """Stands for all that decides what an empty pool would fit."""
+        return object()
+
+    def _share_besides(self, work: Work) -> float:
+        """The share of the pool that its group runs, less one such piece of work."""
+        asked = demand(self.pool.tasks_of(work))
+        used = work.group.used
+        shares = ((used[name] - asked.get(name, 0)) / total for name, total in self.pool.hosts.totals.items())
+        return max(shares, default=0.0)
+
+
+def _tiers(group: Group | None) -> list[int]:
+    """The tiers on its path from the top, padded so that groups of any depth compare."""
+    tiers = [node.quota.tier for node in reversed(group.lineage)] if group else []
+    return tiers + [0] * (GROUP_DEPTH - len(tiers))

@@ -1,0 +1,95 @@
+"""Keeps each hold's plan up to date. A start time is put off only when the hold can no longer keep it."""
+
+import math
+
+import numpy as np
+
+from allotd.engine.fit.finder import Finder
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.plan.limits import may_hold_more_hosts
+from allotd.engine.reserve.plan.proposal import propose
+from allotd.engine.work.lifecycle import Lifecycle
+from allotd.kernels.rows import CPU
+from allotd.state.caches import depends_on
+from allotd.state.changes import Hold
+from allotd.state.holds import Claim
+from allotd.state.trial import as_waiting
+from allotd.state.work import Work, one_of_each
+
+
+class Replanning:
+    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+        self.pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+
+    def replan(self, claim: Claim) -> None:
+        """Gives a hold a new plan if that is better, or if the old one has failed; or ends it, if there is none."""
+        work = self.pool.work(claim.id)
+        self._record.working_on = work.id
+        starts_on_time = self._has_its_hosts(claim, work) and _has_its_quota(claim, work)
+        if starts_on_time and claim.hosts and claim.id in self._planned:
+            return
+        self._planned.add(claim.id)
+        with_hosts = bool(claim.hosts) or may_hold_more_hosts(self.pool, self._lifecycle)
+        hold = propose(self._record, self._finder, work, with_hosts=with_hosts).hold
+        if starts_on_time and not (hold and _is_better(hold, claim)):
+            return
+        if hold is None:
+            self._lifecycle.unhold(claim.id)
+        elif not _is_same(hold, claim):
+            for slot in self.pool.holds.slots(claim):
+                self._backlog.note_room(slot)
+            self._record.apply(hold)
+            self._backlog.wake_work(work)
+
+    @depends_on("_backlog.loosened_at")
+    def _planned(self) -> set[str]:
+        """The holds that have been planned since anything last happened that could bring a start nearer."""
+        return set()
+
+    def _has_its_hosts(self, claim: Claim, work: Work) -> bool:
+        """Whether it has a start time, its hosts will have room by then, and each is still fit for one of its tasks."""
+        if claim.starts_by is None:
+            return False
+        room = self.pool.room
+        slots = np.array(self.pool.holds.slots(claim), np.int64)
+        is_short = room.needed.take(slots, 0) > np.maximum(room.rows.take(slots, 0), 0)
+        if is_short[:, CPU:].any():
+            return False
+        is_usable = np.zeros(len(slots), np.bool_)
+        with as_waiting(self.pool, work) as tasks:
+            for task in one_of_each(tasks):
+                is_usable |= self._finder.filter(task).usable[slots]
+        return all(is_usable.tolist())
+
+
+def _has_its_quota(claim: Claim, work: Work) -> bool:
+    """Whether each ceiling will have room for it by its start time."""
+    if work.running:
+        return True
+    amounts = dict(claim.amounts)
+    for node, key, limit in work.group.ceilings:
+        returning = claim.groups.get(node.path, {}).get(key, 0)
+        if key in amounts and node.used[key] - returning + amounts[key] > limit:
+            return False
+    return True
+
+
+def _is_better(hold: Hold, claim: Claim) -> bool:
+    """To hold hosts is better than to hold only quota; and otherwise to start sooner."""
+    if bool(hold.hosts) != bool(claim.hosts):
+        return bool(hold.hosts)
+    return (hold.starts_by or math.inf) < (claim.starts_by or math.inf)
+
+
+def _is_same(hold: Hold, claim: Claim) -> bool:
+    return (
+        dict(zip(hold.hosts, hold.needs, strict=True)) == claim.hosts
+        and hold.groups == tuple(claim.groups)
+        and hold.starts_by == claim.starts_by
+        and hold.amounts == claim.amounts
+    )
