@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from allotd.analysis.asking import as_in_a_round, supposing
 from allotd.analysis.status import kept_room
 from allotd.engine.reserve.enforce.reserved import Reserved
+from allotd.kernels.rows import FENCES, KEPT
+from allotd.state.trial import Trial
 from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
 
 SIZES = {f"team{n}": 1 + n % 3 for n in range(12)}
@@ -49,3 +52,38 @@ def test_a_hold_does_not_take_the_only_whole_host_from_a_guarantee():
     pool.send(task("owed", group="owner", gpu=8))
     assert [event["id"] for event in pool.of("task.assigned")][-1:] == ["owed"]
     assert not pool.of("job.assigned")
+
+
+def fenced_hosts(pool):
+    return [id for id, each in sorted(pool.hosts.by_id.items()) if pool.room.rows[each.slot, FENCES] & KEPT]
+
+
+def one_free_host():
+    """The guarantee's room is on `b`, and would be on `a` if that were free."""
+    hosts = host("a", cpu=4), host("b", cpu=4), host("c", cpu=2)
+    return Bench(hosts, quota("*"), quota("owner", guaranteed={"cpu": 4}), adopt("old", on="a", cpu=4, group="guest"))
+
+
+def test_kept_room_stands_still_until_the_next_stage():
+    bench = one_free_host()
+    pool, reserved = bench.pool, bench.engine.finder.reserved
+    reserved.keep_room()
+    with Trial(pool) as trial:
+        trial.lift([pool.tasks["old"]])
+        assert reserved.in_force and fenced_hosts(pool) == ["b"]
+        pool.begin_stage()
+        assert reserved.in_force and fenced_hosts(pool) == ["a"]
+
+
+def test_kept_room_follows_what_a_question_supposes_and_comes_back():
+    bench = one_free_host()
+    fork = as_in_a_round(bench.engine.finder)
+    pool = fork.pool
+    assert fenced_hosts(pool) == ["b"]
+    with supposing(fork, lifted=[pool.tasks["old"]]):
+        assert fenced_hosts(pool) == ["a"]
+    assert fenced_hosts(pool) == ["b"]
+    with supposing(fork, lost=[pool.hosts.by_id["b"]]):
+        assert fenced_hosts(pool) == ["c"]
+    assert fenced_hosts(pool) == ["b"]
+    assert not pool.hosts.by_id["b"].lost

@@ -6,16 +6,14 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from allotd.analysis.asking import forked
+from allotd.analysis.asking import as_before_placing
 from allotd.engine.fit.bias import MISS, PROVISIONING, SHARED
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, tally
-from allotd.engine.reserve.enforce.spares import Spares
 from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
 from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
-from allotd.state.trial import Trial
 from allotd.state.work import Task
 
 PARTS_JUDGED = 8  # of a job: the first task of each stands for the rest
@@ -65,15 +63,13 @@ def _choice(
     last_host: str | None,
     displaced: bool,
 ) -> Choice:
-    finder = forked(finder)
-    pool, slot, room = finder.pool, task.slot, finder.pool.room
-    with Trial(pool) as trial:
-        trial.lift([task, *later])
-        Spares(pool).choose()
-        finder.pool.begin_stage()
-        scorer, bias = finder.scorer(task), finder.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
-        keys = host_keys(scorer.tables, bias, room.ask(task.shape))
-        causes = (block for block in blocks(finder, task) if not (displaced and block.cause == "spare"))
+    slot = task.slot
+    with as_before_placing(finder, [task, *later]) as fork:
+        pool = fork.pool
+        room = pool.room
+        bias = fork.bias(task, ALL_FENCES & ~SPARE if displaced else ALL_FENCES)
+        keys = host_keys(fork.scorer(task).tables, bias, room.ask(task.shape))
+        causes = (block for block in blocks(fork, task) if not (displaced and block.cause == "spare"))
         counted = tally(causes, pool.hosts.present)
     fitting = np.flatnonzero(keys < BLOCKED)
     others = fitting[fitting != slot]

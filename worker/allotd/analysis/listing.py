@@ -86,7 +86,7 @@ def _groups_within(pool: Pool, group: str | None) -> dict[str, int]:
 def _running(pool: Pool, host: str | None) -> Iterable[Task]:
     if host is None:
         return (task for task in pool.tasks.values() if task.running)
-    return pool.hosts.by_id[host].tasks.values() if host in pool.hosts.by_id else ()
+    return pool.tasks_on(pool.hosts.by_id[host].slot) if host in pool.hosts.by_id else ()
 
 
 def _since(task: Task) -> float:

@@ -60,7 +60,7 @@ def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
     hosts: Iterable[Host] = pool.hosts.by_id.values()
     if limit.resource in pool.labelled.parts:
         hosts = (pool.hosts.by_slot[slot] for slot in pool.labelled.hosts(limit.resource).nonzero()[0].tolist())
-    tasks = (task for host in hosts for task in host.tasks.values() if task.group.path in groups)
+    tasks = (task for host in hosts for task in pool.tasks_on(host.slot) if task.group.path in groups)
     work = _occupants(tasks, [resource])
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
 
@@ -70,21 +70,22 @@ def _on_host(pool: Pool, waiting: Waiting, close: CloseHost, owners: dict[Group,
     hold = pool.holds.on_slot.get(host.slot)
     held_for = hold.id if hold and hold.id != waiting.id and "held" in close.causes else None
     wanted = pool.tasks_of(pool.work(waiting.id))
+    running = pool.tasks_on(host.slot)
     if close.short:
-        work = _occupants(host.tasks.values(), list(close.short))
+        work = _occupants(running, list(close.short))
     elif close.causes:
-        work = _occupants(_in_conflict(host, close, wanted), ["tasks"])
+        work = _occupants(_in_conflict(running, close, wanted), ["tasks"])
     else:  # it has room for one task of a job, and not for enough of them
-        work = _occupants(host.tasks.values(), [name for name, _ in wanted[0].shape.request.resources])
+        work = _occupants(running, [name for name, _ in wanted[0].shape.request.resources])
     ours = wanted[0].group.lineage
     kept_for = sorted(owner.path for owner, room in owners.items() if host.slot in room.slots and owner not in ours)
     return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for, kept_for=kept_for)
 
 
-def _in_conflict(host: Host, close: CloseHost, wanted: list[Task]) -> Iterator[Task]:
+def _in_conflict(running: list[Task], close: CloseHost, wanted: list[Task]) -> Iterator[Task]:
     """The tasks that have the ports or cells, or that count for a rule."""
     exclusive = any(rule.kind == "exclusivity" for task in wanted for rule in task.shape.request.rules)
-    for task in host.tasks.values():
+    for task in running:
         asked = task.shape.request
         causes = {f"rule:{rule.name or rule.kind}" for rule in asked.rules}
         causes.update(cause for cause, has in (("ports", asked.ports), ("numa", asked.numa)) if has)

@@ -57,7 +57,7 @@ def plan(pool: Pool, plugins: Plugins, messages: Batch, now: float) -> Plan:
             fate.state, fate.reason = job.state, job.reason
     rejected = [event for event in decided if isinstance(event, MessageRejected)]
     draining = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.draining), key=lambda host: host.id)
-    staying = {task.id: host.id for host in draining for task in host.tasks_in_order()}
+    staying = {task.id: host.id for host in draining for task in pool.tasks_on(host.slot)}
     return Plan({}, rejected, list(fates.values()), staying, decided)
 
 

@@ -46,7 +46,7 @@ class Census:
         self._by_terms: dict[Hashable, int] = {}
         self._by_hosts: dict[bytes, int] = {}
         cohorts: dict[Hashable, Cohort] = {}
-        tasks = (task for slot in self.alive.tolist() for task in hosts.by_slot[slot].tasks_in_order())
+        tasks = (task for slot in self.alive.tolist() for task in self.pool.tasks_on(slot))
         for task in tasks:
             keys = tuple(rule_key(task, rule) for rule in task.shape.rules)
             host_set = self._host_set(task)

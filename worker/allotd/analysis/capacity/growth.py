@@ -97,7 +97,7 @@ class _Shop:
         ample = self.attempt(plenty)
         finder = Finder(ample.pool, self._plugins)
         self.beyond_help = {work.id: reason for work, reason in reasons_now(finder) if work.id in ample.wanting}
-        busy = (sum(bool(ample.pool.hosts.by_slot[slot].tasks) for slot in slots) for slots in ample.slots)
+        busy = (sum(bool(ample.pool.tasks_on(slot)) for slot in slots) for slots in ample.slots)
         used = tuple(min(most, number + self._pool.policy.spares) for most, number in zip(plenty, busy, strict=True))
         orders = [used if self._suffices(used) else plenty]
         if guess := next(filter(self._suffices, self._guesses(finder, ample)), None):
@@ -166,7 +166,7 @@ class _Shop:
     def _guesses(self, finder: Finder, ample: _Attempt) -> Iterator[Counts]:
         """The cheapest packing by resources alone, and then more and more slack, for the engine packs as it goes."""
         pool, slots = ample.pool, np.array([slot for slots in ample.slots for slot in slots], np.int64)
-        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.hosts.by_slot[slot].tasks.values()]
+        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.tasks_on(slot)]
         if not tasks:
             return
         filters = dict.fromkeys(map(finder.filter, tasks))

@@ -1,11 +1,12 @@
 """Tries one loss of hosts with the engine's own search, and puts everything back."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from msgspec import Struct
 
+from allotd.analysis.asking import supposing
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.report.tallies import blocks, largest_share, tally
 from allotd.engine.reserve.enforce.reserved import RESERVED
@@ -14,7 +15,7 @@ from allotd.engine.search.find import fences_to_try, find_within_quota
 from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, KEPT, SPARE, Ints
 from allotd.messages.events import HostTally
-from allotd.state.hosts import Host
+from allotd.state.pool import Pool
 from allotd.state.trial import Trial
 from allotd.state.work import Job, Task, Work
 
@@ -53,36 +54,26 @@ def restarting_job(task: Task) -> Job | None:
 
 
 @contextmanager
-def as_displaced(tasks: Collection[Task]) -> Iterator[None]:
+def as_displaced(pool: Pool, tasks: Collection[Task]) -> Iterator[None]:
     """Such tasks pass holds, and keep off silent hosts."""
-    others = [task for task in tasks if not task.displaced]
-    for task in others:
-        task.displaced = True
-    try:
+    with Trial(pool) as trial:
+        for task in tasks:
+            if not task.displaced:
+                trial.set(task, displaced=True)
         yield
-    finally:
-        for task in others:
-            task.displaced = False
 
 
 @contextmanager
 def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     """Inside, the hosts are lost. Gives the tasks that this displaces, which occupy nothing, and where they were."""
     pool = finder.pool
-    lost = [host for slot in slots if not (host := pool.hosts.by_slot[slot]).lost]
-    tasks = {task: task.slot for host in lost for task in host.tasks.values()}
-    for job in dict.fromkeys(filter(None, map(restarting_job, tasks))):
-        tasks.update((task, task.slot) for task in pool.running_tasks(job))
-    tasks = dict(sorted(tasks.items(), key=lambda pair: pair[0].started))
-    _set_lost(finder, lost, True)
-    try:
-        with Trial(pool) as trial, as_displaced(tasks):
-            trial.lift(tasks)
-            finder.pool.begin_stage()
-            yield tasks
-    finally:
-        _set_lost(finder, lost, False)
-        finder.pool.begin_stage()
+    lost = [pool.hosts.by_slot[slot] for slot in slots if not pool.hosts.by_slot[slot].lost]
+    tasks = {task for host in lost for task in pool.tasks_on(host.slot)}
+    for job in set(filter(None, map(restarting_job, tasks))):
+        tasks.update(pool.running_tasks(job))
+    homes = {task: task.slot for task in sorted(tasks, key=lambda task: task.started)}
+    with supposing(finder, lost=lost, lifted=list(homes)), as_displaced(pool, homes):
+        yield homes
 
 
 def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
@@ -136,29 +127,30 @@ def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = Fal
 @contextmanager
 def _placed_in_turn(finder: Finder, displaced: dict[Task, int]) -> Iterator[dict[Task, Place]]:
     """Inside, as many as fit have their places, the largest first. None of those that are left has one."""
-    pool, placed = finder.pool, dict[Task, Place]()
+    pool = finder.pool
     units: dict[Work, list[Task]] = {}
     for task in displaced:
         units.setdefault(restarting_job(task) or task, []).append(task)
-    left = sorted(units.values(), key=lambda tasks: -sum(largest_share(pool, task) for task in tasks))
-    try:
+    left = sorted(units.values(), key=lambda unit: (-sum(largest_share(pool, task) for task in unit), unit[0].started))
+    placed: dict[Task, Place] = {}
+    with ExitStack() as passes:
         # Under a balance rule, one placement can open a domain to a task that was passed over.
-        before = -1
-        while left and len(placed) > before:
-            before, waiting, left = len(placed), left, []
-            for tasks in waiting:
-                if (places := _places(finder, {task: displaced[task] for task in tasks})) is None:
-                    left.append(tasks)
-                    continue
-                for task, place in zip(tasks, places, strict=True):
-                    pool.occupy(task, *place)
-                    placed[task] = place
-            finder.pool.begin_stage()
+        while newly_placed := _one_pass(finder, left, displaced):
+            passes.enter_context(supposing(finder, placed=newly_placed))
+            placed |= newly_placed
+            left = [unit for unit in left if unit[0] not in placed]
         yield placed
-    finally:
-        for task in placed:
-            pool.vacate(task)
-        finder.pool.begin_stage()
+
+
+def _one_pass(finder: Finder, units: list[list[Task]], displaced: dict[Task, int]) -> dict[Task, Place]:
+    """The places that the tasks would take, if each unit that fits took its own in turn."""
+    placed: dict[Task, Place] = {}
+    with Trial(finder.pool) as trial:
+        for unit in units:
+            if places := _places(finder, {task: displaced[task] for task in unit}):
+                trial.occupy(unit, places)
+                placed.update(zip(unit, places, strict=True))
+    return placed
 
 
 def _places(finder: Finder, tasks: dict[Task, int]) -> list[Place] | None:
@@ -193,10 +185,3 @@ def _likeness(task: Task) -> object:
 
 def _one_of_each(tasks: dict[Task, int]) -> dict[object, Task]:
     return {_likeness(task): task for task in tasks}
-
-
-def _set_lost(finder: Finder, hosts: list[Host], lost: bool) -> None:
-    for host in hosts:
-        with finder.pool.hosts.changing(host):
-            host.lapsed = lost
-    finder.refresh()

@@ -43,7 +43,7 @@ class Capacity(Struct):
 
 def capacity(finder: Finder, lose: list[int] | None = None, progress: Progress = quietly) -> Capacity:
     """`lose` is the slots of one loss to describe, in place of the worst that was found."""
-    with as_displaced([task for task in finder.pool.tasks.values() if task.running]):
+    with as_displaced(finder.pool, [task for task in finder.pool.tasks.values() if task.running]):
         return _report(as_in_a_round(finder), lose, progress)
 
 

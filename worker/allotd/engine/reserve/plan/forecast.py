@@ -50,7 +50,8 @@ class Forecast:
         """The tasks of a group and its subgroups."""
         is_inside = np.zeros(len(self._pool.groups.accounts.table.parent), np.bool_)
         is_inside[[group.leaf for group in top.subtree()]] = True
-        return is_inside[self._table.account[self._rows]]
+        under: Mask = is_inside[self._table.account[self._rows]]
+        return under
 
     def surely_gone_by(self, time: float) -> Mask:
         """The tasks whose limits end by then, and those that were let onto held room until it is needed."""
