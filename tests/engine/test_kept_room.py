@@ -6,6 +6,7 @@ import pytest
 from allotd.analysis.asking import as_in_a_round, supposing
 from allotd.analysis.status import kept_room
 from allotd.engine.reserve.enforce.reserved import Reserved
+from allotd.journal.snapshot import freeze, thaw
 from allotd.kernels.rows import FENCES, KEPT
 from allotd.state.trial import Trial
 from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
@@ -87,3 +88,11 @@ def test_kept_room_follows_what_a_question_supposes_and_comes_back():
         assert fenced_hosts(pool) == ["c"]
     assert fenced_hosts(pool) == ["b"]
     assert not pool.hosts.by_id["b"].lost
+
+
+@pytest.mark.parametrize("ids", ["abc", "cba", "bca"])
+def test_status_of_a_pool_that_was_just_opened_shows_the_hosts_that_the_engine_keeps(ids):
+    pool = Bench(
+        [host(id, cpu=4, cost=1 if id == "b" else 2) for id in ids], quota("owner", guaranteed={"cpu": 4})
+    ).pool
+    assert kept_room(thaw(freeze(pool)))["owner"].hosts == kept_room(pool)["owner"].hosts == ["b"]

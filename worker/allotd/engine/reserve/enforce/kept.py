@@ -151,6 +151,7 @@ class _Chooser:
     """Hands out the pool's free and lent room to one owner after another."""
 
     def __init__(self, pool: Pool, avoiding_holds: bool) -> None:
+        pool.hosts.rank()  # ties go by rank, and a pool that has just been opened has none
         room = pool.room
         tainted = pool.hosts.mask(slot for slots in pool.hosts.tainted.values() for slot in slots)
         self._pool = pool
