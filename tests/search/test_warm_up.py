@@ -1,27 +1,27 @@
 import subprocess
 import sys
 
+# Every kernel that Python calls by name in the engine or the state, whether directly or through `bound`.
 _LIST_COLD_KERNELS = """
+import re, sys
+from pathlib import Path
 from allotd.engine.engine import warm_up
-from allotd.kernels.fit import best, rule_tables, rules, scan
-from allotd.kernels.search import refit
-from allotd.kernels import kept, members, reserved, rows, running, streak
-from allotd.kernels.search import exhaustive as search_all
-from allotd.kernels.search import fill as search_fill
-from allotd.kernels.search import room as search_room
 
 warm_up()
-kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]
-kernels += [search_room.open_hosts, scan.add_scores, search_room.how_many]
-kernels += [rows.charge, best.best_host, rules.judge_domains, rules.rules_cost, search_room.count_down]
-kernels += [streak.place_in_turn, rows.charge_seat, rows.has_in_all]
-kernels += [kept.take_stock, kept.grade, kept.take, running.write_rows, running.sweep, reserved.count_room]
-kernels += [reserved.add_kept, reserved.add_held, reserved.find_left, reserved.mark_short]
-kernels += [rule_tables.load, members.add_holders, members.remove_holders, members.repack, members.count_members]
-kernels += [members.spread_counts]
-print([kernel.__name__ for kernel in kernels if not kernel.signatures])
+cold = set()
+for name, module in list(sys.modules.items()):
+    if name.startswith(("allotd.engine.", "allotd.state.")):
+        source = Path(module.__file__).read_text()
+        for called in re.findall(r"bound\\(\\s*([\\w.]+)", source) + re.findall(r"([\\w.]+)\\(", source):
+            first, *rest = called.split(".")
+            found = vars(module).get(first)
+            for attribute in rest:
+                found = getattr(found, attribute, None) if type(found) is type(sys) else None
+            if getattr(found, "signatures", True) == []:
+                cold.add(f"{found.__module__}.{found.__name__}")
+print(sorted(cold))
 """
 
 
-def test_warming_up_leaves_no_kernel_for_a_round_to_compile():
+def test_warming_up_compiles_every_kernel_that_a_round_can_call():
     assert subprocess.check_output([sys.executable, "-c", _LIST_COLD_KERNELS], text=True) == "[]\n"

@@ -83,7 +83,6 @@ class PlacementLoop:
             entry[kernel.FILTER_NUMBER] = finder.rule_tables.filter_number(finder.filter(task))
 
     def _bounds(self) -> kernel.Bounds:
-        self._flag()
         flags = HAS_HOME | NEEDS_SEARCH
         unwelcome = PLENTY
         if self._finder.reserved.in_force:
@@ -95,19 +94,6 @@ class PlacementLoop:
         dearest = steps.dearest_try(len(self.pool.hosts.by_id))
         retries = max((self._record.most_steps - self._record.steps) // dearest, 1)
         return kernel.Bounds(flags, unwelcome, retries, _PLACEMENTS_AT_A_TIME)
-
-    def _flag(self):
-        from allotd.kernels.accounts import KEEPS_ROOM
-
-        flags = self.pool.groups.accounts.table.flags
-        flags &= ~KEEPS_ROOM
-        r = self._finder.reserved
-        for owner in r.unused:
-            for node in owner.lineage[1:]:
-                if node.quota.max:
-                    flags[node.account] |= KEEPS_ROOM
-        if r.shelters:
-            flags[0] |= KEEPS_ROOM
 
     def _queue(self) -> kernel.Queue:
         turns = self._backlog.turns

@@ -128,7 +128,7 @@ class Placer:
             return False
         drafted_before = len(self._draft.tasks)
         self._pool.begin_stage()
-        _ = self._finder.reserved.kept
+        self._finder.reserved.keep_room()
         backlog.begin_pass_over(rows)
         while True:
             work, _ = backlog.take_turn()
@@ -254,7 +254,7 @@ class Placer:
             self.choose_spares()
         if self._finder.reserved.kept and self._finder.reserved.is_eaten_into(tasks):
             pool.begin_stage()
-            _ = self._finder.reserved.kept
+            self._finder.reserved.keep_room()
         self._backlog.served(pool.ask(tasks))
 
     def _draft_work(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:

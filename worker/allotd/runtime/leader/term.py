@@ -78,7 +78,7 @@ class Term:
         finally:
             watching.cancel()
             self._status.engine, self._status.clock_drift = None, 0.0
-            self._abandon_snapshot()
+            self._snapshot = None
 
     def end(self) -> None:
         """Let the round in flight finish, and start no other."""
@@ -131,17 +131,12 @@ class Term:
         await self._journal.write(Beat(self.clock.now(), self._intake.attendance.seconds))
         self._status.heard = self._journal.wrote_at
 
-    def _abandon_snapshot(self) -> None:
-        if self._snapshot:
-            self._snapshot.abandon()
-            self._snapshot = None
-
     async def _prepare(self, *, broken: bool) -> Engine:
         """An engine for the pool, which is loaded again first if it is `broken`."""
         replica, status = self._replica, self._status
         status.pool, status.engine, status.committed = None, None, False
         if broken:
-            self._abandon_snapshot()
+            self._snapshot = None
             replica.pool = Pool()
             loaded = await self._beating_through(self._load(replica.journal.position))
             if loaded.journal.leader != replica.journal.leader:
