@@ -67,3 +67,51 @@ ORDER_VICTIMS = Price(5, per=500)  # running tasks
 LIST_VICTIMS = Price(per=2)  # victims
 ADD_UP_VICTIMS = Price(5, per=200)  # victims
 LOOK_AFTER_LIFTING = Price(1)
+
+# Trying every loss of hosts, for `allotd capacity`
+PRESORT_LOSS = Price(5)  # settling one by counting, or finding that it needs a search
+TRY_LOSS = Price(100, per=100)  # hosts in the pool. The search's own steps come on top.
+LOSE_HOSTS = Price(per=1)  # hosts that are lost
+
+# Searching for several places at once. Its many small costs are counted in looks, each about one glance at one host.
+LOOKS_PER_STEP = 1_000
+
+
+class Looks(NamedTuple):
+    fixed: int = 0
+    each: float = 0  # for every item. A fraction is a power of two, so that no machine rounds it differently.
+
+    def of(self, items: int = 0) -> int:
+        return self.fixed + int(self.each * items)
+
+
+LOOK = Looks(each=1)  # looks that a kernel has counted, or entries that are read from a table
+CALL = Looks(1_000)  # a kernel, or a question to the finder, whose own work is small or is counted apart
+READ_TASKS = Looks(each=30)  # tasks
+LIST_PLACES = Looks(each=50)  # tasks
+CHOOSE_SEATS = Looks(each=200)  # tasks
+OCCUPY = Looks(each=600)  # tasks, which are vacated again
+COMPARE_KINDS = Looks(each=300)  # kinds of task
+ADD_UP_KINDS = Looks(each=100)  # kinds of task
+FIND_MEMBERS = Looks(each=10)  # kinds of task
+LOAD_RULE = Looks(200, each=1)  # domains that have members
+RECORD_MOVE = Looks(200, each=10)  # moves so far
+MAKE_FILTER = Looks(each=1 / 4)  # hosts, four times and once more for each label to match
+FIND_DOMAIN = Looks(1_000, each=1 / 8)  # hosts in the pool
+SKIM = Looks(1_000, each=1 / 4)  # hosts, most of which a kernel passes over
+SCORE_HOSTS = Looks(1_000, each=1)  # hosts
+COUNT_ROOM = Looks(1_000, each=2)  # hosts
+PASS_OVER_HOSTS = Looks(2_000, each=1)  # hosts
+ADD_UP_AMOUNTS = Looks(2_000, each=2)  # hosts
+SPLIT_AGAIN = Looks(2_000, each=5)  # hosts
+JUDGE_RULE = Looks(3_000, each=1)  # hosts
+FIND_BEST_HOSTS = Looks(3_000, each=3)  # hosts
+ASK_PLUGINS = Looks(5_000, each=2)  # hosts
+SORT_HOSTS = Looks(3_000, each=15)  # hosts
+SORT_MORE_HOSTS = Looks(each=15)  # hosts
+SORT_SHORTLIST = Looks(3_000, each=10)  # hosts
+EMPTY_POOL = Looks(10_000, each=10)  # hosts
+COPY_HOSTS = Looks(20_000, each=20)  # hosts
+MODEL = Looks(20_000, each=100)  # hosts that are copied for the search that tries every placement
+MODEL_KIND = Looks(8_000, each=15)  # the same, for each kind of task
+MODEL_RULE = Looks(10_000, each=15)  # the same, for each hard rule

@@ -11,46 +11,48 @@ from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.loss import restarting_job, try_loss
 from allotd.analysis.progress import Progress
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
+from allotd.engine.steps import LOSE_HOSTS, PRESORT_LOSS, TRY_LOSS
 from allotd.kernels.rows import EXCLUSIVE, FENCES, TASKS
 
 _NARROWING_STEPS = 400_000
-_STEPS_TO_TRY = 100  # besides the search's own
-_STEPS_TO_SETTLE = 5
-_HOSTS_PER_STEP = 100
 _LARGEST_LOSS = 200
-_ALIKE_EFFORT = 5
+_ALIKE_EFFORT = 5  # times the steps, where all tasks are alike and most losses need no search
 
 
 class Bounds(Struct):
-    at_least: int
-    witness: list[int]
+    at_least: int  # every loss of so many hosts is survived
+    witness: list[int]  # the slots of the smallest loss known that is not
 
 
 def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
+    """Raises `at_least` or finds a smaller witness, size by size, until they meet or the steps run out."""
     if bounds.at_least + 1 == len(bounds.witness):
         return
     twins = _twins(census)
     sieve = alike.Sieve(census, twins) if alike.applies(census) else None
-    each = _STEPS_TO_TRY + len(census.alive) // _HOSTS_PER_STEP
+    steps_to_try = TRY_LOSS.of(len(census.alive))
     is_small = census.running <= EXACT_TASKS and len(census.alive) <= EXACT_HOSTS  # no budget stops these
-    steps = math.inf if is_small else _NARROWING_STEPS * (_ALIKE_EFFORT if sieve else 1)
+    steps_left = math.inf if is_small else _NARROWING_STEPS * (_ALIKE_EFFORT if sieve else 1)
     for size in range(bounds.at_least + 1, min(len(bounds.witness), _LARGEST_LOSS + 1)):
-        losses: Iterable[list[int] | None]
         total = None if sieve else _count(twins, size, _NARROWING_STEPS)
-        if total and size > 1 and total * each > steps:  # single hosts are worth trying even if only some can be
+        are_too_many = total and total * steps_to_try > steps_left
+        if are_too_many and size > 1:  # single hosts are worth trying even if only some can be
             return
-        losses = sieve.doubtful(size) if sieve else _losses(twins, size)
+        losses: Iterable[list[int] | None] = sieve.doubtful(size) if sieve else _losses(twins, size)
         all_survived = True
         for done, loss in enumerate(losses):
             progress(f"trying every loss of {size}", done, total)
-            if steps <= 0 or loss is None:
+            if steps_left <= 0 or loss is None:
                 return
             survived = sieve.settle(loss) if sieve else None
-            steps -= _STEPS_TO_SETTLE
+            steps_left -= PRESORT_LOSS.of()
             if survived is None:
                 found = try_loss(census.finder, loss)
-                survived = True if found.places is not None else False if found.proven else None
-                steps -= each + size + found.steps
+                steps_left -= steps_to_try + LOSE_HOSTS.of(size) + found.steps
+                if found.places is not None:
+                    survived = True
+                elif found.proven:
+                    survived = False
             if survived is False:
                 bounds.witness = loss
                 return
@@ -61,21 +63,24 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
 
 def _twins(census: Census) -> list[list[int]]:
     """Sets of hosts of which it does not matter which are lost, only how many. The busiest come first."""
-    hosts, room = census.pool.hosts, census.room
+    hosts = census.pool.hosts
+    room = census.room
     loads: dict[int, Counter[Hashable]] = {slot: Counter() for slot in census.alive.tolist()}
     for cohort in census.cohorts:
         for task in cohort.tasks:
             job = restarting_job(task)
             loads[task.slot][cohort, job, job and task.seat] += 1
     levels = sorted({key.level for cohort in census.cohorts for key in cohort.keys} - {"host"})
-    by_itself = census.finder.plugins.constraints or census.is_restricted
+    no_two_are_alike = census.finder.plugins.constraints or census.is_restricted
     columns = [*(hosts.label(level).codes for level in levels), *census.host_sets, room.rows[:, FENCES] // EXCLUSIVE]
     twins: dict[Hashable, list[int]] = {}
     for slot, load in loads.items():
-        free = (array.tobytes() for array in (room.rows[slot, TASKS:], room.devices[slot], room.cells[slot]))
-        ports = room.port_ranges[slot]
-        key = slot if by_itself else (frozenset(load.items()), ports, *free, *(column[slot] for column in columns))
-        twins.setdefault(key, []).append(slot)
+        if no_two_are_alike:
+            twins[slot] = [slot]
+            continue
+        free = [array.tobytes() for array in (room.rows[slot, TASKS:], room.devices[slot], room.cells[slot])]
+        features = frozenset(load.items()), room.port_ranges[slot], *free, *(column[slot] for column in columns)
+        twins.setdefault(features, []).append(slot)
     return sorted(twins.values(), key=lambda slots: -loads[slots[0]].total())
 
 
@@ -100,7 +105,10 @@ def _losses(twins: list[list[int]], size: int) -> Iterator[list[int]]:
             yield []
             return
         for index in range(start, len(twins)):
-            for count in range(min(left, len(twins[index])), max(left - after[index + 1], 1) - 1, -1):
-                yield from (twins[index][:count] + rest for rest in extend(index + 1, left - count))
+            most = min(left, len(twins[index]))
+            fewest = max(left - after[index + 1], 1)
+            for count in range(most, fewest - 1, -1):
+                for rest in extend(index + 1, left - count):
+                    yield twins[index][:count] + rest
 
     return extend(0, size)

@@ -1,17 +1,27 @@
-"""Finds places for several tasks at once, or proves that there are none."""
+"""Finds places for several tasks at once, or proves that there are none. `solver.py` says what is tried, in order.
+
+The search has a few words of its own:
+
+- A *kind* is a set of tasks that could swap places.
+- A task's *home* is the host that it would rather have, usually the one where it last ran.
+- A *region* is the only hosts that a kind may use, such as the rack that has been chosen for it.
+- An *offer* is the hosts that have room for one task of a kind.
+- A *look* is the unit of effort. `engine/steps.py` has the prices.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from allotd.engine.fit.finder import Finder, Place
+from allotd.engine.fit.finder import Finder
 from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search.emptied import emptied
-from allotd.engine.search.offers import TIGHT, HostOrder
-from allotd.engine.search.problem import LOOKS_PER_STEP, SEARCH_STEPS, Problem
+from allotd.engine.search.offers import TIGHT, USUAL
+from allotd.engine.search.problem import SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
+from allotd.engine.steps import EMPTY_POOL, LOOKS_PER_STEP
 from allotd.kernels.rows import ALL_FENCES
-from allotd.state.work import Task
+from allotd.state.work import Place, Task
 
 __all__ = ["SEARCH_STEPS", "Outcome", "could_ever_fit", "search"]
 
@@ -43,7 +53,7 @@ def search(
         with finder.reserved.confining(tasks, fences, finder.filter(tasks[0]).usable):
             return search(finder, tasks, fences & ~RESERVED, cheapest=cheapest, homes=homes, steps=steps)
     problem = Problem(finder, tasks, fences, homes, steps)
-    places, final = solve(problem, HostOrder())
+    places, final = solve(problem, USUAL)
     if places and cheapest:
         places = cheapen(problem, places, _CHEAPEST_EFFORT * steps * LOOKS_PER_STEP)
     return Outcome(places, final, problem.steps)
@@ -55,5 +65,6 @@ def could_ever_fit(finder: Finder, tasks: Sequence[Task]) -> Outcome:
     empty.refresh()
     problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS)
     problem.homes.clear()
-    problem.spend(10, 10 * problem.hosts)
-    return Outcome(*solve(problem, TIGHT), problem.steps)
+    problem.spend(EMPTY_POOL, problem.hosts)
+    places, final = solve(problem, TIGHT)
+    return Outcome(places, final, problem.steps)

@@ -1,20 +1,31 @@
-"""One pass down the topology: choose a domain for the widest affinity rule, place what is inside, or back out."""
+"""One greedy pass down the topology: choose a domain for the widest affinity, place what is inside, or back out."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from allotd.engine.fit.finder import Place
 from allotd.engine.search.domains import best_domains, fewest_domains
-from allotd.engine.search.like import place_like
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.like import place_at_home, place_like
+from allotd.engine.search.offers import TIGHT, HostOrder, has_placed_members
+from allotd.engine.search.placement import Placement
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.search.shortlists import Shortlists
 from allotd.engine.search.survey import Regions
-from allotd.engine.search.trial import Trial
+from allotd.engine.steps import CALL, FIND_DOMAIN
 from allotd.kernels.rows import Ints
 from allotd.state.rules import RuleKey, traits
+from allotd.state.work import Place
 
 _DEEPEST = 32  # rules that are nested deeper are settled by their first task, like a single task's
+_KINDS_PER_CALL = 4  # that can be confined to a domain in the time of one call
 _Affinities = dict[RuleKey, list[Kind]]  # affinity rules whose domain is still open, and the kinds that they bind
+_Settled = tuple[RuleKey, ...]  # affinity rules whose domain has been chosen, or that have been given up
+
+
+class _Cluster(NamedTuple):
+    """Kinds that open affinity rules connect, or else a single kind."""
+
+    kinds: list[Kind]
+    affinities: _Affinities
 
 
 class Descent:
@@ -22,130 +33,187 @@ class Descent:
         self, problem: Problem, ordering: HostOrder, homes: Mapping[int, int], urgent: Sequence[Kind] = ()
     ) -> None:
         """`urgent` kinds go first, even before the others have taken their homes."""
-        self._problem, self._ordering, self._homes, self._urgent = problem, ordering, homes, urgent
-        self._trial = Trial(problem)
-        self._may_waste = max(problem.looks_left // 3, 0)
+        self._problem = problem
+        self._ordering = ordering
+        self._homes = homes
+        self._urgent = urgent
+        self._placement = Placement(problem)
+        self._may_waste = max(problem.looks_left // 3, 0)  # looks, in domains that turn out too small
         self.stuck = problem.kinds[0]  # after a failure, the last kind that found no room
 
     def run(self) -> list[Place] | None:
-        kinds = list(dict.fromkeys([*self._urgent, *self._problem.kinds])) if self._urgent else self._problem.kinds
-        with self._trial:
-            return self._trial.in_order() if self._place(kinds, {}, frozenset()) else None
+        """A place for each task, or None. The pool is left as it was."""
+        kinds = self._problem.kinds
+        if self._urgent:
+            kinds = list(dict.fromkeys([*self._urgent, *kinds]))
+        with self._placement:
+            all_placed = self._place(kinds, {}, ())
+        return self._placement.in_order() if all_placed else None
 
-    def _place(self, kinds: list[Kind], regions: Regions, settled: frozenset[RuleKey]) -> bool:
+    def _place(self, kinds: list[Kind], regions: Regions, settled: _Settled) -> bool:
+        """Places these kinds, cluster by cluster. Like each method below, it returns whether all found room."""
+        problem = self._problem
         affinities = self._open_affinities(kinds, settled)
-        if len(kinds) == 1 and self._problem.looks_to_hurry >= 0:  # nothing to order, and nobody to share a shortlist
-            return self._place_cluster(kinds, affinities, regions, settled)
+        if len(kinds) == 1 and problem.looks_to_hurry >= 0:  # nothing to order, and nobody to share a shortlist
+            return self._place_cluster(_Cluster(kinds, affinities), regions, settled)
         clusters = _clusters(kinds, affinities)
-        shortlists = Shortlists(self._problem, self._ordering, regions, [cluster for cluster, _ in clusters])
-        gone_home = not self._homes or len(clusters) == 1
-        for position, (cluster, affinities) in enumerate(clusters):
-            if self._problem.looks_to_stop < 0:
+        shortlists = Shortlists(problem, self._ordering, regions, [cluster.kinds for cluster in clusters])
+        homes_are_due = bool(self._homes) and len(clusters) > 1
+        for position, cluster in enumerate(clusters):
+            if problem.looks_to_stop < 0:
                 return False
-            if self._problem.looks_to_hurry < 0:
-                self._ordering = shortlists.hurry()
-            if not gone_home and cluster[0] not in self._urgent:
-                gone_home = True
-                for (kind, *_), bound in clusters[position:]:
-                    if not bound and self._problem.looks_to_hurry > 0:
-                        self._place_kind(kind, regions, homes_only=True)
-            level = self._widest(affinities).level if affinities else None
-            if (shortlists.hurried or not self._homes) and shortlists.suit(cluster):
-                self._trial.show()
-                before = len(self._trial.places)
-                if self._place_cluster(cluster, affinities, shortlists.confine(cluster, level), settled):
-                    continue
-                self._trial.back_to(before)
-                shortlists.forget(cluster, level)
-            if not self._place_cluster(cluster, affinities, regions, settled):
+            if problem.looks_to_hurry < 0:
+                self._ordering = TIGHT
+                shortlists.hurry()
+            if homes_are_due and cluster.kinds[0] not in self._urgent:
+                self._take_homes(clusters[position:], regions)
+                homes_are_due = False
+            placed = False
+            if (shortlists.hurried or not self._homes) and shortlists.suit(cluster.kinds):
+                placed = self._place_on_shortlist(cluster, shortlists, settled)
+            if not placed:
+                placed = self._place_cluster(cluster, regions, settled)
+            if not placed:
                 return False
         return True
 
-    def _place_cluster(
-        self, kinds: list[Kind], affinities: _Affinities, regions: Regions, settled: frozenset[RuleKey]
-    ) -> bool:
-        self.stuck = kinds[0]
-        return (
-            self._place_together(kinds, affinities, regions, settled)
-            if affinities
-            else self._place_kind(kinds[0], regions)
-        )
+    def _take_homes(self, clusters: list[_Cluster], regions: Regions) -> None:
+        """Kinds that no affinity binds take their homes now, before another kind can fill them."""
+        for cluster in clusters:
+            if not cluster.affinities and self._problem.looks_to_hurry > 0:
+                kind = cluster.kinds[0]
+                place_at_home(self._problem, self._placement, kind, self._ordering, self._homes, regions.get(kind))
 
-    def _widest(self, affinities: _Affinities) -> RuleKey:
-        def narrowness(key: RuleKey) -> tuple[bool, int, int]:
-            return (
-                affinities[key][0].rules[key].soft,
-                len(self._problem.pool.hosts.label(key.level).code_of),
-                -len(affinities[key]),
-            )
+    def _place_on_shortlist(self, cluster: _Cluster, shortlists: Shortlists, settled: _Settled) -> bool:
+        """If it fails, the cluster's places are taken back and the list is dropped."""
+        level = self._widest(cluster.affinities).level if cluster.affinities else None
+        self._placement.occupy()
+        before = len(self._placement.places)
+        placed = self._place_cluster(cluster, shortlists.confine(cluster.kinds, level), settled)
+        if not placed:
+            self._placement.back_to(before)
+            shortlists.forget(cluster.kinds, level)
+        return placed
 
-        return min(affinities, key=narrowness) if len(affinities) > 1 else next(iter(affinities))
+    def _place_cluster(self, cluster: _Cluster, regions: Regions, settled: _Settled) -> bool:
+        if cluster.affinities:
+            return self._place_in_one_domain(cluster, regions, settled)
+        kind = cluster.kinds[0]
+        self.stuck = kind
+        return self._place_kind(kind, regions.get(kind))
 
-    def _place_kind(self, kind: Kind, regions: Regions, *, homes_only: bool = False) -> bool:
-        trial, homes, tasks = self._trial, self._homes, kind.tasks
-        if homes:
-            tasks = [index for index in tasks if index not in trial.places and (index in homes or not homes_only)]
-        problem, region = self._problem, regions.get(kind)
-        loose = [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
-        if loose and tasks and not (homes_only or self._ordering.tight) and problem.looks_to_hurry > 0:
-            if homes:
-                self._place_kind(kind, regions, homes_only=True)
-                tasks = [index for index in tasks if index not in trial.places]
-            trial.show()
-            before, fewest = len(trial.places), region
-            for key in sorted(loose, key=lambda key: len(problem.pool.hosts.label(key.level).code_of)) if tasks else ():
-                fewest = fewest_domains(problem, kind, key, len(tasks), fewest)
-            if fewest is not region and place_like(problem, trial, kind, tasks, self._ordering, {}, fewest):
-                return True
-            trial.back_to(before)
-        return not tasks or place_like(
-            problem, trial, kind, tasks, self._ordering, homes, region, homes_only=homes_only
-        )
-
-    def _place_together(
-        self, kinds: list[Kind], affinities: _Affinities, regions: Regions, settled: frozenset[RuleKey]
-    ) -> bool:
-        problem, trial, labels = self._problem, self._trial, self._problem.pool.hosts
-        key = self._widest(affinities)
-        bound, level, soft = affinities[key], key.level, affinities[key][0].rules[key].soft
-        trial.show()
-        before, self.stuck = len(trial.places), bound[0]
+    def _place_in_one_domain(self, cluster: _Cluster, regions: Regions, settled: _Settled) -> bool:
+        """Tries the domains of the cluster's widest affinity, best first. A soft rule is given up if none will do."""
+        problem = self._problem
+        placement = self._placement
+        key = self._widest(cluster.affinities)
+        bound = cluster.affinities[key]
+        settled = (*settled, key)
+        self.stuck = bound[0]
+        placement.occupy()
+        before = len(placement.places)
         for code in best_domains(problem, bound, key, regions, self._ordering, self._homes):
-            start, confined, codes = problem.looks, dict(regions), labels.label(level).codes
-            # Kinds that had one region keep one, which tells shortlists that they are alike.
-            inner: dict[int, Ints] = {}
-            for kind in bound:
-                if id(outer := regions.get(kind)) not in inner:
-                    inner[id(outer)] = problem.slots_in(level, code) if outer is None else outer[codes[outer] == code]
-                confined[kind] = inner[id(outer)]
-            problem.spend(1 + len(kinds) // 4, problem.hosts // 8)
-            if self._place(kinds, confined, settled | {key}):
+            looks_before = problem.looks
+            problem.spend(FIND_DOMAIN, problem.hosts)
+            problem.spend(CALL, times=len(cluster.kinds) // _KINDS_PER_CALL)
+            placed = self._place(cluster.kinds, self._confined(regions, bound, key.level, code), settled)
+            if placed:
                 return True
-            trial.back_to(before)
-            self._may_waste -= problem.looks - start
+            placement.back_to(before)
+            self._may_waste -= problem.looks - looks_before
             if self._may_waste < 0:
                 break
-        return soft and self._place(kinds, regions, settled | {key})
+        if not bound[0].rules[key].soft:
+            return False
+        return self._place(cluster.kinds, regions, settled)
 
-    def _open_affinities(self, kinds: list[Kind], settled: frozenset[RuleKey]) -> _Affinities:
+    def _confined(self, regions: Regions, kinds: list[Kind], level: str, code: int) -> Regions:
+        """The regions, with those of these kinds cut down to one domain."""
+        codes = self._problem.pool.hosts.label(level).codes
+        confined = dict(regions)
+        # Kinds that shared one array go on sharing one, which tells shortlists that they are alike.
+        inner_of: dict[int, Ints] = {}
+        for kind in kinds:
+            outer = regions.get(kind)
+            if id(outer) not in inner_of:
+                inner = self._problem.slots_in(level, code) if outer is None else outer[codes[outer] == code]
+                inner_of[id(outer)] = inner
+            confined[kind] = inner_of[id(outer)]
+        return confined
+
+    def _place_kind(self, kind: Kind, region: Ints | None) -> bool:
+        problem = self._problem
+        placement = self._placement
+        soft_affinities = [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
+        if soft_affinities and not self._ordering.tight and problem.looks_to_hurry > 0:
+            placed = self._place_in_few_domains(kind, region, soft_affinities)
+            if placed:
+                return True
+        tasks = placement.without_place(kind.tasks) if self._homes else kind.tasks
+        if not tasks:
+            return True
+        return place_like(problem, placement, kind, tasks, self._ordering, self._homes, region)
+
+    def _place_in_few_domains(self, kind: Kind, region: Ints | None, soft_affinities: list[RuleKey]) -> bool:
+        """Tasks go home if they can, and stay there. The rest go into as few domains as hold them, or nowhere."""
+        problem = self._problem
+        placement = self._placement
+        if not placement.without_place(kind.tasks):
+            return True
+        place_at_home(problem, placement, kind, self._ordering, self._homes, region)
+        placement.occupy()
+        tasks = placement.without_place(kind.tasks)
+        if not tasks:
+            return True
+        fewest = region
+        for key in sorted(soft_affinities, key=lambda key: problem.count_domains(key.level)):
+            fewest = fewest_domains(problem, kind, key, len(tasks), fewest)
+        if fewest is region:
+            return False
+        before = len(placement.places)
+        placed = place_like(problem, placement, kind, tasks, self._ordering, {}, fewest)
+        if not placed:
+            placement.back_to(before)
+        return placed
+
+    def _widest(self, affinities: _Affinities) -> RuleKey:
+        """Hard rules come first, then the level with the fewest domains, then the rule that binds the most kinds."""
+        if len(affinities) == 1:
+            return next(iter(affinities))
+
+        def narrowness(key: RuleKey) -> tuple[bool, int, int]:
+            bound = affinities[key]
+            return bound[0].rules[key].soft, self._problem.count_domains(key.level), -len(bound)
+
+        return min(affinities, key=narrowness)
+
+    def _open_affinities(self, kinds: list[Kind], settled: _Settled) -> _Affinities:
+        """The affinity rules of these kinds for which a domain must still be chosen."""
+        if len(settled) >= _DEEPEST:
+            return {}
         hard: _Affinities = {}
         soft: _Affinities = {}
         heeds_soft = not self._ordering.tight and self._may_waste >= 0
-        for kind in kinds if len(settled) < _DEEPEST else ():
+        for kind in kinds:
             for key, rule in kind.rules.items():
-                if traits(rule).gathers and key not in settled and (heeds_soft or not rule.soft):
-                    (soft if rule.soft else hard).setdefault(key, []).append(kind)
-        members, found = self._problem.pool.rules.members, soft | hard
-        for key, bound in list(found.items()):
-            if members[key].placed or len(bound) == len(bound[0].tasks) == 1:
-                del found[key]
-        return found
+                if not traits(rule).gathers or key in settled:
+                    continue
+                if not rule.soft:
+                    hard.setdefault(key, []).append(kind)
+                elif heeds_soft:
+                    soft.setdefault(key, []).append(kind)
+        affinities: _Affinities = {}
+        for key, bound in (soft | hard).items():
+            binds_several_tasks = len(bound) > 1 or len(bound[0].tasks) > 1
+            if binds_several_tasks and not has_placed_members(self._problem, key):
+                affinities[key] = bound
+        return affinities
 
 
-def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[tuple[list[Kind], _Affinities]]:
-    """The kinds that affinities connect, together, in the order of their first."""
+def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[_Cluster]:
+    """The kinds that affinities connect, together, in the order of their first. It is a union-find."""
     if not affinities:
-        return [([kind], affinities) for kind in kinds]
+        return [_Cluster([kind], affinities) for kind in kinds]
     leaders = {kind: kind for kind in kinds}
 
     def leader(kind: Kind) -> Kind:
@@ -157,9 +225,9 @@ def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[tuple[list[Kin
     for bound in affinities.values():
         for kind in bound[1:]:
             leaders[leader(kind)] = leader(bound[0])
-    clusters: dict[Kind, tuple[list[Kind], _Affinities]] = {}
+    clusters: dict[Kind, _Cluster] = {}
     for kind in kinds:
-        clusters.setdefault(leader(kind), ([], {}))[0].append(kind)
+        clusters.setdefault(leader(kind), _Cluster([], {})).kinds.append(kind)
     for key, bound in affinities.items():
-        clusters[leader(bound[0])][1][key] = bound
+        clusters[leader(bound[0])].affinities[key] = bound
     return list(clusters.values())

@@ -1,4 +1,4 @@
-"""Orders the domains that an affinity rule's tasks might share."""
+"""Orders the domains that an affinity rule's tasks might share. A *miss* is an unmet preference or soft rule."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,17 +8,18 @@ from msgspec import structs
 from allotd.engine.fit.bias import MISS, SHARED
 from allotd.engine.search import offers
 from allotd.engine.search.counting import caps_of, counts_in_domains, counts_on_hosts, domains_of
-from allotd.engine.search.offers import HostOrder, Offer
-from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.offers import USUAL, HostOrder, Offer
+from allotd.engine.search.problem import Kind, Problem, Rules
 from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
+from allotd.engine.steps import FIND_BEST_HOSTS, FIND_DOMAIN, PASS_OVER_HOSTS, SORT_HOSTS
 from allotd.kernels.fit.rules import rules_cost
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.rules import RuleKey, is_preference, traits
 
-# Sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job.
-_TIERS_PER_MISS, _MISS_PENALTY = MISS // SHARED, 1 << 20
+_TIERS_PER_MISS = MISS // SHARED
+_MISS_PENALTY = 1 << 20  # sums of tiers are compared, so one miss must outweigh every lesser tier of a whole job
 
 
 def best_domains(
@@ -29,149 +30,200 @@ def best_domains(
     ordering: HostOrder,
     homes: Mapping[int, int],
 ) -> Iterator[int]:
-    """The codes of the domains that might hold them all: the one with most of their homes, then the one that misses
-    the fewest preferences, then the one with the best host for the first of them.
+    """The codes of the domains that might hold all these kinds, best first.
 
-    A soft rule is not worth missing other preferences for.
+    The best has most of their homes, then misses the fewest preferences, then has the best host for the first kind.
     """
-    first = None if regions or homes or ordering.tight else _without_a_miss(problem, kinds, key)
-    if first:
+    first = None
+    if not (regions or homes or ordering.tight):
+        first = _without_a_miss(problem, kinds, key)
+    if first is not None:
         yield first
-    level, soft = key.level, kinds[0].rules[key].soft
-    survey = Survey(problem, kinds, level, regions)
-    left = survey.enough
-    left[[ABSENT, first or ABSENT]] = False
-    if not left.any():
+
+    survey = Survey(problem, kinds, key.level, regions)
+    is_left = survey.enough
+    is_left[ABSENT] = False
+    if first is not None:
+        is_left[first] = False
+    if not is_left.any():
         return
-    penalties, least_penalty = np.zeros(survey.domains, np.int64), 0
-    for kind, offer, counts in survey.counted:
-        codes, need = survey.codes(offer.hosts), len(kind.tasks)
-        each = _penalties_on_hosts(problem, kind, ordering, offer, counts)
-        penalties += _cheapest_seats(problem, codes, each, counts, need, survey.domains)
-        if soft:
-            least_penalty += int(_cheapest_seats(problem, np.zeros_like(codes), each, counts, need, 1)[0])
-        if not ordering.tight and any(rule.soft and not traits(rule).gathers for rule in kind.rules.values()):
-            obeying = counts_in_domains(problem, level, offer.hosts, counts, caps_of(problem, kind, need, soft=True))
-            penalties += np.maximum(need - obeying, 0) * _MISS_PENALTY
-    if soft:
-        left &= penalties // _MISS_PENALTY <= least_penalty // _MISS_PENALTY
-    at_home = [homes[index] for kind in kinds for index in kind.tasks if index in homes] if homes else []
-    away = -np.bincount(survey.codes(np.array(at_home, np.int64)), minlength=survey.domains)
+    is_soft = kinds[0].rules[key].soft
+    penalties, penalty_without_rule = _penalties(problem, survey, key, is_soft, ordering)
+    if is_soft:  # a soft rule is not worth missing other preferences for
+        is_left &= penalties // _MISS_PENALTY <= penalty_without_rule // _MISS_PENALTY
+    own_homes = [homes[index] for kind in kinds for index in kind.tasks if index in homes]
+    homes_inside = np.bincount(survey.codes(np.array(own_homes, np.int64)), minlength=survey.domains)
     kind, offer, _ = survey.counted[0]
-    order = away, penalties, *_best_hosts(problem, kind, offer, survey.codes(offer.hosts), survey.domains, ordering)
-    while len(best := np.flatnonzero(left)):
-        problem.spend(2, len(best))
-        for column in order:
+    best_keys, best_ranks = _best_hosts(problem, kind, offer, survey.codes(offer.hosts), survey.domains, ordering)
+
+    # The first usually does, so they are picked one by one and not sorted. No two domains have the same best rank.
+    while is_left.any():
+        best = np.flatnonzero(is_left)
+        problem.spend(PASS_OVER_HOSTS, len(best))
+        for column in (-homes_inside, penalties, best_keys, best_ranks):
             values = column[best]
             best = best[values == values.min()]
-        left[best[0]] = False
+        is_left[best[0]] = False
         yield int(best[0])
 
 
-def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
-    """The usual case needs no survey: some domain has room on hosts that miss nothing that others have."""
-    if len(kinds) > FEW_KINDS:
-        return None
+def has_plain_rules(kinds: Sequence[Kind], key: RuleKey) -> bool:
+    """Whether, besides this one, the kinds have no rule that is a preference or one of exclusivity."""
     for kind in kinds:
         for other, rule in kind.rules.items():
             if other != key and (is_preference(rule) or traits(rule).excludes):
-                return None
-    codes, looks = problem.pool.hosts.label(key.level).codes, problem.looks
+                return False
+    return True
+
+
+def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
+    """The best domain, in the usual case that one has room on hosts of the best tier. That needs no survey."""
+    if len(kinds) > FEW_KINDS or not has_plain_rules(kinds, key):
+        return None
+    codes = problem.pool.hosts.label(key.level).codes
     scan = problem.finder.scan(kinds[0].sample, kinds[0].fences)
     # Most often the best host of all is in such a domain, and then no other domain need be counted.
+    looks_before = problem.looks
     slot = scan.best_among(scan.filter.bias)
     code = codes.item(slot) if slot >= 0 else ABSENT
-    if code == ABSENT or _roomy(problem, kinds, key, problem.slots_in(key.level, code)) is None:
-        problem.looks = looks
-        if (roomy := _roomy(problem, kinds, key, None)) is None:
+    if code == ABSENT or _roomy_domains(problem, kinds, key, problem.slots_in(key.level, code)) is None:
+        problem.looks = looks_before  # the price of counting is for the whole pool, so it is paid once
+        is_roomy = _roomy_domains(problem, kinds, key, None)
+        if is_roomy is None:
             return None
-        roomy[ABSENT] = False
-        slot = scan.best_among(np.where(roomy.take(codes), scan.filter.bias, BLOCKED))
-    problem.spend(1, problem.hosts // 8)
-    if slot < 0:
+        is_roomy[ABSENT] = False
+        slot = scan.best_among(np.where(is_roomy.take(codes), scan.filter.bias, BLOCKED))
+    problem.spend(FIND_DOMAIN, problem.hosts)
+    if slot < 0 or is_barred(problem, kinds[0], key, slot):
         return None
-    others = {other: rule for other, rule in kinds[0].rules.items() if other != key and _may_bar_a_host(problem, other)}
-    is_barred = others and rules_cost(*offers.rule_table(problem, kinds[0], others), 0, len(others), slot) >= BLOCKED
-    return None if is_barred else codes.item(slot)
+    return int(codes.item(slot))
 
 
-def _may_bar_a_host(problem: Problem, key: RuleKey) -> bool:
-    """Before the search has placed anything."""
-    return key.level != "host" or bool(problem.pool.rules.members[key].placed)
+def is_barred(problem: Problem, kind: Kind, key: RuleKey, slot: int) -> bool:
+    """Whether the kind's rules besides this one keep its first task off a host."""
+    others: Rules = {}
+    for other, rule in kind.rules.items():
+        # Every host has the label "host", so a rule on that level bars none until it has members.
+        if other != key and (other.level != "host" or offers.has_placed_members(problem, other)):
+            others[other] = rule
+    if not others:
+        return False
+    table = offers.rule_table(problem, kind, others)
+    return rules_cost(table.terms, table.domains, table.counts, 0, len(others), slot) >= BLOCKED
 
 
-def _roomy(problem: Problem, kinds: Sequence[Kind], key: RuleKey, region: Ints | None) -> Mask | None:
+def _roomy_domains(problem: Problem, kinds: Sequence[Kind], key: RuleKey, region: Ints | None) -> Mask | None:
     """The domains with room for each kind on hosts of its best tier; None if some kind has none."""
-    roomy = None
+    is_roomy = None
     for kind in kinds:
-        bar = (problem.finder.filter(kind.sample).floor + SHARED // 2) // SHARED * SHARED + SHARED // 2  # the next tier
-        if kind.reads_load or (enough := offers.has_room(problem, kind, key, min(bar, BLOCKED), region)) is None:
+        if kind.reads_load:
             return None
-        roomy = enough if roomy is None else enough & roomy
-    return roomy
+        bar = offers.next_tier_after(problem.finder.filter(kind.sample).floor)
+        has_room = offers.domains_with_room(problem, kind, key, bar, region)
+        if has_room is None:
+            return None
+        is_roomy = has_room if is_roomy is None else has_room & is_roomy
+    return is_roomy
 
 
 def fewest_domains(problem: Problem, kind: Kind, key: RuleKey, need: int, region: Ints | None) -> Ints | None:
     """The hosts in as few domains as hold so many of a kind: those that have members, and then the roomiest.
 
-    The last is the one with the best host, of those that would hold all the members who still wait.
+    The last is the one with the best host, of those that would hold all the members who still wait. If there is no
+    choice of domain, it returns `region` itself.
     """
-    members, others = problem.pool.rules.members[key], {k: rule for k, rule in kind.rules.items() if k != key}
-    kind, waiting = structs.replace(kind, rules=others), max(members.live - sum(members.placed.values()), need)
-    hosts, bias = offer = offers.offer_for(problem, kind, region)
+    members = problem.pool.rules.members[key]
+    waiting = max(members.live - sum(members.placed.values()), need)
+    kind = structs.replace(kind, rules={other: rule for other, rule in kind.rules.items() if other != key})
+    offer = offers.offer_for(problem, kind, region)
+    hosts = offer.hosts
     codes, domains = domains_of(problem, key.level, hosts)
     if not len(hosts) or codes.min() == codes.max():
         return region
+
     # The hosts that miss the fewest other preferences, and the other soft rules, come first if they leave room.
-    misses = offers.tiers_of(bias) // _TIERS_PER_MISS
-    for soft, most in [(True, misses.min()), (False, misses.min()), (False, misses.max())]:
-        caps = caps_of(problem, kind, waiting, soft=soft)
-        counts = counts_on_hosts(problem, kind, hosts, waiting, caps) * (misses <= most) * (codes != ABSENT)
-        if (room := counts_in_domains(problem, key.level, hosts, counts, caps)).sum() >= need:
+    misses = offers.tiers_of(offer.bias) // _TIERS_PER_MISS
+    for heeds_soft, most_misses in [(True, misses.min()), (False, misses.min()), (False, misses.max())]:
+        caps = caps_of(problem, kind, waiting, soft=heeds_soft)
+        is_welcome = (misses <= most_misses) & (codes != ABSENT)
+        counts = counts_on_hosts(problem, kind, hosts, waiting, caps) * is_welcome
+        room = counts_in_domains(problem, key.level, hosts, counts, caps)
+        if room.sum() >= need:
             break
-    taken = offers.members_by_domain(problem, key) > 0
-    taken[codes[misses < most]] = True
-    keys, ranks = _best_hosts(problem, kind, offer, codes, domains, HostOrder())
-    if (held := int(room[taken].sum())) < need:
-        order = np.lexsort((ranks, keys, -room, taken))
-        before = held + np.cumsum(room[order]) - room[order]
-        whole = order[: int(np.searchsorted(before, need)) - 1]
-        taken[whole] = True
-        taken[np.lexsort((ranks, keys, -room.clip(0, waiting - before[len(whole)]), taken))[0]] = True
-        problem.spend(3, 15 * len(hosts))
-    return hosts[taken[codes]]
+
+    is_taken = offers.members_by_domain(problem, key) > 0
+    is_taken[codes[misses < most_misses]] = True
+    best_keys, best_ranks = _best_hosts(problem, kind, offer, codes, domains, USUAL)
+    room_taken = int(room[is_taken].sum())
+    if room_taken < need:
+        roomiest_first = np.lexsort((best_ranks, best_keys, -room, is_taken))
+        room_before = room_taken + np.cumsum(room[roomiest_first]) - room[roomiest_first]
+        filled = int(np.searchsorted(room_before, need)) - 1  # so many domains are used up whole
+        is_taken[roomiest_first[:filled]] = True
+        useful_room = room.clip(0, waiting - room_before[filled])
+        last = np.lexsort((best_ranks, best_keys, -useful_room, is_taken))[0]
+        is_taken[last] = True
+        problem.spend(SORT_HOSTS, len(hosts))
+    return hosts[is_taken[codes]]
+
+
+def _penalties(problem: Problem, survey: Survey, key: RuleKey, is_soft: bool, ordering: HostOrder) -> tuple[Ints, int]:
+    """The least penalty for all the kinds in each domain and, if the rule is soft, in the pool without the rule."""
+    in_domains = np.zeros(survey.domains, np.int64)
+    anywhere = 0
+    for kind, offer, counts in survey.counted:
+        codes = survey.codes(offer.hosts)
+        need = len(kind.tasks)
+        on_hosts = _penalties_on_hosts(problem, kind, ordering, offer, counts)
+        in_domains += _least_sums(problem, codes, on_hosts, counts, need, survey.domains)
+        if is_soft:
+            anywhere += int(_least_sums(problem, np.zeros_like(codes), on_hosts, counts, need, 1)[0])
+        has_other_soft_rules = any(rule.soft and not traits(rule).gathers for rule in kind.rules.values())
+        if has_other_soft_rules and not ordering.tight:
+            soft_caps = caps_of(problem, kind, need, soft=True)
+            obeying = counts_in_domains(problem, key.level, offer.hosts, counts, soft_caps)
+            in_domains += np.maximum(need - obeying, 0) * _MISS_PENALTY
+    return in_domains, anywhere
 
 
 def _penalties_on_hosts(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, counts: Ints) -> Ints:
+    """What counts against one task on each host, besides the score."""
+    if ordering.cheapest:
+        return offers.prices_per_task(problem, offer.hosts, counts)
     if ordering.tight:
-        return offers.prices_of(problem, ordering, offer.hosts, counts)
-    misses, rest = np.divmod(offers.tiers_of(offers.with_soft_rules(problem, kind, offer)), _TIERS_PER_MISS)
-    penalties: Ints = misses * _MISS_PENALTY + rest
+        return np.zeros_like(counts)
+    tiers = offers.tiers_of(offers.with_soft_rules(problem, kind, offer))
+    misses, lesser_tiers = np.divmod(tiers, _TIERS_PER_MISS)
+    penalties: Ints = misses * _MISS_PENALTY + lesser_tiers
     return penalties
 
 
-def _cheapest_seats(problem: Problem, codes: Ints, penalties: Ints, counts: Ints, need: int, domains: int) -> Ints:
+def _least_sums(problem: Problem, codes: Ints, penalties: Ints, counts: Ints, need: int, domains: int) -> Ints:
     """For each domain that has room for so many tasks, the least that their penalties add up to."""
     if penalties.min() == penalties.max():
         return np.full(domains, penalties[0] * need, np.int64)
-    problem.spend(3, 15 * len(codes))
+    problem.spend(SORT_HOSTS, len(codes))
     order = np.lexsort((penalties, codes))
-    codes, penalties, counts = codes[order], penalties[order], counts[order]
-    before = np.cumsum(counts) - counts
-    before -= before[np.searchsorted(codes, codes)]
-    sums = np.zeros(domains, np.int64)
-    np.add.at(sums, codes, (need - before).clip(0, counts) * penalties)
-    return sums
+    codes = codes[order]
+    counts = counts[order]
+    room_before = np.cumsum(counts) - counts
+    room_before -= room_before[np.searchsorted(codes, codes)]  # on better hosts of the same domain
+    tasks_on_host = (need - room_before).clip(0, counts)
+    totals = np.zeros(domains, np.int64)
+    np.add.at(totals, codes, tasks_on_host * penalties[order])
+    return totals
 
 
 def _best_hosts(
     problem: Problem, kind: Kind, offer: Offer, codes: Ints, domains: int, ordering: HostOrder
 ) -> tuple[Ints, Ints]:
     """The key and rank of each domain's best host."""
-    hosts, keys = offer.hosts, offers.keys_of(problem, kind, ordering, offer.hosts, offer.bias * (not ordering.tight))
-    best_keys, best_ranks = np.full((2, domains), BLOCKED, np.int64)
+    bias = np.zeros_like(offer.bias) if ordering.tight else offer.bias
+    keys = offers.keys_of(problem, kind, ordering, offer.hosts, bias)
+    best_keys = np.full(domains, BLOCKED, np.int64)
     np.minimum.at(best_keys, codes, keys)
     is_best = keys == best_keys[codes]
-    np.minimum.at(best_ranks, codes[is_best], problem.pool.room.rows[hosts[is_best], RANK])
-    problem.spend(3, 3 * len(hosts))
+    best_ranks = np.full(domains, BLOCKED, np.int64)
+    np.minimum.at(best_ranks, codes[is_best], problem.pool.room.rows[offer.hosts[is_best], RANK])
+    problem.spend(FIND_BEST_HOSTS, len(offer.hosts))
     return best_keys, best_ranks

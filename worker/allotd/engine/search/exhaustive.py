@@ -4,18 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.engine.fit.finder import Place
 from allotd.engine.search.model import Model, limits_of
-from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, LOOKS_PER_STEP, MOST_STEPS_OVER, Problem
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, MOST_STEPS_OVER, Problem
 from allotd.engine.search.seats import seated
+from allotd.engine.steps import JUDGE_RULE, LOOKS_PER_STEP, MODEL, MODEL_KIND, MODEL_RULE
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import Ints
 from allotd.kernels.search.exhaustive import BILL, DEEPEST, GPU_BITS, HOST, LOOKS, PLACE, STATE, try_all
+from allotd.state.work import Place
 
 # Only the choice among dozens of unlike NUMA cells can make a small problem this long, and it must not stop the pool.
 _EXACT_LOOKS = MOST_STEPS_OVER * LOOKS_PER_STEP
-_FIRST_RUN_LOOKS = 10_000
+_FIRST_RUN_LOOKS = 10_000  # each run gets half as much again as the one before
 _RESTARTS = 8
+_LOOKS_FOR_A_ROLE = 50  # of one kind under one rule
 
 
 class Solution(NamedTuple):
@@ -25,52 +27,103 @@ class Solution(NamedTuple):
 
 def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Solution:
     """Finds any placement or, given a `bill`, the cheapest that costs less. No plug-in that reads load is asked."""
-    limits, kinds, tasks = limits_of(problem), len(problem.kinds), len(problem.tasks)
-    fixed = (20 + 12 * kinds + 10 * len(limits)) * LOOKS_PER_STEP + (4 * problem.hosts + 50 * len(limits)) * kinds
-    per_host = 100 + 15 * (kinds + len(limits))
-    most_hosts = (looks - fixed) // 2 // per_host
+    limits = limits_of(problem)
+    kinds = len(problem.kinds)
+    tasks = len(problem.tasks)
+    most_hosts = _affordable_hosts(problem, len(limits), looks)
     if tasks > EXACT_TASKS and most_hosts < min(tasks, problem.hosts):
         return Solution(None, False)
     end = problem.looks + looks
-    model = Model(problem, limits, most_hosts, bill is not None)
-    problem.spend(20 + 8 * kinds + 10 * len(limits), per_host * model.considered)
+    model = Model(problem, limits, most_hosts, priced=bill is not None)
+    problem.spend(MODEL, model.considered)
+    problem.spend(MODEL_KIND, model.considered, times=kinds)
+    problem.spend(MODEL_RULE, model.considered, times=len(limits))
     if tasks <= EXACT_TASKS and len(model.slots) <= EXACT_HOSTS and model.whole:
         end = problem.looks + _EXACT_LOOKS
+    return _run_with_restarts(problem, model, end, BLOCKED if bill is None else bill)
 
-    # A kind that keeps running out of hosts is tried first in the next run, where its failure costs the least.
-    order = sorted(range(kinds), key=lambda kind: not model.ordered[kind])
-    state, best, found = np.zeros(STATE, np.int64), np.zeros((tasks, PLACE), np.int64), None
-    state[BILL] = BLOCKED if bill is None else bill
+
+def _affordable_hosts(problem: Problem, limits: int, looks: int) -> int:
+    """How many hosts a model may have, if copying them takes half of the looks that its fixed costs leave."""
+    kinds = len(problem.kinds)
+    to_find_hosts = 4 * (LOOKS_PER_STEP + problem.hosts) + _LOOKS_FOR_A_ROLE * limits
+    fixed = MODEL.fixed + kinds * (MODEL_KIND.fixed + to_find_hosts) + limits * MODEL_RULE.fixed
+    per_host = MODEL.each + kinds * MODEL_KIND.each + limits * MODEL_RULE.each
+    return (looks - fixed) // 2 // int(per_host)
+
+
+def _run_with_restarts(problem: Problem, model: Model, end: int, bill: int) -> Solution:
+    """Runs the kernel until it finishes, or the problem's looks reach `end`.
+
+    A kind that keeps running out of hosts is tried first in the next run, where its failure costs the least.
+    """
+    kinds = problem.kinds
+    order = sorted(range(len(kinds)), key=lambda kind: not model.order_matters[kind])
+    state = np.zeros(STATE, np.int64)
+    state[BILL] = bill
+    chosen = np.zeros((len(problem.tasks), PLACE), np.int64)
+    order_of_chosen = None
     for run in range(_RESTARTS + 1):
-        kind_at = np.repeat(order, [len(problem.kinds[kind].tasks) for kind in order])
-        left = end - problem.looks
-        state[LOOKS] = given = (
-            left if run == _RESTARTS or kinds == 1 else min(left, _FIRST_RUN_LOOKS * 3**run // 2**run)
-        )
+        looks = end - problem.looks
+        if run < _RESTARTS and len(kinds) > 1:
+            looks = min(looks, _FIRST_RUN_LOOKS * 3**run // 2**run)
+        state[LOOKS] = looks
         state[DEEPEST] = 0
-        if try_all(
-            *(model.rows.copy(), model.devices, model.cells, model.prices, model.twins, model.asks, model.choices),
-            *(kind_at, int(np.flatnonzero(model.ordered[kind_at]).max(initial=-1)) + 1),
-            *(model.limits.copy(), model.roles, model.domains, model.tallies.copy(), state, best),
-        ):
-            found = order.copy(), best.copy()
-        problem.spend(3, given - int(state[LOOKS]) + tasks + len(limits) * len(model.slots))
+        kind_at = np.repeat(order, [len(kinds[kind].tasks) for kind in order])
+        found = _run_kernel(model, kind_at, state, chosen)
+        if found:
+            order_of_chosen = order.copy()
+        looks_to_copy = len(problem.tasks) + len(model.limits) * len(model.slots)
+        problem.spend(JUDGE_RULE, looks - int(state[LOOKS]) + looks_to_copy)
         if state[LOOKS] >= 0 or state[BILL] == 0 or problem.looks >= end:
             break
-        order.insert(0, order.pop(order.index(int(kind_at[state[DEEPEST]]))))
-    return Solution(found and _places(problem, model, *found), bool(model.whole and state[LOOKS] >= 0))
+        stuck = int(kind_at[state[DEEPEST]])
+        order.remove(stuck)
+        order.insert(0, stuck)
+    places = None if order_of_chosen is None else _read_places(problem, model, order_of_chosen, chosen)
+    return Solution(places, bool(model.whole and state[LOOKS] >= 0))
 
 
-def _places(problem: Problem, model: Model, order: list[int], best: Ints) -> list[Place]:
-    slots, tasks = model.slots[best[:, HOST]].tolist(), list[int]()
+def _run_kernel(model: Model, kind_at: Ints, state: Ints, chosen: Ints) -> bool:
+    """Whether it found a placement below the bill in `state`. Only then does it write to `chosen`."""
+    last_ordered = int(np.flatnonzero(model.order_matters[kind_at]).max(initial=-1))
+    return try_all(
+        model.rows.copy(),
+        model.devices,
+        model.cells,
+        model.prices,
+        model.twins,
+        model.asks,
+        model.choices,
+        kind_at,
+        last_ordered + 1,
+        model.limits.copy(),
+        model.roles,
+        model.domains,
+        model.tallies.copy(),
+        state,
+        chosen,
+    )
+
+
+def _read_places(problem: Problem, model: Model, order: list[int], chosen: Ints) -> list[Place]:
+    """A place for each task. `chosen` has a row for each, kind after kind in this order."""
+    slots = model.slots[chosen[:, HOST]].tolist()
+    tasks: list[int] = []
     for kind in order:
-        # Like tasks may swap, so each gets its home if any of them did.
         members = problem.kinds[kind].tasks
-        at_home: dict[int, list[int]] = {}
-        for index in reversed(members):
-            at_home.setdefault(problem.homes.get(index, -1), []).append(index)
-        chosen = [at_home[slot].pop() if at_home.get(slot) else None for slot in slots[len(tasks) :][: len(members)]]
-        others = iter(sorted(set(members).difference(chosen)))
-        tasks += [next(others) if index is None else index for index in chosen]
-    places = dict(zip(tasks, seated(problem, tasks, slots, best[:, GPU_BITS:].tolist()), strict=True))
+        first = len(tasks)
+        tasks += _match_to_homes(problem, members, slots[first : first + len(members)])
+    places = dict(zip(tasks, seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist()), strict=True))
     return [places[index] for index in range(len(tasks))]
+
+
+def _match_to_homes(problem: Problem, tasks: list[int], slots: list[int]) -> list[int]:
+    """One of these like tasks for each slot: one whose home it is, if there is any."""
+    at_home: dict[int, list[int]] = {}
+    for index in reversed(tasks):
+        if index in problem.homes:
+            at_home.setdefault(problem.homes[index], []).append(index)
+    matched = [at_home[slot].pop() if at_home.get(slot) else None for slot in slots]
+    others = iter(sorted(set(tasks).difference(matched)))
+    return [next(others) if index is None else index for index in matched]

@@ -1,139 +1,208 @@
-"""Places like tasks in one step, where they would go one by one."""
+"""Places the tasks of one kind, where they would go one by one."""
 
 from collections.abc import Mapping
-from itertools import repeat
 
 import numpy as np
 
 from allotd.engine.fit.bias import MISS
-from allotd.engine.fit.finder import Place
 from allotd.engine.search import offers
-from allotd.engine.search.counting import counts_on_hosts, parts_of
+from allotd.engine.search.counting import counts_on_hosts, split_by_label
 from allotd.engine.search.offers import TIGHT, HostOrder, Offer
-from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem
+from allotd.engine.search.placement import Placement
+from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem, Rules
 from allotd.engine.search.seats import seated
-from allotd.engine.search.trial import Trial
+from allotd.engine.steps import CALL, LIST_PLACES, SCORE_HOSTS, SKIM
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import Ints
 from allotd.kernels.search import fill as kernel
 from allotd.kernels.search.fill import GPU_BITS, HOME, HOST, NOWHERE
-from allotd.messages.commands import Rule
-from allotd.state.rules import RuleKey, traits
+from allotd.state.rules import traits
+from allotd.state.work import Place
 
-_Rules = list[tuple[RuleKey, Rule]]
 # Asking the finder for each task is quicker for a few, and for one more with every so many hosts.
-_FEW_TASKS, _HOSTS_PER_TASK = 6, 300
+_FEW_TASKS = 6
+_HOSTS_PER_TASK = 300
+_CHECKS_BESIDES_RULES = 2  # for each host that the kernel looks at: its key and its room
 
 
 def place_like(
     problem: Problem,
-    trial: Trial,
+    placement: Placement,
     kind: Kind,
     tasks: list[int],
     ordering: HostOrder,
     homes: Mapping[int, int],
     region: Ints | None = None,
-    *,
-    homes_only: bool = False,
 ) -> bool:
-    """Adds to the trial as many of the tasks as it can, and returns whether that was all."""
-    must_pack = ordering.tight and problem.looks_to_hurry > 0
-    plain = not (kind.rules or kind.reads_load or must_pack or homes or problem.homes) and region is None
-    if plain and len(tasks) <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK:
-        problem.spend(1, problem.hosts // 4)
-        problem.pay_for_filter(kind.sample.shape.request)
-        return all(_ask_finder(problem, trial, kind, index) for index in tasks)
-    whole = True
-    for batch in [[index] for index in tasks] if kind.reads_load else [tasks]:
+    """Adds as many of the tasks to the placement as it can, and returns whether that was all."""
+    if region is None and not homes and _suits_the_finder(problem, kind, len(tasks), ordering):
+        return _place_by_finder(problem, placement, kind, tasks)
+    for batch in _batches(kind, tasks):
         if problem.looks_to_stop < 0:
             return False
-        trial.show()
-        slots = [homes.get(index, NOWHERE) for index in batch] if homes else None
-        if homes_only:
-            away = np.unique(slots or [])
-            hosts = away[away != NOWHERE] if region is None else np.intersect1d(away, region)
-        offer = offers.offer_for(problem, kind, hosts if homes_only else region, ask_plugins=True)
-        placed, places = _fill(problem, kind, batch, ordering, offer, slots, homes_only)
-        trial.add(placed, places)
-        if len(placed) < len(batch) and problem.looks_to_hurry < 0 and not (ordering.tight or homes_only):
-            rest = [index for index in tasks if index not in trial.places]
-            return place_like(problem, trial, kind, rest, TIGHT, homes, region)
-        whole &= len(placed) == len(batch)
-        if not (whole or homes_only):
-            break
-    return whole
+        placement.occupy()
+        offer = offers.offer_for(problem, kind, region, ask_plugins=True)
+        own_homes = [homes.get(index, NOWHERE) for index in batch] if homes else None
+        placed, places = fill(problem, kind, batch, ordering, offer, own_homes)
+        placement.add(placed, places)
+        if len(placed) < len(batch):
+            ran_out_of_looks = problem.looks_to_hurry < 0 and not ordering.tight
+            if not ran_out_of_looks:
+                return False
+            return place_like(problem, placement, kind, placement.without_place(tasks), TIGHT, homes, region)
+    return True
+
+
+def place_at_home(
+    problem: Problem,
+    placement: Placement,
+    kind: Kind,
+    ordering: HostOrder,
+    homes: Mapping[int, int],
+    region: Ints | None,
+) -> None:
+    """Adds to the placement those of a kind's tasks that have no place yet, and whose homes can take them."""
+    tasks = [index for index in placement.without_place(kind.tasks) if index in homes]
+    if not tasks:
+        return
+    for batch in _batches(kind, tasks):
+        if problem.looks_to_stop < 0:
+            return
+        placement.occupy()
+        own_homes = [homes[index] for index in batch]
+        hosts = np.unique(own_homes) if region is None else np.intersect1d(own_homes, region)
+        offer = offers.offer_for(problem, kind, hosts, ask_plugins=True)
+        placed, places = fill(problem, kind, batch, ordering, offer, own_homes, homes_only=True)
+        placement.add(placed, places)
 
 
 def bias_in(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, tasks: int) -> Ints:
     """The offer's bias, as this ordering has it."""
     if ordering.cheapest:
-        return offers.priced_bias(problem, ordering, offer, counts_on_hosts(problem, kind, offer.hosts, tasks))
+        return offers.priced_bias(problem, offer, counts_on_hosts(problem, kind, offer.hosts, tasks))
     return np.zeros_like(offer.bias) if ordering.tight else offer.bias
 
 
-def _ask_finder(problem: Problem, trial: Trial, kind: Kind, index: int) -> bool:
-    trial.show()
-    problem.spend(1)
-    slot = problem.finder.best(kind.sample, kind.fences)
-    if slot >= 0:
-        trial.add([index], [(slot, problem.finder.seat(kind.sample, slot))])
-    return slot >= 0
+def _batches(kind: Kind, tasks: list[int]) -> list[list[int]]:
+    """A plug-in that reads load must see each task placed before it judges hosts for the next."""
+    return [[index] for index in tasks] if kind.reads_load else [tasks]
 
 
-def _fill(
+def _suits_the_finder(problem: Problem, kind: Kind, tasks: int, ordering: HostOrder) -> bool:
+    """Whether asking the finder for each task gives the same places as a pass over the hosts, and sooner."""
+    must_pack = ordering.tight and problem.looks_to_hurry > 0
+    if kind.rules or kind.reads_load or must_pack or problem.homes:
+        return False
+    return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK
+
+
+def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: list[int]) -> bool:
+    finder = problem.finder
+    problem.spend(SKIM, problem.hosts)
+    problem.spend_on_filter(kind.sample.shape.request)
+    for index in tasks:
+        placement.occupy()
+        problem.spend(CALL)
+        slot = finder.best(kind.sample, kind.fences)
+        if slot < 0:
+            return False
+        placement.add([index], [(slot, finder.seat(kind.sample, slot))])
+    return True
+
+
+def fill(
     problem: Problem,
     kind: Kind,
     tasks: list[int],
     ordering: HostOrder,
     offer: Offer,
     homes: list[int] | None,
-    only: bool,
+    *,
+    homes_only: bool = False,
 ) -> tuple[list[int], list[Place]]:
-    if not len(offer.hosts):
+    """Chooses among the offered hosts for all the tasks, in one kernel call. `homes` has a slot for each, or NOWHERE.
+
+    Returns the tasks that got a place, and their places. The pool is not changed.
+    """
+    hosts = offer.hosts
+    if not len(hosts):
         return [], []
-    hosts, bias = offer.hosts, bias_in(problem, kind, ordering, offer, len(tasks))
-    rules = [
-        (k, rule) for k, rule in kind.rules.items() if not (traits(rule).excludes or (rule.soft and ordering.tight))
-    ]
-    rules, coarse, bucket = _bucketed(problem, rules, hosts, len(tasks))
-    buckets = np.array([0, len(hosts)])
-    if bucket is not None:
-        order = np.argsort(bucket)
-        hosts, bias, buckets = hosts[order], bias[order], np.concatenate(([0], np.cumsum(np.bincount(bucket))))
+    bias = bias_in(problem, kind, ordering, offer, len(tasks))
+    rules = _rules_to_count(kind, ordering)
+    coarse = 0
+    bucket_starts = np.array((0, len(hosts)))
+    if len(tasks) > 1 and len(tasks) * len(hosts) > FEW_PAIRS:
+        rules, coarse, bucket_of = _sort_into_buckets(problem, rules, hosts)
+        if bucket_of is not None:
+            order = np.argsort(bucket_of)
+            hosts = hosts[order]
+            bias = bias[order]
+            bucket_starts = np.concatenate(([0], np.cumsum(np.bincount(bucket_of))))
+    if homes_only:
+        bucket_starts = bucket_starts[:1]  # with no bucket, there is nowhere else to go
 
-    places = np.empty((len(tasks), kernel.PLACE), np.int64)
-    places.fill(NOWHERE)
+    chosen = np.empty((len(tasks), kernel.PLACE), np.int64)
+    chosen.fill(NOWHERE)
     if homes:
-        index_of = np.full(problem.pool.hosts.slots + 1, NOWHERE, np.int64)
+        index_of = np.full(problem.pool.hosts.slots + 1, NOWHERE, np.int64)  # the last entry is for NOWHERE itself
         index_of[hosts] = np.arange(len(hosts))
-        places[:, HOME] = index_of[homes]
-    keys, heap = offers.keys_of(problem, kind, ordering, hosts, bias), np.empty((len(hosts), 3), np.int64)
-    offered = kernel.Candidates(hosts, bias, keys, buckets[:1] if only else buckets, heap)
-    table = offers.rule_table(problem, kind, dict(rules), 0 if ordering.tight else MISS)
-    tables = offers.scorer_for(problem, kind, ordering).tables
-    most_looks = (problem.looks_to_stop if ordering.tight else problem.looks_to_hurry) // (2 + len(rules))
-    looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, places, ordering.tight, most_looks)()
-    problem.spend(3 + len(rules), looks * (2 + len(rules)) + 50 * len(tasks))
+        chosen[:, HOME] = index_of[homes]
 
-    if NOWHERE in places[:, HOST].tolist():
-        placed = np.flatnonzero(places[:, HOST] != NOWHERE)
-        tasks, places = [tasks[index] for index in placed.tolist()], places[placed]
-    slots = hosts.take(places[:, HOST]).tolist()
-    if kind.sample.shape.has_seat:
-        return tasks, seated(problem, tasks, slots, places[:, GPU_BITS:].tolist())
-    return tasks, list(zip(slots, repeat(None)))
+    problem.spend(SCORE_HOSTS, len(hosts))
+    tables = offers.tables_for(problem, kind, ordering)
+    heap = np.empty((len(hosts), kernel.HEAP_ROW), np.int64)
+    offered = kernel.Candidates(hosts, bias, bias.copy(), bucket_starts, heap)
+    table = offers.rule_table(problem, kind, rules, 0 if ordering.tight else MISS)
+    checks = _CHECKS_BESIDES_RULES + len(rules)
+    most_looks = (problem.looks_to_stop if ordering.tight else problem.looks_to_hurry) // checks
+    looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, chosen, ordering.tight, most_looks)()
+    problem.spend(SCORE_HOSTS, looks, times=checks)
+    problem.spend(CALL)
+    problem.spend(LIST_PLACES, len(tasks))
+    return _read_places(problem, kind, tasks, hosts, chosen)
 
 
-def _bucketed(problem: Problem, rules: _Rules, hosts: Ints, tasks: int) -> tuple[_Rules, int, Ints | None]:
-    """The rules, coarse ones first; how many those are; and each host's bucket, if there are several."""
-    if tasks == 1 or tasks * len(hosts) <= FEW_PAIRS or all(rule.level == "host" for _, rule in rules):
+def _rules_to_count(kind: Kind, ordering: HostOrder) -> Rules:
+    """The rules that the kernel must apply. The offer has settled exclusivity, and packing ignores soft rules."""
+    if not (kind.excludes or ordering.tight):
+        return kind.rules
+    return {
+        key: rule
+        for key, rule in kind.rules.items()
+        if not traits(rule).excludes and not (rule.soft and ordering.tight)
+    }
+
+
+def _sort_into_buckets(problem: Problem, rules: Rules, hosts: Ints) -> tuple[Rules, int, Ints | None]:
+    """Groups hosts by their domains under the coarse rules, those with few domains, which then judge a bucket at once.
+
+    Returns the rules with the coarse ones first, how many those are, and each host's bucket if there are any.
+    """
+    if all(key.level == "host" for key in rules):
         return rules, 0, None
-    labels = problem.pool.hosts
-    rules = sorted(rules, key=lambda item: len(labels.label(item[0].level).code_of))
-    coarse, bucket = 0, None
-    for _, rule in rules:
-        finer, buckets = parts_of(problem, bucket, offers.codes_of(problem, rule.level, hosts))
-        if buckets * buckets > 4 * len(hosts):
+    widest_first = sorted(rules, key=lambda key: problem.count_domains(key.level))
+    coarse = 0
+    bucket_of = None
+    for key in widest_first:
+        finer, buckets = split_by_label(problem, bucket_of, offers.codes_of(problem, key.level, hosts))
+        if buckets * buckets > 4 * len(hosts):  # each task looks at every bucket
             break
-        coarse, bucket = coarse + 1, finer
-    return rules, coarse, bucket
+        coarse += 1
+        bucket_of = finer
+    return {key: rules[key] for key in widest_first}, coarse, bucket_of
+
+
+def _read_places(
+    problem: Problem, kind: Kind, tasks: list[int], hosts: Ints, chosen: Ints
+) -> tuple[list[int], list[Place]]:
+    """The tasks to which the kernel gave a host, and their places."""
+    indexes = chosen[:, HOST]
+    if NOWHERE in indexes.tolist():
+        placed = np.flatnonzero(indexes != NOWHERE)
+        tasks = [tasks[row] for row in placed.tolist()]
+        chosen = chosen[placed]
+        indexes = chosen[:, HOST]
+    slots = hosts[indexes].tolist()
+    if kind.sample.shape.has_seat:
+        return tasks, seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist())
+    return tasks, [(slot, None) for slot in slots]

@@ -1,136 +1,189 @@
-"""A copy of what matters to the exhaustive search: the hosts that could take a task, and the hard rules."""
+"""A copy of what matters to the exhaustive search: the hosts that could take a task, and the hard rules.
+
+kernels/search/exhaustive.py and kernels/search/limits.py describe the arrays. A host is named by its index in `slots`.
+"""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from allotd.engine.search import offers
-from allotd.engine.search.offers import HostOrder
+from allotd.engine.search.offers import USUAL
 from allotd.engine.search.problem import EXACT_HOSTS, Kind, Problem
+from allotd.engine.steps import SORT_MORE_HOSTS
 from allotd.kernels.fit.rules import ALL_TASKS, EMPTIEST, UNLIMITED
 from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
+from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, Ints
 from allotd.kernels.search import limits as kernel
 from allotd.kernels.search.exhaustive import END
 from allotd.messages.commands import Rule
-from allotd.state.labels import ABSENT
+from allotd.state.labels import ABSENT, Mask
 from allotd.state.rules import RuleKey, traits
 
-_Limit = tuple[RuleKey, Rule, Kind]  # a wording of a hard rule, and one kind that has it
+
+class Limit(NamedTuple):
+    """A hard rule as some of the tasks word it. Others may give the same rule another `max`, or make it soft."""
+
+    key: RuleKey
+    rule: Rule
+    holder: Kind  # one kind that has this wording
 
 
-def limits_of(problem: Problem) -> list[_Limit]:
-    """Which domains `balance` counts depends on the task, so that is part of the wording."""
-    limits: dict[Hashable, _Limit] = {}
+def limits_of(problem: Problem) -> list[Limit]:
+    limits: dict[Hashable, Limit] = {}
     for kind in problem.kinds:
         for key, rule in kind.rules.items():
             if not rule.soft:
-                limits.setdefault((key, rule, traits(rule).balances and kind.access), (key, rule, kind))
+                # Which domains `balance` counts depends on the task, so that is part of the wording.
+                access = kind.access if traits(rule).balances else None
+                limits.setdefault((key, rule, access), Limit(key, rule, kind))
     return list(limits.values())
 
 
 class Model:
-    def __init__(self, problem: Problem, limits: list[_Limit], most_hosts: int, priced: bool) -> None:
+    def __init__(self, problem: Problem, limits: list[Limit], most_hosts: int, *, priced: bool) -> None:
         self._problem = problem
         self.whole = True  # no host that could matter was left out
         slots, keys = self._candidates(max(most_hosts, EXACT_HOSTS))
         self.considered = len(slots)
-        self._set_hosts(slots, limits, priced)
-        self.twins = np.full(len(slots), END, np.int64)
-        kept = self._find_twins(keys, limits)
+        self._copy_hosts(slots, limits, priced)
+        kept, self.twins = self._find_twins(keys, limits)
         if len(kept) < len(slots):
-            keys, twins = keys[:, kept], self.twins[kept]
-            self.twins = np.where(twins == END, END, np.searchsorted(kept, twins))
-            self._set_hosts(slots[kept], limits, priced)
+            keys = keys[:, kept]
+            self._copy_hosts(slots[kept], limits, priced)
+
         self.asks = np.array([kind.ask for kind in problem.kinds])
-        self.choices = np.full((len(keys), len(kept) + 1), END, np.int64)
-        for choices, row in zip(self.choices, keys, strict=True):
-            order = np.lexsort((row, self.prices, row == BLOCKED))[: np.count_nonzero(row < BLOCKED)]
-            choices[: len(order)] = order
-        self.roles = np.array([[_role(limit, kind) for kind in problem.kinds] for limit in limits], np.int64)
-        self.roles = self.roles.reshape(len(limits), len(problem.kinds))
-        self.limits[:, kernel.TO_COME] = (self.roles != kernel.OUTSIDER) @ [len(kind.tasks) for kind in problem.kinds]
-        # The kinds whose rules may hold in one order and not in another.
-        differs = np.isin(self.roles, (kernel.MEMBER, kernel.STRICTER)).any(axis=1)
-        measures = self.limits[:, kernel.MEASURE]
-        sensitive = (measures == EMPTIEST) | (differs & (measures != ALL_TASKS))
-        self.ordered = (self.roles[sensitive] != kernel.OUTSIDER).any(axis=0)
+        self.choices = self._order_choices(keys)
+        roles = [[_role(limit, kind) for kind in problem.kinds] for limit in limits]
+        self.roles = np.array(roles, np.int64).reshape(len(limits), len(problem.kinds))
+        is_member = self.roles != kernel.OUTSIDER
+        self.limits[:, kernel.TO_COME] = is_member @ [len(kind.tasks) for kind in problem.kinds]
+        self.order_matters = is_member[self._limits_that_depend_on_order()].any(axis=0)  # by kind
 
     def _candidates(self, most: int) -> tuple[Ints, Ints]:
-        """Slots in the order of their rank, and each kind's key on each."""
-        problem, ranks, found = self._problem, self._problem.pool.room.rows[:, RANK], []
-        for kind in problem.kinds:
-            offer = offers.offer_for(problem, kind)
-            keys = offers.keys_of(problem, kind, HostOrder(), offer.hosts, offers.with_soft_rules(problem, kind, offer))
-            homes = [problem.homes[index] for index in kind.tasks if index in problem.homes]
-            keys[np.isin(offer.hosts, homes)] = -BLOCKED
-            found.append((offer.hosts, keys))
-        slots = np.unique(np.concatenate([hosts for hosts, _ in found]))
+        """About so many slots at the most, in the order of their rank, and each kind's key on each."""
+        problem = self._problem
+        ranks = problem.pool.room.rows[:, RANK]
+        offered = [self._hosts_and_keys(kind) for kind in problem.kinds]
+        slots = np.unique(np.concatenate([hosts for hosts, _ in offered]))
         if len(slots) > most:
-            self.whole, share = False, most // len(found) + 1
-            problem.looks += 15 * sum(len(hosts) for hosts, _ in found)
-            slots = np.unique(
-                np.concatenate([hosts[np.lexsort((ranks[hosts], keys))[:share]] for hosts, keys in found])
-            )
+            self.whole = False
+            share = most // len(offered) + 1
+            problem.spend(SORT_MORE_HOSTS, sum(len(hosts) for hosts, _ in offered))
+            best_of_each = [offers.best_first(problem, hosts, keys)[:share] for hosts, keys in offered]
+            slots = np.unique(np.concatenate(best_of_each))
         slots = slots[np.argsort(ranks[slots])]
-        table, by_slot = np.empty((len(found), len(slots)), np.int64), np.empty(len(ranks), np.int64)
-        for row, (hosts, keys) in zip(table, found, strict=True):
+        table = np.empty((len(offered), len(slots)), np.int64)
+        by_slot = np.empty(len(ranks), np.int64)
+        for row, (hosts, keys) in zip(table, offered, strict=True):
             by_slot[slots] = BLOCKED
             by_slot[hosts] = keys
             row[:] = by_slot[slots]
         return slots, table
 
-    def _set_hosts(self, slots: Ints, limits: list[_Limit], priced: bool) -> None:
-        problem, room = self._problem, self._problem.pool.room
-        self.slots, self.rows = slots, room.rows[slots]
-        self.devices, self.cells = room.devices[slots], room.cells[slots]
-        self.prices = problem.pool.hosts.price[slots] * (self.rows[:, TASKS] == 0) * priced
-        levels = {
-            rule.level: np.unique(np.append(offers.codes_of(problem, rule.level, slots), ABSENT))
-            for _, rule, _ in limits
+    def _hosts_and_keys(self, kind: Kind) -> tuple[Ints, Ints]:
+        """The slots that could take one of a kind, and their keys. Its homes have the lowest."""
+        problem = self._problem
+        offer = offers.offer_for(problem, kind)
+        keys = offers.keys_of(problem, kind, USUAL, offer.hosts, offers.with_soft_rules(problem, kind, offer))
+        homes = [problem.homes[index] for index in kind.tasks if index in problem.homes]
+        keys[np.isin(offer.hosts, homes)] = -BLOCKED
+        return offer.hosts, keys
+
+    def _copy_hosts(self, slots: Ints, limits: list[Limit], priced: bool) -> None:
+        """Copies these hosts' room and prices, and what each limit has in their domains."""
+        problem = self._problem
+        room = problem.pool.room
+        self.slots = slots
+        self.rows = room.rows[slots]
+        self.devices = room.devices[slots]
+        self.cells = room.cells[slots]
+        self.prices = offers.prices_to_open(problem, slots) if priced else np.zeros(len(slots), np.int64)
+
+        levels = {limit.key.level for limit in limits}
+        codes_by_level = {
+            level: np.unique(np.append(offers.codes_of(problem, level, slots), ABSENT)) for level in levels
         }
+        most_domains = max(map(len, codes_by_level.values()), default=1)
         self.limits = np.zeros((len(limits), kernel.LIMIT), np.int64)
         self.domains = np.zeros((len(limits), len(slots)), np.int64)
-        self.tallies = np.zeros((len(limits), max(map(len, levels.values()), default=1), kernel.TALLY), np.int64)
-        for row, (key, rule, kind) in enumerate(limits):
-            codes, members, floor = levels[rule.level], offers.members_by_domain(problem, key), UNLIMITED
-            self.domains[row] = np.searchsorted(codes, offers.codes_of(problem, rule.level, slots))
-            self.tallies[row, : len(codes), kernel.BEFORE] = members[codes]
-            if traits(rule).balances:
-                usable = offers.usable_domains(problem, kind, key)
-                self.tallies[row, : len(codes), kernel.USABLE] = np.isin(codes, usable)
-                floor = members[np.setdiff1d(usable, codes, assume_unique=True)].min(initial=UNLIMITED)
-            most = problem.pool.rules.members[key].cap(rule)
-            self.limits[row, : kernel.BOUND_SO_FAR] = traits(rule).measure, most, members.sum(), floor
+        self.tallies = np.zeros((len(limits), most_domains, kernel.TALLY), np.int64)
+        for row, limit in enumerate(limits):
+            self._copy_limit(row, limit, codes_by_level[limit.key.level])
 
-    def _find_twins(self, keys: Ints, limits: list[_Limit]) -> Ints:
-        """Returns the hosts to keep: of those that no task can tell apart, as many as there are tasks."""
-        problem, hosts = self._problem, len(self.slots)
-        asked = np.max([kind.ask for kind in problem.kinds], axis=0)
-        features = [keys.T, self.prices[:, None], self.rows[:, CPU:][:, asked[CPU:] > 0]]
-        if asked[GPU]:
-            features += [self.rows[:, DEVICES, None], np.sort(self.devices)]
-        if asked[SPLIT]:
-            features += [self.rows[:, CELLS, None], self.cells.reshape(hosts, 2 * self.cells.shape[1])]
-        for (_, rule, _), domains, tallies in zip(limits, self.domains, self.tallies, strict=True):
-            features.append(tallies[domains] if rule.level == "host" else domains[:, None])
-        table = np.ascontiguousarray(np.hstack(features))
+    def _copy_limit(self, row: int, limit: Limit, codes: Ints) -> None:
+        """`codes` are the domains of the model's hosts, sorted. The kernel knows each by its index there."""
+        problem = self._problem
+        key, rule, holder = limit
+        members = offers.members_by_domain(problem, key)
+        self.domains[row] = np.searchsorted(codes, offers.codes_of(problem, rule.level, self.slots))
+        self.tallies[row, : len(codes), kernel.BEFORE] = members[codes]
+        self.limits[row, kernel.MEASURE] = traits(rule).measure
+        self.limits[row, kernel.CAP] = problem.pool.rules.members[key].cap(rule)
+        self.limits[row, kernel.RUNNING] = members.sum()
+        self.limits[row, kernel.FLOOR] = UNLIMITED
+        if traits(rule).balances:
+            usable = offers.usable_domains(problem, holder, key)
+            self.tallies[row, : len(codes), kernel.USABLE] = np.isin(codes, usable)
+            out_of_reach = np.setdiff1d(usable, codes, assume_unique=True)
+            self.limits[row, kernel.FLOOR] = members[out_of_reach].min(initial=UNLIMITED)
+
+    def _find_twins(self, keys: Ints, limits: list[Limit]) -> tuple[Ints, Ints]:
+        """Twins are hosts that no task can tell apart, and no more of them are needed than there are tasks.
+
+        Returns the hosts to keep and, for each, the index among those of the twin before it, or END.
+        """
         families: dict[bytes, list[int]] = {}
-        for host, row in enumerate(table.view(f"V{table.shape[1] * table.itemsize}").ravel().tolist()):
-            families.setdefault(row, []).append(host)
-        kept = []
+        for host, features in enumerate(self._features(keys, limits)):
+            families.setdefault(features, []).append(host)
+        twins = np.full(len(self.slots), END, np.int64)
+        needed = []
         for family in families.values():
-            del family[len(problem.tasks) :]
-            kept += family
+            del family[len(self._problem.tasks) :]
+            needed += family
             if len(family) > 1:
-                self.twins[family[1:]] = family[:-1]
-        return np.array(sorted(kept), np.int64)
+                twins[family[1:]] = family[:-1]
+        kept = np.array(sorted(needed), np.int64)
+        twins = twins[kept]
+        return kept, np.where(twins == END, END, np.searchsorted(kept, twins))
+
+    def _features(self, keys: Ints, limits: list[Limit]) -> list[bytes]:
+        """For each host, all that could make a difference to one of the tasks."""
+        asked = np.max([kind.ask for kind in self._problem.kinds], axis=0)
+        columns = [keys.T, self.prices, self.rows[:, CPU:][:, asked[CPU:] > 0]]
+        if asked[GPU]:
+            columns += [self.rows[:, DEVICES], np.sort(self.devices)]
+        if asked[SPLIT]:
+            columns += [self.rows[:, CELLS], self.cells.reshape(len(self.slots), 2 * self.cells.shape[1])]
+        for limit, domains, tallies in zip(limits, self.domains, self.tallies, strict=True):
+            columns.append(tallies[domains] if limit.key.level == "host" else domains)
+        table = np.ascontiguousarray(np.column_stack(columns))
+        rows_as_bytes: list[bytes] = table.view(f"V{table.shape[1] * table.itemsize}").ravel().tolist()
+        return rows_as_bytes
+
+    def _order_choices(self, keys: Ints) -> Ints:
+        """For each kind, the hosts that it may use, by price, key and rank, and then END."""
+        choices = np.full((len(keys), len(self.slots) + 1), END, np.int64)
+        for own_choices, own_keys in zip(choices, keys, strict=True):
+            usable = np.count_nonzero(own_keys < BLOCKED)
+            own_choices[:usable] = np.lexsort((own_keys, self.prices, own_keys == BLOCKED))[:usable]
+        return choices
+
+    def _limits_that_depend_on_order(self) -> Mask:
+        """The limits that the same places may obey if they are taken in one order, and break in another."""
+        measures = self.limits[:, kernel.MEASURE]
+        has_other_wordings = np.isin(self.roles, (kernel.MEMBER, kernel.STRICTER)).any(axis=1)
+        depends: Mask = (measures == EMPTIEST) | (has_other_wordings & (measures != ALL_TASKS))
+        return depends
 
 
-def _role(limit: _Limit, kind: Kind) -> int:
-    key, rule, holder = limit
-    if (own := kind.rules.get(key)) is None:
+def _role(limit: Limit, kind: Kind) -> int:
+    """What a kind of task is to a limit."""
+    own = kind.rules.get(limit.key)
+    if own is None:
         return kernel.OUTSIDER
-    if own.soft or own.max > rule.max or (traits(rule).balances and kind.access != holder.access):
+    counts_other_domains = traits(own).balances and kind.access != limit.holder.access
+    if own.soft or own.max > limit.rule.max or counts_other_domains:
         return kernel.MEMBER
-    return kernel.HOLDER if own.max == rule.max else kernel.STRICTER
+    return kernel.HOLDER if own.max == limit.rule.max else kernel.STRICTER

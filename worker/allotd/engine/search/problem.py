@@ -1,7 +1,10 @@
-"""What one search is asked: its tasks, sorted into kinds, and the work that it may spend.
+"""What one search is asked: its tasks, sorted into kinds, and the effort that it may spend.
 
-Work is counted in looks, each about one glance at one host. The counts follow from the state alone: never from the
-number of slots, the order of codes or columns, or what a cache holds.
+Effort is counted in looks. The counts follow from the state alone: never from the number of slots, the order of codes
+or columns, or what a cache holds.
+
+A search has three limits. Past its allowance it only finishes the pass that it has begun. Well past that it hurries:
+it packs tightly, by hard rules alone. At the last limit it stops.
 """
 
 from collections import Counter
@@ -12,20 +15,28 @@ from operator import attrgetter
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
+from allotd.engine.steps import COMPARE_KINDS, LOOKS_PER_STEP, MAKE_FILTER, READ_TASKS, Looks
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Request, Rule
 from allotd.state.rules import RuleKey, binds_outsiders, rules_of, traits
 from allotd.state.work import Task
 
-SEARCH_STEPS = 5_000  # a step takes about as long as one plain placement
-LOOKS_PER_STEP = 1_000
-# Past its allowance a search only finishes its pass: for so many steps as usual, and then by hard rules alone.
-_STEPS_TO_HURRY, MOST_STEPS_OVER = 50_000, 200_000
-_FILTERS_KEPT = 64  # with more, each may have to be made again whenever it is used
+SEARCH_STEPS = 5_000  # the usual allowance
+_STEPS_FOR_EACH_TASK = 2  # are added to it, because a large job pays so much just to try its tasks out
+_STEPS_TO_HURRY = 50_000  # past the allowance
+MOST_STEPS_OVER = 200_000
+
 FEW_PAIRS = 2_000  # of a task and a host: to look at each of so few costs less than to be clever
-EXACT_TASKS = EXACT_HOSTS = 8
-_LIKENESS, _LAST_HOST = attrgetter("shape", "job", "displaced"), attrgetter("last_host")
+EXACT_TASKS = 8  # so many tasks on so many hosts are searched to the end, whatever the allowance
+EXACT_HOSTS = 8
+_FILTERS_KEPT = 64  # with more, each may have to be made again whenever it is used
+_PASSES_FOR_A_FILTER = 4  # besides one for each label to match
+
+_LIKENESS = attrgetter("shape", "job", "displaced")
+_LAST_HOST = attrgetter("last_host")
+
+Rules = dict[RuleKey, Rule]
 
 
 class Kind(Struct, eq=False):
@@ -35,30 +46,46 @@ class Kind(Struct, eq=False):
     tasks: list[int]  # indexes into the problem's
     ask: Ints
     fences: int
-    rules: dict[RuleKey, Rule]  # none, where the fences leave rules out
+    rules: Rules  # none, where the fences leave rules out
     access: Hashable  # equal for kinds that the filter and the fences treat alike
     reads_load: bool  # a plug-in must be asked at each placement
     excludes: bool  # whether any of its rules could be one of exclusivity
+
+
+def count_tasks(kinds: Sequence[Kind]) -> int:
+    return sum(len(kind.tasks) for kind in kinds)
 
 
 class Problem:
     def __init__(
         self, finder: Finder, tasks: Sequence[Task], fences: int, homes: Mapping[str, int] | None, steps: int
     ) -> None:
-        self.finder, self.pool, self.tasks = finder, finder.pool, tasks
+        self.finder = finder
+        self.pool = finder.pool
+        self.tasks = tasks
         self.hosts = len(self.pool.hosts.by_id)
-        self.looks = 30 * len(tasks)
-        # A large job pays this much just to try its tasks out.
-        self.allowance = (steps + 2 * len(tasks)) * LOOKS_PER_STEP
+        self.kinds = self._sort_into_kinds(fences)
+        self.homes = self._find_homes(homes)
+        self.allowance = (steps + _STEPS_FOR_EACH_TASK * len(tasks)) * LOOKS_PER_STEP
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
-        self.retries_owed = int(steps >= SEARCH_STEPS)
-        self.kinds = self._heaviest_first(self._kinds(fences))
-        self._many_filters = len(self.kinds) > _FILTERS_KEPT and _count_filters(self.kinds) > _FILTERS_KEPT
-        self.homes = self._homes(homes or {})
-        self._last_domain: tuple[str, int, Ints] | None = None
+        self.retries_owed = 1 if steps >= SEARCH_STEPS else 0
+        self.looks = 0
+        self.spend(READ_TASKS, len(tasks))
+        self.spend(COMPARE_KINDS, len(self.kinds))
+        self._has_many_filters = len(self.kinds) > _FILTERS_KEPT and _count_filters(self.kinds) > _FILTERS_KEPT
+
+    def spend(self, price: Looks, items: int = 0, *, times: int = 1) -> None:
+        self.looks += times * price.of(items)
+
+    def spend_on_filter(self, request: Request) -> None:
+        """A filter is free, unless the tasks have more of them than the finder is sure to keep."""
+        if self._has_many_filters:
+            passes = _PASSES_FOR_A_FILTER + len(request.require) + len(request.prefer)
+            self.spend(MAKE_FILTER, passes * self.hosts)
 
     @property
     def steps(self) -> int:
+        """What has been spent, rounded up."""
         return -(-self.looks // LOOKS_PER_STEP)
 
     @property
@@ -67,82 +94,98 @@ class Problem:
 
     @property
     def looks_to_hurry(self) -> int:
-        return self.looks_left + _STEPS_TO_HURRY * LOOKS_PER_STEP
+        return self.allowance + _STEPS_TO_HURRY * LOOKS_PER_STEP - self.looks
 
     @property
     def looks_to_stop(self) -> int:
-        return self.looks_left + MOST_STEPS_OVER * LOOKS_PER_STEP
-
-    def pay_for_filter(self, request: Request) -> None:
-        if self._many_filters:
-            self.looks += self.hosts * (4 + len(request.require) + len(request.prefer)) // 4
-
-    def spend(self, steps: int = 0, looks: int = 0) -> None:
-        self.looks += steps * LOOKS_PER_STEP + looks
+        return self.allowance + MOST_STEPS_OVER * LOOKS_PER_STEP - self.looks
 
     def slots_in(self, level: str, code: int) -> Ints:
-        """A new array. A domain is asked for as it is chosen, and again as it is entered."""
-        if not self._last_domain or self._last_domain[:2] != (level, code):
-            self._last_domain = level, code, (self.pool.hosts.label(level).codes == code).nonzero()[0]
-        return self._last_domain[2].copy()
+        """The hosts of one domain, in a new array."""
+        slots: Ints = (self.pool.hosts.label(level).codes == code).nonzero()[0]
+        return slots
+
+    def count_domains(self, level: str) -> int:
+        """How many values the label has in the pool. The fewer, the wider its domains are."""
+        return len(self.pool.hosts.label(level).code_of)
 
     def wants_what_no_host_has(self) -> bool:
         """Whether such a resource has a column is an accident of history, so this is asked first."""
         listed = self.pool.hosts.totals
-        return any(name not in listed for kind in self.kinds for name, _ in kind.sample.shape.request.resources)
+        for kind in self.kinds:
+            for name, _ in kind.sample.shape.request.resources:
+                if name not in listed:
+                    return True
+        return False
 
-    def _kinds(self, fences: int) -> list[Kind]:
-        kinds: dict[Hashable, Kind] = {}
+    def _sort_into_kinds(self, fences: int) -> list[Kind]:
+        """The kinds, those that are the hardest to place first."""
+        known: dict[Hashable, Kind] = {}
         first = 0
         for (_, job, _), run in groupby(self.tasks, _LIKENESS):
             end = first + len(list(run))
-            length = end - first if job else 1
-            for start in range(first, end, length):
-                self._kind_of(self.tasks[start], fences, kinds).tasks.extend(range(start, start + length))
+            if job:
+                self._kind_of(self.tasks[first], fences, known).tasks.extend(range(first, end))
+            else:  # tasks that have no job may differ in their groups, terms and rules
+                for index in range(first, end):
+                    self._kind_of(self.tasks[index], fences, known).tasks.append(index)
             first = end
-        self.looks += 300 * len(kinds)
-        return list(kinds.values())
+        kinds = list(known.values())
+        return self._heaviest_first(kinds) if len(kinds) > 1 else kinds
 
     def _kind_of(self, task: Task, fences: int, known: dict[Hashable, Kind]) -> Kind:
-        finder, request = self.finder, task.shape.request
-        extended = bool(finder.plugins.constraints or finder.plugins.costs)
-        own = fences & ~SPARE if task.displaced else fences
-        rules = rules_of(task) if fences & EXCLUSIVE else {}
-        asked = request if extended else (request.require, request.tolerate)
-        insider = tuple([key for key in rules if traits(key).excludes])
-        access = asked, task.group.path, finder.eligibility(task), own, insider
+        """The task's kind, which is added to `known` if it is new."""
+        finder = self.finder
+        shape = task.shape
+        request = shape.request
+        has_plugins = bool(finder.plugins.constraints or finder.plugins.costs)
+        own_fences = fences & ~SPARE if task.displaced else fences
+        rules = rules_of(task) if shape.rules and fences & EXCLUSIVE else {}
+        exclusive_keys = tuple([key for key in rules if traits(key).excludes])
+        read_by_filter = request if has_plugins else (request.require, request.tolerate)
+        access = read_by_filter, task.group.path, finder.eligibility(task), own_fences, exclusive_keys
         identity = request, access, task.terms.strategy, *rules
-        if (kind := known.get(identity)) is None:
-            reads_load = bool(extended and fences and finder.filter(task).reads_load)
-            ask = self.pool.room.ask(task.shape)
-            kind = known[identity] = Kind(task, [], ask, own, rules, access, reads_load, bool(insider))
+        kind = known.get(identity)
+        if kind is None:
+            reads_load = bool(has_plugins and fences and finder.filter(task).reads_load)
+            ask = self.pool.room.ask(shape)
+            kind = Kind(task, [], ask, own_fences, rules, access, reads_load, bool(exclusive_keys))
+            known[identity] = kind
         return kind
 
     def _heaviest_first(self, kinds: list[Kind]) -> list[Kind]:
-        """A resource weighs the more, the more of the pool's the tasks want. Exclusive tasks need untouched domains."""
-        if len(kinds) == 1:
-            return kinds
-        totals, wanted = self.pool.hosts.totals, Counter[str]()
+        """Exclusive kinds come first, since they need untouched domains, and then those that ask for the most.
+
+        A resource weighs the more, the more of the pool's the tasks want. Ties keep the order of the tasks.
+        """
+        totals = self.pool.hosts.totals
+        wanted = Counter[str]()
         for kind in kinds:
             for name, amount in kind.sample.shape.request.resources:
                 wanted[name] += amount * len(kind.tasks)
 
         def lightness(kind: Kind) -> tuple[bool, float]:
+            is_exclusive = kind.excludes and any(map(binds_outsiders, kind.rules.values()))
             resources = kind.sample.shape.request.resources
-            weight = sum(amount * wanted[name] / max(totals[name], 1) ** 2 for name, amount in resources)
-            return not any(map(binds_outsiders, kind.rules.values())), -weight
+            weight = sum([amount * wanted[name] / max(totals[name], 1) ** 2 for name, amount in resources])
+            return not is_exclusive, -weight
 
         return sorted(kinds, key=lightness)
 
-    def _homes(self, given: Mapping[str, int]) -> dict[int, int]:
+    def _find_homes(self, given: Mapping[str, int] | None) -> dict[int, int]:
         """The slot that each task would rather have, for those that have one."""
-        if not (given or any(map(_LAST_HOST, self.tasks))):
-            return {}
+        homes: dict[int, int] = {}
+        if not given and not any(map(_LAST_HOST, self.tasks)):
+            return homes
         by_id = self.pool.hosts.by_id
-        homes = {index: by_id[task.last_host].slot for index, task in enumerate(self.tasks) if task.last_host in by_id}
-        if given:
-            homes |= {index: given[task.id] for index, task in enumerate(self.tasks) if task.id in given}
-        return {index: slot for index, slot in homes.items() if slot != NOWHERE}
+        for index, task in enumerate(self.tasks):
+            slot = given.get(task.id) if given else None
+            if slot is None:
+                last_host = by_id.get(task.last_host or "")
+                slot = last_host.slot if last_host else NOWHERE
+            if slot != NOWHERE:
+                homes[index] = slot
+        return homes
 
 
 def _count_filters(kinds: list[Kind]) -> int:

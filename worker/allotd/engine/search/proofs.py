@@ -1,61 +1,74 @@
-"""Cheap proofs that tasks cannot all be placed."""
+"""Cheap proofs that tasks cannot all be placed: some of them have too little room even without the others."""
 
 from collections.abc import Iterator
 
 from allotd.engine.search.counting import counts_in_domains
-from allotd.engine.search.problem import Kind, Problem
+from allotd.engine.search.problem import Kind, Problem, count_tasks
 from allotd.engine.search.survey import Survey
+from allotd.engine.steps import COMPARE_KINDS
 from allotd.state.rules import RuleKey, traits
 
-_Group = tuple[tuple[Kind, ...], str | None]  # kinds, and the level of the one domain that they must share
+_Subset = tuple[tuple[Kind, ...], str | None]  # kinds, and the level of the one domain that they must share
+
+
+def hard_affinities(kind: Kind) -> list[RuleKey]:
+    return [key for key, rule in kind.rules.items() if traits(rule).gathers and not rule.soft]
 
 
 class Prover:
-    """Call only while none of the tasks is on trial."""
+    """Call only while none of the tasks is on trial. It counts no subset twice."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._tried: set[_Group] = set()
+        self._counted: set[_Subset] = set()
 
     def refutes(self, stuck: Kind | None) -> bool:
         """Counts room for all the tasks, and for those that compete with a kind that found none."""
-        for group in self._groups(stuck):
-            if group not in self._tried and self._problem.looks_to_stop > 0:
-                self._tried.add(group)
-                if not Survey(self._problem, *group, {}).enough.any():
-                    return True
-        rules = stuck.rules.items() if stuck and self._problem.looks_to_stop > 0 else ()
-        return any(self._too_few_domains(key) for key, rule in rules if traits(rule).gathers and not rule.soft)
-
-    def _too_few_domains(self, stuck: RuleKey) -> bool:
-        """Whether there are too few domains for all the sets of tasks that need one, and are this large or larger."""
-        problem, level = self._problem, stuck.level
-        sets: dict[RuleKey, list[Kind]] = {}
-        for kind in problem.kinds:
-            keys = [k for k, rule in kind.rules.items() if traits(rule).gathers and k.level == level and not rule.soft]
-            if keys:
-                sets.setdefault(stuck if stuck in keys else keys[0], []).append(kind)
-        sizes = {key: sum(len(kind.tasks) for kind in kinds) for key, kinds in sets.items()}
-        rivals = [key for key in sets if sizes[key] >= sizes[stuck]]
-        kinds = tuple(kind for key in rivals for kind in sets[key])
-        if len(rivals) == 1 or (kinds, level) in self._tried:
+        problem = self._problem
+        for kinds, level in self._subsets(stuck):
+            if (kinds, level) in self._counted or problem.looks_to_stop <= 0:
+                continue
+            self._counted.add((kinds, level))
+            if not Survey(problem, kinds, level, {}).enough.any():
+                return True
+        if stuck is None or problem.looks_to_stop <= 0:
             return False
-        self._tried.add((kinds, level))
-        together = Survey(problem, kinds, None, {}).together
-        return not together or bool((counts_in_domains(problem, level, *together) // sizes[stuck]).sum() < len(rivals))
+        return any(self._has_too_few_domains(key) for key in hard_affinities(stuck))
 
-    def _groups(self, stuck: Kind | None) -> Iterator[_Group]:
-        problem, kinds = self._problem, self._problem.kinds
+    def _subsets(self, stuck: Kind | None) -> Iterator[_Subset]:
+        """The subsets that are worth counting."""
+        kinds = self._problem.kinds
         if stuck is None:
             yield tuple(kinds), None
             return
         yield (stuck,), None
         yield tuple(kinds), None
-        problem.looks += 300 * len(kinds)
+        self._problem.spend(COMPARE_KINDS, len(kinds))
         for key, rule in stuck.rules.items():
-            bound = tuple(kind for kind in kinds if key in kind.rules and not kind.rules[key].soft)
             if not rule.soft:
+                bound = tuple(kind for kind in kinds if key in kind.rules and not kind.rules[key].soft)
                 yield bound, rule.level if traits(rule).gathers else None
-        yield tuple(kind for kind in kinds if kind.access == stuck.access), None
-        yield tuple(kind for kind in kinds if (kind.ask >= stuck.ask).all()), None
-        yield tuple(kinds[: kinds.index(stuck) + 1]), None
+        yield tuple(kind for kind in kinds if kind.access == stuck.access), None  # those that may use the same hosts
+        yield tuple(kind for kind in kinds if (kind.ask >= stuck.ask).all()), None  # those that ask for no less
+        yield tuple(kinds[: kinds.index(stuck) + 1]), None  # those that are placed no later
+
+    def _has_too_few_domains(self, stuck: RuleKey) -> bool:
+        """Whether there are too few domains for all the sets of tasks that need one, and are this large or larger."""
+        problem = self._problem
+        level = stuck.level
+        sets: dict[RuleKey, list[Kind]] = {}
+        for kind in problem.kinds:
+            keys = [key for key in hard_affinities(kind) if key.level == level]
+            if keys:
+                sets.setdefault(stuck if stuck in keys else keys[0], []).append(kind)
+        size = count_tasks(sets[stuck])
+        rivals = [kinds for kinds in sets.values() if count_tasks(kinds) >= size]
+        rival_kinds = tuple(kind for kinds in rivals for kind in kinds)
+        if len(rivals) == 1 or (rival_kinds, level) in self._counted:
+            return False
+        self._counted.add((rival_kinds, level))
+        together = Survey(problem, rival_kinds, None, {}).together
+        if together is None:  # one of the kinds has too little room by itself
+            return True
+        sets_in_domains = counts_in_domains(problem, level, *together) // size
+        return int(sets_in_domains.sum()) < len(rivals)

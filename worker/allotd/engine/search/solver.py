@@ -1,35 +1,44 @@
 """The order in which a search tries its means, from the quickest to the most thorough."""
 
-from allotd.engine.fit.finder import Place
 from allotd.engine.search import stepwise
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.exhaustive import Solution, exhaust
-from allotd.engine.search.offers import CHEAPEST, TIGHT, HostOrder, has_room
+from allotd.engine.search.offers import CHEAPEST, TIGHT, HostOrder, may_have_room, prices_to_open
 from allotd.engine.search.packing import repacked
 from allotd.engine.search.polish import polished
-from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, FEW_PAIRS, LOOKS_PER_STEP, Kind, Problem
+from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, FEW_PAIRS, Kind, Problem
 from allotd.engine.search.proofs import Prover
-from allotd.kernels.rows import TASKS
+from allotd.engine.steps import LOOKS_PER_STEP
+from allotd.state.work import Place
 
 _MANY_TASKS = 500  # trying so many out costs more than counting room for them
 _RETRIES = 4  # in each ordering
 _FEW_TASKS = 16  # for which trying every placement may find a cheaper one
 _STEPWISE_LOOKS = 50_000 * LOOKS_PER_STEP  # for a small problem
+_IMPOSSIBLE = Solution(None, final=True)
+_UNDECIDED = Solution(None, final=False)
 
 
 def solve(problem: Problem, ordering: HostOrder) -> Solution:
+    """Places greedily. Failing that it looks for a proof, tries other orders, repacks, and at last tries everything."""
     if problem.wants_what_no_host_has():
-        return Solution(None, True)
-    prover, kinds = Prover(problem), problem.kinds
-    if problem.hosts * len(kinds) <= FEW_PAIRS and any(has_room(problem, kind) is None for kind in kinds):
-        return Solution(None, True)
-    if len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1 and prover.refutes(None):
-        return Solution(None, True)
+        return _IMPOSSIBLE
+    kinds = problem.kinds
+    is_quick_to_count = problem.hosts * len(kinds) <= FEW_PAIRS
+    if is_quick_to_count and not all(may_have_room(problem, kind) for kind in kinds):
+        return _IMPOSSIBLE
+    prover = Prover(problem)
+    is_slow_to_try = len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1
+    if is_slow_to_try and prover.refutes(None):
+        return _IMPOSSIBLE
+
     descent = Descent(problem, ordering, problem.homes)
-    if places := descent.run():
+    places = descent.run()
+    if places:
         return Solution(places, True)
-    if (len(problem.tasks) == 1 and problem.looks_to_stop > 0) or prover.refutes(descent.stuck):
-        return Solution(None, True)
+    has_tried_every_host = len(problem.tasks) == 1 and problem.looks_to_stop > 0
+    if has_tried_every_host or prover.refutes(descent.stuck):
+        return _IMPOSSIBLE
 
     solution = _retry(problem, prover, ordering, descent.stuck)
     if solution.places or solution.final:
@@ -45,32 +54,49 @@ def solve(problem: Problem, ordering: HostOrder) -> Solution:
 
 def _retry(problem: Problem, prover: Prover, ordering: HostOrder, stuck: Kind) -> Solution:
     """Descends again with the kinds that got stuck first; then packing tightly, whatever the tasks would prefer."""
-    owed = problem.retries_owed
-    for tight in (False,) if ordering.tight else (False, True):
-        urgent = [] if tight else [stuck]
-        tried = [] if tight or problem.homes else [problem.kinds]
-        for _ in range(_RETRIES):
-            order = list(dict.fromkeys([*urgent, *problem.kinds]))
-            if (
-                order in tried
-                or problem.looks_to_stop < 0
-                or (owed <= 0 and problem.looks_left < problem.allowance * (2 if tight else 3) // 4)
-            ):
-                break
-            descent = Descent(problem, TIGHT if tight else ordering, {} if tight else problem.homes, urgent)
-            if places := descent.run():
-                return Solution(polished(problem, places) if tight else places, True)
-            if prover.refutes(descent.stuck):
-                return Solution(None, True)
-            urgent, tried, owed = list(dict.fromkeys([descent.stuck, *urgent])), [*tried, order], owed - 1
-    return Solution(None, False)
+    # With homes, the same order of kinds is another try: those that got stuck go before the others take their homes.
+    tried = [] if problem.homes else [problem.kinds]
+    solution = _descend_again(problem, prover, ordering, problem.homes, [stuck], tried, problem.allowance * 3 // 4)
+    if solution.final or ordering.tight:
+        return solution
+    solution = _descend_again(problem, prover, TIGHT, {}, [], [], problem.allowance // 2)
+    return Solution(polished(problem, solution.places), True) if solution.places else solution
+
+
+def _descend_again(
+    problem: Problem,
+    prover: Prover,
+    ordering: HostOrder,
+    homes: dict[int, int],
+    urgent: list[Kind],
+    tried: list[list[Kind]],
+    looks_to_keep: int,
+) -> Solution:
+    """Tries a few orders of the kinds that are not among those `tried`. Each begins with the last that got stuck."""
+    for _ in range(_RETRIES):
+        order = list(dict.fromkeys([*urgent, *problem.kinds]))
+        can_afford = problem.retries_owed > 0 or problem.looks_left >= looks_to_keep
+        if order in tried or not can_afford or problem.looks_to_stop < 0:
+            break
+        descent = Descent(problem, ordering, homes, urgent)
+        places = descent.run()
+        if places:
+            return Solution(places, True)
+        if prover.refutes(descent.stuck):
+            return _IMPOSSIBLE
+        urgent = list(dict.fromkeys([descent.stuck, *urgent]))
+        tried.append(order)
+        problem.retries_owed -= 1
+    return _UNDECIDED
 
 
 def _try_everything(problem: Problem) -> Solution:
+    """The exhaustive kernel cannot ask plug-ins that read load. If they refuse its answer, backtrack with them."""
     if not stepwise.has_moving_constraints(problem):
         return exhaust(problem, problem.looks_left)
     solution = exhaust(problem, problem.looks_left // 2)
-    if stepwise.is_allowed(problem, solution.places) if solution.places else solution.final:
+    is_settled = stepwise.is_allowed(problem, solution.places) if solution.places else solution.final
+    if is_settled:
         return solution
     is_small = len(problem.tasks) <= EXACT_TASKS and problem.hosts <= EXACT_HOSTS
     return stepwise.backtrack(problem, _STEPWISE_LOOKS if is_small else problem.looks_left)
@@ -78,22 +104,25 @@ def _try_everything(problem: Problem) -> Solution:
 
 def cheapen(problem: Problem, places: list[Place], looks: int) -> list[Place]:
     """The cheapest placement that it can find. Of those that cost the same, the one given is kept."""
-    pool = problem.pool
-
-    def bill(places: list[Place]) -> int:
-        slots = list({slot for slot, _ in places})
-        return sum(pool.hosts.price[slots][pool.room.rows[slots, TASKS] == 0].tolist())
-
-    def cheaper(other: list[Place] | None) -> list[Place]:
-        return other if other and bill(other) < bill(places) else places
-
-    if bill(places):
-        places = cheaper(Descent(problem, CHEAPEST, {}).run())
-    if bill(places) and len(problem.tasks) <= _FEW_TASKS:
-        found, final = exhaust(problem, looks // 8, bill(places))
+    if _bill(problem, places):
+        places = _cheaper(problem, places, Descent(problem, CHEAPEST, {}).run())
+    if _bill(problem, places) and len(problem.tasks) <= _FEW_TASKS:
+        found, is_cheapest = exhaust(problem, looks // 8, _bill(problem, places))
         if found and stepwise.has_moving_constraints(problem) and not stepwise.is_allowed(problem, found):
-            found, final = None, False
-        places = cheaper(found and polished(problem, found, move=False))
-        if final:
+            is_cheapest = False
+        elif found:
+            places = _cheaper(problem, places, polished(problem, found, move=False))
+        if is_cheapest:
             return places
-    return cheaper(repacked(problem, looks, places)) if bill(places) else places
+    if _bill(problem, places):
+        places = _cheaper(problem, places, repacked(problem, looks, places))
+    return places
+
+
+def _bill(problem: Problem, places: list[Place]) -> int:
+    """The price of the idle hosts that these places would bring into use."""
+    return sum(prices_to_open(problem, sorted({slot for slot, _ in places})).tolist())
+
+
+def _cheaper(problem: Problem, places: list[Place], other: list[Place] | None) -> list[Place]:
+    return other if other and _bill(problem, other) < _bill(problem, places) else places

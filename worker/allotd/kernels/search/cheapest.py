@@ -15,8 +15,13 @@ from allotd.kernels.search.refit import Flags, Floats, Ints, fill, repair
 
 # A step is about one look at one dimension of one task or host.
 REPACKING_STEPS = 120_000_000
-STEPS_PER_PAIR_OF_TASKS = 40_000  # so that a small job is given up on soon
+_STEPS_PER_PAIR_OF_TASKS = 40_000
 STEPS_PER_CALL = 20_000  # what a turn of a Python loop is charged
+
+
+def most_steps_for(tasks: int) -> int:
+    """A small job is given up on soon."""
+    return _STEPS_PER_PAIR_OF_TASKS * max(tasks, 8) ** 2
 
 
 def cheapest(
@@ -35,14 +40,18 @@ def cheapest(
     """
     if len(demand) == 0:
         return np.empty(0, np.int64)
-    steps = min(steps, STEPS_PER_PAIR_OF_TASKS * max(len(demand), 8) ** 2)
-    search = _Search(demand, free, cost, kind, allowed, steps)
-    found = [] if start is None else [np.array(start, np.int64)]
+    search = _Search(demand, free, cost, kind, allowed, min(steps, most_steps_for(len(demand))))
+    best = None if start is None else np.array(start, np.int64)
     if search.bound is not None:
         greedy = search.greedy()
-        complete = greedy if greedy.min() >= 0 else None if found else search.complete(greedy)
-        found += [] if complete is None else [complete]
-    return search.earliest(search.improve(min(reversed(found), key=search.bill))) if found else None
+        is_complete = greedy.min() >= 0
+        if is_complete and (best is None or search.bill(greedy) <= search.bill(best)):
+            best = greedy
+        elif best is None:
+            best = search.complete(greedy)
+    if best is None:
+        return None
+    return search.earliest(search.improve(best))
 
 
 def _like_rows(*columns: NDArray[Any]) -> list[list[int]]:
@@ -63,6 +72,8 @@ def _worth(amounts: Ints | Floats, price: Floats) -> Floats:
 
 
 class _Search:
+    """A `place` is each task's host. A `model` is a group of like hosts, and a `shape` a group of like tasks."""
+
     def __init__(self, demand: Ints, free: Ints, cost: Ints, kind: NDArray[Any], allowed: Flags, steps: int) -> None:
         asked = np.flatnonzero(demand.any(axis=0))
         self.demand = np.ascontiguousarray(demand[:, asked], np.int64)
@@ -70,7 +81,8 @@ class _Search:
         self.cost = np.array(cost, np.int64)
         self.kind = np.array(kind, np.int64)
         self.allowed = np.require(allowed, np.bool_, ["C", "W"])
-        self.budget = self.steps = steps
+        self.budget = steps
+        self.steps = steps  # that are left
         self.random = 1
         self.total = [sum(column) for column in self.demand.T.tolist()]
         self.price = 1 / np.array(self.total, np.float64)
@@ -108,6 +120,7 @@ class _Search:
         return math.ceil(bound * (1 - 1e-9) / unit) * unit
 
     def _draw(self, below: int) -> int:
+        """The next of a fixed series of pseudo-random numbers."""
         self.random = self.random * 16807 % 2147483647
         return self.random % below
 
@@ -118,12 +131,15 @@ class _Search:
         """Fill the hosts that cost nothing, then whichever holds the most for its cost. What is left over gets -1."""
         shapes = _like_rows(self.demand, self.kind)
         first = np.array([tasks[0] for tasks in shapes])
-        demand, kind, size = self.demand[first], self.kind[first], self.size[first]
+        demand = self.demand[first]
+        kind = self.kind[first]
+        size = self.size[first]
         # A task with few hosts to choose from goes first.
         choice = np.maximum(np.count_nonzero(self.allowed, axis=1), 1)[kind]
         appeal = demand * self.price * self.price / choice[:, None]
         left = np.array([len(tasks) for tasks in shapes], np.int64)
-        picks, trial = np.empty((2, len(self.demand), 2), np.int64)
+        picks = np.empty((len(self.demand), 2), np.int64)  # rows of a shape and a host
+        trial = np.empty_like(picks)
         picked = fill(self.costless, self.free, self.allowed, demand, kind, appeal, left, picks)
 
         # A model's key is the most that it could hold for its cost, until a trial says better.
@@ -138,7 +154,8 @@ class _Search:
             held = fill(hosts[:1], self.free, self.allowed, demand, kind, appeal, left.copy(), trial)
             key = -math.fsum(size[trial[:held, 0]].tolist()) / int(self.cost[hosts[0]])
             steps -= STEPS_PER_CALL + (held + 1) * demand.size
-            if held and (not heap or key <= heap[0][0]):
+            is_still_best = not heap or key <= heap[0][0]
+            if held and is_still_best:
                 hosts = hosts[: 1 + (len(picks) - picked) // held // 8]
                 picked += fill(hosts, self.free, self.allowed, demand, kind, appeal, left, picks[picked:])
                 used += len(hosts)
@@ -176,6 +193,7 @@ class _Search:
         return hosts[local] if left >= 0 else None
 
     def improve(self, place: Ints) -> Ints:
+        """Moves the tasks to ever cheaper sets of hosts, until the bill meets the bound or the steps run out."""
         patience = 1_000 * min(1 + self.demand.size, 2_000)
         while self.bill(place) > (self.bound or 0):
             for hosts in self._cheaper_sets(place):
@@ -198,24 +216,31 @@ class _Search:
         kept = np.union1d(paid, self.costless)
         slack = [sum(column) - total for column, total in zip(self.free[kept].T.tolist(), self.total, strict=True)]
         self.steps -= 5 * STEPS_PER_CALL + 30 * (len(place) + len(kept) * len(slack))
-        opening = 0
+        opening = 0  # how many unused hosts the next set gets
         while self.steps > 0:
             self.steps -= STEPS_PER_CALL
-            opened: list[int] = []
-            for _ in range(opening):
-                hosts = self.models[self._draw(len(self.models))]
-                opened += [host for host in hosts[~used[hosts]][:opening].tolist() if host not in opened][:1]
-                self.steps -= len(hosts)
+            opened = self._draw_unused_hosts(opening, used)
             closed: list[int] = []
-            candidates, extra = worst_first.copy(), sum(self.cost[opened].tolist())
+            candidates = worst_first.copy()
+            extra = sum(self.cost[opened].tolist())
             while extra >= 0 and candidates:
-                # Mostly the worst, but any may be tried.
-                closed.append(candidates.pop(self._draw(min(len(candidates), 1 << self._draw(2 + 4 * opening)))))
+                among_worst = 1 << self._draw(2 + 4 * opening)  # mostly the very worst, but any may be tried
+                closed.append(candidates.pop(self._draw(min(len(candidates), among_worst))))
                 extra -= int(self.cost[closed[-1]])
             gained = self.free[opened].sum(axis=0, dtype=object) - self.free[closed].sum(axis=0, dtype=object)
             if extra < 0 and (gained + slack >= 0).all():
                 yield np.union1d(np.setdiff1d(kept, closed, assume_unique=True), np.array(opened, np.int64))
             opening = (0, 1, 1, 1, 2, 2, 3, 4)[self._draw(8)] if len(self.models) > 1 else 0
+
+    def _draw_unused_hosts(self, count: int, used: Flags) -> list[int]:
+        """Up to so many different hosts, each the first unused one of a model that is drawn at random."""
+        drawn: list[int] = []
+        for _ in range(count):
+            hosts = self.models[self._draw(len(self.models))]
+            unused = [host for host in hosts[~used[hosts]][:count].tolist() if host not in drawn]
+            drawn += unused[:1]
+            self.steps -= len(hosts)
+        return drawn
 
     def earliest(self, place: Ints) -> Ints:
         """The same assignment on the first hosts of each model."""

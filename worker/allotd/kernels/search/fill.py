@@ -1,77 +1,175 @@
 """Places many like tasks, each on the host that a scan would choose, without a scan for each.
 
 Hosts are named by their index in `hosts`. They lie in buckets that share their domain of every coarse rule, so those
-rules judge a bucket at once. Each bucket is a heap, by keys that include the fine rules. Until its baseline loosens
-it, a fine rule can only make a host worse, so a key is a floor, corrected when it comes to the top.
+rules judge a bucket at once. Each bucket is a heap, by keys that include the other, fine rules. Until its baseline
+loosens it, a fine rule can only make a host worse. So a key in the heap is a lower bound, which is corrected when it
+comes to the top.
 """
 
 from typing import NamedTuple
 
-from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.rules import RuleTable, count_member, rules_cost
-from allotd.kernels.fit.scan import BLOCKED, fits
+from allotd.kernels.fit.scan import BLOCKED, add_scores, fits
 from allotd.kernels.fit.score import choose_cells, choose_devices, marginal_cost, standing_cost
 from allotd.kernels.fit.tables import ONE, ZERO, Tables
 from allotd.kernels.rows import CELL_CPU, CELLS, CPU, DEVICE, DEVICES, GPU, RANK, SPLIT, TASKS, Ints
 
-HOME, HOST, GPU_BITS, CELL_BITS, PLACE = range(5)
+HOME, HOST, GPU_BITS, CELL_BITS, PLACE = range(5)  # a row of `places`
+_KEY, _RANK, _HOST, HEAP_ROW = range(4)
 NOWHERE = -1
 
-_LOOKS_PER_TASK = 4_000  # past this, hosts are taken though a soft rule has made them a little worse than their key
+# Past so many looks, hosts are taken though a soft rule has made them a little worse than their key in the heap.
+_PATIENCE_PER_TASK = 4_000
+_PATIENCE_PER_HOST = 32
+_PATIENCE_PER_HOST_SORTED = 10
+_LOOKS_TO_SIFT = 8
 
 
 class Candidates(NamedTuple):
     hosts: Ints
     bias: Ints
-    keys: Ints  # `bias` plus the score
+    keys: Ints  # a copy of `bias`, to which the scores are added
     buckets: Ints  # the index at which each begins, and then the end
-    heap: Ints  # scratch space, a row of three for each host
+    heap: Ints  # scratch space, a row for each host
+
+
+@inlined
+def _set_row(heap: Ints, at: int, key: int, rank: int, host: int) -> None:
+    heap[at, _KEY] = key
+    heap[at, _RANK] = rank
+    heap[at, _HOST] = host
 
 
 @lean_kernel
-def _sift(heap: Ints, first: int, end: int, at: int) -> None:
-    """A row of `heap` is a key, a rank and a host."""
-    key, rank, host = heap[at, 0], heap[at, 1], heap[at, 2]
-    while 2 * at - first + 1 < end:
-        child = 2 * at - first + 1
-        if child + 1 < end:
-            gap = heap[child + 1, 0] - heap[child, 0]
-            child += (gap < 0) | ((gap == 0) & (heap[child + 1, 1] < heap[child, 1]))
-        if key < heap[child, 0] or (key == heap[child, 0] and rank < heap[child, 1]):
+def _sift_down(heap: Ints, first: int, end: int, at: int) -> None:
+    """Moves a row down to its place in the heap that lies from `first` to `end`."""
+    key = heap[at, _KEY]
+    rank = heap[at, _RANK]
+    host = heap[at, _HOST]
+    child = 2 * at - first + 1
+    while child < end:
+        if child + 1 < end:  # take the better child, without a branch
+            gap = heap[child + 1, _KEY] - heap[child, _KEY]
+            child += (gap < 0) | ((gap == 0) & (heap[child + 1, _RANK] < heap[child, _RANK]))
+        if key < heap[child, _KEY] or (key == heap[child, _KEY] and rank < heap[child, _RANK]):
             break
-        heap[at, 0], heap[at, 1], heap[at, 2] = heap[child, 0], heap[child, 1], heap[child, 2]
+        _set_row(heap, at, heap[child, _KEY], heap[child, _RANK], heap[child, _HOST])
         at = child
-    heap[at, 0], heap[at, 1], heap[at, 2] = key, rank, host
+        child = 2 * at - first + 1
+    _set_row(heap, at, key, rank, host)
 
 
 @lean_kernel
-def _take(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints, place: Ints, sign: int) -> None:
-    """Leaves the log alone: all is given back before a cache can look."""
+def _build_heaps(rows: Ints, offered: Candidates) -> int:
+    """Makes each bucket's heap anew, by keys without the rules. Returns how many hosts the buckets have."""
+    for bucket in range(len(offered.buckets) - 1):
+        first = offered.buckets[bucket]
+        end = offered.buckets[bucket + 1]
+        for at in range(end - 1, first - 1, -1):
+            _set_row(offered.heap, at, offered.keys[at], rows[offered.hosts[at], RANK], at)
+            has_child = 2 * at - first + 1 < end
+            if has_child:
+                _sift_down(offered.heap, first, end, at)
+    return int(offered.buckets[-1])
+
+
+@inlined
+def _correct_top(offered: Candidates, table: RuleTable, coarse: int, first: int, end: int, hurried: bool) -> int:
+    """Corrects keys until the top of a bucket's heap is its best host, or BLOCKED. Returns the looks it took."""
+    heap = offered.heap
+    looks = 0
+    while heap[first, _KEY] != BLOCKED:
+        host = heap[first, _HOST]
+        added = rules_cost(table.terms, table.domains, table.counts, coarse, len(table.terms), offered.hosts[host])
+        key = BLOCKED if max(added, offered.keys[host]) == BLOCKED else offered.keys[host] + added
+        is_good_enough = key <= heap[first, _KEY] or (hurried and key != BLOCKED)
+        heap[first, _KEY] = key
+        if is_good_enough:
+            break
+        _sift_down(heap, first, end, first)
+        looks += _LOOKS_TO_SIFT
+    return looks
+
+
+@lean_kernel
+def _best_host(offered: Candidates, table: RuleTable, coarse: int, hurried: bool) -> tuple[int, int]:
+    """The best host of all the buckets, or NOWHERE, and the looks it took."""
+    heap = offered.heap
+    best = NOWHERE
+    best_key = BLOCKED
+    best_rank = 0
+    looks = 0
+    for bucket in range(len(offered.buckets) - 1):
+        first = offered.buckets[bucket]
+        shared = rules_cost(table.terms, table.domains, table.counts, ZERO, coarse, offered.hosts[first])
+        looks += 1
+        if shared == BLOCKED:
+            continue
+        looks += _correct_top(offered, table, coarse, first, offered.buckets[bucket + 1], hurried)
+        if heap[first, _KEY] == BLOCKED:
+            continue
+        key = heap[first, _KEY] + shared
+        if key < best_key or (key == best_key and heap[first, _RANK] < best_rank):
+            best = heap[first, _HOST]
+            best_key = key
+            best_rank = heap[first, _RANK]
+    return best, looks
+
+
+@lean_kernel
+def _charge(rows: Ints, devices: Ints, cells: Ints, slot: int, ask: Ints, place: Ints, sign: int) -> None:
+    """Takes a place's room from its host, or gives it back. It is not logged: all is back before a cache can look."""
     rows[slot, TASKS] += sign
     for column in range(CPU, rows.shape[1]):
         rows[slot, column] -= sign * ask[column]
     for device in range(rows[slot, DEVICES]):
         devices[slot, device] -= sign * (place[GPU_BITS] >> device & 1) * min(ask[GPU], DEVICE)
     for cell in range(rows[slot, CELLS]):
-        for side in range(2):
+        for side in range(2):  # cpu and memory
             cells[slot, cell, side] -= sign * (place[CELL_BITS] >> cell & 1) * ask[CELL_CPU + side]
 
 
 @lean_kernel
 def _roomiest_cells(rows: Ints, cells: Ints, slot: int, ask: Ints) -> int:
-    """Taking these fits the most like tasks on a host, if each spans several cells."""
+    """The cells with room for the most shares, one bit each. If each task spans several, this fits the most tasks."""
     chosen = 0
     for _ in range(ask[SPLIT]):
-        best = most = 0
+        best = 0
+        most_shares = 0
         for cell in range(rows[slot, CELLS]):
             shares = 0 if chosen >> cell & 1 else BLOCKED
             for side in range(2):
                 if ask[CELL_CPU + side]:
                     shares = min(shares, cells[slot, cell, side] // ask[CELL_CPU + side])
-            if shares > most:
-                best, most = cell, shares
+            if shares > most_shares:
+                best = cell
+                most_shares = shares
         chosen |= 1 << best
     return chosen
+
+
+@lean_kernel
+def _occupy(tables: Tables, ask: Ints, offered: Candidates, host: int, place: Ints, tight: bool) -> None:
+    """Gives a task a host and a seat there, takes the room, and scores the host again."""
+    rows = tables.rows
+    devices = tables.devices
+    cells = tables.cells
+    slot = offered.hosts[host]
+    place[HOST] = host
+    place[GPU_BITS] = choose_devices(rows, devices, tables.scoring, slot, ask) if ask[GPU] else 0
+    if tight and ask[SPLIT] > 1:
+        place[CELL_BITS] = _roomiest_cells(rows, cells, slot, ask)
+    elif ask[SPLIT]:
+        place[CELL_BITS] = choose_cells(rows, cells, tables.scoring, slot, ask)
+    else:
+        place[CELL_BITS] = 0
+    _charge(rows, devices, cells, slot, ask, place, ONE)
+    if fits(rows, devices, cells, slot, ask):
+        standing = standing_cost(rows, tables.capacity, devices, tables.scoring, slot)[0]
+        offered.keys[host] = offered.bias[host] + standing + marginal_cost(tables, slot, ask)
+    else:
+        offered.keys[host] = BLOCKED
 
 
 @lean_kernel
@@ -87,71 +185,43 @@ def fill(
 ) -> int:
     """Gives each row of `places` its HOME, or else the best host, until one gets none or looks run out.
 
-    Returns the looks it took. The first `coarse` of the rules are the coarse ones.
+    Returns the looks it took. The first `coarse` of the rules are the coarse ones. The hosts are left as they were.
     """
-    rows, devices, cells, scoring = tables.rows, tables.devices, tables.cells, tables.scoring
-    (hosts, bias, keys, buckets, heap), (terms, domains, counts) = offered, table
-    tasks, rules = len(places), len(terms)
-    looks, patience, stale = 0, _LOOKS_PER_TASK * tasks + 32 * len(hosts), True
-    for turn in range(2 * tasks):
-        hurried = looks > patience
-        place = places[turn % tasks]
-        host = place[HOME] if turn < tasks else NOWHERE
-        if turn < tasks:
-            if host == NOWHERE or keys[host] == BLOCKED:
-                continue
-            if rules_cost(terms, domains, counts, ZERO, rules, hosts[host]) == BLOCKED:
-                continue
-        elif place[HOST] != NOWHERE:
-            continue
-        elif looks > most_looks:
-            break
-        else:
-            least, best_rank = BLOCKED, 0
-            for bucket in range(len(buckets) - 1):
-                first, end = buckets[bucket], buckets[bucket + 1]
-                if stale:
-                    for at in range(end - 1, first - 1, -1):
-                        heap[at, 0], heap[at, 1], heap[at, 2] = keys[at], rows[hosts[at], RANK], at
-                        if 2 * at - first + 1 < end:
-                            _sift(heap, first, end, at)
-                    patience += 10 * (end - first)
-                    looks += end - first
-                shared = rules_cost(terms, domains, counts, ZERO, coarse, hosts[first])
-                looks += 1
-                while shared != BLOCKED and heap[first, 0] != BLOCKED:
-                    top = heap[first, 2]
-                    added = rules_cost(terms, domains, counts, coarse, rules, hosts[top])
-                    key = BLOCKED if max(added, keys[top]) == BLOCKED else keys[top] + added
-                    settled = key <= heap[first, 0] or (hurried and key != BLOCKED)
-                    heap[first, 0] = key
-                    if settled:
-                        if key + shared < least or (key + shared == least and heap[first, 1] < best_rank):
-                            least, best_rank, host = key + shared, heap[first, 1], top
-                        break
-                    _sift(heap, first, end, first)
-                    looks += 8
-            stale = False
-            if host == NOWHERE:
-                break
+    hosts = offered.hosts
+    terms, domains, counts = table
+    add_scores(tables, ask, hosts, offered.keys)
 
-        slot = hosts[host]
-        place[HOST] = host
-        place[GPU_BITS] = choose_devices(rows, devices, scoring, slot, ask) if ask[GPU] else 0
-        place[CELL_BITS] = 0
-        if tight and ask[SPLIT] > 1:
-            place[CELL_BITS] = _roomiest_cells(rows, cells, slot, ask)
-        elif ask[SPLIT]:
-            place[CELL_BITS] = choose_cells(rows, cells, scoring, slot, ask)
-        _take(rows, devices, cells, slot, ask, place, ONE)
-        stale |= count_member(terms, domains, counts, slot, ONE) >= coarse
-        keys[host] = BLOCKED
-        if fits(rows, devices, cells, slot, ask):
-            score = standing_cost(rows, tables.capacity, devices, scoring, slot)[0]
-            keys[host] = bias[host] + score + marginal_cost(tables, slot, ask)
+    for task in range(len(places)):
+        home = places[task, HOME]
+        has_room = home != NOWHERE and offered.keys[home] != BLOCKED
+        if has_room and rules_cost(terms, domains, counts, ZERO, len(terms), hosts[home]) != BLOCKED:
+            _occupy(tables, ask, offered, home, places[task], tight)
+            count_member(terms, domains, counts, hosts[home], ONE)
 
-    for task in range(tasks):
+    looks = 0
+    patience = _PATIENCE_PER_TASK * len(places) + _PATIENCE_PER_HOST * len(hosts)
+    needs_heaps = True
+    for task in range(len(places)):
         if places[task, HOST] != NOWHERE:
-            _take(rows, devices, cells, hosts[places[task, HOST]], ask, places[task], -ONE)
-            count_member(terms, domains, counts, hosts[places[task, HOST]], -ONE)
+            continue
+        if looks > most_looks:
+            break
+        hurried = looks > patience
+        if needs_heaps:
+            sorted_hosts = _build_heaps(tables.rows, offered)
+            looks += sorted_hosts
+            patience += _PATIENCE_PER_HOST_SORTED * sorted_hosts
+        host, looks_taken = _best_host(offered, table, coarse, hurried)
+        looks += looks_taken
+        if host == NOWHERE:
+            break
+        _occupy(tables, ask, offered, host, places[task], tight)
+        last_loosened = count_member(terms, domains, counts, hosts[host], ONE)
+        needs_heaps = last_loosened >= coarse  # the keys in the heaps are no longer lower bounds
+
+    for task in range(len(places)):
+        if places[task, HOST] != NOWHERE:
+            slot = hosts[places[task, HOST]]
+            _charge(tables.rows, tables.devices, tables.cells, slot, ask, places[task], -ONE)
+            count_member(terms, domains, counts, slot, -ONE)
     return looks

@@ -27,9 +27,12 @@ _MOST_REMEMBERED = 16  # tasks, whose every subset has a mark
 
 @lean_kernel
 def may_add(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
+    """Whether one more task of a kind on a host would obey every limit that does not balance."""
     fine = True
     for limit in range(len(limits)):
-        role, domain, measure = roles[limit, kind], domains[limit, host], limits[limit, MEASURE]
+        role = roles[limit, kind]
+        domain = domains[limit, host]
+        measure = limits[limit, MEASURE]
         here = tallies[limit, domain, BEFORE] + tallies[limit, domain, BOUND]
         baseline = limits[limit, RUNNING] + limits[limit, BOUND_SO_FAR]
         if measure == ALL_TASKS:
@@ -42,8 +45,10 @@ def may_add(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, 
 
 @lean_kernel
 def enter(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int, sign: int) -> None:
+    """Counts a task of a kind on a host under every limit (sign 1), or takes it out again (-1)."""
     for limit in range(len(limits)):
-        role, domain = roles[limit, kind], domains[limit, host]
+        role = roles[limit, kind]
+        domain = domains[limit, host]
         if role == OUTSIDER:
             tallies[limit, domain, OUTSIDERS] += sign
             continue
@@ -60,7 +65,8 @@ def may_balance(limits: Ints, tallies: Ints) -> bool:
     for limit in range(len(limits)):
         if limits[limit, MEASURE] != EMPTIEST:
             continue
-        floor = short = 0
+        floor = 0  # that every usable domain must reach
+        short = 0
         for domain in range(1, tallies.shape[1]):
             if tallies[limit, domain, BOUND]:
                 floor = max(floor, tallies[limit, domain, BEFORE] + tallies[limit, domain, BOUND] - limits[limit, CAP])
@@ -76,44 +82,53 @@ def may_balance(limits: Ints, tallies: Ints) -> bool:
 def _may_be_last(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kind: int, host: int) -> bool:
     """Whether a task that has been entered could have come after all the others."""
     for limit in range(len(limits)):
-        measure, home = limits[limit, MEASURE], domains[limit, host]
+        measure = limits[limit, MEASURE]
+        home = domains[limit, host]
         if roles[limit, kind] != HOLDER or measure == ALL_TASKS:
             continue
-        total, emptiest = limits[limit, RUNNING] - 1, limits[limit, FLOOR]
+        total = limits[limit, RUNNING] - 1
+        emptiest = limits[limit, FLOOR]
         for domain in range(1, tallies.shape[1]):
             total += tallies[limit, domain, ALL]
             if tallies[limit, domain, USABLE]:
                 emptiest = min(emptiest, tallies[limit, domain, BEFORE] + tallies[limit, domain, ALL])
         others = tallies[limit, home, BEFORE] + tallies[limit, home, ALL] - 1
-        if headroom(measure, limits[limit, CAP], others, total if measure == ALL_MEMBERS else emptiest) < 1:
+        baseline = total if measure == ALL_MEMBERS else emptiest
+        if headroom(measure, limits[limit, CAP], others, baseline) < 1:
             return False
     return True
 
 
 @kernel
 def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: Ints, hosts: Ints, looks: Ints) -> bool:
-    """Whether these entered tasks obey their rules in some order. It takes them away, last first, then back."""
+    """Whether these entered tasks obey their rules in some order. Counts `looks[0]` down, and gives up below zero.
+
+    It goes depth first, each time taking away a task that could have been the last. In the end all are entered again.
+    """
     tasks = len(kinds)
     remembers = tasks <= _MOST_REMEMBERED
-    seen = np.zeros(1 << tasks if remembers else 1, np.bool_)
+    seen = np.zeros(1 << tasks if remembers else 1, np.bool_)  # by subset of the tasks, one bit each
     gone = np.zeros(tasks, np.bool_)
-    path = np.empty(tasks, np.int64)
-    depth = task = subset = 0
+    path = np.empty(tasks, np.int64)  # the tasks that are gone, in order
+    subset = 0  # the same, as bits
+    depth = 0
+    task = 0  # the next to try at this depth
     found = False
     while True:
         found |= depth == tasks
         if task < tasks and not found and looks[0] >= 0:
             looks[0] -= 1 + len(limits) * tallies.shape[1] // 4
             after = subset | 1 << task if remembers else 0
-            repeats = (
-                task > 0 and not gone[task - 1] and kinds[task - 1] == kinds[task] and hosts[task - 1] == hosts[task]
-            )
-            if gone[task] or repeats or seen[after]:
-                task += 1
-            elif _may_be_last(limits, roles, domains, tallies, kinds[task], hosts[task]):
+            is_like_previous = task > 0 and kinds[task - 1] == kinds[task] and hosts[task - 1] == hosts[task]
+            is_new = not (gone[task] or seen[after] or (is_like_previous and not gone[task - 1]))
+            if is_new and _may_be_last(limits, roles, domains, tallies, kinds[task], hosts[task]):
                 enter(limits, roles, domains, tallies, kinds[task], hosts[task], -ONE)
-                path[depth], gone[task], seen[after] = task, True, remembers
-                depth, task, subset = depth + 1, 0, after
+                gone[task] = True
+                seen[after] = remembers
+                subset = after
+                path[depth] = task
+                depth += 1
+                task = 0
             else:
                 task += 1
         elif depth:
@@ -121,6 +136,7 @@ def has_order(limits: Ints, roles: Ints, domains: Ints, tallies: Ints, kinds: In
             task = path[depth]
             enter(limits, roles, domains, tallies, kinds[task], hosts[task], ONE)
             gone[task] = False
-            task, subset = task + 1, subset ^ 1 << task if remembers else 0
+            subset = subset ^ 1 << task if remembers else 0
+            task += 1
         else:
             return found

@@ -47,10 +47,13 @@ def fill(
                 fitting[count] = shape
                 count += 1
         while count > 0:
-            best, best_score, kept = -1, -1.0, 0
+            best = -1
+            best_score = -1.0
+            kept = 0  # the shapes that still fit move to the front
             for index in range(count):
                 shape = fitting[index]
-                fits, score = left[shape] > 0, 0.0
+                fits = left[shape] > 0
+                score = 0.0
                 for dim in range(dims):
                     fits &= demand[shape, dim] <= room[dim]
                     score += appeal[shape, dim] * room[dim]
@@ -58,13 +61,15 @@ def fill(
                     fitting[kept] = shape
                     kept += 1
                     if score > best_score:
-                        best, best_score = shape, score
+                        best = shape
+                        best_score = score
             count = kept
             if best >= 0:
                 for dim in range(dims):
                     room[dim] -= demand[best, dim]
                 left[best] -= 1
-                picks[picked, 0], picks[picked, 1] = best, host
+                picks[picked, 0] = best
+                picks[picked, 1] = host
                 picked += 1
     return picked
 
@@ -78,21 +83,28 @@ def repair(
     An overflow that no move lessens gains weight, until it is worth pushing somewhere else. Each task needs one allowed
     host. Returns the steps left, or -1 if they ran out.
     """
-    tasks, (hosts, dims) = len(place), room.shape
+    tasks = len(place)
+    hosts, dims = room.shape
     weight = np.empty((hosts, dims), np.float64)
     for host in range(hosts):
         for dim in range(dims):
             weight[host, dim] = price[dim]
-    # A ring of the hosts that may overflow, and the tasks to try, which are all on `source`.
-    ring, queued, head, tail = np.empty(hosts + 1, np.int64), np.zeros(hosts, np.bool_), 0, 0
-    movers, moving = np.empty(tasks, np.int64), 0
+    ring = np.empty(hosts + 1, np.int64)  # a queue of the hosts that may overflow
+    queued = np.zeros(hosts, np.bool_)
+    head = 0
+    tail = 0
+    movers = np.empty(tasks, np.int64)  # the tasks to try, which are all on `source`
+    moving = 0
     unseated = 0
     while steps > 0:
+        # Choose what to move: the next task without a host, or else the tasks of the next host that overflows.
         while unseated < tasks and place[unseated] >= 0:
             unseated += 1
-        source, before = -1, 0.0
+        source = -1
+        before = 0.0  # its weighted overflow
         if unseated < tasks:
-            movers[0], moving = unseated, 1
+            movers[0] = unseated
+            moving = 1
         elif head == tail:
             return steps
         else:
@@ -109,7 +121,11 @@ def repair(
                 moving += place[task] == source
             steps -= tasks // 2
 
-        best, mover, target, partner = (0.0 if source >= 0 else np.inf), -1, -1, -1
+        # Find the move to a `target`, or the swap with a `partner` there, that lowers the overflow the most.
+        best = 0.0 if source >= 0 else np.inf  # a task without a host takes one even if that adds overflow
+        mover = -1
+        target = -1
+        partner = -1
         random = _next(random)
         for turn in range(min(moving, 8)):
             task = movers[(random + turn) % moving]
@@ -130,9 +146,13 @@ def repair(
                         spare = room[host, dim]
                         change += weight[host, dim] * (max(0, demand[task, dim] - spare) - max(0, -spare))
                     if change < best:
-                        best, mover, target, partner = change, task, host, -1
+                        best = change
+                        mover = task
+                        target = host
+                        partner = -1
             other = random % tasks
-            for _ in range(min(tasks, WINDOW) if relief > 0 else 0):
+            swaps_to_try = min(tasks, WINDOW) if relief > 0 else 0
+            for _ in range(swaps_to_try):
                 other = other + 1 if other + 1 < tasks else 0
                 host = place[other]
                 change = -before
@@ -141,14 +161,19 @@ def repair(
                 steps -= dims + 2
                 if change < best and host != source and allowed[kind[task], host] and allowed[kind[other], source]:
                     for dim in range(dims):
-                        spare, gained = room[host, dim], demand[task, dim] - demand[other, dim]
+                        spare = room[host, dim]
+                        gained = demand[task, dim] - demand[other, dim]
                         change += weight[host, dim] * (max(0, gained - spare) - max(0, -spare))
                     steps -= dims + 8
                     if change < best:
-                        best, mover, target, partner = change, task, host, other
+                        best = change
+                        mover = task
+                        target = host
+                        partner = other
             if best < 0:
                 break
 
+        # Make that move or, if there is none, let the overflow weigh more.
         if mover >= 0:
             place[mover] = target
             if partner >= 0:
@@ -165,7 +190,8 @@ def repair(
                     weight[source, dim] = min(weight[source, dim], price[dim] * 1e9)
         for host in (target, source):
             if host >= 0 and not queued[host]:
-                ring[tail], queued[host] = host, True
+                ring[tail] = host
+                queued[host] = True
                 tail = (tail + 1) % len(ring)
         steps -= 32
     return -1

@@ -9,6 +9,8 @@ from allotd.kernels.fit.scan import BLOCKED, fits
 from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELL_CPU, CELLS, DEVICE, DEVICES, FENCES, GPU, SPLIT, Ints, has_amounts
 
+WHOLE_POOL = -1  # in place of a rule whose domains are counted
+
 
 @lean_kernel
 def open_hosts(rows: Ints, devices: Ints, cells: Ints, ask: Ints, bias: Ints, fences: int, hosts: Ints) -> int:
@@ -59,22 +61,26 @@ def count_down(
     bar: int,
     fences: int,
     table: RuleTable,
-    level: int,
+    by_rule: int,
     wanted: Ints,
 ) -> bool:
-    """Takes the room on hosts with a bias below `bar` off what is `wanted` in each domain of one rule (-1: the pool).
+    """Takes the room on hosts with a bias below `bar` off what is `wanted` in each domain of one rule.
 
     Returns whether any has enough.
     """
-    rows, (terms, domains, counts), found = tables.rows, table, False
+    rows = tables.rows
+    terms, domains, counts = table
+    found = False
     for slot in hosts:
-        domain = np.uint64(domains[np.uint64(level), slot] if level >= 0 else 0)
+        # Unsigned indexes spare Numba the test for negative ones.
+        domain = np.uint64(domains[np.uint64(by_rule), slot] if by_rule != WHOLE_POOL else 0)
         most = wanted[domain]
         if most == 0 or bias[slot] >= bar or rows[slot, FENCES] & fences or not has_amounts(rows, slot, ask):
             continue
         for rule in range(len(terms)):
             if terms[rule, HARD] and terms[rule, MEASURE] != EMPTIEST:
-                most = min(most, headroom_in(terms, counts, rule, domains[rule, slot]) if domains[rule, slot] else 0)
+                has_label = domains[rule, slot] != 0
+                most = min(most, headroom_in(terms, counts, rule, domains[rule, slot]) if has_label else 0)
         if most > 1 or ask[GPU] or ask[SPLIT]:
             most = _copies(rows, tables.devices, tables.cells, ask, slot, max(most, 0))
         wanted[domain] -= max(most, 0)

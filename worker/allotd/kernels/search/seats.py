@@ -1,81 +1,114 @@
 """Whether some tasks can all have GPUs, or all have NUMA cells, on one host.
 
-Both are the same puzzle: each task takes a share from each of several distinct bins.
+Both are the same puzzle: each task takes a share from each of several distinct bins. A share has two amounts: the cpu
+and memory of a cell, or the thousandths of a GPU and nothing. `free` has the same two for each bin.
 """
 
 import numpy as np
 
-from allotd.kernels.compiler import kernel, lean_kernel
+from allotd.kernels.compiler import inlined, kernel, lean_kernel
 from allotd.kernels.rows import BIT_OF, Ints
 
-# A row of `wants`: the two amounts of a share, how many bins, and the answer, one bit a bin.
-BINS, BITS, WANT = 2, 3, 4
+# A row of `wants`: the two amounts of a share, how many bins, the answer as one bit a bin, and the caller's own index.
+FIRST, SECOND, BINS, BITS, TASK, WANT = range(6)
+
+
+@inlined
+def _has_share(free: Ints, bin: int, wants: Ints, task: int) -> bool:
+    return bool(free[bin, FIRST] >= wants[task, FIRST] and free[bin, SECOND] >= wants[task, SECOND])
 
 
 @lean_kernel
-def _hopeless(free: Ints, wants: Ints, first: int) -> bool:
-    """Whether counting shows that the tasks from `first` on cannot all be served."""
-    shares = total_a = total_b = 0
-    least_a, least_b = wants[first, 0], wants[first, 1]
-    for task in range(first, len(wants)):
-        a, b, tasks = wants[task, 0], wants[task, 1], task - first + 1
+def _hopeless(free: Ints, wants: Ints, start: int) -> bool:
+    """Whether counting shows that the tasks from `start` on cannot all be served. It takes in one more at a time."""
+    shares = 0
+    wanted_first = 0
+    wanted_second = 0
+    least_first = wants[start, FIRST]
+    least_second = wants[start, SECOND]
+    for task in range(start, len(wants)):
+        tasks = task - start + 1
         bins = wants[task, BINS]
-        shares, total_a, total_b = shares + bins, total_a + a * bins, total_b + b * bins
-        least_a, least_b = min(least_a, a), min(least_b, b)
-        fitting = room = room_a = room_b = 0
+        shares += bins
+        wanted_first += wants[task, FIRST] * bins
+        wanted_second += wants[task, SECOND] * bins
+        least_first = min(least_first, wants[task, FIRST])
+        least_second = min(least_second, wants[task, SECOND])
+
+        bins_that_fit = 0
+        room_for_shares = 0
+        free_first = 0
+        free_second = 0
         for bin in range(len(free)):
-            fitting += free[bin, 0] >= a and free[bin, 1] >= b
-            held = min(free[bin, 0] // least_a if least_a else tasks, free[bin, 1] // least_b if least_b else tasks)
-            room += min(held, tasks)
-            if held:
-                room_a, room_b = room_a + free[bin, 0], room_b + free[bin, 1]
-        if fitting < wants[task, BINS] or room < shares or room_a < total_a or room_b < total_b:
+            bins_that_fit += _has_share(free, bin, wants, task)
+            by_first = free[bin, FIRST] // least_first if least_first else tasks
+            by_second = free[bin, SECOND] // least_second if least_second else tasks
+            smallest_shares = min(by_first, by_second, tasks)
+            room_for_shares += smallest_shares
+            if smallest_shares:
+                free_first += free[bin, FIRST]
+                free_second += free[bin, SECOND]
+        if bins_that_fit < bins or room_for_shares < shares or free_first < wanted_first or free_second < wanted_second:
             return True
     return False
 
 
+@inlined
+def _next_bin(free: Ints, wants: Ints, task: int, lowest: int, start: int, end: int) -> int:
+    """The first bin from `start` to `end` that has a share for the task and is like none from `lowest` on, or -1."""
+    for bin in range(start, end):
+        is_worth_trying = _has_share(free, bin, wants, task)
+        for earlier in range(lowest, bin):
+            is_worth_trying &= free[earlier, FIRST] != free[bin, FIRST] or free[earlier, SECOND] != free[bin, SECOND]
+        if is_worth_trying:
+            return bin
+    return -1
+
+
 @kernel
 def seat_all(free: Ints, wants: Ints, looks: Ints) -> bool:
-    """Sets each task's BITS. `free` is used up. Counts `looks[0]` down, and gives up below zero.
+    """Sets each task's BITS, by backtracking over its shares. `free` is used up.
 
-    It is quickest with the largest tasks first.
+    Counts `looks[0]` down, and gives up below zero. It is quickest with the largest tasks first.
     """
     shares = 0
     for task in range(len(wants)):
         shares += wants[task, BINS]
         wants[task, BITS] = 0
-    chosen = np.empty(shares + 1, np.int64)
-    depth = task = had = bin = int(np.int64(0))  # `had`: how many bins the task has so far
+    chosen = np.empty(shares + 1, np.int64)  # the bin of each share so far
+    depth = 0
+    task = int(np.int64(0))  # not a literal, for which Numba would compile `_hopeless` once more
+    bins_held = 0  # by that task
+    start = 0  # the first bin that has not been tried for this share
     while depth < shares and looks[0] >= 0:
         looks[0] -= len(free)
-        a, b = wants[task, 0], wants[task, 1]
-        lowest = chosen[depth - 1] + 1 if had else 0
-        if bin == 0 and had == 0:
+        if start == 0 and bins_held == 0:
             looks[0] -= len(free) * (len(wants) - task)
-            bin = len(free) if _hopeless(free, wants, task) else 0
-        last = len(free) - (wants[task, BINS] - had)
-        while bin <= last:
-            worth_trying = free[bin, 0] >= a and free[bin, 1] >= b
-            for earlier in range(lowest, bin):
-                worth_trying &= free[earlier, 0] != free[bin, 0] or free[earlier, 1] != free[bin, 1]
-            if worth_trying:
-                break
-            bin += 1
-        if bin <= last:
-            chosen[depth], sign = bin, 1
-            depth, had = depth + 1, had + 1
+            if _hopeless(free, wants, task):
+                start = len(free)
+        # A task takes its bins in rising order, and must leave enough for its other shares.
+        lowest = chosen[depth - 1] + 1 if bins_held else 0
+        end = len(free) - (wants[task, BINS] - bins_held) + 1
+        bin = _next_bin(free, wants, task, lowest, start, end)
+        if bin >= 0:
+            sign = 1
+            chosen[depth] = bin
         elif depth == 0:
             return False
-        else:
-            if had == 0:
+        else:  # give back the last share
+            sign = -1
+            bin = chosen[depth - 1]
+            if bins_held == 0:
                 task -= 1
-                had = wants[task, BINS]
-            depth, had = depth - 1, had - 1
-            bin, sign = chosen[depth], -1
-        free[bin, 0] -= sign * wants[task, 0]
-        free[bin, 1] -= sign * wants[task, 1]
+                bins_held = wants[task, BINS]
+        depth += sign
+        bins_held += sign
+        free[bin, FIRST] -= sign * wants[task, FIRST]
+        free[bin, SECOND] -= sign * wants[task, SECOND]
         wants[task, BITS] ^= BIT_OF[bin]
-        bin += 1
-        if had == wants[task, BINS]:
-            task, had, bin = task + 1, 0, 0
+        start = bin + 1
+        if bins_held == wants[task, BINS]:
+            task += 1
+            bins_held = 0
+            start = 0
     return bool(depth == shares)
