@@ -3,7 +3,6 @@
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.place.streak import FEWEST_TASKS
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Conditions, EngineFaultError
 from allotd.journal.snapshot import freeze, thaw
@@ -81,7 +80,7 @@ def test_condemning_what_has_gone_does_nothing():
 
 
 @pytest.mark.parametrize("draining", [[], [update("oak", state="draining")]], ids=["alone", "after a move"])
-def test_the_cause_is_named_among_enough_tasks_for_a_streak(draining):
+def test_the_cause_is_named_among_tasks_that_the_loop_places(draining):
     opening = [host("oak", cpu=9), task("moves")]
-    arrivals = [many(FEWEST_TASKS, task, "t"), task("bad", cpu=3)]
+    arrivals = [many(16, task, "t"), task("bad", cpu=3)]
     assert recover(opening, [host("elm", cpu=50, zone="odd"), draining, arrivals])[0] == "bad"

@@ -37,7 +37,7 @@ def test_a_view_answers_as_a_look_at_every_host_does(seed, monkeypatch):
         machine = Machine(resources, labels[draw.random() < 0.05 :], ports=((1, 2),) * (number % 3 == 0))
         apply.apply(pool, SetHost(f"h{number}", machine, UpdateHost(f"h{number}")))
     requests = [request(draw) for _ in range(40)]
-    tasks = [apply.tasks.submit(pool, SubmitTask(f"t{n}", "g", draw.choice(requests), Terms())) for n in range(5_000)]
+    tasks = apply.tasks.submit(pool, [SubmitTask(f"t{n}", "g", draw.choice(requests), Terms()) for n in range(5_000)])
     finder, room = Finder(pool, Plugins()), pool.room
     finder.refresh()
     for task in draw.choices(tasks, k=8_000):

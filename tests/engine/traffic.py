@@ -107,7 +107,7 @@ class Traffic:
 
     def _hand_over(self, pool):
         id = self.random.choice(self._host_ids)
-        tasks = pool.hosts.by_id[id].tasks_in_order() if id in pool.hosts.by_id else []
+        tasks = pool.tasks_on(pool.hosts.by_id[id].slot) if id in pool.hosts.by_id else []
         keeps = {task.id: task.attempt + (self.random.random() < 0.2) for task in tasks if self.random.random() < 0.5}
         return kit.sync(id, executor=self.random.choice("xy"), keeps=keeps, leaving=self.random.random() < 0.3)
 

@@ -11,8 +11,7 @@ def shape(cpu=1000, gib=4, gpu=0, require=()):
 
 
 def observe(mix, shapes):
-    for each in shapes:
-        mix.observe(each)
+    mix.observe(shapes)
     return mix
 
 
@@ -53,7 +52,7 @@ def test_turnover_follows_whether_tasks_end():
     mix, each = Mix(), shape(gpu=1000)
     assert observe(mix, [each] * 3000).known.turnover == 0
     for _ in range(20_000):
-        mix.observe(each)
+        mix.observe([each])
         mix.ended += 1
     assert mix.known.turnover >= FULL_TURNOVER - 2
     assert observe(mix, [each] * 100_000).known.turnover <= 2

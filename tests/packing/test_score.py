@@ -11,6 +11,7 @@ from allotd.messages import limits
 from allotd.messages.commands import Machine, Match, Request, SetHost, SetPolicy, SubmitTask, Terms, UpdateHost
 from allotd.state import apply
 from allotd.state.pool import Pool
+from allotd.state.task_table import rows_of
 from benchmarks.packing import BEST_FIT, PACK, amounts, churn, fill, workloads
 
 
@@ -28,13 +29,13 @@ class Scene:
         apply.apply(self.pool, SetHost(id, machine, UpdateHost(id)))
 
     def submit(self, request):
-        task = apply.tasks.submit(self.pool, SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
+        [task] = apply.tasks.submit(self.pool, [SubmitTask(f"t{self.pool.turn}", "g", request, Terms())])
         self.finder.refresh()
         return task
 
     def learn(self, *requests):
         for request in requests * (256 // len(requests)):
-            apply.tasks.submit(self.pool, SubmitTask(f"t{self.pool.turn}", "g", request, Terms()))
+            apply.tasks.submit(self.pool, [SubmitTask(f"t{self.pool.turn}", "g", request, Terms())])
 
     def place(self, request, on=None):
         """Returns the host's id."""
@@ -43,7 +44,8 @@ class Scene:
         if slot < 0:
             return None
         self.pool.occupy([task], [(slot, self.finder.seat(task, slot))])
-        return apply.tasks.start(self.pool, task).id
+        apply.tasks.start(self.pool, [task], rows_of([task]))
+        return self.pool.hosts.by_slot[slot].id
 
 
 def host(cpu, gib, gpu=0, **labels):
@@ -176,7 +178,7 @@ def test_scores_stay_in_bounds_and_caches_change_nothing(seed):
         if slot >= 0:
             assert keys[slot] == keys.min()
             scene.pool.occupy([task], [(slot, scene.finder.seat(task, slot))])
-            apply.tasks.start(scene.pool, task)
+            apply.tasks.start(scene.pool, [task], rows_of([task]))
 
 
 def test_it_fills_more_gpus_than_best_fit():

@@ -23,5 +23,5 @@ print(sorted(cold))
 """
 
 
-def test_warming_up_compiles_every_kernel_that_a_round_can_call():
+def test_warming_up_leaves_no_kernel_for_a_round_to_compile():
     assert subprocess.check_output([sys.executable, "-c", _LIST_COLD_KERNELS], text=True) == "[]\n"

@@ -3,8 +3,12 @@
 import math
 from collections import Counter
 
+import numpy as np
+
+from allotd.kernels.lives import TASK_OVERHEAD_BYTES
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
-from allotd.state.apply.tasks import TASK_OVERHEAD_BYTES
+from allotd.kernels.tasks import ENDED, HAS_HOME
+from allotd.kernels.times import after
 from tests.engine.naive import Hold, World
 from tests.engine.naive_hosts import DEVICE, Host, Task, demand, lineage
 
@@ -38,6 +42,7 @@ def check_books(pool):
     for host in world.hosts.values():
         _check_host(pool, world, host)
     _check_work(pool, world)
+    _check_table(pool)
     _check_states(pool)
     _check_groups(pool, world)
     _check_rules(pool, world)
@@ -46,7 +51,8 @@ def check_books(pool):
 def _check_host(pool, world, host):
     room, listed = pool.room, pool.hosts.by_id[host.id]
     row = room.rows[listed.slot].tolist()
-    assert set(listed.tasks) == {task.id for task in host.tasks}
+    in_order = sorted((pool.tasks[task.id] for task in host.tasks), key=lambda task: task.started)
+    assert pool.tasks_on(listed.slot) == in_order
     assert not (listed.lost and host.tasks)
     assert (row[TASKS], row[PORTS]) == (len(host.tasks), len(host.free_ports()))
     assert {name for task in host.tasks for name, _ in task.request.resources} <= room.columns.keys()
@@ -73,7 +79,9 @@ def _check_host(pool, world, host):
 def _check_work(pool, world):
     waiting = [task for task in pool.tasks.values() if not task.running]
     assert {task.id for task in waiting} == set(pool.waiting) == {id for id, t in world.tasks.items() if not t.host}
-    assert pool.waiting_bytes == sum(TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes for task in waiting)
+    assert pool.table.waiting_bytes == sum(
+        TASK_OVERHEAD_BYTES + len(task.meta) + task.shape.size_bytes for task in waiting
+    )
     for job in pool.jobs.values():
         assert set(job.members) == {task.id for task in world.tasks.values() if task.job == job.id} != set()
         assert job.gang.keys() <= job.members.keys() & pool.waiting.keys()
@@ -83,6 +91,26 @@ def _check_work(pool, world):
     for hold in world.holds:
         tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(hold.id))]
         assert {key: n for key, n in hold.amounts.items() if "[" not in key} == demand(tasks)
+
+
+def _check_table(pool):
+    """What the columns repeat of a submission, and what is worked out from them."""
+    table, columns = pool.table, pool.table.columns
+    assert [task for task in table.by_row if task] == sorted(pool.tasks.values(), key=lambda task: task.row)
+    assert (columns.state != ENDED).sum() == len(pool.tasks)
+    for task in pool.tasks.values():
+        row, terms = task.row, task.terms
+        assert (columns.account[row], columns.priority[row]) == (task.group.leaf, terms.priority)
+        assert table.asks(np.array([row]))[0].tolist() == pool.room.ask(task.shape).tolist()
+        assert table.job_sizes[columns.job[row]] == (len(task.job.members) if task.job else 1)
+        assert task.host == task.slot
+        assert bool(task.flags & HAS_HOME) == (task.last_host is not None)
+        assert task.ends == (after(task.start_after or task.since, task.time_limit) if task.time_limit else math.inf)
+    assert table.first_limit() == min((task.ends for task in pool.tasks.values() if task.time_limit), default=None)
+    live = Counter(task.shape for task in pool.tasks.values())
+    assert all(pool.shapes.table.live[shape.row] == live[shape] for shape in pool.shapes.values())
+    assert live.keys() <= set(pool.shapes.values())
+    assert {row for column in table.rare for row in column} <= {task.row for task in pool.tasks.values()}
 
 
 def _check_states(pool):

@@ -38,7 +38,7 @@ def test_it_opens_with_its_books_in_order_and_evicts_nothing(old):
 
 
 def test_how_its_work_ended_is_not_known(old):
-    ended = old.ended.order[0]
+    ended = next(iter(old.ended.numbers))
     retry, dependent = send(old, task(ended), task("next", after=[ended]))[:2]
     assert (retry["reason"], "same" in retry, dependent["reason"]) == ("DUPLICATE_ID", False, "UNKNOWN_ID")
 

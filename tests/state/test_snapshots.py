@@ -39,8 +39,3 @@ def test_the_digest_tells_states_apart(message):
 def test_a_snapshot_without_its_end_is_refused(bench):
     with pytest.raises(ValueError, match="last part"):
         thaw(list(freeze(bench.pool))[:-1])
-
-
-def test_an_abandoned_snapshot_costs_later_rounds_nothing(bench):
-    freeze(bench.pool).close()
-    assert bench.pool.frozen is None

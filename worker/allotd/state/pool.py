@@ -13,7 +13,7 @@ import numpy as np
 
 from allotd.kernels import books
 from allotd.kernels.compiler import bound
-from allotd.kernels.rows import Floats, Ints
+from allotd.kernels.rows import TASKS, Floats, Ints
 from allotd.messages.codes import WorkState
 from allotd.state import fingerprints
 from allotd.state.changes import FORMAT
@@ -80,6 +80,10 @@ class Pool:
     def tasks_on(self, slot: int) -> list[Task]:
         """The tasks that are assigned to a host, in the order in which they started."""
         return self.table.on_host(slot)
+
+    def count_on(self, slot: int) -> int:
+        """How many tasks occupy a host. Between rounds, those are the ones that are assigned to it."""
+        return int(self.room.rows.item(slot, TASKS))
 
     def running_tasks(self, job: Job) -> list[Task]:
         members = map(self.tasks.__getitem__, job.members)

@@ -93,7 +93,7 @@ async def _update(live: "LivePool", updates: list[wire.HostUpdate]) -> bool:
 
 
 def _tasks_on(pool: "Pool", ids: list[str]) -> int:
-    return sum(len(host.tasks) for id in ids if (host := pool.hosts.by_id.get(id)))
+    return sum(pool.count_on(host.slot) for id in ids if (host := pool.hosts.by_id.get(id)))
 
 
 def _report(pool: "Pool", ids: list[str]) -> Iterator[str]:
@@ -102,17 +102,18 @@ def _report(pool: "Pool", ids: list[str]) -> Iterator[str]:
 
     finder, hosts = finder_of(pool), list(filter(None, map(pool.hosts.by_id.get, ids)))
     for state in dict.fromkeys(host.state for host in hosts):
-        if empty := [host.id for host in hosts if host.state == state and not host.tasks]:
+        if empty := [host.id for host in hosts if host.state == state and not pool.count_on(host.slot)]:
             yield f"{some(empty, 20)} {'is' if len(empty) == 1 else 'are'} {state} and empty"
-    busy = [host for host in hosts if host.tasks]
+    busy = [host for host in hosts if pool.count_on(host.slot)]
     for number, host in enumerate(busy):
+        running = pool.count_on(host.slot)
         plan = "" if host.down_at is None else f" until {ahead(host.down_at, time.time())}"
-        yield f"{host.id} is {host.state}{plan}, and still runs {count(len(host.tasks), 'task')}"
+        yield f"{host.id} is {host.state}{plan}, and still runs {count(running, 'task')}"
         if number < _HOSTS_EXPLAINED:
-            first = host.tasks_in_order()[:_TASKS_SHOWN]
+            first = pool.tasks_on(host.slot)[:_TASKS_SHOWN]
             reasons = [(task.id, task.group.path, why_it_stays(finder, task) or "") for task in first]
             yield from table((), reasons, "<<<")
-            if len(host.tasks) > _TASKS_SHOWN:
-                yield f"  and {len(host.tasks) - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"
+            if running > _TASKS_SHOWN:
+                yield f"  and {running - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"
     if len(busy) > _HOSTS_EXPLAINED:
         yield f"Only the first {_HOSTS_EXPLAINED} have their reasons shown; name another host alone to see its own."

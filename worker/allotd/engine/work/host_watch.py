@@ -38,7 +38,7 @@ class HostWatch:
         self._record.apply(change)
         host = hosts.by_id[id]
         if hosts.version != version:
-            self._record.spend(steps.HOST, len(self._pool.tasks_on(host.slot)))
+            self._record.spend(steps.HOST, self._pool.count_on(host.slot))
             self._watch(host)
             self.note_change(host)
         elif host.expires is not None and (expired is None or host.expires < expired):

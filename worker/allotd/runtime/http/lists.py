@@ -106,7 +106,7 @@ def list_running(query: ListQuery, plugins: Plugins, pool: Pool) -> Steps[Rows[W
     """In order of arrival. A job is one row, unless the question is about a host or about some of its tasks."""
     found, find = dict[str, WorkLine](), query.find.lower()
     if query.host:
-        tasks = list(host.tasks.values()) if (host := pool.hosts.by_id.get(query.host)) else []
+        tasks = pool.tasks_on(host.slot) if (host := pool.hosts.by_id.get(query.host)) else []
     else:
         tasks = list(pool.tasks.values())
     top = pool.groups.by_path.get(query.group)
@@ -140,7 +140,7 @@ def list_hosts(query: ListQuery, pool: Pool) -> Steps[Rows[HostLine]]:
 
     find = query.find.lower()
     hosts = yield from _first_matches(list(pool.hosts.by_id.values()), matches, query.most + 1)
-    return _cut([HostLine(host.id, shown_state(host), len(host.tasks)) for host in hosts], query.most)
+    return _cut([HostLine(host.id, shown_state(host), pool.count_on(host.slot)) for host in hosts], query.most)
 
 
 def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupLine]]:

@@ -195,7 +195,7 @@ def _groups_with_series(pool: Pool) -> Iterator[Group]:
 def _count_on_draining_hosts(pool: Pool) -> Steps[dict[str, int]]:
     counts = {"finishing": 0, "last_attempt": 0, "must_move": 0}
     for host in [pool.hosts.by_slot[slot] for slot in pool.hosts.draining]:
-        for task in host.tasks.values():
+        for task in pool.tasks_on(host.slot):
             if why_it_need_not_move(host, task) is None:
                 counts["must_move"] += 1
             else:
