@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from allotd.messages import commands as c
-from allotd.messages import decode as decoding
-from allotd.messages import limits, wire
+from allotd.messages import limits, submissions, wire
 from allotd.messages.decode import Decoder
 from tests.messages.samples import SAMPLES, accepted, decode, encoded, host, job, sample, task
 
@@ -148,7 +147,7 @@ def test_like_submissions_share_their_request_terms_and_group():
 
 @pytest.mark.parametrize("cached_bytes", [300, 4 << 20])
 def test_rules_and_requests_that_were_seen_apart_get_the_verdict_of_a_new_decoder(cached_bytes, monkeypatch):
-    monkeypatch.setattr(decoding, "_CACHED_BYTES", cached_bytes)
+    monkeypatch.setattr(submissions, "_CACHED_BYTES", cached_bytes)
     rules = [
         b"",
         b',"rules":null',
@@ -177,11 +176,26 @@ def test_a_known_request_with_known_rules_is_not_read_again():
     assert composed.request.resources is small.request.resources and composed.request.rules is other.request.rules
 
 
-def test_the_caches_are_bounded(monkeypatch):
-    monkeypatch.setattr(decoding, "_CACHED_BYTES", 1000)
-    monkeypatch.setattr(decoding, "_CACHED_GROUPS", 10)
-    decoder = Decoder()
-    tasks = decoder.decode_all([encoded(task(resources={"ips": n}, group=f"g{n}")) for n in range(1, 500)], "tasks")
-    assert [t.request.resources for t in tasks] == [(("ips", n * 1000),) for n in range(1, 500)]
-    assert sum(map(len, decoder._requests)) <= 1000
-    assert len(decoder._groups) <= 11
+def test_submissions_that_differ_only_in_their_terms_share_their_request():
+    spelt = [task(), task(priority=3), task(meta={"a": 1}, ack=True)]
+    plain, urgent, noted = Decoder().decode_all(list(map(encoded, spelt)), "tasks")
+    assert plain.request is urgent.request is noted.request
+    assert [plain, urgent, noted] == list(map(accepted, spelt))
+
+
+@pytest.mark.parametrize(
+    "nth",
+    [
+        lambda n: task(resources={"ips": n}),
+        lambda n: task(group=f"g{n}"),
+        lambda n: task(time_limit=n),
+        lambda n: task(resources={"ips": 1 + n % 70}, ports=1 + n // 70),
+    ],
+    ids=["resources", "groups", "options", "combinations"],
+)
+def test_the_caches_are_bounded(nth, monkeypatch):
+    monkeypatch.setattr(submissions, "_CACHED_BYTES", 2000)
+    decoder, values = Decoder(), [encoded(nth(n)) for n in range(1, 5000)]
+    assert decoder.decode_all(values, "tasks") == [decode(value, "tasks") for value in values]
+    caches = [cache for cache in vars(decoder._submissions).values() if isinstance(cache, dict)]
+    assert 0 < sum(map(len, caches)) <= 1000

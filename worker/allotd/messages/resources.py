@@ -45,21 +45,28 @@ def asked(field: str, resources: wire.Resources) -> Amounts:
     amounts = []
     for name, quantity in resources.items():
         # Whole numbers of the standard resources are most of what is sent.
-        if type(quantity) is int and (standard := _STANDARD.get(name)):
-            stored = quantity * standard[1]
-            if quantity >= standard[0] and stored <= limits.AMOUNT:
+        if type(quantity) is int and name in _STANDARD:
+            least, factor = _STANDARD[name]
+            stored = quantity * factor
+            if quantity >= least and stored <= limits.AMOUNT:
                 amounts.append((name, stored))
                 continue
-        if quantity is None:
-            continue
-        name = resource_name(field, name)
-        stored = amount(f"{field}.{name}", name, quantity, up=True)
-        if name == "gpu" and stored > 1000 and stored % 1000:
-            raise checks.invalid(f"{field}.gpu", quantity, "it must be a share of one device (below 1), or whole")
-        if stored:
-            amounts.append((name, stored))
+        if quantity is not None:
+            entry = _asked_of_one(field, name, quantity)
+            if entry[1]:
+                amounts.append(entry)
     amounts.sort()
     return tuple(amounts)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _asked_of_one(field: str, name: str, quantity: int | float | str) -> tuple[str, int]:
+    """Quantities such as 0.5 and "4Gi" are slow to read exactly, and the same few come again and again."""
+    name = resource_name(field, name)
+    stored = amount(f"{field}.{name}", name, quantity, up=True)
+    if name == "gpu" and stored > 1000 and stored % 1000:
+        raise checks.invalid(f"{field}.gpu", quantity, "it must be a share of one device (below 1), or whole")
+    return name, stored
 
 
 def overcommit(ratios: dict[str, int | float | None]) -> dict[str, Exact]:

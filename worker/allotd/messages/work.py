@@ -13,7 +13,7 @@ _EVENT_BYTES = 200  # the field names and numbers of one task.assigned
 def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
     return commands.SubmitTask(
         checks.name("id", message.id, limits.ID_BYTES),
-        _group(message.group),
+        group_path(message.group),
         request(message),
         _terms(message),
         checks.opaque("meta", message.meta, limits.META_BYTES),
@@ -64,7 +64,7 @@ def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
     checks.at_most("tasks", message.tasks, limits.JOB_PARTS)
     job = commands.SubmitJob(
         checks.name("id", message.id, limits.ID_BYTES),
-        _group(message.group),
+        group_path(message.group),
         tuple(_part(f"tasks[{index}].", part) for index, part in enumerate(message.tasks)),
         _terms(message),
         message.restart or "task",
@@ -110,13 +110,14 @@ def cancel_job(message: wire.JobCancel) -> commands.CancelJob:
 
 
 @lru_cache(maxsize=4096)
-def _group(path: str | None) -> str:
+def group_path(path: str | None) -> str:
     return DEFAULT_GROUP if path is None else checks.group("group", path)
 
 
 def _terms(message: wire.TaskSubmit | wire.JobSubmit) -> commands.Terms:
     attempts, grace = message.max_attempts, message.grace
-    checks.at_most("after", after := message.after or [], limits.AFTER, "ids")
+    after = message.after or []
+    checks.at_most("after", after, limits.AFTER, "ids")
     return _shared(
         commands.Terms(
             checks.rank("priority", message.priority or 0),
