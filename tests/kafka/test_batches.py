@@ -85,7 +85,7 @@ def test_sequence_numbers_wrap_as_the_brokers_do():
     sequencer = batches.Sequencer(7, 0, transactional=False)
     sequencer.stored(2**31 - 1)
     sequencer.stored(3)
-    raw, _ = sequencer.build([(None, b"v")], 0)
+    raw, _ = sequencer.build([None], [b"v"], 0)
     assert struct.unpack_from(">i", raw, 53) == (2,)
 
 

@@ -14,10 +14,12 @@ from aiokafka.record.default_records import DefaultRecord, DefaultRecordBatch, D
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import decode_varint
 
-from allotd.kafka.records import UNPACKED_BYTES, KeyedRecord
+from allotd.kafka.records import UNPACKED_BYTES
 
 BATCH_BYTES = 960_000  # under the 1,000,000 that a pool's topics must allow; a single record may be larger
-SIP_RECORDS = 32  # unpacked at a time: each may be 1 MB, however small the fetch was
+SIP_RECORDS = 512  # unpacked at a time
+_SIP_RECORDS_OF_LARGE_BATCH = 32  # each may be 1 MB, however small the fetch was
+_LARGE_BATCH_BYTES = 1 << 20
 
 _SEQUENCES = 1 << 31
 _PREFIX = struct.Struct(">qi")  # a batch's first offset, and how many bytes follow
@@ -34,11 +36,13 @@ class Sequencer:
         self._producer = int(transactional), producer_id, epoch
         self._next = 0
 
-    def build(self, records: Iterable[KeyedRecord], timestamp: int, size: int = BATCH_BYTES) -> tuple[bytes, int]:
+    def build(
+        self, keys: Iterable[bytes | None], values: Iterable[bytes], timestamp: int, size: int = BATCH_BYTES
+    ) -> tuple[bytes, int]:
         """A batch of as many of these keys and values as fit, and how many that is."""
         builder = DefaultRecordBatchBuilder(2, 0, *self._producer, self._next, size)
         append, count, no_headers = builder.append, 0, list[Any]()
-        for key, value in records:
+        for key, value in zip(keys, values, strict=True):
             if append(count, timestamp, key, value, no_headers) is None:
                 break
             count += 1
@@ -80,7 +84,8 @@ def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> It
     aborting, upcoming = set(), sorted(aborted, key=lambda transaction: -transaction[1])
     for raw in _split(data):
         if raw[_MAGIC_AT] < 2:
-            yield from _sips(MemoryRecords(raw).next_batch(), position)  # a topic in the format before Kafka 0.11
+            # A topic in the format before Kafka 0.11, which does not tell how large a batch is when unpacked.
+            yield from _sips(MemoryRecords(raw).next_batch(), position, _SIP_RECORDS_OF_LARGE_BATCH)
             continue
         batch = DefaultRecordBatch(raw)
         if not batch.validate_crc():
@@ -94,7 +99,7 @@ def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> It
                 stand_in = DefaultRecord(max(position, batch.base_offset), batch.max_timestamp, 0, None, None, [])
                 yield Sip([stand_in], batch.next_offset, oversized=True)
             else:
-                yield from _sips(_records(plain), position)
+                yield from _sips_of_batch(plain, position)
         if batch.next_offset > position:
             yield Sip([], batch.next_offset)
 
@@ -116,9 +121,21 @@ def _split(data: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _sips(records: Iterable[Any], position: int) -> Iterator[Sip]:
-    records = iter(records)
-    while sip := list(itertools.islice(records, SIP_RECORDS)):
+def _sips_of_batch(raw: bytes, position: int) -> Iterator[Sip]:
+    """The records of an uncompressed batch, from `position` on."""
+    size = SIP_RECORDS if len(raw) <= _LARGE_BATCH_BYTES else _SIP_RECORDS_OF_LARGE_BATCH
+    try:
+        for sip in _sips(DefaultRecordBatch(raw), position, size):
+            position = sip.next
+            yield sip
+    except UnicodeDecodeError:
+        # A broker takes a header whose name is not UTF-8, and aiokafka cannot read past one.
+        yield from _sips(_without_headers(raw), position, size)
+
+
+def _sips(records: Iterable[Any], position: int, size: int) -> Iterator[Sip]:
+    records = itertools.chain(records)  # aiokafka lets `iter` be called on a batch only once
+    while sip := list(itertools.islice(records, size)):
         if sip[0].offset < position:
             sip = [record for record in sip if record.offset >= position]
         if sip:
@@ -141,16 +158,6 @@ def _decompressed(raw: bytes, codec: int) -> bytes | None:
         except cramjam.DecompressionError:
             return None  # the broker has unpacked it before, and its checksum is right
         return bytes(header) + room[:size]
-
-
-def _records(raw: bytes) -> Iterator[Any]:
-    count = 0
-    try:
-        for count, record in enumerate(DefaultRecordBatch(raw), 1):  # noqa: B007
-            yield record
-    except UnicodeDecodeError:
-        # A broker takes a header whose name is not UTF-8, and aiokafka cannot read past one.
-        yield from itertools.islice(_without_headers(raw), count, None)
 
 
 def _without_headers(raw: bytes) -> Iterator[Any]:

@@ -108,8 +108,9 @@ class _Sender:
         """Store the next batch, or learn from its refusal how to send it next time."""
         doing, is_new = f"write to {self._partition[0]}", self._sequencer is None
         sequencer = self._sequencer = self._sequencer or await outlast(self._new_sequencer, doing)
-        records = ((outgoing.key, outgoing.value) for outgoing in self._queue)
-        batch, count = sequencer.build(records, self._timestamps.now(), self._batch_bytes)
+        keys = (outgoing.key for outgoing in self._queue)
+        values = (outgoing.value for outgoing in self._queue)
+        batch, count = sequencer.build(keys, values, self._timestamps.now(), self._batch_bytes)
         try:
             first = await outlast(functools.partial(self._produce, batch), doing)
         except _FORGOTTEN:

@@ -4,12 +4,21 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-KeyedRecord = tuple[bytes | None, bytes]
-
 # A read stops soon after either of these, however well the records were compressed.
 READ_RECORDS = 4_096
 READ_BYTES = 2 << 20
 UNPACKED_BYTES = 32 << 20  # the most that one compressed batch may hold
+
+
+class NewRecords(Struct):
+    """Records to be written to one partition, as parallel lists."""
+
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes]
+
+    @classmethod
+    def without_keys(cls, values: Sequence[bytes]) -> "NewRecords":
+        return cls([None] * len(values), values)
 
 
 class Records(Struct):

@@ -4,8 +4,9 @@ A write is sent again until it is answered, which its sequence number makes safe
 failure, and takes as long as a quota makes it. It is given up only when it has got no further for a while.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from aiokafka import errors
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
@@ -14,7 +15,7 @@ from allotd.kafka.batches import BATCH_BYTES, Sequencer, Timestamps
 from allotd.kafka.cluster import TRANSACTION, Cluster, TopicPartition, all_of
 from allotd.kafka.errors import Backoff, UnansweredError, check, retrying
 from allotd.kafka.producer import produce
-from allotd.kafka.records import KeyedRecord
+from allotd.kafka.records import NewRecords
 
 STUCK_SECONDS = 20  # Kafka's defaults replace a dead broker in about half of this
 
@@ -28,12 +29,24 @@ _NOT_ATTEMPTED = errors.OperationNotAttempted.errno
 class _Write:
     """What one transaction has for one partition."""
 
-    records: Sequence[KeyedRecord]
+    records: NewRecords
     sequencer: Sequencer
     stored: int = 0
     batch: tuple[bytes, int] | None = None  # the next to be stored, and its number of records
     start: int = 0
     end: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self.stored == len(self.records.values)
+
+    def next_batch(self, timestamp: int) -> bytes:
+        """The same batch every time, until it is stored."""
+        if self.batch is None:
+            keys = islice(self.records.keys, self.stored, None)
+            values = islice(self.records.values, self.stored, None)
+            self.batch = self.sequencer.build(keys, values, timestamp)
+        return self.batch[0]
 
 
 class TransactionalProducer:
@@ -63,13 +76,13 @@ class TransactionalProducer:
         return await retrying(fence, _START_SECONDS)
 
     async def transact(
-        self, cluster: Cluster, records: Mapping[TopicPartition, Sequence[KeyedRecord]]
+        self, cluster: Cluster, records: Mapping[TopicPartition, NewRecords]
     ) -> dict[TopicPartition, tuple[int, int]]:
         """Open a transaction and write these. Returns each partition's first offset, and the one after its last."""
         writes = {partition: _Write(records[partition], self._sequencer(partition)) for partition in records}
         await retrying(lambda: self._add_partitions(cluster, list(writes)), STUCK_SECONDS)
         backoff = Backoff(STUCK_SECONDS)
-        while unfinished := {partition: w for partition, w in writes.items() if w.stored < len(w.records)}:
+        while unfinished := {partition: w for partition, w in writes.items() if not w.is_done}:
             stored = sum(write.stored for write in unfinished.values())
             try:
                 led = await cluster.by_leader(unfinished)
@@ -113,11 +126,10 @@ class TransactionalProducer:
     ) -> errors.KafkaError | None:
         """Send one request's worth to a broker. Returns a failure that may pass, and raises any other."""
         batches, size = {}, 0
+        timestamp = self._timestamps.now()
         for partition, write in writes.items():
             if size < BATCH_BYTES:
-                rest = map(write.records.__getitem__, range(write.stored, len(write.records)))
-                write.batch = write.batch or write.sequencer.build(rest, self._timestamps.now())
-                batches[partition] = write.batch[0]
+                batches[partition] = write.next_batch(timestamp)
                 size += len(batches[partition])
         failure = None
         for partition, result in (await produce(cluster, node, batches, self._identity[0])).items():

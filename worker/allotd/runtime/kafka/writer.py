@@ -4,13 +4,12 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from itertools import repeat
 
 import structlog
 from aiokafka import errors
 
-from allotd.kafka.cluster import Cluster, TopicPartition
-from allotd.kafka.records import KeyedRecord
+from allotd.kafka.cluster import Cluster
+from allotd.kafka.records import NewRecords
 from allotd.kafka.transactions import TransactionalProducer
 from allotd.runtime.kafka.errors import translate
 from allotd.runtime.kafka.keep_alive import KeepAlive
@@ -43,9 +42,7 @@ class KafkaWriter:
         self, values: Mapping[Output, Sequence[bytes]], orders: Orders | None = None
     ) -> dict[Output, Span]:
         topics = [topic for topic, records in values.items() if records]
-        records: dict[TopicPartition, Sequence[KeyedRecord]] = {
-            (self._name(topic), 0): list(zip(repeat(None), values[topic])) for topic in topics
-        }
+        records = {(self._name(topic), 0): NewRecords.without_keys(values[topic]) for topic in topics}
         records |= {(self._name("orders"), index): keyed for index, keyed in (orders or {}).items()}
         throttled = self._cluster.links.throttled_seconds
         self._begin()
@@ -84,7 +81,7 @@ class KafkaWriter:
         """A transaction that is aborted moves the journal's end, which standbys watch, and adds nothing to it."""
         self._begin()
         try:
-            await self._producer.transact(cluster, {(self._name("journal"), 0): [(None, b"")]})
+            await self._producer.transact(cluster, {(self._name("journal"), 0): NewRecords.without_keys([b""])})
             await self._producer.end(cluster, commit=False)
         except errors.KafkaError as error:
             self._failure = translate(error, f"keep the lead of pool {cluster.connection.pool}")

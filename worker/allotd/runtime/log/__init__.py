@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from allotd.connection import PoolTopic
-from allotd.kafka.records import KeyedRecord, Records
+from allotd.kafka.records import NewRecords, Records
 from allotd.messages.codes import Topic
 
 Output = Literal["events", "journal", "snapshots"]
 Partition = tuple[PoolTopic, int]
-Orders = Mapping[int, Sequence[KeyedRecord]]  # by partition of the `orders` topic
+Orders = Mapping[int, NewRecords]  # by partition of the `orders` topic
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")

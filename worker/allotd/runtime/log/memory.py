@@ -222,7 +222,7 @@ class MemoryWriter:
             raise LogError("an earlier commit failed")
         self._sound = False
         writes: dict[Partition, Sequence[bytes]] = {(topic, 0): records for topic, records in values.items() if records}
-        writes |= {("orders", index): [value for _, value in records] for index, records in (orders or {}).items()}
+        writes |= {("orders", index): records.values for index, records in (orders or {}).items()}
         spans = {partition: await self._produce(partition, records) for partition, records in writes.items()}
         await self._step("commit")
         for partition, span in spans.items():
