@@ -38,11 +38,15 @@ class RoundInput:
             yield queue, share
 
     def batches(self) -> list[Batch]:
-        return [
-            Batch(queue.origin, queue.applied.partition, queue.offsets[:count], queue.commands[:count], delays)
-            for (queue, count), delays in zip(self.queues, self._delays, strict=True)
-            if count
-        ]
+        """They may share their lists with the queues, so they hold only until the next await."""
+        batches = []
+        for (queue, count), delays in zip(self.queues, self._delays, strict=True):
+            offsets, commands = queue.offsets, queue.commands
+            if count < len(offsets):
+                offsets, commands = offsets[:count], commands[:count]
+            if count:
+                batches.append(Batch(queue.origin, queue.applied.partition, offsets, commands, delays))
+        return batches
 
     def locate(self, index: int) -> tuple[PartitionQueue, int]:
         """The queue of a message, and its index there."""

@@ -11,6 +11,7 @@ from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions, Decided, EngineFaultError
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.frames import encode_entry
+from allotd.messages.events import Event
 from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.leader.fault_log import FaultLog
 from allotd.runtime.leader.quarantine import Quarantine
@@ -20,7 +21,7 @@ from allotd.runtime.status import Status
 _CLOCK_NOISE_SECONDS = 0.01
 _HELD_BACK_SECONDS = 0.2
 
-_encode_event = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class DecidedRound(NamedTuple):
@@ -99,12 +100,21 @@ class Decider:
         started = time.perf_counter()
         decided = self._engine.run_round(round_input.batches(), now, conditions, bounded=True)
         try:
-            events = list(map(_encode_event, decided.events))
-            if max(map(len, events), default=0) > RECORD_BYTES:
-                raise ValueError("an event is larger than a record")
+            events = _encode_events(decided.events)
             cursors, messages = round_input.cursors(decided.taken), round_input.messages(decided.taken, decided.events)
             entry = Round(now, decided.delta, cursors, messages, conditions, events_checksum(events))
             return DecidedRound(decided, events, entry, encode_entry(entry), started)
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
             # What cannot be written would fail every successor in the same way.
             raise EngineFaultError(None, None) from error
+
+
+def _encode_events(events: list[Event]) -> list[bytes]:
+    """Each as JSON. Encoding them together and cutting them apart is quicker than encoding them one by one."""
+    lines = _encode_lines(events).split(b"\n")
+    lines.pop()  # the nothing after the last line break
+    if len(lines) != len(events):
+        raise ValueError("an event has a line break")
+    if max(map(len, lines), default=0) > RECORD_BYTES:
+        raise ValueError("an event is larger than a record")
+    return lines

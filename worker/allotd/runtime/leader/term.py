@@ -73,6 +73,7 @@ class Term:
                     if round_input and (outcome := await decider.run_round(round_input)):
                         intake.take(round_input, outcome.decided.taken)
                         await self._commit(outcome)
+                        del outcome  # or its events would stay in memory beside the next round's
                     if not self._journal.writer.worn_out:
                         await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
