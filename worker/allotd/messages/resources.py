@@ -44,24 +44,23 @@ def asked(field: str, resources: wire.Resources) -> Amounts:
         checks.at_most(field, resources, limits.RESOURCES)
     amounts = []
     for name, quantity in resources.items():
-        # Whole numbers of the standard resources are most of what is sent.
-        if type(quantity) is int and name in _STANDARD:
-            least, factor = _STANDARD[name]
-            stored = quantity * factor
-            if quantity >= least and stored <= limits.AMOUNT:
-                amounts.append((name, stored))
-                continue
         if quantity is not None:
             entry = _asked_of_one(field, name, quantity)
-            if entry[1]:
+            if entry[1] > 0:
                 amounts.append(entry)
     amounts.sort()
     return tuple(amounts)
 
 
-@lru_cache(maxsize=4096, typed=True)
+@lru_cache(maxsize=4096)
 def _asked_of_one(field: str, name: str, quantity: int | float | str) -> tuple[str, int]:
-    """Quantities such as 0.5 and "4Gi" are slow to read exactly, and the same few come again and again."""
+    """A name and its stored amount. Requests that differ still have most of these in common, and so share them."""
+    # Whole numbers of the standard resources are most of what is sent.
+    if type(quantity) is int and name in _STANDARD:
+        least, factor = _STANDARD[name]
+        stored = quantity * factor
+        if quantity >= least and stored <= limits.AMOUNT:
+            return name, stored
     name = resource_name(field, name)
     stored = amount(f"{field}.{name}", name, quantity, up=True)
     if name == "gpu" and stored > 1000 and stored % 1000:
