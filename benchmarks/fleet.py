@@ -1,4 +1,4 @@
-"""What 500 real executors read for each task, with the orders topic and without, while a tenth of them restart."""
+"""What 500 real executors read for each task, against reading every event, while a tenth of them restart."""
 
 import asyncio
 import contextlib
@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from allotd.broker import Broker
 from allotd.client import Client, Connection, HostSet, TaskSubmit
 from allotd.executor import Executor, Start
-from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, OUTPUTS
 from allotd.testing import ScratchPool
 from benchmarks.figures import Figure
 
@@ -30,6 +30,7 @@ class Result(NamedTuple):
     idle_bytes_per_second: float  # of one executor
     lost: int
     started_twice: int
+    event_bytes_per_task: float
 
 
 class Host:
@@ -128,30 +129,26 @@ async def _load(connection: Connection, tasks: int, restarts: int) -> tuple[floa
     return sum(busy) / tasks, sum(idle) / HOSTS / _IDLE_SECONDS, starts
 
 
-async def _create_without_orders(connection: Connection) -> None:
-    async with open_log(connection) as log:
-        await log.create([*INPUTS, *OUTPUTS])
-
-
-def run(brokers: str, tasks: int, *, orders: bool, restarts: int = 0) -> Result:
+def run(brokers: str, tasks: int, restarts: int) -> Result:
     with tempfile.TemporaryDirectory() as logs, ScratchPool(brokers, Path(logs)) as pool:
-        if not orders:
-            asyncio.run(_create_without_orders(pool.connection))
         pool.start_worker()
         busy, idle, starts = asyncio.run(_load(pool.connection, tasks, restarts))
-        finished = {event["id"] for event in pool.events() if event.get("reason") == "FINISHED"}
-    return Result(busy, idle, tasks - len(finished), sum(count > 1 for count in starts.values()))
+        events = pool.events()
+    finished = {event["id"] for event in events if event.get("reason") == "FINISHED"}
+    started_twice = sum(count > 1 for count in starts.values())
+    event_bytes = sum(len(msgspec.json.encode(event)) for event in events if event["type"].startswith("task."))
+    return Result(busy, idle, tasks - len(finished), started_twice, event_bytes / tasks)
 
 
 def measure() -> Iterator[Figure]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with Broker(quick=False) as broker:
-        ours = run(broker.address, TASKS, orders=True, restarts=HOSTS // 10)
-        yield Figure(f"{HOSTS} executors: bytes that they read for each task", ours.bytes_per_task, "B")
-        yield Figure("  read by each idle executor", ours.idle_bytes_per_second, "B/s")
-        yield Figure(f"  tasks lost, of {TASKS:,}, while a tenth restart", ours.lost, at_most=0)
-        yield Figure("  tasks started twice", ours.started_twice, at_most=0)
-        # Fewer tasks, because one process can hardly read every event 500 times over.
-        before = run(broker.address, TASKS // 8, orders=False).bytes_per_task
-    yield Figure(f"  times fewer than the {before:,.0f} without orders", before / ours.bytes_per_task, "x", at_least=20)
+        ours = run(broker.address, TASKS, restarts=HOSTS // 10)
+    every_event = HOSTS * ours.event_bytes_per_task
+    saving = every_event / ours.bytes_per_task
+    yield Figure(f"{HOSTS} executors: bytes that they read for each task", ours.bytes_per_task, "B")
+    yield Figure(f"  times fewer than the {every_event:,.0f} if each read every event", saving, "x", at_least=20)
+    yield Figure("  read by each idle executor", ours.idle_bytes_per_second, "B/s")
+    yield Figure(f"  tasks lost, of {TASKS:,}, while a tenth restart", ours.lost, at_most=0)
+    yield Figure("  tasks started twice", ours.started_twice, at_most=0)
