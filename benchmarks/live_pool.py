@@ -15,6 +15,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
+from allotd.broker import free_port
 from allotd.messages.wire import topic_of
 from benchmarks.figures import peak_mib
 from benchmarks.workload import GIB, GROUPS, Message, submission
@@ -104,7 +105,8 @@ def live_pool(brokers: str, *, ceiling: bool) -> Iterator[LivePool]:
     kinds = ["tasks", "quotas", "hosts", "events", *(["journal"] if ceiling else [])]
     for creation in admin.create_topics([NewTopic(f"allotd.{name}.{kind}", 1) for kind in kinds]).values():
         creation.result()
-    allotd = ["allotd", "run", "--brokers", brokers, "--pool", name, "--http", "off", "--log-level", "warning"]
+    allotd = ["allotd", "run", "--brokers", brokers, "--pool", name, "--log-level", "warning"]
+    allotd += ["--http", str(free_port())]  # so that it counts for its metrics, as by default
     worker = subprocess.Popen([sys.executable, "-m", *(["benchmarks.ceiling", brokers, name] if ceiling else allotd)])
     pool = LivePool(client, name, worker)
     try:

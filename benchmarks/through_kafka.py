@@ -82,19 +82,19 @@ def measure(rates: dict[str, dict[int, float]]) -> Iterator[Figure]:
     rates["Fenzo, filling, in memory"] = theirs
 
     yield from headline("plain tasks", simple, plain_ceiling, 0.25, theirs[10_000], 50)
-    yield from headline("everyday work", ours, ceiling, 0.18, theirs[10_000], 40)
+    yield from headline("everyday work", ours, ceiling, 0.28, theirs[10_000], 70)
     yield Figure("1,000 hosts: filling", small.fill, "tasks/s")
     yield Figure(f"  against Fenzo's {theirs[1_000]:,.0f} in memory", small.fill / theirs[1_000], "x")
     yield Figure("  in churn", small.churn, "tasks/s")
     yield Figure("  peak memory", small.peak_mib, "MiB")
     others = (
-        ("100,000 hosts", large, 0.5),
-        ("unlike requests", varied, 0.25),
-        ("guarantees", guaranteed, None),
+        ("100,000 hosts", large, "everyday work", ours, 0.5),
+        ("unlike requests", varied, "plain tasks", simple, 0.5),
+        ("guarantees", guaranteed, "everyday work", ours, None),
     )
-    for name, other, share in others:
-        yield Figure(f"{name}: filling at {other.fill:,.0f}, against everyday work", other.fill / ours.fill, "x", share)
-        yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / ours.churn, "x", share)
+    for name, other, work, usual, share in others:
+        yield Figure(f"{name}: filling at {other.fill:,.0f}, against {work}", other.fill / usual.fill, "x", share)
+        yield Figure(f"  in churn at {other.churn:,.0f}", other.churn / usual.churn, "x", share)
         yield Figure("  peak memory", other.peak_mib, "MiB", at_most=2_048)
     takeover = Settings.takeover_seconds
     yield Figure("130,000 hosts, 2,000,000 tasks: longest pause", largest.longest_pause, "s", at_most=takeover)
