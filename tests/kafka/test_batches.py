@@ -18,10 +18,10 @@ CODECS = {0: bytes, 1: codec.gzip_encode, 2: codec.snappy_encode, 3: codec.lz4_e
 TRANSACTIONAL, CONTROL = 0x10, 0x30
 
 
-def batch(base, records, *, attributes=0, producer=-1, header_name=b"NAME"):
+def batch(base, records, *, attributes=0, producer=-1, header_name=b"NAME", header_at=1):
     builder = DefaultRecordBatchBuilder(2, 0, 0, producer, 0, 0, 1 << 30)
     for offset, (key, value) in enumerate(records):
-        builder.append(offset, 1000 + offset, key, value, [("NAME", b"v")] if offset == 1 else [])
+        builder.append(offset, 1000 + offset, key, value, [("NAME", b"v")] if offset == header_at else [])
     data = bytes(builder.build()).replace(b"NAME", header_name)
     checked = struct.pack(">h", attributes) + data[23:61] + bytes(CODECS[attributes & 7](data[61:]))
     return struct.pack(">qi", base, 9 + len(checked)) + data[12:17] + struct.pack(">I", calc_crc32c(checked)) + checked
@@ -40,6 +40,19 @@ def test_records_are_read_past_a_header_name_that_is_not_text(compression):
     assert [(record.key, record.value) for record in records] == sent * 2
     assert [(record.offset, record.timestamp) for record in records] == [(n, 1000 + n % 3) for n in range(6)]
     assert after == 6
+
+
+@pytest.mark.parametrize("position", [0, 3, batches.SIP_RECORDS + 2])
+def test_no_record_is_read_twice_if_such_a_header_comes_after_the_first_sip(position):
+    count = 2 * batches.SIP_RECORDS
+    data = batch(0, [(None, b"v")] * count, header_name=b"\xff" * 4, header_at=count - 5)
+    records, _ = read(data, position)
+    assert [record.offset for record in records] == list(range(position, count))
+
+
+def test_a_batch_that_unpacks_to_much_is_read_a_few_records_at_a_time():
+    sips = list(batches.unpack(batch(0, [(None, bytes(100_000))] * 100, attributes=4), 0, ()))
+    assert [len(sip.records) for sip in sips] == [32, 32, 32, 4, 0]
 
 
 @pytest.mark.parametrize("compression", [1, 2, 3, 4])

@@ -3,12 +3,15 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 import structlog
 
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import EngineFaultError
 from allotd.journal.snapshot import digest
+from allotd.messages.events import TaskAssigned
+from allotd.runtime.log import RECORD_BYTES
 from allotd.runtime.recovery.history import History
 from tests.runtime.messages import host, ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS
@@ -83,3 +86,21 @@ async def test_with_nothing_to_blame_messages_still_apply_and_one_can_remove_the
     await site.wait_for("task.assigned", id="next")
     assert not [event for event in await site.events() if event.get("reason") == "INTERNAL_ERROR"]
     assert running.status.faults < 15
+
+
+@pytest.mark.parametrize("meta", [b"[\n]", b'"%s"' % (b"x" * RECORD_BYTES)], ids=["line break", "too large"])
+@virtually
+async def test_a_message_whose_event_cannot_be_one_record_is_rejected_alone(site, monkeypatch, meta):
+    run_round = Engine.run_round
+
+    def run_and_spoil(self, *arguments, **options):
+        decided = run_round(self, *arguments, **options)
+        for event in decided.events:
+            if type(event) is TaskAssigned and event.id == "poison":
+                event.meta = msgspec.Raw(meta)
+        return decided
+
+    monkeypatch.setattr(Engine, "run_round", run_and_spoil)
+    await offer_poison(site)
+    assert ids(await site.events(), "message.rejected") == ["poison"]
+    assert len(ids(await site.events(), "task.assigned")) == 31
