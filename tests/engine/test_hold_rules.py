@@ -1,0 +1,312 @@
+"""The rules of "When a hold begins" and "What is held" in docs/holds.md, one at a time."""
+
+import pytest
+
+from tests.engine.kit import (
+    Bench,
+    adopt,
+    cancel,
+    crash,
+    finish,
+    host,
+    job,
+    many,
+    part,
+    policy,
+    quota,
+    remove,
+    rule,
+    started,
+    task,
+    update,
+)
+
+HOUR, DAY = 3_600, 86_400
+SOON = policy(hold_after=10)
+OTHERS = quota("*")
+
+
+def busy(id, on, until, **fields):
+    """It runs to its limit."""
+    return adopt(id, on=on, time_limit=until, duration=until, **fields)
+
+
+def holders(pool, at):
+    pool.wait(at)
+    return sorted(pool.pool.holds.claims)
+
+
+def starts_by(pool, id):
+    """After one more round, in which the holds are looked at."""
+    pool.send(policy(spares=0))
+    return pool.pool.holds.claims[id].starts_by
+
+
+def assert_hold_begins(pool, id, at):
+    assert holders(pool, at - 1) == []
+    assert holders(pool, at + 1) == [id]
+
+
+# When a hold begins
+
+
+def half_busy_oak(*opening):
+    return Bench(host("oak", cpu=8), opening, busy("old", "oak", 99 * DAY, cpu=4))
+
+
+@pytest.mark.parametrize(("limit", "wait"), [(20, 600), (1_000, 2_000), (30 * HOUR, 36 * HOUR)])
+def test_work_with_a_limit_waits_for_twice_that_but_ten_minutes_at_least_and_36_hours_at_most(limit, wait):
+    assert_hold_begins(half_busy_oak(task("big", cpu=8, time_limit=limit)), "big", at=wait)
+
+
+def test_the_default_limit_of_its_group_counts_as_its_own():
+    pool = half_busy_oak(OTHERS, quota("lab", time_limit=1_000), task("big", cpu=8, group="lab"))
+    assert_hold_begins(pool, "big", at=2_000)
+
+
+@pytest.mark.parametrize(("run", "wait"), [(20, 600), (5_000, 5_000), (3 * DAY, DAY)])
+def test_work_with_no_limit_waits_as_long_as_tasks_run_but_ten_minutes_at_least_and_a_day_at_most(run, wait):
+    pool = half_busy_oak(task("sample", duration=run))
+    pool.send(task("big", cpu=8), at=4 * DAY)
+    assert_hold_begins(pool, "big", at=4 * DAY + wait)
+
+
+def test_it_is_how_long_tasks_have_run_lately_that_counts():
+    pool = half_busy_oak(many(300, task, "long", cpu=0.01, duration=10_000))
+    pool.send(many(300, task, "short", cpu=0.01, duration=1_000), at=10_000)
+    pool.send(task("big", cpu=8), at=20_000)
+    assert holders(pool, at=22_000) == ["big"]
+
+
+@pytest.mark.parametrize("change", [remove("elm"), update("elm", state="draining")], ids=["lost", "draining"])
+def test_work_that_is_displaced_from_its_host_waits_only_for_hold_after(change):
+    pool = half_busy_oak(host("elm", cpu=8), adopt("service", on="elm", cpu=8), task("sample", duration=5_000))
+    pool.send(change, at=6_000)
+    assert_hold_begins(pool, "service", at=6_600)
+
+
+# Who gets one
+
+
+def half_busy_hosts(count):
+    return Bench(SOON, many(count, host, "h", cpu=2), [busy(f"old{n}", f"h{n}", DAY) for n in range(count)])
+
+
+def test_a_group_has_one_hold_at_a_time():
+    pool = half_busy_hosts(30)
+    pool.send(task("first", cpu=2, group="lab"), task("second", cpu=1.5, group="lab"))
+    pool.send(task("theirs", cpu=2, group="shop"))
+    assert holders(pool, at=100) == ["first", "theirs"]
+
+
+def test_one_piece_of_work_may_hold_more_than_a_tenth_of_the_hosts():
+    pool = half_busy_hosts(10)
+    pool.send(job("wide", part("p", 6, cpu=2)))
+    assert holders(pool, at=100) == ["wide"]
+    assert len(pool.pool.holds.claims["wide"].hosts) == 6
+
+
+def queue_for_oak(*opening, lab_runs=4):
+    """`first` has the hold on oak. Behind it wait `older`, from 1,000, and `newer`, whose group has the lower share."""
+    wide = {"cpu": 8, "require": {"host": "oak"}}
+    load = adopt("load", on="farm", cpu=lab_runs, group="lab")
+    pool = half_busy_oak(host("farm", cpu=32), load, opening, task("first", **wide))
+    pool.send(task("older", group="lab", **wide), at=1_000)
+    pool.send(task("newer", group="shop", **wide), at=10 * HOUR)
+    return pool
+
+
+def next_holders(pool, older_has_waited):
+    assert holders(pool, at=1_000 + older_has_waited) == ["first"]
+    pool.send(cancel("first"))
+    return holders(pool, at=1_010 + older_has_waited)
+
+
+@pytest.mark.parametrize(("waited", "holder"), [(DAY - 60, "newer"), (DAY, "older")])
+def test_the_next_hold_goes_by_rank_until_some_work_has_waited_a_day(waited, holder):
+    assert next_holders(queue_for_oak(), waited) == [holder]
+
+
+def test_work_that_has_waited_a_day_does_not_go_before_a_better_tier():
+    assert next_holders(queue_for_oak(OTHERS, quota("shop", tier=-1)), DAY) == ["newer"]
+
+
+@pytest.mark.parametrize(("lab_runs", "holder"), [(27, "older"), (28, "newer")])
+def test_age_does_not_count_for_a_group_that_runs_half_of_the_pool_besides_one_such_piece_of_work(lab_runs, holder):
+    """The pool has 40 cores, and `older` asks for 8."""
+    assert next_holders(queue_for_oak(lab_runs=lab_runs), DAY) == [holder]
+
+
+def test_a_hold_is_not_taken_away_for_work_that_ranks_better_and_has_waited_long():
+    pool = queue_for_oak(OTHERS, quota("shop", tier=-1))
+    pool.send(task("unrelated", require={"host": "farm"}), at=5 * DAY)
+    assert holders(pool, at=6 * DAY) == ["first"]
+
+
+@pytest.mark.parametrize(
+    "hopeless",
+    [job("hopeless", part("p", 3, cpu=6)), task("hopeless", cpu=7)],
+    ids=["larger than the pool", "larger than an idle guarantee leaves"],
+)
+def test_work_that_no_hold_could_help_is_passed_over_for_the_next_of_its_group(hopeless):
+    pool = half_busy_oak(OTHERS, quota("idle", guaranteed={"cpu": 2}), hopeless, task("big", cpu=6))
+    assert holders(pool, at=700) == ["big"]
+
+
+# The start time
+
+
+def test_the_start_comes_nearer_when_work_in_the_way_ends_early():
+    pool = Bench(SOON, host("oak", cpu=8), busy("a", "oak", 1_000), busy("b", "oak", 3_000), task("big", cpu=8))
+    pool.wait(100)
+    assert starts_by(pool, "big") == 3_000
+    pool.send(finish("b"))
+    assert starts_by(pool, "big") == 1_000
+
+
+def test_the_start_is_put_off_when_the_held_host_goes_down():
+    running = busy("a", "oak", 1_000, max_attempts=1), busy("b", "elm", 3_000)
+    pool = Bench(SOON, host("oak", cpu=8), host("elm", cpu=8), running, task("big", cpu=8))
+    pool.wait(100)
+    assert starts_by(pool, "big") == 1_000
+    pool.send(update("oak", state="down"))
+    assert starts_by(pool, "big") == 3_000
+
+
+# Who may use what is held
+
+
+def holding(what, *opening):
+    """`big` needs 6 of 8 cores, on a host or under a ceiling. `old` has 4 of them until 1,000, and it is now 700."""
+    limits = {"host": [host("oak", cpu=8), quota("lab")], "quota": [host("oak", cpu=99), quota("lab", max={"cpu": 8})]}
+    old = busy("old", "oak", 1_000, cpu=4, group="lab/old")
+    pool = Bench(limits[what], opening, old, task("big", cpu=6, group="lab/big", time_limit=20))
+    pool.wait(699)
+    assert starts_by(pool, "big") == 1_000
+    return pool
+
+
+on_a_host_or_a_quota = pytest.mark.parametrize("what", ["host", "quota"])
+
+
+@on_a_host_or_a_quota
+def test_work_may_have_what_will_be_left_over_and_no_more(what):
+    pool = holding(what)
+    assert pool.send(task("three", cpu=3, group="lab/x")) == ["three waits: HELD_FOR_OTHERS"]
+    assert pool.send(task("two", cpu=2, group="lab/x"))[0] == "two starts on oak"
+    assert "big starts on oak" in pool.wait(1_000)
+
+
+@on_a_host_or_a_quota
+@pytest.mark.parametrize("group", ["lab/x", "lab/big"], ids=["of another group", "of the holder's group"])
+def test_preemptible_work_is_let_in_and_reclaimed_at_the_start(what, group):
+    pool = holding(what)
+    assert pool.send(task("guest", cpu=4, group=group, preemptible=True)) == ["guest starts on oak"]
+    assert pool.wait(1_000)[1:3] == ["guest leaves oak: RECLAIMED by big", "big starts on oak"]
+
+
+def test_work_that_borrowed_a_held_quota_is_reclaimed_from_any_host():
+    pool = holding("quota")
+    guest = task("guest", cpu=4, group="lab/x", preemptible=True, require={"host": "elm"})
+    assert pool.send(host("elm", cpu=4), guest) == ["guest starts on elm"]
+    assert pool.wait(1_000)[1:3] == ["guest leaves elm: RECLAIMED by big", "big starts on oak"]
+
+
+def test_held_work_does_not_evict_work_that_borrowed_from_another_hold():
+    hosts = host("oak", cpu=8), host("elm", cpu=4), many(18, host, "tiny")
+    running = busy("a", "oak", 5_000, cpu=4), busy("b", "elm", 2_000, cpu=3)
+    pool = Bench(hosts, running, task("big", cpu=8, group="lab"))
+    assert pool.send(task("guest", cpu=4, group="guest", preemptible=True), at=700) == ["guest starts on oak"]
+    pool.send(OTHERS, quota("guest", tier=-1), task("small", cpu=4, group="shop", time_limit=20))
+    assert holders(pool, at=1_999) == ["big", "small"]
+    assert pool.of("task.evicted") == []
+
+
+def test_preemptible_work_is_not_let_in_once_it_has_come_to_its_last_attempt():
+    pool = holding("host")
+    assert pool.send(task("guest", cpu=4, group="lab/x", preemptible=True, max_attempts=2)) == ["guest starts on oak"]
+    pool.send(crash("guest"))
+    assert pool.wait(800) == ["guest waits: HELD_FOR_OTHERS"]
+
+
+@on_a_host_or_a_quota
+@pytest.mark.parametrize(("guaranteed", "answer"), [(4, "a starts on oak"), (1, "a waits: HELD_FOR_OTHERS")])
+def test_work_passes_a_hold_only_within_its_guarantee(what, guaranteed, answer):
+    pool = holding(what)
+    assert pool.send(quota("lab/x", guaranteed={"cpu": guaranteed}), task("a", cpu=4, group="lab/x"))[0] == answer
+
+
+@pytest.mark.parametrize(("zone", "answer"), [("a", "a starts on oak"), ("b", "a waits: HELD_FOR_OTHERS")])
+def test_a_guarantee_on_a_label_passes_holds_only_on_hosts_with_that_label(zone, answer):
+    pool = holding("host", host("oak", cpu=8, zone="a"))
+    owner = quota("lab/x", guaranteed={f"cpu[zone={zone}]": 4})
+    assert pool.send(owner, task("a", cpu=4, group="lab/x"))[0] == answer
+
+
+@on_a_host_or_a_quota
+def test_higher_priority_in_the_holders_group_passes_the_hold_and_puts_the_start_off(what):
+    pool = holding(what)
+    urgent = task("urgent", cpu=4, group="lab/big", priority=1, time_limit=2_000)
+    assert pool.send(urgent, at=800) == ["urgent starts on oak"]
+    assert starts_by(pool, "big") == 2_800
+
+
+def test_work_whose_host_was_lost_passes_a_held_quota():
+    running = busy("old", "oak", 1_000, cpu=4, group="lab/old"), busy("service", "elm", 900, cpu=2, group="lab/x")
+    pool = Bench(SOON, host("oak", cpu=99), host("elm", cpu=2), quota("lab", max={"cpu": 8}), running)
+    pool.send(task("big", cpu=8, group="lab/big", time_limit=20))
+    assert holders(pool, at=500) == ["big"]
+    assert pool.send(remove("elm"))[:2] == ["service leaves elm: HOST_LOST", "service starts on oak"]
+
+
+def test_preemptible_work_whose_host_was_lost_only_borrows_held_room():
+    pool = holding("host", host("elm", cpu=4), adopt("guest", on="elm", cpu=4, group="lab/x", preemptible=True))
+    assert pool.send(remove("elm")) == ["guest leaves elm: HOST_LOST", "guest starts on oak"]
+    assert pool.wait(1_000)[1:3] == ["guest leaves oak: RECLAIMED by big", "big starts on oak"]
+
+
+@pytest.mark.parametrize(("grace", "runs_on"), [(10, "oak"), (400, None)])
+def test_the_grace_that_an_evicted_attempt_still_has_counts_towards_when_the_next_would_end(grace, runs_on):
+    """It could not be evicted again, since the next attempt is its last."""
+    pool = holding("host", host("elm", cpu=4, zone="b"))
+    terms = {"cpu": 4, "group": "lab/x"}
+    pool.send(adopt("victim", on="elm", preemptible=True, max_attempts=2, time_limit=200, grace=grace, **terms))
+    pool.send(task("boss", priority=1, require={"zone": "b"}, **terms))
+    assert pool.last("task.evicted")["id"] == "victim"
+    assert pool.running.get("victim") == runs_on
+
+
+def test_held_work_does_not_evict_preemptible_work_that_was_there_before_its_hold():
+    old = busy("old", "oak", 1_000, cpu=4, group="lab", preemptible=True)
+    pool = Bench(SOON, host("oak", cpu=8), old, task("big", cpu=8, group="lab", time_limit=20))
+    pool.wait(1_000)
+    assert (pool.of("task.evicted"), started(pool, "big")) == ([], 1_000)
+
+
+# Rules that reach beyond a host
+
+
+def holding_oak_under(rules):
+    """Oak and elm are in rack r, and ash in s. `big` holds oak, and starts at 1,000."""
+    hosts = host("oak", cpu=8, rack="r"), host("elm", cpu=2, rack="r"), host("ash", cpu=2, rack="s")
+    pool = Bench(SOON, hosts, busy("old", "oak", 1_000, cpu=4), task("big", cpu=8, time_limit=20, rules=rules))
+    assert holders(pool, at=500) == ["big"]
+    return pool
+
+
+@pytest.mark.parametrize(
+    ("kind", "shut", "open"), [("affinity", "ash", "elm"), ("quorum", "elm", "ash"), ("diversity", "elm", "ash")]
+)
+def test_long_work_that_shares_the_holders_rule_keeps_off_the_racks_from_which_it_would_bar_it(kind, shut, open):
+    rules = [rule(kind, "rack", name="n")]
+    pool = holding_oak_under(rules)
+    assert pool.send(task("a", rules=rules, require={"host": shut})) == ["a waits: HELD_FOR_OTHERS"]
+    assert pool.send(task("b", rules=rules, require={"host": open}))[0] == f"b starts on {open}"
+    assert "big starts on oak" in pool.wait(1_000)
+
+
+@pytest.mark.parametrize(("kind", "shut"), [("affinity", "ash"), ("quorum", "elm"), ("diversity", "elm")])
+def test_work_that_ends_by_the_start_may_use_those_racks(kind, shut):
+    rules = [rule(kind, "rack", name="n")]
+    short = task("short", rules=rules, require={"host": shut}, time_limit=99)
+    assert holding_oak_under(rules).send(short)[0] == f"short starts on {shut}"
