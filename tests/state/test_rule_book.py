@@ -43,16 +43,21 @@ class Books:
         host = hosts.by_id.get(id) or hosts.add(id)
         residents = [task for task in self.tasks if task.slot == host.slot]
         for task in residents:
-            self.book.count(task, -1)
+            self.count(task, -1)
         with hosts.changing(host):
             hosts.describe(host, Machine((), labels=tuple(labels.items())))
         for task in residents:
-            self.book.count(task, 1)
+            self.count(task, 1)
 
     def task(self, rules, group="a"):
         self.pool.turn += 1
         group = self.pool.groups.by_path.get(group) or self.pool.groups.ensure(group, 1)
-        return Task(f"t{self.pool.turn}", group, self.pool.shapes[Request((), rules=tuple(rules))], Terms(), b"", 0, 0)
+        shape, [row] = self.pool.shapes[Request((), rules=tuple(rules))], self.pool.table.take_rows(1)
+        return Task(f"t{self.pool.turn}", group, shape, Terms(), b"", None, row, self.pool.table.cells)
+
+    def count(self, task, sign):
+        count_members(self.book.table, task.rule_set, task.slot, sign)
+        self.book.claim(task, sign)
 
     def enrol(self, tasks):
         for task, rule_set in zip(tasks, self.book.enrol(tasks), strict=True):
@@ -62,10 +67,10 @@ class Books:
 
     def move(self, task, slot):
         if task.slot >= 0:
-            self.book.count(task, -1)
+            self.count(task, -1)
         task.slot = slot
         if slot >= 0:
-            self.book.count(task, 1)
+            self.count(task, 1)
 
     def end(self, tasks):
         for task in list(tasks):

@@ -128,7 +128,7 @@ class PlacementLoop:
 
     @property
     def _filter_revision(self) -> object:
-        """Which hosts a task may use also turns on its group's place in the tree, and before maintenance on the time."""
+        """The hosts that a task may use also turn on its group's place in the tree, and near maintenance on time."""
         pool = self.pool
         tree = pool.hosts.reservations.code_of and pool.groups.accounts.vacated
         return id(self._finder.index), tree or 0, pool.time if pool.hosts.planned else None
