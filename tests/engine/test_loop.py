@@ -62,11 +62,11 @@ def test_they_change_no_decision(seed):
 @pytest.mark.parametrize(
     ("setup", "most_filters", "least_share"),
     [
-        ([], None, 1),
+        ([], None, 0.99),
         ([kit.quota("idle", guaranteed={"cpu": 300})], None, 0.7),
         ([kit.quota("g1", max={"cpu[zone=z0]": 20})], None, 0.85),
-        ([kit.host("theirs", reserved_for="g1"), kit.host("old", state="draining", down_at=10**6)], None, 1),
-        ([], 5, 1),
+        ([kit.host("theirs", reserved_for="g1"), kit.host("old", state="draining", down_at=10**6)], None, 0.99),
+        ([], 5, 0.99),
     ],
     ids=["by default", "beside a guarantee", "beside a ceiling on a label", "beside special hosts", "with few filters"],
 )

@@ -172,7 +172,7 @@ def test_emptied_books_count_apart_from_the_real_ones():
     books.move(running, 0)
     empty = books.book.emptied(books.pool.hosts, [waiting])
     waiting.slot = 1
-    empty.count(waiting, 1)
+    count_members(empty.table, waiting.rule_set, waiting.slot, 1)
     [key] = rules_of(waiting)
     code_of = books.pool.hosts.labels["host"].code_of
     assert (empty.members[key].live, dict(empty.members[key].placed)) == (2, {code_of["h1"]: 1})

@@ -7,6 +7,7 @@ sways a decision only through where a round's steps run out, or which lines may 
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -40,11 +41,15 @@ _USUAL = Conditions()
 class Engine:
     def __init__(self, pool: Pool, plugins: Plugins | None = None) -> None:
         """Walks all the work that waits, which in a large pool takes seconds."""
+        self.pool = pool
+        self.busy = False  # older work is left over, so the next round should follow at once
+        self._ran_out_of_steps = False  # if so, rounds read nothing until they have caught up
         self._plugin_faults: dict[str, PluginFault] = {}
         plugins = structs.replace(plugins or Plugins(), faults=self._plugin_faults)
-        self.pool = pool
+
         self.finder = finder = Finder(pool, plugins)
-        self._record, self._timers = record, timers = RoundRecord(pool), Timers()
+        self._record = record = RoundRecord(pool)
+        self._timers = timers = Timers()
         self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
         self._lifecycle = lifecycle = Lifecycle(record, backlog)
         self._announcer = announcer = Announcer(record, timers, finder, backlog)
@@ -59,14 +64,11 @@ class Engine:
         )
         self._placer = Placer(record, timers, finder, backlog, lifecycle, moves)
         self._holding = Holding(record, timers, finder, backlog, lifecycle)
-        self.busy = False  # older work is left over, so the next round should follow at once
-        self._behind = False  # for lack of steps. Else it reads on, or a trickle of time-outs would keep input out
+
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
-        for work in sorted(live, key=lambda work: work.arrival):
+        for work in sorted(live, key=attrgetter("arrival")):
             attempts.take_on(work)
-        backlog.end_round()
-        self._announcer.collect()
-        self._forget()
+        self._drop_caches()
 
     def lines(self) -> list[Line]:
         """The waiting work, in lines that each have one reason. They are only to be read."""
@@ -84,79 +86,96 @@ class Engine:
         self, batches: Sequence[Batch], now: float, conditions: Conditions = _USUAL, *, bounded: bool = False
     ) -> Decided:
         """Changes the pool. If `bounded`, it reads only the messages that it has the steps to answer."""
-        pool, record = self.pool, self._record
+        pool = self.pool
+        record = self._record
+        last_round = pool.time
         record.open()
-        self._last_round = pool.time
         pool.begin_round(pool.round + 1, now, conditions.absent)
         try:
             if conditions.fresh:
-                self._forget()
-            is_catching_up = self.busy and self._behind and not conditions.fresh  # a new engine would not know
-            taken = self._read(batches, (0 if is_catching_up else record.most_steps) if bounded else math.inf)
-            # If the steps have run out, what is left unread is no older than what has been read.
-            lag = max([1.0, *(max(batch.delays, default=0) for batch in batches)]) if record.spent else 0.0
-            read_until = -math.inf if is_catching_up and not taken else now - max(lag, conditions.lag)
+                self._drop_caches()
+            is_catching_up = self.busy and self._ran_out_of_steps and not conditions.fresh  # a new engine can't know
+            if not bounded:
+                taken = self._read(batches, math.inf)
+            else:
+                taken = self._read(batches, 0 if is_catching_up else record.most_steps)
+            read_until = -math.inf if is_catching_up and not taken else self._read_until(batches, conditions)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
-            self.busy = conditions.place and not self._decide(read_until)
+            self.busy = conditions.place and not self._decide(last_round, read_until)
             self._attempts.follow_dependencies()
             pool.end_round()
         except Exception as error:
             raise EngineFaultError(self._admission.reading, record.working_on) from error
         delta = Delta(pool.round, now, conditions.absent, pool.seq, record.changes, pool.format)
-        faults = dict(self._plugin_faults)
+        decided = Decided(delta, record.events, taken, dict(self._plugin_faults))
         self._plugin_faults.clear()
-        return Decided(delta, record.events, taken, faults)
+        record.open()  # so that the round's events are freed as soon as the caller is done with them
+        return decided
 
-    def _read(self, batches: Sequence[Batch], steps: float) -> int:
+    def _read(self, batches: Sequence[Batch], most_steps: float) -> int:
         taken = 0
         for batch in batches:
-            taken += self._admission.read(batch, taken, steps)
+            taken += self._admission.read(batch, taken, most_steps)
         self._admission.reading = None
         return taken
 
-    def _decide(self, read_until: float) -> bool:
-        """Returns whether the pool has settled. Each part has the round's steps to itself, so that none is starved."""
-        record, backlog = self._record, self._backlog
-        record.steps = 0
-        placed_all = self._host_watch.run_due()  # or work could go to a host that is about to be lost
-        record.steps = 0
+    def _read_until(self, batches: Sequence[Batch], conditions: Conditions) -> float:
+        """The time before which every message that was sent has been read."""
+        lag = conditions.lag
+        if self._record.spent:  # what is left unread is no older than what has been read
+            lag = max(lag, 1.0, *(max(batch.delays, default=0) for batch in batches))
+        return self.pool.time - lag
+
+    def _decide(self, last_round: float, read_until: float) -> bool:
+        """The stages of a round after its reading. Returns whether the pool has settled."""
+        record = self._record
+        record.begin_stage()
+        hosts_are_up_to_date = self._host_watch.run_due()
+
+        record.begin_stage()
         self._attempts.run_due(read_until)
         self.finder.refresh()
         self._placer.choose_spares()  # even if nothing is placed, since the reasons name them
-        if placed_all:
-            self._prepare()
-            placed_all = self._placer.place(self._last_round)
-        backlog.end_round()
-        record.working_on, self._behind = None, not placed_all
-        if placed_all:
-            self._follow_up()
-        self._announcer.answer(placed_all)
-        self._behind |= record.spent
-        is_due = (due := self.next_deadline()) is not None and due <= self.pool.time
-        return placed_all and not (is_due or backlog.has_work_to_retry or self._attempts.has_work_left)
 
-    def _prepare(self) -> None:
-        self._record.steps = 0
-        self._moves.review()
-        self.pool.begin_stage()
-        self._holding.review(self._last_round)
-        self._record.steps = 0
+        placed_all = False
+        if hosts_are_up_to_date:  # or work could go to a host that is about to be lost
+            record.begin_stage()
+            self._moves.review()
+            self._holding.review(last_round)
+            record.begin_stage()
+            placed_all = self._placer.place(last_round)
+        self._backlog.end_round()
+        record.working_on = None
 
-    def _follow_up(self) -> None:
-        """Fail the work that has waited too long, and hold room for what has waited long."""
-        record = self._record
+        # Time-outs and answers go on with the steps that placing has left.
+        if placed_all:
+            self._fail_overdue_work()
+            self._grant_holds()
+        self._announcer.answer(settled=placed_all)
+        self._ran_out_of_steps = not placed_all or record.spent
+
+        due = self.next_deadline()
+        is_due = due is not None and due <= self.pool.time
+        return placed_all and not (is_due or self._backlog.has_work_to_retry or self._attempts.has_work_left)
+
+    def _fail_overdue_work(self) -> None:
         self._announcer.collect()
         for work, reason, details in self._announcer.overdue():
             self._lifecycle.fail(work, reason, details)
-        steps, record.steps = record.steps, 0
-        self.pool.begin_stage()
+
+    def _grant_holds(self) -> None:
+        record = self._record
+        steps_so_far = record.steps
+        record.begin_stage()
         self._holding.grant()
         self._moves.review()
         self._backlog.end_round()
-        record.steps, record.working_on = steps, None
+        record.steps = steps_so_far
+        record.working_on = None
 
-    def _forget(self) -> None:
+    def _drop_caches(self) -> None:
+        """Come to the state of an engine that was just made from the pool."""
         self.pool.drop_caches()
         self._backlog.forget()
         self._announcer.forget()
@@ -166,12 +185,14 @@ class Engine:
 def warm_up() -> None:
     """Compile the kernels, or load them from the cache, so that no real round has to."""
     engine = Engine(Pool())
+    pool = engine.pool
     for time, commands in enumerate(rehearsal()):
         engine.run_round([Batch("", None, [0] * len(commands), commands)], 2.0 * time)
         # Only harder cases than the rehearsal's would read a rule's members by domain.
-        for key, members in engine.pool.rules.members.items():
-            members.by_domain(len(engine.pool.hosts.label(key.level).values))
-    # No round needs this one, but the page's explanations do.
-    room, task = engine.pool.room, next(iter(engine.pool.tasks.values()))
-    scorer, bias = engine.finder.scorer(task), engine.finder.filter(task).bias
-    host_keys(scorer.tables, bias, room.ask(task.shape))
+        for key, members in pool.rules.members.items():
+            members.by_domain(len(pool.hosts.label(key.level).values))
+
+    # No round needs these two, but the page does.
+    task = next(iter(pool.tasks.values()))
+    host_keys(engine.finder.scorer(task).tables, engine.finder.filter(task).bias, pool.room.ask(task.shape))
+    pool.groups.accounts.remembered(task.group.path, pool.time, pool.policy.half_life)

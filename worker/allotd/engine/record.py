@@ -42,6 +42,11 @@ class RoundRecord:
         self.try_prices = TryPrices(self.pool)
         self.working_on: str | None = None  # whom to blame, should the engine throw
 
+    def begin_stage(self) -> None:
+        """Each stage of a round has the round's steps to itself, so that none is starved."""
+        self.steps = 0
+        self.pool.begin_stage()
+
     def apply(self, change: AnyChange) -> None:
         apply(self.pool, change)
         self.changes.append(change)

@@ -7,6 +7,7 @@ from allotd.messages.commands import (
     Part,
     Rejection,
     Request,
+    ResizeJob,
     Rule,
     SetHost,
     SetPolicy,
@@ -24,6 +25,8 @@ def rehearsal() -> list[list[Command | Rejection]]:
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
     small, large = Request((("cpu", 1),)), Request((("cpu", 6_000),))
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
+    balanced = Request(small.resources, rules=(Rule("balance"),))
+    lone = Request((("lone", 1_000),))
     other = Request((("other", 1_000),))
     others = [SetHost(f"o{n}", Machine(other.resources), UpdateHost(f"o{n}")) for n in range(20)]
     return [
@@ -36,6 +39,14 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [SubmitJob("waits", "b", (Part("p", 9, large),), Terms()), FinishTask("seated")],
         [SubmitTask(f"t{n}", "c", large, Terms()) for n in range(4)],
         [SubmitTask(f"s{n}", "h", small, Terms()) for n in range(2)],
+        # Two like tasks lose their host, and a job shrinks under a rule.
+        [
+            SubmitJob("even", "i", (Part("p", 3, balanced),), Terms()),
+            SetHost("lost", Machine(lone.resources), UpdateHost("lost")),
+        ],
+        [SubmitTask(f"lone{n}", "j", Request((("lone", 1),)), Terms()) for n in range(2)],
+        [ResizeJob("even", "p", 2), UpdateHost("lost", "down")],
+        [UpdateHost("lost", "ready")],
         [FinishTask("apart/p/0")],
         [FinishTask("apart/p/1"), SubmitTask("later", "d", Request((("cpu", 10_000),)), Terms())],
         [FinishTask("waits/p/0"), SetPolicy(spares=1)],

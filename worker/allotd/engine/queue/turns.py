@@ -119,7 +119,7 @@ class Turns:
     def end_round(self) -> list[Work]:
         """Returns the arrivals that have not had their turn."""
         untried: list[Work] = []
-        if self.has_arrivals:
+        if self._arrived:
             indexes = np.empty(len(self._arrived), np.int64)
             first_arrival = self._by_account.first_arrival
             count = work_order.list_untried(self._arrivals, first_arrival, self._leaves_with_arrivals, indexes)

@@ -13,7 +13,6 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.plan.limits import is_resting, may_hold_more_hosts
 from allotd.engine.reserve.plan.proposal import Proposal, propose
 from allotd.engine.search import could_ever_fit
-from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue.patience import Patience, ripe_for_a_hold
 from allotd.kernels.rows import Ints
@@ -33,26 +32,25 @@ class Eligible(NamedTuple):
 
 
 class Granting:
-    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog) -> None:
         self.pool = record.pool
         self._record = record
         self._finder = finder
         self._backlog = backlog
-        self._lifecycle = lifecycle
 
     def eligible(self) -> Eligible:
         pool = self.pool
         table = self._backlog.lines.table
         patience = Patience(pool.time, pool.policy.hold_after, pool.holds.typical_run)
         rows = np.empty(len(table.tried) + 1, np.int64)
-        count, next_time = bound(ripe_for_a_hold, table, patience, may_hold_more_hosts(pool, self._lifecycle), rows)()
+        count, next_time = bound(ripe_for_a_hold, table, patience, may_hold_more_hosts(pool), rows)()
         return Eligible(rows[:count], next_time)
 
     def grant(self, rows: Ints) -> int:
         """Gives holds to the first work of these lines, in order, for as long as there is any to give. Counts them."""
         pool = self.pool
         first_group = self._backlog.first_group()
-        may_hold_hosts = may_hold_more_hosts(pool, self._lifecycle)
+        may_hold_hosts = may_hold_more_hosts(pool)
         passed_over: set[Group] = set()
         granted = 0
         for line, by_age in self._in_order(rows, first_group):
@@ -71,7 +69,7 @@ class Granting:
                     granted += 1
                 elif not (by_age or proposal.found_no_hosts):
                     passed_over.add(line.group)  # its later work must not get the hold in place of this
-                if proposal.awaits_held_hosts or not may_hold_more_hosts(pool, self._lifecycle):
+                if proposal.awaits_held_hosts or not may_hold_more_hosts(pool):
                     may_hold_hosts = False
             if not (may_hold_hosts or self._backlog.has_lines_over_quota):
                 break

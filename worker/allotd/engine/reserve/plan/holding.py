@@ -22,7 +22,7 @@ class Holding:
         self._finder = finder
         self._backlog = backlog
         self._lifecycle = lifecycle
-        self._granting = Granting(record, finder, backlog, lifecycle)
+        self._granting = Granting(record, finder, backlog)
         self._replanning = Replanning(record, finder, backlog, lifecycle)
         self._alarm = timers.add_alarm()
         self._is_due = False  # whether this round is the first of its tick

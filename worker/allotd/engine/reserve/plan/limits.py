@@ -5,7 +5,6 @@ A hold is open-ended if it has no start time, because a task in its way has no t
 
 import math
 
-from allotd.engine.work.lifecycle import Lifecycle
 from allotd.state.groups import Group
 from allotd.state.holds import BUDGET_RATE, WHOLE_POOL, Claim
 from allotd.state.pool import Pool
@@ -20,12 +19,12 @@ def most_held_hosts(pool: Pool) -> int:
     return len(pool.hosts.by_id) // 10
 
 
-def may_hold_more_hosts(pool: Pool, lifecycle: Lifecycle) -> bool:
+def may_hold_more_hosts(pool: Pool) -> bool:
     if len(pool.holds.on_slot) >= max(most_held_hosts(pool), 1):
         return False
     if may_hold_open_ended(pool):
         return True
-    return lifecycle.limits.next_time() is not None  # only a running task's limit can give a start time
+    return pool.table.first_limit() is not None  # only a running task's limit can give a start time
 
 
 def may_hold_open_ended(pool: Pool) -> bool:

@@ -34,7 +34,7 @@ class Replanning:
         if starts_on_time and claim.hosts and claim.id in self._planned:
             return
         self._planned.add(claim.id)
-        with_hosts = bool(claim.hosts) or may_hold_more_hosts(self.pool, self._lifecycle)
+        with_hosts = bool(claim.hosts) or may_hold_more_hosts(self.pool)
         hold = propose(self._record, self._finder, work, with_hosts=with_hosts).hold
         if starts_on_time and not (hold and _is_better(hold, claim)):
             return
