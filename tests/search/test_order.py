@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import pytest
 
-from allotd.engine.search import domains, search
+from allotd.engine.search import domains, gang, search, solver
 from allotd.kernels.rows import ALL_FENCES
 from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule, task
 from tests.search.test_exactness import SEEDS
@@ -155,6 +155,7 @@ def test_unlike_parts_share_the_few_domains_and_keep_their_preferences():
 def test_the_quick_choice_of_a_domain_is_the_surveys(monkeypatch):
     chosen = Counter()
     quick = domains._without_a_miss
+    monkeypatch.setattr(solver, "place_near_best_host", lambda _: None)
     for seed in (*range(SEEDS), 2269):  # in the last, the best host lacks another rule's label
         opening, jobs = random_messages(seed, most_hosts=60)
         for each in jobs[0]["tasks"]:
@@ -167,6 +168,28 @@ def test_the_quick_choice_of_a_domain_is_the_surveys(monkeypatch):
         )
         assert search(world.finder, world.tasks, ALL_FENCES).places == expected, seed
     assert chosen[True] > SEEDS // 10
+
+
+def test_a_gang_that_is_tried_near_the_best_host_gets_a_descents_places_and_steps(monkeypatch):
+    was_placed = Counter()
+
+    def counted(problem):
+        places = gang.place_near_best_host(problem)
+        was_placed[bool(places)] += problem.has_tried_best_host
+        return places
+
+    for seed in range(2 * SEEDS):
+        opening, (first, *_) = random_messages(seed, most_hosts=60)
+        only = first["tasks"][0]
+        together = rule("affinity", ("rack", "zone", "host")[seed % 3], name="together")
+        world = world_of(
+            opening, [first | {"tasks": [only | {"count": 2 + seed % 5, "rules": [*only["rules"], together]}]}]
+        )
+        monkeypatch.setattr(solver, "place_near_best_host", lambda _: None)
+        expected = search(world.finder, world.tasks, ALL_FENCES)
+        monkeypatch.setattr(solver, "place_near_best_host", counted)
+        assert search(world.finder, world.tasks, ALL_FENCES) == expected, seed
+    assert min(was_placed[True], was_placed[False]) > SEEDS // 10
 
 
 def test_a_placement_that_took_backtracking_still_follows_preferences():

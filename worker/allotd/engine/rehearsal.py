@@ -24,11 +24,15 @@ def rehearsal() -> list[list[Command | Rejection]]:
     seated = Request((("cpu", 1_000), ("gpu", 500)), numa=1, ports=1)
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
     small, large = Request((("cpu", 1),)), Request((("cpu", 6_000),))
+    together = Request((("cpu", 5_000),), rules=(Rule("affinity"),))
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
     other = Request((("other", 1_000),))
     others = [SetHost(f"o{n}", Machine(other.resources), UpdateHost(f"o{n}")) for n in range(20)]
     return [
         [*hosts, SetPolicy(hold_after=1), SubmitTask("seated", "a", seated, Terms())],
+        # The best host has room for only one of these, so another must be found.
+        [SubmitJob("together", "a", (Part("p", 2, together),), Terms())],
+        [FinishTask("together/p/0"), FinishTask("together/p/1")],
         [SubmitTask("unplaceable", "a", Request((("cpu", 99_000),), rules=apart.rules), Terms(timeout=0))],
         [SubmitJob("apart", "a", (Part("p", 2, apart), Part("q", 2, seated)), Terms())],
         # Few tasks are tried every way, and many go to the local search.

@@ -81,9 +81,6 @@ class Looks(NamedTuple):
     fixed: int = 0
     each: float = 0  # for every item. A fraction is a power of two, so that no machine rounds it differently.
 
-    def of(self, items: int = 0) -> int:
-        return self.fixed + int(self.each * items)
-
 
 LOOK = Looks(each=1)  # looks that a kernel has counted, or entries that are read from a table
 CALL = Looks(1_000)  # a kernel, or a question to the finder, whose own work is small or is counted apart

@@ -1,7 +1,8 @@
 """One greedy pass down the topology: choose a domain for the widest affinity, place what is inside, or back out."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from allotd.engine.search.domains import best_domains, fewest_domains
 from allotd.engine.search.like import place_at_home, place_like
@@ -21,7 +22,7 @@ _Affinities = dict[RuleKey, list[Kind]]  # affinity rules whose domain is still 
 _Settled = tuple[RuleKey, ...]  # affinity rules whose domain has been chosen, or that have been given up
 
 
-class _Cluster(NamedTuple):
+class _Cluster(Struct):
     """Kinds that open affinity rules connect, or else a single kind."""
 
     kinds: list[Kind]
@@ -144,7 +145,7 @@ class Descent:
     def _place_kind(self, kind: Kind, region: Ints | None) -> bool:
         problem = self._problem
         placement = self._placement
-        soft_affinities = [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
+        soft_affinities = _soft_affinities(kind) if kind.rules else []
         if soft_affinities and not self._ordering.tight and problem.looks_to_hurry > 0:
             placed = self._place_in_few_domains(kind, region, soft_affinities)
             if placed:
@@ -208,6 +209,10 @@ class Descent:
             if binds_several_tasks and not has_placed_members(self._problem, key):
                 affinities[key] = bound
         return affinities
+
+
+def _soft_affinities(kind: Kind) -> list[RuleKey]:
+    return [key for key, rule in kind.rules.items() if rule.soft and traits(rule).gathers]
 
 
 def _clusters(kinds: list[Kind], affinities: _Affinities) -> list[_Cluster]:

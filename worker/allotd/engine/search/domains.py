@@ -15,6 +15,7 @@ from allotd.engine.steps import FIND_BEST_HOSTS, FIND_DOMAIN, PASS_OVER_HOSTS, S
 from allotd.kernels.fit.rules import rules_cost
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
+from allotd.kernels.search.room import keep_to_domains
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.rules import RuleKey, is_preference, traits
 
@@ -67,7 +68,7 @@ def best_domains(
         yield int(best[0])
 
 
-def has_plain_rules(kinds: Sequence[Kind], key: RuleKey) -> bool:
+def _has_plain_rules(kinds: Sequence[Kind], key: RuleKey) -> bool:
     """Whether, besides this one, the kinds have no rule that is a preference or one of exclusivity."""
     for kind in kinds:
         for other, rule in kind.rules.items():
@@ -78,13 +79,13 @@ def has_plain_rules(kinds: Sequence[Kind], key: RuleKey) -> bool:
 
 def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
     """The best domain, in the usual case that one has room on hosts of the best tier. That needs no survey."""
-    if len(kinds) > FEW_KINDS or not has_plain_rules(kinds, key):
+    if len(kinds) > FEW_KINDS or not _has_plain_rules(kinds, key):
         return None
     codes = problem.pool.hosts.label(key.level).codes
     scan = problem.finder.scan(kinds[0].sample, kinds[0].fences)
     # Most often the best host of all is in such a domain, and then no other domain need be counted.
     looks_before = problem.looks
-    slot = scan.best_among(scan.filter.bias)
+    slot = -1 if problem.has_tried_best_host else scan.best_among(scan.filter.bias)
     code = codes.item(slot) if slot >= 0 else ABSENT
     if code == ABSENT or _roomy_domains(problem, kinds, key, problem.slots_in(key.level, code)) is None:
         problem.looks = looks_before  # the price of counting is for the whole pool, so it is paid once
@@ -92,7 +93,9 @@ def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> in
         if is_roomy is None:
             return None
         is_roomy[ABSENT] = False
-        slot = scan.best_among(np.where(is_roomy.take(codes), scan.filter.bias, BLOCKED))
+        bias = np.empty(len(codes), np.int64)
+        keep_to_domains(codes, is_roomy, scan.filter.bias, bias)
+        slot = scan.best_among(bias)
     problem.spend(FIND_DOMAIN, problem.hosts)
     if slot < 0 or is_barred(problem, kinds[0], key, slot):
         return None

@@ -43,7 +43,7 @@ def place_like(
         placement.occupy()
         offer = offers.offer_for(problem, kind, region, ask_plugins=True)
         own_homes = [homes.get(index, NOWHERE) for index in batch] if homes else None
-        placed, places = fill(problem, kind, batch, ordering, offer, own_homes)
+        placed, places = _fill(problem, kind, batch, ordering, offer, own_homes)
         placement.add(placed, places)
         if len(placed) < len(batch):
             ran_out_of_looks = problem.looks_to_hurry < 0 and not ordering.tight
@@ -72,7 +72,7 @@ def place_at_home(
         own_homes = [homes[index] for index in batch]
         hosts = np.unique(own_homes) if region is None else np.intersect1d(own_homes, region)
         offer = offers.offer_for(problem, kind, hosts, ask_plugins=True)
-        placed, places = fill(problem, kind, batch, ordering, offer, own_homes, homes_only=True)
+        placed, places = _fill(problem, kind, batch, ordering, offer, own_homes, homes_only=True)
         placement.add(placed, places)
 
 
@@ -106,11 +106,11 @@ def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: 
         slot = finder.best(kind.sample, kind.fences)
         if slot < 0:
             return False
-        placement.add([index], [(slot, finder.seat(kind.sample, slot))])
+        placement.add_one(index, (slot, finder.seat(kind.sample, slot)))
     return True
 
 
-def fill(
+def _fill(
     problem: Problem,
     kind: Kind,
     tasks: list[int],
@@ -153,13 +153,24 @@ def fill(
     heap = np.empty((len(hosts), kernel.HEAP_ROW), np.int64)
     offered = kernel.Candidates(hosts, bias, bias.copy(), bucket_starts, heap)
     table = offers.rule_table(problem, kind, rules, 0 if ordering.tight else MISS)
-    checks = _CHECKS_BESIDES_RULES + len(rules)
-    most_looks = (problem.looks_to_stop if ordering.tight else problem.looks_to_hurry) // checks
+    looks_left = problem.looks_to_stop if ordering.tight else problem.looks_to_hurry
+    most_looks = looks_left // (_CHECKS_BESIDES_RULES + len(rules))
     looks = bound(kernel.fill, tables, kind.ask, offered, table, coarse, chosen, ordering.tight, most_looks)()
-    problem.spend(SCORE_HOSTS, looks, times=checks)
+    spend_on_fill(problem, len(tasks), len(rules), looks)
+
+    if NOWHERE in chosen[:, HOST].tolist():
+        placed = np.flatnonzero(chosen[:, HOST] != NOWHERE)
+        tasks = [tasks[row] for row in placed.tolist()]
+        chosen = chosen[placed]
+    slots = hosts[chosen[:, HOST]].tolist()
+    return tasks, read_places(problem, kind, tasks, slots, chosen)
+
+
+def spend_on_fill(problem: Problem, tasks: int, rules: int, looks: int) -> None:
+    """Pays for one call of the kernel, which has reported so many looks."""
     problem.spend(CALL)
-    problem.spend(LIST_PLACES, len(tasks))
-    return _read_places(problem, kind, tasks, hosts, chosen)
+    problem.spend(SCORE_HOSTS, looks, times=_CHECKS_BESIDES_RULES + rules)
+    problem.spend(LIST_PLACES, tasks)
 
 
 def _rules_to_count(kind: Kind, ordering: HostOrder) -> Rules:
@@ -192,17 +203,8 @@ def _sort_into_buckets(problem: Problem, rules: Rules, hosts: Ints) -> tuple[Rul
     return {key: rules[key] for key in widest_first}, coarse, bucket_of
 
 
-def _read_places(
-    problem: Problem, kind: Kind, tasks: list[int], hosts: Ints, chosen: Ints
-) -> tuple[list[int], list[Place]]:
-    """The tasks to which the kernel gave a host, and their places."""
-    indexes = chosen[:, HOST]
-    if NOWHERE in indexes.tolist():
-        placed = np.flatnonzero(indexes != NOWHERE)
-        tasks = [tasks[row] for row in placed.tolist()]
-        chosen = chosen[placed]
-        indexes = chosen[:, HOST]
-    slots = hosts[indexes].tolist()
+def read_places(problem: Problem, kind: Kind, tasks: list[int], slots: list[int], chosen: Ints) -> list[Place]:
+    """The places of tasks on these slots, with the seats that the kernel has written in `chosen`."""
     if kind.sample.shape.has_seat:
-        return tasks, seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist())
-    return tasks, [(slot, None) for slot in slots]
+        return seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist())
+    return [(slot, None) for slot in slots]

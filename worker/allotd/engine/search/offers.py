@@ -151,10 +151,10 @@ def rule_table(problem: Problem, kind: Kind, some: Mapping[RuleKey, Rule], miss_
     return problem.finder.rule_tables.loaded(some, problem.finder.filter(kind.sample), miss_cost)
 
 
-def spend_on_rules(problem: Problem, some: Mapping[RuleKey, Rule]) -> None:
+def spend_on_rules(problem: Problem, some: Mapping[RuleKey, Rule], *, times: int = 1) -> None:
     members = problem.pool.rules.members
     for key in some:
-        problem.spend(LOAD_RULE, len(members[key].placed))
+        problem.spend(LOAD_RULE, len(members[key].placed), times=times)
 
 
 def has_placed_members(problem: Problem, key: RuleKey) -> bool:

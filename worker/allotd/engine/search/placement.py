@@ -6,7 +6,7 @@ from typing import Self
 from allotd.engine.search.problem import Problem
 from allotd.engine.steps import OCCUPY
 from allotd.state.trial import Trial
-from allotd.state.work import Place
+from allotd.state.work import Place, Task
 
 
 class Placement:
@@ -16,7 +16,7 @@ class Placement:
         self._problem = problem
         self.places: dict[int, Place] = {}  # by task
         self._order: list[int] = []  # the tasks, as they were added
-        self._occupying = 0  # how many of them, from the first, the pool knows of
+        self._occupants: list[Task] = []  # the first of them, which the pool knows of
         self._trial = Trial(problem.pool)
 
     def __enter__(self) -> Self:
@@ -29,14 +29,22 @@ class Placement:
         self._order += tasks
         self.places.update(zip(tasks, places, strict=True))
 
+    def add_one(self, index: int, place: Place) -> None:
+        self._order.append(index)
+        self.places[index] = place
+
     def occupy(self) -> None:
         """Put the tasks that have been added on their hosts, on trial. Call it before reading the pool."""
-        added = self._order[self._occupying :]
-        if added:
-            tasks = self._problem.tasks
-            self._trial.occupy([tasks[index] for index in added], [self.places[index] for index in added])
-            self._occupying = len(self._order)
-            self._problem.spend(OCCUPY, len(added))
+        if len(self._occupants) == len(self._order):
+            return
+        tasks = []
+        places = []
+        for index in self._order[len(self._occupants) :]:
+            tasks.append(self._problem.tasks[index])
+            places.append(self.places[index])
+        self._trial.occupy(tasks, places)
+        self._occupants += tasks
+        self._problem.spend(OCCUPY, len(tasks))
 
     def back_to(self, count: int) -> None:
         """Keep only the first so many."""
@@ -49,11 +57,9 @@ class Placement:
 
     def in_order(self) -> list[Place]:
         """A place for each of the problem's tasks, once all have one."""
-        places = self.places
-        return [places[index] for index in range(len(places))]
+        return list(map(self.places.__getitem__, range(len(self.places))))
 
     def _vacate_after(self, count: int) -> None:
-        if self._occupying > count:
-            tasks = self._problem.tasks
-            self._trial.put_back([tasks[index] for index in self._order[count : self._occupying]])
-            self._occupying = count
+        if len(self._occupants) > count:
+            self._trial.put_back(self._occupants[count:])
+            del self._occupants[count:]

@@ -7,7 +7,6 @@ A search has three limits. Past its allowance it only finishes the pass that it 
 it packs tightly, by hard rules alone. At the last limit it stops.
 """
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -69,13 +68,14 @@ class Problem:
         self.allowance = (steps + _STEPS_FOR_EACH_TASK * len(tasks)) * LOOKS_PER_STEP
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
         self.retries_owed = 1 if steps >= SEARCH_STEPS else 0
+        self.has_tried_best_host = False  # and found that its domain will not do
         self.looks = 0
         self.spend(READ_TASKS, len(tasks))
         self.spend(COMPARE_KINDS, len(self.kinds))
         self._has_many_filters = len(self.kinds) > _FILTERS_KEPT and _count_filters(self.kinds) > _FILTERS_KEPT
 
     def spend(self, price: Looks, items: int = 0, *, times: int = 1) -> None:
-        self.looks += times * price.of(items)
+        self.looks += times * (price.fixed + int(price.each * items))
 
     def spend_on_filter(self, request: Request) -> None:
         """A filter is free, unless the tasks have more of them than the finder is sure to keep."""
@@ -159,10 +159,10 @@ class Problem:
         A resource weighs the more, the more of the pool's the tasks want. Ties keep the order of the tasks.
         """
         totals = self.pool.hosts.totals
-        wanted = Counter[str]()
+        wanted: dict[str, int] = {}
         for kind in kinds:
             for name, amount in kind.sample.shape.request.resources:
-                wanted[name] += amount * len(kind.tasks)
+                wanted[name] = wanted.get(name, 0) + amount * len(kind.tasks)
 
         def lightness(kind: Kind) -> tuple[bool, float]:
             is_exclusive = kind.excludes and any(map(binds_outsiders, kind.rules.values()))

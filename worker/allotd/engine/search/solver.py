@@ -3,6 +3,7 @@
 from allotd.engine.search import stepwise
 from allotd.engine.search.descent import Descent
 from allotd.engine.search.exhaustive import Solution, exhaust
+from allotd.engine.search.gang import place_near_best_host
 from allotd.engine.search.offers import CHEAPEST, TIGHT, HostOrder, may_have_room, prices_to_open
 from allotd.engine.search.packing import repacked
 from allotd.engine.search.polish import polished
@@ -27,6 +28,9 @@ def solve(problem: Problem, ordering: HostOrder) -> Solution:
     is_quick_to_count = problem.hosts * len(kinds) <= FEW_PAIRS
     if is_quick_to_count and not all(may_have_room(problem, kind) for kind in kinds):
         return _IMPOSSIBLE
+    places = None if ordering.tight else place_near_best_host(problem)
+    if places:
+        return Solution(places, True)
     prover = Prover(problem)
     is_slow_to_try = len(problem.tasks) >= _MANY_TASKS and len(kinds) > 1
     if is_slow_to_try and prover.refutes(None):

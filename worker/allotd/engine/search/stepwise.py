@@ -27,7 +27,7 @@ def is_allowed(problem: Problem, places: list[Place]) -> bool:
             for kind, index in waiting:
                 slot, _ = places[index]
                 if _bias(problem, kind)[slot] < BLOCKED:
-                    placement.add([index], [places[index]])
+                    placement.add_one(index, places[index])
                     placement.occupy()
                 else:
                     refused.append((kind, index))
@@ -59,7 +59,7 @@ def backtrack(problem: Problem, looks: int) -> Solution:
             if position in seen:
                 continue
             seen.add(position)
-            placement.add([index], [(slot, problem.finder.seat(kind.sample, slot))])
+            placement.add_one(index, (slot, problem.finder.seat(kind.sample, slot)))
             if len(path) == len(problem.tasks):
                 return Solution(placement.in_order(), True)
             placement.occupy()

@@ -1,6 +1,7 @@
 """Which of some hosts can take an ask, and how many times over."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.copies import copies_on, times
@@ -50,6 +51,13 @@ def how_many(rows: Ints, devices: Ints, cells: Ints, ask: Ints, hosts: Ints, cou
     """Lowers each count to the number of these asks that the host has room for."""
     for index in range(len(hosts)):
         counts[index] = _copies(rows, devices, cells, ask, hosts[index], counts[index])
+
+
+@lean_kernel
+def keep_to_domains(codes: NDArray[np.int32], is_open: NDArray[np.bool_], bias: Ints, out: Ints) -> None:
+    """Copies a bias, and blocks the hosts whose domains are not open."""
+    for slot in range(len(out)):
+        out[slot] = bias[slot] if is_open[np.uint64(codes[slot])] else BLOCKED
 
 
 @lean_kernel
