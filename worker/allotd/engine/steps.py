@@ -60,8 +60,8 @@ SWEEP = Price(per=1_000)  # running tasks
 # Moving and evicting
 LIFT = Price(per=1)  # tasks
 FIND_HOSTS_TO_CLEAR = Price(3, per=100)  # hosts with tasks that may move, for each kind of task
-OFFER_VICTIMS = Price(5, per=1_000)  # running tasks
-SHORTLIST = Price(10, per=200)  # running tasks, and five for each host
+FIND_CANDIDATES = Price(5, per=1_000)  # running tasks
+QUEUE_HOSTS = Price(10, per=200)  # running tasks, and five for each host
 VICTIMS_ON_HOST = Price(1, per=2)  # tasks there
 ORDER_VICTIMS = Price(5, per=500)  # running tasks
 LIST_VICTIMS = Price(per=2)  # victims

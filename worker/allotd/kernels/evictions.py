@@ -5,77 +5,108 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
-from allotd.kernels.compiler import lean_kernel
-from allotd.kernels.rows import COUNT, CPU, Floats, Ints
+from allotd.kernels.compiler import inlined, lean_kernel
+from allotd.kernels.rows import COUNT, PLENTY, Floats, Ints
 from allotd.kernels.running import RunningTable
 
-_TIER_STEP, _LEVEL_STEP = 1e6, 1e-4  # a tier outweighs any share, and a group's share those of its subgroups
+_TIER_FACTOR = 1e6  # a tier outweighs any share
+_SUBGROUP_FACTOR = 1e-4  # and a group's share outweighs those of its subgroups
+_TIMES_IF_OF_NO_HELP = 4.0  # a guess, for a victim that has none of something that its host lacks
 
 
 @lean_kernel
-def excesses(accounts: AccountTable, totals: Floats, excess: Floats) -> None:
-    """How far each leaf's groups are above their shares, from the top of the tree down. The most goes first."""
-    for account in range(1, len(excess), 2):
-        excess[account] = 0.0
-        node = accounts.parent[account] if accounts.lent[account, COUNT] else NO_PARENT
-        while node != NO_PARENT and node != ROOT:
+def write_excesses(accounts: AccountTable, totals: Floats, columns: Ints, excess: Floats) -> None:
+    """For each leaf that runs preemptible work, how far its groups are above their shares. The most loses first.
+
+    `columns` are those whose totals are not zero.
+    """
+    for leaf in range(1, len(excess), 2):
+        excess[leaf] = 0.0
+        if not accounts.lent[leaf, COUNT]:
+            continue
+        group = accounts.parent[leaf]
+        while group != NO_PARENT and group != ROOT:
             share = 0.0
-            for column in range(CPU, len(totals)):
-                if totals[column]:
-                    share = max(
-                        share, (accounts.used[node, column] - accounts.guaranteed[node, column]) / totals[column]
-                    )
-            own = accounts.tier[node] * _TIER_STEP + share * 1000 / accounts.weight[node]
-            excess[account], node = own + excess[account] * _LEVEL_STEP, accounts.parent[node]
+            for column in columns:
+                above_guarantee = accounts.used[group, column] - accounts.guaranteed[group, column]
+                share = max(share, above_guarantee / totals[column])
+            own_excess = accounts.tier[group] * _TIER_FACTOR + share * 1000 / accounts.weight[group]
+            excess[leaf] = own_excess + excess[leaf] * _SUBGROUP_FACTOR
+            group = accounts.parent[group]
 
 
-class EvictionCosts(NamedTuple):
-    """By slot, an estimate of the cheapest evictions that make room. `size` is infinite where none do."""
+class Estimates(NamedTuple):
+    """By slot, the victim whose like would make room most cheaply."""
 
-    size: Floats  # what they free, in shares of the pool
-    reluctance: Ints  # 2 for the newcomer's own group, and 1 more for a priority above the lowest of the victim's
+    size: Floats  # of enough such victims, in shares of the pool; infinite where evictions cannot make room
+    level: Ints  # 2 if it is in the newcomer's group, and 1 more if its priority is not its group's lowest
     account: Ints
     priority: Ints
     attempts: Ints
     started: Ints
-    freed: Ints  # by all the victims there
+    freed: Ints  # by all the candidates on the host
+
+
+def new_estimates(free: Ints) -> Estimates:
+    level, account, priority, attempts, started = np.full((5, len(free)), PLENTY)
+    return Estimates(np.full(len(free), np.inf), level, account, priority, attempts, started, np.zeros_like(free))
+
+
+@inlined
+def _times_needed(freed: Ints, ask: Ints, free: Ints, columns: Ints) -> float:
+    """How many victims that each free so much it takes to fit an ask. It is at least 1, and need not be whole."""
+    times = 1.0
+    for column in columns:
+        lacking = ask[column] - free[column] if ask[column] else 0
+        if lacking > freed[column]:
+            times = max(times, lacking / freed[column] if freed[column] else _TIMES_IF_OF_NO_HELP)
+    return times
 
 
 @lean_kernel
-def estimate(
-    running: RunningTable,
-    accounts: AccountTable,
-    victims: Ints,
+def estimate_costs(
+    tasks: RunningTable,
+    rows: Ints,
+    slots: Ints,
+    asks: Ints,
+    lowest_priority: Ints,
+    excess: Floats,
+    own_account: int,
     free: Ints,
     ask: Ints,
     totals: Floats,
-    excess: Floats,
-    own: int,
-    costs: EvictionCosts,
+    columns: Ints,
+    best: Estimates,
 ) -> None:
-    """Each victim stands for a plan of as many like it as would cover what its host lacks."""
-    for row in victims:
-        slot, account, size, times = running.slot[row], running.account[row], 0.0, 1.0
-        for column in range(CPU, len(ask)):
-            has = running.ask[row, column]
-            lacks = ask[column] - free[slot, column] if ask[column] else 0
-            if has:
-                costs.freed[slot, column] += has
-                size += has / totals[column] if totals[column] else 0.0
-            if lacks > has:
-                times = max(times, lacks / has if has else 4.0)
-        size *= times if running.tasks_in_job[row] == 1 else running.tasks_in_job[row]
-        reluctance = 2 * (account == own) + (running.priority[row] > accounts.lowest_priority[account])
-        if reluctance == costs.reluctance[slot] and size == costs.size[slot]:
-            known = -excess[costs.account[slot]], costs.attempts[slot], -costs.started[slot]
-            is_cheaper = (-excess[account], running.attempts[row], -running.started[row]) < known
+    """Fills in `best` for a newcomer with this `ask`. `rows`, `slots` and `asks` have an item for each candidate."""
+    for index, row in enumerate(rows):
+        slot = slots[index]
+        account = tasks.account[row]
+        size = 0.0
+        for column in columns:
+            best.freed[slot, column] += asks[index, column]
+            if asks[index, column] and totals[column]:
+                size += asks[index, column] / totals[column]
+        if tasks.tasks_in_job[row] == 1:
+            size *= _times_needed(asks[index], ask, free[slot], columns)
         else:
-            is_cheaper = (reluctance, size) < (costs.reluctance[slot], costs.size[slot])
+            size *= tasks.tasks_in_job[row]
+        level = 2 * (account == own_account) + (tasks.priority[row] > lowest_priority[account])
+
+        if (level, size) == (best.level[slot], best.size[slot]):
+            best_so_far = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
+            is_cheaper = (-excess[account], tasks.attempts[row], -tasks.started[row]) < best_so_far
+        else:
+            is_cheaper = (level, size) < (best.level[slot], best.size[slot])
         if is_cheaper:
-            costs.reluctance[slot], costs.size[slot], costs.account[slot] = reluctance, size, account
-            costs.priority[slot], costs.attempts[slot] = running.priority[row], running.attempts[row]
-            costs.started[slot] = running.started[row]
-    for slot in range(len(costs.size)):
-        for column in range(CPU, len(ask)):
-            if ask[column] > max(free[slot, column] + costs.freed[slot, column], 0):
-                costs.size[slot] = np.inf
+            best.level[slot] = level
+            best.size[slot] = size
+            best.account[slot] = account
+            best.priority[slot] = tasks.priority[row]
+            best.attempts[slot] = tasks.attempts[row]
+            best.started[slot] = tasks.started[row]
+
+    for slot in range(len(free)):
+        for column in columns:
+            if ask[column] > max(free[slot, column] + best.freed[slot, column], 0):
+                best.size[slot] = np.inf

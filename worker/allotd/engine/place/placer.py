@@ -6,14 +6,12 @@ from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.place.streak import Streak
 from allotd.engine.queue.backlog import Backlog
+from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.reclaim.fair_share import FairShare
-from allotd.engine.reclaim.gathering import gather
-from allotd.engine.reclaim.grounds import Grounds, may_have_grounds
-from allotd.engine.reclaim.offers import RoundCache
-from allotd.engine.reclaim.preemption import Eviction, Preemption
+from allotd.engine.reclaim.preemption import Preemptor
+from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.reasons import Diagnosis, diagnose
-from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -22,9 +20,8 @@ from allotd.engine.work.draft import Draft
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import ALL_FENCES
 from allotd.messages.codes import EvictReason
-from allotd.state.labels import Mask
 from allotd.state.trial import as_waiting
-from allotd.state.work import Task, Work, demand
+from allotd.state.work import Task, Work
 
 _GAVE_UP = Outcome(None, False, 0)
 
@@ -42,14 +39,13 @@ class Placer:
         """Returns whether all that could be placed has been."""
         self._draft = draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, draft)
-        self._victims: RoundCache | None = None
+        self._preemptor = Preemptor(self._record, self._finder, draft)
         self._streak = Streak(self._record, self._finder, self._backlog, draft)
         refused: set[Work] = set()
         while self._passes() and self._pass_for_fair_shares(last_round, refused):
             pass
         self._streak.end()
         self._lifecycle.start(draft.tasks)
-        self._victims = None
         if draft.deferred:
             self._backlog.note_changed()
         return not self._record.spent
@@ -95,7 +91,7 @@ class Placer:
                 and self._pool.time - work.since >= self._pool.policy.hold_after - 1e-6
             ):
                 record.working_on, tasks = work.id, self._pool.tasks_of(work)
-                if plan := self._preempt(work, tasks, ALL_FENCES, fair_share.contested(tasks)):
+                if plan := self._preemptor.search(work, tasks, ALL_FENCES, fair_share.contested(tasks)).plan:
                     self._take(work, tasks, plan.places, plan)
                 else:
                     refused.add(work)
@@ -135,24 +131,12 @@ class Placer:
                 self._record.steps += max(tried.steps - paid, 0)
                 if places := tried.places or (tried.proven and not work.running and self._rearranger.admit(tasks)):
                     return places, None
-            if may_have_grounds(finder, work):
-                if plan := self._preempt(work, tasks, fences):
+            if may_preempt(self._pool, work):
+                plan, gave_up = self._preemptor.search(work, tasks, fences)
+                if plan:
                     return plan.places, plan
-                tried = _GAVE_UP if self._gave_up else tried
+                tried = _GAVE_UP if gave_up else tried
         return diagnose(finder, work, tasks, tried)
-
-    def _preempt(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None = None) -> Eviction | None:
-        record, finder, self._gave_up = self._record, self._finder, False
-        is_barred = not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks)))
-        if is_barred or any(finder.witness(task) < 0 for task in tasks[:: max(len(tasks) // 8, 1)]):
-            return None
-        self._victims = self._victims or RoundCache(finder)
-        grounds = Grounds(finder, work, tasks, contested)
-        preemption = Preemption(record, finder, self._draft, self._victims, work, tasks, grounds, fences)
-        plan, self._gave_up = preemption.plan(), preemption.gave_up
-        if not plan and grounds.cover and finder.reserved.rights(tasks).cover:
-            return gather(record, finder, work, tasks, fences)
-        return plan
 
     def _take(self, work: Work, tasks: list[Task], places: list[Place], plan: Eviction | None) -> None:
         pool, draft, lifecycle = self._pool, self._draft, self._lifecycle

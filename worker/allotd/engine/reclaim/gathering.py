@@ -4,7 +4,7 @@ import numpy as np
 
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
-from allotd.engine.reclaim.preemption import Eviction
+from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import search

@@ -1,0 +1,180 @@
+"""Which preemptible work a newcomer has the right to evict.
+
+There are four rights, and none of them lets two pieces of work evict each other in turn:
+
+- Priority, over work of its own group.
+- A hold, over work that was backfilled onto the held room. That work only gives the room back.
+- A guarantee, over work of groups that are above their own. The newcomer stays within its guarantee, and the victim's
+  group was above its own in all that is short, so the victim cannot reclaim in return.
+- A fair share, over work of groups that rank after its own. Its group ranks no worse than theirs afterwards.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from allotd.engine.fit.finder import Finder
+from allotd.engine.queue.turns import compare_ranks
+from allotd.engine.reclaim import protection
+from allotd.engine.reclaim.shortage import short_resources, total_charges
+from allotd.engine.reclaim.task_rows import TaskRows
+from allotd.engine.reclaim.victims import Victim
+from allotd.engine.reserve.enforce.guarantees import Cover, anywhere, cover_of
+from allotd.kernels.rows import PLENTY
+from allotd.messages.quantities import resource_of
+from allotd.state.labels import Mask
+from allotd.state.pool import Pool
+from allotd.state.trial import Trial
+from allotd.state.work import Place, Task, Work, demand
+
+
+def may_preempt(pool: Pool, work: Work) -> bool:
+    """A quick first test of whether the work could evict anything by priority, guarantee or hold."""
+    if not pool.groups.lenders:
+        return False
+    return work.group.guarded or work.id in pool.holds.claims or _outranks_some_of_its_group(work)
+
+
+def _outranks_some_of_its_group(work: Work) -> bool:
+    return min(work.group.preemptible, default=PLENTY) < work.terms.priority
+
+
+class Entitlement:
+    """The rights of one newcomer."""
+
+    def __init__(
+        self, finder: Finder, work: Work, tasks: list[Task], preemptible: TaskRows, contested: Mask | None
+    ) -> None:
+        """With `contested`, the columns on which ranks are compared, it has a fair share in place of a guarantee."""
+        self._pool = finder.pool
+        self._work = work
+        self._tasks = tasks
+        self._preemptible = preemptible
+        self._contested = contested
+        self._hold = self._pool.holds.claims.get(work.id)
+        # Work that cannot be evicted must leave the unused guarantees of other groups free.
+        self._must_leave = None if work.terms.preemptible else finder.reserved.unused
+        self.amounts = anywhere(self._pool, demand(tasks))
+        self.is_for_fair_share = contested is not None
+        self.guarantee: Cover | None = None  # that it is within, once the work that it outranks has left
+        if work.group.guarded and not self.is_for_fair_share:
+            self.guarantee = cover_of(work.group, self.amounts, self._must_leave, self._outranked_use())
+
+    def key(self) -> Hashable:
+        """Equal for newcomers that have the same candidates."""
+        work = self._work
+        guarantee = (self.guarantee.owner, *self.guarantee.keys) if self.guarantee else None
+        has_rights_of_its_own = self._hold is not None or self.is_for_fair_share
+        return work.group, work.terms.priority, guarantee, self.is_for_fair_share, has_rights_of_its_own and work.id
+
+    # Before the search
+
+    def candidates(self) -> TaskRows:
+        """The tasks that it might be allowed to evict. `permits` has the last word."""
+        tasks = self._preemptible
+        is_candidate = self._is_outranked(tasks)
+        if self._hold:
+            is_in_held_room = self._pool.hosts.mask(self._pool.holds.slots(self._hold))[tasks.slot]
+            for path in self._hold.groups:
+                is_in_held_room |= tasks.is_under(self._pool.groups.by_path[path])
+            is_candidate |= is_in_held_room & tasks.is_backfilled()
+        if self.guarantee:
+            is_protected = protection.is_protected(self._pool, self._work.group, tasks)
+            is_candidate |= ~tasks.is_under(self.guarantee.owner) & ~is_protected
+        elif self._contested is not None:
+            is_protected = protection.is_protected(self._pool, self._work.group, tasks)
+            ranks_worse = self._accounts_that_rank_worse(self._contested)[tasks.accounts()]
+            is_candidate |= ranks_worse & tasks.yields_to_fair_shares() & ~is_protected
+        return tasks.where(is_candidate).not_evicted()
+
+    def _is_outranked(self, tasks: TaskRows) -> Mask:
+        is_own: Mask = tasks.accounts() == self._work.group.leaf
+        return is_own & (tasks.priorities() < self._work.terms.priority)
+
+    def _outranked_use(self) -> dict[str, int]:
+        """What the preemptible work of lower priority in its group is charged, by quota key."""
+        if not _outranks_some_of_its_group(self._work):
+            return {}
+        pool = self._pool
+        outranked = self._preemptible.where(self._is_outranked(self._preemptible)).not_evicted()
+        asks = outranked.asks()
+        use = Counter(pool.groups.accounts.named(asks.sum(axis=0)))
+        for key in pool.labelled.parts:
+            on_labelled_hosts = asks[pool.labelled.hosts(key)[outranked.slot]].sum(axis=0)
+            use[key] = pool.groups.accounts.named(on_labelled_hosts).get(resource_of(key), 0)
+        return use
+
+    def _accounts_that_rank_worse(self, contested: Mask) -> Mask:
+        """Those that rank after its group, and that would not come before it merely because it had started."""
+        group = self._work.group
+        lead_before = compare_ranks(self._pool, group, contested)
+        with Trial(self._pool) as trial:
+            trial.charge(group, self._pool.ask(self._tasks))
+            lead_after = compare_ranks(self._pool, group, contested)
+        return (lead_before > 0) & (lead_after >= 0)
+
+    # During the search
+
+    def may_take(self, victim: Victim) -> bool:
+        """Whether the victim's own guarantees let it go, on top of those that are lifted already."""
+        if not victim.group.guarded or self._outranks(victim):
+            return True
+        if self._is_backfill(victim) and not self.guarantee:
+            return True
+        return protection.may_lose(self._pool, self._work.group, victim)
+
+    def is_within_guarantee(self, victims: Sequence[Victim], *, is_placed: bool = False) -> bool:
+        """Whether it is within its guarantee as the pool stands, or does not need to be for these victims."""
+        if not self.guarantee or not self._reclaimed(victims):
+            return True
+        counted_already = self.amounts if is_placed else None
+        guarantee = cover_of(self._work.group, self.amounts, self._must_leave, counted_already)
+        return guarantee is not None and len(guarantee.exceeded) <= len(self.guarantee.exceeded)
+
+    def _outranks(self, victim: Victim) -> bool:
+        return victim.is_own and victim.priority < self._work.terms.priority
+
+    def _is_backfill(self, victim: Victim) -> bool:
+        return self._hold is not None and victim.tasks[0].backfilled
+
+    def _reclaimed(self, victims: Sequence[Victim]) -> list[Victim]:
+        """Those that only a guarantee or a fair share lets it take."""
+        return [victim for victim in victims if not (self._outranks(victim) or self._is_backfill(victim))]
+
+    # After the search
+
+    def permits(self, trial: Trial, victims: Sequence[Victim], places: list[Place]) -> bool:
+        """Whether it may evict just these victims, which the trial has lifted, to take these places."""
+        reclaimed = self._reclaimed(victims)
+        if not reclaimed:
+            return True
+        pool = self._pool
+        group = self._work.group
+        charges = total_charges(pool, self._tasks, places)
+        guarantee = cover_of(group, charges, self._must_leave) if self.guarantee else None
+        victims_have_guarantees = any(victim.group.guarded for victim in reclaimed)
+
+        short: set[str] = set()
+        if victims_have_guarantees or (guarantee and guarantee.exceeded):
+            short = short_resources(pool, trial, self._tasks, places, reclaimed)
+        if victims_have_guarantees and protection.loses_too_much(pool, trial, group, reclaimed, short):
+            return False
+        if not self.guarantee:
+            return self._ranks_no_worse_afterwards(reclaimed, places)
+
+        if guarantee is None or any(guarantee.owner in victim.group.lineage for victim in reclaimed):
+            return False
+        if not guarantee.exceeded:
+            return True
+        if not short.isdisjoint(map(resource_of, guarantee.exceeded)):
+            return False
+        # It will run above a part of its guarantee. If it evicted only for resources that its guarantee does not list,
+        # then a victim with a guarantee could do the same to it.
+        could_be_reclaimed = victims_have_guarantees and self._work.terms.preemptible
+        return not could_be_reclaimed or not short.isdisjoint(map(resource_of, guarantee.keys))
+
+    def _ranks_no_worse_afterwards(self, victims: list[Victim], places: list[Place]) -> bool:
+        assert self._contested is not None
+        with Trial(self._pool) as trial:
+            trial.occupy(self._tasks, places)
+            lead = compare_ranks(self._pool, self._work.group, self._contested)
+        return all(lead[victim.group.leaf] >= 0 for victim in victims)

@@ -1,0 +1,139 @@
+"""A priority queue of the hosts on which evictions could make room, the cheapest first.
+
+A kernel estimates each host's cost once. The true cost is worked out only for a host that comes to the front, which
+goes back in if it costs more than was thought.
+
+Priorities order the hosts of one group's victims, and are never compared between groups. So each group has a heap of
+hosts, and one more heap orders the groups by the first host of each.
+"""
+
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.engine.reclaim.costs import Shares
+from allotd.engine.reclaim.task_rows import TaskRows
+from allotd.engine.reclaim.victims import Victim, total_size
+from allotd.kernels.compiler import bound
+from allotd.kernels.evictions import estimate_costs, new_estimates
+from allotd.kernels.rows import RANK, Ints
+from allotd.state.groups import Group
+from allotd.state.pool import Pool
+
+_MOST_COMPARED = 16  # true costs, for one choice
+
+VictimsOn = Callable[[int], list[Victim] | None]  # the victims that would make room on a slot
+
+
+class _Host(Struct, order=True, gc=False):
+    """The cost of the victims on a host."""
+
+    priority: int
+    size: float
+    attempts: int  # this and the next are their seniority
+    minus_started: int
+    rank: int  # of the host. No two hosts share it, so the fields below order nothing.
+    slot: int
+    account: int  # of the group that loses most
+
+
+class _Group(Struct, order=True, gc=False):
+    """The cost of a group's first host, as it was when this was made."""
+
+    is_own: bool
+    size: float
+    minus_excess: float
+    attempts: int
+    minus_started: int
+    rank: int
+    account: int
+
+
+class HostQueue:
+    """It may serve one newcomer after another, so long as they are alike."""
+
+    def __init__(self, pool: Pool, shares: Shares, taker: Group, candidates: TaskRows, free: Ints, ask: Ints) -> None:
+        self._pool = pool
+        self._excess = shares.excess
+        self._own_account = taker.leaf
+        self._hosts: dict[int, list[_Host]] = {}  # a heap for each account
+        hosts = self._estimated(shares, candidates, free, ask)
+        for host in hosts:
+            self._hosts.setdefault(host.account, []).append(host)
+        for heap in self._hosts.values():
+            heapify(heap)
+        self._groups = [self._group_cost(heap[0]) for heap in self._hosts.values()]
+        heapify(self._groups)
+        self.slots = [host.slot for host in hosts]  # all that it began with
+
+    def cheapest(self, victims_on: VictimsOn, *, may_come_again: bool = True) -> tuple[int, list[Victim]] | None:
+        """The slot of the cheapest host, and its victims. Hosts that turn out to have none leave the queue."""
+        compared: dict[int, list[Victim]] = {}
+        while (host := self._pop()) is not None:
+            if host.slot not in compared:
+                victims = victims_on(host.slot)
+                if not victims:
+                    continue
+                compared[host.slot] = victims
+                true_cost = self._true_cost(host, victims)
+                was_misjudged = true_cost.account != host.account or true_cost > host
+                if was_misjudged and len(compared) < _MOST_COMPARED:
+                    self._push(true_cost)
+                    continue
+            if may_come_again:
+                self._push(host)
+            return host.slot, compared[host.slot]
+        return None
+
+    def _estimated(self, shares: Shares, candidates: TaskRows, free: Ints, ask: Ints) -> list[_Host]:
+        costs = new_estimates(free)
+        tasks = candidates.table(), candidates.rows, candidates.slot, candidates.asks()
+        groups = self._pool.groups.accounts.table.lowest_priority, self._excess, self._own_account
+        bound(estimate_costs, *tasks, *groups, free, ask, shares.totals, np.array(shares.columns), costs)()
+        slots = np.flatnonzero(costs.size < np.inf)
+        fields = (
+            costs.priority[slots],
+            costs.size[slots].round(12),
+            costs.attempts[slots],
+            -costs.started[slots],
+            self._pool.room.rows[slots, RANK],
+            slots,
+            costs.account[slots],
+        )
+        return list(map(_Host, *[field.tolist() for field in fields]))
+
+    def _true_cost(self, host: _Host, victims: list[Victim]) -> _Host:
+        # The victims come in the order of their choosing, and of two that are as large the first counts.
+        group = max(victims, key=lambda victim: (victim.is_own, victim.size)).group
+        priority = max([victim.priority for victim in victims if victim.group is group])
+        attempts, minus_started = max([victim.seniority for victim in victims])
+        return _Host(priority, total_size(victims), attempts, minus_started, host.rank, host.slot, group.leaf)
+
+    def _group_cost(self, first: _Host) -> _Group:
+        is_own = first.account == self._own_account
+        excess = self._excess.item(first.account)
+        return _Group(is_own, first.size, -excess, first.attempts, first.minus_started, first.rank, first.account)
+
+    def _pop(self) -> _Host | None:
+        while self._groups:
+            group = heappop(self._groups)
+            hosts = self._hosts[group.account]
+            if not hosts:
+                continue
+            up_to_date = self._group_cost(hosts[0])
+            if group != up_to_date:
+                heappush(self._groups, up_to_date)
+                continue
+            host = heappop(hosts)
+            if hosts:
+                heappush(self._groups, self._group_cost(hosts[0]))
+            return host
+        return None
+
+    def _push(self, host: _Host) -> None:
+        hosts = self._hosts.setdefault(host.account, [])
+        heappush(hosts, host)
+        if hosts[0] is host:
+            heappush(self._groups, self._group_cost(host))
