@@ -12,14 +12,12 @@ from allotd.engine.place.loop import PlacementLoop
 from allotd.engine.place.moves import Moves
 from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.queue.backlog import Backlog
+from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.reclaim.fair_share import FairShare
-from allotd.engine.reclaim.gathering import gather
-from allotd.engine.reclaim.grounds import Grounds, may_have_grounds
-from allotd.engine.reclaim.offers import RoundCache
-from allotd.engine.reclaim.preemption import Eviction, Preemption
+from allotd.engine.reclaim.preemption import Preemptor
+from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.reasons import Diagnosis, diagnose
-from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -29,9 +27,8 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import ALL_FENCES
 from allotd.kernels.tasks import HAS_HOME, NEEDS_SEARCH
 from allotd.messages.codes import EvictReason
-from allotd.state.labels import Mask
 from allotd.state.trial import as_waiting
-from allotd.state.work import Job, Place, Task, Work, demand
+from allotd.state.work import Job, Place, Task, Work
 
 _GAVE_UP = Outcome(None, False, 0)
 
@@ -59,14 +56,13 @@ class Placer:
         """Returns whether all that could be placed has been."""
         self._draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, self._draft)
-        self._victims: RoundCache | None = None
+        self._preemptor = Preemptor(self._record, self._finder, self._draft)
         refused_a_share: set[Work] = set()
         while True:
             self._run_passes()
             if self._record.spent or not self._pass_for_fair_shares(last_round, refused_a_share):
                 break
         self._lifecycle.start(self._draft.tasks)
-        self._victims = None
         if self._draft.deferred:
             self._backlog.note_changed()
         return not self._record.spent
@@ -147,7 +143,7 @@ class Placer:
     def _try_for_a_fair_share(self, work: Work, refused: set[Work]) -> None:
         self._record.working_on = work.id
         tasks = self._pool.tasks_of(work)
-        eviction = self._preempt(work, tasks, ALL_FENCES, self._fair_share.contested(tasks))
+        eviction = self._preemptor.search(work, tasks, ALL_FENCES, self._fair_share.contested(tasks)).plan
         if eviction:
             self._take(work, tasks, _Room(eviction.places, eviction))
         else:
@@ -201,11 +197,11 @@ class Placer:
                     places = self._rearranger.admit(tasks)
                 if places:
                     return _Room(places)
-            if may_have_grounds(finder, work):
-                eviction = self._preempt(work, tasks, fences)
+            if may_preempt(self._pool, work):
+                eviction, gave_up = self._preemptor.search(work, tasks, fences)
                 if eviction:
                     return _Room(eviction.places, eviction)
-                if self._gave_up:
+                if gave_up:
                     tried = _GAVE_UP
         return diagnose(finder, work, tasks, tried)
 
@@ -216,19 +212,6 @@ class Placer:
             return  # it must cost the same as if the loop had placed it
         paid = steps.JOB.fixed if is_job and work.reason is None else steps.TRY.fixed
         self._record.spend(steps.SEARCH, max(tried.steps - paid, 0))
-
-    def _preempt(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None = None) -> Eviction | None:
-        record, finder, self._gave_up = self._record, self._finder, False
-        is_barred = not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks)))
-        if is_barred or any(finder.witness(task) < 0 for task in tasks[:: max(len(tasks) // 8, 1)]):
-            return None
-        self._victims = self._victims or RoundCache(finder)
-        grounds = Grounds(finder, work, tasks, contested)
-        preemption = Preemption(record, finder, self._draft, self._victims, work, tasks, grounds, fences)
-        plan, self._gave_up = preemption.plan(), preemption.gave_up
-        if not plan and grounds.cover and finder.reserved.rights(tasks).cover:
-            return gather(record, finder, work, tasks, fences)
-        return plan
 
     def _take(self, work: Work, tasks: list[Task], room: _Room) -> None:
         pool = self._pool
