@@ -11,22 +11,25 @@ from allotd.state.shapes import Shape
 from allotd.state.work import Job, Task, Work
 
 
-class TryPrices(dict[Shape, int]):
-    """The steps that it takes to try a task of each shape, in one round. Looking one up counts as a try."""
+class TryPrices:
+    """The steps that it takes to try tasks, in one round. The first of each shape pays for a look at the hosts."""
 
     def __init__(self, pool: Pool) -> None:
         self._hosts = pool.hosts.by_id
+        self._tried: set[Shape] = set()
 
-    def __missing__(self, shape: Shape) -> int:
+    def of(self, shapes: Sequence[Shape]) -> int:
         hosts = len(self._hosts)
-        if shape.rules:
-            self[shape] = steps.TRY.of() + len(shape.rules) * steps.RULE.of() + steps.SKIM_HOSTS.of(hosts)
-            return self[shape]
-        request = shape.request
-        is_particular = shape.has_seat or request.require or request.prefer or request.tolerate
-        first_look = steps.SCAN_HOSTS if is_particular else steps.SKIM_HOSTS
-        self[shape] = steps.TRY.of()
-        return self[shape] + first_look.of(hosts)
+        with_rules = [shape for shape in shapes if shape.rules]
+        rules = sum([len(shape.rules) for shape in with_rules])
+        first_of_their_kind = [shape for shape in set(shapes) - self._tried if not shape.rules]
+        particular = len([shape for shape in first_of_their_kind if shape.is_particular])
+        skimming = len(with_rules) + len(first_of_their_kind) - particular
+        looks = skimming * steps.SKIM_HOSTS.of(hosts) + particular * steps.SCAN_HOSTS.of(hosts)
+        return len(shapes) * steps.TRY.of() + rules * steps.RULE.of() + looks
+
+    def note_tried(self, shapes: Sequence[Shape]) -> None:
+        self._tried.update(shapes)
 
 
 class RoundRecord:
@@ -73,11 +76,11 @@ class RoundRecord:
     def spend(self, price: steps.Price, items: int = 0, *, times: int = 1) -> None:
         self.steps += times * price.of(items)
 
-    def spend_on_try(self, task: Task) -> None:
-        self.steps += self.try_prices[task.shape] + steps.META.of(len(task.meta))
+    def spend_on_tries(self, tasks: Sequence[Task]) -> None:
+        shapes = [task.shape for task in tasks]
+        self.steps += self.try_prices.of(shapes) + sum([steps.META.of(len(task.meta)) for task in tasks if task.meta])
+        self.try_prices.note_tried(shapes)
 
-    def spend_on_retry(self, work: Work) -> None:
-        if isinstance(work, Job):
-            self.spend(steps.RETRY_GANG, len(work.gang))
-        else:
-            self.spend_on_try(work)
+    def spend_on_retries(self, works: Sequence[Work]) -> None:
+        self.spend_on_tries([work for work in works if isinstance(work, Task)])
+        self.spend(steps.RETRY_GANG, sum([len(work.gang) for work in works if isinstance(work, Job)]))

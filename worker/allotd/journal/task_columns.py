@@ -37,7 +37,7 @@ class FrozenTasks:
         copied = (*STORED_COLUMNS, "state", "reason", "host", "priority", "size")
         self._columns = {name: getattr(columns, name).copy() for name in copied}
         self._by_row = pool.table.by_row.copy()  # a task's own fields never change, but for the priority in its terms
-        self._host_ids = [host.id for host in pool.hosts.by_slot]
+        self._host_ids = pool.hosts.ids.copy()
         self._last_hosts = rare.last_host.copy()
         self._ports = rare.ports.copy()
         self._fingerprints = rare.fingerprint.copy()
@@ -55,12 +55,11 @@ class FrozenTasks:
     def _part(self, rows: Ints) -> TaskColumnsPart:
         columns = self._columns
         listed = rows.tolist()
-        tasks = [self._by_row[row] for row in listed]
+        tasks = self._by_row[rows].tolist()
         terms = [
             task.terms if task.terms.priority == priority else structs.replace(task.terms, priority=priority)
             for task, priority in zip(tasks, columns["priority"][rows].tolist(), strict=True)
         ]
-        slots = columns["host"][rows].tolist()
         return TaskColumnsPart(
             ids=[task.id for task in tasks],
             metas=[task.meta for task in tasks],
@@ -68,7 +67,7 @@ class FrozenTasks:
             requests=coded([task.shape.request for task in tasks]),
             terms=coded(terms),
             jobs=coded([task.job.id if task.job else None for task in tasks]),
-            hosts=coded([self._host_ids[slot] if slot >= 0 else None for slot in slots]),
+            hosts=coded(self._host_ids[columns["host"][rows]].tolist()),
             states=coded([STATES[code] for code in columns["state"][rows].tolist()]),
             reasons=coded([REASONS[code] for code in columns["reason"][rows].tolist()]),
             columns={name: columns[name][rows].astype(kind).tobytes() for name, kind in STORED_COLUMNS.items()},

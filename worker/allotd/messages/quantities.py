@@ -79,8 +79,18 @@ def resource_of(key: str) -> str:
 
 def plain(key: str, stored: int) -> int | float:
     """A stored amount of a resource, or of a quota's key, as events give it."""
-    if resource_of(key) in IN_BYTES:
-        return stored
+    return stored if resource_of(key) in IN_BYTES else _from_thousandths(stored)
+
+
+def plain_amounts(stored: dict[str, int]) -> dict[str, int | float]:
+    """Likewise for amounts of resources. Every request that has not been seen before needs this."""
+    amounts: dict[str, int | float] = {}
+    for resource, amount in stored.items():
+        amounts[resource] = amount if resource in IN_BYTES else _from_thousandths(amount)
+    return amounts
+
+
+def _from_thousandths(stored: int) -> int | float:
     return stored / 1000 if stored % 1000 else stored // 1000
 
 

@@ -8,9 +8,11 @@ import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from allotd.kernels.rows import GPU, RANK, Ints
 from allotd.messages.codes import HostState
@@ -74,6 +76,7 @@ class HostTable:
     def __init__(self) -> None:
         self.by_id: dict[str, Host] = {}
         self.by_slot: list[Host] = []  # a slot that is not `present` keeps its last host
+        self.ids: NDArray[Any] = np.empty(_LEAST_SLOTS + 1, object)  # by slot; and last of all None, for NO_HOST
         self.version = 0  # goes up when anything but load changes
         self.room = Room(_LEAST_SLOTS)
         self.present: Mask = np.zeros(_LEAST_SLOTS, np.bool_)
@@ -123,6 +126,7 @@ class HostTable:
         if host.slot == self.slots:
             self._grow(self.slots + max(self.slots // 8, _LEAST_SLOTS))
         self.by_slot[host.slot : host.slot + 1] = [host]
+        self.ids[host.slot] = id
         self.present[host.slot] = True
         self._unranked[id] = host
         return host
@@ -226,6 +230,7 @@ class HostTable:
 
     def _grow(self, slots: int) -> None:
         more = (0, slots - self.slots)
+        self.ids = np.concatenate((self.ids, np.empty(slots - self.slots, object)))
         self.present, self.usable = np.pad(self.present, more), np.pad(self.usable, more)
         self.provisioning, self.price = np.pad(self.provisioning, more), np.pad(self.price, more)
         self.reservations.grow(slots)

@@ -20,7 +20,6 @@ FULL_TURNOVER = 16
 GPU_SAMPLES, PLAIN_SAMPLES = 2048, 512
 _REVIEWS_PER_SAMPLE = 2
 _LONGEST_STRIDE = 32  # of tasks without GPUs, once their sample is full
-_SAMPLES_FORESEEN = 48
 _LONGEST_REQUEST_BYTES = 512  # a longer one's `require` is not kept
 _TURNOVER_TASKS = 16_384
 _DRIFT_PERCENT = 15
@@ -80,12 +79,16 @@ class Mix:
                 if self._plain_taken == _next_review(self._plain_taken - 1, PLAIN_SAMPLES):
                     self._review("plain_tasks", self._plain_tasks, _PLAIN_TRAITS)
 
-    def tasks_until_review(self) -> tuple[int, int]:
-        """At least so many tasks must be observed before `ended` is next read: with GPUs, or else without."""
-        with_gpus = _next_review(self._gpu_taken, GPU_SAMPLES) - self._gpu_taken
-        last = min(_next_review(self._plain_taken, PLAIN_SAMPLES), self._plain_taken + _SAMPLES_FORESEEN)
-        skipped = self._skip + sum(map(_skipped_after, range(self._plain_taken + 1, last)))
-        return with_gpus, skipped + last - self._plain_taken
+    def would_review(self, with_gpus: int, without: int) -> bool:
+        """Whether observing so many tasks would set off a review."""
+        if self._gpu_taken + with_gpus >= _next_review(self._gpu_taken, GPU_SAMPLES):
+            return True
+        taken = self._plain_taken
+        left = without - self._skip
+        while left > 0:
+            taken += 1
+            left -= 1 + _skipped_after(taken)
+        return taken >= _next_review(self._plain_taken, PLAIN_SAMPLES)
 
     def dump(self) -> bytes:
         counters = {name: getattr(self, name) for name in _COUNTERS}

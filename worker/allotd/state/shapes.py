@@ -1,7 +1,6 @@
 """A request, with what placing and charging it needs worked out once."""
 
 from collections.abc import Callable
-from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -12,7 +11,7 @@ from allotd.kernels import rows as layout
 from allotd.kernels.rows import Ints, resized
 from allotd.kernels.shapes import ShapeTable
 from allotd.messages.commands import Amounts, Request
-from allotd.messages.quantities import plain
+from allotd.messages.quantities import plain_amounts
 
 ONE = 1000  # counts are kept in thousandths
 STANDARD = {
@@ -23,35 +22,52 @@ STANDARD = {
     "network": layout.NETWORK,
 }
 _UNUSED_KEPT = 8_192  # shapes that no task has, in case one comes again
+_NO_ANSWER = "", None, None
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Shape:
     """All the live tasks of a pool that make the same request share one."""
 
-    ask: Ints  # a cache that `Room.ask` keeps,
-    layout = -1  # for this layout of its arrays
-    fingerprint = 0  # until one is needed
-    keyed_rules: tuple[str, str | None, Any] = "", None, None  # the last answer of `rules_of`, and for whom
+    __slots__ = (
+        "amounts",
+        "ask",
+        "fingerprint",
+        "gpu",
+        "has_seat",
+        "keyed_rules",
+        "layout",
+        "request",
+        "row",
+        "rules",
+        "shown",
+        "size_bytes",
+    )
+    ask: Ints  # a cache that `Room.ask` keeps, for one `layout` of its arrays
 
     def __init__(self, request: Request, row: int = -1) -> None:
         self.request = request
         self.row = row
         self.rules = request.rules
         self.amounts = amounts = dict(request.resources)  # what a task counts for under quotas
+        self.shown = plain_amounts(amounts)  # as events have them
         amounts["tasks"] = ONE
         self.gpu = amounts.get("gpu", 0)
         self.has_seat = bool(self.gpu or request.numa or request.ports)
-        self.shown = {name: plain(name, amount) for name, amount in request.resources}  # as events have it
         self.size_bytes = len(_encode(request))
+        self.layout = -1
+        self.fingerprint = 0  # until one is needed
+        self.keyed_rules: tuple[str, str | None, Any] = _NO_ANSWER  # the last answer of `rules_of`, and for whom
 
     @property
     def charges(self) -> Amounts:
         return tuple(self.amounts.items())
 
-    @cached_property
-    def without_rules(self) -> "Shape | None":
-        return Shape(msgspec.structs.replace(self.request, rules=())) if self.rules else None
+    @property
+    def is_particular(self) -> bool:
+        """Whether more than amounts decide which hosts will do."""
+        request = self.request
+        return bool(self.has_seat or request.require or request.prefer or request.tolerate)
 
 
 def ask_of(request: Request, columns: dict[str, int], width: int) -> list[int]:

@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import cast, get_args
+from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allotd.kernels import lives, tasks, time_limits
 from allotd.kernels.accounts import ROOT
@@ -30,7 +31,7 @@ class Tasks:
         self.columns: TaskTable = tasks.new_table(0)
         self.rare = RareColumns({}, {}, {}, {})
         self.cells: list[object] = []  # what the views read: each column's memory, and then the rare columns
-        self.by_row: list[Task] = []  # None where a row is vacant
+        self.by_row: NDArray[Any] = np.empty(0, object)  # each row's Task, or None
         self.by_id: dict[str, Task] = {}
         self.job_sizes: Ints = np.ones(1, np.int64)  # by job number; 1 for NO_JOB
         self._vacant_rows: list[int] = []
@@ -55,7 +56,8 @@ class Tasks:
         return int(self._waiting_bytes.item(0))
 
     def at(self, rows: Ints) -> list[Task]:
-        return list(map(self.by_row.__getitem__, rows.tolist()))
+        found: list[Task] = self.by_row.take(rows).tolist()
+        return found
 
     def on_host(self, slot: int) -> list[Task]:
         """Those that are assigned to it, in the order in which they started."""
@@ -115,17 +117,18 @@ class Tasks:
             self._last_on_host = np.pad(self._last_on_host, (0, slots - len(self._last_on_host)))
 
     def enter(self, new: Sequence[Task], turn: int, now: float) -> None:
-        by_id = self.by_id
-        by_row = self.by_row
-        entries = []
-        for task in new:
-            by_id[task.id] = by_row[task.row] = task
-            job = task.job.number if task.job else NO_JOB
-            entries.append(_pack_entry(task.row, task.shape.row, task.group.leaf, job, len(task.meta)))
+        entries = stacked(
+            [
+                _pack_entry(
+                    task.row, task.shape.row, task.group.leaf, task.job.number if task.job else NO_JOB, len(task.meta)
+                )
+                for task in new
+            ]
+        )
         terms = stacked([_packed(task.terms) for task in new]).view(np.float64)
-        bound(
-            lives.enter, self.columns, self._totals(), self._shapes.table, stacked(entries), terms, turn, float(now)
-        )()
+        bound(lives.enter, self.columns, self._totals(), self._shapes.table, entries, terms, turn, float(now))()
+        self.by_row[entries[:, lives.ROW]] = np.fromiter(new, object, len(new))
+        self.by_id.update({task.id: task for task in new})
 
     def begin_attempts(self, rows: Ints, turn: int, now: float) -> None:
         bound(lives.begin_attempts, self.columns, self._totals(), rows, turn, float(now))()
@@ -149,10 +152,9 @@ class Tasks:
                 for row in freed:
                     column.pop(row, None)
         by_id = self.by_id
-        by_row = self.by_row
+        self.by_row[rows] = None
         for task in ended:
             del by_id[task.id]
-            by_row[task.row] = _VACANT
             task.row = NO_ROW
 
     def _totals(self) -> lives.Totals:
@@ -177,7 +179,7 @@ class Tasks:
             new[:known] = old
         self.columns = larger
         self.cells[:] = [*(column.data for column in larger), *self.rare]
-        self.by_row += [_VACANT] * (rows - known)
+        self.by_row = np.concatenate((self.by_row, np.empty(rows - known, object)))
         self._vacant_rows[:0] = range(rows - 1, max(known, NO_ROW + 1) - 1, -1)
         more_blocks = np.full(blocks - len(self._soonest_ends), np.inf)
         self._soonest_ends = np.concatenate((self._soonest_ends, more_blocks))
@@ -207,11 +209,8 @@ class WaitingTasks(Mapping[str, Task]):
         return self._table.at(rows[np.argsort(columns.arrival[rows])])
 
 
-_VACANT = cast(Task, None)
-
-
 def rows_of(some: Sequence[Task]) -> Ints:
-    return np.array([task.row for task in some], np.int64)
+    return np.fromiter([task.row for task in some], np.int64, len(some))
 
 
 @lru_cache(maxsize=4_096)

@@ -1,11 +1,14 @@
 """Hands each message to whoever checks its topic, and publishes the verdict."""
 
 from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
+from allotd.engine import steps
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
-from allotd.engine.admit.runs import Run
+from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.record import RoundRecord
@@ -21,6 +24,7 @@ class Admission:
         self.reading: int | None = None  # the message in hand, counted across the round's batches
         self._record = record
         self._work = work
+        self._run_length = LONGEST  # that is worth trying; it changes no result
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: work.finish_task,
@@ -49,8 +53,8 @@ class Admission:
             self.reading = None  # a fault in a run is traced to its message by halving the round
             run = self._run_from(batch, index, most_steps)
             if run:
-                self._apply_run(batch, run)
-                index = run.end
+                self._apply_run(batch, index, run)
+                index += len(run.messages)
             else:
                 self.reading = before + index
                 self._read_one(batch, index)
@@ -58,11 +62,14 @@ class Admission:
         return index
 
     def _run_from(self, batch: Batch, index: int, most_steps: float) -> Run | None:
-        kinds = [type(command) for command in batch.commands[index : index + 2]]
-        if len(kinds) < 2 or not all(kind is SubmitTask or kind is FinishTask for kind in kinds):
+        if type(batch.commands[index]) not in (SubmitTask, FinishTask):
             return None
-        run = Run(self._record, batch, index, most_steps)
-        return run if run.end > index else None
+        run = find_run(self._record, batch, index, self._run_length, most_steps)
+        if run is None:
+            self._run_length = SHORTEST
+        else:
+            self._run_length = min(4 * len(run.messages), LONGEST)
+        return run
 
     def _read_one(self, batch: Batch, index: int) -> None:
         record = self._record
@@ -82,31 +89,34 @@ class Admission:
             if not has_failed_at_once:
                 record.apply(Delayed(command.id, batch.delays[index]))
 
-    def _apply_run(self, batch: Batch, run: Run) -> None:
-        first_event = len(self._record.events)
-        if run.finished:
-            self._work.finish_tasks(run.finished, run.results)
+    def _apply_run(self, batch: Batch, start: int, run: Run) -> None:
+        record = self._record
+        first_event = len(record.events)
+        record.spend(steps.READ_RUN, run.steps_to_read)
+        record.try_prices.note_tried(run.shapes)
+        if run.finishes:
+            self._work.finish_tasks(run.finished, run.finished_rows, [finish.result for finish in run.finishes])
         if not run.submissions:
             return
-        self._work.enter_tasks(run.submissions)
-        if any(submission.ack for submission in run.submissions):
-            self._acknowledge(batch, run, first_event)
+        tasks = self._work.enter_tasks(run.submissions, run.shapes)
+        if any(map(attrgetter("ack"), run.submissions)):
+            self._acknowledge(batch, start, run, first_event)
         if batch.delays:
-            messages = zip(batch.commands[run.start : run.end], batch.delays[run.start : run.end], strict=True)
-            late = [Delayed(command.id, delay) for command, delay in messages if delay and type(command) is SubmitTask]
-            self._record.apply_all(late)
+            delays = batch.delays[start : start + len(run.messages)]
+            if run.finishes:
+                delays = [delay for delay, each in zip(delays, run.messages, strict=True) if type(each) is SubmitTask]
+            self._work.note_delays(list(compress(tasks, delays)), list(filter(None, delays)))
 
-    def _acknowledge(self, batch: Batch, run: Run, first_event: int) -> None:
+    def _acknowledge(self, batch: Batch, start: int, run: Run, first_event: int) -> None:
         """Each finish has had one event. The acknowledgements go among those, in the order of the messages."""
         record = self._record
         of_finishes = iter(record.events[first_event:])
         del record.events[first_event:]
-        first_seq = record.pool.seq - len(run.finished) + 1
-        for index in range(run.start, run.end):
-            command = batch.commands[index]
-            if type(command) is FinishTask:
+        first_seq = record.pool.seq - len(run.finishes) + 1
+        for index, message in enumerate(run.messages, start):
+            if isinstance(message, FinishTask):
                 record.events.append(next(of_finishes))
-            elif type(command) is SubmitTask and command.ack:
+            elif message.ack:
                 record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
         for seq, event in enumerate(record.events[first_event:], first_seq):
             event.seq = seq

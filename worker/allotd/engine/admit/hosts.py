@@ -69,7 +69,7 @@ class HostAdmission:
         listed: list[TaskAssigned] = []
         stamp = record.stamp()
         tasks = self._pool.tasks_on(host.slot)
-        for entry in assignments(self._pool, tasks, rows_of(tasks), [0] * len(tasks)):
+        for entry in assignments(self._pool, tasks, rows_of(tasks), [task.seat for task in tasks], [0] * len(tasks)):
             entry.seq = stamp[0]
             length = len(msgspec.json.encode(entry)) + 1
             if (size := size + length) > LIST_BYTES:

@@ -19,9 +19,3 @@ def queue_full(pool: Pool, id: str, path: str, tasks: int, size: int) -> Rejecti
                 return Rejection("QUEUE_FULL", f"group {path} may have {quota.max_waiting} tasks waiting", id)
         path = path.rpartition("/")[0]
     return None
-
-
-def room_for_any_group(pool: Pool) -> tuple[int, int]:
-    """So many more tasks, of so many bytes in all, are under every limit, whichever groups they are of."""
-    tasks = 0 if pool.groups.queue_limits else pool.policy.max_waiting - pool.table.waiting
-    return tasks, limits.WAITING_BYTES - pool.table.waiting_bytes

@@ -1,109 +1,128 @@
 """Gathers the two messages that every task needs, its submission and its finish, so as to apply many at once.
 
-A run is applied with its finishes first. So it ends before any message for which that could make a difference, and the
-pool, the events and the steps are just as if its messages had been applied one by one.
+A run is applied with its finishes first. So it takes no messages for which that could make a difference, and the pool,
+the events and the steps are just as if its messages had been applied one by one.
 """
 
+from collections import Counter
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
 from allotd.engine import steps
-from allotd.engine.admit.queue_limits import queue_full, room_for_any_group
+from allotd.engine.admit.queue_limits import queue_full
 from allotd.engine.record import RoundRecord
 from allotd.engine.rounds import Batch
 from allotd.kernels.lives import TASK_OVERHEAD_BYTES
+from allotd.kernels.rows import Ints
 from allotd.messages.commands import FinishTask, SubmitTask
-from allotd.state.groups import Group
-from allotd.state.work import Job, Task
+from allotd.state.shapes import Shape
+from allotd.state.task_table import rows_of
+from allotd.state.work import Task
+
+SHORTEST = 4  # fewer messages are read sooner one by one
+LONGEST = 2_048
+
+
+def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_steps: float) -> "Run | None":
+    """Up to `most` messages from this one on, within so many steps. If they are no run, it tries half as many."""
+    messages: list[SubmitTask | FinishTask] = []
+    for index in range(start, min(start + most, len(batch.commands))):
+        command = batch.commands[index]
+        is_plain_submission = type(command) is SubmitTask and not command.terms.after
+        if not (is_plain_submission or (type(command) is FinishTask and not command.failed)):
+            break
+        messages.append(command)  # type: ignore[arg-type]
+    while len(messages) >= SHORTEST:
+        run = Run(record, messages)
+        if run.is_sure_to_be_accepted() and run.is_free_of_order() and record.steps + run.most_steps() <= most_steps:
+            return run
+        messages = messages[: len(messages) // 2]
+    return None
 
 
 class Run:
-    """Messages that follow each other in a batch, and are all sure to be accepted. Gathering one changes no work."""
+    """Submissions and finishes that follow each other in a batch. Looking at them changes no work."""
 
-    def __init__(self, record: RoundRecord, batch: Batch, start: int, most_steps: float) -> None:
-        """The longest from this message on that the steps allow, which may be empty."""
-        self.start = start
-        self.submissions: list[SubmitTask] = []
-        self.finished: list[Task] = []
-        self.results: list[bytes] = []  # of those
-
+    def __init__(self, record: RoundRecord, messages: list[SubmitTask | FinishTask]) -> None:
         self._record = record
         self._pool = record.pool
-        self._ids: set[str] = set()
-        self._steps_left = most_steps - record.steps
-        self._sure_tasks, self._sure_bytes = room_for_any_group(record.pool)
-        self._queued_bytes = 0
-        self._with_gpus = 0
-        self._until_review: tuple[int, int] | None = None
-        self._finished_in: dict[Group | Job, int] = {}
-        self._started = record.pool.table.columns.started.data
-        self._attempts = record.pool.table.columns.attempt.data
+        self.messages = messages
+        self.submissions = [message for message in messages if type(message) is SubmitTask]
+        self.finishes = [message for message in messages if type(message) is FinishTask]
 
-        commands = batch.commands
-        for index in range(start, len(commands)):
-            command = commands[index]
-            if type(command) is SubmitTask:
-                is_added = self._add_submission(command)
-            else:
-                is_added = type(command) is FinishTask and self._add_finish(command)
-            if not is_added or self._steps_left <= 0:
-                break
-        self.end = start + len(self._ids)
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """Of the submissions."""
+        shapes = self._pool.shapes
+        return [shapes[submission.request] for submission in self.submissions]
 
-    def _add_submission(self, command: SubmitTask) -> bool:
+    @cached_property
+    def finished(self) -> list[Task]:
+        """It has None for an unknown id, but then the run is not accepted."""
+        return cast(list[Task], list(map(self._pool.tasks.get, [finish.id for finish in self.finishes])))
+
+    @cached_property
+    def finished_rows(self) -> Ints:
+        return rows_of(self.finished)
+
+    def is_sure_to_be_accepted(self) -> bool:
+        return self._ids_are_new() and self._attempts_are_running() and self._queues_have_room()
+
+    def is_free_of_order(self) -> bool:
+        """Whether the finishes can go before the submissions."""
+        if not (self.submissions and self.finishes):
+            return True
+        return not (self._ends_a_group_or_job() or self._sets_off_a_review())
+
+    @cached_property
+    def steps_to_read(self) -> int:
+        """Besides those of its events."""
+        metas = [len(submission.meta) for submission in self.submissions if submission.meta]
+        results = [len(finish.result) for finish in self.finishes if finish.result]
+        tries = self._record.try_prices.of(self.shapes)
+        return tries + sum(map(steps.META.of, metas)) + sum(map(steps.RESULT.of, results))
+
+    def most_steps(self) -> int:
+        """A submission may be acknowledged, and a finish may end a job as well as a task."""
+        return self.steps_to_read + steps.EVENT.of(len(self.submissions) + 2 * len(self.finishes))
+
+    def _ids_are_new(self) -> bool:
         pool = self._pool
-        id = command.id
-        is_taken = id in self._ids or id in pool.tasks or id in pool.ended.numbers or id in pool.jobs
-        if is_taken or command.terms.after:
+        ids = {submission.id for submission in self.submissions}
+        used = pool.tasks, pool.jobs, pool.ended.numbers
+        return len(ids) == len(self.submissions) and all(each.keys().isdisjoint(ids) for each in used)
+
+    def _attempts_are_running(self) -> bool:
+        if not self.finishes:
+            return True
+        if None in self.finished or len(set(self.finished)) < len(self.finished):
             return False
-        count = len(self.submissions) + 1
-        size = self._queued_bytes + len(command.meta)
-        is_sure = count <= self._sure_tasks and size <= self._sure_bytes
-        if not is_sure and queue_full(pool, id, command.group, count, size):
-            return False  # it may fit yet, if not all of those before it are of its group
+        columns = self._pool.table.columns
+        rows = self.finished_rows
+        running_attempts = np.where(columns.started[rows] > 0, columns.attempt[rows], 0)
+        return bool(running_attempts.tolist() == [finish.attempt for finish in self.finishes])
 
-        shape = pool.shapes[command.request]
-        price = self._record.try_prices[shape]
-        if command.meta:
-            price += steps.META.of(len(command.meta))
-        self._record.steps += price
-        self._steps_left -= price + command.ack
-        self._queued_bytes = size + TASK_OVERHEAD_BYTES + shape.size_bytes
-        if shape.gpu:
-            self._with_gpus += 1
-        self._ids.add(id)
-        self.submissions.append(command)
-        return True
+    def _queues_have_room(self) -> bool:
+        """It takes every submission to be of each group in turn, so it may say no too often."""
+        if not self.submissions:
+            return True
+        pool = self._pool
+        count = len(self.submissions)
+        size = count * TASK_OVERHEAD_BYTES + sum([shape.size_bytes for shape in self.shapes])
+        size += sum([len(submission.meta) for submission in self.submissions])
+        groups = {submission.group for submission in self.submissions} if pool.groups.queue_limits else {""}
+        return not any(queue_full(pool, "", group, count, size) for group in groups)
 
-    def _add_finish(self, command: FinishTask) -> bool:
-        task = self._pool.tasks.get(command.id)
-        if task is None or command.failed or command.id in self._ids:
-            return False
-        if not self._started[task.row] or self._attempts[task.row] != command.attempt:
-            return False
+    def _ends_a_group_or_job(self) -> bool:
+        """A group is forgotten with its last work, and one that comes back is new."""
+        groups = Counter([task.group for task in self.finished])
+        jobs = Counter([task.job for task in self.finished if task.job])
+        ends_a_group = any(count == group.live for group, count in groups.items())
+        return ends_a_group or any(count == len(job.members) for job, count in jobs.items())
 
-        group = task.group
-        finished_in_group = self._finished_in.get(group, 0) + 1
-        # A group is forgotten with its last work, and the mix of requests is reviewed by how many tasks have ended.
-        if self.submissions and (finished_in_group == group.live or self._review_is_due()):
-            return False
-        if task.job:
-            finished_in_job = self._finished_in[task.job] = self._finished_in.get(task.job, 0) + 1
-            if finished_in_job == len(task.job.members):
-                if self.submissions:
-                    return False
-                self._steps_left = 0  # the job's own end follows this one's, and may doom work that is submitted later
-
-        self._finished_in[group] = finished_in_group
-        self._steps_left -= 1
-        if command.result:
-            self._record.spend(steps.RESULT, len(command.result))
-            self._steps_left -= steps.RESULT.of(len(command.result))
-        self._ids.add(command.id)
-        self.finished.append(task)
-        self.results.append(command.result)
-        return True
-
-    def _review_is_due(self) -> bool:
-        """Whether one of the submissions so far may set off a review of the mix."""
-        if self._until_review is None:
-            self._until_review = self._pool.mix.tasks_until_review()
-        with_gpus, without = self._until_review
-        return self._with_gpus >= with_gpus or len(self.submissions) >= without
+    def _sets_off_a_review(self) -> bool:
+        """A review of the mix of requests reads how many tasks have ended by then."""
+        with_gpus = len([shape for shape in self.shapes if shape.gpu])
+        return self._pool.mix.would_review(with_gpus, len(self.shapes) - with_gpus)

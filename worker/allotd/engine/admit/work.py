@@ -10,11 +10,14 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.work.attempts import Attempts
 from allotd.engine.work.lifecycle import Lifecycle
+from allotd.kernels.rows import Ints
 from allotd.messages import commands, limits
 from allotd.messages.commands import Part, Rejection
 from allotd.messages.work import task_bytes
 from allotd.state import apply
-from allotd.state.changes import End
+from allotd.state.changes import Delayed, End
+from allotd.state.shapes import Shape
+from allotd.state.task_table import rows_of
 from allotd.state.work import FINISHED, Job, Task, Work, task_ids
 
 
@@ -38,19 +41,24 @@ class WorkAdmission:
         )
         if refusal:
             return refusal
-        [task] = self.enter_tasks([command])
-        self._record.spend_on_try(task)
+        [task] = self.enter_tasks([command], [pool.shapes[command.request]])
+        self._record.spend_on_tries([task])
         self._attempts.answer(task)
         return ACKNOWLEDGED if command.ack else None
 
-    def enter_tasks(self, submissions: list[commands.SubmitTask]) -> list[Task]:
+    def enter_tasks(self, submissions: list[commands.SubmitTask], shapes: list[Shape]) -> list[Task]:
         """They have been accepted."""
-        tasks = apply.tasks.submit(self._pool, submissions)
+        tasks = apply.tasks.submit(self._pool, submissions, shapes)
         self._record.changes += submissions
         self._backlog.add(tasks)
-        if self._pool.rules.members and any(task.shape.rules for task in tasks):
+        if self._pool.rules.members and any(shape.rules for shape in shapes):
             self._backlog.note_loosened()  # a quorum grows with its members
         return tasks
+
+    def note_delays(self, tasks: list[Task], seconds: list[float]) -> None:
+        """For so long their submissions lay unread."""
+        apply.tasks.set_delays(self._pool, tasks, seconds)
+        self._record.changes += map(Delayed, [task.id for task in tasks], seconds)
 
     def finish_task(self, command: commands.FinishTask) -> Verdict:
         task = self._pool.tasks.get(command.id)
@@ -62,13 +70,13 @@ class WorkAdmission:
         if command.failed:
             self._attempts.fail(task, command.result)
         else:
-            self.finish_tasks([task], [command.result])
+            self.finish_tasks([task], rows_of([task]), [command.result])
         self._record.spend(steps.RESULT, len(command.result))
         return None
 
-    def finish_tasks(self, tasks: list[Task], results: list[bytes]) -> None:
+    def finish_tasks(self, tasks: list[Task], rows: Ints, results: list[bytes]) -> None:
         """Their running attempts have succeeded."""
-        self._lifecycle.release(tasks, "FINISHED", results)
+        self._lifecycle.release(tasks, "FINISHED", results, rows)
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
         if task := self._pool.tasks.get(command.id):

@@ -64,15 +64,18 @@ class PlacementLoop:
         pool.charge_by_name(tasks, 1)
         draft.tasks += tasks
 
+        retried: list[Work] = []
         taken_from: dict[int, list[Work]] = {}  # by line
         for row, line in self._noted[: outcome.noted].tolist():
             task = pool.table.by_row[row]
             work: Work = task.job or task
             work.state = DRAFTED
             if work.reason is not None:  # new work paid as it was read
-                self._record.spend_on_retry(work)
+                retried.append(work)
             if line != NO_LINE:
                 taken_from.setdefault(line, []).append(work)
+        if retried:
+            self._record.spend_on_retries(retried)
         self._backlog.take_served(outcome.served, taken_from)
 
     def _name_filter(self, task: Task, entry: Ints) -> None:

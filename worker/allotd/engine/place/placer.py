@@ -160,7 +160,7 @@ class Placer:
         self._record.working_on = work.id
         tasks = self._pool.tasks_of(work)
         if work.reason is not None or work.running:  # new work paid as it was read
-            self._record.spend_on_retry(work)
+            self._record.spend_on_retries([work])
 
         if not (isinstance(work, Task) and work.running):
             found = self._find_room_beside_kept(work, tasks)

@@ -77,7 +77,7 @@ class Rearranger:
                 trial.lift(movable)
                 places: dict[Task, Place] = {}
                 for task in (*tasks, *movable):
-                    self._record.spend_on_try(task)
+                    self._record.spend_on_tries([task])
                     if (best := finder.best(task)) < 0:
                         break
                     places[task] = best, finder.seat(task, best)

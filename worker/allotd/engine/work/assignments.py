@@ -7,6 +7,7 @@ from msgspec import Raw
 from allotd.kernels.rows import Ints
 from allotd.kernels.tasks import NO_HOST
 from allotd.messages.events import Gang, TaskAssigned
+from allotd.state.changes import Seat
 from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, task_ids
 
@@ -16,20 +17,22 @@ LIST_BYTES = 800_000
 JobHosts = dict[str, list[str | None]]  # by part and index
 
 
-def assignments(pool: Pool, tasks: Sequence[Task], rows: Ints, seqs: Iterable[int]) -> list[TaskAssigned]:
+def assignments(
+    pool: Pool, tasks: Sequence[Task], rows: Ints, seats: Sequence[Seat | None], seqs: Iterable[int]
+) -> list[TaskAssigned]:
     """One for each of these running tasks."""
     columns = pool.table.columns
-    hosts = pool.hosts.by_slot
     round = pool.round
     time = pool.time
-    slots = columns.host[rows].tolist()
+    hosts = pool.hosts.ids.take(columns.host[rows]).tolist()
     attempts = columns.attempt[rows].tolist()
     limits = columns.time_limit[rows].tolist()
     starts = columns.start_after[rows].tolist()
     events = []
-    for task, seq, slot, attempt, limit, start_after in zip(tasks, seqs, slots, attempts, limits, starts, strict=True):
-        host = hosts[slot]
-        event = TaskAssigned(seq, round, time, task.id, task.group.path, host.id, attempt, task.shape.shown)
+    for task, seat, seq, host, attempt, limit, start_after in zip(
+        tasks, seats, seqs, hosts, attempts, limits, starts, strict=True
+    ):
+        event = TaskAssigned(seq, round, time, task.id, task.group.path, host, attempt, task.shape.shown)
         event.grace = task.terms.grace
         if limit:
             event.time_limit = limit
@@ -37,13 +40,13 @@ def assignments(pool: Pool, tasks: Sequence[Task], rows: Ints, seqs: Iterable[in
             event.start_after = start_after
         if task.meta:
             event.meta = Raw(task.meta)
-        if task.shape.has_seat and (seat := task.seat):
+        if seat:
             event.gpus = seat.gpus or None
             event.numa = seat.cells or None
             event.ports = seat.ports or None
         if task.job:
             event.job = task.job.id
-            event.gang = _gang(pool, task.job, task) if host.address else None
+            event.gang = _gang(pool, task.job, task) if pool.hosts.by_id[host].address else None
         events.append(event)
     return events
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
+from operator import attrgetter
 
 from msgspec import Raw
 
@@ -10,12 +11,15 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.tallies import Details
 from allotd.engine.work.assignments import assignments, job_hosts
+from allotd.kernels.rows import Ints
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, ReleaseReason
 from allotd.state import apply
 from allotd.state.changes import Assign, End, Evict, Regroup, Release, Unhold
 from allotd.state.task_table import rows_of
 from allotd.state.work import FINISHED, IN_GANG, Job, Task, Work, after
+
+_STARTED_TOGETHER = 1_024  # so that a batch stays in the processor's cache from one step to the next
 
 
 class Lifecycle:
@@ -26,8 +30,15 @@ class Lifecycle:
 
     def start(self, tasks: Sequence[Task]) -> None:
         """Assign tasks to the places that they occupy."""
-        if not tasks:
-            return
+        jobs: dict[Job, None] = {}
+        for first in range(0, len(tasks), _STARTED_TOGETHER):
+            batch = tasks[first : first + _STARTED_TOGETHER]
+            self._start(batch)
+            jobs.update(dict.fromkeys([task.job for task in batch if task.job]))
+        for job in jobs:
+            self._announce_hosts(job)
+
+    def _start(self, tasks: Sequence[Task]) -> None:
         pool = self._pool
         record = self._record
         columns = pool.table.columns
@@ -35,43 +46,52 @@ class Lifecycle:
         apply.tasks.start(pool, tasks, rows)
 
         # These events cost no steps: a task pays for its start when it is tried.
-        assigned = assignments(pool, tasks, rows, range(pool.seq + 1, pool.seq + 1 + len(tasks)))
+        seats = [task.seat if task.shape.has_seat else None for task in tasks]
+        assigned = assignments(pool, tasks, rows, seats, range(pool.seq + 1, pool.seq + 1 + len(tasks)))
         pool.seq += len(tasks)
         record.events += assigned
-        ids = [task.id for task in tasks]
+        ids = [event.id for event in assigned]
         hosts = [event.host for event in assigned]
-        seats = [task.seat if task.shape.has_seat else None for task in tasks]
         record.changes += map(
             Assign, ids, hosts, seats, columns.backfilled[rows].tolist(), columns.had_hold[rows].tolist()
         )
 
         if pool.groups.lenders and columns.preemptible[rows].any():
             self._backlog.note_changed()  # work can be evicted only once it has started
-        for job in dict.fromkeys([task.job for task in tasks if task.job]):
-            self._announce_hosts(job)
 
-    def release(self, tasks: Sequence[Task], reason: ReleaseReason, results: Sequence[bytes] = ()) -> None:
-        """If that leaves a job with no task, its last must be the last of these."""
+    def release(
+        self, tasks: Sequence[Task], reason: ReleaseReason, results: Sequence[bytes] = (), rows: Ints | None = None
+    ) -> None:
+        """A job ends just after its last task. `rows` are theirs, from a caller that has them at hand."""
+        rows = rows_of(tasks) if rows is None else rows
+        results = results or [b""] * len(tasks)
+        start = 0
+        for job, end in _jobs_that_end(tasks):
+            self._release(tasks[start:end], rows[start:end], reason, results[start:end])
+            self._end_job(job)
+            start = end
+        if start < len(tasks):
+            self._release(tasks[start:], rows[start:], reason, results[start:])
+
+    def _release(self, tasks: Sequence[Task], rows: Ints, reason: ReleaseReason, results: Sequence[bytes]) -> None:
         pool = self._pool
         record = self._record
-        rows = rows_of(tasks)
-        slots = pool.table.columns.host[rows].tolist()
-        self._note_leaving(tasks, slots)
+        slots = pool.table.columns.host[rows]
+        self._note_leaving(tasks, slots.tolist())
         apply.tasks.release_tasks(pool, tasks, rows, reason)
-        record.changes += map(Release, [task.id for task in tasks], repeat(reason))
-
-        hosts = pool.hosts.by_slot
-        round = pool.round
-        time = pool.time
-        for task, seq, slot, result in zip(
-            tasks, record.number_events(len(tasks)), slots, results or repeat(b""), strict=False
-        ):
-            host = hosts[slot].id if slot >= 0 else None
-            shown = Raw(result) if result else None
-            record.events.append(events.TaskReleased(seq, round, time, task.id, reason, host, shown, task.group.path))
-        job = tasks[-1].job
-        if job and not job.members:
-            self._end_job(job)
+        ids = [task.id for task in tasks]
+        record.changes += map(Release, ids, repeat(reason))
+        record.events += map(
+            events.TaskReleased,
+            record.number_events(len(tasks)),
+            repeat(pool.round),
+            repeat(pool.time),
+            ids,
+            repeat(reason),
+            pool.hosts.ids.take(slots).tolist(),
+            [Raw(result) if result else None for result in results],
+            [task.group.path for task in tasks],
+        )
 
     def withdraw(self, work: Work) -> None:
         """Waiting work is about to change or end."""
@@ -195,3 +215,17 @@ class Lifecycle:
         ended = events.JobReleased(*self._record.stamp(), job.id, "FINISHED" if has_finished else "CANCELLED")
         self._record.apply(End(job.id, ended.reason))
         self._record.events.append(ended)
+
+
+def _jobs_that_end(tasks: Sequence[Task]) -> list[tuple[Job, int]]:
+    """The jobs that have no other tasks than these, each with how many of these are gone once it has none."""
+    if not any(map(attrgetter("job"), tasks)):
+        return []
+    left: dict[Job, int] = {}
+    ending = []
+    for count, task in enumerate(tasks, 1):
+        if job := task.job:
+            left[job] = left.get(job, len(job.members)) - 1
+            if not left[job]:
+                ending.append((job, count))
+    return ending

@@ -92,13 +92,18 @@ def mended(pool: Pool, change: Mended) -> None:
 
 
 def delay(pool: Pool, changes: Sequence[Delayed]) -> None:
+    delayed: list[Task] = []
+    seconds: list[float] = []
     for change in changes:
-        if task := pool.tasks.get(change.id):
-            task.delay = change.seconds
-            continue
-        job = pool.jobs[change.id]
-        job.delay = change.seconds
-        pool.table.columns.delay[rows_of(pool.tasks_of(job))] = change.seconds
+        work = pool.work(change.id)
+        if isinstance(work, Job):
+            work.delay = change.seconds
+            delayed += pool.tasks_of(work)
+            seconds += [change.seconds] * len(work.gang)
+        else:
+            delayed.append(work)
+            seconds.append(change.seconds)
+    tasks.set_delays(pool, delayed, seconds)
 
 
 def end(pool: Pool, change: End) -> None:

@@ -16,6 +16,7 @@ from allotd.state.apply import dependencies
 from allotd.state.changes import Announce, Assign, Evict, Release, Resume, Seat
 from allotd.state.ended import NOT_KEPT, Ending, codes_of
 from allotd.state.pool import Pool
+from allotd.state.shapes import Shape
 from allotd.state.task_table import rows_of
 from allotd.state.work import BACKING_OFF, FINISHED, RUNNING, STEADY_RUN, WAITING, Job, Task, Work
 
@@ -25,15 +26,20 @@ _DISPLACING = ("HOST_LOST", "HOST_DRAINING", "JOB_RESTART")
 # Entering
 
 
-def submit(pool: Pool, changes: Sequence[SubmitTask]) -> list[Task]:
-    groups = pool.groups
-    shapes = pool.shapes
+def submit(pool: Pool, changes: Sequence[SubmitTask], shapes: Sequence[Shape] | None = None) -> list[Task]:
+    """`shapes` are those of their requests, from a caller that has them at hand."""
+    shapes = shapes or [pool.shapes[change.request] for change in changes]
+    known = pool.groups.by_path
+    groups = [
+        known.get(change.group) or pool.groups.ensure(change.group, turn)
+        for turn, change in enumerate(changes, pool.turn + 1)
+    ]
     rows = pool.table.take_rows(len(changes))
     cells = pool.table.cells
-    tasks = []
-    for turn, (change, row) in enumerate(zip(changes, rows, strict=True), pool.turn + 1):
-        group = groups.by_path.get(change.group) or groups.ensure(change.group, turn)
-        tasks.append(Task(change.id, group, shapes[change.request], change.terms, change.meta, None, row, cells))
+    tasks = [
+        Task(change.id, group, shape, change.terms, change.meta, None, row, cells)
+        for change, group, shape, row in zip(changes, groups, shapes, rows, strict=True)
+    ]
     arrive(pool, tasks)
     for task in tasks:
         if task.terms.after:
@@ -196,6 +202,10 @@ def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], en
 
 
 # While it lives
+
+
+def set_delays(pool: Pool, tasks: Sequence[Task], seconds: Sequence[float]) -> None:
+    pool.table.columns.delay[rows_of(tasks)] = seconds
 
 
 def resume(pool: Pool, change: Resume) -> None:
