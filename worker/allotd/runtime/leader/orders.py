@@ -12,8 +12,6 @@ from allotd.runtime.log import Orders
 
 def orders_of(events: Sequence[Event], encoded: Sequence[bytes], partitions: int) -> Orders:
     """`encoded` is the events as they are published."""
-    if not partitions:
-        return {}
     keys: list[list[bytes]] = [[] for _ in range(partitions)]
     values: list[list[bytes]] = [[] for _ in range(partitions)]
     for event, value in zip(events, encoded, strict=True):
