@@ -35,7 +35,8 @@ class Eligibility(NamedTuple):
 
 def reservation_of(hosts: HostTable, group: Group) -> str:
     """The deepest of a group and its ancestors that has hosts reserved. Groups with the same one see the same hosts."""
-    if reserved := hosts.reservations.code_of:
+    reserved = hosts.reservations.code_of
+    if reserved:
         for node in group.lineage:
             if node.path in reserved:
                 return node.path
@@ -43,6 +44,7 @@ def reservation_of(hosts: HostTable, group: Group) -> str:
 
 
 def block(bias: Ints, blocks: Iterable[Block]) -> Ints:
+    """Changes the bias in place, and returns it."""
     for _, where in blocks:
         np.putmask(bias, where, BLOCKED)
     return bias
@@ -53,18 +55,24 @@ class Filter:
 
     def __init__(self, hosts: HostTable, plugins: Plugins, request: Request, who: Eligibility, weights: dict[str, int]):
         self.row = NO_FILTER  # in the index, once it is there
-        self._hosts, self._plugins, self._request, self._weights = hosts, plugins, request, weights
-        self._who, steps = who, who.reservation.split("/")
-        self._ours = hosts.reservations.any_of("/".join(steps[: depth + 1]) for depth in range(len(steps)))
+        self._hosts = hosts
+        self._plugins = plugins
+        self._request = request
+        self._who = who
+        self._weights = weights
+        names = who.reservation.split("/")
+        lineage = ["/".join(names[: depth + 1]) for depth in range(len(names))]
+        self._reserved_for_us = hosts.reservations.any_of(lineage)
 
-        # Plug-ins that turn out to read load are left out here, and asked at each placement.
+        # Plug-ins that turn out to read load are called "moving". They are left out here, and asked at each placement.
         self._moving_constraints: list[str] = []
         self._moving_costs: list[str] = []
-        bias: Ints = np.where(self._ours, 0, SHARED)
-        bias += self._costs([*COSTS, *plugins.costs])
+        bias: Ints = np.where(self._reserved_for_us, 0, SHARED)
+        bias += self._fixed_costs()
         bias[hosts.provisioning] += PROVISIONING
         if request.prefer:
-            bias += sum((~matching(hosts, match)).view(np.int8) for match in request.prefer) * np.int64(MISS)
+            misses = sum((~matching(hosts, match)).view(np.int8) for match in request.prefer)
+            bias += misses * np.int64(MISS)
         self.bias = block(bias, self.blocks())
         self.floor = int(self.bias.min())
         self.reads_load = bool(self._moving_constraints or self._moving_costs)
@@ -74,14 +82,16 @@ class Filter:
         return self.bias < BLOCKED
 
     def blocks(self) -> Iterator[Block]:
+        """What rules hosts out at any load, by cause."""
         hosts = self._hosts
-        in_service = hosts.usable | hosts.mask(
-            slot for slot, time in hosts.planned.items() if time >= self._who.down_at
-        )
-        yield Block("state", ~in_service | hosts.mask(hosts.silent) if self._who.shuns_silent else ~in_service)
+        down_after_it_ends = [slot for slot, time in hosts.planned.items() if time >= self._who.down_at]
+        out_of_service = ~(hosts.usable | hosts.mask(down_after_it_ends))
+        if self._who.shuns_silent:
+            out_of_service |= hosts.mask(hosts.silent)
+        yield Block("state", out_of_service)
         for constraint in CONSTRAINTS:
             yield from constraint(hosts, self._request)
-        yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._ours)
+        yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._reserved_for_us)
         for name in self._plugins.constraints:
             hosts.load_was_read = False
             found = self._plugin_blocks(name)
@@ -97,9 +107,12 @@ class Filter:
     def moving_costs(self) -> Ints | int:
         return self._bounded([self._cost(name) for name in self._moving_costs])
 
-    def _costs(self, names: list[str]) -> Ints | int:
+    def _fixed_costs(self) -> Ints | int:
+        """The sum of the costs that do not read load. It notes those that do."""
         fixed = []
-        for name in filter(self._weights.get, names):
+        for name in (*COSTS, *self._plugins.costs):
+            if not self._weights.get(name):
+                continue
             self._hosts.load_was_read = False
             cost = self._cost(name)
             if self._hosts.load_was_read:
@@ -109,12 +122,16 @@ class Filter:
         return self._bounded(fixed)
 
     def _cost(self, name: str) -> Ints:
+        """One cost, weighted. It is zero on a host that the plug-in cannot judge."""
+
         def call(hosts: HostTable, request: Request) -> Floats:
             cost = (COSTS.get(name) or self._plugins.costs[name])(hosts, request)
             return np.broadcast_to(np.asarray(cost, np.float64), hosts.slots)
 
-        cost, (found, slots, _) = np.zeros(self._hosts.slots), self._ask(name, call)
-        cost[slots] = 0 if found is None else found
+        answer = self._ask(name, call)
+        cost = np.zeros(self._hosts.slots)
+        if answer.result is not None:
+            cost[answer.slots] = answer.result
         scaled = np.nan_to_num(cost * (WHOLE * self._weights[name]))
         return np.array(np.rint(scaled.clip(-SCORE_LIMIT, SCORE_LIMIT)), np.int64)
 
@@ -125,19 +142,22 @@ class Filter:
             found = self._plugins.constraints[name](hosts, request)
             return [Block(cause, np.broadcast_to(np.asarray(where, np.bool_), hosts.slots)) for cause, where in found]
 
-        found, slots, error = self._ask(name, call)
-        if not error:
-            return found or []
-        judged, mask = np.arange(self._hosts.slots)[slots], self._hosts.mask
-        return [
-            Block(f"plugin:{name}", ~mask(judged)),
-            *(Block(cause, mask(judged[where])) for cause, where in found or ()),
-        ]
+        answer = self._ask(name, call)
+        found = answer.result or []
+        if not answer.error:
+            return found
+        hosts = self._hosts
+        judged = np.arange(hosts.slots)[answer.slots]
+        unjudged = Block(f"plugin:{name}", ~hosts.mask(judged))
+        return [unjudged, *(Block(cause, hosts.mask(judged[where])) for cause, where in found)]
 
     def _ask(self, name: str, call: Callable[[HostTable, Request], Result]) -> PluginAnswer[Result]:
-        answer = ask_plugin(call, hosts := self._hosts, self._request)
+        """Notes the hosts that make the plug-in raise."""
+        hosts = self._hosts
+        answer = ask_plugin(call, hosts, self._request)
         if answer.error and self._plugins.faults is not None:
-            at_fault = np.setdiff1d(np.flatnonzero(hosts.present), np.arange(hosts.slots)[answer.slots])
+            judged = np.arange(hosts.slots)[answer.slots]
+            at_fault = np.setdiff1d(np.flatnonzero(hosts.present), judged)
             self._plugins.faults[name] = PluginFault(sorted(hosts.by_slot[slot].id for slot in at_fault), answer.error)
         return answer
 

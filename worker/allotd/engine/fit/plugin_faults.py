@@ -38,14 +38,16 @@ def ask_plugin(
 
         slots = np.flatnonzero(hosts.present)
         slots = slots[np.argsort(hosts.room.rows[slots, RANK])]
-        if attempt(slots[:0]) is None and attempt(slots[:0], _ORDINARY) is not None:
+        no_hosts = slots[:0]
+        if attempt(no_hosts) is None and attempt(no_hosts, _ORDINARY) is not None:
             raise
         # It may have raised before it read every label that it cares for, so one pass need not find all.
         for _ in range(3):
-            if (result := attempt(slots)) is not None:
+            result = attempt(slots)
+            if result is not None:
                 return PluginAnswer(result, slots, error)
             slots = _harmless(slots, _likeness(hosts, labels)[slots], lambda some: attempt(some) is not None)
-        return PluginAnswer(None, slots[:0], error)
+        return PluginAnswer(None, no_hosts, error)
 
 
 def _likeness(hosts: HostTable, labels: set[str]) -> Ints:
@@ -59,12 +61,15 @@ def _likeness(hosts: HostTable, labels: set[str]) -> Ints:
 
 
 def _harmless(slots: Ints, likeness: Ints, passes: Callable[[Ints], bool]) -> Ints:
-    """Halves a sample that has one of each set of like hosts."""
-    pending, cleared = [np.sort(np.unique(likeness, return_index=True)[1])], np.zeros(len(slots), np.bool_)
+    """The slots for which the plug-in does not raise. It bisects a sample that has one of each set of like hosts."""
+    first_of_each = np.unique(likeness, return_index=True)[1]
+    pending = [np.sort(first_of_each)]
+    cleared = np.zeros(len(slots), np.bool_)
     for _ in range(_MOST_CALLS):
         if not pending:
             break
-        if passes(slots[sample := pending.pop(0)]):
+        sample = pending.pop(0)
+        if passes(slots[sample]):
             cleared[sample] = True
         elif len(sample) > 1:
             pending += np.array_split(sample, 2)
@@ -76,13 +81,18 @@ class _SomeHosts(HostTable):
 
     def __init__(self, whole: HostTable, slots: Ints, labels_read: set[str]) -> None:
         vars(self).update(vars(whole))
-        self._whole, self._slots, self._labels_read = whole, slots, labels_read
-        self.present, self.usable = whole.present[slots], whole.usable[slots]
-        self.provisioning, self.price = whole.provisioning[slots], whole.price[slots]
+        self._whole = whole
+        self._slots = slots
+        self._labels_read = labels_read
+        self.present = whole.present[slots]
+        self.usable = whole.usable[slots]
+        self.provisioning = whole.provisioning[slots]
+        self.price = whole.price[slots]
 
     def label(self, name: str) -> LabelColumn:
         self._labels_read.add(name)
-        whole, column = self._whole.label(name), LabelColumn(self.slots)
+        whole = self._whole.label(name)
+        column = LabelColumn(self.slots)
         codes, firsts, inverse = np.unique(whole.codes[self._slots], return_index=True, return_inverse=True)
         for code, first in zip(codes.tolist(), firsts.tolist(), strict=True):
             column.set(first, None if code == ABSENT else whole.values[code])
