@@ -208,18 +208,19 @@ class Finder:
         return self._indexer(strategy).scorer
 
     def _indexer(self, strategy: Strategy | None) -> Indexer:
-        name = strategy or self.pool.policy.strategy
-        if name == "cheapest":
-            name = "pack"
         indexers = self._indexers
-        if name not in indexers:
-            scorer = self._scorers.of(name)
-            indexers[name] = Indexer(self.pool.hosts, self.plugins, scorer)
-        return indexers[name]
+        if strategy not in indexers:
+            name = strategy or self.pool.policy.strategy
+            if name == "cheapest":
+                name = "pack"
+            if name not in indexers:
+                indexers[name] = Indexer(self.pool.hosts, self.plugins, self._scorers.of(name))
+            indexers[strategy] = indexers[name]
+        return indexers[strategy]
 
     @depends_on(HOSTS, LAYOUT, POLICY, MIX)
-    def _indexers(self) -> dict[str, Indexer]:
-        """By strategy."""
+    def _indexers(self) -> dict[Strategy | None, Indexer]:
+        """Strategies that score alike share one. None stands for the pool's own."""
         return {}
 
     @depends_on(HOSTS)

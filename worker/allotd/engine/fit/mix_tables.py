@@ -1,5 +1,6 @@
 """Turns the mix of requests into the tables that the score reads. All sums are of integers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,25 +45,39 @@ _SCARCITY_STEPS = 16
 _MODEST_TASK = Sample(cpu=1000, memory=1 << 30, gpu=DEVICE, numa=0, require=())
 
 
+class _Amounts(NamedTuple):
+    """What some tasks ask for, with an entry for each."""
+
+    cpu: Ints
+    memory: Ints
+    gpu: Ints
+
+
 def write_stranding(scoring: Ints, known: Known, typical: dict[str, int], weight: int) -> None:
+    """Fills the parts of `scoring` that say what it costs to strand cpu, memory and GPUs."""
     if not weight:
         return
     if "cpu" in typical and "memory" in typical:
         tasks = _amounts(known.plain_tasks, typical)
         _write_skew(scoring, tasks, typical)
-        scoring[score.SKEW] = skewed = weight * SKEWED.at(known.turnover)
+        skew_cost = weight * SKEWED.at(known.turnover)
+        scoring[score.SKEW] = skew_cost
         spanning = _amounts([sample for sample in known.plain_tasks if sample.numa > 1], typical)
-        scoring[score.UNEVEN_CELLS] = skewed * int(spanning[0].sum()) // max(int(tasks[0].sum()), 1)
+        scoring[score.UNEVEN_CELLS] = skew_cost * int(spanning.cpu.sum()) // max(int(tasks.cpu.sum()), 1)
     if "gpu" in typical:
         tasks = _amounts(known.gpu_tasks or [_MODEST_TASK], typical)
         # Any higher, and a host's stranded GPUs would reach the limit on a cost. `leftover` only breaks ties by then.
         scoring[score.STRANDED_GPUS] = min(_per_part(weight, known), score.MOST_PER_COST // (8 * DEVICE * FINE))
-        for curve, resource in enumerate(("cpu", "memory")):
-            _write_curve(scoring, curve, tasks[curve] * (resource in typical), tasks[2])
-        _write_device_waste(scoring, tasks[2], known.turnover)
+        _write_curve(scoring, 0, tasks.cpu * ("cpu" in typical), tasks.gpu)
+        _write_curve(scoring, 1, tasks.memory * ("memory" in typical), tasks.gpu)
+        _write_gap_waste(scoring, tasks.gpu, known.turnover)
+        _write_idle_waste(scoring, tasks.gpu, known.turnover)
+        if scoring[score.STRANDED_GPUS]:
+            _write_common_gpus(scoring, tasks.gpu)
 
 
 def scarcity_costs(known: Known, scarcity: Ints, weight: int, slots: int) -> Ints:
+    """By slot, what it costs to take a thousandth of a GPU."""
     per_thousandth = _per_part(weight, known) * FINE * SCARCE_GPU.at(known.turnover) // 100
     return scarcity * per_thousandth // _SCARCITY_STEPS if len(scarcity) else np.zeros(slots, np.int64)
 
@@ -92,7 +107,9 @@ def scarcity_of_hosts(hosts: HostTable, demands: dict[tuple[Match, ...], int]) -
 def gpu_demands(samples: Sequence[Sample]) -> dict[tuple[Match, ...], int]:
     """Each common `require`'s share of the GPUs asked for."""
     demands = dict.fromkeys(common_requires(samples), 0)
-    possible = [sample for sample in samples if sample.gpu <= MOST_IDLE * DEVICE] if demands else []
+    if not demands:
+        return {}
+    possible = [sample for sample in samples if sample.gpu <= MOST_IDLE * DEVICE]
     for sample in possible:
         if sample.require in demands:
             demands[sample.require] += sample.gpu
@@ -105,17 +122,18 @@ def _per_part(weight: int, known: Known) -> int:
     return weight * score.WHOLE // (FINE * GPU_PER_HOST.at(known.turnover))
 
 
-def _amounts(samples: Sequence[Sample], typical: dict[str, int]) -> Ints:
-    """Rows of cpu, memory and gpu, with a column for each sample that is not outsize."""
+def _amounts(samples: Sequence[Sample], typical: dict[str, int]) -> _Amounts:
+    """Those of the samples that are not outsize."""
     amounts = np.array([[s.cpu for s in samples], [s.memory for s in samples], [s.gpu for s in samples]], np.int64)
     most = [_OUTSIZE * typical.get(resource, AMOUNT) for resource in ("cpu", "memory")] + [MOST_IDLE * DEVICE]
-    kept: Ints = amounts[:, np.less_equal(amounts.T, most).all(axis=1)]
-    return kept
+    is_kept = np.less_equal(amounts.T, most).all(axis=1)
+    return _Amounts(*amounts[:, is_kept])
 
 
-def _write_skew(scoring: Ints, tasks: Ints, typical: dict[str, int]) -> None:
+def _write_skew(scoring: Ints, tasks: _Amounts, typical: dict[str, int]) -> None:
     """Scale cpu and memory so that the mean task has as much of one as of the other."""
-    cpu, memory = int(tasks[0].sum()) * typical["memory"], int(tasks[1].sum()) * typical["cpu"]
+    cpu = int(tasks.cpu.sum()) * typical["memory"]
+    memory = int(tasks.memory.sum()) * typical["cpu"]
     if cpu and memory:
         # Both are capped in proportion, so that the mean task stays level.
         least = max(min(cpu, memory), (cpu + memory) // 16)
@@ -126,18 +144,28 @@ def _write_skew(scoring: Ints, tasks: Ints, typical: dict[str, int]) -> None:
 def _write_curve(scoring: Ints, curve: int, amounts: Ints, gpus: Ints) -> None:
     """At each knot, the share of the free GPUs that each task's kind would leave for lack of the resource."""
     total = int(gpus.sum())
-    per_gpu = scoring[stranding.PER_GPU + curve] = min(max(int(amounts.sum()) * DEVICE // max(total, 1), 1), 1 << 60)
-    if amounts.any():
-        needs = np.rint(amounts / gpus * (DEVICE * USUAL / per_gpu)).clip(0, KNOTS).astype(np.int64)
-        demand = np.zeros(KNOTS + 1, np.int64)
-        np.add.at(demand, needs, gpus)
-        [kinds] = demand[1:].nonzero()
-        short = (ALL - np.arange(KNOTS + 1)[:, None] * ALL // (kinds + 1)).clip(0)
-        first = stranding.CURVES + curve * (KNOTS + 2)
-        scoring[first : first + KNOTS + 1] = short @ demand[kinds + 1] // total
+    per_gpu = int(amounts.sum()) * DEVICE // max(total, 1)
+    per_gpu = min(max(per_gpu, 1), 1 << 60)
+    scoring[stranding.PER_GPU + curve] = per_gpu
+    if not amounts.any():
+        return
+    knot_of_task = np.rint(amounts / gpus * (DEVICE * USUAL / per_gpu)).clip(0, KNOTS).astype(np.int64)
+    demand = np.zeros(KNOTS + 1, np.int64)  # the GPUs of the tasks that need as much as each knot
+    np.add.at(demand, knot_of_task, gpus)
+    needs = np.flatnonzero(demand[1:]) + 1
+    unusable = (ALL - np.arange(KNOTS + 1)[:, None] * ALL // needs).clip(0)  # by knot and need
+    first = stranding.CURVES + curve * (KNOTS + 2)
+    scoring[first : first + KNOTS + 1] = unusable @ demand[needs] // total
 
 
-def _write_device_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
+def _write_common_gpus(scoring: Ints, gpus: Ints) -> None:
+    """These change no score. The recency list keeps closer floors for them."""
+    for index, (amount, _) in enumerate(Counter(gpus.tolist()).most_common(stranding.MOST_COMMON)):
+        scoring[stranding.COMMON_GPUS + index] = amount
+
+
+def _write_gap_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
+    """For each amount that may be free on a device, how much of it will go unused."""
     shares, counts = np.unique(gpus[gpus < DEVICE], return_counts=True)
     gaps = scoring[stranding.GAP_WASTE : stranding.GAP_WASTE + DEVICE]
     if len(shares):
@@ -147,7 +175,11 @@ def _write_device_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
         gaps += (gap * FINE * misfits // len(gpus) - gaps) * NEXT_TASK.at(turnover) // 100
     else:
         gaps[:] = np.arange(DEVICE) * FINE
+
+
+def _write_idle_waste(scoring: Ints, gpus: Ints, turnover: int) -> None:
+    """For each number of idle devices on a host, what it costs that they are too few for some tasks."""
     idle = np.arange(MOST_IDLE + 1) * DEVICE
     too_large = (gpus > idle[:, None]) @ gpus
     waste = idle * FINE * too_large // max(int(gpus.sum()), 1) * TOO_FEW_IDLE.at(turnover) // 100
-    scoring[stranding.IDLE_WASTE : stranding.TABLES_END] = waste
+    scoring[stranding.IDLE_WASTE : stranding.COMMON_GPUS] = waste

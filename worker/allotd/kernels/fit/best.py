@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.blocks import NO_ENTRY, Query, block_floor, lowest_bit, make_query, scan_block, wins_tie
+from allotd.kernels.fit.blocks import NO_ENTRY, Query, block_floor, lowest_bit, scan_block, wins_tie
 from allotd.kernels.fit.recency import (
     BLOCK,
-    COMPACTIONS,
     COUNTERS,
-    FULL_COMPACTIONS,
+    EDITION,
     LENGTH,
     LOG_SEEN,
     NEVER,
@@ -23,7 +22,9 @@ from allotd.kernels.fit.recency import (
     STALE,
     SUMMARY,
     catch_up,
+    floor_rows,
     is_repeat,
+    summary_of,
 )
 from allotd.kernels.fit.rules import RuleTable
 from allotd.kernels.fit.scan import BLOCKED
@@ -31,9 +32,9 @@ from allotd.kernels.fit.score import skew_of
 from allotd.kernels.fit.tables import ZERO, Tables
 from allotd.kernels.fit.views import (
     FILTER,
+    NO_HASH,
     SECTION,
-    SEEN_COMPACTIONS,
-    SEEN_FULL_COMPACTIONS,
+    SEEN_EDITION,
     SEEN_LENGTH,
     SKEW,
     View,
@@ -60,12 +61,20 @@ class HostIndex(NamedTuple):
     views: ViewTable
 
 
+class _Search(NamedTuple):
+    query: Query
+    rules: RuleTable
+    remembered: View  # Numba allows no field named `view`
+    viewed: Query  # the view's own query, which is at least as wide
+    is_exact: bool  # whether the two are the same
+
+
 class _Progress(NamedTuple):
     """How far a search has come."""
 
     best: int  # an entry, or NO_ENTRY
     key: int
-    unbiased: int  # as in blocks.py
+    unbiased: int  # an entry that has been judged with the least bias, so that no repeat of it can do better
     blocks_scanned: int
 
 
@@ -101,16 +110,11 @@ def _could_win(rows: Ints, recency: Ints, floor: int, entry: int, progress: _Pro
 
 @inlined
 def _see_new_entries(tables: Tables, view: View, viewed: Query) -> None:
-    """Gives floors to the blocks that have been added to, or moved, since the view was last used."""
+    """Gives floors to the blocks that have been added to since the view was last used."""
     counters = tables.recency[COUNTERS]
-    seen = view.header[SEEN_LENGTH]
-    if view.header[SEEN_FULL_COMPACTIONS] != counters[FULL_COMPACTIONS]:
-        seen = 0
-    elif view.header[SEEN_COMPACTIONS] != counters[COMPACTIONS]:
-        seen = len(tables.rows) - 1
+    seen = view.header[SEEN_LENGTH] if view.header[SEEN_EDITION] == counters[EDITION] else 0
+    view.header[SEEN_EDITION] = counters[EDITION]
     view.header[SEEN_LENGTH] = counters[LENGTH]
-    view.header[SEEN_COMPACTIONS] = counters[COMPACTIONS]
-    view.header[SEEN_FULL_COMPACTIONS] = counters[FULL_COMPACTIONS]
     if seen == counters[LENGTH]:
         return
     for block in range(seen // BLOCK, (counters[LENGTH] + BLOCK - 1) // BLOCK):
@@ -124,33 +128,46 @@ def _see_new_entries(tables: Tables, view: View, viewed: Query) -> None:
 
 
 @inlined
-def _search_block(
-    tables: Tables,
-    view: View,
-    viewed: Query,
-    query: Query,
-    is_exact: bool,
-    rules: RuleTable,
-    block: int,
-    so_far: _Progress,
-) -> _Progress:
+def _search_block(tables: Tables, search: _Search, block: int, so_far: _Progress) -> _Progress:
     """First brings the view's floor up to date, which often shows that the query need not scan the block."""
+    view = search.remembered
     best, key, unbiased, blocks_scanned = so_far
+    if view.block_floors[block] > key or is_repeat(tables.recency, unbiased, block * BLOCK, (block + 1) * BLOCK - 1):
+        return so_far
     if not _is_current(tables.recency, view.block_bests[block]):
-        for_view = scan_block(tables, viewed, rules, block, key)
+        for_view = scan_block(tables, search.viewed, search.rules, block, key)
         view.block_floors[block] = for_view.key
         view.block_bests[block] = for_view.entry
     if not _could_win(tables.rows, tables.recency, view.block_floors[block], view.block_bests[block], so_far):
         return so_far
-    if is_exact:
+    if search.is_exact:
         return _Progress(view.block_bests[block], view.block_floors[block], unbiased, blocks_scanned)
-    found = scan_block(tables, query, rules, block, key)
+
+    found = scan_block(tables, search.query, search.rules, block, key)
     if _could_win(tables.rows, tables.recency, found.key, found.entry, so_far):
         best = found.entry
         key = found.key
     if found.unbiased != NO_ENTRY:
         unbiased = found.unbiased
     return _Progress(best, key, unbiased, blocks_scanned + 1)
+
+
+@inlined
+def _search_section(tables: Tables, search: _Search, section: int, count: int, so_far: _Progress) -> _Progress:
+    """Visits those of its `count` blocks that have the lowest floor, and then any others that could still win."""
+    floors = search.remembered.block_floors
+    first = section * SECTION
+    progress = so_far
+    visited = 0
+    to_visit = _at_most(floors, first, count, _least(floors, first, count))
+    while to_visit:
+        offset = lowest_bit(to_visit)
+        progress = _search_block(tables, search, first + offset, progress)
+        visited |= 1 << offset
+        to_visit &= ~visited
+        if not to_visit:
+            to_visit = _at_most(floors, first, count, progress.key) & ~visited
+    return progress
 
 
 @inlined
@@ -173,9 +190,10 @@ def _sum_up_section(tables: Tables, view: View, section: int, count: int) -> Non
 
 
 @inlined
-def _search(tables: Tables, view: View, viewed: Query, query: Query, is_exact: bool, rules: RuleTable) -> _Progress:
-    """The sooner a good host is met, the fewer blocks are scanned, so each level starts from its lowest floor."""
+def _search_sections(tables: Tables, search: _Search) -> _Progress:
+    """The sooner a good host is met, the fewer blocks are scanned, so it goes round from the lowest floor."""
     recency = tables.recency
+    view = search.remembered
     blocks = (recency[COUNTERS, LENGTH] + BLOCK - 1) // BLOCK
     sections = (blocks + SECTION - 1) // SECTION
     lowest_floor = _least(view.section_floors, ZERO, sections)
@@ -188,29 +206,21 @@ def _search(tables: Tables, view: View, viewed: Query, query: Query, is_exact: b
         section = turn if turn < sections else turn - sections
         if not _could_win(tables.rows, recency, view.section_floors[section], view.section_bests[section], progress):
             continue
-        first = section * SECTION
-        count = min(SECTION, blocks - first)
-        if is_repeat(recency, progress.unbiased, first * BLOCK, (first + count) * BLOCK - 1):
+        count = min(SECTION, blocks - section * SECTION)
+        first_entry = section * SECTION * BLOCK
+        if is_repeat(recency, progress.unbiased, first_entry, first_entry + count * BLOCK - 1):
             continue
-        unvisited = (1 << count) - 1
-        while True:
-            bar = progress.key
-            if progress.best == NO_ENTRY and unvisited == (1 << count) - 1:
-                bar = min(bar, _least(view.block_floors, first, count))
-            chosen = _at_most(view.block_floors, first, count, bar) & unvisited
-            if not chosen:
-                break
-            unvisited &= ~chosen
-            while chosen:
-                block = first + lowest_bit(chosen)
-                chosen &= chosen - 1
-                is_useless = view.block_floors[block] > progress.key or is_repeat(
-                    recency, progress.unbiased, block * BLOCK, (block + 1) * BLOCK - 1
-                )
-                if not is_useless:
-                    progress = _search_block(tables, view, viewed, query, is_exact, rules, block, progress)
+        progress = _search_section(tables, search, section, count, progress)
         _sum_up_section(tables, view, section, count)
     return progress
+
+
+@inlined
+def _query(index: HostIndex, ask: Ints, skew: int, filter: int, fences: int, rule_count: int) -> Query:
+    cpu_floors, memory_floors = floor_rows(index.tables.scoring, ask)
+    bias = index.biases[filter]
+    least_bias = index.least_biases[filter]
+    return Query(ask, bias, least_bias, fences, rule_count, skew, summary_of(ask), cpu_floors, memory_floors)
 
 
 @lean_kernel
@@ -222,30 +232,20 @@ def find_host(index: HostIndex, ask: Ints, filter: int, fences: int, rules: Rule
     now = tables.log[0]
     if tables.recency[COUNTERS, LOG_SEEN] != now:
         catch_up(tables)
-
     skew = 0 if ask[GPU] or ask[SPLIT] else skew_of(tables.scoring, ask[CPU], ask[MEMORY])
-    query = make_query(
-        tables.scoring, ask, skew, index.biases[filter], index.least_biases[filter], fences, len(rules.terms)
-    )
-    lasting = index.wider_filters[filter] if filter == ONE_OFF else filter
-    number, narrower = choose_view(index.views, ask, skew, lasting, index.wider_filters[lasting], fences, now)
-    view = view_at(index.views, number, tables.recency, len(ask))
-    its_filter = view.header[FILTER]
-    if its_filter == ONE_OFF:
-        view.header[SEEN_FULL_COMPACTIONS] = NEVER
-    viewed = make_query(
-        tables.scoring,
-        view.ask,
-        view.header[SKEW],
-        index.biases[its_filter],
-        index.least_biases[its_filter],
-        fences,
-        ZERO,
-    )
+    query = _query(index, ask, skew, filter, fences, len(rules.terms))
+
+    narrowest = index.wider_filters[filter] if filter == ONE_OFF else filter  # the filter that a view may have
+    row, next_hash = choose_view(index.views, ask, skew, narrowest, index.wider_filters[narrowest], fences, now)
+    view = view_at(index.views, row, tables.recency, len(ask))
+    viewed_filter = view.header[FILTER]
+    if viewed_filter == ONE_OFF:  # what it has seen was for another bias
+        view.header[SEEN_EDITION] = NEVER
+    viewed = _query(index, view.ask, view.header[SKEW], viewed_filter, fences, ZERO)
     _see_new_entries(tables, view, viewed)
 
-    is_exact = not narrower and its_filter == filter and not query.rule_count
-    found = _search(tables, view, viewed, query, is_exact, rules)
-    if narrower:
-        note_scans(index.views, narrower, found.blocks_scanned, now)
+    is_exact = next_hash == NO_HASH and viewed_filter == filter and query.rule_count == 0
+    found = _search_sections(tables, _Search(query, rules, view, viewed, is_exact))
+    if next_hash != NO_HASH and viewed_filter != ONE_OFF:
+        note_scans(index.views, next_hash, found.blocks_scanned, now)
     return -1 if found.best == NO_ENTRY else int(tables.recency[SLOT, found.best])

@@ -9,21 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.recency import (
-    BLOCK,
-    SKEW,
-    SLOT,
-    STANDING,
-    SUMMARY,
-    WASTE,
-    covers,
-    floor_rows,
-    is_repeat,
-    summary_of,
-)
+from allotd.kernels.fit.recency import BLOCK, SKEW, SLOT, STANDING, SUMMARY, WASTE, covers, is_repeat
 from allotd.kernels.fit.rules import RuleTable, rules_cost
 from allotd.kernels.fit.scan import BLOCKED, fits
-from allotd.kernels.fit.score import MOST_PER_COST, cost_given, marginal_cost, widening
+from allotd.kernels.fit.score import MOST_PER_COST, SCORE_LIMIT, cost_given, marginal_cost, widening
 from allotd.kernels.fit.stranding import best_gap
 from allotd.kernels.fit.tables import ZERO, Tables
 from allotd.kernels.rows import CPU, FENCES, GPU, MEMORY, RANK, SPLIT, Ints
@@ -54,12 +43,6 @@ class Scanned(NamedTuple):
 
 
 @inlined
-def make_query(scoring: Ints, ask: Ints, skew: int, bias: Ints, least_bias: int, fences: int, rule_count: int) -> Query:
-    cpu_floors, memory_floors = floor_rows(scoring, ask)
-    return Query(ask, bias, least_bias, fences, rule_count, skew, summary_of(ask), cpu_floors, memory_floors)
-
-
-@inlined
 def lowest_bit(bits: int) -> int:
     """Its position, which is the exponent of a float that has only that bit."""
     return int((np.float64(bits & -bits).view(np.int64) >> 52) - 1023)
@@ -77,10 +60,10 @@ def _skew_cost(recency: Ints, entry: Any, skew: int) -> int:
 
 @lean_kernel
 def _score_floor(recency: Ints, entry: Any, query: Query) -> int:
-    """BLOCKED for an entry that is stale, or plainly lacks the room."""
+    """It is above BLOCKED for an entry that is stale, or plainly lacks the room."""
     by_size = max(recency[np.uint64(query.cpu_floors), entry], recency[np.uint64(query.memory_floors), entry])
     floor = by_size + _skew_cost(recency, entry, query.skew)
-    return int(floor) if covers(recency[SUMMARY, entry], query.summary) else BLOCKED
+    return int(floor + (0 if covers(recency[SUMMARY, entry], query.summary) else BLOCKED + SCORE_LIMIT))
 
 
 # The next two loops have no branch, and unsigned indexes that Numba need not test for wrapping, so that they are

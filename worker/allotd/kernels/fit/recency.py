@@ -1,14 +1,13 @@
 """The hosts in the order in which they last changed, each cut down to what rules most of them out.
 
 A host that changes leaves a stale entry where it was, and is entered again at the end. So what a view has not yet
-seen is one short stretch, which is read in order. When the list is full it is compacted, and views must look again at
-the entries that moved. So the first entries, one for each slot, are left alone for as long as compacting the rest is
-enough.
+seen is one short stretch, which is read in order. When the list is full it is made anew. Hosts that are entered
+together are sorted by the cost of their load, so that those which a search must look at lie in few blocks.
 
 An entry has the host's SLOT, and its SUMMARY: its room in one word, coarsely, so that one subtraction shows whether
 an ask might fit. The rest is parts of its score. Its STANDING cost is a floor for any ask, and FLOOR a higher one for
 asks without GPUs, which cannot leave fewer stranded. Nor can they leave fewer than a smaller ask would, so the rows
-BY_CPU and BY_MEMORY have the floors for a few sizes of each.
+BY_CPU and BY_MEMORY have the floors for a few sizes of each. BY_GPU has them for the commonest amounts of GPU.
 
 A list that is made anew has like hosts together, by rank. Those that no ask can tell apart, as is usual for empty
 hosts, have the same SERIES number. Each is a repeat of those before it, and would lose to them by rank.
@@ -17,31 +16,39 @@ hosts, have the same SERIES number. Each is a repeat of those before it, and wou
 import numpy as np
 
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.fit.score import STRANDED_GPUS, cost_given, skew_of, standing_cost
-from allotd.kernels.fit.tables import ZERO, Tables
+from allotd.kernels.fit.score import STRANDED_GPUS, cost_given, load_cost, skew_of, standing_cost
+from allotd.kernels.fit.stranding import COMMON_GPUS, MOST_COMMON, best_gap
+from allotd.kernels.fit.tables import Tables
 from allotd.kernels.rows import CELLS, CPU, DEVICE, DEVICES, FENCES, GPU, LOGGED, MEMORY, PORTS, RANK, Ints
 
 BLOCK = 32  # entries
 NEVER = -(1 << 62)  # as what has been seen of the log or the list
 STALE = 0  # as a summary
-_NO_SERIES = 0
+_NO_SERIES = 0  # for the entries that were added since the list was made
+_MOST_UNSORTED = 2 * BLOCK
 _SIZES, _LEAST_CPU, _LEAST_MEMORY = 6, 500, 1 << 30  # each size is twice the last
 
-# The list's rows. PLACE gives each slot's entry, ORDER the slots as first entered, and COUNTERS opens with the next.
+# The rows by entry,
 SUMMARY, FLOOR, STANDING, SKEW, WASTE, SLOT, SERIES, BY_CPU = range(8)
 BY_MEMORY = BY_CPU + _SIZES
-PLACE, ORDER, COUNTERS = range(BY_MEMORY + _SIZES, BY_MEMORY + _SIZES + 3)
-LOG_SEEN, LENGTH, COMPACTIONS, FULL_COMPACTIONS = range(4)
+BY_GPU = BY_MEMORY + _SIZES
+# and the others. _ENTRY_OF is by slot, and _LIKE_TOGETHER lists the slots. The next four serve to sort.
+_ENTRY_OF, _LIKE_TOGETHER, _PENDING, _GRADE, _GRADE_ENDS, _SORTED, COUNTERS = range(
+    BY_GPU + MOST_COMMON, BY_GPU + MOST_COMMON + 7
+)
+LOG_SEEN, LENGTH, EDITION = range(3)  # the counters; EDITION goes up when the list is made anew
 
+_GRADES = 44 * 16  # of the cost of load: sixteen for each doubling
 _LANE_BITS = 12  # of a summary, for each standard resource; the top one catches a borrow
 _BORROWS = sum(1 << _LANE_BITS * (lane + 1) - 1 for lane in range(PORTS - CPU))
-_LEAST_SLACK = 16_384
+_LEAST_SLACK, _AMPLE_SLACK = 1_024, 16_384  # entries, besides one for each slot. The least has room for the grades.
 
 
 def new_recency(rows: Ints) -> Ints:
     slots = len(rows)
-    recency = np.zeros((COUNTERS + 1, (slots + max(slots // 2, _LEAST_SLACK)) // BLOCK * BLOCK), np.int64)
-    recency[ORDER, :slots] = np.lexsort((rows[:, RANK], rows[:, CPU:].sum(axis=1)))
+    entries = slots + max(_LEAST_SLACK, min(2 * slots, _AMPLE_SLACK), slots // 2)
+    recency = np.zeros((COUNTERS + 1, entries // BLOCK * BLOCK), np.int64)
+    recency[_LIKE_TOGETHER, :slots] = np.lexsort((rows[:, RANK], rows[:, CPU:].sum(axis=1)))
     recency[COUNTERS, LOG_SEEN] = NEVER
     return recency
 
@@ -63,6 +70,7 @@ def summary_of(ask: Ints) -> int:
 
 @inlined
 def covers(summary: int, wanted: int) -> bool:
+    """Whether no part of a host's summary is below an ask's. A stale one covers nothing."""
     return (summary - wanted) & summary & _BORROWS == _BORROWS
 
 
@@ -70,7 +78,10 @@ def covers(summary: int, wanted: int) -> bool:
 def floor_rows(scoring: Ints, ask: Ints) -> tuple[int, int]:
     """The two rows whose higher entry is the best floor for an ask."""
     if ask[GPU]:
-        return STANDING, STANDING
+        by_gpu = STANDING
+        for index in range(MOST_COMMON):
+            by_gpu = BY_GPU + index if ask[GPU] == scoring[COMMON_GPUS + index] else by_gpu
+        return by_gpu, by_gpu
     by_cpu = by_memory = FLOOR
     if scoring[STRANDED_GPUS]:
         for size in range(_SIZES):
@@ -101,7 +112,27 @@ def _summary_of_host(rows: Ints, devices: Ints, slot: int) -> int:
     return summary
 
 
-@lean_kernel
+@inlined
+def _write_floors(tables: Tables, slot: int, entry: int, standing: int, waste: int) -> None:
+    """Each is the score of an ask for one resource alone."""
+    rows = tables.rows
+    scoring = tables.scoring
+    for size in range(_SIZES):
+        by_cpu = cost_given(rows, scoring, slot, _LEAST_CPU << size, 0, 0, 0, waste)
+        by_memory = cost_given(rows, scoring, slot, 0, _LEAST_MEMORY << size, 0, 0, waste)
+        tables.recency[BY_CPU + size, entry] = standing + by_cpu
+        tables.recency[BY_MEMORY + size, entry] = standing + by_memory
+    for index in range(MOST_COMMON):
+        gpu = scoring[COMMON_GPUS + index]
+        if 0 < gpu <= rows[slot, GPU]:
+            waste_after = best_gap(rows, tables.devices, scoring, slot, gpu)[1]
+            by_gpu = cost_given(rows, scoring, slot, 0, 0, gpu, tables.scarcity[slot] * gpu, waste_after)
+            tables.recency[BY_GPU + index, entry] = standing + by_gpu
+        else:
+            tables.recency[BY_GPU + index, entry] = standing
+
+
+@inlined
 def _enter(tables: Tables, slot: int) -> None:
     """Adds a host at the end of the list."""
     rows = tables.rows
@@ -111,20 +142,15 @@ def _enter(tables: Tables, slot: int) -> None:
     tables.standing[slot] = standing
     entry = recency[COUNTERS, LENGTH]
     recency[COUNTERS, LENGTH] += 1
-    recency[PLACE, slot] = entry
+    recency[_ENTRY_OF, slot] = entry
     recency[SLOT, entry] = slot
     recency[SUMMARY, entry] = _summary_of_host(rows, tables.devices, slot)
     recency[STANDING, entry] = standing
     recency[FLOOR, entry] = standing + stranded
     recency[WASTE, entry] = waste
     recency[SKEW, entry] = skew_of(scoring, rows[slot, CPU], rows[slot, MEMORY])
-    recency[SERIES, entry] = _NO_SERIES
     if scoring[STRANDED_GPUS]:
-        for size in range(_SIZES):
-            by_cpu = cost_given(rows, scoring, slot, _LEAST_CPU << size, 0, 0, 0, waste)
-            by_memory = cost_given(rows, scoring, slot, 0, _LEAST_MEMORY << size, 0, 0, waste)
-            recency[BY_CPU + size, entry] = standing + by_cpu
-            recency[BY_MEMORY + size, entry] = standing + by_memory
+        _write_floors(tables, slot, entry, standing, waste)
 
 
 @inlined
@@ -144,64 +170,80 @@ def _repeats_host(tables: Tables, slot: int, other: int) -> bool:
     return bool(same and rows[slot, RANK] > rows[other, RANK])
 
 
-@lean_kernel
-def _compact(recency: Ints, scoring: Ints, first: int) -> None:
-    """Closes up the stale entries from `first` on."""
-    rows_in_use = PLACE if scoring[STRANDED_GPUS] else BY_CPU
-    kept = first
-    for entry in range(first, recency[COUNTERS, LENGTH]):
-        if recency[SUMMARY, entry] != STALE:
-            for row in range(rows_in_use):
-                recency[row, kept] = recency[row, entry]
-            recency[PLACE, recency[SLOT, kept]] = kept
-            kept += 1
-    for entry in range(kept, recency[COUNTERS, LENGTH]):
-        recency[SUMMARY, entry] = STALE
-        recency[SERIES, entry] = _NO_SERIES
-    recency[COUNTERS, LENGTH] = kept
-    recency[COUNTERS, COMPACTIONS] += 1
-    recency[COUNTERS, FULL_COMPACTIONS] += first == 0
+@inlined
+def _list_changed(tables: Tables) -> int:
+    """Makes the entries of the hosts that have changed stale, lists those as pending, and returns how many."""
+    log = tables.log
+    recency = tables.recency
+    count = 0
+    for logged in range(recency[COUNTERS, LOG_SEEN], log[0]):
+        slot = log[1 + (logged & (len(log) - 2))]
+        is_latest_change = tables.rows[slot, LOGGED] == logged
+        if is_latest_change:
+            recency[SUMMARY, recency[_ENTRY_OF, slot]] = STALE
+            recency[_PENDING, count] = slot
+            count += 1
+    return count
 
 
 @inlined
-def _make_anew(tables: Tables) -> None:
-    recency = tables.recency
+def _list_all(recency: Ints, slots: int) -> None:
+    """Empties the list, and makes every host pending."""
     for entry in range(recency[COUNTERS, LENGTH]):
         recency[SUMMARY, entry] = STALE
-    _compact(recency, tables.scoring, ZERO)
+    for index in range(slots):
+        recency[_PENDING, index] = recency[_LIKE_TOGETHER, index]
+    recency[COUNTERS, LENGTH] = 0
+    recency[COUNTERS, EDITION] += 1
+
+
+@inlined
+def _sort_pending(tables: Tables, count: int) -> None:
+    """A counting sort by the cost of load, roughly. Hosts of one grade stay in their order."""
+    recency = tables.recency
+    for grade in range(_GRADES):
+        recency[_GRADE_ENDS, grade] = 0
+    for index in range(count):
+        cost = load_cost(tables.rows, tables.capacity, tables.scoring, recency[_PENDING, index])
+        grade = (np.float64(max(cost, 1)).view(np.int64) >> 48) - (1023 << 4)
+        recency[_GRADE, index] = grade
+        recency[_GRADE_ENDS, grade] += 1
+    for grade in range(1, _GRADES):
+        recency[_GRADE_ENDS, grade] += recency[_GRADE_ENDS, grade - 1]
+    for index in range(count - 1, -1, -1):
+        grade = recency[_GRADE, index]
+        recency[_GRADE_ENDS, grade] -= 1
+        recency[_SORTED, recency[_GRADE_ENDS, grade]] = recency[_PENDING, index]
+
+
+@inlined
+def _number_series(tables: Tables) -> None:
+    recency = tables.recency
     for entry in range(len(tables.rows)):
-        slot = recency[ORDER, entry]
-        _enter(tables, slot)
-        if entry > 0 and _repeats_host(tables, slot, recency[ORDER, entry - 1]):
+        if entry > 0 and _repeats_host(tables, recency[SLOT, entry], recency[SLOT, entry - 1]):
             recency[SERIES, entry] = recency[SERIES, entry - 1]
         else:
             recency[SERIES, entry] = entry + 1
 
 
-@inlined
-def _enter_again(tables: Tables, slot: int) -> None:
-    recency = tables.recency
-    recency[SUMMARY, recency[PLACE, slot]] = STALE
-    most = recency.shape[1]
-    if recency[COUNTERS, LENGTH] == most:
-        _compact(recency, tables.scoring, len(tables.rows))
-        slack = most - len(tables.rows)
-        if 3 * (most - recency[COUNTERS, LENGTH]) < slack:
-            _compact(recency, tables.scoring, ZERO)
-    _enter(tables, slot)
-
-
 @lean_kernel
 def catch_up(tables: Tables) -> None:
     """Brings the standing costs and the list up to the end of the log."""
-    log = tables.log
-    seen = tables.recency[COUNTERS, LOG_SEEN]
-    if log[0] - seen > len(tables.rows):
-        _make_anew(tables)
+    recency = tables.recency
+    slots = len(tables.rows)
+    changes = tables.log[0] - recency[COUNTERS, LOG_SEEN]
+    is_anew = changes > slots or recency[COUNTERS, LENGTH] + changes > recency.shape[1]
+    if is_anew:
+        _list_all(recency, slots)
+        count = slots
     else:
-        for logged in range(seen, log[0]):
-            slot = log[1 + (logged & (len(log) - 2))]
-            is_latest_change = tables.rows[slot, LOGGED] == logged
-            if is_latest_change:
-                _enter_again(tables, slot)
-    tables.recency[COUNTERS, LOG_SEEN] = log[0]
+        count = _list_changed(tables)
+    order = _PENDING
+    if count > _MOST_UNSORTED:
+        _sort_pending(tables, count)
+        order = _SORTED
+    for index in range(count):
+        _enter(tables, recency[order, index])
+    if is_anew:
+        _number_series(tables)
+    recency[COUNTERS, LOG_SEEN] = tables.log[0]

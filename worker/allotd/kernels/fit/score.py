@@ -59,7 +59,14 @@ def skew_of(scoring: Ints, cpu: int, memory: int) -> int:
 
 @inlined
 def widening(difference: int, taken: int) -> int:
-    return max(abs(difference - taken) - abs(difference), 0)
+    """How much further from zero a difference gets, if at all, when so much is taken from it."""
+    same_way = difference if taken > 0 else -difference
+    return min(max(abs(taken) - 2 * same_way, 0), abs(taken))
+
+
+@inlined
+def _usable(scoring: Ints, cells: Ints, slot: int, cell: int) -> int:
+    return min(_in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1]))
 
 
 @lean_kernel
@@ -69,31 +76,38 @@ def _best_cells(rows: Ints, cells: Ints, scoring: Ints, slot: int, ask: Ints) ->
     A cell's cpu is of no use without its memory, nor, to tasks that span cells, without as much in another cell.
     """
     asked_cpu, asked_memory = _in_tasks(scoring, ask[CELL_CPU], ask[CELL_MEMORY])
-    most = second = 0
-    for cell in range(rows[slot, CELLS] if ask[SPLIT] == 1 else 0):
-        usable = min(_in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1]))
-        most, second = max(most, usable), max(second, min(most, usable))
+    takes_one_cell = ask[SPLIT] == 1
+    most = second_most = 0
+    if takes_one_cell:
+        for cell in range(rows[slot, CELLS]):
+            usable = _usable(scoring, cells, slot, cell)
+            second_most = max(second_most, min(most, usable))
+            most = max(most, usable)
     chosen = total = 0
     for _ in range(ask[SPLIT]):
-        best, least = -1, 0
+        best = -1
+        least = 0
         for cell in range(rows[slot, CELLS]):
             if chosen >> cell & 1 or not cell_fits(cells, slot, cell, ask):
                 continue
             cpu, memory = _in_tasks(scoring, cells[slot, cell, 0], cells[slot, cell, 1])
             cost = scoring[SKEW] * widening(cpu - memory, asked_cpu - asked_memory)
-            if ask[SPLIT] == 1:
+            if takes_one_cell:
                 usable = min(cpu, memory)
-                lead = usable - (second if usable == most else most)
-                cost += scoring[UNEVEN_CELLS] * widening(lead, usable - min(cpu - asked_cpu, memory - asked_memory))
+                lead_over_others = usable - (second_most if usable == most else most)
+                used = usable - min(cpu - asked_cpu, memory - asked_memory)
+                cost += scoring[UNEVEN_CELLS] * widening(lead_over_others, used)
             if best < 0 or cost < least or (cost == least and cells[slot, cell, 0] < cells[slot, best, 0]):
-                best, least = cell, cost
+                best = cell
+                least = cost
         chosen |= 1 << best
         total += least
     return chosen, total
 
 
-@inlined
-def _load_cost(rows: Ints, capacity: Ints, scoring: Ints, slot: int) -> int:
+@lean_kernel
+def load_cost(rows: Ints, capacity: Ints, scoring: Ints, slot: int) -> int:
+    """What the strategy makes of how full a host is."""
     leftover = load = listed = 0
     for column in range(CPU, rows.shape[1]):
         if column != PORTS and capacity[slot, column] > 0:
@@ -110,7 +124,8 @@ def cost_given(
     rows: Ints, scoring: Ints, slot: int, cpu: int, memory: int, gpu: int, unevenness: int, waste: int
 ) -> int:
     """The marginal cost of these amounts, given the cost of skew and scarcity, and what the devices would waste."""
-    cost, left = min(unevenness, MOST_PER_COST), rows[slot, GPU] - gpu
+    cost = min(unevenness, MOST_PER_COST)
+    left = rows[slot, GPU] - gpu
     if left > 0 and scoring[STRANDED_GPUS]:
         starved = starved_gpus(scoring, rows[slot, CPU] - cpu, rows[slot, MEMORY] - memory, left)
         cost += min(scoring[STRANDED_GPUS] * (starved + waste), MOST_PER_COST)
@@ -122,13 +137,15 @@ def standing_cost(rows: Ints, capacity: Ints, devices: Ints, scoring: Ints, slot
     """The cost, what it has had taken off for stranded GPUs, and how much of those the devices waste."""
     waste = best_gap(rows, devices, scoring, slot, ZERO)[1] if rows[slot, GPU] > 0 else 0
     stranded = cost_given(rows, scoring, slot, 0, 0, 0, 0, waste)
-    return _load_cost(rows, capacity, scoring, slot) - stranded, stranded, waste
+    return load_cost(rows, capacity, scoring, slot) - stranded, stranded, waste
 
 
 @lean_kernel
 def marginal_cost(tables: Tables, slot: int, ask: Ints) -> int:
     """On a host that fits."""
-    rows, scoring, unevenness = tables.rows, tables.scoring, tables.scarcity[slot] * ask[GPU]
+    rows = tables.rows
+    scoring = tables.scoring
+    unevenness = tables.scarcity[slot] * ask[GPU]
     if ask[SPLIT]:
         unevenness += _best_cells(rows, tables.cells, scoring, slot, ask)[1]
     elif not ask[GPU]:
@@ -143,7 +160,8 @@ def choose_devices(rows: Ints, devices: Ints, scoring: Ints, slot: int, ask: Int
     """The GPUs to take on a host that fits, one bit each."""
     if ask[GPU] < DEVICE:
         return int(BIT_OF[best_gap(rows, devices, scoring, slot, ask[GPU])[0]])
-    chosen, wanted = 0, ask[GPU]
+    chosen = 0
+    wanted = ask[GPU]
     for device in range(rows[slot, DEVICES]):
         if wanted > 0 and devices[slot, device] == DEVICE:
             chosen |= int(BIT_OF[device])
