@@ -1,9 +1,9 @@
 """The tasks of a snapshot, as copies of the table's columns.
 
-A column is stored under its name, so a later release can add one: where it is missing, tasks have what they enter with.
+A column is stored under its name, and is left out where it is all zeros. So a later release can add one.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import repeat
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ from allotd.kernels.rows import Ints
 from allotd.state import apply
 from allotd.state.pool import Pool
 from allotd.state.task_table import rows_of
-from allotd.state.work import REASONS, STATES, Task
+from allotd.state.work import REASONS, STATES, Job, Task
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -27,6 +27,8 @@ STORED_COLUMNS = {
     **dict.fromkeys(("displaced", "shuns_last_host", "moved", "backfilled", "had_hold"), "?"),
 }
 
+_OTHER_COLUMNS = "account", "shape", "job", "host", "state", "reason", "priority", "size"
+
 
 class FrozenTasks:
     """A pool's tasks as they are now, whatever later rounds do to them."""
@@ -34,9 +36,13 @@ class FrozenTasks:
     def __init__(self, pool: Pool) -> None:
         columns = pool.table.columns
         rare = pool.table.rare
-        copied = (*STORED_COLUMNS, "state", "reason", "host", "priority", "size")
-        self._columns = {name: getattr(columns, name).copy() for name in copied}
-        self._by_row = pool.table.by_row.copy()  # a task's own fields never change, but for the priority in its terms
+        self._rows = rows = np.flatnonzero(columns.state != table.ENDED)
+        self._columns = {
+            name: column[rows]
+            for name, column in columns._asdict().items()
+            if name in _OTHER_COLUMNS or (name in STORED_COLUMNS and column.any())
+        }
+        self._tasks = pool.table.by_row[rows]  # a task's own fields never change, but for the priority in its terms
         self._host_ids = pool.hosts.ids.copy()
         self._last_hosts = rare.last_host.copy()
         self._ports = rare.ports.copy()
@@ -45,36 +51,47 @@ class FrozenTasks:
 
     def parts(self, part_bytes: int) -> Iterator[TaskColumnsPart]:
         """In the order in which the tasks arrived."""
-        rows = np.flatnonzero(self._columns["state"] != table.ENDED)
-        rows = rows[np.argsort(self._columns["arrival"][rows])]
-        part_of_each = self._columns["size"][rows].cumsum(dtype=np.int64) // part_bytes
-        for some in np.split(rows, np.flatnonzero(np.diff(part_of_each)) + 1):
-            if len(some):
-                yield self._part(some)
+        if not len(self._rows):
+            return
+        order = np.argsort(self._columns["arrival"])
+        part_of_each = self._columns["size"][order].cumsum(dtype=np.int64) // part_bytes
+        for some in np.split(order, np.flatnonzero(np.diff(part_of_each)) + 1):
+            yield self._part(some)
 
-    def _part(self, rows: Ints) -> TaskColumnsPart:
-        columns = self._columns
-        listed = rows.tolist()
-        tasks = self._by_row[rows].tolist()
+    def _part(self, some: Ints) -> TaskColumnsPart:
+        columns = {name: column[some] for name, column in self._columns.items()}
+        rows = self._rows[some].tolist()
+        tasks: list[Task] = self._tasks[some].tolist()
         terms = [
             task.terms if task.terms.priority == priority else structs.replace(task.terms, priority=priority)
-            for task, priority in zip(tasks, columns["priority"][rows].tolist(), strict=True)
+            for task, priority in zip(tasks, columns["priority"].tolist(), strict=True)
         ]
+
+        def coded_by(column: str, value_at: Callable[[int], Value]) -> tuple[list[Value], list[int]]:
+            """As `coded`, for a field that is the same wherever this column is."""
+            _, firsts, codes = np.unique(columns[column], return_index=True, return_inverse=True)
+            as_first_seen = np.argsort(firsts)
+            return list(map(value_at, firsts[as_first_seen].tolist())), np.argsort(as_first_seen)[codes].tolist()
+
         return TaskColumnsPart(
             ids=[task.id for task in tasks],
             metas=[task.meta for task in tasks],
-            groups=coded([task.group.path for task in tasks]),
-            requests=coded([task.shape.request for task in tasks]),
+            groups=coded_by("account", lambda at: tasks[at].group.path),
+            requests=coded_by("shape", lambda at: tasks[at].shape.request),
             terms=coded(terms),
-            jobs=coded([task.job.id if task.job else None for task in tasks]),
-            hosts=coded(self._host_ids[columns["host"][rows]].tolist()),
-            states=coded([STATES[code] for code in columns["state"][rows].tolist()]),
-            reasons=coded([REASONS[code] for code in columns["reason"][rows].tolist()]),
-            columns={name: columns[name][rows].astype(kind).tobytes() for name, kind in STORED_COLUMNS.items()},
-            last_hosts=_by_index(self._last_hosts, listed),
-            ports=_by_index(self._ports, listed),
-            fingerprints=_by_index(self._fingerprints, listed),
-            blockers={index: sorted(ids) for index, ids in _by_index(self._blockers, listed).items()},
+            jobs=coded_by("job", lambda at: _id_of(tasks[at].job)),
+            hosts=coded_by("host", self._host_ids[columns["host"]].item),
+            states=coded_by("state", lambda at: STATES[columns["state"][at]]),
+            reasons=coded_by("reason", lambda at: REASONS[columns["reason"][at]]),
+            columns={
+                name: columns[name].astype(kind).tobytes()
+                for name, kind in STORED_COLUMNS.items()
+                if name in columns and columns[name].any()
+            },
+            last_hosts=_by_index(self._last_hosts, rows),
+            ports=_by_index(self._ports, rows),
+            fingerprints=_by_index(self._fingerprints, rows),
+            blockers={index: sorted(ids) for index, ids in _by_index(self._blockers, rows).items()},
         )
 
 
@@ -90,9 +107,8 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
 
     columns = pool.table.columns
     at = rows_of(tasks)
-    for name, stored in part.columns.items():
-        if name in STORED_COLUMNS:
-            getattr(columns, name)[at] = np.frombuffer(stored, STORED_COLUMNS[name])
+    for name, kind in STORED_COLUMNS.items():
+        getattr(columns, name)[at] = np.frombuffer(part.columns[name], kind) if name in part.columns else 0
     columns.state[at] = np.take([STATES.index(state) for state in part.states[0]], part.states[1])
     columns.reason[at] = np.take([REASONS.index(reason) for reason in part.reasons[0]], part.reasons[1])
     slots = [table.NO_HOST if id is None else pool.hosts.by_id[id].slot for id in part.hosts[0]]
@@ -121,6 +137,10 @@ def coded(values: Iterable[Value]) -> tuple[list[Value], list[int]]:
     codes: dict[Value, int] = {}
     each = [codes.setdefault(value, len(codes)) for value in values]
     return list(codes), each
+
+
+def _id_of(job: Job | None) -> str | None:
+    return job.id if job else None
 
 
 def _decoded(column: tuple[list[Value], list[int]]) -> list[Value]:

@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 from numba.extending import register_jitable
 
@@ -58,8 +59,19 @@ def _cached(function: Function, **options: bool) -> Function:
     numba.config.CACHE_DIR = os.path.join(root, f"{module}-{fingerprint(module)}{'-checked' * is_checked}")
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
+        compiled._cache.load_overload = partial(_load_compactly, compiled._cache.load_overload)
     numba.config.CACHE_DIR = usual
     return cast(Function, interpretable(compiled))
+
+
+def _load_compactly(load: Callable[..., Any], *arguments: object) -> Any:
+    """Numba keeps each loaded kernel's parsed IR, which only compiling a caller needs. Bitcode is a tenth of that."""
+    loaded = load(*arguments)
+    if loaded is not None:
+        library = loaded.library
+        library._get_module_for_linking = partial(llvm.parse_bitcode, library._shared_module.as_bitcode())
+        library._shared_module = None
+    return loaded
 
 
 def bound(kernel: Callable[..., Result], *first: object, like: tuple[object, ...] = ()) -> Callable[..., Result]:

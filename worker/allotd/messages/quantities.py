@@ -82,10 +82,10 @@ def plain(key: str, stored: int) -> int | float:
     return stored if resource_of(key) in IN_BYTES else _from_thousandths(stored)
 
 
-def plain_amounts(stored: dict[str, int]) -> dict[str, int | float]:
+def plain_amounts(stored: tuple[tuple[str, int], ...]) -> dict[str, int | float]:
     """Likewise for amounts of resources. Every request that has not been seen before needs this."""
     amounts: dict[str, int | float] = {}
-    for resource, amount in stored.items():
+    for resource, amount in stored:
         amounts[resource] = amount if resource in IN_BYTES else _from_thousandths(amount)
     return amounts
 

@@ -1,16 +1,18 @@
 """A request, with what placing and charging it needs worked out once."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from allotd.kernels import rows as layout
 from allotd.kernels.rows import Ints, resized
 from allotd.kernels.shapes import ShapeTable
-from allotd.messages.commands import Amounts, Request
+from allotd.messages.commands import Amounts, Request, Rule
 from allotd.messages.quantities import plain_amounts
 
 ONE = 1000  # counts are kept in thousandths
@@ -22,42 +24,48 @@ STANDARD = {
     "network": layout.NETWORK,
 }
 _UNUSED_KEPT = 8_192  # shapes that no task has, in case one comes again
-_NO_ANSWER = "", None, None
+_NOTHING: Any = None
+_NO_ASK: Ints = np.zeros(0, np.int64)
+_shared_amounts = lru_cache(maxsize=1_024)(plain_amounts)
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Shape:
-    """All the live tasks of a pool that make the same request share one."""
+class Shape(Struct, eq=False, gc=False):
+    """All the live tasks of a pool that make the same request share one. There may be one for every task."""
 
-    __slots__ = (
-        "amounts",
-        "ask",
-        "fingerprint",
-        "gpu",
-        "has_seat",
-        "keyed_rules",
-        "layout",
-        "request",
-        "row",
-        "rules",
-        "shown",
-        "size_bytes",
-    )
-    ask: Ints  # a cache that `Room.ask` keeps, for one `layout` of its arrays
+    request: Request
+    row: int = -1
 
-    def __init__(self, request: Request, row: int = -1) -> None:
-        self.request = request
-        self.row = row
+    # These follow from the request.
+    rules: tuple[Rule, ...] = ()
+    gpu: int = 0
+    has_seat: bool = False
+    size_bytes: int = 0
+    shown: dict[str, int | float] = _NOTHING  # its amounts, as events have them
+
+    # These are worked out when they are first needed.
+    known_amounts: dict[str, int] | None = None
+    fingerprint: int = 0
+    ask: Ints = _NO_ASK  # which `Room.ask` keeps,
+    layout: int = -1  # for this layout of its arrays
+    keyed_rules: tuple[str, str | None, Any] = ("", None, None)  # the last answer of `rules_of`, and for whom
+
+    def __post_init__(self) -> None:
+        request = self.request
         self.rules = request.rules
-        self.amounts = amounts = dict(request.resources)  # what a task counts for under quotas
-        self.shown = plain_amounts(amounts)  # as events have them
-        amounts["tasks"] = ONE
-        self.gpu = amounts.get("gpu", 0)
-        self.has_seat = bool(self.gpu or request.numa or request.ports)
         self.size_bytes = len(_encode(request))
-        self.layout = -1
-        self.fingerprint = 0  # until one is needed
-        self.keyed_rules: tuple[str, str | None, Any] = _NO_ANSWER  # the last answer of `rules_of`, and for whom
+        # Each service names its own rules, but many ask for the same amounts.
+        self.shown = _shared_amounts(request.resources) if request.rules else plain_amounts(request.resources)
+        if "gpu" in self.shown:
+            self.gpu = self.amounts["gpu"]
+        self.has_seat = bool(self.gpu or request.numa or request.ports)
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        """What a task counts for under quotas. The result is not to be changed."""
+        if self.known_amounts is None:
+            self.known_amounts = dict(self.request.resources, tasks=ONE)
+        return self.known_amounts
 
     @property
     def charges(self) -> Amounts:

@@ -188,7 +188,10 @@ class Lines:
     def links(self) -> Ints:
         missing = len(self.pool.table.by_row) - len(self._links)
         if missing:
-            self._links = np.pad(self._links, ((0, missing), (0, 0)))
+            known = self._links
+            self._links = np.zeros((len(known) + missing, kernel.LINKS), np.int64)  # only what is written takes memory
+            if self.of_work:  # the table grows only while messages are read, when no other links matter
+                self._links[: len(known)] = known
         return self._links
 
     def like(self, work: Work) -> Line | None:
