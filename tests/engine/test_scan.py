@@ -60,7 +60,7 @@ def test_a_view_answers_as_a_look_at_every_host_does(seed, requests, most_views,
     for step, task in enumerate(draw.choices(tasks, k=8_000)):
         if step % 1_000 == 999:  # so many at once are sorted as they are entered
             for leaving in draw.sample([each for each in tasks if each.slot >= 0], 100):
-                pool.vacate(leaving)
+                pool.vacate([leaving])
         if task.slot >= 0:
             pool.vacate([task])
             continue
