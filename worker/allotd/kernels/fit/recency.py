@@ -205,7 +205,7 @@ def _sort_pending(tables: Tables, count: int) -> None:
         recency[_GRADE_ENDS, grade] = 0
     for index in range(count):
         cost = load_cost(tables.rows, tables.capacity, tables.scoring, recency[_PENDING, index])
-        grade = (np.float64(max(cost, 1)).view(np.int64) >> 48) - (1023 << 4)
+        grade = int(np.float64(max(cost, 1)).view(np.int64) >> 48) - (1023 << 4)
         recency[_GRADE, index] = grade
         recency[_GRADE_ENDS, grade] += 1
     for grade in range(1, _GRADES):

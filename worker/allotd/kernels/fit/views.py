@@ -40,8 +40,9 @@ _HASH, _ROW, _LAST_USED = range(3)  # the rows of the directory
 
 _MOST_CANDIDATES = 4_096
 _CANDIDATE, SAVED, _LAST_ASKED = range(3)  # the columns of the savings
-_USUAL_BLOCKS = 4  # what a query scans even with an exact view
-LEAST_SAVING = 500  # blocks
+_USUAL_BLOCKS = 8  # what a query may scan even with an exact view
+_CHANGES_PER_SCAN = 8  # a view must take in each change, and scan again where it took away a block's best entry
+LEAST_SAVING = 1_000  # scans
 
 
 class ViewTable(NamedTuple):
@@ -85,7 +86,7 @@ def view_at(views: ViewTable, row_number: int, recency: Ints, ask_length: int) -
 @lean_kernel
 def _leading_bits(amount: int, bits: int) -> int:
     """The amount, with all but so many of its highest bits cleared."""
-    length = (np.float64(amount).view(np.int64) >> 52) - 1022
+    length = int(np.float64(amount).view(np.int64) >> 52) - 1022  # in bits, from a float's exponent
     cleared = max(length - bits, 0)
     return int(amount >> cleared << cleared)
 
@@ -208,7 +209,7 @@ def note_scans(views: ViewTable, narrower: int, blocks_scanned: int, now: int) -
     """Credits a view that does not exist with the scans that it would have saved, less the cost of keeping it up."""
     savings = views.savings[narrower & (len(views.savings) - 1)]
     if savings[_CANDIDATE] == narrower:
-        upkeep = (now - savings[_LAST_ASKED]) // BLOCK
+        upkeep = (now - savings[_LAST_ASKED]) // _CHANGES_PER_SCAN
         savings[SAVED] = max(savings[SAVED] + blocks_scanned - _USUAL_BLOCKS - upkeep, 0)
     else:
         savings[_CANDIDATE] = narrower
