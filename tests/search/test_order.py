@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import pytest
 
-from allotd.engine.search import domains, gang, search, solver
+from allotd.engine.search import domains, gang, like, search, solver
 from allotd.kernels.rows import ALL_FENCES
 from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule, task
 from tests.search.test_exactness import SEEDS
@@ -25,14 +25,16 @@ def one_by_one(world):
     return places
 
 
-def test_like_tasks_land_where_they_would_one_by_one():
+@pytest.mark.parametrize("hosts_per_task", [1, 1_000], ids=["by the finder", "in one pass"])
+def test_like_tasks_land_where_they_would_one_by_one(hosts_per_task, monkeypatch):
+    monkeypatch.setattr(like, "_HOSTS_PER_TASK_WITH_RULES", hosts_per_task)
     compared = 0
     for seed in range(SEEDS):
         opening, (first, *_) = random_messages(seed, most_hosts=60)
-        like = first["tasks"][0] | {"count": 2 + seed % 40}
-        like["rules"] = [each for each in like["rules"] if each["kind"] != "affinity"]
-        world = world_of(opening, [first | {"tasks": [like]}])
-        if len(expected := one_by_one(world)) == like["count"]:
+        alike = first["tasks"][0] | {"count": 2 + seed % 40}
+        alike["rules"] = [each for each in alike["rules"] if each["kind"] != "affinity"]
+        world = world_of(opening, [first | {"tasks": [alike]}])
+        if len(expected := one_by_one(world)) == alike["count"]:
             assert search(world.finder, world.tasks, ALL_FENCES).places == expected, seed
             compared += 1
     assert compared > SEEDS // 4

@@ -16,12 +16,13 @@ from allotd.kernels.compiler import bound
 from allotd.kernels.rows import Ints
 from allotd.kernels.search import fill as kernel
 from allotd.kernels.search.fill import GPU_BITS, HOME, HOST, NOWHERE
-from allotd.state.rules import traits
+from allotd.state.rules import is_preference, traits
 from allotd.state.work import Place
 
 # Asking the finder for each task is quicker for a few, and for one more with every so many hosts.
 _FEW_TASKS = 6
 _HOSTS_PER_TASK = 300
+_HOSTS_PER_TASK_WITH_RULES = 1_000
 _CHECKS_BESIDES_RULES = 2  # for each host that the kernel looks at: its key and its room
 
 
@@ -91,9 +92,16 @@ def _batches(kind: Kind, tasks: list[int]) -> list[list[int]]:
 def _suits_the_finder(problem: Problem, kind: Kind, tasks: int, ordering: HostOrder) -> bool:
     """Whether asking the finder for each task gives the same places as a pass over the hosts, and sooner."""
     must_pack = ordering.tight and problem.looks_to_hurry > 0
-    if kind.rules or kind.reads_load or must_pack or problem.homes:
+    if kind.reads_load or must_pack or problem.homes:
         return False
-    return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK
+    if not kind.rules:
+        return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK
+    # Under exclusivity or a preference, the finder may have to look at every host for each task.
+    is_slow = kind.excludes or any(map(is_preference, kind.rules.values()))
+    would_choose_otherwise = ordering.tight or kind.sample.last_host
+    if is_slow or would_choose_otherwise:
+        return False
+    return tasks <= problem.hosts // _HOSTS_PER_TASK_WITH_RULES
 
 
 def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: list[int]) -> bool:
@@ -102,7 +110,7 @@ def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: 
     problem.spend_on_filter(kind.sample.shape.request)
     for index in tasks:
         placement.occupy()
-        problem.spend(CALL)
+        problem.spend(CALL, times=1 + len(kind.rules))
         slot = finder.best(kind.sample, kind.fences)
         if slot < 0:
             return False
