@@ -83,32 +83,23 @@ class Looks(NamedTuple):
 
 
 LOOK = Looks(each=1)  # looks that a kernel has counted, or entries that are read from a table
-CALL = Looks(1_000)  # a kernel, or a question to the finder, whose own work is small or is counted apart
-READ_TASKS = Looks(each=30)  # tasks
-LIST_PLACES = Looks(each=50)  # tasks
+CALL = Looks(1_000)  # of a kernel or the finder, whose own work is small or is counted apart
+
+# In Python, one at a time
+GO_THROUGH = Looks(each=40)  # tasks, kinds of task, or moves
+COMPARE_KINDS = Looks(each=300)  # kinds of task
 CHOOSE_SEATS = Looks(each=200)  # tasks
 OCCUPY = Looks(each=600)  # tasks, which are vacated again
-COMPARE_KINDS = Looks(each=300)  # kinds of task
-ADD_UP_KINDS = Looks(each=100)  # kinds of task
-FIND_MEMBERS = Looks(each=10)  # kinds of task
 LOAD_RULE = Looks(200, each=1)  # domains that have members
-RECORD_MOVE = Looks(200, each=10)  # moves so far
-MAKE_FILTER = Looks(each=1 / 4)  # hosts, four times and once more for each label to match
-FIND_DOMAIN = Looks(1_000, each=1 / 8)  # hosts in the pool
-SKIM = Looks(1_000, each=1 / 4)  # hosts, most of which a kernel passes over
-SCORE_HOSTS = Looks(1_000, each=1)  # hosts
-COUNT_ROOM = Looks(1_000, each=2)  # hosts
-PASS_OVER_HOSTS = Looks(2_000, each=1)  # hosts
-ADD_UP_AMOUNTS = Looks(2_000, each=2)  # hosts
-SPLIT_AGAIN = Looks(2_000, each=5)  # hosts
-JUDGE_RULE = Looks(3_000, each=1)  # hosts
-FIND_BEST_HOSTS = Looks(3_000, each=3)  # hosts
-ASK_PLUGINS = Looks(5_000, each=2)  # hosts
-SORT_HOSTS = Looks(3_000, each=15)  # hosts
-SORT_MORE_HOSTS = Looks(each=15)  # hosts
-SORT_SHORTLIST = Looks(3_000, each=10)  # hosts
-EMPTY_POOL = Looks(10_000, each=10)  # hosts
-COPY_HOSTS = Looks(20_000, each=20)  # hosts
-MODEL = Looks(20_000, each=100)  # hosts that are copied for the search that tries every placement
-MODEL_KIND = Looks(8_000, each=15)  # the same, for each kind of task
-MODEL_RULE = Looks(10_000, each=15)  # the same, for each hard rule
+
+# On arrays, whose items are hosts
+FIND_DOMAIN = Looks(1_000, each=1 / 8)  # comparing one label
+SKIM = Looks(1_000, each=1 / 4)  # a pass that does next to nothing for most hosts
+KERNEL_PASS = Looks(1_000, each=1)
+NUMPY_PASS = Looks(2_000, each=1)
+SEVERAL_PASSES = Looks(3_000, each=1)  # such as it takes to judge the hosts by one rule
+ASK_PLUGINS = Looks(5_000, each=2)
+SORT_HOSTS = Looks(3_000, each=15)
+COPY_HOSTS = Looks(10_000, each=10)
+MODEL = Looks(20_000, each=100)  # what the search that tries every placement needs to know of each host
+MODEL_COLUMN = Looks(8_000, each=15)  # the same, for each kind of task and each hard rule

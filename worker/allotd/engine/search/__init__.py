@@ -19,7 +19,7 @@ from allotd.engine.search.emptied import emptied
 from allotd.engine.search.offers import TIGHT, USUAL
 from allotd.engine.search.problem import SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
-from allotd.engine.steps import EMPTY_POOL, LOOKS_PER_STEP
+from allotd.engine.steps import COPY_HOSTS, LOOKS_PER_STEP
 from allotd.kernels.rows import ALL_FENCES
 from allotd.state.work import Place, Task
 
@@ -65,6 +65,6 @@ def could_ever_fit(finder: Finder, tasks: Sequence[Task]) -> Outcome:
     empty.refresh()
     problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS)
     problem.homes.clear()
-    problem.spend(EMPTY_POOL, problem.hosts)
+    problem.spend(COPY_HOSTS, problem.hosts)
     places, final = solve(problem, TIGHT)
     return Outcome(places, final, problem.steps)

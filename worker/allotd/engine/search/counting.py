@@ -5,7 +5,7 @@ import numpy as np
 from allotd.engine.fit.rules import by_domain
 from allotd.engine.search import offers
 from allotd.engine.search.problem import Kind, Problem
-from allotd.engine.steps import PASS_OVER_HOSTS, SPLIT_AGAIN
+from allotd.engine.steps import NUMPY_PASS, SORT_HOSTS
 from allotd.kernels.rows import Ints
 from allotd.state.rules import traits
 
@@ -25,10 +25,10 @@ def split_by_label(problem: Problem, groups: Ints | None, codes: Ints) -> tuple[
     Returns each host's new group, numbered from 0, and how many there are.
     """
     if groups is None:
-        problem.spend(PASS_OVER_HOSTS, len(codes))
+        problem.spend(NUMPY_PASS, len(codes))
         numbers = np.cumsum(np.bincount(codes) > 0)
         return numbers.take(codes) - 1, int(numbers[-1])
-    problem.spend(SPLIT_AGAIN, len(codes))
+    problem.spend(SORT_HOSTS, len(codes))
     pairs, group_of = np.unique(groups << 32 | codes, return_inverse=True)
     return group_of, len(pairs)
 
@@ -63,7 +63,7 @@ def counts_on_hosts(problem: Problem, kind: Kind, hosts: Ints, need: int, caps: 
 
 def counts_in_domains(problem: Problem, level: str | None, hosts: Ints, counts: Ints, caps: Caps) -> Ints:
     """The most that each domain could hold, given what each host could. Exact for like tasks and levels that nest."""
-    problem.spend(PASS_OVER_HOSTS, len(hosts))
+    problem.spend(NUMPY_PASS, len(hosts))
     if "host" in caps:
         counts = np.minimum(counts, caps["host"].take(offers.codes_of(problem, "host", hosts)))
     domain_of, domains = domains_of(problem, level, hosts)

@@ -11,7 +11,7 @@ from allotd.engine.search.counting import caps_of, counts_in_domains, counts_on_
 from allotd.engine.search.offers import USUAL, HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem, Rules
 from allotd.engine.search.survey import FEW_KINDS, Regions, Survey
-from allotd.engine.steps import FIND_BEST_HOSTS, FIND_DOMAIN, PASS_OVER_HOSTS, SORT_HOSTS
+from allotd.engine.steps import FIND_DOMAIN, NUMPY_PASS, SEVERAL_PASSES, SORT_HOSTS
 from allotd.kernels.fit.rules import rules_cost
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import RANK, Ints
@@ -60,7 +60,7 @@ def best_domains(
     # The first usually does, so they are picked one by one and not sorted. No two domains have the same best rank.
     while is_left.any():
         best = np.flatnonzero(is_left)
-        problem.spend(PASS_OVER_HOSTS, len(best))
+        problem.spend(NUMPY_PASS, len(best))
         for column in (-homes_inside, penalties, best_keys, best_ranks):
             values = column[best]
             best = best[values == values.min()]
@@ -228,5 +228,5 @@ def _best_hosts(
     is_best = keys == best_keys[codes]
     best_ranks = np.full(domains, BLOCKED, np.int64)
     np.minimum.at(best_ranks, codes[is_best], problem.pool.room.rows[offer.hosts[is_best], RANK])
-    problem.spend(FIND_BEST_HOSTS, len(offer.hosts))
+    problem.spend(SEVERAL_PASSES, len(offer.hosts))
     return best_keys, best_ranks

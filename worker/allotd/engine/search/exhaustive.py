@@ -7,7 +7,7 @@ import numpy as np
 from allotd.engine.search.model import Model, limits_of
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS, MOST_STEPS_OVER, Problem
 from allotd.engine.search.seats import seated
-from allotd.engine.steps import JUDGE_RULE, LOOKS_PER_STEP, MODEL, MODEL_KIND, MODEL_RULE
+from allotd.engine.steps import LOOK, LOOKS_PER_STEP, MODEL, MODEL_COLUMN, SEVERAL_PASSES
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import Ints
 from allotd.kernels.search.exhaustive import BILL, DEEPEST, GPU_BITS, HOST, LOOKS, PLACE, STATE, try_all
@@ -36,8 +36,7 @@ def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Solution:
     end = problem.looks + looks
     model = Model(problem, limits, most_hosts, priced=bill is not None)
     problem.spend(MODEL, model.considered)
-    problem.spend(MODEL_KIND, model.considered, times=kinds)
-    problem.spend(MODEL_RULE, model.considered, times=len(limits))
+    problem.spend(MODEL_COLUMN, model.considered, times=kinds + len(limits))
     if tasks <= EXACT_TASKS and len(model.slots) <= EXACT_HOSTS and model.whole:
         end = problem.looks + _EXACT_LOOKS
     return _run_with_restarts(problem, model, end, BLOCKED if bill is None else bill)
@@ -47,8 +46,8 @@ def _affordable_hosts(problem: Problem, limits: int, looks: int) -> int:
     """How many hosts a model may have, if copying them takes half of the looks that its fixed costs leave."""
     kinds = len(problem.kinds)
     to_find_hosts = 4 * (LOOKS_PER_STEP + problem.hosts) + _LOOKS_FOR_A_ROLE * limits
-    fixed = MODEL.fixed + kinds * (MODEL_KIND.fixed + to_find_hosts) + limits * MODEL_RULE.fixed
-    per_host = MODEL.each + kinds * MODEL_KIND.each + limits * MODEL_RULE.each
+    fixed = MODEL.fixed + kinds * to_find_hosts + (kinds + limits) * MODEL_COLUMN.fixed
+    per_host = MODEL.each + (kinds + limits) * MODEL_COLUMN.each
     return (looks - fixed) // 2 // int(per_host)
 
 
@@ -73,8 +72,8 @@ def _run_with_restarts(problem: Problem, model: Model, end: int, bill: int) -> S
         found = _run_kernel(model, kind_at, state, chosen)
         if found:
             order_of_chosen = order.copy()
-        looks_to_copy = len(problem.tasks) + len(model.limits) * len(model.slots)
-        problem.spend(JUDGE_RULE, looks - int(state[LOOKS]) + looks_to_copy)
+        problem.spend(SEVERAL_PASSES, len(problem.tasks) + len(model.limits) * len(model.slots))  # to copy the model
+        problem.spend(LOOK, looks - int(state[LOOKS]))
         if state[LOOKS] >= 0 or state[BILL] == 0 or problem.looks >= end:
             break
         stuck = int(kind_at[state[DEEPEST]])

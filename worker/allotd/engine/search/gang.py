@@ -11,7 +11,7 @@ from allotd.engine.search.domains import is_barred
 from allotd.engine.search.like import read_places, spend_on_fill
 from allotd.engine.search.offers import USUAL
 from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem
-from allotd.engine.steps import FIND_DOMAIN, PASS_OVER_HOSTS, SCORE_HOSTS, SKIM
+from allotd.engine.steps import FIND_DOMAIN, KERNEL_PASS, NUMPY_PASS, SKIM
 from allotd.kernels.compiler import bound
 from allotd.kernels.search.fill import HOST, NOWHERE, PLACE
 from allotd.kernels.search.gang import fill_domain
@@ -58,8 +58,8 @@ def place_near_best_host(problem: Problem) -> list[Place] | None:
 
     problem.spend(FIND_DOMAIN, problem.hosts, times=2)
     problem.spend(SKIM, problem.hosts)
-    problem.spend(PASS_OVER_HOSTS, len(region))
-    problem.spend(SCORE_HOSTS, offered)
+    problem.spend(NUMPY_PASS, len(region))
+    problem.spend(KERNEL_PASS, offered)
     offers.spend_on_rules(problem, kind.rules, times=2)
     spend_on_fill(problem, tasks, len(kind.rules), looks)
     return read_places(problem, kind, kind.tasks, slots, chosen)

@@ -11,7 +11,7 @@ from allotd.engine.search.offers import TIGHT, HostOrder, Offer
 from allotd.engine.search.placement import Placement
 from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem, Rules
 from allotd.engine.search.seats import seated
-from allotd.engine.steps import CALL, LIST_PLACES, SCORE_HOSTS, SKIM
+from allotd.engine.steps import CALL, GO_THROUGH, KERNEL_PASS, SKIM
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import Ints
 from allotd.kernels.search import fill as kernel
@@ -156,7 +156,7 @@ def _fill(
         index_of[hosts] = np.arange(len(hosts))
         chosen[:, HOME] = index_of[homes]
 
-    problem.spend(SCORE_HOSTS, len(hosts))
+    problem.spend(KERNEL_PASS, len(hosts))
     tables = offers.tables_for(problem, kind, ordering)
     heap = np.empty((len(hosts), kernel.HEAP_ROW), np.int64)
     offered = kernel.Candidates(hosts, bias, bias.copy(), bucket_starts, heap)
@@ -177,8 +177,8 @@ def _fill(
 def spend_on_fill(problem: Problem, tasks: int, rules: int, looks: int) -> None:
     """Pays for one call of the kernel, which has reported so many looks."""
     problem.spend(CALL)
-    problem.spend(SCORE_HOSTS, looks, times=_CHECKS_BESIDES_RULES + rules)
-    problem.spend(LIST_PLACES, tasks)
+    problem.spend(KERNEL_PASS, looks, times=_CHECKS_BESIDES_RULES + rules)
+    problem.spend(GO_THROUGH, tasks)
 
 
 def _rules_to_count(kind: Kind, ordering: HostOrder) -> Rules:

@@ -11,7 +11,7 @@ import numpy as np
 from allotd.engine.search import offers
 from allotd.engine.search.offers import USUAL
 from allotd.engine.search.problem import EXACT_HOSTS, Kind, Problem
-from allotd.engine.steps import SORT_MORE_HOSTS
+from allotd.engine.steps import SORT_HOSTS
 from allotd.kernels.fit.rules import ALL_TASKS, EMPTIEST, UNLIMITED
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CELLS, CPU, DEVICES, GPU, RANK, SPLIT, Ints
@@ -70,7 +70,7 @@ class Model:
         if len(slots) > most:
             self.whole = False
             share = most // len(offered) + 1
-            problem.spend(SORT_MORE_HOSTS, sum(len(hosts) for hosts, _ in offered))
+            problem.spend(SORT_HOSTS, sum(len(hosts) for hosts, _ in offered))
             best_of_each = [offers.best_first(problem, hosts, keys)[:share] for hosts, keys in offered]
             slots = np.unique(np.concatenate(best_of_each))
         slots = slots[np.argsort(ranks[slots])]

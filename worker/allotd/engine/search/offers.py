@@ -16,13 +16,11 @@ from allotd.engine.fit.views import NO_RULES
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.steps import (
     ASK_PLUGINS,
-    CALL,
-    COUNT_ROOM,
-    JUDGE_RULE,
+    KERNEL_PASS,
     LOAD_RULE,
     LOOK,
-    PASS_OVER_HOSTS,
-    SCORE_HOSTS,
+    NUMPY_PASS,
+    SEVERAL_PASSES,
     SKIM,
     SORT_HOSTS,
 )
@@ -61,7 +59,7 @@ def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_p
     pool = problem.pool
     room = pool.room
     bias, fences = _bias_and_fences(problem, kind, ask_plugins)
-    problem.spend(PASS_OVER_HOSTS, problem.hosts if region is None else len(region))
+    problem.spend(NUMPY_PASS, problem.hosts if region is None else len(region))
     hosts = np.arange(pool.hosts.slots) if region is None else region.copy()
     found = open_hosts(room.rows, room.devices, room.cells, kind.ask, bias, fences, hosts)
     hosts = hosts[:found]
@@ -83,7 +81,7 @@ def _under_exclusivity(problem: Problem, kind: Kind, offer: Offer) -> Offer:
             is_allowed = costs < BLOCKED
             hosts = hosts[is_allowed]
             bias = (bias + costs)[is_allowed]
-            problem.spend(JUDGE_RULE, problem.hosts)
+            problem.spend(SEVERAL_PASSES, problem.hosts)
     return Offer(hosts, bias)
 
 
@@ -103,7 +101,7 @@ def _bias_and_fences(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[I
     if kind.excludes and any(traits(key).excludes and has_placed_members(problem, key) for key in kind.rules):
         bias = np.where(rules.shut_out(problem.pool, task), BLOCKED, bias)
         fences &= ~ANY_EXCLUSIVE
-        problem.spend(PASS_OVER_HOSTS, problem.hosts)
+        problem.spend(NUMPY_PASS, problem.hosts)
     return bias, fences
 
 
@@ -136,7 +134,7 @@ def room_for(problem: Problem, ask: Ints, hosts: Ints, counts: Ints) -> Ints:
     """`counts`, lowered to how many of the ask each host has room for."""
     room = problem.pool.room
     how_many(room.rows, room.devices, room.cells, ask, hosts, counts)
-    problem.spend(COUNT_ROOM, len(hosts))
+    problem.spend(KERNEL_PASS, len(hosts))
     return counts
 
 
@@ -182,7 +180,7 @@ def with_soft_rules(problem: Problem, kind: Kind, offer: Offer) -> Ints:
     """The offer's bias, with what the members that are placed by now add to it."""
     if not any(is_preference(rule) and not traits(rule).excludes for rule in kind.rules.values()):
         return offer.bias
-    problem.spend(JUDGE_RULE, problem.hosts, times=len(kind.rules))
+    problem.spend(SEVERAL_PASSES, problem.hosts, times=len(kind.rules))
     return problem.finder.bias(kind.sample, EXCLUSIVE).take(offer.hosts).clip(max=BLOCKED // 2)
 
 
@@ -198,7 +196,7 @@ def keys_of(problem: Problem, kind: Kind, ordering: HostOrder, hosts: Ints, bias
     """The key of each of these hosts, which have room."""
     keys = bias.copy()
     bound(add_scores, tables_for(problem, kind, ordering), kind.ask, hosts, keys)()
-    problem.spend(SCORE_HOSTS, len(hosts))
+    problem.spend(KERNEL_PASS, len(hosts))
     return keys
 
 
@@ -237,5 +235,4 @@ def priced_bias(problem: Problem, offer: Offer, counts: Ints) -> Ints:
     tiers = np.zeros(len(order), np.int64)
     tiers[order[1:]] = np.cumsum(differs_from_last)
     problem.spend(SORT_HOSTS, len(order))
-    problem.spend(CALL)
     return np.minimum(tiers, _MOST_TIERS) * SHARED

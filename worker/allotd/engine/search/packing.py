@@ -34,7 +34,7 @@ def repacked(problem: Problem, looks: int, start: list[Place] | None = None) -> 
     slots = offers.best_first(problem, slots, tiers)
     demand_of_kind, free = _dimensions(problem, slots)
     steps = min(looks * _KERNEL_STEPS_PER_LOOK, most_steps_for(len(problem.tasks)))
-    problem.spend(COPY_HOSTS, len(slots))
+    problem.spend(COPY_HOSTS, len(slots), times=2)  # here, and again in the local search
     problem.spend(LOOK, steps // _KERNEL_STEPS_PER_LOOK)
     if not len(slots):
         return None

@@ -14,7 +14,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.steps import COMPARE_KINDS, LOOKS_PER_STEP, MAKE_FILTER, READ_TASKS, Looks
+from allotd.engine.steps import COMPARE_KINDS, GO_THROUGH, LOOKS_PER_STEP, SKIM, Looks
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Request, Rule
@@ -70,7 +70,7 @@ class Problem:
         self.retries_owed = 1 if steps >= SEARCH_STEPS else 0
         self.has_tried_best_host = False  # and found that its domain will not do
         self.looks = 0
-        self.spend(READ_TASKS, len(tasks))
+        self.spend(GO_THROUGH, len(tasks))
         self.spend(COMPARE_KINDS, len(self.kinds))
         self._has_many_filters = len(self.kinds) > _FILTERS_KEPT and _count_filters(self.kinds) > _FILTERS_KEPT
 
@@ -81,7 +81,7 @@ class Problem:
         """A filter is free, unless the tasks have more of them than the finder is sure to keep."""
         if self._has_many_filters:
             passes = _PASSES_FOR_A_FILTER + len(request.require) + len(request.prefer)
-            self.spend(MAKE_FILTER, passes * self.hosts)
+            self.spend(SKIM, passes * self.hosts)
 
     @property
     def steps(self) -> int:

@@ -15,7 +15,7 @@ from allotd.engine.search.like import bias_in
 from allotd.engine.search.offers import TIGHT, HostOrder, Offer
 from allotd.engine.search.problem import Kind, Problem, count_tasks
 from allotd.engine.search.survey import Regions
-from allotd.engine.steps import PASS_OVER_HOSTS, SORT_SHORTLIST
+from allotd.engine.steps import NUMPY_PASS, SORT_HOSTS
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.rules import is_preference, traits
 
@@ -106,8 +106,8 @@ class Shortlists:
             is_near_the_top = keys <= np.partition(keys, _HOSTS)[_HOSTS]
             hosts = hosts[is_near_the_top]
             keys = keys[is_near_the_top]
-        problem.spend(PASS_OVER_HOSTS, problem.hosts)
-        problem.spend(SORT_SHORTLIST, len(hosts))
+        problem.spend(NUMPY_PASS, problem.hosts)
+        problem.spend(SORT_HOSTS, len(hosts))
         hosts = offers.best_first(problem, hosts, keys)[:_HOSTS]
         if level is None or level == "host":
             return hosts

@@ -7,7 +7,7 @@ from allotd.engine.search.exhaustive import Solution
 from allotd.engine.search.offers import USUAL
 from allotd.engine.search.placement import Placement
 from allotd.engine.search.problem import Kind, Problem
-from allotd.engine.steps import ASK_PLUGINS, JUDGE_RULE, RECORD_MOVE, SORT_MORE_HOSTS
+from allotd.engine.steps import ASK_PLUGINS, GO_THROUGH, SEVERAL_PASSES, SORT_HOSTS
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import GPU, SPLIT, Ints
 from allotd.state.work import Place
@@ -54,7 +54,7 @@ def backtrack(problem: Problem, looks: int) -> Solution:
                 continue
             kind, index, slot = move
             path.append((kind.tasks[0], slot))
-            problem.spend(RECORD_MOVE, len(path))
+            problem.spend(GO_THROUGH, len(path))
             position = tuple(sorted(path))
             if position in seen:
                 continue
@@ -78,7 +78,7 @@ def _moves(problem: Problem, placement: Placement) -> Iterator[tuple[Kind, int, 
         hosts = offers.offer_for(problem, kind).hosts
         hosts = hosts[bias[hosts] < BLOCKED]
         keys = offers.keys_of(problem, kind, USUAL, hosts, bias[hosts])
-        problem.spend(SORT_MORE_HOSTS, len(hosts))
+        problem.spend(SORT_HOSTS, len(hosts))
         for slot in offers.best_first(problem, hosts, keys):
             yield kind, tasks[0], int(slot)
 
@@ -86,5 +86,5 @@ def _moves(problem: Problem, placement: Placement) -> Iterator[tuple[Kind, int, 
 def _bias(problem: Problem, kind: Kind) -> Ints:
     """Every host's bias, with the plug-ins, the rules and the fences as they stand."""
     problem.spend(ASK_PLUGINS, problem.hosts)
-    problem.spend(JUDGE_RULE, problem.hosts, times=len(kind.rules))
+    problem.spend(SEVERAL_PASSES, problem.hosts, times=len(kind.rules))
     return problem.finder.bias(kind.sample, kind.fences)

@@ -10,7 +10,7 @@ from allotd.engine.search import offers
 from allotd.engine.search.counting import Caps, caps_of, counts_in_domains, counts_on_hosts, domains_of, sums
 from allotd.engine.search.offers import Offer
 from allotd.engine.search.problem import Kind, Problem, Rules, count_tasks
-from allotd.engine.steps import ADD_UP_AMOUNTS, ADD_UP_KINDS, FIND_MEMBERS
+from allotd.engine.steps import GO_THROUGH, NUMPY_PASS
 from allotd.kernels.fit.rules import UNLIMITED
 from allotd.kernels.rows import PORTS, Ints
 from allotd.messages.commands import Rule
@@ -89,7 +89,7 @@ class Survey:
                 if traits(rule).balances and not rule.soft:
                     cap = self._balance_cap(kinds, key, rule, hosts, counts)
                     caps = caps | {rule.level: np.minimum(cap, caps.get(rule.level, need))}
-        self._problem.spend(ADD_UP_KINDS, len(kinds))
+        self._problem.spend(GO_THROUGH, len(kinds))
         self.enough &= counts_in_domains(self._problem, self._level, hosts, counts, caps) >= need
 
     def _balance_cap(self, kinds: Sequence[Kind], key: RuleKey, rule: Rule, hosts: Ints, counts: Ints) -> Ints:
@@ -99,7 +99,7 @@ class Survey:
         reach = members + sums(offers.codes_of(problem, rule.level, hosts), counts, len(members))
         # The problem's other members might all go to the most cramped domain.
         others = count_tasks([kind for kind in problem.kinds if key in kind.rules]) - count_tasks(kinds)
-        problem.spend(FIND_MEMBERS, len(problem.kinds))
+        problem.spend(GO_THROUGH, len(problem.kinds))
         one_of_each_access = {kind.access: kind for kind in kinds}.values()
         most_cramped = max(
             int(reach[offers.usable_domains(problem, kind, key)].min(initial=UNLIMITED)) for kind in one_of_each_access
@@ -124,7 +124,7 @@ class Survey:
             needed = total >> shift
             free = -(-np.maximum(room.rows[hosts, column], 0) >> shift)
             self.enough &= sums(domain_of, np.minimum(free, needed), self.domains) >= needed
-            self._problem.spend(ADD_UP_AMOUNTS, len(hosts))
+            self._problem.spend(NUMPY_PASS, len(hosts))
 
 
 def _merged_by_access(kinds: Sequence[Kind], regions: Regions) -> list[tuple[Kind, Ints | None]]:
