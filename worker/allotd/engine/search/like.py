@@ -1,6 +1,7 @@
 """Places the tasks of one kind, where they would go one by one."""
 
 from collections.abc import Mapping
+from itertools import repeat
 
 import numpy as np
 
@@ -215,4 +216,4 @@ def read_places(problem: Problem, kind: Kind, tasks: list[int], slots: list[int]
     """The places of tasks on these slots, with the seats that the kernel has written in `chosen`."""
     if kind.sample.shape.has_seat:
         return seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist())
-    return [(slot, None) for slot in slots]
+    return list(zip(slots, repeat(None)))
