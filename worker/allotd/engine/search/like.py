@@ -1,6 +1,7 @@
 """Places the tasks of one kind, where they would go one by one."""
 
 from collections.abc import Mapping
+from itertools import repeat
 
 import numpy as np
 
@@ -11,17 +12,18 @@ from allotd.engine.search.offers import TIGHT, HostOrder, Offer
 from allotd.engine.search.placement import Placement
 from allotd.engine.search.problem import FEW_PAIRS, Kind, Problem, Rules
 from allotd.engine.search.seats import seated
-from allotd.engine.steps import CALL, LIST_PLACES, SCORE_HOSTS, SKIM
+from allotd.engine.steps import CALL, GO_THROUGH, KERNEL_PASS, SKIM
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import Ints
 from allotd.kernels.search import fill as kernel
 from allotd.kernels.search.fill import GPU_BITS, HOME, HOST, NOWHERE
-from allotd.state.rules import traits
+from allotd.state.rules import is_preference, traits
 from allotd.state.work import Place
 
 # Asking the finder for each task is quicker for a few, and for one more with every so many hosts.
 _FEW_TASKS = 6
 _HOSTS_PER_TASK = 300
+_HOSTS_PER_TASK_WITH_RULES = 1_000
 _CHECKS_BESIDES_RULES = 2  # for each host that the kernel looks at: its key and its room
 
 
@@ -91,9 +93,16 @@ def _batches(kind: Kind, tasks: list[int]) -> list[list[int]]:
 def _suits_the_finder(problem: Problem, kind: Kind, tasks: int, ordering: HostOrder) -> bool:
     """Whether asking the finder for each task gives the same places as a pass over the hosts, and sooner."""
     must_pack = ordering.tight and problem.looks_to_hurry > 0
-    if kind.rules or kind.reads_load or must_pack or problem.homes:
+    if kind.reads_load or must_pack or problem.homes:
         return False
-    return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK
+    if not kind.rules:
+        return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK
+    # Under exclusivity or a preference, the finder may have to look at every host for each task.
+    is_slow = kind.excludes or any(map(is_preference, kind.rules.values()))
+    would_choose_otherwise = ordering.tight or kind.sample.last_host
+    if is_slow or would_choose_otherwise:
+        return False
+    return tasks <= problem.hosts // _HOSTS_PER_TASK_WITH_RULES
 
 
 def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: list[int]) -> bool:
@@ -102,7 +111,7 @@ def _place_by_finder(problem: Problem, placement: Placement, kind: Kind, tasks: 
     problem.spend_on_filter(kind.sample.shape.request)
     for index in tasks:
         placement.occupy()
-        problem.spend(CALL)
+        problem.spend(CALL, times=1 + len(kind.rules))
         slot = finder.best(kind.sample, kind.fences)
         if slot < 0:
             return False
@@ -148,7 +157,7 @@ def _fill(
         index_of[hosts] = np.arange(len(hosts))
         chosen[:, HOME] = index_of[homes]
 
-    problem.spend(SCORE_HOSTS, len(hosts))
+    problem.spend(KERNEL_PASS, len(hosts))
     tables = offers.tables_for(problem, kind, ordering)
     heap = np.empty((len(hosts), kernel.HEAP_ROW), np.int64)
     offered = kernel.Candidates(hosts, bias, bias.copy(), bucket_starts, heap)
@@ -169,8 +178,8 @@ def _fill(
 def spend_on_fill(problem: Problem, tasks: int, rules: int, looks: int) -> None:
     """Pays for one call of the kernel, which has reported so many looks."""
     problem.spend(CALL)
-    problem.spend(SCORE_HOSTS, looks, times=_CHECKS_BESIDES_RULES + rules)
-    problem.spend(LIST_PLACES, tasks)
+    problem.spend(KERNEL_PASS, looks, times=_CHECKS_BESIDES_RULES + rules)
+    problem.spend(GO_THROUGH, tasks)
 
 
 def _rules_to_count(kind: Kind, ordering: HostOrder) -> Rules:
@@ -207,4 +216,4 @@ def read_places(problem: Problem, kind: Kind, tasks: list[int], slots: list[int]
     """The places of tasks on these slots, with the seats that the kernel has written in `chosen`."""
     if kind.sample.shape.has_seat:
         return seated(problem, tasks, slots, chosen[:, GPU_BITS:].tolist())
-    return [(slot, None) for slot in slots]
+    return list(zip(slots, repeat(None)))
