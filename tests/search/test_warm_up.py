@@ -15,7 +15,7 @@ kernels = [refit.fill, refit.repair, search_all.try_all, search_fill.fill]
 kernels += [search_room.open_hosts, scan.add_scores, search_room.how_many]
 kernels += [rows.charge, best.best_host, rules.load, rules.judge_domains, rules.rules_cost, search_room.count_down]
 kernels += [streak.place_in_turn, rows.charge_seat, rows.has_in_all]
-kernels += [kept.take_stock, kept.grade, kept.take, running.write_rows, forecast.sweep, reserved.count_room]
+kernels += [kept.take_stock, kept.grade, kept.take, running.write_rows, forecast.sweep, reserved.has_room_for]
 kernels += [reserved.add_kept, reserved.add_held, reserved.find_left, reserved.mark_short]
 print([kernel.__name__ for kernel in kernels if not kernel.signatures])
 """

@@ -62,15 +62,16 @@ def mark_short(slots: Ints, withheld: Ints, left: Ints, ask: Ints, short: Flags)
 
 
 @lean_kernel
-def count_room(free: Ints, needed: Ints, bound: Flags, bias: Ints, ask: Ints, count: int) -> tuple[bool, bool]:
-    """Whether `count` of an ask fit; and whether they do beside what is needed on the hosts where holds bind them."""
-    total = unheld = 0
+def has_room_for(free: Ints, needed: Ints, closed: Flags, bias: Ints, ask: Ints, count: int) -> bool:
+    """Whether `count` of an ask fit by amounts alone, beside what holders need on the `closed` hosts."""
     for slot in range(len(bias)):
-        copies = copies_on(free, slot, ask, count) if bias[slot] < BLOCKED else 0
-        total += copies
-        for column in range(CPU, len(ask) if copies and bound[slot] else 0):
-            copies = times(free[slot, column] - max(needed[slot, column], 0), ask[column], copies)
-        unheld += copies
-        if unheld >= count:
-            break
-    return total >= count, unheld >= count
+        if bias[slot] >= BLOCKED:
+            continue
+        copies = copies_on(free, slot, ask, count)
+        if copies and closed[slot]:
+            for column in range(CPU, len(ask)):
+                copies = times(free[slot, column] - max(needed[slot, column], 0), ask[column], copies)
+        count -= copies
+        if count == 0:
+            return True
+    return False

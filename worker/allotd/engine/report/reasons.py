@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
-from allotd.engine.fit.glance import glance
 from allotd.engine.queue.backlog import ANY_HOST
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find, find_within_quota
+from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
 from allotd.kernels.fit.scan import BLOCKED, fitting
 from allotd.kernels.rows import ALL_FENCES, CEILINGS
 from allotd.messages.codes import WaitReason
@@ -61,10 +61,10 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
     *checks, last_check = _checks(finder, work, kinds, was_tried=tried is not None)
     steps = 0
     for reason, fences in checks:
-        if fences == ROOM_ONLY and not kinds[0].shape.has_seat and (seen := glance(finder, tasks, fences)):
-            if seen.has_room:
-                continue
-            return Diagnosis(reason, watched)
+        if fences == ROOM_ONLY and not kinds[0].shape.has_seat and is_easy_to_count(finder, tasks):
+            if not fit_by_amounts(finder, tasks, fences):
+                return Diagnosis(reason, watched)
+            continue  # without seats or rules, amounts tell all
         found = find(finder, work, tasks, fences)
         steps += found.steps
         if found.places is None and found.proven:

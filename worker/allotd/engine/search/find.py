@@ -1,11 +1,11 @@
 """Finds places for one piece of work, a task or a gang, in the room that it may use."""
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.fit.glance import glance
 from allotd.engine.fit.rules import opens_a_domain
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.kept_room import could_be_kept_elsewhere
 from allotd.engine.search import Outcome, search
+from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
 from allotd.state.trial import Trial
 from allotd.state.work import Task, Work
@@ -24,9 +24,10 @@ def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int
     """As `find_beside_guarantees`, or None if quotas keep the work out."""
     if not quotas.allows(finder.reserved, work, tasks, fences):
         return None
-    is_worth_a_glance = len(tasks) > 1 or finder.pool.holds.on_slot
-    if is_worth_a_glance and (seen := glance(finder, tasks, fences)) and not seen.has_unheld_room:
-        return Outcome(None, True, 1)
+    # On a busy batch machine most tries of a gang, or beside a hold, end here.
+    is_worth_counting = (len(tasks) > 1 or finder.pool.holds.on_slot) and is_easy_to_count(finder, tasks)
+    if is_worth_counting and not fit_by_amounts(finder, tasks, fences):
+        return Outcome(None, proven=True, steps=1)
     return find_beside_guarantees(finder, work, tasks, fences)
 
 
