@@ -16,7 +16,7 @@ kernels += [search_room.open_hosts, scan.add_scores, search_room.how_many]
 kernels += [rows.charge, best.best_host, rules.load, rules.judge_domains, rules.rules_cost, search_room.count_down]
 kernels += [streak.place_in_turn, rows.charge_seat, rows.has_in_all]
 kernels += [kept.take_stock, kept.grade, kept.take, running.write_rows, forecast.sweep, reserved.has_room_for]
-kernels += [reserved.add_kept, reserved.add_held, reserved.find_left, reserved.mark_short]
+kernels += [reserved.add_kept, reserved.add_held, reserved.find_left, reserved.mark_short, reserved.has_what_is_needed]
 print([kernel.__name__ for kernel in kernels if not kernel.signatures])
 """
 

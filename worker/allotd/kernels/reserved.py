@@ -62,6 +62,16 @@ def mark_short(slots: Ints, withheld: Ints, left: Ints, ask: Ints, short: Flags)
 
 
 @lean_kernel
+def has_what_is_needed(free: Ints, needed: Ints, slots: Ints) -> bool:
+    """Whether these hosts have free all that their holder needs beyond what it will get back."""
+    for slot in slots:
+        for column in range(CPU, free.shape[1]):
+            if needed[slot, column] > max(free[slot, column], 0):
+                return False
+    return True
+
+
+@lean_kernel
 def has_room_for(free: Ints, needed: Ints, closed: Flags, bias: Ints, ask: Ints, count: int) -> bool:
     """Whether `count` of an ask fit by amounts alone, beside what holders need on the `closed` hosts."""
     for slot in range(len(bias)):

@@ -1,6 +1,7 @@
 """Keeps each hold's plan up to date. A start time is put off only when the hold can no longer keep it."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.plan.limits import may_hold_more_hosts
 from allotd.engine.reserve.plan.proposal import propose
 from allotd.engine.work.lifecycle import Lifecycle
-from allotd.kernels.rows import CPU
+from allotd.kernels.reserved import has_what_is_needed
 from allotd.state.caches import depends_on
 from allotd.state.changes import Hold
 from allotd.state.holds import Claim
@@ -57,14 +58,11 @@ class Replanning:
             return False
         room = self.pool.room
         slots = np.array(self.pool.holds.slots(claim), np.int64)
-        is_short = room.needed.take(slots, 0) > np.maximum(room.rows.take(slots, 0), 0)
-        if is_short[:, CPU:].any():
+        if not has_what_is_needed(room.rows, room.needed, slots):
             return False
-        is_usable = np.zeros(len(slots), np.bool_)
         with as_waiting(self.pool, work) as tasks:
-            for task in one_of_each(tasks):
-                is_usable |= self._finder.filter(task).usable[slots]
-        return all(is_usable.tolist())
+            usable = [self._finder.filter(task).usable[slots] for task in one_of_each(tasks)]
+        return all(reduce(np.logical_or, usable).tolist())
 
 
 def _has_its_quota(claim: Claim, work: Work) -> bool:
