@@ -1,7 +1,6 @@
 """The order in which the running tasks are expected to leave, going by their time limits, or else by their ages."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -32,13 +31,10 @@ class Forecast:
         self._rows = rows[order]
         self.ends = ends[order]
         self.slots: Ints = table.host[self._rows]
+        self.asks = finder.pool.table.asks(self._rows)
 
     def __len__(self) -> int:
         return len(self._rows)
-
-    @cached_property
-    def asks(self) -> Ints:
-        return self._pool.table.asks(self._rows)
 
     def tasks(self, indexes: Ints) -> list[Task]:
         return self._pool.table.at(self._rows[indexes])
