@@ -40,6 +40,7 @@ class Estimates(NamedTuple):
 
     size: Floats  # of enough such victims, in shares of the pool; infinite where evictions cannot make room
     level: Ints  # 2 if it is in the newcomer's group, and 1 more if its priority is not its group's lowest
+    needs_several: Ints  # one such victim is not enough
     account: Ints
     priority: Ints
     attempts: Ints
@@ -48,8 +49,7 @@ class Estimates(NamedTuple):
 
 
 def new_estimates(free: Ints) -> Estimates:
-    level, account, priority, attempts, started = np.full((5, len(free)), PLENTY)
-    return Estimates(np.full(len(free), np.inf), level, account, priority, attempts, started, np.zeros_like(free))
+    return Estimates._make((np.full(len(free), np.inf), *np.full((6, len(free)), PLENTY), np.zeros_like(free)))
 
 
 @inlined
@@ -87,20 +87,23 @@ def estimate_costs(
             best.freed[slot, column] += asks[index, column]
             if asks[index, column] and totals[column]:
                 size += asks[index, column] / totals[column]
-        if tasks.tasks_in_job[row] == 1:
-            size *= _times_needed(asks[index], ask, free[slot], columns)
-        else:
-            size *= tasks.tasks_in_job[row]
+        is_single = tasks.tasks_in_job[row] == 1
+        times = _times_needed(asks[index], ask, free[slot], columns) if is_single else 1.0
+        size *= times * tasks.tasks_in_job[row]
+        needs_several = int(times > 1)
         level = 2 * (account == own_account) + (tasks.priority[row] > lowest_priority[account])
 
-        if (level, size) == (best.level[slot], best.size[slot]):
-            best_so_far = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
-            is_cheaper = (-excess[account], tasks.attempts[row], -tasks.started[row]) < best_so_far
+        cost = level, size, needs_several
+        best_cost = best.level[slot], best.size[slot], best.needs_several[slot]
+        if cost == best_cost:
+            best_tie_break = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
+            is_cheaper = (-excess[account], tasks.attempts[row], -tasks.started[row]) < best_tie_break
         else:
-            is_cheaper = (level, size) < (best.level[slot], best.size[slot])
+            is_cheaper = cost < best_cost
         if is_cheaper:
             best.level[slot] = level
             best.size[slot] = size
+            best.needs_several[slot] = needs_several
             best.account[slot] = account
             best.priority[slot] = tasks.priority[row]
             best.attempts[slot] = tasks.attempts[row]

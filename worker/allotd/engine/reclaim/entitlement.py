@@ -58,9 +58,9 @@ class Entitlement:
         self.guarantee: Cover | None = None  # that it is within, once the work that it outranks has left
         if work.group.guarded and not self.is_for_fair_share:
             self.guarantee = cover_of(work.group, self.amounts, self._must_leave, self._outranked_use())
+        self.key = self._key()  # equal for newcomers that have the same candidates
 
-    def key(self) -> Hashable:
-        """Equal for newcomers that have the same candidates."""
+    def _key(self) -> Hashable:
         work = self._work
         guarantee = (self.guarantee.owner, *self.guarantee.keys) if self.guarantee else None
         has_rights_of_its_own = self._hold is not None or self.is_for_fair_share

@@ -13,7 +13,7 @@ from allotd.engine.search.problem import EXACT_HOSTS
 def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Hashable, HostQueue]) -> Eviction | None:
     """`queues` are those that earlier newcomers have left in this round. A new one is added to them."""
     task = newcomer.tasks[0]
-    likeness = newcomer.entitlement.key(), task.shape.request, newcomer.finder.eligibility(task), task.displaced
+    likeness = newcomer.entitlement.key, task.shape.request, newcomer.finder.eligibility(task), task.displaced
     queue = queues.get(likeness)
     if queue is not None:
         plan = _plan_on_first_host(newcomer, for_quotas, queue)

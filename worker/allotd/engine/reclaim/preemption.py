@@ -101,7 +101,7 @@ class Preemptor:
         return any(self._finder.witness(task) < 0 for task in sample)
 
     def _candidate_tasks(self, cache: _RoundCache, entitlement: Entitlement) -> TaskSet:
-        key = entitlement.key()
+        key = entitlement.key
         if key not in cache.candidates:
             cache.candidates[key] = TaskSet(self._finder, entitlement.candidates())
             self._record.spend(steps.FIND_CANDIDATES, len(self._finder.running))
