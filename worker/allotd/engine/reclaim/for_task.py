@@ -61,7 +61,7 @@ def _plan_on_host(newcomer: Newcomer, for_quotas: list[Victim], slot: int) -> Ev
     plan = planner.plan(_selected_and_then_the_rest(newcomer, selected, victims, for_quotas))
     if plan is None and planner.met_a_guarantee:
         # A group may lose one victim that takes it below its guarantee. It frees most if that is the largest.
-        smallest_first = sorted(victims, key=lambda victim: (victim.size, victim.tasks[0].started))
+        smallest_first = sorted(victims, key=lambda victim: (victim.size, victim.seniority))
         plan = planner.plan(in_growing_batches([*smallest_first, *for_quotas]))
     return plan
 

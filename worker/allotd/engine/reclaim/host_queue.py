@@ -105,8 +105,7 @@ class HostQueue:
         return list(map(_Host, *[field.tolist() for field in fields]))
 
     def _true_cost(self, host: _Host, victims: list[Victim]) -> _Host:
-        # The victims come in the order of their choosing, and of two that are as large the first counts.
-        group = max(victims, key=lambda victim: (victim.is_own, victim.size)).group
+        group = max(victims, key=lambda victim: (victim.is_own, victim.size, victim.seniority)).group
         priority = max([victim.priority for victim in victims if victim.group is group])
         attempts, minus_started = max([victim.seniority for victim in victims])
         return _Host(priority, total_size(victims), attempts, minus_started, host.rank, host.slot, group.leaf)

@@ -1,0 +1,119 @@
+"""No order of slots, rows, codes or dicts reaches a decision.
+
+A pool that has been read from a snapshot has all of these in other orders than one that got there round by round. So an
+engine that is reloaded before every round must give the same events as one that never is.
+"""
+
+import json
+from itertools import zip_longest
+
+import pytest
+
+from allotd.engine.engine import Engine
+from allotd.engine.rounds import Conditions
+from allotd.journal.snapshot import freeze, thaw
+from allotd.state.pool import Pool
+from tests.engine import kit
+from tests.engine.traffic import EVERYTHING, Traffic
+from tests.seeds import seeds
+
+_ALWAYS_ON = {"preemption", "priorities", "guarantees", "failures", "jobs", "holds", "memory"}
+_IDLING = {"states", "leases", "drains", "maintenance", "taints", "reservations", "spares", "ceilings", "queue_limits"}
+_ROUNDS = 30
+
+
+class Contention(Traffic):
+    """A full pool of like tasks that evict each other and start again, while hosts and groups come and go."""
+
+    def __init__(self, seed):
+        super().__init__(seed, EVERYTHING, hosts=(2, 3, 4, 6, 11)[seed % 5], messages=6)
+        self.on |= _ALWAYS_ON
+        if seed % 3:  # these keep much of a small pool idle
+            self.on -= _IDLING | {"numa", "mistakes"}
+        self._groups = self.random.sample(("art", "art/ink", "art/oil", "bio", "bio/lab", "chem"), 3)
+        # Requests that differ in all but size, so that a choice by size alone is a tie.
+        self._requests = [*self._requests[:3], self._requests[3] | {"resources": {"cpu": 1}}]
+
+    def next_round(self, pool):
+        messages = super().next_round(pool)
+        for kind in self._fill, self._restart, self._reclaim, self._swap_hosts, self._end_group:
+            messages += kind(pool)
+        return messages
+
+    def _host(self, id):
+        host = super()._host(id)
+        if "numa" not in host:
+            host["resources"]["cpu"] = self.random.choice((10, 10, 11))
+        return host
+
+    def _fill(self, pool):
+        """Small and large tasks, of which a group may have to lose several small ones and one large one."""
+        group = self._groups[0] if self.random.random() < 0.8 else self.random.choice(self._groups)
+        count = max(4 * len(self._host_ids) - len(pool.waiting), 0)
+        terms = {"group": group, "preemptible": True, "max_attempts": 50}
+        return [kit.task(self._new_id("t"), cpu=cpu, **terms) for cpu in self.random.choices((1, 4), k=count)]
+
+    def _restart(self, pool):
+        """They start again after tasks that arrived later."""
+        running = [task for task in pool.tasks.values() if task.running]
+        return [kit.crash(task.id, attempt=task.attempt) for task in running if self.random.random() < 0.1]
+
+    def _reclaim(self, pool):
+        """A wide task within its guarantee, when the other groups are only just above theirs."""
+        earlier = [task for task in pool.tasks.values() if task.group.path == "owner"]
+        if earlier:
+            return [kit.cancel(task.id) for task in earlier]
+        messages = [kit.quota("*"), kit.quota("owner", guaranteed={"cpu": 7})]
+        for path, group in sorted(pool.groups.lenders.items()):
+            cores = group.used["cpu"] // 1000 - self.random.randint(3, 4)
+            messages.append(kit.quota(path, guaranteed={"cpu": max(cores, 0)}))
+        wide = kit.task(self._new_id("t"), cpu=self.random.choice((5, 6, 6, 7)), group="owner", timeout=0)
+        return [*messages, wide]
+
+    def _swap_hosts(self, pool):
+        """Hosts come back in each other's slots."""
+        absent = [id for id in self._host_ids if id not in pool.hosts.by_id]
+        if absent:
+            return [self._host(id) for id in self.random.sample(absent, len(absent))]
+        return [kit.remove(id) for id in self.random.sample(self._host_ids, 2)] if self.random.random() < 0.1 else []
+
+    def _end_group(self, pool):
+        """Its account may go to another group."""
+        if self.random.random() > 0.08:
+            return []
+        path = self.random.choice(self._groups)
+        return [*(kit.cancel(task.id) for task in pool.tasks.values() if task.group.path == path), kit.unquota(path)]
+
+
+def play(engine, messages, now):
+    """Both engines drop their caches, as a replay does where a worker restarted. test_caches.py covers the rest."""
+    decided = engine.run_round([kit.batch(messages)], now, Conditions(fresh=True))
+    return kit.as_dicts(decided.events), decided.delta.changes
+
+
+@pytest.mark.parametrize("seed", seeds(24))
+def test_an_engine_that_is_reloaded_before_every_round_decides_the_same(seed):
+    traffic = Contention(seed)
+    steady = Engine(Pool())
+    reloaded = Engine(Pool())
+    messages = traffic.opening()
+    for _ in range(_ROUNDS):
+        reloaded = Engine(thaw(freeze(reloaded.pool)))
+        events, changes = play(steady, messages, traffic.now)
+        print(f"--- at {traffic.now}", *map(json.dumps, messages), *kit.transcript(events), sep="\n")
+        reloaded_events, reloaded_changes = play(reloaded, messages, traffic.now)
+        for ours, theirs in zip_longest((*events, *changes), (*reloaded_events, *reloaded_changes)):
+            assert ours == theirs, f"{ours}, but after reloading {theirs}"
+        messages = [] if steady.busy else traffic.next_round(steady.pool)
+
+
+def test_a_tie_between_victims_does_not_follow_the_order_in_which_a_snapshot_lists_them():
+    """Only two small tasks and one large one may go. `early` arrived before `late`, but started after it."""
+    guest = {"group": "guest", "preemptible": True}
+    pool = kit.Bench(kit.host("oak", cpu=8), kit.task("first"), kit.task("early", cpu=3, after=["first"], **guest))
+    pool.send(kit.task("late", cpu=3, **guest), kit.many(2, kit.task, "small", **guest))
+    pool.send(kit.finish("first"))
+    pool.send(kit.quota("guest", guaranteed={"cpu": 5}), kit.quota("lab", guaranteed={"cpu": 5}))
+    for engine in Engine(thaw(freeze(pool.pool))), pool.engine:
+        events, _ = play(engine, [kit.task("owner", cpu=5, group="lab")], pool.pool.time + 1)
+        assert {event["id"] for event in events if event["type"] == "task.evicted"} == {"small0", "small1", "early"}
