@@ -5,7 +5,7 @@ import json
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.place.rearranging import Rearranger
+from allotd.engine.reclaim.rearranging import Rearranger
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.reference import Reference

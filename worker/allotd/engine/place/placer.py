@@ -3,12 +3,12 @@
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder, Place
 from allotd.engine.place.moves import Moves
-from allotd.engine.place.rearranging import Rearranger
 from allotd.engine.place.streak import Streak
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.reclaim.fair_share import FairShare
 from allotd.engine.reclaim.preemption import Preemptor
+from allotd.engine.reclaim.rearranging import Rearranger
 from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.reasons import Diagnosis, diagnose

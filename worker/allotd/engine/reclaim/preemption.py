@@ -16,10 +16,10 @@ from allotd.engine.reclaim.costs import Shares, VictimCosts
 from allotd.engine.reclaim.entitlement import Entitlement
 from allotd.engine.reclaim.for_gang import batches_for_gang, could_fit_by_evicting
 from allotd.engine.reclaim.for_task import plan_for_task
-from allotd.engine.reclaim.gathering import gather
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.newcomer import Newcomer
 from allotd.engine.reclaim.planner import Planner, in_growing_batches
+from allotd.engine.reclaim.rearranging import move_running_tasks
 from allotd.engine.reclaim.task_rows import TaskRows, TaskSet
 from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
@@ -90,7 +90,7 @@ class Preemptor:
             plan = _find_plan(newcomer, cache.host_queues)
             gave_up = newcomer.planner.is_inconclusive or newcomer.planner.is_out_of_steps()
         if plan is None and entitlement.guarantee and self._finder.reserved.rights(tasks).cover:
-            plan = gather(self._record, self._finder, work, tasks, fences)
+            plan = move_running_tasks(self._record, self._finder, work, tasks, fences)
         return Preemption(plan, gave_up and plan is None)
 
     def _is_beyond_help(self, work: Work, tasks: list[Task]) -> bool:

@@ -1,0 +1,228 @@
+"""Gathers scattered room for a newcomer, by placing it and some movable tasks again together.
+
+Any newcomer may have the round's draft moved for it. One that is within its guarantee may also have running tasks
+moved, if they are preemptible.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from allotd.engine import steps
+from allotd.engine.fit.finder import Finder
+from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.lines import likeness
+from allotd.engine.reclaim.movable import MOST_AT_ONCE, DraftedTasks, Movable, PreemptibleTasks
+from allotd.engine.reclaim.victims import Eviction
+from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce import quotas
+from allotd.engine.search import search
+from allotd.engine.work.draft import Draft
+from allotd.kernels.rows import ALL_FENCES, CPU, RANK
+from allotd.state.caches import ROUND, depends_on
+from allotd.state.trial import Trial
+from allotd.state.work import Place, Task, Work, one_of_each
+
+_FEW_TASKS = 16  # so many in all can simply be placed again together
+_MOST_KINDS = 32  # of a newcomer's tasks, for which hosts are looked for
+# A full pool would otherwise spend every round on rearranging its draft.
+_MOST_FAILURES = 8
+_MOST_HOPELESS = 64
+
+
+class _Effort(NamedTuple):
+    tries: int  # sets of hosts
+    steps: int  # for each search
+
+
+_FOR_THE_DRAFT = _Effort(tries=6, steps=300)
+_FOR_A_GUARANTEE = _Effort(tries=16, steps=1_000)
+_STEPS_PER_TASK = 4
+
+
+class _Arrangement(NamedTuple):
+    places: list[Place]  # for the newcomer's tasks
+    moves: dict[Task, Place]
+
+
+class _Rearrangement:
+    """One newcomer's search for an arrangement. It leaves the pool as it was."""
+
+    def __init__(
+        self, record: RoundRecord, finder: Finder, tasks: list[Task], movable: Movable, fences: int, effort: _Effort
+    ) -> None:
+        self._pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._tasks = tasks
+        self._movable = movable
+        self._fences = fences
+        self._effort = effort
+        self._are_few = movable.at_most() + len(tasks) <= _FEW_TASKS
+        self.has_tried = False
+
+    def find(self) -> _Arrangement | None:
+        for movable in self._sets_to_try():
+            if not movable:
+                continue
+            self.has_tried = True
+            with Trial(self._pool) as trial:
+                trial.lift(movable)
+                arrangement = self._place_again(trial, movable)
+                if arrangement is None:
+                    continue
+                if self._movable.moving_evicts:
+                    return self._with_fewest_moves(trial, arrangement)
+                return arrangement
+        return None
+
+    def _sets_to_try(self) -> Iterator[list[Task]]:
+        """The movable tasks on a few hosts at a time, and at last on many hosts at once."""
+        if self._are_few and not self._movable.moving_evicts:  # there is nothing to gain by moving fewer
+            yield self._movable.all()
+            return
+        slots = self._promising_slots()
+        hosts_at_once = 2 * len(self._tasks) - 1
+        for start in range(0, len(slots), hosts_at_once)[: self._effort.tries]:
+            yield self._movable.on(slots[start : start + hosts_at_once])
+        if self._are_few:
+            yield self._movable.all()
+        elif len(self._tasks) > 1 and len(slots) > hosts_at_once:  # a gang's rules may need hosts of different sets
+            yield self._movable.on(slots[:MOST_AT_ONCE])[:MOST_AT_ONCE]
+
+    def _promising_slots(self) -> list[int]:
+        """The hosts that would take one of the tasks but for what is movable, those that lack least first."""
+        room = self._pool.room
+        slots, loads = self._movable.loads()
+        free = room.rows[slots, CPU:]
+        free_after_moves = (free + loads[:, CPU:]).clip(0)
+        lacking = np.full(len(slots), np.inf)  # the least, over the tasks, of the greatest part of an amount
+        for task in one_of_each(self._tasks)[:_MOST_KINDS]:
+            ask = room.ask(task.shape)[CPU:]
+            able = np.flatnonzero(self._finder.filter(task).usable[slots] & (free_after_moves >= ask).all(axis=1))
+            lacking_for_it = ((ask - free[able].clip(0)) / ask.clip(1)).max(axis=1).clip(0)
+            lacking[able] = np.minimum(lacking[able], lacking_for_it)
+            self._record.spend(steps.FIND_HOSTS_TO_CLEAR, len(slots))
+        able = np.flatnonzero(lacking < np.inf)
+        order = np.lexsort((room.rows[slots[able], RANK], lacking[able]))
+        promising: list[int] = slots[able][order].tolist()
+        return promising
+
+    def _place_again(self, trial: Trial, lifted: list[Task]) -> _Arrangement | None:
+        # A round may rearrange its draft for very many tasks, and a search for each would take too long.
+        is_routine = len(self._tasks) == 1 and not self._are_few and not self._movable.moving_evicts
+        places = self._place_one_by_one(lifted) if is_routine else self._place_together(trial, lifted)
+        if not places:
+            return None
+        count = len(self._tasks)
+        new_places = zip(lifted, places[count:], strict=True)
+        moves = {task: place for task, place in new_places if place != trial.origins[task]}
+        return _Arrangement(places[:count], moves)
+
+    def _place_together(self, trial: Trial, lifted: list[Task]) -> list[Place] | None:
+        """Each lifted task stays where it was if it can."""
+        homes = {task.id: trial.origins[task][0] for task in lifted}
+        budget = self._effort.steps + _STEPS_PER_TASK * len(lifted)
+        found = search(self._finder, [*self._tasks, *lifted], self._fences, homes=homes, steps=budget)
+        self._record.spend(steps.SEARCH, found.steps)
+        self._record.spend(steps.LIFT, len(lifted))
+        return found.places
+
+    def _place_one_by_one(self, lifted: list[Task]) -> list[Place] | None:
+        """The newcomer takes its best host, and then each lifted task does, the largest first."""
+        largest_first = sorted(lifted, key=lambda task: (task.shape.request.resources, -task.arrival), reverse=True)
+        with Trial(self._pool) as trial:
+            for task in (*self._tasks, *largest_first):
+                self._record.spend_on_try(task)
+                slot = self._finder.best(task, self._fences)
+                if slot < 0:
+                    return None
+                trial.occupy([task], [(slot, self._finder.seat(task, slot))])
+            return [(task.slot, task.seat) for task in (*self._tasks, *lifted)]
+
+    def _with_fewest_moves(self, trial: Trial, arrangement: _Arrangement) -> _Arrangement:
+        """Puts back each task that was to move, and leaves it there if the others can then still be placed."""
+        if len(arrangement.moves) > _FEW_TASKS:
+            return arrangement
+        lifted = list(arrangement.moves)
+        trial.put_back([task for task in trial.origins if task not in arrangement.moves])
+        for task in list(lifted):
+            others = [other for other in lifted if other is not task]
+            trial.put_back([task])
+            fewer = self._place_again(trial, others)
+            if fewer is None:
+                trial.lift([task])
+            else:
+                arrangement = fewer
+                lifted = others
+        return arrangement
+
+
+def move_running_tasks(
+    record: RoundRecord, finder: Finder, work: Work, tasks: list[Task], fences: int
+) -> Eviction | None:
+    """A plan that admits work within its guarantee by moves alone."""
+    pool = finder.pool
+    free_in_all = pool.room.rows[pool.hosts.usable, CPU:].clip(0).sum(axis=0)
+    record.spend(steps.JUDGE_HOSTS, len(pool.hosts.by_id))
+    if (pool.ask(tasks)[CPU:] > free_in_all).any() or not quotas.allows(finder.reserved, work, tasks, fences):
+        return None
+    arrangement = _Rearrangement(record, finder, tasks, PreemptibleTasks(finder), fences, _FOR_A_GUARANTEE).find()
+    if arrangement is None:
+        return None
+    return Eviction([], arrangement.places, arrangement.moves)
+
+
+class Rearranger:
+    """Moves the tasks of one round's draft."""
+
+    def __init__(self, record: RoundRecord, backlog: Backlog, finder: Finder, draft: Draft) -> None:
+        self.pool = record.pool
+        self._record = record
+        self._backlog = backlog
+        self._finder = finder
+        self._draft = draft
+        self._failures = 0
+
+    @depends_on(ROUND)
+    def _movable(self) -> DraftedTasks:
+        return DraftedTasks(self.pool, self._draft)
+
+    @depends_on(ROUND)
+    def _hopeless(self) -> set[Hashable]:
+        """The kinds of newcomer that no host would take even without its part of the draft."""
+        return set()
+
+    def admit(self, tasks: list[Task]) -> list[Place] | None:
+        """Moves the draft to make room for these tasks, and returns their places. On failure nothing has moved."""
+        if len(self._draft.tasks) == len(self._draft.pinned):
+            return None
+        if self._failures >= _MOST_FAILURES or len(self._hopeless) >= _MOST_HOPELESS:
+            return None
+        if not self.pool.room.has_in_all(self.pool.ask(tasks)):
+            return None
+        kinds = one_of_each(tasks)
+        kind = tuple(likeness(self.pool, task) for task in kinds)
+        if kind in self._hopeless or any(self._finder.witness(task) < 0 for task in kinds):
+            return None
+
+        rearrangement = _Rearrangement(self._record, self._finder, tasks, self._movable, ALL_FENCES, _FOR_THE_DRAFT)
+        arrangement = rearrangement.find()
+        if arrangement is not None:
+            self._move(arrangement.moves)
+            return arrangement.places
+        if rearrangement.has_tried:
+            self._failures += 1
+        else:
+            self._hopeless.add(kind)
+        return None
+
+    def _move(self, moves: dict[Task, Place]) -> None:
+        for task, (slot, _) in moves.items():
+            self._backlog.note_room(task.slot)
+            self._movable.will_move(task, slot)
+        with Trial(self.pool) as trial:
+            trial.lift(moves)
+            trial.occupy(list(moves), list(moves.values()))
+            trial.keep()
