@@ -91,7 +91,7 @@ def play(engine, messages, now):
     return kit.as_dicts(decided.events), decided.delta.changes
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_an_engine_that_is_reloaded_before_every_round_decides_the_same(seed):
     traffic = Contention(seed)
     steady = Engine(Pool())

@@ -48,7 +48,7 @@ class Candidates:
         rows = rows.where(rows.is_under(owner))
         columns = [self._pool.groups.accounts.column(resource_of(key)) for key in keys]
         uses_some = rows.asks()[:, [column for column in columns if column is not None]].any(axis=1)
-        return self._first_in_order(rows.where(uses_some), most_tasks)
+        return self._first_in_order(rows.where(np.flatnonzero(uses_some)), most_tasks)
 
     def free_without_them(self) -> Ints:
         """What each host would have free if they all left."""

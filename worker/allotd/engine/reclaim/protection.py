@@ -26,7 +26,7 @@ def is_protected(pool: Pool, taker: Group, tasks: TaskRows) -> Mask:
 
     protected = np.zeros(len(tasks), np.bool_)
     task_accounts = tasks.accounts()
-    of_owners = np.flatnonzero(is_guaranteed.any(axis=1)[task_accounts])
+    of_owners = np.flatnonzero(np.isin(task_accounts, is_guaranteed.nonzero()[0]))
     is_used = tasks.where(of_owners).asks() > 0
     protected[of_owners] = (is_guaranteed[task_accounts[of_owners]] & is_used).any(axis=1)
     return protected
