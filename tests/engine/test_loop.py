@@ -8,7 +8,7 @@ from itertools import zip_longest
 import pytest
 
 from allotd.engine.engine import Engine
-from allotd.engine.fit import views
+from allotd.engine.fit import index
 from allotd.engine.steps import ROUND_STEPS
 from allotd.journal.snapshot import digest
 from allotd.state.pool import Pool
@@ -72,7 +72,7 @@ def test_they_change_no_decision(seed):
 )
 def test_everyday_work_is_placed_by_the_loop(setup, most_filters, least_share, monkeypatch):
     if most_filters:
-        monkeypatch.setattr(views, "_MOST_FILTERS", most_filters)
+        monkeypatch.setattr(index, "_MOST_FILTERS", most_filters)
     twins, load = Twins(), workload.everyday(workload.generate(120))
     twins.round([*load.hosts, *load.quotas, *setup], 0)
     tasks = load.fill[:900]

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from allotd.engine.fit import views as indexing
+from allotd.engine.fit import index as indexing
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.kernels.fit import recency, scan, views

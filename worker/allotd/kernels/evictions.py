@@ -7,7 +7,6 @@ import numpy as np
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import COUNT, PLENTY, Floats, Ints
-from allotd.kernels.running import RunningTable
 
 _TIER_FACTOR = 1e6  # a tier outweighs any share
 _SUBGROUP_FACTOR = 1e-4  # and a group's share outweighs those of its subgroups
@@ -35,11 +34,24 @@ def write_excesses(accounts: AccountTable, totals: Floats, columns: Ints, excess
             group = accounts.parent[group]
 
 
+class Candidates(NamedTuple):
+    """The tasks that may be evicted."""
+
+    slot: Ints
+    account: Ints
+    priority: Ints
+    job_size: Ints  # 1 for a task by itself
+    attempts: Ints  # PLENTY on its last
+    minus_started: Ints
+    asks: Ints
+
+
 class Estimates(NamedTuple):
     """By slot, the victim whose like would make room most cheaply."""
 
     size: Floats  # of enough such victims, in shares of the pool; infinite where evictions cannot make room
     level: Ints  # 2 if it is in the newcomer's group, and 1 more if its priority is not its group's lowest
+    needs_several: Ints  # one such victim is not enough
     account: Ints
     priority: Ints
     attempts: Ints
@@ -48,8 +60,7 @@ class Estimates(NamedTuple):
 
 
 def new_estimates(free: Ints) -> Estimates:
-    level, account, priority, attempts, started = np.full((5, len(free)), PLENTY)
-    return Estimates(np.full(len(free), np.inf), level, account, priority, attempts, started, np.zeros_like(free))
+    return Estimates._make((np.full(len(free), np.inf), *np.full((6, len(free)), PLENTY), np.zeros_like(free)))
 
 
 @inlined
@@ -65,10 +76,7 @@ def _times_needed(freed: Ints, ask: Ints, free: Ints, columns: Ints) -> float:
 
 @lean_kernel
 def estimate_costs(
-    tasks: RunningTable,
-    rows: Ints,
-    slots: Ints,
-    asks: Ints,
+    tasks: Candidates,
     lowest_priority: Ints,
     excess: Floats,
     own_account: int,
@@ -78,33 +86,35 @@ def estimate_costs(
     columns: Ints,
     best: Estimates,
 ) -> None:
-    """Fills in `best` for a newcomer with this `ask`. `rows`, `slots` and `asks` have an item for each candidate."""
-    for index, row in enumerate(rows):
-        slot = slots[index]
-        account = tasks.account[row]
+    """Fills in `best` for a newcomer with this `ask`."""
+    for index, slot in enumerate(tasks.slot):
+        account = tasks.account[index]
         size = 0.0
         for column in columns:
-            best.freed[slot, column] += asks[index, column]
-            if asks[index, column] and totals[column]:
-                size += asks[index, column] / totals[column]
-        if tasks.tasks_in_job[row] == 1:
-            size *= _times_needed(asks[index], ask, free[slot], columns)
-        else:
-            size *= tasks.tasks_in_job[row]
-        level = 2 * (account == own_account) + (tasks.priority[row] > lowest_priority[account])
+            best.freed[slot, column] += tasks.asks[index, column]
+            if tasks.asks[index, column] and totals[column]:
+                size += tasks.asks[index, column] / totals[column]
+        is_single = tasks.job_size[index] == 1
+        times = _times_needed(tasks.asks[index], ask, free[slot], columns) if is_single else 1.0
+        size *= times * tasks.job_size[index]
+        needs_several = int(times > 1)
+        level = 2 * (account == own_account) + (tasks.priority[index] > lowest_priority[account])
 
-        if (level, size) == (best.level[slot], best.size[slot]):
-            best_so_far = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
-            is_cheaper = (-excess[account], tasks.attempts[row], -tasks.started[row]) < best_so_far
+        cost = level, size, needs_several
+        best_cost = best.level[slot], best.size[slot], best.needs_several[slot]
+        if cost == best_cost:
+            best_tie_break = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
+            is_cheaper = (-excess[account], tasks.attempts[index], tasks.minus_started[index]) < best_tie_break
         else:
-            is_cheaper = (level, size) < (best.level[slot], best.size[slot])
+            is_cheaper = cost < best_cost
         if is_cheaper:
             best.level[slot] = level
             best.size[slot] = size
+            best.needs_several[slot] = needs_several
             best.account[slot] = account
-            best.priority[slot] = tasks.priority[row]
-            best.attempts[slot] = tasks.attempts[row]
-            best.started[slot] = tasks.started[row]
+            best.priority[slot] = tasks.priority[index]
+            best.attempts[slot] = tasks.attempts[index]
+            best.started[slot] = -tasks.minus_started[index]
 
     for slot in range(len(free)):
         for column in columns:

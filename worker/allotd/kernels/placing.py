@@ -16,6 +16,7 @@ from allotd.kernels.fit.best import NO_FILTER, HostIndex, find_host
 from allotd.kernels.fit.rule_tables import RuleScratch, load_rules
 from allotd.kernels.fit.rules import RuleTable
 from allotd.kernels.fit.score import choose_cells, choose_devices
+from allotd.kernels.fit.tables import ONE
 from allotd.kernels.members import NO_RULE_SET
 from allotd.kernels.queue.agenda import ROW, Agenda, Turn, next_turn, push_line, strike_off
 from allotd.kernels.queue.lines import ARRIVAL, BEHIND, NEXT_IN_GANG, NO_LINE, PAUSE, USUAL, LineTable, bucket_of
@@ -50,7 +51,7 @@ class Waiting(NamedTuple):
 
 
 class Hosts(NamedTuple):
-    index: HostIndex
+    host_index: HostIndex
     rule_scratch: RuleScratch
     no_rules: RuleTable
     filters: Ints  # a hash table, in which a new entry takes the place of an old one
@@ -126,7 +127,7 @@ def _place_task(accounts: AccountTable, books: Books, hosts: Hosts, row: int, en
     if not admits(accounts, books.account[row], ask):
         return False
 
-    index = hosts.index
+    index = hosts.host_index
     filter = hosts.filters[entry, FILTER]
     rules = hosts.no_rules
     if books.rule_set[row] != NO_RULE_SET:
@@ -135,7 +136,7 @@ def _place_task(accounts: AccountTable, books: Books, hosts: Hosts, row: int, en
         rules = load_rules(
             books.members, hosts.rule_scratch, books.rule_set[row], books.free, bias, number, hosts.miss_cost
         )
-    slot = find_host(index, ask, filter, np.int64(ALL_FENCES), rules)
+    slot = find_host(index, ask, filter, ALL_FENCES * ONE, rules)
     if slot < 0 or index.biases[filter, slot] - index.least_biases[filter] >= unwelcome:
         return False
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.kernels.compiler import inlined
 from allotd.kernels.rows import Floats, Ints
 
 Bools = NDArray[np.bool_]
@@ -83,9 +82,3 @@ def new_table(rows: int) -> TaskTable:
     table.host.fill(NO_HOST)
     table.ends.fill(np.inf)
     return table
-
-
-@inlined
-def is_on_last_attempt(tasks: TaskTable, row: int) -> bool:
-    most = tasks.max_attempts[row]
-    return bool(most > 0 and tasks.attempt[row] - tasks.excused[row] >= most)

@@ -5,10 +5,13 @@ A group exists while it has a quota, live work or a subgroup. What it uses inclu
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from allotd.kernels.accounts import NAMES_A_LABEL, NO_LABELLED_GUARANTEE, REACHED, ROOT, UNREACHED
 from allotd.kernels.rows import PLENTY
 from allotd.messages.commands import SetQuota
 from allotd.state.accounts import Accounts, Use
+from allotd.state.labels import Mask
 from allotd.state.room import Room
 
 UNLIMITED = SetQuota("")
@@ -95,6 +98,12 @@ class Groups:
         self.accounts.table.served[group.account] = 0
         self._inherit(group)
         return group
+
+    def leaves_under(self, top: Group) -> Mask:
+        """By account, the leaves of a group and its subgroups."""
+        is_under = np.zeros(len(self.accounts.table.parent), np.bool_)
+        is_under[[group.leaf for group in top.subtree()]] = True
+        return is_under
 
     def turns(self) -> list[tuple[str, int]]:
         return [(path, self.accounts.table.turn.item(group.account)) for path, group in self.by_path.items()]

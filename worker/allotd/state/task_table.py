@@ -175,8 +175,8 @@ class Tasks:
         blocks = -(-at_least // time_limits.BLOCK)
         rows = blocks * time_limits.BLOCK
         larger = tasks.new_table(rows)
-        for new, old in zip(larger, self.columns, strict=True):
-            new[:known] = old
+        for name, old in self.columns._asdict().items():
+            getattr(larger, name)[:known] = old
         self.columns = larger
         self.cells[:] = [*(column.data for column in larger), *self.rare]
         self.by_row = np.concatenate((self.by_row, np.empty(rows - known, object)))

@@ -13,9 +13,8 @@ import numpy as np
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
 from allotd.engine.fit.bias import SHARED, Eligibility, Filter, block, reservation_of
-from allotd.engine.fit.running import RunningTasks
+from allotd.engine.fit.index import NO_RULES, Indexer, Scan
 from allotd.engine.fit.scoring import Scorer, Scorers
-from allotd.engine.fit.views import NO_RULES, Indexer, Scan
 from allotd.engine.plugins import Plugins
 from allotd.engine.reserve.enforce.reserved import RESERVED, Reserved
 from allotd.kernels.fit import scan
@@ -44,7 +43,6 @@ class Finder:
         self.plugins = plugins
         self.rule_tables = rules.RuleTables(pool)
         self.reserved = Reserved(pool)
-        self.running = RunningTasks(pool)
         self._scorers = Scorers(pool)
 
     def refresh(self) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from allotd.engine import steps
 from allotd.engine.fit.bias import MISS
 from allotd.engine.fit.finder import UNWELCOME, Finder
-from allotd.engine.fit.views import NO_RULES
+from allotd.engine.fit.index import NO_RULES
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.work.draft import Draft

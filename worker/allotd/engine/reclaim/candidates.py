@@ -48,7 +48,7 @@ class Candidates:
         rows = rows.where(rows.is_under(owner))
         columns = [self._pool.groups.accounts.column(resource_of(key)) for key in keys]
         uses_some = rows.asks()[:, [column for column in columns if column is not None]].any(axis=1)
-        return self._first_in_order(rows.where(uses_some), most_tasks)
+        return self._first_in_order(rows.where(np.flatnonzero(uses_some)), most_tasks)
 
     def free_without_them(self) -> Ints:
         """What each host would have free if they all left."""
@@ -60,7 +60,7 @@ class Candidates:
 
     def queue_hosts(self, hosts: Mask, free: Ints, ask: Ints) -> HostQueue:
         """Those of these hosts on which evictions could add enough to `free` for the ask."""
-        self._record.spend(steps.QUEUE_HOSTS, len(self._finder.running) + 5 * len(self._pool.hosts.by_id))
+        self._record.spend(steps.QUEUE_HOSTS, self._pool.table.running + 5 * len(self._pool.hosts.by_id))
         rows = self._tasks.rows
         rows = rows.where(hosts[rows.slot]).not_evicted()
         return HostQueue(self._pool, self._shares, self._work.group, rows, free, ask)
@@ -71,7 +71,7 @@ class Candidates:
         above_lowest_priority = rows.priorities() - self._pool.groups.accounts.table.lowest_priority[accounts]
         keys = (is_own, above_lowest_priority, rows.job_sizes(), -self._shares.excess[accounts], *rows.seniorities())
         first = np.lexsort(keys[::-1])[:most_tasks]
-        self._record.spend(steps.ORDER_VICTIMS, len(self._finder.running))
+        self._record.spend(steps.ORDER_VICTIMS, self._pool.table.running)
         self._record.spend(steps.LIST_VICTIMS, len(first))
         return self._as_victims(rows.where(first).tasks())
 

@@ -13,7 +13,7 @@ from allotd.engine.search.problem import EXACT_HOSTS
 def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Hashable, HostQueue]) -> Eviction | None:
     """`queues` are those that earlier newcomers have left in this round. A new one is added to them."""
     task = newcomer.tasks[0]
-    likeness = newcomer.entitlement.key(), task.shape.request, newcomer.finder.eligibility(task), task.displaced
+    likeness = newcomer.entitlement.key, task.shape.request, newcomer.finder.eligibility(task), task.displaced
     queue = queues.get(likeness)
     if queue is not None:
         plan = _plan_on_first_host(newcomer, for_quotas, queue)
@@ -61,7 +61,7 @@ def _plan_on_host(newcomer: Newcomer, for_quotas: list[Victim], slot: int) -> Ev
     plan = planner.plan(_selected_and_then_the_rest(newcomer, selected, victims, for_quotas))
     if plan is None and planner.met_a_guarantee:
         # A group may lose one victim that takes it below its guarantee. It frees most if that is the largest.
-        smallest_first = sorted(victims, key=lambda victim: (victim.size, victim.tasks[0].started))
+        smallest_first = sorted(victims, key=lambda victim: (victim.size, victim.seniority))
         plan = planner.plan(in_growing_batches([*smallest_first, *for_quotas]))
     return plan
 

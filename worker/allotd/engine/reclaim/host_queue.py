@@ -89,9 +89,10 @@ class HostQueue:
 
     def _estimated(self, shares: Shares, candidates: TaskRows, free: Ints, ask: Ints) -> list[_Host]:
         costs = new_estimates(free)
-        tasks = candidates.table(), candidates.rows, candidates.slot, candidates.asks()
         groups = self._pool.groups.accounts.table.lowest_priority, self._excess, self._own_account
-        bound(estimate_costs, *tasks, *groups, free, ask, shares.totals, np.array(shares.columns), costs)()
+        bound(
+            estimate_costs, candidates.for_kernels(), *groups, free, ask, shares.totals, np.array(shares.columns), costs
+        )()
         slots = np.flatnonzero(costs.size < np.inf)
         fields = (
             costs.priority[slots],
@@ -105,8 +106,7 @@ class HostQueue:
         return list(map(_Host, *[field.tolist() for field in fields]))
 
     def _true_cost(self, host: _Host, victims: list[Victim]) -> _Host:
-        # The victims come in the order of their choosing, and of two that are as large the first counts.
-        group = max(victims, key=lambda victim: (victim.is_own, victim.size)).group
+        group = max(victims, key=lambda victim: (victim.is_own, victim.size, victim.seniority)).group
         priority = max([victim.priority for victim in victims if victim.group is group])
         attempts, minus_started = max([victim.seniority for victim in victims])
         return _Host(priority, total_size(victims), attempts, minus_started, host.rank, host.slot, group.leaf)

@@ -46,7 +46,7 @@ class Planner:
         self._tasks = tasks
         self._entitlement = entitlement
         self._fences = fences
-        budget = _LEAST_STEPS + _STEPS_PER_TASK * len(tasks) + _STEPS_PER_RUNNING_TASK * len(finder.running)
+        budget = _LEAST_STEPS + _STEPS_PER_TASK * len(tasks) + _STEPS_PER_RUNNING_TASK * finder.pool.table.running
         self._last_step = record.steps + budget
         self.rules_apply = bool(self._pool.rules.exclusive) or any(task.shape.rules for task in tasks)
         self.met_a_guarantee = False  # which forbade some victim or plan, so that other victims might do

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from allotd.engine.fit import rules
 from allotd.engine.fit.bias import MISS, SHARED, block
-from allotd.engine.fit.views import NO_RULES
+from allotd.engine.fit.index import NO_RULES
 from allotd.engine.search.problem import Kind, Problem
 from allotd.engine.steps import (
     ASK_PLUGINS,

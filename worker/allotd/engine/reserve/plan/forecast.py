@@ -41,10 +41,7 @@ class Forecast:
 
     def under(self, top: Group) -> Mask:
         """The tasks of a group and its subgroups."""
-        is_inside = np.zeros(len(self._pool.groups.accounts.table.parent), np.bool_)
-        is_inside[[group.leaf for group in top.subtree()]] = True
-        under: Mask = is_inside[self._table.account[self._rows]]
-        return under
+        return self._pool.groups.leaves_under(top)[self._table.account[self._rows]]
 
     def surely_gone_by(self, time: float) -> Mask:
         """The tasks whose limits end by then, and those that were let onto held room until it is needed."""
