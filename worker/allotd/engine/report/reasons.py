@@ -17,6 +17,7 @@ from allotd.messages.quantities import resource_of
 from allotd.state.labels import Mask
 from allotd.state.work import State, Task, Work, count_shapes, demand, one_of_each
 
+_Check = tuple[WaitReason, int]  # the reason that applies if no place obeys these fences
 _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
 
 
@@ -24,11 +25,6 @@ class Diagnosis(NamedTuple):
     reason: WaitReason
     witness: int = -1  # the slot of a host that is large enough, and whose loss could change the reason
     steps: int = 0
-
-
-class _Check(NamedTuple):
-    reason: WaitReason  # that applies if there is no place
-    fences: int
 
 
 def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | None = None) -> Diagnosis:
@@ -58,7 +54,7 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         return Diagnosis("SEARCH_LIMIT", watched)
 
     # Search again, obeying one thing more each time. The last check is the try itself, which is known to have failed.
-    *checks, last_check = _checks(finder, work, kinds, was_tried=tried is not None)
+    *checks, (last_reason, _) = _checks(finder, work, kinds, was_tried=tried is not None)
     steps = 0
     for reason, fences in checks:
         if fences == ROOM_ONLY and not kinds[0].shape.has_seat and is_easy_to_count(finder, tasks):
@@ -69,7 +65,7 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         steps += found.steps
         if found.places is None and found.proven:
             return Diagnosis(reason, watched, steps)
-    return Diagnosis(last_check.reason, watched, steps)
+    return Diagnosis(last_reason, watched, steps)
 
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
@@ -89,14 +85,15 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
 def _checks(finder: Finder, work: Work, kinds: list[Task], *, was_tried: bool) -> list[_Check]:
     """Those that could fail for this work. Each obeys all that the one before it does."""
     pool = finder.pool
-    checks = [_Check("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
+    checks: list[_Check] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
     if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):
-        checks.append(_Check("RULES_UNSATISFIED", WITH_RULES))
+        checks.append(("RULES_UNSATISFIED", WITH_RULES))
     if work.group.labelled_ceilings:
-        checks.append(_Check("QUOTA_EXCEEDED", checks[-1].fences | CEILINGS))
+        _, fences = checks[-1]
+        checks.append(("QUOTA_EXCEEDED", fences | CEILINGS))
     # Work that its ceilings admit, and that came to no search, lacks quota which is held or kept.
     if not was_tried or pool.policy.spares or pool.holds.claims or finder.reserved.unused:
-        checks.append(_Check("HELD_FOR_OTHERS", ALL_FENCES))
+        checks.append(("HELD_FOR_OTHERS", ALL_FENCES))
     return checks
 
 

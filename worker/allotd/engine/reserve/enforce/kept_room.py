@@ -23,13 +23,10 @@ class KeptRoom:
         self.by_owner = kept.choose(pool, unused)
         self.protected_use = guarantees.protected_use(pool) if unused else {}
         self._choices = {room.choice for room in self.by_owner.values()}
-
-    @property
-    def steps(self) -> int:
-        """What choosing it cost. Owners that share a choice add little."""
-        choices = len(self._choices)
-        sharers = len(self.by_owner) - choices
-        return choices * steps.KEEP_ROOM.of(len(self._pool.hosts.by_id)) + sharers * steps.SHARE_KEPT_ROOM.of()
+        # What choosing it cost. Owners that share a choice add little.
+        sharers = len(self.by_owner) - len(self._choices)
+        self.steps = len(self._choices) * steps.KEEP_ROOM.of(len(pool.hosts.by_id))
+        self.steps += sharers * steps.SHARE_KEPT_ROOM.of()
 
     def mark_hosts(self, marked_before: Ints) -> Ints:
         """Writes `room.kept` and the KEPT fences for the kernels, over the last choice's. Returns the slots marked."""

@@ -1,7 +1,6 @@
 """The order in which the running tasks are expected to leave, going by their time limits, or else by their ages."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -34,14 +33,10 @@ class Forecast:
         self._rows = rows[order]
         self.ends = ends[order]
         self.slots: Ints = table.slot[self._rows]
+        self.asks: Ints = table.ask.take(self._rows, axis=0)
 
     def __len__(self) -> int:
         return len(self._rows)
-
-    @cached_property
-    def asks(self) -> Ints:
-        asks: Ints = self._table.ask.take(self._rows, axis=0)
-        return asks
 
     def tasks(self, indexes: Ints) -> list[Task]:
         return [self._running.tasks[row] for row in self._rows[indexes].tolist()]
@@ -74,7 +69,7 @@ class Forecast:
         table = self._table
         now = self._pool.time
         ends: Floats = np.maximum(table.ends[rows], now)
-        ends[table.backfilled[rows] != 0] = now  # a holder can evict these
+        ends[table.backfilled[rows].nonzero()] = now  # a holder can evict these
         (unlimited,) = (ends == math.inf).nonzero()
         if len(unlimited):
             waves = _waves(self._pool, work)[table.slot[rows[unlimited]]]

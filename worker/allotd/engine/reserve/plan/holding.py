@@ -50,6 +50,9 @@ class Holding:
         if not (self._backlog.lines.by_row or pool.holds.claims):
             self._alarm.set(None)
             return
+        if pool.holds.claims and not self._is_due:
+            self._alarm.set(next_tick(pool.time, self._tick()))
+            return
         eligible = self._granting.eligible()
         if self._is_due and len(eligible.rows):
             granted = self._granting.grant(eligible.rows)

@@ -52,12 +52,12 @@ class HostPlanner:
         leaving = forecast.count_ending_by(not_before) if 0 < not_before < math.inf else 0
         examples = {task.shape: task for task in self._tasks}
         free_now = self._free()
-        open_to_some = np.zeros(pool.hosts.slots, np.bool_)
+        open_to_each: list[Mask] = []
 
         # At least so many must leave that each kind of task would fit by itself, going by amounts alone.
         for shape, count in count_shapes(self._tasks).items():
             is_open = self._open_to(examples[shape])
-            open_to_some |= is_open
+            open_to_each.append(is_open)
             ask = pool.room.ask(shape)
             most = is_open * count
             free = free_now.copy()
@@ -69,7 +69,7 @@ class HostPlanner:
                 return None
         if len(examples) == 1 and self._amounts_tell_all():
             return self._by_amounts(copies_in(free, ask, most), ready, leaving, not_before)
-        return self._by_search(open_to_some, leaving, not_before)
+        return self._by_search(np.any(open_to_each, axis=0), leaving, not_before)
 
     def _by_amounts(self, copies: Ints, ready: Floats, leaving: int, not_before: float) -> HostPlan:
         """For like tasks. By slot, `copies` is how many will fit, and `ready` from when."""

@@ -1,6 +1,7 @@
 """Keeps each hold's plan up to date. A start time is put off only when the hold can no longer keep it."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -60,11 +61,9 @@ class Replanning:
         is_short = room.needed.take(slots, 0) > np.maximum(room.rows.take(slots, 0), 0)
         if is_short[:, CPU:].any():
             return False
-        is_usable = np.zeros(len(slots), np.bool_)
         with as_waiting(self.pool, work) as tasks:
-            for task in one_of_each(tasks):
-                is_usable |= self._finder.filter(task).usable[slots]
-        return all(is_usable.tolist())
+            usable = [self._finder.filter(task).usable[slots] for task in one_of_each(tasks)]
+        return all(reduce(np.logical_or, usable).tolist())
 
 
 def _has_its_quota(claim: Claim, work: Work) -> bool:
