@@ -65,10 +65,10 @@ def one_free_host():
     return Bench(hosts, quota("*"), quota("owner", guaranteed={"cpu": 4}), adopt("old", on="a", cpu=4, group="guest"))
 
 
-def test_kept_room_stands_still_until_the_next_stage():
+def test_a_trial_does_not_sway_kept_room_which_stands_still_until_the_next_stage():
     bench = one_free_host()
     pool, reserved = bench.pool, bench.engine.finder.reserved
-    reserved.keep_room()
+    pool.begin_stage()
     with Trial(pool) as trial:
         trial.lift([pool.tasks["old"]])
         assert reserved.in_force and fenced_hosts(pool) == ["b"]

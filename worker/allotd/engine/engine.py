@@ -48,6 +48,7 @@ class Engine:
         plugins = structs.replace(plugins or Plugins(), faults=self._plugin_faults)
 
         self.finder = finder = Finder(pool, plugins)
+        pool.call_before_trials(finder.reserved.keep_room)
         self._record = record = RoundRecord(pool)
         self._timers = timers = Timers()
         self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))

@@ -4,10 +4,11 @@ A place is first occupied, which a trial may undo by vacating it, and only then 
 place is assigned, and the books equal a recount of the running tasks.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import reduce
 from operator import add
+from weakref import WeakMethod
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Pool:
         self.turn = 0  # counts arrivals and starts, which is what orders them
         self.stage = 0  # these two are revisions: see state/caches.py
         self.cache_epoch = 0
+        self._before_trial: WeakMethod[Callable[[], object]] | None = None
         self.policy = Policy()
         self.hosts = HostTable()
         self.room = self.hosts.room
@@ -122,6 +124,7 @@ class Pool:
     def fork(self) -> "Pool":
         """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""
         pool = copy(self)
+        pool._before_trial = None
         pool.hosts = copy(self.hosts)
         pool.room = pool.hosts.room = self.room.copy()
         pool.holds = self.holds.on(pool.hosts)
@@ -144,6 +147,15 @@ class Pool:
     def begin_stage(self) -> None:
         """What stands still during a stage, such as the room that is kept for guarantees, is now stale."""
         self.stage += 1
+
+    def call_before_trials(self, method: Callable[[], object]) -> None:
+        """For what stands still during a stage, which must not be worked out on a pool that is only being tried."""
+        self._before_trial = WeakMethod(method)  # or its object and the pool would keep each other in memory
+
+    def prepare_for_trial(self) -> None:
+        method = self._before_trial and self._before_trial()
+        if method:
+            method()
 
     def drop_caches(self) -> None:
         self.cache_epoch += 1

@@ -20,6 +20,7 @@ class Trial:
         self._undo: list[Callable[[], object]] = []
 
     def __enter__(self) -> Self:
+        self._pool.prepare_for_trial()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -90,7 +90,7 @@ def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outc
         return found
     # One search gives all the tasks only what each may use. If that is too little, try them in turn as a worker does.
     confined = search(finder, list(displaced), FENCES | KEPT, homes=homes, steps=steps)
-    found.steps += confined.steps + 3 * finder.reserved.steps_to_choose + 10 * len(displaced)
+    found.steps += confined.steps + 3 * finder.reserved.steps_to_keep_room + 10 * len(displaced)
     if not (places := confined.places):
         with _placed_in_turn(finder, displaced) as placed:
             places = [placed[task] for task in displaced] if len(placed) == len(displaced) else None

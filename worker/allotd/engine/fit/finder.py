@@ -33,7 +33,7 @@ from allotd.state.work import Task
 
 ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
 UNWELCOME = SHARED // 2  # a host with so much more bias than the least may lose to a held or kept one
-_MOST_WITNESSES = 1_024
+_MOST_REMEMBERED = 1_024
 _ANYBODY = Eligibility()
 
 
@@ -146,16 +146,16 @@ class Finder:
         room = self.pool.room
         return scan.fits(room.rows, room.devices, room.cells, slot, room.ask(task.shape))
 
-    def witness(self, task: Task) -> int:
+    def large_enough_host(self, task: Task) -> int:
         """The slot of the first matching host, by rank, that would fit the task if it were empty; or -1."""
         indexer = self._indexer(task.terms.strategy)
         filter = indexer.filter(task.shape.request, self.eligibility(task))
         room = self.pool.room
         ask = room.ask(task.shape)
-        known = indexer.witnesses
+        known = indexer.large_enough_hosts
         key = filter.row, ask.tobytes()
         if key not in known:
-            if len(known) == _MOST_WITNESSES:
+            if len(known) == _MOST_REMEMBERED:
                 known.clear()
             empty = room.capacity, room.all_devices, room.all_cells
             known[key] = scan.first_fitting(*empty, self._slots_by_rank, filter.bias, ask)

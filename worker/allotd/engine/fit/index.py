@@ -73,7 +73,7 @@ class Indexer:
             views=self.scorer.views,
         )
         self.find_host = bound(find_host, self.index, like=(self.index.least_biases, 0, 0, NO_RULES))
-        self.witnesses: dict[tuple[int, bytes], int] = {}  # by filter row and ask
+        self.large_enough_hosts: dict[tuple[int, bytes], int] = {}  # by filter row and ask
         self._filters: dict[Hashable, Filter] = {}
 
 

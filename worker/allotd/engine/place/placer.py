@@ -106,7 +106,7 @@ class Placer:
             diagnosis = self._try(work)
             if diagnosis:
                 record.spend(steps.SEARCH, diagnosis.steps)
-                backlog.put_to_sleep(work, diagnosis.reason, diagnosis.witness)
+                backlog.put_to_sleep(work, diagnosis.reason, diagnosis.large_host)
             if record.spent:
                 return False
             turn_has_moved_on = diagnosis is not None or backlog.turns.leaf != leaf
@@ -124,7 +124,6 @@ class Placer:
             return False
         drafted_before = len(self._draft.tasks)
         self._pool.begin_stage()
-        self._finder.reserved.keep_room()
         backlog.begin_pass_over(rows)
         while True:
             work, _ = backlog.take_turn()
@@ -151,7 +150,7 @@ class Placer:
 
     def _keep_room_anew(self) -> None:
         self._pool.begin_stage()
-        self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_choose)
+        self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_keep_room)
 
     # One piece of work
 
@@ -180,7 +179,7 @@ class Placer:
         """What is kept for a guarantee stands still during a pass, though its owner may have used some of it since."""
         found = self._find_room(work, tasks)
         reserved = self._finder.reserved
-        if isinstance(found, _Room) and reserved.kept and reserved.is_outdated_for(tasks, found.places):
+        if isinstance(found, _Room) and reserved.kept and reserved.kept_room_is_outdated_for(tasks, found.places):
             self._keep_room_anew()
             return self._find_room(work, tasks)
         return found
@@ -235,9 +234,8 @@ class Placer:
             self._lifecycle.unhold(work.id)
         if pool.policy.spares and tasks[0].displaced:
             self.choose_spares()
-        if self._finder.reserved.kept and self._finder.reserved.is_eaten_into(tasks):
+        if self._finder.reserved.kept and self._finder.reserved.took_kept_room(tasks):
             pool.begin_stage()
-            self._finder.reserved.keep_room()
         self._backlog.served(pool.ask(tasks))
 
     def _draft_work(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:

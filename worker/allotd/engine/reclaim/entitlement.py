@@ -18,7 +18,7 @@ from allotd.engine.reclaim import protection
 from allotd.engine.reclaim.shortage import short_resources, total_charges
 from allotd.engine.reclaim.task_rows import TaskRows
 from allotd.engine.reclaim.victims import Victim
-from allotd.engine.reserve.enforce.guarantees import Cover, anywhere, cover_of
+from allotd.engine.reserve.enforce.guarantees import Guarantee, guarantee_for, with_labelled_keys
 from allotd.kernels.rows import PLENTY
 from allotd.messages.quantities import resource_of
 from allotd.state.labels import Mask
@@ -53,11 +53,11 @@ class Entitlement:
         self._hold = self._pool.holds.claims.get(work.id)
         # Work that cannot be evicted must leave the unused guarantees of other groups free.
         self._must_leave = None if work.terms.preemptible else finder.reserved.unused
-        self.amounts = anywhere(self._pool, demand(tasks))
+        self.amounts = with_labelled_keys(self._pool, demand(tasks))
         self.is_for_fair_share = contested is not None
-        self.guarantee: Cover | None = None  # that it is within, once the work that it outranks has left
+        self.guarantee: Guarantee | None = None  # that it is within, once the work that it outranks has left
         if work.group.guarded and not self.is_for_fair_share:
-            self.guarantee = cover_of(work.group, self.amounts, self._must_leave, self._outranked_use())
+            self.guarantee = guarantee_for(work.group, self.amounts, self._must_leave, self._outranked_use())
         self.key = self._key()  # equal for newcomers that have the same candidates
 
     def _key(self) -> Hashable:
@@ -78,10 +78,10 @@ class Entitlement:
                 is_in_held_room |= tasks.is_under(self._pool.groups.by_path[path])
             is_candidate |= is_in_held_room & tasks.is_backfilled()
         if self.guarantee:
-            is_protected = protection.is_protected(self._pool, self._work.group, tasks)
+            is_protected = protection.protected_tasks(self._pool, self._work.group, tasks)
             is_candidate |= ~tasks.is_under(self.guarantee.owner) & ~is_protected
         elif self._contested is not None:
-            is_protected = protection.is_protected(self._pool, self._work.group, tasks)
+            is_protected = protection.protected_tasks(self._pool, self._work.group, tasks)
             ranks_worse = self._accounts_that_rank_worse(self._contested)[tasks.accounts()]
             is_candidate |= ranks_worse & tasks.yields_to_fair_shares() & ~is_protected
         return tasks.where(is_candidate).not_evicted()
@@ -127,7 +127,7 @@ class Entitlement:
         if not self.guarantee or not self._reclaimed(victims):
             return True
         counted_already = self.amounts if is_placed else None
-        guarantee = cover_of(self._work.group, self.amounts, self._must_leave, counted_already)
+        guarantee = guarantee_for(self._work.group, self.amounts, self._must_leave, counted_already)
         return guarantee is not None and len(guarantee.exceeded) <= len(self.guarantee.exceeded)
 
     def _outranks(self, victim: Victim) -> bool:
@@ -150,7 +150,7 @@ class Entitlement:
         pool = self._pool
         group = self._work.group
         charges = total_charges(pool, self._tasks, places)
-        guarantee = cover_of(group, charges, self._must_leave) if self.guarantee else None
+        guarantee = guarantee_for(group, charges, self._must_leave) if self.guarantee else None
         victims_have_guarantees = any(victim.group.guarded for victim in reclaimed)
 
         short: set[str] = set()

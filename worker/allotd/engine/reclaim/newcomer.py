@@ -10,7 +10,7 @@ from allotd.engine.reclaim.entitlement import Entitlement
 from allotd.engine.reclaim.planner import Planner
 from allotd.engine.reclaim.selection import Option, select_victims
 from allotd.engine.reclaim.victims import Victim
-from allotd.engine.reserve.enforce.guarantees import cover_of
+from allotd.engine.reserve.enforce.guarantees import guarantee_for
 from allotd.kernels.rows import FENCES, SPARE, Ints
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
@@ -86,7 +86,7 @@ class Newcomer(Struct, gc=False):
         amounts = self.entitlement.amounts
         guarantee = self.entitlement.guarantee
         limits = [] if self.work.running else list(group.ceilings)  # a move needs no more quota
-        if guarantee and group.preemptible and cover_of(group, amounts) != guarantee:
+        if guarantee and group.preemptible and guarantee_for(group, amounts) != guarantee:
             limits += [(guarantee.owner, key, guarantee.owner.guaranteed[key]) for key in guarantee.keys]
         over: dict[Group, dict[str, int]] = {}
         for owner, key, most in limits:

@@ -89,7 +89,7 @@ class Preemptor:
             )
             plan = _find_plan(newcomer, cache.host_queues)
             gave_up = newcomer.planner.is_inconclusive or newcomer.planner.is_out_of_steps()
-        if plan is None and entitlement.guarantee and self._finder.reserved.rights(tasks).cover:
+        if plan is None and entitlement.guarantee and self._finder.reserved.rights(tasks).guarantee:
             plan = move_running_tasks(self._record, self._finder, work, tasks, fences)
         return Preemption(plan, gave_up and plan is None)
 
@@ -98,7 +98,7 @@ class Preemptor:
         if not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks))):
             return True
         sample = tasks[:: max(len(tasks) // _TASKS_SAMPLED, 1)]
-        return any(self._finder.witness(task) < 0 for task in sample)
+        return any(self._finder.large_enough_host(task) < 0 for task in sample)
 
     def _candidate_tasks(self, cache: _RoundCache, entitlement: Entitlement) -> TaskSet:
         key = entitlement.key

@@ -5,21 +5,21 @@ import numpy as np
 from allotd.engine.reclaim.shortage import total_charges
 from allotd.engine.reclaim.task_rows import TaskRows
 from allotd.engine.reclaim.victims import Victim
-from allotd.engine.reserve.enforce.guarantees import is_sheltered
+from allotd.engine.reserve.enforce.guarantees import is_protected
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
 
 
-def is_protected(pool: Pool, taker: Group, tasks: TaskRows) -> Mask:
+def protected_tasks(pool: Pool, taker: Group, tasks: TaskRows) -> Mask:
     """Whether each task uses something that is guaranteed to its group, and the group is within all its guarantee."""
     accounts = pool.groups.accounts
     is_guaranteed = np.zeros(accounts.table.used.shape, np.bool_)  # by account and column
     for owner in pool.groups.owners.values():
         if not owner.lent["tasks"] or owner in taker.lineage:
             continue
-        if is_sheltered(owner, dict.fromkeys(owner.guaranteed, 0), ()):
+        if is_protected(owner, dict.fromkeys(owner.guaranteed, 0), ()):
             leaves = [group.leaf for group in owner.subtree()]
             columns = [column for column in map(accounts.column, owner.guaranteed) if column is not None]
             is_guaranteed[np.ix_(leaves, columns)] = True
@@ -35,7 +35,7 @@ def is_protected(pool: Pool, taker: Group, tasks: TaskRows) -> Mask:
 def may_lose(pool: Pool, taker: Group, victim: Victim) -> bool:
     """Whether the groups of a victim that is not yet lifted are all above their guarantees."""
     charges = total_charges(pool, victim.tasks, [(task.slot, None) for task in victim.tasks])
-    return not any(is_sheltered(owner, charges, ()) for owner in _guarantee_owners(victim, taker))
+    return not any(is_protected(owner, charges, ()) for owner in _guarantee_owners(victim, taker))
 
 
 def loses_too_much(pool: Pool, trial: Trial, taker: Group, lifted: list[Victim], short: set[str]) -> bool:
@@ -51,7 +51,7 @@ def loses_too_much(pool: Pool, trial: Trial, taker: Group, lifted: list[Victim],
             if charges.keys().isdisjoint(owner.guaranteed):
                 continue
             affected.add(owner)
-            if not is_sheltered(owner, charges, short, gone=True):
+            if not is_protected(owner, charges, short, gone=True):
                 above_with_one_back.add(owner)
     return affected != above_with_one_back
 

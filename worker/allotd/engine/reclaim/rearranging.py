@@ -204,7 +204,7 @@ class Rearranger:
             return None
         kinds = one_of_each(tasks)
         kind = tuple(likeness(self.pool, task) for task in kinds)
-        if kind in self._hopeless or any(self._finder.witness(task) < 0 for task in kinds):
+        if kind in self._hopeless or any(self._finder.large_enough_host(task) < 0 for task in kinds):
             return None
 
         rearrangement = _Rearrangement(self._record, self._finder, tasks, self._movable, ALL_FENCES, _FOR_THE_DRAFT)

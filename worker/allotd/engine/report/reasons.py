@@ -23,7 +23,7 @@ _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEP
 
 class Diagnosis(NamedTuple):
     reason: WaitReason
-    witness: int = -1  # the slot of a host that is large enough, and whose loss could change the reason
+    large_host: int = -1  # the slot of a host that is large enough, and whose loss could change the reason
     steps: int = 0
 
 
@@ -38,7 +38,7 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         return Diagnosis("QUOTA_TOO_SMALL")
 
     kinds = one_of_each(tasks)
-    large_enough = [finder.witness(task) for task in kinds]  # a slot for each kind
+    large_enough = [finder.large_enough_host(task) for task in kinds]  # a slot for each kind
     if min(large_enough) < 0:
         unmatched = any(finder.filter(task).floor >= BLOCKED for task in kinds)
         return Diagnosis("NO_MATCHING_HOST" if unmatched else "NO_HOST_LARGE_ENOUGH")

@@ -186,7 +186,7 @@ def _hardest(finder: Finder, kinds: list[Task]) -> Task:
     def ease(index: int) -> tuple[bool, bool, bool, float, int]:
         task = kinds[index]
         matches_a_host = finder.filter(task).floor < BLOCKED
-        fits_an_empty_host = finder.witness(task) >= 0
+        fits_an_empty_host = finder.large_enough_host(task) >= 0
         fits_now = finder.best(task) >= 0
         return matches_a_host, fits_an_empty_host, fits_now, -largest_share(finder.pool, task), index
 

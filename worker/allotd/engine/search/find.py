@@ -15,7 +15,7 @@ def fences_to_try(finder: Finder, tasks: list[Task]) -> list[int]:
     """Where guarantees add up to more than there is, work within its own may at last take what is kept for another."""
     if finder.reserved.unused and tasks[0].group.guarded:
         rights = finder.reserved.rights(tasks)
-        if rights.cover and not rights.passes_kept:
+        if rights.guarantee and not rights.passes_kept:
             return [ALL_FENCES, ALL_FENCES & ~KEPT]
     return [ALL_FENCES]
 
@@ -41,12 +41,12 @@ def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences
         in_kept_room = find(finder, work, tasks, fences & ~KEPT)
         found.steps += in_kept_room.steps
         if in_kept_room.places:
-            found.steps += reserved.steps_to_choose
+            found.steps += reserved.steps_to_keep_room
             if could_be_kept_elsewhere(finder.pool, tasks, in_kept_room.places):
                 found.places = in_kept_room.places
     if found.places and reserved.takes_held_hosts_from_guarantees(tasks, found.places):
         found.places = None
-        found.steps += reserved.steps_to_choose
+        found.steps += reserved.steps_to_keep_room
     return found
 
 

@@ -24,7 +24,7 @@ def fit_by_amounts(finder: Finder, tasks: list[Task], fences: int) -> bool:
     closed = _NO_HOSTS
     if fences & HELD and finder.pool.holds.on_slot:
         rights = finder.reserved.rights(tasks)
-        if not rights.cover and finder.reserved.held_hosts.bind(rights):
+        if not rights.guarantee and finder.reserved.held_hosts.bind(rights):
             closed = finder.reserved.held_hosts.closed_to(rights)
     bias = finder.filter(tasks[0]).bias
     return has_room_for(room.rows, room.needed, closed, bias, room.ask(tasks[0].shape), len(tasks))

@@ -14,7 +14,7 @@ Amounts = Mapping[str, int]  # by key
 Unused = dict[Group, dict[str, int]]  # by owner, and then by key
 
 
-class Cover(NamedTuple):
+class Guarantee(NamedTuple):
     """A guarantee that some work is within."""
 
     owner: Group
@@ -91,9 +91,9 @@ def protected_use(pool: Pool) -> dict[str, int]:
     return protected
 
 
-def cover_of(
+def guarantee_for(
     group: Group, amounts: Amounts, unused: Unused | None = None, leaving: Amounts | None = None
-) -> Cover | None:
+) -> Guarantee | None:
     """The nearest guarantee that these amounts are within, for some key that it lists.
 
     Work that cannot be evicted must leave the `unused` guarantees inside that one. `leaving` is use that will go.
@@ -114,11 +114,11 @@ def cover_of(
             else:
                 exceeded.append(key)
         if within:
-            return Cover(node, within, exceeded)
+            return Guarantee(node, within, exceeded)
     return None
 
 
-def anywhere(pool: Pool, amounts: Amounts) -> Amounts:
+def with_labelled_keys(pool: Pool, amounts: Amounts) -> Amounts:
     """The amounts, as if they were charged under every labelled key too."""
     if not pool.labelled.parts:
         return amounts
@@ -129,7 +129,7 @@ def anywhere(pool: Pool, amounts: Amounts) -> Amounts:
     return charges
 
 
-def is_sheltered(node: Group, charges: Amounts, short: Collection[str], gone: bool = False) -> bool:
+def is_protected(node: Group, charges: Amounts, short: Collection[str], gone: bool = False) -> bool:
     """Whether a group's guarantee protects work of these charges, which may be `gone` from its use already.
 
     A team is guaranteed 8 cpu and 2 gpu, and uses 12 and 2. Its task that has both may be evicted by a newcomer that is

@@ -2,7 +2,7 @@
 
 import math
 
-from allotd.engine.reserve.enforce.guarantees import anywhere
+from allotd.engine.reserve.enforce.guarantees import with_labelled_keys
 from allotd.engine.reserve.enforce.reserved import Reserved
 from allotd.kernels.rows import ALL_FENCES, KEPT
 from allotd.messages.events import QuotaLimit
@@ -14,7 +14,7 @@ from allotd.state.work import Task, Work, demand
 
 def limits_in_the_way(pool: Pool, work: Work, amounts: dict[str, int], *, alone: bool) -> list[QuotaLimit]:
     """The ceilings that these amounts are over, `alone` or with what runs, wherever they might go."""
-    asked = anywhere(pool, amounts)
+    asked = with_labelled_keys(pool, amounts)
     limits = []
     for node, key, limit in work.group.ceilings:
         used = node.used[key]

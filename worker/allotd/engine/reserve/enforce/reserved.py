@@ -12,7 +12,7 @@ import numpy as np
 
 from allotd.engine.constraints import Block
 from allotd.engine.reserve.enforce import label_ceilings
-from allotd.engine.reserve.enforce.guarantees import Unused, anywhere, unused_guarantees
+from allotd.engine.reserve.enforce.guarantees import Unused, unused_guarantees, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.hosts import HeldHosts
 from allotd.engine.reserve.enforce.holds.quota import held_under_ceiling
 from allotd.engine.reserve.enforce.holds.rules import has_far_reaching_rule, in_a_holders_way
@@ -75,11 +75,11 @@ class Reserved:
         return self.keep_room().by_owner
 
     @property
-    def shelters(self) -> dict[str, int]:
+    def protected_use(self) -> dict[str, int]:
         return self.keep_room().protected_use
 
     @property
-    def steps_to_choose(self) -> int:
+    def steps_to_keep_room(self) -> int:
         return self.keep_room().steps
 
     # What some work must keep off
@@ -200,14 +200,14 @@ class Reserved:
             return False
         return not could_be_kept_elsewhere(self.pool, tasks, places, avoiding_holds=False)
 
-    def is_outdated_for(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+    def kept_room_is_outdated_for(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
         """Whether work beyond its guarantee would take room that is kept for a part of it which has since been used."""
         kept_room = self.keep_room()
         if tasks[0].terms.preemptible or not any(self._is_kept(slot) for slot, _ in places):
             return False
-        return kept_room.has_been_used_by(tasks[0].group) and not self.rights(tasks).cover
+        return kept_room.has_been_used_by(tasks[0].group) and not self.rights(tasks).guarantee
 
-    def is_eaten_into(self, tasks: Sequence[Task]) -> bool:
+    def took_kept_room(self, tasks: Sequence[Task]) -> bool:
         """Whether the tasks of some work that has just been placed took room that was kept for another group."""
         kept_room = self.keep_room()
         if tasks[0].terms.preemptible:
@@ -221,7 +221,7 @@ class Reserved:
         return self._needs_held_quota(tasks, rights) or self._needs_held_room(tasks, places, rights)
 
     def _needs_held_quota(self, tasks: Sequence[Task], rights: Rights) -> bool:
-        amounts = anywhere(self.pool, demand(tasks))
+        amounts = with_labelled_keys(self.pool, demand(tasks))
         for node, key, limit in rights.group.ceilings:
             asked = amounts.get(key, 0)
             is_held = node.path in self.pool.holds.on_quota

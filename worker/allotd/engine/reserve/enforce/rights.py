@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from allotd.engine.reserve.enforce.guarantees import Cover, Unused, anywhere, cover_of
+from allotd.engine.reserve.enforce.guarantees import Guarantee, Unused, guarantee_for, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.rules import could_bar_a_holder
 from allotd.kernels.rows import DEVICE
 from allotd.state.groups import Group
@@ -21,7 +21,7 @@ class Rights(NamedTuple):
     group: Group
     ends: float  # by its time limit, if it started now. It may use what is held for later than that.
     own_hold: Claim | None  # its own, or one for work of lower priority in its group
-    cover: Cover | None  # the guarantee that it is within
+    guarantee: Guarantee | None  # the guarantee that it is within
     passes_holds: bool  # it was displaced, and cannot be evicted
     may_borrow_held: bool  # it can be evicted when the holder needs the room
     may_use_leftover: bool  # the part of a held host that the holder will not need
@@ -35,7 +35,7 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
     is_preemptible = first.terms.preemptible
     guarantee = None
     if group.guarded:
-        guarantee = cover_of(group, anywhere(pool, demand(tasks)), None if is_preemptible else unused)
+        guarantee = guarantee_for(group, with_labelled_keys(pool, demand(tasks)), None if is_preemptible else unused)
     may_borrow_held = is_preemptible and _would_have_an_attempt_left(first)
     may_use_leftover = True
     for task in one_of_each(tasks):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.enforce.guarantees import Amounts, anywhere, is_labelled
+from allotd.engine.reserve.enforce.guarantees import Amounts, is_labelled, with_labelled_keys
 from allotd.engine.reserve.plan.forecast import Forecast
 from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner
 from allotd.engine.reserve.plan.limits import may_hold_open_ended, most_held_hosts
@@ -31,12 +31,11 @@ def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool
     record.working_on = work.id
     claim = pool.holds.claims.get(work.id)
     own_hosts = len(claim.hosts) if claim else 0
-    finder.reserved.keep_room()  # while work that must move is still on its hosts
     with as_waiting(pool, work) as tasks:
         forecast = Forecast(finder, work, tasks)
         record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
         rights = finder.reserved.rights(tasks)
-        amounts = anywhere(pool, demand(tasks))
+        amounts = with_labelled_keys(pool, demand(tasks))
         quota = QuotaPlan(finder.reserved, forecast, work, rights, amounts)
         not_before = quota.earliest_start
         is_quota_in_sight = not_before < math.inf

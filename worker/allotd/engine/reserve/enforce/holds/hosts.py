@@ -32,7 +32,7 @@ class HeldHosts:
             return True
         if rights.passes_holds or rights.may_borrow_held:
             return False
-        return rights.cover is None or all(map(is_labelled, rights.cover.keys))
+        return rights.guarantee is None or all(map(is_labelled, rights.guarantee.keys))
 
     def closed_to(self, rights: Rights) -> Mask:
         """For work that holds `bind`, the hosts on which it must leave what the holder needs."""
@@ -40,9 +40,9 @@ class HeldHosts:
         closed: Mask = holds.seniority > 0 if self.planning else holds.starts_by < rights.ends
         if rights.own_hold:
             closed &= holds.seniority != rights.own_hold.seniority
-        if rights.cover and not self.planning:
+        if rights.guarantee and not self.planning:
             # A guarantee on a label passes holds only on the hosts with that label.
-            for key in rights.cover.keys:
+            for key in rights.guarantee.keys:
                 closed &= ~self.pool.labelled.hosts(key)
         return closed
 

@@ -16,7 +16,7 @@ def holds_ahead(pool: Pool, node: Group, own_hold: Claim | None) -> list[Claim]:
 
 def held_under_ceiling(pool: Pool, rights: Rights, node: Group, key: str) -> int:
     """How much must stay unused under a ceiling, so that each holder that such work would outlast starts on time."""
-    if rights.passes_holds or rights.may_borrow_held or rights.cover:
+    if rights.passes_holds or rights.may_borrow_held or rights.guarantee:
         return 0
     own_hold = rights.own_hold
     if own_hold and node.path not in own_hold.groups:
