@@ -10,7 +10,7 @@ labels:
     includeSelectors: true
 images:
   # A name that can never resolve: an overlay gives the image that you built.
-  - {name: allotd, newName: registry.invalid/allotd, newTag: 0.2.1}
+  - {name: allotd, newName: registry.invalid/allotd, newTag: 0.3.0}
 configMapGenerator:
   - name: allotd
     literals:

@@ -1,3 +1,3 @@
 """allotd: a scheduling worker over Kafka."""
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
