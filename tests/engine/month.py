@@ -143,7 +143,7 @@ class Month:
         if message["type"] == "host.update":
             listed = self.pool.pool.hosts.by_id[message["id"]]
             if message.get("state") == "ready" and listed.state == "draining":
-                self.left_on_drained += listed.tasks
+                self.left_on_drained += [task.id for task in self.pool.pool.tasks_on(listed.slot)]
             return
         team = message["group"].partition("/")[0]
         gpus = sum(each.get("count", 1) * each["resources"]["gpu"] for each in message.get("tasks", [message]))

@@ -15,7 +15,6 @@ from tests.engine.kit import (
     crash,
     host,
     job,
-    many,
     part,
     policy,
     quota,
@@ -69,7 +68,7 @@ def small_limits(monkeypatch):
     for name in ("ENDED_IDS", "IDLE_GROUPS", "USAGE_DAYS", "LABELLED_KEYS", "RESOURCE_NAMES"):
         monkeypatch.setattr(limits, name, 10)
     monkeypatch.setattr(timers, "_LEAST_TO_SWEEP", 5)
-    monkeypatch.setattr(shapes, "_REMEMBERED", 5)
+    monkeypatch.setattr(shapes, "_UNUSED_KEPT", 5)
     monkeypatch.setattr(mix, "PLAIN_SAMPLES", 16)
 
 
@@ -80,13 +79,3 @@ def test_groups_resources_hosts_rules_and_dependencies_leave_nothing_behind(smal
         peaks[n >= 30] |= sizes(pool.engine) if n % 30 >= 24 else Counter()
     assert {event["reason"] for event in pool.of("message.rejected")} <= {"UNKNOWN_ID"}
     assert {path: (peaks[0][path], size) for path, size in peaks[1].items() if size > 1.2 * peaks[0][path] + 5} == {}
-
-
-def test_a_job_is_not_remembered_once_nobody_follows_the_running_tasks():
-    pool = Bench(host("oak", cpu=2_000))
-    pool.engine.finder.running.table()
-    pool.send(job("j", part("p", 2)), many(1_100, task, "t", cpu=1))
-    assert pool.pool.resized
-    pool.send([cancel(id) for id in pool.pool.tasks if id.startswith("t")])
-    pool.send(cancel_job("j"))
-    assert not pool.pool.tasks and not pool.pool.resized

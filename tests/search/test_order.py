@@ -19,7 +19,7 @@ def one_by_one(world):
         if (slot := finder.best(each)) < 0:
             break
         places.append((slot, finder.seat(each, slot)))
-        world.pool.occupy(each, *places[-1])
+        world.pool.occupy([each], places[-1:])
     for each in world.tasks[: len(places)]:
         world.pool.vacate([each])
     return places

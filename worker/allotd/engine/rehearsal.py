@@ -1,6 +1,8 @@
 """A few rounds that reach every kernel."""
 
 from allotd.messages.commands import (
+    CancelJob,
+    CancelTask,
     Command,
     FinishTask,
     Machine,
@@ -54,11 +56,15 @@ def rehearsal() -> list[list[Command | Rejection]]:
         [FinishTask("apart/p/0")],
         [FinishTask("apart/p/1"), SubmitTask("later", "d", Request((("cpu", 10_000),)), Terms())],
         [FinishTask("waits/p/0"), SetPolicy(spares=1)],
-        # On hosts of their own: preemption, a guarantee, a fair share and a hold with a start time.
+        # On hosts of their own: preemption, a guarantee and a fair share.
         [*others, *(SubmitTask(f"lent{n}", "e", other, Terms(preemptible=True, time_limit=99)) for n in range(20))],
         [SetQuota("*"), SetQuota("f", guaranteed=other.resources), SubmitTask("owed", "f", other, Terms())],
         [SubmitTask("fair", "g", other, Terms(time_limit=9)), SubmitTask("held", "e", other, Terms(time_limit=1))],
         [],
         [SetQuota("idle", guaranteed=small.resources), SubmitTask("beside", "g", other, Terms())],
+        [],
+        # Once the first hold has gone, another is given a start time, and is planned again.
+        [CancelJob("waits"), CancelTask("t3"), CancelTask("later")],
+        [],
         [],
     ]
