@@ -8,6 +8,7 @@ import pytest
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import freeze, thaw
+from allotd.state.changes import in_standard_order
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.traffic import EVERYTHING, Traffic
@@ -16,7 +17,7 @@ from tests.seeds import seeds
 
 def round_of(engine, messages, now, **conditions):
     decided = engine.run_round([kit.batch(messages)], now, Conditions(**conditions))
-    return kit.as_dicts(decided.events), decided.delta.changes
+    return kit.as_dicts(decided.events), in_standard_order(decided.delta.changes)
 
 
 @pytest.mark.parametrize("seed", seeds(20, 103, 177))

@@ -11,6 +11,7 @@ from allotd.engine.engine import Engine
 from allotd.engine.fit import index
 from allotd.engine.steps import ROUND_STEPS
 from allotd.journal.snapshot import digest
+from allotd.state.changes import in_standard_order
 from allotd.state.pool import Pool
 from benchmarks import workload
 from tests.engine import kit
@@ -35,7 +36,7 @@ class Twins:
             batch.delays = [float(index % 3) for index in range(len(batch.commands))]
             with kit.steps_in_a_round(self.steps or ROUND_STEPS):
                 decided = engine.run_round([batch], now, bounded=bool(self.steps))
-            changes = sorted(map(repr, decided.delta.changes))  # a run's finishes come first
+            changes = in_standard_order(decided.delta.changes)
             results.append([*kit.as_dicts(decided.events), *changes, engine.busy, decided.taken])
         for ours, theirs in zip_longest(*results):
             assert ours == theirs, f"{ours}, but one by one {theirs}"

@@ -12,6 +12,7 @@ import pytest
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import freeze, thaw
+from allotd.state.changes import in_standard_order
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.traffic import EVERYTHING, Traffic
@@ -88,7 +89,7 @@ class Contention(Traffic):
 def play(engine, messages, now):
     """Both engines drop their caches, as a replay does where a worker restarted. test_caches.py covers the rest."""
     decided = engine.run_round([kit.batch(messages)], now, Conditions(fresh=True))
-    return kit.as_dicts(decided.events), decided.delta.changes
+    return kit.as_dicts(decided.events), in_standard_order(decided.delta.changes)
 
 
 @pytest.mark.parametrize("seed", seeds(16))

@@ -1,13 +1,16 @@
+import asyncio
+
 import pytest
 
 from allotd.cli.history.replay import verdict_text
 from allotd.connection import CannotRunError
+from allotd.engine.admit import admission
 from allotd.engine.constraints import Block
 from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from allotd.state.changes import Assign
 from tests.replay.histories import HOSTS, busy_history, churn, export, forge, in_file, journal, lead, verify
-from tests.runtime.messages import task
+from tests.runtime.messages import finish, host, task, tasks
 from tests.runtime.virtual import virtually
 
 
@@ -26,6 +29,21 @@ async def test_a_history_with_a_crash_and_snapshots_verifies_from_any_time(site,
     stretch = await verify(site, start, end)
     assert stretch.verified and verdict.start < stretch.start <= start and stretch.end == end
     assert 0 < stretch.confirmed_events == stretch.events_compared_with_topic
+
+
+@virtually
+async def test_a_history_verifies_however_its_messages_are_cut_into_runs(site, monkeypatch):
+    worker = await lead(site)
+    await site.send("hosts", [host("oak", 100)])
+    await site.send("tasks", tasks(50))
+    await asyncio.sleep(1)
+    await site.send("tasks", [message for n in range(40) for message in (task(f"new{n}"), finish(f"t{n}"))])
+    await asyncio.sleep(1)
+    await worker.stop()
+    monkeypatch.setattr(admission, "LONGEST", 6)
+    verdict = await verify(site)
+    assert verdict.verified, said(verdict)
+    assert verdict.confirmed_events == len(await site.events()) > 130
 
 
 @pytest.mark.parametrize("kept", [0, 7, 100])

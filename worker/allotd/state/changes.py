@@ -1,5 +1,7 @@
 """Decisions, and what a round did to a pool. The journal stores these as arrays: a new field goes last."""
 
+from itertools import groupby
+
 from msgspec import Struct
 
 from allotd.messages.codes import EvictReason, FailReason, ReleaseReason, WaitReason
@@ -187,3 +189,19 @@ class Delta(Struct, array_like=True):
     seq: int  # of the pool's last event, after this round
     changes: list[AnyChange]
     format: int = 1  # under format 1, a pool kept neither its groups' past use nor how work ended
+
+
+# A run of submissions and finishes makes these changes kind by kind. Where a round's messages are cut into runs
+# changes no result, and is not recorded.
+_MADE_BY_RUNS = [Unhold, Release, SubmitTask, Delayed]
+
+
+def in_standard_order(changes: list[AnyChange]) -> list[AnyChange]:
+    """For comparing two decisions of one round, not for applying: the same list however its messages were cut."""
+    ordered: list[AnyChange] = []
+    for is_made_by_runs, stretch in groupby(changes, lambda change: type(change) in _MADE_BY_RUNS):
+        if is_made_by_runs:
+            ordered += sorted(stretch, key=lambda change: _MADE_BY_RUNS.index(type(change)))
+        else:
+            ordered += stretch
+    return ordered

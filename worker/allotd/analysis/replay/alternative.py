@@ -21,7 +21,7 @@ from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.messages.commands import AdoptTask, CancelJob, CancelTask, FinishTask, Heartbeat, SubmitJob, SubmitTask
-from allotd.state.changes import Announce, AnyChange, Assign, Delayed, Delta, End, Evict, Release
+from allotd.state.changes import Announce, AnyChange, Assign, Delayed, Delta, End, Evict, Release, in_standard_order
 from allotd.state.pool import Pool
 from allotd.state.work import Task, after
 
@@ -225,4 +225,4 @@ class Alternative:
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:
-    return [change for change in changes if type(change) not in _NOT_DECISIONS]
+    return [change for change in in_standard_order(changes) if type(change) not in _NOT_DECISIONS]

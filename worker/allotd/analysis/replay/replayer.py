@@ -1,6 +1,6 @@
 """Decides recorded rounds again, and keeps to the recorded state where it decides otherwise."""
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from allotd.analysis.replay.rounds import Author, RecordedRound, check_order, follow
 from allotd.engine.engine import Engine
@@ -8,6 +8,7 @@ from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Decided, EngineFaultError
 from allotd.journal.entries import events_checksum
 from allotd.journal.snapshot import freeze, thaw
+from allotd.state.changes import Delta, in_standard_order
 from allotd.state.pool import Pool
 
 _encode = json.Encoder().encode
@@ -53,4 +54,12 @@ def _decide(engine: Engine, recorded: RecordedRound) -> Redecided:
     except EngineFaultError as fault:
         return Redecided(None, [], False, repr(fault.__cause__))
     events = list(map(_encode, decided.events))
-    return Redecided(decided, events, decided.delta == recorded.delta and events_checksum(events) == recorded.checksum)
+    is_same = _are_alike(decided.delta, recorded.delta) and events_checksum(events) == recorded.checksum
+    return Redecided(decided, events, is_same)
+
+
+def _are_alike(one: Delta, other: Delta) -> bool:
+    if one == other:
+        return True
+    one, other = (structs.replace(each, changes=in_standard_order(each.changes)) for each in (one, other))
+    return one == other

@@ -11,6 +11,7 @@ from allotd.analysis.replay.rounds import Author, RecordedRound
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import events_checksum
 from allotd.messages.commands import Change
+from allotd.state.changes import in_standard_order
 from allotd.state.pool import Pool
 
 _MOST_SHOWN = 500  # characters of a record that is not JSON
@@ -110,7 +111,8 @@ class Verifier:
 def _in_round(recorded: RecordedRound, again: Redecided, published: Published | None) -> Difference:
     if again.decided is None:
         return _difference(recorded, "engine_fault", None, again.fault)
-    for then, now in zip_longest(recorded.delta.changes, again.decided.delta.changes):
+    recorded_changes = in_standard_order(recorded.delta.changes)
+    for then, now in zip_longest(recorded_changes, in_standard_order(again.decided.delta.changes)):
         if then != now:
             return _difference(recorded, "decisions", _shown(then), _shown(now))
     if difference := _in_topic(recorded, again, published):
