@@ -5,6 +5,7 @@ import mmap
 import struct
 import time
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import cramjam
@@ -41,11 +42,10 @@ class Sequencer:
     ) -> tuple[bytes, int]:
         """A batch of as many of these keys and values as fit, and how many that is."""
         builder = DefaultRecordBatchBuilder(2, 0, *self._producer, self._next, size)
-        append, count, no_headers = builder.append, 0, list[Any]()
-        for key, value in zip(keys, values, strict=True):
-            if append(count, timestamp, key, value, no_headers) is None:
-                break
-            count += 1
+        no_headers: list[Any] = []
+        # `append` returns None for the first record that does not fit. With `map`, no Python runs for each record.
+        appended = map(builder.append, itertools.count(), repeat(timestamp), keys, values, repeat(no_headers))
+        count = sum(itertools.takewhile(bool, map(bool, appended)))
         return bytes(builder.build()), count
 
     def stored(self, count: int) -> None:
