@@ -1,19 +1,20 @@
 """Hands each message to whoever checks its topic, and publishes the verdict."""
 
 from collections.abc import Callable
-from itertools import compress
+from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any
 
 from allotd.engine import steps
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
-from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run
+from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run, may_be_in_a_run
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.record import RoundRecord
 from allotd.engine.rounds import Batch
 from allotd.messages import commands
+from allotd.messages.codes import ReleaseReason
 from allotd.messages.commands import FinishTask, Rejection, SubmitJob, SubmitTask
 from allotd.messages.events import MessageApplied, MessageRejected
 from allotd.state.changes import Delayed
@@ -62,7 +63,7 @@ class Admission:
         return index
 
     def _run_from(self, batch: Batch, index: int, most_steps: float) -> Run | None:
-        if type(batch.commands[index]) not in (SubmitTask, FinishTask):
+        if not may_be_in_a_run(batch.commands[index]):
             return None
         run = find_run(self._record, batch, index, self._run_length, most_steps)
         if run is None:
@@ -94,8 +95,7 @@ class Admission:
         first_event = len(record.events)
         record.spend(steps.READ_RUN, run.steps_to_read)
         record.try_prices.note_tried(run.shapes)
-        if run.finishes:
-            self._work.finish_tasks(run.finished, run.finished_rows, [finish.result for finish in run.finishes])
+        self._apply_endings(run)
         if not run.submissions:
             return
         tasks = self._work.enter_tasks(run.submissions, run.shapes)
@@ -103,19 +103,28 @@ class Admission:
             self._acknowledge(batch, start, run, first_event)
         if batch.delays:
             delays = batch.delays[start : start + len(run.messages)]
-            if run.finishes:
+            if run.endings:
                 delays = [delay for delay, each in zip(delays, run.messages, strict=True) if type(each) is SubmitTask]
             self._work.note_delays(list(compress(tasks, delays)), list(filter(None, delays)))
 
+    def _apply_endings(self, run: Run) -> None:
+        """Finishes and cancellations that follow each other are each one batch."""
+        start = 0
+        for kind, alike in groupby(map(type, run.endings)):
+            some = slice(start, start + len(list(alike)))
+            reason: ReleaseReason = "FINISHED" if kind is FinishTask else "CANCELLED"
+            self._work.release_tasks(run.ended[some], run.ended_rows[some], reason, run.results[some])
+            start = some.stop
+
     def _acknowledge(self, batch: Batch, start: int, run: Run, first_event: int) -> None:
-        """Each finish has had one event. The acknowledgements go among those, in the order of the messages."""
+        """Each ending has had one event. The acknowledgements go among those, in the order of the messages."""
         record = self._record
-        of_finishes = iter(record.events[first_event:])
+        of_endings = iter(record.events[first_event:])
         del record.events[first_event:]
-        first_seq = record.pool.seq - len(run.finishes) + 1
+        first_seq = record.pool.seq - len(run.endings) + 1
         for index, message in enumerate(run.messages, start):
-            if isinstance(message, FinishTask):
-                record.events.append(next(of_finishes))
+            if not isinstance(message, SubmitTask):
+                record.events.append(next(of_endings))
             elif message.ack:
                 record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
         for seq, event in enumerate(record.events[first_event:], first_seq):

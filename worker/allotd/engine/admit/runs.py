@@ -1,11 +1,13 @@
-"""Gathers the two messages that every task needs, its submission and its finish, so as to apply many at once.
+"""Gathers the two messages that every task needs, its submission and its ending, so as to apply many at once.
 
-A run is applied with its finishes first. So it takes no messages for which that could make a difference, and the pool,
-the events and the steps are just as if its messages had been applied one by one.
+An ending is a finish that succeeded, or a cancellation. A run is applied with its endings first. So it takes no
+messages for which that could make a difference, and the pool, the events and the steps are just as if its messages
+had been applied one by one.
 """
 
 from collections import Counter
 from functools import cached_property
+from itertools import takewhile
 from typing import cast
 
 import numpy as np
@@ -16,24 +18,30 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.rounds import Batch
 from allotd.kernels.lives import TASK_OVERHEAD_BYTES
 from allotd.kernels.rows import Ints
-from allotd.messages.commands import FinishTask, SubmitTask
+from allotd.messages.commands import CancelTask, FinishTask, SubmitTask
 from allotd.state.shapes import Shape
 from allotd.state.task_table import rows_of
 from allotd.state.work import Task
 
 SHORTEST = 4  # fewer messages are read sooner one by one
 LONGEST = 2_048
+_ANY_ATTEMPT = -1
+
+Ending = FinishTask | CancelTask
+
+
+def may_be_in_a_run(command: object) -> bool:
+    if type(command) is SubmitTask:
+        return not command.terms.after
+    if type(command) is FinishTask:
+        return not command.failed
+    return type(command) is CancelTask
 
 
 def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_steps: float) -> "Run | None":
     """Up to `most` messages from this one on, within so many steps. If they are no run, it tries half as many."""
-    messages: list[SubmitTask | FinishTask] = []
-    for index in range(start, min(start + most, len(batch.commands))):
-        command = batch.commands[index]
-        is_plain_submission = type(command) is SubmitTask and not command.terms.after
-        if not (is_plain_submission or (type(command) is FinishTask and not command.failed)):
-            break
-        messages.append(command)  # type: ignore[arg-type]
+    following = map(batch.commands.__getitem__, range(start, min(start + most, len(batch.commands))))
+    messages = cast(list[SubmitTask | Ending], list(takewhile(may_be_in_a_run, following)))
     while len(messages) >= SHORTEST:
         run = Run(record, messages)
         if run.is_sure_to_be_accepted() and run.is_free_of_order() and record.steps + run.most_steps() <= most_steps:
@@ -43,14 +51,14 @@ def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_step
 
 
 class Run:
-    """Submissions and finishes that follow each other in a batch. Looking at them changes no work."""
+    """Submissions and endings that follow each other in a batch. Looking at them changes no work."""
 
-    def __init__(self, record: RoundRecord, messages: list[SubmitTask | FinishTask]) -> None:
+    def __init__(self, record: RoundRecord, messages: list[SubmitTask | Ending]) -> None:
         self._record = record
         self._pool = record.pool
         self.messages = messages
         self.submissions = [message for message in messages if type(message) is SubmitTask]
-        self.finishes = [message for message in messages if type(message) is FinishTask]
+        self.endings = cast(list[Ending], [message for message in messages if type(message) is not SubmitTask])
 
     @cached_property
     def shapes(self) -> list[Shape]:
@@ -59,20 +67,27 @@ class Run:
         return [shapes[submission.request] for submission in self.submissions]
 
     @cached_property
-    def finished(self) -> list[Task]:
+    def ended(self) -> list[Task]:
         """It has None for an unknown id, but then the run is not accepted."""
-        return cast(list[Task], list(map(self._pool.tasks.get, [finish.id for finish in self.finishes])))
+        return cast(list[Task], list(map(self._pool.tasks.get, [ending.id for ending in self.endings])))
 
     @cached_property
-    def finished_rows(self) -> Ints:
-        return rows_of(self.finished)
+    def ended_rows(self) -> Ints:
+        return rows_of(self.ended)
+
+    @cached_property
+    def results(self) -> list[bytes]:
+        """Of the endings."""
+        return [ending.result if type(ending) is FinishTask else b"" for ending in self.endings]
 
     def is_sure_to_be_accepted(self) -> bool:
-        return self._ids_are_new() and self._attempts_are_running() and self._queues_have_room()
+        return self._ids_are_new() and self._endings_are_valid() and self._queues_have_room()
 
     def is_free_of_order(self) -> bool:
-        """Whether the finishes can go before the submissions."""
-        if not (self.submissions and self.finishes):
+        """Whether the endings can be applied together, and before the submissions."""
+        if self._ends_a_hold():
+            return False
+        if not (self.submissions and self.endings):
             return True
         return not (self._ends_a_group_or_job() or self._sets_off_a_review())
 
@@ -80,13 +95,13 @@ class Run:
     def steps_to_read(self) -> int:
         """Besides those of its events."""
         metas = [len(submission.meta) for submission in self.submissions if submission.meta]
-        results = [len(finish.result) for finish in self.finishes if finish.result]
+        results = map(len, filter(None, self.results))
         tries = self._record.try_prices.of(self.shapes)
         return tries + sum(map(steps.META.of, metas)) + sum(map(steps.RESULT.of, results))
 
     def most_steps(self) -> int:
-        """A submission may be acknowledged, and a finish may end a job as well as a task."""
-        return self.steps_to_read + steps.EVENT.of(len(self.submissions) + 2 * len(self.finishes))
+        """A submission may be acknowledged, and an ending may end a job as well as a task."""
+        return self.steps_to_read + steps.EVENT.of(len(self.submissions) + 2 * len(self.endings))
 
     def _ids_are_new(self) -> bool:
         pool = self._pool
@@ -94,15 +109,17 @@ class Run:
         used = pool.tasks, pool.jobs, pool.ended.numbers
         return len(ids) == len(self.submissions) and all(each.keys().isdisjoint(ids) for each in used)
 
-    def _attempts_are_running(self) -> bool:
-        if not self.finishes:
+    def _endings_are_valid(self) -> bool:
+        """Whether each is of another live task, and each finish is of the attempt that is running."""
+        if not self.endings:
             return True
-        if None in self.finished or len(set(self.finished)) < len(self.finished):
+        if None in self.ended or len(set(self.ended)) < len(self.ended):
             return False
         columns = self._pool.table.columns
-        rows = self.finished_rows
+        rows = self.ended_rows
         running_attempts = np.where(columns.started[rows] > 0, columns.attempt[rows], 0)
-        return bool(running_attempts.tolist() == [finish.attempt for finish in self.finishes])
+        named = np.array([ending.attempt if type(ending) is FinishTask else _ANY_ATTEMPT for ending in self.endings])
+        return bool(((named == running_attempts) | (named == _ANY_ATTEMPT)).all())
 
     def _queues_have_room(self) -> bool:
         """It takes every submission to be of each group in turn, so it may say no too often."""
@@ -115,10 +132,15 @@ class Run:
         groups = {submission.group for submission in self.submissions} if pool.groups.queue_limits else {""}
         return not any(queue_full(pool, "", group, count, size) for group in groups)
 
+    def _ends_a_hold(self) -> bool:
+        """A hold that ends must first have seen the tasks that stopped before it."""
+        holds = self._pool.holds.claims
+        return bool(holds) and any((task.job or task).id in holds for task in self.ended)
+
     def _ends_a_group_or_job(self) -> bool:
         """A group is forgotten with its last work, and one that comes back is new."""
-        groups = Counter([task.group for task in self.finished])
-        jobs = Counter([task.job for task in self.finished if task.job])
+        groups = Counter([task.group for task in self.ended])
+        jobs = Counter([task.job for task in self.ended if task.job])
         ends_a_group = any(count == group.live for group, count in groups.items())
         return ends_a_group or any(count == len(job.members) for job, count in jobs.items())
 

@@ -12,12 +12,12 @@ from allotd.engine.work.attempts import Attempts
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import Ints
 from allotd.messages import commands, limits
+from allotd.messages.codes import ReleaseReason
 from allotd.messages.commands import Part, Rejection
 from allotd.messages.work import task_bytes
 from allotd.state import apply
 from allotd.state.changes import Delayed, End
 from allotd.state.shapes import Shape
-from allotd.state.task_table import rows_of
 from allotd.state.work import FINISHED, Job, Task, Work, task_ids
 
 
@@ -70,13 +70,13 @@ class WorkAdmission:
         if command.failed:
             self._attempts.fail(task, command.result)
         else:
-            self.finish_tasks([task], rows_of([task]), [command.result])
+            self._lifecycle.release([task], "FINISHED", [command.result])
         self._record.spend(steps.RESULT, len(command.result))
         return None
 
-    def finish_tasks(self, tasks: list[Task], rows: Ints, results: list[bytes]) -> None:
-        """Their running attempts have succeeded."""
-        self._lifecycle.release(tasks, "FINISHED", results, rows)
+    def release_tasks(self, tasks: list[Task], rows: Ints, reason: ReleaseReason, results: list[bytes]) -> None:
+        """Their finishes or cancellations have been accepted."""
+        self._lifecycle.release(tasks, reason, results, rows)
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
         if task := self._pool.tasks.get(command.id):

@@ -32,6 +32,11 @@ class PlacementLoop:
         self._placed: Ints = np.empty(_PLACEMENTS_AT_A_TIME + limits.JOB_TASKS, np.int64)
         self._noted: Ints = np.empty((_PLACEMENTS_AT_A_TIME, kernel.NOTED_COLUMNS), np.int64)
 
+    def could_place(self, work: Work) -> bool:
+        """Whether work like this is the loop's to place, where there is room for it."""
+        task = work if isinstance(work, Task) else self.pool.tasks[next(iter(work.gang))]
+        return not task.flags & self._flags_handed_over()
+
     def run(self, draft: Draft) -> None:
         """Places work in turn, until the steps run out or it is the turn of work that the loop cannot place."""
         while not self._record.spent:
@@ -85,18 +90,20 @@ class PlacementLoop:
         if entry[kernel.FILTER] != NO_FILTER:
             entry[kernel.FILTER_NUMBER] = finder.rule_tables.filter_number(finder.filter(task))
 
-    def _bounds(self) -> kernel.Bounds:
+    def _flags_handed_over(self) -> int:
         flags = HAS_HOME | NEEDS_SEARCH
-        unwelcome = PLENTY
         if self._finder.reserved.in_force:
             flags |= IS_IN_JOB | PREFERS_BY_RULE
-            unwelcome = UNWELCOME
         if self.pool.holds.on_slot:
             flags |= BARS_OTHER_HOSTS
+        return flags
+
+    def _bounds(self) -> kernel.Bounds:
+        unwelcome = UNWELCOME if self._finder.reserved.in_force else PLENTY
         # So many retries cannot overspend, whatever each turns out to cost.
         dearest = steps.dearest_try(len(self.pool.hosts.by_id))
         retries = max((self._record.most_steps - self._record.steps) // dearest, 1)
-        return kernel.Bounds(flags, unwelcome, retries, _PLACEMENTS_AT_A_TIME)
+        return kernel.Bounds(self._flags_handed_over(), unwelcome, retries, _PLACEMENTS_AT_A_TIME)
 
     def _queue(self) -> kernel.Queue:
         turns = self._backlog.turns

@@ -90,10 +90,13 @@ class Placer:
         """Returns False if the steps ran out."""
         record = self._record
         backlog = self._backlog
+        loop_is_worth_a_call = True  # it changes no result: a try places work just where the loop would
         while True:
             # Once room has grown, the pass goes on only while the same group has the turn. That is checked here.
-            if not (backlog.room_has_grown or record.spent):
+            if loop_is_worth_a_call and not (backlog.room_has_grown or record.spent):
+                drafted_before = len(self._draft.tasks)
                 self._loop.run(self._draft)
+                loop_is_worth_a_call = len(self._draft.tasks) > drafted_before
                 if record.spent:
                     return False
             work, needs_a_try = backlog.take_turn()
@@ -107,6 +110,8 @@ class Placer:
             if diagnosis:
                 record.spend(steps.SEARCH, diagnosis.steps)
                 backlog.put_to_sleep(work, diagnosis.reason, diagnosis.large_host)
+            elif self._loop.could_place(work):
+                loop_is_worth_a_call = True
             if record.spent:
                 return False
             turn_has_moved_on = diagnosis is not None or backlog.turns.leaf != leaf
