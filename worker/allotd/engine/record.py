@@ -60,7 +60,10 @@ class RoundRecord:
 
     def stamp(self) -> tuple[int, int, float]:
         """The `seq`, `round` and `time` of the next event."""
-        return self.number_events(1)[0], self.pool.round, self.pool.time
+        pool = self.pool
+        pool.seq += 1
+        self.steps += steps.EVENT.of(1)
+        return pool.seq, pool.round, pool.time
 
     def number_events(self, count: int) -> range:
         """The `seq` of each of the next events."""

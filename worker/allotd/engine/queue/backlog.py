@@ -123,12 +123,12 @@ class Backlog:
         if turn is None:
             return None, False
         work, line = turn
-        if line:
+        if line is not None:
             return work, True
         if work.state != WAITING or self.line_of(work):
             return work, False  # it arrived more than once in this round
         like = self.lines.like(work)
-        if like and like.head.arrival < work.arrival:
+        if like is not None and like.head.arrival < work.arrival:
             self._join(work, like)
             return work, False
         return work, True

@@ -4,6 +4,7 @@ import bisect
 import heapq
 import itertools
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from operator import attrgetter
 
@@ -166,6 +167,7 @@ class Lines:
         self._table = LineTable._make((*np.zeros((10, 0), np.int64), *np.zeros((3, 0)), *np.zeros((2, 0, 0), np.int64)))
         self._links: Ints = np.zeros((0, kernel.LINKS), np.int64)
         self._vacant: list[int] = []
+        self._uncounted: Counter[Line] = Counter()  # by how much each has grown since `wanted` was read
 
     @depends_on(COLUMNS)
     def table(self) -> LineTable:
@@ -175,9 +177,21 @@ class Lines:
                 self._write_asks(self._table, row, line.head)
         return self._table
 
+    def count_wanted(self) -> Ints:
+        """By account, what all the lines under it ask for. It brings `changed_leaves` up to date too."""
+        wanted = self._wanted
+        totals = self.table.total
+        parents = self.pool.groups.accounts.table.parent
+        for line, more in self._uncounted.items():
+            want(wanted, parents, line.group.leaf, totals, line.row, more)
+            self.changed_leaves.add(line.group.leaf)
+        self._uncounted.clear()
+        return wanted
+
     @depends_on(COLUMNS, ACCOUNTS)
-    def wanted(self) -> Ints:
-        """By account, what all the lines under it ask for."""
+    def _wanted(self) -> Ints:
+        self.changed_leaves.update(line.group.leaf for line in self._uncounted)
+        self._uncounted.clear()
         accounts = self.pool.groups.accounts.table
         table = self.table
         wanted = np.zeros_like(accounts.used)
@@ -215,7 +229,7 @@ class Lines:
             links[self._row_of(ahead), kernel.BEHIND] = row
         else:
             self.describe_head(line)
-        self._count_length(line)
+        self._note_length(line, 1)
         return line
 
     def leave(self, work: Work) -> Line | None:
@@ -223,9 +237,11 @@ class Lines:
         line = self.of_work.pop(work, None)
         if line is not None:
             ahead, behind = line.remove(work)
+            self._note_length(line, -1)
             if ahead:
                 self.links[self._row_of(ahead), kernel.BEHIND] = self._row_of(behind)
-            self._follow_leaving(line)
+            else:
+                self._follow_head(line)
         return line
 
     def leave_front(self, line: Line, works: list[Work]) -> None:
@@ -233,7 +249,8 @@ class Lines:
         for work in works:
             del self.of_work[work]
         line.remove_first(len(works))
-        self._follow_leaving(line)
+        self._note_length(line, -len(works))
+        self._follow_head(line)
 
     def link_gang(self, job: Job) -> int:
         """Lets kernels go from each task of its gang to the next. Returns the row of the first."""
@@ -288,11 +305,12 @@ class Lines:
         self._write_asks(table, row, work)
         return line
 
-    def _follow_leaving(self, line: Line) -> None:
-        self._count_length(line)
+    def _follow_head(self, line: Line) -> None:
+        """Its first work has left. If that was its last, it is closed."""
         if len(line):
             self.describe_head(line)
             return
+        self.count_wanted()  # before its row and its group's account can go to others
         table = self.table
         table.waits_for[line.row] = VACANT
         table.in_pass[line.row] = False
@@ -304,13 +322,9 @@ class Lines:
         if not self.by_group[line.group]:
             del self.by_group[line.group]
 
-    def _count_length(self, line: Line) -> None:
-        table = self.table
-        leaf = line.group.leaf
-        more = len(line) - table.length.item(line.row)
-        want(self.wanted, self.pool.groups.accounts.table.parent, leaf, table.total, line.row, more)
-        table.length[line.row] = len(line)
-        self.changed_leaves.add(leaf)
+    def _note_length(self, line: Line, more: int) -> None:
+        self._table.length[line.row] = len(line)
+        self._uncounted[line] += more
 
     def _write_asks(self, table: LineTable, row: int, work: Work) -> None:
         tasks = self.pool.tasks_of(work)

@@ -163,12 +163,13 @@ class Turns:
         self.number = pool.turn
         table.clock[:] = pool.time, pool.policy.half_life
         table.totals[:] = pool.totals()
+        wanted = lines.count_wanted()
         changed = np.fromiter(lines.changed_leaves, np.int64)
-        group_order.copy_lineages(lines.wanted, table.wanted, pool.groups.accounts.table.parent, changed)
+        group_order.copy_lineages(wanted, table.wanted, pool.groups.accounts.table.parent, changed)
         lines.changed_leaves.clear()
 
     @depends_on(ACCOUNTS, COLUMNS, "pool.groups.accounts.vacated")
     def _table_with_all_wanted(self) -> TurnTable:
         """Copying only the leaves that have changed will not do once a leaf may have other groups above it."""
-        self.table.wanted[:] = self._lines.wanted
+        self.table.wanted[:] = self._lines.count_wanted()
         return self.table
