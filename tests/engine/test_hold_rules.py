@@ -2,6 +2,8 @@
 
 import pytest
 
+from allotd.messages.commands import RemoveHost
+from allotd.state.apply import hosts as apply_to_hosts
 from tests.engine.kit import (
     Bench,
     adopt,
@@ -171,6 +173,24 @@ def test_the_start_is_put_off_when_the_held_host_goes_down():
     assert starts_by(pool, "big") == 1_000
     pool.send(update("oak", state="down"))
     assert starts_by(pool, "big") == 3_000
+
+
+def test_a_hold_whose_host_is_removed_does_not_lapse_but_moves_to_another():
+    running = busy("a", "oak", 1_000, max_attempts=1), busy("b", "elm", 3_000)
+    pool = Bench(SOON, host("oak", cpu=8), host("elm", cpu=8), running, task("big", cpu=8))
+    pool.send(remove("oak"), at=500)
+    assert starts_by(pool, "big") == 3_000
+    assert not pool.pool.holds.history.setbacks
+
+
+def test_the_removal_of_a_held_host_in_a_journal_of_format_2_gives_the_state_that_it_gave_then():
+    pool = Bench(SOON, host("oak", cpu=8), busy("a", "oak", 1_000), task("big", cpu=8))
+    pool.wait(100)
+    state = pool.pool
+    claim = state.holds.claims["big"]
+    state.begin_round(state.round + 1, 500.0, 0.0, 2)
+    apply_to_hosts.remove(state, RemoveHost("oak"))
+    assert (claim.starts_by, claim.progress) == (None, claim.began)
 
 
 # Who may use what is held

@@ -153,8 +153,11 @@ class Holds:
             or (self.on_quota and any(group.path in self.on_quota for group in task.group.lineage))
         ]
 
-    def drop_host(self, id: str, now: float) -> None:
+    def drop_host(self, id: str, now: float, *, renews_patience: bool) -> None:
+        """The hold that has this host goes on without it, and without a start time until it is planned again."""
         if claim := self.on_slot.get(self._hosts.by_id[id].slot):
+            if renews_patience and claim.starts_by is not None:
+                claim.progress = now  # it was on time until now, so it must not lapse for having got nowhere
             self._list(claim, -1, now)
             del claim.hosts[id]
             claim.starts_by, claim.groups = None, {path: {} for path in claim.groups}
