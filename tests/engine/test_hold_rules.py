@@ -175,6 +175,15 @@ def test_the_start_is_put_off_when_the_held_host_goes_down():
     assert starts_by(pool, "big") == 3_000
 
 
+@pytest.mark.parametrize("what", ["host", "quota"])
+def test_the_start_is_put_off_with_no_further_message_when_work_that_passes_the_hold_takes_the_room(what):
+    pool = holding(what)
+    boss = task("boss", cpu=4, group="lab/big", priority=1, time_limit=2_000)
+    assert pool.send(boss, at=800) == ["boss starts on oak"]
+    pool.wait(801)
+    assert pool.pool.holds.claims["big"].starts_by == 2_800
+
+
 def test_a_hold_whose_host_is_removed_does_not_lapse_but_moves_to_another():
     running = busy("a", "oak", 1_000, max_attempts=1), busy("b", "elm", 3_000)
     pool = Bench(SOON, host("oak", cpu=8), host("elm", cpu=8), running, task("big", cpu=8))

@@ -26,12 +26,14 @@ class Holding:
         self._replanning = Replanning(record, finder, backlog, lifecycle)
         self._alarm = timers.add_alarm()
         self._is_due = False  # whether this round is the first of its tick
+        self._turn_at_review = 0  # the pool's, which goes up as tasks start
 
     def review(self, last_round: float) -> None:
         """Ends the holds that have lapsed, and plans the others again. Call before the round places anything."""
         pool = self._pool
         tick = self._tick()
         self._is_due = ticked(last_round, pool.time, tick)
+        self._turn_at_review = pool.turn
         if not (self._is_due and pool.holds.claims):
             return
         claims = sorted(pool.holds.claims.values(), key=lambda claim: claim.seniority)
@@ -58,12 +60,19 @@ class Holding:
             granted = self._granting.grant(eligible.rows)
             if granted:
                 eligible = self._granting.eligible()
-        has_seen_to_all = self._is_due and not self._record.spent
+        has_seen_to_all = self._is_due and not self._record.spent and not self._has_lost_room()
         if (len(eligible.rows) or pool.holds.claims) and not has_seen_to_all:
             due = pool.time
         else:
             due = min(eligible.next_time, next_easing(pool), next_lapse(pool))
         self._alarm.set(max(due, next_tick(pool.time, self._tick())))
+
+    def _has_lost_room(self) -> bool:
+        """Whether work that has started since the review may have put off the start of some hold."""
+        if self._pool.turn == self._turn_at_review:
+            return False
+        timed = [claim for claim in self._pool.holds.claims.values() if claim.starts_by is not None]
+        return not all(map(self._replanning.has_room_in_time, timed))
 
     def _tick(self) -> float:
         """In seconds. It is a power of two times the shortest, so that ticks of different lengths begin together."""

@@ -31,7 +31,7 @@ class Replanning:
         """Gives a hold a new plan if that is better, or if the old one has failed; or ends it, if there is none."""
         work = self.pool.work(claim.id)
         self._record.working_on = work.id
-        starts_on_time = self._has_its_hosts(claim, work) and _has_its_quota(claim, work)
+        starts_on_time = self.has_room_in_time(claim) and self._hosts_are_fit(claim, work)
         if starts_on_time and claim.hosts and claim.id in self._planned:
             return
         self._planned.add(claim.id)
@@ -47,19 +47,22 @@ class Replanning:
             self._record.apply(hold)
             self._backlog.wake_work(work)
 
+    def has_room_in_time(self, claim: Claim) -> bool:
+        """Whether it has a start time, and its hosts and ceilings will have room by then."""
+        if claim.starts_by is None:
+            return False
+        room = self.pool.room
+        slots = np.array(self.pool.holds.slots(claim), np.int64)
+        return has_what_is_needed(room.rows, room.needed, slots) and _has_its_quota(claim, self.pool.work(claim.id))
+
     @depends_on("_backlog.loosened_at")
     def _planned(self) -> set[str]:
         """The holds that have been planned since anything last happened that could bring a start nearer."""
         return set()
 
-    def _has_its_hosts(self, claim: Claim, work: Work) -> bool:
-        """Whether it has a start time, its hosts will have room by then, and each is still fit for one of its tasks."""
-        if claim.starts_by is None:
-            return False
-        room = self.pool.room
+    def _hosts_are_fit(self, claim: Claim, work: Work) -> bool:
+        """Whether each of its hosts could still take one of its tasks."""
         slots = np.array(self.pool.holds.slots(claim), np.int64)
-        if not has_what_is_needed(room.rows, room.needed, slots):
-            return False
         with as_waiting(self.pool, work) as tasks:
             usable = [self._finder.filter(task).usable[slots] for task in one_of_each(tasks)]
         return all(reduce(np.logical_or, usable).tolist())
