@@ -137,11 +137,11 @@ def test_of_like_victims_the_one_that_has_run_longest_is_spared(layout):
     assert victims(layout, [candidate("old"), candidate("young")]) == ["young"]
 
 
-def evicted_under_a_rule(members_on, *members):
+def evicted_under_a_rule(members_on, *members, beside=()):
     """A rack may have two members of a rule, and has them. Lab/x wants to add one, on a host that has room for it."""
     rules = [rule("diversity", "rack", name="db", max=2)]
     hosts = host("oak", cpu=9, rack="r"), host("elm", cpu=9, rack="r")
-    pool = Bench(hosts, quota("lab/x", guaranteed={"cpu": 9}), quota("lab/y", tier=-1))
+    pool = Bench(hosts, quota("lab/x", guaranteed={"cpu": 9}), quota("lab/y", tier=-1), beside)
     for member in members:
         pool.send(member | {"type": "task.adopt", "host": members_on, "rules": rules})
     pool.send(task("newcomer", group="lab/x", priority=5, rules=rules, require={"host": "oak"}))
@@ -155,9 +155,14 @@ def test_other_groups_work_goes_first_also_where_a_rule_is_in_the_way(members_on
     assert evicted_under_a_rule(members_on, *members) == ["theirs"]
 
 
-@pytest.mark.parametrize(("members_on", "group"), [("oak", "lab/x"), ("elm", "lab/x"), ("elm", "lab/y")])
-def test_the_lowest_priority_goes_first_also_where_a_rule_is_in_the_way(members_on, group):
-    assert evicted_under_a_rule(members_on, candidate("low", group), candidate("high", group, priority=1)) == ["low"]
+@pytest.mark.parametrize("members_on", ["oak", "elm"])
+@pytest.mark.parametrize("group", ["lab/x", "lab/y"])
+@pytest.mark.parametrize("bystanders", [0, 4])
+def test_the_lowest_priority_goes_first_also_where_a_rule_is_in_the_way(members_on, group, bystanders):
+    """After the first few, victims are tried several at a time."""
+    others = [adopt(f"b{n}", on=members_on, cpu=0.1, group=group, preemptible=True) for n in range(bystanders)]
+    members = candidate("low", group, cpu=3), candidate("high", group, priority=1)
+    assert evicted_under_a_rule(members_on, *members, beside=others) == ["low"]
 
 
 @pytest.mark.parametrize("tasks", [2, 12])

@@ -6,7 +6,7 @@ from allotd.engine.reclaim.comparison import cheapest_plan
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.newcomer import Newcomer
 from allotd.engine.reclaim.planner import Batch, in_growing_batches
-from allotd.engine.reclaim.victims import Eviction, Victim
+from allotd.engine.reclaim.victims import Eviction, Victim, levels_of
 from allotd.engine.search.problem import EXACT_HOSTS
 
 
@@ -72,11 +72,8 @@ def _selected_and_then_the_rest(
     """The selected victims free enough on the host, but a quota, a rule, or a device or cell may need others gone."""
     yield selected, True
 
-    def first_to_go(victim: Victim) -> tuple[object, ...]:
-        own_priority = victim.priority if victim.is_own else 0
-        return victim.is_own, own_priority, victim.size, newcomer.costs.of(victim)
-
-    rest = sorted(on_host, key=first_to_go)
+    level_of = levels_of(on_host)
+    rest = sorted(on_host, key=lambda victim: (level_of[victim], victim.size, newcomer.costs.of(victim)))
     if newcomer.tasks[0].shape.has_seat:
         yield from in_growing_batches([*rest, *for_quotas])
     else:

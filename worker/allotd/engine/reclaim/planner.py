@@ -7,7 +7,7 @@ from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim import pruning
 from allotd.engine.reclaim.entitlement import Entitlement
-from allotd.engine.reclaim.victims import Eviction, Victim, tasks_of
+from allotd.engine.reclaim.victims import Eviction, Victim, levels_of, tasks_of
 from allotd.engine.record import RoundRecord
 from allotd.engine.search.find import find_within_quota
 from allotd.engine.search.problem import EXACT_TASKS
@@ -82,7 +82,10 @@ class Planner:
         return None
 
     def _lift(self, trial: Trial, victims: list[Victim], skip_protected: bool) -> list[Victim]:
-        """Returns those that it lifted, the smallest first. Victims of one size keep their order in the batch."""
+        """Returns those that it lifted, by level and then by size, since the last is the first to be put back.
+
+        Victims that are alike in both keep their order in the batch.
+        """
         lifted = []
         unchecked = []
         for victim in sorted(dict.fromkeys(victims), key=attrgetter("size")):
@@ -98,6 +101,8 @@ class Planner:
             lifted.append(victim)
             self._record.spend(steps.LIFT, len(victim.tasks))
         trial.lift(tasks_of(unchecked))
+        if len(lifted) > 1:
+            lifted.sort(key=levels_of(lifted).__getitem__)
         return lifted
 
     def _find_places(self, lifted: list[Victim]) -> list[Place] | None:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from operator import ge
 
 from allotd.engine.reclaim.costs import VictimCosts
-from allotd.engine.reclaim.victims import Victim, total_size
-from allotd.state.groups import Group
+from allotd.engine.reclaim.victims import Level, Victim, levels_of, total_size
 
 Option = tuple[Victim, Sequence[int]]  # a victim, and what it frees of each amount that is lacking
 
@@ -31,22 +30,13 @@ def select_victims(options: list[Option], lacking: Sequence[int], costs: VictimC
 
 
 def _by_level(options: list[Option]) -> list[list[Option]]:
-    """Splits them into each group's lowest priority, then each group's next, and so on. The newcomer's group is last.
-
-    So priorities of different groups are never compared.
-    """
+    """Splits them by the levels of their victims, the first to go first."""
     if len({(victim.is_own, victim.priority) for victim, _ in options}) == 1:
         return [options]
-    priorities: dict[Group, set[int]] = {}
-    for victim, _ in options:
-        priorities.setdefault(victim.group, set()).add(victim.priority)
-    level_of: dict[tuple[Group, int], int] = {}
-    for group, its_priorities in priorities.items():
-        for level, priority in enumerate(sorted(its_priorities)):
-            level_of[group, priority] = level
-    levels: dict[tuple[bool, int], list[Option]] = {}
+    level_of = levels_of([victim for victim, _ in options])
+    levels: dict[Level, list[Option]] = {}
     for victim, freed in options:
-        levels.setdefault((victim.is_own, level_of[victim.group, victim.priority]), []).append((victim, freed))
+        levels.setdefault(level_of[victim], []).append((victim, freed))
     return [levels[key] for key in sorted(levels)]
 
 

@@ -10,6 +10,8 @@ from allotd.state.work import Place, Task
 
 # A task's attempts, and then how early it started. The higher is spared. No two running tasks have the same.
 Seniority = tuple[int, int]
+# Whether a victim is in the newcomer's group, and then how many lower priorities its group has. The lower goes first.
+Level = tuple[bool, int]
 
 
 class Victim(Struct, eq=False, gc=False):
@@ -39,6 +41,21 @@ def seniority_of(task: Task) -> Seniority:
     """A task on its last attempt would fail if it were evicted, so it is senior to all that would not."""
     attempts = PLENTY if task.on_last_attempt else task.attempt
     return attempts, -task.started
+
+
+def levels_of(victims: list[Victim]) -> dict[Victim, Level]:
+    """Orders each group's lowest priority first, then each group's next, and so on. The newcomer's group is last.
+
+    So priorities of different groups are never compared.
+    """
+    priorities: dict[Group, set[int]] = {}
+    for victim in victims:
+        priorities.setdefault(victim.group, set()).add(victim.priority)
+    lower_priorities: dict[tuple[Group, int], int] = {}
+    for group, its_priorities in priorities.items():
+        for count, priority in enumerate(sorted(its_priorities)):
+            lower_priorities[group, priority] = count
+    return {victim: (victim.is_own, lower_priorities[victim.group, victim.priority]) for victim in victims}
 
 
 def total_size(victims: Iterable[Victim]) -> float:
