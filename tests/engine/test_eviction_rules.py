@@ -184,3 +184,11 @@ def test_work_whose_search_for_victims_runs_out_says_so_and_is_tried_again():
     assert pool.send(job("j", *parts, priority=1)) == ["j waits: SEARCH_LIMIT"]
     pool.send(finish("t0"), finish("t1"), at=1)
     assert "j is placed" in pool.wait(20)
+
+
+@pytest.mark.parametrize(("tasks", "reason"), [(6, "INSUFFICIENT_RESOURCES"), (12, "SEARCH_LIMIT")])
+def test_a_job_is_told_that_no_victims_would_do_only_if_all_combinations_were_tried(tasks, reason):
+    """The job needs four hosts, and the guests' guarantee lets only three go."""
+    guarantees = quota("lab", guaranteed={"cpu": 4}), quota("guest", guaranteed={"cpu": tasks - 3})
+    pool = Bench(many(tasks, host, "h"), guarantees, [adopt(f"g{n}", on=f"h{n}", **GUEST) for n in range(tasks)])
+    assert pool.send(job("j", part("p", 4), group="lab", preemptible=True)) == [f"j waits: {reason}"]

@@ -50,10 +50,14 @@ class Planner:
         self._last_step = record.steps + budget
         self.rules_apply = bool(self._pool.rules.exclusive) or any(task.shape.rules for task in tasks)
         self.met_a_guarantee = False  # which forbade some victim or plan, so that other victims might do
-        self.is_inconclusive = False  # the last search for places found none, but did not prove that there are none
+        self._is_inconclusive = False  # the last search for places found none, but did not prove that there are none
 
     def is_out_of_steps(self) -> bool:
         return self._record.steps > self._last_step
+
+    def has_given_up(self) -> bool:
+        """Whether the last plan that failed might have been found with more effort."""
+        return self._is_inconclusive or self.is_out_of_steps()
 
     def plan(self, batches: Iterable[Batch], *, skip_protected: bool = True) -> Eviction | None:
         """Without `skip_protected`, the victims' guarantees are checked only once the needless victims are back."""
@@ -110,7 +114,7 @@ class Planner:
             return None
         self._record.spend(steps.LOOK_AFTER_LIFTING)
         found = find_within_quota(self._finder, self._work, self._tasks, self._fences)
-        self.is_inconclusive = found is not None and not (found.places or found.proven)
+        self._is_inconclusive = found is not None and not (found.places or found.proven)
         if found is None:
             return None
         self._record.spend(steps.SEARCH, found.steps)

@@ -87,8 +87,7 @@ class Preemptor:
                 costs=VictimCosts(self._finder, cache.shares),
                 planner=Planner(self._record, self._finder, work, tasks, entitlement, fences),
             )
-            plan = _find_plan(newcomer, cache.host_queues)
-            gave_up = newcomer.planner.is_inconclusive or newcomer.planner.is_out_of_steps()
+            plan, gave_up = _find_plan(newcomer, cache.host_queues)
         if plan is None and entitlement.guarantee and self._finder.reserved.rights(tasks).guarantee:
             plan = move_running_tasks(self._record, self._finder, work, tasks, fences)
         return Preemption(plan, gave_up and plan is None)
@@ -108,7 +107,7 @@ class Preemptor:
         return cache.candidates[key]
 
 
-def _find_plan(newcomer: Newcomer, host_queues: dict[Hashable, HostQueue]) -> Eviction | None:
+def _find_plan(newcomer: Newcomer, host_queues: dict[Hashable, HostQueue]) -> Preemption:
     planner = newcomer.planner
     is_gang = len(newcomer.tasks) > 1
 
@@ -121,34 +120,40 @@ def _find_plan(newcomer: Newcomer, host_queues: dict[Hashable, HostQueue]) -> Ev
         plan = cheapest_plan([found for found in (plan, on_one_host) if found is not None], newcomer.costs)
     elif plan is None:
         if not could_fit_by_evicting(newcomer):
-            return None
+            return Preemption(None, planner.has_given_up())
         plan = planner.plan(batches_for_gang(newcomer, for_quotas))
 
     # A rule may need a victim gone from a host that the newcomer will not use, and a gang may need certain hosts.
     if plan is None and (planner.rules_apply or is_gang):
         plan = planner.plan(in_growing_batches(newcomer.candidates.in_order()), skip_protected=False)
 
-    if plan is None and planner.met_a_guarantee and not newcomer.entitlement.is_for_fair_share:
-        plan = _try_combinations(newcomer)
-    return plan
+    if plan is not None:
+        return Preemption(plan)
+    gave_up = planner.has_given_up()
+    if planner.met_a_guarantee and not newcomer.entitlement.is_for_fair_share:
+        combined = _try_combinations(newcomer)
+        return Preemption(combined.plan, gave_up or combined.gave_up)
+    return Preemption(None, gave_up)
 
 
-def _try_combinations(newcomer: Newcomer) -> Eviction | None:
+def _try_combinations(newcomer: Newcomer) -> Preemption:
     """A guarantee lets only some victims go, and each order that was tried may have used that up on the wrong ones."""
     planner = newcomer.planner
     victims = newcomer.candidates.in_order(_MOST_TASKS_COMBINED)
     most_together = len(victims)
+    gave_up = False
     if len(victims) > _ALL_COMBINATIONS:
         victims = victims[:_ALL_PAIRS]
         most_together = 2
-        if len(newcomer.tasks) > 1:
-            planner.is_inconclusive = True
+        gave_up = len(newcomer.tasks) > 1  # a single task has had a search on each host
     for count in range(1, most_together + 1):
         plans = []
         for combination in itertools.combinations(victims, count):
             plan = planner.plan([(list(combination), True)], skip_protected=False)
             if plan is not None:
                 plans.append(plan)
+            elif planner.has_given_up():
+                gave_up = True
         if plans:
-            return cheapest_plan(plans, newcomer.costs)
-    return None
+            return Preemption(cheapest_plan(plans, newcomer.costs))
+    return Preemption(None, gave_up)
