@@ -115,13 +115,22 @@ def test_of_victims_of_one_size_the_group_that_is_furthest_above_its_share_pays(
     assert victims(layout, candidates[::order], opening) == [payer]
 
 
-@pytest.mark.parametrize("layout", [ONE_HOST, A_HOST_EACH])
+@in_every_layout
 def test_of_like_victims_one_that_has_another_place_goes_though_it_has_run_longer(layout):
     candidates = [candidate("free"), candidate("bound", require={"zone": "a"})]
     assert victims(layout, candidates, host("elm", cpu=2, zone="b")) == ["free"]
 
 
-@pytest.mark.parametrize("layout", [ONE_HOST, A_HOST_EACH])
+def test_the_one_victim_that_has_another_place_is_found_among_a_hundred():
+    bound = [adopt(f"bound{n}", on=f"h{n}", require={"zone": "a"}, preemptible=True) for n in range(1, 100)]
+    hosts = many(100, host, "h", zone="a"), host("elm", zone="b")
+    pool = Bench(hosts, adopt("free", on="h0", preemptible=True), bound)
+    pool.send(task("boss", priority=1, require={"zone": "a"}))
+    assert evicted(pool) == ["free"]
+    assert pool.running["free"] == "elm"
+
+
+@in_every_layout
 def test_the_share_of_a_victims_group_counts_before_whether_it_has_another_place(layout):
     candidates = [candidate("bound", "shop", require={"zone": "a"}), candidate("free")]
     assert victims(layout, candidates, host("elm", cpu=2, zone="b"), load("shop", 30)) == ["bound"]

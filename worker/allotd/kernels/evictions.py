@@ -7,6 +7,7 @@ import numpy as np
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import COUNT, PLENTY, Floats, Ints
+from allotd.kernels.tasks import Bools
 
 _TIER_FACTOR = 1e6  # a tier outweighs any share
 _SUBGROUP_FACTOR = 1e-4  # and a group's share outweighs those of its subgroups
@@ -41,6 +42,7 @@ class Candidates(NamedTuple):
     account: Ints
     priority: Ints
     job_size: Ints  # 1 for a task by itself
+    would_wait: Bools  # it has no other place at once
     attempts: Ints  # PLENTY on its last
     minus_started: Ints
     asks: Ints
@@ -54,13 +56,14 @@ class Estimates(NamedTuple):
     needs_several: Ints  # one such victim is not enough
     account: Ints
     priority: Ints
+    would_wait: Ints
     attempts: Ints
     started: Ints
     freed: Ints  # by all the candidates on the host
 
 
 def new_estimates(free: Ints) -> Estimates:
-    return Estimates._make((np.full(len(free), np.inf), *np.full((6, len(free)), PLENTY), np.zeros_like(free)))
+    return Estimates._make((np.full(len(free), np.inf), *np.full((7, len(free)), PLENTY), np.zeros_like(free)))
 
 
 @inlined
@@ -99,12 +102,14 @@ def estimate_costs(
         size *= times * tasks.job_size[index]
         needs_several = int(times > 1)
         level = 2 * (account == own_account) + (tasks.priority[index] > lowest_priority[account])
+        would_wait = 1 if tasks.would_wait[index] else 0
 
         cost = level, size, needs_several
         best_cost = best.level[slot], best.size[slot], best.needs_several[slot]
         if cost == best_cost:
-            best_tie_break = -excess[best.account[slot]], best.attempts[slot], -best.started[slot]
-            is_cheaper = (-excess[account], tasks.attempts[index], tasks.minus_started[index]) < best_tie_break
+            tie_break = -excess[account], would_wait, tasks.attempts[index], tasks.minus_started[index]
+            best_excess = excess[best.account[slot]]
+            is_cheaper = tie_break < (-best_excess, best.would_wait[slot], best.attempts[slot], -best.started[slot])
         else:
             is_cheaper = cost < best_cost
         if is_cheaper:
@@ -113,6 +118,7 @@ def estimate_costs(
             best.needs_several[slot] = needs_several
             best.account[slot] = account
             best.priority[slot] = tasks.priority[index]
+            best.would_wait[slot] = would_wait
             best.attempts[slot] = tasks.attempts[index]
             best.started[slot] = -tasks.minus_started[index]
 

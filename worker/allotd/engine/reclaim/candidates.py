@@ -4,7 +4,7 @@ import numpy as np
 
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
-from allotd.engine.reclaim.costs import Shares
+from allotd.engine.reclaim.costs import Shares, VictimCosts
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.task_rows import TaskRows, TaskSet
 from allotd.engine.reclaim.victims import Victim, seniority_of
@@ -58,12 +58,13 @@ class Candidates:
         add_rows(free, rows.slot, rows.asks())
         return free
 
-    def queue_hosts(self, hosts: Mask, free: Ints, ask: Ints) -> HostQueue:
+    def queue_hosts(self, hosts: Mask, free: Ints, ask: Ints, costs: VictimCosts) -> HostQueue:
         """Those of these hosts on which evictions could add enough to `free` for the ask."""
         self._record.spend(steps.QUEUE_HOSTS, self._pool.table.running + 5 * len(self._pool.hosts.by_id))
         rows = self._tasks.rows
         rows = rows.where(hosts[rows.slot]).not_evicted()
-        return HostQueue(self._pool, self._shares, self._work.group, rows, free, ask)
+        candidates = rows.for_kernels(costs.likely_to_wait(rows))
+        return HostQueue(self._pool, self._shares, self._work.group, candidates, free, ask)
 
     def _first_in_order(self, rows: TaskRows, most_tasks: int) -> list[Victim]:
         accounts = rows.accounts()

@@ -7,14 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.engine.fit.finder import Finder
+from allotd.engine.reclaim.task_rows import TaskRows
 from allotd.engine.reclaim.victims import Seniority, Victim
 from allotd.kernels.compiler import bound
 from allotd.kernels.evictions import write_excesses
 from allotd.kernels.rows import CPU, NAMED, SHUNNED
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
 from allotd.state.trial import Trial
 from allotd.state.work import Task
+
+_MOST_KINDS = 64  # of candidates, for which another place is looked for before hosts are compared
 
 
 class Shares:
@@ -59,7 +63,7 @@ class VictimCosts:
         self._fits_elsewhere: dict[Hashable, bool] = {}
 
     def of(self, victim: Victim) -> Cost:
-        return Cost(-self._excess_of(victim.group.leaf), not self._has_another_place(victim), victim.seniority)
+        return Cost(-self._excess_of(victim.group.leaf), not self.has_another_place(victim), victim.seniority)
 
     def cheapest(self, victims: list[Victim]) -> Victim:
         """The victim of the lowest cost. Other places are looked for only if that could decide, since it is slow."""
@@ -72,12 +76,7 @@ class VictimCosts:
             return min(tied, key=attrgetter("seniority"))
         return min(tied, key=self.of)
 
-    def _likeness(self, task: Task) -> Hashable:
-        """Tasks that are alike in this are taken to have the same chance of another place."""
-        has_reservations = bool(self._pool.hosts.reservations.code_of)
-        return task.shape.request, task.slot, task.job is None, task.group if has_reservations else None
-
-    def _has_another_place(self, victim: Victim) -> bool:
+    def has_another_place(self, victim: Victim) -> bool:
         task = victim.tasks[0]
         if task.job or task.shape.rules or victim.is_lifted or task.on_last_attempt:
             return False
@@ -85,6 +84,32 @@ class VictimCosts:
         if likeness not in self._fits_elsewhere:
             self._fits_elsewhere[likeness] = self._fits_another_host(task)
         return self._fits_elsewhere[likeness]
+
+    def likely_to_wait(self, tasks: TaskRows) -> Mask:
+        """Estimates which of many tasks have no other place. The youngest of each kind answers for the rest."""
+        pool = self._pool
+        most_free = pool.room.rows[pool.hosts.usable, CPU:].max(axis=0, initial=0)
+        might_fit = tasks.could_start_again_alone() & (tasks.asks()[:, CPU:] <= most_free).all(axis=1)
+        if not might_fit.any():
+            return ~might_fit
+        kinds = tasks.shapes()
+        if pool.hosts.reservations.code_of:  # a task's group then decides which hosts it may use
+            kinds = kinds * len(pool.groups.accounts.table.parent) + tasks.accounts()
+
+        youngest_first = tasks.youngest_first()
+        youngest_first = youngest_first[might_fit[youngest_first]]
+        _, first_of_each_kind = np.unique(kinds[youngest_first], return_index=True)
+        examples = youngest_first[np.sort(first_of_each_kind)[:_MOST_KINDS]]
+        kinds_with_a_place = []
+        for kind, task in zip(kinds[examples].tolist(), tasks.where(examples).tasks(), strict=True):
+            if not task.shape.rules and self._finder.best(task) >= 0:
+                kinds_with_a_place.append(kind)
+        return ~(might_fit & np.isin(kinds, kinds_with_a_place))
+
+    def _likeness(self, task: Task) -> Hashable:
+        """Tasks that are alike in this are taken to have the same chance of another place."""
+        has_reservations = bool(self._pool.hosts.reservations.code_of)
+        return task.shape.request, task.slot, task.job is None, task.group if has_reservations else None
 
     def _fits_another_host(self, task: Task) -> bool:
         best = self._finder.best(task)

@@ -43,7 +43,7 @@ def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bo
     most = _most_on_each_host(newcomer, task)
     fitting = copies_in(room.rows, ask, most)
     free_beside_those = room.rows - fitting[:, None] * ask
-    queue = newcomer.candidates.queue_hosts(fitting < most, free_beside_those, ask)
+    queue = newcomer.candidates.queue_hosts(fitting < most, free_beside_those, ask, newcomer.costs)
     may_share_a_host = bool(most.max() > 1)
 
     def victims_on(slot: int) -> list[Victim] | None:
@@ -54,7 +54,7 @@ def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bo
 
     between_looks = max(count - int(fitting.sum()), 1)
     until_next_look = between_looks
-    while (cheapest := queue.cheapest(victims_on, may_come_again=may_share_a_host)) is not None:
+    while (cheapest := queue.cheapest(victims_on, newcomer.costs, may_come_again=may_share_a_host)) is not None:
         _, victims = cheapest
         until_next_look -= max([len(victim.tasks) for victim in victims])  # a job makes room on many hosts
         is_worth_a_look = until_next_look <= 0

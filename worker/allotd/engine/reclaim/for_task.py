@@ -22,7 +22,8 @@ def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Has
         del queues[likeness]
 
     pool = newcomer.pool
-    queue = newcomer.candidates.queue_hosts(newcomer.hosts_open_to(task), pool.room.rows, pool.room.ask(task.shape))
+    ask = pool.room.ask(task.shape)
+    queue = newcomer.candidates.queue_hosts(newcomer.hosts_open_to(task), pool.room.rows, ask, newcomer.costs)
     if len(queue.slots) > EXACT_HOSTS:
         queues[likeness] = queue
         return _plan_on_first_host(newcomer, for_quotas, queue)
@@ -41,7 +42,7 @@ def _plan_on_first_host(newcomer: Newcomer, for_quotas: list[Victim], queue: Hos
         plans[slot] = plan
         return plan.victims
 
-    cheapest = queue.cheapest(victims_on)
+    cheapest = queue.cheapest(victims_on, newcomer.costs)
     if cheapest is None:
         return None
     slot, _ = cheapest

@@ -13,11 +13,10 @@ from heapq import heapify, heappop, heappush
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.reclaim.costs import Shares
-from allotd.engine.reclaim.task_rows import TaskRows
+from allotd.engine.reclaim.costs import Shares, VictimCosts
 from allotd.engine.reclaim.victims import Victim, total_size
 from allotd.kernels.compiler import bound
-from allotd.kernels.evictions import estimate_costs, new_estimates
+from allotd.kernels.evictions import Candidates, estimate_costs, new_estimates
 from allotd.kernels.rows import RANK, Ints
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
@@ -32,6 +31,7 @@ class _Host(Struct, order=True, gc=False):
 
     priority: int
     size: float
+    would_wait: int  # 1 if some of them have no other place at once
     attempts: int  # this and the next are their seniority
     minus_started: int
     rank: int  # of the host. No two hosts share it, so the fields below order nothing.
@@ -45,6 +45,7 @@ class _Group(Struct, order=True, gc=False):
     is_own: bool
     size: float
     minus_excess: float
+    would_wait: int
     attempts: int
     minus_started: int
     rank: int
@@ -54,7 +55,7 @@ class _Group(Struct, order=True, gc=False):
 class HostQueue:
     """It may serve one newcomer after another, so long as they are alike."""
 
-    def __init__(self, pool: Pool, shares: Shares, taker: Group, candidates: TaskRows, free: Ints, ask: Ints) -> None:
+    def __init__(self, pool: Pool, shares: Shares, taker: Group, candidates: Candidates, free: Ints, ask: Ints) -> None:
         self._pool = pool
         self._excess = shares.excess
         self._own_account = taker.leaf
@@ -68,7 +69,9 @@ class HostQueue:
         heapify(self._groups)
         self.slots = [host.slot for host in hosts]  # all that it began with
 
-    def cheapest(self, victims_on: VictimsOn, *, may_come_again: bool = True) -> tuple[int, list[Victim]] | None:
+    def cheapest(
+        self, victims_on: VictimsOn, costs: VictimCosts, *, may_come_again: bool = True
+    ) -> tuple[int, list[Victim]] | None:
         """The slot of the cheapest host, and its victims. Hosts that turn out to have none leave the queue."""
         compared: dict[int, list[Victim]] = {}
         while (host := self._pop()) is not None:
@@ -77,7 +80,7 @@ class HostQueue:
                 if not victims:
                     continue
                 compared[host.slot] = victims
-                true_cost = self._true_cost(host, victims)
+                true_cost = self._true_cost(host, victims, costs)
                 was_misjudged = true_cost.account != host.account or true_cost > host
                 if was_misjudged and len(compared) < _MOST_COMPARED:
                     self._push(true_cost)
@@ -87,16 +90,15 @@ class HostQueue:
             return host.slot, compared[host.slot]
         return None
 
-    def _estimated(self, shares: Shares, candidates: TaskRows, free: Ints, ask: Ints) -> list[_Host]:
+    def _estimated(self, shares: Shares, candidates: Candidates, free: Ints, ask: Ints) -> list[_Host]:
         costs = new_estimates(free)
         groups = self._pool.groups.accounts.table.lowest_priority, self._excess, self._own_account
-        bound(
-            estimate_costs, candidates.for_kernels(), *groups, free, ask, shares.totals, np.array(shares.columns), costs
-        )()
+        bound(estimate_costs, candidates, *groups, free, ask, shares.totals, np.array(shares.columns), costs)()
         slots = np.flatnonzero(costs.size < np.inf)
         fields = (
             costs.priority[slots],
             costs.size[slots].round(12),
+            costs.would_wait[slots],
             costs.attempts[slots],
             -costs.started[slots],
             self._pool.room.rows[slots, RANK],
@@ -105,16 +107,28 @@ class HostQueue:
         )
         return list(map(_Host, *[field.tolist() for field in fields]))
 
-    def _true_cost(self, host: _Host, victims: list[Victim]) -> _Host:
+    def _true_cost(self, host: _Host, victims: list[Victim], costs: VictimCosts) -> _Host:
         group = max(victims, key=lambda victim: (victim.is_own, victim.size, victim.seniority)).group
         priority = max([victim.priority for victim in victims if victim.group is group])
         attempts, minus_started = max([victim.seniority for victim in victims])
-        return _Host(priority, total_size(victims), attempts, minus_started, host.rank, host.slot, group.leaf)
+        would_wait = int(host.would_wait or not all(map(costs.has_another_place, victims)))
+        return _Host(
+            priority, total_size(victims), would_wait, attempts, minus_started, host.rank, host.slot, group.leaf
+        )
 
     def _group_cost(self, first: _Host) -> _Group:
         is_own = first.account == self._own_account
         excess = self._excess.item(first.account)
-        return _Group(is_own, first.size, -excess, first.attempts, first.minus_started, first.rank, first.account)
+        return _Group(
+            is_own,
+            first.size,
+            -excess,
+            first.would_wait,
+            first.attempts,
+            first.minus_started,
+            first.rank,
+            first.account,
+        )
 
     def _pop(self) -> _Host | None:
         while self._groups:

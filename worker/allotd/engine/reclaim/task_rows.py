@@ -4,7 +4,7 @@ import numpy as np
 
 from allotd.kernels.evictions import Candidates
 from allotd.kernels.rows import PLENTY, Ints
-from allotd.kernels.tasks import RUNNING
+from allotd.kernels.tasks import NO_JOB, RUNNING
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
@@ -60,10 +60,28 @@ class TaskRows:
         attempts = np.where(self._is_on_last_attempt(), PLENTY, self._columns.attempt[self.rows])
         return attempts, -self._columns.started[self.rows]
 
-    def for_kernels(self) -> Candidates:
+    def shapes(self) -> Ints:
+        return self._columns.shape[self.rows]
+
+    def youngest_first(self) -> Ints:
+        """Indexes, from the task that started last to the one that started first."""
+        return np.argsort(-self._columns.started[self.rows])
+
+    def for_kernels(self, would_wait: Mask) -> Candidates:
         return Candidates(
-            self.slot, self.accounts(), self.priorities(), self.job_sizes(), *self.seniorities(), self.asks()
+            self.slot,
+            self.accounts(),
+            self.priorities(),
+            self.job_sizes(),
+            would_wait,
+            *self.seniorities(),
+            self.asks(),
         )
+
+    def could_start_again_alone(self) -> Mask:
+        """Whether it is in no job, and has an attempt left."""
+        is_single: Mask = self._columns.job[self.rows] == NO_JOB
+        return is_single & ~self._is_on_last_attempt()
 
     def is_backfilled(self) -> Mask:
         return self._columns.backfilled[self.rows]
