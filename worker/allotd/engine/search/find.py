@@ -13,10 +13,9 @@ from allotd.state.work import Task, Work
 
 def fences_to_try(finder: Finder, tasks: list[Task]) -> list[int]:
     """Where guarantees add up to more than there is, work within its own may at last take what is kept for another."""
-    if finder.reserved.unused and tasks[0].group.guarded:
-        rights = finder.reserved.rights(tasks)
-        if rights.guarantee and not rights.passes_kept:
-            return [ALL_FENCES, ALL_FENCES & ~KEPT]
+    reserved = finder.reserved
+    if not reserved.passes_kept(tasks) and reserved.rights(tasks).guarantee:
+        return [ALL_FENCES, ALL_FENCES & ~KEPT]
     return [ALL_FENCES]
 
 
@@ -37,7 +36,7 @@ def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences
     found = find(finder, work, tasks, fences)
     if not (fences & KEPT and reserved.kept):
         return found
-    if not found.places and not reserved.rights(tasks).passes_kept:
+    if not found.places and not reserved.passes_kept(tasks):
         in_kept_room = find(finder, work, tasks, fences & ~KEPT)
         found.steps += in_kept_room.steps
         if in_kept_room.places:

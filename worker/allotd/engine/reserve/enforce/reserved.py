@@ -18,7 +18,7 @@ from allotd.engine.reserve.enforce.holds.quota import held_under_ceiling
 from allotd.engine.reserve.enforce.holds.rules import has_far_reaching_rule, in_a_holders_way
 from allotd.engine.reserve.enforce.kept import Kept
 from allotd.engine.reserve.enforce.kept_room import KeptRoom, could_be_kept_elsewhere
-from allotd.engine.reserve.enforce.rights import Rights, rights_of_work
+from allotd.engine.reserve.enforce.rights import Rights, may_use_kept_room, rights_of_work
 from allotd.kernels import reserved as kernel
 from allotd.kernels.rows import CEILINGS, CPU, FENCES, HELD, KEPT, PLENTY, Ints
 from allotd.messages.quantities import resource_of
@@ -96,6 +96,10 @@ class Reserved:
     def rights_of(self, task: Task) -> Rights:
         """Of a task, together with the rest of its gang."""
         return self.rights(self._gang_of(task))
+
+    def passes_kept(self, tasks: Sequence[Task]) -> bool:
+        """That one of their rights, which costs far less than all of them."""
+        return may_use_kept_room(tasks[0], self.keep_room().unused)
 
     def binding(self, rights: Rights, fences: int) -> int:
         """The fences, less those that keep nothing from such work."""
@@ -196,7 +200,7 @@ class Reserved:
         What is kept stays off held hosts, so as not to be in a holder's way. Yet it has the first claim on them.
         """
         is_held = self.held_hosts.planning or any(slot in self.pool.holds.on_slot for slot, _ in places)
-        if not is_held or self.rights(tasks).passes_kept:
+        if not is_held or self.passes_kept(tasks):
             return False
         return not could_be_kept_elsewhere(self.pool, tasks, places, avoiding_holds=False)
 

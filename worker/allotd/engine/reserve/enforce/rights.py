@@ -25,7 +25,7 @@ class Rights(NamedTuple):
     passes_holds: bool  # it was displaced, and cannot be evicted
     may_borrow_held: bool  # it can be evicted when the holder needs the room
     may_use_leftover: bool  # the part of a held host that the holder will not need
-    passes_kept: bool  # it is preemptible, or every unused guarantee is its own
+    passes_kept: bool  # it may use room that is kept for guarantees
 
 
 def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
@@ -44,10 +44,15 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
         if may_borrow_held and task.shape.rules and could_bar_a_holder(pool, task):
             may_borrow_held = False
     passes_holds = first.displaced and not is_preemptible
-    passes_kept = is_preemptible or not unused or all(owner in group.lineage for owner in unused)
+    passes_kept = may_use_kept_room(first, unused)
     ends = first.would_end(pool.time)
     own_hold = _own_hold(pool, first)
     return Rights(group, ends, own_hold, guarantee, passes_holds, may_borrow_held, may_use_leftover, passes_kept)
+
+
+def may_use_kept_room(task: Task, unused: Unused) -> bool:
+    """Whether it is preemptible, or every unused guarantee is its own."""
+    return task.terms.preemptible or not unused or all(owner in task.group.lineage for owner in unused)
 
 
 def _own_hold(pool: Pool, task: Task) -> Claim | None:
