@@ -60,13 +60,18 @@ class _Rearrangement:
         self._fences = fences
         self._effort = effort
         self._are_few = movable.at_most() + len(tasks) <= _FEW_TASKS
+        # A round may rearrange its draft for very many tasks, and a search for each would take too long.
+        self._is_routine = len(tasks) == 1 and not self._are_few and not movable.moving_evicts
         self.has_tried = False
 
     def find(self) -> _Arrangement | None:
+        needs_a_host_cleared = self._is_routine and not self._has_room_somewhere(self._tasks[0])
         for movable in self._sets_to_try():
             if not movable:
                 continue
             self.has_tried = True
+            if needs_a_host_cleared and not self._could_enough_leave(movable):
+                continue
             with Trial(self._pool) as trial:
                 trial.lift(movable)
                 arrangement = self._place_again(trial, movable)
@@ -96,12 +101,12 @@ class _Rearrangement:
         room = self._pool.room
         slots, loads = self._movable.loads()
         free = room.rows[slots, CPU:]
-        free_after_moves = (free + loads[:, CPU:]).clip(0)
+        free_after_moves = np.maximum(free + loads[:, CPU:], 0)
         lacking = np.full(len(slots), np.inf)  # the least, over the tasks, of the greatest part of an amount
         for task in one_of_each(self._tasks)[:_MOST_KINDS]:
             ask = room.ask(task.shape)[CPU:]
             able = np.flatnonzero(self._finder.filter(task).usable[slots] & (free_after_moves >= ask).all(axis=1))
-            lacking_for_it = ((ask - free[able].clip(0)) / ask.clip(1)).max(axis=1).clip(0)
+            lacking_for_it = ((ask - np.maximum(free[able], 0)) / np.maximum(ask, 1)).max(axis=1, initial=0)
             lacking[able] = np.minimum(lacking[able], lacking_for_it)
             self._record.spend(steps.FIND_HOSTS_TO_CLEAR, len(slots))
         able = np.flatnonzero(lacking < np.inf)
@@ -109,10 +114,25 @@ class _Rearrangement:
         promising: list[int] = slots[able][order].tolist()
         return promising
 
+    def _could_enough_leave(self, on_one_host: list[Task]) -> bool:
+        """Whether those of a host's tasks that have room elsewhere would leave enough of it for the newcomer.
+
+        In a full pool they seldom would, and this costs far less than a trial.
+        """
+        room = self._pool.room
+        self._record.spend(steps.TRY, times=len(on_one_host))
+        free = room.rows[on_one_host[0].slot]
+        for task in filter(self._has_room_somewhere, on_one_host):
+            free = free + room.ask(task.shape)
+        ask = self._pool.ask(self._tasks)
+        return all(asked <= max(left, 0) for asked, left in zip(ask[CPU:].tolist(), free[CPU:].tolist(), strict=True))
+
+    def _has_room_somewhere(self, task: Task) -> bool:
+        """Rules and reserved room aside, since moves could change what they allow."""
+        return self._finder.best(task, fences=0) >= 0
+
     def _place_again(self, trial: Trial, lifted: list[Task]) -> _Arrangement | None:
-        # A round may rearrange its draft for very many tasks, and a search for each would take too long.
-        is_routine = len(self._tasks) == 1 and not self._are_few and not self._movable.moving_evicts
-        places = self._place_one_by_one(lifted) if is_routine else self._place_together(trial, lifted)
+        places = self._place_one_by_one(lifted) if self._is_routine else self._place_together(trial, lifted)
         if not places:
             return None
         count = len(self._tasks)
