@@ -89,7 +89,7 @@ class VictimCosts:
         """Estimates which of many tasks have no other place. The youngest of each kind answers for the rest."""
         pool = self._pool
         most_free = pool.room.rows[pool.hosts.usable, CPU:].max(axis=0, initial=0)
-        might_fit = tasks.could_start_again_alone() & (tasks.asks()[:, CPU:] <= most_free).all(axis=1)
+        might_fit: Mask = tasks.could_start_again_alone() & (tasks.asks()[:, CPU:] <= most_free).all(axis=1)
         if not might_fit.any():
             return ~might_fit
         kinds = tasks.shapes()
@@ -104,7 +104,8 @@ class VictimCosts:
         for kind, task in zip(kinds[examples].tolist(), tasks.where(examples).tasks(), strict=True):
             if not task.shape.rules and self._finder.best(task) >= 0:
                 kinds_with_a_place.append(kind)
-        return ~(might_fit & np.isin(kinds, kinds_with_a_place))
+        has_a_place: Mask = might_fit & np.isin(kinds, kinds_with_a_place)
+        return ~has_a_place
 
     def _likeness(self, task: Task) -> Hashable:
         """Tasks that are alike in this are taken to have the same chance of another place."""
