@@ -174,6 +174,14 @@ def test_the_lowest_priority_goes_first_also_where_a_rule_is_in_the_way(members_
     assert evicted_under_a_rule(members_on, *members, beside=others) == ["low"]
 
 
+def test_under_a_rule_a_lower_priority_on_another_host_goes_before_a_higher_on_the_newcomers():
+    member = {"preemptible": True, "rules": [rule("diversity", "rack", name="db", max=2)]}
+    running = adopt("low", on="elm", **member), adopt("high", on="oak", priority=1, **member)
+    pool = Bench(host("oak", cpu=9, rack="r"), host("elm", cpu=9, rack="r"), running)
+    pool.send(task("boss", priority=5, require={"host": "oak"}, **member))
+    assert evicted(pool) == ["low"]
+
+
 @pytest.mark.parametrize("tasks", [2, 12])
 def test_a_job_leaves_every_victim_running_that_it_can_do_without(tasks):
     """Each host's small task has the lower priority, and so is thought of first, but the large one must go anyway."""

@@ -1,4 +1,4 @@
-"""Lists the victims that one newcomer might evict: those on a host, those under a quota, or all of them."""
+"""Lists the victims that one newcomer might evict: those on a host, those under a quota or a rule, or all of them."""
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from allotd.kernels.rows import PLENTY, Ints, add_rows
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
+from allotd.state.rules import rules_of
 from allotd.state.work import DRAFTED, Job, Task, Work, count_shapes
 
 
@@ -49,6 +50,17 @@ class Candidates:
         columns = [self._pool.groups.accounts.column(resource_of(key)) for key in keys]
         uses_some = rows.asks()[:, [column for column in columns if column is not None]].any(axis=1)
         return self._first_in_order(rows.where(np.flatnonzero(uses_some)), most_tasks)
+
+    def under_rules_of(self, task: Task, most_tasks: int) -> list[Victim]:
+        """Those that share a hard rule with the task at a level above hosts, the first to go first."""
+        keys = {key for key, rule in rules_of(task).items() if not rule.soft and rule.level != "host"}
+        if not keys:
+            return []
+        rows = self._tasks.rows.not_evicted()
+        rule_sets, first_of_each = np.unique(rows.rule_sets(), return_index=True)
+        shares_a_rule = [not keys.isdisjoint(rules_of(example)) for example in rows.where(first_of_each).tasks()]
+        members = rows.where(np.isin(rows.rule_sets(), rule_sets[np.flatnonzero(shares_a_rule)]))
+        return self._first_in_order(members, most_tasks)
 
     def free_without_them(self) -> Ints:
         """What each host would have free if they all left."""

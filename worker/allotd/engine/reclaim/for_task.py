@@ -73,8 +73,9 @@ def _selected_and_then_the_rest(
     """The selected victims free enough on the host, but a quota, a rule, or a device or cell may need others gone."""
     yield selected, True
 
-    level_of = levels_of(on_host)
-    rest = sorted(on_host, key=lambda victim: (level_of[victim], victim.size, newcomer.costs.of(victim)))
+    in_the_way = list(dict.fromkeys([*on_host, *newcomer.rule_members()]))
+    level_of = levels_of(in_the_way)
+    rest = sorted(in_the_way, key=lambda victim: (level_of[victim], victim.size, newcomer.costs.of(victim)))
     if newcomer.tasks[0].shape.has_seat:
         yield from in_growing_batches([*rest, *for_quotas])
     else:

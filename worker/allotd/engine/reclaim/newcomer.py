@@ -20,6 +20,7 @@ from allotd.state.work import Task, Work
 
 _MOST_UNDER_A_QUOTA = 256  # candidate tasks
 _MORE_FOR_EACH_TASK = 8  # of the newcomer
+_MOST_UNDER_RULES = 64  # candidate tasks
 
 
 class Newcomer(Struct, gc=False):
@@ -32,6 +33,7 @@ class Newcomer(Struct, gc=False):
     shares: Shares
     costs: VictimCosts
     planner: Planner
+    _rule_members: list[Victim] | None = None
 
     def hosts_open_to(self, task: Task) -> Mask:
         """The hosts on which it is worth evicting for one of its tasks."""
@@ -44,6 +46,12 @@ class Newcomer(Struct, gc=False):
         if guarantee and all("[" in key for key in guarantee.keys) and not self.work.group.preemptible:
             is_open &= np.logical_or.reduce([pool.labelled.hosts(key) for key in guarantee.keys])
         return is_open
+
+    def rule_members(self) -> list[Victim]:
+        """The victims that a rule could put in its first task's way from another host. They are listed only once."""
+        if self._rule_members is None:
+            self._rule_members = self.candidates.under_rules_of(self.tasks[0], _MOST_UNDER_RULES)
+        return self._rule_members
 
     def select_on_host(self, slot: int, victims: list[Victim], ask: Ints, copies: int) -> list[Victim] | None:
         """Those of a host's victims that make room there for so many copies of an ask; None if they cannot."""

@@ -63,6 +63,10 @@ class TaskRows:
     def shapes(self) -> Ints:
         return self._columns.shape[self.rows]
 
+    def rule_sets(self) -> Ints:
+        """Tasks that have the same number here are under the same rules."""
+        return self._columns.rule_set[self.rows]
+
     def youngest_first(self) -> Ints:
         """Indexes, from the task that started last to the one that started first."""
         return np.argsort(-self._columns.started[self.rows])
