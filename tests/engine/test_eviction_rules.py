@@ -115,13 +115,22 @@ def test_of_victims_of_one_size_the_group_that_is_furthest_above_its_share_pays(
     assert victims(layout, candidates[::order], opening) == [payer]
 
 
-@pytest.mark.parametrize("layout", [ONE_HOST, A_HOST_EACH])
+@in_every_layout
 def test_of_like_victims_one_that_has_another_place_goes_though_it_has_run_longer(layout):
     candidates = [candidate("free"), candidate("bound", require={"zone": "a"})]
     assert victims(layout, candidates, host("elm", cpu=2, zone="b")) == ["free"]
 
 
-@pytest.mark.parametrize("layout", [ONE_HOST, A_HOST_EACH])
+def test_the_one_victim_that_has_another_place_is_found_among_a_hundred():
+    bound = [adopt(f"bound{n}", on=f"h{n}", require={"zone": "a"}, preemptible=True) for n in range(1, 100)]
+    hosts = many(100, host, "h", zone="a"), host("elm", zone="b")
+    pool = Bench(hosts, adopt("free", on="h0", preemptible=True), bound)
+    pool.send(task("boss", priority=1, require={"zone": "a"}))
+    assert evicted(pool) == ["free"]
+    assert pool.running["free"] == "elm"
+
+
+@in_every_layout
 def test_the_share_of_a_victims_group_counts_before_whether_it_has_another_place(layout):
     candidates = [candidate("bound", "shop", require={"zone": "a"}), candidate("free")]
     assert victims(layout, candidates, host("elm", cpu=2, zone="b"), load("shop", 30)) == ["bound"]
@@ -137,11 +146,11 @@ def test_of_like_victims_the_one_that_has_run_longest_is_spared(layout):
     assert victims(layout, [candidate("old"), candidate("young")]) == ["young"]
 
 
-def evicted_under_a_rule(members_on, *members):
+def evicted_under_a_rule(members_on, *members, beside=()):
     """A rack may have two members of a rule, and has them. Lab/x wants to add one, on a host that has room for it."""
     rules = [rule("diversity", "rack", name="db", max=2)]
     hosts = host("oak", cpu=9, rack="r"), host("elm", cpu=9, rack="r")
-    pool = Bench(hosts, quota("lab/x", guaranteed={"cpu": 9}), quota("lab/y", tier=-1))
+    pool = Bench(hosts, quota("lab/x", guaranteed={"cpu": 9}), quota("lab/y", tier=-1), beside)
     for member in members:
         pool.send(member | {"type": "task.adopt", "host": members_on, "rules": rules})
     pool.send(task("newcomer", group="lab/x", priority=5, rules=rules, require={"host": "oak"}))
@@ -155,9 +164,22 @@ def test_other_groups_work_goes_first_also_where_a_rule_is_in_the_way(members_on
     assert evicted_under_a_rule(members_on, *members) == ["theirs"]
 
 
-@pytest.mark.parametrize(("members_on", "group"), [("oak", "lab/x"), ("elm", "lab/x"), ("elm", "lab/y")])
-def test_the_lowest_priority_goes_first_also_where_a_rule_is_in_the_way(members_on, group):
-    assert evicted_under_a_rule(members_on, candidate("low", group), candidate("high", group, priority=1)) == ["low"]
+@pytest.mark.parametrize("members_on", ["oak", "elm"])
+@pytest.mark.parametrize("group", ["lab/x", "lab/y"])
+@pytest.mark.parametrize("bystanders", [0, 4])
+def test_the_lowest_priority_goes_first_also_where_a_rule_is_in_the_way(members_on, group, bystanders):
+    """After the first few, victims are tried several at a time."""
+    others = [adopt(f"b{n}", on=members_on, cpu=0.1, group=group, preemptible=True) for n in range(bystanders)]
+    members = candidate("low", group, cpu=3), candidate("high", group, priority=1)
+    assert evicted_under_a_rule(members_on, *members, beside=others) == ["low"]
+
+
+def test_under_a_rule_a_lower_priority_on_another_host_goes_before_a_higher_on_the_newcomers():
+    member = {"preemptible": True, "rules": [rule("diversity", "rack", name="db", max=2)]}
+    running = adopt("low", on="elm", **member), adopt("high", on="oak", priority=1, **member)
+    pool = Bench(host("oak", cpu=9, rack="r"), host("elm", cpu=9, rack="r"), running)
+    pool.send(task("boss", priority=5, require={"host": "oak"}, **member))
+    assert evicted(pool) == ["low"]
 
 
 @pytest.mark.parametrize("tasks", [2, 12])
@@ -179,3 +201,11 @@ def test_work_whose_search_for_victims_runs_out_says_so_and_is_tried_again():
     assert pool.send(job("j", *parts, priority=1)) == ["j waits: SEARCH_LIMIT"]
     pool.send(finish("t0"), finish("t1"), at=1)
     assert "j is placed" in pool.wait(20)
+
+
+@pytest.mark.parametrize(("tasks", "reason"), [(6, "INSUFFICIENT_RESOURCES"), (12, "SEARCH_LIMIT")])
+def test_a_job_is_told_that_no_victims_would_do_only_if_all_combinations_were_tried(tasks, reason):
+    """The job needs four hosts, and the guests' guarantee lets only three go."""
+    guarantees = quota("lab", guaranteed={"cpu": 4}), quota("guest", guaranteed={"cpu": tasks - 3})
+    pool = Bench(many(tasks, host, "h"), guarantees, [adopt(f"g{n}", on=f"h{n}", **GUEST) for n in range(tasks)])
+    assert pool.send(job("j", part("p", 4), group="lab", preemptible=True)) == [f"j waits: {reason}"]

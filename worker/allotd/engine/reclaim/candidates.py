@@ -1,10 +1,10 @@
-"""Lists the victims that one newcomer might evict: those on a host, those under a quota, or all of them."""
+"""Lists the victims that one newcomer might evict: those on a host, those under a quota or a rule, or all of them."""
 
 import numpy as np
 
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
-from allotd.engine.reclaim.costs import Shares
+from allotd.engine.reclaim.costs import Shares, VictimCosts
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.task_rows import TaskRows, TaskSet
 from allotd.engine.reclaim.victims import Victim, seniority_of
@@ -14,6 +14,7 @@ from allotd.kernels.rows import PLENTY, Ints, add_rows
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
+from allotd.state.rules import rules_of
 from allotd.state.work import DRAFTED, Job, Task, Work, count_shapes
 
 
@@ -50,6 +51,17 @@ class Candidates:
         uses_some = rows.asks()[:, [column for column in columns if column is not None]].any(axis=1)
         return self._first_in_order(rows.where(np.flatnonzero(uses_some)), most_tasks)
 
+    def under_rules_of(self, task: Task, most_tasks: int) -> list[Victim]:
+        """Those that share a hard rule with the task at a level above hosts, the first to go first."""
+        keys = {key for key, rule in rules_of(task).items() if not rule.soft and rule.level != "host"}
+        if not keys:
+            return []
+        rows = self._tasks.rows.not_evicted()
+        rule_sets, first_of_each = np.unique(rows.rule_sets(), return_index=True)
+        shares_a_rule = [not keys.isdisjoint(rules_of(example)) for example in rows.where(first_of_each).tasks()]
+        members = rows.where(np.isin(rows.rule_sets(), rule_sets[np.flatnonzero(shares_a_rule)]))
+        return self._first_in_order(members, most_tasks)
+
     def free_without_them(self) -> Ints:
         """What each host would have free if they all left."""
         rows = self._tasks.rows.not_evicted()
@@ -58,12 +70,13 @@ class Candidates:
         add_rows(free, rows.slot, rows.asks())
         return free
 
-    def queue_hosts(self, hosts: Mask, free: Ints, ask: Ints) -> HostQueue:
+    def queue_hosts(self, hosts: Mask, free: Ints, ask: Ints, costs: VictimCosts) -> HostQueue:
         """Those of these hosts on which evictions could add enough to `free` for the ask."""
         self._record.spend(steps.QUEUE_HOSTS, self._pool.table.running + 5 * len(self._pool.hosts.by_id))
         rows = self._tasks.rows
         rows = rows.where(hosts[rows.slot]).not_evicted()
-        return HostQueue(self._pool, self._shares, self._work.group, rows, free, ask)
+        candidates = rows.for_kernels(costs.likely_to_wait(rows))
+        return HostQueue(self._pool, self._shares, self._work.group, candidates, free, ask)
 
     def _first_in_order(self, rows: TaskRows, most_tasks: int) -> list[Victim]:
         accounts = rows.accounts()

@@ -6,7 +6,7 @@ from allotd.engine.reclaim.comparison import cheapest_plan
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.newcomer import Newcomer
 from allotd.engine.reclaim.planner import Batch, in_growing_batches
-from allotd.engine.reclaim.victims import Eviction, Victim
+from allotd.engine.reclaim.victims import Eviction, Victim, levels_of
 from allotd.engine.search.problem import EXACT_HOSTS
 
 
@@ -22,7 +22,8 @@ def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Has
         del queues[likeness]
 
     pool = newcomer.pool
-    queue = newcomer.candidates.queue_hosts(newcomer.hosts_open_to(task), pool.room.rows, pool.room.ask(task.shape))
+    ask = pool.room.ask(task.shape)
+    queue = newcomer.candidates.queue_hosts(newcomer.hosts_open_to(task), pool.room.rows, ask, newcomer.costs)
     if len(queue.slots) > EXACT_HOSTS:
         queues[likeness] = queue
         return _plan_on_first_host(newcomer, for_quotas, queue)
@@ -41,7 +42,7 @@ def _plan_on_first_host(newcomer: Newcomer, for_quotas: list[Victim], queue: Hos
         plans[slot] = plan
         return plan.victims
 
-    cheapest = queue.cheapest(victims_on)
+    cheapest = queue.cheapest(victims_on, newcomer.costs)
     if cheapest is None:
         return None
     slot, _ = cheapest
@@ -72,11 +73,9 @@ def _selected_and_then_the_rest(
     """The selected victims free enough on the host, but a quota, a rule, or a device or cell may need others gone."""
     yield selected, True
 
-    def first_to_go(victim: Victim) -> tuple[object, ...]:
-        own_priority = victim.priority if victim.is_own else 0
-        return victim.is_own, own_priority, victim.size, newcomer.costs.of(victim)
-
-    rest = sorted(on_host, key=first_to_go)
+    in_the_way = list(dict.fromkeys([*on_host, *newcomer.rule_members()]))
+    level_of = levels_of(in_the_way)
+    rest = sorted(in_the_way, key=lambda victim: (level_of[victim], victim.size, newcomer.costs.of(victim)))
     if newcomer.tasks[0].shape.has_seat:
         yield from in_growing_batches([*rest, *for_quotas])
     else:

@@ -7,7 +7,7 @@ from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim import pruning
 from allotd.engine.reclaim.entitlement import Entitlement
-from allotd.engine.reclaim.victims import Eviction, Victim, tasks_of
+from allotd.engine.reclaim.victims import Eviction, Victim, levels_of, tasks_of
 from allotd.engine.record import RoundRecord
 from allotd.engine.search.find import find_within_quota
 from allotd.engine.search.problem import EXACT_TASKS
@@ -50,10 +50,14 @@ class Planner:
         self._last_step = record.steps + budget
         self.rules_apply = bool(self._pool.rules.exclusive) or any(task.shape.rules for task in tasks)
         self.met_a_guarantee = False  # which forbade some victim or plan, so that other victims might do
-        self.is_inconclusive = False  # the last search for places found none, but did not prove that there are none
+        self._is_inconclusive = False  # the last search for places found none, but did not prove that there are none
 
     def is_out_of_steps(self) -> bool:
         return self._record.steps > self._last_step
+
+    def has_given_up(self) -> bool:
+        """Whether the last plan that failed might have been found with more effort."""
+        return self._is_inconclusive or self.is_out_of_steps()
 
     def plan(self, batches: Iterable[Batch], *, skip_protected: bool = True) -> Eviction | None:
         """Without `skip_protected`, the victims' guarantees are checked only once the needless victims are back."""
@@ -82,7 +86,10 @@ class Planner:
         return None
 
     def _lift(self, trial: Trial, victims: list[Victim], skip_protected: bool) -> list[Victim]:
-        """Returns those that it lifted, the smallest first. Victims of one size keep their order in the batch."""
+        """Returns those that it lifted, by level and then by size, since the last is the first to be put back.
+
+        Victims that are alike in both keep their order in the batch.
+        """
         lifted = []
         unchecked = []
         for victim in sorted(dict.fromkeys(victims), key=attrgetter("size")):
@@ -98,6 +105,8 @@ class Planner:
             lifted.append(victim)
             self._record.spend(steps.LIFT, len(victim.tasks))
         trial.lift(tasks_of(unchecked))
+        if len(lifted) > 1:
+            lifted.sort(key=levels_of(lifted).__getitem__)
         return lifted
 
     def _find_places(self, lifted: list[Victim]) -> list[Place] | None:
@@ -105,7 +114,7 @@ class Planner:
             return None
         self._record.spend(steps.LOOK_AFTER_LIFTING)
         found = find_within_quota(self._finder, self._work, self._tasks, self._fences)
-        self.is_inconclusive = found is not None and not (found.places or found.proven)
+        self._is_inconclusive = found is not None and not (found.places or found.proven)
         if found is None:
             return None
         self._record.spend(steps.SEARCH, found.steps)
