@@ -14,6 +14,7 @@ from allotd.engine.search import Outcome
 from allotd.engine.timers import Timers
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import JobPending, TaskPending
+from allotd.state.caches import STAGE, depends_on
 from allotd.state.changes import Announce
 from allotd.state.groups import Group
 from allotd.state.work import WAITING, Task, Work
@@ -24,10 +25,12 @@ _NOT_REACHED = Outcome(None, False, 0)
 
 class Announcer:
     def __init__(self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog) -> None:
-        self._record, self._finder, self._backlog = record, finder, backlog
+        self.pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._backlog = backlog
         self._timeouts = timers.add(self._deadline, keeps_clock_running=True)
         self._unanswered: list[Work] = []
-        self._details: dict[Hashable, Details] = {}  # good while nothing is placed or freed
 
     def collect(self) -> None:
         """Take on the work that has begun to wait."""
@@ -37,70 +40,46 @@ class Announcer:
                 self._timeouts.watch(work, work.arrival)
 
     def forget(self) -> None:
+        """Owe an answer only to the work that has never had one."""
         self.collect()
         self._unanswered = [work for work in self._unanswered if work.reason is None]
 
     def overdue(self) -> Iterator[tuple[Work, WaitReason, Details]]:
-        """The caller must fail each."""
-        # What has not been answered yet is part of this round's reading, whatever else is spent.
-        while (work := self._timeouts.first_due(self._record.pool.time)) and not (self._record.spent and work.reason):
+        """The work whose time-out has passed, with why it waited. The caller must fail each."""
+        self.pool.begin_stage()  # details describe the pool as placing has left it
+        while work := self._timeouts.first_due(self.pool.time):
+            is_new = work.reason is None  # its answer was paid for as it was read
+            if self._record.spent and not is_new:
+                return
             line = self._backlog.line_of(work)
             assert line and line.reason
             yield work, line.reason, self._explain(work, line, line.reason)
-        self._details.clear()
 
     def answer(self, settled: bool) -> None:
         """Give a reason to all work that has begun to wait. Unless `settled`, the lines' own may be out of date."""
-        backlog = self._backlog
-        reasons: dict[Line, WaitReason] = {}
+        self.pool.begin_stage()  # details describe the pool as placing and holding have left it
         self.collect()
+        untried: dict[Line, WaitReason] = {}
         for work in sorted(self._unanswered, key=lambda work: work.arrival):
-            if (line := backlog.line_of(work)) is None or work.running:
+            line = self._backlog.line_of(work)
+            if line is None or work.running:
                 continue
             if settled and line.reason:
                 self._tell(work, line, line.reason)
                 continue
-            backlog.note_announced(line, None)
+            self._backlog.note_announced(line, None)
             if work.reason is None:
-                if line not in reasons:
-                    self._record.working_on = work.id
-                    reasons[line] = diagnose(self._finder, work, self._record.pool.tasks_of(work), _NOT_REACHED).reason
-                self._tell(work, line, reasons[line])
+                if line not in untried:
+                    untried[line] = self._reason_without_a_try(work)
+                self._tell(work, line, untried[line])
         self._unanswered.clear()
         if settled:
             self._announce_changes()
-        self._details.clear()
-
-    def _announce_changes(self) -> None:
-        backlog = self._backlog
-        changed: dict[Group, list[Line]] = {}
-        for line in backlog.take_rediagnosed():
-            changed.setdefault(line.group, []).append(line)
-        for group in sorted(changed, key=lambda group: group.path):
-            lines, few, spent = changed[group], group.waiting <= FRONT_OF_LINE, self._record.spent
-            if not spent:
-                works = sorted(chain(*lines), key=order) if few else backlog.lines.front(group, FRONT_OF_LINE)
-                for work in works:
-                    if spent := self._record.spent:
-                        break
-                    if (
-                        (own := backlog.line_of(work))
-                        and own.reason
-                        and own.reason != own.announced
-                        and not work.running
-                    ):
-                        self._tell(work, own, own.reason)
-                self._record.spend(steps.ANNOUNCE_LINES if few else steps.ANNOUNCE_FRONT, len(lines))
-            for line in lines:
-                backlog.note_announced(line, None if spent else line.reason)
-
-    def _tell(self, work: Work, line: Line, reason: WaitReason) -> None:
-        if work.reason == reason:
-            return
-        self.announce(work, reason, self._explain(work, line, reason))
 
     def announce(self, work: Work, reason: WaitReason, told: Details | None = None) -> None:
-        record, told = self._record, told or details(self._finder, work, reason)
+        """Record the work's reason, and publish it with these details, or else with fresh ones."""
+        record = self._record
+        told = told or details(self._finder, work, reason)
         record.apply(Announce(work.id, reason))
         if isinstance(work, Task):
             job = work.job.id if work.job else None
@@ -108,21 +87,71 @@ class Announcer:
         else:
             record.events.append(JobPending(*record.stamp(), work.id, work.group.path, reason, *told))
 
-    def _explain(self, work: Work, line: Line, reason: WaitReason) -> Details:
+    def _reason_without_a_try(self, work: Work) -> WaitReason:
         self._record.working_on = work.id
-        if not self._details:
-            self._finder.pool.begin_stage()  # the last choice was made for a pass, and the round may have had none
-        key: Hashable = (line, reason) if isinstance(work, Task) else work
-        if isinstance(work, Task) and reason == "INSUFFICIENT_RESOURCES" and self._is_plain(work):
-            key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
-        if key not in self._details:
-            self._details[key] = found = details(self._finder, work, reason)
-            if found.hosts:
-                self._record.spend(steps.JUDGE_HOSTS, len(self._record.pool.hosts.by_id))
-        return self._details[key]
+        return diagnose(self._finder, work, self.pool.tasks_of(work), _NOT_REACHED).reason
 
-    def _is_plain(self, task: Task) -> bool:
-        return not (task.shape.rules or self._finder.reserved.in_force)
+    def _announce_changes(self) -> None:
+        """Tell the lines whose reasons have changed. Those that the steps do not reach are told in a later round."""
+        changed: dict[Group, list[Line]] = {}
+        for line in self._backlog.take_rediagnosed():
+            changed.setdefault(line.group, []).append(line)
+        for group in sorted(changed, key=lambda group: group.path):
+            told_all = self._announce_in_group(group, changed[group])
+            for line in changed[group]:
+                self._backlog.note_announced(line, line.reason if told_all else None)
+
+    def _announce_in_group(self, group: Group, changed: list[Line]) -> bool:
+        """Returns False if the steps ran out first."""
+        record = self._record
+        if record.spent:
+            return False
+        if group.waiting <= FRONT_OF_LINE:
+            works = sorted(chain(*changed), key=order)
+            price = steps.ANNOUNCE_LINES
+        else:
+            works = self._backlog.lines.front(group, FRONT_OF_LINE)
+            price = steps.ANNOUNCE_FRONT
+
+        told_all = True
+        for work in works:
+            if record.spent:
+                told_all = False
+                break
+            line = self._backlog.line_of(work)
+            if line and line.reason and line.reason != line.announced and not work.running:
+                self._tell(work, line, line.reason)
+        record.spend(price, len(changed))
+        return told_all
+
+    def _tell(self, work: Work, line: Line, reason: WaitReason) -> None:
+        """Announce the reason, unless it is the one that the work had last."""
+        if work.reason != reason:
+            self.announce(work, reason, self._explain(work, line, reason))
+
+    def _explain(self, work: Work, line: Line, reason: WaitReason) -> Details:
+        """The details of a reason. They are worked out, and paid for, once for all the work that shares them."""
+        self._record.working_on = work.id
+        key: Hashable
+        if not isinstance(work, Task):
+            key = work
+        elif reason == "INSUFFICIENT_RESOURCES" and not (work.shape.rules or self._finder.reserved.in_force):
+            key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
+        else:
+            key = line, reason
+
+        known = self._known_details
+        found = known.get(key)
+        if found is None:
+            found = details(self._finder, work, reason)
+            known[key] = found
+            if found.hosts:
+                self._record.spend(steps.JUDGE_HOSTS, len(self.pool.hosts.by_id))
+        return found
+
+    @depends_on(STAGE)
+    def _known_details(self) -> dict[Hashable, Details]:
+        return {}
 
     def _deadline(self, work: Work) -> float | None:
         return work.deadline if work.state == WAITING else None
