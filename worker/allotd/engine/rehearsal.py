@@ -23,7 +23,8 @@ def rehearsal() -> list[list[Command | Rejection]]:
     machine = Machine((("cpu", 10_000), ("gpu", 2_000)), (("rack", "a"),), ((5_000, 0), (5_000, 0)), ((1, 9),))
     seated = Request((("cpu", 1_000), ("gpu", 500)), numa=1, ports=1)
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
-    small, large = Request((("cpu", 1),)), Request((("cpu", 6_000),))
+    small = Request((("cpu", 1),))
+    large = Request((("cpu", 6_000),))
     together = Request((("cpu", 5_000),), rules=(Rule("affinity"),))
     hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
     balanced = Request(small.resources, rules=(Rule("balance"),))

@@ -24,13 +24,15 @@ class Timer(Generic[Key]):
 
     def watch(self, key: Key, order: int | str) -> None:
         """Call when its time may have come nearer. Of keys that are due together, the lowest `order` is first."""
-        if (time := self._due(key)) is not None:
+        time = self._due(key)
+        if time is not None:
             self._entered += 1
             heappush(self._heap, (time, order, self._entered, key))
             if len(self._heap) > self._sweep_at:
                 self._sweep()
 
     def next_time(self) -> float | None:
+        """When the first key is due. Entries that are out of date are corrected on the way."""
         while self._heap:
             time, order, _, key = self._heap[0]
             if self._due(key) == time:
@@ -40,12 +42,20 @@ class Timer(Generic[Key]):
         return None
 
     def first_due(self, now: float) -> Key | None:
-        """It stays first until the caller has dealt with it."""
+        """The first key that is due by now, if any. It stays first until the caller has dealt with it."""
         time = self.next_time()
-        return self._heap[0][3] if time is not None and time <= now else None
+        if time is None or time > now:
+            return None
+        _, _, _, key = self._heap[0]
+        return key
 
     def _sweep(self) -> None:
-        live = {entry[3]: (time, *entry[1:]) for entry in self._heap if (time := self._due(entry[3])) is not None}
+        """Keep one entry for each key that is still due at some time, so that the heap does not grow for ever."""
+        live = {}
+        for _, order, entered, key in self._heap:
+            time = self._due(key)
+            if time is not None:
+                live[key] = time, order, entered, key
         self._heap = list(live.values())
         heapify(self._heap)
         self._sweep_at = 2 * len(live) + _LEAST_TO_SWEEP
@@ -74,6 +84,8 @@ def next_tick(now: float, tick: float) -> float:
 
 
 class Timers:
+    """Every kind of reminder together. It tells when the next round is due."""
+
     def __init__(self) -> None:
         self._kinds: list[tuple[Callable[[], float | None], bool]] = []
 

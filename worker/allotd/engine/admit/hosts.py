@@ -25,11 +25,15 @@ _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
 
 class HostAdmission:
     def __init__(self, record: RoundRecord, lifecycle: Lifecycle, watch: HostWatch) -> None:
-        self._pool, self._hosts, self._record = record.pool, record.pool.hosts, record
-        self._lifecycle, self._watch = lifecycle, watch
+        self._pool = record.pool
+        self._hosts = record.pool.hosts
+        self._record = record
+        self._lifecycle = lifecycle
+        self._watch = watch
 
     def set(self, command: commands.SetHost) -> Verdict:
-        hosts, machine = self._hosts, command.machine
+        hosts = self._hosts
+        machine = command.machine
         if command.id not in hosts.by_id and len(hosts.by_id) >= limits.HOSTS:
             return too_many("hosts in a pool", limits.HOSTS, command.id)
         if _overflows(hosts.labels, (name for name, _ in machine.labels), limits.LABEL_NAMES):
@@ -60,29 +64,18 @@ class HostAdmission:
         return ACKNOWLEDGED
 
     def sync(self, command: commands.SyncHost) -> Verdict:
-        host, record = self._hosts.by_id.get(command.id), self._record
+        host = self._hosts.by_id.get(command.id)
         if host is None:
             return unknown("host", command.id)
         if command.executor is not None:
             self._hand_over(host, command.executor, command)
-        nonce, size = msgspec.Raw(command.nonce) if command.nonce else None, 0
-        listed: list[TaskAssigned] = []
-        stamp = record.stamp()
-        tasks = self._pool.tasks_on(host.slot)
-        for entry in assignments(self._pool, tasks, rows_of(tasks), [task.seat for task in tasks], [0] * len(tasks)):
-            entry.seq = stamp[0]
-            length = len(msgspec.json.encode(entry)) + 1
-            if (size := size + length) > LIST_BYTES:
-                record.events.append(HostTasks(*stamp, host.id, listed, nonce, True, host.executor))
-                stamp, listed, size = record.stamp(), [], length
-                entry.seq = stamp[0]
-            listed.append(entry)
-            record.spend(steps.TASK, length)
-        record.events.append(HostTasks(*stamp, host.id, listed, nonce, False, host.executor))
+        self._list_tasks(host, msgspec.Raw(command.nonce) if command.nonce else None)
         return None
 
     def adopt(self, command: commands.AdoptTask) -> Verdict:
-        pool, submission, host = self._pool, command.task, self._hosts.by_id.get(command.host)
+        pool = self._pool
+        submission = command.task
+        host = self._hosts.by_id.get(command.host)
         if pool.state_of(submission.id):
             return duplicate(pool, submission)
         if host is None:
@@ -104,12 +97,36 @@ class HostAdmission:
         self._record.spend(steps.TASK, len(task.meta))
         return ACKNOWLEDGED if submission.ack else None
 
+    def _list_tasks(self, host: Host, nonce: msgspec.Raw | None) -> None:
+        """Publish the host's assignments, in as many events as it takes for each to fit a record."""
+        record = self._record
+        tasks = self._pool.tasks_on(host.slot)
+        entries = assignments(self._pool, tasks, rows_of(tasks), [task.seat for task in tasks], [0] * len(tasks))
+        seq, round, time = record.stamp()
+        listed: list[TaskAssigned] = []
+        size = 0
+        for entry in entries:
+            entry.seq = seq
+            length = len(msgspec.json.encode(entry)) + 1
+            if size + length > LIST_BYTES:
+                record.events.append(HostTasks(seq, round, time, host.id, listed, nonce, True, host.executor))
+                seq, round, time = record.stamp()
+                entry.seq = seq
+                listed = []
+                size = 0
+            listed.append(entry)
+            size += length
+            record.spend(steps.TASK, length)
+        record.events.append(HostTasks(seq, round, time, host.id, listed, nonce, False, host.executor))
+
     def _hand_over(self, host: Host, executor: str, command: commands.SyncHost) -> None:
-        """The attempts that the executor does not say that it keeps are not running there, and never will."""
-        is_current, kept = host.executor == executor, set(command.keeps)
+        """An executor takes the host, or leaves it. The attempts that it does not keep are lost."""
+        is_current = host.executor == executor
         if command.leaving and not is_current:
             return
-        if command.leaving or not (is_current or host.executor is None):
+        replaces_another = not is_current and host.executor is not None
+        if command.leaving or replaces_another:
+            kept = set(command.keeps)
             gone = [task for task in self._pool.tasks_on(host.slot) if (task.id, task.attempt) not in kept]
             self._watch.evacuate(gone, excused=command.leaving)
         address = host.address if command.leaving else command.address
@@ -120,13 +137,16 @@ class HostAdmission:
         return ACKNOWLEDGED
 
     def _refuse_resources(self, resources: Amounts, id: str, beside: Mapping[str, int]) -> Rejection | None:
-        room, names = self._pool.room, [name for name, amount in resources if amount]
+        """Why the pool cannot count these amounts, on top of those `beside` them."""
+        room = self._pool.room
+        names = [name for name, amount in resources if amount]
         if _overflows(room.columns, names, limits.RESOURCE_NAMES):
             unused = {name for name in room.unlisted() if not self._pool.groups.root.used[name]}
             if _overflows(dict.fromkeys(room.columns.keys() - unused), names, limits.RESOURCE_NAMES):
                 return too_many("resource names in a pool", limits.RESOURCE_NAMES, id)
-        if name := next((name for name, amount in resources if beside[name] + amount > limits.POOL_AMOUNT), None):
-            return too_many(f"a pool's {name}", limits.POOL_AMOUNT, id)
+        for name, amount in resources:
+            if beside[name] + amount > limits.POOL_AMOUNT:
+                return too_many(f"a pool's {name}", limits.POOL_AMOUNT, id)
         return None
 
     def _refuse_taints(self, update: commands.UpdateHost) -> Rejection | None:
@@ -135,16 +155,18 @@ class HostAdmission:
         return None
 
     def _seat(self, task: Task, slot: int, using: Using) -> Seat | None:
-        """What the task says it has; or else the fullest that have room, and then the emptiest that do not."""
-        room, request, gpu = self._pool.room, task.shape.request, task.shape.gpu
+        """The devices, cells and ports of an adopted task: those that it says it has, or else a choice."""
+        room = self._pool.room
+        request = task.shape.request
+        gpu = task.shape.gpu
         if not task.shape.has_seat:
             return None
         each = room.ask(task.shape)[layout.CELL_CPU : layout.CELL_MEMORY + 1]
         devices = [(free >= min(gpu, DEVICE), free) for free in room.devices[slot, : room.rows[slot, layout.DEVICES]]]
         cells = [((free >= each).all(), free[0]) for free in room.cells[slot, : room.rows[slot, layout.CELLS]]]
         return Seat(
-            _snuggest(devices, -(-gpu // DEVICE)) if using.gpus is None else using.gpus,
-            _snuggest(cells, request.numa) if using.numa is None else using.numa,
+            _best_fits(devices, -(-gpu // DEVICE)) if using.gpus is None else using.gpus,
+            _best_fits(cells, request.numa) if using.numa is None else using.numa,
             room.free_ports(slot, request.ports) if using.ports is None else using.ports,
         )
 
@@ -159,10 +181,15 @@ def _not_on(host: Host, using: Using) -> str | None:
     return lacking[0] if lacking else None
 
 
-def _snuggest(options: list[tuple[bool, int]], count: int) -> tuple[int, ...]:
+def _best_fits(options: list[tuple[bool, int]], count: int) -> tuple[int, ...]:
+    """The indexes of the fullest that have room, and then of the emptiest that do not.
+
+    An option is whether a device or cell has room, and how much it has free.
+    """
     ranked = sorted((not fits, free if fits else -free, index) for index, (fits, free) in enumerate(options))
     return tuple(sorted(index for *_, index in ranked[:count]))
 
 
 def _overflows(known: Mapping[str, object], names: Iterable[str], limit: int) -> bool:
+    """Whether these names would bring the known ones over the limit."""
     return len(known) + sum(name not in known for name in names) > limit

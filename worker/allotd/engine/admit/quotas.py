@@ -14,7 +14,9 @@ from allotd.state.labelled import labelled_keys
 
 class QuotaAdmission:
     def __init__(self, record: RoundRecord, backlog: Backlog, plugins: Plugins) -> None:
-        self._groups, self._record, self._backlog = record.pool.groups, record, backlog
+        self._groups = record.pool.groups
+        self._record = record
+        self._backlog = backlog
         self._costs = sorted({*LOAD_COSTS, *COSTS, *plugins.costs})
 
     def set(self, command: SetQuota) -> Verdict:
@@ -41,6 +43,7 @@ class QuotaAdmission:
         return ACKNOWLEDGED
 
     def _change(self, command: SetQuota | DeleteQuota | SetPolicy, affected: str) -> None:
+        """Apply it, and wake the work under the `affected` path."""
         self._record.apply(command)
         if top := self._groups.under_quota(affected):
             self._backlog.note_quota(top)

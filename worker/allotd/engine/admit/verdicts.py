@@ -19,16 +19,19 @@ Verdict = Rejection | Acknowledged | None
 
 
 def duplicate(pool: Pool, command: SubmitTask | SubmitJob) -> Rejection:
-    id, state = command.id, pool.state_of(command.id)
+    """Refuses a submission whose id is taken, and says whether the same request took it, if that is known."""
+    id = command.id
+    state = pool.state_of(id)
     taken_by = pool.ended.fingerprint(id) if state == "ended" else pool.fingerprint(pool.work(id))
     if isinstance(command, SubmitJob):
-        same = taken_by == fingerprints.of_job(command)
+        fingerprint = fingerprints.of_job(command)
     else:
-        same = taken_by == fingerprints.of_task(
-            command.group, pool.shapes[command.request], command.terms, command.meta
-        )
-    by_whom = "" if not taken_by else " by this very request" if same else " by other work"
-    return Rejection("DUPLICATE_ID", f"the id {id!r} is taken{by_whom}", id, state, same if taken_by else None)
+        fingerprint = fingerprints.of_task(command.group, pool.shapes[command.request], command.terms, command.meta)
+    if not taken_by:
+        return Rejection("DUPLICATE_ID", f"the id {id!r} is taken", id, state)
+    same = taken_by == fingerprint
+    by_whom = "this very request" if same else "other work"
+    return Rejection("DUPLICATE_ID", f"the id {id!r} is taken by {by_whom}", id, state, same)
 
 
 def clash(taken: str, job: str) -> Rejection:

@@ -36,10 +36,9 @@ class WorkAdmission:
         pool = self._pool
         if pool.state_of(command.id):
             return duplicate(pool, command)
-        refusal = queue_full(pool, command.id, command.group, 1, len(command.meta)) or self._refuse_dependencies(
-            command
-        )
-        if refusal:
+        if refusal := queue_full(pool, command.id, command.group, 1, len(command.meta)):
+            return refusal
+        if refusal := self._refuse_dependencies(command):
             return refusal
         [task] = self.enter_tasks([command], [pool.shapes[command.request]])
         self._record.spend_on_tries([task])
@@ -47,7 +46,7 @@ class WorkAdmission:
         return ACKNOWLEDGED if command.ack else None
 
     def enter_tasks(self, submissions: list[commands.SubmitTask], shapes: list[Shape]) -> list[Task]:
-        """They have been accepted."""
+        """Enter accepted submissions in the pool and the backlog."""
         tasks = apply.tasks.submit(self._pool, submissions, shapes)
         self._record.changes += submissions
         self._backlog.add(tasks)
@@ -56,7 +55,7 @@ class WorkAdmission:
         return tasks
 
     def note_delays(self, tasks: list[Task], seconds: list[float]) -> None:
-        """For so long their submissions lay unread."""
+        """Record for how long their submissions lay unread."""
         apply.tasks.set_delays(self._pool, tasks, seconds)
         self._record.changes += map(Delayed, [task.id for task in tasks], seconds)
 
@@ -75,7 +74,7 @@ class WorkAdmission:
         return None
 
     def finish_tasks(self, tasks: list[Task], rows: Ints, results: list[bytes]) -> None:
-        """Their running attempts have succeeded."""
+        """Release tasks whose running attempts have succeeded."""
         self._lifecycle.release(tasks, "FINISHED", results, rows)
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
@@ -116,9 +115,9 @@ class WorkAdmission:
         part = job.parts.get(command.name)
         if part is None:
             return Rejection("INVALID", f"`name`: the job has no tasks named {command.name!r}", job.id)
-        if command.count > part.count and (refusal := self._refuse_growth(job, part, command.count)):
-            return refusal
         if command.count > part.count:
+            if refusal := self._refuse_growth(job, part, command.count):
+                return refusal
             self._lifecycle.withdraw(job)
         self._record.apply(command)
         self._record.spend(steps.RESIZE, abs(command.count - part.count) * steps.TASK.of(len(part.meta)))
@@ -167,6 +166,7 @@ class WorkAdmission:
         return taken or queue_full(self._pool, job.id, job.group.path, added, added * len(part.meta))
 
     def _taken(self, job: str, ids: list[str]) -> Rejection | None:
+        """Refuses a job if other work has one of the ids that its tasks would have."""
         pool = self._pool
         for used in (pool.tasks, pool.jobs, pool.ended.numbers):
             if not used.keys().isdisjoint(ids):
@@ -174,6 +174,7 @@ class WorkAdmission:
         return None
 
     def _bar(self, kind: str, id: str) -> Rejection:
+        """Refuses to cancel unknown work, and bars its id, in case the submission is still on its way."""
         rejection = self._unknown_work(kind, id)
         if self._pool.state_of(id) is None:
             self._record.apply(End(id))
@@ -185,5 +186,6 @@ class WorkAdmission:
         if id in self._pool.tasks or id in self._pool.jobs:
             rejection.message += f"; that is a {'job' if kind == 'task' else 'task'}"
         elif id in self._pool.ended:
-            rejection.message, rejection.state = f"{rejection.message}; it has ended", "ended"
+            rejection.message += "; it has ended"
+            rejection.state = "ended"
         return rejection

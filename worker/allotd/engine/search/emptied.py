@@ -11,8 +11,11 @@ from allotd.state.work import Task
 def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     pool = real.fork()
     room = pool.room
-    room.rows, room.devices, room.cells = room.capacity.copy(), room.all_devices.copy(), room.all_cells.copy()
-    room.rows[:, RANK], room.rows[:, FENCES] = real.room.rows[:, RANK], real.room.rows[:, FENCES] & SPARE
+    room.rows = room.capacity.copy()
+    room.devices = room.all_devices.copy()
+    room.cells = room.all_cells.copy()
+    room.rows[:, RANK] = real.room.rows[:, RANK]
+    room.rows[:, FENCES] = real.room.rows[:, FENCES] & SPARE
     room.ports_taken = {}
     pool.holds = Holds(pool.hosts, pool.groups.accounts, pool.table)
     pool.rules = real.rules.emptied(pool.hosts, tasks)

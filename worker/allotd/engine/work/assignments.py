@@ -52,7 +52,7 @@ def assignments(
 
 
 def job_hosts(pool: Pool, job: Job) -> Iterator[JobHosts]:
-    """In pieces that each fit an event."""
+    """The host of each of the job's tasks, in pieces that each fit an event."""
     piece = JobHosts()
     size = 0
     for name, part in job.parts.items():
@@ -71,6 +71,7 @@ def job_hosts(pool: Pool, job: Job) -> Iterator[JobHosts]:
 
 
 def _gang(pool: Pool, job: Job, task: Task) -> Gang:
+    """The task's rank among all of its job's, how many they are, and where the first of them listens."""
     _, name, index = task.id.rsplit("/", 2)
     counts = [part.count for part in job.parts.values()]
     gang = Gang(sum(counts[: list(job.parts).index(name)]) + int(index), sum(counts))

@@ -12,7 +12,8 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.state.changes import Resume
 from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, Task, Work, after
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 60.0
 
 
 class Attempts:
@@ -33,7 +34,7 @@ class Attempts:
         return bool(self._doomed or self._pool.unblocked)
 
     def take_on(self, work: Work) -> None:
-        """It has begun to wait, in whatever state."""
+        """Queue work that has begun to wait: to be failed, for the end of its back-off, or in the backlog."""
         if work.state == DOOMED:
             heappush(self._doomed, (work.arrival, work))
         elif work.state == BACKING_OFF:
@@ -42,14 +43,14 @@ class Attempts:
             self._backlog.add([work])
 
     def answer(self, work: Work) -> None:
-        """It has just been submitted, perhaps with `after`."""
+        """Tell new work that its `after` blocks it, or fail it if that can never be met."""
         if work.state == BLOCKED:
             self._announcer.announce(work, "DEPENDENCY")
         elif work.state == DOOMED:
             self._fail_doomed(work)
 
     def fail(self, task: Task, result: bytes) -> None:
-        """Its executor says that the attempt did not succeed."""
+        """End an attempt that its executor says has failed. The work backs off, or fails if it has no more."""
         restarting_job = task.job if task.job and task.job.restart == "job" else None
         work: Work = restarting_job or task
         backs_off_afresh = not work.pause or self._pool.time - task.since >= STEADY_RUN
@@ -79,6 +80,7 @@ class Attempts:
                 self.follow_dependencies()
 
     def follow_dependencies(self) -> None:
+        """Take on the work that has been unblocked or doomed by the end of other work."""
         while self._pool.unblocked:
             self.take_on(self._pool.unblocked.pop())
 

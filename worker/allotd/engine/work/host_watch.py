@@ -12,7 +12,9 @@ from allotd.state.changes import AnyChange, EndProbation, Lapse, Silence
 from allotd.state.hosts import Host
 from allotd.state.work import Task, Work, after
 
-_LATELY_SECONDS, _LATELY_PROBATIONS = 3_600, 4  # a lapse counts with the last if it comes within the longer of these
+# A lapse counts with the last one if it comes within the longer of these.
+_LATELY_SECONDS = 3_600
+_LATELY_PROBATIONS = 4
 
 
 class HostWatch:
@@ -25,69 +27,90 @@ class HostWatch:
         on_change: Callable[[int], None],
     ) -> None:
         self._on_change = on_change
-        self._pool, self._record, self._backlog, self._lifecycle = record.pool, record, backlog, lifecycle
+        self._pool = record.pool
+        self._record = record
+        self._backlog = backlog
+        self._lifecycle = lifecycle
         self._leases = timers.add(self._lease_is_due)
         self._plans = timers.add(self._goes_down, keeps_clock_running=True)
         for host in self._pool.hosts.by_id.values():
             self._watch(host)
 
     def change(self, id: str, change: AnyChange) -> None:
+        """Apply a change to a host, new or known, and follow it up."""
         hosts = self._pool.hosts
-        version, known = hosts.version, hosts.by_id.get(id)
-        expired = known.expires if known else None
+        known = hosts.by_id.get(id)
+        old_expiry = known.expires if known else None
+        old_version = hosts.version
         self._record.apply(change)
         host = hosts.by_id[id]
-        if hosts.version != version:
+        if hosts.version != old_version:
             self._record.spend(steps.HOST, self._pool.count_on(host.slot))
             self._watch(host)
             self.note_change(host)
-        elif host.expires is not None and (expired is None or host.expires < expired):
-            self._watch(host)
+        elif host.expires is not None and (old_expiry is None or host.expires < old_expiry):
+            self._watch(host)  # only its lease has changed, and it ends sooner
 
     def note_change(self, host: Host) -> None:
-        """A host is no longer what it was."""
+        """Tell the backlog and the moves that a host has changed, and evict its tasks if it is lost."""
         self._backlog.note_host(host.slot)
         self._on_change(host.slot)
         if host.lost:
             self.evacuate(self._pool.tasks_on(host.slot))
 
     def evacuate(self, tasks: list[Task], *, excused: bool = False) -> None:
+        """Evict tasks whose host is lost, and let them wait again. An `excused` attempt does not count."""
         self._lifecycle.evict(tasks, "HOST_LOST", excused=excused)
-        by_owner: dict[Work, list[Task]] = {}
+        by_work: dict[Work, list[Task]] = {}
         for task in tasks:
-            by_owner.setdefault(task.job or task, []).append(task)
-        for evicted in by_owner.values():
+            by_work.setdefault(task.job or task, []).append(task)
+        for evicted in by_work.values():
             self._lifecycle.requeue(evicted, "HOST_LOST", excused=excused)
 
     def run_due(self) -> bool:
-        """Returns False if the round's steps ran out first."""
-        now, record = self._pool.time, self._record
-        while host := self._plans.first_due(now) or self._leases.first_due(now):
-            if record.spent:
+        """Apply all that has fallen due for hosts. Returns False if the round's steps ran out first."""
+        now = self._pool.time
+        while True:
+            host = self._plans.first_due(now) or self._leases.first_due(now)
+            if host is None:
+                return True
+            if self._record.spent:
                 return False
             self.change(host.id, self._due_change(host))
-        return True
 
     def _due_change(self, host: Host) -> AnyChange:
         pool = self._pool
         if host.down_at is not None and host.down_at <= pool.time:
             return UpdateHost(host.id, "down")
         if host.expires is not None and after(host.expires, pool.missed) <= pool.time:
-            lately = pool.time - host.lapsed_at <= max(_LATELY_SECONDS, _LATELY_PROBATIONS * host.probation)
-            return Lapse(host.id, 0 if host.left else 1 + host.lapses * lately)
+            return Lapse(host.id, self._lapses_in_a_row(host))
         if host.probation_ends is not None and after(host.probation_ends, pool.missed) <= pool.time:
             return EndProbation(host.id)
         return Silence(host.id)
+
+    def _lapses_in_a_row(self, host: Host) -> int:
+        """With the one that is due now. A host whose executor left cleanly has none."""
+        if host.left:
+            return 0
+        lately = max(_LATELY_SECONDS, _LATELY_PROBATIONS * host.probation)
+        has_lapsed_lately = self._pool.time - host.lapsed_at <= lately
+        return host.lapses + 1 if has_lapsed_lately else 1
 
     def _watch(self, host: Host) -> None:
         self._leases.watch(host, host.id)
         self._plans.watch(host, host.id)
 
     def _lease_is_due(self, host: Host) -> float | None:
-        times = [] if host.probation_ends is None else [host.probation_ends]
+        """When its probation ends, it counts as silent or its lease runs out, whichever is next."""
+        times = []
+        if host.probation_ends is not None:
+            times.append(host.probation_ends)
         if host.expires is not None:
-            times.append(host.expires - (0 if host.silent else (host.machine.lease or 0) / 3))
-        return after(min(times), self._pool.missed) if times and self._is_listed(host) else None
+            last_third = (host.machine.lease or 0) / 3
+            times.append(host.expires if host.silent else host.expires - last_third)
+        if not times or not self._is_listed(host):
+            return None
+        return after(min(times), self._pool.missed)
 
     def _goes_down(self, host: Host) -> float | None:
         return host.down_at if self._is_listed(host) else None

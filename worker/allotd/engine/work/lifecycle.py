@@ -62,7 +62,7 @@ class Lifecycle:
     def release(
         self, tasks: Sequence[Task], reason: ReleaseReason, results: Sequence[bytes] = (), rows: Ints | None = None
     ) -> None:
-        """A job ends just after its last task. `rows` are theirs, from a caller that has them at hand."""
+        """End tasks, and each job just after its last. `rows` are theirs, from a caller that has them at hand."""
         rows = rows_of(tasks) if rows is None else rows
         results = results or [b""] * len(tasks)
         start = 0
@@ -94,11 +94,12 @@ class Lifecycle:
         )
 
     def withdraw(self, work: Work) -> None:
-        """Waiting work is about to change or end."""
+        """Take waiting work out of the backlog, and end its hold, because it is about to change or end."""
         self.unhold(work.id)
         self._backlog.withdraw(work)
 
     def unhold(self, id: str, lapsed: bool = False) -> None:
+        """End the work's hold, if it has one."""
         if claim := self._pool.holds.claims.get(id):
             if claim.hosts:
                 self._backlog.note_room(*self._pool.holds.slots(claim))
@@ -116,7 +117,7 @@ class Lifecycle:
         excused: bool = False,
         moved: bool = False,
     ) -> None:
-        """The caller must see to it that they are placed again, `requeue`d or failed."""
+        """Stop running tasks. The caller must see to it that they are placed again, `requeue`d or failed."""
         if not tasks:
             return
         pool = self._pool
@@ -161,7 +162,7 @@ class Lifecycle:
         return stopped
 
     def fail(self, work: Work, reason: FailReason, details: Details, result: bytes = b"") -> None:
-        """None of its tasks may be running."""
+        """End work as failed. None of its tasks may be running."""
         record = self._record
         job = work.job if isinstance(work, Task) else None
         self.withdraw(work)
@@ -194,7 +195,7 @@ class Lifecycle:
             record.events.append(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, has_more))
 
     def _note_leaving(self, tasks: Sequence[Task], slots: list[int]) -> None:
-        """They are about to stop or end. `slots` are their hosts', and below 0 for those that wait."""
+        """Tell the backlog of tasks that are about to stop or end. `slots` is below 0 for those that wait."""
         in_line = self._backlog.lines.of_work
         holds = self._pool.holds.claims
         if in_line or holds or min(slots) < 0:
@@ -207,7 +208,7 @@ class Lifecycle:
         self._backlog.note_room(*slots)
 
     def _end_job(self, job: Job) -> None:
-        """Its last task has gone."""
+        """Release or fail a job whose last task has gone."""
         if job.failure and not job.cancelled:
             self.fail(job, "FAILED", Details(f"its task {job.failure.id} failed"), job.failure.result)
             return
