@@ -4,8 +4,7 @@ An account outlives its group, until what it remembers has faded. Rows are reuse
 that recovered its state, so they must never order anything.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,12 +23,13 @@ _HALF_LIVES_KEPT = 20
 
 
 class Accounts:
-    """An account's leaf is the row after it."""
+    """Accounts have the even rows, and each one's leaf is the row after it."""
 
     def __init__(self, room: Room) -> None:
         self._room = room
         self.table = kernel.new_table(room.rows.shape[1])
         self.table.parent[ROOT] = NO_PARENT
+        self.uses = kernel.uses_of(self.table)
         self.rows: dict[str, int] = {}  # by path, parents first
         self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
         self.history = UsageHistory()
@@ -37,17 +37,13 @@ class Accounts:
         self.vacated = 0  # goes up whenever a row is given up, and so may get another parent
         self._vacant: list[int] = []
 
-    @cached_property
-    def charge(self) -> Callable[[int, Ints, int, bool], None]:
-        return bound(kernel.charge, self.uses, like=(ROOT, self.table.turn, 1, False))
+    def charge(self, account: int, ask: Ints, sign: int, preemptible: bool) -> None:
+        """Add an ask to the use of an account and of those above it, or take it off."""
+        bound(kernel.charge, self.uses, like=(ROOT, self.table.turn, 1, False))(account, ask, sign, preemptible)
 
-    @cached_property
-    def admits(self) -> Callable[[int, Ints], bool]:
-        return bound(kernel.admits, self.table, like=(ROOT, self.table.turn))
-
-    @cached_property
-    def uses(self) -> kernel.Uses:
-        return kernel.uses_of(self.table)
+    def admits(self, account: int, ask: Ints) -> bool:
+        """Whether an ask can be added under every ceiling."""
+        return bound(kernel.admits, self.table, like=(ROOT, self.table.turn))(account, ask)
 
     def set_flag(self, row: int, flag: int, is_set: bool) -> None:
         flags = self.table.flags
@@ -63,11 +59,12 @@ class Accounts:
     def set_amounts(self, row: NDArray[Any], amounts: Amounts | Mapping[str, float], unlisted: int = 0) -> None:
         row[:] = unlisted
         for resource, amount in dict(amounts).items():
-            if (column := self.column(resource)) is not None:
+            column = self.column(resource)
+            if column is not None:
                 row[column] = amount
 
     def open(self, path: str) -> int:
-        """Its parent's must be open."""
+        """The row of the group's account, which is made if it has none. Its parent's must be open."""
         if path in self.rows:
             self.idle.pop(path, None)
             return self.rows[path]
@@ -75,21 +72,30 @@ class Accounts:
             rows = len(self.table.parent)
             self._resize(2 * rows)
             self._vacant += range(2 * rows - 2, rows - 2, -2)
-        self.rows[path] = row = self._vacant.pop()
-        table, parent = self.table, self.rows.get(path.rpartition("/")[0], ROOT)
-        table.parent[row], table.parent[row + 1] = parent, row
-        table.depth[row], table.depth[row + 1] = table.depth[parent] + 1, table.depth[parent] + 2
-        table.weight[row + 1], table.lowest_priority[row + 1], table.ceiling[row + 1] = 1000, PLENTY, PLENTY
+        row = self._vacant.pop()
+        self.rows[path] = row
+        table = self.table
+        parent = self.rows.get(path.rpartition("/")[0], ROOT)
+        table.parent[row] = parent
+        table.depth[row] = table.depth[parent] + 1
+
+        leaf = row + 1
+        table.parent[leaf] = row
+        table.depth[leaf] = table.depth[row] + 1
+        table.weight[leaf] = 1000
+        table.lowest_priority[leaf] = PLENTY
+        table.ceiling[leaf] = PLENTY
         return row
 
     def widen(self) -> None:
-        """Hosts have a new resource."""
+        """Add a column for a resource that is new to the pool."""
         self._resize(len(self.table.parent))
         self.table.ceiling[1::2] = PLENTY
 
     def retire(self, resource: str) -> None:
-        """No host has it any more."""
-        table, column = self.table, self._room.columns[resource]
+        """Clear the column of a resource that no host has any more. Its use today goes to the history."""
+        table = self.table
+        column = self._room.columns[resource]
         for path, row in self.rows.items():
             if seconds := table.spent.item(row + 1, column):
                 self.history.add(path, {resource: seconds})
@@ -99,21 +105,25 @@ class Accounts:
 
     def begin_remembering(self, now: float) -> None:
         table = self.table
-        table.counted[:], table.settled_at[:] = table.used, now
+        table.counted[:] = table.used
+        table.settled_at[:] = now
 
     def pass_time(self, then: float, now: float, half_life: float) -> None:
         """Close the days that have ended in between."""
-        history, today = self.history, int(now // DAY)
+        history = self.history
+        today = int(now // DAY)
         if history.first_day is None:
             history.first_day = today
-        elif (day := int(then // DAY)) < today:
-            oldest = today - limits.USAGE_DAYS
-            for closing in (day, *range(max(day + 1, oldest - 1), today if self.table.used[ROOT, COUNT] else 0)):
-                self.settle_all(float((closing + 1) * DAY), half_life)
-                for path in self.rows:
-                    self._hand_in(path)
-                history.close(closing)
-            history.forget_before(oldest)
+            return
+        last_round_day = int(then // DAY)
+        if last_round_day >= today:
+            return
+        oldest_kept = today - limits.USAGE_DAYS
+        self._close_day(last_round_day, half_life)
+        if self.table.used[ROOT, COUNT]:  # tasks ran through the days that had no round
+            for day in range(max(last_round_day + 1, oldest_kept - 1), today):
+                self._close_day(day, half_life)
+        history.forget_before(oldest_kept)
 
     def note_turns(self) -> None:
         kernel.note_turns(self.table.turn, self.table.served)
@@ -126,9 +136,13 @@ class Accounts:
         self.forget_idle(now - _HALF_LIVES_KEPT * half_life)
 
     def forget_idle(self, since: float) -> None:
-        while self.idle and (next(iter(self.idle.values())) <= since or len(self.idle) > limits.IDLE_GROUPS):
-            del self.idle[path := next(iter(self.idle))]
-            self._hand_in(path)
+        """Close the accounts that have been idle since then, and the oldest of the others if they are too many."""
+        while self.idle:
+            path, idle_since = next(iter(self.idle.items()))
+            if idle_since > since and len(self.idle) <= limits.IDLE_GROUPS:
+                return
+            del self.idle[path]
+            self._move_to_history(path)
             row = self.rows.pop(path)
             self.table.remembered[row : row + 2] = self.table.settled_at[row : row + 2] = 0
             self._vacant.append(row)
@@ -136,36 +150,58 @@ class Accounts:
 
     def remembered(self, path: str, now: float, half_life: float) -> dict[str, float]:
         """The group's fading average use, in stored units."""
-        table, row = self.table, self.rows[path]
+        table = self.table
+        row = self.rows[path]
         fade = kernel.fade(now - table.settled_at.item(row), half_life)
         return self.named(table.counted[row] * (1 - fade) + table.remembered[row] * fade) if half_life else {}
 
     def seconds(self, first_day: int, last_day: int, then: float, now: float) -> Seconds:
-        """By group, subgroups included. `then` is the pool's time; what runs is taken to go on until `now`."""
-        own, table = list[Seconds](), self.table
-        own += (self.history.on(day) for day in self.history.days if first_day <= day <= last_day)
-        has_today = first_day <= then // DAY <= last_day
-        running = np.minimum(max(now, then), (last_day + 1) * DAY) - np.maximum(table.settled_at, first_day * DAY)
-        open_seconds = table.spent * has_today + table.counted * running.clip(0)[:, None]
-        own += [self.history.today] if has_today else []
-        own.append({path: self.named(open_seconds[row + 1]) for path, row in self.rows.items()})
+        """What each group used on those days, with its subgroups.
+
+        `then` is the pool's time. What runs is taken to go on until `now`.
+        """
+        history = self.history
+        table = self.table
+        records = [history.on(day) for day in history.days if first_day <= day <= last_day]
+
+        begin = np.maximum(table.settled_at, first_day * DAY)
+        end = np.minimum(max(now, then), (last_day + 1) * DAY)
+        in_accounts = table.counted * (end - begin).clip(0)[:, None]
+        if first_day <= then // DAY <= last_day:
+            records.append(history.today)
+            in_accounts += table.spent
+        records.append({path: self.named(in_accounts[row + 1]) for path, row in self.rows.items()})
+
         total: Seconds = {}
-        for path, seconds in (item for day in own for item in day.items() if item[1]):
-            while path:
-                add_to(total, path, seconds)
-                path = path.rpartition("/")[0]
+        for record in records:
+            for path, seconds in record.items():
+                if seconds:
+                    _add_to_lineage(total, path, seconds)
         return total
 
-    def _hand_in(self, path: str) -> None:
-        if self.table.spent.item(leaf := self.rows[path] + 1, COUNT):
+    def _close_day(self, day: int, half_life: float) -> None:
+        self.settle_all(float((day + 1) * DAY), half_life)
+        for path in self.rows:
+            self._move_to_history(path)
+        self.history.close(day)
+
+    def _move_to_history(self, path: str) -> None:
+        """What the group's own tasks have used today."""
+        leaf = self.rows[path] + 1
+        if self.table.spent.item(leaf, COUNT):
             self.history.add(path, self.named(self.table.spent[leaf]))
             self.table.spent[leaf] = 0
 
     def _resize(self, rows: int) -> None:
         self.table = resized(self.table, rows, self._room.rows.shape[1])
+        self.uses = kernel.uses_of(self.table)
         self.layout += 1
-        for name in ("charge", "admits", "uses"):
-            vars(self).pop(name, None)
+
+
+def _add_to_lineage(total: Seconds, path: str, seconds: dict[str, float]) -> None:
+    while path:
+        add_to(total, path, seconds)
+        path = path.rpartition("/")[0]
 
 
 def named(columns: Mapping[str, int], amounts: NDArray[Any]) -> dict[str, Any]:
@@ -179,16 +215,16 @@ class Use(Mapping[str, int]):
     __slots__ = ("_accounts", "_field", "_row", "labelled")
 
     def __init__(self, accounts: Accounts, row: int, field: str) -> None:
-        self._accounts, self._row, self._field = accounts, row, AccountTable._fields.index(field)
+        self._accounts = accounts
+        self._row = row
+        self._field = AccountTable._fields.index(field)
         self.labelled: dict[str, int] = {}
 
     def __getitem__(self, key: str) -> int:
         column = self._accounts.column(key)
-        return (
-            self.labelled.get(key, 0)
-            if column is None
-            else int(self._accounts.table[self._field].item(self._row, column))
-        )
+        if column is None:
+            return self.labelled.get(key, 0)
+        return int(self._accounts.table[self._field].item(self._row, column))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._accounts.named(self._accounts.table[self._field][self._row]) | self.labelled)
@@ -198,5 +234,6 @@ class Use(Mapping[str, int]):
 
     def add_labelled(self, charges: Mapping[str, int], sign: int) -> None:
         for key, amount in charges.items():
-            if total := self.labelled.pop(key, 0) + sign * amount:
+            total = self.labelled.pop(key, 0) + sign * amount
+            if total:
                 self.labelled[key] = total

@@ -29,7 +29,8 @@ def _hashed(value: object) -> int:
     return int.from_bytes(blake2b(_encode(value), digest_size=7).digest())
 
 
-_of_group, _of_terms = lru_cache(maxsize=1 << 16)(_hashed), lru_cache(maxsize=4096)(_hashed)
+_of_group = lru_cache(maxsize=1 << 16)(_hashed)
+_of_terms = lru_cache(maxsize=4096)(_hashed)
 
 
 def _canonical(meta: bytes) -> bytes:

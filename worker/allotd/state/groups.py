@@ -89,6 +89,7 @@ class Groups:
         self.queue_limits: set[str] = set()  # quotas with a `max_waiting`
 
     def ensure(self, path: str, turn: int) -> Group:
+        """The group at this path. It and those above it are made if they do not exist."""
         if group := self.by_path.get(path):
             return group
         above = path.rpartition("/")[0]
@@ -109,31 +110,42 @@ class Groups:
         return [(path, self.accounts.table.turn.item(group.account)) for path, group in self.by_path.items()]
 
     def follow_columns(self) -> None:
+        """Write the quotas into the accounts again, now that a resource has a new column."""
         self.accounts.widen()
         self._inherit(self.root)
 
     def count_preemptible(self, group: Group, priority: int, sign: int) -> None:
+        """One of the group's preemptible tasks has started, or has stopped."""
         counts = group.preemptible
-        counts[priority] = count = counts.get(priority, 0) + sign
-        if count == (sign > 0):
-            if not count:
-                del counts[priority]
-            self.accounts.table.lowest_priority[group.leaf] = min(counts, default=PLENTY)
+        before = counts.get(priority, 0)
+        count = before + sign
+        if count:
+            counts[priority] = count
+        else:
+            del counts[priority]
+        if before and count:
+            return  # it runs the same priorities as before
+        self.accounts.table.lowest_priority[group.leaf] = min(counts, default=PLENTY)
+        if counts:
             self.lenders[group.path] = group
-            if not counts:
-                del self.lenders[group.path]
+        else:
+            del self.lenders[group.path]
 
     def charge_labelled(self, group: Group, charges: dict[str, int], sign: int, preemptible: bool) -> None:
-        for node in group.lineage if charges else ():
-            for use in (node.used, node.lent) if preemptible else (node.used,):
-                use.add_labelled(charges, sign)
+        if not charges:
+            return
+        for node in group.lineage:
+            node.used.add_labelled(charges, sign)
+            if preemptible:
+                node.lent.add_labelled(charges, sign)
             if node.guaranteed:
                 self._note_labelled_guarantee(node)
 
     # Quotas
 
     def set_quota(self, quota: SetQuota, turn: int) -> None:
-        first, self.had_quota = not self.had_quota, True
+        is_first = not self.had_quota
+        self.had_quota = True
         self.quotas[quota.group] = quota
         self.version += 1
         self.queue_limits.discard(quota.group)
@@ -141,7 +153,9 @@ class Groups:
             self.queue_limits.add(quota.group)
         if not is_default(quota.group):
             self.ensure(quota.group, turn)
-        if top := self.root if first else self.under_quota(quota.group):
+        # The first quota bears on every group, because from then on each needs one.
+        top = self.root if is_first else self.under_quota(quota.group)
+        if top:
             self._inherit(top)
 
     def delete_quota(self, path: str, now: float) -> None:
@@ -157,6 +171,7 @@ class Groups:
         return self.root if path == "*" else self.by_path.get(path.removesuffix("/*"))
 
     def quota_of(self, path: str) -> SetQuota | None:
+        """The group's own quota, or else the `*` beside it."""
         return self.quotas.get(path) or self.quotas.get(path[: path.rfind("/") + 1] + "*")
 
     def prune(self, group: Group, now: float) -> None:
@@ -168,12 +183,15 @@ class Groups:
             group = group.parent
 
     def _inherit(self, top: Group) -> None:
+        """Work out again all that follows from the quotas, for a group and its subgroups."""
         for group in top.subtree():
-            if (parent := group.parent) is None:
+            parent = group.parent
+            if parent is None:
                 continue
             quota = self.quota_of(group.path)
             group.quota = quota or UNLIMITED
-            group.covered = quota is not None or (parent.covered if parent.parent else not self.had_quota)
+            is_covered_from_above = not self.had_quota if parent is self.root else parent.covered
+            group.covered = quota is not None or is_covered_from_above
             group.ceilings = (*((group, *limit) for limit in group.quota.max), *parent.ceilings)
             group.labelled_ceilings = tuple(ceiling for ceiling in group.ceilings if "[" in ceiling[1])
             group.time_limit = min(filter(None, (group.quota.time_limit, parent.time_limit)), default=None)
@@ -185,13 +203,15 @@ class Groups:
             self._write_account(group)
 
     def _write_account(self, group: Group) -> None:
-        table, row, leaf = self.accounts.table, group.account, group.leaf
-        table.tier[row], table.weight[row] = group.quota.tier, group.quota.weight
+        table = self.accounts.table
+        row = group.account
+        leaf = group.leaf
+        table.tier[row] = group.quota.tier
+        table.weight[row] = group.quota.weight
         table.covered[leaf] = group.covered
         table.time_limit[leaf] = group.time_limit or 0
-        self.accounts.set_flag(
-            row, NAMES_A_LABEL, any("[" in key for key, _ in (*group.quota.max, *group.quota.guaranteed))
-        )
+        names_a_label = any("[" in key for key, _ in (*group.quota.max, *group.quota.guaranteed))
+        self.accounts.set_flag(row, NAMES_A_LABEL, names_a_label)
         table.guarded[row] = table.guarded[leaf] = group.guarded
         table.limited[row] = table.limited[leaf] = bool(group.ceilings)
         self.accounts.set_amounts(table.ceiling[row], group.quota.max, PLENTY)
@@ -200,5 +220,7 @@ class Groups:
 
     def _note_labelled_guarantee(self, group: Group) -> None:
         reached = [group.used[key] >= amount for key, amount in group.guaranteed.items() if "[" in key]
-        standing = REACHED if any(reached) else UNREACHED if reached else NO_LABELLED_GUARANTEE
+        standing = NO_LABELLED_GUARANTEE
+        if reached:
+            standing = REACHED if any(reached) else UNREACHED
         self.accounts.table.labelled_guarantee[group.account] = standing

@@ -14,12 +14,14 @@ from allotd.kernels.rows import CPU, HELD
 from allotd.messages.commands import Amounts
 from allotd.state.accounts import Accounts
 from allotd.state.changes import Hold
+from allotd.state.groups import Group
 from allotd.state.hosts import HostTable
 from allotd.state.task_table import Tasks
 from allotd.state.work import Task, Work, after
 
 # A hold with no start time lets next to nothing in. So such holds may cover the whole pool for this share of the time,
-BUDGET_RATE, _FULL_BUDGET = 0.03, 86_400.0  # and for so many seconds at a stretch.
+BUDGET_RATE = 0.03
+_FULL_BUDGET = 86_400.0  # and for so many seconds at a stretch.
 _RUN_TIME_MEMORY = 0.99  # for each task that finishes
 _LONGEST_SETBACK = 7 * 86_400.0
 _HOSTS_REMEMBERED = 1_000
@@ -91,6 +93,7 @@ class Holds:
         return holds
 
     def budget(self, now: float) -> float:
+        """For how many seconds holds with no start time could now cover the whole pool."""
         history = self.history
         return min(history.budget + (BUDGET_RATE - history.spending) * (now - history.budget_at), _FULL_BUDGET)
 
@@ -99,15 +102,24 @@ class Holds:
 
     def begin(self, hold: Hold, work: Work, turn: int, now: float) -> None:
         """Start a hold, or give the one that the work has another plan."""
-        earlier, groups = self.claims.get(hold.id), dict(zip(hold.groups, map(dict, hold.returning), strict=True))
-        ages = (earlier.seniority, earlier.began, earlier.progress) if earlier else (turn, now, now)
-        hosts = dict(zip(hold.hosts, hold.needs, strict=True))
-        if earlier:
-            self._list(earlier, -1, now)
-        self.enter(
-            Claim(hold.id, work.group.path, work.terms.priority, hold.amounts, hosts, groups, hold.starts_by, *ages),
-            now,
+        claim = Claim(
+            hold.id,
+            work.group.path,
+            work.terms.priority,
+            hold.amounts,
+            hosts=dict(zip(hold.hosts, hold.needs, strict=True)),
+            groups=dict(zip(hold.groups, map(dict, hold.returning), strict=True)),
+            starts_by=hold.starts_by,
+            seniority=turn,
+            began=now,
+            progress=now,
         )
+        if earlier := self.claims.get(hold.id):
+            claim.seniority = earlier.seniority
+            claim.began = earlier.began
+            claim.progress = earlier.progress
+            self._list(earlier, -1, now)
+        self.enter(claim, now)
         self._follow_spending(now)
 
     def enter(self, claim: Claim, now: float) -> None:
@@ -115,22 +127,16 @@ class Holds:
         self._list(claim, 1, now)
 
     def end(self, id: str, lapsed: bool, now: float) -> None:
-        if not (claim := self.claims.pop(id, None)):
+        claim = self.claims.pop(id, None)
+        if claim is None:
             return
         self._list(claim, -1, now)
         self._follow_spending(now)
         if lapsed:
-            history, lasted = self.history, now - claim.began
-            before = history.setbacks.get(id, Setback(0, 0, 0, ()))
-            lapses, tried = min(before.lapses + 1, _MOST_DOUBLINGS), (*before.tried, *claim.hosts)[-_HOSTS_REMEMBERED:]
-            history.setbacks[id] = Setback(lapses, now, after(now, min(lasted * 2**lapses, _LONGEST_SETBACK)), tried)
-            history.resting = {path: until for path, until in history.resting.items() if until > now}
-            history.resting[claim.group] = after(now, lasted)
-            if claim.hosts:
-                history.resting[WHOLE_POOL] = after(now, lasted * len(claim.hosts) / len(self._hosts.by_id))
+            self._note_lapse(claim, now)
 
     def forget(self, id: str, now: float) -> None:
-        """The work has stopped waiting, for a place or for a move."""
+        """End the hold and drop the setbacks of work that has stopped waiting, for a place or for a move."""
         self.end(id, False, now)
         self.history.setbacks.pop(id, None)
 
@@ -161,29 +167,35 @@ class Holds:
             self._list(claim, 1, now)
 
     def count(self, task: Task, charges: dict[str, int], sign: int, now: float) -> None:
-        """A task takes a place, or leaves it."""
-        if (claim := self.on_slot.get(task.slot)) and claim.counts_on(task, now):
+        """A task takes a place, or leaves it. The holds that count on it get so much more back, or less."""
+        claim = self.on_slot.get(task.slot)
+        if claim and claim.counts_on(task, now):
             self._hosts.room.needed[task.slot, CPU:] -= sign * self._hosts.room.ask(task.shape)[CPU:]
-        for group in task.group.lineage if self.on_quota else ():
+        if not self.on_quota:
+            return
+        for group in task.group.lineage:
             for claim in self.on_quota.get(group.path, {}).values():
                 if claim.counts_on(task, now):
-                    back = claim.groups[group.path]
-                    for key in back.keys() & charges.keys():
-                        back[key] += sign * charges[key]
+                    returning = claim.groups[group.path]
+                    for key in returning.keys() & charges.keys():
+                        returning[key] += sign * charges[key]
 
     def note_stop(self, task: Task, charges: dict[str, int], now: float) -> None:
-        """Call before the task leaves its place. Only what a hold lacks, and has waited for from the first, counts."""
+        """A hold makes progress when a task that is older than it frees something that it lacks.
+
+        Call before the task leaves its place.
+        """
         room = self._hosts.room
-        if (claim := self.on_slot.get(task.slot)) and task.started < claim.seniority:
+        claim = self.on_slot.get(task.slot)
+        if claim and task.started < claim.seniority:
             lacking = room.needed[task.slot, CPU:] > room.rows[task.slot, CPU:]
             if (lacking & (room.ask(task.shape)[CPU:] > 0)).any():
                 claim.progress = now
-        for group in task.group.lineage if self.on_quota else ():
+        if not self.on_quota:
+            return
+        for group in task.group.lineage:
             for claim in self.on_quota.get(group.path, {}).values():
-                lacks = (
-                    key for key, most in group.quota.max if group.used[key] + dict(claim.amounts).get(key, 0) > most
-                )
-                if task.started < claim.seniority and not charges.keys().isdisjoint(lacks):
+                if task.started < claim.seniority and not charges.keys().isdisjoint(_quota_lacked(claim, group)):
                     claim.progress = now
 
     def note_runs(self, starts: list[float], now: float) -> None:
@@ -196,33 +208,69 @@ class Holds:
         self.history.run_seconds = seconds
         self.history.runs = runs
 
+    def _note_lapse(self, claim: Claim, now: float) -> None:
+        """Bar the work from another hold, twice as long each time. Its group and the pool rest for a while too."""
+        history = self.history
+        lasted = now - claim.began
+        before = history.setbacks.get(claim.id, Setback(0, 0, 0, ()))
+        lapses = min(before.lapses + 1, _MOST_DOUBLINGS)
+        barred_until = after(now, min(lasted * 2**lapses, _LONGEST_SETBACK))
+        tried = (*before.tried, *claim.hosts)[-_HOSTS_REMEMBERED:]
+        history.setbacks[claim.id] = Setback(lapses, now, barred_until, tried)
+
+        history.resting = {path: until for path, until in history.resting.items() if until > now}
+        history.resting[claim.group] = after(now, lasted)
+        if claim.hosts:
+            history.resting[WHOLE_POOL] = after(now, lasted * len(claim.hosts) / len(self._hosts.by_id))
+
     def _list(self, claim: Claim, sign: int, now: float) -> None:
+        """Fence a hold's hosts and list it by group, host and quota; or with a `sign` of -1, undo that."""
         room = self._hosts.room
+        slots = self.slots(claim)
         self.version += 1
-        room.fence(slots := self.slots(claim), sign * HELD)
+        room.fence(slots, sign * HELD)
         room.needed[slots] = 0
-        if sign < 0:
-            del self.of_group[claim.group]
-            for slot in slots:
-                del self.on_slot[slot]
-            for path in claim.groups:
-                del self.on_quota[path][claim.id]
-                if not self.on_quota[path]:
-                    del self.on_quota[path]
-                    self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, False)
-            return
+        if sign > 0:
+            self._index(claim, slots, now)
+        else:
+            self._unindex(claim, slots)
+
+    def _index(self, claim: Claim, slots: list[int], now: float) -> None:
+        room = self._hosts.room
         self.of_group[claim.group] = claim
         for path in claim.groups:
             self.on_quota.setdefault(path, {})[claim.id] = claim
             self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, True)
         for slot, needs in zip(slots, claim.hosts.values(), strict=True):
             self.on_slot[slot] = claim
-            room.set_amounts(needed := room.needed[slot], dict(needs))
+            needed = room.needed[slot]
+            room.set_amounts(needed, dict(needs))
             for task in self._tasks.on_host(slot):
                 if claim.counts_on(task, now):
                     needed[CPU:] -= room.ask(task.shape)[CPU:]
 
+    def _unindex(self, claim: Claim, slots: list[int]) -> None:
+        del self.of_group[claim.group]
+        for slot in slots:
+            del self.on_slot[slot]
+        for path in claim.groups:
+            del self.on_quota[path][claim.id]
+            if not self.on_quota[path]:
+                del self.on_quota[path]
+                self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, False)
+
     def _follow_spending(self, now: float) -> None:
-        history, held = self.history, sum(len(claim.hosts) for claim in self.claims.values() if claim.starts_by is None)
-        if (spending := held / len(self._hosts.by_id) if held else 0.0) != history.spending:
-            history.budget, history.budget_at, history.spending = self.budget(now), now, spending
+        """From now on, spend the budget by the share of the hosts that is held with no start time."""
+        history = self.history
+        held = sum(len(claim.hosts) for claim in self.claims.values() if claim.starts_by is None)
+        spending = held / len(self._hosts.by_id) if held else 0.0
+        if spending != history.spending:
+            history.budget = self.budget(now)
+            history.budget_at = now
+            history.spending = spending
+
+
+def _quota_lacked(claim: Claim, group: Group) -> list[str]:
+    """The keys of the group's ceilings under which the holder does not fit yet."""
+    asked = dict(claim.amounts)
+    return [key for key, most in group.quota.max if group.used[key] + asked.get(key, 0) > most]

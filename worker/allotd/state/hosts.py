@@ -21,7 +21,7 @@ from allotd.state.labels import LabelColumn, Labels, Mask
 from allotd.state.room import Room
 
 _NOTHING = Machine(())
-_FEW_NEWCOMERS = 32
+_FEW_UNRANKED = 32
 _LEAST_SLOTS = 32
 _MOST_DOUBLINGS = 7
 
@@ -61,6 +61,7 @@ class Host(Struct, eq=False, gc=False):
 
     @property
     def attended(self) -> bool:
+        """Whether an executor can be counted on to run its tasks."""
         return not (self.lapsed or self.left or self.probation_ends is not None)
 
     @property
@@ -148,6 +149,7 @@ class HostTable:
         self._enter(host)
 
     def _leave(self, host: Host) -> None:
+        """Take the host's state, taints and reservation out of the columns. `_enter` puts them in."""
         slot = host.slot
         self._count(host, -1)
         self.usable[slot] = self.provisioning[slot] = False
@@ -165,7 +167,8 @@ class HostTable:
     def _enter(self, host: Host) -> None:
         slot = host.slot
         self._count(host, 1)
-        self.usable[slot], self.provisioning[slot] = host.usable, host.state == "provisioning"
+        self.usable[slot] = host.usable
+        self.provisioning[slot] = host.state == "provisioning"
         if not host.usable:
             self.unusable.add(slot)
         if host.silent:
@@ -181,20 +184,21 @@ class HostTable:
         self.version += 1
 
     def describe(self, host: Host, machine: Machine) -> None:
-        """Its tasks must be off the books meanwhile."""
+        """Give a host its labels, cost and capacity. Its tasks must be off the books meanwhile."""
         if machine.cost != host.machine.cost:
             self._unrank(host)
         for name, _ in host.machine.labels:
             self.labels.set(host.slot, name, None)
         for name, value in (*machine.labels, ("host", host.id)):
             self.labels.set(host.slot, name, value)
-        host.machine, self.price[host.slot] = machine, machine.cost
+        host.machine = machine
+        self.price[host.slot] = machine.cost
         self.room.describe(host.slot, machine, host.bad_gpus)
 
     def rank(self) -> None:
         """Number the hosts by cost and then id, if any have come since."""
         ranks = self.room.rows[:, RANK]
-        if len(self._unranked) > _FEW_NEWCOMERS:
+        if len(self._unranked) > _FEW_UNRANKED:
             self._ranked += [(host.machine.cost, id) for id, host in self._unranked.items()]
             self._ranked.sort()
             ranks[[self.by_id[id].slot for _, id in self._ranked]] = np.arange(len(self._ranked))
@@ -214,13 +218,16 @@ class HostTable:
             self._unranked[host.id] = host
 
     def _count(self, host: Host, sign: int) -> None:
-        if host.usable or host.planned:
-            for name, listed in host.machine.resources:
-                if amount := self.room.capacity.item(host.slot, GPU) if name == "gpu" else listed:
-                    self.totals[name] += sign * amount
-                    self.listing[name] += sign
-                    if not self.listing[name]:
-                        del self.totals[name], self.listing[name]
+        """Add a host to the pool's totals, or take it off."""
+        if not (host.usable or host.planned):
+            return
+        for name, listed in host.machine.resources:
+            amount = self.room.capacity.item(host.slot, GPU) if name == "gpu" else listed  # without its bad GPUs
+            if amount:
+                self.totals[name] += sign * amount
+                self.listing[name] += sign
+                if not self.listing[name]:
+                    del self.totals[name], self.listing[name]
 
     def _column(self, array: Ints, resource: str) -> Ints:
         column = self.room.columns.get(resource)
@@ -231,8 +238,10 @@ class HostTable:
     def _grow(self, slots: int) -> None:
         more = (0, slots - self.slots)
         self.ids = np.concatenate((self.ids, np.empty(slots - self.slots, object)))
-        self.present, self.usable = np.pad(self.present, more), np.pad(self.usable, more)
-        self.provisioning, self.price = np.pad(self.provisioning, more), np.pad(self.price, more)
+        self.present = np.pad(self.present, more)
+        self.usable = np.pad(self.usable, more)
+        self.provisioning = np.pad(self.provisioning, more)
+        self.price = np.pad(self.price, more)
         self.reservations.grow(slots)
         self.labels.grow(slots)
         self.room.grow(slots)

@@ -23,7 +23,10 @@ class LabelledKeys:
         """One quota takes the place of another. Returns the keys that are new to the pool, and those that are gone."""
         before = set(self._quotas)
         self._quotas = self._quotas + Counter(labelled_keys(new)) - Counter(labelled_keys(old))
-        self.parts = {key: parts for key in sorted(self._quotas) if (parts := split_key(key))}
+        self.parts = {}
+        for key in sorted(self._quotas):
+            if parts := split_key(key):
+                self.parts[key] = parts
         return self.parts.keys() - before, before - self.parts.keys()
 
     def hosts(self, key: str) -> Mask:

@@ -124,7 +124,8 @@ def common_requires(samples: Sequence[Sample]) -> Counter[tuple[Match, ...]]:
 
 
 def _sample(shape: Shape) -> Sample:
-    amounts, request = shape.amounts, shape.request
+    amounts = shape.amounts
+    request = shape.request
     require = request.require if shape.gpu and shape.size_bytes <= _LONGEST_REQUEST_BYTES else ()
     return Sample(amounts.get("cpu", 0), amounts.get("memory", 0), shape.gpu, request.numa, require)
 

@@ -78,7 +78,8 @@ class Room:
 
     def register(self, names: Iterable[str]) -> bool:
         """Give each resource a column. Returns whether any was new."""
-        for name in (new := sorted(set(names) - self.columns.keys())):
+        new = sorted(set(names) - self.columns.keys())
+        for name in new:
             self.column_changes += 1
             width = self.rows.shape[1]
             self.columns[name] = min(set(range(NAMED, width + 1)) - set(self.columns.values()))
@@ -102,7 +103,8 @@ class Room:
             if amount:
                 row[self.columns[name]] = amount
         row[PORTS] = sum(high - low + 1 for low, high in machine.ports)
-        row[DEVICES], row[CELLS] = row[layout.GPU] // DEVICE, len(machine.cells)
+        row[DEVICES] = row[layout.GPU] // DEVICE
+        row[CELLS] = len(machine.cells)
         if row[DEVICES] > self.devices.shape[1]:
             self._resize(("devices", "all_devices"), 1, row[DEVICES])
         if row[CELLS] > self.cells.shape[1]:
@@ -119,19 +121,20 @@ class Room:
             self.all_devices[slot, device] = 0
         if machine.cells:
             self.all_cells[slot, : row[CELLS]] = machine.cells
-        self.devices[slot], self.cells[slot] = self.all_devices[slot], self.all_cells[slot]
+        self.devices[slot] = self.all_devices[slot]
+        self.cells[slot] = self.all_cells[slot]
         self.port_ranges[slot] = machine.ports
         self.touch(slot)
 
     def ask(self, shape: Shape) -> Ints:
-        """The result is not to be changed."""
+        """The shape's amounts as a row. The result is not to be changed."""
         if shape.layout != self.layout:
             shape.ask = np.array(ask_of(shape.request, self.columns, self.rows.shape[1]), np.int64)
             shape.layout = self.layout
         return shape.ask
 
     def charge_ports(self, slot: int, asked: int, ports: tuple[int, ...], sign: int) -> None:
-        """The number that was asked for is charged with the task's other amounts."""
+        """Take these ports, or free them. The number that was `asked` is charged with the task's other amounts."""
         # An adopted task may share a port, or hold one that the host has lost.
         uncounted = asked - self._count_ports(slot, ports, sign)
         if uncounted:
@@ -156,7 +159,8 @@ class Room:
 
     def set_amounts(self, row: Ints, amounts: Mapping[str, int]) -> None:
         for name, amount in amounts.items():
-            if (column := PORTS if name == self.PORTS else self.columns.get(name)) is not None:
+            column = PORTS if name == self.PORTS else self.columns.get(name)
+            if column is not None:
                 row[column] = amount
 
     def amounts(self, row: Ints) -> Amounts:
@@ -184,22 +188,29 @@ class Room:
 
     def changed_since(self, seen: int) -> Ints:
         """The slots that have been touched since the log had so many entries. Some may come twice."""
-        end, log = self.log.item(0), self.log
+        end = self.log.item(0)
+        log = self.log
         if end - seen >= len(self.rows) or seen < self._log_began:
             return np.flatnonzero(self.rows[:, layout.LOGGED] >= seen)
         return log[1 + (np.arange(seen, end) & (len(log) - 2))]
 
     def _count_ports(self, slot: int, ports: tuple[int, ...], sign: int) -> int:
         """Returns how many of the host's own ports that took or freed."""
-        if (taken := self.ports_taken.get(slot)) is None:
+        taken = self.ports_taken.get(slot)
+        if taken is None:
             taken = self.ports_taken[slot] = Counter()
         changed = 0
         for port in ports:
-            taken[port] = holders = taken.get(port, 0) + sign
-            for low, high in self.port_ranges[slot] if holders == (sign > 0) else ():
-                changed += low <= port <= high
-            if not holders:
+            before = taken.get(port, 0)
+            holders = before + sign
+            if holders:
+                taken[port] = holders
+            else:
                 del taken[port]
+            is_shared = before and holders
+            if not is_shared:
+                for low, high in self.port_ranges[slot]:
+                    changed += low <= port <= high
         return changed
 
     def _resize(self, arrays: tuple[str, ...], axis: int, length: int) -> None:

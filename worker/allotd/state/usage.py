@@ -27,7 +27,8 @@ class UsageHistory:
     def close(self, day: int) -> None:
         if self.today:
             _shrink(self.today)
-            self.days[day], self.today = msgspec.msgpack.encode(self.today, order="sorted"), {}
+            self.days[day] = msgspec.msgpack.encode(self.today, order="sorted")
+            self.today = {}
 
     def forget_before(self, day: int) -> None:
         self.first_day = max(day, self.first_day or 0)
@@ -46,7 +47,8 @@ def add_to(total: Seconds, group: str, seconds: dict[str, float]) -> None:
 
 def _shrink(day: Seconds) -> None:
     """The deepest groups that ran least are counted as their parents, so that teams' totals stay exact."""
-    while (excess := len(day) - limits.USAGE_GROUPS) > 0:
+    while len(day) > limits.USAGE_GROUPS:
+        excess = len(day) - limits.USAGE_GROUPS
         ranked = sorted(day.keys() - {OTHERS}, key=lambda path: (-path.count("/"), day[path].get("tasks", 0), path))
         for path in ranked[:excess]:
             add_to(day, path.rpartition("/")[0] or OTHERS, day.pop(path))
