@@ -11,7 +11,8 @@ import numpy as np
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import COUNT, Floats, Ints
 
-ROOT, NO_PARENT = 0, -1
+ROOT = 0
+NO_PARENT = -1
 NO_LABELLED_GUARANTEE, UNREACHED, REACHED = range(3)
 # Flags. A feature that the placement loop cannot handle sets one, and the loop hands over all work under the account.
 NAMES_A_LABEL = 1  # its quota does
@@ -73,14 +74,17 @@ def uses_of(accounts: AccountTable) -> Uses:
 
 @lean_kernel
 def charge(accounts: Uses, account: int, ask: Ints, sign: int, preemptible: bool) -> None:
+    """Adds an ask to the use of an account and of those above it, or takes it off."""
     clock = accounts.charged_at[ROOT] + 1
     while account != NO_PARENT:
         accounts.charged_at[account] = clock
         for column in range(COUNT, len(ask)):
             accounts.used[account, column] += sign * ask[column]
-        for column in range(COUNT, len(ask) if preemptible else 0):
-            accounts.lent[account, column] += sign * ask[column]
-        accounts.charged[account], account = 1, accounts.parent[account]
+        if preemptible:
+            for column in range(COUNT, len(ask)):
+                accounts.lent[account, column] += sign * ask[column]
+        accounts.charged[account] = 1
+        account = accounts.parent[account]
 
 
 @lean_kernel
@@ -89,9 +93,8 @@ def admits(accounts: AccountTable, account: int, ask: Ints) -> bool:
     over = not accounts.covered[account]
     while accounts.limited[account]:
         for column in range(COUNT, len(ask)):
-            over |= (ask[column] > 0) & (
-                ask[column] > accounts.ceiling[account, column] - accounts.used[account, column]
-            )
+            left = accounts.ceiling[account, column] - accounts.used[account, column]
+            over |= (ask[column] > 0) & (ask[column] > left)
         account = accounts.parent[account]
     return not over
 
@@ -102,7 +105,9 @@ def fade(seconds: float, half_life: float) -> float:
     halvings = max(seconds, 0.0) / half_life if half_life else 64.0
     if halvings >= 62:
         return 0.0
-    exponent, term, total = -_LN_2 * (halvings - int(halvings)), 1.0, 1.0
+    exponent = -_LN_2 * (halvings - int(halvings))
+    term = 1.0
+    total = 1.0
     for power in range(1, 18):
         term *= exponent / power
         total += term
@@ -113,6 +118,7 @@ def fade(seconds: float, half_life: float) -> float:
 
 @inlined
 def remembered(accounts: AccountTable, account: int, column: int, faded: float) -> float:
+    """Its fading average use now, when `faded` is what is left of the average as it was last settled."""
     return float(accounts.counted[account, column] * (1 - faded) + accounts.remembered[account, column] * faded)
 
 
@@ -122,17 +128,20 @@ def settle(accounts: AccountTable, now: float, half_life: float, every: bool) ->
     for account in range(len(accounts.charged)):
         if not (accounts.charged[account] or every):
             continue
-        accounts.charged[account], is_due = 0, False
+        accounts.charged[account] = 0
+        is_due = False
         for column in range(COUNT, accounts.used.shape[1]):
             is_due |= accounts.counted[account, column] != accounts.used[account, column]
             is_due |= every and (accounts.counted[account, column] != 0 or accounts.remembered[account, column] != 0)
         if not is_due:
             continue
         seconds = now - accounts.settled_at[account]
-        faded, accounts.settled_at[account] = fade(seconds, half_life), now
+        faded = fade(seconds, half_life)
+        accounts.settled_at[account] = now
+        is_leaf = account & 1
         for column in range(COUNT, accounts.used.shape[1]):
             accounts.remembered[account, column] = remembered(accounts, account, column, faded) if half_life else 0.0
-            accounts.spent[account, column] += accounts.counted[account, column] * seconds * (account & 1)
+            accounts.spent[account, column] += accounts.counted[account, column] * seconds * is_leaf
             accounts.counted[account, column] = accounts.used[account, column]
 
 
@@ -146,11 +155,13 @@ def note_turns(turn: Ints, served: Ints) -> None:
 
 @inlined
 def is_under_guarantee(accounts: AccountTable, account: int) -> bool:
-    """Below it in every resource that it lists."""
+    """Whether it has a guarantee, and is below it in every resource that it lists."""
     labelled = accounts.labelled_guarantee[account]
-    listed, reached = labelled != NO_LABELLED_GUARANTEE, labelled == REACHED
-    for column in range(COUNT, accounts.used.shape[1] if accounts.guarded[account] else 0):
-        floor = accounts.guaranteed[account, column]
-        listed |= floor > 0
-        reached |= 0 < floor <= accounts.used[account, column]
+    listed = labelled != NO_LABELLED_GUARANTEE
+    reached = labelled == REACHED
+    if accounts.guarded[account]:
+        for column in range(COUNT, accounts.used.shape[1]):
+            guaranteed = accounts.guaranteed[account, column]
+            listed |= guaranteed > 0
+            reached |= 0 < guaranteed <= accounts.used[account, column]
     return bool(listed and not reached)

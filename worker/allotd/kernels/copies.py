@@ -24,5 +24,6 @@ def _lower_to_copies(free: Ints, ask: Ints, counts: Ints) -> None:
 
 def copies_in(free: Ints, ask: Ints, most: Ints) -> Ints:
     """For each row of `free`, up to its `most`."""
-    _lower_to_copies(free, ask, counts := most.copy())
+    counts = most.copy()
+    _lower_to_copies(free, ask, counts)
     return counts

@@ -40,7 +40,8 @@ def must_interpret() -> bool:
 
 def interpretable(kernel: Any) -> Any:
     """Numba calls `_compile_for_args` when it has no code for a call, and then calls what that returns."""
-    compile_for_args, function = kernel._compile_for_args, kernel.py_func
+    compile_for_args = kernel._compile_for_args
+    function = kernel.py_func
 
     def interpreted(*arguments: Any, **keywords: Any) -> Any:
         with np.errstate(all="ignore"):  # compiled code wraps around and divides by zero without a word

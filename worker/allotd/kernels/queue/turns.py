@@ -16,6 +16,12 @@ NOBODY = -1
 NOW, HALF_LIFE = range(2)
 _TOP = cast(int, np.int64(0))  # a literal argument would compile its callee once more
 
+# How much an account's siblings contest a resource. Its share is of those that are contested most.
+_UNWANTED = 0  # they want none
+_WANTED = 1  # they want some
+_SCARCE = 2  # they and it together want more than is free
+_SCARCE_ANYWAY = 3  # they alone do
+
 
 class TurnTable(NamedTuple):
     """By account, from `listed` on. An account that has nothing to try has a meaningful entry only in `wanted`."""
@@ -37,15 +43,21 @@ class TurnTable(NamedTuple):
 
 
 def new_table(accounts: int, columns: int) -> TurnTable:
-    by_account = (*np.zeros((6, accounts + 1), np.int64), *np.zeros((2, accounts)))
-    return TurnTable._make(
-        (
-            np.zeros(2),
-            np.zeros(columns),
-            *np.zeros((2, columns), np.int64),
-            *by_account,
-            *np.zeros((2, accounts, columns), np.int64),
-        )
+    return TurnTable(
+        clock=np.zeros(2),
+        totals=np.zeros(columns),
+        columns=np.zeros(columns, np.int64),
+        counted=np.zeros(columns, np.int64),
+        listed=np.zeros(accounts + 1, np.int64),
+        is_listed=np.zeros(accounts + 1, np.int64),
+        heaps=np.zeros(accounts + 1, np.int64),
+        heap_start=np.zeros(accounts + 1, np.int64),
+        heap_size=np.zeros(accounts + 1, np.int64),
+        entitled=np.zeros(accounts + 1, np.int64),
+        share=np.zeros(accounts),
+        faded=np.zeros(accounts),
+        wanted=np.zeros((accounts, columns), np.int64),
+        shortfall=np.zeros((accounts, columns), np.int64),
     )
 
 
@@ -61,11 +73,13 @@ def want(wanted: Ints, parents: Ints, account: int, asks: Ints, row: int, count:
 @lean_kernel
 def want_each(wanted: Ints, parents: Ints, leaves: Ints, asks: Ints, counts: Ints) -> None:
     for row in range(len(leaves)):
-        want(wanted, parents, leaves[row] if counts[row] else NO_PARENT, asks, row, counts[row])
+        if counts[row]:
+            want(wanted, parents, leaves[row], asks, row, counts[row])
 
 
 @lean_kernel
 def copy_lineages(wanted: Ints, copy: Ints, parents: Ints, leaves: Ints) -> None:
+    """Copies the rows of these leaves, and of the accounts above them."""
     for account in leaves:
         while account != NO_PARENT:
             for column in range(CPU, wanted.shape[1]):
@@ -75,9 +89,14 @@ def copy_lineages(wanted: Ints, copy: Ints, parents: Ints, leaves: Ints) -> None
 
 @inlined
 def _contest(turns: TurnTable, parent: Any, account: Any, column: Any) -> int:
-    """3: its siblings want more than is free. 2: they and it together do. 1: they want some. 0: they want none."""
-    own, shortfall = turns.wanted[account, column], turns.shortfall[parent, column]
-    return 0 if turns.wanted[parent, column] == own else 3 if own < shortfall else 2 if shortfall > 0 else 1
+    """How much the account's siblings contest one resource."""
+    own = turns.wanted[account, column]
+    shortfall = turns.shortfall[parent, column]
+    if turns.wanted[parent, column] == own:
+        return _UNWANTED
+    if own < shortfall:
+        return _SCARCE_ANYWAY
+    return _SCARCE if shortfall > 0 else _WANTED
 
 
 @inlined
@@ -104,7 +123,7 @@ def _share(turns: TurnTable, accounts: AccountTable, account: Any, least: int) -
 
 @inlined
 def _share_of_most_contested(turns: TurnTable, accounts: AccountTable, parent: Any, account: Any) -> float:
-    keenest = 0
+    keenest = _UNWANTED
     for index in range(turns.columns[-1]):
         column = np.uint64(turns.columns[index])
         turns.counted[column] = _contest(turns, parent, account, column)
@@ -114,8 +133,9 @@ def _share_of_most_contested(turns: TurnTable, accounts: AccountTable, parent: A
 
 @inlined
 def _last_served(accounts: AccountTable, account: int) -> int:
-    """A leaf has its group's turn, and wins a tie."""
-    return int(2 * accounts.turn[account & ~1] - (account & 1))
+    """Orders accounts by when they were last served. A leaf has its group's turn, and wins a tie."""
+    is_leaf = account & 1
+    return int(2 * accounts.turn[account & ~1] - is_leaf)
 
 
 @inlined
@@ -136,7 +156,7 @@ def _precedes(turns: TurnTable, accounts: AccountTable, one: int, other: int) ->
 
 @inlined
 def _is_lender(accounts: AccountTable, account: int) -> bool:
-    """Or may have been when the round began: its last preemptible task may be lifted."""
+    """Whether it runs preemptible work, or may have when the round began: its last such task may be lifted."""
     return bool(accounts.lent[account, COUNT] or accounts.counted[account, COUNT])
 
 
@@ -149,7 +169,8 @@ def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) ->
             turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
             turns.share[account] = _share(turns, accounts, account, 1)
     for account in range(1, len(leads), 2):
-        one, other = leaf, account if _is_lender(accounts, account) else leaf
+        one = leaf
+        other = account if _is_lender(accounts, account) else leaf
         while accounts.parent[one] != accounts.parent[other]:
             if accounts.depth[one] >= accounts.depth[other]:
                 one = accounts.parent[one]
@@ -160,8 +181,10 @@ def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) ->
 
 @inlined
 def _rank(turns: TurnTable, accounts: AccountTable, signed: int) -> None:
+    """Works out again what `_lead` reads of an account. `signed` is the account, before it is made unsigned."""
     account: Any = np.uint64(signed)
-    parent, start = np.uint64(accounts.parent[account]), np.uint64(turns.heap_start[account])
+    parent = np.uint64(accounts.parent[account])
+    start = np.uint64(turns.heap_start[account])
     next_is_entitled = turns.heap_size[account] > 0 and turns.entitled[np.uint64(turns.heaps[start])] != 0
     turns.entitled[account] = next_is_entitled or is_under_guarantee(accounts, account)
     if turns.heap_size[parent] > 1:
@@ -170,7 +193,10 @@ def _rank(turns: TurnTable, accounts: AccountTable, signed: int) -> None:
 
 @lean_kernel
 def _sink(turns: TurnTable, accounts: AccountTable, parent: int, at: int) -> None:
-    heaps, start, size = turns.heaps, turns.heap_start[parent], turns.heap_size[parent]
+    """Moves an entry of the parent's heap down to where it belongs."""
+    heaps = turns.heaps
+    start = turns.heap_start[parent]
+    size = turns.heap_size[parent]
     account = heaps[start + at]
     while 2 * at + 1 < size:
         child = start + 2 * at + 1
@@ -178,7 +204,8 @@ def _sink(turns: TurnTable, accounts: AccountTable, parent: int, at: int) -> Non
             child += 1
         if _precedes(turns, accounts, account, heaps[child]):
             break
-        heaps[start + at], at = heaps[child], child - start
+        heaps[start + at] = heaps[child]
+        at = child - start
     heaps[start + at] = account
 
 
@@ -192,39 +219,51 @@ def first_leaf(turns: TurnTable) -> int:
 
 @inlined
 def _list_lineages(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
-    """Each account after its parent, with its number of listed children. Returns how many they are."""
+    """Lists the leaves and all above them, each after its parent, and counts their children. Returns how many."""
     listed = turns.listed
     for index in range(listed[-1]):
         account: Any = np.uint64(listed[index])
         turns.is_listed[account] = turns.heap_size[account] = 0
-    listed[0], turns.is_listed[ROOT], count = ROOT, 1, 1
+    listed[0] = ROOT
+    turns.is_listed[ROOT] = 1
+    count = 1
     for index in range(len(leaves)):
-        top = account = np.uint64(leaves[index])
-        at = count
+        # Go up to the first account that is listed already. Then go up again, and list the others from the back.
+        account = np.uint64(leaves[index])
+        top = account
         while not turns.is_listed[top]:
-            turns.is_listed[top], top = 1, np.uint64(accounts.parent[top])
+            turns.is_listed[top] = 1
+            top = np.uint64(accounts.parent[top])
             turns.heap_size[top] += 1
-            at = count = count + 1
+            count += 1
+        at = count
         while account != top:
             at -= 1
-            listed[np.uint64(at)], account = account, np.uint64(accounts.parent[account])
+            listed[np.uint64(at)] = account
+            account = np.uint64(accounts.parent[account])
     listed[-1] = count
     return count
 
 
 @lean_kernel
 def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
-    """Begins anew with these leaves, which may repeat. Returns the first, as the other two do."""
+    """Builds the heaps anew for these leaves, which may repeat. Returns the first leaf."""
     _list_columns(turns)
-    count, end = _list_lineages(turns, accounts, leaves), 0
+    count = _list_lineages(turns, accounts, leaves)
+
+    # Each `heap_start` begins at the end of its heap, and comes down as the children are entered.
+    end = 0
     for index in range(count):
         account: Any = np.uint64(turns.listed[index])
         end += turns.heap_size[account]
         turns.heap_start[account] = end
-        for column in range(CPU, len(turns.totals) if turns.heap_size[account] > 1 else 0):
-            free = max(int(turns.totals[column]) - accounts.used[ROOT, column], 0)
-            turns.shortfall[account, column] = turns.wanted[account, column] - free
-    settled_at, faded = np.nan, 0.0
+        if turns.heap_size[account] > 1:
+            for column in range(CPU, len(turns.totals)):
+                free = max(int(turns.totals[column]) - accounts.used[ROOT, column], 0)
+                turns.shortfall[account, column] = turns.wanted[account, column] - free
+
+    settled_at = np.nan  # many accounts were settled together, and so have faded alike
+    faded = 0.0
     for index in range(count - 1, -1, -1):  # children first, so that each heap is full when its turn comes
         signed = turns.listed[np.uint64(index)]
         account = np.uint64(signed)
@@ -249,14 +288,15 @@ def line_up(turns: TurnTable, accounts: AccountTable, leaves: Ints) -> int:
 
 @lean_kernel
 def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, count: int, turn: int) -> int:
-    """The first leaf has had work placed: so many of an ask."""
+    """Ranks the first leaf again, now that so many of an ask have been placed for it. Returns the new first."""
     node = account
     while node != NO_PARENT:
         for column in range(CPU, len(ask)):
             turns.wanted[node, column] -= count * ask[column]
         node = accounts.parent[node]
     while account != ROOT:
-        parent, accounts.turn[account] = accounts.parent[account], turn
+        parent = accounts.parent[account]
+        accounts.turn[account] = turn
         _rank(turns, accounts, account)
         _sink(turns, accounts, parent, _TOP)
         account = parent
@@ -265,7 +305,7 @@ def serve(turns: TurnTable, accounts: AccountTable, account: int, ask: Ints, cou
 
 @lean_kernel
 def drop(turns: TurnTable, accounts: AccountTable, account: int) -> int:
-    """The first leaf has nothing more to try."""
+    """Takes out the first leaf, which has nothing more to try. Returns the new first."""
     while account != ROOT:
         parent = accounts.parent[account]
         if turns.heap_size[account]:
