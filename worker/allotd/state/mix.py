@@ -103,6 +103,7 @@ class Mix:
             setattr(self, name, found.counters[name])
 
     def _review(self, field: str, recent: deque[Sample], traits: Sequence["_Trait"]) -> None:
+        """Make the recent sample the known one if it is larger, or if it or the turnover has drifted."""
         turnover = min(2 * FULL_TURNOVER * self.ended // self._arrived, FULL_TURNOVER)
         while self._arrived > _TURNOVER_TASKS:
             self._arrived //= 2

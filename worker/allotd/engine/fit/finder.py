@@ -86,6 +86,7 @@ class Finder:
         return any(is_preference(rule) or (has_holds and reaches_other_hosts(rule)) for rule in task.shape.rules)
 
     def _is_welcome(self, task: Task, slot: int) -> bool:
+        """Whether a host was found, and its bias is so low that no held or kept host could beat it."""
         filter = self.filter(task)
         return bool(slot >= 0 and filter.bias[slot] - filter.floor < UNWELCOME)
 

@@ -1,6 +1,6 @@
 """Tells producers why their work waits, and which of it has waited too long."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 
 from allotd.engine import steps
@@ -106,6 +106,7 @@ class Announcer:
         record = self._record
         if record.spent:
             return False
+        works: Iterable[Work]
         if group.waiting <= FRONT_OF_LINE:
             works = sorted(chain(*changed), key=order)
             price = steps.ANNOUNCE_LINES
