@@ -103,6 +103,7 @@ class Mix:
             setattr(self, name, found.counters[name])
 
     def _review(self, field: str, recent: deque[Sample], traits: Sequence["_Trait"]) -> None:
+        """Make the recent sample the known one if it is larger, or if it or the turnover has drifted."""
         turnover = min(2 * FULL_TURNOVER * self.ended // self._arrived, FULL_TURNOVER)
         while self._arrived > _TURNOVER_TASKS:
             self._arrived //= 2
@@ -124,7 +125,8 @@ def common_requires(samples: Sequence[Sample]) -> Counter[tuple[Match, ...]]:
 
 
 def _sample(shape: Shape) -> Sample:
-    amounts, request = shape.amounts, shape.request
+    amounts = shape.amounts
+    request = shape.request
     require = request.require if shape.gpu and shape.size_bytes <= _LONGEST_REQUEST_BYTES else ()
     return Sample(amounts.get("cpu", 0), amounts.get("memory", 0), shape.gpu, request.numa, require)
 
