@@ -192,6 +192,20 @@ def test_a_hold_whose_host_is_removed_does_not_lapse_but_moves_to_another():
     assert not pool.pool.holds.history.setbacks
 
 
+def test_a_hold_that_loses_its_start_time_with_a_host_has_all_its_patience_left():
+    running = busy("a", "oak", 1_000, max_attempts=1), task("b", cpu=4, require={"host": "elm"})
+    pool = Bench(SOON, host("oak", cpu=8), host("elm", cpu=8), running, task("big", cpu=8))
+    pool.wait(500)
+    assert starts_by(pool, "big") == 1_000
+    pool.send({"type": "host.update", "id": "oak", "state": "down"})
+    went_down_at = pool.pool.time
+    pool.wait(SOON["hold_after"])
+    claim = pool.pool.holds.claims["big"]
+    assert (list(claim.hosts), claim.starts_by) == (["elm"], None)
+    assert claim.progress >= went_down_at
+    assert not pool.pool.holds.history.setbacks
+
+
 def test_the_removal_of_a_held_host_in_a_journal_of_format_2_gives_the_state_that_it_gave_then():
     pool = Bench(SOON, host("oak", cpu=8), busy("a", "oak", 1_000), task("big", cpu=8))
     pool.wait(100)

@@ -100,7 +100,7 @@ class Holds:
     def slots(self, claim: Claim) -> list[int]:
         return [self._hosts.by_id[id].slot for id in claim.hosts]
 
-    def begin(self, hold: Hold, work: Work, turn: int, now: float) -> None:
+    def begin(self, hold: Hold, work: Work, turn: int, now: float, *, renews_patience: bool) -> None:
         """Start a hold, or give the one that the work has another plan."""
         claim = Claim(
             hold.id,
@@ -117,7 +117,9 @@ class Holds:
         if earlier := self.claims.get(hold.id):
             claim.seniority = earlier.seniority
             claim.began = earlier.began
-            claim.progress = earlier.progress
+            loses_its_start_time = earlier.starts_by is not None and hold.starts_by is None
+            if not (renews_patience and loses_its_start_time):  # see `drop_host`
+                claim.progress = earlier.progress
             self._list(earlier, -1, now)
         self.enter(claim, now)
         self._follow_spending(now)

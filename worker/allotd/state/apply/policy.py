@@ -39,7 +39,7 @@ def set_policy(pool: Pool, change: SetPolicy) -> None:
 def hold(pool: Pool, change: Hold) -> None:
     pool.turn += 1
     if change.amounts:
-        pool.holds.begin(change, pool.work(change.id), pool.turn, pool.time)
+        pool.holds.begin(change, pool.work(change.id), pool.turn, pool.time, renews_patience=pool.format > 2)
 
 
 def unhold(pool: Pool, change: Unhold) -> None:
