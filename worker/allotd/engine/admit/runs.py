@@ -40,6 +40,8 @@ def may_be_in_a_run(command: object) -> bool:
 
 def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_steps: float) -> "Run | None":
     """Up to `most` messages from this one on, within so many steps. If they are no run, it tries half as many."""
+    if len(batch.commands) - start < SHORTEST:
+        return None
     following = map(batch.commands.__getitem__, range(start, min(start + most, len(batch.commands))))
     messages = cast(list[SubmitTask | Ending], list(takewhile(may_be_in_a_run, following)))
     while len(messages) >= SHORTEST:

@@ -6,7 +6,6 @@ pool.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import compress
 
 import numpy as np
 
@@ -100,6 +99,10 @@ class Backlog:
         if not (len(rows) or self.turns.has_arrivals):
             self._waking.come_to_rest()
             return False
+
+        if not len(rows):
+            self.turns.begin_pass(rows, with_arrivals=True)
+            return True
 
         table = self.lines.table
         if len(rows) <= _FEW_LINES:
@@ -254,25 +257,28 @@ class Backlog:
         works = list(dict.fromkeys(self._arrivals))
         self._arrivals = []
         holds = self._pool.holds.claims
-        rows = np.array([work.row for work in works])
-        columns = self._pool.table.columns
-        is_plain_task = (columns.state[rows] == task_table.WAITING) & ~columns.displaced[rows]
-        if holds or self.lines.of_work:
-            is_plain_task &= [work.id not in holds and work not in self.lines.of_work for work in works]
+        in_line = self.lines.of_work
+        states = self._pool.table.columns.state.data
+        displaced = self._pool.table.columns.displaced.data
+        # A job's row is that of no task, so it reads as ended.
+        tasks = [work for work in works if states[work.row] == task_table.WAITING and not displaced[work.row]]
+        if holds or in_line:
+            tasks = [task for task in tasks if task.id not in holds and task not in in_line]
+        if len(tasks) < len(works):
+            plain = set(tasks)
+            self._take_in_others([work for work in works if work not in plain and work.state == WAITING])
+        if tasks:
+            self.turns.add_tasks(tasks)
 
+    def _take_in_others(self, works: list[Work]) -> None:
         jobs = []
-        for index in np.flatnonzero(~is_plain_task).tolist():
-            work = works[index]
-            if work.state != WAITING:
-                continue
-            if work.displaced or work.id in holds:
+        for work in works:
+            if work.displaced or work.id in self._pool.holds.claims:
                 self._waking.wake([self._join(work)])
             elif isinstance(work, Job) and not self.line_of(work):
                 jobs.append(work)
         if jobs:
             self.turns.add_jobs(jobs)
-        if tasks := list(compress(works, is_plain_task.tolist())):
-            self.turns.add_tasks(tasks, rows[is_plain_task])
 
     def _join(self, work: Work, like: Line | None = None) -> Line:
         """Returns its line, in which it may have stood already."""

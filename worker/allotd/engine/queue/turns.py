@@ -68,13 +68,14 @@ class Turns:
         """Whether any have yet to have their turn."""
         leaves = self._leaves_with_arrivals
         if len(leaves):
-            leaves = self._leaves_with_arrivals = leaves[self._by_account.first_arrival[leaves] != NO_ARRIVAL]
-        return len(leaves) > 0
+            count = work_order.keep_leaves_with_arrivals(self._by_account.first_arrival, leaves)
+            self._leaves_with_arrivals = leaves[:count]
+        return len(self._leaves_with_arrivals) > 0
 
-    def add_tasks(self, tasks: Sequence[Work], rows: Ints) -> None:
+    def add_tasks(self, tasks: Sequence[Work]) -> None:
         """They wait by themselves, and stand in no line."""
-        columns = self.pool.table.columns
-        self._add(tasks, rows, columns.arrival[rows], self.pool.table.asks(rows))
+        rows = np.fromiter([task.row for task in tasks], np.int64, len(tasks))
+        self._add(tasks, rows, self.pool.table.columns.arrival[rows], self.pool.table.asks(rows))
 
     def add_jobs(self, jobs: Sequence[Job]) -> None:
         rows = np.array([self._lines.link_gang(job) for job in jobs])
@@ -139,13 +140,9 @@ class Turns:
         columns = self.pool.table.columns
         leaves = columns.account[rows]
         priorities = columns.priority[rows]
-        added = self._arrivals[first : len(self._arrived)]
-        added[:, work_order.PRIORITY] = priorities
-        added[:, work_order.ARRIVAL] = arrivals
-        added[:, work_order.LEAF] = leaves
-        added[:, work_order.ROW] = rows
-        in_order = first + np.lexsort((arrivals, -priorities, leaves))
-        work_order.add_arrivals(self._arrivals, self._by_account.first_arrival, in_order)
+        in_order = np.lexsort((arrivals, -priorities, leaves))
+        work_order.describe_arrivals(self._arrivals, first, priorities, arrivals, leaves, rows)
+        work_order.add_arrivals(self._arrivals, self._by_account.first_arrival, first, in_order)
 
         different = set(leaves.tolist())
         self._leaves_with_arrivals = np.array(list(different.union(self._leaves_with_arrivals.tolist())))

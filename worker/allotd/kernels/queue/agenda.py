@@ -46,11 +46,22 @@ def _goes_before(entries: Ints, one: int, others: Ints, other: int) -> bool:
 
 
 @lean_kernel
-def add_arrivals(arrivals: Ints, first_arrival: Ints, added: Ints) -> None:
-    """Merges new arrivals into their leaves' lists. `added` has their indexes, by leaf and then in order."""
+def describe_arrivals(arrivals: Ints, first: int, priorities: Ints, turns: Ints, leaves: Ints, rows: Ints) -> None:
+    """Writes new arrivals from the index `first` on. `turns` are those in which they arrived."""
+    for index in range(len(rows)):
+        arrivals[first + index, PRIORITY] = priorities[index]
+        arrivals[first + index, ARRIVAL] = turns[index]
+        arrivals[first + index, LEAF] = leaves[index]
+        arrivals[first + index, ROW] = rows[index]
+
+
+@lean_kernel
+def add_arrivals(arrivals: Ints, first_arrival: Ints, first: int, in_order: Ints) -> None:
+    """Merges new arrivals into their leaves' lists. `in_order` sorts those from `first` on, leaf by leaf."""
     leaf = NOBODY
     previous = NO_ARRIVAL
-    for new in added:
+    for index in in_order:
+        new = first + index
         if arrivals[new, LEAF] != leaf:
             leaf = arrivals[new, LEAF]
             previous = NO_ARRIVAL
@@ -64,6 +75,17 @@ def add_arrivals(arrivals: Ints, first_arrival: Ints, added: Ints) -> None:
         else:
             arrivals[previous, NEXT] = new
         previous = new
+
+
+@lean_kernel
+def keep_leaves_with_arrivals(first_arrival: Ints, leaves: Ints) -> int:
+    """Moves those whose lists are not empty to the front. Returns how many they are."""
+    count = 0
+    for leaf in leaves:
+        if first_arrival[leaf] != NO_ARRIVAL:
+            leaves[count] = leaf
+            count += 1
+    return count
 
 
 @lean_kernel
