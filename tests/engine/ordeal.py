@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import msgspec
 
+from allotd.analysis.replay.rounds import comparable
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch, Conditions
 from allotd.engine.steps import ROUND_STEPS
@@ -97,7 +98,8 @@ class Ordeal:
         if self.twin:
             replayed = Batch("test", None, offered.positions[: len(read)], offered.commands[: len(read)])
             again = self.twin.run_round([replayed], now, conditions)
-            assert (again.delta, kit.as_dicts(again.events)) == (decided.delta, events), "the twin decides otherwise"
+            assert kit.as_dicts(again.events) == events, "the twin has other events"
+            assert comparable(again.delta) == comparable(decided.delta), "the twin decides otherwise"
             assert self.twin.busy == self.engine.busy, "the twin is not as busy"
         apply_round(self.standby, msgspec.msgpack.decode(msgspec.msgpack.encode(decided.delta), type=Delta))
         if decided.delta.changes:

@@ -6,8 +6,9 @@ from allotd.engine.constraints import Block
 from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from allotd.state.changes import Assign
-from tests.replay.histories import HOSTS, busy_history, churn, export, forge, in_file, journal, lead, verify
-from tests.runtime.messages import task
+from tests.engine.kit import steps_in_a_round
+from tests.replay.histories import HOSTS, busy_history, churn, compare, export, forge, in_file, journal, lead, verify
+from tests.runtime.messages import finish, host, task, tasks
 from tests.runtime.virtual import virtually
 
 
@@ -26,6 +27,28 @@ async def test_a_history_with_a_crash_and_snapshots_verifies_from_any_time(site,
     stretch = await verify(site, start, end)
     assert stretch.verified and verdict.start < stretch.start <= start and stretch.end == end
     assert 0 < stretch.confirmed_events == stretch.events_compared_with_topic
+
+
+@pytest.mark.parametrize("round_steps", [60, 20_000])
+@virtually
+async def test_a_history_verifies_however_the_worker_cut_its_messages_into_runs(site, round_steps):
+    """That depends on the steps that the round had left, and on the runs before."""
+    with steps_in_a_round(round_steps):
+        for name in ("first", "second"):
+            worker = await lead(site, name=name)
+            await site.send("hosts", [host("oak", 500)])
+            await site.send("tasks", tasks(100, name))
+            await site.wait_for("task.assigned", id=f"{name}99")
+            await site.send("tasks", [each for n in range(100) for each in (task(f"{name}-{n}"), finish(f"{name}{n}"))])
+            await site.wait_for("task.assigned", id=f"{name}-99")
+            await site.send("tasks", [task(f"{name}-alone")])
+            await site.wait_for("task.assigned", id=f"{name}-alone")
+            await worker.stop()
+        verdict = await verify(site)
+        unchanged = await compare(await journal(site))
+    assert verdict.verified, said(verdict)
+    assert verdict.confirmed_events == len(await site.events())
+    assert (unchanged.first_difference, unchanged.unconfirmed_rounds) == (None, 0)
 
 
 @pytest.mark.parametrize("kept", [0, 7, 100])

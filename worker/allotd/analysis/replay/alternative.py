@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length
 from allotd.analysis.replay.meter import Course, Meter
-from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script
+from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script, in_comparable_order
 from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
 from allotd.analysis.timeline import Timeline
 from allotd.engine.engine import Engine
@@ -225,4 +225,4 @@ class Alternative:
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:
-    return [change for change in changes if type(change) not in _NOT_DECISIONS]
+    return in_comparable_order(change for change in changes if type(change) not in _NOT_DECISIONS)

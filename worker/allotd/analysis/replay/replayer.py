@@ -2,7 +2,7 @@
 
 from msgspec import Struct, json
 
-from allotd.analysis.replay.rounds import Author, RecordedRound, check_order, follow
+from allotd.analysis.replay.rounds import Author, RecordedRound, check_order, comparable, follow
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Decided, EngineFaultError
@@ -53,4 +53,5 @@ def _decide(engine: Engine, recorded: RecordedRound) -> Redecided:
     except EngineFaultError as fault:
         return Redecided(None, [], False, repr(fault.__cause__))
     events = list(map(_encode, decided.events))
-    return Redecided(decided, events, decided.delta == recorded.delta and events_checksum(events) == recorded.checksum)
+    decides_alike = decided.delta == recorded.delta or comparable(decided.delta) == comparable(recorded.delta)
+    return Redecided(decided, events, decides_alike and events_checksum(events) == recorded.checksum)

@@ -1,17 +1,21 @@
 """A round of history, whether it comes from a journal or from a file."""
 
-from msgspec import Struct
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
 
 from allotd.analysis.workload import WorkloadError
 from allotd.engine.rounds import Batch, Conditions
 from allotd.journal.entries import Barrier, Round
+from allotd.messages.commands import SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.messages.events import Event
 from allotd.state.apply import apply_round
-from allotd.state.changes import Delta
+from allotd.state.changes import AnyChange, Delayed, Delta, Unhold
 from allotd.state.pool import Pool
 
 NOT_AN_EXPORT = "it is a plain workload, with no recorded decisions as an export has; `allotd simulate` runs it"
+_PLACES_APART: dict[type, int] = {SubmitTask: -2, Delayed: -1, Unhold: 1}  # every other kind of change has the place 0
 
 
 class HistoryError(WorkloadError):
@@ -73,6 +77,19 @@ def follow(pool: Pool, delta: Delta) -> None:
         apply_round(pool, delta)
     except (LookupError, ValueError, OverflowError) as error:
         raise HistoryError(f"round {delta.round} does not fit the state before it ({error!r})") from error
+
+
+def in_comparable_order(changes: Iterable[AnyChange]) -> list[AnyChange]:
+    """A round's changes in an order that is the same however its messages were cut into runs. It cannot be applied.
+
+    A run records its changes kind by kind (see engine/admit/runs.py), and a replay need not cut where the worker did.
+    """
+    return sorted(changes, key=lambda change: _PLACES_APART.get(type(change), 0))
+
+
+def comparable(delta: Delta) -> Delta:
+    """Equal for any two records of the same decisions."""
+    return structs.replace(delta, changes=in_comparable_order(delta.changes))
 
 
 def check_order(pool: Pool, delta: Delta) -> None:

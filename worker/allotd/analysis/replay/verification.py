@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from allotd.analysis.replay.replayer import Redecided, Replayer
-from allotd.analysis.replay.rounds import Author, RecordedRound
+from allotd.analysis.replay.rounds import Author, RecordedRound, in_comparable_order
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import events_checksum
 from allotd.messages.commands import Change
@@ -110,7 +110,9 @@ class Verifier:
 def _in_round(recorded: RecordedRound, again: Redecided, published: Published | None) -> Difference:
     if again.decided is None:
         return _difference(recorded, "engine_fault", None, again.fault)
-    for then, now in zip_longest(recorded.delta.changes, again.decided.delta.changes):
+    recorded_changes = in_comparable_order(recorded.delta.changes)
+    replayed_changes = in_comparable_order(again.decided.delta.changes)
+    for then, now in zip_longest(recorded_changes, replayed_changes):
         if then != now:
             return _difference(recorded, "decisions", _shown(then), _shown(now))
     if difference := _in_topic(recorded, again, published):
