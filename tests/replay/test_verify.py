@@ -145,8 +145,12 @@ async def test_the_same_difference_with_no_other_code_to_blame_is_wrong(site):
 
 
 @virtually
-async def test_another_version_that_decides_alike_is_confirmed(site, monkeypatch):
+async def test_another_version_that_decides_alike_is_confirmed_even_in_an_earlier_format(site, monkeypatch):
+    def as_format_2(entry):
+        entry.delta.format = 2
+
     await busy_history(site, steps=10)
+    await forge(site, as_format_2)
     monkeypatch.setattr(passes, "__version__", "99.0")
     verdict = await verify(site)
     assert verdict.verified and verdict.confirmed_rounds == verdict.rounds

@@ -11,7 +11,7 @@ from allotd.messages.commands import SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.messages.events import Event
 from allotd.state.apply import apply_round
-from allotd.state.changes import AnyChange, Delayed, Delta, Unhold
+from allotd.state.changes import FORMAT, AnyChange, Delayed, Delta, Unhold
 from allotd.state.pool import Pool
 
 NOT_AN_EXPORT = "it is a plain workload, with no recorded decisions as an export has; `allotd simulate` runs it"
@@ -88,8 +88,8 @@ def in_comparable_order(changes: Iterable[AnyChange]) -> list[AnyChange]:
 
 
 def comparable(delta: Delta) -> Delta:
-    """Equal for any two records of the same decisions."""
-    return structs.replace(delta, changes=in_comparable_order(delta.changes))
+    """Equal for any two records of the same decisions, whichever format each was stored in."""
+    return structs.replace(delta, changes=in_comparable_order(delta.changes), format=FORMAT)
 
 
 def check_order(pool: Pool, delta: Delta) -> None:
