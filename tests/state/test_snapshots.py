@@ -39,3 +39,24 @@ def test_the_digest_tells_states_apart(message):
 def test_a_snapshot_without_its_end_is_refused(bench):
     with pytest.raises(ValueError, match="last part"):
         thaw(list(freeze(bench.pool))[:-1])
+
+
+_EARLIER = [f"{number:0200}" for number in range(20)]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda id: task(id, after=_EARLIER),
+        lambda id: job(id, part("p"), after=_EARLIER),
+        lambda id: job(id, part("p", require={"host": _EARLIER})),
+    ],
+    ids=["tasks after others", "jobs after others", "jobs with long requests"],
+)
+def test_parts_stay_small_whatever_makes_the_work_large(monkeypatch, build):
+    """A part that is too large could be exported, and never imported."""
+    monkeypatch.setattr(snapshot, "_PART_BYTES", 20_000)
+    pool = Bench([task(id) for id in _EARLIER], many(100, build, "w")).pool
+    parts = list(freeze(pool))
+    assert max(map(len, parts)) < 3 * 20_000
+    assert digest(thaw(parts)) == digest(pool)

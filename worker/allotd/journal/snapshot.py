@@ -56,7 +56,7 @@ def freeze(pool: Pool) -> Iterator[bytes]:
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
         map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels)))),
-        map(JobsPart, _pieces(jobs, lambda job: sum(len(part.meta) + 64 * part.count for part in job.parts))),
+        map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
         FrozenTasks(pool).parts(_PART_BYTES),
         (
             EndedPart(ended[start : start + _ENDED_IDS], codes[start : start + _ENDED_IDS].tolist())

@@ -54,9 +54,11 @@ class FrozenTasks:
         if not len(self._rows):
             return
         order = np.argsort(self._columns["arrival"])
-        part_of_each = self._columns["size"][order].cumsum(dtype=np.int64) // part_bytes
-        for some in np.split(order, np.flatnonzero(np.diff(part_of_each)) + 1):
-            yield self._part(some)
+        for some in _cut(order, self._columns["size"][order], part_bytes):
+            # No column counts `after`, so the tasks are asked, a part at a time.
+            after_bytes = [sum(map(len, task.terms.after)) if task.terms.after else 0 for task in self._tasks[some]]
+            for fewer in _cut(some, np.array(after_bytes), part_bytes):
+                yield self._part(fewer)
 
     def _part(self, some: Ints) -> TaskColumnsPart:
         columns = {name: column[some] for name, column in self._columns.items()}
@@ -137,6 +139,12 @@ def coded(values: Iterable[Value]) -> tuple[list[Value], list[int]]:
     codes: dict[Value, int] = {}
     each = [codes.setdefault(value, len(codes)) for value in values]
     return list(codes), each
+
+
+def _cut(indexes: Ints, sizes: Ints, part_bytes: int) -> list[Ints]:
+    """Into pieces whose sizes add up to about so many bytes."""
+    piece_of_each = sizes.cumsum(dtype=np.int64) // part_bytes
+    return np.split(indexes, np.flatnonzero(np.diff(piece_of_each)) + 1)
 
 
 def _id_of(job: Job | None) -> str | None:
