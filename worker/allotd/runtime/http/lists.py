@@ -20,7 +20,7 @@ from allotd.runtime.status import Status
 from allotd.state.groups import Group
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
-from allotd.state.work import Task, Work
+from allotd.state.work import ENDED, Task, Work
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")
@@ -94,6 +94,8 @@ def list_waiting(query: ListQuery, status: Status, pool: Pool) -> Steps[Rows[Wor
             if find:
                 works = yield from _first_matches(list(works), lambda work: _is_named(work, find), wanted)
             for work in islice(works, wanted):
+                if work.state == ENDED:  # since an earlier step; a task then no longer knows since when it waited
+                    continue
                 since, tasks = work.since - (0 if _has_run(work) else work.delay), waiting_tasks(work)
                 found.append(WorkLine(work.id, work.group.path, "waiting", since, tasks, alike.reason))
             if len(found) > 2 * wanted:
