@@ -1,15 +1,13 @@
-import asyncio
-
 import pytest
 
 from allotd.cli.history.replay import verdict_text
 from allotd.connection import CannotRunError
-from allotd.engine.admit import admission
 from allotd.engine.constraints import Block
 from allotd.engine.plugins import Plugins
 from allotd.runtime.replay import passes
 from allotd.state.changes import Assign
-from tests.replay.histories import HOSTS, busy_history, churn, export, forge, in_file, journal, lead, verify
+from tests.engine.kit import steps_in_a_round
+from tests.replay.histories import HOSTS, busy_history, churn, compare, export, forge, in_file, journal, lead, verify
 from tests.runtime.messages import finish, host, task, tasks
 from tests.runtime.virtual import virtually
 
@@ -31,19 +29,26 @@ async def test_a_history_with_a_crash_and_snapshots_verifies_from_any_time(site,
     assert 0 < stretch.confirmed_events == stretch.events_compared_with_topic
 
 
+@pytest.mark.parametrize("round_steps", [60, 20_000])
 @virtually
-async def test_a_history_verifies_however_its_messages_are_cut_into_runs(site, monkeypatch):
-    worker = await lead(site)
-    await site.send("hosts", [host("oak", 100)])
-    await site.send("tasks", tasks(50))
-    await asyncio.sleep(1)
-    await site.send("tasks", [message for n in range(40) for message in (task(f"new{n}"), finish(f"t{n}"))])
-    await asyncio.sleep(1)
-    await worker.stop()
-    monkeypatch.setattr(admission, "LONGEST", 6)
-    verdict = await verify(site)
+async def test_a_history_verifies_however_the_worker_cut_its_messages_into_runs(site, round_steps):
+    """That depends on the steps that the round had left, and on the runs before."""
+    with steps_in_a_round(round_steps):
+        for name in ("first", "second"):
+            worker = await lead(site, name=name)
+            await site.send("hosts", [host("oak", 500)])
+            await site.send("tasks", tasks(100, name))
+            await site.wait_for("task.assigned", id=f"{name}99")
+            await site.send("tasks", [each for n in range(100) for each in (task(f"{name}-{n}"), finish(f"{name}{n}"))])
+            await site.wait_for("task.assigned", id=f"{name}-99")
+            await site.send("tasks", [task(f"{name}-alone")])
+            await site.wait_for("task.assigned", id=f"{name}-alone")
+            await worker.stop()
+        verdict = await verify(site)
+        unchanged = await compare(await journal(site))
     assert verdict.verified, said(verdict)
-    assert verdict.confirmed_events == len(await site.events()) > 130
+    assert verdict.confirmed_events == len(await site.events())
+    assert (unchanged.first_difference, unchanged.unconfirmed_rounds) == (None, 0)
 
 
 @pytest.mark.parametrize("kept", [0, 7, 100])
@@ -140,8 +145,12 @@ async def test_the_same_difference_with_no_other_code_to_blame_is_wrong(site):
 
 
 @virtually
-async def test_another_version_that_decides_alike_is_confirmed(site, monkeypatch):
+async def test_another_version_that_decides_alike_is_confirmed_even_in_an_earlier_format(site, monkeypatch):
+    def as_format_2(entry):
+        entry.delta.format = 2
+
     await busy_history(site, steps=10)
+    await forge(site, as_format_2)
     monkeypatch.setattr(passes, "__version__", "99.0")
     verdict = await verify(site)
     assert verdict.verified and verdict.confirmed_rounds == verdict.rounds

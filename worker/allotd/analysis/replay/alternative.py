@@ -14,14 +14,14 @@ from msgspec import Struct, structs
 from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length
 from allotd.analysis.replay.meter import Course, Meter
-from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script
+from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script, in_comparable_order
 from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
 from allotd.analysis.timeline import Timeline
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
 from allotd.messages.commands import AdoptTask, CancelJob, CancelTask, FinishTask, Heartbeat, SubmitJob, SubmitTask
-from allotd.state.changes import Announce, AnyChange, Assign, Delayed, Delta, End, Evict, Release, in_standard_order
+from allotd.state.changes import Announce, AnyChange, Assign, Delayed, Delta, End, Evict, Release
 from allotd.state.pool import Pool
 from allotd.state.work import Task, after
 
@@ -225,4 +225,4 @@ class Alternative:
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:
-    return [change for change in in_standard_order(changes) if type(change) not in _NOT_DECISIONS]
+    return in_comparable_order(change for change in changes if type(change) not in _NOT_DECISIONS)

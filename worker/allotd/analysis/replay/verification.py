@@ -7,11 +7,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from allotd.analysis.replay.replayer import Redecided, Replayer
-from allotd.analysis.replay.rounds import Author, RecordedRound
+from allotd.analysis.replay.rounds import Author, RecordedRound, in_comparable_order
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import events_checksum
 from allotd.messages.commands import Change
-from allotd.state.changes import in_standard_order
 from allotd.state.pool import Pool
 
 _MOST_SHOWN = 500  # characters of a record that is not JSON
@@ -111,8 +110,9 @@ class Verifier:
 def _in_round(recorded: RecordedRound, again: Redecided, published: Published | None) -> Difference:
     if again.decided is None:
         return _difference(recorded, "engine_fault", None, again.fault)
-    recorded_changes = in_standard_order(recorded.delta.changes)
-    for then, now in zip_longest(recorded_changes, in_standard_order(again.decided.delta.changes)):
+    recorded_changes = in_comparable_order(recorded.delta.changes)
+    replayed_changes = in_comparable_order(again.decided.delta.changes)
+    for then, now in zip_longest(recorded_changes, replayed_changes):
         if then != now:
             return _difference(recorded, "decisions", _shown(then), _shown(now))
     if difference := _in_topic(recorded, again, published):
