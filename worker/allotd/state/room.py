@@ -53,7 +53,6 @@ class Room:
         self.listed: Counter[str] = Counter()  # the capacity of all hosts, usable or not
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
         self.log: Ints = np.zeros(1, np.int64)
-        self._summed_at: object = None
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
@@ -171,12 +170,6 @@ class Room:
 
     def withhold(self, slots: Ints, amounts: Ints, sign: int) -> None:
         layout.withhold(self.rows, self.log, slots, amounts, sign)
-
-    def has_in_all(self, ask: Ints) -> bool:
-        """Whether so much is free, on all the hosts together."""
-        if self._summed_at != (changes := (self.layout, self.log.item(0))):
-            self._summed_at, self._in_all = changes, np.full(self.rows.shape[1], layout.UNSUMMED)
-        return layout.has_in_all(self.rows, ask, self._in_all)
 
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:

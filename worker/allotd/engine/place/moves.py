@@ -12,6 +12,7 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.codes import EvictReason
+from allotd.state.caches import depends_on
 from allotd.state.changes import Mended
 from allotd.state.work import DRAFTED, Job, Task
 
@@ -20,19 +21,25 @@ class Moves:
     def __init__(
         self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle
     ) -> None:
-        self._pool, self._record, self._finder = record.pool, record, finder
-        self._backlog, self._lifecycle = backlog, lifecycle
-        self._pacing = Pacing(self._pool)
+        self.pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._backlog = backlog
+        self._lifecycle = lifecycle
         self._alarm = timers.add_alarm(keeps_clock_running=True)
         self._paced: dict[Task, None] = {}
-        self._mending: dict[Job, list[Task]] = {job: [] for job in self._pool.jobs.values() if job.mending}
-        self._to_look_at = set(self._pool.hosts.draining)  # slots
+        self._mending: dict[Job, list[Task]] = {job: [] for job in self.pool.jobs.values() if job.mending}
+        self._to_look_at = set(self.pool.hosts.draining)  # slots
         self._had_moves: set[int] = set()  # slots from which a task may be in the backlog
-        self._gap = self._pool.policy.move_gap
+
+    @depends_on("pool.policy.move_gap")
+    def _pacing(self) -> Pacing:
+        """A longer gap makes moves count again that it has forgotten."""
+        return Pacing(self.pool)
 
     def note_host(self, slot: int) -> None:
         """It has changed, or has adopted a task."""
-        if slot in self._pool.hosts.draining or slot in self._had_moves:
+        if slot in self.pool.hosts.draining or slot in self._had_moves:
             self._to_look_at.add(slot)
 
     def note_shrunk(self, job: Job) -> None:
@@ -41,11 +48,9 @@ class Moves:
 
     def review(self) -> None:
         """Call before the round places anything, and again once its placements have started."""
-        pool = self._pool
-        if self._gap != pool.policy.move_gap:
-            self._gap, self._pacing = pool.policy.move_gap, Pacing(pool)
+        pool = self.pool
         self._to_look_at |= self._backlog.take_unsettled_moves()
-        for job in sorted(self._mending, key=lambda job: job.arrival) if self._mending else ():
+        for job in sorted(self._mending, key=lambda job: job.arrival):
             self._mend(job)
         for slot in self._to_look_at:
             self._had_moves.discard(slot)
@@ -59,28 +64,31 @@ class Moves:
 
     def must_wait(self, work: Task, tasks: list[Task]) -> bool:
         """Whether its turn in the pace has not come. It is woken when it has."""
-        pool, job = self._pool, work.job
+        pool = self.pool
+        job = work.job
         is_starting = job and len(tasks) > 1 and any(pool.tasks[id].state == DRAFTED for id in job.members)
-        if must_wait := bool(is_starting) or self._pacing.next_move(tasks) > pool.time:
+        must_wait = bool(is_starting) or self._pacing.next_move(tasks) > pool.time
+        if must_wait:
             self._paced[work] = None
         return must_wait
 
     def leave(self, tasks: list[Task]) -> None:
         """Evict them for their move."""
         for task in tasks:
-            reason: EvictReason = "HOST_DRAINING" if task.slot in self._pool.hosts.draining else "JOB_RESTART"
+            reason: EvictReason = "HOST_DRAINING" if task.slot in self.pool.hosts.draining else "JOB_RESTART"
             self._lifecycle.evict([task], reason, moved=True)
             self._pacing.note_move(task)
 
     def _follow(self, task: Task) -> None:
-        """One task stands for a job that moves whole: the first that has to."""
-        pool = self._pool
+        """Put a task in the backlog if it must move, or else take it out. A job that moves whole has one there."""
+        pool = self.pool
         if task.job and task.job.restart == "job":
             tasks = pool.running_tasks(task.job)
             is_stuck = any(each.on_last_attempt for each in tasks)
             first = None if is_stuck else next(filter(self._must_move, tasks), None)
         else:
-            tasks, first = [task], task if self._must_move(task) else None
+            tasks = [task]
+            first = task if self._must_move(task) else None
         for each in tasks:
             if each is not first and self._backlog.line_of(each):
                 self._lifecycle.withdraw(each)
@@ -89,14 +97,16 @@ class Moves:
             self._backlog.add_move(first)
 
     def _must_move(self, task: Task) -> bool:
-        host = self._pool.hosts.by_slot[task.slot]
+        host = self.pool.hosts.by_slot[task.slot]
         if task.job and task in self._mending.get(task.job, ()):
             return True
         return host.state == "draining" and why_it_need_not_move(host, task) is None
 
     def _mend(self, job: Job) -> None:
-        before, is_live = self._mending[job], self._pool.jobs.get(job.id) is job
-        kept = [task for task in self._pool.running_tasks(job) if not task.on_last_attempt] if is_live else []
+        """Work out again which of a shrunken job's tasks must move."""
+        before = self._mending[job]
+        is_live = self.pool.jobs.get(job.id) is job
+        kept = [task for task in self.pool.running_tasks(job) if not task.on_last_attempt] if is_live else []
         self._mending[job] = must_move(self._finder, kept)
         self._record.spend(steps.MEND_JOB, len(kept))
         for task in dict.fromkeys((*before, *self._mending[job])):
@@ -108,13 +118,15 @@ class Moves:
                 self._record.apply(Mended(job.id))
 
     def _release_paced(self) -> None:
-        """Each of these stands for its line, which shares its pace."""
-        pool, times = self._pool, list[float]()
+        """Wake the moves whose turn in the pace has come. Each stands for its line, which shares its pace."""
+        pool = self.pool
+        times = []
         for work in list(self._paced):
-            line = self._backlog.line_of(work)
-            if line and (time := self._pacing.next_move(pool.tasks_of(work))) > pool.time:
-                times.append(time)
-                continue
+            if self._backlog.line_of(work):
+                time = self._pacing.next_move(pool.tasks_of(work))
+                if time > pool.time:
+                    times.append(time)
+                    continue
             del self._paced[work]
             self._backlog.wake_work(work)
         self._alarm.set(min(times, default=None))

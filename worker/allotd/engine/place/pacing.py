@@ -14,8 +14,10 @@ _SHARE_AT_A_TIME = 10
 def why_it_need_not_move(host: Host, task: Task) -> str | None:
     """For a task on a draining host. None if it must."""
     ends = task.limit_ends()
-    if ends is not None and (not task.terms.preemptible if host.down_at is None else ends <= host.down_at):
-        return "it has a time limit, so it is left to finish"
+    if ends is not None:
+        may_finish = not task.terms.preemptible if host.down_at is None else ends <= host.down_at
+        if may_finish:
+            return "it has a time limit, so it is left to finish"
     return "this is its last attempt, and a move would end it" if task.on_last_attempt else None
 
 
@@ -34,19 +36,23 @@ class Pacing:
 
     def next_move(self, tasks: list[Task]) -> float:
         """The time from which these may move, together."""
+        sizes = {key: size for task in tasks for key, size in self._sizes(task).items()}
         time = 0.0
-        for key, size in {key: size for task in tasks for key, size in self._sizes(task).items()}.items():
-            if ends := sorted(self._under_way(key)):
-                room = max(size // _SHARE_AT_A_TIME, 1) - min(len(tasks), size)
-                time = max(time, ends[-1] if room <= 0 else ends[-room - 1] if len(ends) > room else 0.0)
+        for key, size in sizes.items():
+            most_at_a_time = max(size // _SHARE_AT_A_TIME, 1)
+            others_allowed = max(most_at_a_time - min(len(tasks), size), 0)
+            latest_first = sorted(self._under_way(key), reverse=True)
+            if len(latest_first) > others_allowed:
+                time = max(time, latest_first[others_allowed])
         return time
 
     def tidy(self) -> None:
+        """Forget the moves that no longer count."""
         for key in list(self._moving):
             self._under_way(key)
 
     def _under_way(self, key: Hashable) -> list[float]:
-        """When each of its last moves stops counting."""
+        """When each of its last moves stops counting. It forgets those that have."""
         ends = {task: self._counts_until(task) for task in self._moving.pop(key, ())}
         if current := {task: None for task, end in ends.items() if end > self._pool.time}:
             self._moving[key] = current
@@ -58,6 +64,7 @@ class Pacing:
         return after(task.start_after or task.since, self._pool.policy.move_gap)
 
     def _sizes(self, task: Task) -> dict[Hashable, int]:
+        """The task's job and its named rules, each with how many tasks it has."""
         members = self._pool.rules.members
         sizes: dict[Hashable, int] = {key: members[key].live for key in rules_of(task) if key.name}
         return sizes | {task.job: len(task.job.members)} if task.job else sizes

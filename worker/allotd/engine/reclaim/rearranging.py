@@ -19,8 +19,8 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import search
 from allotd.engine.work.draft import Draft
-from allotd.kernels.rows import ALL_FENCES, CPU, RANK
-from allotd.state.caches import ROUND, depends_on
+from allotd.kernels.rows import ALL_FENCES, CPU, RANK, UNSUMMED, Ints, has_in_all
+from allotd.state.caches import LAYOUT, LOAD, ROUND, depends_on
 from allotd.state.trial import Trial
 from allotd.state.work import Place, Task, Work, one_of_each
 
@@ -214,13 +214,18 @@ class Rearranger:
         """The kinds of newcomer that no host would take even without its part of the draft."""
         return set()
 
+    @depends_on(LAYOUT, LOAD)
+    def _free_in_all(self) -> Ints:
+        """By column, on all the hosts together. `has_in_all` adds up each when it first needs it."""
+        return np.full(self.pool.room.rows.shape[1], UNSUMMED)
+
     def admit(self, tasks: list[Task]) -> list[Place] | None:
         """Moves the draft to make room for these tasks, and returns their places. On failure nothing has moved."""
         if len(self._draft.tasks) == len(self._draft.pinned):
             return None
         if self._failures >= _MOST_FAILURES or len(self._hopeless) >= _MOST_HOPELESS:
             return None
-        if not self.pool.room.has_in_all(self.pool.ask(tasks)):
+        if not has_in_all(self.pool.room.rows, self.pool.ask(tasks), self._free_in_all):
             return None
         kinds = one_of_each(tasks)
         kind = tuple(likeness(self.pool, task) for task in kinds)
