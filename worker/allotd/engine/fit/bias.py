@@ -22,7 +22,9 @@ from allotd.state.groups import Group
 from allotd.state.hosts import HostTable
 from allotd.state.labels import ABSENT, Mask
 
-SHARED, PROVISIONING, MISS = 1 << 45, 1 << 46, 1 << 47
+SHARED = 1 << 45
+PROVISIONING = 1 << 46
+MISS = 1 << 47
 
 
 class Eligibility(NamedTuple):
@@ -44,7 +46,7 @@ def reservation_of(hosts: HostTable, group: Group) -> str:
 
 
 def block(bias: Ints, blocks: Iterable[Block]) -> Ints:
-    """Changes the bias in place, and returns it."""
+    """Sets the bias to BLOCKED, in place, on the hosts that any of these rule out. Returns it."""
     for _, where in blocks:
         np.putmask(bias, where, BLOCKED)
     return bias
@@ -64,9 +66,9 @@ class Filter:
         lineage = ["/".join(names[: depth + 1]) for depth in range(len(names))]
         self._reserved_for_us = hosts.reservations.any_of(lineage)
 
-        # Plug-ins that turn out to read load are called "moving". They are left out here, and asked at each placement.
-        self._moving_constraints: list[str] = []
-        self._moving_costs: list[str] = []
+        # The plug-ins that turn out to read load. They are left out of this bias, and asked at each placement.
+        self._load_constraints: list[str] = []
+        self._load_costs: list[str] = []
         bias: Ints = np.where(self._reserved_for_us, 0, SHARED)
         bias += self._fixed_costs()
         bias[hosts.provisioning] += PROVISIONING
@@ -74,15 +76,15 @@ class Filter:
             misses = sum((~matching(hosts, match)).view(np.int8) for match in request.prefer)
             bias += misses * np.int64(MISS)
         self.bias = block(bias, self.blocks())
-        self.floor = int(self.bias.min())
-        self.reads_load = bool(self._moving_constraints or self._moving_costs)
+        self.floor = int(self.bias.min())  # BLOCKED if no host matches
+        self.reads_load = bool(self._load_constraints or self._load_costs)
 
     @property
     def usable(self) -> Mask:
         return self.bias < BLOCKED
 
     def blocks(self) -> Iterator[Block]:
-        """What rules hosts out at any load, by cause."""
+        """What rules hosts out at any load, by cause. It notes the plug-ins that read load, and leaves those out."""
         hosts = self._hosts
         down_after_it_ends = [slot for slot, time in hosts.planned.items() if time >= self._who.down_at]
         out_of_service = ~(hosts.usable | hosts.mask(down_after_it_ends))
@@ -97,15 +99,17 @@ class Filter:
             found = self._plugin_blocks(name)
             if not hosts.load_was_read:
                 yield from found
-            elif name not in self._moving_constraints:
-                self._moving_constraints.append(name)
+            elif name not in self._load_constraints:
+                self._load_constraints.append(name)
 
-    def moving_blocks(self) -> Iterator[Block]:
-        for name in self._moving_constraints:
+    def load_blocks(self) -> Iterator[Block]:
+        """What the plug-ins that read load rule out, as the load is now."""
+        for name in self._load_constraints:
             yield from self._plugin_blocks(name)
 
-    def moving_costs(self) -> Ints | int:
-        return self._bounded([self._cost(name) for name in self._moving_costs])
+    def load_costs(self) -> Ints | int:
+        """By slot, the sum of the costs that read load, as the load is now."""
+        return self._bounded([self._cost(name) for name in self._load_costs])
 
     def _fixed_costs(self) -> Ints | int:
         """The sum of the costs that do not read load. It notes those that do."""
@@ -116,7 +120,7 @@ class Filter:
             self._hosts.load_was_read = False
             cost = self._cost(name)
             if self._hosts.load_was_read:
-                self._moving_costs.append(name)
+                self._load_costs.append(name)
             else:
                 fixed.append(cost)
         return self._bounded(fixed)
@@ -136,7 +140,7 @@ class Filter:
         return np.array(np.rint(scaled.clip(-SCORE_LIMIT, SCORE_LIMIT)), np.int64)
 
     def _plugin_blocks(self, name: str) -> list[Block]:
-        """A host that the plug-in cannot judge is not used."""
+        """The hosts that one plug-in rules out. They include any that make it raise."""
 
         def call(hosts: HostTable, request: Request) -> list[Block]:
             found = self._plugins.constraints[name](hosts, request)
@@ -152,7 +156,7 @@ class Filter:
         return [unjudged, *(Block(cause, hosts.mask(judged[where])) for cause, where in found)]
 
     def _ask(self, name: str, call: Callable[[HostTable, Request], Result]) -> PluginAnswer[Result]:
-        """Notes the hosts that make the plug-in raise."""
+        """Calls a plug-in, and notes the hosts that make it raise."""
         hosts = self._hosts
         answer = ask_plugin(call, hosts, self._request)
         if answer.error and self._plugins.faults is not None:

@@ -31,7 +31,8 @@ from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, tra
 from allotd.state.work import Place as Place
 from allotd.state.work import Task
 
-ROOM_ONLY, WITH_RULES = 0, ANY_EXCLUSIVE
+ROOM_ONLY = 0
+WITH_RULES = ANY_EXCLUSIVE
 UNWELCOME = SHARED // 2  # a host with so much more bias than the least may lose to a held or kept one
 _MOST_REMEMBERED = 1_024
 _ANYBODY = Eligibility()
@@ -46,7 +47,7 @@ class Finder:
         self._scorers = Scorers(pool)
 
     def refresh(self) -> None:
-        """Ranks the hosts that have come. Call it before finding."""
+        """Gives new hosts their ranks, which break ties. Call it before finding."""
         self.pool.hosts.rank()
 
     @property
@@ -79,7 +80,7 @@ class Finder:
         return self._best_outside(task, fences)
 
     def _may_prefer_reserved(self, task: Task) -> bool:
-        """Whether more than its filter decides how welcome a host is."""
+        """Whether its last host, a rule or a ceiling on a label could make a held or kept host its best."""
         if task.last_host or task.group.labelled_ceilings:
             return True
         has_holds = bool(self.pool.holds.on_slot)
@@ -107,7 +108,7 @@ class Finder:
         return indexer.find_host(self.pool.room.ask(task.shape), filter.row, fences, table)
 
     def _best_host_by_host(self, task: Task, fences: int) -> int:
-        """Works out what the rules, the fences and the plug-ins make of every host."""
+        """The best host, found the slow way: by working out what rules, fences and plug-ins make of every host."""
         bias = self.bias(task, fences)
         home = self._home(task, bias, fences & SHUNNED, NO_RULES)
         if home >= 0:
@@ -116,6 +117,7 @@ class Finder:
         return scan.best_afresh(bias) if scan.filter.reads_load else scan.best_among(bias)
 
     def _has_exclusive_domain(self, task: Task) -> bool:
+        """Whether one of its rules of exclusivity has members on hosts already."""
         book = self.pool.rules
         return bool(book.exclusive) and any(traits(key).excludes and book.members[key].placed for key in rules_of(task))
 
@@ -165,14 +167,14 @@ class Finder:
     def bias(self, task: Task, fences: int) -> Ints:
         """A new array: the filter's bias, with the task's rules and the fences as they stand."""
         filter = self.filter(task)
-        bias = filter.bias + filter.moving_costs()
+        bias = filter.bias + filter.load_costs()
         if fences & EXCLUSIVE:
             if task.shape.rules:
                 broken, soft_costs = self.rule_tables.judge(task, filter)
                 bias = block(bias + soft_costs, broken)
             if self.pool.rules.exclusive:
                 np.putmask(bias, rules.shut_out(self.pool, task), BLOCKED)
-            block(bias, filter.moving_blocks())
+            block(bias, filter.load_blocks())
         if filter.reads_load:  # a cost below zero must not unblock a host
             np.putmask(bias, ~filter.usable, BLOCKED)
         return block(bias, self.fenced(task, fences))
@@ -207,6 +209,7 @@ class Finder:
         return self._indexer(strategy).scorer
 
     def _indexer(self, strategy: Strategy | None) -> Indexer:
+        """The index for a strategy, or for the pool's own if None. For one task, `cheapest` scores as `pack` does."""
         indexers = self._indexers
         if strategy not in indexers:
             name = strategy or self.pool.policy.strategy

@@ -18,7 +18,8 @@ from allotd.state.hosts import HostTable
 
 NO_RULES = RuleTable(np.zeros((0, 0), np.int64), np.zeros((0, 0), np.int64), np.zeros((0, 0, 0), np.int64))
 _BIAS_BYTES = 32 << 20
-_LEAST_FILTERS, _MOST_FILTERS = 128, 4_096
+_LEAST_FILTERS = 128
+_MOST_FILTERS = 4_096
 
 
 class Indexer:
@@ -39,7 +40,7 @@ class Indexer:
         self._begin_index()
 
     def filter(self, request: Request, who: Eligibility) -> Filter:
-        """Making one may replace the index."""
+        """The filter for a request, which is made if it is new. Making one may replace the index."""
         key = (request, who) if self._has_plugins else (request.require, request.prefer, request.tolerate, who)
         return self._filters.get(key) or self._add_filter(key, request, who)
 
@@ -47,7 +48,7 @@ class Indexer:
         if len(self.scorer.filter_rows) + 3 > self._row_count:  # for this one, its wider one, and ONE_OFF
             self.scorer.drop_views()
             self._begin_index()
-        wider = None
+        wider = None  # the same without `require`. What the index has learnt for it bounds the keys of this one.
         if request.require and not (request.prefer or self._has_plugins):
             wider = self.filter(structs.replace(request, require=()), who)
         filter = Filter(self._hosts, self._plugins, request, who, self.scorer.weights)
@@ -64,7 +65,7 @@ class Indexer:
         self.index.wider_filters[row] = wider_row
 
     def _begin_index(self) -> None:
-        """Only the rows that come to be used take memory."""
+        """Makes an index with no filters in it. Only the rows that come to be used take memory."""
         self.index = HostIndex(
             tables=self.scorer.tables,
             biases=np.empty((self._row_count, self._hosts.slots), np.int64),
@@ -86,7 +87,7 @@ class Scan(NamedTuple):
     fences: int
 
     def best_among(self, bias: Ints) -> int:
-        """For a bias that is nowhere below the filter's."""
+        """The best host's slot, or -1, by a bias that is nowhere below the filter's. That lets it skip most hosts."""
         if self.filter.bias.base is not self.indexer.index.biases:  # the index has been replaced since
             return self.best_afresh(bias)
         if bias is self.filter.bias:
@@ -95,6 +96,6 @@ class Scan(NamedTuple):
         return self.indexer.find_host(self.ask, ONE_OFF, self.fences, NO_RULES)
 
     def best_afresh(self, bias: Ints) -> int:
-        """For any bias. It looks at every host."""
+        """The best host's slot, or -1, by any bias. It looks at every host."""
         self.indexer.write_row(ONE_OFF, bias, bias.min(), ONE_OFF)
         return self.indexer.find_host(self.ask, ONE_OFF, self.fences, NO_RULES)

@@ -1,4 +1,8 @@
-"""Turns the mix of requests into the tables that the score reads. All sums are of integers."""
+"""Turns the mix of requests into the tables that the score reads. All sums are of integers.
+
+A free resource is *stranded* if the usual tasks could not use it, as a GPU is on a host with no cpu left. A *gap* is
+what is free on a GPU that is partly used. kernels/fit/stranding.py describes the tables.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +21,10 @@ from allotd.state.mix import FULL_TURNOVER, Known, Sample, common_requires
 
 
 class Rate(NamedTuple):
-    """Where tasks end, what is stranded comes back by itself, and it counts for more that hosts can empty."""
+    """A figure that slides between two values with the pool's turnover, which is how readily its tasks end.
+
+    Where tasks end, what is stranded comes back by itself, and it counts for more that hosts can empty.
+    """
 
     lasting: int  # in a pool where no task ends
     passing: int  # at full turnover
@@ -123,7 +130,7 @@ def _per_part(weight: int, known: Known) -> int:
 
 
 def _amounts(samples: Sequence[Sample], typical: dict[str, int]) -> _Amounts:
-    """Those of the samples that are not outsize."""
+    """What the samples ask for, leaving out any that is far larger than a typical host."""
     amounts = np.array([[s.cpu for s in samples], [s.memory for s in samples], [s.gpu for s in samples]], np.int64)
     most = [_OUTSIZE * typical.get(resource, AMOUNT) for resource in ("cpu", "memory")] + [MOST_IDLE * DEVICE]
     is_kept = np.less_equal(amounts.T, most).all(axis=1)
@@ -131,7 +138,7 @@ def _amounts(samples: Sequence[Sample], typical: dict[str, int]) -> _Amounts:
 
 
 def _write_skew(scoring: Ints, tasks: _Amounts, typical: dict[str, int]) -> None:
-    """Scale cpu and memory so that the mean task has as much of one as of the other."""
+    """Writes the factors that scale cpu and memory, so that the mean task has as much of one as of the other."""
     cpu = int(tasks.cpu.sum()) * typical["memory"]
     memory = int(tasks.memory.sum()) * typical["cpu"]
     if cpu and memory:
@@ -142,7 +149,10 @@ def _write_skew(scoring: Ints, tasks: _Amounts, typical: dict[str, int]) -> None
 
 
 def _write_curve(scoring: Ints, curve: int, amounts: Ints, gpus: Ints) -> None:
-    """At each knot, the share of the free GPUs that each task's kind would leave for lack of the resource."""
+    """Writes what share of a host's free GPUs the tasks could not use, for lack of cpu (curve 0) or memory (1).
+
+    Each knot is an amount that is free for each GPU. At 2 cpu for each, tasks that need 8 leave 3 GPUs in 4 unused.
+    """
     total = int(gpus.sum())
     per_gpu = int(amounts.sum()) * DEVICE // max(total, 1)
     per_gpu = min(max(per_gpu, 1), 1 << 60)
@@ -159,7 +169,7 @@ def _write_curve(scoring: Ints, curve: int, amounts: Ints, gpus: Ints) -> None:
 
 
 def _write_common_gpus(scoring: Ints, gpus: Ints) -> None:
-    """These change no score. The recency list keeps closer floors for them."""
+    """Writes the commonest amounts of GPU. They change no score, but the recency list keeps closer floors for them."""
     for index, (amount, _) in enumerate(Counter(gpus.tolist()).most_common(stranding.MOST_COMMON)):
         scoring[stranding.COMMON_GPUS + index] = amount
 

@@ -25,7 +25,10 @@ class PluginAnswer(NamedTuple, Generic[Result]):
 def ask_plugin(
     call: Callable[[HostTable, Request], Result], hosts: HostTable, request: Request
 ) -> PluginAnswer[Result]:
-    """It raises only if the request is at fault: if the plug-in raises for it with no hosts, and not for another."""
+    """The plug-in's answer about all hosts or, if it raises, about those for which it does not.
+
+    This raises only if the request is at fault: if the plug-in raises for it with no hosts, and not for another.
+    """
     try:
         return PluginAnswer(call(hosts, request), slice(None))
     except Exception as error:

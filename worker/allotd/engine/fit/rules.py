@@ -37,7 +37,7 @@ class RuleTables:
 
     @depends_on(LAYOUT)
     def _space(self) -> Ints:
-        """It is made at its full size, since only the pages that are written take memory."""
+        """The array that holds all the tables. It is made at full size, since only written pages take memory."""
         slots = self.pool.hosts.slots
         largest_table = rule_tables.table_size(limits.RULES, slots, slots + 1)
         return np.empty(max(_SCRATCH_BYTES // 8, largest_table), np.int64)
@@ -112,18 +112,18 @@ def shut_out(pool: Pool, task: Task) -> Mask:
                 with_members.update(pool.rules.members[key].placed)
         may_pass = np.zeros(len(column.values), np.int64)
         for code in with_members:
-            claims = pool.rules.exclusive.get((level, code))
-            may_pass[code] = claims is not None and claims.keys() <= keys
+            rules_there = pool.rules.exclusive.get((level, code))
+            may_pass[code] = rules_there is not None and rules_there.keys() <= keys
         fences = fences - may_pass.take(column.codes)
     return fences > 0
 
 
 def shut_out_by_name(pool: Pool, task: Task) -> Iterator[Block]:
-    """The same hosts, with the rule that is the cause."""
+    """The hosts that `shut_out` gives, each with the rule that is the cause."""
     keys = rules_of(task).keys()
     domains: dict[tuple[str, str], list[int]] = {}
-    for (level, code), claims in pool.rules.exclusive.items():
-        for key in claims.keys() - keys:
+    for (level, code), rules_there in pool.rules.exclusive.items():
+        for key in rules_there.keys() - keys:
             domains.setdefault((key.cause, level), []).append(code)
     for (cause, level), codes in domains.items():
         yield Block(cause, np.isin(pool.hosts.labels[level].codes, codes))

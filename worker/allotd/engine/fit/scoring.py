@@ -22,7 +22,7 @@ PRESETS = {"pack": {"leftover": 1000, "free_gpus": 9000, "stranded": 1000, "scar
 
 
 def weights_of(policy: Policy, strategy: str) -> dict[str, int]:
-    """Work that names another strategy than the pool's gets that one's load costs, unchanged."""
+    """A strategy's preset with the policy's weights. Those on load costs apply only to the pool's own strategy."""
     own = strategy == policy.strategy
     return PRESETS[strategy] | {name: weight for name, weight in policy.weights if own or name not in LOAD_COSTS}
 
@@ -48,6 +48,7 @@ class Scorer:
         self.scoring[score.LEFTOVER] = self.weights.get("leftover", 0)
         self.scoring[score.LOAD] = self.weights.get("load", 0)
         self.scoring[score.FREE_GPUS] = self.weights.get("free_gpus", 0)
+        # The kernel divides by a typical host's amount with a shift and a multiplication.
         for name, amount in typical.items():
             shift = max(amount.bit_length() - 20, 0)
             index = score.UNITS + 2 * room.columns[name]
@@ -99,5 +100,5 @@ class Scorers:
 
     @depends_on(HOSTS, MIX)
     def _scarcity(self) -> bytes:
-        """As bytes, since a revision must compare as a whole."""
+        """How scarce each host's GPUs are. It is in bytes, so that a cache can compare it as a whole."""
         return scarcity_of_hosts(self.pool.hosts, self._gpu_demands).tobytes()

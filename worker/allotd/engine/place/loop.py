@@ -59,11 +59,12 @@ class PlacementLoop:
             if outcome.placed:
                 self._take(outcome, draft)
             if outcome.unknown_row != NO_ROW:
-                self._name_filter(self.pool.table.by_row[outcome.unknown_row], hosts.filters[outcome.unknown_entry])
+                self._supply_filter(self.pool.table.by_row[outcome.unknown_row], hosts.filters[outcome.unknown_entry])
             elif not outcome.is_cut_short:
                 return
 
     def _take(self, outcome: kernel.Outcome, draft: Draft) -> None:
+        """Enters the loop's placements in the draft, takes their work out of the backlog, and pays for retries."""
         pool = self.pool
         tasks = pool.table.at(self._placed[: outcome.placed])
         pool.charge_by_name(tasks, 1)
@@ -83,7 +84,8 @@ class PlacementLoop:
             self._record.spend_on_retries(retried)
         self._backlog.take_served(outcome.served, taken_from)
 
-    def _name_filter(self, task: Task, entry: Ints) -> None:
+    def _supply_filter(self, task: Task, entry: Ints) -> None:
+        """The loop has stopped at a task whose filter it does not know. This writes it into the loop's entry."""
         self._record.working_on = (task.job or task).id  # plug-ins are asked about it here
         finder = self._finder
         entry[kernel.FILTER] = finder.filter_row(task)
@@ -91,6 +93,7 @@ class PlacementLoop:
             entry[kernel.FILTER_NUMBER] = finder.rule_tables.filter_number(finder.filter(task))
 
     def _flags_handed_over(self) -> int:
+        """The loop stops at a task with any of these flags, and leaves it to the placer."""
         flags = HAS_HOME | NEEDS_SEARCH
         if self._finder.reserved.in_force:
             flags |= IS_IN_JOB | PREFERS_BY_RULE
@@ -134,11 +137,13 @@ class PlacementLoop:
 
     @depends_on("_filter_revision")
     def _known_filters(self) -> tuple[HostIndex, Ints]:
+        """The index of hosts, and the table in which the loop remembers each kind of task's filter in that index."""
         return self._finder.index, np.zeros((_FILTER_ENTRIES, kernel.FILTER_COLUMNS), np.int64)
 
     @property
     def _filter_revision(self) -> object:
         """The hosts that a task may use also turn on its group's place in the tree, and near maintenance on time."""
         pool = self.pool
-        tree = pool.hosts.reservations.code_of and pool.groups.accounts.vacated
-        return id(self._finder.index), tree or 0, pool.time if pool.hosts.planned else None
+        tree = pool.groups.accounts.vacated if pool.hosts.reservations.code_of else 0
+        time = pool.time if pool.hosts.planned else None
+        return id(self._finder.index), tree, time

@@ -12,7 +12,7 @@ from allotd.state.work import Task
 
 
 def must_move(finder: Finder, kept: Sequence[Task]) -> list[Task]:
-    """As few of these running tasks as will mend their rules. Those that mend most go first, and then the last."""
+    """As few of these running tasks as will mend their rules. It prefers those that mend most, then the last listed."""
     hosts = finder.pool.hosts
     surplus: dict[RuleKey, Counter[int]] = {}
     domains_of: dict[Task, list[tuple[RuleKey, int]]] = {}  # the task's domain under each rule that may be broken

@@ -27,18 +27,18 @@ class Moves:
         self._backlog = backlog
         self._lifecycle = lifecycle
         self._alarm = timers.add_alarm(keeps_clock_running=True)
-        self._paced: dict[Task, None] = {}
+        self._paced: dict[Task, None] = {}  # moves that wait, because too many like them are under way
         self._mending: dict[Job, list[Task]] = {job: [] for job in self.pool.jobs.values() if job.mending}
         self._to_look_at = set(self.pool.hosts.draining)  # slots
         self._had_moves: set[int] = set()  # slots from which a task may be in the backlog
 
     @depends_on("pool.policy.move_gap")
     def _pacing(self) -> Pacing:
-        """A longer gap makes moves count again that it has forgotten."""
+        """It is made anew when `move_gap` changes, since under a longer gap moves that it has forgotten still count."""
         return Pacing(self.pool)
 
     def note_host(self, slot: int) -> None:
-        """It has changed, or has adopted a task."""
+        """This host has changed, or has adopted a task, so the next review looks at its tasks if any might move."""
         if slot in self.pool.hosts.draining or slot in self._had_moves:
             self._to_look_at.add(slot)
 
@@ -47,7 +47,10 @@ class Moves:
             self._mending.setdefault(job, [])
 
     def review(self) -> None:
-        """Call before the round places anything, and again once its placements have started."""
+        """Brings the moves in the backlog up to date.
+
+        Call it before the round places anything, and again once its placements have started.
+        """
         pool = self.pool
         self._to_look_at |= self._backlog.take_unsettled_moves()
         for job in sorted(self._mending, key=lambda job: job.arrival):
@@ -63,24 +66,26 @@ class Moves:
             self._pacing.tidy()
 
     def must_wait(self, work: Task, tasks: list[Task]) -> bool:
-        """Whether its turn in the pace has not come. It is woken when it has."""
+        """Whether too many related moves are under way, or some of its job is only now starting."""
         pool = self.pool
         job = work.job
         is_starting = job and len(tasks) > 1 and any(pool.tasks[id].state == DRAFTED for id in job.members)
-        must_wait = bool(is_starting) or self._pacing.next_move(tasks) > pool.time
-        if must_wait:
-            self._paced[work] = None
-        return must_wait
+        return bool(is_starting) or self._pacing.next_move(tasks) > pool.time
+
+    def put_off(self, work: Task) -> None:
+        """Sets aside a move that must wait. A review wakes it once it may go."""
+        self._paced[work] = None
+        self._backlog.set_aside(work)
 
     def leave(self, tasks: list[Task]) -> None:
-        """Evict them for their move."""
+        """Evicts tasks that have found their new places, and counts their moves as under way."""
         for task in tasks:
             reason: EvictReason = "HOST_DRAINING" if task.slot in self.pool.hosts.draining else "JOB_RESTART"
             self._lifecycle.evict([task], reason, moved=True)
             self._pacing.note_move(task)
 
     def _follow(self, task: Task) -> None:
-        """Put a task in the backlog if it must move, or else take it out. A job that moves whole has one there."""
+        """Puts a task in the backlog if it must move, or else takes it out. One stands for a job that moves whole."""
         pool = self.pool
         if task.job and task.job.restart == "job":
             tasks = pool.running_tasks(task.job)
@@ -103,7 +108,7 @@ class Moves:
         return host.state == "draining" and why_it_need_not_move(host, task) is None
 
     def _mend(self, job: Job) -> None:
-        """Work out again which of a shrunken job's tasks must move."""
+        """Works out again which of a shrunken job's tasks must move."""
         before = self._mending[job]
         is_live = self.pool.jobs.get(job.id) is job
         kept = [task for task in self.pool.running_tasks(job) if not task.on_last_attempt] if is_live else []
@@ -118,7 +123,7 @@ class Moves:
                 self._record.apply(Mended(job.id))
 
     def _release_paced(self) -> None:
-        """Wake the moves whose turn in the pace has come. Each stands for its line, which shares its pace."""
+        """Wakes the lines of the moves that were put off and may now go, and sets the alarm for the next."""
         pool = self.pool
         times = []
         for work in list(self._paced):

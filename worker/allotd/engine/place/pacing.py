@@ -8,11 +8,11 @@ from allotd.state.pool import Pool
 from allotd.state.rules import rules_of
 from allotd.state.work import Task, after
 
-_SHARE_AT_A_TIME = 10
+_SHARE_AT_A_TIME = 10  # one in so many of the tasks that belong together may move at a time
 
 
 def why_it_need_not_move(host: Host, task: Task) -> str | None:
-    """For a task on a draining host. None if it must."""
+    """Why a task may stay on its draining host, in words; None if it must move."""
     ends = task.limit_ends()
     if ends is not None:
         may_finish = not task.terms.preemptible if host.down_at is None else ends <= host.down_at
@@ -47,14 +47,15 @@ class Pacing:
         return time
 
     def tidy(self) -> None:
-        """Forget the moves that no longer count."""
+        """Forgets the moves that no longer count."""
         for key in list(self._moving):
             self._under_way(key)
 
     def _under_way(self, key: Hashable) -> list[float]:
-        """When each of its last moves stops counting. It forgets those that have."""
+        """When each move of a job or rule will stop counting as under way. It forgets those that have stopped."""
         ends = {task: self._counts_until(task) for task in self._moving.pop(key, ())}
-        if current := {task: None for task, end in ends.items() if end > self._pool.time}:
+        current = {task: None for task, end in ends.items() if end > self._pool.time}
+        if current:
             self._moving[key] = current
         return [ends[task] for task in current]
 
@@ -67,4 +68,6 @@ class Pacing:
         """The task's job and its named rules, each with how many tasks it has."""
         members = self._pool.rules.members
         sizes: dict[Hashable, int] = {key: members[key].live for key in rules_of(task) if key.name}
-        return sizes | {task.job: len(task.job.members)} if task.job else sizes
+        if task.job:
+            sizes[task.job] = len(task.job.members)
+        return sizes

@@ -53,14 +53,17 @@ class Placer:
         self._fair_share = FairShare(self._pool, timers, backlog)
 
     def place(self, last_round: float) -> bool:
-        """Returns whether all that could be placed has been."""
+        """Drafts and starts all the work that it can. Returns False if the round's steps ran out first."""
         self._draft = Draft(self._pool)
         self._rearranger = Rearranger(self._record, self._backlog, self._finder, self._draft)
         self._preemptor = Preemptor(self._record, self._finder, self._draft)
         refused_a_share: set[Work] = set()
         while True:
             self._run_passes()
-            if self._record.spent or not self._pass_for_fair_shares(last_round, refused_a_share):
+            if self._record.spent:
+                break
+            should_go_on = self._pass_for_fair_shares(last_round, refused_a_share)
+            if not should_go_on:
                 break
         self._lifecycle.start(self._draft.tasks)
         if self._draft.deferred:
@@ -71,23 +74,26 @@ class Placer:
         self._fair_share.is_unfinished = False  # the next tick takes it up
 
     def choose_spares(self) -> None:
-        if self._spares.choose():
+        have_changed = self._spares.choose()
+        if have_changed:
             self._backlog.note_loosened()
 
     # Passes
 
     def _run_passes(self) -> None:
-        """Until nothing is worth a try, or the steps run out."""
+        """Runs passes until nothing is worth a try, or the steps run out."""
         while True:
             self.choose_spares()
-            if not self._backlog.begin_pass():
+            has_work_to_try = self._backlog.begin_pass()
+            if not has_work_to_try:
                 return
             self._keep_room_anew()
-            if not self._run_pass():
+            has_steps_left = self._run_pass()
+            if not has_steps_left:
                 return
 
     def _run_pass(self) -> bool:
-        """Returns False if the steps ran out."""
+        """Gives each piece of work in the pass its turn, or ends the pass early. Returns False if the steps ran out."""
         record = self._record
         backlog = self._backlog
         loop_is_worth_a_call = True  # it changes no result: a try places work just where the loop would
@@ -154,13 +160,14 @@ class Placer:
             refused.add(work)
 
     def _keep_room_anew(self) -> None:
+        """Has the room that is kept for guarantees chosen again, and pays for that."""
         self._pool.begin_stage()
         self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_keep_room)
 
     # One piece of work
 
     def _try(self, work: Work) -> Diagnosis | None:
-        """Drafts the work, by any means; or else says why not."""
+        """Drafts the work by any means, or else returns why not. It also returns None for a move that is put off."""
         self._record.working_on = work.id
         tasks = self._pool.tasks_of(work)
         if work.reason is not None or work.running:  # new work paid as it was read
@@ -169,7 +176,7 @@ class Placer:
         if not (isinstance(work, Task) and work.running):
             found = self._find_room_beside_kept(work, tasks)
         elif self._moves.must_wait(work, tasks):
-            self._backlog.set_aside(work)
+            self._moves.put_off(work)
             return None
         else:
             with as_waiting(self._pool, work):
@@ -181,7 +188,10 @@ class Placer:
         return None
 
     def _find_room_beside_kept(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
-        """What is kept for a guarantee stands still during a pass, though its owner may have used some of it since."""
+        """As `_find_room`, but looks again if the work would take kept room that is out of date.
+
+        What is kept for a guarantee stands still during a pass, though its owner may have used some of it since.
+        """
         found = self._find_room(work, tasks)
         reserved = self._finder.reserved
         if isinstance(found, _Room) and reserved.kept and reserved.kept_room_is_outdated_for(tasks, found.places):
@@ -190,6 +200,7 @@ class Placer:
         return found
 
     def _find_room(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
+        """Tries free room, then rearranging the draft, and then evictions. If all fail, it says why the work waits."""
         finder = self._finder
         tried = None
         for fences in fences_to_try(finder, tasks):
@@ -210,7 +221,7 @@ class Placer:
         return diagnose(finder, work, tasks, tried)
 
     def _pay_for_search(self, work: Work, tasks: list[Task], tried: Outcome) -> None:
-        """Part of it was paid for with the try, or as a new job was read."""
+        """Pays for a search, less the part that was paid with the try, or as a new job was read."""
         is_job = isinstance(work, Job)
         if is_job and tried.places and not tasks[0].flags & (NEEDS_SEARCH | HAS_HOME):
             return  # it must cost the same as if the loop had placed it
@@ -218,6 +229,7 @@ class Placer:
         self._record.spend(steps.SEARCH, max(tried.steps - paid, 0))
 
     def _take(self, work: Work, tasks: list[Task], room: _Room) -> None:
+        """Carries out the evictions, drafts the work in its places, ends its hold, and ends its turn."""
         pool = self._pool
         draft = self._draft
         is_move = work.running
@@ -244,7 +256,7 @@ class Placer:
         self._backlog.served(pool.ask(tasks))
 
     def _draft_work(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:
-        """Work that has a hold, or takes held room, is marked so, and is not rearranged afterwards."""
+        """Adds work to the draft. If it has a hold or takes held room, it is marked so, and is never rearranged."""
         holds = self._pool.holds
         if holds.claims:
             backfilled = work.terms.preemptible and self._finder.reserved.borrows(tasks, places)

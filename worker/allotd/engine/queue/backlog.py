@@ -33,7 +33,7 @@ class Backlog:
         self._waking = Waking(pool, self.lines, timers, hosts_interact)
         self._arrivals: list[Work] = []  # since the last pass began
         self._unanswered: list[Work] = []  # in a line, and perhaps owed a reason
-        self._rediagnosed: set[Line] = set()
+        self._rediagnosed: set[Line] = set()  # whose reason may differ from the one that was announced
         self._unsettled_moves: set[int] = set()
         self._line_in_turn: Line | None = None  # of the work that has found a place
         self._lines_in_pass = 0
@@ -42,18 +42,19 @@ class Backlog:
     # What has changed
 
     def add(self, works: Iterable[Work]) -> None:
-        """They have begun to wait."""
+        """Notes work that has begun to wait, as arrivals."""
         self._arrivals += works
 
     def add_move(self, task: Task) -> None:
-        """It runs, and must go to another host."""
+        """Puts a running task that must go to another host in a line, and wakes that."""
         if not self.line_of(task):
             self._waking.wake([self._join(task)])
             self.note_changed()
 
     def take_unsettled_moves(self) -> set[int]:
         """The slots of running tasks that were withdrawn, and may still have to move."""
-        taken, self._unsettled_moves = self._unsettled_moves, set()
+        taken = self._unsettled_moves
+        self._unsettled_moves = set()
         return taken
 
     def withdraw(self, work: Work) -> None:
@@ -67,6 +68,7 @@ class Backlog:
         self.note_loosened()  # a quorum counts waiting members too
 
     def note_changed(self) -> None:
+        """Something has changed that could give a line another reason, though it made no room."""
         self._waking.note_changed()
 
     def note_loosened(self) -> None:
@@ -74,13 +76,15 @@ class Backlog:
         self._waking.note_loosened()
 
     def note_room(self, *slots: int) -> None:
+        """These hosts have more room than they had."""
         self._waking.note_room(slots)
 
     def note_host(self, slot: int) -> None:
-        """It has changed in more than its load."""
+        """This host has changed in more than its load."""
         self._waking.note_host(slot)
 
     def note_quota(self, top: Group) -> None:
+        """A quota has changed, so every line of this group and its subgroups is woken."""
         if self.lines.by_row:
             self._waking.wake(line for group in top.subtree() for line in self.lines.by_group.get(group, ()))
         self.note_loosened()
@@ -88,9 +92,9 @@ class Backlog:
     # Passes
 
     def begin_pass(self) -> bool:
-        """Over all that the changes could help, or give another reason. Returns whether there is any.
+        """Begins a pass over the arrivals, and the lines that the changes concern. Returns False if there are none.
 
-        While any of it is urgent, the pass is over the most urgent alone.
+        While any line is urgent, the pass is over the most urgent alone.
         """
         self._take_in_arrivals()
         rows = self._waking.pick()
@@ -113,7 +117,7 @@ class Backlog:
         return True
 
     def begin_pass_over(self, rows: Ints) -> None:
-        """Over just these lines."""
+        """Begins a pass over just these lines."""
         self._lines_in_pass = 0
         self.turns.begin_pass(rows, with_arrivals=False)
 
@@ -138,7 +142,7 @@ class Backlog:
 
     @property
     def room_has_grown(self) -> bool:
-        """Since the pass began."""
+        """Whether work may now fit that did not when the pass began."""
         return self._waking.room_has_grown
 
     @property
@@ -150,29 +154,35 @@ class Backlog:
     def in_rank(self, rows: Ints) -> Iterator[Line]:
         """These lines, in the order of their turns, if none were placed."""
         self.turns.begin_pass(rows, with_arrivals=False)
-        while turn := self.turns.take():
+        while True:
+            turn = self.turns.take()
+            if turn is None:
+                return
             _, line = turn
             assert line
             yield line
 
     def first_group(self) -> Group | None:
-        """The one whose turn is next, of those with work that waits only for room or quota."""
+        """The group whose turn is next, of those with work that waits only for room or quota."""
         line = next(self.in_rank(np.flatnonzero(self.lines.table.waits_for >= HEADROOM)), None)
         return line.group if line else None
 
     def take(self, work: Work) -> None:
-        """The work whose turn it is has found a place."""
+        """Takes the work whose turn it is out of its line, because it has found a place. Call `served` next."""
         self.note_changed()
-        self._line_in_turn = line = self._leave(work)
+        line = self._leave(work)
+        self._line_in_turn = line
         if line and self.lines.table.waits_for.item(line.row) == PAUSE:
             self._waking.wake([line])
 
     def served(self, ask: Ints) -> None:
-        """And now occupies it."""
+        """Ends the turn of the work that was taken, once it occupies its place. The groups are ranked again."""
         self.turns.serve(self._line_in_turn, ask)
 
     def take_served(self, count: int, taken_from: dict[int, list[Work]]) -> None:
-        """The placement loop has placed so many pieces of work, among them these from the front of each line."""
+        """Follows the placement loop, which has placed `count` pieces of work. `taken_from` lists, by row, those
+        that stood at the front of a line.
+        """
         self.note_changed()
         self.turns.number += count
         for row, works in taken_from.items():
@@ -182,7 +192,7 @@ class Backlog:
                 self._rediagnosed.discard(line)
 
     def put_to_sleep(self, work: Work, reason: WaitReason, large_host: int) -> None:
-        """The work whose turn it is has found no place."""
+        """Puts work that has found no place in its line, which sleeps until its reason could have changed."""
         line = self._join(work)
         self.lines.describe_head(line)  # its group's time limit may have changed
         if self.lines.table.waits_for.item(line.row) in (ROOM, HEADROOM):
@@ -192,16 +202,17 @@ class Backlog:
             self._rediagnosed.add(line)
 
     def set_aside(self, work: Work) -> None:
-        """Its line sleeps until `wake_work` is called."""
+        """Puts the work's line to sleep until `wake_work` is called, or its quota changes."""
         self.lines.table.waits_for[self.lines.of_work[work].row] = NEW_QUOTA
 
     def wake_work(self, work: Work) -> None:
-        if line := self.line_of(work):
+        line = self.line_of(work)
+        if line:
             self._waking.wake([line])
             self.note_changed()
 
     def end_round(self) -> None:
-        """The arrivals that have not had their turn join lines."""
+        """Puts the arrivals that have not had their turn in lines."""
         for work in (*self.turns.end_round(), *self._arrivals):
             if work.state == WAITING:
                 self._join(work)
@@ -209,7 +220,7 @@ class Backlog:
         self._waking.end_round()
 
     def forget(self) -> None:
-        """Come to the state of a backlog that was just built from the pool."""
+        """Drops all that was learnt from tries, so that it is like a backlog that was just built from the pool."""
         self.end_round()
         self._waking.forget()
         for line in self.lines.by_row.values():
@@ -224,26 +235,31 @@ class Backlog:
     def has_work_to_retry(self) -> bool:
         return bool(self.lines.by_row and (self._rediagnosed or self._waking.has_changed or self._arrivals))
 
-    # For those who answer and hold
+    # For the announcer, and for the planning of holds
 
     def line_of(self, work: Work) -> Line | None:
         return self.lines.of_work.get(work)
 
     def take_unanswered(self) -> list[Work]:
-        taken, self._unanswered = self._unanswered, []
+        """Hands over the work that has joined a line since the last call, and may be owed a reason."""
+        taken = self._unanswered
+        self._unanswered = []
         return taken
 
     def take_rediagnosed(self) -> set[Line]:
-        taken, self._rediagnosed = self._rediagnosed, set()
+        """Hands over the lines that now wait for another reason than the one that was last announced."""
+        taken = self._rediagnosed
+        self._rediagnosed = set()
         return {line for line in taken if line.reason != line.announced}
 
     def note_announced(self, line: Line, reason: WaitReason | None) -> None:
-        """None: it is to be announced again once the pool settles, even if it sleeps on."""
+        """Notes the reason that a line was given. With None, it is announced again once the pool settles."""
         line.announced = reason
         if reason is None:
             self._rediagnosed.add(line)
 
     def note_hopeless(self, line: Line, circumstances: Hashable) -> None:
+        """Notes that not even an empty pool would take the line's work, while these circumstances last."""
         line.hopeless = circumstances
 
     @property
@@ -251,7 +267,7 @@ class Backlog:
         return bool((self.lines.table.waits_for == HEADROOM).any())
 
     def _take_in_arrivals(self) -> None:
-        """Displaced work and work with a hold are urgent, which only a line can be. The rest is given turns."""
+        """Gives the arrivals turns. Plain waiting tasks, which are nearly all of them, are taken in at once."""
         if not self._arrivals:
             return
         works = list(dict.fromkeys(self._arrivals))
@@ -271,6 +287,7 @@ class Backlog:
             self.turns.add_tasks(tasks)
 
     def _take_in_others(self, works: list[Work]) -> None:
+        """Gives jobs turns. Displaced work and work with a hold join lines instead, since only a line can be urgent."""
         jobs = []
         for work in works:
             if work.displaced or work.id in self._pool.holds.claims:
@@ -281,15 +298,16 @@ class Backlog:
             self.turns.add_jobs(jobs)
 
     def _join(self, work: Work, like: Line | None = None) -> Line:
-        """Returns its line, in which it may have stood already."""
-        if line := self.line_of(work):
+        """Puts the work in its line, unless it stands there already. Returns the line."""
+        line = self.line_of(work)
+        if line:
             return line
         if not work.running:
             self._unanswered.append(work)
         return self.lines.join(work, like)
 
     def _leave(self, work: Work) -> Line | None:
-        """Returns its line, if that has more in it."""
+        """Takes the work out of its line, if it has one. Returns the line if other work is left in it."""
         line = self.lines.leave(work)
         if line is None or len(line):
             return line

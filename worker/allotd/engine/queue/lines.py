@@ -25,7 +25,7 @@ _arrival = attrgetter("arrival")
 
 
 def order(work: Work) -> int:
-    """Its place in its group: by priority, then by arrival."""
+    """A sort key for the work of one group: the highest priority first, and then the oldest."""
     return work.arrival - (work.terms.priority << 64)
 
 
@@ -39,11 +39,13 @@ def likeness(pool: Pool, work: Work) -> Hashable:
 
 
 def _what_a_job_asks(pool: Pool, job: Job) -> Hashable:
+    """The shapes of its gang. A job that has run is like no other, since its tasks have histories of their own."""
     gang = tuple(count_shapes(pool.tasks_of(job)).items())
     return gang, job.id if job.has_run else None
 
 
 def _what_a_task_asks(task: Task) -> Hashable:
+    """Its shape, and whatever in its job or its earlier attempts could change where it may go."""
     job = task.job
     has_rules = bool(task.shape.rules)
     counted_with = job.id if job and has_rules else None  # its rules may count the job's other tasks
@@ -70,16 +72,20 @@ def urgency(pool: Pool, work: Work) -> int:
 
 
 def waiting_since(pool: Pool, work: Work) -> float:
-    """For a task that must move, since when it has had to."""
+    """When the work began to wait or, for a running task, when it came to have to move."""
     if isinstance(work, Job) or not work.started:
         return work.since
     host = pool.hosts.by_slot[work.slot]
     if host.state == "draining":
         return host.draining_since
-    return (work.job and work.job.shrunk_at) or work.since
+    if work.job and work.job.shrunk_at:
+        return work.job.shrunk_at
+    return work.since
 
 
 class Line:
+    """Waiting work that is alike, the oldest first."""
+
     __slots__ = (
         "_start",
         "_works",
@@ -107,7 +113,7 @@ class Line:
         self.reason: WaitReason | None = None
         self.announced: WaitReason | None = None  # the reason that those at the front were last given
         self.hopeless: Hashable = None  # the circumstances in which not even an empty pool would take it
-        self.pause = 0.0
+        self.pause = 0.0  # in seconds, after a search that ran out of steps. It doubles each time.
         self.retry_at = 0.0
 
     def __len__(self) -> int:
@@ -162,7 +168,7 @@ class Lines:
         self.by_key: dict[Hashable, Line] = {}
         self.by_row: dict[int, Line] = {}
         self.by_group: dict[Group, dict[Line, None]] = {}
-        self.by_bucket = np.zeros(kernel.BUCKETS, np.int32)
+        self.by_bucket = np.zeros(kernel.BUCKETS, np.int32)  # how many lines, by a hash of group and shape
         self.changed_leaves: set[int] = set()  # whose `wanted` has changed; the turns empty this
         self._table = LineTable._make((*np.zeros((10, 0), np.int64), *np.zeros((3, 0)), *np.zeros((2, 0, 0), np.int64)))
         self._links: Ints = np.zeros((0, kernel.LINKS), np.int64)
@@ -171,6 +177,7 @@ class Lines:
 
     @depends_on(COLUMNS)
     def table(self) -> LineTable:
+        """A row for each line. Their asks are written again when the columns of resources change."""
         self._table = resized(self._table, len(self._table.tried), self.pool.room.rows.shape[1])
         for row, line in self.by_row.items():
             if len(line):  # else its last work is just leaving
@@ -200,6 +207,7 @@ class Lines:
 
     @property
     def links(self) -> Ints:
+        """By task row, what comes next in its line and in its gang, for kernels. It grows with the task table."""
         missing = len(self.pool.table.by_row) - len(self._links)
         if missing:
             known = self._links
@@ -209,13 +217,13 @@ class Lines:
         return self._links
 
     def like(self, work: Work) -> Line | None:
-        """The line in which it would stand, if that is open."""
+        """The line in which the work would stand, if there is such a line already."""
         if work.group not in self.by_group:
             return None
         return self.by_key.get(likeness(self.pool, work))
 
     def join(self, work: Work, line: Line | None = None) -> Line:
-        """`line` is its own, from a caller that has found it."""
+        """Puts the work in its line, which is opened if need be. A caller that has found the line may pass it."""
         if line is None:
             key = likeness(self.pool, work)
             line = self.by_key.get(key) or self._open(key, work)
@@ -233,7 +241,7 @@ class Lines:
         return line
 
     def leave(self, work: Work) -> Line | None:
-        """Returns the line in which it stood, if any. A line that is left empty is closed."""
+        """Takes the work out of its line, if it has one, and returns that. A line that is left empty is closed."""
         line = self.of_work.pop(work, None)
         if line is not None:
             ahead, behind = line.remove(work)
@@ -245,7 +253,7 @@ class Lines:
         return line
 
     def leave_front(self, line: Line, works: list[Work]) -> None:
-        """These are its first."""
+        """Takes out these pieces of work, which are the first in the line."""
         for work in works:
             del self.of_work[work]
         line.remove_first(len(works))
@@ -261,6 +269,7 @@ class Lines:
         return rows[0]
 
     def describe_head(self, line: Line) -> None:
+        """Writes what differs from one piece of a line's work to the next into its row, for the work that is first."""
         table = self.table
         row = line.row
         head = line.head
@@ -279,20 +288,22 @@ class Lines:
         return itertools.islice(heapq.merge(*lines, key=order), count)
 
     def _row_of(self, work: Work | None) -> int:
+        """Its row in the task table. The first task of a gang stands for the job."""
         if isinstance(work, Job):
             return self.pool.tasks[next(iter(work.gang))].row
         return work.row if work else NO_ROW
 
     def _open(self, key: Hashable, work: Work) -> Line:
-        table = self.table
+        """Makes an empty line for work like this, and gives it a row."""
         if not self._vacant:
-            rows = len(table.tried)
-            table = self.table = self._table = resized(table, 2 * rows + 8, table.total.shape[1])
-            self._vacant += range(2 * rows + 7, rows - 1, -1)
+            self._add_rows()
+        table = self.table
         row = self._vacant.pop()
         leaf = work.group.leaf
-        line = Line(work.group, key, row, bucket_of(leaf, self.pool.table.by_row[self._row_of(work)].shape.row))
-        self.by_key[key] = self.by_row[row] = line
+        first_task = self.pool.table.by_row[self._row_of(work)]
+        line = Line(work.group, key, row, bucket_of(leaf, first_task.shape.row))
+        self.by_key[key] = line
+        self.by_row[row] = line
         self.by_group.setdefault(work.group, {})[line] = None
         self.by_bucket[line.bucket] += 1
 
@@ -305,8 +316,16 @@ class Lines:
         self._write_asks(table, row, work)
         return line
 
+    def _add_rows(self) -> None:
+        table = self.table
+        before = len(table.tried)
+        after = 2 * before + 8
+        self._table = resized(table, after, table.total.shape[1])
+        self.table = self._table
+        self._vacant += reversed(range(before, after))  # so that the lowest is taken first
+
     def _follow_head(self, line: Line) -> None:
-        """Its first work has left. If that was its last, it is closed."""
+        """Describes a line's new first work, after the old has left. A line that has none is closed."""
         if len(line):
             self.describe_head(line)
             return
@@ -327,7 +346,11 @@ class Lines:
         self._uncounted[line] += more
 
     def _write_asks(self, table: LineTable, row: int, work: Work) -> None:
+        """Writes what the work asks for in all, and the least that any of its tasks asks for in each column."""
         tasks = self.pool.tasks_of(work)
-        table.total[row] = table.least[row] = self.pool.ask(tasks)
+        total = self.pool.ask(tasks)
+        table.total[row] = total
         if len(tasks) > 1:
             table.least[row] = np.min([self.pool.room.ask(task.shape) for task in one_of_each(tasks)], axis=0)
+        else:
+            table.least[row] = total

@@ -65,7 +65,7 @@ class Turns:
 
     @property
     def has_arrivals(self) -> bool:
-        """Whether any have yet to have their turn."""
+        """Whether any arrival has yet to have its turn."""
         leaves = self._leaves_with_arrivals
         if len(leaves):
             count = work_order.keep_leaves_with_arrivals(self._by_account.first_arrival, leaves)
@@ -73,17 +73,18 @@ class Turns:
         return len(self._leaves_with_arrivals) > 0
 
     def add_tasks(self, tasks: Sequence[Work]) -> None:
-        """They wait by themselves, and stand in no line."""
+        """Gives turns to tasks that have arrived, and that are in no gang and no line."""
         rows = np.fromiter([task.row for task in tasks], np.int64, len(tasks))
         self._add(tasks, rows, self.pool.table.columns.arrival[rows], self.pool.table.asks(rows))
 
     def add_jobs(self, jobs: Sequence[Job]) -> None:
+        """Gives turns to jobs that have arrived, and that are in no line."""
         rows = np.array([self._lines.link_gang(job) for job in jobs])
         asks = stacked([self.pool.ask(self.pool.tasks_of(job)) for job in jobs])
         self._add(jobs, rows, np.array([job.arrival for job in jobs]), asks)
 
     def begin_pass(self, rows: Ints, *, with_arrivals: bool) -> None:
-        """Over these lines."""
+        """Ranks the groups, and orders the work of each, for a pass over these lines and perhaps the arrivals."""
         self._begin_round()
         table, first_arrival, heap_start, heap_size = self._by_account
         accounts = self.pool.groups.accounts.table
@@ -109,7 +110,7 @@ class Turns:
         return line.head, line
 
     def serve(self, line: Line | None, ask: Ints) -> None:
-        """`line` is that of the work, if more is left in it."""
+        """Ends the turn of work that was placed. If more is left in its `line`, that gets another turn in this pass."""
         if line:
             head = line.head
             bound(work_order.push_line, self.agenda, self.leaf, line.row, head.terms.priority, head.arrival)()
@@ -131,6 +132,7 @@ class Turns:
         return untried
 
     def _add(self, works: Sequence[Work], rows: Ints, arrivals: Ints, asks: Ints) -> None:
+        """Lists arrivals under their leaves, by priority and age, and adds their asks to what their groups want."""
         self._begin_round()
         first = len(self._arrived)
         self._arrived += works
@@ -144,14 +146,17 @@ class Turns:
         work_order.describe_arrivals(self._arrivals, first, priorities, arrivals, leaves, rows)
         work_order.add_arrivals(self._arrivals, self._by_account.first_arrival, first, in_order)
 
-        different = set(leaves.tolist())
-        self._leaves_with_arrivals = np.array(list(different.union(self._leaves_with_arrivals.tolist())))
-        self._lines.changed_leaves |= different  # so that the next round takes these arrivals out of what is wanted
+        own_leaves = set(leaves.tolist())
+        self._leaves_with_arrivals = np.array(list(own_leaves.union(self._leaves_with_arrivals.tolist())))
+        self._lines.changed_leaves |= own_leaves  # so that the next round takes these arrivals out of what is wanted
         parents = self.pool.groups.accounts.table.parent
         group_order.want_each(self.table.wanted, parents, leaves, asks, np.ones(len(asks), np.int64))
 
     def _begin_round(self) -> None:
-        """Groups are ranked on what their lines wanted at this moment, with what arrives and less what is served."""
+        """On a round's first call, notes the time, the pool's size and what the lines want, on which groups are ranked.
+
+        For the rest of the round, what is wanted changes only by what arrives and what is served.
+        """
         if self.number:
             return
         pool = self.pool

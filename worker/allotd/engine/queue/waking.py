@@ -36,7 +36,8 @@ _UNDER_A_LABELLED_CEILING = _WAITS_FOR | {
     "QUOTA_EXCEEDED": ANY_CHANGE,
     "INSUFFICIENT_RESOURCES": ANY_CHANGE,
 }
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_FIRST_PAUSE = 1.0  # seconds
+_LONGEST_PAUSE = 60.0
 _MOMENT = 0.001
 
 
@@ -50,7 +51,7 @@ class Waking:
         self.changed_at = 1  # a clock that ticks at every change
         self.loosened_at = 1  # when room last grew, on that clock
         self._picked_at = 0  # when the lines were last looked at
-        self._charges_seen = 0  # then
+        self._charges_seen = 0  # how many charges to accounts there had been by then
         self._picked_time = pool.time  # and the pool's time then
         self._hosts_with_more_room: set[int] = set()  # since the passes last came to rest
         self._changed_hosts: set[int] = set()
@@ -61,12 +62,12 @@ class Waking:
 
     @property
     def has_changed(self) -> bool:
-        """Since the lines were last looked at."""
+        """Whether anything has changed since the lines were last looked at."""
         return self.changed_at > self._picked_at
 
     @property
     def room_has_grown(self) -> bool:
-        """Likewise."""
+        """Whether room has grown since the lines were last looked at."""
         return self.loosened_at > self._picked_at
 
     def note_changed(self) -> None:
@@ -88,6 +89,7 @@ class Waking:
         self._lines.table.waits_for[[line.row for line in lines]] = AWAKE
 
     def put_to_sleep(self, line: Line, reason: WaitReason, large_host: int) -> None:
+        """Notes what the line waits for, which follows from its reason. A change to `large_host` wakes it too."""
         table = self._lines.table
         waits_for = (_UNDER_A_LABELLED_CEILING if line.group.labelled_ceilings else _WAITS_FOR)[reason]
         table.waits_for[line.row] = waits_for
@@ -95,7 +97,7 @@ class Waking:
         table.large_host[line.row] = large_host
         line.reason = reason
         if waits_for == PAUSE:
-            line.pause = min(2 * line.pause, _LONGEST_PAUSE) or _FIRST_PAUSE
+            line.pause = min(2 * line.pause, _LONGEST_PAUSE) if line.pause else _FIRST_PAUSE
             line.retry_at = after(self._pool.time, line.pause)
             self._paused.add(line)
 
@@ -107,10 +109,11 @@ class Waking:
         return rows
 
     def come_to_rest(self) -> None:
-        """Every line has been tried against the room that there is."""
+        """Forgets which hosts have gained room. Call it once every line has been tried against that room."""
         self._hosts_with_more_room.clear()
 
     def end_round(self) -> None:
+        """Sets the alarm for the next time that some line becomes too long to end before a planned maintenance."""
         next_change = None
         if self._pool.hosts.planned:
             _, times = self._too_late_for_planned_hosts()
@@ -139,6 +142,7 @@ class Waking:
         return rows[:count]
 
     def _wake_for_changed_hosts(self) -> None:
+        """Wakes the lines that wait for a new host, and those whose large host has changed."""
         if not self._changed_hosts:
             return
         table = self._lines.table
@@ -150,7 +154,8 @@ class Waking:
     def _wake_for_maintenance(self) -> None:
         """A line's reason can change when it could no longer end before a host goes down."""
         then = self._picked_time
-        now = self._picked_time = self._pool.time
+        now = self._pool.time
+        self._picked_time = now
         if self._pool.hosts.planned and then < now:
             rows, times = self._too_late_for_planned_hosts()
             has_become_too_late = ((then < times) & (times <= now)).any(axis=1)
@@ -171,10 +176,14 @@ class Waking:
                 self._paused.remove(line)
             elif not len(line) or line.reason != "SEARCH_LIMIT":
                 self._paused.remove(line)
-        while due := self._retries.first_due(self._pool.time):
+        while True:
+            due = self._retries.first_due(self._pool.time)
+            if not due:
+                return
             self.wake([due])
 
     def _retry_time(self, line: Line) -> float | None:
+        """When a paused line is tried again; None if it is not paused, or no room has grown since its try."""
         table = self._lines.table
         is_paused = len(line) and table.waits_for[line.row] == PAUSE
         return line.retry_at if is_paused and table.tried[line.row] < self.loosened_at else None

@@ -34,7 +34,7 @@ class Candidates:
         self._victims: dict[Work, Victim | None] = {}
 
     def on_host(self, slot: int) -> list[Victim]:
-        """In the order in which they started."""
+        """The victims on one host, in the order in which they started."""
         running = self._pool.tasks_on(slot)
         self._record.spend(steps.VICTIMS_ON_HOST, len(running))
         return self._as_victims(self._tasks.among(running))
@@ -79,6 +79,7 @@ class Candidates:
         return HostQueue(self._pool, self._shares, self._work.group, candidates, free, ask)
 
     def _first_in_order(self, rows: TaskRows, most_tasks: int) -> list[Victim]:
+        """The victims of the first so many tasks. Other groups go first, then low priorities, then small jobs."""
         accounts = rows.accounts()
         is_own = accounts == self._work.group.leaf
         above_lowest_priority = rows.priorities() - self._pool.groups.accounts.table.lowest_priority[accounts]
@@ -89,6 +90,7 @@ class Candidates:
         return self._as_victims(rows.where(first).tasks())
 
     def _as_victims(self, tasks: list[Task]) -> list[Victim]:
+        """The victims that these tasks belong to, each once. Tasks that are lifted are left out."""
         known = self._victims
         victims = []
         for work in dict.fromkeys([task.job or task for task in tasks if task.slot >= 0]):

@@ -6,7 +6,7 @@ from allotd.state.groups import Group
 
 
 def cheapest_plan(plans: list[Eviction], costs: VictimCosts) -> Eviction | None:
-    """Of plans that cost the same, the first in the list."""
+    """The plan that costs least, or None if there is none. Of plans that cost the same, the first in the list."""
     if len(plans) <= 1:
         return plans[0] if plans else None
     highest_priorities = [_highest_priority_by_group(plan) for plan in plans]

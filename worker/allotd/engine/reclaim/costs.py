@@ -77,6 +77,7 @@ class VictimCosts:
         return min(tied, key=self.of)
 
     def has_another_place(self, victim: Victim) -> bool:
+        """Whether it could start again at once on another host. Jobs and tasks with rules are taken not to."""
         task = victim.tasks[0]
         if task.job or task.shape.rules or victim.is_lifted or task.on_last_attempt:
             return False

@@ -64,7 +64,8 @@ class Entitlement:
         work = self._work
         guarantee = (self.guarantee.owner, *self.guarantee.keys) if self.guarantee else None
         has_rights_of_its_own = self._hold is not None or self.is_for_fair_share
-        return work.group, work.terms.priority, guarantee, self.is_for_fair_share, has_rights_of_its_own and work.id
+        own_id = work.id if has_rights_of_its_own else None
+        return work.group, work.terms.priority, guarantee, self.is_for_fair_share, own_id
 
     # Before the search
 

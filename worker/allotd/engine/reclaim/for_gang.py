@@ -24,7 +24,10 @@ def could_fit_by_evicting(newcomer: Newcomer) -> bool:
 
 
 def batches_for_gang(newcomer: Newcomer, for_quotas: list[Victim]) -> Iterator[Batch]:
-    """Each batch is chosen once the one before it has been lifted."""
+    """The victims to lift, in batches: a few for quotas, those that clear hosts, and then the rest for quotas.
+
+    Each batch is chosen once the one before it has been lifted.
+    """
     yield for_quotas[: len(newcomer.tasks)], False
     kinds = _kinds_largest_first(newcomer)
     for task, count in kinds[:_MOST_KINDS]:
@@ -54,7 +57,10 @@ def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bo
 
     between_looks = max(count - int(fitting.sum()), 1)
     until_next_look = between_looks
-    while (cheapest := queue.cheapest(victims_on, newcomer.costs, may_come_again=may_share_a_host)) is not None:
+    while True:
+        cheapest = queue.cheapest(victims_on, newcomer.costs, may_come_again=may_share_a_host)
+        if cheapest is None:
+            return
         _, victims = cheapest
         until_next_look -= max([len(victim.tasks) for victim in victims])  # a job makes room on many hosts
         is_worth_a_look = until_next_look <= 0

@@ -11,7 +11,10 @@ from allotd.engine.search.problem import EXACT_HOSTS
 
 
 def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Hashable, HostQueue]) -> Eviction | None:
-    """`queues` are those that earlier newcomers have left in this round. A new one is added to them."""
+    """The cheapest plan that makes room on one host. Few hosts are all compared, and many go through a queue.
+
+    `queues` are those that earlier newcomers have left in this round. A new one is added to them.
+    """
     task = newcomer.tasks[0]
     likeness = newcomer.entitlement.key, task.shape.request, newcomer.finder.eligibility(task), task.displaced
     queue = queues.get(likeness)
@@ -33,6 +36,7 @@ def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Has
 
 
 def _plan_on_first_host(newcomer: Newcomer, for_quotas: list[Victim], queue: HostQueue) -> Eviction | None:
+    """The plan for the cheapest host in the queue that has one."""
     plans: dict[int, Eviction] = {}
 
     def victims_on(slot: int) -> list[Victim] | None:

@@ -74,7 +74,10 @@ class HostQueue:
     ) -> tuple[int, list[Victim]] | None:
         """The slot of the cheapest host, and its victims. Hosts that turn out to have none leave the queue."""
         compared: dict[int, list[Victim]] = {}
-        while (host := self._pop()) is not None:
+        while True:
+            host = self._pop()
+            if host is None:
+                return None
             if host.slot not in compared:
                 victims = victims_on(host.slot)
                 if not victims:
@@ -88,9 +91,9 @@ class HostQueue:
             if may_come_again:
                 self._push(host)
             return host.slot, compared[host.slot]
-        return None
 
     def _estimated(self, shares: Shares, candidates: Candidates, free: Ints, ask: Ints) -> list[_Host]:
+        """Each host on which evictions could make room, with the kernel's estimate of its cost."""
         costs = new_estimates(free)
         groups = self._pool.groups.accounts.table.lowest_priority, self._excess, self._own_account
         bound(estimate_costs, candidates, *groups, free, ask, shares.totals, np.array(shares.columns), costs)()
@@ -131,6 +134,7 @@ class HostQueue:
         )
 
     def _pop(self) -> _Host | None:
+        """Takes out the cheapest host. A group whose cost has changed since it was queued is first queued again."""
         while self._groups:
             group = heappop(self._groups)
             hosts = self._hosts[group.account]

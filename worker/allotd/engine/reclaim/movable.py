@@ -61,6 +61,7 @@ class DraftedTasks:
         return slots, self._loads[slots]
 
     def will_move(self, task: Task, slot: int) -> None:
+        """Notes that a task is about to go to this slot. Call it while the task is still on its old one."""
         self._follow_draft()
         if task in self._by_slot.get(task.slot, ()):
             self._by_slot[task.slot].remove(task)
@@ -69,6 +70,7 @@ class DraftedTasks:
             self._loads[slot] += self._room.ask(task.shape)
 
     def _follow_draft(self) -> None:
+        """Takes in the tasks that have been drafted since the last call."""
         added = [task for task in self._draft.tasks[self._seen :] if self._may_move_alone(task)]
         self._seen = len(self._draft.tasks)
         if not added:
@@ -110,12 +112,12 @@ class PreemptibleTasks:
         return slots, lent[slots]
 
     def _may_move(self, task: Task) -> bool:
-        """Only if it could start again."""
+        """Whether it is a single preemptible task that its attempts, its quota and its filter would let start again."""
         is_lifted = task.slot < 0
         if not task.terms.preemptible or task.job or task.on_last_attempt or is_lifted or _depends_on_order(task):
             return False
         group = task.group
-        if not group.covered or any(owner.used[key] > most for owner, key, most in group.ceilings):
+        if not group.covered or any(node.used[key] > most for node, key, most in group.ceilings):
             return False
         return bool(self._finder.filter(task).usable[task.slot])
 

@@ -10,7 +10,7 @@ from allotd.engine.reclaim.entitlement import Entitlement
 from allotd.engine.reclaim.planner import Planner
 from allotd.engine.reclaim.selection import Option, select_victims
 from allotd.engine.reclaim.victims import Victim
-from allotd.engine.reserve.enforce.guarantees import guarantee_for
+from allotd.engine.reserve.enforce.guarantees import guarantee_for, is_labelled
 from allotd.kernels.rows import FENCES, SPARE, Ints
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
@@ -42,8 +42,8 @@ class Newcomer(Struct, gc=False):
         if pool.policy.spares and not task.displaced:
             is_open &= pool.room.rows[:, FENCES] & SPARE == 0
         guarantee = self.entitlement.guarantee
-        # Elsewhere, a guarantee on a label gives it no right, and it has no victims of its own.
-        if guarantee and all("[" in key for key in guarantee.keys) and not self.work.group.preemptible:
+        # A guarantee on a label gives it no right on other hosts, so only victims of its own group could help there.
+        if guarantee and all(map(is_labelled, guarantee.keys)) and not self.work.group.preemptible:
             is_open &= np.logical_or.reduce([pool.labelled.hosts(key) for key in guarantee.keys])
         return is_open
 

@@ -60,7 +60,10 @@ class Planner:
         return self._is_inconclusive or self.is_out_of_steps()
 
     def plan(self, batches: Iterable[Batch], *, skip_protected: bool = True) -> Eviction | None:
-        """Without `skip_protected`, the victims' guarantees are checked only once the needless victims are back."""
+        """Lifts batch after batch until the newcomer fits. Returns the plan, if the newcomer has the right to it.
+
+        Without `skip_protected`, the victims' guarantees are checked only once the needless victims are back.
+        """
         with Trial(self._pool) as trial:
             plan = self._lift_until_it_fits(trial, batches, skip_protected)
             if plan is None:
@@ -86,9 +89,10 @@ class Planner:
         return None
 
     def _lift(self, trial: Trial, victims: list[Victim], skip_protected: bool) -> list[Victim]:
-        """Returns those that it lifted, by level and then by size, since the last is the first to be put back.
+        """Lifts a batch of victims, but with `skip_protected` not those that a guarantee protects.
 
-        Victims that are alike in both keep their order in the batch.
+        Returns those that it lifted, by level and then by size, since the last is the first to be put back. Victims
+        that are alike in both keep their order in the batch.
         """
         lifted = []
         unchecked = []
@@ -121,6 +125,7 @@ class Planner:
         return found.places
 
     def _pruned(self, trial: Trial, plan: Eviction) -> Eviction:
+        """The plan without the victims that it can spare, which are put back."""
         if len(plan.victims) == 1:
             return plan
         # A search under a ceiling on a label is not exact for unlike tasks, so it may miss these very places.

@@ -108,6 +108,7 @@ class Preemptor:
 
 
 def _find_plan(newcomer: Newcomer, host_queues: dict[Hashable, HostQueue]) -> Preemption:
+    """Tries the victims under its quotas, then the cheapest hosts, then all victims, and at last combinations."""
     planner = newcomer.planner
     is_gang = len(newcomer.tasks) > 1
 
@@ -137,7 +138,10 @@ def _find_plan(newcomer: Newcomer, host_queues: dict[Hashable, HostQueue]) -> Pr
 
 
 def _try_combinations(newcomer: Newcomer) -> Preemption:
-    """A guarantee lets only some victims go, and each order that was tried may have used that up on the wrong ones."""
+    """Tries each victim alone, then each pair, and so on, and takes the cheapest plan of the fewest victims.
+
+    A guarantee lets only some victims go, and each order that was tried may have used that up on the wrong ones.
+    """
     planner = newcomer.planner
     victims = newcomer.candidates.in_order(_MOST_TASKS_COMBINED)
     most_together = len(victims)

@@ -43,13 +43,14 @@ def keeping_places(pool: Pool, trial: Trial, plan: Eviction, tasks: list[Task], 
     slots = {slot for slot, _ in plan.places}
     conflicts = _RuleConflicts(pool, tasks, slots)
     is_a_move = bool(tasks[0].started)  # which needs no more quota
-    ceilings = [] if is_a_move else [each for each in tasks[0].group.ceilings if each[1] in entitlement.amounts]
+    all_ceilings = [] if is_a_move else tasks[0].group.ceilings
+    ceilings = [(node, key, most) for node, key, most in all_ceilings if key in entitlement.amounts]
 
     def is_in_the_way(victim: Victim) -> bool:
         for task in victim.tasks:
             if (task.slot in slots and _overfills_its_host(pool, task)) or conflicts.with_task(task):
                 return True
-        if any(owner.used[key] > most and owner in victim.group.lineage for owner, key, most in ceilings):
+        if any(node.used[key] > most and node in victim.group.lineage for node, key, most in ceilings):
             return True
         return victim.is_own and not entitlement.is_within_guarantee(plan.victims, is_placed=True)
 

@@ -102,7 +102,8 @@ class _Rearrangement:
         slots, loads = self._movable.loads()
         free = room.rows[slots, CPU:]
         free_after_moves = np.maximum(free + loads[:, CPU:], 0)
-        lacking = np.full(len(slots), np.inf)  # the least, over the tasks, of the greatest part of an amount
+        # A host that has 3 of a task's 4 cpu and all of its memory lacks 0.25. The task that lacks least counts.
+        lacking = np.full(len(slots), np.inf)
         for task in one_of_each(self._tasks)[:_MOST_KINDS]:
             ask = room.ask(task.shape)[CPU:]
             able = np.flatnonzero(self._finder.filter(task).usable[slots] & (free_after_moves >= ask).all(axis=1))
@@ -128,7 +129,7 @@ class _Rearrangement:
         return all(asked <= max(left, 0) for asked, left in zip(ask[CPU:].tolist(), free[CPU:].tolist(), strict=True))
 
     def _has_room_somewhere(self, task: Task) -> bool:
-        """Rules and reserved room aside, since moves could change what they allow."""
+        """Whether some host has room for it. Rules and reserved room are left out, since moves could change those."""
         return self._finder.best(task, fences=0) >= 0
 
     def _place_again(self, trial: Trial, lifted: list[Task]) -> _Arrangement | None:
@@ -141,7 +142,7 @@ class _Rearrangement:
         return _Arrangement(places[:count], moves)
 
     def _place_together(self, trial: Trial, lifted: list[Task]) -> list[Place] | None:
-        """Each lifted task stays where it was if it can."""
+        """Places for the newcomer's tasks and then for the lifted ones, which stay where they were if they can."""
         homes = {task.id: trial.origins[task][0] for task in lifted}
         budget = self._effort.steps + _STEPS_PER_TASK * len(lifted)
         found = search(self._finder, [*self._tasks, *lifted], self._fences, homes=homes, steps=budget)

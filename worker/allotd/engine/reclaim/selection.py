@@ -11,7 +11,7 @@ Option = tuple[Victim, Sequence[int]]  # a victim, and what it frees of each amo
 
 
 def select_victims(options: list[Option], lacking: Sequence[int], costs: VictimCosts) -> list[Victim] | None:
-    """Returns None if all of them together are not enough. One victim is preferred to several of the same size."""
+    """Victims that free what is `lacking`, or None if all are not enough. One is preferred to several of its size."""
     options = [option for option in options if any(option[1])]
     if not options:
         return None

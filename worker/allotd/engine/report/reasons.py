@@ -54,7 +54,8 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         return Diagnosis("SEARCH_LIMIT", watched)
 
     # Search again, obeying one thing more each time. The last check is the try itself, which is known to have failed.
-    *checks, (last_reason, _) = _checks(finder, work, kinds, was_tried=tried is not None)
+    checks = _checks(finder, work, kinds, was_tried=tried is not None)
+    last_reason, _ = checks.pop()
     steps = 0
     for reason, fences in checks:
         if fences == ROOM_ONLY and not kinds[0].shape.has_seat and is_easy_to_count(finder, tasks):
@@ -69,7 +70,7 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
 
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
-    """For a caller that has not tried to place the work. SEARCH_LIMIT also stands for "its turn has not come"."""
+    """Why work waits, for a caller that has not tried it. SEARCH_LIMIT also stands for "its turn has not come"."""
     if work.state in _NOT_IN_LINE:
         return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)
@@ -83,7 +84,7 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
 
 
 def _checks(finder: Finder, work: Work, kinds: list[Task], *, was_tried: bool) -> list[_Check]:
-    """Those that could fail for this work. Each obeys all that the one before it does."""
+    """The checks that could fail for this work, the loosest first. Each obeys all that the one before it does."""
     pool = finder.pool
     checks: list[_Check] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
     if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):

@@ -104,7 +104,10 @@ def _held_in_words(finder: Finder, work: Work, tasks: list[Task]) -> str:
 
 
 def _first_left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:
-    """Tasks that each fit alone show no cause. So try them in turn, and count for the first that finds no host."""
+    """Places a gang's tasks in turn, on trial, and names and tallies the first that finds no host; or None.
+
+    A tally for a task that would fit by itself would show no cause.
+    """
     most = min(_MOST_TRIED, _MOST_LOOKS // max(1, finder.pool.hosts.slots))
     like_it = [task for task in tasks if task.shape is hardest.shape]
     others = [task for task in tasks if task.shape is not hardest.shape]
@@ -127,7 +130,7 @@ def blocks(finder: Finder, task: Task) -> Iterator[Block]:
     filter = finder.filter(task)
     yield from filter.blocks()
     yield from _shortages(finder, task)
-    yield from filter.moving_blocks()
+    yield from filter.load_blocks()
     if task.shape.rules:
         yield from finder.rule_tables.judge(task, filter)[0]
     yield from rules.shut_out_by_name(finder.pool, task)
@@ -168,7 +171,8 @@ def _shortages(finder: Finder, task: Task) -> Iterator[Block]:
     request = task.shape.request
     for resource, amount in request.resources:
         yield Block(f"resource:{resource}", finder.pool.hosts.free(resource) < amount)
-    if gpu := task.shape.gpu:
+    gpu = task.shape.gpu
+    if gpu:
         fitting_devices = (room.devices >= min(gpu, DEVICE)).sum(axis=1)
         yield Block("resource:gpu", fitting_devices * DEVICE < gpu)
     if request.numa:

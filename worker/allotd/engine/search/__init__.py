@@ -6,6 +6,8 @@ The search has a few words of its own:
 - A task's *home* is the host that it would rather have, usually the one where it last ran.
 - A *region* is the only hosts that a kind may use, such as the rack that has been chosen for it.
 - An *offer* is the hosts that have room for one task of a kind.
+- A *descent* is one greedy try at placing all the kinds, and a *survey* counts the room for them in each domain.
+- A *tier* is the high bits of a bias, and a *miss* is an unmet preference or soft rule.
 - A *look* is the unit of effort. `engine/steps.py` has the prices.
 """
 
@@ -43,9 +45,10 @@ def search(
     homes: Mapping[str, int] | None = None,
     steps: int = SEARCH_STEPS,
 ) -> Outcome:
-    """The tasks are in the pool and occupy nothing. Quotas are not looked at, and the pool is left as it was.
+    """Finds a place for each of these tasks, which are in the pool and occupy nothing, or else for none.
 
-    `homes` gives the slots that tasks would rather have, in place of their `last_host`.
+    Quotas are not looked at, and the pool is left as it was. `homes` gives the slots that tasks would rather have, in
+    place of their `last_host`.
     """
     if not tasks:
         return Outcome([], True, 0)

@@ -86,7 +86,7 @@ class Descent:
                 place_at_home(self._problem, self._placement, kind, self._ordering, self._homes, regions.get(kind))
 
     def _place_on_shortlist(self, cluster: _Cluster, shortlists: Shortlists, settled: _Settled) -> bool:
-        """If it fails, the cluster's places are taken back and the list is dropped."""
+        """Places a cluster on its shortlist of hosts. If that fails, its places are taken back and the list dropped."""
         level = self._widest(cluster.affinities).level if cluster.affinities else None
         self._placement.occupy()
         before = len(self._placement.places)
@@ -178,7 +178,7 @@ class Descent:
         return placed
 
     def _widest(self, affinities: _Affinities) -> RuleKey:
-        """Hard rules come first, then the level with the fewest domains, then the rule that binds the most kinds."""
+        """The affinity to settle first: a hard one, then on the level with fewest domains, then binding most kinds."""
         if len(affinities) == 1:
             return next(iter(affinities))
 

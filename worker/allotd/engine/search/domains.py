@@ -87,7 +87,10 @@ def _without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> in
     looks_before = problem.looks
     slot = -1 if problem.has_tried_best_host else scan.best_among(scan.filter.bias)
     code = codes.item(slot) if slot >= 0 else ABSENT
-    if code == ABSENT or _roomy_domains(problem, kinds, key, problem.slots_in(key.level, code)) is None:
+    its_domain_has_room = False
+    if code != ABSENT:
+        its_domain_has_room = _roomy_domains(problem, kinds, key, problem.slots_in(key.level, code)) is not None
+    if not its_domain_has_room:
         problem.looks = looks_before  # the price of counting is for the whole pool, so it is paid once
         is_roomy = _roomy_domains(problem, kinds, key, None)
         if is_roomy is None:
@@ -121,8 +124,8 @@ def _roomy_domains(problem: Problem, kinds: Sequence[Kind], key: RuleKey, region
     for kind in kinds:
         if kind.reads_load:
             return None
-        bar = offers.next_tier_after(problem.finder.filter(kind.sample).floor)
-        has_room = offers.domains_with_room(problem, kind, key, bar, region)
+        bias_limit = offers.next_tier_after(problem.finder.filter(kind.sample).floor)
+        has_room = offers.domains_with_room(problem, kind, key, bias_limit, region)
         if has_room is None:
             return None
         is_roomy = has_room if is_roomy is None else has_room & is_roomy

@@ -22,7 +22,7 @@ _LOOKS_FOR_A_ROLE = 50  # of one kind under one rule
 
 class Solution(NamedTuple):
     places: list[Place] | None
-    final: bool  # there are none, or none that cost less
+    final: bool  # more searching would not help: there are no places, or no better ones
 
 
 def exhaust(problem: Problem, looks: int, bill: int | None = None) -> Solution:

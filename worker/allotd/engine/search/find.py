@@ -12,7 +12,10 @@ from allotd.state.work import Task, Work
 
 
 def fences_to_try(finder: Finder, tasks: list[Task]) -> list[int]:
-    """Where guarantees add up to more than there is, work within its own may at last take what is kept for another."""
+    """The fences to obey on each try, the strictest first.
+
+    Where guarantees add up to more than there is, work within its own may at last take what is kept for another.
+    """
     reserved = finder.reserved
     if not reserved.passes_kept(tasks) and reserved.rights(tasks).guarantee:
         return [ALL_FENCES, ALL_FENCES & ~KEPT]
@@ -67,6 +70,7 @@ def _slots_failed_on(finder: Finder, tasks: list[Task]) -> list[int]:
 
 
 def _best_places(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
+    """Searches for a job's places. A single task needs only the finder, unless it opens a soft affinity's domain."""
     task = tasks[0]
     if len(tasks) > 1 or work is not task:
         # Without SHUNNED the caller asks only whether there is a place, so its cost does not matter.

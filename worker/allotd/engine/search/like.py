@@ -86,7 +86,7 @@ def bias_in(problem: Problem, kind: Kind, ordering: HostOrder, offer: Offer, tas
 
 
 def _batches(kind: Kind, tasks: list[int]) -> list[list[int]]:
-    """A plug-in that reads load must see each task placed before it judges hosts for the next."""
+    """All the tasks at once; or singly, since a plug-in that reads load must see each placed before the next."""
     return [[index] for index in tasks] if kind.reads_load else [tasks]
 
 

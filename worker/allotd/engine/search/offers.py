@@ -55,7 +55,10 @@ class Offer(NamedTuple):
 
 
 def offer_for(problem: Problem, kind: Kind, region: Ints | None = None, *, ask_plugins: bool = False) -> Offer:
-    """`region` lists the only slots to consider. Without `ask_plugins`, more load can only make the offer smaller."""
+    """The hosts that have room for one task of a kind, with their bias. `region` lists the only slots to consider.
+
+    Without `ask_plugins`, more load can only make the offer smaller.
+    """
     pool = problem.pool
     room = pool.room
     bias, fences = _bias_and_fences(problem, kind, ask_plugins)
@@ -93,9 +96,9 @@ def _bias_and_fences(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[I
     bias = filter.bias
     fences = kind.fences
     if ask_plugins and kind.reads_load:
-        bias = np.where(filter.usable, bias + filter.moving_costs(), BLOCKED)
+        bias = np.where(filter.usable, bias + filter.load_costs(), BLOCKED)
         if fences & EXCLUSIVE:
-            block(bias, filter.moving_blocks())
+            block(bias, filter.load_blocks())
         problem.spend(ASK_PLUGINS, problem.hosts)
     # A member may pass the fences around its own exclusive domains.
     if kind.excludes and any(traits(key).excludes and has_placed_members(problem, key) for key in kind.rules):
@@ -113,10 +116,13 @@ def may_have_room(problem: Problem, kind: Kind) -> bool:
     return domains_with_room(problem, kind, None, BLOCKED, None) is not None
 
 
-def domains_with_room(problem: Problem, kind: Kind, key: RuleKey | None, bar: int, region: Ints | None) -> Mask | None:
-    """The domains of one of its rules that might hold a kind, on hosts with a bias below `bar`; None if there are none.
+def domains_with_room(
+    problem: Problem, kind: Kind, key: RuleKey | None, bias_limit: int, region: Ints | None
+) -> Mask | None:
+    """The domains of one of its rules that might hold a kind, on hosts with a bias below the limit; else None.
 
-    It is one quick pass, which knows a rule's cap on each host but not on several together.
+    With no `key`, the pool is the one domain. It is one quick pass, which knows a rule's cap on each host but not on
+    several together.
     """
     bias, fences = _bias_and_fences(problem, kind, ask_plugins=False)
     table = rule_table(problem, kind, kind.rules)
@@ -126,7 +132,7 @@ def domains_with_room(problem: Problem, kind: Kind, key: RuleKey | None, bar: in
     hosts = np.arange(len(bias)) if region is None else region
     problem.spend(SKIM, problem.hosts)
     tables = tables_for(problem, kind, USUAL)
-    is_enough = bound(count_down, tables, kind.ask, hosts, bias, bar, fences, table, row, wanted)()
+    is_enough = bound(count_down, tables, kind.ask, hosts, bias, bias_limit, fences, table, row, wanted)()
     return wanted == 0 if is_enough else None
 
 

@@ -34,7 +34,7 @@ class Placement:
         self.places[index] = place
 
     def occupy(self) -> None:
-        """Put the tasks that have been added on their hosts, on trial. Call it before reading the pool."""
+        """Puts the tasks that have been added on their hosts, on trial. Call it before reading the pool."""
         if len(self._occupants) == len(self._order):
             return
         tasks = []
@@ -47,7 +47,7 @@ class Placement:
         self._problem.spend(OCCUPY, len(tasks))
 
     def back_to(self, count: int) -> None:
-        """Keep only the first so many."""
+        """Takes back all places but the first so many."""
         self._vacate_after(count)
         while len(self._order) > count:
             del self.places[self._order.pop()]

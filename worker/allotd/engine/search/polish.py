@@ -4,7 +4,7 @@ from allotd.engine.search.like import place_like
 from allotd.engine.search.offers import USUAL
 from allotd.engine.search.placement import Placement
 from allotd.engine.search.problem import EXACT_TASKS, Kind, Problem
-from allotd.engine.search.stepwise import has_moving_constraints
+from allotd.engine.search.stepwise import has_load_constraints
 from allotd.engine.steps import CALL, OCCUPY
 from allotd.state.rules import traits
 from allotd.state.trial import Trial
@@ -16,7 +16,7 @@ def polished(problem: Problem, places: list[Place], *, move: bool = True) -> lis
 
     Without `move` each stays on its host, and only gets the best devices, cells and ports there.
     """
-    if has_moving_constraints(problem) or _is_out_of_looks(problem):
+    if has_load_constraints(problem) or _is_out_of_looks(problem):
         return places
     # A task that leaves may unbalance those that came after it.
     may_move = move and not any(map(_must_balance, problem.kinds))

@@ -67,7 +67,7 @@ class Problem:
         self.homes = self._find_homes(homes)
         self.allowance = (steps + _STEPS_FOR_EACH_TASK * len(tasks)) * LOOKS_PER_STEP
         # One pass over many kinds and hosts may use all that up, and an easy job must not wait for good because of it.
-        self.retries_owed = 1 if steps >= SEARCH_STEPS else 0
+        self.retries_owed = 1 if steps >= SEARCH_STEPS else 0  # descents that it gets even past its allowance
         self.has_tried_best_host = False  # and found that its domain will not do
         self.looks = 0
         self.spend(GO_THROUGH, len(tasks))
@@ -110,7 +110,7 @@ class Problem:
         return len(self.pool.hosts.label(level).code_of)
 
     def wants_what_no_host_has(self) -> bool:
-        """Whether such a resource has a column is an accident of history, so this is asked first."""
+        """Whether a task asks for a resource that no host lists. Ask this first, since that may have no column."""
         listed = self.pool.hosts.totals
         for kind in self.kinds:
             for name, _ in kind.sample.shape.request.resources:

@@ -16,14 +16,14 @@ def hard_affinities(kind: Kind) -> list[RuleKey]:
 
 
 class Prover:
-    """Call only while none of the tasks is on trial. It counts no subset twice."""
+    """Counts the room for subsets of the tasks, each once. Call it only while none of them is on trial."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._counted: set[_Subset] = set()
 
     def refutes(self, stuck: Kind | None) -> bool:
-        """Counts room for all the tasks, and for those that compete with a kind that found none."""
+        """Whether there is surely too little room for all the tasks, or for the rivals of a kind that found none."""
         problem = self._problem
         for kinds, level in self._subsets(stuck):
             if (kinds, level) in self._counted or problem.looks_to_stop <= 0:

@@ -19,7 +19,10 @@ def is_easy_to_count(finder: Finder, tasks: list[Task]) -> bool:
 
 
 def fit_by_amounts(finder: Finder, tasks: list[Task], fences: int) -> bool:
-    """For tasks that are easy to count. It obeys no fence but holds. If they do not fit so, they have no place."""
+    """Whether hosts have the amounts free for tasks that are easy to count. If not, the tasks have no place.
+
+    Of the fences, it obeys only holds.
+    """
     room = finder.pool.room
     closed = _NO_HOSTS
     if fences & HELD and finder.pool.holds.on_slot:

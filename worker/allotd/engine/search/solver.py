@@ -95,8 +95,8 @@ def _descend_again(
 
 
 def _try_everything(problem: Problem) -> Solution:
-    """The exhaustive kernel cannot ask plug-ins that read load. If they refuse its answer, backtrack with them."""
-    if not stepwise.has_moving_constraints(problem):
+    """Searches exhaustively. That cannot ask plug-ins that read load, so if they refuse its answer it backtracks."""
+    if not stepwise.has_load_constraints(problem):
         return exhaust(problem, problem.looks_left)
     solution = exhaust(problem, problem.looks_left // 2)
     is_settled = stepwise.is_allowed(problem, solution.places) if solution.places else solution.final
@@ -112,7 +112,7 @@ def cheapen(problem: Problem, places: list[Place], looks: int) -> list[Place]:
         places = _cheaper(problem, places, Descent(problem, CHEAPEST, {}).run())
     if _bill(problem, places) and len(problem.tasks) <= _FEW_TASKS:
         found, is_cheapest = exhaust(problem, looks // 8, _bill(problem, places))
-        if found and stepwise.has_moving_constraints(problem) and not stepwise.is_allowed(problem, found):
+        if found and stepwise.has_load_constraints(problem) and not stepwise.is_allowed(problem, found):
             is_cheapest = False
         elif found:
             places = _cheaper(problem, places, polished(problem, found, move=False))

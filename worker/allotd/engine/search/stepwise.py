@@ -13,7 +13,7 @@ from allotd.kernels.rows import GPU, SPLIT, Ints
 from allotd.state.work import Place
 
 
-def has_moving_constraints(problem: Problem) -> bool:
+def has_load_constraints(problem: Problem) -> bool:
     """Whether a plug-in's verdict on a host may change as the tasks are placed."""
     return bool(problem.finder.plugins.constraints) and any(kind.reads_load for kind in problem.kinds)
 

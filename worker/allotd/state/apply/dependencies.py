@@ -7,6 +7,7 @@ from allotd.state.work import BLOCKED, DOOMED, WAITING, Work
 
 
 def begin(pool: Pool, work: Work) -> None:
+    """Blocks new work on those of its `after` that are live, or dooms it if one has ended without finishing."""
     ended = [id for id in work.terms.after if id not in pool.tasks and id not in pool.jobs]
     if any(pool.ended.outcome(id) != "FINISHED" for id in ended):
         work.state = DOOMED
@@ -25,6 +26,7 @@ def block(pool: Pool, work: Work, blockers: Iterable[str]) -> None:
 
 
 def unblock(pool: Pool, work: Work) -> None:
+    """Takes the work off the lists of all that it waits for. The caller sets its state."""
     for id in work.blockers or ():
         del pool.dependents[id][work]
         if not pool.dependents[id]:
@@ -33,6 +35,7 @@ def unblock(pool: Pool, work: Work) -> None:
 
 
 def note_end(pool: Pool, id: str, finished: bool) -> None:
+    """Some work has ended. Dooms its dependents or, if it `finished`, frees those that wait for nothing else."""
     for work in pool.dependents.pop(id, ()):
         assert work.blockers is not None
         work.blockers.remove(id)

@@ -18,6 +18,7 @@ def delete_quota(pool: Pool, change: DeleteQuota) -> None:
 
 
 def follow_keys(pool: Pool, old: SetQuota | None, new: SetQuota | None) -> None:
+    """Use under a key such as `gpu[model=h100]` is counted only while a quota names it. This starts and stops that."""
     added, gone = pool.labelled.replace(old, new)
     for key in gone:
         for group in pool.groups.by_path.values():
@@ -26,7 +27,8 @@ def follow_keys(pool: Pool, old: SetQuota | None, new: SetQuota | None) -> None:
     for key in added:
         for slot in pool.labelled.hosts(key).nonzero()[0].tolist():
             for task in pool.tasks_on(slot):
-                if amount := task.shape.amounts.get(resource_of(key)):
+                amount = task.shape.amounts.get(resource_of(key))
+                if amount:
                     pool.groups.charge_labelled(task.group, {key: amount}, 1, task.terms.preemptible)
 
 

@@ -45,7 +45,7 @@ def unused_guarantees(pool: Pool) -> Unused:
 
 
 def _unused_part(owner: Group, key: str, carved_out: dict[tuple[Group, str], int]) -> int:
-    """Of one key of a guarantee. It is no more than the ceilings let in, nor than an ancestor is guaranteed."""
+    """What is unused of one key of a guarantee: no more than ceilings let in, nor than an ancestor is guaranteed."""
     unused = owner.guaranteed[key] - owner.used[key] - carved_out.get((owner, key), 0)
     if unused <= 0:
         return 0

@@ -94,7 +94,8 @@ def choose(pool: Pool, unused: Unused | None = None, *, avoiding_holds: bool = T
 
 def _in_turns(pool: Pool, unused: Unused) -> list[list[Group]]:
     """The owners for each choice. Those who can use the fewest hosts go first. Of many, those alike go together."""
-    breadth = {keys: min(map(_breadth, keys)) for keys in set(map(tuple, unused.values()))}
+    sets_of_keys = set(map(tuple, unused.values()))
+    breadth = {keys: min(map(_breadth, keys)) for keys in sets_of_keys}
     owners = sorted(unused, key=lambda owner: (breadth[tuple(unused[owner])], subgroups_first(owner)))
     turns: dict[Group | frozenset[str], list[Group]] = {}
     for owner in owners:
@@ -122,7 +123,10 @@ def _may_take_what_any_may(pool: Pool, owner: Group, unused: dict[str, int]) -> 
 
 
 def _keep_together(pool: Pool, chooser: "_Chooser", owners: list[Group], unused: Unused) -> dict[Group, Kept]:
-    """One choice for owners with the same keys, which is then divided. One within its guarantee may take any of it."""
+    """Chooses room once for all these owners, which have the same keys, and divides it by what each has unused.
+
+    The division may be rough, since work that is within its guarantee may take any of the room.
+    """
     keys = _narrowest_first(unused[owners[0]])
     running_sums = {key: np.array([unused[owner][key] for owner in owners], np.float64).cumsum() for key in keys}
     choice = chooser.keep(pool.groups.root, {key: int(sums[-1]) for key, sums in running_sums.items()})
@@ -163,9 +167,11 @@ class _Chooser:
         pool = self._pool
         own_hosts = pool.hosts.reservations.any_of(node.path for node in owner.lineage)
         may_take = pool.hosts.usable & (own_hosts | (pool.hosts.reservations.codes == ABSENT))
-        promised, total, most = np.zeros((3, pool.room.rows.shape[1]), np.int64)
+        width = pool.room.rows.shape[1]
+        total = np.zeros(width, np.int64)  # kept so far; the kernel adds to it
+        promised = np.zeros(width, np.int64)
         pool.room.set_amounts(promised, {key: min(amount, PLENTY) for key, amount in unused.items()})
-        most.fill(PLENTY)
+        most = np.full(width, PLENTY, np.int64)  # that its own ceilings would let it use
         pool.room.set_amounts(most, {key: limit - owner.used[key] for key, limit in owner.quota.max})
 
         slots = np.zeros(0, np.int64)
@@ -180,6 +186,7 @@ class _Chooser:
             if lacking <= 0:
                 flaws.append(Flaws())
                 continue
+            # With each unit of this resource, so much of each other one should be kept on the same host.
             beside = np.maximum(promised - total, 0) / lacking
             beside[column] = 0
             want = kernel.Want(column, lacking, beside, most, total)

@@ -90,15 +90,15 @@ class Reserved:
         return bool(self.keep_room().unused or self.pool.holds.claims or self.pool.labelled.parts)
 
     def rights(self, tasks: Sequence[Task]) -> Rights:
-        """Of the tasks of one piece of work."""
+        """The rights of one piece of work, given its tasks."""
         return rights_of_work(self.pool, tasks, self.keep_room().unused)
 
     def rights_of(self, task: Task) -> Rights:
-        """Of a task, together with the rest of its gang."""
+        """The rights of a task, together with the rest of its gang."""
         return self.rights(self._gang_of(task))
 
     def passes_kept(self, tasks: Sequence[Task]) -> bool:
-        """That one of their rights, which costs far less than all of them."""
+        """Whether they may use room that is kept for guarantees. This costs far less than all their `rights`."""
         return may_use_kept_room(tasks[0], self.keep_room().unused)
 
     def binding(self, rights: Rights, fences: int) -> int:
@@ -178,6 +178,7 @@ class Reserved:
         return slots[has_some], off_limits[has_some]
 
     def _allowance(self, rights: Rights, fences: int) -> _Allowance:
+        """On each host with one of these fences, what such work must leave free, and what that leaves for it."""
         room = self.pool.room
         (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0).nonzero()
         withheld, left = np.zeros((2, len(slots), room.rows.shape[1]), np.int64)

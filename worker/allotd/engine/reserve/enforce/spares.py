@@ -39,14 +39,14 @@ class Spares:
         return _LastChoice()
 
     def _candidates(self, since: int | None) -> Ints:
-        """While the spares are untouched, only a host that has changed can overtake one."""
+        """The slots that could be spares. While those are untouched, only a host that has changed can overtake one."""
         room = self.pool.room
         if since is None or (room.rows[self._slots, LOGGED] >= since).any():
             return np.arange(self.pool.hosts.slots)
         return np.union1d(self._slots, room.changed_since(since))
 
     def _emptiest(self, slots: Ints) -> Ints:
-        """By the share in use of the fullest resource; then the largest; then the last that work would choose."""
+        """The spares among these: the least used in their fullest resource, then the largest, then the last by rank."""
         hosts = self.pool.hosts
         room = self.pool.room
         is_ready = hosts.usable[slots] & ~hosts.provisioning[slots]

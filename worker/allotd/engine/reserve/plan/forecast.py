@@ -22,7 +22,8 @@ class Forecast:
 
     def __init__(self, finder: Finder, work: Work, tasks: list[Task]) -> None:
         self._pool = finder.pool
-        self._table = table = finder.pool.table.columns
+        table = finder.pool.table.columns
+        self._table = table
         rows = finder.pool.table.running_rows()
         if work.running:
             rows = np.setdiff1d(rows, rows_of(tasks), assume_unique=True)
@@ -79,10 +80,12 @@ def _waves(pool: Pool, work: Work) -> Floats:
     Those on the work's held hosts go first, so that a hold stays where it is, and those where its holds lapsed last.
     """
     waves = np.ones(pool.hosts.slots)
-    if setback := pool.holds.history.setbacks.get(work.id):
+    setback = pool.holds.history.setbacks.get(work.id)
+    if setback:
         for id in setback.tried:
             if id in pool.hosts.by_id:
                 waves[pool.hosts.by_id[id].slot] += 1
-    if claim := pool.holds.claims.get(work.id):
+    claim = pool.holds.claims.get(work.id)
+    if claim:
         waves[pool.holds.slots(claim)] = 0
     return waves

@@ -59,7 +59,8 @@ class Granting:
             if line.group in passed_over or line.group.path in pool.holds.of_group or not len(line):
                 continue
             could_hold_something = may_hold_hosts or line.reason == "QUOTA_EXCEEDED"
-            if could_hold_something and not self._is_hopeless(line):
+            is_worth_a_plan = could_hold_something and not self._is_hopeless(line)
+            if is_worth_a_plan:
                 work = line.head
                 proposal = propose(self._record, self._finder, work, with_hosts=may_hold_hosts)
                 may_take_a_turn = work.group is first_group or (by_age and not work.group.used["tasks"])
@@ -89,6 +90,7 @@ class Granting:
             yield line, False
 
     def _may_begin(self, work: Work, proposal: Proposal, may_take_a_turn: bool) -> bool:
+        """Whether the proposed hold neither jumps the queue, nor is open-ended for a group whose last just lapsed."""
         if proposal.is_next_in_turn and not may_take_a_turn:
             return False  # it would only take the turn of a group that ranks before it
         is_open_ended = proposal.hold is not None and proposal.hold.starts_by is None

@@ -75,7 +75,7 @@ class Holding:
         return not all(map(self._replanning.has_room_in_time, timed))
 
     def _tick(self) -> float:
-        """In seconds. It is a power of two times the shortest, so that ticks of different lengths begin together."""
+        """The seconds between looks at holds. Lengths go by powers of two, so that different ticks begin together."""
         pool = self._pool
         size = (len(pool.hosts.by_id) + pool.table.running) * (1 + len(pool.holds.claims))
         longest = max(pool.policy.hold_after / 2, _TICK_SECONDS)

@@ -72,7 +72,7 @@ class HostPlanner:
         return self._by_search(np.any(open_to_each, axis=0), leaving, not_before)
 
     def _by_amounts(self, copies: Ints, ready: Floats, leaving: int, not_before: float) -> HostPlan:
-        """For like tasks. By slot, `copies` is how many will fit, and `ready` from when."""
+        """Plans for like tasks without a search. By slot, `copies` is how many will fit, and `ready` from when."""
         room = self._pool.room
         time = max(self._forecast.time_when_gone(leaving), not_before)
         (slots,) = copies.nonzero()

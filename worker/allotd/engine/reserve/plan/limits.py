@@ -28,7 +28,7 @@ def may_hold_more_hosts(pool: Pool) -> bool:
 
 
 def may_hold_open_ended(pool: Pool) -> bool:
-    """Whether one may begin on hosts: the budget is not overdrawn, and the pool is not resting after a lapse."""
+    """Whether an open-ended hold may begin on hosts: the budget is not overdrawn, and no hold has lapsed lately."""
     return pool.holds.budget(pool.time) >= 0 and pool.holds.history.resting.get(WHOLE_POOL, pool.time) <= pool.time
 
 
@@ -52,13 +52,14 @@ def lapses_at(pool: Pool, claim: Claim) -> float:
     if claim.starts_by is not None:
         return after(claim.starts_by, hold_after)
     patience = max(hold_after, _PATIENCE * pool.holds.typical_run)
-    if setback := pool.holds.history.setbacks.get(claim.id):
+    setback = pool.holds.history.setbacks.get(claim.id)
+    if setback:
         patience *= 2**setback.lapses
     return after(claim.progress, max(min(patience, DAY), hold_after))
 
 
 def next_lapse(pool: Pool) -> float:
-    """Holds that are treated alike lapse in order, so only the first of each kind need be worked out."""
+    """When the next hold lapses. Like holds lapse in order, so only the first of each kind is worked out."""
     timed: list[Claim] = []
     open_ended: list[Claim] = []
     candidates: list[Claim] = []

@@ -20,13 +20,13 @@ from allotd.state.work import Work, demand
 
 class Proposal(NamedTuple):
     hold: Hold | None
-    is_next_in_turn: bool = False  # as its hosts' plan has it
+    is_next_in_turn: bool = False  # one task has to leave, and no free room is kept from anybody meanwhile
     found_no_hosts: bool = False  # though its quota would let it in
     awaits_held_hosts: bool = False  # it is next, when the holds that have them end
 
 
 def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool) -> Proposal:
-    """Changes nothing. Unless `with_hosts`, only quota is held."""
+    """The hold that the work could have now, if any. It grants nothing. Unless `with_hosts`, only quota is held."""
     pool = record.pool
     record.working_on = work.id
     claim = pool.holds.claims.get(work.id)
@@ -56,7 +56,7 @@ def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool
 
 
 def _hold_on_hosts(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan, plan: HostPlan) -> Hold:
-    """With a start time it holds even the ceilings that have room now, or they might have none by then."""
+    """A hold on the plan's hosts. With a start time it holds even ceilings that have room now, lest they fill up."""
     slots = sorted(plan.needs, key=lambda slot: pool.hosts.by_slot[slot].id)
     charged = {
         key: amount for key, amount in amounts.items() if not is_labelled(key) or pool.labelled.hosts(key)[slots].any()
@@ -72,15 +72,18 @@ def _hold_on_hosts(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan, p
 
 
 def _hold_on_quota(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan) -> Hold | None:
+    """A hold on no hosts, under the ceilings that are full or that it holds already; None if there are none."""
     groups = _groups_held_already(pool, work, quota)
     groups.update(node for (node, _), time in quota.times.items() if time != HAS_ROOM_NOW)
     return _hold(work, amounts, quota, groups, max(quota.times.values())) if groups else None
 
 
 def _groups_held_already(pool: Pool, work: Work, quota: QuotaPlan) -> set[Group]:
-    """A hold keeps a ceiling that has come to have room, so that it still has when the work starts."""
+    """The groups whose ceilings the work holds. It keeps them even once they have room, so that they still will."""
     claim = pool.holds.claims.get(work.id)
-    return {node for node, _ in quota.times if claim and node.path in claim.groups}
+    if claim is None:
+        return set()
+    return {node for node, _ in quota.times if node.path in claim.groups}
 
 
 def _hold(work: Work, amounts: Amounts, quota: QuotaPlan, groups: set[Group], time: float) -> Hold:

@@ -32,7 +32,7 @@ class QuotaPlan:
 
     @property
     def earliest_start(self) -> float:
-        """A ceiling on a label does not count, since other hosts may do."""
+        """When all its ceilings will have room. One on a label does not count, since other hosts may do."""
         return max((time for (_, key), time in self.times.items() if not is_labelled(key)), default=HAS_ROOM_NOW)
 
     def returning(self, node: Group, time: float) -> tuple[tuple[str, int], ...]:
@@ -41,6 +41,7 @@ class QuotaPlan:
         return tuple((key, int(self._charges(node, key)[gone].sum())) for group, key in self.times if group is node)
 
     def _time_with_room(self, node: Group, key: str, limit: int, asked: int) -> float:
+        """When a ceiling will have room for this much, beside older holds and other groups' guarantees."""
         older_holds = holds_ahead(self._pool, node, self._pool.holds.claims.get(self._work.id))
         lacking = node.used[key] + asked + sum(dict(claim.amounts).get(key, 0) for claim in older_holds) - limit
         if not self._rights.passes_kept:

@@ -35,7 +35,7 @@ class HeldHosts:
         return rights.guarantee is None or all(map(is_labelled, rights.guarantee.keys))
 
     def closed_to(self, rights: Rights) -> Mask:
-        """For work that holds `bind`, the hosts on which it must leave what the holder needs."""
+        """The hosts on which such work must leave what the holder needs. Ask only if `bind` is true."""
         holds = self._by_slot
         closed: Mask = holds.seniority > 0 if self.planning else holds.starts_by < rights.ends
         if rights.own_hold:

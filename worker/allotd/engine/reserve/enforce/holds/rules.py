@@ -24,7 +24,7 @@ def has_far_reaching_rule(task: Task) -> bool:
 
 
 def could_bar_a_holder(pool: Pool, task: Task) -> bool:
-    """Whether its rules could do so from a host that is not held, where the holder could not evict it."""
+    """Whether its rules could keep a holder out from a host that is not held, where the holder could not evict it."""
     own_ids = {task.id, (task.job or task).id}
     for key, rule in rules_of(task).items():
         if not reaches_other_hosts(rule):
