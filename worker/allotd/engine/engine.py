@@ -47,15 +47,24 @@ class Engine:
         self._plugin_faults: dict[str, PluginFault] = {}
         plugins = structs.replace(plugins or Plugins(), faults=self._plugin_faults)
 
-        self.finder = finder = Finder(pool, plugins)
+        finder = Finder(pool, plugins)
         pool.call_before_trials(finder.reserved.keep_room)
-        self._record = record = RoundRecord(pool)
-        self._timers = timers = Timers()
-        self._backlog = backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
-        self._lifecycle = lifecycle = Lifecycle(record, backlog)
-        self._announcer = announcer = Announcer(record, timers, finder, backlog)
-        self._attempts = attempts = Attempts(record, timers, backlog, lifecycle, announcer)
-        self._moves = moves = Moves(record, timers, finder, backlog, lifecycle)
+        record = RoundRecord(pool)
+        timers = Timers()
+        backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
+        lifecycle = Lifecycle(record, backlog)
+        announcer = Announcer(record, timers, finder, backlog)
+        attempts = Attempts(record, timers, backlog, lifecycle, announcer)
+        moves = Moves(record, timers, finder, backlog, lifecycle)
+
+        self.finder = finder
+        self._record = record
+        self._timers = timers
+        self._backlog = backlog
+        self._lifecycle = lifecycle
+        self._announcer = announcer
+        self._attempts = attempts
+        self._moves = moves
         self._host_watch = HostWatch(record, timers, backlog, lifecycle, moves.note_host)
         self._admission = Admission(
             record,

@@ -128,7 +128,7 @@ class Tasks:
         terms = stacked([_packed(task.terms) for task in new]).view(np.float64)
         bound(lives.enter, self.columns, self._totals(), self._shapes.table, entries, terms, turn, float(now))()
         self.by_row[entries[:, lives.ROW]] = np.fromiter(new, object, len(new))
-        self.by_id.update({task.id: task for task in new})
+        self.by_id.update(zip([task.id for task in new], new, strict=True))
 
     def begin_attempts(self, rows: Ints, turn: int, now: float) -> None:
         bound(lives.begin_attempts, self.columns, self._totals(), rows, turn, float(now))()
