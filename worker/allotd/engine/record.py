@@ -18,7 +18,8 @@ class TryPrices:
         self._hosts = pool.hosts.by_id
         self._tried: set[Shape] = set()
 
-    def of(self, shapes: Sequence[Shape]) -> int:
+    def of(self, shapes: Sequence[Shape], metas: Sequence[bytes]) -> int:
+        """For tasks with these shapes and these `meta`s."""
         hosts = len(self._hosts)
         with_rules = [shape for shape in shapes if shape.rules]
         rules = sum([len(shape.rules) for shape in with_rules])
@@ -26,7 +27,8 @@ class TryPrices:
         particular = len([shape for shape in first_of_their_kind if shape.is_particular])
         skimming = len(with_rules) + len(first_of_their_kind) - particular
         looks = skimming * steps.SKIM_HOSTS.of(hosts) + particular * steps.SCAN_HOSTS.of(hosts)
-        return len(shapes) * steps.TRY.of() + rules * steps.RULE.of() + looks
+        for_metas = sum([steps.META.of(len(meta)) for meta in metas if meta])
+        return len(shapes) * steps.TRY.of() + rules * steps.RULE.of() + looks + for_metas
 
     def note_tried(self, shapes: Sequence[Shape]) -> None:
         self._tried.update(shapes)
@@ -81,7 +83,7 @@ class RoundRecord:
 
     def spend_on_tries(self, tasks: Sequence[Task]) -> None:
         shapes = [task.shape for task in tasks]
-        self.steps += self.try_prices.of(shapes) + sum([steps.META.of(len(task.meta)) for task in tasks if task.meta])
+        self.steps += self.try_prices.of(shapes, [task.meta for task in tasks])
         self.try_prices.note_tried(shapes)
 
     def spend_on_retries(self, works: Sequence[Work]) -> None:

@@ -4,7 +4,7 @@ A place is first occupied, which a trial may undo by vacating it, and only then 
 place is assigned, and the books equal a recount of the running tasks.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from functools import reduce
 from operator import add
@@ -68,6 +68,13 @@ class Pool:
             return "running" if any(self.tasks[member].running for member in job.members) else "waiting"
         return "ended" if id in self.ended else None
 
+    def taken_id(self, ids: Collection[str]) -> str | None:
+        """One of these ids that live or ended work has, if there is any."""
+        for used in (self.tasks, self.jobs, self.ended.numbers):
+            if not used.keys().isdisjoint(ids):
+                return next(id for id in ids if id in used)
+        return None
+
     def work(self, id: str) -> Work:
         return self.tasks.get(id) or self.jobs[id]
 
@@ -78,6 +85,10 @@ class Pool:
         if work.job and work.job.restart == "job" and work.started:
             return self.running_tasks(work.job)
         return [work]
+
+    def first_task(self, work: Work) -> Task:
+        """The task that stands for waiting work in kernels: itself, or the first of a job's gang."""
+        return self.tasks[next(iter(work.gang))] if isinstance(work, Job) else work
 
     def tasks_on(self, slot: int) -> list[Task]:
         """The tasks that are assigned to a host, in the order in which they started."""

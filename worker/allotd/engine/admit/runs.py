@@ -96,20 +96,16 @@ class Run:
     @cached_property
     def steps_to_read(self) -> int:
         """Besides those of its events."""
-        metas = [len(submission.meta) for submission in self.submissions if submission.meta]
-        results = map(len, filter(None, self.results))
-        tries = self._record.try_prices.of(self.shapes)
-        return tries + sum(map(steps.META.of, metas)) + sum(map(steps.RESULT.of, results))
+        tries = self._record.try_prices.of(self.shapes, [submission.meta for submission in self.submissions])
+        return tries + sum([steps.RESULT.of(len(result)) for result in self.results if result])
 
     def most_steps(self) -> int:
         """A submission may be acknowledged, and an ending may end a job as well as a task."""
         return self.steps_to_read + steps.EVENT.of(len(self.submissions) + 2 * len(self.endings))
 
     def _ids_are_new(self) -> bool:
-        pool = self._pool
         ids = {submission.id for submission in self.submissions}
-        used = pool.tasks, pool.jobs, pool.ended.numbers
-        return len(ids) == len(self.submissions) and all(each.keys().isdisjoint(ids) for each in used)
+        return len(ids) == len(self.submissions) and self._pool.taken_id(ids) is None
 
     def _endings_are_valid(self) -> bool:
         """Whether each is of another live task, and each finish is of the attempt that is running."""

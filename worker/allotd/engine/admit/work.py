@@ -167,11 +167,8 @@ class WorkAdmission:
 
     def _taken(self, job: str, ids: list[str]) -> Rejection | None:
         """Refuses a job if other work has one of the ids that its tasks would have."""
-        pool = self._pool
-        for used in (pool.tasks, pool.jobs, pool.ended.numbers):
-            if not used.keys().isdisjoint(ids):
-                return clash(next(id for id in ids if id in used), job)
-        return None
+        taken = self._pool.taken_id(ids)
+        return None if taken is None else clash(taken, job)
 
     def _bar(self, kind: str, id: str) -> Rejection:
         """Refuses to cancel unknown work, and bars its id, in case the submission is still on its way."""

@@ -34,8 +34,7 @@ class PlacementLoop:
 
     def could_place(self, work: Work) -> bool:
         """Whether work like this is the loop's to place, where there is room for it."""
-        task = work if isinstance(work, Task) else self.pool.tasks[next(iter(work.gang))]
-        return not task.flags & self._flags_handed_over()
+        return not self.pool.first_task(work).flags & self._flags_handed_over()
 
     def run(self, draft: Draft) -> None:
         """Places work in turn, until the steps run out or it is the turn of work that the loop cannot place."""

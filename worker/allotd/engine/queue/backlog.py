@@ -6,6 +6,7 @@ pool.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import cast
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class Backlog:
         if len(rows) <= _FEW_LINES:
             table.waits_for[rows] = AWAKE  # even if the pass ends before their turn
         urgencies = table.urgency[rows]
-        most_urgent = min(int(urgencies.max(initial=USUAL)), DISPLACED)  # moves go along with displaced work
+        most_urgent = min(int(urgencies.max()), DISPLACED)  # moves go along with displaced work
         self.turns.begin_pass(rows[urgencies >= most_urgent], with_arrivals=most_urgent == USUAL)
         return True
 
@@ -284,7 +285,7 @@ class Backlog:
             plain = set(tasks)
             self._take_in_others([work for work in works if work not in plain and work.state == WAITING])
         if tasks:
-            self.turns.add_tasks(tasks)
+            self.turns.add_tasks(cast(list[Task], tasks))
 
     def _take_in_others(self, works: list[Work]) -> None:
         """Gives jobs turns. Displaced work and work with a hold join lines instead, since only a line can be urgent."""

@@ -289,9 +289,7 @@ class Lines:
 
     def _row_of(self, work: Work | None) -> int:
         """Its row in the task table. The first task of a gang stands for the job."""
-        if isinstance(work, Job):
-            return self.pool.tasks[next(iter(work.gang))].row
-        return work.row if work else NO_ROW
+        return NO_ROW if work is None else self.pool.first_task(work).row
 
     def _open(self, key: Hashable, work: Work) -> Line:
         """Makes an empty line for work like this, and gives it a row."""
@@ -300,7 +298,7 @@ class Lines:
         table = self.table
         row = self._vacant.pop()
         leaf = work.group.leaf
-        first_task = self.pool.table.by_row[self._row_of(work)]
+        first_task = self.pool.first_task(work)
         line = Line(work.group, key, row, bucket_of(leaf, first_task.shape.row))
         self.by_key[key] = line
         self.by_row[row] = line

@@ -19,7 +19,8 @@ from allotd.state.caches import ACCOUNTS, COLUMNS, depends_on
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Work
+from allotd.state.task_table import rows_of
+from allotd.state.work import Job, Task, Work
 
 _NO_LEAVES: Ints = np.zeros(0, np.int64)
 
@@ -72,9 +73,9 @@ class Turns:
             self._leaves_with_arrivals = leaves[:count]
         return len(self._leaves_with_arrivals) > 0
 
-    def add_tasks(self, tasks: Sequence[Work]) -> None:
+    def add_tasks(self, tasks: Sequence[Task]) -> None:
         """Gives turns to tasks that have arrived, and that are in no gang and no line."""
-        rows = np.fromiter([task.row for task in tasks], np.int64, len(tasks))
+        rows = rows_of(tasks)
         self._add(tasks, rows, self.pool.table.columns.arrival[rows], self.pool.table.asks(rows))
 
     def add_jobs(self, jobs: Sequence[Job]) -> None:
