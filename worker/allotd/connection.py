@@ -1,14 +1,16 @@
 """Where a pool's brokers are, how to log in to them, and what the pool's topics are called."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from allotd.messages.codes import Topic
 
-PoolTopic = Topic | Literal["events", "journal", "snapshots", "orders", "output"]
+PoolTopic = Topic | Literal["events", "journal", "snapshots", "orders", "output", "questions", "answers"]
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+
+TENANT_TOPICS: tuple[PoolTopic, ...] = ("tasks", "events", "output", "answers")
 
 _POOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
@@ -37,6 +39,7 @@ class Connection:
     sasl_oauth_token_url: str | None = None  # turns OAuth on; the name and password are then the client's id and secret
     sasl_oauth_scope: str | None = None
     sasl_oauth_extensions: str | None = None  # NAME=VALUE, or several with commas
+    tenant: str | None = None  # whose topics are used in place of the pool's
 
     def __post_init__(self) -> None:
         for address in self.addresses:
@@ -63,7 +66,12 @@ class Connection:
         return [address.strip() for address in self.brokers.split(",")]
 
     def topic(self, kind: PoolTopic) -> str:
-        return f"allotd.{self.pool}.{kind}"
+        if self.tenant is None:
+            return f"allotd.{self.pool}.{kind}"
+        return f"allotd.{self.pool}.tenant.{self.tenant}.{kind}"
+
+    def for_tenant(self, tenant: str | None) -> Self:
+        return replace(self, tenant=tenant)
 
     @property
     def group(self) -> str:
