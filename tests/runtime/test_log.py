@@ -154,3 +154,12 @@ async def test_a_writer_does_not_carry_on_in_a_topic_that_was_made_again(site, l
         with pytest.raises(LogError):
             await writer.commit({"events": [b"new"], "journal": [b"new"]})
     assert list((await read_all(log, "journal")).values()) == [b"old"]
+
+
+async def test_a_tenants_topics_are_made_once_and_have_a_limit_on_their_size(kafka):
+    made = await kafka.log.create_for_tenant("ml")
+    assert [name.rpartition(".tenant.")[2] for name in made] == ["ml.tasks", "ml.events", "ml.output", "ml.answers"]
+    for found in (await kafka.log.admin.describe(made)).values():
+        assert found.partitions == 1
+        assert int(found.settings["retention.bytes"]) > 0
+    assert await kafka.log.create_for_tenant("ml") == []

@@ -8,7 +8,7 @@ import structlog
 from aiokafka import errors
 from aiokafka.protocol.commit import OffsetCommitRequest
 
-from allotd.connection import CannotRunError, Connection, PoolTopic
+from allotd.connection import TENANT_TOPICS, CannotRunError, Connection, PoolTopic
 from allotd.kafka.cluster import EARLIEST, GROUP, LATEST, TRANSACTION, Cluster, all_of, by_topic, open_cluster
 from allotd.kafka.consumer import Consumer, marked_at
 from allotd.kafka.errors import Backoff, check
@@ -75,6 +75,19 @@ class KafkaLog:
     async def create(self, topics: Sequence[PoolTopic]) -> None:
         brokers = self.admin.brokers
         await self.admin.create({self.name(topic): topic_settings.wanted(topic, brokers) for topic in topics})
+
+    async def create_for_tenant(self, tenant: str) -> list[str]:
+        connection = self._connection.for_tenant(tenant)
+        kinds = {connection.topic(kind): kind for kind in TENANT_TOPICS}
+        existing = await self.admin.existing(list(kinds))
+        missing = {
+            name: topic_settings.wanted(kind, self.admin.brokers, of_tenant=True)
+            for name, kind in kinds.items()
+            if name not in existing
+        }
+        if missing:
+            await self.admin.create(missing)
+        return list(missing)
 
     async def check_settings(self) -> None:
         fatal = []

@@ -1,4 +1,4 @@
-"""The settings that a pool's topics need, and what is wrong with ones that differ."""
+"""The settings that a pool's and its tenants' topics need, and what is wrong with ones that differ."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,12 +9,18 @@ from allotd.runtime.log import OUTPUTS
 REPLICAS = 3
 _MESSAGE_BYTES = 1_000_000
 _WRITTEN_IN_ROUNDS = (*OUTPUTS, "orders")
-_PARTITIONS = {"orders": 64, "output": 8}
-_ORDERS_KEPT_MS = 6 * 3_600_000  # an executor that has missed any asks what it should be running
+_PARTITIONS = {"orders": 64, "output": 8}  # a tenant's topics have one each, since there may be a thousand tenants
+_KEPT_MS = {
+    "orders": 6 * 3_600_000,  # an executor that has missed any asks what it should be running
+    "questions": 600_000,
+    "answers": 600_000,
+}
+_TENANT_BYTES = {"tasks": 2 << 30, "events": 4 << 30, "output": 8 << 30, "answers": 128 << 20}
+_TENANT_SEGMENT_BYTES = 128 << 20  # Kafka deletes only whole segments
 # In the order that they are given up. Kafka's own defaults for the first are right.
 _OPTIONAL_SETTINGS = (
-    ("unclean.leader.election.enable", "max.message.bytes", "cleanup.policy", "segment.ms"),
-    ("min.insync.replicas", "retention.ms"),
+    ("unclean.leader.election.enable", "max.message.bytes", "cleanup.policy", "segment.ms", "segment.bytes"),
+    ("min.insync.replicas", "retention.ms", "retention.bytes"),
 )
 
 
@@ -31,19 +37,23 @@ class SettingProblem(NamedTuple):
     fatal: bool  # it loses data with no broker failing, so a worker refuses to run
 
 
-def wanted(topic: PoolTopic, brokers: int = REPLICAS) -> TopicSpec:
+def wanted(topic: PoolTopic, brokers: int = REPLICAS, *, of_tenant: bool = False) -> TopicSpec:
     replicas = min(REPLICAS, brokers)
     settings = {
         "cleanup.policy": "delete",
         "min.insync.replicas": "2" if replicas == REPLICAS else "1",
         "unclean.leader.election.enable": "false",
     }
-    if topic == "orders":
-        settings |= {"retention.ms": str(_ORDERS_KEPT_MS), "segment.ms": str(_ORDERS_KEPT_MS)}
-    if topic in (*_WRITTEN_IN_ROUNDS, "output"):
+    if topic in _KEPT_MS:
+        settings |= {"retention.ms": str(_KEPT_MS[topic]), "segment.ms": str(_KEPT_MS[topic])}
+    if topic in (*_WRITTEN_IN_ROUNDS, "output", "answers"):
         settings["max.message.bytes"] = "1048588"
     if topic in ("journal", "snapshots"):
         settings |= {"retention.ms": "-1", "retention.bytes": "-1"}
+    if of_tenant:
+        # So that no tenant fills the brokers' disks.
+        settings |= {"retention.bytes": str(_TENANT_BYTES[topic]), "segment.bytes": str(_TENANT_SEGMENT_BYTES)}
+        return TopicSpec(1, replicas, settings)
     return TopicSpec(_PARTITIONS.get(topic, 1), replicas, settings)
 
 

@@ -21,6 +21,7 @@ INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a 
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
 # These hold none of the pool's state, so their loss is no gap. Only `output` is optional.
 FOR_EXECUTORS: tuple[PoolTopic, ...] = ("orders", "output")
+FOR_QUESTIONS: tuple[PoolTopic, ...] = ("questions", "answers")  # both optional
 EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
 

@@ -14,7 +14,7 @@ from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.journal.summary import JournalSummary
 from allotd.messages.codes import Topic
-from allotd.runtime.log import INPUTS, Log, LogError, Partition, Span
+from allotd.runtime.log import FOR_QUESTIONS, INPUTS, Log, LogError, Partition, Span
 
 logger = structlog.get_logger()
 
@@ -37,12 +37,14 @@ async def ensure_topics(log: Log, *, may_create: bool) -> None:
     if missing and may_create and await _is_new(log, missing):
         # The inputs come last, since producers and executors start as soon as those are there.
         await ensure_orders(log)
-        await _try_to_create_output(log)
+        await _try_to_create(log, ["output", *FOR_QUESTIONS])
         await _create(log, missing)
         return
     if missing:
         await refuse_missing_topics(log)
     await ensure_orders(log)
+    if may_create:
+        await _try_to_create(log, FOR_QUESTIONS)
 
 
 async def ensure_orders(log: Log) -> None:
@@ -85,12 +87,15 @@ async def _create(log: Log, topics: Sequence[PoolTopic]) -> None:
         logger.info("created topics", topics=[log.name(topic) for topic in topics])
 
 
-async def _try_to_create_output(log: Log) -> None:
+async def _try_to_create(log: Log, topics: Sequence[PoolTopic]) -> None:
+    """Create topics that the pool can run without."""
+    missing = [topic for topic in topics if not await log.partitions(topic)]
+    if not missing:
+        return
     try:
-        if not await log.partitions("output"):
-            await log.create(["output"])
+        await log.create(missing)
     except CannotRunError as error:
-        logger.warning("going on without the topic for tasks' output", cause=str(error))
+        logger.warning("going on without optional topics", topics=list(map(log.name, missing)), cause=str(error))
 
 
 async def check_journal(log: Log, position: int) -> Span:
