@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from allotd.analysis.listing import Selection, list_tasks
+from allotd.analysis.listing import list_tasks
 from allotd.analysis.timeline import Timeline
+from allotd.answers.listing import Selection
 from allotd.cli.ask.tracing import through_journal
 from allotd.cli.common.subject import Subject, finder_of
 from allotd.engine.plugins import Plugins

@@ -2,31 +2,11 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
+from allotd.answers.explanation import Retries
+from allotd.answers.listing import StoppingAttempt
 from allotd.state.pool import Pool
 from allotd.state.stops import Stopping
 from allotd.state.work import Job, Task, Work
-
-
-class StoppingAttempt(Struct, omit_defaults=True):
-    """It was told to stop, and is not known to have gone."""
-
-    id: str
-    attempt: int
-    group: str
-    host: str
-    until: float  # when its grace ends
-    job: str | None = None
-
-
-class Retries(Struct, omit_defaults=True):
-    """Of a task, or of all of a job that restarts whole."""
-
-    failed: int  # attempts that failed by themselves
-    host_faults: int  # and those for which a host took the blame
-    failed_on: list[str]
-    left: int | None = None  # further failures that would be tried again; None without `retries` or `max_attempts`
 
 
 def stopping_attempts(stops: Iterable[Stopping], now: float) -> list[StoppingAttempt]:

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
 
 from allotd.analysis.asking import as_before_placing
+from allotd.answers.explanation import Choice, Ground
 from allotd.engine.fit.bias import MISS, NOT_READY, SHARED
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, tally
 from allotd.kernels.fit.scan import BLOCKED, host_keys
 from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
-from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 PARTS_JUDGED = 8  # of a job: the first task of each stands for the rest
-Ground = Literal["adopted", "only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
 
 _IN_WORDS: dict[Ground, str] = {
     "only_host": "it is the only host that fits",
@@ -29,16 +27,6 @@ _IN_WORDS: dict[Ground, str] = {
     "cost": "it scores the same as {other}, and costs less",
     "id": "it is as good as {other} in every way, and its id comes first",
 }
-
-
-class Choice(Struct, omit_defaults=True):
-    time: float  # of the state that the hosts were compared in
-    when: Literal["assigned", "now"]
-    ground: Ground  # the first thing that sets it above the runner-up; `other` if it is not above
-    message: str
-    fitting: int | None = None
-    hosts: HostTally | None = None
-    runner_up: str | None = None
 
 
 def adopted(pool: Pool) -> Choice:

@@ -1,24 +1,17 @@
 """The hosts that come closest to taking a task, and what each of them lacks."""
 
 import numpy as np
-from msgspec import Struct
 
+from allotd.answers.explanation import CloseHost
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, by_cause
 from allotd.kernels.rows import DEVICE, RANK, Ints
-from allotd.messages.events import Number
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 _SHOWN = 3
 _PASSING = ("resource:", "rule:", "numa", "ports", "spare", "held")  # causes that other work's ending can lift
-
-
-class CloseHost(Struct):
-    host: str
-    causes: list[str]  # none: it would take this task, though not all of its job
-    short: dict[str, Number]  # of each resource among the causes
 
 
 def closest_hosts(finder: Finder, task: Task) -> tuple[list[CloseHost], int]:

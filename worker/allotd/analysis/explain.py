@@ -7,29 +7,18 @@ import math
 from collections import Counter
 from itertools import compress, islice, repeat
 from operator import attrgetter, is_
-from typing import Literal
-
-from msgspec import Struct
 
 from allotd.analysis.asking import as_in_a_round
-from allotd.analysis.attempts import (
-    Retries,
-    StoppingAttempt,
-    begins_after,
-    cannot_restart,
-    retries_of,
-    stopping_attempts,
-)
-from allotd.analysis.choice import PARTS_JUDGED, Choice, choice_now
-from allotd.analysis.closest import CloseHost, closest_hosts
+from allotd.analysis.attempts import begins_after, cannot_restart, retries_of, stopping_attempts
+from allotd.analysis.choice import PARTS_JUDGED, choice_now
+from allotd.analysis.closest import closest_hosts
 from allotd.analysis.status import in_plain_units, promised_start, why_unattended
+from allotd.answers.explanation import CloseHost, Explanation, PartStatus, Running, Waiting
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
 from allotd.engine.report.reasons import diagnose_afresh
 from allotd.engine.report.tallies import blocks, details, tally
 from allotd.engine.search.find import find
-from allotd.messages.codes import WaitReason, WorkState
-from allotd.messages.events import HostTally, Number, QuotaLimit
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.trial import as_waiting
@@ -37,73 +26,6 @@ from allotd.state.work import Job, Task, Work, demand, one_of_each, task_ids
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
 _STAYING_LISTED = 3
-
-
-class Waiting(Struct, omit_defaults=True):
-    id: str  # what waits: for a task that must start with others, its job
-    reason: WaitReason
-    message: str
-    since: float
-    tasks: int
-    closest: list[CloseHost]
-    quota: list[QuotaLimit] | None = None
-    hosts: HostTally | None = None
-    fitting: int | None = None  # the hosts that nothing stops, as for one task of a job
-    place: int | None = None  # in its group's line, from 1; a job counts once
-    line: int | None = None
-    announced: WaitReason | None = None
-    deadline: float | None = None
-    held_hosts: list[str] = []
-    held_quotas: list[str] = []
-    out_of_service: dict[str, str] = {}  # why, for those of the closest hosts that their state stops
-
-
-class Running(Struct, omit_defaults=True):
-    host: str
-    since: float
-    attempt: int
-    why: Choice
-    gpus: tuple[int, ...] = ()
-    numa: tuple[int, ...] = ()
-    ports: tuple[int, ...] = ()
-    stays_because: str | None = None  # on a draining host
-    start_after: float | None = None
-    limit_ends: float | None = None  # when its time limit stops it; at the latest, if it has not begun
-    begins_after: str | None = None  # what it waits for, if it has not begun
-    begins_by: float | None = None  # unless its executor says that it needs longer
-    answer_by: float | None = None  # if it is overdue: when it fails, should its executor not say whether it runs
-    cut_grace: float | None = None  # to which a quota has cut its grace
-
-
-class PartStatus(Struct):
-    name: str
-    count: int
-    running: int
-    waiting: int
-    hosts: dict[str, int]  # its running tasks on each of the first hundred
-    first: str | None = None  # its first task that runs, for the first few parts,
-    why: Choice | None = None  # and why that one is where it is
-    staying: dict[str, str] = {}  # the first few of its tasks on draining hosts, and why each has not moved
-    not_begun: dict[str, str] = {}  # the first few of its tasks that have not begun, and what each waits for
-
-
-class Explanation(Struct, omit_defaults=True):
-    id: str
-    state: WorkState
-    starts_by: float | None  # as its hold on hosts promises
-    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
-    group: str | None = None
-    job: str | None = None
-    resources: dict[str, Number] | None = None  # of all of a job's live tasks
-    priority: int | None = None
-    preemptible: bool | None = None
-    parts: list[PartStatus] | None = None
-    running: Running | None = None  # of a task
-    waiting: Waiting | None = None  # a job that runs has it too, while some of its tasks wait
-    stopping: list[StoppingAttempt] = []  # also of work that has ended
-    retries: Retries | None = None
-    cannot_restart: bool = False  # a rank of its gang has finished
-    after_any: tuple[str, ...] = ()  # those of what it still waits for that may end in any way
 
 
 def explain(finder: Finder, id: str, *, in_line: bool = True, now: float = 0.0) -> Explanation | None:

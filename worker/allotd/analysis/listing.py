@@ -1,46 +1,17 @@
 """A pool's live tasks, chosen by group, state, host and reason."""
 
 from collections.abc import Iterable
-from typing import Literal
-
-from msgspec import Struct
 
 from allotd.analysis.asking import reasons_now
-from allotd.analysis.attempts import StoppingAttempt, begins_after, stopping_attempts
+from allotd.analysis.attempts import begins_after, stopping_attempts
 from allotd.analysis.status import in_plain_units
+from allotd.answers.listing import ListedTask, Selection, StoppingAttempt
 from allotd.engine.fit.finder import Finder
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import Number
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
 from allotd.state.work import Task, Work
-
-LiveState = Literal["waiting", "running"]
-
-
-class Selection(Struct, frozen=True):
-    """Every field that is set must hold."""
-
-    group: str | None = None  # with its subgroups
-    state: LiveState | Literal["stopping"] | None = None
-    host: str | None = None
-    reason: WaitReason | None = None
-
-
-class ListedTask(Struct, omit_defaults=True, gc=False):
-    id: str
-    group: str
-    state: LiveState
-    since: float  # when it began to wait, or to run
-    resources: dict[str, Number]
-    priority: int
-    preemptible: bool
-    attempt: int  # 0 if it has never run
-    job: str | None = None
-    host: str | None = None
-    reason: WaitReason | None = None
-    begins_after: str | None = None  # what it waits for on its host, if it has not begun
-    overdue: bool = False  # it is at its time limit, and its executor has yet to say whether it still runs
 
 
 def is_within(path: str, group: str) -> bool:

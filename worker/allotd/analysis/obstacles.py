@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
-
-from allotd.analysis.closest import CloseHost
-from allotd.analysis.explain import Waiting
 from allotd.analysis.listing import is_within
 from allotd.analysis.status import in_plain_units
+from allotd.answers.explanation import CloseHost, Obstacle, Occupant, Waiting
 from allotd.engine.reserve.enforce import kept
-from allotd.messages.events import Number, QuotaLimit
+from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.hosts import Host
@@ -18,29 +15,6 @@ from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 _MOST_NAMED = 100  # for each limit or host
-
-
-class Occupant(Struct):
-    """A running task, or those of a job's tasks that count here."""
-
-    id: str
-    group: str
-    tasks: int
-    uses: dict[str, Number]  # of what the waiting work lacks
-    since: float
-    preemptible: bool
-
-
-class Obstacle(Struct, omit_defaults=True):
-    """One limit of a group's quota, or one host."""
-
-    work: list[Occupant]  # the largest first
-    work_count: int
-    group: str | None = None
-    resource: str | None = None
-    host: str | None = None
-    held_for: str | None = None  # other waiting work, for which the host is held
-    kept_for: list[str] = []  # the groups whose unused guarantees have room kept on the host
 
 
 def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:

@@ -1,9 +1,6 @@
 """What a worker would make of some messages, if it read them all in its next round."""
 
-from typing import Literal
-
-from msgspec import Struct
-
+from allotd.answers.plan import Fate, Plan
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions
@@ -11,27 +8,6 @@ from allotd.messages import events
 from allotd.messages.events import Event, MessageRejected
 from allotd.messages.work import job_of
 from allotd.state.pool import Pool
-
-_State = Literal["running", "waiting", "failed", "released"]
-
-
-class Fate(Struct, omit_defaults=True):
-    """Where the events leave one task or job."""
-
-    id: str
-    state: _State
-    host: str | None = None
-    reason: str | None = None
-    message: str | None = None
-    evicted: events.TaskEvicted | None = None
-
-
-class Plan(Struct):
-    refused: dict[int, str] = {}  # by line, the faults for which `send` would send nothing at all
-    rejected: list[MessageRejected] = []
-    work: list[Fate] = []
-    staying: dict[str, str] = {}  # the tasks left on draining hosts, and those hosts
-    events: list[Event] = []
 
 
 def next_events(pool: Pool, plugins: Plugins, messages: Batch, now: float) -> list[Event]:

@@ -8,14 +8,14 @@ from operator import attrgetter
 from typing import get_args
 
 import numpy as np
-from msgspec import Struct
 
 from allotd.analysis.attempts import count_stopping
+from allotd.answers.status import GroupStatus, HoldStatus, HostsStatus, KeptRoom, PoolStatus, ResourceStatus
 from allotd.engine.reserve.enforce import kept
 from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
-from allotd.messages.quantities import plain
+from allotd.messages.quantities import plain, resource_order
 from allotd.state.groups import Group
 from allotd.state.holds import Claim
 from allotd.state.hosts import Host
@@ -23,82 +23,6 @@ from allotd.state.pool import Pool
 from allotd.state.shapes import ONE
 
 _HOSTS_NAMED = 20
-
-
-class ResourceStatus(Struct):
-    capacity: Number  # of the hosts that are not lost
-    used: Number
-    free: Number  # on the hosts that take new work
-
-
-class HostsStatus(Struct):
-    total: int
-    states: dict[HostState, int]  # a host whose lease ran out counts as `down`
-    overcommitted: int
-    held: int
-    probation: int
-    faulty: int
-
-
-class GroupStatus(Struct):
-    """What it runs and has waiting includes its subgroups'."""
-
-    group: str
-    running: int
-    waiting: int
-    used: dict[str, Number]
-    max: dict[str, Number]
-    guaranteed: dict[str, Number]
-    tier: int
-    weight: Number
-    covered: bool  # False if its work waits with NO_QUOTA
-    remembered: dict[str, Number]  # its average use, which fades with the policy's `half_life`
-    share: float  # its largest share of any resource of the pool, now
-    remembered_share: float
-    grace: Number | None  # the most that its own quota lets work have
-
-
-class KeptRoom(Struct):
-    """What is kept for a group's unused guarantee."""
-
-    amounts: dict[str, Number]
-    hosts: list[str]  # the first few
-    host_count: int
-
-
-class HoldStatus(Struct):
-    """What is held for one piece of waiting work."""
-
-    id: str
-    group: str
-    hosts: list[str]  # the first few
-    host_count: int
-    quotas: list[str]
-    starts_by: float | None
-
-
-class PoolStatus(Struct):
-    round: int
-    seq: int
-    time: float  # of the last round
-    hosts: HostsStatus
-    resources: dict[str, ResourceStatus]
-    running: int
-    waiting: int
-    reasons: dict[WaitReason, int]  # waiting tasks, a job's counted one by one
-    group_count: int
-    groups: list[GroupStatus]
-    remembered: dict[str, float]  # the remembered shares of the groups that have no work and no quota now
-    kept: dict[str, KeptRoom]
-    holds: list[HoldStatus]
-    probation: dict[str, float | None]  # by host, when it ends; None until the host is back
-    down_at: dict[str, float]  # by host, its planned maintenance
-    failing: list[str]  # those of the hosts on probation that are so for failing work, and not for their leases
-    doubted: dict[str, float]  # by host, until when it gets only work that fits nowhere else
-    faults: dict[str, str]  # by host, why its executor can run nothing
-    not_begun: int  # of the running tasks
-    overdue: int  # of them too: at their time limits, with no answer yet from their executors
-    stopping: int  # attempts that were told to stop, and may not have gone
 
 
 def status(
@@ -225,11 +149,6 @@ def resources_status(pool: Pool) -> dict[str, ResourceStatus]:
         if any(totals):
             found[name] = ResourceStatus(*(plain(name, total) for total in totals))
     return found
-
-
-def resource_order(name: str) -> tuple[int, str]:
-    usual = ("cpu", "memory", "gpu", "disk", "network")
-    return usual.index(name) if name in usual else len(usual), name
 
 
 def group_status(pool: Pool, group: Group, now: float = 0.0) -> GroupStatus:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Literal
 
-from msgspec import Struct
-
-from allotd.analysis.choice import PARTS_JUDGED, Choice, adopted, choice_then
+from allotd.analysis.choice import PARTS_JUDGED, adopted, choice_then
+from allotd.answers.explanation import Choice
+from allotd.answers.timeline import Moment, held_quota
 from allotd.engine.fit.finder import Finder
 from allotd.messages import commands
 from allotd.messages.commands import Rejection
@@ -15,32 +15,12 @@ from allotd.state.changes import AnyChange, Delta
 from allotd.state.pool import Pool
 from allotd.state.work import task_ids
 
-What = Literal[
-    "sent", "submitted", "rejected", "resized", "updated", "pending", "held", "hold_ended", "assigned", "evicted",
-    "released", "failed", "barred", "postponed", "began", "overdue", "stopped",
-]  # fmt: skip
-
 _WHY_IT_FAILED = {
     "FAILED": "an attempt failed, and none is left",
     "TIME_LIMIT": "it ran until its time limit",
     "DEPENDENCY_FAILED": "work that it had to run after did not finish",
     "INTERNAL_ERROR": "it set off a fault in allotd or a plug-in",
 }
-
-
-class Moment(Struct, omit_defaults=True):
-    time: float
-    round: int
-    what: What
-    id: str  # the task or job that it happened to
-    host: str | None = None
-    reason: str | None = None
-    by: str | None = None
-    detail: str | None = None
-
-
-def held_quota(path: str) -> str:
-    return f"the quota of {path}"
 
 
 def _what_was_updated(change: commands.UpdateTask | commands.UpdateJob) -> str:

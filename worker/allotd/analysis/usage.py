@@ -1,19 +1,9 @@
 """What each group has used over a period, from the daily totals that a pool keeps."""
 
-from msgspec import Struct
-
-from allotd.analysis.status import resource_order
-from allotd.messages.events import Number
-from allotd.messages.quantities import IN_BYTES
+from allotd.answers.usage import GroupUsage
+from allotd.messages.quantities import IN_BYTES, resource_order
 from allotd.state.pool import Pool
 from allotd.state.usage import DAY, Seconds
-
-
-class GroupUsage(Struct):
-    """Its subgroups are included."""
-
-    group: str
-    seconds: dict[str, Number]  # by resource, the amount times the seconds for which it was in use
 
 
 def kept_from(pool: Pool) -> float | None:

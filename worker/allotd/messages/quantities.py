@@ -108,3 +108,8 @@ def _advice_on_spelling(text: str) -> str:
     if _QUANTITY.fullmatch(respelt):
         return f'did you mean "{respelt}"?'
     return 'expected a number, or a quantity such as "500m", "1.5G" or "4Gi"'
+
+
+def resource_order(name: str) -> tuple[int, str]:
+    usual = ("cpu", "memory", "gpu", "disk", "network")
+    return usual.index(name) if name in usual else len(usual), name

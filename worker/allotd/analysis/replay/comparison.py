@@ -10,7 +10,7 @@ from allotd.analysis.replay.lives import Length, Life
 from allotd.analysis.replay.meter import Course, Meter, Spread
 from allotd.analysis.replay.replayer import Replayer
 from allotd.analysis.replay.rounds import Author, RecordedRound, SimulatedRound
-from allotd.analysis.timeline import Moment
+from allotd.answers.timeline import Moment
 from allotd.engine.plugins import Plugins
 from allotd.state.pool import Pool
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from allotd.analysis.replay.lives import Ended, Lives
-from allotd.analysis.status import resource_order
 from allotd.messages.commands import SubmitJob, SubmitTask
 from allotd.messages.events import Event, JobFailed, MessageRejected, TaskFailed
+from allotd.messages.quantities import resource_order
 from allotd.state.changes import Delta, Evict
 from allotd.state.pool import Pool
 

@@ -13,7 +13,7 @@ from allotd.cli.common.subject import Subject, subject_options
 from allotd.messages.codes import WaitReason
 
 if TYPE_CHECKING:
-    from allotd.analysis.listing import ListedTask
+    from allotd.answers.listing import ListedTask
 
 
 @click.command("list")
@@ -32,7 +32,8 @@ def command(subject: Subject, as_json: bool, **wanted: Any) -> None:
 
     Attempts that were told to stop, and may not have gone, follow them.
     """
-    from allotd.analysis.listing import Selection, list_stopping, list_tasks
+    from allotd.analysis.listing import list_stopping, list_tasks
+    from allotd.answers.listing import Selection
 
     selection = Selection(**wanted)
     with Progress() as progress:

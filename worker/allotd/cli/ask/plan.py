@@ -15,7 +15,7 @@ from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
 
 if TYPE_CHECKING:
-    from allotd.analysis.plan import Fate, Plan
+    from allotd.answers.plan import Fate, Plan
     from allotd.engine.fit.finder import Finder
 
 _SHOWN = 20  # of each kind of outcome
@@ -30,7 +30,8 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
 
     The exit status is 1 if a message would be rejected.
     """
-    from allotd.analysis.plan import Plan, plan
+    from allotd.analysis.plan import plan
+    from allotd.answers.plan import Plan
 
     if file == subject.file == "-":
         raise CouldNotRun("the messages and the workload cannot both come from standard input")

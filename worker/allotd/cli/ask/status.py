@@ -24,7 +24,7 @@ from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Loaded, Subject, subject_options
 
 if TYPE_CHECKING:
-    from allotd.analysis.status import GroupStatus, HoldStatus, PoolStatus
+    from allotd.answers.status import GroupStatus, HoldStatus, PoolStatus
 
 _GROUPS_SHOWN = 30
 _ROWS_SHOWN = 10
@@ -136,7 +136,7 @@ def _host_notes(report: "PoolStatus", now: float) -> list[tuple[str, str]]:
 
 
 def _hold_row(hold: "HoldStatus", now: float) -> tuple[str, ...]:
-    from allotd.analysis.timeline import held_quota
+    from allotd.answers.timeline import held_quota
 
     held = filter(None, (some(hold.hosts, _HOSTS_NAMED, hold.host_count), *map(held_quota, hold.quotas)))
     return hold.id, hold.group, ", ".join(held), "not known" if hold.starts_by is None else ahead(hold.starts_by, now)

@@ -21,7 +21,7 @@ from allotd.messages.checks import printable
 from allotd.messages.quantities import IN_BYTES
 
 if TYPE_CHECKING:
-    from allotd.analysis.usage import GroupUsage
+    from allotd.answers.usage import GroupUsage
 
 _STARTS_A_FORMULA = tuple("=+-@＝＋－＠")
 
@@ -106,7 +106,7 @@ def _measure(subject: Subject, start: float | None, end: float | None, progress:
 
 def _hours(groups: list["GroupUsage"]) -> tuple[list[str], list[list[float]]]:
     """The titles of the columns, and each group's figures."""
-    from allotd.analysis.status import resource_order
+    from allotd.messages.quantities import resource_order
 
     names = sorted({name for row in groups for name in row.seconds} - {"tasks"}, key=resource_order)
     units = [3_600 * (2**30 if name in IN_BYTES else 1) for name in names]

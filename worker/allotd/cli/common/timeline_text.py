@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from allotd.cli.common.printing import count, moment, some, table
 
 if TYPE_CHECKING:
-    from allotd.analysis.timeline import Moment
+    from allotd.answers.timeline import Moment
 
 _MOMENTS_SHOWN = 40
 

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from allotd.analysis.status import resource_order
+from allotd.messages.quantities import resource_order
 from allotd.runtime.http.reader import Steps
 from allotd.runtime.http.summary import STATES, capacity_and_free, host_states
 from allotd.state.pool import Pool

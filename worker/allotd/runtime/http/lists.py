@@ -10,15 +10,8 @@ from msgspec import Struct
 
 from allotd.analysis.explain import why_it_stays
 from allotd.analysis.listing import is_within
-from allotd.analysis.status import (
-    GroupStatus,
-    KeptRoom,
-    attempts_on,
-    busiest_first,
-    group_status,
-    kept_room,
-    promised_start,
-)
+from allotd.analysis.status import attempts_on, busiest_first, group_status, kept_room, promised_start
+from allotd.answers.status import GroupStatus, KeptRoom
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.runtime.http.reader import Steps, in_steps

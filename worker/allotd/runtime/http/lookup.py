@@ -2,16 +2,18 @@
 
 from msgspec import Struct
 
-from allotd.analysis.attempts import StoppingAttempt, stopping_attempts
-from allotd.analysis.explain import Explanation, explain
-from allotd.analysis.obstacles import Obstacle, obstacles
-from allotd.analysis.status import doubt_ends, in_plain_units, probation_ends, resource_order
+from allotd.analysis.attempts import stopping_attempts
+from allotd.analysis.explain import explain
+from allotd.analysis.obstacles import obstacles
+from allotd.analysis.status import doubt_ends, in_plain_units, probation_ends
+from allotd.answers.explanation import Explanation, Obstacle
+from allotd.answers.listing import StoppingAttempt
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.engine.reserve.enforce import kept
 from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
-from allotd.messages.quantities import plain
+from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.http.departures import MOST_PER_HOST, Departure, Departures
 from allotd.runtime.http.summary import capacity_and_free, shown_state
 from allotd.state.hosts import Host

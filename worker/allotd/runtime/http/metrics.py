@@ -14,7 +14,8 @@ from prometheus_client.registry import Collector
 
 from allotd import __version__
 from allotd.analysis.attempts import count_stopping
-from allotd.analysis.status import GroupStatus, KeptRoom, doubt_ends, group_status, kept_room
+from allotd.analysis.status import doubt_ends, group_status, kept_room
+from allotd.answers.status import GroupStatus, KeptRoom
 from allotd.engine.place.pacing import why_it_need_not_move
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, RejectReason, WaitReason

@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from allotd.analysis.status import resource_order
 from allotd.kernels.rows import Ints
 from allotd.messages.codes import HostState
 from allotd.messages.events import Number
-from allotd.messages.quantities import plain
+from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.status import Status
 from allotd.state.hosts import Host

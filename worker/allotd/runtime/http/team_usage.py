@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from allotd.analysis.status import resource_order
-from allotd.messages.quantities import plain
+from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.http.reader import Steps
 from allotd.state.pool import Pool
 from allotd.state.usage import DAY, OTHERS, Seconds

@@ -1,0 +1,135 @@
+"""What a task or job is doing now, and why."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from allotd.answers.listing import StoppingAttempt
+from allotd.messages.codes import WaitReason, WorkState
+from allotd.messages.events import HostTally, Number, QuotaLimit
+
+Ground = Literal["adopted", "only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
+
+
+class Choice(Struct, omit_defaults=True):
+    time: float  # of the state that the hosts were compared in
+    when: Literal["assigned", "now"]
+    ground: Ground  # the first thing that sets it above the runner-up; `other` if it is not above
+    message: str
+    fitting: int | None = None
+    hosts: HostTally | None = None
+    runner_up: str | None = None
+
+
+class CloseHost(Struct):
+    host: str
+    causes: list[str]  # none: it would take this task, though not all of its job
+    short: dict[str, Number]  # of each resource among the causes
+
+
+class Occupant(Struct):
+    """A running task, or those of a job's tasks that count here."""
+
+    id: str
+    group: str
+    tasks: int
+    uses: dict[str, Number]  # of what the waiting work lacks
+    since: float
+    preemptible: bool
+
+
+class Obstacle(Struct, omit_defaults=True):
+    """One limit of a group's quota, or one host."""
+
+    work: list[Occupant]  # the largest first
+    work_count: int
+    group: str | None = None
+    resource: str | None = None
+    host: str | None = None
+    held_for: str | None = None  # other waiting work, for which the host is held
+    kept_for: list[str] = []  # the groups whose unused guarantees have room kept on the host
+
+
+class Retries(Struct, omit_defaults=True):
+    """Of a task, or of all of a job that restarts whole."""
+
+    failed: int  # attempts that failed by themselves
+    host_faults: int  # and those for which a host took the blame
+    failed_on: list[str]
+    left: int | None = None  # further failures that would be tried again; None without `retries` or `max_attempts`
+
+
+class Waiting(Struct, omit_defaults=True):
+    id: str  # what waits: for a task that must start with others, its job
+    reason: WaitReason
+    message: str
+    since: float
+    tasks: int
+    closest: list[CloseHost]
+    quota: list[QuotaLimit] | None = None
+    hosts: HostTally | None = None
+    fitting: int | None = None  # the hosts that nothing stops, as for one task of a job
+    place: int | None = None  # in its group's line, from 1; a job counts once
+    line: int | None = None
+    announced: WaitReason | None = None
+    deadline: float | None = None
+    held_hosts: list[str] = []
+    held_quotas: list[str] = []
+    out_of_service: dict[str, str] = {}  # why, for those of the closest hosts that their state stops
+
+
+class Running(Struct, omit_defaults=True):
+    host: str
+    since: float
+    attempt: int
+    why: Choice
+    gpus: tuple[int, ...] = ()
+    numa: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+    stays_because: str | None = None  # on a draining host
+    start_after: float | None = None
+    limit_ends: float | None = None  # when its time limit stops it; at the latest, if it has not begun
+    begins_after: str | None = None  # what it waits for, if it has not begun
+    begins_by: float | None = None  # unless its executor says that it needs longer
+    answer_by: float | None = None  # if it is overdue: when it fails, should its executor not say whether it runs
+    cut_grace: float | None = None  # to which a quota has cut its grace
+
+
+class PartStatus(Struct):
+    name: str
+    count: int
+    running: int
+    waiting: int
+    hosts: dict[str, int]  # its running tasks on each of the first hundred
+    first: str | None = None  # its first task that runs, for the first few parts,
+    why: Choice | None = None  # and why that one is where it is
+    staying: dict[str, str] = {}  # the first few of its tasks on draining hosts, and why each has not moved
+    not_begun: dict[str, str] = {}  # the first few of its tasks that have not begun, and what each waits for
+
+
+class Explanation(Struct, omit_defaults=True):
+    id: str
+    state: WorkState
+    starts_by: float | None  # as its hold on hosts promises
+    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
+    group: str | None = None
+    job: str | None = None
+    resources: dict[str, Number] | None = None  # of all of a job's live tasks
+    priority: int | None = None
+    preemptible: bool | None = None
+    parts: list[PartStatus] | None = None
+    running: Running | None = None  # of a task
+    waiting: Waiting | None = None  # a job that runs has it too, while some of its tasks wait
+    stopping: list[StoppingAttempt] = []  # also of work that has ended
+    retries: Retries | None = None
+    cannot_restart: bool = False  # a rank of its gang has finished
+    after_any: tuple[str, ...] = ()  # those of what it still waits for that may end in any way
+
+
+class Ending(Struct):
+    """Each field is None if it is no longer known."""
+
+    outcome: str | None  # FINISHED, FAILED, CANCELLED or BARRED
+    time: float | None = None
+    reason: str | None = None  # of a failure
+    detail: str | None = None

@@ -1,0 +1,25 @@
+"""The moments in the life of a task or job."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+What = Literal[
+    "sent", "submitted", "rejected", "resized", "updated", "pending", "held", "hold_ended", "assigned", "evicted",
+    "released", "failed", "barred", "postponed", "began", "overdue", "stopped",
+]  # fmt: skip
+
+
+class Moment(Struct, omit_defaults=True):
+    time: float
+    round: int
+    what: What
+    id: str  # the task or job that it happened to
+    host: str | None = None
+    reason: str | None = None
+    by: str | None = None
+    detail: str | None = None
+
+
+def held_quota(path: str) -> str:
+    return f"the quota of {path}"

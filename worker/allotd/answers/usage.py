@@ -1,0 +1,12 @@
+"""What each group has used over a period."""
+
+from msgspec import Struct
+
+from allotd.messages.events import Number
+
+
+class GroupUsage(Struct):
+    """Its subgroups are included."""
+
+    group: str
+    seconds: dict[str, Number]  # by resource, the amount times the seconds for which it was in use
