@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from allotd.broker import free_port
 from allotd.cli.common.options import connection_options
 from allotd.cli.main import main
-from allotd.connection import Connection, partition_key
+from allotd.connection import CannotRunError, Connection, partition_key
 from allotd.runtime.kafka import topics
 from tests.runtime.messages import host, quota, task, tasks
 
@@ -126,6 +126,22 @@ def test_wrong_settings_are_named(settle, tmp_path, toml, complaint):
 @pytest.mark.parametrize("words", [["--history", "14"], ["--takeover", "1s"], ["--http", "localhost"]])
 def test_wrong_settings_of_a_worker_are_named(settle, words):
     assert f"Invalid value for '{words[0]}'" in settle("run", *words, to=main)
+
+
+@pytest.mark.parametrize(
+    "words", ["run", "agent", "drain h", "accept-loss", "export", "replay", "capacity", "import -"]
+)
+def test_a_command_for_the_whole_pool_refuses_a_tenant(words):
+    variables = {"ALLOTD_BROKERS": f"127.0.0.1:{free_port()}", "ALLOTD_TENANT": "ml"}
+    done = CliRunner().invoke(main, words.split(), env=variables)
+    assert done.exit_code == 2
+    assert "cannot be used as the tenant 'ml', which ALLOTD_TENANT names" in done.stderr
+
+
+@pytest.mark.parametrize("names", [{"tenant": ""}, {"tenant": "a.b"}, {"tenant": "a:b"}, {"pool": "a.tenant.b"}])
+def test_no_names_lead_to_the_topics_of_another(names):
+    with pytest.raises(CannotRunError, match="tenant"):
+        Connection("kafka", **names)
 
 
 def test_keys_keep_one_subject_together():

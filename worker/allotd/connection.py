@@ -13,6 +13,8 @@ SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"
 TENANT_TOPICS: tuple[PoolTopic, ...] = ("tasks", "events", "output", "answers")
 
 _POOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
+_TENANT_ID = re.compile(r"[A-Za-z0-9_-]+")
+_LIKE_A_TENANT = re.compile(rf"(.+)\.tenant\.({_TENANT_ID.pattern})")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
 _TOKEN_URL = re.compile(r"(https://[^/?#@\s]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/\S*)?")
 _EXTENSION = re.compile(r"[A-Za-z]+=[ -~]+")
@@ -48,8 +50,7 @@ class Connection:
                 # An address in the form user:password@host must not be repeated.
                 shown = address.rpartition("@")[2]
                 raise CannotRunError(f"brokers must be host:port, or several with commas, not {shown!r}")
-        if not _POOL_NAME.fullmatch(self.pool):
-            raise CannotRunError(f"a pool's name is 1 to 200 letters, digits, '.', '_' or '-', not {self.pool!r}")
+        self._check_names()
         if self.tls_key and not self.tls_cert:
             raise CannotRunError("a TLS key needs its certificate: set tls_cert")
         if self.sasl_mechanism not in (None, *get_args(SaslMechanism)):
@@ -73,6 +74,11 @@ class Connection:
     def for_tenant(self, tenant: str | None) -> Self:
         return replace(self, tenant=tenant)
 
+    def refuse_tenant(self, what: str) -> None:
+        """Raise if there is a tenant, for something that only the pool's own topics can serve."""
+        if self.tenant is not None:
+            raise CannotRunError(f"{what} works on the whole pool, so it cannot be used as the tenant {self.tenant!r}")
+
     @property
     def group(self) -> str:
         """The consumer group under which the leader shows its progress to lag tools."""
@@ -94,6 +100,17 @@ class Connection:
     def oauth_extensions(self) -> dict[str, str]:
         pairs = [pair.partition("=") for pair in (self.sasl_oauth_extensions or "").split(",") if pair.strip()]
         return {name.strip(): value.strip() for name, _, value in pairs}
+
+    def _check_names(self) -> None:
+        if not _POOL_NAME.fullmatch(self.pool):
+            raise CannotRunError(f"a pool's name is 1 to 200 letters, digits, '.', '_' or '-', not {self.pool!r}")
+        if found := _LIKE_A_TENANT.fullmatch(self.pool):
+            raise CannotRunError(
+                f"a pool cannot be named {self.pool!r}: its topics would be those of the tenant {found[2]!r} "
+                f"of the pool {found[1]!r}"
+            )
+        if self.tenant is not None and not _TENANT_ID.fullmatch(self.tenant):
+            raise CannotRunError(f"a tenant's id has only letters, digits, '_' and '-', not {self.tenant!r}")
 
     def _check_oauth(self) -> None:
         if not self.sasl_oauth_token_url or self.mechanism != "OAUTHBEARER":

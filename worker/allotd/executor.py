@@ -79,6 +79,7 @@ class Executor:
         name: str | None = None,
         is_running: Callable[[str, int], bool] | None = None,
     ) -> None:
+        connection.refuse_tenant("an executor")
         self.registered = asyncio.Event()  # set once the pool has said what this host should be running
         self._connection, self._address, self._given_name = connection, address, name
         self._lease = DEFAULT_LEASE_SECONDS if host.lease is None else host.lease

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun, open_workload, source_name
+from allotd.cli.common.options import refuse_tenant
 from allotd.cli.common.printing import causes_table, count, decimal, left_out, show, show_json, some, table
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Subject, subject_options
@@ -34,6 +35,8 @@ def command(lose: tuple[str, ...], add: str | None, subject: Subject, as_json: b
     from allotd.analysis.capacity.growth import RefusedTypeError, growth
     from allotd.analysis.capacity.survival import UnknownHostsError, capacity, named_hosts
 
+    if subject.connection:
+        refuse_tenant(subject.connection)
     if lose and add is not None:
         raise CouldNotRun("give --lose or --add, not both")
     if add == subject.file == "-":

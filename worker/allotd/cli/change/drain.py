@@ -30,7 +30,7 @@ _TASKS_SHOWN = 10  # for each host
 @click.option("--down-at", type=Time(), help='When the hosts go down: a date and time, or such as "in 6h".')
 @click.option("--wait", is_flag=True, help="Return only when nothing runs or is stopping on the hosts.")
 @click.option("--undo", is_flag=True, help="Put the hosts back in service, and end a probation for failing work.")
-@connection_options()
+@connection_options(for_tenants=False)
 def command(names: tuple[str, ...], down_at: float | None, wait: bool, undo: bool, connection: Connection) -> None:
     """Drain hosts, and say what keeps each from being empty. Run it again to see how far it has come.
 

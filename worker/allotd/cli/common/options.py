@@ -151,6 +151,7 @@ _OPTIONS = [
     # Eager, so that if it is typed, it is known before any file is read.
     setting("--brokers", metavar="HOST:PORT,...", is_eager=True, help="Kafka's address."),
     setting("--pool", default="default", show_default=True, metavar="NAME", help="The pool."),
+    setting("--tenant", metavar="ID", help="Use this tenant's topics, in place of the pool's own."),
     setting("--tls/--no-tls", default=False, help="Use TLS. Any of the TLS files implies it."),
     setting("--tls-ca", type=_FILE, help="The authority to trust, if not the system's."),
     setting("--tls-cert", type=_FILE, help="A client certificate, for mutual TLS."),
@@ -184,7 +185,21 @@ def _take_connection(given: dict[str, Any]) -> Connection | None:
         raise CouldNotRun(str(error)) from None
 
 
-def connection_options(*, required: bool = True) -> Callable[[Callback], Callback]:
+def refuse_tenant(connection: Connection) -> None:
+    """For a command that only the pool's own topics can serve."""
+    context = click.get_current_context()
+    source = context.get_parameter_source("tenant")
+    origins = {
+        click.ParameterSource.ENVIRONMENT: "ALLOTD_TENANT",
+        click.ParameterSource.DEFAULT_MAP: "the settings file",
+    }
+    try:
+        connection.refuse_tenant(f"`allotd {context.info_name}`")
+    except CannotRunError as error:
+        raise CouldNotRun(f"{error}, which {origins[source]} names" if source in origins else str(error)) from None
+
+
+def connection_options(*, required: bool = True, for_tenants: bool = True) -> Callable[[Callback], Callback]:
     """Give a command the broker, security and log settings. It gets `connection`: None only if not `required`."""
 
     def decorate(callback: Callback) -> Callback:
@@ -194,6 +209,8 @@ def connection_options(*, required: bool = True) -> Callable[[Callback], Callbac
             connection = _take_connection(given)
             if connection is None and required:
                 raise CouldNotRun(_where_kafka_is())
+            if connection and not for_tenants:
+                refuse_tenant(connection)
             return callback(connection=connection, **given)
 
         decorated: Callback = with_connection

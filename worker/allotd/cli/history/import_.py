@@ -15,7 +15,7 @@ from allotd.runtime import garbage
 
 @click.command("import")
 @click.argument("file", type=INPUT_FILE)
-@connection_options()
+@connection_options(for_tenants=False)
 def command(file: str, connection: Connection) -> None:
     """Make a new pool go on from the end of FILE (- for standard input), which `allotd export` wrote.
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun
-from allotd.cli.common.options import Callback, connection_options, file_or_pool
+from allotd.cli.common.options import Callback, connection_options, file_or_pool, refuse_tenant
 from allotd.cli.common.times import Time
 from allotd.connection import Connection
 
@@ -23,6 +23,8 @@ def history_options(callback: Callback) -> Callback:
     @functools.wraps(callback)
     def with_origin(connection: Connection | None, file: str | None, **given: Any) -> Any:
         origin = file_or_pool(file, connection)
+        if isinstance(origin, Connection):
+            refuse_tenant(origin)
         if given["start"] is not None and given["end"] is not None and given["start"] > given["end"]:
             raise CouldNotRun("--from is later than --to")
         return callback(origin=origin, **given)

@@ -10,7 +10,7 @@ from allotd.runtime.settings import Settings
 
 
 @click.command("accept-loss")
-@connection_options()
+@connection_options(for_tenants=False)
 @click.option("--dry-run", is_flag=True, help="Only show what is gone; the exit status is 1 if anything is.")
 @click.option(
     "--from-end",

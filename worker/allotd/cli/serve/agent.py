@@ -89,7 +89,7 @@ def _default_state() -> Path:
 
 
 @click.command("agent")
-@connection_options()
+@connection_options(for_tenants=False)
 @setting("--host", default=socket.gethostname, metavar="ID", help="This host's id. By default its name.")
 @setting("--resources", metavar="JSON", callback=_as_resources, help="What it offers, if not all that it finds.")
 @click.option(

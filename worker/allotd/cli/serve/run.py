@@ -34,7 +34,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 
 
 @click.command("run")
-@connection_options()
+@connection_options(for_tenants=False)
 @setting(
     "--http",
     default="127.0.0.1:8650",
