@@ -14,7 +14,7 @@ from allotd.messages.commands import Rejection
 from allotd.state.changes import Conditions, Delta
 
 
-class Cursor(Struct, frozen=True, array_like=True):
+class Cursor(Struct, frozen=True, array_like=True, omit_defaults=True):
     """How far one input partition has been read. Its last message tells this topic from one made again."""
 
     topic: Topic
@@ -22,6 +22,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     next: int
     last: int | None = None  # the offset of the last message read
     checksum: int = 0  # of that message
+    tenant: str | None = None  # whose topic it is; None for the pool's own
 
 
 class Messages(Struct, array_like=True):
@@ -33,9 +34,10 @@ class Messages(Struct, array_like=True):
     values: list[bytes | None]
     rejections: dict[int, Rejection]  # by offset
     delays: list[float] = []  # empty, or the seconds for which each lay unread
+    tenant: str | None = None
 
 
-class PackedMessages(Struct, array_like=True):
+class PackedMessages(Struct, array_like=True, omit_defaults=True):
     """`Messages` as they are stored, with no object for each message. A null value is an empty one."""
 
     topic: Topic
@@ -45,12 +47,13 @@ class PackedMessages(Struct, array_like=True):
     values: bytes  # joined
     rejections: dict[int, Rejection]
     delays: list[float]
+    tenant: str | None = None
 
     def unpacked(self) -> Messages:
         offsets = [offset for start, end in self.offset_ranges for offset in range(start, end)]
         bounds = pairwise(accumulate(self.sizes, initial=0))
         values: list[bytes | None] = [self.values[start:end] for start, end in bounds]
-        return Messages(self.topic, self.partition, offsets, values, self.rejections, self.delays)
+        return Messages(self.topic, self.partition, offsets, values, self.rejections, self.delays, self.tenant)
 
 
 class Snapshot(Struct, frozen=True, array_like=True):
@@ -84,11 +87,12 @@ class Round(Entry, tag="round"):
         """In the order in which they were applied."""
         return self.unpacked_messages or [packed.unpacked() for packed in self.packed_messages]
 
-    def rejections(self) -> Iterator[tuple[Topic, int, int, Rejection]]:
-        """Each with its message's topic, partition and offset. It unpacks nothing."""
+    def rejections(self, tenant: str | None = None) -> Iterator[tuple[Topic, int, int, Rejection]]:
+        """Those from the pool's own topics or a tenant's, each with its message's topic, partition and offset."""
         for read in self.unpacked_messages or self.packed_messages:
-            for offset, rejection in read.rejections.items():
-                yield read.topic, read.partition, offset, rejection
+            if read.tenant == tenant:
+                for offset, rejection in read.rejections.items():
+                    yield read.topic, read.partition, offset, rejection
 
 
 class Barrier(Entry, tag="barrier"):

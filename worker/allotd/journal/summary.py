@@ -30,12 +30,14 @@ class JournalSummary(Struct):
     leader: Barrier | None = None
     resigned: bool = False
     heard: float = 0.0  # the time of the last entry
-    cursors: dict[tuple[Topic, int], Cursor] = {}
+    cursors: dict[tuple[Topic, int], Cursor] = {}  # in the pool's own topics
     attended: float = 0.0  # seconds since the last round that count against leases
     lost_events: int = 0
     snapshots: list[Snapshot] = []
     catalogue: int = NO_CATALOGUE  # see `frames`
     tail_weight: int = 0  # the work of applying all that came after the newest catalogue
+    # By tenant and partition. A deleted tenant's stay, so that nothing is read twice if it is set again.
+    tenant_cursors: dict[str, dict[int, Cursor]] = {}
 
     def apply(self, entry: AnyEntry, size: int, end: int) -> None:
         """Take in an entry of `size` bytes before compression, whose records end at offset `end`."""
@@ -61,6 +63,12 @@ class JournalSummary(Struct):
                 self.lost_events = entry.seq
         self.position, self.heard = end, entry.time
 
+    def cursor(self, tenant: str | None, topic: Topic, partition: int) -> Cursor | None:
+        """How far a partition of the pool's topic, or of a tenant's, has been read."""
+        if tenant is None:
+            return self.cursors.get((topic, partition))
+        return self.tenant_cursors.get(tenant, {}).get(partition)
+
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
@@ -73,4 +81,7 @@ class JournalSummary(Struct):
 
     def _move(self, cursors: list[Cursor]) -> None:
         for cursor in cursors:
-            self.cursors[cursor.topic, cursor.partition] = cursor
+            if cursor.tenant is None:
+                self.cursors[cursor.topic, cursor.partition] = cursor
+            else:
+                self.tenant_cursors.setdefault(cursor.tenant, {})[cursor.partition] = cursor

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from allotd.engine.rounds import Decided
 from allotd.messages.codes import Topic
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from allotd.state.pool import Pool
 
 Role = Literal["starting", "standby", "leader", "stopped"]
+# missing: or refused by the ACLs. unreadable: no leader, or damaged. lost: unread messages are gone. paused: by faults.
+Trouble = Literal["missing", "unreadable", "lost", "paused"]
 
 
 @dataclass
@@ -25,6 +27,14 @@ class InputLag:
     stalled_seconds: float = 0.0  # for how long a producer's open transaction has kept the rest from being read
     queued: int = 0  # messages
     queued_bytes: int = 0
+
+
+@dataclass
+class TenantInput(InputLag):
+    """A tenant's `tasks`, as the leader sees it."""
+
+    trouble: Trouble | None = None  # why it is not being read
+    cause: str = ""  # the same for a person, with what to do about it
 
 
 @dataclass
@@ -45,6 +55,7 @@ class Status:
     troubled_at: float = -math.inf  # the event loop's time when Kafka last failed this worker, or the hosts
     hosts_writable_at: float = -math.inf  # and when heartbeats were last known to get through
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
+    tenants: dict[str, TenantInput] = field(default_factory=dict)  # by id; empty unless it leads
     journal_lag: int = 0  # offsets that a standby has yet to apply
     clock_drift: float = 0.0  # seconds by which a leader's machine is ahead of round time
     snapshots: int = 0  # written by this worker
@@ -52,5 +63,7 @@ class Status:
 
     # Called after each round's commit, with the seconds from its start; `pool` is then as that round left it.
     on_commit: list[Callable[[Decided, float], None]] = field(default_factory=list)
+    # Called after those, with each question that the round read from a tenant's topic, and that tenant's id before it.
+    on_question: list[Callable[[str, Any], None]] = field(default_factory=list)
     # Called on a standby with each round of the journal, before it is applied to `pool`.
     before_apply: list[Callable[["Delta"], None]] = field(default_factory=list)

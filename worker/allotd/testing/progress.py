@@ -8,7 +8,7 @@ from allotd.client.reader import TopicReader
 from allotd.connection import Connection
 from allotd.journal.entries import Beat, Round
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, JOURNAL, Log, Partition
+from allotd.runtime.log import INPUTS, JOURNAL, Log, Partition, kind_of
 from allotd.runtime.recovery.reading import open_entries
 
 _POLL_SECONDS = 0.05
@@ -37,7 +37,7 @@ class ReadingProgress:
     async def _has_unread(self, connection: Connection, partition: Partition, end: int) -> bool:
         if (cursor := self._cursors.get(partition, 0)) >= end:
             return False
-        async with TopicReader(connection, *partition) as reader:  # a producer's transactions leave offsets unused
+        async with TopicReader(connection, kind_of(partition[0]), partition[1]) as reader:  # a producer's transactions leave offsets unused
             return bool((await reader.between(max(cursor, reader.start), end, enough=1)).offsets)
 
     async def _read_journal(self, log: Log, after: float = 0) -> None:
@@ -47,5 +47,6 @@ class ReadingProgress:
             async with open_entries(log, "journal", max(start, self._position)) as reader:
                 async for stored in reader.entries(end):
                     if isinstance(stored.entry, Round):
-                        self._cursors |= {(at.topic, at.partition): at.next for at in stored.entry.cursors}
+                        own = [at for at in stored.entry.cursors if at.tenant is None]
+                        self._cursors |= {(at.topic, at.partition): at.next for at in own}
                     self._idle, self._position = isinstance(stored.entry, Beat), stored.end

@@ -83,6 +83,8 @@ class Delivery:
                 if at < len(sent.offsets) and sent.offsets[at] == offset:
                     self.rejections[sent.indexes[at]] = rejection
         for cursor in round.cursors:
+            if cursor.tenant is not None:
+                continue
             if (sent := self._unread.get((cursor.topic, cursor.partition))) and cursor.next > sent.offsets[-1]:
                 del self._unread[cursor.topic, cursor.partition]
 

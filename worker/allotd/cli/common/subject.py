@@ -22,7 +22,7 @@ from allotd.engine.rounds import Decided, EngineFaultError
 from allotd.journal.entries import AnyEntry, Barrier
 from allotd.messages.events import MessageRejected
 from allotd.runtime import garbage
-from allotd.runtime.log import INPUTS, Partition
+from allotd.runtime.log import INPUTS, Partition, kind_of
 
 # These load NumPy and Numba, which --help should not wait for.
 if TYPE_CHECKING:
@@ -164,9 +164,9 @@ async def open_history(connection: Connection) -> AsyncIterator["History"]:
 def unread_messages(journal: "JournalSummary", ends: Mapping[Partition, int]) -> dict[str, int]:
     """By input topic, the offsets before these ends that no round has read."""
     unread = dict.fromkeys(map(str, INPUTS), 0)
-    read = {(str(topic), index): cursor.next for (topic, index), cursor in journal.cursors.items()}
+    read: dict[Partition, int] = {key: cursor.next for key, cursor in journal.cursors.items()}
     for (topic, index), end in ends.items():
-        unread[topic] += max(end - read.get((topic, index), 0), 0)
+        unread[kind_of(topic)] += max(end - read.get((topic, index), 0), 0)
     return unread
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 import structlog
@@ -18,7 +19,7 @@ from allotd.runtime.kafka import topics as topic_settings
 from allotd.runtime.kafka.admin import TopicAdmin
 from allotd.runtime.kafka.errors import RETRY_SECONDS, ask, attempt
 from allotd.runtime.kafka.writer import KafkaWriter
-from allotd.runtime.log import INPUTS, OUTPUTS, LogError, Output, Partition, Span
+from allotd.runtime.log import INPUTS, OUTPUTS, LogError, LogTopic, Output, Partition, Span, TenantTopic, kind_of
 
 logger = structlog.get_logger()
 
@@ -62,19 +63,21 @@ class KafkaLog:
         self._least_in_sync: dict[str, int] = {}
         self._warned: set[str] = set()
 
-    def name(self, topic: PoolTopic) -> str:
+    def name(self, topic: LogTopic) -> str:
+        if isinstance(topic, TenantTopic):
+            return _tenant_topic_name(self._connection, topic)
         return self._connection.topic(topic)
 
     async def missing(self) -> list[PoolTopic]:
         existing = await self.admin.existing(list(self._kinds))
         return [kind for name, kind in self._kinds.items() if name not in existing]
 
-    async def partitions(self, topic: PoolTopic) -> int:
+    async def partitions(self, topic: LogTopic) -> int:
         return await ask(lambda: self._cluster.count_partitions(self.name(topic)), f"describe {self.name(topic)}")
 
-    async def create(self, topics: Sequence[PoolTopic]) -> None:
+    async def create(self, topics: Sequence[LogTopic]) -> None:
         brokers = self.admin.brokers
-        await self.admin.create({self.name(topic): topic_settings.wanted(topic, brokers) for topic in topics})
+        await self.admin.create({self.name(topic): topic_settings.wanted(kind_of(topic), brokers) for topic in topics})
 
     async def create_for_tenant(self, tenant: str) -> list[str]:
         connection = self._connection.for_tenant(tenant)
@@ -119,18 +122,18 @@ class KafkaLog:
             if len(self._cluster.brokers) > 1:
                 await all_of(self._cluster.as_seen_by(node, ()) for node in nodes)
 
-    async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
+    async def spans(self, topics: Sequence[LogTopic]) -> dict[Partition, Span]:
         starts = await self._offsets(topics, EARLIEST, committed=False)
         ends = await self._offsets(topics, LATEST, committed=False)
         return {partition: Span(starts.get(partition, 0), end) for partition, end in sorted(ends.items())}
 
-    async def ends(self, topics: Sequence[PoolTopic], *, committed: bool = True) -> dict[Partition, int]:
+    async def ends(self, topics: Sequence[LogTopic], *, committed: bool = True) -> dict[Partition, int]:
         return await self._offsets(topics, LATEST, committed=committed)
 
     async def broker_time(self, position: int) -> float | None:
         return await ask(lambda: marked_at(self._cluster, (self.name("journal"), 0), position), "read the time")
 
-    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> KafkaReader:
+    async def reader(self, topic: LogTopic, offsets: Mapping[int, int]) -> KafkaReader:
         return KafkaReader(self._cluster, self.name(topic), offsets)
 
     async def writer(self) -> KafkaWriter:
@@ -164,7 +167,7 @@ class KafkaLog:
             # Even for a lack of rights, since a worker can do without.
             raise LogError(f"could not commit offsets for the group {group}: {error}") from None
 
-    async def _offsets(self, topics: Sequence[PoolTopic], which: int, *, committed: bool) -> dict[Partition, int]:
+    async def _offsets(self, topics: Sequence[LogTopic], which: int, *, committed: bool) -> dict[Partition, int]:
         kinds = {self.name(topic): topic for topic in topics}
         doing = f"find the offsets of {', '.join(kinds)}"
         offsets = await ask(lambda: self._cluster.offsets(list(kinds), which, committed=committed), doing)
@@ -189,6 +192,11 @@ class KafkaLog:
             "many as the brokers' setting transaction.state.log.replication.factor (3 unless set) to make its first, "
             "and transaction.state.log.min.isr (2 unless set) from then on"
         )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _tenant_topic_name(connection: Connection, topic: TenantTopic) -> str:
+    return connection.for_tenant(topic.tenant).topic(topic.kind)
 
 
 @contextlib.asynccontextmanager

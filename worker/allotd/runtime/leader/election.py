@@ -27,10 +27,13 @@ class UncommittedRound(NamedTuple):
     cursors: list[Cursor]
 
     def is_behind(self, replica: Replica) -> bool:
-        read = replica.journal.cursors
-        return replica.pool.round >= self.round and all(
-            read.get((cursor.topic, cursor.partition), cursor).next >= cursor.next for cursor in self.cursors
-        )
+        if replica.pool.round < self.round:
+            return False
+        for cursor in self.cursors:
+            read = replica.journal.cursor(cursor.tenant, cursor.topic, cursor.partition)
+            if read is not None and read.next < cursor.next:
+                return False
+        return True
 
 
 class ElectionTimer:

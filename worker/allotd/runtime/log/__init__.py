@@ -13,8 +13,17 @@ from allotd.connection import PoolTopic
 from allotd.kafka.records import Records, Writable
 from allotd.messages.codes import Topic
 
+
+class TenantTopic(NamedTuple):
+    """One of a tenant's own topics."""
+
+    tenant: str
+    kind: PoolTopic
+
+
+LogTopic = PoolTopic | TenantTopic
 Output = Literal["events", "journal", "snapshots"]
-Partition = tuple[PoolTopic, int]
+Partition = tuple[LogTopic, int]
 Orders = Mapping[int, Writable]  # by partition of the `orders` topic
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
@@ -26,6 +35,10 @@ EVENTS: Partition = ("events", 0)
 JOURNAL: Partition = ("journal", 0)
 
 RECORD_BYTES = 950_000  # the most that a worker writes in one record
+
+
+def kind_of(topic: LogTopic) -> PoolTopic:
+    return topic.kind if isinstance(topic, TenantTopic) else topic
 
 
 class LogError(Exception):
@@ -66,17 +79,17 @@ class LogWriter(Protocol):
 
 
 class Log(Protocol):
-    """One pool's topics."""
+    """One pool's topics, and those of its tenants."""
 
-    def name(self, topic: PoolTopic) -> str: ...
+    def name(self, topic: LogTopic) -> str: ...
 
     async def missing(self) -> list[PoolTopic]:
         """The inputs and outputs that do not exist."""
 
-    async def partitions(self, topic: PoolTopic) -> int:
+    async def partitions(self, topic: LogTopic) -> int:
         """How many it has now; 0 if it does not exist, or this user may not see it."""
 
-    async def create(self, topics: Sequence[PoolTopic]) -> None: ...
+    async def create(self, topics: Sequence[LogTopic]) -> None: ...
 
     async def check_settings(self) -> None:
         """Raise `CannotRunError` if a topic is set up in a way that would lose data."""
@@ -90,15 +103,15 @@ class Log(Protocol):
     async def broker_time(self, position: int) -> float | None:
         """The broker's own time when it ended the first commit after this offset of the journal, if that is known."""
 
-    async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]: ...
+    async def spans(self, topics: Sequence[LogTopic]) -> dict[Partition, Span]: ...
 
-    async def ends(self, topics: Sequence[PoolTopic], *, committed: bool = True) -> dict[Partition, int]:
+    async def ends(self, topics: Sequence[LogTopic], *, committed: bool = True) -> dict[Partition, int]:
         """Where what is readable now ends, in every partition that these topics now have.
 
         Nothing is readable from the first record of an open transaction on. Unless `committed`, that counts too.
         """
 
-    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> LogReader:
+    async def reader(self, topic: LogTopic, offsets: Mapping[int, int]) -> LogReader:
         """Read these partitions, each from its offset."""
 
     async def writer(self) -> LogWriter:

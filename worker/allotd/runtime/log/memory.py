@@ -14,10 +14,12 @@ from allotd.runtime.log import (
     OUTPUTS,
     RECORD_BYTES,
     LogError,
+    LogTopic,
     Orders,
     Output,
     Partition,
     Span,
+    TenantTopic,
 )
 
 
@@ -61,22 +63,22 @@ class MemoryBroker:
     """One pool's topics, which any number of `MemoryLog`s may share."""
 
     def __init__(self) -> None:
-        self.topics: dict[PoolTopic, list[_Partition]] = {}
+        self.topics: dict[LogTopic, list[_Partition]] = {}
         self.progress: dict[Partition, int] = {}
         self.epoch = 0
         self.changed = asyncio.Event()  # replaced each time that it is set
         self.timestamps = itertools.count(-1, -1)  # all different, and "no time" to whoever reads them as times
 
-    def create(self, topic: PoolTopic, partitions: int = 1) -> None:
+    def create(self, topic: LogTopic, partitions: int = 1) -> None:
         """Make a topic, or add partitions until it has this many."""
         existing = self.topics.setdefault(topic, [])
         existing.extend(_Partition() for _ in range(partitions - len(existing)))
 
-    def delete(self, topic: PoolTopic) -> None:
+    def delete(self, topic: LogTopic) -> None:
         del self.topics[topic]
         self.announce()
 
-    def append(self, topic: PoolTopic, values: Sequence[bytes | None], partition: int = 0) -> None:
+    def append(self, topic: LogTopic, values: Sequence[bytes | None], partition: int = 0) -> None:
         """Write as a producer does, outside any transaction."""
         self.create(topic)
         stored = self.partitions(topic)[partition]
@@ -84,7 +86,7 @@ class MemoryBroker:
         stored.end += len(values)
         self.announce()
 
-    def trim(self, topic: PoolTopic, before: int) -> None:
+    def trim(self, topic: LogTopic, before: int) -> None:
         stored = self.partitions(topic)[0]
         if before > stored.end:
             raise LogError(f"{topic} ends before offset {before}")
@@ -92,7 +94,7 @@ class MemoryBroker:
         del stored.offsets[:gone], stored.values[:gone], stored.timestamps[:gone]
         stored.start = max(stored.start, before)
 
-    def partitions(self, topic: PoolTopic) -> list[_Partition]:
+    def partitions(self, topic: LogTopic) -> list[_Partition]:
         if topic not in self.topics:
             raise LogError(f"there is no topic {topic}")
         return self.topics[topic]
@@ -110,18 +112,20 @@ class MemoryLog:
         """Awaited wherever a request or its answer would cross the network. A simulation puts its faults here."""
         await asyncio.sleep(0)
 
-    def name(self, topic: PoolTopic) -> str:
+    def name(self, topic: LogTopic) -> str:
+        if isinstance(topic, TenantTopic):
+            return f"allotd.default.tenant.{topic.tenant}.{topic.kind}"
         return f"allotd.default.{topic}"
 
     async def missing(self) -> list[PoolTopic]:
         await self.travel("missing")
         return [topic for topic in (*INPUTS, *OUTPUTS) if topic not in self.broker.topics]
 
-    async def partitions(self, topic: PoolTopic) -> int:
+    async def partitions(self, topic: LogTopic) -> int:
         await self.travel("partitions")
         return len(self.broker.topics.get(topic, ()))
 
-    async def create(self, topics: Sequence[PoolTopic]) -> None:
+    async def create(self, topics: Sequence[LogTopic]) -> None:
         await self.travel("create")
         for topic in topics:
             self.broker.create(topic)
@@ -132,25 +136,25 @@ class MemoryLog:
     async def settle(self) -> None:
         await self.travel("settle")
 
-    async def check_writable(self, topic: PoolTopic) -> None:
+    async def check_writable(self, topic: LogTopic) -> None:
         await self.travel("writable")
 
     async def broker_time(self, position: int) -> float | None:
         await self.travel("time")
         return None  # it has no clock but the workers'
 
-    async def spans(self, topics: Sequence[PoolTopic]) -> dict[Partition, Span]:
+    async def spans(self, topics: Sequence[LogTopic]) -> dict[Partition, Span]:
         await self.travel("spans")
         return {partition: Span(stored.start, stored.end) for partition, stored in self.partitions_of(topics).items()}
 
-    async def ends(self, topics: Sequence[PoolTopic], *, committed: bool = True) -> dict[Partition, int]:
+    async def ends(self, topics: Sequence[LogTopic], *, committed: bool = True) -> dict[Partition, int]:
         await self.travel("ends")
         partitions = self.partitions_of(topics).items()
         ends = {partition: stored.stable if committed else stored.end for partition, stored in partitions}
         await self.travel("ends answered")
         return ends
 
-    async def reader(self, topic: PoolTopic, offsets: Mapping[int, int]) -> "MemoryReader":
+    async def reader(self, topic: LogTopic, offsets: Mapping[int, int]) -> "MemoryReader":
         await self.travel("reader")
         return MemoryReader(self, topic, dict(offsets))
 
@@ -172,14 +176,14 @@ class MemoryLog:
         await self.travel("progress")
         self.broker.progress.update(offsets)
 
-    def partitions_of(self, topics: Sequence[PoolTopic]) -> dict[Partition, _Partition]:
+    def partitions_of(self, topics: Sequence[LogTopic]) -> dict[Partition, _Partition]:
         return {
             (topic, index): stored for topic in topics for index, stored in enumerate(self.broker.partitions(topic))
         }
 
 
 class MemoryReader:
-    def __init__(self, log: MemoryLog, topic: PoolTopic, offsets: dict[int, int]) -> None:
+    def __init__(self, log: MemoryLog, topic: LogTopic, offsets: dict[int, int]) -> None:
         self._log, self._topic, self._offsets = log, topic, offsets
         self._partitions = log.broker.partitions(topic)
 
