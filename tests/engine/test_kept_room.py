@@ -9,7 +9,7 @@ from allotd.engine.reserve.enforce.reserved import Reserved
 from allotd.journal.snapshot import freeze, thaw
 from allotd.kernels.rows import FENCES, KEPT
 from allotd.state.trial import Trial
-from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task
+from tests.engine.kit import Bench, adopt, host, job, many, part, policy, quota, task, update
 
 SIZES = {f"team{n}": 1 + n % 3 for n in range(12)}
 
@@ -96,3 +96,24 @@ def test_status_of_a_pool_that_was_just_opened_shows_the_hosts_that_the_engine_k
         [host(id, cpu=4, cost=1 if id == "b" else 2) for id in ids], quota("owner", guaranteed={"cpu": 4})
     ).pool
     assert kept_room(thaw(freeze(pool)))["owner"].hosts == kept_room(pool)["owner"].hosts == ["b"]
+
+
+def going_down(**times):
+    return [update(id, state="draining", down_at=time) for id, time in times.items()]
+
+
+def test_room_is_kept_when_every_host_has_a_planned_maintenance():
+    owner = quota("owner", guaranteed={"cpu": 4})
+    pool = Bench(host("a", cpu=4), host("b", cpu=4), going_down(a=1_000, b=1_000), quota("*"), owner)
+    pool.send(many(8, task, "guest", group="guest", time_limit=100))
+    assert pool.by_host() == {"b": 4}
+    assert pool.send(task("owed", cpu=4, group="owner", time_limit=100))[0] == "owed starts on a"
+
+
+@pytest.mark.parametrize("plans", [{"a": 50}, {"a": 50, "b": 1_000}], ids=["stays up", "goes down later"])
+def test_other_work_cannot_push_kept_room_onto_a_host_that_goes_down_sooner(plans):
+    owner = quota("owner", guaranteed={"cpu": 4})
+    pool = Bench(host("a", cpu=4), host("b", cpu=4), going_down(**plans), quota("*"), owner)
+    assert pool.send(task("long", group="guest", time_limit=100)) == ["long waits: HELD_FOR_OTHERS"]
+    assert pool.send(task("short", group="guest", time_limit=10)) == ["short starts on a"]
+    assert pool.send(task("owed", cpu=4, group="owner", time_limit=100))[0] == "owed starts on b"

@@ -7,8 +7,7 @@ from allotd.kernels.compiler import lean_kernel
 from allotd.kernels.reserved import Flags, idle_gpus
 from allotd.kernels.rows import CPU, DEVICE, FENCES, GPU, MEMORY, RANK, SPARE, Floats, Ints
 
-TAINT_PENALTY = 2
-_HOLD_PENALTY = 1
+MAINTENANCE_TIMES = 1 << 9  # so many are told apart, counting from the last
 _GRADES = 1 << 12  # in which a share is measured
 _SIZES = 16  # likewise for a host's size
 _RANK_BITS = 20
@@ -20,7 +19,9 @@ class Stock(NamedTuple):
     rows: Ints
     capacity: Ints
     left: Ints  # what is free or lent, and not yet kept
-    penalty: Ints  # for taints and holds
+    is_tainted: Flags
+    goes_down: Ints  # 0 if it stays up, 1 at the last planned maintenance, 2 at the one before, and so on
+    avoided: int  # fences
 
 
 class Want(NamedTuple):
@@ -43,12 +44,10 @@ class Graded(NamedTuple):
 
 
 @lean_kernel
-def take_stock(stock: Stock, lent: Ints, devices: Ints, avoided: int) -> None:
-    """Fills `left`, and adds a penalty to the hosts with the `avoided` fence. Spare hosts have nothing to keep."""
+def take_stock(stock: Stock, lent: Ints, devices: Ints) -> None:
+    """Fills `left`. Spare hosts have nothing to keep."""
     rows = stock.rows
     for slot in range(len(rows)):
-        if rows[slot, FENCES] & avoided:
-            stock.penalty[slot] += _HOLD_PENALTY
         is_spare = rows[slot, FENCES] & SPARE != 0
         for column in range(CPU, rows.shape[1]):
             free = idle_gpus(rows, devices, slot) if column == GPU else rows[slot, column]
@@ -66,6 +65,11 @@ def _beside(capacity: Ints, want: Want, slot: int, column: int) -> float:
 
 
 @lean_kernel
+def _is_avoided(stock: Stock, slot: int) -> bool:
+    return bool(stock.rows[slot, FENCES] & stock.avoided != 0)
+
+
+@lean_kernel
 def _then_by(key: int, share: float) -> int:
     """A key that orders as `key` does, and among equals by a share from 0 to 1."""
     return key * (_GRADES + 1) + math.ceil(share * _GRADES)
@@ -74,7 +78,9 @@ def _then_by(key: int, share: float) -> int:
 @lean_kernel
 def grade(stock: Stock, want: Want, among: Flags, own: Flags, graded: Graded) -> int:
     """Fills `graded` for the hosts `among` these that have some of the resource. Returns how many they are."""
-    rows, capacity, left, penalty = stock
+    rows = stock.rows
+    capacity = stock.capacity
+    left = stock.left
     column = want.column
     amount = want.amount
     last_beside = MEMORY  # nothing need go beside it from the columns after this
@@ -104,8 +110,11 @@ def grade(stock: Stock, want: Want, among: Flags, own: Flags, graded: Graded) ->
         slot = graded.slots[index]
         useful = graded.useful[index]
         to_reclaim = max(useful - max(rows[slot, column], 0), 0)
-        key = _then_by(penalty[slot], 1 - useful / min(largest, amount))  # those that hold most of the amount,
-        key = _then_by(key, 0.0 if own[slot] else 1.0)  # those that are reserved for the owner,
+        key = int(stock.is_tainted[slot])  # First come the hosts with no taint,
+        key = key * (MAINTENANCE_TIMES + 1) + stock.goes_down[slot]  # those that stay up longest,
+        key = key * 2 + _is_avoided(stock, slot)  # those that are not held,
+        key = _then_by(key, 1 - useful / min(largest, amount))  # those that hold most of the amount,
+        key = key * 2 + (not own[slot])  # those that are reserved for the owner,
         key = _then_by(key, to_reclaim / largest)  # those where least would be evicted,
         key = key * (_SIZES + 1) + _SIZES * graded.has[index] // largest  # and the smallest
         graded.keys[index] = key << _RANK_BITS | rows[slot, RANK]
@@ -132,6 +141,6 @@ def take(stock: Stock, want: Want, graded: Graded, order: Ints, shares: Ints, ta
             stock.left[slot, column] -= amount
             want.total[column] += amount
         # Room on a held host counts as doubtful too, or other work could push what is kept into the holder's way.
-        if not stock.penalty[slot]:
+        if not (stock.is_tainted[slot] or _is_avoided(stock, slot)):
             sure += min(share, graded.useful[index])
     return sure

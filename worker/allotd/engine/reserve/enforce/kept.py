@@ -29,6 +29,7 @@ class Flaws(NamedTuple):
 
     missing: int = 0
     doubtful: int = 0  # missing, on a tainted or held host, or without enough of other resources beside it
+    going_down: int = 0  # on hosts with a planned maintenance, and more the sooner that is
     in_pieces: int = 0  # not in whole hosts
     hosts: int = 0
 
@@ -163,14 +164,17 @@ class _Chooser:
         room = pool.room
         tainted = pool.hosts.mask(slot for slots in pool.hosts.tainted.values() for slot in slots)
         self._pool = pool
-        self._stock = kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), kernel.TAINT_PENALTY * tainted)
-        bound(kernel.take_stock, self._stock, room.lent, room.devices, HELD if avoiding_holds else 0)()
+        goes_down = _maintenance_from_last(pool)
+        avoided = HELD if avoiding_holds else 0
+        self._in_service = pool.hosts.usable | (goes_down > 0)
+        self._stock = kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), tainted, goes_down, avoided)
+        bound(kernel.take_stock, self._stock, room.lent, room.devices)()
 
     def keep(self, owner: Group, unused: dict[str, int]) -> Choice:
         """Takes room for each key in turn. What came along with an earlier key counts towards a later one."""
         pool = self._pool
         own_hosts = pool.hosts.reservations.any_of(node.path for node in owner.lineage)
-        may_take = pool.hosts.usable & (own_hosts | (pool.hosts.reservations.codes == ABSENT))
+        may_take = self._in_service & (own_hosts | (pool.hosts.reservations.codes == ABSENT))
         width = pool.room.rows.shape[1]
         total = np.zeros(width, np.int64)  # kept so far; the kernel adds to it
         promised = np.zeros(width, np.int64)
@@ -221,7 +225,18 @@ class _Chooser:
         missing = want.amount - int(on_each.sum())
         doubtful = want.amount - surely_usable
         in_pieces = want.amount - int(on_each[is_whole_host].sum())
-        return slots, taken, Flaws(missing, doubtful, in_pieces, len(slots))
+        going_down = int(on_each @ self._stock.goes_down[slots].astype(np.float64))
+        return slots, taken, Flaws(missing, doubtful, going_down, in_pieces, len(slots))
+
+
+def _maintenance_from_last(pool: Pool) -> Ints:
+    """By slot: 0 if the host stays up, 1 if it goes down at the last planned time, 2 at the one before, and so on."""
+    planned = pool.hosts.planned
+    goes_down = np.zeros(pool.hosts.slots, np.int64)
+    if planned:
+        _, later_times = np.unique(-np.array(list(planned.values())), return_inverse=True)
+        goes_down[list(planned)] = np.minimum(1 + later_times, kernel.MAINTENANCE_TIMES)
+    return goes_down
 
 
 def _best_first(keys: Ints, useful: Ints, amount: int) -> Ints:
