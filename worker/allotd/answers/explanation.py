@@ -133,3 +133,9 @@ class Ending(Struct):
     time: float | None = None
     reason: str | None = None  # of a failure
     detail: str | None = None
+
+
+class Explained(Struct):
+    work: Explanation | None  # None if the id is unknown
+    in_the_way: list[Obstacle] = []
+    outcome: str | None = None  # of work that has ended, if that is known

@@ -44,3 +44,33 @@ class StoppingAttempt(Struct, omit_defaults=True):
     host: str
     until: float  # when its grace ends
     job: str | None = None
+
+
+class Listing(Struct):
+    work: list[ListedTask]  # by group; in each the running tasks, and then the waiting ones in the order of their line
+    stopping: list[StoppingAttempt]
+    more: int = 0  # tasks and attempts that match, and were left out
+    host_is_known: bool = True
+
+
+class Known(Struct, omit_defaults=True):
+    """What a pool has under an id."""
+
+    ended: bool
+    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
+    job: str | None = None
+
+
+class Submission(Struct, array_like=True, gc=False):
+    id: str
+    kind: Literal["task", "job"]
+
+
+class Submissions(Struct):
+    """In the order in which to cancel them: waiting work first, and then the newest.
+
+    Otherwise work would start in the room that the rest leaves, or fail because what it is `after` has gone.
+    """
+
+    work: list[Submission]
+    more: int = 0  # that were left out

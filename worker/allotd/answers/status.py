@@ -1,5 +1,7 @@
 """A pool at a glance."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from allotd.messages.codes import HostState, WaitReason
@@ -80,3 +82,18 @@ class PoolStatus(Struct):
     not_begun: int  # of the running tasks
     overdue: int  # of them too: at their time limits, with no answer yet from their executors
     stopping: int  # attempts that were told to stop, and may not have gone
+
+
+class Leader(Struct):
+    worker: str
+    version: str
+    since: float
+    heard: float  # when it last wrote to the journal
+    state: Literal["leading", "silent", "stopped"]
+
+
+class Reading(Struct):
+    """All that is before these offsets has been read, and its events are committed."""
+
+    offsets: dict[str, dict[int, int]]  # by input (quotas, hosts or tasks), and then by partition
+    events_trouble: str | None = None  # why a tenant's events are being left out of its topic, if they are

@@ -10,3 +10,10 @@ class GroupUsage(Struct):
 
     group: str
     seconds: dict[str, Number]  # by resource, the amount times the seconds for which it was in use
+
+
+class Usage(Struct):
+    start: float
+    end: float
+    groups: list[GroupUsage]
+    kept_from: float | None  # the start of the first day whose totals the pool has
