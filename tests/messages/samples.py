@@ -15,8 +15,9 @@ REQUEST = {
     "ports": 2,
     "meta": {"image": "x"},
 }
+TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "max_attempts": 2, "strategy": "spread"}
-TERMS |= {"ack": True, "time_limit": 60, "grace": 5, "retries": 1, "retry_delay": 30}
+TERMS |= {"ack": True, "time_limit": 60, "grace": 5, "retries": 1, "retry_delay": 30, "traceparent": TRACE}
 OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml", "bad_gpus": [3, 1]}
 FIELDS = {
     "task.submit": {"id": "t", **REQUEST, **TERMS, "after": ["b", "a"], "after_any": ["c", "a"]},
@@ -83,6 +84,8 @@ FIELDS = {
     "quota.delete": {"group": "*"},
     "policy.set": {"strategy": "pack", "weights": {"fit": 0.5}, "spares": 1, "hold_after": 60, "max_waiting": 5}
     | {"half_life": 0, "move_gap": 9},
+    "tenant.set": {"id": "ml", "group": "research/ml", "user": "mlsvc"},
+    "tenant.delete": {"id": "ml"},
 }
 SAMPLES = {kind: {"type": kind, **fields} for kind, fields in FIELDS.items()}
 

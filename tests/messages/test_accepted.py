@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from allotd.messages import commands as c
 from allotd.messages import limits, submissions, wire
 from allotd.messages.decode import Decoder
-from tests.messages.samples import SAMPLES, accepted, decode, encoded, host, job, sample, task
+from tests.messages.samples import SAMPLES, TRACE, accepted, decode, encoded, host, job, sample, task
 
 REQUEST = c.Request(
     (("cpu", 500), ("gpu", 2000), ("ips", 1000), ("memory", 4 << 30)),
@@ -19,7 +19,7 @@ REQUEST = c.Request(
 )
 TERMS = c.Terms(-3, True, 1.5, 2, "spread", 60.0, 5.0, retries=1, retry_delay=30.0)
 AFTER_A, AFTER_BOTH = (replace(TERMS, after=ids) for ids in (("a",), ("a", "b")))
-TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}', True)
+TASK = c.SubmitTask("t", "ml/a", REQUEST, TERMS, b'{"image": "x"}', True, TRACE)
 UPDATE = c.UpdateHost("h", "cordoned", ("a", "b"), "ml", None, (1, 3))
 MACHINE = c.Machine(
     (("cpu", 12000), ("gpu", 4000), ("memory", 16 * 10**9)),
@@ -39,7 +39,7 @@ COMMANDS = {
     "task.update": c.UpdateTask("t", 4, 9.0),
     "job.update": c.UpdateJob("j", -4, 9.0),
     "task.cancel": c.CancelTask("t"),
-    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), AFTER_A, "job", True),
+    "job.submit": c.SubmitJob("j", "ml/a", (c.Part("n", 3, REQUEST, b'{"image": "x"}'),), AFTER_A, "job", True, TRACE),
     "job.resize": c.ResizeJob("j", "n", 0, True),
     "job.cancel": c.CancelJob("j"),
     "host.set": c.SetHost("h", MACHINE, UPDATE, "no disk"),
@@ -52,6 +52,8 @@ COMMANDS = {
     ),
     "quota.delete": c.DeleteQuota("*"),
     "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5, 0.0, 9.0),
+    "tenant.set": c.SetTenant(c.Tenant("ml", "research/ml", "mlsvc")),
+    "tenant.delete": c.DeleteTenant("ml"),
 }
 
 
@@ -202,5 +204,5 @@ def test_the_caches_are_bounded(nth, monkeypatch):
     monkeypatch.setattr(submissions, "_CACHED_BYTES", 2000)
     decoder, values = Decoder(), [encoded(nth(n)) for n in range(1, 5000)]
     assert decoder.decode_all(values, "tasks") == [decode(value, "tasks") for value in values]
-    caches = [cache for cache in vars(decoder._submissions).values() if isinstance(cache, dict)]
+    caches = [cache for cache in vars(decoder._by_topic[None]._submissions).values() if isinstance(cache, dict)]
     assert 0 < sum(map(len, caches)) <= 1000

@@ -14,7 +14,7 @@ from allotd.messages.codes import RejectReason, WorkState
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import UNREADABLE, unframed
 
-_Id = Annotated[str, Meta(min_length=1, max_length=limits.JOB_TASK_ID_BYTES)]
+_Id = Annotated[str, Meta(min_length=1, max_length=limits.PREFIX_BYTES + limits.JOB_TASK_ID_BYTES)]
 
 
 class Recorded(Struct, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):

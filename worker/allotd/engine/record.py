@@ -36,6 +36,17 @@ class TryPrices:
         self._tried.update(shapes)
 
 
+def attribute(pool: Pool, events: Sequence[Event], tasks: Sequence[Task]) -> None:
+    """Gives each event the `tenant` and the `traceparent` of its task, which must not have left its row yet."""
+    if pool.tenants or pool.former_tenants:
+        for event, task in zip(events, tasks, strict=True):
+            event.tenant = task.terms.tenant
+    traceparents = pool.table.rare.traceparent
+    if traceparents:
+        for event, task in zip(events, tasks, strict=True):
+            event.traceparent = traceparents.get(task.row)
+
+
 class RoundRecord:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
@@ -68,6 +79,12 @@ class RoundRecord:
         pool.seq += 1
         self.steps += steps.EVENT.of(1)
         return pool.seq, pool.round, pool.time
+
+    def publish(self, event: Event, about: Work) -> None:
+        """Add an event about work, which must not have left its row yet."""
+        event.tenant = about.tenant
+        event.traceparent = about.traceparent
+        self.events.append(event)
 
     def number_events(self, count: int) -> range:
         """The `seq` of each of the next events."""

@@ -21,6 +21,7 @@ class Batch(Struct):
     positions: MutableSequence[int]  # offsets, or line numbers
     commands: list[Command | Rejection]
     delays: list[float] = []  # empty, or the seconds for which each lay unread
+    tenant: str | None = None  # by whose topic they came
 
     def source(self, index: int) -> Source:
         if self.partition is None:

@@ -28,6 +28,7 @@ from allotd.journal.snapshot_records import (
     QuotasPart,
     StopsPart,
     StreaksPart,
+    TenantsPart,
     UsagePart,
 )
 from allotd.journal.task_columns import FrozenTasks
@@ -53,6 +54,7 @@ def freeze(pool: Pool) -> Iterator[bytes]:
         *(groups.had_quota, pool.format),
     )
     quotas = QuotasPart(list(groups.quotas.values()), groups.turns())
+    tenants = TenantsPart(list(pool.tenants.values()), list(pool.former_tenants.values()))
     hosts = [HostRecord(*_host_fields(host)) for host in pool.hosts.by_id.values()]
     jobs = [_record_of(job) for job in pool.jobs.values()]
     stops = list(pool.stops.by_attempt.values())
@@ -65,6 +67,7 @@ def freeze(pool: Pool) -> Iterator[bytes]:
     holds = encode(HoldsPart([], {}, list(pool.holds.claims.values()), pool.holds.history))
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
+        [tenants] if tenants.tenants or tenants.former else [],
         map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels)))),
         map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
         FrozenTasks(pool).parts(_PART_BYTES),
@@ -99,7 +102,7 @@ def _record_of(job: Job) -> JobRecord:
         *(job.id, job.group.path, job.terms, job.restart, tuple(job.parts.values()), job.arrival, job.since),
         *(list(job.members), list(job.gang), dict(job.retired), job.reason, job.displaced, job.has_run),
         *(job.state, tuple(sorted(job.blockers or ())), job.pause, job.delay, job.fingerprint),
-        *(job.failure, job.cancelled, job.shrunk_at, job.mending),
+        *(job.failure, job.cancelled, job.shrunk_at, job.mending, job.traceparent),
     )
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from allotd.messages.codes import HostState, Restart, WaitReason
-from allotd.messages.commands import Machine, Part, Request, SetQuota, Terms
+from allotd.messages.commands import Machine, Part, Request, SetQuota, Tenant, Terms
 from allotd.state.changes import Seat
 from allotd.state.holds import Claim, HoldHistory
 from allotd.state.policy import Policy
@@ -64,6 +64,7 @@ class JobRecord(Record):
     cancelled: bool = False
     shrunk_at: float | None = None
     mending: bool = False
+    traceparent: str | None = None
 
 
 class TaskRecord(Record):
@@ -124,6 +125,11 @@ class QuotasPart(Record, tag="quotas"):
     turns: list[tuple[str, int]]  # of every group, parents first
 
 
+class TenantsPart(Record, tag="tenants"):
+    tenants: list[Tenant]
+    former: list[Tenant]
+
+
 class HostsPart(Record, tag="hosts"):
     hosts: list[HostRecord]
 
@@ -157,6 +163,7 @@ class TaskColumnsPart(Record, tag="task-columns"):
     cut_graces: dict[int, float] = {}
     postponements: dict[int, Postponement] = {}
     answers_by: dict[int, float] = {}
+    traceparents: dict[int, str] = {}
 
 
 class StopsPart(Record, tag="stops"):
@@ -201,6 +208,7 @@ class HoldsPart(Record, tag="holds"):
 AnyPart = (
     Header
     | QuotasPart
+    | TenantsPart
     | HostsPart
     | JobsPart
     | TasksPart

@@ -96,6 +96,7 @@ class FrozenTasks:
             cut_graces=_by_index(rare.cut_grace, rows),
             postponements=_by_index(rare.postponement, rows),
             answers_by=_by_index(rare.answer_by, rows),
+            traceparents=_by_index(rare.traceparent, rows),
         )
 
 
@@ -126,6 +127,7 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
     rare.cut_grace.update(_by_row(part.cut_graces, rows))
     rare.postponement.update(_by_row(part.postponements, rows))
     rare.answer_by.update(_by_row(part.answers_by, rows))
+    rare.traceparent.update(_by_row(part.traceparents, rows))
     for index, ids in part.blockers.items():
         apply.dependencies.block(pool, tasks[index], ids)
 

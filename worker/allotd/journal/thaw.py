@@ -20,6 +20,7 @@ from allotd.journal.snapshot_records import (
     StreaksPart,
     TaskColumnsPart,
     TasksPart,
+    TenantsPart,
     UsagePart,
 )
 from allotd.journal.task_columns import enter_tasks, run_tasks
@@ -52,6 +53,9 @@ class Thaw:
                 for quota in quotas:
                     apply.policy.follow_keys(pool, None, quota)
                     pool.groups.set_quota(quota, 0)
+            case TenantsPart(tenants, former):
+                pool.tenants = {tenant.id: tenant for tenant in tenants}
+                pool.former_tenants = {tenant.id: tenant for tenant in former}
             case HostsPart(hosts):
                 for host in hosts:
                     self._add_host(host)
@@ -108,6 +112,7 @@ class Thaw:
         job.pause, job.delay, job.fingerprint = record.pause, record.delay, record.fingerprint
         job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
         job.mending = record.mending
+        job.traceparent = record.traceparent
         apply.jobs.enter(self._pool, job)
         apply.dependencies.block(self._pool, job, record.blockers)
 

@@ -8,11 +8,13 @@ from itertools import accumulate
 
 import msgspec
 
-from allotd.messages import limits
+from allotd.messages import limits, wire
 from allotd.messages.codes import RejectReason
 
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what reading JSON can raise
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+TENANT_ID = re.compile(wire.TENANT_PATTERN)
+TRACEPARENT = re.compile(wire.TRACEPARENT_PATTERN)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -60,6 +62,27 @@ def name(field: str, value: str, most_bytes: int = limits.NAME_BYTES) -> str:
         raise RefusedError("TOO_LARGE", f"{field} is {shown(value)}, of {size:,} bytes: the limit is {most_bytes}")
     if not value.isprintable() and CONTROL.search(value):
         raise invalid(field, value, "it must not have control characters")
+    return value
+
+
+def reference(field: str, id: str, most_bytes: int = limits.JOB_TASK_ID_BYTES) -> str:
+    """The id of existing work. That may be a tenant's, whose prefix does not count towards the limit."""
+    if len(id) * 4 > most_bytes:
+        tenant, colon, _ = id.partition(":")
+        if colon and TENANT_ID.fullmatch(tenant):
+            most_bytes += len(tenant) + 1
+    return name(field, id, most_bytes)
+
+
+def tenant_id(field: str, value: str) -> str:
+    if not TENANT_ID.fullmatch(name(field, value, limits.TENANT_ID_BYTES)):
+        raise invalid(field, value, 'a tenant\'s id has only letters, digits, "_" and "-"')
+    return sys.intern(value)
+
+
+def traceparent(value: str | None) -> str | None:
+    if value is not None and not TRACEPARENT.fullmatch(value):
+        raise invalid("traceparent", value, "expected W3C's form, 00-<32 hex digits>-<16 hex digits>-<2 hex digits>")
     return value
 
 

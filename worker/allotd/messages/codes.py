@@ -35,6 +35,7 @@ RejectReason = Literal[
     "UNKNOWN_ID",
     "QUEUE_FULL",
     "WRONG_TOPIC",
+    "FORBIDDEN",
     "STALE_ATTEMPT",
     "INTERNAL_ERROR",
 ]

@@ -11,6 +11,7 @@ from allotd.messages.codes import HostState, RejectReason, Restart, RuleKind, St
 
 DEFAULT_GRACE_SECONDS = 10.0
 DEFAULT_LEASE_SECONDS = 30  # that the stock executors ask for
+TENANTS_GROUP = ""  # in a tenant's submission that names no group, until admission fills that in
 
 # Sorted by name. A request's has no zeros.
 Amounts = tuple[tuple[str, int], ...]
@@ -65,6 +66,7 @@ class Terms(Value, frozen=True, cache_hash=True):
     after_any: tuple[str, ...] = ()  # sorted, and none of them in `after`
     retries: int | None = None
     retry_delay: float | None = None
+    tenant: str | None = None  # whose work it is
 
     @property
     def dependencies(self) -> tuple[str, ...]:
@@ -108,6 +110,7 @@ class SubmitTask(Change, tag="submit"):
     terms: Terms
     meta: bytes = b""
     ack: bool = False
+    traceparent: str | None = None
 
 
 class AdoptTask(Change, tag="adopt"):
@@ -166,6 +169,7 @@ class SubmitJob(Change, tag="job"):
     terms: Terms
     restart: Restart = "task"
     ack: bool = False
+    traceparent: str | None = None
 
 
 class ResizeJob(Change, tag="resize"):
@@ -245,6 +249,26 @@ class SetPolicy(Change, tag="policy"):
     move_gap: float | None = None
 
 
+class Tenant(Value, frozen=True):
+    id: str
+    group: str  # it may use this group and its subgroups
+    user: str | None = None
+
+
+class SetTenant(Change, tag="tenant"):
+    tenant: Tenant
+
+
+class DeleteTenant(Change, tag="delete-tenant"):
+    id: str
+
+
+class Question(Change, tag="question"):
+    """A tenant's question, which changes nothing and which the engine passes over."""
+
+    body: bytes  # the whole message
+
+
 class Rejection(Struct, gc=False):
     """The verdict on a message that changes nothing."""
 
@@ -276,4 +300,7 @@ Command = (
     | SetQuota
     | DeleteQuota
     | SetPolicy
+    | SetTenant
+    | DeleteTenant
+    | Question
 )

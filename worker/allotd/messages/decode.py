@@ -8,16 +8,15 @@ from typing import Any
 
 import msgspec
 
-from allotd.messages import checks, hosts, limits, quotas, repeats, wire, work
+from allotd.messages import checks, hosts, limits, quotas, repeats, tenancy, wire, work
 from allotd.messages.checks import UNREADABLE as UNREADABLE
 from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
-from allotd.messages.commands import Command, FinishTask, Rejection
+from allotd.messages.commands import TENANTS_GROUP, Command, FinishTask, Question, Rejection
 from allotd.messages.diagnosis import check_form
 from allotd.messages.submissions import Submission, Submissions
 
 _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
-    wire.TaskSubmit: work.submit_task,
     wire.TaskAdopt: work.adopt_task,
     wire.TaskFinish: work.finish_task,
     wire.TaskStopped: work.stopped_task,
@@ -26,7 +25,6 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.TaskCancel: work.cancel_task,
     wire.TaskUpdate: work.update_task,
     wire.JobUpdate: work.update_job,
-    wire.JobSubmit: work.submit_job,
     wire.JobResize: work.resize_job,
     wire.JobCancel: work.cancel_job,
     wire.HostSet: hosts.set_host,
@@ -37,6 +35,8 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.QuotaSet: quotas.set_quota,
     wire.QuotaDelete: quotas.delete_quota,
     wire.PolicySet: quotas.set_policy,
+    wire.TenantSet: quotas.set_tenant,
+    wire.TenantDelete: quotas.delete_tenant,
 }
 
 
@@ -44,31 +44,51 @@ class _Identified(msgspec.Struct):
     id: str
 
 
-def _reader(forms: Sequence[type[wire.Message]]) -> Callable[[bytes], Any]:
+def _reader(forms: Sequence[type[msgspec.Struct]]) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(reduce(or_, [Submission if f is wire.TaskSubmit else f for f in forms])).decode
 
 
 _READERS: dict[Topic | None, Callable[[bytes], Any]] = {topic: _reader(forms) for topic, forms in wire.CARRIED.items()}
-_READERS[None] = _reader(list(_COMMANDS))
+_READERS[None] = _reader(list(wire.FORMS.values()))
+_read_from_tenant = _reader([*wire.CARRIED["tasks"], wire.Question])
 # Only for a message whose form has been checked, so that all it converts is a count written as `3.0`.
-_read_leniently = msgspec.json.Decoder(reduce(or_, _COMMANDS), strict=False).decode
+_read_leniently = msgspec.json.Decoder(reduce(or_, wire.FORMS.values()), strict=False).decode
 
 
 class Decoder:
     def __init__(self) -> None:
-        self._submissions = Submissions()
+        pools = Submissions(work.DEFAULT_GROUP)
+        self._by_topic = {topic: _TopicDecoder(topic, read, pools) for topic, read in _READERS.items()}
+        self._for_tenants = _TopicDecoder("tasks", _read_from_tenant, Submissions(TENANTS_GROUP))
 
-    def decode(self, value: bytes | None, topic: Topic | None) -> Command | Rejection:
+    def decode(self, value: bytes | None, topic: Topic | None, tenant: str | None = None) -> Command | Rejection:
         """Never raises. With no topic, any topic's messages are accepted."""
-        return self.decode_all((value,), topic)[0]
+        return self.decode_all((value,), topic, tenant)[0]
 
-    def decode_all(self, values: Sequence[bytes | None], topic: Topic | None) -> list[Command | Rejection]:
-        read = _READERS[topic]
+    def decode_all(
+        self, values: Sequence[bytes | None], topic: Topic | None, tenant: str | None = None
+    ) -> list[Command | Rejection]:
+        """With a `tenant`, they came by its tasks topic, whatever `topic` is. The commands have the pool's ids."""
+        if tenant is None:
+            return self._by_topic[topic].decode_all(values)
+        decoded = self._for_tenants.decode_all(values)
+        tenancy.give_pool_ids(tenant, decoded)
+        return decoded
+
+
+class _TopicDecoder:
+    def __init__(self, topic: Topic | None, read: Callable[[bytes], Any], submissions: Submissions) -> None:
+        self._topic = topic
+        self._read = read
+        self._submissions = submissions
+
+    def decode_all(self, values: Sequence[bytes | None]) -> list[Command | Rejection]:
+        read = self._read
         submit = self._submissions.command
         decoded: list[Command | Rejection] = []
         for value in values:
             if value is None or len(value) > limits.MESSAGE_BYTES:
-                decoded.append(self._refuse(value or b"", topic, None))
+                decoded.append(self._refuse(value or b"", None))
                 continue
             try:
                 message = read(value)
@@ -76,38 +96,43 @@ class Decoder:
                 if form is Submission:
                     decoded.append(submit(message, value))
                 elif form is wire.TaskFinish and value.count(b":") == 2:  # it has a type and an id, and nothing else
-                    decoded.append(FinishTask(checks.name("id", message.id, limits.JOB_TASK_ID_BYTES)))
+                    decoded.append(FinishTask(checks.reference("id", message.id)))
+                elif form is wire.Question:
+                    decoded.append(Question(value))
                 else:
                     repeats.check_read(value, message)
-                    decoded.append(_command(message, topic))
+                    decoded.append(self._command(message))
             except (RefusedError, *UNREADABLE) as error:
-                decoded.append(self._refuse(value, topic, error))
+                decoded.append(self._refuse(value, error))
         return decoded
 
-    def _refuse(self, value: bytes, topic: Topic | None, error: Exception | None) -> Command | Rejection:
+    def _refuse(self, value: bytes, error: Exception | None) -> Command | Rejection:
         if len(value) > limits.MESSAGE_BYTES:
             why = f"the message has {len(value):,} bytes: the limit is {limits.MESSAGE_BYTES:,}"
             return Rejection("TOO_LARGE", why, readable_id(value))
         if value.startswith(codecs.BOM_UTF8 + b"{"):  # the first line of a file, sent by a console producer
-            return self.decode(value.removeprefix(codecs.BOM_UTF8), topic)
+            return self.decode_all([value.removeprefix(codecs.BOM_UTF8)])[0]
         if (bare := unframed(value)) is not value:
-            return self.decode(bare, topic)
+            return self.decode_all([bare])[0]
         try:
             # A fault of form comes first, so that the verdict is the same however far the quick path got.
-            check_form(value, topic)
+            check_form(value, self._topic)
             if isinstance(error, msgspec.ValidationError):
-                return _command(_read_leniently(value), topic)
+                return self._command(_read_leniently(value))
         except (RefusedError, *UNREADABLE) as fault:
             error = fault
         if isinstance(error, RefusedError):
             return Rejection(error.reason, error.message, readable_id(value))
         return Rejection("INVALID", str(error)[:200], readable_id(value))
 
-
-def _command(message: wire.Message, topic: Topic | None) -> Command:
-    if topic == "tasks" and type(message) is wire.TaskFinish and message.host_fault:
-        raise RefusedError("WRONG_TOPIC", "a task.finish with host_fault belongs on the hosts topic, not on tasks")
-    return _COMMANDS[type(message)](message)
+    def _command(self, message: wire.Message) -> Command:
+        if type(message) is wire.TaskSubmit:
+            return work.submit_task(message, self._submissions.default_group)
+        if type(message) is wire.JobSubmit:
+            return work.submit_job(message, self._submissions.default_group)
+        if self._topic == "tasks" and type(message) is wire.TaskFinish and message.host_fault:
+            raise RefusedError("WRONG_TOPIC", "a task.finish with host_fault belongs on the hosts topic, not on tasks")
+        return _COMMANDS[type(message)](message)
 
 
 def unframed(value: bytes) -> bytes:
@@ -118,6 +143,6 @@ def unframed(value: bytes) -> bytes:
 def readable_id(value: bytes) -> str | None:
     """A message's id, if it has one that is fit to repeat."""
     try:
-        return checks.name("id", msgspec.json.decode(value, type=_Identified).id, limits.JOB_TASK_ID_BYTES)
+        return checks.reference("id", msgspec.json.decode(value, type=_Identified).id)
     except (RefusedError, *UNREADABLE):
         return None

@@ -48,7 +48,14 @@ class Gang(Struct, omit_defaults=True, gc=False):
     port: int | None = None
 
 
-class Event(Struct, tag_field="type", omit_defaults=True, gc=False):
+class _Attributed(Struct, kw_only=True, gc=False):
+    """These come last in every event."""
+
+    tenant: str | None = None  # whose work or message it is about
+    traceparent: str | None = None  # of the work's submission
+
+
+class Event(_Attributed, tag_field="type", omit_defaults=True):
     seq: int
     round: int
     time: float
@@ -71,6 +78,7 @@ class TaskAssigned(Event, tag="task.assigned"):
     grace: Number | None = None
     start_after: float | None = None
     gang: Gang | None = None
+    user: str | None = None  # the account that a tenant's task must run as
 
 
 class TaskReady(Event, tag="task.ready"):
@@ -158,6 +166,7 @@ class TaskEvicted(Event, tag="task.evicted"):
     by: str | None = None
     group: str | None = None
     result: Opaque = None
+    by_tenant: str | None = None  # whose work `by` is
 
 
 class TaskReleased(Event, tag="task.released"):
@@ -188,7 +197,7 @@ class HostTasks(Event, tag="host.tasks"):
 
 
 class MessageApplied(Event, tag="message.applied"):
-    """A quota, policy, host or update message is in force."""
+    """A quota, policy, tenant, host or update message is in force."""
 
     source: Source
 

@@ -6,6 +6,8 @@ NESTING = 64  # of `meta`, `result` or `nonce`
 ID_BYTES = 253
 NAME_BYTES = 253  # groups, labels, label values, taints, and the names of rules, resources and a job's parts
 JOB_TASK_ID_BYTES = 513  # <job>/<name>/<index>
+TENANT_ID_BYTES = 63
+PREFIX_BYTES = TENANT_ID_BYTES + 1  # by which the ids of a tenant's work are longer on the pool's topics
 QUANTITY_CHARACTERS = 64
 GROUP_DEPTH = 8
 META_BYTES = 16 << 10
@@ -13,6 +15,7 @@ RESULT_BYTES = 16 << 10
 NONCE_BYTES = 1 << 10
 SECONDS = 10**10
 GRACE_SECONDS = 3_600
+TENANT_GRACE_SECONDS = 300.0  # unless a quota gives another
 AFTER = 1_000  # ids in `after`, and in `after_any`
 PRIORITY = 2**31 - 1  # either sign; tiers, attempts and `max_waiting` too
 
@@ -49,6 +52,7 @@ HOSTS = 1_000_000
 RESOURCE_NAMES = 64
 LABEL_NAMES = 1_024
 TAINT_NAMES = 1_024
+TENANTS = 10_000
 QUOTAS = 100_000
 LABELLED_KEYS = 64  # different keys such as `gpu[model=h100]`, in all of its quotas
 POOL_AMOUNT = 2**62  # of one resource, on all of its hosts together

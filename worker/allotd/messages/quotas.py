@@ -1,7 +1,11 @@
-"""Messages about quotas and policy, checked and turned into commands."""
+"""Messages about quotas, policy and tenants, checked and turned into commands."""
+
+import re
 
 from allotd.messages import checks, commands, limits, resources, wire
 from allotd.messages.quantities import thousandths
+
+_USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@$-]*")  # nothing that a command line could take for an option
 
 
 def set_quota(message: wire.QuotaSet) -> commands.SetQuota:
@@ -31,6 +35,18 @@ def set_policy(message: wire.PolicySet) -> commands.SetPolicy:
         checks.seconds("half_life", message.half_life),
         checks.seconds("move_gap", message.move_gap),
     )
+
+
+def set_tenant(message: wire.TenantSet) -> commands.SetTenant:
+    id = checks.tenant_id("id", message.id)
+    group = checks.group("group", id if message.group is None else message.group)
+    if message.user is not None and not _USER.fullmatch(checks.name("user", message.user)):
+        raise checks.invalid("user", message.user, "expected the name of an account on the hosts")
+    return commands.SetTenant(commands.Tenant(id, group, message.user))
+
+
+def delete_tenant(message: wire.TenantDelete) -> commands.DeleteTenant:
+    return commands.DeleteTenant(checks.tenant_id("id", message.id))
 
 
 def _group(path: str) -> str:

@@ -49,6 +49,7 @@ class Submission(wire.Message, tag="task.submit"):
     retries: Opaque = None
     retry_delay: Opaque = None
     after_any: Opaque = None
+    traceparent: str | None = None
 
 
 class _Group(Struct, gc=False):
@@ -62,7 +63,7 @@ class _Resources(Struct, gc=False):
 
 
 class _Options(Struct, gc=False):
-    """All of a submission but its id, group, resources and meta."""
+    """All of a submission but its id, group, resources, meta and traceparent."""
 
     request: Request | None  # with no resources; None if that leaves nothing
     terms: Terms
@@ -72,7 +73,8 @@ class _Options(Struct, gc=False):
 class Submissions:
     """Submissions that are spelt alike get the very same Request and Terms objects, until the caches are full."""
 
-    def __init__(self) -> None:
+    def __init__(self, default_group: str) -> None:
+        self.default_group = default_group
         self._groups: dict[str | UnsetType | None, _Group] = {}
         self._resources: dict[bytes, _Resources] = {}
         self._options: dict[bytes, _Options] = {}
@@ -94,16 +96,23 @@ class Submissions:
             if spelt.meta is not None:
                 meta = checks.opaque("meta", spelt.meta, limits.META_BYTES)
                 other_colons -= 1 + meta.count(b":")
+            traceparent = None
+            if spelt.traceparent is not None:
+                traceparent = checks.traceparent(spelt.traceparent)
+                other_colons -= 1
             options = self._options_of(spelt)
             if other_colons != options.colons:
                 repeats.check(value)
             request = asked.request if options.request is None else self._combine(asked.request, options.request)
-            return SubmitTask(id, group.path, request, options.terms, meta, spelt.ack is True)
+            return SubmitTask(id, group.path, request, options.terms, meta, spelt.ack is True, traceparent)
         except (RefusedError, *UNREADABLE):
-            return _decode_whole(value)  # which finds the same fault, or one that comes before it
+            return _decode_whole(value, self.default_group)  # which finds the same fault, or one that comes before it
 
     def _learn_group(self, given: str | UnsetType | None) -> _Group:
-        group = _Group(work.DEFAULT_GROUP, colons=0) if given is UNSET else _Group(work.group_path(given), colons=1)
+        if given is UNSET:
+            group = _Group(self.default_group, colons=0)
+        else:
+            group = _Group(work.group_path(given, self.default_group), colons=1)
         self._make_room(len(group.path))
         self._groups[given] = group
         return group
@@ -121,10 +130,11 @@ class Submissions:
         spelt.resources = _NO_RESOURCES
         spelt.group = UNSET
         spelt.meta = None
+        spelt.traceparent = None
         text = _encode(spelt)
         options = self._options.get(text)
         if options is None:
-            task = _decode_whole(text)
+            task = _decode_whole(text, self.default_group)
             request = None if task.request == Request(()) else task.request
             terms = _USUAL_TERMS if task.terms == _USUAL_TERMS else task.terms
             options = _Options(request, terms, text.count(b":") - _REQUIRED_COLONS)
@@ -149,7 +159,7 @@ class Submissions:
         self._cached_bytes += size
 
 
-def _decode_whole(value: bytes) -> SubmitTask:
+def _decode_whole(value: bytes, default_group: str) -> SubmitTask:
     message = _read_submission(value)
     repeats.check_read(value, message)
-    return work.submit_task(message)
+    return work.submit_task(message, default_group)

@@ -17,9 +17,14 @@ def _noted(**keywords: Any) -> Meta:
 
 
 QUANTITY_PATTERN = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([-+]?[0-9]+))? ?([numkKMGTPE]|[KMGTPE]i)?B?$"
+TENANT_PATTERN = f"[A-Za-z0-9_-]{{1,{limits.TENANT_ID_BYTES}}}"
+TRACEPARENT_PATTERN = "(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"  # W3C Trace Context
 
 Id = Annotated[str, _noted(minLength=1, maxLength=limits.ID_BYTES)]
-TaskId = Annotated[str, _noted(minLength=1, maxLength=limits.JOB_TASK_ID_BYTES)]
+JobId = Annotated[str, _noted(minLength=1, maxLength=limits.PREFIX_BYTES + limits.ID_BYTES)]
+TaskId = Annotated[str, _noted(minLength=1, maxLength=limits.PREFIX_BYTES + limits.JOB_TASK_ID_BYTES)]
+TenantId = Annotated[str, _noted(pattern=f"^{TENANT_PATTERN}$")]
+Traceparent = Annotated[str, _noted(pattern=f"^{TRACEPARENT_PATTERN}$")]
 Name = Annotated[str, _noted(minLength=1, maxLength=limits.NAME_BYTES)]
 Count = Annotated[int, _noted(minimum=0)]
 Ordinal = Annotated[int, _noted(minimum=1, maximum=limits.PRIORITY)]
@@ -108,6 +113,7 @@ class TaskSubmit(Message, tag="task.submit"):
     retries: Count | None = None
     retry_delay: Number | None = None
     after_any: list[TaskId] | None = None
+    traceparent: Traceparent | None = None
 
 
 class Using(Fields):
@@ -191,12 +197,13 @@ class JobSubmit(Message, tag="job.submit"):
     retries: Count | None = None
     retry_delay: Number | None = None
     after_any: list[TaskId] | None = None
+    traceparent: Traceparent | None = None
 
 
 class JobResize(Message, tag="job.resize"):
     """Change how many tasks of one name a job has."""
 
-    id: Id
+    id: JobId
     name: Name
     count: Count
     ack: bool | None = None
@@ -205,7 +212,7 @@ class JobResize(Message, tag="job.resize"):
 class JobUpdate(Message, tag="job.update"):
     """Change the priority or the time limit of a waiting or running job."""
 
-    id: Id
+    id: JobId
     priority: Rank | None = None
     time_limit: Positive | None = None
 
@@ -213,7 +220,7 @@ class JobUpdate(Message, tag="job.update"):
 class JobCancel(Message, tag="job.cancel"):
     """End a waiting or running job."""
 
-    id: Id
+    id: JobId
 
 
 class Cell(Fields):
@@ -308,8 +315,26 @@ class PolicySet(Message, tag="policy.set"):
     move_gap: Number | None = None
 
 
+class TenantSet(Message, tag="tenant.set"):
+    """Add a tenant, or replace its description. `group` is its id unless given; `user` is whom its tasks run as."""
+
+    id: TenantId
+    group: Name | None = None
+    user: Name | None = None
+
+
+class TenantDelete(Message, tag="tenant.delete"):
+    """Stop reading a tenant's topic. Its live work goes on."""
+
+    id: TenantId
+
+
+class Question(Struct, tag_field="type", tag="question", gc=False):
+    """A tenant asks on its tasks topic. The other fields are for whoever answers to read."""
+
+
 TasksMessage = TaskSubmit | TaskFinish | TaskCancel | TaskUpdate | JobSubmit | JobResize | JobUpdate | JobCancel
-QuotasMessage = QuotaSet | QuotaDelete | PolicySet
+QuotasMessage = QuotaSet | QuotaDelete | PolicySet | TenantSet | TenantDelete
 Report = TaskFinish | TaskStopped | TaskPreparing | TaskRunning  # what an executor says of an attempt
 HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | TaskAdopt | Report
 

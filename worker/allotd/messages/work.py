@@ -10,14 +10,15 @@ DEFAULT_GROUP = "default"
 _EVENT_BYTES = 200  # the field names and numbers of one task.assigned
 
 
-def submit_task(message: wire.TaskSubmit) -> commands.SubmitTask:
+def submit_task(message: wire.TaskSubmit, default_group: str = DEFAULT_GROUP) -> commands.SubmitTask:
     return commands.SubmitTask(
         checks.name("id", message.id, limits.ID_BYTES),
-        group_path(message.group),
+        group_path(message.group, default_group),
         request(message),
         _terms(message),
         checks.opaque("meta", message.meta, limits.META_BYTES),
         bool(message.ack),
+        checks.traceparent(message.traceparent),
     )
 
 
@@ -60,26 +61,27 @@ def running_task(message: wire.TaskRunning) -> commands.RunningTask:
 
 
 def cancel_task(message: wire.TaskCancel) -> commands.CancelTask:
-    return commands.CancelTask(checks.name("id", message.id, limits.JOB_TASK_ID_BYTES))
+    return commands.CancelTask(checks.reference("id", message.id))
 
 
 def update_task(message: wire.TaskUpdate) -> commands.UpdateTask:
-    return commands.UpdateTask(checks.name("id", message.id, limits.JOB_TASK_ID_BYTES), *_updates(message))
+    return commands.UpdateTask(checks.reference("id", message.id), *_updates(message))
 
 
 def update_job(message: wire.JobUpdate) -> commands.UpdateJob:
-    return commands.UpdateJob(checks.name("id", message.id, limits.ID_BYTES), *_updates(message))
+    return commands.UpdateJob(checks.reference("id", message.id, limits.ID_BYTES), *_updates(message))
 
 
-def submit_job(message: wire.JobSubmit) -> commands.SubmitJob:
+def submit_job(message: wire.JobSubmit, default_group: str = DEFAULT_GROUP) -> commands.SubmitJob:
     checks.at_most("tasks", message.tasks, limits.JOB_PARTS)
     job = commands.SubmitJob(
         checks.name("id", message.id, limits.ID_BYTES),
-        group_path(message.group),
+        group_path(message.group, default_group),
         tuple(_part(f"tasks[{index}].", part) for index, part in enumerate(message.tasks)),
         _terms(message),
         message.restart or "task",
         bool(message.ack),
+        checks.traceparent(message.traceparent),
     )
     firsts: dict[str, int] = {}
     for index, part in enumerate(job.parts):
@@ -109,7 +111,7 @@ def task_bytes(job_id: str, group: str, part: commands.Part) -> int:
 
 def resize_job(message: wire.JobResize) -> commands.ResizeJob:
     return commands.ResizeJob(
-        checks.name("id", message.id, limits.ID_BYTES),
+        checks.reference("id", message.id, limits.ID_BYTES),
         _part_name("name", message.name),
         checks.whole("count", message.count, 0, limits.JOB_TASKS),
         bool(message.ack),
@@ -117,16 +119,16 @@ def resize_job(message: wire.JobResize) -> commands.ResizeJob:
 
 
 def cancel_job(message: wire.JobCancel) -> commands.CancelJob:
-    return commands.CancelJob(checks.name("id", message.id, limits.ID_BYTES))
+    return commands.CancelJob(checks.reference("id", message.id, limits.ID_BYTES))
 
 
 @lru_cache(maxsize=4096)
-def group_path(path: str | None) -> str:
-    return DEFAULT_GROUP if path is None else checks.group("group", path)
+def group_path(path: str | None, default: str = DEFAULT_GROUP) -> str:
+    return default if path is None else checks.group("group", path)
 
 
 def _id_and_attempt(message: wire.Report) -> tuple[str, int]:
-    id = checks.name("id", message.id, limits.JOB_TASK_ID_BYTES)
+    id = checks.reference("id", message.id)
     return id, 1 if message.attempt is None else checks.whole("attempt", message.attempt, 1, limits.PRIORITY)
 
 
@@ -160,7 +162,7 @@ def _terms(message: wire.TaskSubmit | wire.JobSubmit) -> commands.Terms:
 
 def _ids(field: str, ids: list[str] | None) -> set[str]:
     checks.at_most(field, ids or [], limits.AFTER, "ids")
-    return {checks.name(f"an id in {field}", id, limits.JOB_TASK_ID_BYTES) for id in ids or []}
+    return {checks.reference(f"an id in {field}", id) for id in ids or []}
 
 
 def _shared(terms: commands.Terms) -> commands.Terms:

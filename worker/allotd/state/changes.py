@@ -11,12 +11,14 @@ from allotd.messages.commands import (
     Amounts,
     Change,
     DeleteQuota,
+    DeleteTenant,
     Heartbeat,
     RemoveHost,
     ResizeJob,
     SetHost,
     SetPolicy,
     SetQuota,
+    SetTenant,
     SubmitJob,
     SubmitTask,
     UpdateHost,
@@ -236,6 +238,8 @@ AnyChange = (
     | Doubt
     | Probation
     | Attend
+    | SetTenant
+    | DeleteTenant
 )
 
 

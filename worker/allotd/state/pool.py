@@ -16,6 +16,7 @@ from allotd.kernels import books
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import TASKS, Floats, Ints
 from allotd.messages.codes import WorkState
+from allotd.messages.commands import Tenant
 from allotd.state import fingerprints
 from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
@@ -47,6 +48,8 @@ class Pool:
         self.cache_epoch = 0
         self._before_trial: WeakMethod[Callable[[], object]] | None = None
         self.policy = Policy()
+        self.tenants: dict[str, Tenant] = {}
+        self.former_tenants: dict[str, Tenant] = {}  # deleted, but their work may live on
         self.hosts = HostTable()
         self.room = self.hosts.room
         self.groups = Groups(self.room)
@@ -81,6 +84,10 @@ class Pool:
 
     def work(self, id: str) -> Work:
         return self.tasks.get(id) or self.jobs[id]
+
+    def user_of(self, tenant: str) -> str | None:
+        """The account that a tenant's live work runs as."""
+        return (self.tenants.get(tenant) or self.former_tenants[tenant]).user
 
     def tasks_of(self, work: Work) -> list[Task]:
         """The tasks that would start if this work were placed. A running task stands for all that move with it."""

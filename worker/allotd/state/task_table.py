@@ -153,7 +153,8 @@ class Tasks:
         """From now on their views read as ENDED, whoever gets their rows."""
         bound(lives.end, self.columns, self._totals(), self._shapes.table, rows)()
         self._vacant_rows += rows.tolist()
-        _clear(rows, self.rare.last_host, self.rare.fingerprint, self.rare.failures)  # the others are clear already
+        rare = self.rare
+        _clear(rows, rare.last_host, rare.fingerprint, rare.failures, rare.traceparent)  # the others are clear already
         by_id = self.by_id
         self.by_row[rows] = None
         for task in ended:

@@ -92,7 +92,12 @@ class Job(Struct, eq=False, gc=False):
     shrunk_at: float | None = None
     mending: bool = False  # it has shrunk, and its rules may not hold
     incomplete_parts: set[str] = set()  # with `restart: "job"`, those of which a task has finished
+    traceparent: str | None = None
     row: ClassVar[int] = NO_ROW  # only its tasks have rows
+
+    @property
+    def tenant(self) -> str | None:
+        return self.terms.tenant
 
     @property
     def running(self) -> bool:
@@ -112,6 +117,7 @@ class RareColumns(NamedTuple):
     blockers: dict[int, set[str]]
     fingerprint: dict[int, int]
     failures: dict[int, Failures]
+    traceparent: dict[int, str]
     cut_grace: dict[int, float]  # this and the next two are of the attempt that is running
     postponement: dict[int, Postponement]
     answer_by: dict[int, float]
@@ -215,9 +221,14 @@ class Task(Struct, eq=False, gc=False):
     blockers = _rare_column("blockers", set[str])  # those of its dependencies that it still waits for
     fingerprint = _rare_column("fingerprint", int)  # of its submission, once it has been updated
     failures = _rare_column("failures", Failures)
+    traceparent = _rare_column("traceparent", str)  # of its submission, or its job's
     cut_grace = _rare_column("cut_grace", float)  # to which a quota has cut the attempt's
     postponement = _rare_column("postponement", Postponement)
     answer_by = _rare_column("answer_by", float)  # on the lease clock, if it has been asked about as overdue
+
+    @property
+    def tenant(self) -> str | None:
+        return self.terms.tenant
 
     @property
     def last_host(self) -> str | None:

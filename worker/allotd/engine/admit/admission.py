@@ -5,10 +5,13 @@ from itertools import compress, groupby, pairwise
 from operator import attrgetter
 from typing import Any, cast
 
+from msgspec import structs
+
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.reports import ReportAdmission
 from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run, may_be_in_a_run
+from allotd.engine.admit.tenants import TenantAdmission, within_rights
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.record import RoundRecord
@@ -35,6 +38,7 @@ class Admission:
         self._work = work
         self._reports = reports
         self._run_length = LONGEST  # the longest that the next try looks for; it changes no result
+        tenants = TenantAdmission(record)
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: reports.finish,
@@ -50,12 +54,15 @@ class Admission:
             commands.SetQuota: quotas.set,
             commands.DeleteQuota: quotas.delete,
             commands.SetPolicy: quotas.set_policy,
+            commands.SetTenant: tenants.set,
+            commands.DeleteTenant: tenants.delete,
             commands.SetHost: hosts.set,
             commands.UpdateHost: hosts.update,
             commands.RemoveHost: hosts.remove,
             commands.Heartbeat: hosts.heartbeat,
             commands.SyncHost: hosts.sync,
             commands.AdoptTask: hosts.adopt,
+            commands.Question: lambda question: None,
             Rejection: lambda rejection: rejection,
         }
 
@@ -64,6 +71,8 @@ class Admission:
 
         `before` is how many the round has read from earlier batches.
         """
+        if batch.tenant is not None and self._record.steps < most_steps:
+            batch = structs.replace(batch, commands=within_rights(self._record.pool, batch.tenant, batch.commands))
         index = 0
         while index < len(batch.commands) and self._record.steps < most_steps:
             self.reading = None  # a fault in a run is traced to its message by halving the round
@@ -95,6 +104,7 @@ class Admission:
         verdict = self._handlers[type(command)](command)
         if isinstance(verdict, Rejection):
             rejected = MessageRejected(*record.stamp(), verdict.reason, verdict.message, batch.source(index))
+            rejected.tenant = batch.tenant
             rejected.id = verdict.id
             rejected.state = verdict.state
             rejected.same = verdict.same
@@ -102,7 +112,7 @@ class Admission:
             record.events.append(rejected)
             return
         if verdict is ACKNOWLEDGED:
-            record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
+            record.events.append(MessageApplied(*record.stamp(), batch.source(index), tenant=batch.tenant))
         if batch.delays and batch.delays[index] and isinstance(command, SubmitTask | SubmitJob):
             has_failed_at_once = command.id in record.pool.ended
             if not has_failed_at_once:
@@ -162,6 +172,6 @@ class Admission:
             if message.id in by_task and type(message) is not StoppedTask:
                 record.events += by_task[message.id]
             if type(message) is SubmitTask and message.ack:
-                record.events.append(MessageApplied(*record.stamp(), batch.source(index)))
+                record.events.append(MessageApplied(*record.stamp(), batch.source(index), tenant=batch.tenant))
         for seq, event in enumerate(record.events[first_event:], first_seq):
             event.seq = seq

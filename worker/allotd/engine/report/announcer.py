@@ -83,9 +83,9 @@ class Announcer:
         record.apply(Announce(work.id, reason))
         if isinstance(work, Task):
             job = work.job.id if work.job else None
-            record.events.append(TaskPending(*record.stamp(), work.id, work.group.path, reason, *told, job))
+            record.publish(TaskPending(*record.stamp(), work.id, work.group.path, reason, *told, job), work)
         else:
-            record.events.append(JobPending(*record.stamp(), work.id, work.group.path, reason, *told))
+            record.publish(JobPending(*record.stamp(), work.id, work.group.path, reason, *told), work)
 
     def _reason_without_a_try(self, work: Work) -> WaitReason:
         self._record.working_on = work.id

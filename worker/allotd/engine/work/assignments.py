@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
 
+from allotd.engine.record import attribute
 from allotd.kernels.rows import Ints
 from allotd.kernels.tasks import NO_HOST
 from allotd.messages.events import Gang, TaskAssigned
@@ -49,7 +50,10 @@ def assignments(
         if task.job:
             event.job = task.job.id
             event.gang = _gang(pool, task.job, task) if pool.hosts.by_id[host].address else None
+        if task.terms.tenant:
+            event.user = pool.user_of(task.terms.tenant)
         events.append(event)
+    attribute(pool, events, tasks)
     return events
 
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.record import RoundRecord
+from allotd.engine.record import RoundRecord, attribute
 from allotd.engine.report.tallies import Details
 from allotd.engine.work.assignments import assignments, job_hosts
 from allotd.engine.work.starts import Starts
@@ -87,6 +87,7 @@ class Lifecycle:
             some_ids = ids[some]
             apply.tasks.list_as_ended(pool, tasks[some], fingerprints[some], ending)
             record.changes.append(Releases(some_ids, reason))
+            first_event = len(record.events)
             record.events += map(
                 events.TaskReleased,
                 record.number_events(len(some_ids)),
@@ -98,6 +99,7 @@ class Lifecycle:
                 shown[some],
                 groups[some],
             )
+            attribute(pool, record.events[first_event:], tasks[some])
             if job:
                 self._end_job(job)
         apply.tasks.free_rows(pool, tasks, rows)
@@ -149,7 +151,9 @@ class Lifecycle:
             )
             if result:
                 evicted.result = Raw(result)
-            record.events.append(evicted)
+            if change.by:
+                evicted.by_tenant = pool.work(change.by).tenant
+            record.publish(evicted, task)
 
     def requeue(self, evicted: list[Task], reason: EvictReason, *, excused: bool = False) -> None:
         """Let one evicted task, or those of one job, wait again; or fail them if out of attempts."""
@@ -185,7 +189,7 @@ class Lifecycle:
         self.withdraw(work)
         record.apply(End(work.id, reason))
         shown = Raw(result) if result else None
-        record.events.append(events.JobFailed(*record.stamp(), work.id, work.group.path, reason, *details, shown))
+        record.publish(events.JobFailed(*record.stamp(), work.id, work.group.path, reason, *details, shown), work)
 
     def fail_tasks(
         self, tasks: Sequence[Task], reason: FailReason, details: Sequence[Details], results: Sequence[bytes]
@@ -198,7 +202,7 @@ class Lifecycle:
                 self.withdraw(task)
                 ends.append(End(task.id, reason, result if task.job else b""))
                 shown = Raw(result) if result else None
-                record.events.append(events.TaskFailed(*record.stamp(), task.id, task.group.path, reason, *told, shown))
+                record.publish(events.TaskFailed(*record.stamp(), task.id, task.group.path, reason, *told, shown), task)
             record.apply_all(ends)
             if job:
                 self._end_job(job)
@@ -223,7 +227,7 @@ class Lifecycle:
         record.spend(steps.LIST_JOB, len(job.members))
         for hosts in pieces:
             has_more = hosts is not pieces[-1]
-            record.events.append(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, has_more))
+            record.publish(events.JobAssigned(*record.stamp(), job.id, job.group.path, hosts, has_more), job)
 
     def _note_leaving(self, tasks: Sequence[Task], slots: list[int]) -> None:
         """Tell the backlog of tasks that are about to stop or end. `slots` is below 0 for those that wait."""
@@ -260,7 +264,7 @@ class Lifecycle:
         has_finished = FINISHED in job.retired.values() and not job.cancelled
         ended = events.JobReleased(*self._record.stamp(), job.id, "FINISHED" if has_finished else "CANCELLED")
         self._record.apply(End(job.id, ended.reason))
-        self._record.events.append(ended)
+        self._record.publish(ended, job)
 
 
 def _up_to_each_jobs_end(tasks: Sequence[Task]) -> list[tuple[slice, Job | None]]:

@@ -226,8 +226,8 @@ class Starts:
         self._record.apply(StartAfter(task.id, 0.0))
         if task.running:
             host = pool.hosts.by_slot[task.host]
-            self._record.events.append(
-                TaskReady(*self._record.stamp(), task.id, host.id, task.attempt, task.group.path)
+            self._record.publish(
+                TaskReady(*self._record.stamp(), task.id, host.id, task.attempt, task.group.path), task
             )
             self._slots.add(host.slot)
 

@@ -91,7 +91,7 @@ class TimeLimits:
         host = self._pool.hosts.by_slot[task.host].id
         assert task.time_limit is not None
         overdue = TaskOverdue(*self._record.stamp(), task.id, host, task.attempt, task.group.path, task.time_limit)
-        self._record.events.append(overdue)
+        self._record.publish(overdue, task)
 
     def _end(self, task: Task) -> None:
         """Stops the attempt, and fails its task with TIME_LIMIT. A job fails whole."""

@@ -52,6 +52,8 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     commands.SetQuota: policy.set_quota,
     commands.DeleteQuota: policy.delete_quota,
     commands.SetPolicy: policy.set_policy,
+    commands.SetTenant: policy.set_tenant,
+    commands.DeleteTenant: policy.delete_tenant,
     changes.Hold: policy.hold,
     changes.Unhold: policy.unhold,
 }

@@ -35,6 +35,7 @@ def submit(pool: Pool, change: SubmitJob) -> None:
     group = pool.groups.ensure(change.group, pool.turn)
     parts = {part.name: part for part in change.parts}
     job = Job(change.id, group, change.terms, change.restart, parts, pool.turn, pool.time)
+    job.traceparent = change.traceparent
     enter(pool, job)
     job.fingerprint = fingerprints.of_job(change) if pool.format > 1 else 0
     if job.terms.dependencies:
@@ -154,6 +155,8 @@ def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
     for task in added:
         job.members[task.id] = job.gang[task.id] = None
         task.state = IN_GANG
+        if job.traceparent:
+            task.traceparent = job.traceparent
         # An index that comes back goes on counting its attempts, and waits for the last to have stopped.
         if attempts := job.retired.pop(task.id, 0):
             task.attempt = attempts

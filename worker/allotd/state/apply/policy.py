@@ -1,6 +1,7 @@
-"""What quotas, policy and holds do to a pool."""
+"""What quotas, policy, tenants and holds do to a pool."""
 
-from allotd.messages.commands import DeleteQuota, SetPolicy, SetQuota
+from allotd.messages import limits
+from allotd.messages.commands import DeleteQuota, DeleteTenant, SetPolicy, SetQuota, SetTenant
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Hold, Unhold
 from allotd.state.pool import Pool
@@ -36,6 +37,19 @@ def set_policy(pool: Pool, change: SetPolicy) -> None:
     if change.half_life is not None:
         pool.groups.accounts.settle_all(pool.time, pool.policy.half_life)
     pool.policy = pool.policy.updated(change)
+
+
+def set_tenant(pool: Pool, change: SetTenant) -> None:
+    pool.tenants[change.tenant.id] = change.tenant
+    pool.former_tenants.pop(change.tenant.id, None)
+
+
+def delete_tenant(pool: Pool, change: DeleteTenant) -> None:
+    """Its description is kept for its live work. Those that no work needs are dropped once there are many."""
+    if len(pool.former_tenants) >= limits.TENANTS:
+        with_work = {task.tenant for task in pool.tasks.values()}
+        pool.former_tenants = {id: tenant for id, tenant in pool.former_tenants.items() if id in with_work}
+    pool.former_tenants[change.id] = pool.tenants.pop(change.id)
 
 
 def hold(pool: Pool, change: Hold) -> None:

@@ -55,7 +55,9 @@ def submit(pool: Pool, changes: Sequence[SubmitTask], shapes: Sequence[Shape] | 
         for change, group, shape, row in zip(changes, groups, shapes, rows, strict=True)
     ]
     arrive(pool, tasks)
-    for task in tasks:
+    for task, change in zip(tasks, changes, strict=True):
+        if change.traceparent:
+            task.traceparent = change.traceparent
         if task.terms.after or task.terms.after_any:
             dependencies.begin(pool, task)
     return tasks
