@@ -189,11 +189,12 @@ class MessageModel(WorkModel):
         return self.wait_for_others(work)
 
     def _add_tasks(self, job, part, ids):
+        gang = job.deferred if job.has_run and job.gang and self.is_whole_gang(job) else job.gang
         for id in ids:
             task = Task(id, job.group, part.request, job.terms, job.id, job.attempts.get(id, 0), since=self.now)
             task.start_after = self.gone_by(id) or None
             self.enter(task)
-            job.gang.append(task)
+            gang.append(task)
         self.note_missing_ranks(job)
 
     def _resize(self, message):

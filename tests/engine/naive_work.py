@@ -20,6 +20,7 @@ class Job:
     parts: dict
     since: float
     gang: list = field(default_factory=list)  # the tasks that wait to start together
+    deferred: list = field(default_factory=list)  # growth that waits until the job is back at its old size
     attempts: dict = field(default_factory=dict)  # of its ended tasks
     finished: set = field(default_factory=set)
     failures: list = field(default_factory=list)  # the results of its tasks that failed for good
@@ -62,10 +63,16 @@ class WorkModel(StartModel):
     def in_line(self):
         """The work that may be placed, by priority and then by arrival."""
         gangs = [job for job in self.jobs.values() if job.gang]
-        alone = [t for t in self.tasks.values() if not (t.host or (t.job and t in self.jobs[t.job].gang))]
+        alone = [t for t in self.tasks.values() if not (t.host or (t.job and self._is_in_a_gang(t)))]
         aside = {*self.blockers, *self.doomed, *self.paused_until}
         works = (work for work in (*gangs, *alone) if work.id not in aside)
         return sorted(works, key=lambda work: (-work.terms.priority, self.arrivals[work.id]))
+
+    def _is_in_a_gang(self, task):
+        return task in self.jobs[task.job].gang or task in self.jobs[task.job].deferred
+
+    def is_whole_gang(self, job):
+        return all(map(self._is_in_a_gang, self.members(job)))
 
     def is_overdue(self, work):
         has_run = (work.attempt or work.job) if isinstance(work, Task) else work.has_run
@@ -127,7 +134,9 @@ class WorkModel(StartModel):
 
     def regroup(self, job, displaced=False, excused=False):
         """All of its tasks wait to start together. Returns those that were stopped for it."""
-        members = self.members(job)
+        if not self.is_whole_gang(job):
+            job.deferred += job.gang
+        members = [task for task in self.members(job) if task not in job.deferred]
         stopped = [task for task in members if task.host]
         for task in stopped:
             self.evict(task, "JOB_RESTART", excused=excused)
@@ -264,11 +273,15 @@ class WorkModel(StartModel):
                 self.work(id).since = self.now
 
     def _leave_gang(self, job, task):
+        if task in job.deferred:
+            job.deferred.remove(task)
         if task in job.gang:
             job.gang.remove(task)
             if not job.gang:
                 self.told.pop(job.id, None)
                 self.paused_until.pop(job.id, None)
+                if job.deferred:
+                    job.gang, job.deferred, job.since = job.deferred, [], self.now
 
 
 def _kind(work):

@@ -29,12 +29,14 @@ def check_placements(pool, events, adopted):
     world = world_of(pool)
     moved = {event["id"] for event in events if event.get("reason") in ("HOST_DRAINING", "JOB_RESTART")}
     members_left = any(event["type"].endswith(".failed") for event in events)
+    came_back = {e.get("job") for e in events if e["type"] == "task.assigned" and e["attempt"] > 1}
     for event in events:
         if event["type"] != "task.assigned" or (event["attempt"] == 1 and event["id"] in adopted):
             continue
         task = world.tasks[event["id"]]
         host, job = task.host, pool.jobs.get(task.job)
-        assert not (job and job.gang and task.attempt == 1), f"a part of {task.job} was left out"
+        is_partial = job and job.gang and task.attempt == 1 and job.id not in came_back
+        assert not is_partial, f"a part of {task.job} was left out"
         with lifted([task]):
             assert not world.mismatches(task, host) | host.shortages(task), event
             assert (task.gpus, task.cells) in [seat[:2] for seat in host.seats(task)], event

@@ -124,3 +124,49 @@ def test_a_task_out_of_attempts_takes_its_job_with_it():
         "j fails: HOST_LOST",
     ]
     assert not pool.pool.tasks
+
+
+def _evicted_while_it_waits_to_grow():
+    pool = Bench(host("oak", cpu=4), job("j", part("w", 2), preemptible=True))
+    assert pool.send(resize("j", name="w", count=6)) == ["j waits: INSUFFICIENT_RESOURCES"]
+    pool.send(task("urgent", cpu=4, priority=1))
+    assert set(pool.running) == {"urgent"}
+    return pool
+
+
+def test_an_evicted_job_comes_back_without_the_growth_that_it_was_never_granted():
+    pool = _evicted_while_it_waits_to_grow()
+    pool.send(finish("urgent"))
+    assert (set(pool.running), pool.waiting) == ({"j/w/0", "j/w/1"}, {"j": "INSUFFICIENT_RESOURCES"})
+    pool.send(host("elm", cpu=2))
+    assert len(pool.running) == 6
+
+
+def test_deferred_growth_follows_at_once_if_there_is_room_for_it():
+    pool = _evicted_while_it_waits_to_grow()
+    pool.send(host("elm", cpu=6))
+    assert (len(pool.running), pool.waiting) == (7, {})
+
+
+def test_deferred_growth_can_be_called_off_and_added_to():
+    pool = _evicted_while_it_waits_to_grow()
+    pool.send(resize("j", name="w", count=1), resize("j", name="w", count=5))
+    pool.send(finish("urgent"))
+    assert set(pool.running) == {"j/w/0"}
+    pool.send(resize("j", name="w", count=4))
+    assert len(pool.running) == 4
+
+
+def test_growth_is_all_that_waits_once_the_tasks_that_had_run_are_cancelled():
+    pool = _evicted_while_it_waits_to_grow()
+    pool.send(cancel("j/w/0"), cancel("j/w/1"), finish("urgent"))
+    assert set(pool.running) == {"j/w/2", "j/w/3", "j/w/4", "j/w/5"}
+
+
+def test_a_gang_that_waits_to_grow_restarts_at_its_size_after_a_crash_or_a_lost_host():
+    pool = Bench(THREE, job("j", part("w", 2), restart="job", max_attempts=5))
+    pool.send(resize("j", name="w", count=9))
+    pool.send(finish("j/w/0", failed=True))
+    pool.wait(100)
+    pool.send(remove(pool.running["j/w/1"]))
+    assert [pool.last("task.assigned", id)["attempt"] for id in pool.running] == [3, 3]

@@ -94,7 +94,8 @@ def _check_work(pool, world):
     )
     for job in pool.jobs.values():
         assert set(job.members) == {task.id for task in world.tasks.values() if task.job == job.id} != set()
-        assert job.gang.keys() <= job.members.keys() & pool.waiting.keys()
+        assert (job.gang | job.deferred).keys() <= job.members.keys() & pool.waiting.keys()
+        assert job.gang or not job.deferred
     waiting_work = pool.waiting.keys() | {job.id for job in pool.jobs.values() if job.gang}
     may_move = {t.id for t in world.running() if t.host.state == "draining" or (t.job and pool.jobs[t.job].mending)}
     assert pool.holds.claims.keys() | pool.holds.history.setbacks.keys() <= waiting_work | may_move
@@ -132,7 +133,7 @@ def _check_states(pool):
             assert (work.state == "running") == (not work.gang), work.id
         else:
             assert (work.state == "running") == (work.slot >= 0), work.id
-            assert (work.state == "in gang") == bool(work.job and work.id in work.job.gang), work.id
+            assert (work.state == "in gang") == bool(work.job and work.id in work.job.gang | work.job.deferred), work.id
         assert work.state not in ("drafted", "ended"), work.id
         assert (work.state == "blocked") == bool(work.blockers), work.id
         for id in work.blockers or ():

@@ -52,7 +52,7 @@ def explain(finder: Finder, id: str, *, in_line: bool = True, now: float = 0.0) 
     found.resources = in_plain_units(pair for pair in demand(tasks).items() if pair[0] != "tasks")
     if waits := next((task for task in tasks if not task.running), None):
         job = waits.job
-        in_gang = job and job.gang and (work is job or waits.id in job.gang)
+        in_gang = job and job.gang and (work is job or waits.id in job.gang or waits.id in job.deferred)
         waiter = job if job and in_gang else waits
         found.waiting = _waiting(finder, waiter, in_line)
         blockers = (waiter.blockers or set()).difference(waiter.terms.after)
@@ -152,7 +152,7 @@ def _place(pool: Pool, work: Work) -> tuple[int, int]:
     other: Work
     for task in compress(waiting, map(is_, map(attrgetter("group"), waiting), repeat(group))):
         other = task
-        if (job := task.job) and task.id in job.gang:
+        if (job := task.job) and (task.id in job.gang or task.id in job.deferred):
             if job in gangs:
                 continue
             gangs.add(other := job)

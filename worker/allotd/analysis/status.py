@@ -191,8 +191,9 @@ def announced_reasons(pool: Pool) -> dict[WaitReason, int]:
     """The books have no such count, so this is one pass over the waiting tasks, with no Python step for each."""
     counts = Counter(map(attrgetter("reason"), pool.waiting.values()))
     for job in filter(attrgetter("gang"), pool.jobs.values()):
-        counts.subtract(pool.tasks[id].reason for id in job.gang)
-        counts[job.reason] += len(job.gang)
+        together = job.gang | job.deferred
+        counts.subtract(pool.tasks[id].reason for id in together)
+        counts[job.reason] += len(together)
     counts["SEARCH_LIMIT"] += counts[None]  # its turn has not come
     return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}
 

@@ -102,7 +102,7 @@ def _record_of(job: Job) -> JobRecord:
         *(job.id, job.group.path, job.terms, job.restart, tuple(job.parts.values()), job.arrival, job.since),
         *(list(job.members), list(job.gang), dict(job.retired), job.reason, job.displaced, job.has_run),
         *(job.state, tuple(sorted(job.blockers or ())), job.pause, job.delay, job.fingerprint),
-        *(job.failure, job.cancelled, job.shrunk_at, job.mending, job.traceparent),
+        *(job.failure, job.cancelled, job.shrunk_at, job.mending, job.traceparent, tuple(job.deferred)),
     )
 
 

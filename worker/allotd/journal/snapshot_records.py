@@ -65,6 +65,7 @@ class JobRecord(Record):
     shrunk_at: float | None = None
     mending: bool = False
     traceparent: str | None = None
+    deferred: tuple[str, ...] = ()
 
 
 class TaskRecord(Record):

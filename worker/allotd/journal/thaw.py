@@ -113,6 +113,7 @@ class Thaw:
         job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
         job.mending = record.mending
         job.traceparent = record.traceparent
+        job.deferred = dict.fromkeys(record.deferred)
         apply.jobs.enter(self._pool, job)
         apply.dependencies.block(self._pool, job, record.blockers)
 

@@ -31,7 +31,7 @@ NOWHERE: Place = (-1, None)
 # What a task, or a job's gang, is doing. A job with no gang is RUNNING, even while some tasks wait by themselves.
 State = Literal["waiting", "in gang", "blocked", "doomed", "backing off", "drafted", "running", "ended"]
 WAITING: State = "waiting"  # in the backlog
-IN_GANG: State = "in gang"  # a task for which its job waits
+IN_GANG: State = "in gang"  # a task for which its job waits, or whose start is deferred
 BLOCKED: State = "blocked"  # by the work in its `after` or `after_any`
 DOOMED: State = "doomed"  # that work did not finish, so this will fail
 BACKING_OFF: State = "backing off"
@@ -78,6 +78,7 @@ class Job(Struct, eq=False, gc=False):
     number: int = NO_JOB  # by which the table of tasks knows it
     members: dict[str, None] = {}  # its live tasks
     gang: dict[str, None] = {}  # those of them that wait to start together
+    deferred: dict[str, None] = {}  # growth that waits until the gang is back at the size that it had
     retired: dict[str, int] = {}  # ended tasks: the attempts that they made, or FINISHED
     reason: WaitReason | None = None  # as last announced
     displaced: bool = False

@@ -39,6 +39,9 @@ class Lifecycle:
             jobs.update(dict.fromkeys([task.job for task in batch if task.job]))
         for job in jobs:
             self._announce_hosts(job)
+            if job.gang:  # its growth may have been deferred until now
+                self._backlog.add([job])
+                self._backlog.note_changed()
 
     def _start(self, tasks: Sequence[Task], have_begun: bool) -> None:
         pool = self._pool

@@ -41,7 +41,7 @@ def submit(pool: Pool, change: SubmitJob) -> None:
     if job.terms.dependencies:
         dependencies.begin(pool, job)
     for part in change.parts:
-        _add_tasks(pool, job, part, 0)
+        _add_tasks(pool, job, part, 0, job.gang)
 
 
 def enter(pool: Pool, job: Job) -> None:
@@ -62,14 +62,18 @@ def resize(pool: Pool, change: ResizeJob) -> None:
         job.mending = any(each.request.rules for each in job.parts.values())
     if not job.gang:
         job.since = pool.time
-    _add_tasks(pool, job, part, before.count)
+    is_coming_back = job.has_run and bool(job.gang) and not _has_left_the_gang(job)
+    _add_tasks(pool, job, part, before.count, job.deferred if is_coming_back else job.gang)
     if job.gang and job.state == RUNNING:
         job.state = WAITING
 
 
 def regroup(pool: Pool, change: Regroup) -> None:
+    """The tasks that it had wait to start together. Growth that was never granted is deferred until they have."""
     job = pool.jobs[change.id]
-    job.gang = dict(job.members)
+    if _has_left_the_gang(job):
+        job.deferred |= job.gang
+    job.gang = {id: None for id in job.members if id not in job.deferred}
     job.since = pool.time
     job.reason = None
     job.displaced = change.displaced
@@ -82,6 +86,11 @@ def regroup(pool: Pool, change: Regroup) -> None:
     columns.start_after[rows] = columns.start_after[rows].max(initial=0)  # they start together, so after all have gone
     if pool.format > 1:
         columns.displaced[rows] = change.displaced
+
+
+def _has_left_the_gang(job: Job) -> bool:
+    """Whether any of its tasks runs, or waits by itself. If so, a gang that it has is growth."""
+    return len(job.gang) + len(job.deferred) < len(job.members)
 
 
 def update(pool: Pool, change: UpdateJob) -> None:
@@ -140,8 +149,8 @@ def _end_job(pool: Pool, job: Job, ending: Ending) -> None:
     pool.table.give_back_job_number(job.number)
 
 
-def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
-    """Those from an index on join the gang, but for any that have finished before."""
+def _add_tasks(pool: Pool, job: Job, part: Part, first: int, gang: dict[str, None]) -> None:
+    """Those from an index on join the `gang`, but for any that have finished before."""
     ids = [id for id in task_ids(job.id, part.name, range(first, part.count)) if job.retired.get(id) != FINISHED]
     if not ids:
         return
@@ -153,7 +162,7 @@ def _add_tasks(pool: Pool, job: Job, part: Part, first: int) -> None:
     ]
     tasks.arrive(pool, added)
     for task in added:
-        job.members[task.id] = job.gang[task.id] = None
+        job.members[task.id] = gang[task.id] = None
         task.state = IN_GANG
         if job.traceparent:
             task.traceparent = job.traceparent

@@ -337,6 +337,7 @@ def _count_preemptible(pool: Pool, tasks: Sequence[Task], sign: int) -> None:
 
 def _leave_gang(pool: Pool, job: Job, task: Task) -> None:
     if task.id not in job.gang:
+        job.deferred.pop(task.id, None)
         return
     del job.gang[task.id]
     if not job.gang:
@@ -344,3 +345,8 @@ def _leave_gang(pool: Pool, job: Job, task: Task) -> None:
         job.reason = None
         job.displaced = False
         pool.holds.forget(job.id, pool.time)
+        if job.deferred:
+            job.gang = job.deferred
+            job.deferred = {}
+            job.state = WAITING
+            job.since = pool.time
