@@ -256,6 +256,7 @@ class Reference(MessageModel):
                 assert not is_move and victim[0].group != work.group, f"{work.id} has no grounds to evict {id}"
                 assert max(work.since, min(task.since for task in victim)) <= ripe, f"it is too soon to evict {id}"
                 assert not any(t.on_last_attempt or (t, t.attempt) in self._had_hold for t in victim), f"{id} is immune"
+                assert min(t.ends for t in victim) > self.now + self.policy["hold_after"], f"{id} is about to end"
                 assert is_above_its_guarantees(self, victim, tasks), f"{id} is within its guarantee"
         needless = needless_victim(self, work.id, tasks, victims)
         assert not needless, f"{work.id} could have done without {needless}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.kit import Bench, adopt, finish, host, job, many, part, policy, quota, remove, rule, task
+from tests.engine.kit import Bench, adopt, finish, host, job, many, part, policy, quota, remove, resize, rule, task
 
 OTHERS = quota("*")
 GUEST = {"group": "guest", "preemptible": True}
@@ -39,6 +39,27 @@ def test_a_group_does_not_give_way_to_one_that_ranks_level_with_it():
     pool.send(many(2, task, "g", gpu=1, group="guest"), many(2, task, "l", gpu=1, group="lab"), task("small", **GUEST))
     pool.send(task("t", group="lab", preemptible=True))
     assert pool.wait(500) == []
+
+
+@pytest.mark.parametrize(("limit", "victims"), [(600, []), (601, ["g"])])
+def test_work_that_its_limit_ends_within_hold_after_is_not_evicted_for_a_fair_share(limit, victims):
+    pool = Bench(policy(hold_after=100), host("oak"), task("g", time_limit=limit, **GUEST), quota("*", tier=1))
+    pool.send(quota("lab"), task("t", group="lab"), at=400)
+    pool.wait(599)
+    assert evicted(pool) == victims
+
+
+def test_a_job_is_spared_whole_if_the_limit_of_its_oldest_task_is_near():
+    pool = Bench(policy(hold_after=100), host("oak", cpu=2), job("j", part("w"), time_limit=600, **GUEST))
+    pool.send(resize("j", name="w", count=2), at=200)
+    pool.send(task("t", group="lab"), at=400)
+    pool.wait(599)
+    assert evicted(pool) == []
+
+
+def test_a_guarantee_does_not_wait_for_a_limit_that_is_near():
+    pool = Bench(host("oak"), OTHERS, quota("lab", guaranteed={"cpu": 1}), task("g", time_limit=60, **GUEST))
+    assert pool.send(task("t", group="lab"))[0] == "g leaves oak: RECLAIMED by t"
 
 
 # Which victims

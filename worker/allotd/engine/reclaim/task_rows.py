@@ -95,10 +95,17 @@ class TaskRows:
         return self._pool.groups.leaves_under(top)[self.accounts()]
 
     def yields_to_fair_shares(self) -> Mask:
-        """Whether it has run for `hold_after`, has an attempt left, and was not started by a hold."""
+        """Whether it has run for `hold_after`, and was not started by a hold.
+
+        Its work must also have an attempt left, and a limit that does not end it within `hold_after` anyway.
+        """
         pool = self._pool
+        jobs = self._columns.job[self.rows]
+        ends_soon = self._columns.ends[self.rows] <= pool.time + pool.policy.hold_after + 1e-6
+        is_spared = ends_soon | self._is_on_last_attempt()
+        is_spared |= (jobs != NO_JOB) & np.isin(jobs, jobs[is_spared])  # a job is evicted whole, and ends whole
         has_run_long_enough = self._columns.since[self.rows] + pool.policy.hold_after <= pool.time + 1e-6
-        yields: Mask = has_run_long_enough & ~self._is_on_last_attempt() & ~self._columns.had_hold[self.rows]
+        yields: Mask = has_run_long_enough & ~is_spared & ~self._columns.had_hold[self.rows]
         return yields
 
     def _is_on_last_attempt(self) -> Mask:
