@@ -166,7 +166,16 @@ class MessageModel(WorkModel):
             limit = getattr(self.quota(path), "max_waiting", None)
             if sum(path in lineage(task.group) for task in waiting) + count > (math.inf if limit is None else limit):
                 return True
-        return len(waiting) + count > self.policy["max_waiting"]
+        limit = part = self.policy["max_waiting"]
+        if len(waiting) + count <= limit:
+            return False
+        paths = [(*lineage(task.group), "") for task in waiting]
+        for depth, node in enumerate((*lineage(group), "")):
+            part /= len({node, *(path[depth] for path in paths)})
+            paths = [path for path in paths if path[depth] == node]
+            if len(paths) + count <= (part if depth else max(part, 1)):
+                return len(waiting) + count > limit + limit / 2**depth
+        return True
 
     def _submit(self, message):
         is_job = isinstance(message, commands.SubmitJob)

@@ -1,5 +1,7 @@
 """Quotas as ceilings, and limits on waiting."""
 
+from collections import Counter
+
 import pytest
 
 from tests.engine.kit import (
@@ -157,6 +159,38 @@ def test_a_group_may_have_only_so_many_tasks_waiting():
     assert pool.send(cancel("t0"), task("u1", group="lab")) == ["t0 ends: CANCELLED", "u1 waits: NO_MATCHING_HOST"]
 
 
-def test_so_may_the_pool():
+def waiting_by_group(pool):
+    return Counter(task.group.path for task in pool.pool.waiting.values())
+
+
+def flood(*groups):
+    return [many(100, task, f"{group}-".replace("/", "-"), group=group) for group in groups]
+
+
+def test_a_full_pool_refuses_only_groups_that_have_their_part_and_all_at_twice_the_limit():
+    pool = Bench(policy(max_waiting=24))
+    pool.send(flood("a", "b", "c", "d", "e"))
+    assert waiting_by_group(pool) == {"a": 24, "b": 12, "c": 8, "d": 4}
+
+
+def test_a_groups_part_of_the_queue_is_divided_among_its_subgroups_and_its_own_tasks():
+    pool = Bench(policy(max_waiting=24))
+    pool.send(flood("lab/x"), task("site", group="web"), flood("lab/y", "lab"))
+    assert waiting_by_group(pool) == {"lab/x": 24, "web": 1, "lab/y": 6, "lab": 4}
+
+
+@pytest.mark.parametrize(("team", "neighbour", "its_part"), [("lab", "web", 12), ("lab/x", "lab/y", 6)])
+def test_new_subgroups_take_no_room_in_the_queue_from_a_groups_neighbours(team, neighbour, its_part):
+    pool = Bench(policy(max_waiting=24))
+    pool.send(flood(*(f"{team}/{index}" for index in range(12))), flood(neighbour))
+    assert waiting_by_group(pool)[neighbour] == its_part
+
+
+def test_a_group_may_have_one_task_waiting_however_small_its_part():
+    pool = Bench(policy(max_waiting=2), task("a", group="a"), task("b", group="b"))
+    assert pool.send(many(2, task, "c", group="c")) == ["rejected: QUEUE_FULL", "c0 waits: NO_MATCHING_HOST"]
+
+
+def test_a_job_and_its_growth_count_against_the_pools_queue():
     pool = Bench(policy(max_waiting=2), job("j", part("p", 2)))
     assert pool.send(task("a"), resize("j", name="p", count=3)) == ["rejected: QUEUE_FULL"] * 2

@@ -68,6 +68,13 @@ def test_waiting_work_is_limited_in_bytes(monkeypatch):
     assert pool.send(cancel("t0"), task("a", meta="x" * 10_000))[-1] == "a waits: NO_MATCHING_HOST"
 
 
+def test_the_bytes_that_may_wait_are_shared_among_groups(monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_BYTES", 25_000)
+    pool = Bench()
+    pool.send([many(9, task, group, group=group, meta="x" * 5_000) for group in "ab"])
+    assert set(pool.waiting) == {"a0", "a1", "a2", "a3", "b0", "b1"}
+
+
 def test_only_the_latest_ended_ids_are_remembered(monkeypatch):
     monkeypatch.setattr(limits, "ENDED_IDS", 2)
     pool = Bench(host("oak", cpu=9), many(3, task, "t"))

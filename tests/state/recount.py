@@ -173,6 +173,8 @@ def _check_groups(pool, world):
         assert pool.groups.accounts.named(postponed) == demand(task for task in inside if not task.has_begun)
         assert group.grace == (None if world.longest_grace(path) == math.inf else world.longest_grace(path))
         assert group.waiting == sum(not task.host for task in inside)
+        waiting_in = {(*lineage(task.group), "")[len(group.lineage)] for task in inside if not task.host}
+        assert pool.groups.accounts.waiting_children[group.account] == len(waiting_in)
         assert (group.time_limit or math.inf) == world.longest_limit(path)
         assert group.covered == world.is_covered(path)
         assert group.preemptible == Counter(task.terms.priority for task in own if task.terms.preemptible)

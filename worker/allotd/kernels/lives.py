@@ -20,11 +20,12 @@ TASK_OVERHEAD_BYTES = 256
 class Totals(NamedTuple):
     """What is kept of many tasks together, and follows each of them."""
 
-    parent: Ints  # these four are by account: see kernels/accounts.py
+    parent: Ints  # these six are by account: see state/accounts.py
     waiting: Ints
     served: Ints
     time_limit: Floats
-    waiting_bytes: Ints  # one number
+    waiting_bytes: Ints
+    waiting_children: Ints
     job_sizes: Ints  # by job number, its live tasks
     last_on_host: Ints  # by slot, the row of the task that started there last
     soonest_ends: Floats  # see kernels/time_limits.py
@@ -32,10 +33,15 @@ class Totals(NamedTuple):
 
 @inlined
 def _count_waiting(tasks: TaskTable, totals: Totals, row: int, sign: int) -> None:
-    totals.waiting_bytes[0] += sign * int(tasks.size[row])
+    size = sign * int(tasks.size[row])
     account = tasks.account[row]
+    more_children = 0
     while account != NO_PARENT:
-        totals.waiting[account] += sign
+        totals.waiting_bytes[account] += size
+        totals.waiting_children[account] += more_children
+        before = totals.waiting[account]
+        totals.waiting[account] = before + sign
+        more_children = sign if before == 0 or before + sign == 0 else 0
         account = totals.parent[account]
 
 

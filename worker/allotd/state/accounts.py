@@ -30,6 +30,9 @@ class Accounts:
         self.table = kernel.new_table(room.rows.shape[1])
         self.table.parent[ROOT] = NO_PARENT
         self.uses = kernel.uses_of(self.table)
+        # These two are by row as well, but only the limits on waiting work read them.
+        self.waiting_bytes: Ints = np.zeros_like(self.table.waiting)
+        self.waiting_children: Ints = np.zeros_like(self.table.waiting)  # the accounts just under it that have any
         self.rows: dict[str, int] = {}  # by path, parents first
         self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
         self.history = UsageHistory()
@@ -204,6 +207,9 @@ class Accounts:
     def _resize(self, rows: int) -> None:
         self.table = resized(self.table, rows, self._room.rows.shape[1])
         self.uses = kernel.uses_of(self.table)
+        more = (0, rows - len(self.waiting_bytes))
+        self.waiting_bytes = np.pad(self.waiting_bytes, more)
+        self.waiting_children = np.pad(self.waiting_children, more)
         self.layout += 1
 
 

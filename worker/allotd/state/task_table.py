@@ -36,7 +36,6 @@ class Tasks:
         self.job_sizes: Ints = np.ones(1, np.int64)  # by job number; 1 for NO_JOB
         self._vacant_rows: list[int] = []
         self._vacant_jobs: list[int] = []
-        self._waiting_bytes: Ints = np.zeros(1, np.int64)
         self._last_on_host: Ints = np.zeros(0, np.int64)
         self._soonest_ends: Floats = np.zeros(0)
         self._grow(time_limits.BLOCK)
@@ -53,7 +52,7 @@ class Tasks:
 
     @property
     def waiting_bytes(self) -> int:
-        return int(self._waiting_bytes.item(0))
+        return int(self._accounts.waiting_bytes.item(ROOT))
 
     def at(self, rows: Ints) -> list[Task]:
         found: list[Task] = self.by_row.take(rows).tolist()
@@ -168,7 +167,8 @@ class Tasks:
             accounts.waiting,
             accounts.served,
             accounts.time_limit,
-            self._waiting_bytes,
+            self._accounts.waiting_bytes,
+            self._accounts.waiting_children,
             self.job_sizes,
             self._last_on_host,
             self._soonest_ends,

@@ -1,18 +1,78 @@
 """The limits on how much work may wait, in a pool and in a group."""
 
+from allotd.kernels.accounts import ROOT
+from allotd.kernels.rows import Ints
 from allotd.messages import limits
 from allotd.messages.commands import Rejection
 from allotd.state.pool import Pool
 
+_HAS_ITS_PART = "this is more than the group's part"
+
 
 def queue_full(pool: Pool, id: str, path: str, tasks: int, size: int) -> Rejection | None:
     """Why so many more tasks of this group, with so many bytes of `meta`, may not wait."""
-    if pool.table.waiting + tasks > pool.policy.max_waiting:
-        return Rejection("QUEUE_FULL", f"the pool may have {pool.policy.max_waiting} tasks waiting", id)
-    if pool.table.waiting_bytes + size > limits.WAITING_BYTES:
-        return Rejection("QUEUE_FULL", f"the pool may have {limits.WAITING_BYTES} bytes of work waiting", id)
-    if not pool.groups.queue_limits:
-        return None
+    accounts = pool.groups.accounts
+    most = pool.policy.max_waiting
+    if _is_over_its_part(pool, path, accounts.table.waiting, tasks, most):
+        return Rejection("QUEUE_FULL", f"the pool may have {most} tasks waiting, and {_HAS_ITS_PART}", id)
+    most = limits.WAITING_BYTES
+    if _is_over_its_part(pool, path, accounts.waiting_bytes, size, most):
+        return Rejection("QUEUE_FULL", f"the pool may have {most} bytes of work waiting, and {_HAS_ITS_PART}", id)
+    return _group_queue_full(pool, id, path, tasks) if pool.groups.queue_limits else None
+
+
+def have_room_for_all(pool: Pool, paths: set[str], tasks: int, size: int) -> bool:
+    """Whether no limit would be passed by so many more tasks and bytes, whichever of these groups they were in."""
+    if pool.table.waiting + tasks > pool.policy.max_waiting or pool.table.waiting_bytes + size > limits.WAITING_BYTES:
+        return False
+    return not any(_group_queue_full(pool, "", path, tasks) for path in paths)
+
+
+def _is_over_its_part(pool: Pool, path: str, waiting: Ints, more: int, limit: int) -> bool:
+    """Whether a limit of the whole pool keeps the group from having so much more waiting. `waiting` is by account.
+
+    The top-level groups that have work waiting get equal parts of the limit, their subgroups equal parts of those, and
+    so on down to a group's own tasks. Past the limit, work is taken if it is within its part at some level.
+
+    That could fill the pool with new subgroups, each within its part. So the pool goes over by the whole limit only
+    for a top-level group that is within its part, by half for one of the next level, and so on.
+    """
+    in_all = waiting.item(ROOT) + more
+    if in_all <= limit:
+        return False
+    accounts = pool.groups.accounts
+    part = float(limit)
+    leeway = float(limit)
+    parent: int | None = ROOT
+    for account in _accounts_from_the_top(pool, path):
+        if in_all > limit + leeway:
+            return True
+        sharers = 0 if parent is None else accounts.waiting_children.item(parent)
+        has = 0 if account is None else waiting.item(account)
+        if not has:
+            sharers += 1
+        part /= sharers
+        is_first_of_a_top_level_group = parent == ROOT and not has and more == 1  # whose part may be less than one
+        if has + more <= part or is_first_of_a_top_level_group:
+            return False
+        parent = account
+        leeway /= 2
+    return True
+
+
+def _accounts_from_the_top(pool: Pool, path: str) -> list[int | None]:
+    """Those of the group's ancestors, its own, and that of its own tasks. None stands for one that is yet to be."""
+    by_path = pool.groups.by_path
+    group = by_path.get(path)
+    upwards = [group.leaf if group else None]
+    while path:
+        group = by_path.get(path)
+        upwards.append(group.account if group else None)
+        path = path.rpartition("/")[0]
+    return upwards[::-1]
+
+
+def _group_queue_full(pool: Pool, id: str, path: str, tasks: int) -> Rejection | None:
     while path:  # the group, and then each above it
         quota = pool.groups.quota_of(path)
         if quota and quota.max_waiting is not None:

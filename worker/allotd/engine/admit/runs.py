@@ -13,7 +13,7 @@ from typing import Literal, cast
 import numpy as np
 
 from allotd.engine import steps
-from allotd.engine.admit.queue_limits import queue_full
+from allotd.engine.admit.queue_limits import have_room_for_all
 from allotd.engine.record import RoundRecord
 from allotd.engine.rounds import Batch
 from allotd.kernels.lives import TASK_OVERHEAD_BYTES
@@ -153,8 +153,8 @@ class Run:
         if self.failures:  # any of them may come to wait again
             count += self.failures
             size += self.failures * int(pool.table.columns.size[self.ended_rows].max())
-        groups = {submission.group for submission in self.submissions} if pool.groups.queue_limits else {""}
-        return not any(queue_full(pool, "", group, count, size) for group in groups)
+        groups = {submission.group for submission in self.submissions} if pool.groups.queue_limits else set()
+        return have_room_for_all(pool, groups, count, size)
 
     def _dependencies_stand(self) -> bool:
         """Whether each dependency is there before its dependent and outlives the run, or has finished."""
