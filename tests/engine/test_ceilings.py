@@ -121,6 +121,18 @@ def test_a_generous_quota_is_not_blamed_for_what_no_host_has():
     assert pool.send(task("a", gpu=2, group="lab")) == ["a waits: NO_HOST_LARGE_ENOUGH"]
 
 
+@pytest.mark.parametrize("field", ["max", "guaranteed"])
+@pytest.mark.parametrize("key", ["nvidia.com/gpu", "gres/gpu", "gres/gpu[model=h100]"])
+def test_another_schedulers_name_for_gpus_is_refused_unless_hosts_list_it_or_list_no_gpus(field, key):
+    misnamed = quota("lab", **{field: {key: 1}})
+    pool = Bench(OAK)
+    assert pool.send(misnamed) == []
+    pool.send(host("elm", gpu=8))
+    assert pool.send(misnamed) == ["rejected: INVALID"]
+    pool.send(host("ash", resources={key.partition("[")[0]: 8}))
+    assert pool.send(misnamed) == []
+
+
 def test_a_job_is_charged_as_one():
     pool = Bench(OAK, quota("lab", max={"cpu": 7}), task("a", cpu=2, group="lab"))
     assert pool.send(job("wide", part("p", 8), group="lab"), job("six", part("p", 2, cpu=3), group="lab")) == [

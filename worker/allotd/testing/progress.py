@@ -37,7 +37,9 @@ class ReadingProgress:
     async def _has_unread(self, connection: Connection, partition: Partition, end: int) -> bool:
         if (cursor := self._cursors.get(partition, 0)) >= end:
             return False
-        async with TopicReader(connection, kind_of(partition[0]), partition[1]) as reader:  # a producer's transactions leave offsets unused
+        async with TopicReader(
+            connection, kind_of(partition[0]), partition[1]
+        ) as reader:  # a producer's transactions leave offsets unused
             return bool((await reader.between(max(cursor, reader.start), end, enough=1)).offsets)
 
     async def _read_journal(self, log: Log, after: float = 0) -> None:

@@ -9,7 +9,10 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
 from allotd.messages.commands import DeleteQuota, Rejection, SetPolicy, SetQuota
+from allotd.messages.quantities import resource_of
 from allotd.state.labelled import labelled_keys
+
+_OTHER_NAMES_FOR_GPUS = ("nvidia.com/gpu", "gres/gpu")  # in Kubernetes and in Slurm
 
 
 class QuotaAdmission:
@@ -25,6 +28,8 @@ class QuotaAdmission:
             return too_many("quotas in a pool", limits.QUOTAS, None)
         if len(self._record.pool.labelled.parts.keys() | labelled_keys(command)) > limits.LABELLED_KEYS:
             return too_many("labelled keys in a pool's quotas", limits.LABELLED_KEYS, None)
+        if refusal := self._refuse_other_names_for_gpus(command):
+            return refusal
         if groups.quotas.get(command.group) != command:
             self._change(command, command.group if groups.had_quota else "*")
         return ACKNOWLEDGED
@@ -41,6 +46,16 @@ class QuotaAdmission:
                 return Rejection("INVALID", f"`weights`: no cost is named {name!r}; there are {', '.join(self._costs)}")
         self._change(command, "*")
         return ACKNOWLEDGED
+
+    def _refuse_other_names_for_gpus(self, command: SetQuota) -> Rejection | None:
+        """A quota under such a name would limit or guarantee nothing, where hosts list their GPUs as `gpu`."""
+        listed = self._record.pool.room.listed
+        for field, amounts in (("max", command.max), ("guaranteed", command.guaranteed)):
+            for key, _ in amounts:
+                name = resource_of(key)
+                if name in _OTHER_NAMES_FOR_GPUS and listed["gpu"] and not listed[name]:
+                    return Rejection("INVALID", f"`{field}` has {key!r}, but this pool's hosts call that 'gpu'")
+        return None
 
     def _change(self, command: SetQuota | DeleteQuota | SetPolicy, affected: str) -> None:
         """Apply it, and wake the work under the `affected` path."""
