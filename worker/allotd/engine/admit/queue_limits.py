@@ -6,7 +6,7 @@ from allotd.messages import limits
 from allotd.messages.commands import Rejection
 from allotd.state.pool import Pool
 
-_HAS_ITS_PART = "this is more than the group's part"
+_HAS_ITS_PART = "has no room for more of this group's"
 
 
 def queue_full(pool: Pool, id: str, path: str, tasks: int, size: int) -> Rejection | None:
