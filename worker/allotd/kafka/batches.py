@@ -41,6 +41,7 @@ class Sequencer:
     def __init__(self, producer_id: int, epoch: int, *, transactional: bool) -> None:
         self._producer = int(transactional), producer_id, epoch
         self._next = 0
+        self._fallbacks = [0]  # what else the broker may expect, the likeliest last
 
     def build(
         self, keys: Iterable[bytes | None], values: Iterable[bytes], timestamp: int, size: int = BATCH_BYTES
@@ -64,6 +65,19 @@ class Sequencer:
 
     def stored(self, count: int) -> None:
         self._next = (self._next + count) % _SEQUENCES
+        self._fallbacks = [0]  # for a topic that is made again, and gets a transaction's marker before any batch
+
+    def perhaps_stored(self, count: int) -> None:
+        """Its numbers are passed over, since the broker would silently drop another batch that had them."""
+        self._fallbacks.append(self._next)
+        self._next = (self._next + count) % _SEQUENCES
+
+    def fall_back(self) -> bool:
+        """After the broker has refused a batch's number. False if there is no other to try."""
+        if not self._fallbacks:
+            return False
+        self._next = self._fallbacks.pop()
+        return True
 
 
 class Timestamps:

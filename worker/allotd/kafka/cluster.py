@@ -72,13 +72,21 @@ class Cluster:
 
     async def refresh(self, topics: Sequence[str] = ()) -> dict[str, list[Replicas]]:
         """The partitions of those of these topics that exist."""
+        found, refused = await self.look_up(topics)
+        for error in refused.values():
+            if error.errno != _UNKNOWN_TOPIC:
+                raise error
+        return found
+
+    async def look_up(self, topics: Sequence[str]) -> tuple[dict[str, list[Replicas]], dict[str, errors.KafkaError]]:
+        """The partitions of the topics that can be seen, and an error for each of the others."""
         # The listed addresses too, in case every known broker has moved.
         response = await self._race([*self.brokers.values(), *self.connection.addresses], _metadata_request(topics))
         self.brokers, self.controller = _addresses_in(response), response.controller_id
         self.forget(topics)
         found = _topics_in(response)
         self._topics |= found
-        return found
+        return found, {topic: error_of(code, topic) for code, topic, *_ in response.topics if code}
 
     async def count_partitions(self, topic: str) -> int:
         """How many it has now; 0 if it does not exist, or this user may not see it."""
@@ -271,7 +279,6 @@ def _addresses_in(metadata: Any) -> dict[int, str]:
 def _topics_in(metadata: Any) -> dict[str, list[Replicas]]:
     found = {}
     for code, topic, _, partitions in metadata.topics:
-        if code != _UNKNOWN_TOPIC:
-            check(code, topic)
+        if not code:
             found[topic] = [Replicas(*each[2:5]) for each in sorted(partitions, key=lambda each: each[1])]
     return found

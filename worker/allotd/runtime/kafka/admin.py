@@ -1,6 +1,7 @@
 """Describing, creating and trimming topics."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import structlog
 from aiokafka import errors
@@ -37,6 +38,17 @@ class TopicAdmin:
         """Those of these topics that exist."""
         return await ask(lambda: self._describe(topics), f"read the settings of {', '.join(topics)}")
 
+    async def settings(self, topics: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, str]]:
+        """These settings of those topics whose settings can be read. It tries once."""
+        request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, names) for topic in topics])
+        resources = (await self._cluster.ask_any(request)).resources
+        return {topic: _settings_in(entries) for code, _, _, topic, entries in resources if not code}
+
+    async def absent(self, topics: Sequence[str]) -> list[str]:
+        """Those of these topics that do not exist. One that this user may not see is not among them."""
+        _, unseen = await ask(lambda: self._cluster.look_up(topics), "describe tenants' topics")
+        return [topic for topic in topics if isinstance(unseen.get(topic), errors.UnknownTopicOrPartitionError)]
+
     async def create(self, topics: Mapping[str, TopicSpec]) -> None:
         """Make these, unless another worker just has, and wait until they can be used."""
         asking = dict(topics)
@@ -68,8 +80,7 @@ class TopicAdmin:
         described = {}
         for code, _, _, topic, entries in (await self._cluster.ask_any(request)).resources:
             check(code, topic)
-            settings = {name: value for name, value, *_ in entries if value is not None}
-            described[topic] = TopicSpec(len(found[topic]), len(found[topic][0].all), settings)
+            described[topic] = TopicSpec(len(found[topic]), len(found[topic][0].all), _settings_in(entries))
         return {topic: described[topic] for topic in topics if topic in described}
 
     async def _create(self, asking: Mapping[str, TopicSpec]) -> dict[str, TopicSpec]:
@@ -91,3 +102,7 @@ class TopicAdmin:
             else:
                 raise CannotRunError(f"could not create {topic}: {message or errors.for_code(code).__name__}")
         return refused
+
+
+def _settings_in(entries: Sequence[Any]) -> dict[str, str]:
+    return {name: value for name, value, *_ in entries if value is not None}

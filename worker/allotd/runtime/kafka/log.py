@@ -76,21 +76,24 @@ class KafkaLog:
         return await ask(lambda: self._cluster.count_partitions(self.name(topic)), f"describe {self.name(topic)}")
 
     async def create(self, topics: Sequence[LogTopic]) -> None:
-        brokers = self.admin.brokers
-        await self.admin.create({self.name(topic): topic_settings.wanted(kind_of(topic), brokers) for topic in topics})
+        wanted = {}
+        for topic in topics:
+            of_tenant = isinstance(topic, TenantTopic)
+            wanted[self.name(topic)] = topic_settings.wanted(kind_of(topic), self.admin.brokers, of_tenant=of_tenant)
+        await self.admin.create(wanted)
+
+    async def absent(self, topics: Sequence[TenantTopic]) -> list[TenantTopic]:
+        named = {self.name(topic): topic for topic in topics}
+        return [named[name] for name in await self.admin.absent(list(named))]
 
     async def create_for_tenant(self, tenant: str) -> list[str]:
-        connection = self._connection.for_tenant(tenant)
-        kinds = {connection.topic(kind): kind for kind in TENANT_TOPICS}
-        existing = await self.admin.existing(list(kinds))
-        missing = {
-            name: topic_settings.wanted(kind, self.admin.brokers, of_tenant=True)
-            for name, kind in kinds.items()
-            if name not in existing
-        }
+        """Make those of a tenant's topics that are missing, and return their names."""
+        topics = [TenantTopic(tenant, kind) for kind in TENANT_TOPICS]
+        existing = await self.admin.existing([self.name(topic) for topic in topics])
+        missing = [topic for topic in topics if self.name(topic) not in existing]
         if missing:
-            await self.admin.create(missing)
-        return list(missing)
+            await self.create(missing)
+        return [self.name(topic) for topic in missing]
 
     async def check_settings(self) -> None:
         fatal = []

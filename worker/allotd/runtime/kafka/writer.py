@@ -10,10 +10,11 @@ from aiokafka import errors
 
 from allotd.kafka.cluster import Cluster
 from allotd.kafka.records import NewRecords, Writable
-from allotd.kafka.transactions import TransactionalProducer
+from allotd.kafka.transactions import TransactionalProducer, Written
 from allotd.runtime.kafka.errors import translate
 from allotd.runtime.kafka.keep_alive import KeepAlive
-from allotd.runtime.log import RECORD_BYTES, LogError, Orders, Output, Span
+from allotd.runtime.kafka.tenant_events import TenantEvents
+from allotd.runtime.log import RECORD_BYTES, ForTenants, LeftOut, LogError, Orders, Output, Span
 
 logger = structlog.get_logger()
 
@@ -25,7 +26,9 @@ class KafkaWriter:
         self, cluster: Cluster, producer: TransactionalProducer, ends: dict[Output, int], order_partitions: int
     ) -> None:
         self.order_partitions = order_partitions
+        self.left_out: dict[str, LeftOut] = {}
         self._cluster, self._producer, self._ends = cluster, producer, ends
+        self._tenants = TenantEvents(cluster, producer)
         self._name = cluster.connection.topic
         self._failure: Exception | None = None
         self._keep_alive = KeepAlive(cluster.connection, self._show_life)
@@ -38,7 +41,9 @@ class KafkaWriter:
     def keep_alive(self) -> AbstractContextManager[None]:
         return self._keep_alive
 
-    async def commit(self, values: Mapping[Output, Writable], orders: Orders | None = None) -> dict[Output, Span]:
+    async def commit(
+        self, values: Mapping[Output, Writable], orders: Orders | None = None, tenants: ForTenants | None = None
+    ) -> dict[Output, Span]:
         topics = [topic for topic, records in values.items() if records]
         records = {(self._name(topic), 0): values[topic] for topic in topics}
         records |= {(self._name("orders"), index): keyed for index, keyed in (orders or {}).items()}
@@ -48,8 +53,8 @@ class KafkaWriter:
             plain = [each for each in records.values() if not isinstance(each, NewRecords)]
             if any(max(map(len, each)) > RECORD_BYTES for each in plain):
                 raise LogError(f"a record is over {RECORD_BYTES} bytes")
-            written = await self._producer.transact(self._cluster, records)
-            spans = {topic: self._advance(topic, Span(*written[self._name(topic), 0])) for topic in topics}
+            written, self.left_out = await self._tenants.transact(records, tenants or {})
+            spans = {topic: self._advance(topic, written[self._name(topic), 0]) for topic in topics}
             await self._producer.end(self._cluster, commit=True)
         except errors.KafkaError as error:
             self._failure = translate(error, f"commit to the topics of pool {self._cluster.connection.pool}")
@@ -70,7 +75,8 @@ class KafkaWriter:
             raise LogError("the end of an earlier commit may still be on its way to the broker")
         self._failure = LogError("an earlier commit failed")
 
-    def _advance(self, topic: Output, span: Span) -> Span:
+    def _advance(self, topic: Output, written: Written) -> Span:
+        span = Span(written.start, written.end)
         if span.start < self._ends[topic]:
             raise LogError(f"{self._name(topic)} has gone back from offset {self._ends[topic]} to {span.start}")
         self._ends[topic] = span.end

@@ -1,7 +1,7 @@
 """What a worker needs of a log. Kafka is one; `MemoryLog` is another, and one suite holds both to this page.
 
 - Readers see only what is committed. Offsets rise, but not one by one: a transaction takes up some of its own.
-- A commit is whole or absent, across topics.
+- A commit is whole or absent, across topics, but for the events that a tenant's topic cannot take.
 - Once a writer has been made, no earlier writer can commit, and its open transaction is gone.
 """
 
@@ -25,6 +25,9 @@ LogTopic = PoolTopic | TenantTopic
 Output = Literal["events", "journal", "snapshots"]
 Partition = tuple[LogTopic, int]
 Orders = Mapping[int, Writable]  # by partition of the `orders` topic
+ForTenants = Mapping[str, Writable]  # events, by tenant
+# refused: by the ACLs. unavailable: no leader, or too few replicas. unfit: its settings, or any other refusal.
+Unwritable = Literal["missing", "refused", "unavailable", "unfit"]
 
 INPUTS: tuple[Topic, ...] = ("quotas", "hosts", "tasks")  # in the order that a round applies them
 OUTPUTS: tuple[Output, ...] = ("events", "journal", "snapshots")
@@ -52,6 +55,14 @@ class Span(NamedTuple):
     end: int
 
 
+class LeftOut(NamedTuple):
+    """Events that a commit could not write to their tenant's topic."""
+
+    events: int
+    reason: Unwritable
+    cause: str  # the same for a person
+
+
 class LogReader(Protocol):
     async def read(self, wait_seconds: float) -> list[Records]:
         """What comes next, or nothing after the wait. Raises `LogError` at an offset that is not in the log."""
@@ -61,6 +72,7 @@ class LogReader(Protocol):
 
 class LogWriter(Protocol):
     order_partitions: int  # how many `orders` had when this writer was made; at least 1
+    left_out: dict[str, LeftOut]  # of the last commit, by tenant
 
     @property
     def worn_out(self) -> bool:
@@ -69,7 +81,9 @@ class LogWriter(Protocol):
     def keep_alive(self) -> AbstractContextManager[None]:
         """Around work that never awaits: if it takes long, the journal's end moves meanwhile, with no new entry."""
 
-    async def commit(self, values: Mapping[Output, Writable], orders: Orders | None = None) -> dict[Output, Span]:
+    async def commit(
+        self, values: Mapping[Output, Writable], orders: Orders | None = None, tenants: ForTenants | None = None
+    ) -> dict[Output, Span]:
         """Write these in one transaction, and say where the values went.
 
         After a `LogError` they may or may not be committed, and this writer commits nothing more.
@@ -88,6 +102,9 @@ class Log(Protocol):
 
     async def partitions(self, topic: LogTopic) -> int:
         """How many it has now; 0 if it does not exist, or this user may not see it."""
+
+    async def absent(self, topics: Sequence[TenantTopic]) -> list[TenantTopic]:
+        """Those that are known not to exist."""
 
     async def create(self, topics: Sequence[LogTopic]) -> None: ...
 

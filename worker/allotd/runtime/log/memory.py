@@ -13,6 +13,8 @@ from allotd.runtime.log import (
     INPUTS,
     OUTPUTS,
     RECORD_BYTES,
+    ForTenants,
+    LeftOut,
     LogError,
     LogTopic,
     Orders,
@@ -125,6 +127,10 @@ class MemoryLog:
         await self.travel("partitions")
         return len(self.broker.topics.get(topic, ()))
 
+    async def absent(self, topics: Sequence[TenantTopic]) -> list[TenantTopic]:
+        await self.travel("absent")
+        return [topic for topic in topics if topic not in self.broker.topics]
+
     async def create(self, topics: Sequence[LogTopic]) -> None:
         await self.travel("create")
         for topic in topics:
@@ -162,7 +168,10 @@ class MemoryLog:
         await self.travel("fence")
         writer = MemoryWriter(self, self.broker.epoch + 1)
         self.broker.epoch += 1
-        for partition in self.partitions_of([*OUTPUTS, "orders"]).values():
+        of_tenants = [
+            topic for topic in self.broker.topics if isinstance(topic, TenantTopic) and topic.kind == "events"
+        ]
+        for partition in self.partitions_of([*OUTPUTS, "orders", *of_tenants]).values():
             partition.end_transaction()
         self.broker.announce()
         await self.travel("fenced")
@@ -217,18 +226,25 @@ class MemoryWriter:
         self.order_partitions = len(log.broker.partitions("orders"))
         self._partitions = log.partitions_of([*OUTPUTS, "orders"])
         self._sound = True
+        self.left_out: dict[str, LeftOut] = {}
 
     def keep_alive(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()  # standbys in this process stand still as well
 
-    async def commit(self, values: Mapping[Output, Writable], orders: Orders | None = None) -> dict[Output, Span]:
+    async def commit(
+        self, values: Mapping[Output, Writable], orders: Orders | None = None, tenants: ForTenants | None = None
+    ) -> dict[Output, Span]:
         if not self._sound:
             raise LogError("an earlier commit failed")
         self._sound = False
         writes: dict[Partition, Sequence[bytes]] = {(topic, 0): list(each) for topic, each in values.items() if each}
         writes |= {("orders", index): list(records) for index, records in (orders or {}).items()}
         spans = {partition: await self._produce(partition, records) for partition, records in writes.items()}
+        for_tenants = self._open_for_tenants(tenants or {})
         await self._step("commit")
+        for stored, first, events in for_tenants:
+            stored.store(first, events, next(self._broker.timestamps))
+            stored.end_transaction()
         for partition, span in spans.items():
             self._partitions[partition].store(span.start, writes[partition], next(self._broker.timestamps))
             self._partitions[partition].end_transaction()
@@ -247,6 +263,21 @@ class MemoryWriter:
             raise LogError(f"{topic} refused the records")
         stored.open_from, stored.end = span = Span(stored.end, stored.end + len(records))
         return span
+
+    def _open_for_tenants(self, tenants: ForTenants) -> list[tuple[_Partition, int, list[bytes]]]:
+        """Take offsets in the tenants' topics that exist. Returns each with its first offset and its events."""
+        self.left_out = {}
+        opened = []
+        for tenant, events in tenants.items():
+            topic = TenantTopic(tenant, "events")
+            if topic not in self._broker.topics:
+                self.left_out[tenant] = LeftOut(len(events), "missing", f"there is no topic {self._log.name(topic)}")
+                continue
+            stored = self._broker.partitions(topic)[0]
+            opened.append((stored, stored.end, list(events)))
+            stored.open_from = stored.end
+            stored.end += len(events)
+        return opened
 
     async def _step(self, name: str) -> None:
         await self._log.travel(name)
