@@ -9,8 +9,9 @@ from allotd.kernels.compiler import inlined, lean_kernel
 
 Bytes = NDArray[np.uint8]
 
-MOST_FRAMING_BYTES = 23  # of a record, besides its key and its value
+MOST_FRAMING_BYTES = 40  # of a record, besides its key, its value and its traceparent
 _NO_KEY = -1  # as its length
+_TRACEPARENT = tuple(b"traceparent")
 
 
 class Lines(NamedTuple):
@@ -21,18 +22,25 @@ class Lines(NamedTuple):
 
 
 @lean_kernel
-def write_records(out: Bytes, chosen: NDArray[np.int64], keys: Lines, values: Lines) -> tuple[int, int]:
+def write_records(
+    keys: Lines, key_end: int, values: Lines, traceparents: Lines, chosen: NDArray[np.int64], out: Bytes
+) -> tuple[int, int]:
     """Write a record for each chosen line until `out` has no room for the next.
 
-    An empty line of `keys` means no key. Returns the number of records, and their bytes.
+    A key is its line up to the first byte `key_end`. An empty line means no key, or no header.
+    Returns the number of records, and their bytes.
     """
     at = 0
     for index in range(len(chosen)):
-        key = _line(keys, chosen[index])
+        whole_key = _line(keys, chosen[index])
+        key = _up_to(whole_key, key_end)
         value = _line(values, chosen[index])
-        key_length = len(key) if len(key) else _NO_KEY
+        traceparent = _line(traceparents, chosen[index])
+        key_length = len(key) if len(whole_key) else _NO_KEY
         # The attributes, the time since the batch's own and the number of headers are one byte each.
         size = 3 + _varint_size(index) + _varint_size(key_length) + len(key) + _varint_size(len(value)) + len(value)
+        if len(traceparent):
+            size += 1 + len(_TRACEPARENT) + _varint_size(len(traceparent)) + len(traceparent)
         if at + _varint_size(size) + size > len(out):
             return index, at
         at = _write_varint(out, at, size)
@@ -43,8 +51,29 @@ def write_records(out: Bytes, chosen: NDArray[np.int64], keys: Lines, values: Li
         at = _write_bytes(out, at, key)
         at = _write_varint(out, at, len(value))
         at = _write_bytes(out, at, value)
-        at = _write_varint(out, at, 0)  # headers
+        at = _write_headers(out, at, traceparent)
     return len(chosen), at
+
+
+@inlined
+def _write_headers(out: Bytes, at: int, traceparent: Bytes) -> int:
+    if not len(traceparent):
+        return _write_varint(out, at, 0)
+    at = _write_varint(out, at, 1)
+    at = _write_varint(out, at, len(_TRACEPARENT))
+    for character in _TRACEPARENT:
+        out[at] = character
+        at += 1
+    at = _write_varint(out, at, len(traceparent))
+    return _write_bytes(out, at, traceparent)
+
+
+@inlined
+def _up_to(text: Bytes, end: int) -> Bytes:
+    length = 0
+    while length < len(text) and text[length] != end:
+        length += 1
+    return text[:length]
 
 
 @inlined

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from allotd.engine.rounds import Decided
 from allotd.messages.codes import Topic
+from allotd.runtime.log import Unwritable
 
 if TYPE_CHECKING:
     from allotd.engine.engine import Engine
@@ -38,6 +39,15 @@ class TenantInput(InputLag):
 
 
 @dataclass
+class TenantOutput:
+    """A tenant's `events`, as the leader sees it."""
+
+    left_out: int = 0  # events, in the rounds that this process has led
+    trouble: Unwritable | None = None  # why its latest were left out
+    cause: str = ""  # the same for a person
+
+
+@dataclass
 class Status:
     role: Role = "starting"  # starting: compiling, loading, or behind on the journal
     leader: str | None = None  # whose barrier is the journal's last, unless it has resigned
@@ -56,6 +66,7 @@ class Status:
     hosts_writable_at: float = -math.inf  # and when heartbeats were last known to get through
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     tenants: dict[str, TenantInput] = field(default_factory=dict)  # by id; empty unless it leads
+    tenant_events: dict[str, TenantOutput] = field(default_factory=dict)  # by id, for those that have had any left out
     journal_lag: int = 0  # offsets that a standby has yet to apply
     clock_drift: float = 0.0  # seconds by which a leader's machine is ahead of round time
     snapshots: int = 0  # written by this worker

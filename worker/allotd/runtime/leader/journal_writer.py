@@ -9,7 +9,7 @@ from allotd.journal import frames
 from allotd.journal.entries import AnyEntry, Barrier, Catalogue, Cursor
 from allotd.kafka.records import Writable
 from allotd.runtime.leader.publishing import layout_notices
-from allotd.runtime.log import INPUTS, Log, LogError, LogWriter, Orders, Span
+from allotd.runtime.log import INPUTS, ForTenants, Log, LogError, LogWriter, Orders, Span
 from allotd.runtime.recovery.history import Replica
 from allotd.runtime.recovery.reading import open_entries
 from allotd.runtime.settings import Settings
@@ -21,13 +21,18 @@ class JournalWriter:
         self.wrote_at = asyncio.get_running_loop().time()
 
     async def write(
-        self, entry: AnyEntry, events: Writable = (), payload: bytes | None = None, orders: Orders | None = None
+        self,
+        entry: AnyEntry,
+        events: Writable = (),
+        payload: bytes | None = None,
+        orders: Orders | None = None,
+        tenants: ForTenants | None = None,
     ) -> None:
         """Commit an entry with its events and orders. `payload` is the entry, if it has been encoded already."""
         payload = payload or frames.encode_entry(entry)
         catalogue = self._summary.position if isinstance(entry, Catalogue) else self._summary.catalogue
         chunks = frames.cut(payload, catalogue, self._settings.chunk_bytes)
-        spans = await self.writer.commit({"events": events, "journal": chunks}, orders)
+        spans = await self.writer.commit({"events": events, "journal": chunks}, orders, tenants)
         self._summary.apply(entry, len(payload), spans["journal"].end)
         self.wrote_at = asyncio.get_running_loop().time()
 

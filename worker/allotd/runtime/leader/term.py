@@ -16,12 +16,14 @@ import structlog
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Beat
+from allotd.messages.events import MessageApplied
 from allotd.runtime.inputs.intake import Intake
 from allotd.runtime.leader import snapshots
 from allotd.runtime.leader.clock import LastEntry, RoundClock
 from allotd.runtime.leader.decider import DecidedRound, Decider
 from allotd.runtime.leader.election import UncommittedRound
 from allotd.runtime.leader.journal_writer import JournalWriter
+from allotd.runtime.leader.tenant_topics import TenantTopics
 from allotd.runtime.log import Log, LogError
 from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import BEAT_SECONDS, Settings
@@ -56,6 +58,7 @@ class Term:
         self._last = last
         self._intake = Intake(log, replica.journal, settings, status, self.clock.now, last.time)
         self._snapshot: snapshots.SnapshotWriter | None = None
+        self._tenant_topics = TenantTopics(log, journal.writer, status)
         self._ending = False
 
     async def lead(self) -> None:
@@ -63,6 +66,8 @@ class Term:
         reload = functools.partial(self._prepare, broken=True)
         decider = Decider(await self._prepare(broken=False), self._status, reload, self._journal.writer)
         watching = asyncio.create_task(self._end_when_orders_change())
+        self._tenant_topics.follow(self._replica.pool.tenants)
+        making_topics = asyncio.create_task(self._tenant_topics.keep_making())
         try:
             async with self._intake as intake:
                 while not (self._ending or self._journal.writer.worn_out):
@@ -77,6 +82,7 @@ class Term:
                         await self._do_housekeeping(decider, load=round_input.size if round_input else None)
         finally:
             watching.cancel()
+            making_topics.cancel()
             self._status.engine, self._status.clock_drift = None, 0.0
             self._snapshot = None
 
@@ -94,15 +100,19 @@ class Term:
                     self.end()
 
     async def _commit(self, outcome: DecidedRound) -> None:
-        events, orders, _ = outcome.publication
+        events, orders, tenants, _ = outcome.publication
+        await self._tenant_topics.prepare_for_events(tenants)
         try:
-            await self._journal.write(outcome.entry, events, outcome.payload, orders)
+            await self._journal.write(outcome.entry, events, outcome.payload, orders, tenants)
         except LogError:
             seconds = time.perf_counter() - outcome.started
             self.uncommitted = UncommittedRound(seconds, outcome.entry.delta.round, outcome.entry.cursors)
             raise
         self._status.committed, self._status.heard = True, self._journal.wrote_at
         seconds = time.perf_counter() - outcome.started
+        self._tenant_topics.note_commit(tenants, self._journal.writer.left_out)
+        if MessageApplied in outcome.decided.kinds:
+            self._tenant_topics.follow(self._replica.pool.tenants)
         for hook in self._status.on_commit:
             hook(outcome.decided, seconds)
 
