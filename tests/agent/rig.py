@@ -86,6 +86,9 @@ class NoOutputTopic:
     async def partitions(self, topic):
         return 0
 
+    def for_tenant(self, tenant):
+        return self
+
 
 class Rig:
     """Its tasks know the test's directory as $HERE."""
@@ -95,9 +98,9 @@ class Rig:
         self.state = StateDirectory(here / "state", "host")
         self.running = None
 
-    async def start_agent(self, *, control_groups=True, keep_seconds=3600):
+    async def start_agent(self, *, control_groups=True, keep_seconds=3600, engine=None):
         parents = cgroups.find_parents() if control_groups else {}
-        launcher = Launcher(os.environ | {"HERE": str(self.here)}, 1 << 20, cgroup_parents=parents)
+        launcher = Launcher(os.environ | {"HERE": str(self.here)}, 1 << 20, engine=engine, cgroup_parents=parents)
         self.state.open()
         self.supervisors = Supervisors(self.state.supervisors, self.state.live, launcher.environment)
         recovered = await recover(self.state, self.supervisors)
@@ -116,8 +119,9 @@ class Rig:
             self.running.result()
         return condition()
 
-    def start(self, id, command, attempt=1, resources=None, **fields):
-        task = TaskAssigned(1, 1, 0, id, "g", "host", attempt, resources or {}, meta={"command": command}, **fields)
+    def start(self, id, command, attempt=1, resources=None, image=None, **fields):
+        meta = {"command": command, "image": image}
+        task = TaskAssigned(1, 1, 0, id, "g", "host", attempt, resources or {}, meta=meta, **fields)
         self.pool.queue.put_nowait(Start(task))
 
     def stop(self, id, reason="CANCELLED", attempt=1):

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from allotd.agent import processes
-from allotd.agent.launching import CannotLaunchError, HostFaultError, Launcher
+from allotd.agent.errors import CannotLaunchError, HostFaultError
+from allotd.agent.launching import Launcher
 from allotd.messages.events import TaskAssigned
 from tests.agent.rig import until
 

@@ -151,7 +151,7 @@ class Agent:
             attempt.settle(AttemptOutcome.of_host_fault(self._health.fault))
         else:
             logger.info("starting", id=task.id, attempt=task.attempt)
-            attempt.launch(self._launcher, self._supervisors)
+            attempt.launch(self._supervisors)
 
     def _follow(self, attempt: Attempt) -> None:
         self._running.add(attempt)
@@ -163,8 +163,11 @@ class Agent:
         outcome = await attempt.ended()
         logger.info("ended", id=task.id, attempt=task.attempt, **outcome.result)
         self._vacate(attempt)
-        if outcome.host_fault and not attempt.is_recovered:
+        blames_host = outcome.host_fault and not attempt.is_recovered
+        if blames_host and task.tenant is None:
             self._health.report(outcome.result["error"])
+        elif blames_host:
+            await self._health.verify()  # one tenant must not be able to close the host to the others
         elif outcome.failed:
             self._health.check_disk()
         await self._report(attempt, outcome)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import pwd
 import signal
 import time
 import uuid
@@ -11,9 +12,10 @@ import psutil
 
 from allotd.agent import containers, disk, output_file, processes
 from allotd.agent.cgroups import ControlGroup
-from allotd.agent.launching import CannotLaunchError, HostFaultError, Launcher
+from allotd.agent.errors import CannotLaunchError, HostFaultError
+from allotd.agent.launching import Launcher
 from allotd.agent.link import Supervisors, Watch
-from allotd.agent.records import AttemptFiles, AttemptOutcome, Launch, load, save, save_first
+from allotd.agent.records import VARIABLES_FILE, AttemptFiles, AttemptOutcome, Launch, load, save, save_first
 from allotd.agent.state import StateDirectory
 from allotd.agent.takeover import PipeWatch
 from allotd.agent.threads import in_thread
@@ -37,7 +39,7 @@ class Attempt:
         self.stop_ordered = asyncio.Event()
         self.stop_reason: str | None = None
         self._state = state
-        self._directory = state.work / self.name
+        self._directory = (state.work if task.tenant is None else state.tenants_work) / self.name
         self._launch: Launch | None = None
         self._watch: Watch | None = None
         self._settled: AttemptOutcome | None = None
@@ -73,21 +75,23 @@ class Attempt:
             self._record()
             save(self.files.outcome, outcome)
 
-    def launch(self, launcher: Launcher, supervisors: Supervisors) -> None:
+    def launch(self, supervisors: Supervisors) -> None:
         """It must have been prepared. It is recorded before it starts, so that no agent starts it again."""
         assert self._launch
         self.launched = True
         try:
-            self._launch.free_bytes = disk.free_bytes(self._state.work)
+            if self.task.tenant is not None:
+                self._state.open_for_tenants()
+            self._launch.free_bytes = disk.free_bytes(self._directory.parent)
             self._record()
             save_first(self.files.launch, self._launch)
-            self._directory.mkdir(mode=0o700)
-            if launcher.user:
-                os.chown(self._directory, launcher.user.pw_uid, launcher.user.pw_gid)
+            self._make_directory(self._launch)
             self._watch = supervisors.own().run(self.name, self._launch)
             self._watch.printed = self.printed
         except OSError as error:
             self.settle(AttemptOutcome.of_host_fault(f"cannot start a task: {error.strerror}"))
+        except KeyError:
+            self.settle(AttemptOutcome({"error": f"this host no longer has the user {self._launch.user!r}"}))
 
     def resume(self, watch: Watch | None) -> None:
         """Go on with one that an earlier agent launched, and whose supervisor may still have it."""
@@ -132,6 +136,15 @@ class Attempt:
     def _record(self) -> None:
         self.files.directory.mkdir(exist_ok=True)
         save_first(self.files.task, self.task)
+
+    def _make_directory(self, launch: Launch) -> None:
+        """A container's stays the agent's, since its engine runs there."""
+        self._directory.mkdir(mode=0o700)
+        if launch.user is not None:
+            account = pwd.getpwnam(launch.user)
+            os.chown(self._directory, account.pw_uid, account.pw_gid)
+        if launch.container and launch.container.variables is not None:
+            (self._directory / VARIABLES_FILE).write_text(launch.container.variables, encoding="utf-8")
 
     async def _end_orphans(self) -> None:
         """Stop what a lost supervisor has left, since nobody can learn its status now, nor read what it prints."""

@@ -19,7 +19,7 @@ import psutil
 from msgspec import Struct
 
 from allotd.agent import cgroups, processes
-from allotd.agent.records import AttemptOutcome, Container, Launch
+from allotd.agent.records import VARIABLES_FILE, AttemptOutcome, Container, Launch
 
 ENGINES = ("podman", "docker")
 
@@ -51,7 +51,7 @@ def controllers(engine: str) -> list[str]:
 
 
 def run_command(launch: Launch, environment: Mapping[str, str], gpus: Sequence[str], flags: Sequence[str]) -> list[str]:
-    """What runs `launch.command` in its container. The operator's `flags` come last, so that they win.
+    """What runs `launch.command` in its container. The operator's `flags` win over all but a tenant's user.
 
     The container has the host's network, on which the pool hands out ports. Its client passes signals on to it.
     """
@@ -59,7 +59,10 @@ def run_command(launch: Launch, environment: Mapping[str, str], gpus: Sequence[s
     assert container
     options = [f"--name={container.name}", "--network=host", "--init"]
     options.append("--log-driver=none")  # the engine's copy of the output would have no limit
-    options += [f"--env={name}={value}" for name, value in environment.items()]
+    if container.variables is None:
+        options += [f"--env={name}={value}" for name, value in environment.items()]
+    else:
+        options.append(f"--env-file={os.path.join(launch.directory, VARIABLES_FILE)}")
     options += _limits(container.engine, launch.cpu, launch.memory)
     if _is_podman(container.engine):
         options.append(f"--stop-timeout={math.ceil(launch.grace)}")  # for when systemd stops it, at a shutdown
@@ -69,7 +72,7 @@ def run_command(launch: Launch, environment: Mapping[str, str], gpus: Sequence[s
         options.append("--stop-signal=SIGKILL")
         if gpus:
             options.append(f'--gpus="device={",".join(gpus)}"')  # Docker reads this as CSV, hence the quotes
-    return [container.engine, "run", *options, *flags, "--", container.image, *launch.command]
+    return [container.engine, "run", *options, *flags, *_confinement(container), "--", container.image, *launch.command]
 
 
 def explain(container: Container, memory: int | None, outcome: AttemptOutcome, errors: str) -> AttemptOutcome:
@@ -132,6 +135,19 @@ def last_line(errors: str) -> str:
     """The cause in what an engine printed, which follows any warnings. Docker adds a pointer to its help."""
     lines = [line for line in errors.splitlines() if line.strip() and "--help'" not in line]
     return lines[-1] if lines else ""
+
+
+def _confinement(container: Container) -> list[str]:
+    """Holds a tenant's container to its user, whatever the image says and whatever set-user-ID programs it has.
+
+    It gets no further groups, since an engine looks those up in the image, which may give any of them the id 0.
+    """
+    if container.user is None:
+        return []
+    options = [f"--user={container.user}", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    if _is_podman(container.engine):
+        options.append("--http-proxy=false")  # the agent's proxy variables may hold a password
+    return options
 
 
 def _limits(engine: str, cpu: float | None, memory: int | None) -> list[str]:

@@ -48,6 +48,11 @@ class Health:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS) if has_relapsed else _CHECK_SECONDS
             self._set(cause)
 
+    async def verify(self) -> None:
+        """For a fault that a task may have feigned: take no tasks only if a trial fails too."""
+        if self.fault is None and (fault := await self._find_fault()):
+            self.report(fault)
+
     def check_disk(self) -> None:
         if trouble := self._state.trouble():
             self.report(trouble)
@@ -80,7 +85,7 @@ class Health:
         trial = Attempt(_TRIAL, self._state)
         await trial.prepare(self._launcher)
         if not trial.launched:
-            trial.launch(self._launcher, self._supervisors)
+            trial.launch(self._supervisors)
         outcome = await trial.ended()
         with contextlib.suppress(OSError):
             await in_thread(self._state.remove, [trial.name], self._state.live)

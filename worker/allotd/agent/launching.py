@@ -11,7 +11,8 @@ from typing import Annotated
 
 import msgspec
 
-from allotd.agent import containers, images
+from allotd.agent import containers, images, tenants
+from allotd.agent.errors import CannotLaunchError, HostFaultError
 from allotd.agent.records import WORK_VARIABLE, Container, Launch
 from allotd.agent.room import gpu_share
 from allotd.agent.threads import in_thread
@@ -19,16 +20,9 @@ from allotd.connection import Connection
 from allotd.messages.commands import DEFAULT_GRACE_SECONDS
 from allotd.messages.events import TaskAssigned
 from allotd.messages.output import WHOLE_OUTPUT_BYTES
+from allotd.messages.tenancy import own_id
 
-_AGENTS_OWN = ("ALLOTD_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")
-
-
-class CannotLaunchError(Exception):
-    """The task asks for what cannot be run here. It fails that attempt."""
-
-
-class HostFaultError(Exception):
-    """The machine is to blame. The attempt is handed back, and does not count."""
+_AGENTS_OWN = ("ALLOTD_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "TRACEPARENT")
 
 
 class _Meta(msgspec.Struct):
@@ -53,9 +47,11 @@ class Launcher:
     cgroup_parents: Mapping[str, Path] = field(default_factory=dict)
     devices: list[str] | None = None  # what the machine calls the pool's GPU 0, 1 and so on, if not just that
     engine_flags: Sequence[str] = ()
+    login_files: Sequence[Path] = ()  # which hold the agent's passwords and keys
 
     def plan(self, task: TaskAssigned, name: str, directory: Path) -> Launch:
         """`name` is unique on this machine."""
+        account = self.user if task.tenant is None else tenants.account_for(task, self.login_files)
         meta = _read_meta(task)
         command = ["/bin/sh", "-c", meta.command] if isinstance(meta.command, str) else meta.command or []
         given = _defaults(task) | {key: _as_text(value) for key, value in (meta.env or {}).items()}
@@ -76,14 +72,22 @@ class Launcher:
             # `meta.env` stays out of the engine's own environment, where it could run code on the host.
             inside = given | _about(task, [str(index) for index in range(len(gpus))])
             launch.container = Container(self.engine, name, meta.image)
+            if account and task.tenant is not None:
+                tenants.check_image(meta.image)
+                launch.container.user = f"{account.pw_uid}:{account.pw_gid}"
+                launch.container.variables = tenants.variables_file(inside)
             launch.command = containers.run_command(launch, inside, gpus, self.engine_flags)
             return launch
         if not command:
             raise CannotLaunchError("the task has no meta.command, and no meta.image")
-        account = {"HOME": str(directory), "USER": self.user.pw_name, "LOGNAME": self.user.pw_name} if self.user else {}
-        launch.environment = account | {"PWD": str(directory)} | given | _about(task, gpus) | launch.environment
-        launch.user = self.user.pw_name if self.user else None
+        own = {"HOME": str(directory), "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
+        launch.environment = own | {"PWD": str(directory)} | given | _about(task, gpus) | launch.environment
+        launch.user = account.pw_name if account else None
         launch.cgroups = {controller: str(parent / name) for controller, parent in self.cgroup_parents.items()}
+        if task.tenant is not None:
+            launch.environment = tenants.inherited(self.environment) | launch.environment
+            launch.inherits = False
+            launch.umask = tenants.UMASK
         return launch
 
     async def prepare(self, launch: Launch) -> None:
@@ -117,6 +121,13 @@ def grace_of(task: TaskAssigned) -> float:
     return DEFAULT_GRACE_SECONDS if task.grace is None else task.grace
 
 
+def own_ids(task: TaskAssigned) -> tuple[str, str | None]:
+    """Its id and its job's, as whoever submitted it knows them."""
+    if task.tenant is None:
+        return task.id, task.job
+    return own_id(task.tenant, task.id), task.job and own_id(task.tenant, task.job)
+
+
 def _read_meta(task: TaskAssigned) -> _Meta:
     try:
         return msgspec.convert(task.meta or {}, _Meta)
@@ -143,11 +154,13 @@ def _defaults(task: TaskAssigned) -> dict[str, str]:
 
 def _about(task: TaskAssigned, gpus: list[str]) -> dict[str, str]:
     """What a task is told of itself."""
+    id, job = own_ids(task)
     told = {
-        "TASK_ID": task.id,
+        "TASK_ID": id,
         "TASK_ATTEMPT": task.attempt,
         "TASK_HOST": task.host,
-        "TASK_JOB": task.job,
+        "TASK_JOB": job,
+        "TRACEPARENT": task.traceparent,
         "TASK_PORTS": ",".join(map(str, task.ports or ())),
         "TASK_GPU_SHARE": gpu_share(task),
         "CUDA_VISIBLE_DEVICES": ",".join(gpus),

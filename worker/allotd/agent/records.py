@@ -12,6 +12,7 @@ from allotd.messages.output import SUCCESS_RESULT
 Record = TypeVar("Record")
 
 WORK_VARIABLE = "TASK_DIR"
+VARIABLES_FILE = "variables"  # in the directory of a container's attempt, which only the agent's user can enter
 
 _BUFFER_BYTES = 4096  # giving one spares asking whether the file is a terminal
 
@@ -20,13 +21,16 @@ class Container(Struct):
     engine: str
     name: str
     image: str = ""
+    # These two are for a tenant's.
+    user: str | None = None  # UID:GID
+    variables: str | None = None  # the text of `VARIABLES_FILE`
 
 
 class Launch(Struct):
     """What a supervisor is to run."""
 
     command: list[str]
-    environment: dict[str, str]  # besides the supervisor's own
+    environment: dict[str, str]
     directory: str
     time: float
     grace: float
@@ -37,6 +41,8 @@ class Launch(Struct):
     cgroups: dict[str, str] = {}  # the attempt's own directory for each controller
     container: Container | None = None
     free_bytes: int = 0  # on the disk of its directory, when it began
+    inherits: bool = True  # the supervisor's own environment, besides `environment`
+    umask: int = -1  # as `Popen` takes it: by default the supervisor's
 
 
 class AttemptOutcome(Struct):

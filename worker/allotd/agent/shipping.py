@@ -1,7 +1,8 @@
 """Sends what attempts print to the `output` topic. Nothing else that the agent does waits for this.
 
-Each attempt has a coroutine that reads its file and queues records. One sender takes them in turn, in batches, at the
-pace that `pacing.py` allows. A short attempt that prints nothing costs one record.
+Each attempt has a coroutine that reads its file and queues records. Each topic, the pool's or a tenant's, has a sender
+that takes them in turn, in batches, so that a topic in trouble holds up no other. Together they keep to the pace that
+`pacing.py` allows. A short attempt that prints nothing costs one record.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ import structlog
 from aiokafka.errors import KafkaError
 
 from allotd.agent.attempt import Attempt
-from allotd.agent.launching import grace_of
+from allotd.agent.launching import grace_of, own_ids
 from allotd.agent.output_file import FULL_DISK_SECONDS, Entry, notice_of, read_entries
 from allotd.agent.pacing import Pacer
 from allotd.agent.records import AttemptOutcome, load, save
@@ -46,30 +47,73 @@ class _Queued(NamedTuple):
     was_sent: asyncio.Future[bool]
 
 
+class _OutputTopic:
+    """The pool's or a tenant's, with what waits to be written to it."""
+
+    def __init__(self, writer: MessageWriter, tenant: str | None) -> None:
+        self.has_queued = asyncio.Event()
+        self._writer = writer
+        self._log = logger if tenant is None else logger.bind(tenant=tenant)
+        self._queue: deque[_Queued] = deque()
+        self._exists = False
+        self._failure: str | None = None
+
+    def add(self, queued: _Queued) -> None:
+        self._queue.append(queued)
+        self.has_queued.set()
+
+    def take(self, room: int) -> list[_Queued]:
+        """From the front of the queue, until they fill the room."""
+        batch = []
+        while self._queue and room > 0:
+            batch.append(self._queue.popleft())
+            room -= batch[-1].size
+        if not self._queue:
+            self.has_queued.clear()
+        return batch
+
+    async def write(self, records: list[EncodedMessage]) -> bool:
+        """Whether Kafka has taken them."""
+        try:
+            self._exists = self._exists or await self._writer.partitions("output") > 0
+            if self._exists:
+                await self._writer.write(*records)
+                self._failure = None
+            else:
+                self._note_failure("there is no output topic, or this user may not write to it")
+        except (CannotRunError, KafkaError) as error:
+            self._exists = False
+            self._note_failure(str(error))
+        return self._exists
+
+    def _note_failure(self, cause: str) -> None:
+        if cause != self._failure:
+            self._failure = cause
+            self._log.warning("cannot send tasks' output, so it stays on this machine", cause=cause)
+
+
 class Shipper:
     """Use it in `async with`. On leaving, it goes on for a while with the attempts that have ended."""
 
     def __init__(self, writer: MessageWriter) -> None:
         self._writer = writer
         self._pacer = Pacer()
-        self._queue: deque[_Queued] = deque()
-        self._has_queued = asyncio.Event()
+        self._paused_until = 0.0  # the end of all the pauses that batches have earned
+        self._topics: dict[str | None, _OutputTopic] = {}  # by tenant
+        self._senders: list[asyncio.Task[None]] = []
         self._shipping: dict[asyncio.Task[None], Attempt] = {}
-        self._has_topic = False
-        self._failure: str | None = None
         self._warned_of_quota = False
         self._batches_sent = 0
         self._loop = asyncio.get_running_loop()
 
     async def __aenter__(self) -> Self:
-        self._sending = asyncio.create_task(self._send_all())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         try:
             await self._send_what_has_ended()
         finally:
-            for task in (self._sending, *self._shipping):
+            for task in (*self._senders, *self._shipping):
                 task.cancel()
 
     async def _send_what_has_ended(self) -> None:
@@ -95,7 +139,7 @@ class Shipper:
         piece = _blank_piece(task, 0)
         piece.end = True
         piece.outcome = "skipped"
-        self._send([piece])
+        self._send(task.tenant, [piece])
 
     async def _ship(self, attempt: Attempt) -> None:
         if not attempt.was_run:
@@ -112,7 +156,7 @@ class Shipper:
             if not pieces:
                 will_be_told = attempt.tells_of_output and attempt.outcome is None
                 await self._await_output(attempt, None if will_be_told else _LOOK_SECONDS)
-            elif await self._send(pieces):
+            elif await self._send(attempt.task.tenant, pieces):
                 source.note_sent()
             else:
                 return
@@ -123,53 +167,41 @@ class Shipper:
         if timer:
             timer.cancel()
 
-    def _send(self, pieces: list[OutputPiece]) -> asyncio.Future[bool]:
+    def _send(self, tenant: str | None, pieces: list[OutputPiece]) -> asyncio.Future[bool]:
         key = output_key(pieces[0].id)
         records = [EncodedMessage("output", key, msgspec.json.encode(piece)) for piece in pieces]
         queued = _Queued(records, sum(len(key) + len(record.value) for record in records), self._loop.create_future())
-        self._queue.append(queued)
-        self._has_queued.set()
+        self._topic_of(tenant).add(queued)
         return queued.was_sent
 
-    async def _send_all(self) -> None:
+    def _topic_of(self, tenant: str | None) -> _OutputTopic:
+        if tenant not in self._topics:
+            writer = self._writer if tenant is None else self._writer.for_tenant(tenant)
+            self._topics[tenant] = _OutputTopic(writer, tenant)
+            self._senders.append(asyncio.create_task(self._send_all(self._topics[tenant])))
+        return self._topics[tenant]
+
+    async def _send_all(self, topic: _OutputTopic) -> None:
         while True:
-            await self._has_queued.wait()
+            await topic.has_queued.wait()
             room = self._pacer.batch_bytes(self._loop.time())
-            batch = self._take(room)
+            batch = topic.take(room)
             size = sum(queued.size for queued in batch)
-            was_sent = await self._write([record for queued in batch for record in queued.records])
+            was_sent = await topic.write([record for queued in batch for record in queued.records])
             self._batches_sent += was_sent
             for queued in batch:
                 if not queued.was_sent.cancelled():
                     queued.was_sent.set_result(was_sent)
-            throttle = self._throttle_seconds() if was_sent else 0
-            pause = self._pacer.pause_after(size, throttle, self._loop.time())
+            pause = self._pause_after(size) if was_sent else 0.0
             if size < room / 2:
                 pause = max(pause, min(_GATHER_SECONDS * len(batch), _LONGEST_GATHER_SECONDS))
             await asyncio.sleep(pause)
 
-    def _take(self, room: int) -> list[_Queued]:
-        """From the front of the queue, until they fill the room."""
-        batch = []
-        while self._queue and room > 0:
-            batch.append(self._queue.popleft())
-            room -= batch[-1].size
-        if not self._queue:
-            self._has_queued.clear()
-        return batch
-
-    async def _write(self, records: list[EncodedMessage]) -> bool:
-        try:
-            self._has_topic = self._has_topic or await self._writer.partitions("output") > 0
-            if self._has_topic:
-                await self._writer.write(*records)
-                self._failure = None
-        except (CannotRunError, KafkaError) as error:
-            self._has_topic = False
-            if self._failure != str(error):
-                self._failure = str(error)
-                logger.warning("cannot send tasks' output, so it stays on this machine", cause=self._failure)
-        return self._has_topic
+    def _pause_after(self, size: int) -> float:
+        """A quota covers all topics, so each sender's pause begins where the last one's ends."""
+        now = self._loop.time()
+        self._paused_until = max(self._paused_until, now) + self._pacer.pause_after(size, self._throttle_seconds(), now)
+        return self._paused_until - now
 
     def _throttle_seconds(self) -> float:
         seconds = self._writer.throttle_seconds()
@@ -255,7 +287,8 @@ class _Source:
 
 
 def _blank_piece(task: TaskAssigned, at: int) -> OutputPiece:
-    return OutputPiece(task.id, task.attempt, task.host, at, job=task.job, grace=None if at else grace_of(task))
+    id, job = own_ids(task)
+    return OutputPiece(id, task.attempt, task.host, at, job=job, grace=None if at else grace_of(task))
 
 
 def _gap_piece(task: TaskAssigned, at: int, missing: str) -> OutputPiece:

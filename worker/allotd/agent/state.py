@@ -20,16 +20,17 @@ _REMOVED_AT_ONCE = 500
 class StateDirectory:
     """One host's, whatever its pool, since a pool may move to a new name. Only one agent at a time may use it.
 
-    The tasks' own directories are in it too, unless there is a `work_root`.
+    The tasks' own directories are in it too, unless there is a `work_root`, or for tenants a `tenants_root`.
     """
 
-    def __init__(self, root: Path, host: str, work_root: Path | None = None) -> None:
+    def __init__(self, root: Path, host: str, work_root: Path | None = None, tenants_root: Path | None = None) -> None:
         name = hashlib.sha256(host.encode()).hexdigest()[:12]
         self.path = root.resolve() / name
         self.live = self.path / "live"  # each attempt's records, until the pool has done with it
         self.ended = self.path / "ended"  # and for a while after that, for whoever looks into a failure
         self.supervisors = self.path / "supervisors"
         self.work = (work_root or root).resolve() / name / "work"
+        self.tenants_work = tenants_root.resolve() / name / "work" if tenants_root else self.work
         self._lock: int | None = None
         self._name = load(self.path / "name.json", str) or uuid.uuid4().hex
         self._unretired: set[str] = set()
@@ -53,12 +54,18 @@ class StateDirectory:
             _make_reachable(self.work)
             if load(self.path / "name.json", str) is None:
                 save(self.path / "name.json", self._name)
+            if os.stat(self.path / "name.json").st_mode & 0o077:
+                os.chmod(self.path / "name.json", 0o600)
         except OSError as error:
             cause = f"cannot keep state in {error.filename or self.path}: {error.strerror}"
             if error.errno in _DISK_ERRORS:
                 return cause
             raise CannotRunError(cause) from None
         return None
+
+    def open_for_tenants(self) -> None:
+        """It may raise OSError. A host that gets no tenant's task never has their directory."""
+        _make_reachable(self.tenants_work)
 
     def trouble(self) -> str | None:
         return disk.trouble(self.live, self.work)
@@ -86,7 +93,7 @@ class StateDirectory:
 
     def remove(self, names: list[str], records: Path) -> None:
         """An attempt's records stay for as long as its own directory does, so that this is tried again. It blocks."""
-        places = {self.work, self.path / "work"}  # it may have run before there was a `work_root`
+        places = {self.work, self.tenants_work, self.path / "work"}  # it may have run before there was a `work_root`
         disk.remove_trees([place / name for place in places for name in names])
         gone = [name for name in names if not any(os.path.lexists(place / name) for place in places)]
         disk.remove_trees([records / name for name in gone])

@@ -71,8 +71,12 @@ class Supervised:
                 stderr = self._open_pipe("stderr")
                 ours.callback(os.close, stderr)
                 account = self._account()
+                if account:  # or the task could not open /dev/stdout and /dev/stderr
+                    os.fchown(stdout, account["user"], account["group"])
+                    os.fchown(stderr, account["user"], account["group"])
+                inherited = environment if self.launch.inherits else {}
                 with self._group.visited(), processes.marking(self.mark):
-                    self._spawn({**environment, **self.launch.environment}, stdout, stderr, account)
+                    self._spawn({**inherited, **self.launch.environment}, stdout, stderr, account)
         except BadCommandError as error:
             self._failure = error
         except (ValueError, subprocess.SubprocessError) as error:
@@ -135,6 +139,7 @@ class Supervised:
                 stdout=stdout,
                 stderr=stderr,
                 process_group=0,  # so that the task's own `kill 0` spares the supervisor
+                umask=self.launch.umask,
                 **account,
             )
         except OSError as error:

@@ -57,6 +57,7 @@ class MessageWriter:
         self._decoder = Decoder()
         self._turn = asyncio.Lock()
         self._counts: dict[PoolTopic, tuple[int, float]] = {}  # of partitions, and when that was found
+        self._for_tenants: list[MessageWriter] = []
 
     async def __aenter__(self) -> Self:
         self._cluster = Cluster(self._connection, self._client_id)
@@ -69,8 +70,17 @@ class MessageWriter:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._producer.close()
+        for writer in (self, *self._for_tenants):
+            writer._producer.close()
         self._cluster.close()
+
+    def for_tenant(self, tenant: str) -> "MessageWriter":
+        """An open writer to a tenant's topics, which closes with this one. Neither ever waits for the other."""
+        writer = MessageWriter(self._connection.for_tenant(tenant), self._client_id)
+        writer._cluster = self._cluster
+        writer._producer = Producer(self._cluster)
+        self._for_tenants.append(writer)
+        return writer
 
     def record(self, message: AnyMessage) -> EncodedMessage:
         """Raises RejectedError for what the worker's decoder would refuse."""

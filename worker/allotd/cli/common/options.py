@@ -30,6 +30,7 @@ _OF_RUN = ("http", "history", "takeover", "page", "page_password", "page_passwor
 _OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "output_limit", "keep")
 _OF_CONTAINERS = ("engine", "engine_flags")
 _known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS}
+_SETTINGS_FILE = "allotd.settings_file"  # its key in the context's `meta`
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -79,6 +80,15 @@ def secret(name: str, file: Path | None) -> str | None:
     return variable or (context.default_map or {}).get(name)
 
 
+def files_with_secrets(connection: Connection) -> list[Path]:
+    """The files from which this command has its passwords and its key."""
+    context = click.get_current_context()
+    files = [connection.tls_key or connection.tls_cert, context.params["sasl_password_file"]]
+    if any(name in (context.default_map or {}) for name in _SECRETS):
+        files.append(context.meta[_SETTINGS_FILE])
+    return [Path(file).absolute() for file in files if file]
+
+
 def own_settings_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "allotd", "config.toml")
 
@@ -101,6 +111,7 @@ def file_or_pool(file: str | None, connection: Connection | None) -> Connection 
 def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     if context.resilient_parsing:
         return
+    context.meta[_SETTINGS_FILE] = path or own_settings_file()
     if path is not None:
         context.default_map = _for_command(context, _read_settings(path))
     elif os.path.isfile(own := own_settings_file()):

@@ -18,7 +18,7 @@ import click
 import structlog
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from allotd.agent import cgroups, containers, machine, processes
+from allotd.agent import cgroups, containers, machine, processes, tenants
 from allotd.agent.agent import Agent
 from allotd.agent.attempt import recover
 from allotd.agent.gpus import Gpu, device_names, find_gpus
@@ -28,7 +28,7 @@ from allotd.agent.shipping import OUTPUT_CLIENT_ID
 from allotd.agent.state import StateDirectory
 from allotd.cli.common.durations import Duration
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.options import connection_options, run_async, setting
+from allotd.cli.common.options import connection_options, files_with_secrets, run_async, setting
 from allotd.cli.common.pairs import as_pairs
 from allotd.client import HostSet, RejectedError
 from allotd.client.writer import MessageWriter
@@ -114,8 +114,8 @@ def _default_state() -> Path:
 def command(connection: Connection, **options: Any) -> None:
     """Register this machine as a host, and run the tasks that it is given.
 
-    Whoever can submit tasks to the pool can run any command here. Tasks outlive the agent: started again with the
-    same --state, it goes on with them.
+    Whoever can submit tasks to the pool can run any command here, and a tenant can as its own user. Tasks outlive the
+    agent: started again with the same --state, it goes on with them.
 
     The exit status is 3 if the host was removed from the pool, or another agent took it over.
     """
@@ -135,7 +135,7 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
     host = _describe_host(options, gpus)
     launcher = _launcher(connection, options, gpus)
     processes.hide_secrets([name for name in os.environ if name not in launcher.environment])
-    state = StateDirectory(options["state"], host.id, _work_root(options))
+    state = StateDirectory(options["state"], host.id, _work_root(options), _tenants_root(options))
     state.open()  # a bad disk is the agent's to report
     supervisors = Supervisors(state.supervisors, state.live, launcher.environment)
     recovered = await recover(state, supervisors)
@@ -181,7 +181,7 @@ def _work_root(options: dict[str, Any]) -> Path | None:
     """Where the tasks' directories go if not in the state directory, whose default is in root's private home."""
     state: Path = options["state"].resolve()
     account = options["user"]
-    if account is None or all(_can_enter(account, path) for path in (state, *state.parents) if path.exists()):
+    if account is None or tenants.can_enter(account, state):
         return None
     if options["state"] == _default_state():
         return _OPEN_WORK_ROOT
@@ -189,13 +189,11 @@ def _work_root(options: dict[str, Any]) -> Path | None:
     return None
 
 
-def _can_enter(account: pwd.struct_passwd, directory: Path) -> bool:
-    found = directory.stat()
-    if found.st_uid == account.pw_uid:
-        return bool(found.st_mode & stat.S_IXUSR)
-    if found.st_gid in os.getgrouplist(account.pw_name, account.pw_gid):
-        return bool(found.st_mode & stat.S_IXGRP)
-    return bool(found.st_mode & stat.S_IXOTH)
+def _tenants_root(options: dict[str, Any]) -> Path | None:
+    """The same for tenants' tasks, which may run as any user."""
+    state: Path = options["state"].resolve()
+    is_open = all(path.stat().st_mode & stat.S_IXOTH for path in (state, *state.parents) if path.exists())
+    return _OPEN_WORK_ROOT if options["state"] == _default_state() and not is_open else None
 
 
 def _gpus(options: dict[str, Any]) -> list[Gpu]:
@@ -237,9 +235,14 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
     if unheld := [name for name in cgroups.CONTROLLERS if name not in parents]:
         logger.warning(f"tasks are not held to their {' and '.join(unheld)}: this process cannot make control groups")
     if os.geteuid() == 0 and not options["user"]:
-        logger.warning("tasks will run as root: give --user to run them as someone else")
-    environment = inherited_environment(connection)
-    devices = device_names(gpus)
+        logger.warning("tasks will run as root, except tenants': give --user to run them as someone else")
     return Launcher(
-        environment, options["output_limit"], options["user"], engine, parents, devices, options["engine_flags"]
+        environment=inherited_environment(connection),
+        output_bytes=options["output_limit"],
+        user=options["user"],
+        engine=engine,
+        cgroup_parents=parents,
+        devices=device_names(gpus),
+        engine_flags=options["engine_flags"],
+        login_files=files_with_secrets(connection),
     )

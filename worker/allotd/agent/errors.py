@@ -1,0 +1,9 @@
+"""Why an attempt is not started."""
+
+
+class CannotLaunchError(Exception):
+    """The task asks for what cannot be run here. It fails that attempt."""
+
+
+class HostFaultError(Exception):
+    """The machine is to blame. The attempt is handed back, and does not count."""
