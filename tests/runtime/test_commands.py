@@ -36,7 +36,7 @@ async def test_topics_checks_and_creates(kafka, allotd_idle_pool):
 
     await kafka.delete("snapshots")
     done = await to_thread(allotd, "topics", "--create", "--json", *allotd_idle_pool.flags)
-    assert done.returncode == 0 and [topic["exists"] for topic in json.loads(done.stdout)["topics"]] == [True] * 8
+    assert done.returncode == 0 and [topic["exists"] for topic in json.loads(done.stdout)["topics"]] == [True] * 10
     await kafka.log.check_settings()
 
 
