@@ -6,12 +6,13 @@ import pytest
 
 from allotd.testing.executor import PretendExecutor
 from allotd.testing.kafka import running_kafka
-from allotd.testing.pool import ScratchPool
+from allotd.testing.pool import ScratchPool, ScratchTenant
 from allotd.testing.worker import WorkerProcess
 
 __all__ = [
     "PretendExecutor",
     "ScratchPool",
+    "ScratchTenant",
     "WorkerProcess",
     "allotd_brokers",
     "allotd_idle_pool",

@@ -7,13 +7,15 @@ import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
-from allotd.client import Connection, RejectedError
-from allotd.messages.wire import HostSet, topic_of
+from allotd.client import Client, Connection, RejectedError
+from allotd.connection import PoolTopic
+from allotd.messages.wire import HostSet, TenantSet, topic_of
+from allotd.runtime.kafka.log import open_log
 from allotd.testing.executor import Json, PretendExecutor
 from allotd.testing.progress import ReadingProgress
 from allotd.testing.worker import WorkerProcess
@@ -23,73 +25,46 @@ Result = TypeVar("Result")
 _ALWAYS_A_SLIP = ("MALFORMED", "INVALID", "WRONG_TOPIC", "INTERNAL_ERROR")
 
 
-class ScratchPool:
-    """`brokers` and `name` are what a client needs. At the end its workers are killed and its topics deleted."""
+class _Topics:
+    """Writes the messages and reads the events of a pool, or of one of its tenants."""
 
-    def __init__(self, brokers: str, logs: Path) -> None:
-        self.brokers = brokers
-        self.name = f"test-{uuid.uuid4().hex[:12]}"
-        self.workers: list[WorkerProcess] = []
-        self._logs = logs
+    def __init__(self, pool: "ScratchPool", tenant: str | None) -> None:
+        self._pool = pool
+        self._tenant = tenant
         self._events: list[Json] = []
         self._next_offset = 0
         self._known_rejections: set[int] = set()  # by seq
         self._sent: set[tuple[str, int, int]] = set()  # by topic, partition and offset
-        self._executors: list[PretendExecutor] = []
-        self._progress = ReadingProgress()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for executor in self._executors:
-            executor.stop()
-        for worker in self.workers:
-            worker.kill()
-        _block_on(self._delete_topics())
 
     @property
     def connection(self) -> Connection:
-        return Connection(self.brokers, self.name)
+        return Connection(self._pool.brokers, self._pool.name, tenant=self._tenant)
 
     @property
     def flags(self) -> list[str]:
-        """What points an `allotd` command at this pool."""
-        return ["--brokers", self.brokers, "--pool", self.name]
+        """What points an `allotd` command here."""
+        tenant = [] if self._tenant is None else ["--tenant", self._tenant]
+        return ["--brokers", self._pool.brokers, "--pool", self._pool.name, *tenant]
 
     def topic(self, kind: str) -> str:
-        return f"allotd.{self.name}.{kind}"
-
-    def start_worker(self, *arguments: str, env: Mapping[str, str] | None = None, wait: bool = True) -> WorkerProcess:
-        worker = WorkerProcess([*self.flags, *arguments], self._logs / f"{self.name}-{len(self.workers)}.log", env)
-        self.workers.append(worker)
-        if wait:
-            worker.wait_until_ready()
-        return worker
+        return self.connection.topic(cast(PoolTopic, kind))
 
     def send(self, *messages: Json) -> None:
         """Write each message to its topic, in order."""
         _block_on(self._send(messages))
 
-    def start_executor(
-        self, host: str, resources: Json, run: Callable[[Json], Any] | None = None, **fields: Any
-    ) -> PretendExecutor:
-        """Register a host, which has `host.set`'s other `fields`, and pretend to run its tasks."""
-        self._executors.append(PretendExecutor(self.connection, HostSet(host, resources, **fields), run))
-        return self._executors[-1]
-
     def settle(self, timeout: float = 60) -> None:
         """Wait until the worker has read all that anyone has sent so far, and has placed what it can."""
-        self._settle(timeout, worth_waiting=lambda: True)
+        self._pool._settle(timeout, worth_waiting=lambda: True)
 
     def events(self) -> list[Json]:
-        """Every event so far. While one of `workers` runs, it settles first, so that none is still to come."""
-        self._settle(60, worth_waiting=lambda: any(worker.running for worker in self.workers))
+        """Every event so far. While one of the pool's workers runs it settles first, so that none is still to come."""
+        self._pool._settle(60, worth_waiting=lambda: any(worker.running for worker in self._pool.workers))
         _block_on(self._read(until=lambda: True))
         return list(self._events)
 
     def wait_for(self, event_type: str, *, timeout: float = 60, **fields: object) -> Json:
-        """The pool's first event of this type that has these fields, as in `wait_for("task.assigned", id="a")`.
+        """The first event of this type that has these fields, as in `wait_for("task.assigned", id="a")`.
 
         If the worker rejects a message instead, and the test has not waited for that, it raises RejectedError.
         """
@@ -125,21 +100,15 @@ class ScratchPool:
                     return event
         return None
 
-    def _settle(self, timeout: float, worth_waiting: Callable[[], bool]) -> None:
-        try:
-            _block_on(asyncio.wait_for(self._progress.wait(self.connection, worth_waiting), timeout))
-        except TimeoutError:
-            raise TimeoutError(f"the worker had not read all that was sent within {timeout} s") from None
-
     async def _send(self, messages: tuple[Json, ...]) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            producer = AIOKafkaProducer(bootstrap_servers=self.brokers, acks="all")
+            producer = AIOKafkaProducer(bootstrap_servers=self.connection.brokers, acks="all")
             stack.push_async_callback(producer.stop)
             await producer.start()
             for message in messages:
                 # The worker rejects an unknown type, whichever topic it is on.
                 usual = topic_of(str(message.get("type")), blames_host=bool(message.get("host_fault")))
-                topic = self.topic(usual or "tasks")
+                topic = self.topic(usual if usual and self._tenant is None else "tasks")
                 stored = await producer.send_and_wait(topic, json.dumps(message).encode(), partition=0)
                 self._sent.add((topic, 0, stored.offset))
 
@@ -147,7 +116,7 @@ class ScratchPool:
         partition = TopicPartition(self.topic("events"), 0)
         async with contextlib.AsyncExitStack() as stack:
             consumer = AIOKafkaConsumer(
-                bootstrap_servers=self.brokers,
+                bootstrap_servers=self.connection.brokers,
                 isolation_level="read_committed",
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
@@ -162,6 +131,63 @@ class ScratchPool:
                 for record in (await consumer.getmany(timeout_ms=50)).get(partition, ()):
                     self._events.append(json.loads(record.value))
                     self._next_offset = record.offset + 1
+
+
+class ScratchTenant(_Topics):
+    """A tenant of a test's pool. Its messages and events have its own ids."""
+
+
+class ScratchPool(_Topics):
+    """`brokers` and `name` are what a client needs. At the end its workers are killed and its topics deleted."""
+
+    def __init__(self, brokers: str, logs: Path) -> None:
+        self.brokers = brokers
+        self.name = f"test-{uuid.uuid4().hex[:12]}"
+        self.workers: list[WorkerProcess] = []
+        self._logs = logs
+        self._executors: list[PretendExecutor] = []
+        self._progress = ReadingProgress()
+        super().__init__(self, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for executor in self._executors:
+            executor.stop()
+        for worker in self.workers:
+            worker.kill()
+        _block_on(self._delete_topics())
+
+    def start_worker(self, *arguments: str, env: Mapping[str, str] | None = None, wait: bool = True) -> WorkerProcess:
+        worker = WorkerProcess([*self.flags, *arguments], self._logs / f"{self.name}-{len(self.workers)}.log", env)
+        self.workers.append(worker)
+        if wait:
+            worker.wait_until_ready()
+        return worker
+
+    def start_executor(
+        self, host: str, resources: Json, run: Callable[[Json], Any] | None = None, **fields: Any
+    ) -> PretendExecutor:
+        """Register a host, which has `host.set`'s other `fields`, and pretend to run its tasks."""
+        self._executors.append(PretendExecutor(self.connection, HostSet(host, resources, **fields), run))
+        return self._executors[-1]
+
+    def add_tenant(self, id: str, **fields: str) -> ScratchTenant:
+        """Set a tenant up, with `tenant.set`'s other `fields`, and make its topics."""
+        _block_on(self._add_tenant(TenantSet(id, **fields)))
+        return ScratchTenant(self, id)
+
+    def _settle(self, timeout: float, worth_waiting: Callable[[], bool]) -> None:
+        try:
+            _block_on(asyncio.wait_for(self._progress.wait(self.connection, worth_waiting), timeout))
+        except TimeoutError:
+            raise TimeoutError(f"the worker had not read all that was sent within {timeout} s") from None
+
+    async def _add_tenant(self, setting: TenantSet) -> None:
+        async with open_log(self.connection) as log, Client(self.connection) as client:
+            await client.send(setting)
+            await log.create_for_tenant(setting.id)
 
     async def _delete_topics(self) -> None:
         async with contextlib.AsyncExitStack() as stack:

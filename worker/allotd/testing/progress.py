@@ -7,8 +7,10 @@ from collections.abc import Callable
 from allotd.client.reader import TopicReader
 from allotd.connection import Connection
 from allotd.journal.entries import Beat, Round
+from allotd.messages.commands import DeleteTenant, SetTenant
+from allotd.messages.decode import Decoder
 from allotd.runtime.kafka.log import open_log
-from allotd.runtime.log import INPUTS, JOURNAL, Log, Partition, kind_of
+from allotd.runtime.log import INPUTS, JOURNAL, Log, Partition, TenantTopic, kind_of
 from allotd.runtime.recovery.reading import open_entries
 
 _POLL_SECONDS = 0.05
@@ -26,7 +28,8 @@ class ReadingProgress:
         async with open_log(connection) as log:
             while worth_waiting() and await log.missing():
                 await asyncio.sleep(_POLL_SECONDS)
-            for partition, end in (await log.ends(INPUTS)).items() if worth_waiting() else ():
+            ends = await _ends_of_inputs(connection, log) if worth_waiting() else {}
+            for partition, end in ends.items():
                 await self._read_journal(log)
                 while worth_waiting() and await self._has_unread(connection, partition, end):
                     await self._read_journal(log, after=_POLL_SECONDS)
@@ -37,9 +40,10 @@ class ReadingProgress:
     async def _has_unread(self, connection: Connection, partition: Partition, end: int) -> bool:
         if (cursor := self._cursors.get(partition, 0)) >= end:
             return False
-        async with TopicReader(
-            connection, kind_of(partition[0]), partition[1]
-        ) as reader:  # a producer's transactions leave offsets unused
+        topic, index = partition
+        owner = connection.for_tenant(topic.tenant) if isinstance(topic, TenantTopic) else connection
+        # A producer's transactions leave offsets unused.
+        async with TopicReader(owner, kind_of(topic), index) as reader:
             return bool((await reader.between(max(cursor, reader.start), end, enough=1)).offsets)
 
     async def _read_journal(self, log: Log, after: float = 0) -> None:
@@ -49,6 +53,25 @@ class ReadingProgress:
             async with open_entries(log, "journal", max(start, self._position)) as reader:
                 async for stored in reader.entries(end):
                     if isinstance(stored.entry, Round):
-                        own = [at for at in stored.entry.cursors if at.tenant is None]
-                        self._cursors |= {(at.topic, at.partition): at.next for at in own}
+                        for at in stored.entry.cursors:
+                            topic = at.topic if at.tenant is None else TenantTopic(at.tenant, at.topic)
+                            self._cursors[topic, at.partition] = at.next
                     self._idle, self._position = isinstance(stored.entry, Beat), stored.end
+
+
+async def _ends_of_inputs(connection: Connection, log: Log) -> dict[Partition, int]:
+    """Those of the pool, and of each tenant that has been set and not deleted."""
+    ends = await log.ends(INPUTS)
+    tenants = set()
+    for index in [index for (topic, index), end in ends.items() if topic == "quotas" and end > 0]:
+        async with TopicReader(connection, "quotas", index) as reader:
+            records = await reader.between(reader.start, reader.end)
+        for command in Decoder().decode_all(records.values, "quotas"):
+            if isinstance(command, SetTenant):
+                tenants.add(command.tenant.id)
+            elif isinstance(command, DeleteTenant):
+                tenants.discard(command.id)
+    for tenant in sorted(tenants):
+        if await log.partitions(TenantTopic(tenant, "tasks")):
+            ends |= await log.ends([TenantTopic(tenant, "tasks")])
+    return ends
