@@ -30,6 +30,7 @@ from allotd.client import (
     TaskSubmit,
     TaskUpdate,
     events,
+    reader,
 )
 from allotd.client.decoding import read_event
 from allotd.messages.wire import type_of
@@ -252,3 +253,21 @@ def test_the_manuals_programs_run(pool):
             process.kill()
     for program in (producer, blocking):
         assert "'loss': 0.02" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
+
+
+async def test_a_client_decodes_no_event_about_other_work(client, connection, name, monkeypatch):
+    decoded = []
+
+    def read_heading(value):
+        decoded.append(value)
+        return reader.read_heading(value)
+
+    monkeypatch.setattr("allotd.client.watcher.read_heading", read_heading)
+    monkeypatch.setattr("allotd.client.history.read_heading", read_heading)
+    mine = await client.submit(TaskSubmit(name, {"unobtainium": 1}))
+    await client.send(*(TaskSubmit(f"other-{name}-{n}", {"unobtainium": 1}, timeout=0) for n in range(50)))
+    await client.cancel(name)
+    assert (await mine.outcome()).reason == "CANCELLED"
+    async with Client(connection) as later:
+        assert (await later.get(name)).state == "ended"
+    assert decoded and not [value for value in decoded if b"other-" in value]

@@ -15,9 +15,9 @@ from allotd.messages.events import JobAssigned
 
 
 class Log:
-    def __init__(self, pool):
-        self.topic, self.seq = pool.topic("events"), 0
-        self.connection = pool.connection
+    def __init__(self, pool, tenant=None):
+        self.connection = pool.connection.for_tenant(tenant)
+        self.topic, self.seq = self.connection.topic("events"), 0
         self.admin = AdminClient({"bootstrap.servers": pool.brokers})
         self.admin.create_topics([NewTopic(self.topic, 1, 1)])[self.topic].result()
         self.producer = Producer({"bootstrap.servers": pool.brokers, "transactional.id": pool.name})
@@ -53,15 +53,28 @@ async def test_a_seq_is_found_without_reading_what_comes_before_it(log, monkeypa
     read, poll = [], reader.EventReader.poll
 
     async def counted(self):
-        values = await poll(self)
-        read.append(json.loads(values[0])["seq"] if values else None)
-        return values
+        records = await poll(self)
+        read.append(json.loads(records.values[0])["seq"] if records.values else None)
+        return records
 
     monkeypatch.setattr(reader.EventReader, "poll", counted)
     for seq in (1, 4000, 12_001, 19_999):
         read.clear()
         assert [(event.seq, event.id) for event in await first(log, seq, 2)] == [(seq, "j"), (seq + 1, "j")]
         assert seq - next(filter(None, read)) <= 2000
+
+
+async def test_a_tenants_gaps_are_no_loss_unless_its_events_were_deleted(allotd_idle_pool):
+    log = Log(allotd_idle_pool, "ml")
+    log.write(*({"type": "job.released", "id": "j", "seq": seq} for seq in (5, 9, 30)))
+    assert [event.seq for event in await first(log, 2, 3)] == [5, 9, 30]
+
+    for deleted in log.admin.delete_records([TopicPartition(log.topic, 0, 1)]).values():
+        deleted.result()
+    assert [event.seq for event in await first(log, 10)] == [30]
+    assert [event.seq for event in await first(log, 0, 2)] == [9, 30]
+    with pytest.raises(EventsGoneError):
+        await first(log, 2)
 
 
 async def test_unknown_types_and_fields_are_ignored_and_a_later_seq_is_awaited(log):

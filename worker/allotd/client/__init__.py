@@ -23,6 +23,8 @@ from allotd.messages.wire import (
     TaskAdopt,
     TaskSubmit,
     TaskUpdate,
+    TenantDelete,
+    TenantSet,
     Using,
 )
 
@@ -52,6 +54,8 @@ __all__ = [
     "TaskAdopt",
     "TaskSubmit",
     "TaskUpdate",
+    "TenantDelete",
+    "TenantSet",
     "Using",
     "events",
 ]

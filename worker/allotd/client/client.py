@@ -19,7 +19,7 @@ from allotd.messages import wire
 from allotd.messages.events import AnyEvent, MessageRejected
 from allotd.messages.work import job_of
 
-Setting = wire.QuotaSet | wire.QuotaDelete | wire.PolicySet | wire.HostSet | wire.HostUpdate | wire.HostRemove
+Setting = wire.QuotasMessage | wire.HostSet | wire.HostUpdate | wire.HostRemove
 WorkChange = wire.TaskUpdate | wire.JobUpdate | wire.JobResize
 
 
@@ -92,7 +92,7 @@ class Client:
         return await self._end(wire.JobCancel(id), "CANCELLED")
 
     async def apply(self, setting: Setting | WorkChange) -> None:
-        """Change a quota, the policy, a host, a priority or a job's size. Returns once the change is in force."""
+        """Change a quota, the policy, a tenant, a host, a priority or a job's size. Returns once that is in force."""
         if isinstance(setting, wire.JobResize):
             setting = msgspec.structs.replace(setting, ack=True)
         elif isinstance(setting, wire.Message) and not isinstance(setting, Setting | WorkChange):
@@ -104,17 +104,23 @@ class Client:
     async def events(self, from_seq: int | None = None) -> AsyncGenerator[AnyEvent, None]:
         """Follow the pool's events, from that `seq` on. 0 starts at the oldest that Kafka has, and None at the
         next to come. Raises EventsGoneError rather than skip any.
+
+        A tenant's `seq` has gaps. So for one, it raises if Kafka has deleted any event and has none from that early.
         """
         async with EventReader(self.connection) as reader:
             if from_seq is not None:
                 await reader.seek_near(from_seq)
             expected = from_seq or None
+            is_tenant = self.connection.tenant is not None
+            gap_means_loss = reader.has_lost_events or not is_tenant
             while True:
-                for value in await reader.poll():
+                for value in filter(None, (await reader.poll()).values):
                     heading = read_heading(value)
+                    has_lost_some = gap_means_loss and expected and heading.seq > expected
+                    gap_means_loss = not is_tenant
                     if expected and heading.seq < expected:
                         continue
-                    if expected and heading.seq > expected:
+                    if has_lost_some:
                         raise EventsGoneError(f"events {expected} to {heading.seq - 1} are no longer in Kafka")
                     expected = heading.seq + 1
                     if heading.type in KNOWN_TYPES:

@@ -26,5 +26,5 @@ def read_event(value: bytes) -> AnyEvent:
         name = msgspec.json.decode(value)["type"]
         if name not in _WITH_ANY_REASON:
             raise
-        event = _FORMS[name](*msgspec.structs.astuple(msgspec.json.decode(value, type=_WITH_ANY_REASON[name])))
+        event = _FORMS[name](**msgspec.structs.asdict(msgspec.json.decode(value, type=_WITH_ANY_REASON[name])))
     return event

@@ -1,11 +1,11 @@
 """Finds what became of work before this client heard of it. Questions asked together share one pass."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Container
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from allotd.client.decoding import KNOWN_TYPES, read_event
-from allotd.client.reader import EventReader, read_heading
+from allotd.client.reader import EventReader, key_of, read_heading
 from allotd.client.watcher import joined
 from allotd.connection import Connection
 from allotd.messages.events import AnyEvent, JobAssigned
@@ -52,11 +52,11 @@ class EventHistory:
 
 
 async def _whole_events(
-    reader: EventReader, wanted: Container[tuple[str, str]]
+    reader: EventReader, wanted: Collection[tuple[str, str]]
 ) -> AsyncGenerator[tuple[tuple[str, str], AnyEvent], None]:
     """The events with a wanted type and id, newest first. The parts of a long job.assigned are joined."""
     job: JobAssigned | None = None  # held back until the event before it has been seen
-    async for values in reader.backwards():
+    async for values in reader.backwards({key_of(id) for _, id in wanted}):
         for value in values:
             heading = read_heading(value)
             key = heading.type, heading.id

@@ -1,6 +1,6 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Container
 from typing import Any, Self
 
 import msgspec
@@ -27,6 +27,11 @@ class Heading(msgspec.Struct, gc=False):
 
 
 read_heading = msgspec.json.Decoder(Heading).decode
+
+
+def key_of(id: str) -> bytes:
+    """The Kafka key of the events about this work. Other events have none, and nor have an earlier release's."""
+    return id.partition("/")[0].encode()
 
 
 class TopicReader:
@@ -73,6 +78,11 @@ class TopicReader:
     async def latest(self) -> int:
         """Where what is committed ends now."""
         return await self._offset(LATEST)
+
+    async def written(self) -> int:
+        """Where all that is written ends now. A partition learns of a commit a moment after the writer does."""
+        ends = await outlast(lambda: self._cluster.offsets([self._topic], LATEST, committed=False), self._doing)
+        return ends[self._topic, self._index]
 
     def seek(self, offset: int) -> None:
         if offset != self.position:
@@ -135,9 +145,14 @@ class EventReader:
     async def __aexit__(self, *exception: object) -> None:
         await self._reader.__aexit__()
 
-    async def poll(self) -> list[bytes]:
+    @property
+    def has_lost_events(self) -> bool:
+        """Whether Kafka had deleted any when it was opened."""
+        return self._reader.start > 0
+
+    async def poll(self) -> Records:
         """The next events, or none after a second."""
-        return list(filter(None, (await self._reader.poll()).values))
+        return await self._reader.poll()
 
     async def seek_near(self, seq: int) -> None:
         """Stand at that event or a little before it; at the oldest event, if it is gone."""
@@ -152,10 +167,12 @@ class EventReader:
                 high = middle
         self._reader.seek(low)
 
-    async def backwards(self) -> AsyncIterator[list[bytes]]:
-        """Stretches of the events from before it was opened, the newest event first."""
+    async def backwards(self, keys: Container[bytes]) -> AsyncIterator[list[bytes]]:
+        """Stretches of the events from before it was opened, the newest first. Those with other keys are left out."""
         start, high, stride = self._reader.start, self._reader.end, _STRIDE
         while high > start:
             low = max(start, high - stride)
-            yield list(filter(None, reversed((await self._reader.between(low, high)).values)))
+            records = await self._reader.between(low, high)
+            newest_first = zip(reversed(records.keys), reversed(records.values), strict=True)
+            yield [value for key, value in newest_first if value and (not key or key in keys)]
             high, stride = low, min(2 * stride, 8 * _STRIDE)

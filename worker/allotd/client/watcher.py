@@ -1,4 +1,7 @@
-"""One reader of events for all of a client's calls: it hands each event to whoever waits for it."""
+"""One reader of events for all of a client's calls: it hands each event to whoever waits for it.
+
+Events about other work are passed over by their keys, undecoded.
+"""
 
 import asyncio
 import contextlib
@@ -11,7 +14,7 @@ import msgspec
 
 from allotd.client.decoding import read_event
 from allotd.client.errors import Ending
-from allotd.client.reader import EventReader, read_heading
+from allotd.client.reader import EventReader, key_of, read_heading
 from allotd.client.writer import Position
 from allotd.messages.codes import WorkState
 from allotd.messages.events import (
@@ -32,6 +35,7 @@ PLACEMENTS = frozenset({"task.assigned", "job.assigned"})
 ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed"})
 ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
 _Source = tuple[str | None, int | None, int | None]  # a Position, as an event's `source` has it
+_VERDICT_START = b'{"type":"message.'
 _VERDICTS = frozenset({"message.applied", "message.rejected"})
 _EARLY_VERDICTS = 100_000
 
@@ -79,6 +83,7 @@ class Watcher:
 
     def __init__(self, reader: EventReader) -> None:
         self._by_id: WeakValueDictionary[str, WeakSet[Watch]] = WeakValueDictionary()
+        self._by_key: WeakValueDictionary[bytes, WeakSet[Watch]] = WeakValueDictionary()
         self._by_position: WeakValueDictionary[_Source, Watch] = WeakValueDictionary()
         self._all: WeakSet[Watch] = WeakSet()
         # A verdict can arrive before Kafka has told the writer where its message went.
@@ -96,7 +101,10 @@ class Watcher:
         self._all.add(watch)
         for subject in filter(None, (id, id and job_of(id))):
             watch.peers.append(self._by_id.setdefault(subject, WeakSet()))
-            watch.peers[-1].add(watch)
+        if id:
+            watch.peers.append(self._by_key.setdefault(key_of(id), WeakSet()))
+        for peers in watch.peers:
+            peers.add(watch)
         return watch
 
     @contextlib.contextmanager
@@ -112,7 +120,8 @@ class Watcher:
 
     def written(self, watch: Watch, position: Position) -> None:
         watch.verdict = self._early.pop(position, None)
-        self._by_position[position] = watch
+        if watch.verdict is None:
+            self._by_position[position] = watch
 
     async def until(self, watch: Watch, condition: Callable[[], object]) -> None:
         while not condition():
@@ -125,8 +134,16 @@ class Watcher:
 
     async def _read(self, reader: EventReader) -> None:
         while True:
-            for value in await reader.poll():
-                self._hand_out(value)
+            records = await reader.poll()
+            awaits_verdicts = bool(self._writes or self._by_position)
+            for key, value in zip(records.keys, records.values, strict=True):
+                if not value:
+                    continue
+                is_wanted = not key or key in self._by_key
+                if value.startswith(_VERDICT_START):
+                    is_wanted = awaits_verdicts
+                if is_wanted:
+                    self._hand_out(value)
 
     def _hand_out(self, value: bytes) -> None:
         heading = read_heading(value)
@@ -139,7 +156,7 @@ class Watcher:
 
     def _settle(self, verdict: Verdict) -> None:
         position = verdict.source.topic, verdict.source.partition, verdict.source.offset
-        if (watch := self._by_position.get(position)) is not None:
+        if (watch := self._by_position.pop(position, None)) is not None:
             watch.verdict = verdict
             watch.changed.set()
         elif self._writes:

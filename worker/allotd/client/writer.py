@@ -85,7 +85,7 @@ class MessageWriter:
     def record(self, message: AnyMessage) -> EncodedMessage:
         """Raises RejectedError for what the worker's decoder would refuse."""
         value = msgspec.json.encode(message)
-        verdict = self._decoder.decode(value, None)
+        verdict = self._decoder.decode(value, None, self._connection.tenant)
         if isinstance(verdict, Rejection):
             raise RejectedError(verdict.reason, verdict.message)
         if b"null" in value:

@@ -9,7 +9,9 @@ from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
 from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
-from allotd.messages.checks import printable
+from allotd.client.writer import MessageWriter
+from allotd.messages.checks import TENANT_ID, printable
+from allotd.messages.tenancy import own_id, prefix_of
 
 _LOOK_UP_SECONDS = 2  # events are searched from the newest back, so work that has just ended is found at once
 
@@ -22,19 +24,24 @@ _LOOK_UP_SECONDS = 2  # events are searched from the newest back, so work that h
 def command(connection: Connection, id: str, follow: bool, raw: bool) -> None:
     """Print what a task has printed, in all of its attempts. For a job, what all of its tasks have.
 
+    An operator names a tenant's work as the pool does, such as ml:build-1.
+
     The exit status is 1 if the pool knows no such work, or if --raw cannot give all of its output.
     """
-    printer = OutputPrinter(id, Console(raw=raw))
     try:
-        is_whole = run_async(_show(connection, printer, follow=follow, raw=raw))
+        is_whole = run_async(_show(connection, id, follow=follow, raw=raw))
     except KeyboardInterrupt:
         is_whole = False
     if raw and not is_whole:
         raise click.exceptions.Exit(1)
 
 
-async def _show(connection: Connection, printer: OutputPrinter, *, follow: bool, raw: bool) -> bool:
+async def _show(connection: Connection, id: str, *, follow: bool, raw: bool) -> bool:
     """Returns whether the output so far is whole."""
+    if connection.tenant is None and (tenant := await _tenant_of(connection, id)):
+        connection = connection.for_tenant(tenant)
+        id = own_id(tenant, id)
+    printer = OutputPrinter(id, Console(raw=raw))
     async with open_output(connection, printer) as follower, Client(connection) as client:
         if follower is None:
             raise CannotRunError(
@@ -54,6 +61,19 @@ async def _show(connection: Connection, printer: OutputPrinter, *, follow: bool,
         except EventsGoneError as error:
             raise CannotRunError(str(error)) from None
         return follower.report(every_attempt=True)
+
+
+async def _tenant_of(connection: Connection, id: str) -> str | None:
+    """Whose work this is. The pool's own may have an id like a tenant's, if it is older than the tenant."""
+    prefix = prefix_of(id)
+    if prefix is None or not TENANT_ID.fullmatch(prefix):
+        return None
+    async with Client(connection) as client:
+        work = await _look_up(client, id, must_know=False)
+    if work:
+        return work.latest.tenant
+    async with MessageWriter(connection.for_tenant(prefix)) as writer:
+        return prefix if await writer.partitions("output") else None
 
 
 async def _look_up(client: Client, id: str, *, must_know: bool) -> Submission | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import uuid
 from typing import Any
 
@@ -26,7 +27,7 @@ from allotd.client import (
     TaskSubmit,
 )
 from allotd.client.errors import Ending
-from allotd.messages.checks import printable
+from allotd.messages.checks import TRACEPARENT, printable
 from allotd.messages.events import JobFailed, JobPending, TaskFailed, TaskPending
 
 _INTERRUPTED = 130  # as a shell gives it
@@ -99,6 +100,8 @@ def _work(id: str, words: list[str], options: dict[str, Any], *, whole_output: b
     whole = {name: options[name] for name in _AS_GIVEN}
     whole["after"] = list(options["after"]) or None
     whole["after_any"] = list(options["after_any"]) or None
+    traceparent = os.environ.get("TRACEPARENT", "").strip()
+    whole["traceparent"] = traceparent if TRACEPARENT.fullmatch(traceparent) else None  # W3C says to ignore a bad one
     if count:
         return JobSubmit(id, [Part("rank", count=count, ports=1, **each)], restart="job", **whole)
     return TaskSubmit(id, **each, **whole)
