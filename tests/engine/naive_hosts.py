@@ -32,6 +32,7 @@ class Host:
     lapsed_at: float = 0.0
     fault: str = ""
     confirms_limits: bool = False
+    keeps_tenants_apart: bool = False
     awaits_executor: bool = False
     benched_until: float | None = None  # it is on probation for failing its work
     doubted: bool = False
@@ -59,6 +60,8 @@ class Host:
         return Host(self.id, self.machine, bad_gpus=self.bad_gpus)
 
     def label(self, name):
+        if name == "allotd.tenants" and self.executor and not self.keeps_tenants_apart:
+            return "refused"
         return self.id if name == "host" else dict(self.machine.labels).get(name)
 
     def capacity(self, resource):

@@ -70,6 +70,7 @@ FIELDS = {
         "keeps": {"t": 2},
         "leaving": True,
         "confirms_limits": True,
+        "keeps_tenants_apart": True,
     },
     "quota.set": {
         "group": "ml",

@@ -68,6 +68,8 @@ class Executor:
     it stands for this machine since it booted.
     `is_running` says, of an id and an attempt that have reached the time limit, whether they really still run. Without
     it they are taken to, unless `finish` is called within a moment.
+    `keeps_tenants_apart` promises that a task with a `tenant` runs only as its `user`. Without it, the host gets no
+    tenant's task that has a `meta`.
     """
 
     def __init__(
@@ -78,10 +80,12 @@ class Executor:
         address: str | None = None,
         name: str | None = None,
         is_running: Callable[[str, int], bool] | None = None,
+        keeps_tenants_apart: bool = False,
     ) -> None:
         connection.refuse_tenant("an executor")
         self.registered = asyncio.Event()  # set once the pool has said what this host should be running
         self._connection, self._address, self._given_name = connection, address, name
+        self._keeps_tenants_apart = keeps_tenants_apart
         self._lease = DEFAULT_LEASE_SECONDS if host.lease is None else host.lease
         self._host = msgspec.structs.replace(host, lease=self._lease)
         self._attempts = Attempts(self._send, self._lease, is_running)
@@ -215,6 +219,7 @@ class Executor:
     async def _register(self, nonce: str) -> list[Position]:
         keeps = dict(sorted(self._attempts.keys()))
         claim = wire.HostSync(self._host.id, nonce, self._name, self._address, keeps, confirms_limits=True)
+        claim.keeps_tenants_apart = self._keeps_tenants_apart or None
         sending = self._send(self._host, claim)
         self._holds_host = True
         self._heartbeats.cancel()

@@ -39,6 +39,7 @@ class HostRecord(Record):
     awaits_executor: bool = False
     failing_kind: int = 0
     doubt_ends: float | None = None
+    keeps_tenants_apart: bool = False
 
 
 class JobRecord(Record):

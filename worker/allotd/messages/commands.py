@@ -218,6 +218,7 @@ class SyncHost(Change, tag="sync"):
     keeps: tuple[tuple[str, int], ...] = ()  # ids and attempts
     leaving: bool = False
     confirms_limits: bool = False  # it answers `task.overdue`
+    keeps_tenants_apart: bool = False  # it runs a tenant's task only as the tenant's user
 
 
 class SetQuota(Change, tag="quota"):

@@ -43,7 +43,7 @@ def heartbeat(message: wire.HostHeartbeat) -> commands.Heartbeat:
 
 
 def sync_host(message: wire.HostSync) -> commands.SyncHost:
-    for field in ("address", "keeps", "leaving", "confirms_limits"):
+    for field in ("address", "keeps", "leaving", "confirms_limits", "keeps_tenants_apart"):
         if message.executor is None and getattr(message, field) is not None:
             raise checks.RefusedError("INVALID", f"executor is missing: {field} needs it")
     checks.at_most("keeps", keeps := message.keeps or {}, limits.JOB_TASKS)
@@ -55,6 +55,7 @@ def sync_host(message: wire.HostSync) -> commands.SyncHost:
         tuple((id, checks.whole("an attempt in keeps", attempt, 1, limits.PRIORITY)) for id, attempt in keeps.items()),
         bool(message.leaving),
         bool(message.confirms_limits),
+        bool(message.keeps_tenants_apart),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from allotd.messages.commands import Command, Question, Rejection, SubmitJob, SubmitTask, Terms
+from allotd.messages.commands import Command, Match, Question, Rejection, Request, SubmitJob, SubmitTask, Terms
 from allotd.messages.events import (
     Event,
     HostTasks,
@@ -25,6 +25,11 @@ from allotd.messages.events import (
     TaskReleased,
 )
 
+# A host that has this label gets no tenant's task that has a `meta`, which is where commands are. The pool gives it to
+# each host whose executor has not said that it keeps tenants apart.
+TENANTS_LABEL, TENANTS_REFUSED = "allotd.tenants", "refused"
+
+_KEPT_APART = Match(TENANTS_LABEL, none_of=(TENANTS_REFUSED,))
 _WITH_A_MESSAGE = frozenset((TaskPending, JobPending, TaskFailed, JobFailed, MessageRejected))
 _HELD_FOR_OTHERS = "the room or the quota is spare, guaranteed to other groups, or held for other work"
 
@@ -70,6 +75,12 @@ def give_pool_ids(tenant: str, decoded: Iterable[Command | Rejection]) -> None:
                 command.terms = _with_pool_ids(terms, tenant)
             else:
                 command.terms = _shared_terms(terms, tenant)
+            if kind is SubmitJob:
+                command.parts = tuple(
+                    replace(p, request=_kept_apart(p.request)) if p.meta else p for p in command.parts
+                )
+            elif command.meta:
+                command.request = _kept_apart(command.request)
         elif kind is Question or command.id is None:
             continue
         command.id = prefix + command.id
@@ -82,6 +93,13 @@ def _with_pool_ids(terms: Terms, tenant: str) -> Terms:
 
 
 _shared_terms = lru_cache(maxsize=16_384)(_with_pool_ids)
+
+
+@lru_cache(maxsize=16_384)
+def _kept_apart(request: Request) -> Request:
+    """The same request, only for hosts that do not refuse tenants."""
+    others = [match for match in request.require if match.label != TENANTS_LABEL]
+    return replace(request, require=tuple(sorted([*others, _KEPT_APART], key=lambda match: match.label)))
 
 
 # On the way out

@@ -282,6 +282,7 @@ class HostSync(Message, tag="host.sync"):
     keeps: dict[str, Ordinal] | None = None
     leaving: bool | None = None
     confirms_limits: bool | None = None
+    keeps_tenants_apart: bool | None = None
 
 
 class QuotaSet(Message, tag="quota.set"):

@@ -171,6 +171,7 @@ class SetExecutor(Change, tag="executor"):
     address: str | None
     left: bool
     confirms_limits: bool = False
+    keeps_tenants_apart: bool = False
 
 
 class Attend(Change, tag="attend"):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from allotd.kernels.rows import GPU, RANK, Ints
 from allotd.messages.codes import HostState
 from allotd.messages.commands import DEFAULT_LEASE_SECONDS, Machine
+from allotd.messages.tenancy import TENANTS_LABEL, TENANTS_REFUSED
 from allotd.state.labels import LabelColumn, Labels, Mask
 from allotd.state.room import Room
 
@@ -50,6 +51,12 @@ class Host(Struct, eq=False, gc=False):
     awaits_executor: bool = False  # it is provisioning, and none has been heard from since
     failing_kind: int = 0  # of the work whose failures it is on probation for, if that is why
     doubt_ends: float | None = None  # on the lease clock
+    keeps_tenants_apart: bool = False  # its executor has said so
+
+    @property
+    def refuses_tenants(self) -> bool:
+        """Whether its executor might run a tenant's task as any user, root included."""
+        return self.executor is not None and not self.keeps_tenants_apart
 
     @property
     def lost(self) -> bool:
@@ -171,6 +178,8 @@ class HostTable:
         self.awaiting_executor.discard(slot)
         self.planned.pop(slot, None)
         self.reservations.set(slot, None)
+        if host.refuses_tenants:
+            self.labels.set(slot, TENANTS_LABEL, dict(host.machine.labels).get(TENANTS_LABEL))
         for taint in host.taints:
             self.tainted[taint].remove(slot)
             if not self.tainted[taint]:
@@ -195,6 +204,8 @@ class HostTable:
         if host.state == "draining":
             self.draining.add(slot)
         self.reservations.set(slot, host.reserved_for or None)
+        if host.refuses_tenants:
+            self.labels.set(slot, TENANTS_LABEL, TENANTS_REFUSED)
         for taint in host.taints:
             self.tainted.setdefault(taint, set()).add(slot)
         self.room.touch(slot)

@@ -29,7 +29,7 @@ class PretendExecutor:
     def __init__(self, connection: Connection, host: HostSet, run: Callable[[Json], Any] | None) -> None:
         self.started: list[Json] = []
         self._running: dict[str, TaskAssigned] = {}
-        self._executor, self._run = Executor(connection, host), run
+        self._executor, self._run = Executor(connection, host, keeps_tenants_apart=True), run
         self._threads = ThreadPoolExecutor(_MOST_RUNS)
         self._changed = asyncio.Condition()
         self._background = BackgroundWork()

@@ -154,7 +154,9 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
     async with MessageWriter(connection, OUTPUT_CLIENT_ID) as output:
         output.record(host)  # refuses an unsound description
         address = options["address"] or machine.address(connection)
-        executor = Executor(connection, host, address=address, name=state.executor_name, is_running=is_running)
+        executor = Executor(
+            connection, host, address=address, name=state.executor_name, is_running=is_running, keeps_tenants_apart=True
+        )
         async with executor:
             agent = Agent(executor, output, launcher, state, supervisors, _capacity(host))
             running = asyncio.create_task(agent.run(recovered, options["keep"]))

@@ -137,9 +137,17 @@ class HostAdmission:
             kept = set(command.keeps)
             gone = [task for task in self._pool.tasks_on(host.slot) if (task.id, task.attempt) not in kept]
             self._watch.evacuate(gone, excused=command.leaving)
-        address = host.address if command.leaving else command.address
-        confirms_limits = host.confirms_limits if command.leaving else command.confirms_limits
-        self._watch.change(host.id, SetExecutor(host.id, executor, address, command.leaving, confirms_limits))
+        said = host if command.leaving else command
+        if not said.keeps_tenants_apart:
+            # They may have been placed between the host's registration and this message, or under an earlier executor.
+            unsafe = [task for task in self._pool.tasks_on(host.slot) if task.tenant is not None and task.meta]
+            self._watch.evacuate(unsafe, excused=True)
+        self._watch.change(
+            host.id,
+            SetExecutor(
+                host.id, executor, said.address, command.leaving, said.confirms_limits, said.keeps_tenants_apart
+            ),
+        )
 
     def _change(self, command: commands.SetHost | commands.UpdateHost) -> Verdict:
         self._watch.change(command.id, command)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.messages.quantities import resource_order
+from allotd.messages.tenancy import TENANTS_LABEL
 from allotd.runtime.http.reader import Steps
 from allotd.runtime.http.summary import STATES, capacity_and_free, host_states
 from allotd.state.pool import Pool
@@ -31,7 +32,7 @@ def host_map(label: str | None, resource: str, pool: Pool) -> Steps[HostMap]:
     """With no label, it uses the first usual one that the pool has."""
     states = yield from host_states(pool)
     hosts = pool.hosts
-    labels, resources = sorted(hosts.labels.keys() - {"host"}), sorted(hosts.totals, key=resource_order)
+    labels, resources = sorted(hosts.labels.keys() - {"host", TENANTS_LABEL}), sorted(hosts.totals, key=resource_order)
     if label is None:
         label = next((name for name in _USUAL_LABELS if name in labels), "")
     label, resource = label if label in labels else "", resource if resource in resources else ""

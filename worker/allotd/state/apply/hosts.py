@@ -106,10 +106,9 @@ def attend(pool: Pool, change: Attend) -> None:
 
 def set_executor(pool: Pool, change: SetExecutor) -> None:
     host = pool.hosts.by_id[change.host]
-    host.executor = change.executor
     host.address = change.address
     host.confirms_limits = change.confirms_limits
-    _set(pool, host, left=change.left)
+    _set(pool, host, executor=change.executor, keeps_tenants_apart=change.keeps_tenants_apart, left=change.left)
 
 
 def _set(pool: Pool, host: Host, **fields: object) -> None:
