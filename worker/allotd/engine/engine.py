@@ -131,7 +131,7 @@ class Engine:
         except Exception as error:
             raise EngineFaultError(self._admission.reading, record.working_on) from error
         delta = Delta(pool.round, now, conditions.absent, pool.seq, record.changes, pool.format)
-        decided = Decided(delta, record.events, taken, dict(self._plugin_faults))
+        decided = Decided(delta, record.events, taken, dict(self._plugin_faults), record.rejections)
         self._plugin_faults.clear()
         record.open()  # so that the round's events are freed as soon as the caller is done with them
         return decided

@@ -1,5 +1,6 @@
 """One round's record: the changes made to the pool, the events that tell of them, and the steps spent."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from allotd.engine import steps
@@ -55,6 +56,7 @@ class RoundRecord:
     def open(self) -> None:
         self.changes: list[AnyChange | ManyChanges] = []
         self.events: list[Event] = []
+        self.rejections: Counter[tuple[str, str]] = Counter()  # by group and reason
         self.steps = 0
         self.most_steps = steps.ROUND_STEPS
         self.try_prices = TryPrices(self.pool)

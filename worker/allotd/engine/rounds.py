@@ -34,6 +34,7 @@ class Decided(Struct, dict=True):
     events: list[Event]
     taken: int  # how many of the messages, from the first, this round read
     plugin_faults: dict[str, PluginFault] = {}  # by name, for the log; they depend on what is cached
+    rejections: dict[tuple[str, str], int] = {}  # by group and reason, for the metrics; only those that have a group
 
     @cached_property
     def kinds(self) -> Counter[type]:

@@ -110,6 +110,10 @@ class Admission:
             rejected.same = verdict.same
             rejected.of_task = batch.origin.endswith(".hosts") and isinstance(command, AdoptTask | FinishTask)
             record.events.append(rejected)
+            if batch.tenant in record.pool.tenants:
+                record.rejections[record.pool.tenants[batch.tenant].group, verdict.reason] += 1
+            elif isinstance(command, SubmitTask | SubmitJob):
+                record.rejections[command.group, verdict.reason] += 1
             return
         if verdict is ACKNOWLEDGED:
             record.events.append(MessageApplied(*record.stamp(), batch.source(index), tenant=batch.tenant))
