@@ -18,6 +18,15 @@ tests:
       - {series: 'allotd_hosts{pool="well",state="down"}', values: 1+0x30}
       - {series: 'allotd_hosts{pool="well",state="faulty"}', values: 0+0x27 1+0x3}
       - {series: 'allotd_hosts{pool="well",state="probation"}', values: 1+0x5 0+0x25}
+      - {series: 'allotd_group_rejections_total{pool="well",group="g",reason="STALE_ATTEMPT"}', values: 0+5x30}
+      - {series: 'allotd_group_evictions_total{pool="well",group="g",reason="PREEMPTED"}', values: 0+5x30}
+      - {series: 'allotd_group_wait_seconds_count{pool="well",group="g"}', values: 0+50x30}
+      - {series: 'allotd_group_wait_seconds_bucket{pool="well",group="g",le="60"}', values: 0+50x30}
+      - {series: 'allotd_group_wait_seconds_bucket{pool="well",group="g",le="+Inf"}', values: 0+50x30}
+      - {series: 'allotd_group_oldest_waiting_seconds{pool="well",group="g"}', values: 0+60x30}
+      - {series: 'allotd_tenant_stopped{pool="well",tenant="t"}', values: 0+0x29 1}
+      - {series: 'allotd_tenant_lag_seconds{pool="well",tenant="t"}', values: 2+0x30}
+      - {series: 'allotd_tenant_events_left_out_total{pool="well",tenant="t"}', values: 3+0x30}
 
       - {series: 'allotd_leader{pool="leaderless",instance="a"}', values: 0+0x30}
       - {series: 'allotd_leader{pool="leaderless",instance="b"}', values: 0+0x30}
@@ -46,6 +55,20 @@ tests:
       - {series: 'allotd_hosts{pool="shrunk",state="down"}', values: 2+0x30}
       - {series: 'allotd_hosts{pool="disk-full",state="faulty"}', values: 1+0x30}
       - {series: 'allotd_hosts{pool="sick",state="probation"}', values: 0+0x20 1+0x4 0+0x5}
+      - {series: 'allotd_group_rejections_total{pool="refusing",group="g",reason="FORBIDDEN"}', values: 0+5x30}
+      - {series: 'allotd_group_evictions_total{pool="evicting",group="g",reason="PREEMPTED"}', values: 0+5x30}
+      - {series: 'allotd_group_wait_seconds_count{pool="evicting",group="g"}', values: 0+6x30}
+      - {series: 'allotd_group_wait_seconds_bucket{pool="crowded",group="g",le="3600"}', values: 0+1x30}
+      - {series: 'allotd_group_wait_seconds_bucket{pool="crowded",group="g",le="14400"}', values: 0+9x30}
+      - {series: 'allotd_group_wait_seconds_bucket{pool="crowded",group="g",le="+Inf"}', values: 0+9x30}
+      - {series: 'allotd_group_oldest_waiting_seconds{pool="crowded",group="g"}', values: 90000+60x30}
+      - {series: 'allotd_tenant_stopped{pool="tenant-stopped",tenant="t"}', values: 1+0x30}
+      - {series: 'allotd_tenant_lag_seconds{pool="tenant-stopped",tenant="t"}', values: 0+60x30}
+      - {series: 'allotd_tenant_open_transaction_seconds{pool="tenant-stalled",tenant="t"}', values: 0+60x30}
+      - {series: 'allotd_tenant_lag_seconds{pool="tenant-stalled",tenant="t"}', values: 0+60x30}
+      - {series: 'allotd_tenant_lag_seconds{pool="tenant-late",tenant="t"}', values: 100+0x30}
+      - {series: 'allotd_tenant_events_left_out_total{pool="tenant-deaf",tenant="t"}', values: 0+0x25 4+0x5}
+      - {series: 'allotd_tenant_events_left_out_total{pool="tenant-deaf",tenant="new"}', values: _x25 4+0x5}
     promql_expr_test:
       - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -66,3 +89,11 @@ tests:
           - {labels: '{alertname="AllotdHostsDown",pool="shrunk"}', value: 1}
           - {labels: '{alertname="AllotdHostFault",pool="disk-full"}', value: 1}
           - {labels: '{alertname="AllotdHostOnProbation",pool="sick"}', value: 1}
+          - {labels: '{alertname="AllotdGroupRejected",pool="refusing"}', value: 1}
+          - {labels: '{alertname="AllotdGroupEvicted",pool="evicting"}', value: 1}
+          - {labels: '{alertname="AllotdGroupWaitsLong",pool="crowded"}', value: 1}
+          - {labels: '{alertname="AllotdGroupStarving",pool="crowded"}', value: 1}
+          - {labels: '{alertname="AllotdTenantStopped",pool="tenant-stopped"}', value: 1}
+          - {labels: '{alertname="AllotdTenantOpenTransaction",pool="tenant-stalled"}', value: 1}
+          - {labels: '{alertname="AllotdTenantFallingBehind",pool="tenant-late"}', value: 1}
+          - {labels: '{alertname="AllotdTenantEventsLeftOut",pool="tenant-deaf"}', value: 2}

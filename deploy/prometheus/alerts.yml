@@ -98,6 +98,79 @@ groups:
           summary: Pool {{ $labels.pool }} refuses submissions, because too much is waiting.
           description: "`allotd status` shows what waits, and why."
 
+      - alert: AllotdGroupRejected
+        # A finish that crosses an eviction or a cancel is refused too, and is nobody's fault.
+        expr: >-
+          sum by (pool, group, reason) (
+            rate(allotd_group_rejections_total{reason!~"STALE_ATTEMPT|UNKNOWN_ID"}[5m])
+          ) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Group {{ $labels.group }} of pool {{ $labels.pool }} keeps being refused with {{ $labels.reason }}.
+
+      - alert: AllotdGroupEvicted
+        expr: >-
+          sum by (pool, group) (increase(allotd_group_evictions_total[30m])) > 20
+          and sum by (pool, group) (increase(allotd_group_evictions_total[30m]))
+            > 0.5 * sum by (pool, group) (increase(allotd_group_wait_seconds_count[30m]))
+        labels: {severity: info}
+        annotations:
+          summary: Group {{ $labels.group }} of pool {{ $labels.pool }} loses much of its work to evictions.
+
+      - alert: AllotdGroupWaitsLong
+        expr: histogram_quantile(0.5, sum by (pool, group, le) (rate(allotd_group_wait_seconds_bucket[30m]))) > 3600
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Most tasks of group {{ $labels.group }} of pool {{ $labels.pool }} wait for more than an hour.
+
+      - alert: AllotdGroupStarving
+        expr: max by (pool, group) (allotd_group_oldest_waiting_seconds) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: Work of group {{ $labels.group }} of pool {{ $labels.pool }} has waited for more than a day.
+          description: "`allotd list` shows it, and `allotd explain` says why."
+
+      - alert: AllotdTenantStopped
+        expr: max by (pool, tenant) (allotd_tenant_stopped) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The messages of tenant {{ $labels.tenant }} of pool {{ $labels.pool }} are not being read.
+          description: The other tenants are not affected. The leader's log names the cause.
+
+      - alert: AllotdTenantOpenTransaction
+        expr: max by (pool, tenant) (allotd_tenant_open_transaction_seconds) > 90
+        labels: {severity: warning}
+        annotations:
+          summary: An open transaction holds back tenant {{ $labels.tenant }} of pool {{ $labels.pool }}.
+
+      - alert: AllotdTenantFallingBehind
+        expr: >-
+          max by (pool, tenant) (
+            allotd_tenant_lag_seconds > 60
+            unless allotd_tenant_open_transaction_seconds > 0
+            unless allotd_tenant_stopped > 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} is behind on the messages of tenant {{ $labels.tenant }}.
+          description: Messages that outlive the topic's retention are lost, and stop that tenant.
+
+      - alert: AllotdTenantEventsLeftOut
+        # increase() misses those with which the series appears.
+        expr: >-
+          sum by (pool, tenant) (
+            increase(allotd_tenant_events_left_out_total[15m]) > 0
+            or (allotd_tenant_events_left_out_total > 0 unless allotd_tenant_events_left_out_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Events could not be written to the topic of tenant {{ $labels.tenant }} of pool {{ $labels.pool }}.
+          description: They are in the pool's own events. The leader's log names the cause.
+
       - alert: AllotdHostsDown
         expr: >-
           max by (pool) (allotd_hosts{state="down"}) / max by (pool) (sum without (state) (allotd_hosts)) > 0.1

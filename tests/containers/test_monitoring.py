@@ -39,10 +39,12 @@ def test_every_metric_and_label_that_is_named_exists(panel_queries, allotd_pool)
     allotd_pool.send(
         {"type": "host.set", "id": "h", "resources": {"cpu": 1}},
         {"type": "quota.set", "group": "default", "max": {"cpu": 1}},
+        {"type": "tenant.set", "id": "ml"},
         {"type": "nonsense"},
         *({"type": "task.submit", "id": name, "resources": {"cpu": 1}} for name in ("runs", "waits")),
     )
     allotd_pool.wait_for("task.pending", id="waits")
+    allotd_pool.send({"type": "task.submit", "id": "runs", "resources": {"cpu": 2}}, {"type": "host.remove", "id": "h"})
     alert_queries = [rule["expr"] for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
 
     def missing():

@@ -59,9 +59,13 @@ async def served(site=None, role="leader", **settings):
         yield Served(site, running, client)
 
 
+def served_bench(bench, pool_name="test"):
+    """For a pool whose past takes days."""
+    return served_status(Status(role="leader", pool=bench.pool, engine=bench.engine), pool_name)
+
+
 @contextlib.asynccontextmanager
-async def served_bench(bench, pool_name="test"):
-    """For a pool whose past takes days. It cannot be sent anything."""
-    status = Status(role="leader", pool=bench.pool, engine=bench.engine)
+async def served_status(status, pool_name="test"):
+    """It cannot be sent anything."""
     async with _client_of(status, pool_name) as client:
         yield Served(None, SimpleNamespace(status=status), client)

@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from allotd.runtime.http.counters import ArrivalClock
-from allotd.runtime.http.metrics import MOST_GROUPS
+from allotd.runtime.http.counters import MOST_GROUPS, ArrivalClock
+from allotd.runtime.http.metrics import MOST_TENANTS
+from allotd.runtime.status import Status, TenantInput, TenantOutput
 from allotd.state.pool import Pool
-from tests.http.served import served
+from tests.http.served import served, served_status
 from tests.runtime.messages import finish, host, quota, task, tasks
 from tests.runtime.sites import until
 
@@ -126,6 +127,43 @@ async def test_label_sets_are_bounded_whatever_producers_send(worker):
     groups = {key[1] for key in metrics if key[0] == "allotd_group_used"}
     assert len(groups) == MOST_GROUPS and "zoo/last" in groups
     assert metrics["allotd_groups",] == many + 2
+    await worker.send(host("elm", many))
+    counts = {key[1]: n for key, n in (await worker.metrics()).items() if key[0] == "allotd_group_wait_seconds_count"}
+    assert len(counts) <= MOST_GROUPS + 1
+    await worker.send(*(task(f"t{n}", 2, group=f"g{n}") for n in range(many)))
+    rejected = {key[1]: n for key, n in (await worker.metrics()).items() if key[0] == "allotd_group_rejections_total"}
+    assert (len(rejected), sum(rejected.values())) == (MOST_GROUPS + 1, many) and "*" in rejected
+
+
+async def test_waits_rejections_and_evictions_are_counted_by_top_level_group(worker, monkeypatch):
+    ahead = worker.site.clock() - time.time()
+    monkeypatch.setattr("allotd.runtime.http.summary.time", SimpleNamespace(time=lambda: time.time() + ahead + 100))
+    await worker.send(host("oak", 3))
+    await worker.send(task("a", group="ml/vision"), task("b", group="ml/speech"), task("c", group="web"))
+    await worker.send(task("big", 9, group="ml/vision"), task("a", 2, group="web/shop"), {"type": "nonsense"})
+    metrics = await worker.metrics()
+    assert [metrics["allotd_group_wait_seconds_count", group] for group in ("ml", "web")] == [2, 1]
+    assert [key[1:] for key in metrics if key[0] == "allotd_group_rejections_total"] == [("web", "DUPLICATE_ID")]
+    assert metrics["allotd_group_oldest_waiting_seconds", "ml"] >= 99
+    assert metrics["allotd_group_oldest_waiting_seconds", "web"] == 0
+    await worker.send({"type": "host.remove", "id": "oak"})
+    evictions = {key[1]: n for key, n in (await worker.metrics()).items() if key[0] == "allotd_group_evictions_total"}
+    assert evictions == {"ml": 2, "web": 1}
+
+
+async def test_tenants_in_trouble_have_series_however_many_others_there_are():
+    status = Status(role="leader", tenants={f"t{n}": TenantInput() for n in range(2 * MOST_TENANTS)})
+    status.tenants |= {"late": TenantInput(70, 9.0, 8.0), "lost": TenantInput(trouble="lost")}
+    status.tenant_events["deleted"] = TenantOutput(3, "missing")
+    async with served_status(status) as worker:
+        metrics = await worker.metrics()
+    names = ("lag_messages", "lag_seconds", "open_transaction_seconds", "stopped", "events_left_out_total")
+    assert [metrics[f"allotd_tenant_{name}", "late"] for name in names] == [70, 9, 8, 0, 0]
+    assert (metrics["allotd_tenant_stopped", "lost"], metrics["allotd_tenant_events_left_out_total", "deleted"]) == (
+        1,
+        3,
+    )
+    assert len({key[1] for key in metrics if key[0].startswith("allotd_tenant_")}) == MOST_TENANTS
 
 
 async def test_names_stay_text(worker):

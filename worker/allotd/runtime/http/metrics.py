@@ -1,7 +1,8 @@
-"""Prometheus metrics. Every label but `group` and `resource` is from a closed set, and those two are capped."""
+"""Prometheus metrics. Every label but `group`, `tenant` and `resource` is from a closed set, and those are capped."""
 
 import asyncio
 import contextlib
+import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,17 +20,17 @@ from allotd.answers.status import GroupStatus, KeptRoom
 from allotd.engine.place.pacing import why_it_need_not_move
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, RejectReason, WaitReason
-from allotd.runtime.http.counters import Counters, Histogram
+from allotd.runtime.http.counters import MOST_GROUPS, Counters, Histogram
 from allotd.runtime.http.lists import HoldLine, list_holds
-from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
+from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError, in_steps
 from allotd.runtime.http.summary import PoolSummary, summarize, time_now
 from allotd.runtime.http.waiting import UNDECIDED, count_reasons
-from allotd.runtime.status import Status
+from allotd.runtime.status import Status, TenantInput, TenantOutput
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 
 _PATIENCE_SECONDS = 2  # then the last reading serves, so that a scrape is answered while the broker is away
-MOST_GROUPS = 200
+MOST_TENANTS = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = [reason for kind in get_args(FailReason) for reason in get_args(kind)]
@@ -46,6 +47,7 @@ class _PoolFigures(NamedTuple):
     summary: PoolSummary
     groups: list[GroupStatus]
     waiting: Counter[str] | None
+    oldest: dict[str, float]  # by top-level group, for how long its oldest work has waited
     kept: dict[str, KeptRoom]
     hold_count: int
     held_hosts: int
@@ -70,6 +72,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_worker()
         yield from self._of_rounds()
+        yield from self._of_groups_rounds()
+        yield from self._of_tenants()
         if self._status.pool and (reading := self._reading.last):
             yield from self._of_pool(reading)
 
@@ -84,11 +88,12 @@ class Metrics(Collector):
         leads = self._status.role == "leader"  # a standby would have to walk every task
         waiting = (yield from count_reasons(self._status, pool)) if leads else None
         now = time_now(self._status)
+        oldest = yield from _longest_waits(self._status, groups, now)
         draining = yield from _count_on_draining_hosts(pool, now)
         holds = len(pool.holds.claims), len(pool.holds.on_slot), list_holds(MOST_GROUPS, pool).rows
         attempts = len(pool.table.rare.postponement), len(pool.table.rare.answer_by), count_stopping(pool, now)
         doubted = sum(doubt_ends(pool, pool.hosts.by_slot[slot]) is not None for slot in pool.hosts.doubted)
-        return _PoolFigures(summary, groups, waiting, kept_room(pool), *holds, draining, *attempts, doubted)
+        return _PoolFigures(summary, groups, waiting, oldest, kept_room(pool), *holds, draining, *attempts, doubted)
 
     def _of_worker(self) -> Iterator[Metric]:
         status, inputs = self._status, self._status.inputs.items()
@@ -126,6 +131,36 @@ class Metrics(Collector):
         yield self._counter("evictions", "Tasks that it evicted.", evictions, "reason")
         yield self._counter("failures", "Tasks and jobs that it failed.", failures, "reason")
 
+    def _of_groups_rounds(self) -> Iterator[Metric]:
+        by_group = ["pool", "group"]
+        by_reason = [*by_group, "reason"]
+        waits = HistogramMetricFamily("allotd_group_wait_seconds", "Waits, by top-level group.", labels=by_group)
+        rejections = CounterMetricFamily("allotd_group_rejections", "Rejections, by top-level group.", labels=by_reason)
+        evictions = CounterMetricFamily("allotd_group_evictions", "Evictions, by top-level group.", labels=by_reason)
+        for group, counts in self._counters.groups.items():
+            waits.add_metric([self._pool_name, group], _buckets(counts.waits), counts.waits.total)
+            for reason, count in counts.rejections.items():
+                rejections.add_metric([self._pool_name, group, reason], count)
+            for reason, count in counts.evictions.items():
+                evictions.add_metric([self._pool_name, group, reason], count)
+        yield from (waits, rejections, evictions)
+
+    def _of_tenants(self) -> Iterator[Metric]:
+        status = self._status
+        tenants = _tenants_with_series(status)
+        inputs = {tenant: status.tenants[tenant] for tenant in tenants if tenant in status.tenants}
+        for name, field, meaning in (
+            ("lag_messages", "lag", "A tenant's messages that are not yet applied."),
+            ("lag_seconds", "lag_seconds", "For how long the oldest of them has waited."),
+            ("open_transaction_seconds", "stalled_seconds", "For how long one has held them back."),
+        ):
+            values = {tenant: getattr(backlog, field) for tenant, backlog in inputs.items()}
+            yield self._gauge(f"tenant_{name}", meaning, values, "tenant")
+        stopped = {tenant: backlog.trouble is not None for tenant, backlog in inputs.items()}
+        yield self._gauge("tenant_stopped", "1 while its topic is not being read.", stopped, "tenant")
+        left_out = {tenant: status.tenant_events.get(tenant, TenantOutput()).left_out for tenant in tenants}
+        yield self._counter("tenant_events_left_out", "Events that its topic did not get.", left_out, "tenant")
+
     def _of_pool(self, reading: _PoolFigures) -> Iterator[Metric]:
         summary = reading.summary
         yield self._gauge("round", "The number of the pool's last round.", summary.round)
@@ -138,6 +173,7 @@ class Metrics(Collector):
         if reading.waiting is not None and self._status.role == "leader":
             waiting = {reason: reading.waiting[reason] for reason in (*get_args(WaitReason), UNDECIDED)}
             yield self._gauge("waiting_tasks", "Tasks that wait.", waiting, "reason")
+            yield self._gauge("group_oldest_waiting_seconds", "Its longest wait now.", reading.oldest, "group")
         yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", summary.hosts, "state")
         yield self._gauge("doubted_hosts", "Hosts that are chosen last, for failing work.", reading.doubted_hosts)
         yield self._gauge("resource_capacity", "Of the hosts that are not lost.", summary.capacity, "resource")
@@ -194,11 +230,36 @@ class Metrics(Collector):
 
     def _histogram(self, name: str, meaning: str, histogram: Histogram) -> Metric:
         family = HistogramMetricFamily(f"allotd_{name}", meaning, labels=["pool"])
-        bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
-        family.add_metric(
-            [self._pool_name], list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total
-        )
+        family.add_metric([self._pool_name], _buckets(histogram), histogram.total)
         return family
+
+
+def _buckets(histogram: Histogram) -> list[tuple[str, int]]:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    return list(zip(bounds, map(round, accumulate(histogram.counts)), strict=True))
+
+
+def _tenants_with_series(status: Status) -> list[str]:
+    """Those in trouble, then those that are furthest behind, then the oldest."""
+
+    def need(tenant: str) -> tuple[bool, bool, float]:
+        backlog = status.tenants.get(tenant, TenantInput())
+        output = status.tenant_events.get(tenant, TenantOutput())
+        return bool(backlog.trouble or output.trouble), output.left_out > 0, backlog.lag_seconds
+
+    return heapq.nlargest(MOST_TENANTS, {**status.tenants, **status.tenant_events}, key=need)
+
+
+def _longest_waits(status: Status, groups: list[GroupStatus], now: float) -> Steps[dict[str, float]]:
+    """For the top-level groups above these. Only the first work of each line is looked at."""
+    waits = {group.group.partition("/")[0]: 0.0 for group in groups}
+    for lines in in_steps(status.engine.lines() if status.engine else []):
+        for line in lines:
+            top = line.group.lineage[-1].path
+            if len(line) and top in waits:
+                waits[top] = max(waits[top], now - line.head.since)
+        yield
+    return waits
 
 
 def _groups_with_series(pool: Pool) -> Iterator[Group]:

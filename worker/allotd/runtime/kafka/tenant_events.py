@@ -22,7 +22,7 @@ from allotd.runtime.kafka.admin import TopicAdmin
 from allotd.runtime.log import LeftOut, Unwritable
 
 _TRUSTED_SECONDS = 1.0  # for which a look at a topic holds, and so does a refusal of its records
-_REPLICAS_SECONDS = 3.0  # for a topic to recover from an outage, once the pool's own have
+_REPLICAS_SECONDS = 5.0  # for a topic to recover from an outage, once the pool's own have
 _NEWS_SECONDS = 0.3  # for every broker to learn of a new topic
 _LOOK_AGAIN_SECONDS = 0.05
 _SETTINGS = ("min.insync.replicas", "max.message.bytes", "cleanup.policy")
