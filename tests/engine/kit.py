@@ -99,6 +99,18 @@ def crash(id, **fields):
     return finish(id, failed=True, **fields)
 
 
+def tenant(id, **fields):
+    return {"type": "tenant.set", "id": id, **fields}
+
+
+untenant = _about("tenant.delete")
+
+
+def by(tenant, *items):
+    """These messages, as they come by a tenant's topic."""
+    return [message | {"tenant": tenant} for message in flat(items)]
+
+
 def flat(items):
     return [message for item in items for message in (flat(item) if isinstance(item, list | tuple) else [item])]
 

@@ -61,14 +61,15 @@ class RejectedLine(Recorded, tag="rejected"):
 _read = msgspec.json.Decoder(RoundLine | StateLine | DecidedLine | RejectedLine).decode
 
 
-def message_line(value: bytes, at: float) -> bytes:
+def message_line(value: bytes, at: float, tenant: str | None = None) -> bytes:
     """For a record that the decoder accepts. One that it refuses may mean something else in a file, or break it."""
     one_line = unframed(value).removeprefix(codecs.BOM_UTF8).translate(None, b"\r\n").strip()
-    return b'%s,"at":%s}\n' % (one_line[:-1], msgspec.json.encode(at))
+    sender = b"" if tenant is None else b',"tenant":%s' % msgspec.json.encode(tenant)
+    return b'%s%s,"at":%s}\n' % (one_line[:-1], sender, msgspec.json.encode(at))
 
 
-def rejection_line(rejection: Rejection, at: float) -> bytes:
-    return _line(RejectedLine(rejection.reason, rejection.message, rejection.id, rejection.state), at)
+def rejection_line(rejection: Rejection, at: float, tenant: str | None = None) -> bytes:
+    return _line(RejectedLine(rejection.reason, rejection.message, rejection.id, rejection.state), at, tenant)
 
 
 def round_line(at: float, conditions: Conditions, round: int | None = None) -> bytes:
@@ -86,8 +87,8 @@ def decided_line(packed: bytes, at: float) -> bytes:
     return _line(DecidedLine(packed), at)
 
 
-def _line(recorded: Recorded, at: float) -> bytes:
-    return message_line(msgspec.json.encode(recorded), at)
+def _line(recorded: Recorded, at: float, tenant: str | None = None) -> bytes:
+    return message_line(msgspec.json.encode(recorded), at, tenant)
 
 
 def read_recorded(line: FileLine) -> RoundLine | StateLine | DecidedLine | Rejection:

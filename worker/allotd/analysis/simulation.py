@@ -14,7 +14,7 @@ from allotd.analysis.workload import FILE_ONLY, FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
-from allotd.messages.commands import AdoptTask, SubmitJob, SubmitTask
+from allotd.messages.commands import AdoptTask, Command, Rejection, SubmitJob, SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.state.pool import Pool
 
@@ -40,7 +40,7 @@ class Simulation:
         self._plugins = plugins
         self._decoder = Decoder()
         self._durations = Durations()
-        self._batch = Batch(name, None, [], [])  # the lines read since the last round
+        self._lines: list[Batch] = []  # those read since the last round
         self._offers: list[Offer] = []
         self._recorded = False  # whether the pool is as a recording left it
         self._start_from(Pool() if pool is None else pool)
@@ -50,7 +50,7 @@ class Simulation:
         last = math.inf if until is None else until
         at = self.now
         for line in self._after_state(iter(lines), last):
-            if line.at > at and self._batch.commands:
+            if line.at > at and self._lines:
                 yield from self._own_round(at)
             if line.at > last:
                 break
@@ -62,9 +62,8 @@ class Simulation:
             elif isinstance(recorded, StateLine):
                 raise WorkloadError(f"line {line.number}: `state` lines must come before all others")
             elif not isinstance(recorded, DecidedLine):
-                self._batch.positions.append(line.number)
-                self._batch.commands.append(recorded)
-        if self._batch.commands:
+                add_line(self._lines, self._name, line, recorded)
+        if self._lines:
             yield from self._own_round(at)
         if not self._recorded:
             yield from self._run_out() if until is None else self._advance(math.nextafter(until, math.inf))
@@ -84,9 +83,8 @@ class Simulation:
         return lines if line is None else chain([line], lines)
 
     def _read(self, line: FileLine) -> None:
-        command = line.verdict or self._decoder.decode(line.value, None)
-        self._batch.positions.append(line.number)
-        self._batch.commands.append(command)
+        command = line.verdict or self._decoder.decode(line.value, None, line.tenant)
+        add_line(self._lines, self._name, line, command)
         if line.duration is not None:
             work = command.task if isinstance(command, AdoptTask) else command
             if isinstance(work, SubmitTask | SubmitJob):
@@ -125,18 +123,18 @@ class Simulation:
         times = [t for t in (self.engine.next_deadline(), self._durations.next_due(self.pool)) if t is not None]
         return max(self.now, min(times)) if times else None
 
-    def _take_lines(self) -> tuple[Batch, list[Offer]]:
-        taken = self._batch, self._offers
-        self._batch, self._offers = Batch(self._name, None, [], []), []
+    def _take_lines(self) -> tuple[list[Batch], list[Offer]]:
+        taken = self._lines, self._offers
+        self._lines = []
+        self._offers = []
         return taken
 
     def _round(
-        self, now: float, lines: Batch | None = None, offers: Sequence[Offer] = (), conditions: Conditions = _USUAL
+        self, now: float, lines: Sequence[Batch] = (), offers: Sequence[Offer] = (), conditions: Conditions = _USUAL
     ) -> Decided:
         finishes = self._durations.take_due(self.pool, now)
         batches = [Batch(self._name, None, [0] * len(finishes), finishes)] if finishes else []
-        if lines is not None:
-            batches.append(lines)
+        batches += lines
         try:
             decided = self.engine.run_round(batches, now, conditions)
         except EngineFaultError as fault:
@@ -144,6 +142,14 @@ class Simulation:
         self.now, self.batches, self.conditions = now, batches, conditions
         self._durations.watch(offers, decided.events)
         return decided
+
+
+def add_line(batches: list[Batch], name: str, line: FileLine, command: Command | Rejection) -> None:
+    """Adds a line of the file with this name to the last of the batches, or to a new one if its sender is another."""
+    if not batches or batches[-1].tenant != line.tenant:
+        batches.append(Batch(name, None, [], [], tenant=line.tenant))
+    batches[-1].positions.append(line.number)
+    batches[-1].commands.append(command)
 
 
 def opening_state(lines: Iterator[FileLine], last: float = math.inf) -> tuple[Pool | None, FileLine | None]:

@@ -1,4 +1,4 @@
-"""Reads a workload file a message at a time, and takes off the two fields that only files have."""
+"""Reads a workload file a message at a time, and takes off the fields that only files have."""
 
 import io
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from allotd.messages import checks, limits
 from allotd.messages.checks import RefusedError
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import UNREADABLE, readable_id
+from allotd.messages.tenancy import pool_id
 
 FILE_ONLY = frozenset({"round", "state", "rejected", "decided"})  # the line types of recording.py
 CLOSING = "export.end"  # the type of an export's last line, which only `import` needs
@@ -20,6 +21,7 @@ SUBMISSIONS = frozenset({"task.submit", "task.adopt", "job.submit"})
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _read_value = msgspec.json.Decoder().decode
 _read_number = msgspec.json.Decoder(int | float | None).decode
+_read_text = msgspec.json.Decoder(str | None).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -31,10 +33,11 @@ class FileLine(Struct, gc=False):
     number: int  # of the line on which it starts, from 1; no two are the same
     at: float
     text: bytes  # as the file has it
-    value: bytes  # the message, without `at` and `duration`
+    value: bytes  # the message, without `at`, `duration` and `tenant`
     type: str | None = None
     duration: float | None = None
-    verdict: Rejection | None = None  # set if the line is too long, or its `at` or `duration` is wrong
+    verdict: Rejection | None = None  # set if the line is too long, or one of those three is wrong
+    tenant: str | None = None  # by whose topic it came
 
 
 def read_lines(stream: BinaryIO, *, with_closing_line: bool = False) -> Iterator[FileLine]:
@@ -79,6 +82,7 @@ def _line(number: int, at: float, text: bytes) -> FileLine:
     size = len(fields)
     stated = fields.pop("at", None)
     duration = fields.pop("duration", None) if line.type in SUBMISSIONS else None
+    tenant = fields.pop("tenant", None)
     if len(fields) == size:
         return line
     value = _encode(fields)
@@ -87,9 +91,11 @@ def _line(number: int, at: float, text: bytes) -> FileLine:
         line.value = value
     try:
         line.at = _time(_seconds("at", stated), at)
+        line.tenant = _tenant(tenant)
         line.duration = _seconds("duration", duration)
     except RefusedError as error:
-        line.verdict = Rejection(error.reason, error.message, readable_id(text))
+        id = readable_id(text)
+        line.verdict = Rejection(error.reason, error.message, id and pool_id(line.tenant, id))
     return line
 
 
@@ -99,12 +105,26 @@ def _time(stated: float | None, previous: float) -> float:
     return previous if stated is None else stated
 
 
+def _tenant(raw: Raw | None) -> str | None:
+    if raw is None:
+        return None
+    try:
+        id = _read_text(raw)
+    except UNREADABLE:
+        raise _unexpected("tenant", raw, "a tenant's id") from None
+    return None if id is None else checks.tenant_id("tenant", id)
+
+
 def _seconds(field: str, raw: Raw | None) -> float | None:
     if raw is None:
         return None
     try:
         value = _read_number(raw)
     except UNREADABLE:
-        text = bytes(raw)[:60].decode(errors="replace")
-        raise RefusedError("INVALID", f"{field} is {checks.printable(text)}: expected a number of seconds") from None
+        raise _unexpected(field, raw, "a number of seconds") from None
     return checks.seconds(field, value)
+
+
+def _unexpected(field: str, raw: Raw, expected: str) -> RefusedError:
+    text = bytes(raw)[:60].decode(errors="replace")
+    return RefusedError("INVALID", f"{field} is {checks.printable(text)}: expected {expected}")

@@ -114,9 +114,9 @@ class Engine:
                 self._drop_caches()
             is_catching_up = self.busy and self._ran_out_of_steps and not conditions.fresh  # a new engine can't know
             if not bounded:
-                taken = self._read(batches, math.inf)
+                taken = self._admission.read(batches, math.inf)
             else:
-                taken = self._read(batches, 0 if is_catching_up else record.most_steps)
+                taken = self._admission.read(batches, 0 if is_catching_up else record.most_steps)
             read_until = -math.inf if is_catching_up and not taken else self._read_until(batches, taken, conditions)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
@@ -135,13 +135,6 @@ class Engine:
         self._plugin_faults.clear()
         record.open()  # so that the round's events are freed as soon as the caller is done with them
         return decided
-
-    def _read(self, batches: Sequence[Batch], most_steps: float) -> int:
-        taken = 0
-        for batch in batches:
-            taken += self._admission.read(batch, taken, most_steps)
-        self._admission.reading = None
-        return taken
 
     def _read_until(self, batches: Sequence[Batch], taken: int, conditions: Conditions) -> float:
         """The time before which every message that was sent has been read."""
@@ -208,11 +201,15 @@ class Engine:
 
 
 def _longest_delay(batches: Sequence[Batch], taken: int) -> float:
-    """For how long any of the first so many messages lay unread. The rest must not count: a replay lacks them."""
+    """For how long any of the first so many messages lay unread. The rest must not count: a replay lacks them.
+
+    Nor do a tenant's, or its backlog would hold back everybody's time limits.
+    """
     longest = 0.0
     for batch in batches:
         read = min(taken, len(batch.commands))
-        longest = max(longest, max(batch.delays[:read], default=0.0))
+        if batch.tenant is None:
+            longest = max(longest, max(batch.delays[:read], default=0.0))
         taken -= read
     return longest
 

@@ -39,7 +39,7 @@ class TryPrices:
 
 def attribute(pool: Pool, events: Sequence[Event], tasks: Sequence[Task]) -> None:
     """Gives each event the `tenant` and the `traceparent` of its task, which must not have left its row yet."""
-    if pool.tenants or pool.former_tenants:
+    if pool.has_tenants:
         for event, task in zip(events, tasks, strict=True):
             event.tenant = task.terms.tenant
     traceparents = pool.table.rare.traceparent

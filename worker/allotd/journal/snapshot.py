@@ -1,7 +1,7 @@
 """A pool's whole state, as parts that can be written between rounds.
 
-The first part is a header. Quotas, hosts, jobs, tasks, stops, failures, ended ids, past use and holds follow. Rounds go
-on while the parts are made, so all that can change is copied first.
+The first part is a header. Quotas, tenants, hosts, jobs, tasks, stops, failures, ended ids, past use and holds follow.
+Rounds go on while the parts are made, so all that can change is copied first.
 """
 
 import hashlib
@@ -63,19 +63,20 @@ def freeze(pool: Pool) -> Iterator[bytes]:
         for number, kind in pool.streaks.kinds.items()
         for host, streak in kind.streaks.items()
     ]
-    ended, codes = pool.ended.in_order()
+    ended = pool.ended.in_order()
     holds = encode(HoldsPart([], {}, list(pool.holds.claims.values()), pool.holds.history))
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
-        [tenants] if tenants.tenants or tenants.former else [],
+        [tenants] if pool.has_tenants else [],
         map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels)))),
         map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
         FrozenTasks(pool).parts(_PART_BYTES),
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),
         map(StreaksPart, _pieces(streaks, lambda streak: len(encode(streak)))),
         (
-            EndedPart(ended[start : start + _ENDED_IDS], codes[start : start + _ENDED_IDS].tolist())
-            for start in range(0, len(ended), _ENDED_IDS)
+            EndedPart(ids[start : start + _ENDED_IDS], codes[start : start + _ENDED_IDS].tolist(), tenant)
+            for tenant, ids, codes in ended
+            for start in range(0, len(ids), _ENDED_IDS)
         ),
         _past_use(pool),
     )
@@ -102,7 +103,9 @@ def _record_of(job: Job) -> JobRecord:
         *(job.id, job.group.path, job.terms, job.restart, tuple(job.parts.values()), job.arrival, job.since),
         *(list(job.members), list(job.gang), dict(job.retired), job.reason, job.displaced, job.has_run),
         *(job.state, tuple(sorted(job.blockers or ())), job.pause, job.delay, job.fingerprint),
-        *(job.failure, job.cancelled, job.shrunk_at, job.mending, job.traceparent, tuple(job.deferred)),
+        *(job.failure, job.cancelled, job.shrunk_at, job.mending),
+        traceparent=job.traceparent,
+        deferred=tuple(job.deferred),
     )
 
 

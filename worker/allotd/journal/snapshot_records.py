@@ -179,6 +179,7 @@ class StreaksPart(Record, tag="streaks"):
 class EndedPart(Record, tag="ended"):
     ids: list[str]  # oldest first
     codes: list[int] = []  # see state/ended.py
+    tenant: str | None = None  # whose they are
 
 
 class AccountsPart(Record, tag="accounts"):

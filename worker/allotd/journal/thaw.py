@@ -72,8 +72,8 @@ class Thaw:
             case StreaksPart(kinds):
                 for number, kind in kinds:
                     pool.streaks.load(number, kind)
-            case EndedPart(ids, codes):
-                pool.ended.add(ids, codes or [NOT_KEPT] * len(ids))
+            case EndedPart(ids, codes, tenant):
+                pool.ended.add(ids, codes or [NOT_KEPT] * len(ids), tenant)
             case AccountsPart(accounts):
                 for account in accounts:
                     self._add_account(account)

@@ -125,6 +125,7 @@ class FinishTask(Change, tag="finish"):
     result: bytes = b""
     failed: bool = False
     host_fault: bool = False
+    may_still_run: bool = False  # a tenant says that it has ended, and its executor has not
 
 
 class StoppedTask(Change, tag="stopped"):

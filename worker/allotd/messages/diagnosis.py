@@ -31,6 +31,7 @@ _KINDS: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
 }
 _ELSEWHERE = {
     "at": "only lines of a workload file have it",
+    "tenant": "only lines of a workload file have it; a tenant writes to its own topic",
     "duration": "only submissions in a workload file have it",
 }
 

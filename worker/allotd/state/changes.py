@@ -55,6 +55,12 @@ class Evict(Change, tag="evict"):
     moved: bool = False  # it is assigned again in this round, and counts for the pace of moves
 
 
+class AwaitStop(Change, tag="await-stop"):
+    """The task is about to be released as finished, but its executor has yet to stop it."""
+
+    id: str
+
+
 class Gone(Change, tag="gone"):
     """An attempt that was stopping is known to be over."""
 
@@ -241,6 +247,7 @@ AnyChange = (
     | Attend
     | SetTenant
     | DeleteTenant
+    | AwaitStop
 )
 
 

@@ -17,6 +17,7 @@ from allotd.kernels.compiler import bound
 from allotd.kernels.rows import TASKS, Floats, Ints
 from allotd.messages.codes import WorkState
 from allotd.messages.commands import Tenant
+from allotd.messages.tenancy import prefix_of
 from allotd.state import fingerprints
 from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
@@ -84,6 +85,23 @@ class Pool:
 
     def work(self, id: str) -> Work:
         return self.tasks.get(id) or self.jobs[id]
+
+    @property
+    def has_tenants(self) -> bool:
+        """False only if no live work is a tenant's."""
+        return bool(self.tenants or self.former_tenants)
+
+    def tenant_of(self, id: str) -> str | None:
+        """Whose live or ended work has this id. None for the pool's own, and for an id that is not taken."""
+        work = self.tasks.get(id) or self.jobs.get(id)
+        if work:
+            return work.tenant
+        return self.ended.tenant(id) if id in self.ended else None
+
+    def tenant_by_form(self, id: str) -> str | None:
+        """The tenant for whose new work this id is kept, if there is one."""
+        prefix = prefix_of(id)
+        return prefix if prefix in self.tenants else None
 
     def user_of(self, tenant: str) -> str | None:
         """The account that a tenant's live work runs as."""
@@ -200,6 +218,7 @@ class Pool:
                 self.room.unregister(resource)
                 self.shapes.follow_columns(self.room.rows.shape[1])
         self.shapes.end_round()
+        self.ended.end_round()
         self.unblocked.clear()
         self.begin_stage()
 

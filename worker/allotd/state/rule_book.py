@@ -15,11 +15,11 @@ from allotd.messages.commands import Rule
 from allotd.state.hosts import Host, HostTable
 from allotd.state.labels import ABSENT
 from allotd.state.members import MemberArrays, Members
-from allotd.state.rules import RuleKey, all_named, binds_outsiders, key_in, rule_key, rules_of, traits
+from allotd.state.rules import RuleKey, all_named, binds_outsiders, key_in, rule_key, rules_of, scope_of, traits
 from allotd.state.work import Task
 
 Domain = tuple[str, int]  # a level, and the code of one of its values
-_SetKey = tuple[tuple[Rule, ...], str, str]  # rules, a top-level group, and the job or task if a rule has no name
+_SetKey = tuple[tuple[Rule, ...], str, str]  # rules, their scope, and the job or task if a rule has no name
 
 
 class RuleBook:
@@ -69,7 +69,7 @@ class RuleBook:
                 rule_sets.append(NO_RULE_SET)
                 continue
             owner = "" if all_named(rules) else (task.job or task).id
-            key = rules, task.group.lineage[-1].path, owner
+            key = rules, scope_of(task), owner
             rule_sets.append(self._rule_sets.get(key) or self._add_rule_set(key))
         self._arrays.add_holders(rule_sets)
         return rule_sets
@@ -79,15 +79,15 @@ class RuleBook:
         for rule_set in self._arrays.remove_holders(rule_sets):
             set_key = self._set_keys.pop(rule_set)
             del self._rule_sets[set_key]
-            rules, top_group, owner = set_key
+            rules, scope, owner = set_key
             for rule in rules:
-                self._drop_if_unused(key_in(rule, top_group, owner))
+                self._drop_if_unused(key_in(rule, scope, owner))
 
     def _add_rule_set(self, set_key: _SetKey) -> int:
-        rules, top_group, owner = set_key
+        rules, scope, owner = set_key
         rule_rows = []
         for rule in rules:
-            key = key_in(rule, top_group, owner)
+            key = key_in(rule, scope, owner)
             members = self.members.get(key)
             if members is None:
                 members = Members(self._arrays, self._arrays.add_rule(traits(rule), rule.level))

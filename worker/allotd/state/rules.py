@@ -35,7 +35,7 @@ _TRAITS: dict[RuleKind, Traits] = {
 
 
 class RuleKey(NamedTuple):
-    scope: str  # a top-level group or, for a rule without a name, its job or task
+    scope: str  # what `scope_of` gives or, for a rule without a name, its job or task
     kind: RuleKind
     name: str
     level: str
@@ -65,32 +65,40 @@ def is_preference(rule: Rule) -> bool:
     return rule.soft or _TRAITS[rule.kind].prefers_emptier
 
 
-def key_in(rule: Rule, top_group: str, owner: str) -> RuleKey:
-    """The key of a rule that a job or task in this top-level group has."""
-    scope = top_group if rule.name else owner
+def scope_of(task: Task) -> str:
+    """Where the names of its rules hold: in its top-level group, and there only among its own tenant's work."""
+    top_group = task.group.lineage[-1].path
+    tenant = task.terms.tenant
+    return top_group if tenant is None else f"{top_group}/{tenant}"
+
+
+def key_in(rule: Rule, scope: str, owner: str) -> RuleKey:
+    """The key of a rule that a job or task in this scope has."""
+    if not rule.name:
+        scope = owner
     return tuple.__new__(RuleKey, (scope, rule.kind, rule.name, rule.level))  # twice as quick as calling the class
 
 
 def rule_key(task: Task, rule: Rule) -> RuleKey:
-    return key_in(rule, task.group.lineage[-1].path, (task.job or task).id)
+    return key_in(rule, scope_of(task), (task.job or task).id)
 
 
 def rules_of(task: Task) -> dict[RuleKey, Rule]:
     """The result is not to be changed. The task's shape remembers it, for the next task that has the same keys."""
     shape = task.shape
-    top_group = task.group.lineage[-1].path
+    scope = scope_of(task)
     owner = (task.job or task).id
-    last_top_group, last_owner, _ = shape.keyed_rules
+    last_scope, last_owner, _ = shape.keyed_rules
     keyed: dict[RuleKey, Rule] = shape.keyed_rules[2]
-    if top_group == last_top_group and last_owner in (None, owner):
+    if scope == last_scope and last_owner in (None, owner):
         return keyed
-    keyed = {key_in(rule, top_group, owner): rule for rule in shape.rules}
-    shape.keyed_rules = top_group, None if all_named(shape.rules) else owner, keyed
+    keyed = {key_in(rule, scope, owner): rule for rule in shape.rules}
+    shape.keyed_rules = scope, None if all_named(shape.rules) else owner, keyed
     return keyed
 
 
 def all_named(rules: tuple[Rule, ...]) -> bool:
-    """Whether their keys are the same for every job and task in a top-level group."""
+    """Whether their keys are the same for every job and task in a scope."""
     for rule in rules:  # noqa: SIM110, since `all` takes three times as long, and this is asked for each task
         if not rule.name:
             return False

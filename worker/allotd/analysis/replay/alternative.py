@@ -6,7 +6,6 @@ nothing give no difference. From then on, executors.py speaks for the hosts, and
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import chain
 
 from allotd.analysis.replay.executors import Executors, Guesses
 from allotd.analysis.replay.lives import Length
@@ -78,7 +77,7 @@ class Alternative:
             # What fell due just before a worker's round belongs to it, and no worker was there while it was absent.
             self._run_until(now - (conditions.absent or (_TICK_SECONDS if isinstance(script, RecordedRound) else 0)))
         self._executors.lengths.update(lengths)
-        decided = self._round(list(self._messages(script, now)), now, conditions)
+        decided = self._round_of(list(self._batches(script, now)), now, conditions)
         self._compare(decided, script.delta.changes)
         for id in lengths:
             if id not in self._pool.tasks:
@@ -128,31 +127,40 @@ class Alternative:
         if self.parted_at is None and _decisions(decided.delta.changes) != _decisions(recorded):
             self.parted_at = decided.delta.time
 
-    def _messages(self, script: Script, now: float) -> Iterator[Message]:
+    def _batches(self, script: Script, now: float) -> Iterator[Batch]:
         parted = self.parted_at is not None
-        yield from self._take_opening()
+        yield _batch(self._take_opening())
         faults = self._executors.faults_in(script.delta.changes)
         if parted:
-            yield from self._executors.take_due(now)
-            yield from self._executors.fail_for_hosts(faults)
+            yield _batch([*self._executors.take_due(now), *self._executors.fail_for_hosts(faults)])
         else:
             self._executors.pass_over(now)
-        for command in chain.from_iterable(batch.commands for batch in script.batches):
-            # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
-            if not self._in_force and isinstance(command, _SUBMISSIONS):
-                self._in_force = True
-                self._opening = list(self._settings.outstanding(self._pool))
-                yield from self._take_opening()
-            if type(command) in _REWRITTEN:
-                rewritten = self._settings.rewrite(command)
-                self._is_altered |= rewritten != [command]
-                yield from rewritten
-            elif parted and isinstance(command, CancelTask | CancelJob):
-                yield from self._cancels(command)
-            elif parted and type(command) is SyncHost:
-                yield self._executors.with_what_runs_now(command, script.delta.changes)
-            elif not (parted and type(command) in _REPORTS):
-                yield command
+        for batch in script.batches:
+            messages: list[Message] = []
+            for command in batch.commands:
+                # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
+                if not self._in_force and isinstance(command, _SUBMISSIONS):
+                    yield _batch(messages, batch.tenant)
+                    messages = []
+                    self._in_force = True
+                    self._opening = list(self._settings.outstanding(self._pool))
+                    yield _batch(self._take_opening())
+                messages += self._in_this_course(command, script)
+            yield _batch(messages, batch.tenant)
+
+    def _in_this_course(self, command: Message, script: Script) -> list[Message]:
+        """What a recorded message becomes."""
+        if type(command) in _REWRITTEN:
+            rewritten = self._settings.rewrite(command)
+            self._is_altered |= rewritten != [command]
+            return rewritten
+        if self.parted_at is None:
+            return [command]
+        if isinstance(command, CancelTask | CancelJob):
+            return self._cancels(command)
+        if type(command) is SyncHost:
+            return [self._executors.with_what_runs_now(command, script.delta.changes)]
+        return [] if type(command) in _REPORTS else [command]
 
     def _cancels(self, command: CancelTask | CancelJob) -> list[Message]:
         """A cancel that ended a running task has become that task's length."""
@@ -172,8 +180,11 @@ class Alternative:
         return max(self._pool.time, min((time for time in times if time is not None), default=math.inf))
 
     def _round(self, messages: list[Message], now: float, conditions: Conditions) -> Decided:
+        return self._round_of([_batch(messages)], now, conditions)
+
+    def _round_of(self, batches: list[Batch], now: float, conditions: Conditions) -> Decided:
         try:
-            decided = self._engine.run_round([Batch("", None, [0] * len(messages), messages)], now, conditions)
+            decided = self._engine.run_round(batches, now, conditions)
         except EngineFaultError as fault:
             raise HistoryError(f"the engine failed at time {now!r}: {fault.__cause__!r}") from fault
         self._placing = conditions.place
@@ -182,6 +193,10 @@ class Alternative:
         if self._timeline:
             self._timeline.follow(decided.delta)
         return decided
+
+
+def _batch(messages: list[Message], tenant: str | None = None) -> Batch:
+    return Batch("", None, [0] * len(messages), messages, tenant=tenant)
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:

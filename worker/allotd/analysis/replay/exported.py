@@ -6,7 +6,8 @@ The file's last line has a checksum of all the others, by which an import knows 
 
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 
 import cramjam
 import msgspec
@@ -16,7 +17,7 @@ from allotd.analysis import recording
 from allotd.analysis.progress import Progress
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded
 from allotd.analysis.replay.rounds import Author, HistoryError, RecordedRound, follow
-from allotd.analysis.simulation import opening_state
+from allotd.analysis.simulation import add_line, opening_state
 from allotd.analysis.workload import CLOSING, FILE_ONLY, FileLine
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze
@@ -102,11 +103,12 @@ def round_lines(recorded: RecordedRound) -> Iterator[bytes]:
     )
     for start in range(0, len(packed), _PART_BYTES):
         yield recording.decided_line(bytes(cramjam.zstd.compress(packed[start : start + _PART_BYTES], level=1)), at)
-    for value, command in zip(recorded.values, chain.from_iterable(b.commands for b in batches), strict=True):
+    commands = ((command, batch.tenant) for batch in batches for command in batch.commands)
+    for value, (command, tenant) in zip(recorded.values, commands, strict=True):
         if isinstance(command, Rejection):
-            yield recording.rejection_line(command, at)
+            yield recording.rejection_line(command, at, tenant)
         else:
-            yield recording.message_line(value or b"", at)
+            yield recording.message_line(value or b"", at, tenant)
     yield recording.round_line(at, recorded.conditions, recorded.delta.round)
 
 
@@ -150,18 +152,38 @@ def _round(
             f"line {end.number} does not close round {decided.delta.round}, which was recorded before it"
         )
     values: list[bytes | None] = [message.value for message in messages]
-    commands: list[Command | Rejection] = decoder.decode_all(values, None)
+    commands: list[Command | Rejection] = []
+    for tenant, sent in groupby(messages, attrgetter("tenant")):
+        commands += decoder.decode_all([message.value for message in sent], None, tenant)
     for index, message in enumerate(messages):
         if message.type == "rejected" and isinstance(rejection := read_recorded(message), Rejection):
             commands[index] = rejection
         elif message.verdict:
             commands[index] = message.verdict
-    batches, start = [], 0
-    for index, (origin, partition, positions) in enumerate(decided.sources):
-        read = commands[start : (start := start + len(positions))]
-        batches.append(Batch(origin, partition, positions, read, decided.delays.get(index, [])))
-    if start != len(commands):  # lines were added or taken out
-        batches = [Batch(name, None, [message.number for message in messages], commands)]
+    batches = _as_they_were_read(decided, messages, commands)
+    if batches is None:
+        batches = []
+        for message, command in zip(messages, commands, strict=True):
+            add_line(batches, name, message, command)
     return RecordedRound(
         decided.delta, line.conditions, batches, values, decided.checksum, decided.author, decided.worker
     )
+
+
+def _as_they_were_read(
+    decided: _Decided, messages: list[FileLine], commands: list[Command | Rejection]
+) -> list[Batch] | None:
+    """The commands in the worker's batches; or None if lines were added, taken out or given to another tenant."""
+    if sum(len(positions) for _, _, positions in decided.sources) != len(commands):
+        return None
+    batches = []
+    start = 0
+    for index, (origin, partition, positions) in enumerate(decided.sources):
+        some = slice(start, start + len(positions))
+        tenants = {message.tenant for message in messages[some]}
+        if len(tenants) > 1:
+            return None
+        tenant = next(iter(tenants), None)
+        batches.append(Batch(origin, partition, positions, commands[some], decided.delays.get(index, []), tenant))
+        start = some.stop
+    return batches

@@ -1,13 +1,14 @@
 """A round of history, whether it comes from a journal or from a file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import compress
 
 from msgspec import Struct, structs
 
 from allotd.analysis.workload import WorkloadError
 from allotd.engine.rounds import Batch, Conditions
-from allotd.journal.entries import Barrier, Round
-from allotd.messages.commands import SubmitTask
+from allotd.journal.entries import Barrier, Messages, Round
+from allotd.messages.commands import Question, SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.messages.events import Event
 from allotd.state.apply import apply_round
@@ -58,15 +59,21 @@ class SimulatedRound(Script):
     durations: dict[str, float]  # that its lines state, by task or job
 
 
-def from_journal(entry: Round, leader: Barrier, topics: dict[str, str], decoder: Decoder) -> RecordedRound:
-    batches, values = [], []
+def from_journal(entry: Round, leader: Barrier, topic_of: Callable[[Messages], str], decoder: Decoder) -> RecordedRound:
+    """Tenants' questions are left out, since they change nothing."""
+    batches = []
+    values: list[bytes | None] = []
     for read in entry.messages:
-        commands = decoder.decode_all(read.values, read.topic)
+        commands = decoder.decode_all(read.values, read.topic, read.tenant)
         for offset, rejection in read.rejections.items():
             if rejection.reason == "INTERNAL_ERROR":  # the engine never saw it
                 commands[read.offsets.index(offset)] = rejection
-        batches.append(Batch(topics[read.topic], read.partition, read.offsets, commands, read.delays))
-        values += read.values
+        is_input = [type(command) is not Question for command in commands]
+        offsets = list(compress(read.offsets, is_input))
+        commands = list(compress(commands, is_input))
+        delays = list(compress(read.delays, is_input))
+        batches.append(Batch(topic_of(read), read.partition, offsets, commands, delays, read.tenant))
+        values += compress(read.values, is_input)
     author = Author.of(leader)
     return RecordedRound(entry.delta, entry.conditions, batches, values, entry.events_checksum, author, leader.worker)
 

@@ -181,7 +181,7 @@ def _over(below: Fields, above: Fields) -> Fields:
 def _setting(line: FileLine, decoder: Decoder) -> Message:
     if line.type is not None and line.type not in _TYPES:
         raise WorkloadError(f"line {line.number}: {line.type[:60]!r} is not a setting; those are {', '.join(_TYPES)}")
-    command = line.verdict or decoder.decode(line.value, None)
+    command = line.verdict or decoder.decode(line.value, None, line.tenant)
     if isinstance(command, Rejection):
         raise WorkloadError(f"line {line.number}, {command.reason}: {printable(command.message)}")
     if line.at:

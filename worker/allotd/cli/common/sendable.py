@@ -11,6 +11,8 @@ def fault_of(line: FileLine, decoder: Decoder) -> str | None:
     """Why this line cannot be sent, if it cannot."""
     if line.duration is not None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
+    if line.tenant is not None:
+        return "`tenant` is only for simulation; in a live pool, give --tenant"
     if line.type in FILE_ONLY:
         return f"a line of type {line.type} is only for simulation"
     if len(line.value) > _MESSAGE_BYTES:

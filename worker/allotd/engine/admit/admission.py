@@ -1,17 +1,16 @@
 """Hands each message to whoever checks its topic, and publishes the verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress, groupby, pairwise
 from operator import attrgetter
 from typing import Any, cast
 
-from msgspec import structs
-
 from allotd.engine.admit.hosts import HostAdmission
+from allotd.engine.admit.inbox import Inbox, inboxes
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.reports import ReportAdmission
 from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run, may_be_in_a_run
-from allotd.engine.admit.tenants import TenantAdmission, within_rights
+from allotd.engine.admit.tenants import TenantAdmission
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.record import RoundRecord
@@ -66,63 +65,82 @@ class Admission:
             Rejection: lambda rejection: rejection,
         }
 
-    def read(self, batch: Batch, before: int, most_steps: float) -> int:
-        """Applies messages until the round has spent so many steps. Returns how many it read.
+    def read(self, batches: Sequence[Batch], most_steps: float) -> int:
+        """Applies messages until the round has spent so many steps. Returns how many it read."""
+        taken = 0
+        for inbox in inboxes(self._record.pool, batches):
+            taken += self._read_inbox(inbox, taken, most_steps)
+            if self._record.steps >= most_steps:
+                break
+        self.reading = None
+        return taken
 
-        `before` is how many the round has read from earlier batches.
-        """
-        if batch.tenant is not None and self._record.steps < most_steps:
-            batch = structs.replace(batch, commands=within_rights(self._record.pool, batch.tenant, batch.commands))
+    def _read_inbox(self, inbox: Inbox, before: int, most_steps: float) -> int:
+        """`before` is how many messages the round has read already."""
         index = 0
-        while index < len(batch.commands) and self._record.steps < most_steps:
+        while index < len(inbox.commands) and self._record.steps < most_steps:
             self.reading = None  # a fault in a run is traced to its message by halving the round
-            run = self._run_from(batch, index, most_steps)
+            run = self._run_from(inbox, index, most_steps)
             if run:
-                self._apply_run(batch, index, run)
+                self._apply_run(inbox, index, run)
                 index += len(run.messages)
             else:
                 self.reading = before + index
-                self._read_one(batch, index)
+                self._read_one(inbox, index)
                 index += 1
         return index
 
-    def _run_from(self, batch: Batch, index: int, most_steps: float) -> Run | None:
+    def _run_from(self, inbox: Inbox, index: int, most_steps: float) -> Run | None:
         """The run that begins with this message, if any. Looking costs time, so a failure makes the next try short."""
-        if not may_be_in_a_run(self._record.pool, batch.commands[index]):
+        if not may_be_in_a_run(self._record.pool, inbox.commands[index]):
             return None
-        run = find_run(self._record, batch, index, self._run_length, most_steps)
+        run = find_run(self._record, inbox.commands, index, self._run_length, most_steps)
         if run is None:
             self._run_length = SHORTEST
         else:
             self._run_length = min(4 * len(run.messages), LONGEST)
         return run
 
-    def _read_one(self, batch: Batch, index: int) -> None:
+    def _read_one(self, inbox: Inbox, index: int) -> None:
         """Applies one message and acknowledges it if that is owed, or else publishes its rejection."""
         record = self._record
-        command = batch.commands[index]
+        command = inbox.commands[index]
         verdict = self._handlers[type(command)](command)
         if isinstance(verdict, Rejection):
-            rejected = MessageRejected(*record.stamp(), verdict.reason, verdict.message, batch.source(index))
-            rejected.tenant = batch.tenant
-            rejected.id = verdict.id
-            rejected.state = verdict.state
-            rejected.same = verdict.same
-            rejected.of_task = batch.origin.endswith(".hosts") and isinstance(command, AdoptTask | FinishTask)
-            record.events.append(rejected)
-            if batch.tenant in record.pool.tenants:
-                record.rejections[record.pool.tenants[batch.tenant].group, verdict.reason] += 1
-            elif isinstance(command, SubmitTask | SubmitJob):
-                record.rejections[command.group, verdict.reason] += 1
+            self._reject(*inbox.locate(index), verdict)
             return
         if verdict is ACKNOWLEDGED:
-            record.events.append(MessageApplied(*record.stamp(), batch.source(index), tenant=batch.tenant))
-        if batch.delays and batch.delays[index] and isinstance(command, SubmitTask | SubmitJob):
+            self._acknowledge(*inbox.locate(index))
+        if inbox.delays and inbox.delays[index] and isinstance(command, SubmitTask | SubmitJob):
             has_failed_at_once = command.id in record.pool.ended
             if not has_failed_at_once:
-                record.apply(Delayed(command.id, batch.delays[index]))
+                record.apply(Delayed(command.id, inbox.delays[index]))
 
-    def _apply_run(self, batch: Batch, start: int, run: Run) -> None:
+    def _acknowledge(self, batch: Batch, index: int) -> None:
+        self._answer(batch, index, MessageApplied(*self._record.stamp(), batch.source(index)))
+
+    def _reject(self, batch: Batch, index: int, verdict: Rejection) -> None:
+        record = self._record
+        command = batch.commands[index]
+        rejected = MessageRejected(*record.stamp(), verdict.reason, verdict.message, batch.source(index))
+        rejected.id = verdict.id
+        rejected.state = verdict.state
+        rejected.same = verdict.same
+        rejected.of_task = batch.origin.endswith(".hosts") and isinstance(command, AdoptTask | FinishTask)
+        self._answer(batch, index, rejected)
+        if batch.tenant in record.pool.tenants:
+            record.rejections[record.pool.tenants[batch.tenant].group, verdict.reason] += 1
+        elif batch.tenant is None and isinstance(command, SubmitTask | SubmitJob):
+            record.rejections[command.group, verdict.reason] += 1
+
+    def _answer(self, batch: Batch, index: int, answer: Event) -> None:
+        command = batch.commands[index]
+        answer.tenant = batch.tenant
+        if isinstance(command, SubmitTask | SubmitJob):
+            answer.traceparent = command.traceparent
+        self._record.events.append(answer)
+
+    def _apply_run(self, inbox: Inbox, start: int, run: Run) -> None:
         record = self._record
         first_event = len(record.events)
         record.steps += run.steps_to_read
@@ -131,12 +149,12 @@ class Admission:
             self._reports.stopped(stopped)
         self._apply_endings(run)
         if run.submissions:
-            self._apply_submissions(batch, start, run)
+            self._apply_submissions(inbox, start, run)
         # Events are out of order only where a batch has published two kinds, or an answer belongs between others.
         has_a_batch_of_failures = run.failures > 1 and ("FAILED", "FAILED") in pairwise(run.reasons)
         answers_a_submission = run.dependents or any(map(attrgetter("ack"), run.submissions))
         if has_a_batch_of_failures or answers_a_submission:
-            self._order_events(batch, start, run, first_event)
+            self._order_events(inbox, start, run, first_event)
 
     def _apply_endings(self, run: Run) -> None:
         """Endings that follow each other and have one reason are one batch."""
@@ -149,16 +167,16 @@ class Admission:
                 self._work.release_tasks(run.ended[some], run.ended_rows[some], reason, run.results[some])
             start = some.stop
 
-    def _apply_submissions(self, batch: Batch, start: int, run: Run) -> None:
+    def _apply_submissions(self, inbox: Inbox, start: int, run: Run) -> None:
         """Enters the run's new tasks, and notes the delay of each whose message lay unread."""
         tasks = self._work.enter_tasks(run.submissions, run.shapes)
-        if batch.delays:
-            delays = batch.delays[start : start + len(run.messages)]
+        if inbox.delays:
+            delays = inbox.delays[start : start + len(run.messages)]
             if len(tasks) < len(delays):
                 delays = [delay for delay, each in zip(delays, run.messages, strict=True) if type(each) is SubmitTask]
             self._work.note_delays(list(compress(tasks, delays)), list(filter(None, delays)))
 
-    def _order_events(self, batch: Batch, start: int, run: Run, first_event: int) -> None:
+    def _order_events(self, inbox: Inbox, start: int, run: Run, first_event: int) -> None:
         """Puts the run's events in the order of the messages that caused them, each before its acknowledgement."""
         record = self._record
         events: list[Any] = record.events[first_event:]
@@ -176,6 +194,6 @@ class Admission:
             if message.id in by_task and type(message) is not StoppedTask:
                 record.events += by_task[message.id]
             if type(message) is SubmitTask and message.ack:
-                record.events.append(MessageApplied(*record.stamp(), batch.source(index), tenant=batch.tenant))
+                self._acknowledge(*inbox.locate(index))
         for seq, event in enumerate(record.events[first_event:], first_seq):
             event.seq = seq

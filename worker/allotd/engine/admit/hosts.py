@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from allotd.engine import steps
+from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
 from allotd.engine.record import RoundRecord
 from allotd.engine.work.assignments import LIST_BYTES, assignments
@@ -86,6 +87,8 @@ class HostAdmission:
         host = self._hosts.by_id.get(command.host)
         if pool.state_of(submission.id):
             return duplicate(pool, submission)
+        if refusal := refuse_form(pool, submission):
+            return refusal
         if host is None:
             return Rejection("UNKNOWN_ID", f"no host has the id {command.host!r}", submission.id)
         if host.lost:

@@ -9,6 +9,7 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.engine.work.starts import Starts
 from allotd.engine.work.time_limits import TimeLimits
 from allotd.messages.commands import FinishTask, PreparingTask, Rejection, RunningTask, StoppedTask
+from allotd.state.changes import AwaitStop
 from allotd.state.work import Task
 
 
@@ -38,6 +39,8 @@ class ReportAdmission:
             now = f"attempt {task.attempt} is" if task.started else "the task is waiting"
             return Rejection("STALE_ATTEMPT", f"attempt {command.attempt} is not running; {now}", command.id)
         if not command.failed:
+            if command.may_still_run:
+                self._record.apply(AwaitStop(task.id))
             self._lifecycle.release([task], "FINISHED", [command.result])
         elif gang := task.restarts_with:
             self._health.note_failure(task)

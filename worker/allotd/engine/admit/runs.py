@@ -6,6 +6,7 @@ events and the steps are just as if its messages had been applied one by one.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Literal, cast
@@ -14,8 +15,8 @@ import numpy as np
 
 from allotd.engine import steps
 from allotd.engine.admit.queue_limits import have_room_for_all
+from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.record import RoundRecord
-from allotd.engine.rounds import Batch
 from allotd.kernels.lives import TASK_OVERHEAD_BYTES
 from allotd.kernels.rows import Ints
 from allotd.messages.commands import CancelTask, FinishTask, StoppedTask, SubmitTask
@@ -37,7 +38,7 @@ def may_be_in_a_run(pool: Pool, command: object) -> bool:
     """Whether its kind of message suits a run. A gang's failure does not, nor a stop that live work waits for."""
     if type(command) is FinishTask:
         if not command.failed:
-            return True
+            return not command.may_still_run
         task = pool.tasks.get(command.id)
         return task is not None and task.restarts_with is None
     if type(command) is StoppedTask:
@@ -47,11 +48,11 @@ def may_be_in_a_run(pool: Pool, command: object) -> bool:
     return type(command) is SubmitTask or type(command) is CancelTask
 
 
-def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_steps: float) -> "Run | None":
+def find_run(record: RoundRecord, commands: Sequence[object], start: int, most: int, most_steps: float) -> "Run | None":
     """Up to `most` messages from this one on, within so many steps. If they are no run, it tries half as many."""
-    if len(batch.commands) - start < SHORTEST:
+    if len(commands) - start < SHORTEST:
         return None
-    following = map(batch.commands.__getitem__, range(start, min(start + most, len(batch.commands))))
+    following = map(commands.__getitem__, range(start, min(start + most, len(commands))))
     messages = cast(list[Message], list(takewhile(partial(may_be_in_a_run, record.pool), following)))
     while len(messages) >= SHORTEST:
         run = Run(record, messages)
@@ -62,7 +63,7 @@ def find_run(record: RoundRecord, batch: Batch, start: int, most: int, most_step
 
 
 class Run:
-    """Messages that follow each other in a batch. Looking at them changes no work."""
+    """Messages that follow each other. Looking at them changes no work."""
 
     def __init__(self, record: RoundRecord, messages: list[Message]) -> None:
         self._record = record
@@ -127,6 +128,10 @@ class Run:
         return self.steps_to_read + steps.EVENT.of(events) + len(self.stopped) * steps.REPORT.of()
 
     def _ids_are_new(self) -> bool:
+        if self._pool.tenants:
+            pools_own = [submission for submission in self.submissions if submission.terms.tenant is None]
+            if any(refuse_form(self._pool, submission) for submission in pools_own):
+                return False
         ids = {submission.id for submission in self.submissions}
         return len(ids) == len(self.submissions) and self._pool.taken_id(ids) is None
 
@@ -165,15 +170,10 @@ class Run:
         for submission in self.submissions:
             for id in submission.terms.dependencies:
                 is_live = id in submitted or id in self._pool.tasks or id in self._pool.jobs
-                if id in ending or not (is_live or self._stays_finished(id)):
+                if id in ending or not (is_live or self._pool.ended.outcome(id) == "FINISHED"):
                     return False
             submitted.add(submission.id)
         return True
-
-    def _stays_finished(self, id: str) -> bool:
-        """Whether it has finished, and the run's endings will not push it out of the ids that are remembered."""
-        ended = self._pool.ended
-        return ended.outcome(id) == "FINISHED" and ended.outlasts(id, len(self.endings))
 
     def _ends_a_hold(self) -> bool:
         """A hold that ends must first have seen the tasks that stopped before it."""

@@ -1,22 +1,32 @@
 """Checks and applies the messages that set and delete tenants, and keeps a tenant's messages to what is its own."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from msgspec import structs
 
-from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, too_many, unknown
+from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, is_anothers, too_many, unknown, unknown_dependency
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
 from allotd.messages.commands import (
     TENANTS_GROUP,
+    CancelJob,
     Command,
     DeleteTenant,
+    FinishTask,
     Question,
     Rejection,
+    ResizeJob,
     SetTenant,
     SubmitJob,
     SubmitTask,
     Tenant,
+    UpdateJob,
 )
 from allotd.state.pool import Pool
+
+Message = Command | Rejection
+_ABOUT_A_JOB = frozenset((CancelJob, ResizeJob, UpdateJob))
 
 
 class TenantAdmission:
@@ -38,31 +48,66 @@ class TenantAdmission:
         return ACKNOWLEDGED
 
 
-def within_rights(pool: Pool, tenant_id: str, commands: list[Command | Rejection]) -> list[Command | Rejection]:
-    """A tenant's commands, with its group where they name none, and a rejection for each that it may not send."""
+def within_rights(pool: Pool, tenant_id: str, commands: Sequence[Message]) -> list[Message]:
+    """A tenant's commands as they are to be applied, with a rejection in place of each that it may not send.
+
+    No tenant's message can change these verdicts, so a batch is checked at once. The commands themselves are left as
+    they are, because a round may be decided again.
+    """
     tenant = pool.tenants.get(tenant_id)
     if tenant is None:
         return [_from_nobody(tenant_id, command) for command in commands]
-    checked: list[Command | Rejection] = []
+    checked: list[Message] = []
+    command: Any
     for command in commands:
-        if type(command) is SubmitTask or type(command) is SubmitJob:
-            checked.append(_in_its_group(tenant, command))
+        kind = type(command)
+        if kind is SubmitTask or kind is SubmitJob:
+            checked.append(_checked_submission(pool, tenant, command))
+        elif kind is FinishTask:
+            checked.append(_checked_finish(pool, tenant, command))
+        elif kind is not Question and kind is not Rejection and is_anothers(pool, tenant_id, command.id):
+            checked.append(unknown("live job" if kind in _ABOUT_A_JOB else "live task", command.id))
         else:
             checked.append(command)
     return checked
 
 
-def _from_nobody(tenant_id: str, command: Command | Rejection) -> Command | Rejection:
+def refuse_form(pool: Pool, submission: SubmitTask | SubmitJob) -> Rejection | None:
+    """Refuses work that did not come from a tenant, if its id is kept for one."""
+    tenant = pool.tenant_by_form(submission.id) if submission.terms.tenant is None else None
+    if tenant is None:
+        return None
+    why = f"ids that begin with '{tenant}:' are kept for that tenant, and are submitted on its own topic"
+    return Rejection("FORBIDDEN", why, submission.id)
+
+
+def _from_nobody(tenant_id: str, command: Message) -> Message:
     if isinstance(command, Question | Rejection):
         return command
     return Rejection("FORBIDDEN", f"no tenant has the id {tenant_id!r}", getattr(command, "id", None))
 
 
-def _in_its_group(tenant: Tenant, submission: SubmitTask | SubmitJob) -> Command | Rejection:
+def _checked_submission(pool: Pool, tenant: Tenant, submission: SubmitTask | SubmitJob) -> Message:
+    terms = submission.terms
+    if terms.after or terms.after_any:
+        for id in terms.dependencies:
+            if is_anothers(pool, tenant.id, id):
+                return unknown_dependency(submission, id)
     group = submission.group
     if group == TENANTS_GROUP:
-        return structs.replace(submission, group=tenant.group)  # a copy, since a round may be decided again
+        return structs.replace(submission, group=tenant.group)
     if group == tenant.group or group.startswith(tenant.group + "/"):
         return submission
     why = f"group is {group!r}: this tenant may use only {tenant.group!r} and its subgroups"
     return Rejection("FORBIDDEN", why, submission.id)
+
+
+def _checked_finish(pool: Pool, tenant: Tenant, finish: FinishTask) -> Message:
+    """Where an executor has named itself, only that knows whether an attempt has ended. A tenant can but stop one."""
+    task = pool.tasks.get(finish.id)
+    if task is None or task.terms.tenant != tenant.id:
+        return unknown("live task", finish.id) if is_anothers(pool, tenant.id, finish.id) else finish
+    slot = task.host
+    if slot >= 0 and pool.hosts.by_slot[slot].executor is not None:
+        return structs.replace(finish, may_still_run=True)
+    return finish

@@ -18,9 +18,18 @@ ACKNOWLEDGED: Final = Acknowledged.YES
 Verdict = Rejection | Acknowledged | None
 
 
+def is_anothers(pool: Pool, tenant: str, id: str) -> bool:
+    """Whether an id of this tenant's form is not its own, because the pool took it while there was no such tenant."""
+    is_taken = id in pool.tasks or id in pool.jobs or id in pool.ended
+    return is_taken and pool.tenant_of(id) != tenant
+
+
 def duplicate(pool: Pool, command: SubmitTask | SubmitJob) -> Rejection:
     """Refuses a submission whose id is taken, and says whether the same request took it, if that is known."""
     id = command.id
+    tenant = command.terms.tenant
+    if tenant is not None and is_anothers(pool, tenant, id):
+        return Rejection("DUPLICATE_ID", f"the id {id!r} is taken by other work", id, same=False)
     state = pool.state_of(id)
     taken_by = pool.ended.fingerprint(id) if state == "ended" else pool.fingerprint(pool.work(id))
     if isinstance(command, SubmitJob):
@@ -51,6 +60,11 @@ def unknown_work(pool: Pool, kind: str, id: str) -> Rejection:
         rejection.message += "; it has ended"
         rejection.state = "ended"
     return rejection
+
+
+def unknown_dependency(command: SubmitTask | SubmitJob, id: str, why: str = "no work has that id") -> Rejection:
+    field = "after" if id in command.terms.after else "after_any"
+    return Rejection("UNKNOWN_ID", f"`{field}` has {id!r}, but {why}", command.id)
 
 
 def too_many(what: str, limit: int, id: str | None) -> Rejection:

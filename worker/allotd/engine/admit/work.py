@@ -4,7 +4,16 @@ from itertools import chain
 
 from allotd.engine import steps
 from allotd.engine.admit.queue_limits import queue_full
-from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, clash, duplicate, too_many, unknown_work
+from allotd.engine.admit.tenants import refuse_form
+from allotd.engine.admit.verdicts import (
+    ACKNOWLEDGED,
+    Verdict,
+    clash,
+    duplicate,
+    too_many,
+    unknown_dependency,
+    unknown_work,
+)
 from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
@@ -15,6 +24,7 @@ from allotd.kernels.rows import Ints
 from allotd.messages import commands, limits
 from allotd.messages.codes import ReleaseReason
 from allotd.messages.commands import Part, Rejection
+from allotd.messages.tenancy import own_id
 from allotd.messages.work import task_bytes
 from allotd.state import apply
 from allotd.state.changes import Delays, End
@@ -37,6 +47,8 @@ class WorkAdmission:
         pool = self._pool
         if pool.state_of(command.id):
             return duplicate(pool, command)
+        if refusal := refuse_form(pool, command):
+            return refusal
         if refusal := queue_full(pool, command.id, command.group, 1, len(command.meta)):
             return refusal
         if refusal := self._refuse_dependencies(command):
@@ -82,6 +94,8 @@ class WorkAdmission:
         id = command.id
         if pool.state_of(id):
             return duplicate(pool, command)
+        if refusal := refuse_form(pool, command):
+            return refusal
         ids = list(chain.from_iterable(task_ids(id, part.name, range(part.count)) for part in command.parts))
         size = sum(part.count * len(part.meta) for part in command.parts)
         if refusal := self._refuse_taken_ids(id, ids) or queue_full(pool, id, command.group, len(ids), size):
@@ -159,13 +173,13 @@ class WorkAdmission:
         pool = self._pool
         terms = command.terms
         self._record.spend(steps.DEPENDENCIES, len(terms.dependencies))
-        for id in terms.after:
-            if not (id in pool.tasks or id in pool.jobs or pool.ended.outcome(id)):
-                why = "it is not known how it ended" if id in pool.ended else "no work has that id"
-                return Rejection("UNKNOWN_ID", f"`after` has {id!r}, but {why}", command.id)
-        for id in terms.after_any:
-            if not (id in pool.tasks or id in pool.jobs or id in pool.ended):
-                return Rejection("UNKNOWN_ID", f"`after_any` has {id!r}, but no work has that id", command.id)
+        for id in terms.dependencies:
+            if id in pool.tasks or id in pool.jobs:
+                continue
+            if id not in pool.ended:
+                return unknown_dependency(command, id)
+            if not pool.ended.outcome(id) and id in terms.after:
+                return unknown_dependency(command, id, "it is not known how it ended")
         return None
 
     def _refuse_growth(self, job: Job, part: Part, count: int) -> Rejection | None:
@@ -173,7 +187,10 @@ class WorkAdmission:
         sizes = [(count if other is part else other.count, other) for other in job.parts.values()]
         if sum(tasks for tasks, _ in sizes) > limits.JOB_TASKS:
             return too_many("tasks in a job", limits.JOB_TASKS, job.id)
-        if sum(tasks * task_bytes(job.id, job.group.path, other) for tasks, other in sizes) > limits.JOB_BYTES:
+        if (
+            sum(tasks * task_bytes(own_id(job.tenant, job.id), job.group.path, other) for tasks, other in sizes)
+            > limits.JOB_BYTES
+        ):
             return too_many("bytes in a job", limits.JOB_BYTES, job.id)
         ids = task_ids(job.id, part.name, range(part.count, count))
         added = sum(job.retired.get(id) != FINISHED for id in ids)

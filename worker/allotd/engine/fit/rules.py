@@ -18,7 +18,7 @@ from allotd.messages.commands import Rule
 from allotd.state.caches import HOSTS, LAYOUT, depends_on
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import RuleKey, is_preference, rule_key, rules_of, traits
+from allotd.state.rules import RuleKey, is_preference, rule_key, rules_of, scope_of, traits
 from allotd.state.work import Task
 
 _SCRATCH_BYTES = 64 << 20
@@ -104,11 +104,13 @@ def shut_out(pool: Pool, task: Task) -> Mask:
 
 
 def shut_out_by_name(pool: Pool, task: Task) -> Iterator[Block]:
-    """The hosts that `shut_out` gives, each with the rule that is the cause."""
+    """The hosts that `shut_out` gives, each with the rule that is the cause. A tenant is told only its own names."""
     keys = rules_of(task).keys()
     domains: dict[tuple[str, str], list[int]] = {}
     for (level, code), rules_there in pool.rules.exclusive.items():
         for key in rules_there.keys() - keys:
-            domains.setdefault((key.cause, level), []).append(code)
+            may_be_named = task.tenant is None or key.scope == scope_of(task)
+            cause = key.cause if may_be_named else f"rule:{key.kind}"
+            domains.setdefault((cause, level), []).append(code)
     for (cause, level), codes in domains.items():
         yield Block(cause, np.isin(pool.hosts.labels[level].codes, codes))

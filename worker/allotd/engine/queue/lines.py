@@ -44,7 +44,7 @@ def likeness(pool: Pool, work: Work) -> Hashable:
     is_a_clean_up = bool(terms.after_any)
     has_held = work.id in pool.holds.claims or work.id in pool.holds.history.setbacks
     asks = _what_a_job_asks(pool, work) if isinstance(work, Job) else _what_a_task_asks(work)
-    return work.group, asks, treatment, is_a_clean_up, work.displaced, work.id if has_held else None
+    return work.group, terms.tenant, asks, treatment, is_a_clean_up, work.displaced, work.id if has_held else None
 
 
 def _what_a_job_asks(pool: Pool, job: Job) -> Hashable:

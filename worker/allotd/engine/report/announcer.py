@@ -17,6 +17,7 @@ from allotd.messages.events import JobPending, TaskPending
 from allotd.state.caches import STAGE, depends_on
 from allotd.state.changes import Announce
 from allotd.state.groups import Group
+from allotd.state.rules import scope_of
 from allotd.state.work import WAITING, Task, Work
 
 FRONT_OF_LINE = 1_000  # of each group; further back, a change of reason goes unannounced
@@ -137,7 +138,8 @@ class Announcer:
         if not isinstance(work, Task):
             key = work
         elif reason == "INSUFFICIENT_RESOURCES" and not (work.shape.rules or self._finder.reserved.in_force):
-            key = work.shape.request, self._finder.eligibility(work), work.displaced  # the same for every group
+            told_of_rules = scope_of(work) if self.pool.rules.exclusive and work.tenant else None
+            key = work.shape.request, self._finder.eligibility(work), work.displaced, told_of_rules  # for any group
         else:
             key = line, reason
 

@@ -65,8 +65,8 @@ class Attempts:
         """End attempts that their executors say have failed. Each task backs off, or fails if it has no more."""
         outcomes = [self._outcome(task, task, [task], finish) for task, finish in zip(tasks, finishes, strict=True)]
         evictions = [
-            Evict(task.id, "FAILED", pause=outcome.pause, excused=outcome.is_excused)
-            for task, outcome in zip(tasks, outcomes, strict=True)
+            self._eviction(task, finish, outcome.pause, outcome.is_excused)
+            for task, finish, outcome in zip(tasks, finishes, outcomes, strict=True)
         ]
         self._lifecycle.carry_out(evictions, tasks, [finish.result for finish in finishes])
 
@@ -83,7 +83,7 @@ class Attempts:
     def fail_gang(self, gang: Job, rank: Task, finish: FinishTask) -> None:
         """Likewise for a gang that restarts as a whole. It has one attempt for all ranks, whichever of them fails."""
         outcome = self._outcome(rank, gang, [self._pool.tasks[id] for id in gang.members], finish)
-        self._lifecycle.carry_out([Evict(rank.id, "FAILED", excused=outcome.is_excused)], [rank], [finish.result])
+        self._lifecycle.carry_out([self._eviction(rank, finish, 0.0, outcome.is_excused)], [rank], [finish.result])
         stopped = [rank, *self._lifecycle.regroup(gang, pause=outcome.pause, excused=outcome.is_excused)]
         if outcome.is_out_of_retries or any(each.on_last_attempt for each in stopped):
             self._lifecycle.fail(gang, "FAILED", _why_it_failed(rank), finish.result)
@@ -120,6 +120,10 @@ class Attempts:
             pause = self._pause_after(task, work)
             own_failures += 1
         return _Outcome(is_excused, pause, own_failures > _retries(work.terms))
+
+    def _eviction(self, task: Task, finish: FinishTask, pause: float, is_excused: bool) -> Evict:
+        stops_by = after(self._pool.time, task.grace) if finish.may_still_run else None
+        return Evict(task.id, "FAILED", None, stops_by, pause, is_excused)
 
     def _retry(self, work: Work, pause: float) -> None:
         self.take_on(work)

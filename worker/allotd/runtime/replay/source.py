@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 from allotd.analysis.progress import Progress
 from allotd.analysis.replay.rounds import HistoryError, RecordedRound, SimulatedRound, from_journal
 from allotd.connection import CannotRunError
-from allotd.journal.entries import Round
+from allotd.journal.entries import Messages, Round
 from allotd.journal.summary import JournalSummary
 from allotd.messages.decode import Decoder
-from allotd.runtime.log import INPUTS, Log
+from allotd.runtime.log import Log, TenantTopic
 from allotd.runtime.recovery.history import History, Replica
 from allotd.runtime.replay.past import with_import
 from allotd.state.pool import Pool
@@ -72,7 +72,8 @@ class JournalSource:
             raise CannotRunError(f"{self.log.name('journal')}: {error}") from None
 
     async def _rounds(self, replica: Replica, stage: str) -> AsyncGenerator[RecordedRound]:
-        summary, decoder, topics = replica.journal, Decoder(), {str(topic): self.log.name(topic) for topic in INPUTS}
+        summary = replica.journal
+        decoder = Decoder()
         start, end = summary.position, self.period.end
         async with aclosing(self._history.entries(start)) as entries:
             async for stored in entries:
@@ -83,4 +84,7 @@ class JournalSource:
                         return
                     if summary.leader is None:
                         raise HistoryError(f"round {stored.entry.delta.round} comes before any leader")
-                    yield from_journal(stored.entry, summary.leader, topics, decoder)
+                    yield from_journal(stored.entry, summary.leader, self._topic_of, decoder)
+
+    def _topic_of(self, read: Messages) -> str:
+        return self.log.name(read.topic if read.tenant is None else TenantTopic(read.tenant, read.topic))

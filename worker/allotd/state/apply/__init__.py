@@ -28,6 +28,7 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     changes.Announce: tasks.announce,
     changes.Resume: tasks.resume,
     commands.UpdateTask: tasks.update,
+    changes.AwaitStop: tasks.await_stop,
     changes.Gone: clocks.gone,
     changes.StartAfter: clocks.start_after,
     changes.Postpone: clocks.postpone,

@@ -130,7 +130,7 @@ def end(pool: Pool, changes: Sequence[End]) -> None:
             if change.id in pool.jobs:
                 _end_job(pool, pool.jobs.pop(change.id), ending)
             else:
-                pool.ended.add([change.id], [NOT_KEPT])
+                pool.ended.add([change.id], [NOT_KEPT], pool.tenant_by_form(change.id))
 
 
 def _end_tasks(pool: Pool, changes: list[End], ending: Ending) -> None:

@@ -11,9 +11,10 @@ from msgspec import structs
 
 from allotd.kernels.rows import MISSING, Ints
 from allotd.kernels.tasks import IS_IN_JOB, NEEDS_SEARCH, NO_MORE_ATTEMPTS
+from allotd.messages import limits
 from allotd.messages.commands import SubmitTask, Terms, UpdateJob, UpdateTask
 from allotd.state.apply import clocks, dependencies
-from allotd.state.changes import Announce, Assign, Evict, Release, Resume
+from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Release, Resume
 from allotd.state.ended import NOT_KEPT, Ending, codes_of
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
@@ -120,9 +121,18 @@ def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
         if task.job:
             _leave_gang(pool, task.job, task)
             task.job.has_run = True
-        if task.group.grace is not None and task.group.grace < task.grace:
-            task.cut_grace = task.group.grace
+        if task.terms.grace is not None or task.group.grace is not None:
+            _cut_grace(task)
     list_as_running(pool, tasks, rows)
+
+
+def _cut_grace(task: Task) -> None:
+    """To the most that its quota allows. Without one, a tenant's work has a limit all the same."""
+    most = task.group.grace
+    if most is None and task.tenant is not None:
+        most = limits.TENANT_GRACE_SECONDS
+    if most is not None and most < task.grace:
+        task.cut_grace = most
 
 
 def list_as_running(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
@@ -158,6 +168,11 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
             task.start_after = max(change.stops_by, task.start_after or 0)  # an earlier attempt may have had more grace
         elif task.start_after and task.start_after <= pool.time:  # else an earlier attempt may still be stopping
             task.start_after = None
+
+
+def await_stop(pool: Pool, change: AwaitStop) -> None:
+    task = pool.tasks[change.id]
+    _list_as_stopping(pool, task, after(pool.time, task.grace))
 
 
 def _list_as_stopping(pool: Pool, task: Task, until: float) -> None:
@@ -276,7 +291,11 @@ def _bar_restarts(pool: Pool, job: Job, part_name: str) -> None:
 
 def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], ending: Ending) -> None:
     codes = codes_of(ending, fingerprints) if pool.format > 1 else [NOT_KEPT] * len(works)
-    pool.ended.add([work.id for work in works], codes)
+    ids = [work.id for work in works]
+    if pool.has_tenants:
+        pool.ended.add_each(ids, codes, [work.terms.tenant for work in works])
+    else:
+        pool.ended.add(ids, codes)
     if pool.dependents:
         for work in works:
             dependencies.unblock(pool, work)
