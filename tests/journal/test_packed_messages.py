@@ -31,7 +31,7 @@ def test_each_message_keeps_its_offset_and_value_however_rounds_cut_the_queue(se
         offsets = sorted(draw.sample(range(end, end + count + draw.choice([0, 0, 5])), count))
         values = [draw.randbytes(draw.choice([0, 1, 300])) for _ in offsets]
         end = offsets[-1] + 1
-        queue.extend(Records(0, offsets, values, [7] * count, end), [CancelTask("t")] * count)
+        queue.extend(Records(0, offsets, values, [7] * count, end), [CancelTask("t")] * count, values)
         unread += zip(offsets, values, strict=True)
 
         taken = draw.randint(1, len(unread))

@@ -129,7 +129,7 @@ def test_wrong_settings_of_a_worker_are_named(settle, words):
 
 
 @pytest.mark.parametrize(
-    "words", ["run", "agent", "drain h", "accept-loss", "export", "replay", "capacity", "import -"]
+    "words", ["run", "agent", "drain h", "export", "replay", "capacity", "import -"]
 )
 def test_a_command_for_the_whole_pool_refuses_a_tenant(words):
     variables = {"ALLOTD_BROKERS": f"127.0.0.1:{free_port()}", "ALLOTD_TENANT": "ml"}

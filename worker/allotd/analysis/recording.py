@@ -31,10 +31,12 @@ class RoundLine(Recorded, tag="round"):
     condemned: tuple[_Id, ...] = ()
     lag: Annotated[float, Meta(ge=0, le=limits.SECONDS)] = 0.0
     hosts_lag: Annotated[float, Meta(ge=0, le=limits.SECONDS)] = 0.0
+    tenant_lags: dict[str, Annotated[float, Meta(ge=0, le=limits.SECONDS)]] = {}
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.place, self.absent, self.fresh, self.condemned, self.lag, self.hosts_lag)
+        lags = (self.lag, self.hosts_lag, self.tenant_lags)
+        return Conditions(self.place, self.absent, self.fresh, self.condemned, *lags)
 
 
 class StateLine(Recorded, tag="state"):

@@ -6,7 +6,7 @@ sways a decision only through where a round's steps run out, or which lines may 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from msgspec import structs
@@ -122,7 +122,7 @@ class Engine:
                 self._lifecycle.condemn(id)
             self._host_watch.judge_failures()
             self._moves.note_retimed(self._starts.review())
-            self.busy = conditions.place and not self._decide(last_round, read_until)
+            self.busy = conditions.place and not self._decide(last_round, read_until, conditions.tenant_lags)
             may_have_left_some = read_until < now - max(conditions.lag, conditions.hosts_lag)
             if conditions.place and may_have_left_some and self._limits.are_held_back:
                 self.busy = True  # the next round shows whether anything was left unread
@@ -137,20 +137,20 @@ class Engine:
         return decided
 
     def _read_until(self, batches: Sequence[Batch], taken: int, conditions: Conditions) -> float:
-        """The time before which every message that was sent has been read."""
+        """The time before which every message that was sent to the pool's own topics has been read."""
         lag = max(conditions.lag, conditions.hosts_lag)
         if self._record.spent:  # what is left unread is no older than what has been read
             lag = max(lag, 1.0, _longest_delay(batches, taken))
         return self.pool.time - lag
 
-    def _decide(self, last_round: float, read_until: float) -> bool:
+    def _decide(self, last_round: float, read_until: float, tenant_lags: Mapping[str, float]) -> bool:
         """The stages of a round after its reading. Returns whether the pool has settled."""
         record = self._record
         record.begin_stage()
         hosts_are_up_to_date = self._host_watch.run_due()
 
         record.begin_stage()
-        self._limits.enforce(read_until)
+        self._limits.enforce(read_until, tenant_lags)
         self._attempts.run_due()
         self.finder.refresh()
         self._placer.choose_spares()  # even if nothing is placed, since the reasons name them

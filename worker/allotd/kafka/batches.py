@@ -31,6 +31,7 @@ _CHECKED = struct.Struct(">hiqqqhii")
 _MAGIC_AT, _CHECKED_AT, _CODEC_AT, _RECORDS_AT = 16, 21, 22, 61
 _TRANSACTIONAL = 0x10
 _SNAPPY = 2
+_TRACEPARENT_HEADER = b"\x16traceparent"  # its name's length as a varint, and its name
 _LEAP_SECONDS = 60
 _STREAM_CODECS: dict[int, Any] = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 
@@ -105,9 +106,17 @@ class Sip(NamedTuple):
     records: list[Any]
     next: int
     oversized: bool = False  # its one record stands for a whole batch
+    may_be_traced: bool = False  # otherwise none of its records has a `traceparent` header
+    batch_bytes: int = 0  # that lie unpacked until the next batch is begun
 
 
-def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> Iterator[Sip]:
+def unpack(
+    data: bytes,
+    position: int,
+    aborted: Iterable[tuple[int, int]],
+    sip_records: int = SIP_RECORDS,
+    most_bytes: int = UNPACKED_BYTES,
+) -> Iterator[Sip]:
     """The committed records from `position` on. `aborted` has each aborted transaction's producer and first offset."""
     aborting, upcoming = set(), sorted(aborted, key=lambda transaction: -transaction[1])
     for raw in _split(data):
@@ -123,13 +132,24 @@ def unpack(data: bytes, position: int, aborted: Iterable[tuple[int, int]]) -> It
         if batch.is_control_batch:
             aborting.discard(batch.producer_id)
         elif batch.next_offset > position and not (batch.is_transactional and batch.producer_id in aborting):
-            if (plain := _decompressed(raw, batch.compression_type)) is None:
+            plain = _decompressed(raw, batch.compression_type, most_bytes)
+            if plain is None:
                 stand_in = DefaultRecord(max(position, batch.base_offset), batch.max_timestamp, 0, None, None, [])
                 yield Sip([stand_in], batch.next_offset, oversized=True)
             else:
-                yield from _sips_of_batch(plain, position)
+                yield from _sips_of_batch(plain, position, sip_records)
         if batch.next_offset > position:
             yield Sip([], batch.next_offset)
+
+
+def end_of(data: bytes, position: int) -> int:
+    """The offset at which reading goes on after a fetch from `position`. It unpacks no batch."""
+    for raw in _split(data):
+        offset = _PREFIX.unpack_from(raw)[0]  # in the format before Kafka 0.11 it is the last record's already
+        if len(raw) >= _RECORDS_AT and raw[_MAGIC_AT] >= 2:
+            offset += _CHECKED.unpack_from(raw, _CHECKED_AT)[1]
+        position = max(position, offset + 1)
+    return position
 
 
 def marker_times(data: bytes) -> Iterator[float]:
@@ -145,20 +165,24 @@ def _split(data: bytes) -> Iterator[bytes]:
         end = start + _PREFIX.size + _PREFIX.unpack_from(data, start)[1]
         if end > len(data):
             return
+        if end <= start + _MAGIC_AT:
+            raise CorruptRecordException("a batch's length is damaged")
         yield data[start:end]
         start = end
 
 
-def _sips_of_batch(raw: bytes, position: int) -> Iterator[Sip]:
+def _sips_of_batch(raw: bytes, position: int, sip_records: int) -> Iterator[Sip]:
     """The records of an uncompressed batch, from `position` on."""
-    size = SIP_RECORDS if len(raw) <= _LARGE_BATCH_BYTES else _SIP_RECORDS_OF_LARGE_BATCH
+    size = sip_records if len(raw) <= _LARGE_BATCH_BYTES else _SIP_RECORDS_OF_LARGE_BATCH
+    may_be_traced = _TRACEPARENT_HEADER in raw
     try:
         for sip in _sips(DefaultRecordBatch(raw), position, size):
             position = sip.next
-            yield sip
+            yield Sip(sip.records, position, False, may_be_traced, len(raw))
     except UnicodeDecodeError:
         # A broker takes a header whose name is not UTF-8, and aiokafka cannot read past one.
-        yield from _sips(_without_headers(raw), position, size)
+        for sip in _sips(_without_headers(raw), position, size):
+            yield sip._replace(batch_bytes=len(raw))
 
 
 def _sips(records: Iterable[Any], position: int, size: int) -> Iterator[Sip]:
@@ -170,7 +194,7 @@ def _sips(records: Iterable[Any], position: int, size: int) -> Iterator[Sip]:
             yield Sip(sip, sip[-1].offset + 1)
 
 
-def _decompressed(raw: bytes, codec: int) -> bytes | None:
+def _decompressed(raw: bytes, codec: int, most_bytes: int) -> bytes | None:
     """The same batch with no compression, or None if that would be over the limit."""
     if not codec:
         return raw
@@ -178,9 +202,9 @@ def _decompressed(raw: bytes, codec: int) -> bytes | None:
     header[_CODEC_AT] ^= codec
     if codec == _SNAPPY:
         body = snappy_decode(packed)  # it cannot shrink anything more than 22 times
-        return b"".join([header, body]) if len(body) <= UNPACKED_BYTES else None
+        return b"".join([header, body]) if len(body) <= most_bytes else None
     # Only the pages that are written take memory.
-    with mmap.mmap(-1, UNPACKED_BYTES) as room:
+    with mmap.mmap(-1, most_bytes) as room:
         try:
             size = _STREAM_CODECS[codec].decompress_into(packed, room)
         except cramjam.DecompressionError:

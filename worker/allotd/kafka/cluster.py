@@ -172,7 +172,7 @@ class Cluster:
         beyond = {(topic, len(known[topic])) for topic in topics}
         for partitions in led.values():
             partitions += [(topic, len(known[topic])) for topic, index in partitions if index == 0]
-        codes, offsets = await self._list_offsets(led, which, committed)
+        codes, offsets = await self.list_offsets(led, which, committed)
         for partition, code in codes.items():
             if code != (_UNKNOWN_TOPIC if partition in beyond else 0):
                 self.forget(topics)
@@ -183,13 +183,13 @@ class Cluster:
 
     async def offset(self, partition: TopicPartition, which: int) -> int:
         """`EARLIEST` or `LATEST` among what is committed in one partition."""
-        codes, offsets = await self._list_offsets(await self.by_leader([partition]), which, True)
+        codes, offsets = await self.list_offsets(await self.by_leader([partition]), which, True)
         if codes[partition]:
             self.forget([partition[0]])
         check(codes[partition], partition[0])
         return offsets[partition]
 
-    async def _list_offsets(
+    async def list_offsets(
         self, led: dict[int, list[TopicPartition]], which: int, committed: bool
     ) -> tuple[dict[TopicPartition, int], dict[TopicPartition, int]]:
         """Each partition's error code, and its offset."""

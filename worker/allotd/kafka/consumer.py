@@ -13,9 +13,9 @@ from allotd.kafka.errors import RETRIABLE_CODES, check
 from allotd.kafka.links import abandon
 from allotd.kafka.records import READ_BYTES, READ_RECORDS, UNPACKED_BYTES, Records, size_of
 
-_FETCH_BYTES = 4 << 20
+FETCH_BYTES = 4 << 20
 _PARTITION_BYTES = 1 << 20
-_READ_COMMITTED = 1
+READ_COMMITTED = 1
 
 Fetched = deque[tuple[int, Iterator[batches.Sip]]]  # by partition
 
@@ -86,7 +86,7 @@ class Consumer:
             source.partitions.rotate()  # an answer may be full before it comes to the last
             asked = [(index, self.positions[index], _PARTITION_BYTES) for index in source.partitions]
             hold = self.hold_seconds
-            request = FetchRequest(int(hold * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, [(self._topic, asked)])
+            request = FetchRequest(int(hold * 1000), 1, FETCH_BYTES, READ_COMMITTED, [(self._topic, asked)])
             response = await self._cluster.send(source.node, request, hold)
             check(getattr(response, "error_code", 0), self._topic)
             for index, code, *rest in (answer for _, answers in response.topics for answer in answers):
@@ -107,7 +107,7 @@ class Consumer:
                 stretch = Records(index, [], [], [], self.positions[index])
                 for sip in sips:
                     count += len(sip.records)
-                    size += _extend(stretch, sip)
+                    size += extend(stretch, sip)
                     if count > READ_RECORDS - batches.SIP_RECORDS or size >= READ_BYTES:
                         source.unread.appendleft((index, sips))  # first again, so that only one batch lies unpacked
                         count = READ_RECORDS
@@ -118,9 +118,14 @@ class Consumer:
         return stretches
 
 
-def _extend(stretch: Records, sip: batches.Sip) -> int:
-    """Returns the bytes that were added."""
+def extend(stretch: Records, sip: batches.Sip) -> int:
+    """Add records to a stretch. Returns the bytes that were added."""
     records, stretch.next = sip.records, sip.next
+    if sip.may_be_traced:
+        for index, record in enumerate(records, len(stretch.values)):
+            for name, value in record.headers:
+                if name == "traceparent" and value:
+                    stretch.traceparents[index] = value
     values = [record.value for record in records]
     stretch.values += values
     stretch.keys += [record.key for record in records]
@@ -135,7 +140,7 @@ async def marked_at(cluster: Cluster, partition: TopicPartition, offset: int) ->
     """The broker's time, in Unix seconds, when it wrote the first transaction marker from this offset on."""
     (node,) = await cluster.by_leader([partition])
     topic, index = partition
-    request = FetchRequest(0, 0, _PARTITION_BYTES, _READ_COMMITTED, [(topic, [(index, offset, _PARTITION_BYTES)])])
+    request = FetchRequest(0, 0, _PARTITION_BYTES, READ_COMMITTED, [(topic, [(index, offset, _PARTITION_BYTES)])])
     response = await cluster.send(node, request)
     answers = [answer for _, answers in response.topics for answer in answers]
     for code in [getattr(response, "error_code", 0), *(answer[1] for answer in answers)]:

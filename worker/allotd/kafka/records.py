@@ -9,6 +9,7 @@ from msgspec import Struct
 READ_RECORDS = 4_096
 READ_BYTES = 2 << 20
 UNPACKED_BYTES = 32 << 20  # the most that one compressed batch may hold
+TENANT_UNPACKED_BYTES = 4 << 20  # the same on a tenant's topic, where unpacking it takes time from all the others
 
 
 class NewRecords(ABC):
@@ -38,8 +39,9 @@ class Records(Struct):
     timestamps: list[int]
     next: int  # where reading goes on
     keys: list[bytes | None] = []
-    # A batch over `UNPACKED_BYTES` appears as one record with no value. This has its first and last offsets.
+    # A batch that unpacks to too much appears as one record with no value. This has its first and last offsets.
     oversized: dict[int, int] = {}
+    traceparents: dict[int, bytes] = {}  # the header of that name, by the index of each record that has one
 
 
 def size_of(values: Sequence[bytes | None]) -> int:

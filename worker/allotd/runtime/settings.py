@@ -20,6 +20,7 @@ class Settings:
     # Of each input's queue. A queue that has reached either takes nothing more.
     queue_messages: int = 20_000
     queue_bytes: int = 8 << 20
+    tenants_bytes: int = 32 << 20  # fetched ahead for all tenants; at the very most, four times as much
 
     snapshot_bytes: int = 32 << 20  # the least journal between two snapshots under load, before compression
     chunk_bytes: int = CHUNK_BYTES

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from allotd.engine.rounds import Decided
 from allotd.messages.codes import Topic
+from allotd.messages.commands import Question
 from allotd.runtime.log import Unwritable
 
 if TYPE_CHECKING:
@@ -75,6 +76,6 @@ class Status:
     # Called after each round's commit, with the seconds from its start; `pool` is then as that round left it.
     on_commit: list[Callable[[Decided, float], None]] = field(default_factory=list)
     # Called after those, with each question that the round read from a tenant's topic, and that tenant's id before it.
-    on_question: list[Callable[[str, Any], None]] = field(default_factory=list)
+    on_question: list[Callable[[str, Question], None]] = field(default_factory=list)
     # Called on a standby with each round of the journal, before it is applied to `pool`.
     before_apply: list[Callable[["Delta"], None]] = field(default_factory=list)

@@ -285,7 +285,7 @@ ManyChanges = Assigns | Releases | Delays
 _MANY = frozenset(get_args(ManyChanges))
 
 
-class Conditions(Struct, frozen=True):
+class Conditions(Struct, frozen=True, omit_defaults=True):
     """What sways a round besides its messages and its time. The journal records it, for replay."""
 
     place: bool = True  # False while a backlog of quotas and hosts is drained: only messages apply
@@ -294,6 +294,7 @@ class Conditions(Struct, frozen=True):
     condemned: tuple[str, ...] = ()  # work that made the engine throw; it fails with INTERNAL_ERROR
     lag: float = 0.0  # seconds before the round from which messages on the tasks topic may still be unread
     hosts_lag: float = 0.0  # the same for the hosts topic
+    tenant_lags: dict[str, float] = {}  # and for tenants' topics, each of which holds back only that tenant's limits
 
 
 class Delta(Struct, array_like=True):

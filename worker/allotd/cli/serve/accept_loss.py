@@ -10,7 +10,7 @@ from allotd.runtime.settings import Settings
 
 
 @click.command("accept-loss")
-@connection_options(for_tenants=False)
+@connection_options()
 @click.option("--dry-run", is_flag=True, help="Only show what is gone; the exit status is 1 if anything is.")
 @click.option(
     "--from-end",
@@ -18,7 +18,11 @@ from allotd.runtime.settings import Settings
     help="Skip what a re-created or shortened partition holds now, as it may have been read before.",
 )
 def command(connection: Connection, dry_run: bool, from_end: bool) -> None:
-    """Record in the journal that what stopped the worker is gone for good, so that it can be started again."""
+    """Record in the journal that what stopped the worker is gone for good, so that it can be started again.
+
+    With --tenant, do the same for what stopped that tenant. It takes a worker's rights, and the pool may be running.
+    """
+    tenant = connection.tenant
     shown: list[Gap] = []
 
     def agree(gaps: list[Gap]) -> bool:
@@ -32,13 +36,13 @@ def command(connection: Connection, dry_run: bool, from_end: bool) -> None:
     async def accept() -> None:
         from allotd.runtime.recovery.loss import accept_loss
 
-        async with open_log(connection) as log:
-            await accept_loss(log, Settings(), agree, from_end=from_end)
+        async with open_log(connection.for_tenant(None)) as log:
+            await accept_loss(log, Settings(), agree, from_end=from_end, tenant=tenant)
 
     run_async(accept())
     if not shown:
-        click.echo(f"pool {connection.pool} has lost nothing")
+        click.echo(f"tenant {tenant} has lost nothing" if tenant else f"pool {connection.pool} has lost nothing")
     elif dry_run:
         raise click.exceptions.Exit(1)
     else:
-        click.echo("accepted: start the worker again")
+        click.echo("accepted: the tenant's topic will be read again" if tenant else "accepted: start the worker again")

@@ -4,6 +4,8 @@ An executor that can say whether an attempt still runs is asked first. For any o
 sent before it has been read.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from allotd.engine.record import RoundRecord
@@ -35,17 +37,17 @@ class TimeLimits:
         """Whether the last look left any that are due, because messages may be unread."""
         return self._held_back_at is not None
 
-    def enforce(self, read_until: float) -> None:
+    def enforce(self, read_until: float, tenant_lags: Mapping[str, float]) -> None:
         """Deals with the attempts at their limits, and ends those whose executors have not answered in time.
 
-        `read_until` is the time before which every message that was sent has been read.
+        `read_until` is the time before which every message that was sent to the pool's own topics has been read.
         """
         pool = self._pool
         record = self._record
         self._held_back_at = None
         first = pool.table.first_limit()
         if first is not None and first <= pool.time:
-            self._enforce_those_due(read_until)
+            self._enforce_those_due(read_until, tenant_lags)
         while not record.spent:
             task = self._answers.first_due(pool.time)
             if task is None:
@@ -63,14 +65,18 @@ class TimeLimits:
             if task.answer_by is not None:
                 self._ask(task)
 
-    def _enforce_those_due(self, read_until: float) -> None:
+    def _enforce_those_due(self, read_until: float, tenant_lags: Mapping[str, float]) -> None:
         """Asks about each attempt at its limit, or ends it. It holds back those whose finish may lie unread."""
         pool = self._pool
         columns = pool.table.columns
         rows = pool.table.over_their_limits(pool.time)
         slots = columns.host[rows]
         confirming = [slot for slot in set(slots.tolist()) if pool.hosts.by_slot[slot].confirms_limits]
-        may_act = np.isin(slots, confirming) | (columns.ends[rows] <= read_until)
+        is_read = columns.ends[rows] <= read_until
+        if tenant_lags:
+            lags = np.array([tenant_lags.get(task.tenant or "", 0.0) for task in pool.table.at(rows)])
+            is_read &= columns.ends[rows] <= pool.time - lags
+        may_act = np.isin(slots, confirming) | is_read
         for task in pool.table.at(rows[may_act]):
             if self._record.spent:
                 return

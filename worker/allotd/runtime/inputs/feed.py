@@ -1,26 +1,34 @@
 """One input topic, drained into a queue that is bounded in messages and bytes."""
 
 import asyncio
+import math
 from array import array
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import structlog
+
 from allotd.journal.entries import Cursor, message_checksum
-from allotd.kafka.records import UNPACKED_BYTES, Records
+from allotd.kafka.records import Records
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
+from allotd.runtime.inputs.decoding import decode_records
 from allotd.runtime.inputs.watermark import Offsets, Watermark
 from allotd.runtime.log import Log, LogError, LogReader, Partition
 from allotd.runtime.recovery.gaps import find_input_gaps
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import InputLag
 
+logger = structlog.get_logger()
+
 _WAIT_SECONDS = 1
-_STALL_SECONDS = 1  # a transaction that ends sooner is just a producer at work
+_STALL_WARNING_SECONDS = 10
+_NEXT_WARNING_SECONDS = 60
+STALL_SECONDS = 1  # a transaction that ends sooner is just a producer at work
 # In a longer pause between reads, the topic could have been made again and filled, with no error to show it.
-_TRUSTED_PAUSE_SECONDS = 3
+TRUSTED_PAUSE_SECONDS = 3
 
 
 @dataclass(eq=False)
@@ -35,9 +43,15 @@ class PartitionQueue:
     sizes: list[int] = field(default_factory=list)
     values: bytearray = field(default_factory=bytearray)  # joined
     commands: list[Command | Rejection] = field(default_factory=list)
+    sent_after: float = 0.0  # no message that is offered was sent before this, whatever its producer's clock says
+    sent_checksums: dict[int, int] = field(default_factory=dict)  # by offset, where a value is not as it was sent
 
-    def extend(self, records: Records, commands: list[Command | Rejection]) -> None:
-        values = [value or b"" for value in records.values]
+    def extend(self, records: Records, commands: list[Command | Rejection], decoded: list[bytes | None]) -> None:
+        """`decoded` are the values that the commands were made from."""
+        values = [value or b"" for value in decoded]
+        for index in records.traceparents:
+            checksum = message_checksum(records.values[index], records.timestamps[index])
+            self.sent_checksums[records.offsets[index]] = checksum
         self.offsets.fromlist(records.offsets)
         self.timestamps.fromlist(records.timestamps)
         self.sizes += map(len, values)
@@ -62,6 +76,9 @@ class PartitionQueue:
 
     def drop(self, count: int) -> None:
         self.applied = self.cursor_after(count)
+        if self.sent_checksums:
+            for offset in self.offsets[:count]:
+                self.sent_checksums.pop(offset, None)
         del self.values[: sum(self.sizes[:count])]
         del self.offsets[:count], self.timestamps[:count], self.sizes[:count], self.commands[:count]
 
@@ -70,7 +87,36 @@ class PartitionQueue:
         if count:
             last = self.offsets[count - 1]
             checksum = message_checksum(self.value(count - 1), self.timestamps[count - 1])
-        return Cursor(self.applied.topic, self.applied.partition, after, last, checksum)
+            checksum = self.sent_checksums.get(last, checksum)
+        return Cursor(self.applied.topic, self.applied.partition, after, last, checksum, self.applied.tenant)
+
+
+Offer = tuple[PartitionQueue, int]  # the first so many messages of a queue
+
+
+def first_of(offers: Iterable[Offer], total: int) -> Iterator[Offer]:
+    """Each queue, and how many of the first `total` messages are its."""
+    for queue, count in offers:
+        share = min(count, total)
+        total -= share
+        yield queue, share
+
+
+class StallWarnings:
+    """Logs the open transactions that have held an input back for long, and then only now and again."""
+
+    def __init__(self) -> None:
+        self._warned_at: dict[str, float] = {}
+
+    def note(self, topic: str, stalled_seconds: float, open_transactions: Offsets) -> None:
+        now = asyncio.get_running_loop().time()
+        warned_lately = now < self._warned_at.get(topic, -math.inf) + _NEXT_WARNING_SECONDS
+        if stalled_seconds < _STALL_WARNING_SECONDS or warned_lately:
+            return
+        self._warned_at[topic] = now
+        for partition, offset in open_transactions.items():
+            source = {"topic": topic, "partition": partition, "offset": offset}
+            logger.warning("a producer's open transaction holds input back", **source)
 
 
 class Feed:
@@ -134,7 +180,7 @@ class Feed:
     def lag(self, now: float) -> InputLag:
         """As of a time just before `ends` were asked for."""
         held_seconds = self.watermark.seconds_beyond(self.ends, now)
-        is_stalled = held_seconds >= _STALL_SECONDS
+        is_stalled = held_seconds >= STALL_SECONDS
         unread = self._count_unread(self.watermark.ends if is_stalled else self.ends)
         return InputLag(
             lag=unread,
@@ -159,7 +205,8 @@ class Feed:
                     if stretches:
                         await before_queueing()
                         for stretch in stretches:
-                            self.queues[stretch.partition].extend(stretch, self._decode(stretch))
+                            values, commands = decode_records(self._decoder, stretch, self.topic)
+                            self.queues[stretch.partition].extend(stretch, commands, values)
                         after_queueing()
             finally:
                 await reader.close()
@@ -173,14 +220,6 @@ class Feed:
     def _count_unread(self, ends: Offsets) -> int:
         applied = self.applied
         return sum(max(0, end - applied.get(index, 0)) for index, end in ends.items())
-
-    def _decode(self, stretch: Records) -> list[Command | Rejection]:
-        commands = self._decoder.decode_all(stretch.values, self.topic)
-        for first, last in stretch.oversized.items():
-            limit = f"unpacks to more than {UNPACKED_BYTES >> 20} MiB"
-            message = f"the batch at offsets {first} to {last} {limit}, so none of it was read: send smaller batches"
-            commands[stretch.offsets.index(first)] = Rejection("TOO_LARGE", message)
-        return commands
 
     async def _read(self, reader: LogReader) -> list[Records] | None:
         """What comes next, once there is room; None if the reader must be made again."""
@@ -200,4 +239,4 @@ class Feed:
             self._failed = True
             return None
         self._failed = False
-        return stretches if loop.time() - started < _TRUSTED_PAUSE_SECONDS else None
+        return stretches if loop.time() - started < TRUSTED_PAUSE_SECONDS else None

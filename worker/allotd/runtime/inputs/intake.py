@@ -1,4 +1,4 @@
-"""The three inputs of a leader, and when a round is due.
+"""The inputs of a leader, and when a round is due.
 
 A task is queued only after the ends of `quotas` and `hosts` have been asked for again, and is offered only together
 with everything up to those ends. So a quota or host message that was readable before the task was sent is in force,
@@ -15,10 +15,11 @@ import structlog
 
 from allotd.journal.summary import JournalSummary
 from allotd.runtime.inputs.attendance import Attendance
-from allotd.runtime.inputs.feed import Feed, PartitionQueue
+from allotd.runtime.inputs.feed import Feed, Offer, StallWarnings
 from allotd.runtime.inputs.round_input import RoundInput
+from allotd.runtime.inputs.tenants.intake import TenantIntake
 from allotd.runtime.inputs.watermark import Offsets
-from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition
+from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition, TenantTopic
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
 
@@ -28,7 +29,6 @@ _FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadl
 _FETCH_SECONDS = 15
 _WATCH_SECONDS = 1
 _MARK_SECONDS = 0.25  # under load, a time limit takes effect about this much late
-_STALL_WARNING_SECONDS, _NEXT_WARNING_SECONDS = 10, 60
 _FAILURES_WORTH_A_WARNING = 5  # in a row; a coordinator that has just moved refuses the first few
 
 
@@ -38,7 +38,7 @@ class _Turn(NamedTuple):
     If that takes several rounds, the turn is kept. Otherwise a steady stream on `hosts` would always be ahead.
     """
 
-    tasks: list[tuple[PartitionQueue, int]]
+    tasks: list[Offer]
     ends: dict[Feed, Offsets]
 
 
@@ -63,8 +63,9 @@ class Intake:
         self._rounds = 0
         self._turn: _Turn | None = None  # the one that was last offered
         self._keeps_turn = False
-        self._warn_at = -math.inf
+        self._stall_warnings = StallWarnings()
 
+        self.tenants = TenantIntake(log, summary, settings, status, clock, led_until)
         self.attendance = Attendance(status, summary.attended, self._hosts.watermark)
 
         self._changed = asyncio.Event()
@@ -78,10 +79,13 @@ class Intake:
         self._start(self._tasks.run(self._ask_ends, self._changed.set))
         for feed in self._controls:
             self._start(feed.run(lambda: asyncio.sleep(0), self._changed.set))
+        for work in self.tenants.background(self._ask_ends, self._changed.set):
+            self._start(work)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._status.inputs = {}
+        self._status.tenants = {}
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
@@ -112,6 +116,8 @@ class Intake:
         turn = self._turn = self._next_turn()
         caught_up = await self._fetch_controls(turn)
         self._attend(waited)
+        for queue in self._tasks.queues.values():
+            queue.sent_after = self._tasks.watermark.time
         return RoundInput(
             queues=self._offer(turn, caught_up),
             caught_up=caught_up,
@@ -119,15 +125,16 @@ class Intake:
             attended=self.attendance.seconds,
             unread_since=self._unread_since(self._tasks, is_marked),
             hosts_unread_since=self._unread_since(self._hosts, is_marked),
-            sent_after=self._tasks.watermark.time,
         )
 
     def take(self, round_input: RoundInput, taken: int) -> None:
         """A round has read this many of its input's messages."""
         self.attendance.seconds = 0.0
         self._rounds += 1
-        for queue, count in round_input.first(taken):
+        read = list(round_input.first(taken))
+        for queue, count in read:
             queue.drop(count)
+        self.tenants.note_taken(read)
         for feed in self._feeds:
             feed.note_taken()
 
@@ -139,13 +146,14 @@ class Intake:
 
     @property
     def is_behind(self) -> bool:
-        """Whether more messages wait to be read than an input's queue holds."""
+        """Whether more messages wait to be read than the queue of one of the pool's own inputs holds."""
         return any(feed.is_behind for feed in self._feeds)
 
     def _next_turn(self) -> _Turn:
         if self._turn and self._keeps_turn:
-            return self._turn
-        return _Turn(self._queues(self._tasks), {feed: dict(feed.ends) for feed in self._controls})
+            return self._turn._replace(tasks=self.tenants.without_stale(self._turn.tasks))
+        tasks = self.tenants.in_turn_with(self._queues(self._tasks))
+        return _Turn(tasks, {feed: dict(feed.ends) for feed in self._controls})
 
     async def _fetch_controls(self, turn: _Turn) -> bool:
         """Wait for the quotas and hosts that come before the turn's tasks. False if their queues cannot hold all."""
@@ -157,7 +165,7 @@ class Intake:
             raise LogError(f"quotas and hosts were not fetched in {_FETCH_SECONDS} s")
         return all(feed.has_fetched(ends) for feed, ends in turn.ends.items())
 
-    def _offer(self, turn: _Turn, caught_up: bool) -> list[tuple[PartitionQueue, int]]:
+    def _offer(self, turn: _Turn, caught_up: bool) -> list[Offer]:
         if caught_up and self._keeps_turn:
             controls = [
                 (queue, queue.count_before(ends.get(queue.applied.partition, 0)))
@@ -181,9 +189,10 @@ class Intake:
         return feed.watermark.time
 
     def _pending(self) -> bool:
-        return any(queue.applied.next != queue.fetched.next for feed in self._feeds for queue in feed.queues.values())
+        queues = (queue for feed in self._feeds for queue in feed.queues.values())
+        return any(queue.applied.next != queue.fetched.next for queue in queues) or self.tenants.is_pending
 
-    def _queues(self, feed: Feed) -> list[tuple[PartitionQueue, int]]:
+    def _queues(self, feed: Feed) -> list[Offer]:
         """Partitions take turns to be first, since a round may stop short of the last."""
         queues = [(queue, len(queue.offsets)) for queue in feed.queues.values()]
         first = self._rounds % len(queues)
@@ -241,24 +250,28 @@ class Intake:
             if not self._status.committed:
                 self._status.progress = self._loop.time()  # a commit may be slow, and ends by itself if it is stuck
             self._status.inputs = {feed.topic: feed.lag(time) for feed in self._feeds}
-            self._warn_of_stalls()
-            offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._summary.cursors.items()}
-            if offsets != shown:
+            for feed in self._feeds:
+                stalled_seconds = self._status.inputs[feed.topic].stalled_seconds
+                self._stall_warnings.note(self._log.name(feed.topic), stalled_seconds, feed.open_transactions())
+            moved = self._progress_since(shown)
+            if moved:
                 try:
-                    await self._log.show_progress(offsets)
-                    shown, failures = offsets, 0
+                    await self._log.show_progress(moved)
+                    shown |= moved
+                    failures = 0
                 except LogError as error:
                     failures += 1
                     if failures == _FAILURES_WORTH_A_WARNING:
                         logger.warning("lag tools cannot be told of progress", cause=str(error))
             await asyncio.sleep(_WATCH_SECONDS)
 
-    def _warn_of_stalls(self) -> None:
-        stalled = [f for f in self._feeds if self._status.inputs[f.topic].stalled_seconds >= _STALL_WARNING_SECONDS]
-        if not stalled or self._loop.time() < self._warn_at:
-            return
-        self._warn_at = self._loop.time() + _NEXT_WARNING_SECONDS
-        for feed in stalled:
-            for partition, offset in feed.open_transactions().items():
-                source = {"topic": self._log.name(feed.topic), "partition": partition, "offset": offset}
-                logger.warning("a producer's open transaction holds input back", **source)
+    def _progress_since(self, shown: dict[Partition, int]) -> dict[Partition, int]:
+        offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._summary.cursors.items()}
+        if offsets.items() <= shown.items():
+            offsets = {}
+        for tenant, cursors in self._summary.tenant_cursors.items():
+            for index, cursor in cursors.items():
+                partition = (TenantTopic(tenant, "tasks"), index)
+                if shown.get(partition) != cursor.next:
+                    offsets[partition] = cursor.next
+        return offsets

@@ -9,9 +9,9 @@ import numpy as np
 
 from allotd.engine.rounds import Batch
 from allotd.journal.entries import Cursor, PackedMessages
-from allotd.messages.commands import Rejection
+from allotd.messages.commands import Question, Rejection
 from allotd.messages.events import Event, MessageRejected
-from allotd.runtime.inputs.feed import PartitionQueue
+from allotd.runtime.inputs.feed import Offer, PartitionQueue, first_of
 
 _LATE_SECONDS = 1
 
@@ -20,24 +20,20 @@ _LATE_SECONDS = 1
 class RoundInput:
     """The first so many messages of each queue, in the order that they apply. They stay queued until taken."""
 
-    queues: list[tuple[PartitionQueue, int]]
+    queues: list[Offer]
     caught_up: bool  # with the quotas and hosts that were readable before these tasks
     time: float  # round time
     attended: float  # seconds since the last round that count against leases
     unread_since: float | None  # messages written to `tasks` from this time on may be unread; None if all are read
     hosts_unread_since: float | None  # the same for `hosts`
-    sent_after: float  # no task that is offered was sent before this, whatever its producer's clock says
 
     @property
     def size(self) -> int:
         return sum(count for _, count in self.queues)
 
-    def first(self, total: int) -> Iterator[tuple[PartitionQueue, int]]:
+    def first(self, total: int) -> Iterator[Offer]:
         """Each queue, and how many of the first `total` messages are its."""
-        for queue, count in self.queues:
-            share = min(count, total)
-            total -= share
-            yield queue, share
+        return first_of(self.queues, total)
 
     def batches(self) -> list[Batch]:
         """They may share their lists with the queues, so they hold only until the next await."""
@@ -47,7 +43,8 @@ class RoundInput:
             if count < len(offsets):
                 offsets, commands = offsets[:count], commands[:count]
             if count:
-                batches.append(Batch(queue.origin, queue.applied.partition, offsets, commands, delays))
+                cursor = queue.applied
+                batches.append(Batch(queue.origin, cursor.partition, offsets, commands, delays, cursor.tenant))
         return batches
 
     def locate(self, index: int) -> tuple[PartitionQueue, int]:
@@ -70,6 +67,7 @@ class RoundInput:
                 queue.first_values(count),
                 {},
                 delays[:count],
+                queue.applied.tenant,
             )
             for (queue, count), delays in zip(self.first(taken), self._delays, strict=True)
             if count
@@ -80,13 +78,22 @@ class RoundInput:
                 read[event.source.topic, event.source.partition].rejections[event.source.offset] = verdict
         return list(read.values())
 
+    def questions(self, taken: int) -> list[tuple[str, Question]]:
+        """Those among the messages that a round read, each after its tenant."""
+        found: list[tuple[str, Question]] = []
+        for queue, count in self.first(taken):
+            tenant = queue.applied.tenant
+            if tenant is not None and Question in map(type, queue.commands):
+                found += [(tenant, command) for command in queue.commands[:count] if type(command) is Question]
+        return found
+
     @cached_property
     def _delays(self) -> list[list[float]]:
         return [self._delays_in(queue, count) if count else [] for queue, count in self.queues]
 
     def _delays_in(self, queue: PartitionQueue, count: int) -> list[float]:
         """For how long each task has lain unread, or nothing if even the first is fresh."""
-        longest = self.time - self.sent_after
+        longest = self.time - queue.sent_after
         if queue.applied.topic != "tasks" or min(longest, self.time - queue.timestamps[0] / 1000) <= _LATE_SECONDS:
             return []
         stamps = np.array(queue.timestamps[:count])  # a record may have no time, which Kafka gives as -1

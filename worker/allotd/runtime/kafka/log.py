@@ -18,8 +18,20 @@ from allotd.kafka.transactions import TransactionalProducer
 from allotd.runtime.kafka import topics as topic_settings
 from allotd.runtime.kafka.admin import TopicAdmin
 from allotd.runtime.kafka.errors import RETRY_SECONDS, ask, attempt
+from allotd.runtime.kafka.tenant_inputs import NOT_THERE, KafkaTenantReader, TenantInputs
 from allotd.runtime.kafka.writer import KafkaWriter
-from allotd.runtime.log import INPUTS, OUTPUTS, LogError, LogTopic, Output, Partition, Span, TenantTopic, kind_of
+from allotd.runtime.log import (
+    INPUTS,
+    OUTPUTS,
+    LogError,
+    LogTopic,
+    Output,
+    Partition,
+    Span,
+    TenantFailure,
+    TenantTopic,
+    kind_of,
+)
 
 logger = structlog.get_logger()
 
@@ -62,6 +74,7 @@ class KafkaLog:
         self._kinds: dict[str, PoolTopic] = {self.name(kind): kind for kind in (*INPUTS, *OUTPUTS)}
         self._least_in_sync: dict[str, int] = {}
         self._warned: set[str] = set()
+        self._tenant_inputs = TenantInputs(cluster, lambda tenant: self.name(TenantTopic(tenant, "tasks")))
 
     def name(self, topic: LogTopic) -> str:
         if isinstance(topic, TenantTopic):
@@ -139,6 +152,12 @@ class KafkaLog:
     async def reader(self, topic: LogTopic, offsets: Mapping[int, int]) -> KafkaReader:
         return KafkaReader(self._cluster, self.name(topic), offsets)
 
+    async def tenant_spans(self, tenants: Sequence[str]) -> dict[str, dict[int, Span] | TenantFailure]:
+        return await self._tenant_inputs.spans(tenants)
+
+    def tenant_reader(self) -> KafkaTenantReader:
+        return KafkaTenantReader(self._cluster, self._tenant_inputs)
+
     async def writer(self) -> KafkaWriter:
         ends = await self.ends(OUTPUTS)
         order_partitions = await self.partitions("orders")
@@ -160,12 +179,14 @@ class KafkaLog:
         try:
             known = await self._cluster.partitions([self.name(topic) for topic in INPUTS])
             named = {(self.name(topic), index): offset for (topic, index), offset in offsets.items()}
-            topics = by_topic((p, (offset, "")) for p, offset in named.items() if p[1] < len(known[p[0]]))
+            gone = {(name, index) for name, index in named if name in known and index >= len(known[name])}
+            topics = by_topic((each, (offset, "")) for each, offset in named.items() if each not in gone)
             async with self._cluster.coordinator(GROUP, group) as node:
                 response = await self._cluster.send(node, OffsetCommitRequest(group, -1, "", -1, topics))
                 for topic, answers in response.topics:
                     for _, code in answers:
-                        check(code, topic)
+                        if topic in known or code not in NOT_THERE:  # a tenant's topic may be gone
+                            check(code, topic)
         except errors.KafkaError as error:
             # Even for a lack of rights, since a worker can do without.
             raise LogError(f"could not commit offsets for the group {group}: {error}") from None

@@ -11,11 +11,14 @@ from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions, Decided, EngineFaultError
 from allotd.journal.entries import Round
 from allotd.journal.frames import encode_entry
+from allotd.messages.commands import Question
 from allotd.messages.events import MessageRejected
 from allotd.runtime.inputs.round_input import RoundInput
+from allotd.runtime.inputs.tenants.intake import TenantIntake
 from allotd.runtime.leader.fault_log import FaultLog
 from allotd.runtime.leader.publishing import Publication, publication
 from allotd.runtime.leader.quarantine import Quarantine
+from allotd.runtime.leader.tenant_faults import TenantFaults
 from allotd.runtime.log import LogWriter
 from allotd.runtime.status import Status
 
@@ -31,14 +34,22 @@ class DecidedRound(NamedTuple):
     entry: Round
     payload: bytes
     started: float  # by `time.perf_counter`
+    questions: list[tuple[str, Question]]  # each after its tenant
 
 
 class Decider:
     def __init__(
-        self, engine: Engine, status: Status, reload: Callable[[], Awaitable[Engine]], writer: LogWriter
+        self,
+        engine: Engine,
+        status: Status,
+        reload: Callable[[], Awaitable[Engine]],
+        writer: LogWriter,
+        tenants: TenantIntake,
     ) -> None:
         self._engine, self._status, self._reload, self._writer = engine, status, reload, writer
-        self._quarantine, self._fault_log = Quarantine(), FaultLog()
+        self._tenants = tenants
+        self._quarantine = Quarantine(TenantFaults(tenants))
+        self._fault_log = FaultLog()
         self._fresh, self._held_back_until = True, 0.0
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
@@ -68,7 +79,7 @@ class Decider:
             self._status.faults += 1
             self._fault_log.of_engine(fault)
             if not interpreted:  # else it is tried again on compiled kernels, before anything is blamed
-                self._quarantine.blame(fault, round_input, conditions)
+                self._quarantine.blame(fault, round_input, conditions, self._engine.pool)
         else:
             self._fresh, self._owed = False, not conditions.place
             # A time limit is held back while a finish may be unread, and would call for empty rounds without pause.
@@ -80,6 +91,7 @@ class Decider:
             return outcome
         del self._engine  # so that two pools are never in memory at once
         self._engine = await self._reload()
+        self._quarantine.note_reloaded(self._engine.pool)
         self._fresh = self._owed = True
         return None
 
@@ -95,7 +107,17 @@ class Decider:
             condemned=quarantine.condemned,
             lag=_lag(round_input.unread_since, now),
             hosts_lag=_lag(round_input.hosts_unread_since, now),
+            tenant_lags=self._tenant_lags(now),
         )
+
+    def _tenant_lags(self, now: float) -> dict[str, float]:
+        """Only of the tenants with work at its time limit, since nothing else turns on them."""
+        pool = self._engine.pool
+        first_limit = pool.table.first_limit() if pool.tenants else None
+        if first_limit is None or first_limit > now:
+            return {}
+        tenants = {task.tenant for task in pool.table.at(pool.table.over_their_limits(now))}
+        return {tenant: _lag(self._tenants.unread_since(tenant), now) for tenant in sorted(filter(None, tenants))}
 
     def _decide(self, round_input: RoundInput, now: float, conditions: Conditions) -> DecidedRound:
         started = time.perf_counter()
@@ -104,8 +126,9 @@ class Decider:
             published = publication(decided.events, self._writer.order_partitions)
             cursors = round_input.cursors(decided.taken)
             messages = round_input.messages(decided.taken, decided.events if MessageRejected in decided.kinds else ())
+            questions = round_input.questions(decided.taken)
             entry = Round(now, decided.delta, cursors, [], conditions, published.checksum, messages)
-            return DecidedRound(decided, published, entry, encode_entry(entry), started)
+            return DecidedRound(decided, published, entry, encode_entry(entry), started, questions)
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
             # What cannot be written would fail every successor in the same way.
             raise EngineFaultError(None, None) from error

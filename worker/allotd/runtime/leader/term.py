@@ -64,7 +64,9 @@ class Term:
     async def lead(self) -> None:
         await self.clock.start(self._last)
         reload = functools.partial(self._prepare, broken=True)
-        decider = Decider(await self._prepare(broken=False), self._status, reload, self._journal.writer)
+        tenants = self._intake.tenants
+        decider = Decider(await self._prepare(broken=False), self._status, reload, self._journal.writer, tenants)
+        tenants.follow(self._replica.pool.tenants.keys())
         watching = asyncio.create_task(self._end_when_orders_change())
         self._tenant_topics.follow(self._replica.pool.tenants)
         making_topics = asyncio.create_task(self._tenant_topics.keep_making())
@@ -113,8 +115,12 @@ class Term:
         self._tenant_topics.note_commit(tenants, self._journal.writer.left_out)
         if MessageApplied in outcome.decided.kinds:
             self._tenant_topics.follow(self._replica.pool.tenants)
+            self._intake.tenants.follow(self._replica.pool.tenants.keys())
         for hook in self._status.on_commit:
             hook(outcome.decided, seconds)
+        for tenant, question in outcome.questions:
+            for answer in self._status.on_question:
+                answer(tenant, question)
 
     def _until_housekeeping(self) -> float:
         """Seconds until there is housekeeping to do."""

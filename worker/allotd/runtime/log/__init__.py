@@ -70,6 +70,54 @@ class LogReader(Protocol):
     async def close(self) -> None: ...
 
 
+class TenantFailure(NamedTuple):
+    """Why one tenant's `tasks` cannot be read just now. It is never raised, because the others go on."""
+
+    cause: str
+    is_missing: bool = False  # the topic does not exist, or the worker has no right to it
+
+
+class Unread(Protocol):
+    """Records of one partition that have been fetched, and are unpacked only as they are taken."""
+
+    @property
+    def end(self) -> int:
+        """The offset after them."""
+
+    @property
+    def size(self) -> int:
+        """The bytes of memory that they take now."""
+
+    def take(self, records: int, most_bytes: int) -> Records:
+        """The next few, stopping soon after either limit. Raises `LogError` if they are damaged."""
+
+
+class Fetched(NamedTuple):
+    """News of one partition of a tenant's `tasks`."""
+
+    tenant: str
+    partition: int
+    offset: int  # from which it was asked for
+    readable: int = 0  # where what is readable ends
+    written: int = 0  # where it ends, with what is uncommitted
+    unread: Unread | None = None  # None also if the next batch is larger than was asked for, until its turn comes
+    failure: TenantFailure | None = None
+
+
+class TenantReader(Protocol):
+    """Reads the `tasks` of any number of tenants. Those with no news cost nothing."""
+
+    def ask(self, tenant: str, offsets: Mapping[int, int], most_bytes: int) -> None:
+        """Fetch from these offsets until told otherwise. `Log.tenant_spans` must have found the partitions."""
+
+    def forget(self, tenant: str) -> None: ...
+
+    async def read(self, wait_seconds: float) -> list[Fetched]:
+        """The news, or nothing after the wait. It may answer what was asked before the last `ask` or `forget`."""
+
+    def close(self) -> None: ...
+
+
 class LogWriter(Protocol):
     order_partitions: int  # how many `orders` had when this writer was made; at least 1
     left_out: dict[str, LeftOut]  # of the last commit, by tenant
@@ -130,6 +178,11 @@ class Log(Protocol):
 
     async def reader(self, topic: LogTopic, offsets: Mapping[int, int]) -> LogReader:
         """Read these partitions, each from its offset."""
+
+    async def tenant_spans(self, tenants: Sequence[str]) -> dict[str, dict[int, Span] | TenantFailure]:
+        """Of each partition of these tenants' `tasks`. It never raises."""
+
+    def tenant_reader(self) -> TenantReader: ...
 
     async def writer(self) -> LogWriter:
         """Fence every earlier writer. Raises `LogError` if an output or `orders` is missing."""

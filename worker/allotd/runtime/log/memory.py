@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from allotd.connection import PoolTopic
-from allotd.kafka.records import READ_BYTES, READ_RECORDS, Records, Writable
+from allotd.kafka.records import READ_BYTES, READ_RECORDS, Records, Writable, size_of
 from allotd.runtime.log import (
     INPUTS,
     OUTPUTS,
     RECORD_BYTES,
+    Fetched,
     ForTenants,
     LeftOut,
     LogError,
@@ -21,6 +22,7 @@ from allotd.runtime.log import (
     Output,
     Partition,
     Span,
+    TenantFailure,
     TenantTopic,
 )
 
@@ -35,6 +37,7 @@ class _Partition:
     offsets: list[int] = field(default_factory=list)
     values: list[bytes | None] = field(default_factory=list)
     timestamps: list[int] = field(default_factory=list)
+    traceparents: dict[int, bytes] = field(default_factory=dict)  # by offset
 
     @property
     def stable(self) -> int:
@@ -50,15 +53,18 @@ class _Partition:
             self.open_from = None
             self.end += 1  # the marker
 
-    def stretch(self, partition: int, offset: int) -> Records:
+    def stretch(self, partition: int, offset: int, records: int, most_bytes: int) -> Records:
         first = last = bisect_left(self.offsets, offset)
         readable = bisect_left(self.offsets, self.stable)
-        stop, size = min(readable, first + READ_RECORDS), 0
-        while last < stop and size < READ_BYTES:
+        stop, size = min(readable, first + records), 0
+        while last < stop and size < most_bytes:
             size += len(self.values[last] or b"")
             last += 1
         after = self.offsets[last] if last < readable else self.stable
-        return Records(partition, self.offsets[first:last], self.values[first:last], self.timestamps[first:last], after)
+        offsets = self.offsets[first:last]
+        traced = {index: self.traceparents[at] for index, at in enumerate(offsets) if at in self.traceparents}
+        values = self.values[first:last]
+        return Records(partition, offsets, values, self.timestamps[first:last], after, traceparents=traced)
 
 
 class MemoryBroker:
@@ -80,11 +86,15 @@ class MemoryBroker:
         del self.topics[topic]
         self.announce()
 
-    def append(self, topic: LogTopic, values: Sequence[bytes | None], partition: int = 0) -> None:
+    def append(
+        self, topic: LogTopic, values: Sequence[bytes | None], partition: int = 0, traceparent: bytes | None = None
+    ) -> None:
         """Write as a producer does, outside any transaction."""
         self.create(topic)
         stored = self.partitions(topic)[partition]
         stored.store(stored.end, values, next(self.timestamps))
+        if traceparent:
+            stored.traceparents |= dict.fromkeys(range(stored.end, stored.end + len(values)), traceparent)
         stored.end += len(values)
         self.announce()
 
@@ -164,6 +174,21 @@ class MemoryLog:
         await self.travel("reader")
         return MemoryReader(self, topic, dict(offsets))
 
+    async def tenant_spans(self, tenants: Sequence[str]) -> dict[str, dict[int, Span] | TenantFailure]:
+        try:
+            await self.travel("tenants' spans")
+        except LogError as error:
+            return dict.fromkeys(tenants, TenantFailure(str(error)))
+        found: dict[str, dict[int, Span] | TenantFailure] = {}
+        for tenant in tenants:
+            topic = TenantTopic(tenant, "tasks")
+            spans = {index: Span(each.start, each.end) for index, each in enumerate(self.broker.topics.get(topic, ()))}
+            found[tenant] = spans or TenantFailure(f"there is no topic {self.name(topic)}", is_missing=True)
+        return found
+
+    def tenant_reader(self) -> "MemoryTenantReader":
+        return MemoryTenantReader(self)
+
     async def writer(self) -> "MemoryWriter":
         await self.travel("fence")
         writer = MemoryWriter(self, self.broker.epoch + 1)
@@ -201,7 +226,10 @@ class MemoryReader:
             async with asyncio.timeout(wait_seconds):
                 while not self._behind():
                     await self._log.broker.changed.wait()
-        stretches = [self._partitions[partition].stretch(partition, offset) for partition, offset in self._behind()]
+        stretches = [
+            self._partitions[partition].stretch(partition, offset, READ_RECORDS, READ_BYTES)
+            for partition, offset in self._behind()
+        ]
         self._offsets.update((stretch.partition, stretch.next) for stretch in stretches)
         await self._log.travel("read")
         return stretches
@@ -216,6 +244,78 @@ class MemoryReader:
             if not self._partitions[partition].start <= offset <= self._partitions[partition].end:
                 raise LogError(f"{self._topic} does not hold offset {offset}")
         return [(partition, at) for partition, at in self._offsets.items() if at < self._partitions[partition].stable]
+
+
+class MemoryUnread:
+    def __init__(self, stretch: Records) -> None:
+        self.end = stretch.next
+        self.size = size_of(stretch.values)
+        self._partition = stretch.partition
+        self._position = 0
+        traced = {stretch.offsets[index]: value for index, value in stretch.traceparents.items()}
+        self._copy = _Partition(0, self.end, None, stretch.offsets, stretch.values, stretch.timestamps, traced)
+
+    def take(self, records: int, most_bytes: int) -> Records:
+        stretch = self._copy.stretch(self._partition, self._position, records, most_bytes)
+        self._position = stretch.next
+        return stretch
+
+
+@dataclass
+class _Asked:
+    partitions: list[_Partition] | None  # the topic that had the name when it was asked for
+    offsets: Mapping[int, int]
+    most_bytes: int
+    told: dict[int, int] = field(default_factory=dict)  # each partition's end
+
+
+class MemoryTenantReader:
+    def __init__(self, log: MemoryLog) -> None:
+        self._log = log
+        self._asked: dict[str, _Asked] = {}
+
+    def ask(self, tenant: str, offsets: Mapping[int, int], most_bytes: int) -> None:
+        partitions = self._log.broker.topics.get(TenantTopic(tenant, "tasks"))
+        self._asked[tenant] = _Asked(partitions, dict(offsets), most_bytes)
+
+    def forget(self, tenant: str) -> None:
+        self._asked.pop(tenant, None)
+
+    async def read(self, wait_seconds: float) -> list[Fetched]:
+        news = self._news()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait_seconds):
+                while not news:
+                    await self._log.broker.changed.wait()
+                    news = self._news()
+        try:
+            if news:
+                await self._log.travel("tenants' read")
+        except LogError as error:
+            return [Fetched(*each[:3], failure=TenantFailure(str(error))) for each in news]
+        return news
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+    def _news(self) -> list[Fetched]:
+        news = []
+        for tenant, asked in self._asked.items():
+            partitions = self._log.broker.topics.get(TenantTopic(tenant, "tasks"))
+            for index, offset in asked.offsets.items():
+                if partitions is not asked.partitions or not partitions or index >= len(partitions):
+                    news.append(Fetched(tenant, index, offset, failure=TenantFailure("deleted", is_missing=True)))
+                    continue
+                stored = partitions[index]
+                if not stored.start <= offset <= stored.end:
+                    news.append(Fetched(tenant, index, offset, failure=TenantFailure(f"no offset {offset}")))
+                elif offset < stored.stable:
+                    unread = MemoryUnread(stored.stretch(index, offset, READ_RECORDS, asked.most_bytes))
+                    news.append(Fetched(tenant, index, offset, stored.stable, stored.end, unread))
+                elif asked.told.get(index, offset) != stored.end:
+                    news.append(Fetched(tenant, index, offset, stored.stable, stored.end))
+                asked.told[index] = stored.end
+        return news
 
 
 class MemoryWriter:

@@ -5,7 +5,7 @@ a second time, after `Log.settle`.
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -13,12 +13,13 @@ import structlog
 from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.journal.summary import JournalSummary
+from allotd.kafka.records import Records
 from allotd.messages.codes import Topic
 from allotd.runtime.log import FOR_QUESTIONS, INPUTS, Log, LogError, Partition, Span
 
 logger = structlog.get_logger()
 
-_READ_SECONDS = 10
+READ_SECONDS = 10
 
 
 class GapError(CannotRunError):
@@ -151,11 +152,16 @@ async def find_input_gaps(
 ) -> list[Gap]:
     held = {partition: span for (name, partition), span in spans.items() if name == topic}
     known = {partition: Cursor(topic, partition, 0) for partition in held} | {c.partition: c for c in cursors}
-    changed = await _changed_partitions(log, topic, known, held)
+    return gaps_in(log.name(topic), known, held, await _changed_partitions(log, topic, known, held))
+
+
+def gaps_in(name: str, cursors: Mapping[int, Cursor], held: Mapping[int, Span], changed: Collection[int]) -> list[Gap]:
+    """Of one topic. In the `changed` partitions, another message has the offset of the last one read."""
     gaps = []
-    for partition, cursor in known.items():
-        span, where = held.get(partition, Span(0, 0)), f"{log.name(topic)} partition {partition}"
-        resume = Cursor(topic, partition, span.start)
+    for partition, cursor in cursors.items():
+        span = held.get(partition, Span(0, 0))
+        where = f"{name} partition {partition}"
+        resume = Cursor(cursor.topic, partition, span.start, tenant=cursor.tenant)
         if cursor.next > span.end or partition in changed:
             cause = f"{where} was re-created or cut short: it is not what had been read up to offset {cursor.next}"
             gaps.append(Gap(cause, resume, rewinds=True))
@@ -164,27 +170,38 @@ async def find_input_gaps(
     return gaps
 
 
+def last_messages(cursors: Mapping[int, Cursor], held: Mapping[int, Span]) -> dict[int, int]:
+    """The offset of the last message read, in each partition that still has that offset."""
+    lasts = {}
+    for partition, cursor in cursors.items():
+        span = held.get(partition, Span(0, 0))
+        if cursor.last is not None and span.start <= cursor.last < span.end:
+            lasts[partition] = cursor.last
+    return lasts
+
+
+def begins_with_last(stretch: Records, cursor: Cursor) -> bool:
+    """Whether its first record is the last message that was read."""
+    if stretch.offsets[:1] != [cursor.last]:
+        return False
+    return message_checksum(stretch.values[0], stretch.timestamps[0]) == cursor.checksum
+
+
 async def _changed_partitions(log: Log, topic: Topic, known: dict[int, Cursor], held: dict[int, Span]) -> set[int]:
-    """Those whose last message read is still within their offsets, and is another message."""
-    owed = {
-        partition: last
-        for partition, span in held.items()
-        if (last := known[partition].last) is not None and span.start <= last < span.end
-    }
+    owed = last_messages(known, held)
     changed: set[int] = set()
     while owed:
         # A new reader each time, so that partitions with a backlog are not read on while others are awaited.
         reader = await log.reader(topic, owed)
         try:
-            stretches = await reader.read(_READ_SECONDS)
+            stretches = await reader.read(READ_SECONDS)
         finally:
             await reader.close()
         if not stretches:
-            raise LogError(f"{log.name(topic)} gave nothing for {_READ_SECONDS} s")
+            raise LogError(f"{log.name(topic)} gave nothing for {READ_SECONDS} s")
         for stretch in stretches:
-            if stretch.offsets[:1] != [owed.pop(stretch.partition)] or (
-                message_checksum(stretch.values[0], stretch.timestamps[0]) != known[stretch.partition].checksum
-            ):
+            del owed[stretch.partition]
+            if not begins_with_last(stretch, known[stretch.partition]):
                 changed.add(stretch.partition)
     return changed
 
