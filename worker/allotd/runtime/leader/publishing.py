@@ -140,10 +140,10 @@ def warm_up() -> None:
 def _orders(hosts: Lines, events: _Layout, partitions: int) -> Orders:
     """Only the events that have a host are orders."""
     addressed = np.flatnonzero(np.diff(hosts.starts) > 1)
-    keys = filter(None, hosts.text.tobytes().split(b"\n"))
-    hashes = np.fromiter(map(zlib.crc32, keys), np.int64, len(addressed))  # as in `partition_of_host`
+    keys = hosts.text.tobytes().split(b"\n")
+    hashes = np.fromiter(map(zlib.crc32, keys), np.int64, len(keys))  # as in `partition_of_host`
     layout = _Layout(hosts, _END_OF_HOST_KEY, events.values, events.traceparents)
-    return _grouped(layout, addressed, hashes % partitions)
+    return _grouped(layout, addressed, hashes[addressed] % partitions)
 
 
 def _by_tenant(layout: _Layout, tenants: Sequence[str]) -> ForTenants:
@@ -155,10 +155,12 @@ def _by_tenant(layout: _Layout, tenants: Sequence[str]) -> ForTenants:
 
 def _grouped(layout: _Layout, lines: Ints, groups: Ints) -> dict[int, ChosenLines]:
     """These lines, in order, by the number that `groups` gives each."""
-    in_groups = lines[np.argsort(groups, kind="stable")]
+    counts = np.bincount(groups).tolist()
+    narrow = groups.astype(np.min_scalar_type(len(counts)))  # which NumPy sorts by radix, several times as fast
+    in_groups = lines[np.argsort(narrow, kind="stable")]
     grouped = {}
     first = 0
-    for group, count in enumerate(np.bincount(groups).tolist()):
+    for group, count in enumerate(counts):
         if count:
             grouped[group] = ChosenLines(layout, in_groups[first : first + count])
             first += count
