@@ -8,7 +8,19 @@ from pathlib import Path
 from benchmarks import plot, through_kafka
 from benchmarks.figures import Figure, show
 
-MODULES = ("through_kafka", "mixes", "scaling", "jobs", "packing", "capacity", "startup", "command", "fleet", "agent")
+MODULES = (
+    "through_kafka",
+    "tenants",
+    "mixes",
+    "scaling",
+    "jobs",
+    "packing",
+    "capacity",
+    "startup",
+    "command",
+    "fleet",
+    "agent",
+)
 PLOT = Path(__file__).parent.parent / "docs/images/rates.svg"
 
 
