@@ -50,6 +50,8 @@ def test_the_answers_of_a_live_pool(allotd, allotd_pool):
 
     victim = pool.wait_for("task.evicted", reason="PREEMPTED")["id"]
     timeline = allotd.json("explain", victim, *pool.flags)["timeline"]
+    assert [(m["what"], m.get("by")) for m in timeline[:2]] == [("assigned", None), ("evicted", "boss")]
+    timeline = allotd.json("explain", victim, "--timeline", *pool.flags)["timeline"]
     assert [(m["what"], m.get("by")) for m in timeline[:3]] == [
         ("submitted", None),
         ("assigned", None),

@@ -1,6 +1,8 @@
 import pytest
 
-from allotd.analysis.status import status
+from allotd.analysis.queries import Source, answer
+from allotd.answers.questions import AskStatus
+from allotd.engine.plugins import Plugins
 from tests.engine.kit import Bench, adopt, host, job, many, part, quota, task, update
 
 POOL = [
@@ -28,8 +30,8 @@ def test_status_counts_hosts_groups_and_reasons(allotd):
     ]
 
 
-def test_without_a_finder_it_has_the_announced_reasons_and_the_busiest_groups():
-    report = status(Bench(POOL).pool, most_groups=1)
+def test_of_too_many_groups_it_has_the_busiest():
+    report = answer(AskStatus(most_groups=1), Source(Bench(POOL).pool, Plugins(), 0))
     assert report.reasons == {"NO_QUOTA": 1, "QUOTA_EXCEEDED": 3}
     assert ([group.group for group in report.groups], report.group_count) == (["ml"], 3)
 

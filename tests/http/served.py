@@ -10,6 +10,7 @@ from allotd.engine.plugins import Plugins
 from allotd.messages.wire import topic_of
 from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.server import application
+from allotd.runtime.questions.copies import Copies
 from allotd.runtime.status import Status
 from tests.runtime.sites import MemorySite, until
 
@@ -46,7 +47,7 @@ async def settled(site):
 
 
 def _client_of(status, pool_name="test"):
-    return TestClient(TestServer(application(status, pool_name, Plugins(), PageAccess())))
+    return TestClient(TestServer(application(status, pool_name, Plugins(), PageAccess(), Copies(status))))
 
 
 @contextlib.asynccontextmanager

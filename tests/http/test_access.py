@@ -9,6 +9,7 @@ import pytest
 
 from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.server import serve
+from allotd.runtime.questions.copies import Copies
 
 EVERYWHERE, LOOPBACK = "0.0.0.0", "127.0.0.1"
 PAGE = ("/", "/page.js", "/api/overview", "/api/hosts", "/api/lookup?id=a")
@@ -20,7 +21,7 @@ async def asking(worker, address, access):
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
     async with (
-        serve(address, port, worker.status, "test", access),
+        serve(address, port, worker.status, "test", access, Copies(worker.status)),
         aiohttp.ClientSession(f"http://{LOOPBACK}:{port}") as session,
     ):
         yield session

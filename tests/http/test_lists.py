@@ -3,9 +3,6 @@
 import pytest
 
 from allotd.runtime.http import departures
-from allotd.runtime.http.lists import ListQuery, list_waiting
-from allotd.runtime.status import Status
-from tests.engine import kit
 from tests.http.served import served
 from tests.runtime.messages import finish, host, job, task, tasks
 from tests.runtime.sites import until
@@ -71,15 +68,3 @@ async def test_work_that_waits_for_other_work_is_counted_and_listed(worker, aske
     await worker.send(task("second", after=["first"]), job("gang", 2, after=["second"]))
     assert dict((await asked("overview"))["reasons"]) == {"DEPENDENCY": 3, "NO_HOST_LARGE_ENOUGH": 1}
     assert [row["id"] for row in (await asked("waiting", reason="DEPENDENCY"))["rows"]] == ["second", "gang"]
-
-
-def test_work_that_ends_while_the_list_is_read_is_not_listed_as_the_oldest():
-    bench = kit.Bench()
-    bench.send(kit.many(3, kit.task, "t"), at=100)
-    steps = list_waiting(ListQuery(), Status(pool=bench.pool), bench.pool)
-    next(steps)
-    bench.send(kit.cancel("t2"))
-    with pytest.raises(StopIteration) as end:
-        while True:
-            next(steps)
-    assert [(row.id, row.since) for row in end.value.value.rows] == [("t0", 100), ("t1", 100)]

@@ -137,7 +137,7 @@ async def test_label_sets_are_bounded_whatever_producers_send(worker):
 
 async def test_waits_rejections_and_evictions_are_counted_by_top_level_group(worker, monkeypatch):
     ahead = worker.site.clock() - time.time()
-    monkeypatch.setattr("allotd.runtime.http.summary.time", SimpleNamespace(time=lambda: time.time() + ahead + 100))
+    monkeypatch.setattr("allotd.runtime.status.time", SimpleNamespace(time=lambda: time.time() + ahead + 100))
     await worker.send(host("oak", 3))
     await worker.send(task("a", group="ml/vision"), task("b", group="ml/speech"), task("c", group="web"))
     await worker.send(task("big", 9, group="ml/vision"), task("a", 2, group="web/shop"), {"type": "nonsense"})
@@ -191,7 +191,7 @@ async def test_a_large_rounds_waits_are_sampled_but_all_counted(worker):
 
 async def test_a_draining_host_is_not_empty_while_an_attempt_is_stopping_there(worker, monkeypatch):
     ahead = worker.site.clock() - time.time()
-    monkeypatch.setattr("allotd.runtime.http.summary.time", SimpleNamespace(time=lambda: time.time() + ahead))
+    monkeypatch.setattr("allotd.runtime.status.time", SimpleNamespace(time=lambda: time.time() + ahead))
     await worker.send(host("oak", 2), task("saves", grace=600), task("brief", grace=0.05))
     await worker.send(*({"type": "task.cancel", "id": id} for id in ("saves", "brief")))
     await worker.send({"type": "host.update", "id": "oak", "state": "draining"})

@@ -5,11 +5,11 @@ import math
 
 import pytest
 
-from allotd.analysis.listing import list_tasks
+from allotd.analysis.queries import Source, answer
 from allotd.analysis.timeline import Timeline
-from allotd.answers.listing import Selection
+from allotd.answers.questions import AskList
 from allotd.cli.ask.tracing import through_journal
-from allotd.cli.common.subject import Subject, finder_of
+from allotd.cli.common.loading import played_back
 from allotd.engine.plugins import Plugins
 from allotd.runtime.recovery.history import History
 from allotd.runtime.replay import passes
@@ -33,7 +33,7 @@ async def test_a_time_inside_an_outage_has_no_leader(site):
 
     async def leader_at(time):
         playback = await state_at(await History.open(site.log), time, quiet)
-        leader = Subject(None, None, time).loaded(playback, site.clock()).leader
+        leader = played_back(playback, time, site.clock()).leader
         return leader and (leader.worker, leader.state)
 
     assert await leader_at(before) is None
@@ -58,7 +58,7 @@ async def test_time_spent_unread_in_an_outage_counts_as_waiting_and_is_exported(
     timeline = Timeline("late")
     pool = (await through_journal(await History.open(site.log), math.inf, timeline, quiet)).replica.pool
     assert [moment.what for moment in timeline.moments] == ["sent", "submitted", "pending"]
-    [listed] = list_tasks(finder_of(pool), Selection())
+    [listed] = answer(AskList(), Source(pool, Plugins(), pool.time)).work
     assert [timeline.moments[0].time, listed.since] == pytest.approx([sent, sent], abs=0.01)
     assert (await passes.verify(in_file(await export(await journal(site), tmp_path / "export")), Plugins())).verified
     assert (await verify(site)).verified and (await compare(await journal(site))).first_difference is None

@@ -128,9 +128,7 @@ def test_wrong_settings_of_a_worker_are_named(settle, words):
     assert f"Invalid value for '{words[0]}'" in settle("run", *words, to=main)
 
 
-@pytest.mark.parametrize(
-    "words", ["run", "agent", "drain h", "export", "replay", "capacity", "import -"]
-)
+@pytest.mark.parametrize("words", ["run", "agent", "drain h", "export", "replay", "capacity", "import -"])
 def test_a_command_for_the_whole_pool_refuses_a_tenant(words):
     variables = {"ALLOTD_BROKERS": f"127.0.0.1:{free_port()}", "ALLOTD_TENANT": "ml"}
     done = CliRunner().invoke(main, words.split(), env=variables)

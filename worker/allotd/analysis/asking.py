@@ -1,17 +1,11 @@
 """What every question needs of a pool before the engine's checks can be put to it."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import get_args
 
-from allotd.analysis.progress import Progress
 from allotd.engine.fit.finder import Finder
-from allotd.engine.queue.lines import likeness
-from allotd.engine.report.reasons import diagnose_afresh
 from allotd.engine.reserve.enforce.spares import Spares
-from allotd.messages.codes import WaitReason
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
@@ -81,21 +75,3 @@ def waiting_work(pool: Pool) -> Iterator[Work]:
     """Each task that waits by itself, and each job that has a gang."""
     yield from (task for task in pool.waiting.values() if task.state != IN_GANG)
     yield from (job for job in pool.jobs.values() if job.gang)
-
-
-def reasons_now(finder: Finder) -> Iterator[tuple[Work, WaitReason]]:
-    """All waiting work with its true reason, which far back in a line need not be the announced one."""
-    finder, known = as_in_a_round(finder), dict[Hashable, WaitReason]()
-    for work in waiting_work(finder.pool):
-        if (key := likeness(finder.pool, work)) not in known:
-            known[key] = diagnose_afresh(finder, work)
-        yield work, known[key]
-
-
-def count_reasons_now(finder: Finder, progress: Progress) -> dict[WaitReason, int]:
-    counts = Counter[WaitReason]()
-    for done, (work, reason) in enumerate(reasons_now(finder) if finder.pool.waiting else ()):
-        if not done % 256:
-            progress("finding why work waits", done, len(finder.pool.waiting))
-        counts[reason] += len(finder.pool.tasks_of(work))
-    return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}

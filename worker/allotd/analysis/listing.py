@@ -1,82 +1,174 @@
-"""A pool's live tasks, chosen by group, state, host and reason."""
+"""A pool's live work, chosen by group, state, host, reason and id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import islice
 
-from allotd.analysis.asking import reasons_now
+import numpy as np
+
 from allotd.analysis.attempts import begins_after, stopping_attempts
+from allotd.analysis.explain import why_it_stays
+from allotd.analysis.reasons import Reasons, waiting_tasks
+from allotd.analysis.redaction import stopping_for, words_for
+from allotd.analysis.scope import Scope
 from allotd.analysis.status import in_plain_units
-from allotd.answers.listing import ListedTask, Selection, StoppingAttempt
+from allotd.answers.listing import Known, ListedTask, Listing, StoppingAttempt, Submission, Submissions, is_within
+from allotd.answers.questions import AskList, AskSubmissions
 from allotd.engine.fit.finder import Finder
-from allotd.messages.codes import WaitReason
+from allotd.kernels.rows import Ints
+from allotd.kernels.tasks import ENDED, RUNNING
 from allotd.messages.events import Number
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
-from allotd.state.work import Task, Work
+from allotd.state.task_table import rows_of
+from allotd.state.work import IN_GANG, Job, Task, Work
+
+_ROWS_AT_ONCE = 4_096
+_STAYS_EXPLAINED = 25  # each may take a search
 
 
-def is_within(path: str, group: str) -> bool:
-    return path == group or path.startswith(group + "/")
+def list_work(finder: Finder, reasons: Reasons, scope: Scope, asked: AskList, now: float) -> Listing:
+    pool = finder.pool
+    one_too_many = asked.most and asked.most + 1
+    work = list(islice(_listed(pool, reasons, scope, asked), one_too_many))
+    stopping = _stopping(pool, scope, asked, now)
+    listing = Listing(work[: asked.most], stopping[: asked.most])
+    listing.more = len(work) > len(listing.work) or len(stopping) > len(listing.stopping)
+    if asked.host is not None:
+        listing.host_is_known = asked.host in pool.hosts.by_id
+        for row in listing.work[:_STAYS_EXPLAINED]:
+            why = why_it_stays(finder, pool.tasks[scope.pool_id(row.id)])
+            row.stays_because = why and words_for(scope, why)
+    return listing
 
 
-def list_tasks(finder: Finder, wanted: Selection) -> list[ListedTask]:
-    """By group. In each, the running tasks come first, and then the waiting ones in the order of their line."""
-    pool, groups = finder.pool, _groups_within(finder.pool, wanted.group)
-    chosen: list[tuple[Task, WaitReason | None]] = []
-    if wanted.state in (None, "running") and wanted.reason is None:
-        chosen += ((task, None) for task in _running(pool, wanted.host) if task.group.path in groups)
-    if wanted.state in (None, "waiting") and wanted.host is None and pool.waiting:
-        for work, reason in reasons_now(finder):
-            if work.group.path in groups and wanted.reason in (None, reason):
-                chosen += ((task, reason) for task in pool.tasks_of(work))
-    chosen.sort(key=lambda pair: _place(pair[0], groups))
+def _listed(pool: Pool, reasons: Reasons, scope: Scope, asked: AskList) -> Iterator[ListedTask]:
+    """Only as many tasks are looked at as it takes, so a short list of a large pool is quick."""
+    find = (asked.find or "").lower()
     asks: dict[Shape, dict[str, Number]] = {}
-    listed = []
-    for task, why in chosen:
+    listed_jobs: set[tuple[Job, bool]] = set()
+    for task in _tasks_at(pool, _in_order(pool, _chosen_rows(pool, asked), asked)):
+        if not scope.owns(task):
+            continue
+        id = scope.own_id(task.id)
+        if find and find not in id.lower():
+            continue
+        job = task.job
+        runs = task.running
+        in_gang = task.state == IN_GANG
+        reason = None if runs else reasons.of(job if job and in_gang else task)
+        if asked.reason not in (None, reason):
+            continue
+
         if task.shape not in asks:
             asks[task.shape] = in_plain_units(task.shape.request.resources)
-        listed.append(
-            ListedTask(
-                *(task.id, task.group.path, "waiting" if why else "running", _since(task), asks[task.shape]),
-                *(task.terms.priority, task.terms.preemptible, task.attempt, task.job.id if task.job else None),
-                *(None if why else pool.hosts.by_slot[task.slot].id, why),
-                *(begins_after(pool, task), task.answer_by is not None),
-            )
+        row = ListedTask(
+            id,
+            task.group.path,
+            "running" if runs else "waiting",
+            task.since if task.attempt else task.since - task.delay,
+            asks[task.shape],
+            task.terms.priority,
+            task.terms.preemptible,
+            task.attempt,
+            job=scope.own_id(job.id) if job else None,
+            reason=reason,
+            tenant=None if scope.tenant else task.tenant,
         )
-    return listed
+        if job and asked.by_job and (in_gang or (runs and asked.host is None and find in job.id.lower())):
+            if (job, runs) in listed_jobs:
+                continue
+            listed_jobs.add((job, runs))
+            row.id = scope.own_id(job.id)
+            row.tasks = len(pool.running_tasks(job)) if runs else waiting_tasks(job)
+        elif runs:
+            waits_for = begins_after(pool, task)
+            row.host = pool.hosts.by_slot[task.slot].id
+            row.begins_after = waits_for and words_for(scope, waits_for)
+            row.overdue = task.answer_by is not None
+        yield row
 
 
-def list_stopping(pool: Pool, wanted: Selection, now: float) -> list[StoppingAttempt]:
+def _chosen_rows(pool: Pool, asked: AskList) -> Ints:
+    """Those that the table's columns alone do not rule out."""
+    columns = pool.table.columns
+    if asked.host is None:
+        rows = np.flatnonzero(columns.state != ENDED)
+    else:
+        host = pool.hosts.by_id.get(asked.host)
+        rows = rows_of(pool.tasks_on(host.slot) if host else [])
+    runs = columns.state[rows] == RUNNING
+    wants_running = asked.state in (None, "running") and asked.reason is None
+    wants_waiting = asked.state in (None, "waiting")
+    chosen = np.where(runs, wants_running, wants_waiting)
+    if asked.group is not None:
+        top = pool.groups.by_path.get(asked.group)
+        chosen &= pool.groups.leaves_under(top)[columns.account[rows]] if top else False
+    return rows[chosen]
+
+
+def _in_order(pool: Pool, rows: Ints, asked: AskList) -> Ints:
+    columns = pool.table.columns
+    arrival = columns.arrival[rows]
+    if asked.oldest_first:
+        since = columns.since[rows] - np.where(columns.attempt[rows] == 0, columns.delay[rows], 0)
+        return rows[np.lexsort((arrival, since))]
+
+    groups = sorted(pool.groups.by_path.values(), key=lambda group: group.path.split("/"))
+    place_in_tree = np.zeros(len(pool.groups.accounts.table.parent), np.int64)
+    place_in_tree[[group.leaf for group in groups]] = range(len(groups))
+    job_arrivals = np.zeros(len(pool.table.job_sizes), np.int64)
+    job_arrivals[[job.number for job in pool.jobs.values()]] = [job.arrival for job in pool.jobs.values()]
+    submitted = np.where(columns.job[rows], job_arrivals[columns.job[rows]], arrival)
+    waits = columns.state[rows] != RUNNING
+    return rows[np.lexsort((arrival, submitted, -columns.priority[rows], waits, place_in_tree[columns.account[rows]]))]
+
+
+def _tasks_at(pool: Pool, rows: Ints) -> Iterator[Task]:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        yield from pool.table.at(rows[start : start + _ROWS_AT_ONCE])
+
+
+def _stopping(pool: Pool, scope: Scope, asked: AskList, now: float) -> list[StoppingAttempt]:
     """Their tasks may have ended, or may wait or run again."""
-    if wanted.state not in (None, "stopping") or wanted.reason is not None:
+    if asked.state not in (None, "stopping") or asked.reason is not None:
         return []
-    stops = pool.stops.by_attempt if wanted.host is None else pool.stops.by_host.get(wanted.host, {})
-    chosen = (stop for stop in stops.values() if wanted.group is None or is_within(stop.group, wanted.group))
-    return stopping_attempts(chosen, now)
+    find = (asked.find or "").lower()
+    stops = pool.stops.by_attempt if asked.host is None else pool.stops.by_host.get(asked.host, {})
+    chosen = (
+        stop
+        for stop in stops.values()
+        if scope.owns_id(stop.id)
+        and find in scope.own_id(stop.id).lower()
+        and (asked.group is None or is_within(stop.group, asked.group))
+    )
+    return [stopping_for(scope, stop) for stop in stopping_attempts(chosen, now)]
 
 
-def submissions_of(pool: Pool, group: str) -> list[Work]:
-    """The jobs, and the tasks that belong to none, of a group and its subgroups."""
-    groups = _groups_within(pool, group)
-    everything: list[Work] = [*pool.jobs.values(), *(task for task in pool.tasks.values() if not task.job)]
-    return [work for work in everything if work.group.path in groups]
+def known_ids(pool: Pool, scope: Scope, ids: list[str]) -> dict[str, Known]:
+    known = {}
+    for own_id in ids:
+        id = scope.pool_id(own_id)
+        if not scope.owns_id(id):
+            continue
+        if id in pool.tasks:
+            job = pool.tasks[id].job
+            known[own_id] = Known(False, "task", scope.own_id(job.id) if job else None)
+        elif id in pool.jobs:
+            known[own_id] = Known(False, "job")
+        elif id in pool.ended:
+            known[own_id] = Known(True)
+    return known
 
 
-def _groups_within(pool: Pool, group: str | None) -> dict[str, int]:
-    """Each path, with its place in the tree's order."""
-    paths = (path for path in pool.groups.by_path if group is None or is_within(path, group))
-    return {path: place for place, path in enumerate(sorted(paths, key=lambda path: path.split("/")))}
-
-
-def _running(pool: Pool, host: str | None) -> Iterable[Task]:
-    if host is None:
-        return (task for task in pool.tasks.values() if task.running)
-    return pool.tasks_on(pool.hosts.by_id[host].slot) if host in pool.hosts.by_id else ()
-
-
-def _since(task: Task) -> float:
-    return task.since if task.attempt else task.since - task.delay
-
-
-def _place(task: Task, groups: dict[str, int]) -> tuple[int, bool, int, int, int]:
-    submitted = (task.job or task).arrival
-    return groups[task.group.path], not task.running, -task.terms.priority, submitted, task.arrival
+def submissions(pool: Pool, scope: Scope, asked: AskSubmissions) -> Submissions:
+    tasks = _tasks_at(pool, _chosen_rows(pool, AskList(group=asked.group)))
+    runs: dict[Work, bool] = {}
+    for task in filter(scope.owns, tasks):
+        submitted = task.job or task
+        runs[submitted] = runs.get(submitted, False) or task.running
+    chosen = [work for work in runs if not (asked.only_waiting and runs[work])]
+    chosen.sort(key=lambda work: (runs[work], -work.arrival))
+    named = [
+        Submission(scope.own_id(work.id), "job" if isinstance(work, Job) else "task") for work in chosen[: asked.most]
+    ]
+    return Submissions(named, len(chosen) - len(named))

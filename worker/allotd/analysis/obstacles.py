@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from allotd.analysis.listing import is_within
 from allotd.analysis.status import in_plain_units
 from allotd.answers.explanation import CloseHost, Obstacle, Occupant, Waiting
+from allotd.answers.listing import is_within
 from allotd.engine.reserve.enforce import kept
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import resource_of

@@ -9,8 +9,18 @@ from typing import get_args
 
 import numpy as np
 
-from allotd.analysis.attempts import count_stopping
-from allotd.answers.status import GroupStatus, HoldStatus, HostsStatus, KeptRoom, PoolStatus, ResourceStatus
+from allotd.analysis.redaction import HOST_FAULT
+from allotd.analysis.scope import Scope
+from allotd.answers.status import (
+    GroupStatus,
+    HoldStatus,
+    HostsStatus,
+    KeptRoom,
+    PoolStatus,
+    ResourceStatus,
+    TenantStatus,
+    TenantTopics,
+)
 from allotd.engine.reserve.enforce import kept
 from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
@@ -26,37 +36,55 @@ _HOSTS_NAMED = 20
 
 
 def status(
-    pool: Pool, most_groups: int | None = None, reasons: dict[WaitReason, int] | None = None, now: float = 0.0
+    pool: Pool,
+    scope: Scope,
+    reasons: dict[WaitReason, int],
+    tenants: Mapping[str, TenantTopics],
+    most_groups: int | None,
+    now: float,
 ) -> PoolStatus:
-    """Of too many groups it keeps the busiest. `reasons` replace the announced ones."""
+    """Of too many groups it keeps the busiest."""
     out_of_service = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.unusable), key=attrgetter("id"))
     doubted = sorted((pool.hosts.by_slot[slot] for slot in pool.hosts.doubted), key=attrgetter("id"))
-    groups: Iterable[Group] = pool.groups.by_path.values()
-    if most_groups is not None:
-        groups = heapq.nsmallest(most_groups, groups, key=busiest_first)
+    seen = list(filter(scope.sees_group, pool.groups.by_path.values()))
+    groups = seen if most_groups is None else heapq.nsmallest(most_groups, seen, key=busiest_first)
+    table = pool.table
+    stopping = (stop for stop in pool.stops.by_attempt.values() if stop.until > max(now, pool.time))
     return PoolStatus(
-        pool.round,
-        pool.seq,
-        pool.time,
-        hosts_status(pool),
-        resources_status(pool),
-        len(pool.tasks) - len(pool.waiting),
-        len(pool.waiting),
-        announced_reasons(pool) if reasons is None else reasons,
-        len(pool.groups.by_path),
-        [group_status(pool, group, now) for group in sorted(groups, key=lambda group: group.path.split("/"))],
-        idle_shares(pool, most_groups, now),
-        kept_room(pool),
-        [_hold_status(claim) for claim in pool.holds.claims.values()],
-        {host.id: probation_ends(pool, host) for host in out_of_service if is_on_probation(host)},
-        {host.id: host.down_at for host in out_of_service if host.down_at is not None},
-        [host.id for host in out_of_service if host.failing_kind],
-        {host.id: ends for host in doubted if (ends := doubt_ends(pool, host))},
-        {host.id: host.fault for host in out_of_service if host.fault},
-        len(pool.table.rare.postponement),
-        len(pool.table.rare.answer_by),
-        count_stopping(pool, max(now, pool.time)),
+        round=pool.round,
+        seq=pool.seq,
+        time=pool.time,
+        hosts=hosts_status(pool),
+        resources=resources_status(pool),
+        running=table.running if scope.tenant is None else sum(map(scope.owns, table.at(table.running_rows()))),
+        waiting=sum(reasons.values()),
+        reasons=reasons,
+        group_count=len(seen),
+        groups=[group_status(pool, group, now) for group in sorted(groups, key=lambda group: group.path.split("/"))],
+        remembered=_idle_shares(pool, scope, most_groups, now),
+        kept={path: room for path, room in kept_room(pool).items() if scope.owns_group(path)},
+        holds=[_hold_status(scope, claim) for claim in pool.holds.claims.values() if scope.owns_id(claim.id)],
+        probation={host.id: probation_ends(pool, host) for host in out_of_service if is_on_probation(host)},
+        down_at={host.id: host.down_at for host in out_of_service if host.down_at is not None},
+        failing=[host.id for host in out_of_service if host.failing_kind],
+        doubted={host.id: ends for host in doubted if (ends := doubt_ends(pool, host))},
+        faults={host.id: HOST_FAULT if scope.tenant else host.fault for host in out_of_service if host.fault},
+        not_begun=sum(scope.owns(table.by_row[row]) for row in table.rare.postponement),
+        overdue=sum(scope.owns(table.by_row[row]) for row in table.rare.answer_by),
+        stopping=sum(scope.owns_id(stop.id) for stop in stopping),
+        tenants=tenants_status(pool, scope, tenants),
     )
+
+
+def tenants_status(pool: Pool, scope: Scope, topics: Mapping[str, TenantTopics]) -> list[TenantStatus]:
+    """Those in trouble come first, and then those that are furthest behind."""
+
+    def worst_first(id: str) -> tuple[bool, int, str]:
+        its = topics.get(id) or TenantTopics(0)
+        return not (its.trouble or its.events_trouble or its.stalled_seconds), -its.lag, id
+
+    ids = sorted(pool.tenants, key=worst_first) if scope.tenant is None else [scope.tenant]
+    return [TenantStatus(id, pool.tenants[id].group, pool.tenants[id].user, topics.get(id)) for id in ids]
 
 
 def busiest_first(group: Group) -> tuple[int, int, str]:
@@ -100,10 +128,10 @@ def promised_start(claim: Claim) -> float | None:
     return claim.starts_by if claim.hosts else None
 
 
-def _hold_status(claim: Claim) -> HoldStatus:
+def _hold_status(scope: Scope, claim: Claim) -> HoldStatus:
     hosts = sorted(claim.hosts)
     return HoldStatus(
-        claim.id, claim.group, hosts[:_HOSTS_NAMED], len(hosts), list(claim.groups), promised_start(claim)
+        scope.own_id(claim.id), claim.group, hosts[:_HOSTS_NAMED], len(hosts), list(claim.groups), promised_start(claim)
     )
 
 
@@ -170,9 +198,9 @@ def group_status(pool: Pool, group: Group, now: float = 0.0) -> GroupStatus:
     )
 
 
-def idle_shares(pool: Pool, most: int | None, now: float) -> dict[str, float]:
+def _idle_shares(pool: Pool, scope: Scope, most: int | None, now: float) -> dict[str, float]:
     """Of those that were last active."""
-    paths = sorted(islice(reversed(pool.groups.accounts.idle), most))
+    paths = sorted(islice(filter(scope.owns_group, reversed(pool.groups.accounts.idle)), most))
     return {path: share for path in paths if (share := _share(pool, _remembered(pool, path, now)))}
 
 
@@ -185,17 +213,6 @@ def _share(pool: Pool, amounts: Mapping[str, float]) -> float:
     return round(
         max((amounts.get(name, 0) / total for name, total in pool.hosts.totals.items() if total), default=0), 6
     )
-
-
-def announced_reasons(pool: Pool) -> dict[WaitReason, int]:
-    """The books have no such count, so this is one pass over the waiting tasks, with no Python step for each."""
-    counts = Counter(map(attrgetter("reason"), pool.waiting.values()))
-    for job in filter(attrgetter("gang"), pool.jobs.values()):
-        together = job.gang | job.deferred
-        counts.subtract(pool.tasks[id].reason for id in together)
-        counts[job.reason] += len(together)
-    counts["SEARCH_LIMIT"] += counts[None]  # its turn has not come
-    return {reason: counts[reason] for reason in get_args(WaitReason) if counts[reason]}
 
 
 def in_plain_units(amounts: Iterable[tuple[str, int]]) -> dict[str, Number]:

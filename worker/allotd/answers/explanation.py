@@ -139,3 +139,4 @@ class Explained(Struct):
     work: Explanation | None  # None if the id is unknown
     in_the_way: list[Obstacle] = []
     outcome: str | None = None  # of work that has ended, if that is known
+    tenant: str | None = None  # whose live work it is, for an operator

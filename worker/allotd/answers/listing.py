@@ -10,13 +10,8 @@ from allotd.messages.events import Number
 LiveState = Literal["waiting", "running"]
 
 
-class Selection(Struct, frozen=True):
-    """Every field that is set must hold."""
-
-    group: str | None = None  # with its subgroups
-    state: LiveState | Literal["stopping"] | None = None
-    host: str | None = None
-    reason: WaitReason | None = None
+def is_within(path: str, group: str) -> bool:
+    return path == group or path.startswith(group + "/")
 
 
 class ListedTask(Struct, omit_defaults=True, gc=False):
@@ -33,6 +28,9 @@ class ListedTask(Struct, omit_defaults=True, gc=False):
     reason: WaitReason | None = None
     begins_after: str | None = None  # what it waits for on its host, if it has not begun
     overdue: bool = False  # it is at its time limit, and its executor has yet to say whether it still runs
+    stays_because: str | None = None  # on a draining host; for the first few of a list of one host
+    tenant: str | None = None  # whose it is, for an operator
+    tasks: int = 1  # of a job that is listed as one, and then the rest is of the first of them
 
 
 class StoppingAttempt(Struct, omit_defaults=True):
@@ -49,7 +47,7 @@ class StoppingAttempt(Struct, omit_defaults=True):
 class Listing(Struct):
     work: list[ListedTask]  # by group; in each the running tasks, and then the waiting ones in the order of their line
     stopping: list[StoppingAttempt]
-    more: int = 0  # tasks and attempts that match, and were left out
+    more: bool = False  # others match too, and were left out
     host_is_known: bool = True
 
 

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from allotd.messages import events
-from allotd.messages.events import Event, MessageRejected
+from allotd.messages.events import MessageRejected
 
 _State = Literal["running", "waiting", "failed", "released"]
 
@@ -26,4 +26,5 @@ class Plan(Struct):
     rejected: list[MessageRejected] = []
     work: list[Fate] = []
     staying: dict[str, str] = {}  # the tasks left on draining hosts, and those hosts
-    events: list[Event] = []
+    why_staying: dict[str, str] = {}  # for the first few of those
+    events: list[Raw] = []  # as they would be published

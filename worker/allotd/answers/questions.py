@@ -37,6 +37,9 @@ class AskList(Question[Listing], frozen=True, tag="list"):
     state: LiveState | Literal["stopping"] | None = None
     host: str | None = None
     reason: WaitReason | None = None
+    find: str | None = None  # part of an id, in any case
+    by_job: bool = False  # a job's gang is one row, and so are its running tasks unless some are singled out
+    oldest_first: bool = False  # in place of the usual order
     most: _Count | None = None
 
 

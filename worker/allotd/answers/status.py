@@ -60,7 +60,26 @@ class HoldStatus(Struct):
     starts_by: float | None
 
 
+class TenantTopics(Struct, omit_defaults=True):
+    """How a leader fares with one tenant's topics."""
+
+    lag: int  # unread messages
+    lag_seconds: float = 0.0  # for how long the oldest of them has been there
+    stalled_seconds: float = 0.0  # for how long an open transaction has held them back
+    trouble: str | None = None  # why its messages are not being read
+    events_trouble: str | None = None  # why its events are being left out
+
+
+class TenantStatus(Struct):
+    id: str
+    group: str
+    user: str | None
+    topics: TenantTopics | None  # only a leader knows
+
+
 class PoolStatus(Struct):
+    """For a tenant, the hosts and resources are the pool's, and the work is its own."""
+
     round: int
     seq: int
     time: float  # of the last round
@@ -82,6 +101,7 @@ class PoolStatus(Struct):
     not_begun: int  # of the running tasks
     overdue: int  # of them too: at their time limits, with no answer yet from their executors
     stopping: int  # attempts that were told to stop, and may not have gone
+    tenants: list[TenantStatus]
 
 
 class Leader(Struct):

@@ -21,5 +21,11 @@ class Moment(Struct, omit_defaults=True):
     detail: str | None = None
 
 
+class Past(Struct):
+    moments: list[Moment]
+    ending: Moment | None  # the one at which the work ended, if it has and that was seen
+    earlier: str | None  # why moments may be missing before the first
+
+
 def held_quota(path: str) -> str:
     return f"the quota of {path}"

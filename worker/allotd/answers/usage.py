@@ -1,5 +1,8 @@
 """What each group has used over a period."""
 
+from collections.abc import Mapping
+from typing import Self
+
 from msgspec import Struct
 
 from allotd.messages.events import Number
@@ -10,6 +13,13 @@ class GroupUsage(Struct):
 
     group: str
     seconds: dict[str, Number]  # by resource, the amount times the seconds for which it was in use
+
+    @classmethod
+    def of(cls, group: str, seconds: Mapping[str, float]) -> Self:
+        """Rounded, and without what was not used."""
+        rounded = {name: round(float(amount), 3) for name, amount in seconds.items()}
+        used = {name: amount for name, amount in rounded.items() if amount > 0}
+        return cls(group, {name: int(amount) if amount.is_integer() else amount for name, amount in used.items()})
 
 
 class Usage(Struct):

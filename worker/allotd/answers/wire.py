@@ -14,6 +14,7 @@ QUESTION_BYTES = 1_000_000
 ANSWER_BYTES = 16 << 20  # compressed
 MOST_ROWS = 200_000  # that a worker lists in one answer
 REMINDER_SECONDS = 2.0  # between a worker's signs of life to those who wait
+LONGEST_WAIT_SECONDS = 120.0
 _PART_BYTES = 900_000
 
 
@@ -23,7 +24,9 @@ class Envelope(Struct, tag_field="type", tag="question"):
 
 
 class Received(Struct, tag="received"):
-    """The question waits for its turn, or is being answered."""
+    """It has no key. These questions wait for their turn, or are being answered."""
+
+    ids: list[str]
 
 
 class Part(Struct, tag="part"):

@@ -26,7 +26,6 @@ Found = TypeVar("Found")
 
 SILENCE_SECONDS = 12.0  # by default, a standby replaces a leader that has been silent for 8 s
 _ASK_AGAIN_SECONDS = 2 * wire.REMINDER_SECONDS
-_LONGEST_WAIT_SECONDS = 120.0
 _RETRY_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
@@ -40,18 +39,24 @@ class _Pending:
     """One question, and what has been heard of it."""
 
     def __init__(self, question: object, now: float) -> None:
-        id = secrets.token_urlsafe(12)
-        self.key = id.encode()
-        self.value = msgspec.json.encode(wire.Envelope(id, msgspec.Raw(msgspec.json.encode(question))))
-        self.heard_at: float | None = None
-        self.asked_at = now
+        self.id = secrets.token_urlsafe(12)
+        self.key = self.id.encode()
+        self.value = msgspec.json.encode(wire.Envelope(self.id, msgspec.Raw(msgspec.json.encode(question))))
+        self.heard_at: float | None = None  # anything at all from a worker
+        self.accounted_for_at = now  # when it was last sent, or a worker's word showed that it is not lost
+        self.is_received = False
         self.behind: wire.Behind | None = None
         self._parts: dict[str, list[wire.Part]] = {}
 
     def take(self, reply: wire.Reply, now: float) -> bytes | None:
         """The answer's JSON, if this reply completes it."""
         self.heard_at = now
-        self.behind = reply if isinstance(reply, wire.Behind) else None
+        if isinstance(reply, wire.Received):
+            self.is_received = self.id in reply.ids
+        if isinstance(reply, wire.Behind | wire.Received):
+            self.behind = reply if isinstance(reply, wire.Behind) and not self.is_received else None
+        if self.is_received or not isinstance(reply, wire.Received):
+            self.accounted_for_at = now
         if isinstance(reply, wire.Refused):
             raise RefusedError(cast(Refusal, reply.reason), reply.message)
         if isinstance(reply, wire.Part):
@@ -102,7 +107,10 @@ class Asker:
     async def ask(self, question: Question[Found], patience: float = SILENCE_SECONDS) -> Answer[Found]:
         """Raises `RefusedError`, or `NoAnswerError` if no worker shows a sign of life in `patience` seconds."""
         async with self._turn:
-            pending = _Pending(question, asyncio.get_running_loop().time())
+            try:
+                pending = _Pending(question, asyncio.get_running_loop().time())
+            except UnicodeEncodeError:
+                raise RefusedError("malformed", "the question has text that is not valid Unicode") from None
             if len(pending.value) > wire.QUESTION_BYTES:
                 size = f"{len(pending.value):,} bytes, and a worker takes {wire.QUESTION_BYTES:,}"
                 raise RefusedError("too_large", f"the question has {size}")
@@ -131,29 +139,31 @@ class Asker:
         clock = asyncio.get_running_loop().time
         await self._send(pending)
         started = clock()
-        told: str | None = None
+        has_told_of_backlog = False
+        has_told_of_silence = False
         while True:
             for reply in await self._replies_to(pending.key):
                 if text := pending.take(reply, clock()):
                     return text
             now = clock()
-            has_waited_in_vain = now - started > _LONGEST_WAIT_SECONDS
+            has_waited_in_vain = now - started > wire.LONGEST_WAIT_SECONDS
             if pending.behind and (pending.behind.is_stuck or has_waited_in_vain):
                 raise NoAnswerError(f"the worker cannot come to the question: {pending.behind.cause}")
             if has_waited_in_vain:
-                raise NoAnswerError(f"the worker has not come to the question in {_LONGEST_WAIT_SECONDS:g} s")
+                raise NoAnswerError(f"the worker has not come to the question in {wire.LONGEST_WAIT_SECONDS:g} s")
             silence = now - (pending.heard_at or started)
             if silence > (SILENCE_SECONDS if pending.heard_at else patience):
                 raise NoAnswerError(f"no worker leads pool {self._connection.pool}: nothing came on {self._answers}")
 
-            news = f"waiting for the worker: {pending.behind.cause}" if pending.behind else None
+            if pending.behind and not has_told_of_backlog:
+                self._tell(f"waiting for the worker: {pending.behind.cause}")
+                has_told_of_backlog = True
             # The leader that read it may have died before it answered, and its successor knows nothing of it.
-            if min(silence, now - pending.asked_at) > _ASK_AGAIN_SECONDS:
-                news = "waiting for a worker to take the lead"
+            if now - pending.accounted_for_at > _ASK_AGAIN_SECONDS:
                 await self._send(pending)
-            if news and not told:
-                self._tell(news)
-                told = news
+                if not has_told_of_silence:
+                    self._tell("waiting for a worker to answer")
+                    has_told_of_silence = True
 
     async def _send(self, pending: _Pending) -> None:
         try:
@@ -161,7 +171,8 @@ class Asker:
                 await self._producer.send((self._questions, 0), pending.key, pending.value)
         except TimeoutError:
             raise NoAnswerError(f"no broker took the question on {self._questions} in {SILENCE_SECONDS:g} s") from None
-        pending.asked_at = asyncio.get_running_loop().time()
+        pending.accounted_for_at = asyncio.get_running_loop().time()
+        pending.is_received = False
 
     async def _skip_to_the_end(self) -> None:
         self._drop_consumer()

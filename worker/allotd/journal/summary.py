@@ -1,5 +1,8 @@
 """What the journal says besides the pool's state: who leads, how far the inputs are read, which snapshots count."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -68,6 +71,14 @@ class JournalSummary(Struct):
         if tenant is None:
             return self.cursors.get((topic, partition))
         return self.tenant_cursors.get(tenant, {}).get(partition)
+
+    def unread(self, ends: Mapping[tuple[Any, int], int], tenant: str | None = None) -> dict[str, int]:
+        """By input, the offsets before these ends that no round has read, in the pool's own topics or a tenant's."""
+        counts: dict[str, int] = {}
+        for (topic, partition), end in ends.items():
+            cursor = self.cursor(tenant, topic, partition)
+            counts[topic] = counts.get(topic, 0) + max(end - (cursor.next if cursor else 0), 0)
+        return counts
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

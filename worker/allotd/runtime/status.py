@@ -1,6 +1,7 @@
 """What a worker shows of itself. The worker keeps it current; others only read it, on the same event loop."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +13,7 @@ from allotd.runtime.log import Unwritable
 
 if TYPE_CHECKING:
     from allotd.engine.engine import Engine
+    from allotd.journal.summary import JournalSummary
     from allotd.state.changes import Delta
     from allotd.state.pool import Pool
 
@@ -59,6 +61,7 @@ class Status:
     # None while it is loaded. Whole whenever it is not None, but do not keep it across an await.
     pool: "Pool | None" = None
     engine: "Engine | None" = None  # only a leader has one; as with `pool`
+    journal: "JournalSummary | None" = None  # likewise
     committed: bool = True  # False while `pool` shows a round that may yet be lost
 
     progress: float = 0.0  # the event loop's time when the worker last took a step; about each second, even idle
@@ -79,3 +82,8 @@ class Status:
     on_question: list[Callable[[str, Question], None]] = field(default_factory=list)
     # Called on a standby with each round of the journal, before it is applied to `pool`.
     before_apply: list[Callable[["Delta"], None]] = field(default_factory=list)
+
+
+def time_now(status: Status) -> float:
+    """On the rounds' clock, which does not follow this machine's when that jumps."""
+    return time.time() - status.clock_drift

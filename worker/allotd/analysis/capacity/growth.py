@@ -13,10 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
-from allotd.analysis.asking import as_in_a_round, reasons_now, waiting_work
+from allotd.analysis.asking import as_in_a_round, waiting_work
 from allotd.analysis.capacity.census import copies
 from allotd.analysis.plan import next_events
 from allotd.analysis.progress import Progress, quietly
+from allotd.analysis.reasons import reasons_now
+from allotd.engine.engine import Engine
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.engine.reserve.enforce import quotas
@@ -126,7 +128,9 @@ class _Shop:
             for type, names in zip(self._types, ids, strict=True)
             for id in names
         ]
-        for event in next_events(pool, self._plugins, Batch("", None, [0] * len(commands), commands), pool.time):
+        for event in next_events(
+            Engine(pool, self._plugins), Batch("", None, [0] * len(commands), commands), pool.time
+        ):
             if isinstance(event, MessageRejected):
                 raise RefusedTypeError(f"the pool would refuse {event.id}: {event.message}")
         return pool, [[pool.hosts.by_id[id].slot for id in names] for names in ids]

@@ -43,7 +43,7 @@ def command(lose: tuple[str, ...], add: str | None, subject: Subject, as_json: b
         raise CouldNotRun("the host types and the workload cannot both come from standard input")
     types = [] if add is None else _read_types(add)
     with Progress() as progress:
-        finder = subject.load(progress).finder
+        finder = subject.load(progress).source.finder()
         try:
             grown = growth(finder.pool, finder.plugins, types, progress) if types else None
             slots = named_hosts(finder.pool, lose) if lose else None

@@ -1,68 +1,88 @@
 """`allotd explain`"""
 
-from typing import TYPE_CHECKING
+import math
 
 import click
 import msgspec
 
-from allotd.answers.explanation import Ending
+from allotd.answers.explanation import Ending, Explained
+from allotd.answers.questions import Answer, AskExplain
+from allotd.answers.timeline import Moment, Past
+from allotd.cli.ask.event_timeline import LATEST_EVENTS, read_past
 from allotd.cli.ask.explain_text import explanation_lines
+from allotd.cli.common.files import CouldNotRun
+from allotd.cli.common.options import run_async
 from allotd.cli.common.printing import say, show, show_json
-from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Subject, subject_options
 from allotd.cli.common.timeline_text import timeline_lines
 from allotd.messages.checks import printable
 
-if TYPE_CHECKING:
-    from allotd.analysis.timeline import Timeline
-    from allotd.state.pool import Pool
-
 
 @click.command("explain")
 @click.argument("id")
-@click.option("--timeline/--no-timeline", "with_past", default=True, help="Without it, old history need not be read.")
+@click.option(
+    "--timeline/--no-timeline",
+    "whole_past",
+    default=None,
+    help="Read all of its history, which may take a while, or none. By default, only the latest events are read.",
+)
 @subject_options
-def command(id: str, with_past: bool, subject: Subject, as_json: bool) -> None:
+def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -> None:
     """Say why the task or job ID waits, or why it runs where it does, and what has happened to it.
 
     The exit status is 1 if the pool has no such work.
     """
-    from allotd.analysis.explain import explain
-    from allotd.analysis.obstacles import obstacles
-    from allotd.analysis.timeline import Timeline
-    from allotd.cli.ask.tracing import trace
-
-    timeline = Timeline(id)
-    with Progress() as progress:
-        loaded = trace(subject, timeline, progress) if with_past else subject.load(progress)
-    found = explain(loaded.finder, id, now=loaded.now)
-    if found:
-        found.kind = found.kind or timeline.kind
-        if found.running:
-            found.running.why = timeline.why[id] or found.running.why
-        for part in found.parts or ():
-            part.why = timeline.why.get(part.first or "") or part.why
-    in_the_way = obstacles(loaded.finder.pool, found.waiting) if found and found.waiting else []
-    ending = _ending(loaded.finder.pool, timeline) if found and found.state == "ended" else None
+    answer, past = _look_up(subject, id, whole_past)
+    found = answer.found.work
+    in_the_way = answer.found.in_the_way
+    ending = _ending(answer.found.outcome, past.ending) if found and found.state == "ended" else None
     if as_json:
         known = msgspec.to_builtins(found) if found else {"id": printable(id), "state": None}
-        show_json(known | {"now": loaded.now, "ended": ending, "in_the_way": in_the_way, "timeline": timeline.moments})
-    elif found or timeline.moments:
-        show(explanation_lines(found, ending, in_the_way, loaded.now) if found else [f"{id} is not in the pool"])
-        if timeline.moments:
-            show(["", *timeline_lines(id, timeline.moments, "what came before is no longer kept")])
+        if answer.found.tenant:
+            known["tenant"] = answer.found.tenant
+        show_json(known | {"now": answer.now, "ended": ending, "in_the_way": in_the_way, "timeline": past.moments})
+    elif found or past.moments:
+        show(explanation_lines(found, ending, in_the_way, answer.now) if found else [f"{id} is not in the pool"])
+        if past.moments:
+            show(["", *timeline_lines(id, past.moments, past.earlier)])
+        elif past.earlier and whole_past is None and subject.connection:
+            show(["", f"  (no timeline: {past.earlier})"])
     if not found:
         hint = "if it ended long ago, ask with --at" if subject.connection else "check the id, and --at"
+        if subject.tenant is not None:
+            hint = "check the id"
         say(f"{subject.name} has no task or job {id!r}; {hint}")
         raise click.exceptions.Exit(1)
 
 
-def _ending(pool: "Pool", timeline: "Timeline") -> Ending:
-    outcome, last = pool.ended.outcome(timeline.id), timeline.ending()
+def _look_up(subject: Subject, id: str, whole_past: bool | None) -> tuple[Answer[Explained], Past]:
+    """An operator's whole timeline comes from the journal, which has more than the events do."""
+    question = AskExplain(id)
+    if whole_past is False:
+        return subject.ask(question), Past([], None, None)
+    if subject.tenant is not None and subject.connection:
+        return subject.ask(question), _past_in_events(subject, id, None if whole_past else LATEST_EVENTS)
+    answer = None if whole_past else subject.ask_worker(question)
+    if answer:
+        return answer, _past_in_events(subject, id, LATEST_EVENTS)
+
+    from allotd.cli.ask.tracing import trace, trace_tenant_in_file
+
+    return trace(subject, id) if subject.tenant is None else trace_tenant_in_file(subject, id)
+
+
+def _past_in_events(subject: Subject, id: str, most_events: int | None) -> Past:
+    assert subject.connection
+    try:
+        return run_async(read_past(subject.connection, id, most_events, math.inf if subject.at is None else subject.at))
+    except CouldNotRun as error:
+        return Past([], None, error.message)
+
+
+def _ending(outcome: str | None, last: Moment | None) -> Ending:
     if last is None:
         return Ending(outcome)
     if last.what == "released":
-        return Ending(
-            outcome or last.reason, last.time, detail="a resize removed it" if last.reason == "RESIZED" else None
-        )
+        detail = "a resize removed it" if last.reason == "RESIZED" else None
+        return Ending(outcome or last.reason, last.time, detail=detail)
     return Ending(last.what.upper(), last.time, last.reason, last.detail)

@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 
+from allotd.answers.listing import ListedTask
+from allotd.answers.questions import AskList
 from allotd.cli.common.options import GROUP
 from allotd.cli.common.printing import amounts, count, say, show, show_json, span, table, warn
-from allotd.cli.common.progress import Progress
-from allotd.cli.common.subject import Subject, subject_options
+from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
 from allotd.messages.codes import WaitReason
-
-if TYPE_CHECKING:
-    from allotd.answers.listing import ListedTask
 
 
 @click.command("list")
@@ -32,38 +30,38 @@ def command(subject: Subject, as_json: bool, **wanted: Any) -> None:
 
     Attempts that were told to stop, and may not have gone, follow them.
     """
-    from allotd.analysis.listing import list_stopping, list_tasks
-    from allotd.answers.listing import Selection
-
-    selection = Selection(**wanted)
-    with Progress() as progress:
-        loaded = subject.load(progress)
-        progress("listing")
-        tasks = list_tasks(loaded.finder, selection)
-    stopping = list_stopping(loaded.finder.pool, selection, loaded.now)
-    if selection.host is not None and selection.host not in loaded.finder.pool.hosts.by_id:
-        warn(f"{subject.name} has no host {selection.host!r}")
-    loaded.warn_of_unread("list")
+    question = AskList(**wanted)
+    answer = subject.ask(question)
+    if answer.found.more and subject.tenant is None:  # a worker's answers have a limit, and the journal's have none
+        answer = subject.ask_here(question)
+    listing = answer.found
+    tasks = listing.work
+    stopping = listing.stopping
+    if not listing.host_is_known:
+        warn(f"{subject.name} has no host {question.host!r}")
+    warn_of_unread(answer, "list")
+    if listing.more:
+        warn(f"this list was cut short at {count(len(tasks), 'task')}: narrow it with --group, --state or --reason")
     if as_json:
-        show_json({"now": loaded.now, "work": tasks, "stopping": stopping})
+        show_json({"now": answer.now, "work": tasks, "stopping": stopping, "more": listing.more})
         return
     if tasks:
-        show(_lines(tasks, loaded.now))
+        show(_lines(tasks, answer.now))
     if stopping:
-        rows = [(stop.id, stop.group, stop.host, span(stop.until - loaded.now)) for stop in stopping]
+        rows = [(stop.id, stop.group, stop.host, span(stop.until - answer.now)) for stop in stopping]
         show([*([""] if tasks else []), *table(("stopping", "group", "host", "grace left"), rows, "<<<>")])
     running = sum(task.state == "running" for task in tasks)
     totals = f"{count(running, 'task')} running, {len(tasks) - running:,} waiting"
     say(f"{totals}, {len(stopping):,} stopping" if stopping else totals)
 
 
-def _state(task: "ListedTask") -> str:
+def _state(task: ListedTask) -> str:
     if task.begins_after:
         return "not begun"
     return "overdue" if task.overdue else task.state
 
 
-def _lines(tasks: list["ListedTask"], now: float) -> Iterator[str]:
+def _lines(tasks: list[ListedTask], now: float) -> Iterator[str]:
     asks = functools.cache(lambda resources: amounts(dict(resources)))
     age = functools.cache(lambda since: span(now - since))
     rows = (

@@ -2,21 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from allotd.answers.plan import Fate, Plan
+from allotd.answers.questions import AskPlan
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun, open_workload, source_name
 from allotd.cli.common.printing import count, left_out, say, show, show_json, table, warn
-from allotd.cli.common.progress import Progress
 from allotd.cli.common.sendable import fault_of
-from allotd.cli.common.subject import Subject, finder_of, subject_options
-from allotd.engine.rounds import Batch
+from allotd.cli.common.subject import Subject, subject_options
 from allotd.messages.decode import Decoder
-
-if TYPE_CHECKING:
-    from allotd.answers.plan import Fate, Plan
-    from allotd.engine.fit.finder import Finder
 
 _SHOWN = 20  # of each kind of outcome
 _VERBS = {"running": "start", "waiting": "wait", "failed": "fail", "released": "end"}
@@ -30,9 +25,6 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
 
     The exit status is 1 if a message would be rejected.
     """
-    from allotd.analysis.plan import plan
-    from allotd.answers.plan import Plan
-
     if file == subject.file == "-":
         raise CouldNotRun("the messages and the workload cannot both come from standard input")
     messages, faults = _read(file)
@@ -43,38 +35,33 @@ def command(file: str, subject: Subject, as_json: bool) -> None:
         if as_json:
             show_json(Plan(faults))
         raise click.exceptions.Exit(1)
-    with Progress() as progress:
-        loaded = subject.load(progress)
-        progress("deciding")
-        planned = plan(loaded.finder.pool, loaded.finder.plugins, messages, loaded.now)
-    if unread := sum((loaded.lag or {}).values()):
+    answer = subject.ask(AskPlan(source_name(file), messages))
+    planned = answer.found
+    if unread := sum((answer.lag or {}).values()):
         warn(f"this plan leaves out {count(unread, 'message')} that the worker has yet to read")
     if as_json:
         show_json(planned)
     else:
-        show(_words(planned, len(messages.commands), finder_of(loaded.finder.pool)))
+        show(_words(planned, len(messages)))
     if planned.rejected:
         raise click.exceptions.Exit(1)
 
 
-def _read(file: str) -> tuple[Batch, dict[int, str]]:
-    """The messages, and by line what `send` would refuse."""
-
-    decoder, batch, faults = Decoder(), Batch(source_name(file), None, [], []), dict[int, str]()
+def _read(file: str) -> tuple[list[tuple[int, str]], dict[int, str]]:
+    """The messages with their lines' numbers, and by line what `send` would refuse."""
+    decoder = Decoder()
+    messages: list[tuple[int, str]] = []
+    faults: dict[int, str] = {}
     with open_workload(file) as lines:
         for line in lines:
             if fault := fault_of(line, decoder):
                 faults[line.number] = fault
             else:
-                batch.positions.append(line.number)
-                batch.commands.append(decoder.decode(line.value, None))
-    return batch, faults
+                messages.append((line.number, line.value.decode()))
+    return messages, faults
 
 
-def _words(plan: "Plan", messages: int, finder: "Finder") -> Iterator[str]:
-    """The finder's pool is as the plan left it."""
-    from allotd.analysis.explain import why_it_stays
-
+def _words(plan: Plan, messages: int) -> Iterator[str]:
     by_verb: dict[str, list[Fate]] = {verb: [] for verb in ("start", "move", "wait", "fail", "end")}
     for fate in plan.work:
         by_verb["move" if fate.evicted and fate.state == "running" else _VERBS[fate.state]].append(fate)
@@ -89,13 +76,13 @@ def _words(plan: "Plan", messages: int, finder: "Finder") -> Iterator[str]:
             yield from ("", *table((), rows[:_SHOWN], "<<"))
         yield from left_out(rows, _SHOWN)
     if plan.staying:
-        staying = list(plan.staying.items())[:_SHOWN]
-        rows = [(id, f"stays on {host}: {why_it_stays(finder, finder.pool.tasks[id])}") for id, host in staying]
+        staying = [(id, plan.staying[id]) for id in plan.why_staying][:_SHOWN]
+        rows = [(id, f"stays on {host}: {plan.why_staying[id]}") for id, host in staying]
         yield from ("", f"{count(len(plan.staying), 'task')} would not move yet", *table((), rows, "<<"))
         yield from left_out(plan.staying, _SHOWN)
 
 
-def _outcome(fate: "Fate") -> str:
+def _outcome(fate: Fate) -> str:
     words = f"starts on {fate.host}" if fate.state == "running" else f"{_VERBS[fate.state]}s"
     words = ": ".join(filter(None, (words, fate.reason, fate.message)))
     if not (evicted := fate.evicted):

@@ -1,11 +1,13 @@
 """`allotd status`"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 from msgspec import structs
 
+from allotd.answers.questions import Answer, AskStatus
+from allotd.answers.status import GroupStatus, HoldStatus, PoolStatus, TenantStatus
+from allotd.answers.timeline import held_quota
 from allotd.cli.common.printing import (
     ahead,
     amounts,
@@ -20,11 +22,8 @@ from allotd.cli.common.printing import (
     span,
     table,
 )
-from allotd.cli.common.progress import Progress
-from allotd.cli.common.subject import Loaded, Subject, subject_options
-
-if TYPE_CHECKING:
-    from allotd.answers.status import GroupStatus, HoldStatus, PoolStatus
+from allotd.cli.common.subject import Subject, subject_options
+from allotd.runtime.log import INPUTS
 
 _GROUPS_SHOWN = 30
 _ROWS_SHOWN = 10
@@ -36,35 +35,31 @@ _HOSTS_NAMED = 4
 @subject_options
 def command(subject: Subject, as_json: bool, every_group: bool) -> None:
     """Show the hosts, the groups against their quotas, waiting work by reason, and the leader with its lag."""
-    from allotd.analysis.asking import count_reasons_now
-    from allotd.analysis.status import status
-
-    with Progress() as progress:
-        loaded = subject.load(progress)
-        reasons = count_reasons_now(loaded.finder, progress)
-    report = status(loaded.finder.pool, None if as_json or every_group else _GROUPS_SHOWN, reasons, loaded.now)
+    answer = subject.ask(AskStatus(None if as_json or every_group else _GROUPS_SHOWN))
+    report = answer.found
     if as_json:
-        show_json(structs.asdict(report) | {"now": loaded.now, "leader": loaded.leader, "lag": loaded.lag})
+        show_json(structs.asdict(report) | {"now": answer.now, "leader": answer.leader, "lag": answer.lag})
         return
-    heading = [f"{subject.name} at {moment(loaded.now)}, after round {report.round:,}"]
+    heading = [f"{subject.name} at {moment(answer.now)}, after round {report.round:,}"]
     if subject.connection:
-        heading += _leadership(loaded)
-    show([*heading, *(line for section in _sections(report, loaded.now) for line in ("", *section))])
+        heading += _leadership(answer)
+    show([*heading, *(line for section in _sections(report, answer.now) for line in ("", *section))])
 
 
-def _leadership(loaded: Loaded) -> Iterator[str]:
-    if not (leader := loaded.leader):
+def _leadership(answer: Answer[PoolStatus]) -> Iterator[str]:
+    if not (leader := answer.leader):
         yield "  no worker has led it yet"
     elif leader.state == "leading":
-        yield f"  leader: {leader.worker} (allotd {leader.version}), for {span(loaded.now - leader.since)}"
+        yield f"  leader: {leader.worker} (allotd {leader.version}), for {span(answer.now - leader.since)}"
     else:
         what = "stopped" if leader.state == "stopped" else "was last heard"
-        yield f"  NO LEADER: {leader.worker} {what} {span(loaded.now - leader.heard)} ago"
-    if loaded.lag is not None:
-        yield "  lag, in unread messages: " + ", ".join(f"{topic} {lag:,}" for topic, lag in loaded.lag.items())
+        yield f"  NO LEADER: {leader.worker} {what} {span(answer.now - leader.heard)} ago"
+    if answer.lag is not None:
+        lags = (f"{topic} {answer.lag[topic]:,}" for topic in INPUTS if topic in answer.lag)
+        yield "  lag, in unread messages: " + ", ".join(lags)
 
 
-def _sections(report: "PoolStatus", now: float) -> Iterator[list[str]]:
+def _sections(report: PoolStatus, now: float) -> Iterator[list[str]]:
     hosts = report.hosts
     counts = [*hosts.states.items(), ("overcommitted", hosts.overcommitted), ("held", hosts.held)]
     counts += [("on probation", hosts.probation), ("with a fault", hosts.faulty)]
@@ -110,16 +105,30 @@ def _sections(report: "PoolStatus", now: float) -> Iterator[list[str]]:
     if holds := [_hold_row(hold, now) for hold in report.holds]:
         lines = list(table(("for", "group", "held", "starts by"), holds[:_ROWS_SHOWN], "<<<<"))
         yield [count(len(holds), "hold"), *lines, *left_out(holds, _ROWS_SHOWN)]
+    if report.tenants:
+        tenants = map(_tenant_row, report.tenants[:_ROWS_SHOWN])
+        lines = list(table(("tenant", "group", "runs as", "unread", ""), tenants, "<<<><"))
+        yield [count(len(report.tenants), "tenant"), *lines, *left_out(report.tenants, _ROWS_SHOWN)]
 
 
-def _task_counts(report: "PoolStatus") -> str:
+def _tenant_row(tenant: TenantStatus) -> tuple[object, ...]:
+    topics = tenant.topics
+    if topics is None:
+        return tenant.id, tenant.group, tenant.user or "", "", ""
+    troubles = [topics.trouble, topics.events_trouble]
+    if topics.stalled_seconds:
+        troubles.append(f"an open transaction has held its messages back for {span(topics.stalled_seconds)}")
+    return tenant.id, tenant.group, tenant.user or "", topics.lag, "; ".join(filter(None, troubles))
+
+
+def _task_counts(report: PoolStatus) -> str:
     unusual = {"not begun": report.not_begun, "overdue": report.overdue}
     of_them = ", ".join(f"{number:,} {state}" for state, number in unusual.items() if number)
     running = f"{count(report.running, 'task')} running" + (f" ({of_them})" if of_them else "")
     return f"{running}, {report.waiting:,} waiting" + (f", {report.stopping:,} stopping" if report.stopping else "")
 
 
-def _host_notes(report: "PoolStatus", now: float) -> list[tuple[str, str]]:
+def _host_notes(report: PoolStatus, now: float) -> list[tuple[str, str]]:
     notes = [(host, f"takes no work: {fault}") for host, fault in report.faults.items()]
     notes += [(host, f"goes down at {ahead(time, now)}") for host, time in report.down_at.items()]
     failing = set(report.failing)
@@ -135,14 +144,12 @@ def _host_notes(report: "PoolStatus", now: float) -> list[tuple[str, str]]:
     return notes
 
 
-def _hold_row(hold: "HoldStatus", now: float) -> tuple[str, ...]:
-    from allotd.answers.timeline import held_quota
-
+def _hold_row(hold: HoldStatus, now: float) -> tuple[str, ...]:
     held = filter(None, (some(hold.hosts, _HOSTS_NAMED, hold.host_count), *map(held_quota, hold.quotas)))
     return hold.id, hold.group, ", ".join(held), "not known" if hold.starts_by is None else ahead(hold.starts_by, now)
 
 
-def _rows(group: "GroupStatus") -> Iterator[tuple[object, ...]]:
+def _rows(group: GroupStatus) -> Iterator[tuple[object, ...]]:
     """One for each resource that its quota names; or, without any, for each that it uses."""
     lead: tuple[object, ...] = group.group, group.running, group.waiting
     lead += percent(group.share), percent(group.remembered_share)

@@ -2,34 +2,26 @@
 
 import csv
 import io
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 import click
-from msgspec import Struct
 
+from allotd.answers.questions import AskUsage
+from allotd.answers.usage import GroupUsage, Usage
 from allotd.cli.common.files import CouldNotRun, Output, rereadable
 from allotd.cli.common.printing import moment, show, show_json, table, warn
-from allotd.cli.common.progress import Progress
-from allotd.cli.common.subject import Loaded, Subject, subject_options
+from allotd.cli.common.subject import Subject, subject_options
 from allotd.cli.common.times import Time
 from allotd.messages.checks import printable
-from allotd.messages.quantities import IN_BYTES
-
-if TYPE_CHECKING:
-    from allotd.answers.usage import GroupUsage
+from allotd.messages.quantities import IN_BYTES, resource_order
 
 _STARTS_A_FORMULA = tuple("=+-@＝＋－＠")
-
-
-class _Report(Struct):
-    start: float
-    end: float
-    groups: list["GroupUsage"]
+_DAY = 86_400
 
 
 @click.command("usage")
@@ -51,14 +43,16 @@ def command(
             raise CouldNotRun("--month takes the place of --from and --to")
         following = (month + timedelta(days=31)).replace(day=1)
         start, end = (day.replace(tzinfo=UTC).timestamp() for day in (month, following))
-    limits = (end, subject.at, time.time() if subject.connection and end is not None else None)
-    end = min((limit for limit in limits if limit is not None), default=None)
+    now = time.time() if subject.connection else math.inf
+    end = min((limit for limit in (end, subject.at) if limit is not None), default=None)
+    if end is not None and end > now:
+        end = now if start is not None and start > now else None
     if start is not None and end is not None and start > end:
         raise CouldNotRun(f"the period would start at {moment(start)}, after its end at {moment(end)}")
-    with Progress() as progress, ExitStack() as stack:
+    with ExitStack() as stack:
         if subject.file is not None and (start is not None or end is not None):
             subject = replace(subject, copy=rereadable(subject.file, stack))
-        report = _measure(subject, start, end, progress)
+        report = _measure(subject, start, end)
     if as_json:
         show_json({"from": report.start, "to": report.end, "groups": report.groups})
     elif as_csv:
@@ -67,47 +61,54 @@ def command(
         show(_lines(subject, report))
 
 
-def _measure(subject: Subject, start: float | None, end: float | None, progress: Progress) -> _Report:
+def _measure(subject: Subject, start: float | None, end: float | None) -> Usage:
     """Whole days come from the pool's totals. A part of a day needs the pool as it was at that time."""
-    from allotd.analysis.usage import by_group, kept_from, used_until
-    from allotd.state.usage import DAY
+    present = replace(subject, at=None)
 
-    def as_it_was(at: float) -> Loaded | None:
+    def as_it_was(at: float, question: AskUsage) -> Usage | None:
+        if subject.connection and subject.tenant is not None:
+            return None  # that is in the journal
         try:
-            return replace(subject, at=at).load(progress)
-        except CouldNotRun:  # any other cause than a history that is gone stops the load of the present too
+            return replace(subject, at=at).ask(question).found
+        except CouldNotRun:  # any other cause than a history that is gone stops the question about the present too
             return None
 
-    def nearest_midnight(at: float, flag: str) -> float:
-        if (midnight := round(at / DAY) * DAY) != at:
-            warn(f"only totals by UTC day are kept for {moment(at)}, so {flag} is taken as {moment(midnight)}")
-        return midnight
+    def warn_of_whole_day(asked: float, flag: str, taken: float) -> None:
+        warn(f"only totals by UTC day are at hand for {moment(asked)}, so {flag} is taken as {moment(taken)}")
 
-    loaded = None if end is None else as_it_was(end)
-    if loaded is None:
-        loaded = replace(subject, at=None).load(progress)
-        end = loaded.now if end is None else min(nearest_midnight(end, "--to"), loaded.now)
-    assert end is not None
-    pool, before = loaded.finder.pool, None
-    if (earliest := kept_from(pool)) is None or earliest >= end:
-        return _Report(end if start is None else start, end, [])
-    if start is None or start <= earliest:
-        if start is not None and start < earliest:
-            warn(f"the pool has no record of use before {moment(earliest)}")
-        start = earliest
-    elif start < end and start % DAY:
-        if earlier := as_it_was(start):
-            before = used_until(earlier.finder.pool, int(start // DAY), start, start)
-        else:
-            start = nearest_midnight(start, "--from")
-    totals = used_until(pool, int(start // DAY), end, loaded.now) if start < end else {}
-    return _Report(start, end, by_group(totals, before))
+    question = AskUsage(start, end)
+    needs_the_past = end is not None and (end % _DAY or subject.file is not None)
+    report = as_it_was(end, question) if end is not None and needs_the_past else None
+    if report is None:
+        report = present.ask(question).found
+        if end is not None and report.end > end:
+            warn_of_whole_day(end, "--to", report.end)
+    if start is None or report.kept_from is None or report.kept_from >= report.end:
+        return report
+    if start < report.kept_from:
+        warn(f"the pool has no record of use before {moment(report.kept_from)}")
+    if start >= report.end:
+        return Usage(start, report.end, [], report.kept_from)
+    if start <= report.start:
+        return report
+    before = as_it_was(start, AskUsage(start))
+    if before is None:
+        warn_of_whole_day(start, "--from", report.start)
+        return report
+    return Usage(start, report.end, _less(report.groups, before.groups), report.kept_from)
 
 
-def _hours(groups: list["GroupUsage"]) -> tuple[list[str], list[list[float]]]:
+def _less(groups: list[GroupUsage], before: list[GroupUsage]) -> list[GroupUsage]:
+    earlier = {row.group: row.seconds for row in before}
+    rows = []
+    for row in groups:
+        then = earlier.get(row.group, {})
+        rows.append(GroupUsage.of(row.group, {name: used - then.get(name, 0) for name, used in row.seconds.items()}))
+    return [row for row in rows if row.seconds]
+
+
+def _hours(groups: list[GroupUsage]) -> tuple[list[str], list[list[float]]]:
     """The titles of the columns, and each group's figures."""
-    from allotd.messages.quantities import resource_order
-
     names = sorted({name for row in groups for name in row.seconds} - {"tasks"}, key=resource_order)
     units = [3_600 * (2**30 if name in IN_BYTES else 1) for name in names]
     titles = [f"{name} GiB-hours" if name in IN_BYTES else f"{name}-hours" for name in names]
@@ -116,7 +117,7 @@ def _hours(groups: list["GroupUsage"]) -> tuple[list[str], list[list[float]]]:
     ]
 
 
-def _lines(subject: Subject, report: _Report) -> Iterator[str]:
+def _lines(subject: Subject, report: Usage) -> Iterator[str]:
     period = f"from {moment(report.start)} to {moment(report.end)}"
     if not report.groups:
         yield f"{subject.name} has no record of any use {period}"
@@ -129,7 +130,7 @@ def _lines(subject: Subject, report: _Report) -> Iterator[str]:
     yield from (f"use of {subject.name} {period}", "", *table(("group", *titles), rows, "<" + ">" * len(titles)))
 
 
-def _write_csv(groups: list["GroupUsage"]) -> None:
+def _write_csv(groups: list[GroupUsage]) -> None:
     titles, figures = _hours(groups)
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)

@@ -87,11 +87,11 @@ def _live_among(pool: "Pool", named: list[str]) -> list[str]:
 
 def _of_group(pool: "Pool", group: str, only_waiting: bool) -> list[str]:
     """Waiting work goes first, or it would start in the room that the rest leaves; and what is `after` other work."""
-    from allotd.analysis.listing import submissions_of
+    from allotd.analysis.listing import submissions
+    from allotd.analysis.scope import Scope
+    from allotd.answers.questions import AskSubmissions
 
-    work = submissions_of(pool, group)
+    work = submissions(pool, Scope(pool), AskSubmissions(group, only_waiting)).work
     if not work:
         say(f"the group {group!r} has no work that waits or runs")
-    runs = {one.id for one in work if pool.state_of(one.id) == "running"}
-    work.sort(key=lambda one: (one.id in runs, -one.arrival))
-    return [one.id for one in work if not (only_waiting and one.id in runs)]
+    return [one.id for one in work]

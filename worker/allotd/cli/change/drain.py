@@ -113,7 +113,7 @@ def _count_left(pool: "Pool", ids: list[str], now: float) -> int:
 
 def _report(pool: "Pool", ids: list[str], now: float) -> Iterator[str]:
     from allotd.analysis.status import attempts_on
-    from allotd.cli.common.subject import finder_of
+    from allotd.cli.common.loading import finder_of
 
     finder = finder_of(pool)
     hosts = list(filter(None, map(pool.hosts.by_id.get, ids)))

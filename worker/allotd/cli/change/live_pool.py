@@ -7,8 +7,8 @@ from contextlib import aclosing, asynccontextmanager
 import msgspec
 
 from allotd.cli.change.delivery import Delivery, NoLeaderError, follow_journal
+from allotd.cli.common.loading import open_history
 from allotd.cli.common.progress import Progress
-from allotd.cli.common.subject import open_history, unread_messages
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
 from allotd.messages.commands import Rejection
@@ -35,7 +35,7 @@ class LivePool:
     async def catch_up(self) -> None:
         """Wait until the worker has read all that has been sent so far, by anybody."""
         ends = await self._log.ends(INPUTS)
-        while any(unread_messages(self._replica.journal, ends).values()):
+        while any(self._replica.journal.unread(ends).values()):
             await self.next_entry()
 
     async def next_entry(self) -> None:

@@ -2,11 +2,12 @@
 
 import sys
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import click
-from rich import progress
-from rich.console import Console
+
+if TYPE_CHECKING:
+    from rich import progress
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_LINES = 10.0
@@ -37,6 +38,10 @@ class Progress:
             self._due = now + _SECONDS_BETWEEN_LINES
             return
         if self._bar is None:
+            # Only now, since most commands are done in less time than these take to load.
+            from rich import progress
+            from rich.console import Console
+
             columns = "{task.description}", progress.BarColumn(), "{task.fields[figure]}"
             self._bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             self._bar.start()

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _MOMENTS_SHOWN = 40
 
 
-def timeline_lines(id: str, moments: list["Moment"], earlier: str) -> Iterator[str]:
+def timeline_lines(id: str, moments: list["Moment"], earlier: str | None) -> Iterator[str]:
     """What one round did to many of a job's tasks takes one line. `earlier` says why a start is missing."""
     rows = []
     for _, alike in groupby(moments, key=lambda one: (one.round, one.what, one.reason, one.by, one.detail)):
@@ -27,6 +27,6 @@ def timeline_lines(id: str, moments: list["Moment"], earlier: str) -> Iterator[s
         rows.append((moment(first.time), ": ".join(filter(None, (what, why, first.detail)))))
     if len(rows) > _MOMENTS_SHOWN:
         rows[5 : 5 - _MOMENTS_SHOWN] = [("", f"({len(rows) - _MOMENTS_SHOWN:,} more; --json has them)")]
-    if rows and moments[0].what not in ("sent", "submitted", "rejected", "resized", "barred"):
+    if earlier and rows and moments[0].what not in ("sent", "submitted", "rejected", "resized", "barred"):
         rows.insert(0, ("", f"({earlier})"))
     return table((), rows, "><")

@@ -38,7 +38,6 @@ async def _export(
 ) -> tuple[int, float, int]:
     """Returns how many rounds it wrote, the time that it reached, and how many messages are unread after that."""
     # These load NumPy and Numba, which --help should not wait for.
-    from allotd.cli.common.subject import unread_messages
     from allotd.cli.history.source import open_source
     from allotd.engine.plugins import Plugins
     from allotd.runtime.log import INPUTS
@@ -51,4 +50,4 @@ async def _export(
             return rounds, time, 0
         missing = await source.log.missing()  # a backup is most wanted when something is amiss
         ends = await source.log.ends(kept) if (kept := [topic for topic in INPUTS if topic not in missing]) else {}
-        return rounds, time, sum(unread_messages(source.journal, ends).values())
+        return rounds, time, sum(source.journal.unread(ends).values())

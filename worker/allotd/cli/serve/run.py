@@ -100,13 +100,17 @@ async def _run(connection: Connection, http: tuple[str, int] | None, access: Pag
 
             # Only now, so that a wrong address is reported at once.
             from allotd.runtime import garbage, plugins
+            from allotd.runtime.questions.answerer import answering
+            from allotd.runtime.questions.copies import Copies
             from allotd.runtime.worker import Worker
 
             worker = Worker(log, settings, plugins.installed(), collect=gc.collect)
+            copies = Copies(worker.status)
+            await stack.enter_async_context(answering(connection, worker.status, plugins.installed(), copies))
             if http:
                 from allotd.runtime.http.server import serve
 
-                await stack.enter_async_context(serve(*http, worker.status, connection.pool, access))
+                await stack.enter_async_context(serve(*http, worker.status, connection.pool, access, copies))
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, worker.stop)
             stack.callback(asyncio.create_task(garbage.sweep_now_and_then()).cancel)

@@ -3,13 +3,11 @@
 from msgspec import Struct
 
 from allotd.analysis.attempts import stopping_attempts
-from allotd.analysis.explain import explain
-from allotd.analysis.obstacles import obstacles
+from allotd.analysis.queries import Source, answer
 from allotd.analysis.status import doubt_ends, in_plain_units, probation_ends
 from allotd.answers.explanation import Explanation, Obstacle
 from allotd.answers.listing import StoppingAttempt
-from allotd.engine.fit.finder import Finder
-from allotd.engine.plugins import Plugins
+from allotd.answers.questions import AskExplain
 from allotd.engine.reserve.enforce import kept
 from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
@@ -19,7 +17,6 @@ from allotd.runtime.http.summary import capacity_and_free, shown_state
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
-_MOST_WAITING_FOR_A_PLACE_IN_LINE = 20_000  # finding that walks all that waits
 _MOST_STOPPING = 25
 
 
@@ -55,22 +52,24 @@ class LookupResult(Struct):
     """A host may have the same id as a task. One that was removed has only its departures."""
 
     work: Explanation | None
+    tenant: str | None
     obstacles: list[Obstacle]
     host: HostView | None
     departures: DeparturesView
 
 
-def look_up(id: str, plugins: Plugins, departures: Departures, now: float, pool: Pool) -> LookupResult:
-    host, left = pool.hosts.by_id.get(id), departures.of(id)
-    in_line = len(pool.waiting) <= _MOST_WAITING_FOR_A_PLACE_IN_LINE
-    work = explain(Finder(pool, plugins), id, in_line=in_line, now=now)
+def look_up(id: str, departures: Departures, source: Source) -> LookupResult:
+    pool = source.pool
+    host = pool.hosts.by_id.get(id)
+    left = departures.of(id)
+    explained = answer(AskExplain(id), source)
     latest = [(departure, pool.state_of(departure.id)) for departure in left]
-    # What fills a quota takes a walk over all hosts to find, so for that the page links to the group's work.
-    waiting = work.waiting if work and work.waiting and not work.waiting.quota else None
     return LookupResult(
-        work=work,
-        obstacles=obstacles(pool, waiting) if waiting else [],
-        host=_view(pool, host, now) if host else None,
+        work=explained.work,
+        tenant=explained.tenant,
+        # For what fills a quota, the page links to the group's work.
+        obstacles=[obstacle for obstacle in explained.in_the_way if obstacle.host],
+        host=_view(pool, host, source.now) if host else None,
         departures=DeparturesView(departures.since, latest, len(left) == MOST_PER_HOST),
     )
 

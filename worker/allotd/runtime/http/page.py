@@ -10,6 +10,11 @@ import msgspec
 from aiohttp import web
 
 from allotd import __version__
+from allotd.analysis.queries import Source, answer
+from allotd.analysis.scope import Scope
+from allotd.analysis.status import tenants_status
+from allotd.answers.listing import ListedTask, LiveState
+from allotd.answers.questions import AskList, RefusedError
 from allotd.engine.plugins import Plugins
 from allotd.runtime.http import lists
 from allotd.runtime.http.access import PageAccess
@@ -17,10 +22,12 @@ from allotd.runtime.http.departures import Departures
 from allotd.runtime.http.host_map import host_map
 from allotd.runtime.http.lookup import host_in_slot, look_up
 from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
-from allotd.runtime.http.summary import summarize, time_now
+from allotd.runtime.http.summary import summarize
 from allotd.runtime.http.team_usage import TeamUsage, team_usage
-from allotd.runtime.http.waiting import count_reasons
-from allotd.runtime.status import Status
+from allotd.runtime.http.waiting import UNDECIDED, count_reasons
+from allotd.runtime.questions.copies import Copies
+from allotd.runtime.questions.replying import source_of, tenant_topics
+from allotd.runtime.status import Status, time_now
 from allotd.state.pool import Pool
 
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "svg": "image/svg+xml", "js": "text/javascript"}
@@ -28,30 +35,36 @@ _FRESH_SECONDS = 1
 _READINGS_KEPT = 32
 _MOST_ROWS = 1_000
 _MOST_HOLDS = 20
+_MOST_TENANTS = 20
+_MOST_QUEUED = 16
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 class StatusPage:
-    def __init__(self, status: Status, pool_name: str, plugins: Plugins, access: PageAccess) -> None:
+    def __init__(self, status: Status, pool_name: str, plugins: Plugins, access: PageAccess, copies: Copies) -> None:
         self._status, self._pool_name, self._plugins, self._access = status, pool_name, plugins, access
         self._reader, self._departures = PoolReader(status), Departures(status)
         self._shared = lru_cache(_READINGS_KEPT)(self._shared_reading)
+        self._shared_answers = lru_cache(_READINGS_KEPT)(self._shared_answer)
+        self._copies = copies
+        self._turn = asyncio.Lock()  # so that all browsers together count as one asker
+        self._queued = 0
 
     def routes(self) -> list[web.RouteDef]:
         answers: dict[str, Callable[[web.Request], Awaitable[bytes]]] = {
             "worker": self._worker,
             "overview": lambda _: self._read(self._overview),
             "map": lambda asked: self._read(host_map, asked.query.get("label"), asked.query.get("resource", "")),
-            "waiting": lambda asked: self._read(self._waiting, _list_query(asked)),
-            "running": lambda asked: self._read(self._running, _list_query(asked)),
+            "waiting": lambda asked: self._ask(_list_work, _work_question("waiting", asked)),
+            "running": lambda asked: self._ask(_list_work, _work_question("running", asked)),
             "hosts": lambda asked: self._read(self._hosts, _list_query(asked)),
             "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
             "usage": lambda asked: self._read(self._usage, asked.query.get("resource", "")),
-            "lookup": self._lookup,
+            "lookup": lambda asked: self._ask(look_up, asked.query.get("id", ""), self._departures),
             "slot": self._slot,
         }
-        handlers = _files() | {f"/api/{name}": _json(answer) for name, answer in answers.items()}
+        handlers = _files() | {f"/api/{name}": _json(reply) for name, reply in answers.items()}
         return [web.get(path, self._guarded(handler)) for path, handler in handlers.items()]
 
     def _guarded(self, handler: Handler) -> Handler:
@@ -76,6 +89,28 @@ class StatusPage:
 
         return SharedReading(read, _FRESH_SECONDS)
 
+    async def _ask(self, find: Callable[..., object], *arguments: object) -> bytes:
+        """The JSON of `find(*arguments, source)`, from a copy of the worker. It is shared as a reading is."""
+        return await self._shared_answers(find, *arguments).get()
+
+    def _shared_answer(self, find: Callable[..., object], *arguments: object) -> SharedReading[bytes]:
+        def work(pool: Pool) -> bytes:
+            return msgspec.json.encode(find(*arguments, source_of(self._status, self._plugins, pool)))
+
+        return SharedReading(partial(self._in_a_copy, work), 0)
+
+    async def _in_a_copy(self, work: Callable[[Pool], bytes]) -> bytes:
+        if self._queued >= _MOST_QUEUED:
+            raise UnavailableError("too many requests are waiting")
+        self._queued += 1
+        try:
+            async with self._turn:
+                return await self._copies.run(work)
+        except RefusedError as error:
+            raise UnavailableError(str(error)) from None
+        finally:
+            self._queued -= 1
+
     async def _worker(self, _: web.Request) -> bytes:
         """This does not read the pool, so it is answered at once whatever has become of the broker."""
         status = self._status
@@ -97,23 +132,19 @@ class StatusPage:
     def _overview(self, pool: Pool) -> Steps[dict[str, object]]:
         summary = yield from summarize(pool)
         reasons = yield from count_reasons(self._status, pool)
-        return {"summary": summary, "reasons": reasons.most_common(), "holds": lists.list_holds(_MOST_HOLDS, pool)}
-
-    def _waiting(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
-        return lists.list_waiting(query, self._status, pool)
-
-    def _running(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.WorkLine]]:
-        return lists.list_running(query, self._plugins, pool)
+        tenants = tenants_status(pool, Scope(pool), tenant_topics(self._status))
+        return {
+            "summary": summary,
+            "reasons": reasons.most_common(),
+            "holds": lists.list_holds(_MOST_HOLDS, pool),
+            "tenants": lists.Rows(tenants[:_MOST_TENANTS], len(tenants) > _MOST_TENANTS),
+        }
 
     def _hosts(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.HostLine]]:
         return lists.list_hosts(query, time_now(self._status), pool)
 
     def _usage(self, resource: str, pool: Pool) -> Steps[TeamUsage]:
         return team_usage(resource, time_now(self._status), pool)
-
-    async def _lookup(self, request: web.Request) -> bytes:
-        read = partial(look_up, request.query.get("id", ""), self._plugins, self._departures, time_now(self._status))
-        return await self._reader.read(lambda pool: msgspec.json.encode(read(pool)))
 
     async def _slot(self, request: web.Request) -> bytes:
         try:
@@ -133,10 +164,26 @@ def _list_query(request: web.Request) -> lists.ListQuery:
     return query
 
 
-def _json(answer: Callable[[web.Request], Awaitable[bytes]]) -> Handler:
+def _work_question(state: LiveState, request: web.Request) -> AskList:
+    query = _list_query(request)
+    reason = "SEARCH_LIMIT" if query.reason == UNDECIDED else query.reason  # which stands for that too
+    given = {"group": query.group, "host": query.host, "reason": reason, "find": query.find}
+    fields = {"state": state, "most": query.most, "by_job": True, "oldest_first": True}
+    try:
+        return msgspec.convert(fields | {name: value for name, value in given.items() if value}, AskList)
+    except msgspec.ValidationError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
+
+
+def _list_work(question: AskList, source: Source) -> lists.Rows[ListedTask]:
+    listing = answer(question, source)
+    return lists.Rows(listing.work, listing.more)
+
+
+def _json(reply: Callable[[web.Request], Awaitable[bytes]]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            return web.Response(body=await answer(request), content_type="application/json")
+            return web.Response(body=await reply(request), content_type="application/json")
         except UnavailableError as error:
             raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
 

@@ -37,8 +37,9 @@ def in_steps(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
 
 
 class PoolReader:
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: Status, leader_share: float = _LEADER_SHARE) -> None:
         self._status = status
+        self._leader_share = leader_share
         self._lock = asyncio.Lock()
         self._queued = 0
         self._paid_at = -math.inf  # when the time spent so far is within the share
@@ -89,7 +90,7 @@ class PoolReader:
         return self._status.pool
 
     def _share(self) -> float:
-        return _STANDBY_SHARE if self._status.role == "standby" else _LEADER_SHARE
+        return _STANDBY_SHARE if self._status.role == "standby" else self._leader_share
 
     async def _rest(self) -> None:
         await asyncio.sleep(max(0.0, self._paid_at - _BURST_SECONDS / self._share() - time.monotonic()))

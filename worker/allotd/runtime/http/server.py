@@ -13,6 +13,7 @@ from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.metrics import Metrics
 from allotd.runtime.http.page import StatusPage
 from allotd.runtime.plugins import installed
+from allotd.runtime.questions.copies import Copies
 from allotd.runtime.status import Status
 
 logger = structlog.get_logger()
@@ -36,7 +37,9 @@ _SAFE_HEADERS = {
 }
 
 
-def application(status: Status, pool_name: str, plugins: Plugins, access: PageAccess | None) -> web.Application:
+def application(
+    status: Status, pool_name: str, plugins: Plugins, access: PageAccess | None, copies: Copies
+) -> web.Application:
     """With no `access` there is no status page."""
 
     def answer(good: bool) -> web.Response:
@@ -55,7 +58,7 @@ def application(status: Status, pool_name: str, plugins: Plugins, access: PageAc
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", scrape)])
     if access:
-        app.add_routes(StatusPage(status, pool_name, plugins, access).routes())
+        app.add_routes(StatusPage(status, pool_name, plugins, access, copies).routes())
     else:
         app.add_routes([web.get("/{path:.*}", _page_is_off)])
     app.on_response_prepare.append(_secure)
@@ -71,11 +74,13 @@ async def _secure(_: web.Request, response: web.StreamResponse) -> None:
 
 
 @asynccontextmanager
-async def serve(host: str, port: int, status: Status, pool_name: str, access: PageAccess) -> AsyncIterator[None]:
+async def serve(
+    host: str, port: int, status: Status, pool_name: str, access: PageAccess, copies: Copies
+) -> AsyncIterator[None]:
     has_page = access.is_served_on(host)
     if not has_page:
         logger.info("serving only probes and metrics", advice=_PAGE_IS_OFF)
-    app = application(status, pool_name, installed(), access if has_page else None)
+    app = application(status, pool_name, installed(), access if has_page else None, copies)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:

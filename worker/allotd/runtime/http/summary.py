@@ -1,6 +1,5 @@
 """A pool's totals: its hosts by state, and its resources. `analysis/status.py` finds the same in one long step."""
 
-import time
 from typing import get_args
 
 import numpy as np
@@ -12,7 +11,6 @@ from allotd.messages.codes import HostState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.http.reader import Steps, in_steps
-from allotd.runtime.status import Status
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
@@ -30,11 +28,6 @@ class PoolSummary(Struct):
     hosts: dict[str, int]  # by state
     capacity: dict[str, Number] = {}  # of the hosts that are not lost
     used: dict[str, Number] = {}
-
-
-def time_now(status: Status) -> float:
-    """On the rounds' clock, which does not follow this machine's when that jumps."""
-    return time.time() - status.clock_drift
 
 
 def summarize(pool: Pool) -> Steps[PoolSummary]:

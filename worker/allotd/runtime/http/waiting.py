@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from allotd.analysis.reasons import waiting_tasks
 from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, WAITING, Task, Work
+from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, WAITING, Work
 
 UNDECIDED = "UNDECIDED"  # stands for a reason until a round has tried the work
 _OUTSIDE_LINES = frozenset({BLOCKED, DOOMED, BACKING_OFF})
@@ -36,10 +37,6 @@ def waiting_alike(status: Status, pool: Pool) -> Iterator[AlikeWork | None]:
         for work in [work for work in some if work.state in states]:
             yield AlikeWork(work.reason or UNDECIDED, work, (work,), waiting_tasks(work))
         yield None
-
-
-def waiting_tasks(work: Work) -> int:
-    return 1 if isinstance(work, Task) else len(work.gang)
 
 
 def count_reasons(status: Status, pool: Pool) -> Steps[Counter[str]]:

@@ -86,6 +86,7 @@ class Term:
             watching.cancel()
             making_topics.cancel()
             self._status.engine, self._status.clock_drift = None, 0.0
+            self._status.journal = None
             self._snapshot = None
 
     def end(self) -> None:
@@ -166,6 +167,7 @@ class Term:
         else:
             engine = await self._beating_through(asyncio.to_thread(Engine, replica.pool, self._plugins))
         status.pool, status.engine, status.committed = replica.pool, engine, True
+        status.journal = replica.journal
         return engine
 
     async def _beating_through(self, work: Awaitable[Result]) -> Result:

@@ -83,14 +83,15 @@ function part({ name, running: runs, waiting: waits, hosts, not_begun: notBegun 
   return [[name, el("small.block", where), held], number(runs), number(waits)];
 }
 
-export function workDetails(work, obstacles) {
+export function workDetails(work, tenant, obstacles) {
   if (work.state === "ended") {
     return [heading(work.id, "ended"), el("p.soft", "The command allotd explain shows how it ended."), stopping(work.stopping)];
   }
   return [
     heading(work.id, work.state),
     el("p.soft", `A ${work.preemptible ? "preemptible " : ""}${work.kind} of `, groupLink(work.group),
-      work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`),
+      work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`,
+      tenant && ` It belongs to tenant ${tenant}.`),
     work.parts && table(["tasks", ">running", ">waiting"], work.parts.map(part)),
     work.running && running(work.running),
     work.waiting && waiting(work, obstacles),

@@ -6,6 +6,7 @@ import { showHolds } from "./holds.js";
 import { refreshMap } from "./map.js";
 import { showReasons, showTotals } from "./overview.js";
 import { refreshPanel } from "./panel.js";
+import { showTenants } from "./tenants.js";
 import { refreshUsage } from "./usage.js";
 import { checkWorker, noteFailedReading, noteReading } from "./worker.js";
 
@@ -14,10 +15,11 @@ const REFRESH_MS = 5000;
 
 async function refresh() {
   try {
-    const { summary, reasons, holds } = await ask("overview");
+    const { summary, reasons, holds, tenants } = await ask("overview");
     showTotals(summary);
     showReasons(reasons);
     showHolds(holds);
+    showTenants(tenants);
     scaleGroupsTo(summary);
     await Promise.all([refreshGroups(), refreshMap(), refreshUsage()]);
     noteReading(summary);

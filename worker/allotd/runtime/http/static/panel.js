@@ -16,9 +16,9 @@ let shownSubject = "";
 const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const rowsWanted = () => Math.min(MOST_ROWS, Number(view().rows) || FIRST_ROWS);
 
-const workName = ({ id, group, tasks, stays_because: stays }) => [
+const workName = ({ id, group, tenant, tasks, stays_because: stays }) => [
   link(id),
-  el("small.soft.block", group, tasks > 1 && `, ${count(tasks, "task")}`),
+  el("small.soft.block", group, tenant && `, of tenant ${tenant}`, tasks > 1 && `, ${count(tasks, "task")}`),
   stays && el("small.block", `It is still here because ${stays}.`),
 ];
 
@@ -52,10 +52,10 @@ async function search(find) {
 }
 
 async function lookUp(id) {
-  const { work, obstacles, host, departures: left } = await ask("lookup", { id });
+  const { work, tenant, obstacles, host, departures: left } = await ask("lookup", { id });
   if (!work && !host && !left.latest.length) return search(id);
   return [
-    work && workDetails(work, obstacles),
+    work && workDetails(work, tenant, obstacles),
     host && [hostDetails(host), await lists(["running"], { host: id }, host.stopping_count ? "Nothing else runs on it." : "Nothing runs on it.")],
     !host && left.latest.length > 0 && [heading(id, "removed"), el("p.soft", "A host that is no longer in the pool.")],
     departures(left, host?.state === "down" || host?.state === "draining"),

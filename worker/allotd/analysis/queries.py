@@ -1,0 +1,111 @@
+"""From a question, a pool and who asks, to what is found. The worker, the page and the commands all come this way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from allotd.analysis.explain import explain
+from allotd.analysis.hosts import host_reports
+from allotd.analysis.listing import known_ids, list_work, submissions
+from allotd.analysis.obstacles import obstacles
+from allotd.analysis.plan import plan
+from allotd.analysis.reasons import Reasons
+from allotd.analysis.redaction import Redaction
+from allotd.analysis.scope import Scope
+from allotd.analysis.status import status
+from allotd.analysis.usage import usage
+from allotd.answers.explanation import Explained
+from allotd.answers.questions import (
+    AskExplain,
+    AskHosts,
+    AskIds,
+    AskList,
+    AskPlan,
+    AskReading,
+    AskStatus,
+    AskSubmissions,
+    AskUsage,
+    Question,
+    RefusedError,
+)
+from allotd.answers.status import Reading, TenantTopics
+from allotd.engine.engine import Engine
+from allotd.engine.fit.finder import Finder
+from allotd.engine.plugins import Plugins
+from allotd.journal.summary import JournalSummary
+from allotd.state.pool import Pool
+
+Found = TypeVar("Found")
+
+
+@dataclass
+class Source:
+    """A pool between two rounds, and what else is known of it."""
+
+    pool: Pool
+    plugins: Plugins
+    now: float
+    journal: JournalSummary | None = None  # of a live pool
+    engine: Engine | None = None  # a leader's, which saves finding again why work waits
+    tenants: Mapping[str, TenantTopics] = field(default_factory=dict)  # as a leader sees them
+
+    def finder(self) -> Finder:
+        return Finder(self.pool, self.plugins)
+
+    def reasons(self) -> Reasons:
+        return Reasons(self.finder(), self.engine.lines() if self.engine else None)
+
+
+def answer(question: Question[Found], source: Source, tenant: str | None = None) -> Found:
+    """Raises `RefusedError`. A plan changes the pool, which must then be a copy; no other question does."""
+    if tenant is not None and tenant not in source.pool.tenants:
+        raise RefusedError("unknown", f"the pool has no tenant {tenant!r}")
+    return cast(Found, _find(question, source, Scope(source.pool, tenant)))
+
+
+def _find(question: Question[Any], source: Source, scope: Scope) -> object:
+    pool = source.pool
+    match question:
+        case AskStatus():
+            return status(pool, scope, source.reasons().count(scope), source.tenants, question.most_groups, source.now)
+        case AskList():
+            return list_work(source.finder(), source.reasons(), scope, question, source.now)
+        case AskExplain():
+            return _explained(source, scope, scope.pool_id(question.id))
+        case AskUsage():
+            return usage(pool, scope, question, source.now)
+        case AskPlan():
+            return plan(source.engine or Engine(pool, source.plugins), scope, question, source.now)
+        case AskIds():
+            return known_ids(pool, scope, question.ids)
+        case AskSubmissions():
+            return submissions(pool, scope, question)
+        case AskHosts():
+            return host_reports(source.finder(), scope, question, source.now)
+        case AskReading():
+            return _reading(source, scope.tenant)
+    raise TypeError(question)
+
+
+def _explained(source: Source, scope: Scope, id: str) -> Explained:
+    pool = source.pool
+    found = explain(source.finder(), id, now=source.now) if scope.owns_id(id) else None
+    if found is None:
+        return Explained(None)
+    in_the_way = obstacles(pool, found.waiting) if found.waiting else []
+    outcome = pool.ended.outcome(id) if found.state == "ended" else None
+    if scope.tenant is None:
+        return Explained(found, in_the_way, outcome, None if found.state == "ended" else pool.work(id).tenant)
+    redaction = Redaction(pool, scope, id)
+    return Explained(redaction.explanation(found), list(map(redaction.obstacle, in_the_way)), outcome)
+
+
+def _reading(source: Source, tenant: str | None) -> Reading:
+    journal = source.journal or JournalSummary()
+    cursors = journal.cursors if tenant is None else journal.tenant_cursors.get(tenant, {})
+    reading = Reading({})
+    for cursor in cursors.values():
+        reading.offsets.setdefault(cursor.topic, {})[cursor.partition] = cursor.next
+    if tenant is not None and tenant in source.tenants:
+        reading.events_trouble = source.tenants[tenant].events_trouble
+    return reading

@@ -1,0 +1,83 @@
+"""A timeline from events. A worker keeps no past, but a tenant may read its events, and that takes no engine."""
+
+import json
+import math
+from collections.abc import Iterable
+
+from allotd.answers.timeline import Moment, Past
+from allotd.client.decoding import KNOWN_TYPES, read_event
+from allotd.client.reader import TopicReader, read_heading
+from allotd.connection import Connection
+from allotd.messages import events
+from allotd.messages.events import Event
+from allotd.messages.work import job_of
+
+LATEST_EVENTS = 5_000
+
+
+async def read_past(connection: Connection, id: str, most_events: int | None, until: float = math.inf) -> Past:
+    """From the latest events, or from all that Kafka has."""
+    # Every event that concerns the work has this in it, and so few others need be decoded.
+    sign = json.dumps(id.partition("/")[0], ensure_ascii=False)[:-1].encode(errors="replace")
+    found: list[Event] = []
+    async with TopicReader(connection, "events") as reader:
+        first = reader.start if most_events is None else max(reader.start, reader.end - most_events)
+        reader.seek(first)
+        while reader.position < reader.end:
+            candidates = (value for value in (await reader.poll()).values if value and sign in value)
+            known = (read_event(value) for value in candidates if read_heading(value).type in KNOWN_TYPES)
+            found += (event for event in known if event.time <= until and _concerns(event, id))
+    past = past_in(found, id)
+    if first > reader.start:
+        past.earlier = "only the latest events were read; --timeline goes further back"
+    elif first > 0:
+        past.earlier = "what came before is no longer kept"
+    return past
+
+
+def past_in(in_order: Iterable[Event], id: str) -> Past:
+    past = Past([], None, None)
+    for event in in_order:
+        moment = _moment(event) if _concerns(event, id) else None
+        if moment is None:
+            continue
+        if past.ending and moment.id == job_of(id):
+            continue  # after a task has ended, its job's doings are not its own
+        if type(event) is not events.JobReleased:  # its tasks' moments tell that
+            past.moments.append(moment)
+        if moment.id in (id, job_of(id)) and moment.what != "rejected":
+            past.ending = moment if moment.what in ("released", "failed") else None
+    return past
+
+
+def _concerns(event: Event, id: str) -> bool:
+    """A job's timeline has its tasks' moments, and a task's has its job's. Each has the evictions that made room."""
+    named = getattr(event, "id", None)
+    if type(event) is events.MessageRejected:
+        return named == id
+    family = {id, job_of(id) or id}
+    if type(event) is events.TaskEvicted and event.by in family:
+        return True
+    return named is not None and (named in family or job_of(named) == id)
+
+
+def _moment(event: Event) -> Moment | None:
+    when = event.time, event.round
+    match event:
+        case events.TaskPending() | events.JobPending():
+            return Moment(*when, "pending", event.id, reason=event.reason)
+        case events.TaskAssigned():
+            return Moment(*when, "assigned", event.id, event.host)
+        case events.TaskOverdue():
+            return Moment(*when, "overdue", event.id, detail="its executor is asked whether it still runs")
+        case events.TaskEvicted():
+            return Moment(*when, "evicted", event.id, event.host, event.reason, event.by)
+        case events.TaskReleased():
+            return Moment(*when, "released", event.id, event.host, event.reason)
+        case events.JobReleased():
+            return Moment(*when, "released", event.id, reason=event.reason)
+        case events.TaskFailed() | events.JobFailed():
+            return Moment(*when, "failed", event.id, reason=event.reason, detail=event.message)
+        case events.MessageRejected():
+            return Moment(*when, "rejected", event.id or "", reason=event.reason, detail=event.message)
+    return None

@@ -1,0 +1,65 @@
+"""Questions about a live pool as it is now. They go to its worker, or to its journal if no worker answers."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from allotd.answers.questions import Answer, Question, RefusedError
+from allotd.cli.common.printing import say
+from allotd.cli.common.progress import Progress
+from allotd.client.asking import SILENCE_SECONDS, Asker, NoAnswerError
+from allotd.connection import Connection
+
+if TYPE_CHECKING:
+    from allotd.runtime.replay.past import Playback
+
+Found = TypeVar("Found")
+
+_OPERATORS_PATIENCE_SECONDS = 1.0  # a worker shows a sign of life in a quarter of that
+
+
+class LiveQuestions:
+    """A tenant has no journal to turn to, so it gets the errors of `Asker`."""
+
+    def __init__(self, connection: Connection, asker: Asker | None) -> None:
+        self.asker = asker  # None once it is known that no worker answers
+        self._connection = connection
+        self._playback: Playback | None = None
+
+    async def ask(self, question: Question[Found]) -> Answer[Found]:
+        return await self.ask_worker(question) or await self._ask_journal(question)
+
+    async def ask_worker(self, question: Question[Found]) -> Answer[Found] | None:
+        """None if the journal must be asked instead."""
+        if self.asker is None:
+            return None
+        if self._connection.tenant is not None:
+            return await self.asker.ask(question, SILENCE_SECONDS)
+        try:
+            return await self.asker.ask(question, _OPERATORS_PATIENCE_SECONDS)
+        except NoAnswerError:
+            self.asker = None
+        except RefusedError as error:
+            if error.reason == "unknown":
+                raise
+        return None
+
+    async def _ask_journal(self, question: Question[Found]) -> Answer[Found]:
+        """A later question reads only what has been written since."""
+        from allotd.cli.common.loading import recover
+
+        with Progress() as progress:
+            loaded, self._playback = await recover(self._connection, None, progress, self._playback)
+        return loaded.answer(question, None)
+
+
+@asynccontextmanager
+async def open_questions(connection: Connection) -> AsyncIterator[LiveQuestions]:
+    async with AsyncExitStack() as stack:
+        asker = None
+        if connection.tenant is None:
+            with suppress(NoAnswerError):
+                asker = await stack.enter_async_context(Asker(connection))
+        else:
+            asker = await stack.enter_async_context(Asker(connection, say))
+        yield LiveQuestions(connection, asker)
