@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from allotd.analysis.capacity.guarantees import margins
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.engine.fit.finder import Finder
 from allotd.kernels.rows import DEVICE, HELD, Ints
@@ -60,7 +61,9 @@ class Census:
         theirs = (each for owner, each in finder.reserved.kept.items() if any(owner not in g.lineage for g in bound))
         self.kept: Ints = sum((each.amounts.sum(axis=0) for each in theirs), np.zeros_like(self.room.rows[0]))
         self.is_restricted |= bool(self.kept.any())
-        self.jobs_restart = any(restarting_job(task) for cohort in self.cohorts for task in cohort.tasks)
+        restarting = [task for cohort in self.cohorts for task in cohort.tasks if restarting_job(task)]
+        self.jobs_restart = bool(restarting)
+        self.margins = sorted(margins(self.pool, self.alive, restarting))  # of guarantees, the narrowest first
 
     def _host_set(self, task: Task) -> int:
         finder, request, pool = self.finder, task.shape.request, self.pool

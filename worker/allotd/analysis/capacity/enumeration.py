@@ -28,8 +28,10 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
     """Raises `at_least` or finds a smaller witness, size by size, until they meet or the steps run out."""
     if bounds.at_least + 1 == len(bounds.witness):
         return
-    twins = _twins(census)
-    sieve = alike.Sieve(census, twins) if alike.applies(census) else None
+    # Twins and the sieve know only of tasks.
+    guarantees_matter = any(margin.hosts < len(bounds.witness) - 1 for margin in census.margins)
+    twins = [[slot] for slot in census.alive.tolist()] if guarantees_matter else _twins(census)
+    sieve = alike.Sieve(census, twins) if alike.applies(census) and not guarantees_matter else None
     steps_to_try = TRY_LOSS.of(len(census.alive))
     is_small = census.running <= EXACT_TASKS and len(census.alive) <= EXACT_HOSTS  # no budget stops these
     steps_left = math.inf if is_small else _NARROWING_STEPS * (_ALIKE_EFFORT if sieve else 1)

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.analysis.asking import supposing
+from allotd.analysis.capacity.guarantees import Lacking, Shortfall, lacking, shortfalls
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, largest_share, tally
 from allotd.engine.reserve.enforce.reserved import RESERVED
@@ -37,10 +38,11 @@ class Stranded(Struct, omit_defaults=True):
     job: str | None = None  # if it is placed only together with the rest of this job
 
 
-class Failure(Struct):
+class Failure(Struct, omit_defaults=True):
     hosts: list[str]
     stranded: list[Stranded]
     proven: bool  # False: a bounded search found no placement, though there may be one
+    guarantees: list[Shortfall] = []
 
 
 class Aftermath(Struct):
@@ -77,8 +79,21 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
 
 
 def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
+    """It has places only if the loss is survived."""
+    before = lacking(finder.pool)
     with without(finder, slots) as displaced:
-        return replace(finder, displaced)
+        found = replace(finder, displaced)
+        if found.places is not None and _shortfalls_with(finder.pool, list(displaced), found.places, before):
+            return Outcome(None, True, found.steps)
+    return found
+
+
+def _shortfalls_with(pool: Pool, tasks: list[Task], places: list[Place], before: Lacking) -> list[Shortfall]:
+    if not pool.groups.owners:
+        return []
+    with Trial(pool) as trial:
+        trial.occupy(tasks, places)
+        return shortfalls(pool, before)
 
 
 def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
@@ -106,21 +121,27 @@ def alternatives(finder: Finder, task: Task) -> Ints:
 
 
 def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = False) -> Aftermath:
-    """Where each displaced task could go, and what stops those that are left."""
+    """Where each displaced task could go, what stops those that are left, and which guarantees lose room."""
     pool, by_slot = finder.pool, finder.pool.hosts.by_slot
+    before = lacking(pool)
+    known_to_strand = known_to_fail and not pool.groups.owners
     with without(finder, slots) as displaced:
-        found = Outcome(None, True, 0) if known_to_fail else replace(finder, displaced, effort=4)
+        found = Outcome(None, True, 0) if known_to_strand else replace(finder, displaced, effort=4)
         choices = {key: len(alternatives(finder, task)) for key, task in _one_of_each(displaced).items()}
         targets, stranded = dict(zip(displaced, found.places or (), strict=False)), list[Stranded]()
         if found.places is None:
             with _placed_in_turn(finder, displaced) as targets:
                 stranded = _tallied(finder, {task: displaced[task] for task in displaced if task not in targets}, slots)
+        short = _shortfalls_with(pool, list(targets), list(targets.values()), before)
     moves = [
         Move(task.id, by_slot[home].id, by_slot[targets[task][0]].id, max(choices[_likeness(task)], 1))
         for task, home in displaced.items()
         if task in targets
     ]
-    failure = Failure([pool.hosts.by_slot[slot].id for slot in slots], stranded, found.proven) if stranded else None
+    failure = None
+    if stranded or short:
+        proven = found.proven or known_to_fail or not stranded
+        failure = Failure([by_slot[slot].id for slot in slots], stranded, proven, short)
     return Aftermath(failure, moves, list(displaced))
 
 

@@ -25,8 +25,11 @@ _CELL = slice(CELL_CPU, CELL_MEMORY + 1)
 
 def proven_bound(census: Census, limit: int, progress: Progress) -> int:
     """The largest k up to `limit` that counting proves."""
-    if census.reads_load or not limit:
+    limit = min([limit, *(margin.hosts for margin in census.margins)])
+    if census.reads_load:
         return 0
+    if not (limit and census.running):
+        return limit
     order = BandOrder(census)
     entries = Entries([order.triggers[cohort] for cohort in order.cohorts], census.pool.hosts.slots)
     shutting = Shutting(census, order, entries)

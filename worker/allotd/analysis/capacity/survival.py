@@ -49,9 +49,9 @@ def capacity(finder: Finder, lose: list[int] | None = None, progress: Progress =
 
 def _report(finder: Finder, lose: list[int] | None, progress: Progress) -> Capacity:
     by_slot, census = finder.pool.hosts.by_slot, Census(finder)
-    survives, witness = Survives(len(census.alive), len(census.alive)), None
-    if census.running:
-        witness = find_witness(census, progress)
+    survives = Survives(len(census.alive), len(census.alive))
+    witness = find_witness(census, progress)
+    if witness:
         bounds = Bounds(proven_bound(census, len(witness) - 1, progress), witness)
         narrow(census, bounds, progress)
         survives, witness = Survives(bounds.at_least, len(bounds.witness) - 1), bounds.witness

@@ -1,4 +1,4 @@
-"""Looks for a small loss that is sure to strand a task."""
+"""Looks for a small loss that is sure to strand a task, or to take room from a guarantee."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,8 +25,18 @@ class Suspect(NamedTuple):
     ranking: list[int]
 
 
-def find_witness(census: Census, progress: Progress) -> list[int]:
-    """The slots of a loss that is proven not to be survived. Something must be running."""
+def find_witness(census: Census, progress: Progress) -> list[int] | None:
+    """The slots of a loss that is proven not to be survived. None if the pool could lose every host."""
+    best = _stranding_loss(census, progress) if census.running else None
+    for margin in census.margins[:_RANKINGS_TRIED]:
+        for ranking in margin.rankings:
+            smaller = ranking[: len(best) - 1] if best else ranking
+            if len(smaller) > margin.hosts:
+                best = _shortest_prefix(census, smaller) or best
+    return best
+
+
+def _stranding_loss(census: Census, progress: Progress) -> list[int]:
     best: list[int] = census.alive.tolist()
     suspects: list[Suspect] = []
     for suspect in _Counting(census).suspects(progress):

@@ -8,7 +8,7 @@ import msgspec
 
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun, open_workload, source_name
 from allotd.cli.common.options import refuse_tenant
-from allotd.cli.common.printing import causes_table, count, decimal, left_out, show, show_json, some, table
+from allotd.cli.common.printing import causes_table, count, decimal, left_out, quantity, show, show_json, some, table
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Subject, subject_options
 from allotd.messages.checks import printable
@@ -17,6 +17,7 @@ from allotd.messages.decode import Decoder
 
 if TYPE_CHECKING:
     from allotd.analysis.capacity.growth import Growth
+    from allotd.analysis.capacity.guarantees import Shortfall
     from allotd.analysis.capacity.loss import Failure, Move
     from allotd.analysis.capacity.survival import Capacity
 
@@ -28,9 +29,9 @@ _SHOWN = 20
 @click.option("--add", type=INPUT_FILE, help="Host types, as host.set lines: how many would place the waiting work?")
 @subject_options
 def command(lose: tuple[str, ...], add: str | None, subject: Subject, as_json: bool) -> None:
-    """Say how many hosts can be lost at once with every running task still finding a place.
+    """Say how many hosts can be lost at once with room left for every running task and every guarantee.
 
-    The exit status is 1 if the loss that --lose names strands a task, or if --add leaves work without room.
+    The exit status is 1 if the loss that --lose names is not survived, or if --add leaves work without room.
     """
     from allotd.analysis.capacity.growth import RefusedTypeError, growth
     from allotd.analysis.capacity.survival import UnknownHostsError, capacity, named_hosts
@@ -96,10 +97,10 @@ def _capacity(report: "Capacity") -> Iterator[str]:
 
 def _bounds(report: "Capacity") -> str:
     least, most = report.survives.at_least, report.survives.at_most
-    if not report.running:
+    if not report.running and most == report.hosts:
         return f"nothing is running on the pool's {count(report.hosts, 'host')}"
     if not most:
-        return f"the loss of a single host can strand a task; the pool has {count(report.hosts, 'host')}"
+        return f"the loss of a single host can be too much; the pool has {count(report.hosts, 'host')}"
     if least == most:
         return f"the pool can lose any {least:,} of its {count(report.hosts, 'host')} at once, and no more"
     return (
@@ -111,6 +112,8 @@ def _loss(hosts: list[str], failure: "Failure | None", moves: list["Move"]) -> I
     losing = f"losing {count(len(hosts), 'host')} ({some(hosts)})"
     if not failure:
         yield f"{losing} is survived: {count(len(moves), 'task')} would move"
+    elif not failure.stranded:
+        yield f"{losing} is not survived: it strands no task, but it takes room from guarantees"
     else:
         first = failure.stranded[0]
         yield f"{losing} strands {count(len(failure.stranded), 'task')}: {some([one.id for one in failure.stranded])}"
@@ -121,10 +124,21 @@ def _loss(hosts: list[str], failure: "Failure | None", moves: list["Move"]) -> I
         if first.hosts.blocked:
             yield f"  what stops {first.id} on the {count(first.hosts.total, 'host')} left:"
             yield from ("", *causes_table(first.hosts))
+    if failure and failure.guarantees:
+        yield from ("", *_shortfalls(failure.guarantees))
     if moves:
         rows = [(move.id, move.source, move.to, move.alternatives) for move in moves[:_SHOWN]]
         yield from ("", *table(("task", "from", "to", "hosts that could take it"), rows, "<<<>"))
     yield from left_out(moves, _SHOWN)
+
+
+def _shortfalls(shortfalls: list["Shortfall"]) -> Iterator[str]:
+    rows = [
+        (one.group, one.resource, *(quantity(one.resource, n) for n in (one.guaranteed, one.lacks, one.lacked)))
+        for one in shortfalls[:_SHOWN]
+    ]
+    yield from table(("group", "resource", "guaranteed", "would lack", "lacks now"), rows, "<<>>>")
+    yield from left_out(shortfalls, _SHOWN)
 
 
 def _growth(grown: "Growth") -> Iterator[str]:
