@@ -74,11 +74,28 @@ async def test_a_task_that_now_starts_later_is_not_ended_by_its_recorded_finish_
         assert found.changed.waits == Waits(3, 0, 10, 25)
 
 
-async def test_tasks_that_a_change_delays_past_the_end_are_followed_until_they_start(what_if):
+async def test_waits_are_counted_up_to_the_historys_end_in_both_courses(what_if):
     workload = [host("oak", 4, lease=15), *(task(f"t{n}", duration=10) for n in range(4)), task("never", cpu=9)]
     found = await what_if(workload, quota("default", max={"cpu": 1}))
-    assert (found.recorded.waits, found.changed.waits) == (Waits(5, 1, 0, 10), Waits(5, 1, 10, 30))
+    assert (found.recorded.waits, found.changed.waits) == (Waits(5, 1, 0, 10), Waits(5, 3, 10, 10))
     assert (found.late_tasks, found.changed.evictions, found.changed.use) == (2, {}, {"cpu": 0.25})
+
+
+@pytest.mark.parametrize(("really", "changed"), [(2, 1), (1, 2)], ids=["delayed", "brought forward"])
+async def test_a_change_is_not_blamed_for_a_time_limit_that_nobody_saw_reached(tmp_path, really, changed):
+    first = task("first", time_limit=1_000, **({"duration": 90} if really == 1 else {}))
+    workload = [host("oak", really), first, task("second", time_limit=150 if really == 2 else 50), host("x", 0, at=100)]
+    (tmp_path / "workload").write_bytes(text(*workload))
+    found = await compare(in_file(tmp_path / "workload", end=100), host("oak", changed))
+    assert found.first_difference == 0 and found.changed.failures == found.changed.evictions == {}
+    assert found.changed.waits.p95 <= 100
+
+
+async def test_a_guessed_length_is_within_the_tasks_limit_but_a_new_limit_stops_what_really_ran_longer(what_if):
+    workload = [host("oak", 1), task("a", duration=70), task("big", cpu=2, time_limit=5), host("x", 0, at=99)]
+    assert (await what_if(workload, host("oak", 3))).changed.failures == {}
+    workload = [host("oak", 1), task("service"), host("x", 0, at=99)]
+    assert (await what_if(workload, quota("default", time_limit=20))).changed.failures == {"TIME_LIMIT": 1}
 
 
 async def test_a_cancelled_job_runs_its_length_too(what_if):

@@ -84,12 +84,13 @@ class Alternative:
                 self._executors.lengths.pop(id, None)
 
     def close(self, end: float) -> Course:
+        """Both courses stop at the history's end. Nothing is known of what came later, so none of it is compared."""
         self._open()
         if self.parted_at is not None:
             self._run_until(math.nextafter(end, math.inf))
-            self._meter.stop_timeline(end)
-            self._run_overtime(end)
-        return self._meter.close(max(end, self._pool.time))
+        never_started = (id for id, task in self._pool.waiting.items() if not task.attempt)
+        self.late = sum(self._executors.length_of(id).started for id in never_started)
+        return self._meter.close(end)
 
     def _open(self) -> None:
         if opening := self._take_opening():
@@ -106,22 +107,6 @@ class Alternative:
         opening, self._opening = self._opening, []
         self._is_altered |= bool(opening)
         return opening
-
-    def _run_overtime(self, end: float) -> None:
-        """Go on for the tasks that had really started by now and here have not, or their waits would look short."""
-        pool, unowed = self._pool, list[CancelTask]()
-        for id, task in pool.waiting.items():
-            if task.attempt or not self._executors.length_of(id).started:
-                unowed.append(CancelTask(id))
-        if self._timeline and any(self._timeline.concerns(cancel.id) for cancel in unowed):
-            self._timeline = None  # those cancels are no part of its story
-        self.late = len(pool.waiting) - len(unowed)
-        due: float | None = end if self.late else None
-        while due is not None and pool.waiting:
-            # No heartbeats come any more, so leases stand still.
-            self._round([*unowed, *self._executors.take_due(due)], due, Conditions(absent=due - pool.time))
-            times = self._engine.next_timeout(), self._executors.next_due(), due if self._engine.busy else None
-            unowed, due = [], min((max(time, due) for time in times if time is not None), default=None)
 
     def _compare(self, decided: Decided, recorded: list[AnyChange]) -> None:
         if self.parted_at is None and _decisions(decided.delta.changes) != _decisions(recorded):

@@ -33,7 +33,7 @@ class Comparison(Struct):
     settings: int  # lines in the file
     idle_groups: list[str]  # that it names, and in which the history has no work
     guessed_lengths: int  # tasks that start only with the changes, and so run for their group's median length
-    late_tasks: int  # that the changes keep waiting past the end; their waits are followed further
+    late_tasks: int  # that really started, and with the changes still wait at the history's end
     unconfirmed_rounds: int  # that this version decides otherwise even without the changes
     followed: FollowedWork | None = None
 

@@ -15,7 +15,16 @@ from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length, runs_from
 from allotd.analysis.replay.settings import Message
 from allotd.engine.rounds import Decided
-from allotd.messages.commands import CancelTask, FinishTask, PreparingTask, RunningTask, StoppedTask, SyncHost
+from allotd.messages.commands import (
+    CancelTask,
+    FinishTask,
+    PreparingTask,
+    RunningTask,
+    StoppedTask,
+    SyncHost,
+    UpdateJob,
+    UpdateTask,
+)
 from allotd.state.changes import AnyChange, Assign, Begin, End, Evict, Postpone, Release
 from allotd.state.pool import Pool
 from allotd.state.work import Task, after
@@ -47,6 +56,7 @@ class Executors:
         self.lengths = dict(lengths)
         self._pool = pool
         self._guesses = guesses
+        self._guessed_ids: set[str] = set()  # of live tasks
         self._ends = Durations()
         self._reports: list[tuple[float, int, _Report]] = []
         self._order = count()
@@ -132,6 +142,8 @@ class Executors:
                     self._plan_end(task)
                     if type(change) is Assign and task.postponement is None:
                         self._plan_preparation(task)
+            elif isinstance(change, UpdateTask | UpdateJob):
+                self._follow_new_limit(change.id)
             elif type(change) is Evict:
                 self._plan_stop(change.id)
                 self._failures[change.id] += change.reason == "FAILED" and not change.excused
@@ -141,6 +153,13 @@ class Executors:
             if isinstance(change, Release | End) and change.id not in tasks:
                 self.lengths.pop(change.id, None)
                 self._failures.pop(change.id, None)
+                self._guessed_ids.discard(change.id)
+
+    def _follow_new_limit(self, id: str) -> None:
+        job = self._pool.jobs.get(id)
+        for task in map(self._pool.tasks.get, job.members if job else [id]):
+            if task and task.running:
+                self._plan_end(task)
 
     def _plan_end(self, task: Task) -> None:
         seconds = self._fails_after(task.id)
@@ -205,12 +224,24 @@ class Executors:
         return failures[-1] if length.keeps_failing else None
 
     def _succeeds_after(self, task: Task) -> float:
+        """A task whose end was never seen fails at a time limit only if it is known to have run for that long."""
+        seconds = self._unlimited_length(task)
+        length = self.length_of(task.id)
+        is_known = length.seconds != FOREVER and task.id not in self._guessed_ids
+        known_to_run = max(length.ran_so_far, length.outran or 0, *(length.evicted_after or {}).values())
+        limit = task.time_limit
+        if is_known or limit is None or known_to_run >= limit:
+            return seconds
+        return limit if seconds == FOREVER else min(seconds, limit)
+
+    def _unlimited_length(self, task: Task) -> float:
         length = self.length_of(task.id)
         seconds = length.seconds
         if seconds is None:
             guess = self._guesses.lengths.of(task.group.path)
             seconds = FOREVER if guess is None else guess
             self.guessed += not (length.evicted_after or length.failed_after)
+            self._guessed_ids.add(task.id)
             self.lengths[task.id] = structs.replace(length, seconds=seconds)
         # An attempt that really ran for longer before it was stopped had that much still to do.
         ran = length.outran or (length.evicted_after or {}).get(task.attempt)

@@ -28,6 +28,7 @@ class Length(Struct, array_like=True, gc=False):
     cancelled: bool = False  # as it ran, so that work which is `after` it fails
     prepared_for: float = 0.0
     stopped_after: float | None = None  # from the last order to stop; infinite if it took all of its grace
+    ran_so_far: float = 0.0  # if it is FOREVER, for how long it was seen to run
 
 
 class Life(Struct, gc=False):
@@ -233,6 +234,7 @@ def _length(life: Life, ran: float | None, how: str) -> Length:
         length = Length(evicted_after.pop(life.attempt), True, evicted_after)
     else:
         length = Length(FOREVER if ran is not None and life.stated is None else life.stated, False, life.evicted_after)
+        length.ran_so_far = ran or 0.0
     length.started = life.attempt > 0
     length.failed_after = life.failed_after
     length.prepared_for = life.prepared_for

@@ -69,7 +69,7 @@ class Meter:
         self._lives = Lives(pool, self._waited, ended)
         self._step, self._steps, self._elapsed = _FIRST_STEP_SECONDS, [defaultdict[_Key, float](float)], 0.0
         self._capacity: dict[str, int] = {}
-        self._hosts_version, self._end = -1, math.inf
+        self._hosts_version = -1
         self._levels = self._read_levels(pool)
 
     def follow(self, pool: Pool, delta: Delta, events: list[Event] | None, stated: Mapping[str, float]) -> None:
@@ -81,11 +81,6 @@ class Meter:
         self._failures.update({"UNKNOWN": failed} if events is None else _failures(events))
         self._evictions.update(change.reason for change in delta.changes if type(change) is Evict)
         self._levels = self._read_levels(pool)
-
-    def stop_timeline(self, end: float) -> None:
-        """What comes later counts towards waits, evictions and failures only."""
-        self._advance(end)
-        self._end = end
 
     def close(self, end: float) -> Course:
         self._advance(end)
@@ -130,7 +125,7 @@ class Meter:
 
     def _advance(self, time: float) -> None:
         """The steps double in length whenever there would be too many."""
-        until = 0.0 if self.start is None else min(time, self._end) - self.start
+        until = 0.0 if self.start is None else time - self.start
         while until > self._step * _MOST_STEPS:
             self._step *= 2
             for earlier, later in zip(self._steps[::2], self._steps[1::2], strict=False):

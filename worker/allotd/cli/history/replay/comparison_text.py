@@ -87,7 +87,7 @@ def notes(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[s
     if guessed := comparison.guessed_lengths:
         yield f"{count(guessed, 'task')} never really ran, and took the median length of the group's tasks that did"
     if late := comparison.late_tasks:
-        yield f"{count(late, 'task')} would wait past the history's end, and were followed on with no new arrivals"
+        yield f"{count(late, 'task')} that really started would still wait at the history's end"
     if unconfirmed := comparison.unconfirmed_rounds:
         yield (
             f"this version does not repeat {count(unconfirmed, 'round')} even without the changes, so not every "
