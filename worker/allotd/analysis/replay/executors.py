@@ -244,5 +244,6 @@ class Executors:
             self._guessed_ids.add(task.id)
             self.lengths[task.id] = structs.replace(length, seconds=seconds)
         # An attempt that really ran for longer before it was stopped had that much still to do.
-        ran = length.outran or (length.evicted_after or {}).get(task.attempt)
+        stopped_after = length.outran, (length.evicted_after or {}).get(task.attempt)
+        ran = max((each for each in stopped_after if each is not None), default=None)
         return ran + max(seconds, _MOMENT) if ran is not None and ran >= seconds != FOREVER else seconds
