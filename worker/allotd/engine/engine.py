@@ -15,6 +15,7 @@ from allotd.engine.admit.admission import Admission
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.reports import ReportAdmission
+from allotd.engine.admit.tenants import TenantAdmission
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.moves import Moves
@@ -78,6 +79,7 @@ class Engine:
             WorkAdmission(record, backlog, lifecycle, attempts, moves),
             ReportAdmission(record, lifecycle, attempts, starts, limits, self._host_watch.health),
             QuotaAdmission(record, backlog, plugins),
+            TenantAdmission(record, backlog),
             HostAdmission(record, lifecycle, self._host_watch, limits),
         )
         self._placer = Placer(record, timers, finder, backlog, lifecycle, moves)

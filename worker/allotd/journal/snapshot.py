@@ -68,7 +68,7 @@ def freeze(pool: Pool) -> Iterator[bytes]:
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
         [tenants] if pool.has_tenants else [],
-        map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels)))),
+        map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels) + 2 * len(host.suspicions)))),
         map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
         FrozenTasks(pool).parts(_PART_BYTES),
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),

@@ -6,6 +6,7 @@ from allotd.messages.codes import HostState, Restart, WaitReason
 from allotd.messages.commands import Machine, Part, Request, SetQuota, Tenant, Terms
 from allotd.state.changes import Seat
 from allotd.state.holds import Claim, HoldHistory
+from allotd.state.hosts import Suspicion
 from allotd.state.policy import Policy
 from allotd.state.stops import Stopping
 from allotd.state.streaks import Kind
@@ -39,6 +40,7 @@ class HostRecord(Record):
     awaits_executor: bool = False
     failing_kind: int = 0
     doubt_ends: float | None = None
+    suspicions: tuple[Suspicion, ...] = ()
     keeps_tenants_apart: bool = False
 
 

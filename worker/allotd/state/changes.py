@@ -154,6 +154,7 @@ class Doubt(Change, tag="doubt"):
 
     host: str
     seconds: float
+    tenant: str | None = None  # here and in the next two: it holds only for this tenant's work
 
 
 class Probation(Change, tag="probation"):
@@ -162,11 +163,13 @@ class Probation(Change, tag="probation"):
     host: str
     kind: int
     seconds: float
+    tenant: str | None = None
 
 
 class EndProbation(Change, tag="end-probation"):
     host: str
     is_acquitted: bool = False  # the failures have turned out to be the work's
+    tenant: str | None = None
 
 
 class SetExecutor(Change, tag="executor"):

@@ -27,6 +27,15 @@ _LEAST_SLOTS = 32
 _MOST_DOUBLINGS = 7
 
 
+class Suspicion(Struct, frozen=True, array_like=True, gc=False):
+    """What a tenant's failures have brought on a host. The fields are as a `Host`'s, but bind only that tenant."""
+
+    tenant: str
+    probation_ends: float | None = None
+    failing_kind: int = 0
+    doubt_ends: float | None = None
+
+
 class Host(Struct, eq=False, gc=False):
     id: str
     slot: int
@@ -51,12 +60,19 @@ class Host(Struct, eq=False, gc=False):
     awaits_executor: bool = False  # it is provisioning, and none has been heard from since
     failing_kind: int = 0  # of the work whose failures it is on probation for, if that is why
     doubt_ends: float | None = None  # on the lease clock
+    suspicions: tuple[Suspicion, ...] = ()  # by tenant, in order
     keeps_tenants_apart: bool = False  # its executor has said so
 
     @property
     def refuses_tenants(self) -> bool:
         """Whether its executor might run a tenant's task as any user, root included."""
         return self.executor is not None and not self.keeps_tenants_apart
+
+    def standing(self, tenant: str | None) -> "Host | Suspicion":
+        """Its probation and doubt for this tenant's work; or with None, those that hold for all work."""
+        if tenant is None:
+            return self
+        return next((each for each in self.suspicions if each.tenant == tenant), Suspicion(tenant))
 
     @property
     def lost(self) -> bool:
@@ -108,6 +124,7 @@ class HostTable:
         self.planned: dict[int, float] = {}  # each one's `down_at`
         self.silent: set[int] = set()
         self.doubted: set[int] = set()
+        self.suspected: dict[str, dict[int, Suspicion]] = {}  # by tenant, and then by slot
         self.awaiting_executor: set[int] = set()
         self.totals: Counter[str] = Counter()  # the capacity of the usable and planned hosts
         self.listing: Counter[str] = Counter()  # how many of them have each resource
@@ -180,6 +197,10 @@ class HostTable:
         self.reservations.set(slot, None)
         if host.refuses_tenants:
             self.labels.set(slot, TENANTS_LABEL, dict(host.machine.labels).get(TENANTS_LABEL))
+        for suspicion in host.suspicions:
+            del self.suspected[suspicion.tenant][slot]
+            if not self.suspected[suspicion.tenant]:
+                del self.suspected[suspicion.tenant]
         for taint in host.taints:
             self.tainted[taint].remove(slot)
             if not self.tainted[taint]:
@@ -197,6 +218,8 @@ class HostTable:
             self.silent.add(slot)
         if host.doubt_ends is not None:
             self.doubted.add(slot)
+        for suspicion in host.suspicions:
+            self.suspected.setdefault(suspicion.tenant, {})[slot] = suspicion
         if host.awaits_executor:
             self.awaiting_executor.add(slot)
         if host.planned:

@@ -21,7 +21,7 @@ from allotd.messages.tenancy import prefix_of
 from allotd.state import fingerprints
 from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
-from allotd.state.groups import Groups
+from allotd.state.groups import Group, Groups
 from allotd.state.holds import Holds
 from allotd.state.hosts import HostTable
 from allotd.state.labelled import LabelledKeys
@@ -103,9 +103,13 @@ class Pool:
         prefix = prefix_of(id)
         return prefix if prefix in self.tenants else None
 
-    def user_of(self, tenant: str) -> str | None:
-        """The account that a tenant's live work runs as."""
-        return (self.tenants.get(tenant) or self.former_tenants[tenant]).user
+    def tenant(self, id: str) -> Tenant:
+        """One that has live work, even if it has been deleted."""
+        return self.tenants.get(id) or self.former_tenants[id]
+
+    def is_in_tenants_group(self, group: Group, tenant: str) -> bool:
+        """Whether it is the tenant's group, or one of that's subgroups."""
+        return self.groups.by_path.get(self.tenant(tenant).group) in group.lineage
 
     def tasks_of(self, work: Work) -> list[Task]:
         """The tasks that would start if this work were placed. A running task stands for all that move with it."""

@@ -1,6 +1,6 @@
 """Where like work has lately failed quickly, with no success in between. engine/work/host_health.py judges that.
 
-Tasks are alike if they have the same group and the same request. A number stands for each such kind.
+Tasks are alike if they have the same tenant, the same group and the same request. A number stands for each such kind.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ QUICK_SECONDS = 60.0  # an attempt that fails after longer says little about its
 REMEMBERED_SECONDS = 600.0
 _FAILURES_IN_A_ROW = 4
 _TASKS_REMEMBERED = 16
-_NO_TERMS = Terms()
 
 
 class Streak(Struct, array_like=True, gc=False):
@@ -46,7 +45,7 @@ class Kind(Struct, array_like=True):
 
 
 def kind_of(task: Task) -> int:
-    return fingerprints.of_task(task.group.path, task.shape, _NO_TERMS, b"")
+    return fingerprints.of_task(task.group.path, task.shape, Terms(tenant=task.tenant), b"")
 
 
 class Streaks:

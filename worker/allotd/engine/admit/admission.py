@@ -30,6 +30,7 @@ class Admission:
         work: WorkAdmission,
         reports: ReportAdmission,
         quotas: QuotaAdmission,
+        tenants: TenantAdmission,
         hosts: HostAdmission,
     ) -> None:
         self.reading: int | None = None  # the message in hand, counted across the round's batches
@@ -37,7 +38,6 @@ class Admission:
         self._work = work
         self._reports = reports
         self._run_length = LONGEST  # the longest that the next try looks for; it changes no result
-        tenants = TenantAdmission(record)
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: reports.finish,

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, is_anothers, too_many, unknown, unknown_dependency
+from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
 from allotd.messages.commands import (
@@ -30,15 +31,19 @@ _ABOUT_A_JOB = frozenset((CancelJob, ResizeJob, UpdateJob))
 
 
 class TenantAdmission:
-    def __init__(self, record: RoundRecord) -> None:
+    def __init__(self, record: RoundRecord, backlog: Backlog) -> None:
         self._pool = record.pool
         self._record = record
+        self._backlog = backlog
 
     def set(self, command: SetTenant) -> Verdict:
         tenants = self._pool.tenants
         if command.tenant.id not in tenants and len(tenants) >= limits.TENANTS:
             return too_many("tenants in a pool", limits.TENANTS, command.tenant.id)
+        suspected_slots = list(self._pool.hosts.suspected.get(command.tenant.id, ()))
         self._record.apply(command)
+        for slot in suspected_slots:  # a new group makes a fresh start on them
+            self._backlog.note_host(slot)
         return ACKNOWLEDGED
 
     def delete(self, command: DeleteTenant) -> Verdict:

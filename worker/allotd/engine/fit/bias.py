@@ -35,6 +35,7 @@ class Eligibility(NamedTuple):
     reservation: str = ""
     down_at: float = math.inf  # the earliest planned maintenance that it would end before
     shuns_silent: bool = False
+    tenant: str | None = None  # only if its failures have put some host on probation or in doubt
 
 
 def reservation_of(hosts: HostTable, group: Group) -> str:
@@ -65,6 +66,7 @@ class Filter:
         self._request = request
         self._who = who
         self._weights = weights
+        self._suspicions = hosts.suspected[who.tenant] if who.tenant else {}
         names = who.reservation.split("/")
         lineage = ["/".join(names[: depth + 1]) for depth in range(len(names))]
         self._reserved_for_us = hosts.reservations.any_of(lineage)
@@ -74,7 +76,8 @@ class Filter:
         self._load_costs: list[str] = []
         bias: Ints = np.where(self._reserved_for_us, 0, SHARED)
         bias += self._fixed_costs()
-        bias[hosts.provisioning | hosts.mask(hosts.doubted)] += NOT_READY
+        doubted = [slot for slot, suspicion in self._suspicions.items() if suspicion.doubt_ends is not None]
+        bias[hosts.provisioning | hosts.mask([*hosts.doubted, *doubted])] += NOT_READY
         if request.prefer:
             misses = sum((~matching(hosts, match)).view(np.int8) for match in request.prefer)
             bias += misses * np.int64(MISS)
@@ -93,6 +96,9 @@ class Filter:
         out_of_service = ~(hosts.usable | hosts.mask(down_after_it_ends))
         if self._who.shuns_silent:
             out_of_service |= hosts.mask(hosts.silent)
+        if self._suspicions:
+            on_probation = [slot for slot, each in self._suspicions.items() if each.probation_ends is not None]
+            out_of_service |= hosts.mask(on_probation)
         yield Block("state", out_of_service)
         for constraint in CONSTRAINTS:
             yield from constraint(hosts, self._request)

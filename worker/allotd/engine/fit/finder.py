@@ -58,6 +58,9 @@ class Finder:
         """The task's filter in `index`, or NO_FILTER if only `best` can choose for it. Read `index` afterwards."""
         if self._indexer(task.terms.strategy) is not self._indexer(None):
             return NO_FILTER
+        # The loop tells filters apart by group, and others may have work in the group of a tenant that suspects hosts.
+        if any(self.pool.is_in_tenants_group(task.group, tenant) for tenant in self.pool.hosts.suspected):
+            return NO_FILTER
         filter = self.filter(task)
         return NO_FILTER if filter.reads_load else filter.row
 
@@ -187,11 +190,14 @@ class Finder:
 
     def eligibility(self, task: Task) -> Eligibility:
         hosts = self.pool.hosts
-        if not (hosts.reservations.code_of or hosts.planned or hosts.silent):
+        if not (hosts.reservations.code_of or hosts.planned or hosts.silent or hosts.suspected):
             return _ANYBODY
         times = self._maintenance_times
         down_at = times[bisect_left(times, task.would_end(self.pool.time))]
-        return Eligibility(reservation_of(hosts, task.group), down_at, task.displaced and bool(hosts.silent))
+        shuns_silent = task.displaced and bool(hosts.silent)
+        tenant = task.tenant
+        suspects_hosts = tenant in hosts.suspected and self.pool.is_in_tenants_group(task.group, tenant)
+        return Eligibility(reservation_of(hosts, task.group), down_at, shuns_silent, tenant if suspects_hosts else None)
 
     def scan(self, task: Task, fences: int) -> Scan:
         indexer = self._indexer(task.terms.strategy)

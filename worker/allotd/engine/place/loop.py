@@ -123,7 +123,6 @@ class PlacementLoop:
 
     def _hosts(self) -> kernel.Hosts:
         finder = self._finder
-        hosts = self.pool.hosts
         shapes = self.pool.shapes.table
         index, filters = self._known_filters
         has_plugins = finder.plugins.constraints or finder.plugins.costs  # which may read all of a request
@@ -133,8 +132,8 @@ class PlacementLoop:
             NO_RULES,
             filters,
             shapes.serial if has_plugins else shapes.selector,
-            bool(hosts.reservations.code_of),
-            bool(hosts.planned),
+            self._filters_differ_by_group,
+            bool(self.pool.hosts.planned),
             MISS,
         )
 
@@ -144,9 +143,13 @@ class PlacementLoop:
         return self._finder.index, np.zeros((_FILTER_ENTRIES, kernel.FILTER_COLUMNS), np.int64)
 
     @property
+    def _filters_differ_by_group(self) -> bool:
+        return bool(self.pool.hosts.reservations.code_of or self.pool.hosts.suspected)
+
+    @property
     def _filter_revision(self) -> object:
         """The hosts that a task may use also turn on its group's place in the tree, and near maintenance on time."""
         pool = self.pool
-        tree = pool.groups.accounts.vacated if pool.hosts.reservations.code_of else 0
+        tree = pool.groups.accounts.vacated if self._filters_differ_by_group else 0
         time = pool.time if pool.hosts.planned else None
         return id(self._finder.index), tree, time

@@ -51,7 +51,7 @@ def assignments(
             event.job = task.job.id
             event.gang = _gang(pool, task.job, task) if pool.hosts.by_id[host].address else None
         if task.terms.tenant:
-            event.user = pool.user_of(task.terms.tenant)
+            event.user = pool.tenant(task.terms.tenant).user
         events.append(event)
     attribute(pool, events, tasks)
     return events

@@ -2,6 +2,8 @@
 
 Such a host is doubted at first, so that work goes elsewhere if it can. It goes on probation once like work is seen to
 run well elsewhere, and comes off it at once if that work turns out to fail everywhere.
+
+A tenant can make its work fail wherever it likes, so what its failures bring on a host holds only for its own work.
 """
 
 from typing import NamedTuple
@@ -23,10 +25,11 @@ Verdict = Doubt | Probation | EndProbation
 
 
 class _Sample(NamedTuple):
-    """How to find a kind of work in the table of tasks."""
+    """How to find a kind of work in the table of tasks, and whose it is."""
 
     account: int
     shape: int
+    tenant: str | None
 
 
 class HostHealth:
@@ -48,16 +51,17 @@ class HostHealth:
         self._failed_now.clear()
         return verdicts
 
-    def at_end_of_probation(self, host: Host) -> Probation | EndProbation:
+    def at_end_of_probation(self, host: Host, tenant: str | None) -> Probation | EndProbation:
         """It goes on while a task that failed there still waits, since that would spend its next attempt there too."""
-        kind = self._pool.streaks.kinds.get(host.failing_kind)
+        number = host.standing(tenant).failing_kind
+        kind = self._pool.streaks.kinds.get(number)
         streak = kind.streaks.get(host.id) if kind else None
         if kind and streak and streak.probations < _MOST_PROBATIONS_UNTRIED:
             tasks = filter(None, map(self._pool.tasks.get, streak.ids))
             waiting = next((task for task in tasks if not task.running), None)
             if waiting and self._hosts_are_to_blame(kind, _sample(waiting)):
-                return _probation(host, host.failing_kind, streak)
-        return EndProbation(host.id)
+                return _probation(host, number, streak, tenant)
+        return EndProbation(host.id, tenant=tenant)
 
     def _judge_kind(self, number: int, sample: _Sample, failed_now: set[str]) -> list[Verdict]:
         """Acquits, puts on probation or doubts each host where this kind keeps failing. Only a new failure accuses."""
@@ -68,14 +72,15 @@ class HostHealth:
         verdicts: list[Verdict] = []
         for id, streak in _failing(kind).items():
             host = self._pool.hosts.by_id[id]
-            if host.failing_kind == number and not are_to_blame:
-                verdicts.append(EndProbation(id, is_acquitted=True))
-            elif id not in failed_now or host.lapsed or host.probation_ends is not None:
+            standing = host.standing(sample.tenant)
+            if standing.failing_kind == number and not are_to_blame:
+                verdicts.append(EndProbation(id, is_acquitted=True, tenant=sample.tenant))
+            elif id not in failed_now or host.lapsed or standing.probation_ends is not None:
                 continue
             elif are_to_blame:
-                verdicts.append(_probation(host, number, streak))
-            elif host.doubt_ends is None:
-                verdicts.append(Doubt(id, REMEMBERED_SECONDS))
+                verdicts.append(_probation(host, number, streak, sample.tenant))
+            elif standing.doubt_ends is None:
+                verdicts.append(Doubt(id, REMEMBERED_SECONDS, sample.tenant))
         return verdicts
 
     def _hosts_are_to_blame(self, kind: Kind, sample: _Sample) -> bool:
@@ -134,12 +139,12 @@ class HostHealth:
 
 
 def _sample(task: Task) -> _Sample:
-    return _Sample(task.group.leaf, task.shape.row)
+    return _Sample(task.group.leaf, task.shape.row, task.tenant)
 
 
 def _failing(kind: Kind) -> dict[str, Streak]:
     return {host: streak for host, streak in kind.streaks.items() if streak.keeps_failing}
 
 
-def _probation(host: Host, kind: int, streak: Streak) -> Probation:
-    return Probation(host.id, kind, _FIRST_PROBATION * 2 ** min(streak.probations, _MOST_DOUBLINGS))
+def _probation(host: Host, kind: int, streak: Streak, tenant: str | None) -> Probation:
+    return Probation(host.id, kind, _FIRST_PROBATION * 2 ** min(streak.probations, _MOST_DOUBLINGS), tenant)

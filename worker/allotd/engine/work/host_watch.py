@@ -102,10 +102,12 @@ class HostWatch:
             return UpdateHost(host.id, "down")
         if host.expires is not None and after(host.expires, pool.missed) <= pool.time:
             return Lapse(host.id, self._lapses_in_a_row(host))
-        if host.probation_ends is not None and after(host.probation_ends, pool.missed) <= pool.time:
-            return self.health.at_end_of_probation(host)
-        if host.doubt_ends is not None and after(host.doubt_ends, pool.missed) <= pool.time:
-            return Doubt(host.id, 0)
+        for tenant in (None, *(suspicion.tenant for suspicion in host.suspicions)):
+            standing = host.standing(tenant)
+            if standing.probation_ends is not None and after(standing.probation_ends, pool.missed) <= pool.time:
+                return self.health.at_end_of_probation(host, tenant)
+            if standing.doubt_ends is not None and after(standing.doubt_ends, pool.missed) <= pool.time:
+                return Doubt(host.id, 0, tenant)
         return Silence(host.id)
 
     def _lapses_in_a_row(self, host: Host) -> int:
@@ -121,8 +123,10 @@ class HostWatch:
         self._maintenance.watch(host, host.id)
 
     def _lease_is_due(self, host: Host) -> float | None:
-        """When its probation or the doubt ends, it counts as silent or its lease runs out, whichever is next."""
+        """When a probation or a doubt ends, it counts as silent or its lease runs out, whichever is next."""
         times = [time for time in (host.probation_ends, host.doubt_ends) if time is not None]
+        for suspicion in host.suspicions:
+            times += [time for time in (suspicion.probation_ends, suspicion.doubt_ends) if time is not None]
         if host.expires is not None:
             last_third = (host.machine.lease or 0) / 3
             times.append(host.expires if host.silent else host.expires - last_third)

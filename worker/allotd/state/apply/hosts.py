@@ -1,8 +1,13 @@
 """What messages about hosts, and lapsed leases, do to a pool."""
 
+from operator import attrgetter
+from typing import Any
+
+from msgspec import structs
+
 from allotd.messages.commands import Heartbeat, Machine, RemoveHost, SetHost, UpdateHost
 from allotd.state.changes import Attend, Doubt, EndProbation, Lapse, Probation, SetExecutor, Silence
-from allotd.state.hosts import Host
+from allotd.state.hosts import Host, Suspicion
 from allotd.state.pool import Pool
 from allotd.state.streaks import REMEMBERED_SECONDS
 
@@ -34,9 +39,9 @@ def update(pool: Pool, change: UpdateHost) -> None:
         given["taints"] = change.taints
     if change.reserved_for is not None:
         given["reserved_for"] = change.reserved_for
-    if change.state == "ready" and host.doubt_ends is not None:  # the operator vouches for it
+    if change.state == "ready" and (host.doubt_ends is not None or host.suspicions):  # the operator vouches for it
         pool.streaks.forget_host(host.id)
-        given["doubt_ends"] = None
+        given.update(doubt_ends=None, suspicions=())
         if host.failing_kind:
             given.update(probation_ends=None, failing_kind=0)
     _set(pool, host, **given)
@@ -80,7 +85,7 @@ def lapse(pool: Pool, change: Lapse) -> None:
 
 def doubt(pool: Pool, change: Doubt) -> None:
     ends = pool.on_lease_clock(change.seconds) if change.seconds else None
-    _set(pool, pool.hosts.by_id[change.host], doubt_ends=ends)
+    _set_standing(pool, pool.hosts.by_id[change.host], change.tenant, doubt_ends=ends)
 
 
 def begin_probation(pool: Pool, change: Probation) -> None:
@@ -88,16 +93,23 @@ def begin_probation(pool: Pool, change: Probation) -> None:
     remembered_for = change.seconds + REMEMBERED_SECONDS
     pool.streaks.note_probation(change.kind, change.host, forget_at=pool.time + remembered_for)
     host = pool.hosts.by_id[change.host]
-    _set(pool, host, probation_ends=pool.on_lease_clock(change.seconds), failing_kind=change.kind)
-    _set(pool, host, doubt_ends=pool.on_lease_clock(remembered_for))
+    _set_standing(
+        pool, host, change.tenant, probation_ends=pool.on_lease_clock(change.seconds), failing_kind=change.kind
+    )
+    _set_standing(pool, host, change.tenant, doubt_ends=pool.on_lease_clock(remembered_for))
 
 
 def end_probation(pool: Pool, change: EndProbation) -> None:
     host = pool.hosts.by_id[change.host]
     if change.is_acquitted:
-        pool.streaks.kinds[host.failing_kind].streaks[host.id].probations = 0
-        _set(pool, host, doubt_ends=None)
-    _set(pool, host, probation_ends=None, failing_kind=0)
+        pool.streaks.kinds[host.standing(change.tenant).failing_kind].streaks[host.id].probations = 0
+        _set_standing(pool, host, change.tenant, doubt_ends=None)
+    _set_standing(pool, host, change.tenant, probation_ends=None, failing_kind=0)
+
+
+def forget_suspicions(pool: Pool, tenant: str) -> None:
+    for slot in list(pool.hosts.suspected.get(tenant, ())):
+        _set_standing(pool, pool.hosts.by_slot[slot], tenant, probation_ends=None, failing_kind=0, doubt_ends=None)
 
 
 def attend(pool: Pool, change: Attend) -> None:
@@ -117,6 +129,19 @@ def _set(pool: Pool, host: Host, **fields: object) -> None:
         with pool.hosts.changing(host):
             for name, value in fields.items():
                 setattr(host, name, value)
+
+
+def _set_standing(pool: Pool, host: Host, tenant: str | None, **fields: Any) -> None:
+    """Sets fields of what `Host.standing` gives."""
+    standing = host.standing(tenant)
+    if isinstance(standing, Host):
+        _set(pool, host, **fields)
+        return
+    suspicions = [each for each in host.suspicions if each.tenant != tenant]
+    changed = structs.replace(standing, **fields)
+    if changed != Suspicion(standing.tenant):
+        suspicions.append(changed)
+    _set(pool, host, suspicions=tuple(sorted(suspicions, key=attrgetter("tenant"))))
 
 
 def _set_machine(pool: Pool, host: Host, machine: Machine) -> None:

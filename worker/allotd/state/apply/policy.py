@@ -3,6 +3,7 @@
 from allotd.messages import limits
 from allotd.messages.commands import DeleteQuota, DeleteTenant, SetPolicy, SetQuota, SetTenant
 from allotd.messages.quantities import resource_of
+from allotd.state.apply import hosts
 from allotd.state.changes import Hold, Unhold
 from allotd.state.pool import Pool
 
@@ -40,15 +41,18 @@ def set_policy(pool: Pool, change: SetPolicy) -> None:
 
 
 def set_tenant(pool: Pool, change: SetTenant) -> None:
-    pool.tenants[change.tenant.id] = change.tenant
-    pool.former_tenants.pop(change.tenant.id, None)
+    tenant = change.tenant
+    before = pool.former_tenants.pop(tenant.id, None) or pool.tenants.get(tenant.id)
+    if before and before.group != tenant.group:
+        hosts.forget_suspicions(pool, tenant.id)  # they held for the work in its old group
+    pool.tenants[tenant.id] = tenant
 
 
 def delete_tenant(pool: Pool, change: DeleteTenant) -> None:
-    """Its description is kept for its live work. Those that no work needs are dropped once there are many."""
+    """Its description is kept for its live work. Those that nothing needs are dropped once there are many."""
     if len(pool.former_tenants) >= limits.TENANTS:
-        with_work = {task.tenant for task in pool.tasks.values()}
-        pool.former_tenants = {id: tenant for id, tenant in pool.former_tenants.items() if id in with_work}
+        needed = {task.tenant for task in pool.tasks.values()} | pool.hosts.suspected.keys()
+        pool.former_tenants = {id: tenant for id, tenant in pool.former_tenants.items() if id in needed}
     pool.former_tenants[change.id] = pool.tenants.pop(change.id)
 
 
