@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import msgspec
 
-from allotd.analysis.simulation import Simulation
+from allotd.analysis.simulation import Simulation, add_line
 from allotd.analysis.workload import read_lines
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
@@ -117,6 +117,14 @@ def flat(items):
 
 def encoded(message):
     return (message if isinstance(message, str) else json.dumps(message)).encode()
+
+
+def batches(*items):
+    """As `batch`, for messages of which some have a `tenant`."""
+    decoder, found = Decoder(), []
+    for line in read_lines(io.BytesIO(b"\n".join(map(encoded, flat(items))))):
+        add_line(found, "test", line, decoder.decode(line.value, None, line.tenant))
+    return found
 
 
 def batch(*items):

@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from msgspec import structs
 
+from allotd.engine import steps
 from allotd.engine.admit.admission import Admission
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
@@ -47,7 +48,7 @@ class Engine:
         """Walks all the work that waits, which in a large pool takes seconds."""
         self.pool = pool
         self.busy = False  # older work is left over, so the next round should follow at once
-        self._ran_out_of_steps = False  # if so, rounds read nothing until they have caught up
+        self._ran_out_of_steps = False  # if so, rounds hold their reading back until they have caught up
         self._plugin_faults: dict[str, PluginFault] = {}
         plugins = structs.replace(plugins or Plugins(), faults=self._plugin_faults)
 
@@ -115,11 +116,8 @@ class Engine:
             if conditions.fresh:
                 self._drop_caches()
             is_catching_up = self.busy and self._ran_out_of_steps and not conditions.fresh  # a new engine can't know
-            if not bounded:
-                taken = self._admission.read(batches, math.inf)
-            else:
-                taken = self._admission.read(batches, 0 if is_catching_up else record.most_steps)
-            read_until = -math.inf if is_catching_up and not taken else self._read_until(batches, taken, conditions)
+            taken = self._admission.read(batches, self._steps_for_reading(is_catching_up) if bounded else math.inf)
+            read_until = -math.inf if is_catching_up else self._read_until(batches, taken, conditions)
             for id in conditions.condemned:
                 self._lifecycle.condemn(id)
             self._host_watch.judge_failures()
@@ -137,6 +135,12 @@ class Engine:
         self._plugin_faults.clear()
         record.open()  # so that the round's events are freed as soon as the caller is done with them
         return decided
+
+    def _steps_for_reading(self, is_catching_up: bool) -> int:
+        """While it catches up, a pool reads nothing; or a little if it has tenants, so that none waits for another."""
+        if not is_catching_up:
+            return self._record.most_steps
+        return self._record.most_steps // steps.CATCHING_UP_PART if self.pool.tenants else 0
 
     def _read_until(self, batches: Sequence[Batch], taken: int, conditions: Conditions) -> float:
         """The time before which every message that was sent to the pool's own topics has been read."""

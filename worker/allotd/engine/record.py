@@ -59,12 +59,14 @@ class RoundRecord:
         self.rejections: Counter[tuple[str, str]] = Counter()  # by group and reason
         self.steps = 0
         self.most_steps = steps.ROUND_STEPS
+        self._spent_in_vain: dict[str, int] = {}  # by tenant, in this stage
         self.try_prices = TryPrices(self.pool)
         self.working_on: str | None = None  # whom to blame, should the engine throw
 
     def begin_stage(self) -> None:
         """Each stage of a round has the round's steps to itself, so that none is starved."""
         self.steps = 0
+        self._spent_in_vain.clear()
         self.pool.begin_stage()
 
     def apply(self, change: AnyChange) -> None:
@@ -101,6 +103,24 @@ class RoundRecord:
 
     def spend(self, price: steps.Price, items: int = 0, *, times: int = 1) -> None:
         self.steps += times * price.of(items)
+
+    def note_vain_try(self, work: Work, steps_before: int) -> None:
+        """The steps since then have come to nothing. What takes a tenant past its part is not taken from the others."""
+        tenant = work.tenant
+        if tenant is not None:
+            earlier = self._spent_in_vain.get(tenant, 0)
+            counted = min(self.steps - steps_before, self._tenants_part - earlier)
+            self._spent_in_vain[tenant] = earlier + counted
+            self.steps = steps_before + counted
+
+    def has_had_its_part(self, work: Work) -> bool:
+        """Whether the work is a tenant's, whose tries in this stage have come to nothing for as long as they may."""
+        tenant = work.tenant
+        return tenant is not None and self._spent_in_vain.get(tenant, 0) >= self._tenants_part
+
+    @property
+    def _tenants_part(self) -> int:
+        return self.most_steps // steps.TENANTS_PART
 
     def spend_on_tries(self, tasks: Sequence[Task]) -> None:
         shapes = [task.shape for task in tasks]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from allotd.messages import limits
 
 ROUND_STEPS = 20_000  # for each stage of a round, so that none is starved
+TENANTS_PART = 4  # a tenant's tries that come to nothing may take one part in so many of a stage's steps
+CATCHING_UP_PART = 10  # a pool with tenants reads one part in so many of a round's messages even while it catches up
 _NEVER = 1 << 62
 
 

@@ -27,6 +27,7 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.rows import ALL_FENCES
 from allotd.kernels.tasks import HAS_HOME, NEEDS_SEARCH
 from allotd.messages.codes import EvictReason
+from allotd.state.groups import Group
 from allotd.state.trial import as_waiting
 from allotd.state.work import Job, Place, Task, Work
 
@@ -113,10 +114,15 @@ class Placer:
                 continue
 
             leaf = backlog.turns.leaf
+            steps_before = record.steps
             diagnosis = self._try(work)
             if diagnosis:
                 record.spend(steps.SEARCH, diagnosis.steps)
                 backlog.put_to_sleep(work, diagnosis.reason, diagnosis.large_host)
+                record.note_vain_try(work, steps_before)
+                if record.has_had_its_part(work):
+                    backlog.sit_out(self._tenants_group(work))
+                    return not record.spent
             elif not backlog.pass_is_urgent and self._loop.could_place(work):
                 loop_is_worth_a_call = True
             if record.spent:
@@ -143,7 +149,7 @@ class Placer:
                 break
             leaf = backlog.turns.leaf
             has_waited_long = self._pool.time - work.since >= self._pool.policy.hold_after - 1e-6
-            if has_waited_long and not work.running and work not in refused:
+            if has_waited_long and not work.running and work not in refused and not self._record.has_had_its_part(work):
                 self._try_for_a_fair_share(work, refused)
             if self._record.spent or (backlog.room_has_grown and backlog.turns.leaf != leaf):
                 break
@@ -154,12 +160,20 @@ class Placer:
     def _try_for_a_fair_share(self, work: Work, refused: set[Work]) -> None:
         """Places the work by evicting from groups that rank after its own, or else adds it to `refused`."""
         self._record.working_on = work.id
+        steps_before = self._record.steps
         tasks = self._pool.tasks_of(work)
         eviction = self._preemptor.search(work, tasks, ALL_FENCES, self._fair_share.contested(tasks)).plan
         if eviction:
             self._take(work, tasks, _Room(eviction.places, eviction))
         else:
             refused.add(work)
+            self._record.note_vain_try(work, steps_before)
+
+    def _tenants_group(self, work: Work) -> Group:
+        """That of the work's tenant; or the work's own, if the tenant has been given another since."""
+        assert work.tenant is not None
+        path = self._pool.tenant(work.tenant).group
+        return next((node for node in work.group.lineage if node.path == path), work.group)
 
     def _keep_room_anew(self) -> None:
         """Has the room that is kept for guarantees chosen again, and pays for that."""

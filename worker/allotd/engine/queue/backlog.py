@@ -20,6 +20,7 @@ from allotd.kernels.queue.waking import keep_most_urgent
 from allotd.kernels.rows import Ints
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.work import WAITING, Job, Task, Work
 
@@ -41,6 +42,7 @@ class Backlog:
         self.pass_is_urgent = False  # if so, the placement loop would place none of its work
         self._lines_in_pass = 0
         self._woken_in_vain = 0  # in this pass
+        self._sitting_out: Mask | None = None  # by leaf, the groups that get no more tries in this round
 
     # What has changed
 
@@ -100,7 +102,7 @@ class Backlog:
         While any line is urgent, the pass is over the most urgent alone.
         """
         self._take_in_arrivals()
-        rows = self._waking.pick()
+        rows = self._without_those_sitting_out(self._waking.pick())
         self._lines_in_pass = len(rows)
         self._woken_in_vain = 0
         if not (len(rows) or self.turns.has_arrivals):
@@ -132,6 +134,9 @@ class Backlog:
             return work, True
         if work.state != WAITING or self.line_of(work):
             return work, False  # it arrived more than once in this round
+        if self._sitting_out is not None and self._sitting_out[work.group.leaf]:
+            self._join(work)
+            return work, False
         like = self.lines.like(work)
         if like is not None and like.head.arrival < work.arrival:
             self._join(work, like)
@@ -203,6 +208,11 @@ class Backlog:
         """Puts the work's line to sleep until `wake_work` is called, or its quota changes."""
         self.lines.table.waits_for[self.lines.of_work[work].row] = NEW_QUOTA
 
+    def sit_out(self, top: Group) -> None:
+        """Leaves the tries of this group and its subgroups for the next round. The caller must end the pass."""
+        leaves = self._pool.groups.leaves_under(top)
+        self._sitting_out = leaves if self._sitting_out is None else self._sitting_out | leaves
+
     def wake_work(self, work: Work) -> None:
         line = self.line_of(work)
         if line:
@@ -215,6 +225,9 @@ class Backlog:
             if work.state == WAITING:
                 self._join(work)
         self._arrivals.clear()
+        if self._sitting_out is not None:
+            self._sitting_out = None
+            self.note_changed()
         self._waking.end_round()
 
     def forget(self) -> None:
@@ -264,6 +277,15 @@ class Backlog:
     @property
     def has_lines_over_quota(self) -> bool:
         return bool((self.lines.table.waits_for == HEADROOM).any())
+
+    def _without_those_sitting_out(self, rows: Ints) -> Ints:
+        """The lines that are left out stay awake."""
+        if self._sitting_out is None:
+            return rows
+        table = self.lines.table
+        sits_out = self._sitting_out[table.account[rows]]
+        table.waits_for[rows[sits_out]] = AWAKE
+        return rows[~sits_out]
 
     def _take_in_arrivals(self) -> None:
         """Gives the arrivals turns. Plain waiting tasks, which are nearly all of them, are taken in at once."""

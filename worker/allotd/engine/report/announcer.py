@@ -53,8 +53,9 @@ class Announcer:
             if self._record.spent and not is_new:
                 return
             line = self._backlog.line_of(work)
-            assert line and line.reason
-            yield work, line.reason, self._explain(work, line, line.reason)
+            assert line
+            reason = line.reason or self._reason_without_a_try(work)  # its tenant may have had to sit the round out
+            yield work, reason, self._explain(work, line, reason)
 
     def answer(self, settled: bool) -> None:
         """Give a reason to all work that has begun to wait. Unless `settled`, the lines' own may be out of date."""

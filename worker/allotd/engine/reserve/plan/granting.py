@@ -61,11 +61,15 @@ class Granting:
             could_hold_something = may_hold_hosts or line.reason == "QUOTA_EXCEEDED"
             if has_had_its_turn or not could_hold_something or not len(line):
                 continue
+            work = line.head
+            if self._record.has_had_its_part(work):
+                continue
+            steps_before = self._record.steps
             could_ever_start = self._try_in_empty_pool(line)
             if not could_ever_start:
+                self._record.note_vain_try(work, steps_before)
                 continue
 
-            work = line.head
             proposal = propose(self._record, self._finder, work, with_hosts=may_hold_hosts)
             # A hold on the very next room to come free would only take the turn of a group that ranks better.
             is_starved = by_age and not group.used["tasks"]
@@ -74,8 +78,10 @@ class Granting:
                 self._backlog.withdraw(work)
                 self._record.apply(proposal.hold)
                 granted += 1
-            elif not (by_age or proposal.found_no_hosts):
-                passed_over.add(group)
+            else:
+                self._record.note_vain_try(work, steps_before)
+                if not (by_age or proposal.found_no_hosts):
+                    passed_over.add(group)
 
             if proposal.awaits_held_hosts or not may_hold_more_hosts(pool):
                 may_hold_hosts = False
