@@ -6,6 +6,7 @@ import json
 import pytest
 
 from allotd.connection import TENANT_TOPICS, CannotRunError
+from allotd.runtime.inputs.tenants import watch
 from allotd.runtime.log import TenantTopic
 from allotd.runtime.log.memory import MemoryLog
 from tests.runtime.messages import finish, host, task
@@ -74,6 +75,15 @@ async def test_first_events_do_not_wait_for_their_topics_turn(memory):
     await memory.wait_for("task.assigned", id="ml:t")
     assert ("task.assigned", "t") in await told(memory)
     assert not status.tenant_events
+
+
+async def test_a_topic_that_waits_for_its_turn_is_no_trouble(memory, monkeypatch):
+    monkeypatch.setattr(watch, "_BELIEVED_SECONDS", 0.01)
+    monkeypatch.setattr(watch, "_SURVEY_SECONDS", 0.01)
+    memory.log.stalls = True
+    status = await lead_with_a_tenant(memory)
+    await asyncio.sleep(0.4)
+    assert status.tenants["ml"].trouble is None
 
 
 async def test_events_are_left_out_until_somebody_else_makes_the_topic(memory):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from allotd.engine.rounds import Decided
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Question
-from allotd.runtime.log import Unwritable
+from allotd.runtime.log import TenantTopic, Unwritable
 
 if TYPE_CHECKING:
     from allotd.engine.engine import Engine
@@ -71,6 +71,7 @@ class Status:
     inputs: dict[Topic, InputLag] = field(default_factory=dict)  # empty unless it leads
     tenants: dict[str, TenantInput] = field(default_factory=dict)  # by id; empty unless it leads
     tenant_events: dict[str, TenantOutput] = field(default_factory=dict)  # by id, for those that have had any left out
+    topics_to_make: dict[TenantTopic, None] = field(default_factory=dict)  # in turn, if the leader finds them missing
     journal_lag: int = 0  # offsets that a standby has yet to apply
     clock_drift: float = 0.0  # seconds by which a leader's machine is ahead of round time
     snapshots: int = 0  # written by this worker

@@ -25,7 +25,8 @@ class TenantTopics:
         self._writer = writer
         self._status = status
         self._tenants: set[str] = set()
-        self._unchecked: dict[TenantTopic, None] = {}  # those that may have to be made, in turn
+        self._unchecked: dict[TenantTopic, None] = {}
+        status.topics_to_make = self._unchecked
         self._has_work = asyncio.Event()
         self._remade_at: dict[str, float] = {}
 

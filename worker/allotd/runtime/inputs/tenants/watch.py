@@ -13,7 +13,7 @@ import structlog
 from allotd.runtime.inputs.feed import StallWarnings
 from allotd.runtime.inputs.tenants.feed import TenantFeed
 from allotd.runtime.inputs.tenants.fetcher import Fetcher
-from allotd.runtime.log import Log, Span, TenantFailure
+from allotd.runtime.log import Log, Span, TenantFailure, TenantTopic
 from allotd.runtime.recovery.tenant_gaps import Examined, examine_tenants
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status, TenantInput, Trouble
@@ -155,7 +155,8 @@ class TenantWatch:
             return
         health.examine_at = now + health.retry_seconds
         health.retry_seconds = min(2 * health.retry_seconds, _LONGEST_RETRY_SECONDS)
-        if health.failing_since is None:
+        is_being_made = TenantTopic(feed.tenant, "tasks") in self._status.topics_to_make
+        if health.failing_since is None or is_being_made:
             health.failing_since = now
         if now - health.failing_since >= _BELIEVED_SECONDS:
             self._tell(feed, "missing" if failure.is_missing else "unreadable", failure.cause)
