@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 ANSWERS = {"task.assigned", "task.pending", "task.failed", "job.assigned", "job.pending", "job.failed"}
+_REWORDED_FOR_TENANTS = {"tenant", "message", "by", "by_tenant"}
 
 
 def topic_reader(brokers, topic, **settings):
@@ -75,7 +76,7 @@ class Books:
             case {"type": "host.set", "id": name, "resources": amounts}:
                 self.limits["host", name] = amounts
                 self.unacknowledged += 1
-            case {"type": "host.update"}:
+            case {"type": "host.update" | "tenant.set"}:
                 self.unacknowledged += 1
             case {"type": "quota.set", "group": name, "max": amounts}:
                 self.limits["group", name] = amounts
@@ -173,6 +174,28 @@ def audit(sent, events):
     books.check(not books.unacknowledged, "hosts and quotas not acknowledged once each", books.unacknowledged)
     books.check(books.ended == set(books.tasks), "never ended", sorted(set(books.tasks) - books.ended)[:10])
     return books.violations
+
+
+def audit_tenant(tenant, own_events, events):
+    """What is wrong with a tenant's `events`, which must be exactly its part of the pool's, once each and in order.
+
+    In this load, a tenant's work is whatever has an id with its prefix.
+    """
+    prefix = f"{tenant}:"
+    part = [event for event in events if event.get("id", "").startswith(prefix) and _is_for_senders(event)]
+    for own, whole in itertools.zip_longest(own_events, part, fillvalue={}):
+        expected = {name: value for name, value in whole.items() if name not in _REWORDED_FOR_TENANTS}
+        expected |= {name: whole[name].removeprefix(prefix) for name in ("id", "job") if name in whole}
+        if whole.get("by", "").startswith(prefix):
+            expected["by"] = whole["by"].removeprefix(prefix)
+        if {name: value for name, value in own.items() if name != "message"} != expected:
+            return [f"a tenant's events differ from its part of the pool's: {tenant} has {own} for {whole}"]
+    return []
+
+
+def _is_for_senders(event):
+    """An executor's report that is refused is the executor's affair."""
+    return not event.get("source", {}).get("topic", "").endswith(".hosts")
 
 
 def audit_starts(started, events):

@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 
 from tests.chaos import agents
 from tests.chaos.executors import LEASE_SECONDS
+from tests.chaos.load import TENANTS
 from tests.chaos.proxy import END_TRANSACTION, PRODUCE, Trap
 from tests.chaos.rig import topic
 
@@ -72,7 +73,8 @@ def cut_after_write(rig, chance):
 
 def _busy_node(rig, chance):
     rig.await_replicas()
-    return rig.node_leading(chance.choice([topic("events"), topic("journal"), topic("tasks"), "__transaction_state"]))
+    kinds = ["events", "journal", "tasks", f"tenant.{chance.choice(list(TENANTS))}.events"]
+    return rig.node_leading(chance.choice([*map(topic, kinds), "__transaction_state"]))
 
 
 def restart_broker(rig, chance):
@@ -144,6 +146,11 @@ def hold_transaction_on_tasks(rig, chance):
     _hold_transaction(rig, "tasks", {"type": "task.submit", "id": "aborted", "group": "web", "resources": {"cpu": 1}})
 
 
+def hold_transaction_of_a_tenant(rig, chance):
+    message = {"type": "task.submit", "id": "aborted", "resources": {"cpu": 1}}
+    _hold_transaction(rig, f"tenant.{chance.choice(list(TENANTS))}.tasks", message)
+
+
 def hold_transaction_on_hosts(rig, chance):
     _hold_transaction(rig, "hosts", {"type": "host.remove", "id": "h0"})
 
@@ -166,6 +173,7 @@ MIX = {
     throttle_workers: 4,
     jump_clock: 6,
     kill_every_broker: 2,
-    hold_transaction_on_tasks: 3,
+    hold_transaction_on_tasks: 2,
+    hold_transaction_of_a_tenant: 1,
     hold_transaction_on_hosts: 3,
 }

@@ -15,19 +15,25 @@ from tests.chaos.commands import GROUP
 
 HOSTS = 24
 QUOTAS = {"web": {"cpu": 90}, "ml": {"cpu": 130}, "ml/vision": {"cpu": 50}, "batch": {"cpu": 70}}
+TENANTS = {"shop": "web", "vision": "ml/vision"}  # with their groups, which work on the pool's own topic uses too
 SUBMISSIONS_PER_SECOND = 60
 # Without a bound, long outages would leave a backlog that takes minutes to run.
 MOST_UNFINISHED_TASKS = 1000
 TIMEOUT_SECONDS = 1800  # reached only if a jump of the clock is taken for time
 
 
+def _pool_id(tenant, id):
+    return f"{tenant}:{id}" if tenant else id
+
+
 class Load:
     def __init__(self, brokers, topic, seed, commands, rate):
         self.sent = []
         self.submitting = True
-        self.submitted = self.answered = 0
+        self.submitted = 0
         self.unfinished = set()
         self.delivery_errors = []
+        self._answered = dict.fromkeys([None, *TENANTS], 0)  # the latest submission, by tenant
         self._topic = topic
         self._commands = commands
         self._rate = rate
@@ -64,6 +70,8 @@ class Load:
         for group, ceilings in QUOTAS.items():
             self._send("quotas", {"type": "quota.set", "group": group, "max": ceilings})
         self._send("quotas", {"type": "quota.set", "group": GROUP, "max": {}})
+        for tenant, group in TENANTS.items():
+            self._send("quotas", {"type": "tenant.set", "id": tenant, "group": group})
         assert self._producer.flush(120) == 0
         self._thread.start()
         return self
@@ -75,6 +83,11 @@ class Load:
         self._producer.purge()
         self._producer.close()
 
+    @property
+    def answered(self):
+        """A submission this late or later has been answered, from the pool's own topic and from every tenant's."""
+        return min(self._answered.values())
+
     def set_state(self, host, state):
         message = {"type": "host.update", "id": host, "state": state}
         self._producer.produce(self._topic("hosts"), json.dumps(message).encode(), key=host)
@@ -82,6 +95,12 @@ class Load:
     def _send(self, kind, message):
         self.sent.append(message)
         self._producer.produce(self._topic(kind), json.dumps(message).encode())
+
+    def _send_work(self, tenant, submission):
+        """`sent` has it under the id that the pool gives it."""
+        self.sent.append(submission | {"id": _pool_id(tenant, submission["id"])})
+        topic = self._topic(f"tenant.{tenant}.tasks" if tenant else "tasks")
+        self._producer.produce(topic, json.dumps(submission).encode())
 
     def _run(self):
         next_submission = time.monotonic()
@@ -100,8 +119,9 @@ class Load:
 
     def _see(self, event):
         self._commands.see(event)
-        if event["type"] in ANSWERS and event["id"].isdigit():
-            self.answered = max(self.answered, int(event["id"]))
+        number = event.get("id", "").rpartition(":")[2]
+        if event["type"] in ANSWERS and number.isdigit():
+            self._answered[event.get("tenant")] = max(self._answered[event.get("tenant")], int(number))
         if event["type"] == "task.released":
             self.unfinished.discard(event["id"])
 
@@ -110,16 +130,20 @@ class Load:
         self.submitted += 1
         work = {"id": str(self.submitted), "group": choose(list(QUOTAS)), "priority": choose([0, 0, 1])}
         work["timeout"] = TIMEOUT_SECONDS
+        tenant = [None, *TENANTS, None][self.submitted % (len(TENANTS) + 2)]
+        if tenant:
+            work["group"] = TENANTS[tenant]
+        id = _pool_id(tenant, work["id"])
         if self._random.random() < 0.15:
             nodes = {"name": "node", "count": choose([2, 3, 5]), "resources": self._resources()}
             nodes["rules"] = choose([[], [{"kind": "diversity"}], [{"kind": "affinity", "level": "rack"}]])
             parts = [nodes, {"name": "driver", "count": 1, "resources": self._resources()}]
-            self.unfinished.update(f"{work['id']}/{p['name']}/{index}" for p in parts for index in range(p["count"]))
-            self._send("tasks", {"type": "job.submit", **work, "tasks": parts})
+            self.unfinished.update(f"{id}/{p['name']}/{index}" for p in parts for index in range(p["count"]))
+            self._send_work(tenant, {"type": "job.submit", **work, "tasks": parts})
         else:
-            self.unfinished.add(work["id"])
+            self.unfinished.add(id)
             task = {"resources": self._resources(), "preemptible": choose([False, False, True])}
-            self._send("tasks", {"type": "task.submit", **work, **task})
+            self._send_work(tenant, {"type": "task.submit", **work, **task})
 
     def _resources(self):
         return {"cpu": self._random.choice([1, 1, 2, 4]), "memory": self._random.choice([1, 2, 8, 12]) << 30}

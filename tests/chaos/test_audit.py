@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.audit import audit, audit_starts, audit_times
+from tests.chaos.audit import audit, audit_starts, audit_tenant, audit_times
 
 SENT = [
     {"type": "quota.set", "group": "ml", "max": {"cpu": 3}},
@@ -62,6 +62,14 @@ def test_an_unsound_history_is_caught(violation):
 def test_a_start_that_is_repeated_or_was_never_assigned_is_caught():
     assert not audit_starts([("h1", "t", 1)], SOUND)
     assert audit_starts([("h1", "t", 1)] * 2, SOUND) and audit_starts([("h2", "t", 1)], SOUND)
+
+
+def test_a_tenants_event_that_is_missing_repeated_changed_or_anothers_is_caught():
+    events = numbered([assigned("ml:t", "h1"), assigned("web:t", "h1")], [released("ml:t", "h1")])
+    first, others, last = (event | {"id": "t"} for event in events)
+    assert audit_tenant("ml", [first, last], events) == []
+    for own in ([first], [first, last, last], [first, others, last], [first, last | {"host": "h2"}], [last, first]):
+        assert audit_tenant("ml", own, events)
 
 
 def test_a_time_from_outside_the_run_is_caught():

@@ -14,8 +14,9 @@ from pathlib import Path
 
 from tests.chaos.agent_faults import pause_agent_past_its_lease
 from tests.chaos.agents import LEASE_SECONDS
-from tests.chaos.audit import audit, audit_starts, audit_times, is_command, read_topic
+from tests.chaos.audit import audit, audit_starts, audit_tenant, audit_times, is_command, read_topic
 from tests.chaos.faults import pause_leader
+from tests.chaos.load import TENANTS
 from tests.chaos.proxy import END_TRANSACTION
 from tests.chaos.rig import Rig, topic
 from tests.chaos.truth import Audit, audit_leftovers, read_runs
@@ -139,6 +140,8 @@ def _verdict(rig, stuck, recoveries=()):
     violations = stuck + [f"the load lost a message: {error}" for error in rig.load.delivery_errors]
     violations += audit(sent, events) + audit_starts(started, events) + audit_times(events, rig.began, time.time())
     violations += truth.violations
+    for tenant in TENANTS:
+        violations += audit_tenant(tenant, read_topic(rig.broker.address, topic(f"tenant.{tenant}.events")), events)
     processes = [process for agent in rig.agents for process in agent.processes()]
     control_groups = [Path(directory) for directory, _, _ in os.walk("/sys/fs/cgroup")]
     violations += audit_leftovers(runs, processes, control_groups)
