@@ -51,9 +51,10 @@ def waits_in_a_flood(brokers: str, load: Workload, flood_tasks: int) -> tuple[fl
         pool.add_tenants(["g0", "g1"])
         pool.go_through(["g0"])
         pool.run([workload.submission("first", "g0", {"cpu": 1})])
-        _flood(brokers, pool.topic("g1", "tasks"), load, flood_tasks)
         answers = TopicPartition(pool.topic("g1", "events"), 0)
         watcher = Consumer({"bootstrap.servers": brokers, "group.id": "unused"})
+        watcher.get_watermark_offsets(answers)  # it connects now, and not while waits are timed
+        _flood(brokers, pool.topic("g1", "tasks"), load, flood_tasks)
         is_over = False
 
         def goes_on(sent: int) -> bool:
