@@ -1,5 +1,7 @@
 """What each group has used on each of the last days, in stored units times seconds."""
 
+from collections import Counter
+
 import msgspec
 
 from allotd.messages import limits
@@ -45,10 +47,33 @@ def add_to(total: Seconds, group: str, seconds: dict[str, float]) -> None:
         own[resource] = own.get(resource, 0.0) + amount
 
 
+def _crowd(day: Seconds) -> list[str]:
+    """The subgroups of the deepest group that has more than half of all that may be listed, if there is one."""
+    subgroups = Counter[str]()
+    for path in day:
+        above = path.rpartition("/")[0]
+        while above:
+            subgroups[above] += 1
+            above = above.rpartition("/")[0]
+    crowded = [path for path, count in subgroups.items() if count > limits.USAGE_GROUPS // 2]
+    if not crowded:
+        return []
+    deepest = max(crowded, key=lambda path: (path.count("/"), path))
+    return [path for path in day if path.startswith(deepest + "/")]
+
+
 def _shrink(day: Seconds) -> None:
-    """The deepest groups that ran least are counted as their parents, so that teams' totals stay exact."""
+    """The deepest groups that ran least are counted as their parents, so that teams' totals stay exact.
+
+    A team that has very many subgroups loses its own first.
+    """
     while len(day) > limits.USAGE_GROUPS:
         excess = len(day) - limits.USAGE_GROUPS
-        ranked = sorted(day.keys() - {OTHERS}, key=lambda path: (-path.count("/"), day[path].get("tasks", 0), path))
+        crowd = _crowd(day)
+        if crowd:
+            excess = min(excess, len(crowd) - limits.USAGE_GROUPS // 2)
+        ranked = sorted(
+            crowd or day.keys() - {OTHERS}, key=lambda path: (-path.count("/"), day[path].get("tasks", 0), path)
+        )
         for path in ranked[:excess]:
             add_to(day, path.rpartition("/")[0] or OTHERS, day.pop(path))
