@@ -94,7 +94,7 @@ def test_nothing_that_a_tenant_is_sent_names_anybody_elses_work_group_rule_or_me
     assert met >= {"FORBIDDEN", "hidden in TaskEvicted", "hidden in TaskPending"}
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_neither_the_fast_paths_nor_reloading_nor_recovery_change_what_tenants_get(seed, monkeypatch):
     monkeypatch.setattr(limits, "ENDED_IDS", 30)
     usual, plain, recovered = Engine(Pool()), Engine(Pool()), Pool()

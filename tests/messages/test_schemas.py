@@ -50,6 +50,7 @@ def test_asyncapi_puts_each_message_on_its_topic_and_every_reference_resolves():
     document = json.loads(text)
     for kind in wire.FORMS:
         assert kind in document["channels"][wire.topic_of(kind)]["messages"]
+    assert document["channels"]["tenant-tasks"]["messages"] == document["channels"]["tasks"]["messages"]
     for reference in set(re.findall(r'"\$ref": "#/(.*)"', text)):
         found = document
         for step in reference.split("/"):

@@ -142,3 +142,9 @@ def test_a_slip_in_a_pretty_printed_message_is_one_rejection(slip, in_array):
 def test_an_array_that_is_cut_short_says_so():
     *whole, last = read("[\n" + ",\n".join(CLEAN[:2]))
     assert len(whole) == 2 and "opens on line 1 has no closing ]" in verdict(last).message
+
+
+@pytest.mark.parametrize("tenant", ["1", '""', '"a:b"', '["ml"]'])
+def test_a_line_with_an_unsound_tenant_is_rejected_rather_than_taken_for_the_pools(tenant):
+    (line,) = read_lines(io.BytesIO(b'{"type":"task.cancel","id":"t","tenant":%s}' % tenant.encode()))
+    assert line.verdict.reason == "INVALID" and line.verdict.message.startswith("tenant is")

@@ -10,16 +10,23 @@ import msgspec
 
 from allotd import __version__
 from allotd.messages import wire
-from allotd.messages.events import AnyEvent
+from allotd.messages.events import AnyEvent, HostTasks
 
 Json = dict[str, Any]
 
 _EVENTS = get_args(AnyEvent)
+_TENANTS_EVENTS = [form for form in _EVENTS if form is not HostTasks]
+_PARAMETERS = {
+    "pool": {"description": "The pool's name.", "default": "default"},
+    "tenant": {"description": "The tenant's id."},
+}
 _TOPICS: dict[str, tuple[Sequence[type[msgspec.Struct]], str]] = {
     "tasks": (wire.CARRIED["tasks"], "Written by producers. With several partitions, key by id."),
     "quotas": (wire.CARRIED["quotas"], "Written by operators."),
     "hosts": (wire.CARRIED["hosts"], "Written by executors and operators. Key by the host's id."),
     "events": (_EVENTS, "Written by the worker, to one partition. Read it with read_committed."),
+    "tenant.{tenant}.tasks": (wire.CARRIED["tasks"], "Written by one tenant, with its own ids."),
+    "tenant.{tenant}.events": (_TENANTS_EVENTS, "One tenant's events, with its own ids. Read it with read_committed."),
 }
 
 
@@ -63,14 +70,18 @@ def _asyncapi() -> Json:
     }
     channels, operations = {}, {}
     for topic, (carried, description) in _TOPICS.items():
-        channels[topic] = {
-            "address": f"allotd.{{pool}}.{topic}",
+        address = f"allotd.{{pool}}.{topic}"
+        words = topic.replace(".{tenant}", "").split(".")
+        channel = "-".join(words)
+        channels[channel] = {
+            "address": address,
             "description": description,
-            "parameters": {"pool": {"description": "The pool's name.", "default": "default"}},
+            "parameters": {name: about for name, about in _PARAMETERS.items() if f"{{{name}}}" in address},
             "messages": {name: {"$ref": f"#/components/messages/{name}"} for name in map(wire.type_of, carried)},
         }
-        action = "send" if topic == "events" else "receive"
-        operations[action + topic.title()] = {"action": action, "channel": {"$ref": f"#/channels/{topic}"}}
+        action = "send" if topic.endswith("events") else "receive"
+        operation = action + "".join(map(str.title, words))
+        operations[operation] = {"action": action, "channel": {"$ref": f"#/channels/{channel}"}}
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "allotd", "version": __version__, "description": "A pool's topics, as its worker sees them."},

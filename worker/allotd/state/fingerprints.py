@@ -33,7 +33,7 @@ def _hashed(value: object) -> int:
 _of_group = lru_cache(maxsize=1 << 16)(_hashed)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16_384)  # each tenant has terms of its own
 def _of_terms(terms: Terms) -> int:
     return _hashed(_fields(terms))
 

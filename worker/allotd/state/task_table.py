@@ -224,7 +224,7 @@ def rows_of(some: Sequence[Task]) -> Ints:
     return np.fromiter([task.row for task in some], np.int64, len(some))
 
 
-@lru_cache(maxsize=4_096)
+@lru_cache(maxsize=16_384)
 def _packed(terms: Terms) -> bytes:
     """In the order that kernels/lives.py reads them."""
     strategy = _STRATEGIES.index(terms.strategy)
