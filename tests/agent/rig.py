@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import signal
 import time
@@ -101,6 +102,7 @@ class Rig:
     async def start_agent(self, *, control_groups=True, keep_seconds=3600, engine=None):
         parents = cgroups.find_parents() if control_groups else {}
         launcher = Launcher(os.environ | {"HERE": str(self.here)}, 1 << 20, engine=engine, cgroup_parents=parents)
+        launcher = dataclasses.replace(launcher, can_hide_other_users=processes.can_hide_other_users())
         self.state.open()
         self.supervisors = Supervisors(self.state.supervisors, self.state.live, launcher.environment)
         recovered = await recover(self.state, self.supervisors)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from allotd.agent import processes
 from allotd.agent.errors import CannotLaunchError
 from allotd.agent.launching import Launcher
 from allotd.agent.output_file import read_entries
@@ -45,6 +46,10 @@ def printed(rig, id):
         return b"".join(entry.data for entry in read_entries(file, 1 << 20)).decode()
 
 
+def mounts_of_proc():
+    return [line for line in Path("/proc/mounts").read_text().splitlines() if line.split()[1] == "/proc"]
+
+
 def plan(meta, launcher=None, **fields):
     task = TaskAssigned(1, 1, 0, "ml:t", "g", "h", 1, {}, meta=meta, **ML | fields)
     return (launcher or Launcher({}, 0, engine="podman")).plan(task, "name", Path("/work/name"))
@@ -74,6 +79,19 @@ async def test_a_task_reads_nothing_of_another_tenants_or_of_the_agents(rig, her
     )
     assert await rig.finish("ml:look") == SUCCESS
     assert len(private) > 10 and printed(rig, "ml:look") == ""
+
+
+async def test_a_task_sees_no_process_of_another_user(rig):
+    if not processes.can_hide_other_users():
+        pytest.skip("this process may not mount")
+    mounts = mounts_of_proc()
+    await rig.start_agent()
+    rig.start("web:site", "echo up; exec sleep 100", **WEB)
+    await rig.until(lambda: rig.agent._attempts and rig.agent._attempts["web:site", 1].was_run)
+    rig.start("ml:look", "id -G; stat -c %U /proc/[0-9]*/ 2> /dev/null | sort -u", **ML)
+    assert await rig.finish("ml:look") == SUCCESS
+    assert printed(rig, "ml:look").split() == [str(pwd.getpwnam("nobody").pw_gid), "nobody"]
+    assert mounts_of_proc() == mounts
 
 
 async def test_removing_a_tasks_directory_follows_none_of_its_links(rig, here):

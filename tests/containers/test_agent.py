@@ -39,6 +39,20 @@ def test_a_task_runs_in_its_image(podman, site):  # noqa: F811
     assert eventually(lambda: "allotd-" not in podman.inside("podman", "ps", "--all", "--format={{.Names}}"))
 
 
+def test_a_tenants_container_runs_as_its_user(podman, site):  # noqa: F811
+    files = stand_ins.Filesystem(podman.directory / "tenant.tar")
+    files.copy("/usr/bin/grep")
+    files.import_as(podman, "localhost/tenant")
+    site.pool.add_tenant("ml", user="daemon")
+    site.start_agent("--engine", "podman", env=podman.env)
+    script = 'echo "$TASK_ID $WHO"; grep -E "^(Uid|CapBnd|NoNewPrivs)" /proc/self/status'
+    flags = ["--tenant", "ml", "--id", "t", "--image", "localhost/tenant", "--env", "WHO= a 'b' #c", "--wait"]
+    done = site.allotd("submit", *flags, "--", "sh", "-c", script)
+    told, *status = done.stdout.decode().splitlines()
+    assert told == "t  a 'b' #c", done.stderr
+    assert [line.split()[1] for line in status] == ["1", "0" * 16, "1"]
+
+
 def test_the_systemd_unit_is_sound_and_uses_the_agents_flags(tmp_path):
     unit = (ROOT / "deploy/systemd/allotd-agent.service").read_text()
     (tmp_path / "allotd-agent.service").write_text(unit.replace("/usr/local/bin/allotd", sys.executable))

@@ -48,6 +48,7 @@ class Launcher:
     devices: list[str] | None = None  # what the machine calls the pool's GPU 0, 1 and so on, if not just that
     engine_flags: Sequence[str] = ()
     login_files: Sequence[Path] = ()  # which hold the agent's passwords and keys
+    can_hide_other_users: bool = False
 
     def plan(self, task: TaskAssigned, name: str, directory: Path) -> Launch:
         """`name` is unique on this machine."""
@@ -88,6 +89,7 @@ class Launcher:
             launch.environment = tenants.inherited(self.environment) | launch.environment
             launch.inherits = False
             launch.umask = tenants.UMASK
+            launch.hides_other_users = self.can_hide_other_users
         return launch
 
     async def prepare(self, launch: Launch) -> None:

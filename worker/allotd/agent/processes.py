@@ -1,4 +1,4 @@
-"""Finding an attempt's processes, and hiding the agent's own from them.
+"""Finding an attempt's processes, and hiding others from them.
 
 A daemon leaves its parent, its session and perhaps its environment behind, but it keeps its resource limits. So each
 attempt's processes carry a mark: a number of its own as their limit on file locks, which Linux does not enforce.
@@ -10,11 +10,14 @@ import hashlib
 import os
 import resource
 import signal
+import subprocess
 from collections.abc import Iterable, Iterator
 
 import psutil
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_CLONE_NEWNS = 0x20000
+_MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x8, 0x4000, 0x80000
 _MOST_OPEN_FILES = 1 << 20  # some programs try to close every possible one
 
 
@@ -44,6 +47,28 @@ def hide_secrets(variables: Iterable[str]) -> None:
         if address := getenv(os.fsencode(name)):
             ctypes.memset(address, 0, len(ctypes.string_at(address)))
             del os.environ[name]
+
+
+def hide_other_users() -> None:
+    """Give this process a /proc without other users' processes. It goes on seeing the machine's other mounts."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    as_usual = ctypes.c_ulong(_MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
+    has_failed = (
+        libc.unshare(_CLONE_NEWNS)
+        or libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)  # so that the next stays in here
+        or libc.mount(b"proc", b"/proc", b"proc", as_usual, b"hidepid=invisible")
+    )
+    if has_failed:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def can_hide_other_users() -> bool:
+    """It takes the right to mount, and Linux 5.8. Ask before any thread has started."""
+    try:
+        subprocess.run(["/bin/sh", "-c", ":"], preexec_fn=hide_other_users)
+    except subprocess.SubprocessError:
+        return False
+    return True
 
 
 def mark_for(name: str) -> int:

@@ -43,6 +43,7 @@ class Launch(Struct):
     free_bytes: int = 0  # on the disk of its directory, when it began
     inherits: bool = True  # the supervisor's own environment, besides `environment`
     umask: int = -1  # as `Popen` takes it: by default the supervisor's
+    hides_other_users: bool = False  # their processes, and so their commands
 
 
 class AttemptOutcome(Struct):

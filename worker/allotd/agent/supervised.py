@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import os
 import pwd
 import signal
@@ -130,6 +131,8 @@ class Supervised:
         return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
 
     def _spawn(self, environment: dict[str, str], stdout: int, stderr: int, account: dict[str, Any]) -> None:
+        if self.launch.hides_other_users:
+            account = {"preexec_fn": functools.partial(_hide_other_users_and_become, **account)}
         try:
             self.process = subprocess.Popen(
                 self.launch.command,
@@ -206,3 +209,11 @@ class Supervised:
         if status != 0 and not self.stopped:
             return AttemptOutcome(result, disk_trouble=disk.trouble(os.path.dirname(self.launch.directory)))
         return AttemptOutcome(result, self.stopped)
+
+
+def _hide_other_users_and_become(user: int, group: int, extra_groups: list[int]) -> None:
+    """Runs in the new process. `Popen` would change user first, and then nothing could be mounted."""
+    processes.hide_other_users()
+    os.setgroups(extra_groups)
+    os.setgid(group)
+    os.setuid(user)

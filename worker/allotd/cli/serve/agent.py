@@ -238,6 +238,11 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
         logger.warning(f"tasks are not held to their {' and '.join(unheld)}: this process cannot make control groups")
     if os.geteuid() == 0 and not options["user"]:
         logger.warning("tasks will run as root, except tenants': give --user to run them as someone else")
+    can_hide_other_users = processes.can_hide_other_users()
+    if os.geteuid() != 0:
+        logger.info("tenants' tasks will fail here: the agent is not root")
+    elif not can_hide_other_users:
+        logger.info("tenants' tasks will see each other's command lines: this process cannot mount a /proc for them")
     return Launcher(
         environment=inherited_environment(connection),
         output_bytes=options["output_limit"],
@@ -247,4 +252,5 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
         devices=device_names(gpus),
         engine_flags=options["engine_flags"],
         login_files=files_with_secrets(connection),
+        can_hide_other_users=can_hide_other_users,
     )
