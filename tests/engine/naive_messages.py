@@ -128,6 +128,7 @@ class MessageModel(WorkModel):
             if message.leaving or (host.executor and not is_current):
                 self.evacuate([t for t in host.tasks if (t.id, t.attempt) not in message.keeps], message.leaving)
             host.executor, host.left = message.executor, message.leaving
+            host.keeps_tenants_apart = host.keeps_tenants_apart if message.leaving else message.keeps_tenants_apart
             host.confirms_limits = host.confirms_limits if message.leaving else message.confirms_limits
         host.awaits_executor &= message.leaving
         self.emit("host.tasks", id=host.id, tasks=list(map(self.assignment, host.tasks)), executor=host.executor)
