@@ -20,6 +20,7 @@ def host_reports(finder: Finder, scope: Scope, asked: AskHosts, now: float) -> l
         hosts = [pool.hosts.by_slot[slot] for slot in named_hosts(pool, asked.names)]
     except UnknownHostsError as error:
         raise RefusedError("unknown", str(error)) from None
+    hosts += filter(None, map(pool.hosts.by_id.get, dict.fromkeys(asked.ids)))
     reports = []
     explained = 0
     for host in hosts:

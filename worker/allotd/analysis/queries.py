@@ -24,6 +24,7 @@ from allotd.answers.questions import (
     AskReading,
     AskStatus,
     AskSubmissions,
+    AskUnused,
     AskUsage,
     Question,
     RefusedError,
@@ -78,6 +79,9 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             return plan(source.engine or Engine(pool, source.plugins), scope, question, source.now)
         case AskIds():
             return known_ids(pool, scope, question.ids)
+        case AskUnused():
+            known = known_ids(pool, scope, question.ids)
+            return [] if pool.ended.may_have_forgotten else [id for id in question.ids if id not in known]
         case AskSubmissions():
             return submissions(pool, scope, question)
         case AskHosts():

@@ -65,6 +65,12 @@ class AskIds(Question[dict[str, Known]], frozen=True, tag="ids"):
     ids: list[str]
 
 
+class AskUnused(Question[list[str]], frozen=True, tag="unused"):
+    """Which of these ids no work has ever had. Once the pool may have forgotten any id, it names none."""
+
+    ids: list[str]
+
+
 class AskSubmissions(Question[Submissions], frozen=True, tag="submissions"):
     """The live jobs, and the tasks that belong to none, of a group and its subgroups."""
 
@@ -78,13 +84,16 @@ class AskHosts(Question[list[HostReport]], frozen=True, tag="hosts"):
 
     names: list[str]  # each such as `h1,h2` or `rack=a`
     explained: Annotated[int, Meta(ge=0)] = 0  # for so many of the busy hosts, say what is on them
+    ids: list[str] = []  # of more hosts, which are left out if the pool no longer has them
 
 
 class AskReading(Question[Reading], frozen=True, tag="reading"):
     """How far the asker's input topics have been read."""
 
 
-AnyQuestion = AskStatus | AskList | AskExplain | AskUsage | AskPlan | AskIds | AskSubmissions | AskHosts | AskReading
+AnyQuestion = (
+    AskStatus | AskList | AskExplain | AskUsage | AskPlan | AskIds | AskUnused | AskSubmissions | AskHosts | AskReading
+)
 
 
 class Answer(Struct, Generic[Found]):

@@ -50,6 +50,11 @@ class EndedIds:
     def __contains__(self, id: str) -> bool:
         return id in self.numbers
 
+    @property
+    def may_have_forgotten(self) -> bool:
+        """Forgetting leaves as many as the limit, less what rounding each list's share down takes."""
+        return self._total + len(self._lists) >= limits.ENDED_IDS
+
     def add(self, ids: Sequence[str], codes: Sequence[int], tenant: str | None = None) -> None:
         endings = self._list_of(tenant)
         self.numbers.update(zip(ids, count(endings.first_listed + len(endings.ids))))

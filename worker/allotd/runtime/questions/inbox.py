@@ -12,7 +12,7 @@ from allotd.messages.decode import UNREADABLE
 _MOST_WAITING = 256  # in one queue
 _QUEUE_BYTES = 2 << 20
 _SHARED_BYTES = 16 << 20  # when there are many queues, each gets its part of this
-_QUICK_KINDS = ("reading", "ids")
+_QUICK_KINDS = ("reading", "ids", "unused")
 _QUICK_BYTES = 16 << 10
 
 
