@@ -71,7 +71,7 @@ async def test_nothing_overtakes_a_topic_that_is_stuck_and_the_error_says_how_fa
     monkeypatch.setattr(delivery, "_STUCK_SECONDS", 3)
     messages = [host("a", 1), host("b", 1), quota("ml"), task("t")]
     with pytest.raises(CannotRunError, match=r"quotas: no broker took anything for 3 s; the first 2 messages were"):
-        await delivery.Delivery().send(allotd_idle_pool.connection, encoded(messages))
+        await delivery.Delivery(allotd_idle_pool.connection).send(delivery.Outgoing(None, m) for m in encoded(messages))
     assert await sent(kafka, "hosts") == messages[:2]
     assert await sent(kafka, "tasks") == []
 

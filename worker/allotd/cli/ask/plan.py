@@ -56,6 +56,8 @@ def _read(file: str) -> tuple[list[tuple[int, str]], dict[int, str]]:
         for line in lines:
             if fault := fault_of(line, decoder):
                 faults[line.number] = fault
+            elif line.tenant is not None:
+                faults[line.number] = "a plan takes no `tenant` on a line: give --tenant"
             else:
                 messages.append((line.number, line.value.decode()))
     return messages, faults

@@ -1,19 +1,22 @@
 """`allotd cancel`"""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import click
 
+from allotd.answers.listing import Known, Submission
+from allotd.answers.questions import AskIds, AskReading, AskSubmissions
+from allotd.cli.change.delivery import Answers, Ends, open_answers
 from allotd.cli.common.files import CouldNotRun
+from allotd.cli.common.live_questions import LiveQuestions, open_questions
 from allotd.cli.common.options import GROUP, connection_options, run_async
 from allotd.cli.common.printing import count, say, show, some
+from allotd.client.asking import NoAnswerError
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
+from allotd.runtime.kafka.log import KafkaLog, open_log
 
-if TYPE_CHECKING:
-    from allotd.cli.change.live_pool import LivePool
-    from allotd.state.pool import Pool
+_AT_ONCE = 100_000  # of a group's work; an answer has a limit on its size
 
 
 @click.command("cancel")
@@ -36,62 +39,86 @@ def command(ids: tuple[str, ...], group: str | None, waiting: bool, dry_run: boo
 
 
 async def _cancel(connection: Connection, named: list[str], group: str | None, waiting: bool, dry_run: bool) -> bool:
-    from allotd.cli.change.live_pool import open_live_pool
-
-    async with open_live_pool(connection) as live:
-        await _see_recent_submissions(live, named)
-        ids = _of_group(live.pool, group, waiting) if group else _live_among(live.pool, named)
-        jobs = live.pool.jobs.keys() & ids
+    """Whether all went as asked."""
+    async with (
+        open_log(connection) as log,
+        open_answers(connection, log) as answers,
+        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
+    ):
+        try:
+            known = (await questions.ask(AskIds(named))).found
+            has_unseen = group is not None or len(known) < len(named)
+            if has_unseen and connection.tenant is None:  # a tenant's question comes after all that it has sent
+                await _see_recent_submissions(log, answers, questions)
+                known = (await questions.ask(AskIds(named))).found
+        except NoAnswerError as error:
+            raise CannotRunError(f"nothing was cancelled: {error}") from None
+        if group is not None:
+            return await _cancel_group(answers, questions, group, waiting, dry_run)
+        work = _live_among(known, named)
         if dry_run:
-            show(ids)
-            say(f"would cancel {_counted(ids, jobs)}")
-            return len(ids) >= len(named)
-        rejections = await live.send([wire.JobCancel(id) if id in jobs else wire.TaskCancel(id) for id in ids])
-    done = [id for index, id in enumerate(ids) if index not in rejections]
-    show(done)
-    # Of a whole group, work that ended by itself meanwhile is as it should be.
-    refused = {ids[index]: why for index, why in rejections.items() if not (group and why.reason == "UNKNOWN_ID")}
-    for id, rejection in refused.items():
-        say(f"{id} was not cancelled: {rejection.reason}: {rejection.message}")
-    say(f"cancelled {_counted(done, jobs)}")
-    return not refused and len(ids) >= len(named)
+            _list(work)
+            return len(work) == len(named)
+        done, _ = await _end(answers, work, may_have_ended=False)
+        say(f"cancelled {_counted(done)}")
+        return len(done) == len(named)
 
 
-def _counted(ids: list[str], jobs: set[str]) -> str:
-    kinds = Counter("job" if id in jobs else "task" for id in ids)
-    return " and ".join(count(kinds[kind], kind) for kind in ("task", "job") if kinds[kind]) or "nothing"
+async def _cancel_group(answers: Answers, questions: LiveQuestions, group: str, waiting: bool, dry_run: bool) -> bool:
+    question = AskSubmissions(group, waiting, None if dry_run else _AT_ONCE)
+    found = (await questions.ask(question)).found
+    if not found.work:
+        say(f"the group {group!r} has no work that waits{'' if waiting else ' or runs'}")
+    if dry_run:
+        _list(found.work)
+        return True
+    done, was_refused = await _end(answers, found.work, may_have_ended=True)
+    while found.more and not was_refused:
+        found = (await questions.ask(question)).found
+        more, was_refused = await _end(answers, found.work, may_have_ended=True)
+        done += more
+    say(f"cancelled {_counted(done)}")
+    return not was_refused
 
 
-async def _see_recent_submissions(live: "LivePool", named: list[str]) -> None:
+async def _end(answers: Answers, work: list[Submission], *, may_have_ended: bool) -> tuple[list[Submission], bool]:
+    """Returns the work that was cancelled, and whether any was refused."""
+    messages = [wire.JobCancel(one.id) if one.kind == "job" else wire.TaskCancel(one.id) for one in work]
+    rejections = await answers.exchange(messages)
+    done = [one for index, one in enumerate(work) if index not in rejections]
+    show(one.id for one in done)
+    refused = {index: why for index, why in rejections.items() if not (may_have_ended and why.reason == "UNKNOWN_ID")}
+    for index, rejection in refused.items():
+        say(f"{work[index].id} was not cancelled: {rejection.reason}: {rejection.message}")
+    return done, bool(refused)
+
+
+def _list(work: list[Submission]) -> None:
+    show(one.id for one in work)
+    say(f"would cancel {_counted(work)}")
+
+
+def _counted(work: list[Submission]) -> str:
+    kinds = Counter(one.kind for one in work)
+    return " and ".join(count(kinds[kind], kind) for kind in sorted(kinds, reverse=True)) or "nothing"
+
+
+async def _see_recent_submissions(log: KafkaLog, answers: Answers, questions: LiveQuestions) -> None:
     """What was submitted a moment ago may not have been read yet."""
-    from allotd.cli.change.delivery import NoLeaderError
-
-    try:
-        if not (named and all(map(live.pool.state_of, named))):
-            await live.catch_up()
-    except NoLeaderError as error:
-        raise CannotRunError(f"nothing was cancelled: {error}") from None
+    ends = await log.ends(["tasks"])
+    read = (await questions.ask(AskReading())).found.offsets.get("tasks", {})
+    unread: Ends = {"tasks": {index: end for (_, index), end in ends.items() if read.get(index, 0) < end}}
+    if unread["tasks"]:
+        await answers.until_read(None, unread)
 
 
-def _live_among(pool: "Pool", named: list[str]) -> list[str]:
+def _live_among(known: dict[str, Known], named: list[str]) -> list[Submission]:
     """An unknown id is not sent: the worker would bar it, so a typing slip would cost somebody else that id."""
-    if unknown := [repr(id) for id in named if pool.state_of(id) is None]:
+    if unknown := [repr(id) for id in named if id not in known]:
         say(f"the pool has no task or job {some(unknown)}")
-    if ended := [id for id in named if pool.state_of(id) == "ended"]:
+    if ended := [id for id in named if id in known and known[id].ended]:
         say(f"{some(ended)} had already ended")
-    live = {id for id in named if pool.state_of(id) in ("waiting", "running")}
-    with_their_job = {id for id in live if (task := pool.tasks.get(id)) and task.job and task.job.id in live}
+    live = [id for id in named if id in known and not known[id].ended]
     # A job ends with its last task, so its own cancel goes last.
-    return sorted((id for id in named if id in live), key=lambda id: id not in with_their_job)
-
-
-def _of_group(pool: "Pool", group: str, only_waiting: bool) -> list[str]:
-    """Waiting work goes first, or it would start in the room that the rest leaves; and what is `after` other work."""
-    from allotd.analysis.listing import submissions
-    from allotd.analysis.scope import Scope
-    from allotd.answers.questions import AskSubmissions
-
-    work = submissions(pool, Scope(pool), AskSubmissions(group, only_waiting)).work
-    if not work:
-        say(f"the group {group!r} has no work that waits or runs")
-    return [one.id for one in work]
+    live.sort(key=lambda id: known[id].job not in known)
+    return [Submission(id, known[id].kind or "task") for id in live]

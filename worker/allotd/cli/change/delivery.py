@@ -1,37 +1,54 @@
-"""Sends messages to a pool, and reads the worker's answers.
+"""Sends messages to a pool, and learns the worker's answers.
 
-The answers come from the journal, because it alone tells how far the inputs have been read, and whether anybody leads.
+A question shows when the worker has read them, and the events then have its rejections. If no worker answers
+questions, whoever may read the journal sees there how far the inputs have been read, and whether anybody leads.
 """
 
 import asyncio
 import itertools
 from array import array
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
+import msgspec
+
+from allotd.cli.common.live_questions import OPERATORS_PATIENCE_SECONDS
 from allotd.cli.common.printing import say
+from allotd.client.asking import SILENCE_SECONDS, Asker, NoAnswerError
+from allotd.client.decoding import read_event
+from allotd.client.errors import EventsGoneError
+from allotd.client.reader import TopicReader
 from allotd.client.writer import EncodedMessage, MessageWriter, Position, with_topic_and_key
-from allotd.connection import CannotRunError, Connection, PoolTopic
+from allotd.connection import CannotRunError, Connection
 from allotd.journal.entries import Round
-from allotd.messages.commands import Rejection
+from allotd.messages import wire
+from allotd.messages.events import MessageRejected
 from allotd.runtime.kafka.errors import attempt
 from allotd.runtime.kafka.log import KafkaLog
-from allotd.runtime.log import JOURNAL, Log, LogError
+from allotd.runtime.log import JOURNAL, Log, LogError, LogTopic
 from allotd.runtime.recovery.reading import Stored, open_entries
 
-# A leader writes twice a second, and by default a standby replaces one that has been silent for 8 s.
-SILENCE_SECONDS = 12.0
 STARTUP_SECONDS = 4.0  # for a worker that was started a moment ago to make its pool's topics
 _WORTH_MENTIONING_SECONDS = 3.0
 _POLL_SECONDS = 0.05
 _WINDOW = 10_000  # messages that are in memory at once
 _STUCK_SECONDS = 60  # after which a command gives up, where a program would wait out the outage
+_REJECTION_START = b'{"type":"message.rejected"'
+
+Ends = dict[str, dict[int, int]]  # by input, and then by partition
 
 
-class NoLeaderError(CannotRunError):
+class NoLeaderError(NoAnswerError):
     def __init__(self, log: Log) -> None:
         super().__init__(f"no worker leads this pool: nothing is being written to {log.name('journal')}")
+
+
+class Outgoing(NamedTuple):
+    tenant: str | None  # whose topic it goes to
+    value: bytes  # which the decoder accepts
 
 
 @dataclass
@@ -43,50 +60,148 @@ class _SentToPartition:
 class Delivery:
     """Some messages on their way to the worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection) -> None:
         self.sent = 0
-        self.rejections: dict[int, Rejection] = {}  # by the message's index
-        self._unread: dict[tuple[PoolTopic, int], _SentToPartition] = {}
+        self.ends: dict[str | None, Ends] = {}  # of what was sent, by tenant
+        self._connection = connection
+        self._partitions: dict[tuple[str | None, int | None], _SentToPartition] = {}  # by the topic's name
 
-    async def send(self, connection: Connection, values: Iterable[bytes]) -> None:
-        """Write messages that the decoder accepts. Each run of them to one topic is stored before the next is sent."""
-        runs = itertools.groupby(map(with_topic_and_key, values), key=lambda message: message.topic)
+    async def send(self, messages: Iterable[Outgoing]) -> None:
+        """Each run of them to one topic is stored before the next is sent."""
+        routed = ((message.tenant, with_topic_and_key(message.value)) for message in messages)
         try:
-            async with MessageWriter(connection) as writer:
-                for topic, run in runs:
-                    while window := list(itertools.islice(run, _WINDOW)):
-                        self._note_sent(topic, await _write(writer, window, connection.topic(topic)))
+            async with MessageWriter(self._connection) as own_writer:
+                writers = {self._connection.tenant: own_writer}
+                for (tenant, topic), run in itertools.groupby(routed, key=lambda pair: (pair[0], pair[1].topic)):
+                    if tenant is not None and tenant not in writers:
+                        writers[tenant] = own_writer.for_tenant(tenant)
+                    name = self._connection.for_tenant(tenant).topic(topic)
+                    while window := [record for _, record in itertools.islice(run, _WINDOW)]:
+                        self._note_sent(tenant, topic, await _write(writers[tenant], window, name))
         except (CannotRunError, LogError) as error:
             if not self.sent:
                 raise
             raise CannotRunError(f"{error}; the first {self.sent:,} messages were sent, and perhaps more") from None
 
-    async def await_answers(self, entries: AsyncGenerator[Stored]) -> None:
-        """`entries` must begin before the first message was sent."""
-        while self._unread:
-            if isinstance(entry := (await anext(entries)).entry, Round):
-                self._note_answers(entry)
+    def index_of(self, rejection: MessageRejected) -> int | None:
+        """Which of the messages it is about, if any."""
+        source = rejection.source
+        sent = self._partitions.get((source.topic, source.partition))
+        if sent is None or source.offset is None:
+            return None
+        at = bisect_left(sent.offsets, source.offset)
+        return sent.indexes[at] if at < len(sent.offsets) and sent.offsets[at] == source.offset else None
 
-    def _note_sent(self, topic: PoolTopic, positions: list[Position]) -> None:
-        for _, partition, offset in positions:
-            sent = self._unread.get((topic, partition))
+    def _note_sent(self, tenant: str | None, topic: str, positions: list[Position]) -> None:
+        ends = self.ends.setdefault(tenant, {}).setdefault(topic, {})
+        for name, partition, offset in positions:
+            sent = self._partitions.get((name, partition))
             if sent is None:
-                sent = self._unread[topic, partition] = _SentToPartition()
+                sent = self._partitions[name, partition] = _SentToPartition()
             sent.offsets.append(offset)
             sent.indexes.append(self.sent)
+            ends[partition] = offset + 1
             self.sent += 1
 
-    def _note_answers(self, round: Round) -> None:
-        for topic, partition, offset, rejection in round.rejections():
-            if sent := self._unread.get((topic, partition)):
-                at = bisect_left(sent.offsets, offset)
-                if at < len(sent.offsets) and sent.offsets[at] == offset:
-                    self.rejections[sent.indexes[at]] = rejection
-        for cursor in round.cursors:
-            if cursor.tenant is not None:
-                continue
-            if (sent := self._unread.get((cursor.topic, cursor.partition))) and cursor.next > sent.offsets[-1]:
-                del self._unread[cursor.topic, cursor.partition]
+
+class Answers:
+    """What the worker does from the moment that this was opened."""
+
+    def __init__(self, connection: Connection, log: KafkaLog, events: TopicReader, journal_start: int | None) -> None:
+        self._connection = connection
+        self._log = log
+        self._events = events
+        self._journal_start = journal_start  # None if this user may not read the journal
+
+    @property
+    def may_read_journal(self) -> bool:
+        return self._journal_start is not None
+
+    async def exchange(self, messages: Iterable[wire.Message]) -> dict[int, MessageRejected]:
+        """Send messages, and return once the worker has answered them all."""
+        delivery = Delivery(self._connection)
+        await delivery.send(Outgoing(self._connection.tenant, msgspec.json.encode(each)) for each in messages)
+        try:
+            return await self.rejections(delivery)
+        except NoAnswerError as error:
+            raise CannotRunError(f"{error}. What was sent takes effect once a worker runs") from None
+
+    async def rejections(self, delivery: Delivery) -> dict[int, MessageRejected]:
+        """By the message's index, once the worker has read them all."""
+        for tenant, ends in delivery.ends.items():
+            await self.until_read(tenant, ends)
+        found = {}
+        async for rejection in self._new_rejections():
+            index = delivery.index_of(rejection)
+            if index is not None:
+                found[index] = rejection
+        return found
+
+    async def until_read(self, tenant: str | None, ends: Ends) -> None:
+        """Raises `NoAnswerError` if no worker leads."""
+        journal_start = self._journal_start if tenant is None else None  # it would never show a deleted tenant's
+        patience = SILENCE_SECONDS if journal_start is None else OPERATORS_PATIENCE_SECONDS
+        try:
+            async with Asker(self._connection.for_tenant(tenant), say) as asker:
+                reading = await asker.until_read(ends, patience)
+        except NoAnswerError:
+            if journal_start is None:
+                raise
+            await self._until_journal_shows(journal_start, ends)
+            return
+        if reading.events_trouble and self._connection.tenant is not None:
+            raise CannotRunError(f"the worker has read what was sent, but cannot publish: {reading.events_trouble}")
+
+    async def _until_journal_shows(self, start: int, ends: Ends) -> None:
+        unread = {(topic, index): end for topic, partitions in ends.items() for index, end in partitions.items()}
+        async with aclosing(_follow_journal(self._log, start)) as entries:
+            while unread:
+                entry = (await anext(entries)).entry
+                if not isinstance(entry, Round):
+                    continue
+                for cursor in entry.cursors:
+                    partition = cursor.topic, cursor.partition
+                    if cursor.tenant is None and partition in unread and cursor.next >= unread[partition]:
+                        del unread[partition]
+
+    async def _new_rejections(self) -> AsyncIterator[MessageRejected]:
+        try:
+            with attempt(f"read {self._connection.topic('events')}"):
+                end = await self._events.written()
+                while self._events.position < end:
+                    for value in (await self._events.poll()).values:
+                        if value and value.startswith(_REJECTION_START):
+                            yield cast(MessageRejected, read_event(value))
+        except EventsGoneError as error:
+            raise CannotRunError(str(error)) from None
+
+
+@asynccontextmanager
+async def open_answers(connection: Connection, log: KafkaLog) -> AsyncIterator[Answers]:
+    """Open it before anything is sent."""
+    if not await await_topics(log, ["events"]):
+        raise no_such_pool(connection)
+    journal_start = None
+    if connection.tenant is None:
+        with suppress(CannotRunError, LogError):
+            if await log.partitions("journal"):
+                journal_start = (await log.ends(["journal"]))[JOURNAL]
+    async with AsyncExitStack() as stack:
+        with attempt(f"read {connection.topic('events')}"):
+            events = await stack.enter_async_context(TopicReader(connection, "events"))
+        yield Answers(connection, log, events, journal_start)
+
+
+def no_such_pool(connection: Connection) -> CannotRunError:
+    if connection.tenant is not None:
+        return CannotRunError(
+            f"there is no tenant {connection.tenant!r} of a pool {connection.pool!r} at {connection.brokers}. Check "
+            "--tenant and --pool. A new tenant needs a tenant.set, and its topics"
+        )
+    return CannotRunError(
+        f"there is no pool {connection.pool!r} at {connection.brokers}, and no worker leads one. Check --pool. "
+        "A new pool is made by `allotd run` or `allotd topics --create`"
+    )
 
 
 async def _write(writer: MessageWriter, messages: list[EncodedMessage], topic: str) -> list[Position]:
@@ -98,7 +213,7 @@ async def _write(writer: MessageWriter, messages: list[EncodedMessage], topic: s
         raise LogError(f"could not write to {topic}: no broker took anything for {_STUCK_SECONDS} s") from None
 
 
-async def follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:
+async def _follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:
     """Each entry from an offset on, as it is written. Raises `NoLeaderError` when they stop coming."""
     clock, end = asyncio.get_running_loop().time, start
     async with open_entries(log, "journal", start) as reader:
@@ -118,7 +233,7 @@ async def follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:
                 await asyncio.sleep(_POLL_SECONDS)
 
 
-async def await_topics(log: KafkaLog, topics: Iterable[PoolTopic]) -> bool:
+async def await_topics(log: KafkaLog, topics: Iterable[LogTopic]) -> bool:
     """Whether they exist, or come to within a moment. It asks about no others, since a producer may not."""
     names, clock = [log.name(topic) for topic in topics], asyncio.get_running_loop().time
     give_up = clock() + STARTUP_SECONDS

@@ -1,28 +1,28 @@
 """`allotd drain`"""
 
+import asyncio
 import time
 from collections.abc import Iterator
-from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 
+from allotd.answers.hosts import AttemptOnHost, HostReport
+from allotd.answers.questions import AskHosts, RefusedError
+from allotd.cli.change.delivery import Answers, open_answers
 from allotd.cli.common.files import CouldNotRun
+from allotd.cli.common.live_questions import LiveQuestions, open_questions
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import ahead, count, moment, say, show, some, table
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.times import Time
-from allotd.connection import Connection
+from allotd.client.asking import SILENCE_SECONDS
+from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
-
-if TYPE_CHECKING:
-    from allotd.cli.change.live_pool import LivePool
-    from allotd.engine.fit.finder import Finder
-    from allotd.state.hosts import Host
-    from allotd.state.pool import Pool
+from allotd.runtime.kafka.log import open_log
 
 _HOSTS_EXPLAINED = 40  # each reason takes a search of the pool
-_TASKS_SHOWN = 10  # for each host
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0  # between questions while it waits
+_PAUSE_GROWTH = 1.3
 
 
 @click.command("drain")
@@ -47,99 +47,104 @@ def command(names: tuple[str, ...], down_at: float | None, wait: bool, undo: boo
 async def _run(
     connection: Connection, names: tuple[str, ...], down_at: float | None, *, wait: bool, undo: bool
 ) -> bool:
-    from allotd.analysis.capacity.survival import UnknownHostsError, named_hosts
-    from allotd.cli.change.live_pool import open_live_pool
-
-    async with open_live_pool(connection) as live:
+    async with (
+        open_log(connection) as log,
+        open_answers(connection, log) as answers,
+        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
+    ):
         try:
-            hosts = [live.pool.hosts.by_slot[slot] for slot in named_hosts(live.pool, names)]
-        except UnknownHostsError as error:
+            hosts = (await questions.ask(AskHosts(list(names)))).found
+        except RefusedError as error:
+            if error.reason != "unknown":
+                raise
             say(f"nothing was changed: {error}")
             return False
-        return await (_undo(live, hosts) if undo else _drain(live, hosts, down_at, wait=wait))
+        if undo:
+            return await _undo(answers, questions, hosts)
+        return await _drain(answers, questions, hosts, down_at, wait=wait)
 
 
-async def _drain(live: "LivePool", hosts: list["Host"], down_at: float | None, *, wait: bool) -> bool:
+async def _drain(
+    answers: Answers, questions: LiveQuestions, hosts: list[HostReport], down_at: float | None, *, wait: bool
+) -> bool:
     ids = [host.id for host in hosts]
     # A new `state` would bring back a host that is down, and cancel the plan of one that already drains.
     changed = [host.id for host in hosts if host.state != "down" and (host.state != "draining" or down_at)]
-    if not await _update(live, [wire.HostUpdate(id, state="draining", down_at=down_at) for id in changed]):
+    if not await _update(answers, [wire.HostUpdate(id, state="draining", down_at=down_at) for id in changed]):
         return False
-    show(_report(live.pool, ids, live.now))
-    if wait and _count_left(live.pool, ids, live.now):
-        with Progress() as progress:
-            while left := _count_left(live.pool, ids, live.now):
-                progress("tasks still running or stopping on the hosts:", left)
-                await live.next_entry()  # no round marks the end of a grace
+    answer = await questions.ask(AskHosts([], _HOSTS_EXPLAINED, ids))
+    show(_report(answer.found, answer.now))
+    if wait and any(host.attempts for host in answer.found):
+        await _until_empty(questions, ids)
         show([f"{some(ids)} {'is' if len(ids) == 1 else 'are'} empty now"])
     return True
 
 
-async def _undo(live: "LivePool", hosts: list["Host"]) -> bool:
+async def _until_empty(questions: LiveQuestions, ids: list[str]) -> None:
+    pause = _FIRST_PAUSE_SECONDS
+    with Progress() as progress:
+        while True:
+            answer = await questions.ask(AskHosts([], ids=ids))
+            left = sum(host.attempts for host in answer.found)
+            if not left:
+                return
+            if (
+                answer.leader
+                and answer.leader.state != "leading"
+                and answer.now > answer.leader.heard + SILENCE_SECONDS
+            ):
+                raise CannotRunError("no worker leads this pool. The hosts go on draining once one does")
+            progress("tasks still running or stopping on the hosts:", left)
+            await asyncio.sleep(pause)
+            pause = min(_PAUSE_GROWTH * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def _undo(answers: Answers, questions: LiveQuestions, hosts: list[HostReport]) -> bool:
     before: dict[str, str] = {}  # of those that are put back
     for host in hosts:
         if host.state in ("draining", "down"):
             before[host.id] = host.state
-        elif host.failing_kind and host.state != "cordoned":
+        elif host.fails_work and host.state != "cordoned":
             before[host.id] = "on probation"
-        elif host.doubt_ends is not None and host.state == "ready":
+        elif host.doubted and host.state == "ready":
             before[host.id] = "doubted"
-    if not await _update(live, [wire.HostUpdate(id, state="ready") for id in before]):
+    if not await _update(answers, [wire.HostUpdate(id, state="ready") for id in before]):
         return False
-    show(_undone(host, before.get(host.id)) for host in hosts)
+    after = (await questions.ask(AskHosts([], ids=[host.id for host in hosts]))).found
+    show(_undone(host, before.get(host.id)) for host in after)
     return True
 
 
-def _undone(host: "Host", before: str | None) -> str:
-    from allotd.analysis.status import why_unattended
-
+def _undone(host: HostReport, before: str | None) -> str:
     words = f"{host.id} was {before}, and is ready now" if before else f"{host.id} stays {host.state}"
-    hindrance = why_unattended(host)
-    return f"{words}, but it is {hindrance}" if hindrance else words
+    return f"{words}, but it is {host.unattended}" if host.unattended else words
 
 
-async def _update(live: "LivePool", updates: list[wire.HostUpdate]) -> bool:
-    rejections = await live.send(updates)
+async def _update(answers: Answers, updates: list[wire.HostUpdate]) -> bool:
+    rejections = await answers.exchange(updates)
     for index, rejection in rejections.items():
         say(f"{updates[index].id} was not changed: {rejection.reason}: {rejection.message}")
     return not rejections
 
 
-def _count_left(pool: "Pool", ids: list[str], now: float) -> int:
-    from allotd.analysis.status import attempts_on
-
-    return sum(attempts_on(pool, host, now) for host in filter(None, map(pool.hosts.by_id.get, ids)))
-
-
-def _report(pool: "Pool", ids: list[str], now: float) -> Iterator[str]:
-    from allotd.analysis.status import attempts_on
-    from allotd.cli.common.loading import finder_of
-
-    finder = finder_of(pool)
-    hosts = list(filter(None, map(pool.hosts.by_id.get, ids)))
+def _report(hosts: list[HostReport], now: float) -> Iterator[str]:
     for state in dict.fromkeys(host.state for host in hosts):
-        if empty := [host.id for host in hosts if host.state == state and not attempts_on(pool, host, now)]:
+        if empty := [host.id for host in hosts if host.state == state and not host.attempts]:
             yield f"{some(empty, 20)} {'is' if len(empty) == 1 else 'are'} {state} and empty"
-    busy = [host for host in hosts if attempts_on(pool, host, now)]
-    for number, host in enumerate(busy):
-        left = attempts_on(pool, host, now)
-        stopping = len(pool.stops.on(host.id, now))
+    busy = [host for host in hosts if host.attempts]
+    for host in busy:
         plan = "" if host.down_at is None else f" until {ahead(host.down_at, now)}"
-        of_them = f" ({stopping:,} stopping)" if stopping else ""
-        yield f"{host.id} is {host.state}{plan}, and still runs {count(left, 'task')}{of_them}"
-        if number < _HOSTS_EXPLAINED:
-            yield from table((), islice(_reasons(finder, host, now), _TASKS_SHOWN), "<<<")
-            if left > _TASKS_SHOWN:
-                yield f"  and {left - _TASKS_SHOWN:,} more; `allotd list --host {host.id}` has them"
+        of_them = f" ({host.stopping:,} stopping)" if host.stopping else ""
+        yield f"{host.id} is {host.state}{plan}, and still runs {count(host.attempts, 'task')}{of_them}"
+        if host.first:
+            yield from table((), [(one.id, one.group, _why_there(one, now)) for one in host.first], "<<<")
+            if host.attempts > len(host.first):
+                yield f"  and {host.attempts - len(host.first):,} more; `allotd list --host {host.id}` has them"
     if len(busy) > _HOSTS_EXPLAINED:
         yield f"Only the first {_HOSTS_EXPLAINED} have their reasons shown; name another host alone to see its own."
 
 
-def _reasons(finder: "Finder", host: "Host", now: float) -> Iterator[tuple[str, str, str]]:
-    """For each attempt on the host, its id, its group, and why it is still there."""
-    from allotd.analysis.explain import why_it_stays
-
-    for task in finder.pool.tasks_on(host.slot):
-        yield task.id, task.group.path, why_it_stays(finder, task) or ""
-    for stop in finder.pool.stops.on(host.id, now):
-        yield stop.id, stop.group, f"it was told to stop, and has until {ahead(stop.until, now)}"
+def _why_there(attempt: AttemptOnHost, now: float) -> str:
+    if attempt.stops_by is not None:
+        return f"it was told to stop, and has until {ahead(attempt.stops_by, now)}"
+    return attempt.stays_because or ""

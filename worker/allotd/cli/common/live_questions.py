@@ -15,15 +15,16 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 
-_OPERATORS_PATIENCE_SECONDS = 1.0  # a worker shows a sign of life in a quarter of that
+OPERATORS_PATIENCE_SECONDS = 1.0  # a worker shows a sign of life in a quarter of that
 
 
 class LiveQuestions:
-    """A tenant has no journal to turn to, so it gets the errors of `Asker`."""
+    """Whoever has no journal to turn to, as a tenant has not, gets the errors of `Asker`."""
 
-    def __init__(self, connection: Connection, asker: Asker | None) -> None:
+    def __init__(self, connection: Connection, asker: Asker | None, *, has_journal: bool) -> None:
         self.asker = asker  # None once it is known that no worker answers
         self._connection = connection
+        self._has_journal = has_journal
         self._playback: Playback | None = None
 
     async def ask(self, question: Question[Found]) -> Answer[Found]:
@@ -33,10 +34,10 @@ class LiveQuestions:
         """None if the journal must be asked instead."""
         if self.asker is None:
             return None
-        if self._connection.tenant is not None:
+        if not self._has_journal:
             return await self.asker.ask(question, SILENCE_SECONDS)
         try:
-            return await self.asker.ask(question, _OPERATORS_PATIENCE_SECONDS)
+            return await self.asker.ask(question, OPERATORS_PATIENCE_SECONDS)
         except NoAnswerError:
             self.asker = None
         except RefusedError as error:
@@ -54,12 +55,13 @@ class LiveQuestions:
 
 
 @asynccontextmanager
-async def open_questions(connection: Connection) -> AsyncIterator[LiveQuestions]:
+async def open_questions(connection: Connection, *, may_read_journal: bool = True) -> AsyncIterator[LiveQuestions]:
+    has_journal = may_read_journal and connection.tenant is None
     async with AsyncExitStack() as stack:
         asker = None
-        if connection.tenant is None:
+        if has_journal:
             with suppress(NoAnswerError):
                 asker = await stack.enter_async_context(Asker(connection))
         else:
             asker = await stack.enter_async_context(Asker(connection, say))
-        yield LiveQuestions(connection, asker)
+        yield LiveQuestions(connection, asker, has_journal=has_journal)

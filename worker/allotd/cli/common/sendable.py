@@ -7,15 +7,15 @@ from allotd.messages.decode import Decoder
 _MESSAGE_BYTES = 1_048_000  # with its key and its batch's header, what a broker takes by default
 
 
-def fault_of(line: FileLine, decoder: Decoder) -> str | None:
-    """Why this line cannot be sent, if it cannot."""
+def fault_of(line: FileLine, decoder: Decoder, own_tenant: str | None = None) -> str | None:
+    """Why this line cannot be sent, if it cannot. `own_tenant` is the one that the command works as."""
     if line.duration is not None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
-    if line.tenant is not None:
-        return "`tenant` is only for simulation; in a live pool, give --tenant"
+    if own_tenant is not None and line.tenant not in (None, own_tenant):
+        return f"the line is for another tenant, {line.tenant!r}, than {own_tenant!r}"
     if line.type in FILE_ONLY:
         return f"a line of type {line.type} is only for simulation"
     if len(line.value) > _MESSAGE_BYTES:
         return f"TOO_LARGE: the message has {len(line.value):,} bytes, and a broker takes {_MESSAGE_BYTES:,}"
-    verdict = line.verdict or decoder.decode(line.value, None)
+    verdict = line.verdict or decoder.decode(line.value, None, line.tenant or own_tenant)
     return f"{verdict.reason}: {verdict.message}" if isinstance(verdict, Rejection) else None
