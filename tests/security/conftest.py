@@ -1,3 +1,4 @@
+import json
 import logging
 
 import pytest
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 from allotd.cli.main import main
 from allotd.testing import ScratchPool
 from tests.security.issuer import Issuer
-from tests.security.secured import secured_broker
+from tests.security.secured import PASSWORDS, grant, secured_broker
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +44,17 @@ def allotd(monkeypatch):
     logging_before = structlog.get_config()
     yield lambda *arguments, env: CliRunner().invoke(main, list(map(str, arguments)), env=env, catch_exceptions=False)
     structlog.configure(**logging_before)
+
+
+@pytest.fixture
+def login(broker, pool, allotd):
+    """The environment of a role, in a pool that has its topics and the documented ACLs."""
+
+    def login(role):
+        address = {"ALLOTD_BROKERS": broker.address_of("SASL"), "ALLOTD_POOL": pool.name}
+        return address | {"ALLOTD_SASL_USERNAME": role, "ALLOTD_SASL_PASSWORD": PASSWORDS[role]}
+
+    created = allotd("topics", "--create", "--json", env=login("admin"))
+    assert created.exit_code == 0
+    grant(broker, json.loads(created.stdout)["acls"])
+    return login

@@ -4,9 +4,11 @@ import contextlib
 import subprocess
 from pathlib import Path
 
+from confluent_kafka import admin as kafka
+
 from allotd.broker import Broker, Listener
 
-PASSWORDS = {user: f"{user}-Zx9secret" for user in ("admin", "worker", "producer", "executor", "operator")}
+PASSWORDS = {user: f"{user}-Zx9secret" for user in ("admin", "worker", "producer", "executor", "operator", "ml", "web")}
 KEY_PASSWORD = "key-Zx9secret"
 LISTENERS = [
     Listener("TLS", "SSL"),
@@ -18,6 +20,27 @@ LISTENERS = [
 ]
 SESSION_SECONDS = 2  # of a login on the listener BRIEF
 SCOPE = "kafka"
+
+
+def grant(broker, acls):
+    """Add ACLs that are in the form of `allotd topics --json`."""
+    bindings = [
+        kafka.AclBinding(
+            kafka.ResourceType[acl["resource"].replace(" ", "_").upper()],
+            name,
+            kafka.ResourcePatternType[acl["pattern"].upper()],
+            acl["principal"],
+            "*",
+            kafka.AclOperation[operation.replace("Configs", "_CONFIGS").upper()],
+            kafka.AclPermissionType.ALLOW,
+        )
+        for acl in acls
+        for name in acl["names"]
+        for operation in acl["operations"]
+    ]
+    with kafka.AdminClient({"bootstrap.servers": broker.address}) as admin:
+        for created in admin.create_acls(bindings).values():
+            created.result(60)
 
 
 def issue(directory: Path, name, *extensions, signer=None, password=None):

@@ -14,52 +14,26 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka import admin as kafka
 
 from allotd.broker.processes import ChildProcess
+from allotd.cli.serve import acls
 from allotd.client import Client, Connection, HostSet, TaskSubmit
 from allotd.executor import Executor
 from tests.broker.processes import eventually
 from tests.security.commands import HOST, TASK, questions, workload
 from tests.security.secured import PASSWORDS
 
-GUIDE = Path(__file__).parents[2] / "docs/security.md"
-RESOURCES = {
-    "topic": kafka.ResourceType.TOPIC,
-    "group": kafka.ResourceType.GROUP,
-    "transactional id": kafka.ResourceType.TRANSACTIONAL_ID,
-}
 QUOTA = {"type": "quota.set", "group": "default", "max": {"cpu": 100}}
 
 
-def documented_acls(pool):
-    rows = re.findall(r"^\| (worker|producer|executor|operator) \| (.*?) \| (.*?) \| (.*?) \|", GUIDE.read_text(), re.M)
-    return [
-        kafka.AclBinding(
-            RESOURCES[resource],
-            pool.topic(name),
-            kafka.ResourcePatternType.LITERAL,
-            f"User:{role}",
-            "*",
-            kafka.AclOperation[operation.replace("Configs", "_CONFIGS").upper()],
-            kafka.AclPermissionType.ALLOW,
-        )
-        for role, resource, names, operations in rows
-        for name in re.findall(r"\w+", names)
-        for operation in operations.split(", ")
+@pytest.mark.parametrize(
+    ("page", "rights"), [("security", acls.OF_A_POOL), ("tenants", acls.FOR_EACH_TENANT + acls.FOR_ALL_TENANTS)]
+)
+def test_the_manual_lists_the_acls_that_the_command_prints(page, rights):
+    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    rows = re.findall(rf"^\| ({'|'.join(acls.ROLES)}) \| (.*?) \| (.*?) \| (.*?) \|", text, re.M)
+    listed = [
+        (role, kind, tuple(names.replace("`", "").split()), tuple(ops.split(", "))) for role, kind, names, ops in rows
     ]
-
-
-@pytest.fixture
-def login(broker, pool, allotd):
-    """The environment of a role, in a pool that has its topics and the documented ACLs."""
-
-    def login(role):
-        address = {"ALLOTD_BROKERS": broker.address_of("SASL"), "ALLOTD_POOL": pool.name}
-        return address | {"ALLOTD_SASL_USERNAME": role, "ALLOTD_SASL_PASSWORD": PASSWORDS[role]}
-
-    with kafka.AdminClient({"bootstrap.servers": broker.address}) as admin:
-        for created in admin.create_acls(documented_acls(pool)).values():
-            created.result(60)
-    assert allotd("topics", "--create", env=login("admin")).exit_code == 0
-    return login
+    assert listed == list(rights)
 
 
 def connection(env):
