@@ -20,10 +20,14 @@ _ANSWERS = {(kind.API_KEY, each.API_VERSION): each.RESPONSE_TYPE for kind in REQ
 
 
 class BrokerProxy:
-    """`spoil` is given each answer's API key and client id, and returns an error code for it or 0."""
+    """`spoil` is given each answer's API key and client id, and returns an error code for it or 0.
+
+    `alter` is given each answer's API key and the answer, which it may change.
+    """
 
     def __init__(self, broker):
         self.spoil = lambda api_key, client_id: 0
+        self.alter = lambda api_key, answer: None
         self.spoiled = Counter()  # by API key
         self.connections = []  # for each that is open, the topics that it has written to
         self._broker = broker.rsplit(":", 1)
@@ -69,6 +73,7 @@ class BrokerProxy:
         decoded = kind.decode(answer[4:])
         if api_key == ProduceRequest.API_KEY:
             topics.update(topic.rpartition(".")[2] for topic, _ in decoded.topics)
+        self.alter(api_key, decoded)
         changes = {"host": "127.0.0.1", "port": self.port}
         if code := self.spoil(api_key, client_id):
             changes["error_code"] = code

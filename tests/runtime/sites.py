@@ -138,8 +138,8 @@ class MemorySite(Site):
     async def expire(self, topic, before):
         self.broker.trim(topic, before)
 
-    async def send(self, topic, messages, partition=0):
-        self.broker.append(topic, encoded(messages), partition)
+    async def send(self, topic, messages, partition=0, headers=None):
+        self.broker.append(topic, encoded(messages), partition, (headers or {}).get("traceparent"))
 
     @contextlib.asynccontextmanager
     async def open_transaction(self, topic):
@@ -222,7 +222,9 @@ class KafkaSite(Site):
 
     async def group_offset(self, topic):
         name = self.log.name(topic)
-        asked = ConsumerGroupTopicPartitions(name.replace(topic, "workers"), [TopicPartition(name, 0)])
+        asked = ConsumerGroupTopicPartitions(
+            self.log.name("tasks").replace("tasks", "workers"), [TopicPartition(name, 0)]
+        )
         (answer,) = self.admin.list_consumer_group_offsets([asked]).values()
         return (await asyncio.wrap_future(answer)).topic_partitions[0].offset
 

@@ -15,6 +15,7 @@ from allotd.runtime.log import RECORD_BYTES
 from allotd.runtime.recovery.history import History
 from tests.runtime.messages import host, ids, task, tasks
 from tests.runtime.sites import ALL_TOPICS
+from tests.runtime.two_tenants import ML, WEB, set_up
 from tests.runtime.virtual import virtually
 
 SECRET = "meta-that-must-stay-out-of-logs"
@@ -104,3 +105,56 @@ async def test_a_message_whose_event_cannot_be_one_record_is_rejected_alone(site
     await offer_poison(site)
     assert ids(await site.events(), "message.rejected") == ["poison"]
     assert len(ids(await site.events(), "task.assigned")) == 31
+
+
+def by_message(pool, accepted, conditions):
+    found = [index for index, id in enumerate(accepted) if id and "poison" in id]
+    return found and EngineFaultError(found[0], None)
+
+
+def by_nothing(pool, accepted, conditions):
+    return by_message(pool, accepted, conditions) and EngineFaultError(None, None)
+
+
+def by_work(pool, accepted, conditions):
+    found = [id for id, task in pool.tasks.items() if "poison" in id and task.running]
+    return found and EngineFaultError(None, found[-1])
+
+
+@pytest.mark.parametrize("find", [by_message, by_nothing, by_work])
+@virtually
+async def test_a_tenant_that_keeps_making_the_engine_throw_is_paused_for_ever_longer(site, sabotage, find):
+    sabotage(find)
+    await set_up(site, cpu=100)
+    await site.send(ML, [*tasks(6, "poison"), task("sound")])
+    with structlog.testing.capture_logs() as logs:
+        status = site.start().status
+        await asyncio.sleep(60)
+        faults = status.faults
+        assert faults <= 15 and status.tenants["ml"].trouble == "paused"
+        await site.send(WEB, [task("calm")])
+        async with asyncio.timeout(1):
+            await site.wait_for("task.assigned", id="web:calm")
+        assert status.faults == faults
+        await asyncio.sleep(600)
+    pauses = [int(each["cause"].split()[-2]) for each in logs if each.get("trouble") == "paused"]
+    assert pauses[:5] == [5, 10, 20, 40, 80]
+    events = await site.events()
+    assert ids(events, "task.assigned") == ["web:calm", "ml:sound"]
+    blamed = [event["id"] for event in events if event.get("reason") == "INTERNAL_ERROR"]
+    assert sorted(blamed) == [f"ml:poison{number}" for number in range(6)]
+    assert (status.terms, status.tenants["ml"].trouble) == (1, None)
+
+
+@pytest.mark.parametrize(("sizes", "faults", "spared"), [(1, 3, True), (50, 10, False)], ids=["alike", "unlike"])
+@virtually
+async def test_a_tenants_waiting_work_cannot_cost_a_reload_for_each_task(site, sabotage, sizes, faults, spared):
+    sabotage(by_work)
+    await set_up(site, cpu=1)
+    await site.send(ML, [*(task(f"poison{n}", 2 + n % sizes) for n in range(50)), task("other", 9_000)])
+    await site.send(WEB, [task("calm", 2)])
+    status = site.start().status
+    await site.wait_for("task.pending", id="ml:other")
+    await site.send("hosts", [host("h", 5_000)])
+    await site.wait_for("task.assigned", id="web:calm")
+    assert (status.faults, status.pool.state_of("ml:other") == "waiting") == (faults, spared)

@@ -66,8 +66,11 @@ def from_journal(entry: Round, leader: Barrier, topic_of: Callable[[Messages], s
     for read in entry.messages:
         commands = decoder.decode_all(read.values, read.topic, read.tenant)
         for offset, rejection in read.rejections.items():
-            if rejection.reason == "INTERNAL_ERROR":  # the engine never saw it
-                commands[read.offsets.index(offset)] = rejection
+            # The engine never saw the first, and the journal has no message for a batch that was too large to unpack.
+            if rejection.reason in ("INTERNAL_ERROR", "TOO_LARGE"):
+                index = read.offsets.index(offset)
+                if rejection.reason == "INTERNAL_ERROR" or not read.values[index]:
+                    commands[index] = rejection
         is_input = [type(command) is not Question for command in commands]
         offsets = list(compress(read.offsets, is_input))
         commands = list(compress(commands, is_input))

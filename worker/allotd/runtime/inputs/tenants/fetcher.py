@@ -114,9 +114,11 @@ class Fetcher:
         feed.note_fetched(news, self._clock())
         self.heard[feed] = None
         if news.unread:
+            had_room_kept = feed in self._asked_large
             self._wait(feed)
             self.holding[feed] = None
-            self.note_grown(feed, news.unread.size)
+            if not had_room_kept:
+                self.note_grown(feed, news.unread.size)
         elif feed.unfetched and feed not in self._asked_large:
             self._wait(feed)
 

@@ -166,9 +166,13 @@ class TenantIntake:
 
     def _share(self) -> int:
         """How many messages one tenant may have in a round."""
-        at_hand = self._pending | self._fetcher.holding
-        flooding = max(1, sum([feed.backlog > _WORTHWHILE_SHARE for feed in at_hand]))
-        in_all = min(max(_SMALL_ROUND, flooding * _WORTHWHILE_SHARE), self._settings.queue_messages)
+        most = self._settings.queue_messages
+        backlogs = [feed.backlog for feed in self._pending | self._fetcher.holding]
+        short = [backlog for backlog in backlogs if backlog <= _WORTHWHILE_SHARE]
+        if sum(short) > most:
+            return math.ceil(most / len(backlogs))
+        flooding = max(1, len(backlogs) - len(short))
+        in_all = min(max(_SMALL_ROUND, flooding * _WORTHWHILE_SHARE), most)
         return math.ceil(in_all / flooding)
 
     async def _keep_unpacking(self, after_queueing: Callable[[], None]) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from allotd.journal.entries import Cursor
 from allotd.runtime.inputs.feed import StallWarnings
 from allotd.runtime.inputs.tenants.feed import TenantFeed
 from allotd.runtime.inputs.tenants.fetcher import Fetcher
@@ -35,6 +36,7 @@ class _Health:
 
     examine_at: float | None = 0.0  # None once it has been started
     started_at: float = 0.0
+    started_from: Mapping[int, Cursor] | None = None
     retry_seconds: float = _FIRST_RETRY_SECONDS
     failing_since: float | None = None
     lost_since: float | None = None
@@ -144,6 +146,7 @@ class TenantWatch:
         health.examine_at = None
         health.lost_since = None
         health.started_at = self._loop.time()
+        health.started_from = feed.cursors()
 
     def _note_stopped(self, feed: TenantFeed, failure: TenantFailure | None) -> None:
         health = self._health.setdefault(feed, _Health())
@@ -184,7 +187,9 @@ class TenantWatch:
 
     def _forget_past_trouble(self) -> None:
         for feed, health in list(self._health.items()):
-            if health.examine_at is None and self._loop.time() - health.started_at >= _BELIEVED_SECONDS:
+            if health.examine_at is not None or self._loop.time() - health.started_at < _BELIEVED_SECONDS:
+                continue
+            if feed.cursors() != health.started_from or not feed.lag(self._clock()).lag:
                 del self._health[feed]
                 if health.trouble:
                     logger.info("a tenant's messages are being read again", tenant=feed.tenant)
