@@ -13,9 +13,10 @@ from allotd.journal import frames
 from allotd.journal.entries import Round, events_checksum
 from allotd.journal.snapshot import digest
 from allotd.messages.decode import Decoder
+from allotd.runtime.log import TenantTopic
 from allotd.runtime.recovery.history import History
 from allotd.state.pool import Pool
-from tests.runtime.simulation import CEILING_CPU, HOST_CPU
+from tests.runtime.simulation import CARELESS, CEILING_CPU, HOST_CPU
 from tests.runtime.sites import read_all
 
 
@@ -26,6 +27,11 @@ async def check(world):
     check_answers(world.submitted, events)
     check_books(events)
     await check_orders(world.log, events, 2)
+    for tenant in world.tenants:
+        own = [
+            json.loads(value)["seq"] for value in (await read_all(world.log, TenantTopic(tenant, "events"))).values()
+        ]
+        assert own == [event["seq"] for event in events if event.get("tenant") == tenant], "a tenant's events differ"
 
     joiner = frames.Joiner()
     entries = [frames.decode_entry(whole) for value in (await world.journal()).values() if (whole := joiner.add(value))]
@@ -41,6 +47,7 @@ async def check(world):
 
 def check_answers(submitted, events):
     answered = {event.get("id") for event in events if event["type"] != "message.rejected"}
+    answered |= {event.get("id") for event in events if event.get("reason") == "FORBIDDEN"}  # as its tenant was deleted
     assert answered >= set(submitted), "a submission has no answer"
     assert not [event for event in events if event.get("reason") in ("DUPLICATE_ID", "INTERNAL_ERROR")]
     attempts = Counter((event["id"], event["attempt"]) for event in events if event["type"] == "task.assigned")
@@ -54,10 +61,11 @@ def check_books(events):
             running[event["id"]] = dict.fromkeys((event["host"], event["group"]), event["resources"]["cpu"])
             used.update(running[event["id"]])
             assert used[event["host"]] <= HOST_CPU, "a host is over its capacity"
-            assert not event["group"].startswith("capped") or used[event["group"]] <= CEILING_CPU, "a quota came late"
+            assert "capped" not in event["group"] or used[event["group"]] <= CEILING_CPU, "a quota came late"
         elif event["type"] in ("task.released", "task.evicted"):
             used.subtract(running.pop(event["id"], {}))
-            assert event["type"] == "task.released" or event["host"] != "leased", "a host that beat lost its lease"
+            has_ended = event["type"] == "task.released" or event["reason"] == "TIME_LIMIT"
+            assert has_ended or event["host"] != "leased", "a host that beat lost its lease"
 
 
 async def check_orders(log, events, partitions):
@@ -68,10 +76,15 @@ async def check_orders(log, events, partitions):
         assert [order for order in orders if "host" in order] == due, "orders differ from the events"
 
 
+def topic_of(messages):
+    return TenantTopic(messages.tenant, messages.topic) if messages.tenant else messages.topic
+
+
 def check_inputs(sent, rounds):
     read = defaultdict(list)
     for messages in (messages for entry in rounds for messages in entry.messages):
-        read[messages.topic, messages.partition] += messages.offsets
+        if topic_of(messages) != CARELESS:
+            read[topic_of(messages), messages.partition] += messages.offsets
     assert read == {key: list(range(count)) for key, count in sent.items()}, "input was lost or repeated"
 
 
@@ -81,7 +94,13 @@ def decide_again(log, rounds):
     engine = Engine(pool)
     for entry in rounds:
         batches = [
-            Batch(log.name(read.topic), read.partition, read.offsets, decoder.decode_all(read.values, read.topic))
+            Batch(
+                log.name(topic_of(read)),
+                read.partition,
+                read.offsets,
+                decoder.decode_all(read.values, read.topic, read.tenant),
+                tenant=read.tenant,
+            )
             for read in entry.messages
         ]
         events = [

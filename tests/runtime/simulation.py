@@ -5,13 +5,17 @@ import itertools
 import random
 from collections import Counter
 
-from allotd.runtime.log import LogError
+from allotd.messages.tenancy import pool_id
+from allotd.runtime.log import LogError, TenantTopic
 from allotd.runtime.log.memory import MemoryLog
 from tests.runtime.messages import finish, host, quota, task
 from tests.runtime.sites import ALL_TOPICS, MemorySite, read_all, until
 
 STORM_SECONDS = 12
 HOST_CPU, CEILING_CPU, LEASE_SECONDS = 8, 3, 6
+# The last comes and goes. `careless` is a tenant too, whose topic is made again and again.
+TENANTS = ("ml", "web", "guest")
+CARELESS = TenantTopic("careless", "tasks")
 
 
 class Process(MemoryLog):
@@ -38,22 +42,22 @@ class Process(MemoryLog):
         writer = await super().writer()
         commit, timed_out = writer.commit, False
 
-        async def commit_or_time_out(values, orders=None):
+        async def commit_or_time_out(*writes):
             nonlocal timed_out
             if timed_out:  # as after any failure, the writer is retired
                 raise LogError("an earlier commit failed")
             if not self.world.fencing:
                 writer._epoch = self.broker.epoch
             if self.world.fault_at("late commit") is None:
-                return await commit(values, orders)
+                return await commit(*writes)
             timed_out = True
-            self.world.stragglers.append(asyncio.create_task(land_later(values, orders)))
+            self.world.stragglers.append(asyncio.create_task(land_later(*writes)))
             raise LogError("injected: timed out, and still on its way")
 
-        async def land_later(values, orders):
+        async def land_later(*writes):
             await asyncio.sleep(self.world.chance.uniform(0, 1))
             writer._sound = True
-            await commit(values, orders)
+            await commit(*writes)
 
         writer.commit = commit_or_time_out
         return writer
@@ -76,10 +80,15 @@ class World(MemorySite):
             "snapshot_bytes": self.chance.choice([10_000, 40_000, 1 << 30]) if crash_at is None else 4_000,
             "history_seconds": self.chance.choice([0, 3, 1e6]) if crash_at is None else 0,
             "takeover_seconds": 2,
+            "tenants_bytes": self.chance.choice([100, 1 << 20]),
         }
         for topic in ALL_TOPICS:
             self.broker.create(topic, self.chance.choice([1, 3]) if topic == "tasks" else 1)
         self.broker.create("orders", 2)
+        self.tenants = TENANTS if seed % 4 == 3 else ()
+        for tenant in self.tenants:
+            self.broker.create(TenantTopic(tenant, "events"))
+            self.broker.create(TenantTopic(tenant, "tasks"), self.chance.choice([1, 2]))
         self._trim, self.broker.trim = self.broker.trim, self._trim_and_remember
 
     def _trim_and_remember(self, topic, before):
@@ -103,11 +112,14 @@ class World(MemorySite):
         count = self.chance.choice([1, 2, 3]) if self.crash_at is None else 1
         await self.produce("hosts", [host("leased", HOST_CPU, lease=LEASE_SECONDS)])
         await self.produce("quotas", [quota("*")])
+        if self.tenants:
+            await self.produce("quotas", [{"type": "tenant.set", "id": id} for id in (*self.tenants, "careless")])
         background = [asyncio.create_task(self._supervise(f"w{number}")) for number in range(count)]
         background.append(asyncio.create_task(self._heartbeat()))
         try:
             await self._storm()
             self.storming = False
+            await self._bring_back_the_guest()
             await self._settle(background)
         finally:
             for work in (*background, *self.stragglers):
@@ -136,7 +148,7 @@ class World(MemorySite):
         outage = self.fault_rate and self.chance.random() < 0.3
         end = loop.time() + self.seconds
         while loop.time() < end:
-            await self._act()
+            await (self._act_as_tenant() if self.tenants and self.chance.random() < 0.4 else self._act())
             await asyncio.sleep(self.chance.expovariate(4))
             if self.fault_rate and self.chance.random() < 0.02:
                 self.chance.choice(self.workers[-3:]).worker.stop()
@@ -174,12 +186,48 @@ class World(MemorySite):
                 topic = chance.choice(["tasks", "quotas"])
                 await self.add_partitions(topic, min(4, len(self.broker.partitions(topic)) + 1))
 
-    async def submit(self, message):
-        self.submitted.append(message["id"])
-        await self.produce("tasks", [message])
+    async def _act_as_tenant(self):
+        chance, number = self.chance, next(self.numbers)
+        tenant = chance.choice(self.tenants)
+        topic = TenantTopic(tenant, "tasks")
+        match chance.choice(["submit", "submit", "finish", "ceiling", "junk", "widen", "come or go", "be careless"]):
+            case "submit":
+                for index in range(chance.randint(1, 12)):
+                    await self.submit(task(f"t{number}-{index}", time_limit=chance.choice([None, 1]), grace=0), tenant)
+            case "finish":
+                assigned = [e for e in await self.events() if e["type"] == "task.assigned" and e["group"] == tenant]
+                await self.produce(topic, [finish(event["id"].partition(":")[2]) for event in assigned[-4:]])
+            case "ceiling":
+                group = f"{tenant}/capped{number}"
+                await self.produce("quotas", [quota(group, max={"cpu": CEILING_CPU})])
+                for index in range(CEILING_CPU + 1):
+                    await self.submit(task(f"c{number}-{index}", group=group), tenant)
+            case "junk":
+                await self.produce(topic, [None, b"\xff{", {"type": "question"}])
+            case "widen":
+                await self.add_partitions(topic, min(3, len(self.broker.partitions(topic)) + 1))
+            case "come or go":
+                kind = chance.choice(["tenant.set", "tenant.delete"])
+                await self.produce("quotas", [{"type": kind, "id": "guest"}], partition=0)
+            case "be careless":
+                if CARELESS in self.broker.topics:
+                    await self.delete(CARELESS)
+                else:
+                    await self.send(CARELESS, [task(f"t{number}")])
 
-    async def produce(self, topic, messages):
-        partition = self.chance.randrange(len(self.broker.partitions(topic)))
+    async def _bring_back_the_guest(self):
+        if self.tenants:
+            await self.produce("quotas", [{"type": "tenant.set", "id": "guest"}], partition=0)
+
+    async def submit(self, message, tenant=None):
+        self.submitted.append(pool_id(tenant, message["id"]))
+        await self.produce(TenantTopic(tenant, "tasks") if tenant else "tasks", [message])
+
+    async def produce(self, topic, messages, partition=None):
+        if not messages:
+            return
+        if partition is None:
+            partition = self.chance.randrange(len(self.broker.partitions(topic)))
         await self.send(topic, messages, partition)
         self.sent[topic, partition] = self.sent.get((topic, partition), 0) + len(messages)
 
@@ -195,6 +243,7 @@ class World(MemorySite):
             return (
                 roles["leader"] == 1
                 and roles["standby"] == len(background) - 2
+                and all(status.pool and status.pool.table.first_limit() is None for status in alive)
                 and all(
                     self.broker.progress.get(key, 0) == count for key, count in self.sent.items() if key[0] != "hosts"
                 )

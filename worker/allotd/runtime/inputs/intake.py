@@ -7,6 +7,7 @@ and so is a finish. What comes to those two afterwards cannot keep the task wait
 
 import asyncio
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,7 @@ logger = structlog.get_logger()
 _FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadline has called for
 _FETCH_SECONDS = 15
 _WATCH_SECONDS = 1
+_PASSES_TO_SHOW_ALL = 30  # since an earlier leader may have shown its progress late
 _MARK_SECONDS = 0.25  # under load, a time limit takes effect about this much late
 _FAILURES_WORTH_A_WARNING = 5  # in a row; a coordinator that has just moved refuses the first few
 
@@ -244,7 +246,9 @@ class Intake:
         """Notice added partitions and deleted topics, and show the lag."""
         shown: dict[Partition, int] = {}
         failures = 0
-        while True:
+        for passes in itertools.count():
+            if passes % _PASSES_TO_SHOW_ALL == 0:
+                shown = {}
             time = self._clock()
             self._note_readable(await self._log.ends((*INPUTS, *OUTPUTS)))
             if not self._status.committed:
@@ -266,11 +270,12 @@ class Intake:
             await asyncio.sleep(_WATCH_SECONDS)
 
     def _progress_since(self, shown: dict[Partition, int]) -> dict[Partition, int]:
+        """The offsets of the tenants' partitions that have moved, and all of the pool's own if any of those has."""
         offsets: dict[Partition, int] = {key: cursor.next for key, cursor in self._summary.cursors.items()}
         if offsets.items() <= shown.items():
             offsets = {}
-        for tenant, cursors in self._summary.tenant_cursors.items():
-            for index, cursor in cursors.items():
+        for tenant in self._status.tenants:
+            for index, cursor in self._summary.tenant_cursors.get(tenant, {}).items():
                 partition = (TenantTopic(tenant, "tasks"), index)
                 if shown.get(partition) != cursor.next:
                     offsets[partition] = cursor.next

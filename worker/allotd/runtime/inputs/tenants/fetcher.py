@@ -79,8 +79,9 @@ class Fetcher:
                     await before_queueing()
                 if loop.time() - began > TRUSTED_PAUSE_SECONDS:
                     self._stop_all()
+                had_room_kept = set(self._asked_large)
                 for each in news:
-                    self._take_in(each)
+                    self._take_in(each, had_room_kept)
                 if self.holding:
                     on_packed()
 
@@ -104,7 +105,7 @@ class Fetcher:
             del self._waiting[feed]
             self._reader.ask(feed.tenant, feed.positions, _LARGE_BYTES if unfetched else portion)
 
-    def _take_in(self, news: Fetched) -> None:
+    def _take_in(self, news: Fetched, had_room_kept: set[TenantFeed]) -> None:
         feed = self._feeds.get(news.tenant)
         if feed is None or feed.positions.get(news.partition) != news.offset:
             return  # it answers an earlier question
@@ -114,10 +115,9 @@ class Fetcher:
         feed.note_fetched(news, self._clock())
         self.heard[feed] = None
         if news.unread:
-            had_room_kept = feed in self._asked_large
             self._wait(feed)
             self.holding[feed] = None
-            if not had_room_kept:
+            if feed not in had_room_kept:
                 self.note_grown(feed, news.unread.size)
         elif feed.unfetched and feed not in self._asked_large:
             self._wait(feed)
