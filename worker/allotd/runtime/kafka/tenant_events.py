@@ -9,7 +9,7 @@ import asyncio
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiokafka import errors
 
@@ -26,6 +26,7 @@ _REPLICAS_SECONDS = 5.0  # for a topic to recover from an outage, once the pool'
 _NEWS_SECONDS = 0.3  # for every broker to learn of a new topic
 _LOOK_AGAIN_SECONDS = 0.05
 _SETTINGS = ("min.insync.replicas", "max.message.bytes", "cleanup.policy")
+_SETTINGS_AT_ONCE = 10  # topics whose settings are read again in one look; each takes a broker about half a millisecond
 
 
 class _Obstacle(NamedTuple):
@@ -42,6 +43,8 @@ class _Topic:
     obstacle: _Obstacle | None = None
     trusted_until: float = -math.inf  # until then it is not looked at again
     has_been_seen: bool = False
+    settings: Mapping[str, str] | None = None
+    settings_read_at: float = 0.0
 
 
 class TenantEvents:
@@ -89,6 +92,7 @@ class TenantEvents:
             if refusal := written[partition].refusal:
                 topic = self._topics[tenant]
                 topic.obstacle = _obstacle_of(refusal, topic.name)
+                topic.settings = None
                 # A look shows when a missing topic is back. Only another try shows that for any other refusal.
                 pause = 0.0 if topic.obstacle.reason == "missing" else _TRUSTED_SECONDS
                 topic.trusted_until = asyncio.get_running_loop().time() + pause
@@ -103,21 +107,30 @@ class TenantEvents:
             await self._look(awaited)
 
     async def _look(self, topics: Collection[_Topic]) -> None:
-        names = [topic.name for topic in topics]
-
-        async def ask() -> list[Any]:
-            return await all_of([self._cluster.look_up(names), self._admin.settings(names, _SETTINGS)])
-
-        (found, unseen), settings = await retrying(ask, STUCK_SECONDS)
+        found, unseen = await retrying(lambda: self._cluster.look_up([each.name for each in topics]), STUCK_SECONDS)
+        await self._read_settings([topic for topic in topics if topic.name in found])
         now = asyncio.get_running_loop().time()
         for topic in topics:
             if topic.name in unseen:
                 patience = 0.0 if topic.has_been_seen else _NEWS_SECONDS
                 topic.obstacle = _obstacle_of(unseen[topic.name], topic.name)._replace(patience=patience)
+                topic.settings = None
             else:
-                topic.obstacle = _obstacle_in(topic.name, found[topic.name][0], settings.get(topic.name, {}))
+                topic.obstacle = _obstacle_in(topic.name, found[topic.name][0], topic.settings or {})
                 topic.has_been_seen = True
             topic.trusted_until = now if topic.obstacle else now + _TRUSTED_SECONDS
+
+    async def _read_settings(self, topics: Collection[_Topic]) -> None:
+        """Of all whose settings are unknown, and of a few others in turn."""
+        known = [topic for topic in topics if topic.settings is not None]
+        known.sort(key=lambda topic: topic.settings_read_at)
+        chosen = [topic for topic in topics if topic.settings is None] + known[:_SETTINGS_AT_ONCE]
+        if not chosen:
+            return
+        read = await retrying(lambda: self._admin.settings([each.name for each in chosen], _SETTINGS), STUCK_SECONDS)
+        for topic in chosen:
+            topic.settings = read.get(topic.name, {})
+            topic.settings_read_at = asyncio.get_running_loop().time()
 
 
 def _obstacle_of(error: errors.KafkaError, name: str) -> _Obstacle:
