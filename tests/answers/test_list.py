@@ -56,3 +56,9 @@ def test_slips_are_named_and_ids_stay_text(allotd):
     assert "has no host 'ok'" in allotd("list", "--file", file, "--host", "ok").stderr
     assert "is not a group" in allotd("list", "--file", file, "--group", "", status=2).stderr
     assert "--reason" in allotd("list", "--file", file, "--reason", "QUOTA", status=2).stderr
+
+
+def test_work_that_waits_for_other_work_does_not_share_the_reason_of_its_like(allotd):
+    file = allotd.file(host("h"), task("first"), task("second", after=["first"]), task("third"))
+    reasons = [work.get("reason") for work in allotd.json("list", "--file", file)["work"]]
+    assert reasons == [None, "DEPENDENCY", "INSUFFICIENT_RESOURCES"]

@@ -1,5 +1,6 @@
 """A pool's live work, chosen by group, state, host, reason and id."""
 
+import heapq
 from collections.abc import Iterator
 from itertools import islice
 
@@ -15,7 +16,7 @@ from allotd.answers.listing import Known, ListedTask, Listing, StoppingAttempt, 
 from allotd.answers.questions import AskList, AskSubmissions
 from allotd.engine.fit.finder import Finder
 from allotd.kernels.rows import Ints
-from allotd.kernels.tasks import ENDED, RUNNING
+from allotd.kernels.tasks import ENDED, NO_JOB, RUNNING
 from allotd.messages.events import Number
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
@@ -161,14 +162,19 @@ def known_ids(pool: Pool, scope: Scope, ids: list[str]) -> dict[str, Known]:
 
 
 def submissions(pool: Pool, scope: Scope, asked: AskSubmissions) -> Submissions:
-    tasks = _tasks_at(pool, _chosen_rows(pool, AskList(group=asked.group)))
-    runs: dict[Work, bool] = {}
-    for task in filter(scope.owns, tasks):
-        submitted = task.job or task
-        runs[submitted] = runs.get(submitted, False) or task.running
-    chosen = [work for work in runs if not (asked.only_waiting and runs[work])]
-    chosen.sort(key=lambda work: (runs[work], -work.arrival))
-    named = [
-        Submission(scope.own_id(work.id), "job" if isinstance(work, Job) else "task") for work in chosen[: asked.most]
-    ]
-    return Submissions(named, len(chosen) - len(named))
+    columns = pool.table.columns
+    rows = _chosen_rows(pool, AskList(group=asked.group, state="waiting" if asked.only_waiting else None))
+    rows = rows[columns.job[rows] == NO_JOB]
+    tasks = _tasks_at(pool, rows[np.lexsort((-columns.arrival[rows], columns.state[rows] == RUNNING))])
+    jobs = [job for job in pool.jobs.values() if is_within(job.group.path, asked.group)]
+    running_jobs = {job for job in jobs if pool.state_of(job.id) == "running"}
+    if asked.only_waiting:
+        jobs = [job for job in jobs if job not in running_jobs]
+
+    def order(work: Work) -> tuple[bool, int]:
+        return work.running or work in running_jobs, -work.arrival
+
+    owned: list[Iterator[Work]] = [filter(scope.owns, tasks), filter(scope.owns, sorted(jobs, key=order))]
+    first = islice(heapq.merge(*owned, key=order), asked.most and asked.most + 1)
+    named = [Submission(scope.own_id(work.id), "job" if isinstance(work, Job) else "task") for work in first]
+    return Submissions(named[: asked.most], more=asked.most is not None and len(named) > asked.most)

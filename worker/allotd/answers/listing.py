@@ -71,4 +71,4 @@ class Submissions(Struct):
     """
 
     work: list[Submission]
-    more: int = 0  # that were left out
+    more: bool = False  # others were left out

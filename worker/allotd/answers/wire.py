@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 QUESTION_BYTES = 1_000_000
 ANSWER_BYTES = 16 << 20  # compressed
-MOST_ROWS = 200_000  # that a worker lists in one answer
+MOST_ROWS = 100_000  # that a worker lists in one answer
 REMINDER_SECONDS = 2.0  # between a worker's signs of life to those who wait
 LONGEST_WAIT_SECONDS = 120.0
 _PART_BYTES = 900_000

@@ -84,6 +84,10 @@ class PoolReader:
         await self._rest()
         return self._timed(work)
 
+    def charge(self, seconds: float) -> None:
+        """Count this much of the worker's time against the share."""
+        self._paid_at = max(self._paid_at, time.monotonic()) + seconds / self._share()
+
     def _loaded_pool(self) -> Pool:
         if self._status.pool is None:
             raise UnavailableError("the worker is loading the pool")
@@ -128,7 +132,7 @@ class PoolReader:
         try:
             return work()
         finally:
-            self._paid_at = max(self._paid_at, time.monotonic()) + (time.thread_time() - started) / self._share()
+            self.charge(time.thread_time() - started)
 
 
 class SharedReading(Generic[Result]):

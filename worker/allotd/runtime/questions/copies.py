@@ -30,10 +30,11 @@ Work = Callable[[Pool], bytes]
 
 _SHORT_SECONDS, _LONG_SECONDS = 1.0, 15.0  # of the copy's own time on a processor
 _SLOWEST = 5  # a copy is killed once it has existed for so many times as long, as on a busy machine or in a deadlock
-_LEAST_BYTES = 256 << 20  # of its own that a copy may have; in a large worker, a third of what that has
+_LEAST_BYTES = 256 << 20  # of its own that a copy may have; in a large worker, half of what that has
 _CHECK_SECONDS = 0.25
 _NICENESS = 5
 _SHARE = 0.1  # of the leader's time, for forking
+_AFTERMATH = 4  # times the fork's own: what the next rounds lose, at most, to pages that must be copied first
 
 
 class _Outcome(Struct, array_like=True):
@@ -57,6 +58,7 @@ class Copies:
         self._reader = PoolReader(status, _SHARE)
         self._short = asyncio.Lock()
         self._long = asyncio.Lock()
+        self._forked_at = time.thread_time()
 
     async def run(self, work: Work) -> bytes:
         """Callers are served in turn. Raises `RefusedError`, or `UnavailableError` if the pool cannot be read now."""
@@ -78,7 +80,9 @@ class Copies:
         try:
             with open(reading, "rb", buffering=0) as pipe:
                 try:
-                    await self._reader.read(lambda pool: children.append(_fork(partial(work, pool), seconds, writing)))
+                    await self._reader.read(
+                        lambda pool: children.append(self._fork(partial(work, pool), seconds, writing))
+                    )
                 finally:
                     os.close(writing)
                 stream = asyncio.StreamReader()
@@ -100,18 +104,22 @@ class Copies:
                 os.kill(child, signal.SIGKILL)
                 asyncio.get_running_loop().run_in_executor(None, os.waitpid, child, 0)
 
+    def _fork(self, work: Callable[[], bytes], seconds: float, pipe: int) -> int:
+        worker = psutil.Process()
+        most_bytes = max(_LEAST_BYTES, worker.memory_info().rss // 2)
+        started = time.thread_time()
+        child = os.fork()
+        if child == 0:
+            _live_as_a_copy(work, partial(_check_limits, worker.pid, seconds, most_bytes), pipe)
+        # A worker that has done little since the last fork has lost little to that.
+        busy_seconds = started - self._forked_at
+        self._forked_at = time.thread_time()
+        self._reader.charge(min(busy_seconds, _AFTERMATH * (self._forked_at - started)))
+        return child
+
 
 def _out_of_time(seconds: float) -> _Outcome:
     return _Outcome(b"", "too_large", f"the worker gives a question {seconds:g} s, and this one takes longer", True)
-
-
-def _fork(work: Callable[[], bytes], seconds: float, pipe: int) -> int:
-    worker = psutil.Process()
-    most_bytes = max(_LEAST_BYTES, worker.memory_info().rss // 3)
-    child = os.fork()
-    if child == 0:
-        _live_as_a_copy(work, partial(_check_limits, worker.pid, seconds, most_bytes), pipe)
-    return child
 
 
 def _live_as_a_copy(work: Callable[[], bytes], check_limits: Callable[[], None], pipe: int) -> NoReturn:
@@ -130,8 +138,12 @@ def _live_as_a_copy(work: Callable[[], bytes], check_limits: Callable[[], None],
 
 
 def _outcome_of(work: Callable[[], bytes], check_limits: Callable[[], None]) -> _Outcome:
-    signal.signal(signal.SIGALRM, lambda *_: check_limits())
-    signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+    def on_alarm(*_: object) -> None:
+        check_limits()
+        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS)  # only now, so that no check interrupts another
+
+    signal.signal(signal.SIGALRM, on_alarm)
+    signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS)
     try:
         return _Outcome(work())
     except _OverLimit as over:
