@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from allotd.runtime.http import reader as reading
-from allotd.runtime.http.reader import PoolReader, UnavailableError
+from allotd.runtime import pool_reader as reading
+from allotd.runtime.pool_reader import PoolReader, UnavailableError
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 from tests.replay.histories import HOSTS, QUOTAS, churn, verify

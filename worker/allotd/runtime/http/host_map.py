@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from allotd.messages.quantities import resource_order
 from allotd.messages.tenancy import TENANTS_LABEL
-from allotd.runtime.http.reader import Steps
 from allotd.runtime.http.summary import STATES, capacity_and_free, host_states
+from allotd.runtime.pool_reader import Steps
 from allotd.state.pool import Pool
 
 _OVERCOMMITTED, _HAS_NONE = 101, -1

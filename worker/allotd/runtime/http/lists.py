@@ -10,8 +10,8 @@ from msgspec import Struct
 from allotd.analysis.status import attempts_on, busiest_first, group_status, kept_room, promised_start
 from allotd.answers.listing import is_within
 from allotd.answers.status import GroupStatus, KeptRoom
-from allotd.runtime.http.reader import Steps, in_steps
 from allotd.runtime.http.summary import shown_state
+from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.state.groups import Group
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool

@@ -22,9 +22,9 @@ from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, RejectReason, WaitReason
 from allotd.runtime.http.counters import MOST_GROUPS, Counters, Histogram
 from allotd.runtime.http.lists import HoldLine, list_holds
-from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError, in_steps
 from allotd.runtime.http.summary import PoolSummary, summarize
 from allotd.runtime.http.waiting import UNDECIDED, count_reasons
+from allotd.runtime.pool_reader import PoolReader, SharedReading, Steps, UnavailableError, in_steps
 from allotd.runtime.status import Status, TenantInput, TenantOutput, time_now
 from allotd.state.groups import Group
 from allotd.state.pool import Pool

@@ -21,10 +21,10 @@ from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.departures import Departures
 from allotd.runtime.http.host_map import host_map
 from allotd.runtime.http.lookup import host_in_slot, look_up
-from allotd.runtime.http.reader import PoolReader, SharedReading, Steps, UnavailableError
 from allotd.runtime.http.summary import summarize
 from allotd.runtime.http.team_usage import TeamUsage, team_usage
 from allotd.runtime.http.waiting import UNDECIDED, count_reasons
+from allotd.runtime.pool_reader import PoolReader, SharedReading, Steps, UnavailableError
 from allotd.runtime.questions.copies import Copies
 from allotd.runtime.questions.replying import source_of, tenant_topics
 from allotd.runtime.status import Status, time_now

@@ -10,7 +10,7 @@ from allotd.kernels.rows import Ints
 from allotd.messages.codes import HostState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
-from allotd.runtime.http.reader import Steps, in_steps
+from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 

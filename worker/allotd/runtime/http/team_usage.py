@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from allotd.messages.quantities import plain, resource_order
-from allotd.runtime.http.reader import Steps
+from allotd.runtime.pool_reader import Steps
 from allotd.state.pool import Pool
 from allotd.state.usage import DAY, OTHERS, Seconds
 

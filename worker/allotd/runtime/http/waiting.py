@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from allotd.analysis.reasons import waiting_tasks
-from allotd.runtime.http.reader import Steps, in_steps
+from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, WAITING, Work

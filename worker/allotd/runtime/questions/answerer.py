@@ -24,8 +24,8 @@ from allotd.kafka.errors import retrying
 from allotd.kafka.producer import Producer
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Question
-from allotd.runtime.http.reader import PoolReader, UnavailableError
 from allotd.runtime.log import INPUTS
+from allotd.runtime.pool_reader import PoolReader, UnavailableError
 from allotd.runtime.questions.copies import Copies
 from allotd.runtime.questions.inbox import Inbox, Lane, Waiting
 from allotd.runtime.questions.replying import Ends, packed_answer

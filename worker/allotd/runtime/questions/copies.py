@@ -20,7 +20,7 @@ import structlog
 from msgspec import Struct
 
 from allotd.answers.questions import Refusal, RefusedError
-from allotd.runtime.http.reader import PoolReader
+from allotd.runtime.pool_reader import PoolReader
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 

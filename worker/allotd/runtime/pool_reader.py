@@ -1,4 +1,4 @@
-"""How HTTP reads the pool: only as a committed round left it, and only for a small share of the worker's time."""
+"""Reading the pool beside the rounds: only as a committed one left it, and for a small share of the worker's time."""
 
 import asyncio
 import math
