@@ -46,6 +46,7 @@ class World:
         self.spares = set()
         self.holds = []
         self.stops = []
+        self._together = []  # the tasks that `can_place` is trying
 
     def running(self, group=None):
         tasks = [task for host in self.hosts.values() for task in host.tasks]
@@ -68,7 +69,43 @@ class World:
         return not self.had_quota or any(map(self.quota, lineage(group)))
 
     def used(self, group, key):
-        return sum(charge(task, task.host, key) for task in self.running(group))
+        by_tasks = sum(charge(task, task.host, key) for task in self.running(group))
+        resource, label, value = split(key)
+        for host, payer in self.payers().items():
+            if group in lineage(payer.group) and (label is None or host.label(label) == value):
+                by_tasks += self.shut_out(host)[resource]
+        return by_tasks
+
+    def domains_of(self, task, host):
+        """The hosts that it would have to itself there."""
+        levels = [rule.level for rule in task.exclusivities if host.label(rule.level) is not None]
+        return [each for each in self.hosts.values() if any(each.label(at) == host.label(at) for at in levels)]
+
+    def payers(self):
+        """For each host in an exclusive domain, a task of the group whose use its free room is."""
+        members = [task for task in self.running() if task.exclusivities]
+        members.sort(key=lambda task: (task.terms.preemptible, task.group), reverse=True)
+        return {host: task for task in members for host in self.domains_of(task, task.host)}
+
+    def shut_out(self, host):
+        return +Counter({name: host.free(name) for name, _ in host.machine.resources if host.in_service})
+
+    def use(self, tasks):
+        """What some running tasks are charged, with the room that they pay for."""
+        tasks = list(tasks)
+        groups = {task.group for task in tasks}
+        return sum(
+            (self.shut_out(host) for host, payer in self.payers().items() if payer.group in groups), demand(tasks)
+        )
+
+    def added(self, task, host, group, key):
+        """What the task would add to a group's use."""
+        resource, label, value = split(key)
+        if not task.exclusivities or resource == "tasks":
+            return charge(task, host, key)
+        paid = {each for each, payer in self.payers().items() if group in lineage(payer.group)}
+        hosts = [each for each in self.domains_of(task, host) if label is None or each.label(label) == value]
+        return sum(self.shut_out(each)[resource] for each in hosts if each not in paid)
 
     def longest_limit(self, group):
         return min(filter(None, (getattr(self.quota(g), "time_limit", None) for g in lineage(group))), default=math.inf)
@@ -94,6 +131,9 @@ class World:
         found = [
             (g, key, asks[key], self.used(g, key), most) for g, key, most in self.ceilings(tasks[0].group) if asks[key]
         ]
+        joins = any(each.is_member(t.key(rule)) for t in tasks for rule in t.exclusivities for each in self.running())
+        if joins and not alone:  # the room that they would take may be counted already
+            found = [limit for limit in found if limit[1] == "tasks"]
         return [limit for limit in found if limit[2] + (0 if alone else limit[3]) > limit[4]]
 
     def quotas_allow(self, id, tasks, obeying):
@@ -253,8 +293,12 @@ class World:
         return counts[domain] - min((counts[other] for other in domains), default=0) <= rule.max
 
     def ceilings_there(self, task, host):
-        labelled = (ceiling for ceiling in self.ceilings(task.group) if "[" in ceiling[1])
-        return {f"quota:{key}" for g, key, most in labelled if 0 < charge(task, host, key) > most - self.used(g, key)}
+        by_host = [each for each in self.ceilings(task.group) if self._turns_on_hosts(each[1], task)]
+        return {f"quota:{k}" for g, k, most in by_host if 0 < self.added(task, host, g, k) > most - self.used(g, k)}
+
+    def _turns_on_hosts(self, key, task):
+        """The domains of tasks that are placed with it may take up the quota that it needs."""
+        return "[" in key or (key != "tasks" and any(each.exclusivities for each in (task, *self._together)))
 
     def is_spare_to(self, task, host):
         return host.id in self.spares and not task.displaced
@@ -273,7 +317,10 @@ class World:
         """Tries every host and seat for every task, and under `balance` every order."""
         if obeying == OWED and self._others_may_be_owed_room(tasks):
             return False
-        return self._can_place(tasks, obeying, self.binding(id, tasks, obeying), set())
+        self._together = tasks
+        found = self._can_place(tasks, obeying, self.binding(id, tasks, obeying), set())
+        self._together = []
+        return found
 
     def is_owed_a_place(self, id, tasks):
         return len(tasks) <= MOST_TASKS and self.quotas_allow(id, tasks, OWED) and self.can_place(id, tasks, OWED)
@@ -306,6 +353,8 @@ class World:
             asks = demand(tasks)
             also = {"QUOTA_TOO_SMALL" for _, key, most in ceilings if asks[split(key)[0]] > most}
             also |= {"QUOTA_EXCEEDED" for g, key, most in ceilings if asks[split(key)[0]] + self.used(g, key) > most}
+            if self.ceilings(tasks[0].group) and any(task.exclusivities for task in tasks):
+                also |= {"QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"}
             return {reason, *also}
         return {reason} - {None}
 

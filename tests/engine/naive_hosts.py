@@ -195,6 +195,10 @@ class Task:
         place[0].tasks.remove(self)
         return place
 
+    @property
+    def exclusivities(self):
+        return [rule for rule in self.request.rules if rule.kind == "exclusivity" and not rule.soft]
+
     def key(self, rule):
         return lineage(self.group)[0], rule.kind, rule.name or (self.job or self.id,), rule.level
 

@@ -20,8 +20,12 @@ def _parent(node):
     return node.rpartition("/")[0]
 
 
-def _by_node(tasks):
+def _by_node(tasks, world=None):
+    """With a `world`, the room that exclusivity shuts others out of is added."""
     found = defaultdict(Counter)
+    for host, payer in world.payers().items() if world else ():
+        for node in ("", *_nodes(payer.group)):
+            found[node].update(world.shut_out(host))
     for task in tasks:
         for node in ("", *_nodes(task.group)):
             found[node].update(task.asks)
@@ -36,7 +40,10 @@ class Shares:
 
     def pass_time(self, seconds):
         world = self._world
-        used, half_life = _by_node(task for task in world.running() if task.has_begun), world.policy["half_life"]
+        used, half_life = (
+            _by_node([task for task in world.running() if task.has_begun], world),
+            world.policy["half_life"],
+        )
         known = _STANDARD | used[""].keys() | {n for host in world.hosts.values() for n, _ in host.machine.resources}
         for node in {*used, *self.remembered}:
             self.seconds[node].update({name: amount * seconds for name, amount in used[node].items()})
@@ -48,7 +55,7 @@ class Shares:
     def look(self):
         """Call before each placement."""
         world = self._world
-        self._used, self._totals = _by_node(world.running()), world.totals()
+        self._used, self._totals = _by_node(world.running(), world), world.totals()
         wanted = _by_node(task for work in world.in_line() for task in world.tasks_of(work))
         free = self._totals - self._used[""]
         self._moments.append((wanted, free))
@@ -66,7 +73,7 @@ class Shares:
     def leads(self, group, other):
         """By how much a group's share is below another's, where their paths part, for each choice of resources."""
         node, rival = next(pair for pair in zip(_nodes(group), _nodes(other), strict=False) if pair[0] != pair[1])
-        self._used, self._totals = _by_node(self._world.running()), self._world.totals()
+        self._used, self._totals = _by_node(self._world.running(), self._world), self._world.totals()
         tiers = self._rank(rival, ())[1] - self._rank(node, ())[1]
         choices = (
             names for count in range(len(self._totals)) for names in combinations(sorted(self._totals), count + 1)

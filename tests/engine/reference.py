@@ -171,12 +171,13 @@ class Reference(MessageModel):
         assert not any(each.on_last_attempt for each in tasks), f"{task.id} is moved from its last attempt"
         assert is_whole or self._pace_allows(task), f"{task.id} is moved too soon after another"
         homes, mover = {each.host for each in tasks if each.host.state == "draining"}, self._mover(tasks)
+        gains_a_limit = not task.limit and self.longest_limit(task.group) < math.inf  # and so may end before `down_at`
         for each in tasks:
             self.evict(each, "HOST_DRAINING" if each.host.state == "draining" else "JOB_RESTART")
         self._collect(anywhere=True)
         self._passed_over.clear()
         self._follow_placement(mover, tasks, is_move=True)
-        assert is_whole or task.host not in homes, f"{task.id} is moved to where it was"
+        assert is_whole or gains_a_limit or task.host not in homes, f"{task.id} is moved to where it was"
 
     def _mover(self, tasks):
         """One task stands for a job that moves whole."""
@@ -373,7 +374,10 @@ class Reference(MessageModel):
                 self.check_tally(work, details["hosts"])
             elif at_rest and isinstance(work, Task):
                 limits = [limit for limit in details["quota"] if "[" not in limit["resource"]]
-                assert limits == self._limits(work, event["reason"]), f"{limits} is not so for {work.id}"
+                if work.exclusivities and not self.is_too_long(work):  # which domain it is counted for is not laid down
+                    assert all(limit["asked"] + limit["used"] > limit["limit"] for limit in limits)
+                else:
+                    assert limits == self._limits(work, event["reason"]), f"{limits} is not so for {work.id}"
                 assert details["quota"] or event["reason"] == "NO_QUOTA", f"{work.id} is not told which limit"
             if event["type"].endswith(".failed"):
                 assert self.is_overdue(work), f"{work.id} still has time"

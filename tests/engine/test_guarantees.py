@@ -235,7 +235,7 @@ def test_work_within_its_guarantee_starts_if_any_victims_would_do_and_takes_none
         *(f"{each.id} {each.host.id} {each.group} {each.asks} {each.terms.preemptible}" for each in world.running()),
         sep="\n",
     )
-    print(claimant, world.quotas, *pool.send(quota("lab", guaranteed={"cpu": 12})), sep="\n")
+    print(claimant, world.quotas, *pool.send(quota("lab", guaranteed={"cpu": 24})), sep="\n")
 
     if "a" in pool.waiting:
         assert not pool.of("task.evicted")

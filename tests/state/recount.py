@@ -165,10 +165,10 @@ def _check_groups(pool, world):
     for path, group in pool.groups.by_path.items():
         inside = [task for task in world.tasks.values() if path in lineage(task.group)]
         own = [task for task in inside if task.host and task.group == path]
-        assert {name: n for name, n in group.used.items() if "[" not in name} == demand(
+        assert {name: n for name, n in group.used.items() if "[" not in name} == world.use(
             task for task in inside if task.host
         )
-        assert pool.groups.accounts.named(pool.groups.accounts.table.used[group.leaf]) == demand(own)
+        assert pool.groups.accounts.named(pool.groups.accounts.table.used[group.leaf]) == world.use(own)
         postponed = pool.groups.accounts.table.postponed[pool.groups.accounts.rows[path]]
         assert pool.groups.accounts.named(postponed) == demand(task for task in inside if not task.has_begun)
         assert group.grace == (None if world.longest_grace(path) == math.inf else world.longest_grace(path))
@@ -179,7 +179,9 @@ def _check_groups(pool, world):
         assert group.covered == world.is_covered(path)
         assert group.preemptible == Counter(task.terms.priority for task in own if task.terms.preemptible)
         assert all(group.used[key] == world.used(path, key) for key in pool.labelled.parts)
-    assert dict(pool.groups.root.used) == demand(world.running())
+    assert dict(pool.groups.root.used) == world.use(world.running())
+    lent = (world.shut_out(host) for host, payer in world.payers().items() if payer.terms.preemptible)
+    assert dict(pool.groups.root.lent) == sum(lent, demand(t for t in world.running() if t.terms.preemptible))
     assert pool.groups.owners.keys() == set(filter(world.guarantee, world.groups()))
     assert pool.hosts.totals == world.totals()
 

@@ -68,6 +68,8 @@ def _set_lost(fork: Finder, hosts: Sequence[Host], lost: bool) -> None:
     for host in hosts:
         with fork.pool.hosts.changing(host):
             host.lapsed = lost
+    fork.pool.shut_out.note_hosts([host.slot for host in hosts])
+    fork.pool.shut_out.recount()
     fork.refresh()
 
 

@@ -200,7 +200,7 @@ class Accounts:
     def _move_to_history(self, path: str) -> None:
         """What the group's own tasks have used today."""
         leaf = self.rows[path] + 1
-        if self.table.spent.item(leaf, COUNT):
+        if self.table.spent[leaf].any():
             self.history.add(path, self.named(self.table.spent[leaf]))
             self.table.spent[leaf] = 0
 

@@ -140,6 +140,10 @@ class HostTable:
     def label(self, name: str) -> LabelColumn:
         return self.labels.get(name) or LabelColumn(self.slots)
 
+    def in_service(self) -> Mask:
+        """The hosts that take work, if only until a planned maintenance. It is a new array."""
+        return self.usable | self.mask(self.planned)
+
     def with_taint(self, taint: str) -> Mask:
         return self.mask(self.tainted.get(taint, ()))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from allotd.kernels.rows import Ints
 from allotd.messages.commands import SetQuota
 from allotd.messages.quantities import split_key
 from allotd.state.hosts import HostTable
@@ -32,6 +33,13 @@ class LabelledKeys:
     def hosts(self, key: str) -> Mask:
         _, label, value = self.parts[key]
         return self._hosts.label(label).any_of([value])
+
+    def have_label(self, key: str, slots: list[int] | Ints) -> Mask:
+        """As `hosts`, for a few of them."""
+        _, label, value = self.parts[key]
+        column = self._hosts.label(label)
+        found: Mask = column.codes[slots] == column.code_of.get(value, -1)
+        return found
 
     def charges(self, shape: Shape, slot: int) -> dict[str, int]:
         """What a task on this host counts under these keys."""

@@ -30,6 +30,7 @@ from allotd.state.policy import Policy
 from allotd.state.rule_book import RuleBook
 from allotd.state.rules import flags_of
 from allotd.state.shapes import Shapes
+from allotd.state.shut_out import ShutOut
 from allotd.state.stops import Stops
 from allotd.state.streaks import Streaks
 from allotd.state.task_table import Tasks, WaitingTasks, rows_of
@@ -56,6 +57,7 @@ class Pool:
         self.groups = Groups(self.room)
         self.labelled = LabelledKeys(self.hosts)
         self.rules = RuleBook(self.hosts)
+        self.shut_out = ShutOut(self.hosts, self.groups, self.labelled)
         self.shapes = Shapes(self.room.columns, flags_of)
         self.table = Tasks(self.groups.accounts, self.shapes)
         self.tasks = self.table.by_id
@@ -173,6 +175,7 @@ class Pool:
         pool.room = pool.hosts.room = self.room.copy()
         pool.holds = self.holds.on(pool.hosts)
         pool.rules = self.rules.on(pool.hosts)
+        pool.shut_out = self.shut_out.on(pool.hosts)
         return pool
 
     # Rounds
@@ -241,6 +244,7 @@ class Pool:
         """Take them out again. Here and in `occupy`, `rows` are theirs, from a caller that has them at hand."""
         self.charge_by_name(tasks, -1)
         bound(books.vacate, self.books(), rows_of(tasks) if rows is None else rows)()
+        self.shut_out.recount()
 
     def books(self) -> books.Books:
         """For kernels, until an array is replaced. What a kernel occupies must then be given to `charge_by_name`."""
@@ -272,7 +276,13 @@ class Pool:
             if request.ports:
                 self._charge_ports(task, sign)
             if request.rules:
-                self.rules.claim(task, sign)
+                has_claimed = self.rules.claim(task, sign)
+                if has_claimed:
+                    self.shut_out.count_member(task, sign)
+        if self.shut_out.payers:
+            self.shut_out.note_hosts([task.slot for task in tasks])
+        if sign > 0:  # tasks that leave have yet to give their room back
+            self.shut_out.recount()
         if self.labelled.parts:
             for task in tasks:
                 charges = self.labelled.charges(task.shape, task.slot)

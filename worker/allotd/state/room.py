@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.kernels import rows as layout
-from allotd.kernels.rows import BIT_OF, CELLS, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, touch
+from allotd.kernels.rows import BIT_OF, CELLS, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, add_rows, touch
 from allotd.messages.commands import Amounts, Machine
 from allotd.state.changes import Seat
 from allotd.state.shapes import STANDARD, Shape, ask_of
+
+_BY_COLUMN = "rows", "capacity", "lent", "needed", "kept", "shut_out", "withheld"
 
 
 def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
@@ -45,6 +47,8 @@ class Room:
         self.lent = self.rows.copy()  # what preemptible tasks take
         self.needed = self.rows.copy()  # by the hold on the host: see state/holds.py
         self.kept = self.rows.copy()  # for guarantees; the engine chooses this, as it does the spares
+        self.shut_out = self.rows.copy()  # by exclusivity: see state/shut_out.py
+        self.withheld = self.rows.copy()  # from `rows`, on trial
         self.devices: Ints = np.zeros((slots, 1), np.int64)
         self.all_devices = self.devices.copy()  # likewise with nothing running
         self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
@@ -56,9 +60,7 @@ class Room:
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
-        self._resize(
-            ("rows", "capacity", "lent", "needed", "kept", "devices", "all_devices", "cells", "all_cells"), 0, slots
-        )
+        self._resize((*_BY_COLUMN, "devices", "all_devices", "cells", "all_cells"), 0, slots)
         self._log_began = self.log.item(0)
         self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
 
@@ -70,7 +72,7 @@ class Room:
     def copy(self) -> "Room":
         """One whose loads and fences can be changed without touching these."""
         room = copy(self)
-        for name in ("rows", "lent", "needed", "kept", "devices", "cells", "log"):
+        for name in ("rows", "lent", "needed", "kept", "shut_out", "withheld", "devices", "cells", "log"):
             setattr(room, name, getattr(self, name).copy())
         room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
         return room
@@ -82,7 +84,7 @@ class Room:
             self.column_changes += 1
             width = self.rows.shape[1]
             self.columns[name] = min(set(range(NAMED, width + 1)) - set(self.columns.values()))
-            self._resize(("rows", "capacity", "lent", "needed", "kept"), 1, max(width, self.columns[name] + 1))
+            self._resize(_BY_COLUMN, 1, max(width, self.columns[name] + 1))
         return bool(new)
 
     def unlisted(self) -> list[str]:
@@ -170,6 +172,7 @@ class Room:
 
     def withhold(self, slots: Ints, amounts: Ints, sign: int) -> None:
         layout.withhold(self.rows, self.log, slots, amounts, sign)
+        add_rows(self.withheld, slots, sign * amounts)
 
     def fence(self, slots: Iterable[int], step: int) -> None:
         for slot in slots:

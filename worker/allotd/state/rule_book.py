@@ -106,11 +106,17 @@ class RuleBook:
 
     # Places
 
-    def claim(self, task: Task, sign: int) -> None:
-        """Enter a task in the exclusive domains of its host, or take it out. Kernels do the rest of counting."""
+    def claim(self, task: Task, sign: int) -> bool:
+        """Enter a task in the exclusive domains of its host, or take it out. Kernels do the rest of counting.
+
+        Returns whether it has any rule that makes a domain exclusive.
+        """
+        is_exclusive = False
         for rule in task.shape.rules:
             if binds_outsiders(rule):
                 self._claim_domain(rule_key(task, rule), task.slot, sign)
+                is_exclusive = True
+        return is_exclusive
 
     def fence_host(self, host: Host, sign: int) -> None:
         """Put a host behind the fences of its exclusive domains, or take it out before its labels change."""

@@ -1,5 +1,6 @@
 """The kinds of rule, and the keys that say which tasks are members of the same rule."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from allotd.kernels.fit.rules import ALL_MEMBERS, ALL_TASKS, CAP_ALONE, EMPTIEST
@@ -51,6 +52,16 @@ def traits(rule: Rule | RuleKey) -> Traits:
 
 def binds_outsiders(rule: Rule) -> bool:
     return not rule.soft and _TRAITS[rule.kind].excludes
+
+
+def exclusive_levels(shape: Shape) -> list[str]:
+    """Those at which such a task has its domain to itself and the other members of its rule."""
+    return list(dict.fromkeys([rule.level for rule in shape.rules if binds_outsiders(rule)]))
+
+
+def shut_others_out(tasks: Iterable[Task]) -> bool:
+    with_rules = {task.shape for task in tasks if task.shape.rules}
+    return any(map(exclusive_levels, with_rules))
 
 
 def reaches_other_hosts(rule: Rule) -> bool:

@@ -27,7 +27,7 @@ from allotd.messages.codes import Strategy
 from allotd.state.caches import HOSTS, LAYOUT, MIX, POLICY, depends_on
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
-from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, traits
+from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, shut_others_out, traits
 from allotd.state.work import Task
 
 ROOM_ONLY = 0
@@ -68,6 +68,8 @@ class Finder:
         """The slot of the best host that can take the task now, or -1."""
         if task.displaced:
             fences &= ~SPARE
+        if task.shape.rules and fences & RESERVED and self._is_judged_by_its_domains(task):
+            return self._best_host_by_host(task, fences)
         if not (fences & RESERVED and self.reserved.in_force):
             return self._best_outside(task, fences)
         # Reserved hosts are judged one by one, so they are looked at only if no other is as welcome.
@@ -80,6 +82,10 @@ class Finder:
         if fences & RESERVED:
             return self._best_host_by_host(task, fences)
         return self._best_outside(task, fences)
+
+    def _is_judged_by_its_domains(self, task: Task) -> bool:
+        """Whether a ceiling or a guarantee could forbid it to shut others out of some domain."""
+        return bool(task.group.ceilings or self.reserved.kept) and shut_others_out([task])
 
     def _may_prefer_reserved(self, task: Task) -> bool:
         """Whether its last host, a rule or a ceiling on a label could make a held or kept host its best."""
@@ -185,7 +191,7 @@ class Finder:
         """The spare and reserved hosts that the task must keep off."""
         if fences & SPARE and self.pool.policy.spares and not task.displaced:
             yield Block("spare", self.pool.room.rows[:, FENCES] & SPARE != 0)
-        if fences & RESERVED and self.reserved.in_force:
+        if fences & RESERVED and (self.reserved.in_force or self._is_judged_by_its_domains(task)):
             yield from self.reserved.blocks(task, fences)
 
     def eligibility(self, task: Task) -> Eligibility:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from allotd.engine.queue.lines import NO_LINES, Line, Lines
+from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.timers import Timers
 from allotd.kernels.accounts import ROOT
 from allotd.kernels.compiler import bound
@@ -30,8 +31,8 @@ _WAITS_FOR: dict[WaitReason, int] = {
     "HELD_FOR_OTHERS": ANY_CHANGE,
     "SEARCH_LIMIT": PAUSE,
 }
-# The kernel cannot see ceilings on a label, so work under one is woken more often.
-_UNDER_A_LABELLED_CEILING = _WAITS_FOR | {
+# The kernel cannot see the ceilings that turn on the choice of hosts, so work under one is woken more often.
+_UNDER_AN_UNSEEN_CEILING = _WAITS_FOR | {
     "QUOTA_TOO_SMALL": NEW_HOST,
     "QUOTA_EXCEEDED": ANY_CHANGE,
     "INSUFFICIENT_RESOURCES": ANY_CHANGE,
@@ -91,7 +92,8 @@ class Waking:
     def put_to_sleep(self, line: Line, reason: WaitReason, large_host: int) -> None:
         """Notes what the line waits for, which follows from its reason. A change to `large_host` wakes it too."""
         table = self._lines.table
-        waits_for = (_UNDER_A_LABELLED_CEILING if line.group.labelled_ceilings else _WAITS_FOR)[reason]
+        has_unseen_ceilings = line.group.ceilings and turning_on_hosts(line.group, self._pool.tasks_of(line.head))
+        waits_for = (_UNDER_AN_UNSEEN_CEILING if has_unseen_ceilings else _WAITS_FOR)[reason]
         table.waits_for[line.row] = waits_for
         table.tried[line.row] = self.changed_at
         table.large_host[line.row] = large_host

@@ -128,8 +128,7 @@ class Planner:
         """The plan without the victims that it can spare, which are put back."""
         if len(plan.victims) == 1:
             return plan
-        # A search under a ceiling on a label is not exact for unlike tasks, so it may miss these very places.
-        if len(plan.victims) > _FEW_VICTIMS or self._work.group.labelled_ceilings:
+        if len(plan.victims) > _FEW_VICTIMS:
             self._record.spend(steps.LIFT, len(self._tasks) + len(plan.victims))
             plan = pruning.keeping_places(self._pool, trial, plan, self._tasks, self._entitlement)
         is_small_job = len(self._tasks) <= EXACT_TASKS

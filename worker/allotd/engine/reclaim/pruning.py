@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from allotd.engine.reclaim.entitlement import Entitlement
+from allotd.engine.reclaim.shortage import total_charges
 from allotd.engine.reclaim.victims import Eviction, Victim, tasks_of
+from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.kernels.rows import CPU
 from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders, rules_of, traits
@@ -42,9 +44,10 @@ def keeping_places(pool: Pool, trial: Trial, plan: Eviction, tasks: list[Task], 
     """Keeps only the victims that are in the way of the plan's places. It takes no search, however large the job."""
     slots = {slot for slot, _ in plan.places}
     conflicts = _RuleConflicts(pool, tasks, slots)
-    is_a_move = bool(tasks[0].started)  # which needs no more quota
-    all_ceilings = [] if is_a_move else tasks[0].group.ceilings
-    ceilings = [(node, key, most) for node, key, most in all_ceilings if key in entitlement.amounts]
+    is_a_move = bool(tasks[0].started)  # which needs more quota only where its hosts count for more
+    all_ceilings = turning_on_hosts(tasks[0].group, tasks) if is_a_move else tasks[0].group.ceilings
+    charges = total_charges(pool, tasks, plan.places)
+    ceilings = [(node, key, most) for node, key, most in all_ceilings if key in charges]
 
     def is_in_the_way(victim: Victim) -> bool:
         for task in victim.tasks:

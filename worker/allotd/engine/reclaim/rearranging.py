@@ -21,6 +21,7 @@ from allotd.engine.search import search
 from allotd.engine.work.draft import Draft
 from allotd.kernels.rows import ALL_FENCES, CPU, RANK, UNSUMMED, Ints, has_in_all
 from allotd.state.caches import LAYOUT, LOAD, ROUND, depends_on
+from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
 from allotd.state.work import Place, Task, Work, one_of_each
 
@@ -133,7 +134,9 @@ class _Rearrangement:
         return self._finder.best(task, fences=0) >= 0
 
     def _place_again(self, trial: Trial, lifted: list[Task]) -> _Arrangement | None:
-        places = self._place_one_by_one(lifted) if self._is_routine else self._place_together(trial, lifted)
+        # Exclusive domains could take up the quota that was counted on for the tasks that come after them.
+        may_go_singly = self._is_routine and not shut_others_out([*self._tasks, *lifted])
+        places = self._place_one_by_one(lifted) if may_go_singly else self._place_together(trial, lifted)
         if not places:
             return None
         count = len(self._tasks)

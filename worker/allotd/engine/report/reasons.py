@@ -2,20 +2,18 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.queue.waking import ANY_HOST
+from allotd.engine.report.over_ceilings import cannot_avoid_a_ceiling
 from allotd.engine.reserve.enforce import quotas
+from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find, find_within_quota
 from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
-from allotd.kernels.fit.scan import BLOCKED, fitting
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import ALL_FENCES, CEILINGS
 from allotd.messages.codes import WaitReason
-from allotd.messages.quantities import resource_of
-from allotd.state.labels import Mask
-from allotd.state.work import State, Task, Work, count_shapes, demand, one_of_each
+from allotd.state.work import State, Task, Work, demand, one_of_each
 
 _Check = tuple[WaitReason, int]  # the reason that applies if no place obeys these fences
 _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
@@ -44,11 +42,11 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         return Diagnosis("NO_MATCHING_HOST" if unmatched else "NO_HOST_LARGE_ENOUGH")
     watched = large_enough[0] if len(kinds) == 1 else ANY_HOST
 
-    if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=True):
+    if cannot_avoid_a_ceiling(finder, tasks, alone=True):
         return Diagnosis("QUOTA_TOO_SMALL", ANY_HOST)
-    if needs_quota and not pool.groups.accounts.admits(group.leaf, pool.ask(tasks)):
+    if needs_quota and quotas.is_exceeded(pool, tasks):
         return Diagnosis("QUOTA_EXCEEDED", watched)
-    if group.labelled_ceilings and _cannot_avoid_a_ceiling(finder, tasks, alone=False):
+    if cannot_avoid_a_ceiling(finder, tasks, alone=False):
         return Diagnosis("QUOTA_EXCEEDED", ANY_HOST)
     if tried and not tried.proven:
         return Diagnosis("SEARCH_LIMIT", watched)
@@ -89,42 +87,10 @@ def _checks(finder: Finder, work: Work, kinds: list[Task], *, was_tried: bool) -
     checks: list[_Check] = [("INSUFFICIENT_RESOURCES", ROOM_ONLY)]
     if pool.rules.exclusive or any(task.shape.rules or finder.filter(task).reads_load for task in kinds):
         checks.append(("RULES_UNSATISFIED", WITH_RULES))
-    if work.group.labelled_ceilings:
+    if turning_on_hosts(work.group, kinds):
         _, fences = checks[-1]
         checks.append(("QUOTA_EXCEEDED", fences | CEILINGS))
     # Work that its ceilings admit, and that came to no search, lacks quota which is held or kept.
     if not was_tried or pool.policy.spares or pool.holds.claims or finder.reserved.unused:
         checks.append(("HELD_FOR_OTHERS", ALL_FENCES))
     return checks
-
-
-def _cannot_avoid_a_ceiling(finder: Finder, tasks: list[Task], *, alone: bool) -> bool:
-    """Whether ceilings on a label shut every host that some task could use, or are too low for all that must go there.
-
-    If `alone`, what runs under them is left out.
-    """
-    ceilings = tasks[0].group.labelled_ceilings
-    left = {(node, key): limit if alone else limit - node.used[key] for node, key, limit in ceilings}
-    unavoidable = dict.fromkeys(left, 0)
-    examples = {task.shape: task for task in tasks}
-    for shape, count in count_shapes(tasks).items():
-        possible = _hosts_that_fit_if_empty(finder, examples[shape])
-        still_open = possible
-        for node, key in left:
-            asked = shape.amounts.get(resource_of(key), 0)
-            without_label = ~finder.pool.labelled.hosts(key)
-            if not (possible & without_label).any():
-                unavoidable[node, key] += count * asked
-            if asked and asked > left[node, key]:
-                still_open = still_open & without_label
-        if not still_open.any():
-            return True
-    return any(amount > max(left[ceiling], 0) for ceiling, amount in unavoidable.items())
-
-
-def _hosts_that_fit_if_empty(finder: Finder, task: Task) -> Mask:
-    room = finder.pool.room
-    fits = np.empty(finder.pool.hosts.slots, np.int64)
-    fitting(room.capacity, room.all_devices, room.all_cells, room.ask(task.shape), fits)
-    possible: Mask = (fits != 0) & finder.filter(task).usable
-    return possible

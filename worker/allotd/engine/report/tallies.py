@@ -8,6 +8,7 @@ import numpy as np
 from allotd.engine.constraints import Block
 from allotd.engine.fit import rules
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
+from allotd.engine.report.over_ceilings import asked_of_ceilings
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search.find import find
 from allotd.kernels import rows as layout
@@ -17,8 +18,9 @@ from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
+from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
-from allotd.state.work import Task, Work, demand, one_of_each
+from allotd.state.work import Task, Work, one_of_each
 
 _MOST_CAUSES = 100
 _MOST_IN_WORDS = 3  # limits or groups
@@ -56,7 +58,7 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
         return _time_limit_details(work)
     if reason in ("QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"):
-        return _ceiling_details(finder.pool, work, alone=reason == "QUOTA_TOO_SMALL")
+        return _ceiling_details(finder, work, alone=reason == "QUOTA_TOO_SMALL")
     return _host_details(finder, work, reason)
 
 
@@ -68,13 +70,16 @@ def _time_limit_details(work: Work) -> Details:
     return Details(message, [QuotaLimit(path, "time_limit", asked, 0, most)])
 
 
-def _ceiling_details(pool: Pool, work: Work, *, alone: bool) -> Details:
-    limits = quotas.limits_in_the_way(pool, work, demand(pool.tasks_of(work)), alone=alone)
+def _ceiling_details(finder: Finder, work: Work, *, alone: bool) -> Details:
+    limits = quotas.limits_in_the_way(work, asked_of_ceilings(finder, work, alone=alone), alone=alone)
     words = (
         f"asks for {limit.asked} {limit.resource}, and {limit.group} uses {limit.used} of its {limit.limit}"
         for limit in limits[:_MOST_IN_WORDS]
     )
-    return Details("; ".join(words), limits)
+    message = "; ".join(words)
+    if shut_others_out(finder.pool.tasks_of(work)):
+        message += "; all that its exclusivity shuts others out of is counted"
+    return Details(message, limits)
 
 
 def _host_details(finder: Finder, work: Work, reason: WaitReason) -> Details:

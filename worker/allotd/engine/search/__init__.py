@@ -8,6 +8,7 @@ The search has a few words of its own:
 - A *cluster* is the kinds that are placed together: one, or several that affinity rules connect.
 - An *offer* is the hosts that have room for one task of a kind.
 - A *descent* is one greedy try at placing all the kinds, and a *survey* counts the room for them in each domain.
+- A *split* closes some hosts to some tasks, so that they cannot go over a ceiling.
 - A *tier* is the high bits of a bias, which no score can outweigh. A *miss* is an unmet preference or soft rule.
 - A *look* is the unit of effort. `engine/steps.py` has the prices.
 """
@@ -17,11 +18,14 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
+from allotd.engine.reserve.enforce.ceilings import Headroom
 from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search.emptied import emptied
+from allotd.engine.search.exhaustive import Solution
 from allotd.engine.search.offers import TIGHT, USUAL
 from allotd.engine.search.problem import SEARCH_STEPS, Problem
 from allotd.engine.search.solver import cheapen, solve
+from allotd.engine.search.splits import Attempt, Closed, SplitSearch
 from allotd.engine.steps import COPY_HOSTS, LOOKS_PER_STEP
 from allotd.kernels.rows import ALL_FENCES
 from allotd.state.work import Place, Task
@@ -48,27 +52,46 @@ def search(
 ) -> Outcome:
     """Finds a place for each of these tasks, which are in the pool and occupy nothing, or else for none.
 
-    Quotas are not looked at, and the pool is left as it was. `homes` gives the slots that tasks would rather have, in
-    place of their `last_host`.
+    Of quotas, it looks only at the ceilings that turn on the choice of hosts. The pool is left as it was. `homes` gives
+    the slots that tasks would rather have, in place of their `last_host`.
     """
     if not tasks:
         return Outcome([], True, 0)
-    if fences & RESERVED and finder.reserved.in_force:
-        with finder.reserved.confining(tasks, fences, finder.filter(tasks[0]).usable):
-            return search(finder, tasks, fences & ~RESERVED, cheapest=cheapest, homes=homes, steps=steps)
-    problem = Problem(finder, tasks, fences, homes, steps)
-    places, final = solve(problem, USUAL)
-    if places and cheapest:
-        places = cheapen(problem, places, _CHEAPEST_EFFORT * steps * LOOKS_PER_STEP)
-    return Outcome(places, final, problem.steps)
+    reserved = finder.reserved
+
+    def attempt(closed: Closed) -> tuple[Problem, Solution]:
+        problem = Problem(finder, tasks, fences & ~RESERVED, homes, steps, closed)
+        places, final = solve(problem, USUAL)
+        if places and cheapest:
+            places = cheapen(problem, places, _CHEAPEST_EFFORT * steps * LOOKS_PER_STEP)
+        return problem, Solution(places, final)
+
+    headrooms = reserved.headrooms(tasks, fences)
+    closed = reserved.closed_hosts(tasks, headrooms, fences)
+    if not (fences & RESERVED and reserved.in_force):
+        return _within(headrooms, attempt, closed)
+    with reserved.confining(tasks, fences):
+        return _within(headrooms, attempt, closed)
 
 
-def could_ever_fit(finder: Finder, tasks: Sequence[Task]) -> Outcome:
+def could_ever_fit(finder: Finder, tasks: Sequence[Task], headrooms: Sequence[Headroom] = ()) -> Outcome:
     """Where the tasks could go, off the spares and under their own rules, once every other task had left."""
     empty = Finder(emptied(finder.pool, tasks), finder.plugins)
     empty.refresh()
-    problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS)
-    problem.homes.clear()
-    problem.spend(COPY_HOSTS, problem.hosts)
-    places, final = solve(problem, TIGHT)
-    return Outcome(places, final, problem.steps)
+
+    def attempt(closed: Closed) -> tuple[Problem, Solution]:
+        problem = Problem(empty, tasks, ALL_FENCES & ~RESERVED, None, SEARCH_STEPS, closed)
+        problem.homes.clear()
+        problem.spend(COPY_HOSTS, problem.hosts)
+        return problem, solve(problem, TIGHT)
+
+    return _within(headrooms, attempt, {})
+
+
+def _within(headrooms: Sequence[Headroom], attempt: Attempt, closed: Closed) -> Outcome:
+    if not headrooms:
+        problem, (places, final) = attempt(closed)
+        return Outcome(places, final, problem.steps)
+    splits = SplitSearch(attempt, headrooms)
+    places, final = splits.run(closed)
+    return Outcome(places, final, splits.steps)

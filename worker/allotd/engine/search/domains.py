@@ -70,7 +70,7 @@ def best_domains(
 
 def _best_without_a_miss(problem: Problem, kinds: Sequence[Kind], key: RuleKey) -> int | None:
     """The best domain, in the usual case that one has room on hosts of the best tier. That needs no survey."""
-    if len(kinds) > FEW_KINDS or any(_other_rules_change_tiers(kind, key) for kind in kinds):
+    if problem.closed or len(kinds) > FEW_KINDS or any(_other_rules_change_tiers(kind, key) for kind in kinds):
         return None
     codes = problem.pool.hosts.label(key.level).codes
     scan = problem.finder.scan(kinds[0].sample, kinds[0].fences)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from allotd.kernels.rows import FENCES, RANK, SPARE
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
+from allotd.state.shut_out import ShutOut
 from allotd.state.work import Task
 
 
@@ -17,6 +18,9 @@ def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     room.rows[:, RANK] = real.room.rows[:, RANK]
     room.rows[:, FENCES] = real.room.rows[:, FENCES] & SPARE
     room.ports_taken = {}
+    room.withheld[:] = 0
+    room.shut_out[:] = 0
+    pool.shut_out = ShutOut(pool.hosts, pool.groups, pool.labelled)
     pool.holds = Holds(pool.hosts, pool.groups.accounts, pool.table)
     pool.rules = real.rules.emptied(pool.hosts, tasks)
     return pool

@@ -7,6 +7,7 @@ from allotd.engine.reserve.enforce.kept_room import could_be_kept_elsewhere
 from allotd.engine.search import Outcome, search
 from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
+from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
 from allotd.state.work import Task, Work
 
@@ -49,6 +50,10 @@ def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences
     if found.places and reserved.takes_held_hosts_from_guarantees(tasks, found.places):
         found.places = None
         found.steps += reserved.steps_to_keep_room
+    if found.places and shut_others_out(tasks) and not reserved.passes_kept(tasks):
+        charges = finder.pool.shut_out.charges(tasks, [slot for slot, _ in found.places])
+        if reserved.keep_room().leaves_too_little_to_reclaim(work.group, charges):
+            found.places = None
     return found
 
 

@@ -23,7 +23,7 @@ from allotd.state.work import Place
 def place_near_best_host(problem: Problem) -> list[Place] | None:
     """The places that a descent in the usual order would find, or None. It pays as a descent would, if it succeeds."""
     tasks = len(problem.tasks)
-    if problem.homes or len(problem.kinds) > 1 or tasks == 1:
+    if problem.homes or problem.closed or len(problem.kinds) > 1 or tasks == 1:
         return None
     kind = problem.kinds[0]
     key = _sole_affinity(kind)

@@ -93,7 +93,7 @@ def _batches(kind: Kind, tasks: list[int]) -> list[list[int]]:
 def _suits_the_finder(problem: Problem, kind: Kind, tasks: int, ordering: HostOrder) -> bool:
     """Whether asking the finder for each task gives the same places as a pass over the hosts, and sooner."""
     must_pack = ordering.tight and problem.looks_to_hurry > 0
-    if kind.reads_load or must_pack or problem.homes:
+    if kind.reads_load or must_pack or problem.homes or kind.closed is not None:
         return False
     if not kind.rules:
         return tasks <= _FEW_TASKS + problem.hosts // _HOSTS_PER_TASK

@@ -96,6 +96,9 @@ def _bias_and_fences(problem: Problem, kind: Kind, ask_plugins: bool) -> tuple[I
         if fences & EXCLUSIVE:
             block(bias, filter.load_blocks())
         problem.spend(ASK_PLUGINS, problem.hosts)
+    if kind.closed is not None:
+        bias = np.where(kind.closed, BLOCKED, bias)
+        problem.spend(NUMPY_PASS, problem.hosts)
     # A member may pass the fences around its own exclusive domains.
     if kind.excludes and any(traits(key).excludes and has_placed_members(problem, key) for key in kind.rules):
         bias = np.where(rules.shut_out(problem.pool, task), BLOCKED, bias)

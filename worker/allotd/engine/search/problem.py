@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
+import numpy as np
 from msgspec import Struct
 
 from allotd.engine.fit.finder import Finder
@@ -18,6 +19,7 @@ from allotd.engine.steps import COMPARE_KINDS, GO_THROUGH, LOOKS_PER_STEP, SKIM,
 from allotd.kernels.rows import EXCLUSIVE, SPARE, Ints
 from allotd.kernels.search.fill import NOWHERE
 from allotd.messages.commands import Request, Rule
+from allotd.state.labels import Mask
 from allotd.state.rules import RuleKey, binds_outsiders, rules_of, traits
 from allotd.state.work import Task
 
@@ -49,6 +51,7 @@ class Kind(Struct, eq=False):
     access: Hashable  # equal for kinds that the filter and the fences treat alike
     reads_load: bool  # a plug-in must be asked at each placement
     excludes: bool  # whether any of its rules could be one of exclusivity
+    closed: Mask | None  # hosts that it must keep off, besides those that the filter and the fences give
 
     def affinities(self, *, soft: bool) -> list[RuleKey]:
         """Its soft affinity rules, or its hard ones."""
@@ -61,11 +64,18 @@ def count_tasks(kinds: Sequence[Kind]) -> int:
 
 class Problem:
     def __init__(
-        self, finder: Finder, tasks: Sequence[Task], fences: int, homes: Mapping[str, int] | None, steps: int
+        self,
+        finder: Finder,
+        tasks: Sequence[Task],
+        fences: int,
+        homes: Mapping[str, int] | None,
+        steps: int,
+        closed: Mapping[Task, Mask] | None = None,
     ) -> None:
         self.finder = finder
         self.pool = finder.pool
         self.tasks = tasks
+        self.closed = closed or {}
         self.hosts = len(self.pool.hosts.by_id)
         self.kinds = self._sort_into_kinds(fences)
         self.homes = self._find_homes(homes)
@@ -126,7 +136,7 @@ class Problem:
         """The kinds, those that are the hardest to place first."""
         known: dict[Hashable, Kind] = {}
         first = 0
-        for (_, job, _), run in groupby(self.tasks, _LIKENESS):
+        for (_, job, *_), run in groupby(self.tasks, self._likeness if self.closed else _LIKENESS):
             end = first + len(list(run))
             if job:
                 self._kind_of(self.tasks[first], fences, known).tasks.extend(range(first, end))
@@ -136,6 +146,9 @@ class Problem:
             first = end
         kinds = list(known.values())
         return self._heaviest_first(kinds) if len(kinds) > 1 else kinds
+
+    def _likeness(self, task: Task) -> tuple[object, ...]:
+        return *_LIKENESS(task), id(self.closed.get(task))
 
     def _kind_of(self, task: Task, fences: int, known: dict[Hashable, Kind]) -> Kind:
         """The task's kind, which is added to `known` if it is new."""
@@ -147,13 +160,15 @@ class Problem:
         rules = rules_of(task) if shape.rules and fences & EXCLUSIVE else {}
         exclusive_keys = tuple([key for key in rules if traits(key).excludes])
         read_by_filter = request if has_plugins else (request.require, request.tolerate)
-        access = read_by_filter, task.group.path, finder.eligibility(task), own_fences, exclusive_keys
+        closed = self.closed.get(task)
+        closed_hosts = None if closed is None else np.packbits(closed).tobytes()
+        access = read_by_filter, task.group.path, finder.eligibility(task), own_fences, exclusive_keys, closed_hosts
         identity = request, access, task.terms.strategy, *rules
         kind = known.get(identity)
         if kind is None:
             reads_load = bool(has_plugins and fences and finder.filter(task).reads_load)
             ask = self.pool.room.ask(shape)
-            kind = Kind(task, [], ask, own_fences, rules, access, reads_load, bool(exclusive_keys))
+            kind = Kind(task, [], ask, own_fences, rules, access, reads_load, bool(exclusive_keys), closed)
             known[identity] = kind
         return kind
 

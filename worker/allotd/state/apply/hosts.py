@@ -54,7 +54,9 @@ def remove(pool: Pool, change: RemoveHost) -> None:
     host = pool.hosts.by_id[change.id]
     pool.holds.drop_host(host.id, pool.time, renews_patience=pool.format > 2)
     pool.rules.fence_host(host, -1)
+    pool.shut_out.release(host.slot)
     pool.hosts.remove(host)
+    pool.shut_out.recount()
     pool.streaks.forget_host(host.id)
 
 
@@ -129,6 +131,8 @@ def _set(pool: Pool, host: Host, **fields: object) -> None:
         with pool.hosts.changing(host):
             for name, value in fields.items():
                 setattr(host, name, value)
+        pool.shut_out.note_hosts([host.slot])
+        pool.shut_out.recount()
 
 
 def _set_standing(pool: Pool, host: Host, tenant: str | None, **fields: Any) -> None:
@@ -151,8 +155,10 @@ def _set_machine(pool: Pool, host: Host, machine: Machine) -> None:
     if tasks:
         pool.vacate(tasks)
     pool.rules.fence_host(host, -1)
+    pool.shut_out.release(host.slot)
     with pool.hosts.changing(host):
         pool.hosts.describe(host, machine)
     pool.rules.fence_host(host, 1)
+    pool.shut_out.recount()
     if tasks:
         pool.occupy(tasks, places)

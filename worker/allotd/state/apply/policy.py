@@ -27,6 +27,7 @@ def follow_keys(pool: Pool, old: SetQuota | None, new: SetQuota | None) -> None:
             group.used.labelled.pop(key, None)
             group.lent.labelled.pop(key, None)
     for key in added:
+        pool.shut_out.count_under(key)
         for slot in pool.labelled.hosts(key).nonzero()[0].tolist():
             for task in pool.tasks_on(slot):
                 amount = task.shape.amounts.get(resource_of(key))

@@ -167,6 +167,8 @@ class _Chooser:
         goes_down = _maintenance_from_last(pool)
         avoided = HELD if avoiding_holds else 0
         self._in_service = pool.hosts.usable | (goes_down > 0)
+        if pool.shut_out.payers:
+            self._in_service &= ~pool.shut_out.for_good()
         self._stock = kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), tainted, goes_down, avoided)
         bound(kernel.take_stock, self._stock, room.lent, room.devices)()
 

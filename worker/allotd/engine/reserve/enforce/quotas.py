@@ -2,22 +2,23 @@
 
 import math
 
-from allotd.engine.reserve.enforce.guarantees import with_labelled_keys
+import numpy as np
+
 from allotd.engine.reserve.enforce.reserved import Reserved
-from allotd.kernels.rows import ALL_FENCES, KEPT
+from allotd.kernels.rows import ALL_FENCES, COUNT, KEPT
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
-from allotd.state.work import Task, Work, demand
+from allotd.state.rules import binds_outsiders, rules_of
+from allotd.state.work import Task, Work, demand, one_of_each
 
 
-def limits_in_the_way(pool: Pool, work: Work, amounts: dict[str, int], *, alone: bool) -> list[QuotaLimit]:
-    """The ceilings that these amounts are over, `alone` or with what runs, wherever they might go."""
-    asked = with_labelled_keys(pool, amounts)
+def limits_in_the_way(work: Work, asked: dict[str, int], *, alone: bool) -> list[QuotaLimit]:
+    """The ceilings that these amounts, by key, are over: `alone`, or with what runs."""
     limits = []
     for node, key, limit in work.group.ceilings:
         used = node.used[key]
-        if key in asked and asked[key] + (0 if alone else used) > limit:
+        if asked.get(key) and asked[key] + (0 if alone else used) > limit:
             limits.append(QuotaLimit(node.path, key, plain(key, asked[key]), plain(key, used), plain(key, limit)))
     return limits
 
@@ -32,12 +33,33 @@ def is_too_small(work: Work, amounts: dict[str, int]) -> bool:
     return is_too_long(work) or any(amounts.get(key, 0) > limit for _, key, limit in work.group.ceilings)
 
 
+def is_exceeded(pool: Pool, tasks: list[Task]) -> bool:
+    """Whether the tasks of one piece of work would be over a ceiling on whatever hosts, with what runs."""
+    group = tasks[0].group
+    ask = pool.ask(tasks)
+    if pool.groups.accounts.admits(group.leaf, ask):
+        return False
+    if not (pool.rules.exclusive and _may_join_their_domains(pool, tasks)):
+        return True
+    count_alone = np.zeros_like(ask)  # the room that they would take is counted already
+    count_alone[COUNT] = ask[COUNT]
+    return not pool.groups.accounts.admits(group.leaf, count_alone)
+
+
+def _may_join_their_domains(pool: Pool, tasks: list[Task]) -> bool:
+    for task in one_of_each(tasks):
+        for key, rule in rules_of(task).items():
+            if binds_outsiders(rule) and pool.rules.members[key].placed:
+                return True
+    return False
+
+
 def allows(reserved: Reserved, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> bool:
-    """Whether quotas let the work start now. Ceilings on a label are the finder's to keep, host by host."""
+    """Whether quotas let the work start now. Ceilings that turn on its hosts are the search's to keep."""
     pool = reserved.pool
     if work.running:
         return True  # it only moves
-    if not pool.groups.accounts.admits(work.group.leaf, pool.ask(tasks)):
+    if is_exceeded(pool, tasks):
         return False
     if work.terms.time_limit and is_too_long(work):
         return False

@@ -1,6 +1,6 @@
 """The room that is free, but not for all work: what is held, kept for guarantees, or over a ceiling on a label.
 
-rights.py says what some work may pass. holds/, kept_room.py and label_ceilings.py each say what they keep from it.
+rights.py says what some work may pass. holds/, kept_room.py and ceilings.py each say what they keep from it.
 This adds those up for the finder and the search.
 """
 
@@ -10,7 +10,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from allotd.engine.constraints import Block
-from allotd.engine.reserve.enforce import label_ceilings
+from allotd.engine.reserve.enforce import ceilings
+from allotd.engine.reserve.enforce.ceilings import Headroom
 from allotd.engine.reserve.enforce.guarantees import Unused, unused_guarantees, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.hosts import HeldHosts
 from allotd.engine.reserve.enforce.holds.quota import held_under_ceiling
@@ -20,11 +21,11 @@ from allotd.engine.reserve.enforce.kept_room import KeptRoom, could_be_kept_else
 from allotd.engine.reserve.enforce.rights import Rights, may_use_kept_room, rights_of_work
 from allotd.kernels import reserved as kernel
 from allotd.kernels.rows import CEILINGS, CPU, FENCES, HELD, KEPT, PLENTY, Ints
-from allotd.messages.quantities import resource_of
 from allotd.state.caches import STAGE, depends_on
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
+from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
 from allotd.state.work import Place, Task, Work, demand, one_of_each
 
@@ -108,33 +109,72 @@ class Reserved:
         pool = self.pool
         gang = self.gang_of(task)
         rights = self.rights(gang)
+        yield from ceilings.blocks(pool, task, self._headrooms_of(rights, [task], fences))
         fences = self.binding(rights, fences)
+        if fences & KEPT and shut_others_out([task]):
+            yield Block("held", self._around_kept_room(task, rights))
         if fences & (HELD | KEPT):
             held = np.zeros(pool.hosts.slots, np.bool_)
             kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
             if fences & HELD and has_far_reaching_rule(task):
                 held |= in_a_holders_way(pool, task, len(gang), self.held_hosts.closed_to(rights))
             yield Block("held", held)
-        if fences & CEILINGS:
-            for node, key, limit in task.group.labelled_ceilings:
-                asked = task.shape.amounts.get(resource_of(key), 0)
-                if asked and asked > self.headroom(rights, node, key, limit, fences):
-                    yield Block(f"quota:{key}", pool.labelled.hosts(key))
+
+    def headrooms(self, tasks: Sequence[Task], fences: int) -> list[Headroom]:
+        """The ceilings that some choice of hosts could take the tasks over, with the least that any has left."""
+        if not (fences & CEILINGS and (self.pool.labelled.parts or self.pool.rules.members)):
+            return []
+        least: dict[tuple[Group, str], int] = {}
+        for together in _by_work(tasks):
+            if ceilings.turning_on_hosts(together[0].group, tasks):
+                for node, key, left in self._headrooms_of(self.rights(together), tasks, fences):
+                    least[node, key] = min(left, least.get((node, key), PLENTY))
+        return ceilings.within_reach(self.pool, tasks, [Headroom(*ceiling, left) for ceiling, left in least.items()])
+
+    def closed_hosts(self, tasks: Sequence[Task], headrooms: list[Headroom], fences: int) -> dict[Task, Mask]:
+        """For the tasks that have any, the hosts where one alone would be over a ceiling, or shut kept room off."""
+        may_shut_kept_room = bool(fences & KEPT and self.kept) and shut_others_out(tasks)
+        if not (headrooms or may_shut_kept_room):
+            return {}
+        closed: dict[Task, Mask] = {}
+        for together in _by_work(tasks):
+            by_request = {}
+            for task in one_of_each(together):
+                masks = [where for _, where in ceilings.blocks(self.pool, task, headrooms)]
+                if may_shut_kept_room and shut_others_out([task]) and not self.passes_kept(together):
+                    masks.append(self._around_kept_room(task, self.rights(together)))
+                if any(mask.any() for mask in masks):
+                    by_request[task.shape] = np.logical_or.reduce(masks)
+            closed.update((task, by_request[task.shape]) for task in together if task.shape in by_request)
+        return closed
+
+    def _headrooms_of(self, rights: Rights, tasks: Sequence[Task], fences: int) -> list[Headroom]:
+        if not fences & CEILINGS:
+            return []
+        return [
+            Headroom(node, key, max(self.headroom(rights, node, key, limit, fences), 0))
+            for node, key, limit in ceilings.turning_on_hosts(rights.group, tasks)
+        ]
+
+    def _around_kept_room(self, task: Task, rights: Rights) -> Mask:
+        """The hosts from which its exclusivity would shut other groups out of the room that is kept for them."""
+        slots, withheld, _ = self._allowance(rights, KEPT)
+        is_kept = self.pool.hosts.mask(slots[(withheld[:, CPU:] > 0).any(axis=1)])
+        return ceilings.over_its_domains(self.pool, task, is_kept.astype(np.int64)) > 0
 
     @contextmanager
-    def confining(self, tasks: Sequence[Task], fences: int, usable: Mask) -> Iterator[None]:
+    def confining(self, tasks: Sequence[Task], fences: int) -> Iterator[None]:
         """Inside, hosts have free only what all of these tasks may use, so that a search need know none of this."""
-        slots, amounts = self._off_limits(tasks, fences, usable)
+        slots, amounts = self._off_limits(tasks, fences)
         with Trial(self.pool) as trial:
             trial.withhold(slots, amounts)
             yield
 
-    def _off_limits(self, tasks: Sequence[Task], fences: int, usable: Mask) -> tuple[Ints, Ints]:
+    def _off_limits(self, tasks: Sequence[Task], fences: int) -> tuple[Ints, Ints]:
         """The hosts with free room that some of these tasks may not use, and a row of that room for each."""
         pool = self.pool
         allowed = pool.room.rows.copy()  # by slot. It begins as all that is free, and each fence takes some away.
         is_limited = np.zeros(len(allowed), np.bool_)
-        headrooms: dict[tuple[Group, str], int] = {}
         # Each piece of work has rights of its own, and a host allows the least that it would allow any of them.
         for together in _by_work(tasks):
             rights = self.rights(together)
@@ -148,16 +188,6 @@ class Reserved:
                     in_the_way = in_a_holders_way(pool, task, len(tasks), self.held_hosts.closed_to(rights))
                     allowed[in_the_way] = np.minimum(allowed[in_the_way], 0)
                     is_limited |= in_the_way
-            if binding & CEILINGS:  # the least that is left under each ceiling on a label
-                for node, key, limit in rights.group.labelled_ceilings:
-                    headroom = self.headroom(rights, node, key, limit, binding)
-                    headrooms[node, key] = min(headroom, headrooms.get((node, key), PLENTY))
-
-        # Such a ceiling spans hosts, so what is left under it is divided among those that have its label.
-        for (node, key), headroom in headrooms.items():
-            under_it = [task for task in tasks if node in task.group.lineage]
-            label_ceilings.share_out(pool, under_it, key, headroom, usable, allowed)
-            is_limited |= pool.labelled.hosts(key)
         (slots,) = is_limited.nonzero()
         off_limits = pool.room.rows[slots] - allowed[slots]
         has_some = off_limits[:, CPU:].any(axis=1)
@@ -203,6 +233,8 @@ class Reserved:
         kept_room = self.keep_room()
         if tasks[0].terms.preemptible:
             return False
+        if shut_others_out(tasks):
+            return True  # or its own group's, on any host of its domains
         slots = list(filter(self._is_kept, [task.slot for task in tasks]))
         return bool(slots) and kept_room.is_overdrawn_on(slots, tasks[0].group)
 

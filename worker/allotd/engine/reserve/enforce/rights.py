@@ -12,7 +12,7 @@ from allotd.state.holds import Claim
 from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders
 from allotd.state.shapes import Shape
-from allotd.state.work import Task, demand, one_of_each
+from allotd.state.work import Task, one_of_each
 
 
 class Rights(NamedTuple):
@@ -36,7 +36,8 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
     is_preemptible = first.terms.preemptible
     guarantee = None
     if group.guarded:
-        guarantee = guarantee_for(group, with_labelled_keys(pool, demand(tasks)), None if is_preemptible else unused)
+        amounts = with_labelled_keys(pool, pool.shut_out.most_charges(tasks))
+        guarantee = guarantee_for(group, amounts, None if is_preemptible else unused)
     may_borrow_held = is_preemptible and first.attempts_left > 1  # so that it could run again
     may_use_leftover = True
     for task in one_of_each(tasks):
