@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from allotd.answers.explanation import Retries
 from allotd.answers.listing import StoppingAttempt
+from allotd.engine.work.attempts import count_failures, retries_left
 from allotd.state.pool import Pool
 from allotd.state.stops import Stopping
 from allotd.state.work import Job, Task, Work
@@ -46,19 +47,13 @@ def retries_of(pool: Pool, work: Work) -> Retries | None:
         tasks = [work]
     else:
         return None
-    failures = [task.failures for task in tasks if task.failures]
-    found = Retries(
-        failed=sum(each.own for each in failures),
-        host_faults=sum(each.host_faults for each in failures),
-        failed_on=sorted({host for each in failures for host in each.hosts}),
-    )
+    failed, host_faults = count_failures(tasks)
+    found = Retries(failed, host_faults, sorted({host for task in tasks for host in task.failed_on}))
     terms = work.terms
     if terms.retries is None and terms.max_attempts is None:
-        return found if failures else None
-    bounds = [task.attempts_left - (not task.running) for task in tasks]  # one that waits has yet to use one
-    if terms.retries is not None:
-        bounds.append(terms.retries - found.failed)
-    found.left = int(max(min(bounds), 0))
+        return found if failed or host_faults else None
+    attempts_left = min(task.attempts_left - (not task.running) for task in tasks)  # one that waits has yet to use one
+    found.left = int(max(min(attempts_left, retries_left(terms, failed)), 0))
     return found
 
 

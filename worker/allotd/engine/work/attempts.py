@@ -107,19 +107,14 @@ class Attempts:
 
     def _outcome(self, task: Task, work: Work, ranks: list[Task], finish: FinishTask) -> _Outcome:
         """What the task's failure means for `work`, which is the task or its gang. The `ranks` share its retries."""
-        own_failures = 0
-        host_faults = 0
-        for rank in ranks:
-            if earlier := rank.failures:
-                own_failures += earlier.own
-                host_faults += earlier.host_faults
+        own_failures, host_faults = count_failures(ranks)
         is_excused = finish.host_fault and host_faults < _MOST_HOST_FAULTS
         if is_excused:
             pause = min(_FIRST_PAUSE * 2**host_faults, _LONGEST_PAUSE)
         else:
             pause = self._pause_after(task, work)
             own_failures += 1
-        return _Outcome(is_excused, pause, own_failures > _retries(work.terms))
+        return _Outcome(is_excused, pause, retries_left(work.terms, own_failures) < 0)
 
     def _eviction(self, task: Task, finish: FinishTask, pause: float, is_excused: bool) -> Evict:
         stops_by = after(self._pool.time, task.grace) if finish.may_still_run else None
@@ -157,11 +152,17 @@ def _why_it_failed(task: Task) -> Details:
     return Details(f"attempt {task.attempt} of {task.id} failed")
 
 
-def _retries(terms: Terms) -> float:
-    """How many of its own failures work may survive. If it gives only `max_attempts`, that alone limits them."""
+def retries_left(terms: Terms, own_failures: int) -> float:
+    """How many more of its own failures work may survive. If it gives only `max_attempts`, that alone limits them."""
     if terms.retries is not None:
-        return terms.retries
-    return 0 if terms.max_attempts is None else math.inf
+        return terms.retries - own_failures
+    return -own_failures if terms.max_attempts is None else math.inf
+
+
+def count_failures(ranks: Sequence[Task]) -> tuple[int, int]:
+    """The attempts of tasks that share their retries which failed by themselves, and which by a host's fault."""
+    failures = [rank.failures for rank in ranks if rank.failures]
+    return sum(each.own for each in failures), sum(each.host_faults for each in failures)
 
 
 _IN_WORDS: dict[str | None, str] = {"FAILED": "failed", "CANCELLED": "was cancelled"}
