@@ -1,6 +1,6 @@
 """Answers for a person. All goes through `show`, which keeps users' ids and labels from acting on a terminal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from datetime import UTC, datetime
 
 import click
@@ -9,8 +9,11 @@ from rich.cells import cell_len
 
 from allotd.cli.common.files import Output
 from allotd.messages.checks import printable
-from allotd.messages.events import HostTally, Number, QuotaLimit
-from allotd.messages.quantities import IN_BYTES, resource_of
+from allotd.messages.events import HostTally, QuotaLimit
+from allotd.messages.words import amounts as amounts
+from allotd.messages.words import count as count
+from allotd.messages.words import decimal as decimal
+from allotd.messages.words import quantity as quantity
 
 _FIRST_DATE = 10**9  # below this, a time is a workload's own
 _LAST_DATE = 10**11
@@ -58,10 +61,6 @@ def _padded(column: Sequence[object], side: str) -> list[str]:
     return [texts[cell] for cell in column]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
     """`total` is for names that are only the first of so many."""
     unnamed = max(total, len(names)) - most
@@ -81,21 +80,6 @@ def left_out(listed: Sized, shown: int, what: str = "more") -> Iterator[str]:
 def ordinal(number: int) -> str:
     suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number:,}{suffix}"
-
-
-def decimal(value: Number, places: int = 3) -> str:
-    return f"{value:,.{places}f}".rstrip("0").rstrip(".")
-
-
-def quantity(resource: str, value: Number) -> str:
-    if resource_of(resource) not in IN_BYTES or not value:
-        return decimal(value)
-    power = min(max(int(abs(value)).bit_length() - 1, 0) // 10, 5)
-    return f"{decimal(value / 1024**power, 2)} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
-
-
-def amounts(resources: Mapping[str, Number]) -> str:
-    return ", ".join(f"{quantity(name, value)} {name}" for name, value in resources.items()) or "nothing"
 
 
 def span(seconds: float) -> str:

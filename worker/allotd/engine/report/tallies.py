@@ -16,14 +16,16 @@ from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import ALL_FENCES, DEVICE, HELD, KEPT, Ints
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
+from allotd.messages.quantities import plain
+from allotd.messages.words import amounts, exact_span, quantity
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
-from allotd.state.work import Task, Work, one_of_each
+from allotd.state.work import Task, Work, demand, one_of_each
 
 _MOST_CAUSES = 100
-_MOST_IN_WORDS = 3  # limits or groups
+_MOST_IN_WORDS = 3  # limits
 _MOST_TRIED = 32  # of a job's tasks
 _MOST_LOOKS = 200_000  # those times the hosts
 _FENCES_OF: dict[WaitReason, int] = {
@@ -52,7 +54,7 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
         first, *others = sorted(work.blockers or work.terms.dependencies)
         return Details(f"it starts after {first} and {len(others)} more" if others else f"it starts after {first}")
     if reason == "BACKOFF":
-        return Details(f"an attempt failed, and the next is tried {work.pause:g} s after that")
+        return Details(f"an attempt failed, and the next is tried {exact_span(work.pause)} after that")
     if reason == "NO_QUOTA":
         return Details(f"this pool uses quotas, and none covers group {work.group.path}", [])
     if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
@@ -66,26 +68,40 @@ def _time_limit_details(work: Work) -> Details:
     asked = work.terms.time_limit or 0
     most = work.group.time_limit or 0
     path = next(node.path for node in work.group.lineage if node.quota.time_limit == most)
-    message = f"asks for a time limit of {asked:g} s, and {path} allows {most:g} s"
+    message = f"asks for a time limit of {exact_span(asked)}, and {path} allows {exact_span(most)}"
     return Details(message, [QuotaLimit(path, "time_limit", asked, 0, most)])
 
 
 def _ceiling_details(finder: Finder, work: Work, *, alone: bool) -> Details:
     limits = quotas.limits_in_the_way(work, asked_of_ceilings(finder, work, alone=alone), alone=alone)
-    words = (
-        f"asks for {limit.asked} {limit.resource}, and {limit.group} uses {limit.used} of its {limit.limit}"
-        for limit in limits[:_MOST_IN_WORDS]
-    )
-    message = "; ".join(words)
+    message = "; ".join(map(_limit_in_words, limits[:_MOST_IN_WORDS]))
     if shut_others_out(finder.pool.tasks_of(work)):
         message += "; all that its exclusivity shuts others out of is counted"
     return Details(message, limits)
+
+
+def _limit_in_words(limit: QuotaLimit) -> str:
+    asked, used, most = (quantity(limit.resource, amount) for amount in (limit.asked, limit.used, limit.limit))
+    return f"asks for {asked} {limit.resource}, and {limit.group} uses {used} of its {most}"
+
+
+def larger_than_the_pool(pool: Pool, tasks: list[Task]) -> str | None:
+    """In words, if they ask for more of some resource than all the hosts in service have."""
+    totals = pool.hosts.totals
+    over = {name: amount for name, amount in demand(tasks).items() if name != "tasks" and amount > totals[name]}
+    if not over:
+        return None
+    asked = amounts({name: plain(name, amount) for name, amount in over.items()})
+    there = amounts({name: plain(name, totals[name]) for name in over})
+    return f"it is larger than the whole pool: it asks for {asked}, and the hosts in service have {there}"
 
 
 def _host_details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     """The hosts, counted by what stops them. For a job they are counted for one task, which the message names."""
     tasks = finder.pool.tasks_of(work)
     message = _held_in_words(finder, work, tasks) if reason == "HELD_FOR_OTHERS" else _IN_WORDS[reason]
+    if reason == "INSUFFICIENT_RESOURCES" and len(tasks) > 1:
+        message = larger_than_the_pool(finder.pool, tasks) or message
     task = tasks[0] if len(tasks) == 1 else _hardest(finder, one_of_each(tasks))
     if task is work:
         return Details(message, hosts=_tally_for(finder, task))
@@ -100,11 +116,7 @@ def _held_in_words(finder: Finder, work: Work, tasks: list[Task]) -> str:
         return "what is left of the quota is held for work that has waited longer"
     must_leave_kept_room = reserved.unused and not reserved.rights(tasks).passes_kept
     if must_leave_kept_room and find(finder, work, tasks, ALL_FENCES & ~KEPT).places:
-        owners = sorted(owner.path for owner in reserved.unused if owner not in work.group.lineage)
-        whom = ", ".join(owners[:_MOST_IN_WORDS])
-        if len(owners) > _MOST_IN_WORDS:
-            whom += " and others"
-        return f"the room is guaranteed to {whom}; only preemptible work may borrow it"
+        return "the room is kept for other groups' guarantees; only preemptible work may borrow it"
     return _IN_WORDS["HELD_FOR_OTHERS"]
 
 
@@ -134,7 +146,7 @@ def blocks(finder: Finder, task: Task) -> Iterator[Block]:
     """Every cause that keeps a task off some host. A cause may come more than once."""
     filter = finder.filter(task)
     yield from filter.blocks()
-    yield from _shortages(finder, task)
+    yield from shortages(finder.pool, task)
     yield from filter.load_blocks()
     if task.shape.rules:
         yield from finder.rule_tables.judge(task, filter)[0]
@@ -170,12 +182,12 @@ def tally(causes: Iterator[Block], among: Mask) -> HostTally:
     return HostTally(int(np.count_nonzero(among)), blocked, {cause: count for cause, count in alone.items() if count})
 
 
-def _shortages(finder: Finder, task: Task) -> Iterator[Block]:
+def shortages(pool: Pool, task: Task) -> Iterator[Block]:
     """The hosts that have too little free of each thing that the task asks for."""
-    room = finder.pool.room
+    room = pool.room
     request = task.shape.request
     for resource, amount in request.resources:
-        yield Block(f"resource:{resource}", finder.pool.hosts.free(resource) < amount)
+        yield Block(f"resource:{resource}", pool.hosts.free(resource) < amount)
     gpu = task.shape.gpu
     if gpu:
         fitting_devices = (room.devices >= min(gpu, DEVICE)).sum(axis=1)

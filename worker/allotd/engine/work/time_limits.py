@@ -13,6 +13,7 @@ from allotd.engine.report.tallies import Details
 from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.events import TaskOverdue
+from allotd.messages.words import exact_span
 from allotd.state.changes import Overdue
 from allotd.state.work import Task, after
 
@@ -102,7 +103,7 @@ class TimeLimits:
     def _end(self, task: Task) -> None:
         """Stops the attempt, and fails its task with TIME_LIMIT. A job fails whole."""
         job = task.job
-        details = Details(f"{task.id} reached its time limit of {task.time_limit:g} s")
+        details = Details(f"{task.id} reached its time limit of {exact_span(task.time_limit or 0)}")
         running = self._pool.running_tasks(job) if job else [task]
         self._lifecycle.evict([each for each in running if each.ends <= self._pool.time], "TIME_LIMIT")
         if job:
