@@ -46,6 +46,8 @@ def test_a_waiting_task_has_its_reason_its_place_and_the_closest_hosts(allotd):
         "t is waiting: INSUFFICIENT_RESOURCES (for 4 min; 3rd in line in default)",
         "  asks for 4 cpu; 0 of 4 hosts fit",
         "  there is no room now",
+        "  what would help: the end of b, unless work that is ahead in line takes the room",
+        "  no start can be estimated: it needs room or quota that work with no time limit is using",
         "",
         "  cause          hosts   as the only cause",
         "  resource:cpu       3                   3",

@@ -5,31 +5,37 @@ It leaves the pool as it found it, and never shows `meta`.
 
 import math
 from collections import Counter
-from itertools import compress, islice, repeat
-from operator import attrgetter, is_
+from itertools import islice, starmap
+
+import numpy as np
 
 from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.attempts import begins_after, cannot_restart, retries_of, stopping_attempts
 from allotd.analysis.choice import PARTS_JUDGED, choice_now
-from allotd.analysis.closest import closest_hosts
-from allotd.analysis.status import in_plain_units, promised_start, why_unattended
-from allotd.answers.explanation import CloseHost, Explanation, PartStatus, Running, Waiting
+from allotd.analysis.closest import Closeness
+from allotd.analysis.estimate import estimate
+from allotd.analysis.lasting import lasting_obstacle, why_out_of_service
+from allotd.analysis.passing import passing_remedy
+from allotd.analysis.status import in_plain_units, promised_start
+from allotd.answers.explanation import Estimate, Explanation, PartStatus, Running, Waiting
+from allotd.engine.constraints import Block
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
 from allotd.engine.report.reasons import diagnose_afresh
 from allotd.engine.report.tallies import blocks, details, tally
 from allotd.engine.search.find import find
-from allotd.state.hosts import Host
+from allotd.kernels import tasks as table
 from allotd.state.pool import Pool
 from allotd.state.trial import as_waiting
-from allotd.state.work import Job, Task, Work, demand, one_of_each, task_ids
+from allotd.state.work import WAITING, Job, Task, Work, demand, one_of_each, task_ids
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
 _STAYING_LISTED = 3
+_NOT_IN_LINE = ("DEPENDENCY", "BACKOFF")
 
 
-def explain(finder: Finder, id: str, *, in_line: bool = True, now: float = 0.0) -> Explanation | None:
-    """None if the pool does not know the id. Only `in_line` walks the waiting tasks."""
+def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
+    """None if the pool does not know the id."""
     pool = finder.pool
     state = pool.state_of(id)
     if state is None:
@@ -54,7 +60,7 @@ def explain(finder: Finder, id: str, *, in_line: bool = True, now: float = 0.0) 
         job = waits.job
         in_gang = job and job.gang and (work is job or waits.id in job.gang or waits.id in job.deferred)
         waiter = job if job and in_gang else waits
-        found.waiting = _waiting(finder, waiter, in_line)
+        found.waiting = _waiting(finder, waiter, now)
         blockers = (waiter.blockers or set()).difference(waiter.terms.after)
         found.after_any = tuple(sorted(blockers)[:_MOST_LISTED])
         claim = pool.holds.claims.get(found.waiting.id)
@@ -114,48 +120,70 @@ def _parts(finder: Finder, job: Job) -> list[PartStatus]:
     return parts
 
 
-def _waiting(finder: Finder, work: Work, in_line: bool) -> Waiting:
-    pool, tasks = finder.pool, finder.pool.tasks_of(work)
-    finder = as_in_a_round(finder)
-    reason = diagnose_afresh(finder, work)
-    message, quota, hosts = details(finder, work, reason)
-    if reason == "SEARCH_LIMIT" and find(finder, work, tasks).places:
-        message = "there is a place for it now; the worker has not come to it yet"
-    closest, fitting = list[CloseHost](), None
-    if hosts:  # of a job, for the task whose hosts were counted
-        kinds = one_of_each(tasks)
-        counted = (task for task in kinds if tally(blocks(finder, task), pool.hosts.present) == hosts)
-        closest, fitting = closest_hosts(finder, next(counted, kinds[0]) if len(kinds) > 1 else kinds[0])
+def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
+    pool = finder.pool
+    tasks = pool.tasks_of(work)
+    fork = as_in_a_round(finder)
+    reason = diagnose_afresh(fork, work)
+    message, quota, hosts = details(fork, work, reason)
     since = work.since - (0 if tasks[0].attempt else work.delay)
-    waiting = Waiting(work.id, reason, message, since, len(tasks), closest, quota, hosts, fitting)
-    stopped = (pool.hosts.by_id[close.host] for close in closest if "state" in close.causes)
-    waiting.out_of_service = {host.id: _why_out_of_service(host) for host in stopped}
-    if in_line and reason not in ("DEPENDENCY", "BACKOFF"):
+    waiting = Waiting(work.id, reason, message, since, len(tasks), [], quota, hosts)
+    waiting.announced = work.reason
+    waiting.deadline = work.deadline
+    if reason not in _NOT_IN_LINE:
         waiting.place, waiting.line = _place(pool, work)
-    waiting.announced, waiting.deadline = work.reason, work.deadline
     if claim := pool.holds.claims.get(work.id):
-        waiting.held_hosts, waiting.held_quotas = list(claim.hosts)[:_MOST_LISTED], list(claim.groups)
+        waiting.held_hosts = list(claim.hosts)[:_MOST_LISTED]
+        waiting.held_quotas = list(claim.groups)
+    _add_remedy(waiting, fork, work)
+    if hosts:
+        _add_closest_hosts(waiting, fork, tasks)
+
+    # A probation is the one lasting obstacle that ends by itself.
+    if waiting.lasting and all(pool.hosts.by_slot[slot].probation_ends is None for slot in pool.hosts.unusable):
+        waiting.estimate = Estimate("waiting alone will not let it start")
+    else:
+        waiting.estimate = estimate(pool, finder.plugins, work, now)
     return waiting
 
 
-def _why_out_of_service(host: Host) -> str:
-    if host.state not in ("ready", "provisioning"):
-        return host.state if host.down_at is None else "draining, and goes down before this work's time limit is over"
-    return why_unattended(host) or "late with its heartbeat"
+def _add_remedy(waiting: Waiting, fork: Finder, work: Work) -> None:
+    """Where the reason's usual words would mislead, it replaces those too."""
+    is_in_line = waiting.reason not in _NOT_IN_LINE
+    if lasting := lasting_obstacle(fork, work):
+        waiting.lasting = True
+        waiting.message = lasting.cause if is_in_line else f"{waiting.message}; but {lasting.cause}"
+        waiting.remedy = lasting.remedy
+    elif waiting.reason == "SEARCH_LIMIT":
+        if find(fork, work, fork.pool.tasks_of(work)).places:
+            waiting.message = "there is a place for it now; the worker has not come to it yet"
+    elif is_in_line:
+        waiting.remedy = passing_remedy(fork, work, waiting.reason, waiting.quota or [])
+
+
+def _add_closest_hosts(waiting: Waiting, fork: Finder, tasks: list[Task]) -> None:
+    """Of a job, for the task whose hosts were counted."""
+    hosts = fork.pool.hosts
+    kinds = one_of_each(tasks)
+    without_a_host = [task for task in kinds if fork.large_enough_host(task) < 0]
+    counted = (task for task in kinds if tally(blocks(fork, task), hosts.present) == waiting.hosts)
+    closeness = Closeness(fork, without_a_host[0] if without_a_host else next(counted, kinds[0]))
+    waiting.fitting = closeness.fitting()
+    if without_a_host:  # what runs on the hosts has nothing to do with it
+        waiting.hosts = tally(starmap(Block, (closeness.unsuited | closeness.undersized).items()), hosts.present)
+    if without_a_host or not waiting.lasting:
+        waiting.closest = closeness.closest()
+    stopped = (hosts.by_id[close.host] for close in waiting.closest if "state" in close.causes)
+    waiting.out_of_service = {host.id: why_out_of_service(host) for host in stopped}
 
 
 def _place(pool: Pool, work: Work) -> tuple[int, int]:
     """Its place in its group's line, by priority and then arrival, and the line's length."""
-    group, priority, arrival, waiting = work.group, work.terms.priority, work.arrival, pool.waiting.values()
-    ahead = length = 0
-    gangs: set[Job] = set()
-    other: Work
-    for task in compress(waiting, map(is_, map(attrgetter("group"), waiting), repeat(group))):
-        other = task
-        if (job := task.job) and (task.id in job.gang or task.id in job.deferred):
-            if job in gangs:
-                continue
-            gangs.add(other := job)
-        length += 1
-        ahead += (theirs := other.terms.priority) > priority or (theirs == priority and other.arrival < arrival)
-    return ahead + 1, length
+    columns = pool.table.columns
+    priority = work.terms.priority
+    rows = np.flatnonzero((columns.account == work.group.leaf) & (columns.state == table.WAITING))
+    gangs = [job for job in pool.jobs.values() if job.group is work.group and job.gang and job.state == WAITING]
+    priorities = np.append(columns.priority[rows], [job.terms.priority for job in gangs])
+    arrivals = np.append(columns.arrival[rows], [job.arrival for job in gangs])
+    is_ahead = (priorities > priority) | ((priorities == priority) & (arrivals < work.arrival))
+    return int(np.count_nonzero(is_ahead)) + 1, len(arrivals)

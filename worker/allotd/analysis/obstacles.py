@@ -9,22 +9,23 @@ from allotd.answers.listing import is_within
 from allotd.engine.reserve.enforce import kept
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import resource_of
-from allotd.state.groups import Group
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
-from allotd.state.work import Task
+from allotd.state.work import Job, Task
 
 _MOST_NAMED = 100  # for each limit or host
+_MOST_HOSTS = 10
 
 
 def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
     """None is listed where the end of other work would not help."""
     found: list[Obstacle] = []
+    if waiting.lasting:
+        return found
     if waiting.reason == "QUOTA_EXCEEDED":
         found += (_under_limit(pool, limit) for limit in waiting.quota or ())
     elif waiting.reason in ("INSUFFICIENT_RESOURCES", "RULES_UNSATISFIED", "HELD_FOR_OTHERS"):
-        owners = kept.choose(pool) if any("held" in close.causes for close in waiting.closest) else {}
-        found += (_on_host(pool, waiting, close, owners if "held" in close.causes else {}) for close in waiting.closest)
+        found += _on_hosts(pool, waiting)
     return [obstacle for obstacle in found if obstacle.work or obstacle.held_for or obstacle.kept_for]
 
 
@@ -35,43 +36,48 @@ def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
     if limit.resource in pool.labelled.parts:
         hosts = (pool.hosts.by_slot[slot] for slot in pool.labelled.hosts(limit.resource).nonzero()[0].tolist())
     tasks = (task for host in hosts for task in pool.tasks_on(host.slot) if task.group.path in groups)
-    work = _occupants(tasks, [resource])
+    work = _occupants(_using(tasks, [resource]), [resource])
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
 
 
-def _on_host(pool: Pool, waiting: Waiting, close: CloseHost, owners: dict[Group, kept.Kept]) -> Obstacle:
-    host = pool.hosts.by_id[close.host]
-    hold = pool.holds.on_slot.get(host.slot)
-    held_for = hold.id if hold and hold.id != waiting.id and "held" in close.causes else None
+def _on_hosts(pool: Pool, waiting: Waiting) -> Iterator[Obstacle]:
+    """The hosts of the work that must end, and the closest ones that are only too full or are reserved for others."""
     wanted = pool.tasks_of(pool.work(waiting.id))
-    running = pool.tasks_on(host.slot)
-    if close.short:
-        work = _occupants(running, list(close.short))
-    elif close.causes:
-        work = _occupants(_in_conflict(running, close, wanted), ["tasks"])
-    else:  # it has room for one task of a job, and not for enough of them
-        work = _occupants(running, [name for name, _ in wanted[0].shape.request.resources])
-    ours = wanted[0].group.lineage
-    kept_for = sorted(owner.path for owner, room in owners.items() if host.slot in room.slots and owner not in ours)
-    return Obstacle(work[:_MOST_NAMED], len(work), host=host.id, held_for=held_for, kept_for=kept_for)
+    closest = {close.host: close for close in waiting.closest}
+    must_end: dict[str, list[Task]] = {}
+    for work in map(pool.work, waiting.remedy.work if waiting.remedy else ()):
+        for task in pool.running_tasks(work) if isinstance(work, Job) else [work]:
+            must_end.setdefault(pool.hosts.by_slot[task.slot].id, []).append(task)
+    owners = kept.choose(pool) if any("held" in close.causes for close in waiting.closest) else {}
+
+    for id in list(dict.fromkeys([*closest, *sorted(must_end)]))[:_MOST_HOSTS]:
+        slot = pool.hosts.by_id[id].slot
+        close = closest.get(id)
+        if close and len(wanted) == 1 and _is_only_too_full(close):
+            work_there = _occupants(_using(pool.tasks_on(slot), list(close.short)), list(close.short))
+        else:
+            work_there = _occupants(must_end.get(id, ()), [name for name, _ in wanted[0].shape.request.resources])
+        obstacle = Obstacle(work_there[:_MOST_NAMED], len(work_there), host=id)
+        if close and "held" in close.causes:
+            hold = pool.holds.on_slot.get(slot)
+            obstacle.held_for = hold.id if hold and hold.id != waiting.id else None
+            others = (owner for owner in owners if owner not in wanted[0].group.lineage)
+            obstacle.kept_for = sorted(owner.path for owner in others if slot in owners[owner].slots)
+        yield obstacle
 
 
-def _in_conflict(running: list[Task], close: CloseHost, wanted: list[Task]) -> Iterator[Task]:
-    """The tasks that have the ports or cells, or that count for a rule."""
-    exclusive = any(rule.kind == "exclusivity" for task in wanted for rule in task.shape.request.rules)
-    for task in running:
-        asked = task.shape.request
-        causes = {f"rule:{rule.name or rule.kind}" for rule in asked.rules}
-        causes.update(cause for cause, has in (("ports", asked.ports), ("numa", asked.numa)) if has)
-        if not causes.isdisjoint(close.causes) or (exclusive and any(c.startswith("rule:") for c in close.causes)):
-            yield task
+def _is_only_too_full(close: CloseHost) -> bool:
+    return bool(close.short) and not close.too_small and all(cause.startswith("resource:") for cause in close.causes)
+
+
+def _using(tasks: Iterable[Task], resources: list[str]) -> Iterator[Task]:
+    return (task for task in tasks if any(map(task.shape.amounts.get, resources)))
 
 
 def _occupants(tasks: Iterable[Task], resources: list[str]) -> list[Occupant]:
     by_work: dict[str, list[Task]] = {}
     for task in tasks:
-        if any(map(task.shape.amounts.get, resources)):
-            by_work.setdefault((task.job or task).id, []).append(task)
+        by_work.setdefault((task.job or task).id, []).append(task)
     found = []
     for id, members in by_work.items():
         used = Counter({name: sum(task.shape.amounts.get(name, 0) for task in members) for name in resources})

@@ -18,6 +18,7 @@ from allotd.answers.explanation import (
     Obstacle,
     Occupant,
     PartStatus,
+    Remedy,
     Running,
     Waiting,
 )
@@ -34,14 +35,11 @@ HOST_FAULT = "its executor reports a fault"  # whose own words might name anybod
 
 
 def words_for(scope: Scope, text: str) -> str:
-    """Words about the asker's own work. Those that say that room is held for others may name them, and are replaced."""
+    """Words about the asker's own work."""
     if scope.tenant is None:
         return text
-    before, held, _ = text.partition("the room is guaranteed to ")
-    if held:
-        return words_for(scope, before) + tenancy.message_for(scope.tenant, "HELD_FOR_OTHERS", text)
     before, fault, _ = text.partition("unable to run tasks: ")
-    return tenancy.message_for(scope.tenant, "", before) + (fault and fault + HOST_FAULT)
+    return tenancy.message_for(scope.tenant, before) + (fault and fault + HOST_FAULT)
 
 
 def stopping_for(scope: Scope, stop: StoppingAttempt) -> StoppingAttempt:
@@ -102,12 +100,24 @@ class Redaction:
         scope = self._scope
         return _copy(
             waiting,
-            "reason since tasks quota fitting place line announced deadline held_hosts held_quotas",
+            "reason since tasks quota fitting place line announced deadline held_hosts held_quotas lasting estimate",
+            remedy=waiting.remedy and self._remedy(waiting.remedy),
             id=scope.own_id(waiting.id),
             message=words_for(scope, waiting.message),
             closest=[self._close_host(close) for close in waiting.closest],
             hosts=self._tally(waiting.hosts),
             out_of_service={host: words_for(scope, why) for host, why in waiting.out_of_service.items()},
+        )
+
+    def _remedy(self, remedy: Remedy) -> Remedy:
+        scope = self._scope
+        work = sorted({scope.own_id(id) if scope.owns_id(id) else OTHER_WORK for id in remedy.work})
+        return _copy(
+            remedy,
+            "action message hosts new_level lacks time_limit",
+            work=work,
+            count=len(work) if work else remedy.count,
+            group=remedy.group if remedy.group and scope.owns_group(remedy.group) else None,
         )
 
     def _running(self, running: Running) -> Running:
@@ -134,7 +144,7 @@ class Redaction:
         return _copy(choice, "time when ground message fitting runner_up", hosts=self._tally(choice.hosts))
 
     def _close_host(self, close: CloseHost) -> CloseHost:
-        return _copy(close, "host short", causes=sorted(set(map(self._cause, close.causes))))
+        return _copy(close, "host short too_small", causes=sorted(set(map(self._cause, close.causes))))
 
     def _tally(self, tally: HostTally | None) -> HostTally | None:
         return tally and HostTally(tally.total, self._by_cause(tally.blocked), self._by_cause(tally.only))

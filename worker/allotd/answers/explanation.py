@@ -25,6 +25,29 @@ class CloseHost(Struct):
     host: str
     causes: list[str]  # none: it would take this task, though not all of its job
     short: dict[str, Number]  # of each resource among the causes
+    too_small: bool = False  # even when empty; `short` is then measured against its size
+
+
+class Remedy(Struct, omit_defaults=True):
+    """The one thing that would help. The message names no other work and no other group."""
+
+    action: Literal["set_quota", "raise_limit", "change_hosts", "add_hosts", "end_work", "shorten", "borrow"]
+    message: str
+    work: list[str] = []  # the first hundred of the tasks and jobs that must end
+    hosts: list[str] = []  # those to change, or the one that those to add should be like
+    count: int | None = None  # of the work to end, or of the hosts to add
+    new_level: str | None = None  # a label of which each added host needs a value of its own
+    lacks: dict[str, Number] = {}  # what the host is too small by
+    time_limit: float | None = None  # the longest that would do
+    group: str | None = None  # one that has a quota, and nearly the name of the work's own
+
+
+class Estimate(Struct, omit_defaults=True):
+    """When waiting work is expected to start. Unlike a hold's start, it is no promise."""
+
+    message: str  # what it assumes, or why there is no `start`
+    start: float | None = None
+    not_before: float | None = None  # how far the pool could be followed, if that was not far enough
 
 
 class Occupant(Struct):
@@ -76,6 +99,9 @@ class Waiting(Struct, omit_defaults=True):
     held_hosts: list[str] = []
     held_quotas: list[str] = []
     out_of_service: dict[str, str] = {}  # why, for those of the closest hosts that their state stops
+    lasting: bool = False  # it would go on waiting even if all other work ended
+    remedy: Remedy | None = None
+    estimate: Estimate | None = None
 
 
 class Running(Struct, omit_defaults=True):

@@ -95,6 +95,11 @@ class Engine:
         """The waiting work, in lines that each have one reason. They are only to be read."""
         return [line for line in self._backlog.lines.by_row.values() if not line.head.running]
 
+    @property
+    def steps_spent(self) -> int:
+        """In all its rounds."""
+        return self._record.earlier_steps
+
     def next_timeout(self) -> float | None:
         """When something next falls due that keeps a workload's clock running."""
         return self._timers.next_time(keeping_clock_running=True)

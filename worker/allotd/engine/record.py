@@ -51,9 +51,12 @@ def attribute(pool: Pool, events: Sequence[Event], tasks: Sequence[Task]) -> Non
 class RoundRecord:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
+        self.steps = 0
+        self.earlier_steps = 0  # of all earlier stages and rounds. No decision may read it.
         self.open()
 
     def open(self) -> None:
+        self.earlier_steps += self.steps
         self.changes: list[AnyChange | ManyChanges] = []
         self.events: list[Event] = []
         self.rejections: Counter[tuple[str, str]] = Counter()  # by group and reason
@@ -65,6 +68,7 @@ class RoundRecord:
 
     def begin_stage(self) -> None:
         """Each stage of a round has the round's steps to itself, so that none is starved."""
+        self.earlier_steps += self.steps
         self.steps = 0
         self._spent_in_vain.clear()
         self.pool.begin_stage()

@@ -33,6 +33,7 @@ from allotd.journal.snapshot_records import (
 )
 from allotd.journal.task_columns import FrozenTasks
 from allotd.journal.thaw import Thaw
+from allotd.kernels.rows import Ints
 from allotd.state.accounts import named
 from allotd.state.pool import Pool
 from allotd.state.streaks import Kind
@@ -45,8 +46,8 @@ _ENDED_IDS = 20_000  # in one part
 _host_fields = attrgetter(*HostRecord.__struct_fields__)
 
 
-def freeze(pool: Pool) -> Iterator[bytes]:
-    """The state as of this call."""
+def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
+    """The state as of this call. With `rows`, an excerpt that has only those tasks, their jobs, and no ended ids."""
     encode = msgspec.msgpack.Encoder().encode
     groups = pool.groups
     header = Header(
@@ -56,21 +57,22 @@ def freeze(pool: Pool) -> Iterator[bytes]:
     quotas = QuotasPart(list(groups.quotas.values()), groups.turns())
     tenants = TenantsPart(list(pool.tenants.values()), list(pool.former_tenants.values()))
     hosts = [HostRecord(*_host_fields(host)) for host in pool.hosts.by_id.values()]
-    jobs = [_record_of(job) for job in pool.jobs.values()]
+    numbers = None if rows is None else set(pool.table.columns.job[rows].tolist())
+    jobs = [_record_of(job) for job in pool.jobs.values() if numbers is None or job.number in numbers]
     stops = list(pool.stops.by_attempt.values())
     streaks = [
         (number, Kind({host: copy(streak)}, kind.last_success))
         for number, kind in pool.streaks.kinds.items()
         for host, streak in kind.streaks.items()
     ]
-    ended = pool.ended.in_order()
+    ended = pool.ended.in_order() if rows is None else []
     holds = encode(HoldsPart([], {}, list(pool.holds.claims.values()), pool.holds.history))
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
         [tenants] if pool.has_tenants else [],
         map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels) + 2 * len(host.suspicions)))),
         map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
-        FrozenTasks(pool).parts(_PART_BYTES),
+        FrozenTasks(pool, rows).parts(_PART_BYTES),
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),
         map(StreaksPart, _pieces(streaks, lambda streak: len(encode(streak)))),
         (

@@ -33,12 +33,14 @@ _OTHER_COLUMNS = "account", "shape", "job", "host", "state", "reason", "priority
 
 
 class FrozenTasks:
-    """A pool's tasks as they are now, whatever later rounds do to them."""
+    """A pool's tasks as they are now, whatever later rounds do to them; or only those in `rows`."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, rows: Ints | None = None) -> None:
         columns = pool.table.columns
         rare = pool.table.rare
-        self._rows = rows = np.flatnonzero(columns.state != table.ENDED)
+        if rows is None:
+            rows = np.flatnonzero(columns.state != table.ENDED)
+        self._rows = rows
         self._columns = {
             name: _narrowed(column[rows])
             for name, column in columns._asdict().items()

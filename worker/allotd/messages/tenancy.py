@@ -31,7 +31,6 @@ TENANTS_LABEL, TENANTS_REFUSED = "allotd.tenants", "refused"
 
 _KEPT_APART = Match(TENANTS_LABEL, none_of=(TENANTS_REFUSED,))
 _WITH_A_MESSAGE = frozenset((TaskPending, JobPending, TaskFailed, JobFailed, MessageRejected))
-_HELD_FOR_OTHERS = "the room or the quota is spare, guaranteed to other groups, or held for other work"
 
 
 def pool_id(tenant: str | None, id: str) -> str:
@@ -132,15 +131,13 @@ def _as_seen_by(tenant: str, event: Event) -> Event:
         copy.by = own_id(tenant, copy.by) if copy.by_tenant == tenant else None
         copy.by_tenant = None
     if kind in _WITH_A_MESSAGE:
-        copy.message = message_for(tenant, copy.reason, copy.message)
+        copy.message = message_for(tenant, copy.message)
     seen: Event = copy
     return seen
 
 
-def message_for(tenant: str, reason: str, message: str) -> str:
-    """The words that go with a reason, as the tenant may read them. Only one reason's can name other groups."""
-    if reason == "HELD_FOR_OTHERS":
-        return _HELD_FOR_OTHERS
+def message_for(tenant: str, message: str) -> str:
+    """An event's words with the tenant's own ids. They never name other groups or their work."""
     prefix = pool_id(tenant, "")
     if prefix not in message:
         return message

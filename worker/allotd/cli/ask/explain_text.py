@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from allotd.answers.explanation import CloseHost, Ending, Explanation, Obstacle, PartStatus, Running, Waiting
+from allotd.answers.explanation import (
+    CloseHost,
+    Ending,
+    Estimate,
+    Explanation,
+    Obstacle,
+    PartStatus,
+    Remedy,
+    Running,
+    Waiting,
+)
 from allotd.answers.timeline import held_quota
 from allotd.cli.common import printing
 from allotd.cli.common.printing import ahead, amounts, count, ordinal, some, span, table
@@ -110,8 +120,10 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         facts.append(f"{waiting.fitting:,} of {count(waiting.hosts.total, 'host')} fit")
     if facts:
         yield "  " + "; ".join(facts)
-    if not waiting.quota:
+    if not waiting.quota or (waiting.lasting and waiting.reason == "QUOTA_EXCEEDED"):
         yield f"  {waiting.message}"
+    if waiting.remedy:
+        yield f"  what would help: {_remedy(waiting.remedy, waiting.place)}"
     if found.after_any:
         yield f"  {some(found.after_any)} need only end, in any way"
     if waiting.deadline is not None:
@@ -119,7 +131,9 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
     if held := [*waiting.held_hosts, *map(held_quota, waiting.held_quotas)]:
         yield f"  held for it as room frees up: {some(held)}"
     if found.starts_by is not None:
-        yield f"  it starts by {ahead(found.starts_by, now)}"
+        yield f"  it starts by {ahead(found.starts_by, now)}, as its hold promises"
+    if waiting.estimate:
+        yield f"  {_estimate(waiting.estimate, now)}"
     if waiting.quota:
         yield from ("", *printing.limits_table(waiting.quota))
     if waiting.hosts and waiting.hosts.blocked:
@@ -130,9 +144,26 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         yield f"  {'' if index else 'closest:':8} {host.host}, {_lacks(host, waiting.out_of_service.get(host.host))}"
 
 
+def _remedy(remedy: Remedy, place: int | None) -> str:
+    if remedy.work:
+        caveat = "" if place == 1 else ", unless work that is ahead in line takes the room"
+        return f"the end of {some(remedy.work, total=remedy.count or 0)}{caveat}"
+    return f"{remedy.message}; did you mean {remedy.group}?" if remedy.group else remedy.message
+
+
+def _estimate(estimate: Estimate, now: float) -> str:
+    if estimate.start is not None:
+        return f"estimated start: {ahead(estimate.start, now)}, {estimate.message}"
+    later = estimate.not_before is not None and estimate.not_before > now
+    bound = f"; it is not expected before {ahead(estimate.not_before or now, now)}" if later else ""
+    return f"no start can be estimated: {estimate.message}{bound}"
+
+
 def _lacks(host: CloseHost, state: str | None) -> str:
     others = [cause for cause in host.causes if cause.removeprefix("resource:") not in (*host.short, "state")]
     words = ([state] if state else []) + ([f"short of {amounts(host.short)}"] if host.short else [])
+    if host.too_small:
+        words.append("too small even when empty")
     return "; ".join([*words, *([f"stopped by {some(others)}"] if others else [])]) or "which fits"
 
 
@@ -143,7 +174,7 @@ def _in_the_way(obstacles: list[Obstacle], now: float) -> Iterator[str]:
             (
                 one.id + (f" ({one.tasks:,} tasks)" if one.tasks > 1 else ""),
                 one.group,
-                "" if "tasks" in one.uses else amounts(one.uses),
+                amounts(one.uses) if one.uses and "tasks" not in one.uses else "",
                 span(now - one.since),
                 "preemptible" if one.preemptible else "",
             )

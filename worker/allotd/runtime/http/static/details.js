@@ -7,9 +7,9 @@ const MOST_NAMED = 8;
 
 export const heading = (title, state) => el("div.heading", el("h2", title), state && el(`span.badge.${state}`, state));
 
-function closest({ host, causes, short }) {
+function closest({ host, causes, short, too_small: tooSmall }) {
   const others = causes.filter((cause) => !(cause.replace(/^resource:/, "") in short)).map(whyBlocked);
-  const lacks = [Object.keys(short).length && `short of ${amounts(short)}`, ...others].filter(Boolean);
+  const lacks = [Object.keys(short).length && `short of ${amounts(short)}`, tooSmall && "too small even when empty", ...others].filter(Boolean);
   return el("p", "The closest host is ", link(host), lacks.length > 0 && `: ${lacks.join("; ")}`, ".");
 }
 
@@ -21,6 +21,18 @@ function inTheWay({ host, work, work_count: all, held_for: holder }) {
   ];
 }
 
+function remedy({ message, work, count: all, group }, place) {
+  const named = work?.slice(0, MOST_NAMED).map(link);
+  const what = named ? ["the end of ", joined(named), all > named.length && ` and ${number(all - named.length)} more`] : message;
+  const caveat = named && place > 1 && ", unless work that is ahead in line takes the room";
+  return el("p", el("b", "What would help: "), what, caveat, ".", group && [" Did you mean ", groupLink(group), "?"]);
+}
+
+function estimate({ message, start, not_before: notBefore }) {
+  if (start !== undefined) return el("p", el("b", `Estimated start: ${moment(start)}`), `, ${message}. This is no promise.`);
+  return el("p", `No start can be estimated: ${message}.`, notBefore !== undefined && ` It is not expected before ${moment(notBefore)}.`);
+}
+
 function waiting(work, obstacles) {
   const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held, held_quotas: heldQuotas } = work.waiting;
   const causes = Object.entries(hosts?.blocked ?? {});
@@ -29,8 +41,10 @@ function waiting(work, obstacles) {
   ];
   return [
     el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
+    work.waiting.remedy && remedy(work.waiting.remedy, place),
     work.after_any && el("p", joined(work.after_any.slice(0, MOST_NAMED).map(link)), " need only end, in any way."),
     work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
+    work.waiting.estimate && estimate(work.waiting.estimate),
     el("p.soft", `It has waited for ${since(work.waiting.since)}`,
       place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
       id !== work.id && [" It starts together with ", link(id), "."],

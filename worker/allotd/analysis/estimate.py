@@ -1,0 +1,165 @@
+"""Estimates when waiting work will start, by running a copy of the pool forward.
+
+In the copy nothing more is submitted, no host is lost, and each task succeeds just at its time limit. The copy has only
+the front of each line, and the run has a budget of steps, so neither grows with the work that waits.
+"""
+
+import numpy as np
+
+from allotd.analysis.lasting import lasting_obstacle
+from allotd.answers.explanation import Estimate
+from allotd.engine.engine import Engine
+from allotd.engine.plugins import Plugins
+from allotd.engine.rounds import Batch, Decided
+from allotd.journal.snapshot import freeze, thaw
+from allotd.kernels import tasks as table
+from allotd.kernels.rows import Ints
+from allotd.messages.commands import Command, FinishTask, Rejection
+from allotd.messages.events import JobFailed, TaskAssigned, TaskFailed
+from allotd.state.pool import Pool
+from allotd.state.work import BLOCKED, Job, Task, Work
+
+MOST_WAITING = 10_000  # tasks in the copy
+LARGEST_POOL = 250_000  # running tasks, with ten for each host and each group
+STEPS = 150_000
+_ROUND_STEPS = 30  # what a round costs besides the steps that it counts
+_MOST_IDLE_ROUNDS = 20  # with nothing left that will end
+_HASH = np.int64(-0x61C8864680B583EB)
+
+
+def estimate(pool: Pool, plugins: Plugins, work: Work, now: float) -> Estimate:
+    size = pool.table.running + 10 * (len(pool.hosts.by_id) + len(pool.groups.by_path))
+    if size > LARGEST_POOL:
+        return Estimate("the pool is too large to be run forward")
+    needed = _with_dependencies(pool, work)
+    if needed is None:
+        return Estimate("it comes after too much other work to follow")
+    rows, last_in_line = _excerpt(pool, needed)
+    copy = thaw(freeze(pool, rows))
+    for host in copy.hosts.by_id.values():
+        host.expires = None  # no heartbeats come
+    task = copy.tasks[pool.first_task(work).id]
+    return _run(Engine(copy, plugins), task, set(last_in_line) - {task.id}, max(now, pool.time))
+
+
+def _with_dependencies(pool: Pool, work: Work) -> list[Work] | None:
+    """The work, and all that must end before it can start. None if that is too much."""
+    found = {work.id: work}
+    unvisited = [work]
+    while unvisited:
+        each = unvisited.pop()
+        job = each.job if isinstance(each, Task) else None
+        for id in [*(each.blockers or ()), *([job.id] if job else [])]:
+            if id not in found:
+                found[id] = pool.work(id)
+                unvisited.append(found[id])
+        if len(found) > MOST_WAITING:
+            return None
+    return list(found.values())
+
+
+def _excerpt(pool: Pool, needed: list[Work]) -> tuple[Ints, list[str]]:
+    """The rows of the tasks to copy, and the id of the last one in each line that is cut short."""
+    columns = pool.table.columns
+    is_running = columns.state == table.RUNNING
+    waiting = np.flatnonzero((columns.state != table.ENDED) & ~is_running)
+    front, last_in_line = _fronts(pool, waiting) if len(waiting) > MOST_WAITING else (waiting, waiting[:0])
+
+    is_copied = is_running
+    is_copied[front] = True
+    for work in [*needed, *map(pool.work, pool.holds.claims)]:
+        ids = list(work.members) if isinstance(work, Job) else [work.id]
+        is_copied[[pool.tasks[id].row for id in ids]] = True
+    has_copied_task = np.zeros(len(pool.table.job_sizes), np.bool_)
+    has_copied_task[columns.job[is_copied]] = True
+    has_copied_task[table.NO_JOB] = False
+    is_copied[waiting[has_copied_task[columns.job[waiting]]]] = True
+    return np.flatnonzero(is_copied), [task.id for task in pool.table.at(last_in_line)]
+
+
+def _fronts(pool: Pool, rows: Ints) -> tuple[Ints, Ints]:
+    """The first of each line of like work, then the second of each, and so on; and the last of the lines so cut."""
+    columns = pool.table.columns
+    rows = rows[np.argsort(columns.arrival[rows], kind="stable")]
+    jobs = columns.job[rows]
+    rows = rows[(jobs == table.NO_JOB) | (jobs != np.roll(jobs, 1))]  # its first task stands for a job
+
+    line = columns.account[rows]
+    for column in (columns.shape, columns.priority, columns.state):
+        line = line * _HASH + column[rows]
+    by_line = np.argsort(line, kind="stable")
+    is_first = np.concatenate(([True], np.diff(line[by_line]) != 0))
+    index = np.arange(len(rows))
+    place = np.empty(len(rows), np.int64)
+    place[by_line] = index - np.maximum.accumulate(index * is_first)
+
+    in_turn = np.argsort(place, kind="stable")
+    sizes = pool.table.job_sizes[columns.job[rows[in_turn]]]
+    taken = in_turn[: sizes.cumsum().searchsorted(MOST_WAITING) + 1]
+    is_taken = np.zeros(len(rows), np.bool_)
+    is_taken[taken] = True
+    next_is_left_out = is_taken[by_line[:-1]] & ~is_taken[by_line[1:]] & ~is_first[1:]
+    last_in_line = by_line[:-1][next_is_left_out]
+    if not is_taken[place == 0].all():  # whole lines are left out, all younger than those that are taken
+        last_in_line = np.append(last_in_line, taken[-1])
+    return rows[taken], rows[last_in_line]
+
+
+def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimate:
+    """Once one of `cut_after` has started, work that the copy lacks would be next, so the copy says no more."""
+    pool = engine.pool
+    own_ids = {task.id, task.job.id} if task.job else {task.id}
+    rounds = 0
+    idle_rounds = 0
+    while engine.steps_spent + rounds * _ROUND_STEPS < STEPS:
+        decided = _round(engine, now)
+        rounds += 1
+        if task.running:
+            return Estimate("if each task runs to its time limit, and nothing new is submitted", start=now)
+        if task.id not in pool.tasks:
+            return Estimate(_why_it_ended(decided, own_ids))
+        if any(type(event) is TaskAssigned and event.id in cut_after for event in decided.events):
+            break
+        idle_rounds = idle_rounds + 1 if engine.next_timeout() is None else 0
+        due = now if engine.busy else engine.next_deadline()
+        most_idle_rounds = _MOST_IDLE_ROUNDS if _time_alone_may_help(engine) else 0
+        if due is None or idle_rounds > most_idle_rounds:
+            return Estimate(_why_it_still_waits(engine, task))
+        now = max(now, due)
+    return Estimate("too much work goes before it to follow it all", not_before=pool.time)
+
+
+def _time_alone_may_help(engine: Engine) -> bool:
+    """Preemptible work may yet be evicted, a hold may lapse, and a host may go down or end its probation."""
+    pool = engine.pool
+    return bool(engine.busy or pool.groups.lenders or pool.holds.claims or pool.hosts.unusable)
+
+
+def _round(engine: Engine, now: float) -> Decided:
+    tasks = engine.pool.table
+    finishes: list[Command | Rejection] = [FinishTask(t.id, t.attempt) for t in tasks.at(tasks.over_their_limits(now))]
+    return engine.run_round([Batch("", None, [0] * len(finishes), finishes)], now)
+
+
+def _why_it_ended(decided: Decided, ids: set[str]) -> str:
+    reasons = {
+        event.reason for event in decided.events if isinstance(event, TaskFailed | JobFailed) and event.id in ids
+    }
+    if "DEPENDENCY_FAILED" in reasons:
+        return "work that it comes after is expected to fail"
+    if "TIME_LIMIT" in reasons:
+        return "its job is expected to end first"
+    return "it is expected to time out first"
+
+
+def _why_it_still_waits(engine: Engine, task: Task) -> str:
+    """Once all that has a time limit has ended."""
+    pool = engine.pool
+    work = task.job if task.job and task.id in task.job.gang else task
+    if work.state == BLOCKED:
+        return "the work that it comes after has no time limit, or is not expected to start"
+    if lasting_obstacle(engine.finder, work):
+        return "the hosts that it needs will be out of service, and it is not known when they come back"
+    if pool.table.running:
+        return "it needs room or quota that work with no time limit is using"
+    return "even with nothing running, what others' guarantees leave is too little"
