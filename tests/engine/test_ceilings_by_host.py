@@ -63,6 +63,22 @@ def test_a_job_is_told_only_what_it_could_ask_of_a_label():
     assert [limit["asked"] for limit in pool.last("job.pending")["quota"]] == [5]
 
 
+@pytest.mark.parametrize("actors", [{"require": {"model": "a10"}}, {}])
+def test_a_job_reclaims_its_guarantee_on_one_model_while_the_rest_of_it_takes_free_room(actors):
+    pool = Bench(models(2, "h100", "a10"), quota("*"), quota("t", guaranteed={H100: 4}))
+    pool.send(many(4, task, "x", gpu=4, group="guest", preemptible=True, require={"model": "h100"}))
+    parts = part("learner", gpu=1, require={"model": "h100"}), part("actor", 2, gpu=8, **actors)
+    assert "j is placed" in pool.send(job("j", *parts, group="t"))
+    assert len(pool.of("task.evicted")) == 1
+
+
+def test_a_guarantee_on_one_model_gives_a_job_no_right_to_evict_on_another():
+    pool = Bench(models(1, "h100", "a10"), quota("*"), quota("t", guaranteed={H100: 4}))
+    pool.send(many(2, task, "x", gpu=8, group="guest", preemptible=True))
+    parts = part("learner", gpu=1, require={"model": "h100"}), part("actor", gpu=8, require={"model": "a10"})
+    assert pool.send(job("j", *parts, group="t")) == ["j waits: INSUFFICIENT_RESOURCES"]
+
+
 def _random_job(chance):
     parts = []
     for name, count in zip("abc", chance.choice(((1, 1, 2), (2, 2), (4,), (1, 3), (1, 1, 1))), strict=False):

@@ -12,19 +12,21 @@ There are four rights, and none of them lets two pieces of work evict each other
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.turns import compare_ranks
 from allotd.engine.reclaim import protection
 from allotd.engine.reclaim.shortage import short_resources, total_charges
 from allotd.engine.reclaim.task_rows import TaskRows
 from allotd.engine.reclaim.victims import Victim
-from allotd.engine.reserve.enforce.guarantees import Guarantee, guarantee_for, with_labelled_keys
+from allotd.engine.reserve.enforce.guarantees import Amounts, Guarantee, guarantee_for, is_labelled, with_labelled_keys
 from allotd.kernels.rows import PLENTY
 from allotd.messages.quantities import resource_of
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
-from allotd.state.work import Place, Task, Work, demand
+from allotd.state.work import Place, Task, Work, count_shapes, demand, one_of_each
 
 
 def may_preempt(pool: Pool, work: Work) -> bool:
@@ -36,6 +38,28 @@ def may_preempt(pool: Pool, work: Work) -> bool:
 
 def _outranks_some_of_its_group(work: Work) -> bool:
     return min(work.group.preemptible, default=PLENTY) < work.terms.priority
+
+
+def _least_charges(finder: Finder, tasks: list[Task]) -> Amounts:
+    """By key. Under one on a label, it is what a gang's tasks ask that can go nowhere else, or else the smallest.
+
+    So a gang may evict on a label for which it has a guarantee, though the rest of it is to run on other hosts.
+    """
+    pool = finder.pool
+    if len(tasks) == 1 or not pool.labelled.parts:
+        return with_labelled_keys(pool, demand(tasks))
+    amounts = dict(demand(tasks))
+    counts = count_shapes(tasks)
+    usable = {task.shape: finder.filter(task).usable for task in one_of_each(tasks)}
+    for key, (resource, _, _) in pool.labelled.parts.items():
+        has_label = pool.labelled.hosts(key)
+        could_go = [shape for shape in usable if resource in shape.amounts and (usable[shape] & has_label).any()]
+        must_go = [shape for shape in could_go if not (usable[shape] & ~has_label).any()]
+        if must_go:
+            amounts[key] = sum(shape.amounts[resource] * counts[shape] for shape in must_go)
+        elif could_go:
+            amounts[key] = min(shape.amounts[resource] for shape in could_go)
+    return amounts
 
 
 class Entitlement:
@@ -53,7 +77,7 @@ class Entitlement:
         self._hold = self._pool.holds.claims.get(work.id)
         # Work that cannot be evicted must leave the unused guarantees of other groups free.
         self._must_leave = None if work.terms.preemptible else finder.reserved.unused
-        self.amounts = with_labelled_keys(self._pool, demand(tasks))
+        self.amounts = _least_charges(finder, tasks)
         self.is_for_fair_share = contested is not None
         self.guarantee: Guarantee | None = None  # that it is within, once the work that it outranks has left
         if work.group.guarded and not self.is_for_fair_share:
@@ -65,7 +89,7 @@ class Entitlement:
         guarantee = (self.guarantee.owner, *self.guarantee.keys) if self.guarantee else None
         has_rights_of_its_own = self._hold is not None or self.is_for_fair_share
         own_id = work.id if has_rights_of_its_own else None
-        return work.group, work.terms.priority, guarantee, self.is_for_fair_share, own_id
+        return work.group, work.terms.priority, guarantee, self.is_for_fair_share, own_id, len(self._tasks) > 1
 
     # Before the search
 
@@ -80,12 +104,25 @@ class Entitlement:
             is_candidate |= is_in_held_room & tasks.is_backfilled()
         if self.guarantee:
             is_protected = protection.protected_tasks(self._pool, self._work.group, tasks)
-            is_candidate |= ~tasks.is_under(self.guarantee.owner) & ~is_protected
+            is_in_reach = self._is_in_reach(self.guarantee, tasks)
+            is_candidate |= is_in_reach & ~tasks.is_under(self.guarantee.owner) & ~is_protected
         elif self._contested is not None:
             is_protected = protection.protected_tasks(self._pool, self._work.group, tasks)
             ranks_worse = self._accounts_that_rank_worse(self._contested)[tasks.accounts()]
             is_candidate |= ranks_worse & tasks.yields_to_fair_shares() & ~is_protected
         return tasks.where(is_candidate).not_evicted()
+
+    def _is_in_reach(self, guarantee: Guarantee, tasks: TaskRows) -> Mask:
+        """A guarantee on labels alone reaches the tasks on those hosts, and those under a ceiling that it shares.
+
+        A single newcomer needs no such limit, since it is within that guarantee only on those hosts.
+        """
+        if len(self._tasks) == 1 or not all(map(is_labelled, guarantee.keys)):
+            return np.ones(len(tasks), np.bool_)
+        is_in_reach: Mask = np.logical_or.reduce([self._pool.labelled.hosts(key)[tasks.slot] for key in guarantee.keys])
+        for node in {node for node, _, _ in self._work.group.ceilings}:
+            is_in_reach |= tasks.is_under(node)
+        return is_in_reach
 
     def _is_outranked(self, tasks: TaskRows) -> Mask:
         is_own: Mask = tasks.accounts() == self._work.group.leaf

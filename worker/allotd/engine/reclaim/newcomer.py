@@ -43,7 +43,9 @@ class Newcomer(Struct, gc=False):
             is_open &= pool.room.rows[:, FENCES] & SPARE == 0
         guarantee = self.entitlement.guarantee
         # A guarantee on a label gives it no right on other hosts, so only victims of its own group could help there.
-        if guarantee and all(map(is_labelled, guarantee.keys)) and not self.work.group.preemptible:
+        # The tasks of a gang may find free room there.
+        has_no_use_for_others = len(self.tasks) == 1 and not self.work.group.preemptible
+        if guarantee and all(map(is_labelled, guarantee.keys)) and has_no_use_for_others:
             is_open &= np.logical_or.reduce([pool.labelled.hosts(key) for key in guarantee.keys])
         return is_open
 
