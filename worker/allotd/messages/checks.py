@@ -67,10 +67,11 @@ def name(field: str, value: str, most_bytes: int = limits.NAME_BYTES) -> str:
 
 def reference(field: str, id: str, most_bytes: int = limits.JOB_TASK_ID_BYTES) -> str:
     """The id of existing work. That may be a tenant's, whose prefix does not count towards the limit."""
-    if len(id) * 4 > most_bytes:
-        tenant, colon, _ = id.partition(":")
-        if colon and TENANT_ID.fullmatch(tenant):
-            most_bytes += len(tenant) + 1
+    if 0 < len(id) * 4 <= most_bytes and id.isprintable():  # as nearly all are, and every finish comes here
+        return id
+    tenant, colon, _ = id.partition(":")
+    if colon and TENANT_ID.fullmatch(tenant):
+        most_bytes += len(tenant) + 1
     return name(field, id, most_bytes)
 
 
