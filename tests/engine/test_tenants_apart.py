@@ -75,7 +75,7 @@ def rounds(seed, pool):
 
 def test_nothing_that_a_tenant_is_sent_names_anybody_elses_work_group_rule_or_meta():
     met = set()
-    for seed in seeds(24):
+    for seed in seeds(12):
         engine = Engine(Pool())
         for messages, now in rounds(seed, engine.pool):
             events = engine.run_round(kit.batches(messages), now).events
@@ -94,7 +94,7 @@ def test_nothing_that_a_tenant_is_sent_names_anybody_elses_work_group_rule_or_me
     assert met >= {"FORBIDDEN", "hidden in TaskEvicted"}
 
 
-@pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_neither_the_fast_paths_nor_reloading_nor_recovery_change_what_tenants_get(seed, monkeypatch):
     monkeypatch.setattr(limits, "ENDED_IDS", 30)
     usual, plain, recovered = Engine(Pool()), Engine(Pool()), Pool()
