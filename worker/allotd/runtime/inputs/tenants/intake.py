@@ -18,7 +18,7 @@ from allotd.runtime.log import Log, LogError, TenantFailure, TenantTopic
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
 
-_SMALL_ROUND = 2_500  # messages, for all who flood
+_SMALL_ROUND = 1_000  # messages, for all who flood
 _WORTHWHILE_SHARE = 200  # messages of one tenant in a round. One with a longer backlog floods.
 _LATELY_SECONDS = 10  # for so long after a tenant's message, the pool's own `tasks` keeps to a share as well
 _UNPACKED_AT_ONCE = 512  # messages
