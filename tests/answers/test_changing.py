@@ -1,6 +1,8 @@
 """`send`, `cancel`, `drain` and `tail`, on a real broker."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 
@@ -150,3 +152,17 @@ def test_a_misspelt_pool_is_not_made(allotd, allotd_idle_pool, impatient):
 )
 def test_slips_are_refused_before_any_broker_is_asked(allotd, words, complaint):
     assert complaint in allotd(*words, "--brokers", "127.0.0.1:1", status=2).stderr
+
+
+def test_send_routes_tenants_lines_and_no_change_loads_the_engine(allotd, allotd_pool):
+    pool = allotd_pool
+    opening = [host("oak"), {"type": "tenant.set", "id": "ml"}, task("t", tenant="ml"), task("t")]
+    file = allotd.file(opening, task("thief", group="web", tenant="ml"))
+    assert f"{file}:5: FORBIDDEN" in allotd("send", file, *pool.flags, status=1).stderr
+    assert live(allotd, pool).keys() == {"ml:t", "t"}
+
+    program = "import sys; from allotd.cli.main import main; main(standalone_mode=False); print(sorted(sys.modules))"
+    for words in (["send", allotd.file(task("u"))], ["cancel", "ml:t"], ["drain", "oak"]):
+        loaded = subprocess.check_output([sys.executable, "-c", program, *words, *pool.flags], text=True)
+        assert "'allotd.client.asking'" in loaded and "'numpy'" not in loaded
+    pool.wait_for("task.released", id="ml:t")

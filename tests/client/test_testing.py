@@ -55,3 +55,12 @@ def test_a_pretend_executor_runs_tasks_or_holds_them(pool, name):
     held.finish(f"{name}-c", "done")
     assert pool.wait_for("task.released", id=f"{name}-c")["result"] == "done"
     assert ([started["id"] for started in held.started], held.running) == ([f"{name}-c"], [])
+
+
+def test_a_tenant_has_its_own_messages_and_events(pool, name):
+    tenant = pool.add_tenant(name, group=name)
+    executor = pool.start_executor(name, {name: 1})
+    tenant.send({"type": "task.submit", "id": "t", "resources": {name: 1}, "meta": {"command": "true"}})
+    assert [(event["type"], event["id"]) for event in tenant.events()] == [("task.assigned", "t")]
+    executor.finish(f"{name}:t", "done")
+    assert tenant.wait_for("task.released", id="t")["result"] == "done"
