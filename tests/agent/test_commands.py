@@ -10,6 +10,7 @@ from pathlib import Path
 
 from allotd.broker.processes import ChildProcess
 from allotd.cli.change import submit
+from allotd.cli.change.building import build_work
 from tests.agent.conftest import ALLOTD
 
 
@@ -76,7 +77,7 @@ def test_the_flags_for_retries_and_dependencies_become_fields():
     flags = ["--retries", "2", "--retry-delay", "1m", "--after-any", "a", "--after-any", "b"]
     for count in ([], ["--count", "2"]):
         options = submit.command.make_context("submit", ["--brokers", "unused:1", *flags, *count, "true"]).params
-        work = submit._work("t", ["true"], options, whole_output=False)
+        work = build_work("t", ["true"], options, whole_output=False)
         assert (work.retries, work.retry_delay, work.after_any) == (2, 60, ["a", "b"])
 
 

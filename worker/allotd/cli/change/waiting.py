@@ -1,0 +1,65 @@
+"""What `--wait` does: shows the work's output, says why it waits, and gives its exit status."""
+
+import asyncio
+import contextlib
+
+from allotd.cli.change.building import Work
+from allotd.cli.change.sending import accepted
+from allotd.cli.common.console import Console
+from allotd.cli.common.output_printer import OutputPrinter
+from allotd.cli.common.task_output import open_output
+from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
+from allotd.client.errors import Ending
+from allotd.messages.events import JobFailed, JobPending, TaskFailed, TaskPending
+
+_NOTICE_SECONDS = 1  # a shorter wait is not worth a word
+
+
+async def submit_and_wait(connection: Connection, work: Work, twin: Work, console: Console) -> tuple[Ending, bool]:
+    """How the work ended, and whether all of its output was shown."""
+    printer = OutputPrinter(work.id, console)
+    async with contextlib.AsyncExitStack() as stack:
+        client = await stack.enter_async_context(Client(connection))
+        follower = await stack.enter_async_context(open_output(connection, printer))
+        submission = await accepted(client, work, twin, console)
+        if follower is None or submission.had_past:  # a new pool's topics may have come only now
+            follower = follower or await stack.enter_async_context(open_output(connection, printer))
+            if follower:
+                follower.rewind()
+        stack.callback(asyncio.create_task(_tell_why_it_waits(submission, console)).cancel)
+        try:
+            if follower is None:
+                topic = connection.topic("output")
+                console.note(f"its output is not shown: there is no topic {topic} that this user may read")
+                return await submission.outcome(), False
+            await follower.show_to_the_end(client, submission)
+            return await submission.outcome(), follower.report(every_attempt=False)
+        except EventsGoneError as error:
+            raise CannotRunError(str(error)) from None
+
+
+async def _tell_why_it_waits(submission: Submission, console: Console) -> None:
+    told = None
+    while True:
+        await asyncio.sleep(_NOTICE_SECONDS)
+        if isinstance(event := submission.latest, TaskPending | JobPending) and event.reason != told:
+            told = event.reason
+            console.note(f"{event.id} is waiting: {event.reason}: {event.message}")
+
+
+def report(ending: Ending, console: Console) -> int:
+    """Says why it did not succeed, and returns the exit status."""
+    result = getattr(ending, "result", None)
+    result = result if isinstance(result, dict) else {}
+    status = result.get("exit")
+    has_status = isinstance(status, int) and 0 < status < 256
+    if isinstance(ending, TaskFailed | JobFailed):
+        cause = result.get("error") or (f"it exited with {status}" if has_status else ending.message)
+        if ending.reason != "FAILED":
+            cause = f"{ending.reason}: {ending.message}"
+        console.note(f"{ending.id} failed: {cause}")
+    elif ending.reason != "FINISHED":
+        console.note(f"{ending.id} was cancelled")
+    elif status in (None, 0):
+        return 0
+    return status if isinstance(status, int) and has_status else 1
