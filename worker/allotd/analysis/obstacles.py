@@ -11,7 +11,8 @@ from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import resource_of
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
-from allotd.state.work import Job, Task
+from allotd.state.rules import shut_others_out
+from allotd.state.work import Job, Task, demand
 
 _MOST_NAMED = 100  # for each limit or host
 _MOST_HOSTS = 10
@@ -36,7 +37,7 @@ def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
     if limit.resource in pool.labelled.parts:
         hosts = (pool.hosts.by_slot[slot] for slot in pool.labelled.hosts(limit.resource).nonzero()[0].tolist())
     tasks = (task for host in hosts for task in pool.tasks_on(host.slot) if task.group.path in groups)
-    work = _occupants(_using(tasks, [resource]), [resource])
+    work = [each for each in _occupants(pool, tasks, [resource]) if each.uses]
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
 
 
@@ -54,9 +55,10 @@ def _on_hosts(pool: Pool, waiting: Waiting) -> Iterator[Obstacle]:
         slot = pool.hosts.by_id[id].slot
         close = closest.get(id)
         if close and len(wanted) == 1 and _is_only_too_full(close):
-            work_there = _occupants(_using(pool.tasks_on(slot), list(close.short)), list(close.short))
+            work_there = _occupants(pool, _using(pool.tasks_on(slot), list(close.short)), list(close.short))
         else:
-            work_there = _occupants(must_end.get(id, ()), [name for name, _ in wanted[0].shape.request.resources])
+            asked = [name for name, _ in wanted[0].shape.request.resources]
+            work_there = _occupants(pool, must_end.get(id, ()), asked)
         obstacle = Obstacle(work_there[:_MOST_NAMED], len(work_there), host=id)
         if close and "held" in close.causes:
             hold = pool.holds.on_slot.get(slot)
@@ -74,13 +76,16 @@ def _using(tasks: Iterable[Task], resources: list[str]) -> Iterator[Task]:
     return (task for task in tasks if any(map(task.shape.amounts.get, resources)))
 
 
-def _occupants(tasks: Iterable[Task], resources: list[str]) -> list[Occupant]:
+def _occupants(pool: Pool, tasks: Iterable[Task], resources: list[str]) -> list[Occupant]:
     by_work: dict[str, list[Task]] = {}
     for task in tasks:
         by_work.setdefault((task.job or task).id, []).append(task)
     found = []
     for id, members in by_work.items():
-        used = Counter({name: sum(task.shape.amounts.get(name, 0) for task in members) for name in resources})
+        charges = demand(members)
+        if shut_others_out(members):
+            charges = pool.shut_out.charges(members, [task.slot for task in members], alone=True)
+        used = Counter({name: charges.get(name, 0) for name in resources})
         first, uses = min(members, key=lambda task: task.since), in_plain_units((+used).items())
         found.append(Occupant(id, first.group.path, len(members), uses, first.since, first.terms.preemptible))
     return sorted(found, key=lambda one: ([-one.uses.get(name, 0) for name in resources], one.since, one.id))

@@ -170,6 +170,7 @@ def resources_status(pool: Pool) -> dict[str, ResourceStatus]:
     found = {}
     for name in sorted(room.columns, key=resource_order):
         capacity, free = room.capacity[:, room.columns[name]], room.rows[:, room.columns[name]]
+        free = free - room.shut_out[:, room.columns[name]]
         # Summed as Python's integers, which do not overflow.
         totals = [
             sum(part.tolist()) for part in (capacity[alive], (capacity - free)[alive], free[hosts.usable].clip(0))

@@ -57,7 +57,7 @@ class Pool:
         self.groups = Groups(self.room)
         self.labelled = LabelledKeys(self.hosts)
         self.rules = RuleBook(self.hosts)
-        self.shut_out = ShutOut(self.hosts, self.groups, self.labelled)
+        self.shut_out = ShutOut(self.hosts, self.groups, self.labelled, self.rules)
         self.shapes = Shapes(self.room.columns, flags_of)
         self.table = Tasks(self.groups.accounts, self.shapes)
         self.tasks = self.table.by_id

@@ -5,7 +5,7 @@ however many domains it is in. Between calls to the pool, `room.shut_out` has th
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ from allotd.state.groups import Group, Groups
 from allotd.state.hosts import HostTable
 from allotd.state.labelled import LabelledKeys
 from allotd.state.labels import ABSENT, Mask
-from allotd.state.rules import exclusive_levels, shut_others_out
-from allotd.state.work import Task, count_shapes, demand
+from allotd.state.rule_book import RuleBook
+from allotd.state.rules import binds_outsiders, exclusive_levels, rules_of, shut_others_out
+from allotd.state.work import Task, count_shapes, demand, one_of_each
 
 
 class Payer(NamedTuple):
@@ -30,12 +31,13 @@ class Payer(NamedTuple):
 
 
 class ShutOut:
-    def __init__(self, hosts: HostTable, groups: Groups, labelled: LabelledKeys) -> None:
+    def __init__(self, hosts: HostTable, groups: Groups, labelled: LabelledKeys, rules: RuleBook) -> None:
         self.payers: dict[int, Payer] = {}  # by slot
         self.stale: set[int] = set()  # the slots that `recount` has yet to deal with
         self._hosts = hosts
         self._groups = groups
         self._labelled = labelled
+        self._rules = rules
         self._members: dict[str, dict[int, Counter[Payer]]] = {}  # by level, and then by domain
 
     def on(self, hosts: HostTable) -> "ShutOut":
@@ -201,14 +203,39 @@ class ShutOut:
         members = Counter[str]()  # by level
         for shape, count in count_shapes(tasks).items():
             members.update(dict.fromkeys(exclusive_levels(shape), count))
-        in_service = self._hosts.in_service()
         for level, count in members.items():
-            codes = self._hosts.label(level).codes
-            for name in self._hosts.totals:
-                sizes = sums_by_domain(codes, self._hosts.capacity(name) * in_service)
-                sizes[ABSENT] = 0
+            for name, sizes in self._domain_sizes(level):
                 most[name] += int(np.sort(sizes)[-count:].sum())
         return most
+
+    def least_charges(self, tasks: Sequence[Task]) -> dict[str, int]:
+        """By resource, what the tasks ask, or the smallest domain that they could open. It is not to be changed."""
+        if not shut_others_out(tasks) or self.may_be_joined_by(tasks):
+            return demand(tasks)
+        least = dict(demand(tasks))
+        for level in {level for shape in count_shapes(tasks) for level in exclusive_levels(shape)}:
+            for name, sizes in self._domain_sizes(level):
+                if len(sizes) and sizes.min() > least.get(name, 0):
+                    least[name] = int(sizes.min())
+        return least
+
+    def may_be_joined_by(self, tasks: Sequence[Task]) -> bool:
+        """Whether one of their rules of exclusivity has a domain already, where they would add nothing to the use."""
+        if not self._members:
+            return False
+        for task in one_of_each(tasks):
+            for key, rule in rules_of(task).items():
+                if binds_outsiders(rule) and self._rules.members[key].placed:
+                    return True
+        return False
+
+    def _domain_sizes(self, level: str) -> Iterator[tuple[str, Ints]]:
+        """For each resource, how much each domain with a host in service has of it."""
+        codes = self._hosts.label(level).codes
+        counts = self._hosts.in_service() & (codes != ABSENT)
+        is_listed = sums_by_domain(codes, counts.astype(np.int64)) > 0
+        for name in self._hosts.totals:
+            yield name, sums_by_domain(codes, self._hosts.capacity(name) * counts)[is_listed]
 
     def _uncounted(self, node: Group, alone: bool) -> Mask:
         """The hosts in service whose room is not the use of a group or its subgroups already."""

@@ -52,6 +52,9 @@ def find_run(record: RoundRecord, commands: Sequence[object], start: int, most: 
     """Up to `most` messages from this one on, within so many steps. If they are no run, it tries half as many."""
     if len(commands) - start < SHORTEST:
         return None
+    is_queue_full = record.pool.table.waiting >= record.pool.policy.max_waiting
+    if is_queue_full and type(commands[start]) is SubmitTask:
+        return None  # so that a flood is refused without a look at what follows
     following = map(commands.__getitem__, range(start, min(start + most, len(commands))))
     messages = cast(list[Message], list(takewhile(partial(may_be_in_a_run, record.pool), following)))
     while len(messages) >= SHORTEST:

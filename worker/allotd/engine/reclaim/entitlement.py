@@ -26,7 +26,7 @@ from allotd.messages.quantities import resource_of
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
-from allotd.state.work import Place, Task, Work, count_shapes, demand, one_of_each
+from allotd.state.work import Place, Task, Work, count_shapes, one_of_each
 
 
 def may_preempt(pool: Pool, work: Work) -> bool:
@@ -47,8 +47,8 @@ def _least_charges(finder: Finder, tasks: list[Task]) -> Amounts:
     """
     pool = finder.pool
     if len(tasks) == 1 or not pool.labelled.parts:
-        return with_labelled_keys(pool, demand(tasks))
-    amounts = dict(demand(tasks))
+        return with_labelled_keys(pool, pool.shut_out.least_charges(tasks))
+    amounts = dict(pool.shut_out.least_charges(tasks))
     counts = count_shapes(tasks)
     usable = {task.shape: finder.filter(task).usable for task in one_of_each(tasks)}
     for key, (resource, _, _) in pool.labelled.parts.items():

@@ -9,8 +9,7 @@ from allotd.kernels.rows import ALL_FENCES, COUNT, KEPT
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import plain
 from allotd.state.pool import Pool
-from allotd.state.rules import binds_outsiders, rules_of
-from allotd.state.work import Task, Work, demand, one_of_each
+from allotd.state.work import Task, Work, demand
 
 
 def limits_in_the_way(work: Work, asked: dict[str, int], *, alone: bool) -> list[QuotaLimit]:
@@ -39,19 +38,11 @@ def is_exceeded(pool: Pool, tasks: list[Task]) -> bool:
     ask = pool.ask(tasks)
     if pool.groups.accounts.admits(group.leaf, ask):
         return False
-    if not (pool.rules.exclusive and _may_join_their_domains(pool, tasks)):
+    if not pool.shut_out.may_be_joined_by(tasks):
         return True
     count_alone = np.zeros_like(ask)  # the room that they would take is counted already
     count_alone[COUNT] = ask[COUNT]
     return not pool.groups.accounts.admits(group.leaf, count_alone)
-
-
-def _may_join_their_domains(pool: Pool, tasks: list[Task]) -> bool:
-    for task in one_of_each(tasks):
-        for key, rule in rules_of(task).items():
-            if binds_outsiders(rule) and pool.rules.members[key].placed:
-                return True
-    return False
 
 
 def allows(reserved: Reserved, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> bool:
