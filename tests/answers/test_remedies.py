@@ -30,6 +30,7 @@ from tests.engine.kit import (
     tenant,
     update,
 )
+from tests.engine.traffic import EVERYTHING, Traffic
 from tests.seeds import seeds
 
 RACKS = [host("h1", cpu=8, rack="a"), host("h2", cpu=8, rack="b"), adopt("by1", "h1"), adopt("by2", "h2")]
@@ -208,3 +209,23 @@ def test_doing_what_it_says_removes_the_obstacle():
         else:
             assert not bench.waiting, seed
     assert followed.total() >= len(seeds(80)) // 4, followed
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_with_every_feature_each_waiting_piece_has_an_answer_and_a_lasting_obstacle_lasts(seed):
+    traffic = Traffic(seed, [name for name in EVERYTHING if name != "lulls"], hosts=5)
+    bench = Bench()
+    bench.send(traffic.opening(), at=0)
+    for _ in range(20):
+        messages = traffic.next_round(bench.pool)
+        bench.send(messages, at=traffic.now)
+    answers = {id: asked(bench, id)[0] for id in list(bench.waiting)[:10] if bench.pool.state_of(id) == "waiting"}
+    assert all(waiting.estimate for waiting in answers.values())
+
+    lasting = {id for id, waiting in answers.items() if waiting.lasting}
+    own_jobs = {id.partition("/")[0] for id in lasting}
+    others = {id.partition("/")[0] for id in [*bench.pool.tasks, *bench.pool.jobs]} - own_jobs
+    ending = [(cancel_job if id in bench.pool.jobs else cancel)(id) for id in sorted(others)]
+    assert not [
+        line for line in bench.send(ending, at=traffic.now) if "starts on" in line and line.split()[0] in lasting
+    ]

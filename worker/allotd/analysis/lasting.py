@@ -17,6 +17,7 @@ from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.report.reasons import diagnose
 from allotd.engine.report.tallies import details, larger_than_the_pool
 from allotd.engine.reserve.enforce.quotas import is_too_long
+from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome, search
 from allotd.engine.search.emptied import emptied
 from allotd.kernels.rows import SPARE, Ints
@@ -180,6 +181,7 @@ class _Empty:
         self._pool = emptied(finder.pool, tasks)
         self._finder = Finder(self._pool, finder.plugins)
         self._finder.refresh()
+        Spares(self._pool).choose()
 
     def obstacle(self) -> Lasting | None:
         if not self._cannot_fit(WITH_RULES | SPARE):
