@@ -26,8 +26,8 @@ from allotd.kernels.rows import CPU
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
+from allotd.state.claim import Claim
 from allotd.state.groups import Group
-from allotd.state.holds import Claim
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.shapes import ONE

@@ -84,7 +84,7 @@ class Engine:
             HostAdmission(record, lifecycle, self._host_watch, limits),
         )
         self._placer = Placer(record, timers, finder, backlog, lifecycle, moves)
-        self._holding = Holding(record, timers, finder, backlog, lifecycle)
+        self._holding = Holding(record, timers, finder, backlog, lifecycle, attempts)
 
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
         for work in sorted(live, key=attrgetter("arrival")):

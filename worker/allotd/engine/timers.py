@@ -5,7 +5,7 @@ when it is put off or called off: each kind has a function that tells the true t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
 from typing import Generic, TypeVar
 
@@ -48,6 +48,10 @@ class Timer(Generic[Key]):
             return None
         _, _, _, key = self._heap[0]
         return key
+
+    def keys(self) -> Iterator[Key]:
+        """Those that are due at some time, in no order. One may come twice."""
+        return (key for _, _, _, key in self._heap if self._due(key) is not None)
 
     def _sweep(self) -> None:
         """Keep one entry for each key that is still due at some time, so that the heap does not grow for ever."""

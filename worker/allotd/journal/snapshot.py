@@ -35,6 +35,7 @@ from allotd.journal.task_columns import FrozenTasks
 from allotd.journal.thaw import Thaw
 from allotd.kernels.rows import Ints
 from allotd.state.accounts import named
+from allotd.state.holds import Holds
 from allotd.state.pool import Pool
 from allotd.state.streaks import Kind
 from allotd.state.work import Job
@@ -66,7 +67,7 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
         for host, streak in kind.streaks.items()
     ]
     ended = pool.ended.in_order() if rows is None else []
-    holds = encode(HoldsPart([], {}, list(pool.holds.claims.values()), pool.holds.history))
+    holds = encode(_holds_part(pool.holds))
     parts: Iterator[AnyPart] = chain(
         (header, quotas),
         [tenants] if pool.has_tenants else [],
@@ -140,3 +141,8 @@ def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[l
             piece, size = [], 0
     if piece:
         yield piece
+
+
+def _holds_part(holds: Holds) -> HoldsPart:
+    by_priority = {group: list(claims.values()) for group, claims in holds.by_priority.of_group.items()}
+    return HoldsPart([], {}, list(holds.claims.values()), holds.history, holds.rests, holds.run_times, by_priority)

@@ -5,9 +5,11 @@ from msgspec import Struct, field
 from allotd.messages.codes import HostState, Restart, WaitReason
 from allotd.messages.commands import Machine, Part, Request, SetQuota, Tenant, Terms
 from allotd.state.changes import Seat
-from allotd.state.holds import Claim, HoldHistory
+from allotd.state.claim import Claim
+from allotd.state.hold_history import HoldHistory, Rest
 from allotd.state.hosts import Suspicion
 from allotd.state.policy import Policy
+from allotd.state.run_times import RunTimes
 from allotd.state.stops import Stopping
 from allotd.state.streaks import Kind
 from allotd.state.work import FailedTask, Failures, Postponement, State
@@ -208,6 +210,9 @@ class HoldsPart(Record, tag="holds"):
     setbacks_of_format_1: dict[str, object]
     claims: list[Claim] = []
     history: HoldHistory = field(default_factory=HoldHistory)
+    rests: list[Rest] = []
+    run_times: RunTimes = field(default_factory=RunTimes)
+    by_priority: dict[str, list[Claim]] = {}  # by group
 
 
 AnyPart = (

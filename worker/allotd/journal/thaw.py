@@ -86,7 +86,12 @@ class Thaw:
                 run_tasks(pool)  # a hold counts the tasks on its hosts
                 for claim in holds.claims:
                     pool.holds.enter(claim, pool.time)
-                pool.holds.history, self._whole = holds.history, True
+                for group, claims in holds.by_priority.items():
+                    pool.holds.by_priority.replace(group, claims, pool.time)
+                pool.holds.history = holds.history
+                pool.holds.rests = holds.rests
+                pool.holds.run_times = holds.run_times
+                self._whole = True
 
     def finish(self) -> Pool:
         if not self._whole:

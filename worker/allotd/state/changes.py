@@ -199,6 +199,16 @@ class Hold(Change, tag="hold"):
     needs: tuple[Amounts, ...] = ()  # on each host
     returning: tuple[Amounts, ...] = ()  # under each group's ceilings, by the start
     starts_by: float | None = None
+    is_guaranteed: bool = False  # the work is within its guarantee
+    short_run: float = 0.0  # with no start time, it lets in work whose limit is no longer than this,
+    quick_groups: tuple[str, ...] = ()  # and all work of these groups
+
+
+class PriorityHold(Change, tag="priority"):
+    """These are now all that is kept from a group's own work of lower priority. None: it has no such work."""
+
+    group: str
+    holds: tuple[Hold, ...] | None
 
 
 class Mended(Change, tag="mended"):
@@ -240,6 +250,7 @@ AnyChange = (
     | UpdateJob
     | Hold
     | Unhold
+    | PriorityHold
     | Gone
     | StartAfter
     | Postpone

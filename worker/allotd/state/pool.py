@@ -225,6 +225,7 @@ class Pool:
                 self.room.unregister(resource)
                 self.shapes.follow_columns(self.room.rows.shape[1])
         self.shapes.end_round()
+        self.holds.run_times.end_round()
         self.ended.end_round()
         self.unblocked.clear()
         self.begin_stage()
@@ -287,7 +288,7 @@ class Pool:
             for task in tasks:
                 charges = self.labelled.charges(task.shape, task.slot)
                 self.groups.charge_labelled(task.group, charges, sign, task.terms.preemptible)
-        if self.holds.claims:
+        if self.holds.in_force:
             for task in self.holds.concerned(tasks):
                 self.holds.count(task, self.charges(task), sign, self.time)
 

@@ -17,6 +17,7 @@ from allotd.kernels.tasks import HAS_HOME, NO_JOB, NO_MORE_ATTEMPTS, NO_ROW, Tas
 from allotd.kernels.times import after as after
 from allotd.messages.codes import Restart, WaitReason
 from allotd.messages.commands import DEFAULT_GRACE_SECONDS, Part, Terms
+from allotd.messages.limits import TENANT_GRACE_SECONDS
 from allotd.state.changes import Seat
 from allotd.state.groups import Group
 from allotd.state.room import bits_of, indexes
@@ -304,6 +305,14 @@ class Task(Struct, eq=False, gc=False):
             if seconds is not None:
                 return seconds
         return DEFAULT_GRACE_SECONDS
+
+    @property
+    def next_grace(self) -> float:
+        """What an attempt would get now: no more than its quota allows. Without one, a tenant's is limited too."""
+        asked = DEFAULT_GRACE_SECONDS if self.terms.grace is None else self.terms.grace
+        if self.group.grace is not None:
+            return min(asked, self.group.grace)
+        return asked if self.tenant is None else min(asked, TENANT_GRACE_SECONDS)
 
     def limit_ends(self) -> float | None:
         """When the running attempt reaches its limit."""

@@ -155,6 +155,7 @@ class WorkAdmission:
         for work in works:
             self._backlog.withdraw(work)
         self._record.apply(command)
+        self._backlog.note_priorities(works)
         return ACKNOWLEDGED
 
     def _refuse_limit(self, work: Work, running: list[Task], limit: float) -> Rejection | None:

@@ -26,6 +26,7 @@ from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, RA
 from allotd.messages.codes import Strategy
 from allotd.state.caches import HOSTS, LAYOUT, MIX, POLICY, depends_on
 from allotd.state.changes import Seat
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import is_preference, reaches_other_hosts, rules_of, shut_others_out, traits
 from allotd.state.work import Task
@@ -88,8 +89,11 @@ class Finder:
         return bool(task.group.ceilings or self.reserved.kept) and shut_others_out([task])
 
     def _may_prefer_reserved(self, task: Task) -> bool:
-        """Whether its last host, a rule or a ceiling on a label could make a held or kept host its best."""
-        if task.last_host or task.group.labelled_ceilings:
+        """Whether its last host, a rule or a ceiling on a label could make a held or kept host its best.
+
+        Nor can the fences tell for work whose group has priority holds, since those set none.
+        """
+        if task.last_host or task.group.labelled_ceilings or self.pool.holds.by_priority.of_group.get(task.group.path):
             return True
         has_holds = bool(self.pool.holds.on_slot)
         return any(is_preference(rule) or (has_holds and reaches_other_hosts(rule)) for rule in task.shape.rules)
@@ -171,6 +175,26 @@ class Finder:
             empty = room.capacity, room.all_devices, room.all_cells
             known[key] = scan.first_fitting(*empty, self._slots_by_rank, filter.bias, ask)
         return known[key]
+
+    def possible_hosts(self, task: Task) -> Mask:
+        """The matching hosts that would fit the task if they were empty. The result is not to be changed."""
+        indexer = self._indexer(task.terms.strategy)
+        filter = indexer.filter(task.shape.request, self.eligibility(task))
+        room = self.pool.room
+        ask = room.ask(task.shape)
+        known = self._possible_hosts
+        key = filter.number, ask.tobytes()
+        if key not in known:
+            if len(known) == _MOST_REMEMBERED:
+                known.clear()
+            fits = np.empty(self.pool.hosts.slots, np.int64)
+            scan.fitting(room.capacity, room.all_devices, room.all_cells, ask, fits)
+            known[key] = (fits != 0) & filter.usable
+        return known[key]
+
+    @depends_on(HOSTS, LAYOUT)
+    def _possible_hosts(self) -> dict[tuple[int, bytes], Mask]:
+        return {}
 
     def bias(self, task: Task, fences: int) -> Ints:
         """A new array: the filter's bias, with the task's rules and the fences as they stand."""

@@ -113,6 +113,10 @@ class Placer:
             if not needs_a_try:
                 continue
 
+            if backlog.pass_is_urgent and not work.running and self._is_outranked_now(work):
+                backlog.defer(work)
+                continue
+
             leaf = backlog.turns.leaf
             steps_before = record.steps
             diagnosis = self._try(work)
@@ -181,6 +185,21 @@ class Placer:
         self._record.spend(steps.BEGIN_PASS, self._finder.reserved.steps_to_keep_room)
 
     # One piece of work
+
+    def _is_outranked_now(self, work: Work) -> bool:
+        """Whether work of higher priority in its group could start. Urgency gives no right to go before that."""
+        for other in self._backlog.untried_above(work):
+            tasks = self._pool.tasks_of(other)
+            fences = fences_to_try(self._finder, tasks)[-1]
+            self._record.spend_on_retries([other])
+            found = find_within_quota(self._finder, other, tasks, fences)
+            if found:
+                self._record.spend(steps.SEARCH, found.steps)
+            if found and found.places:
+                return True
+            if may_preempt(self._pool, other) and self._preemptor.search(other, tasks, fences).plan:
+                return True
+        return False
 
     def _try(self, work: Work) -> Diagnosis | None:
         """Drafts the work by any means, or else returns why not. It also returns None for a move that is put off."""
@@ -263,8 +282,7 @@ class Placer:
                 self._draft_work(task, [task], [place], had_hold=False)
                 draft.pinned.add(task)
 
-        if had_hold:
-            self._lifecycle.unhold(work.id)
+        self._lifecycle.unhold(work.id)
         if pool.policy.spares and tasks[0].displaced:
             self.choose_spares()
         if self._finder.reserved.kept and self._finder.reserved.took_kept_room(tasks):
@@ -274,7 +292,7 @@ class Placer:
     def _draft_work(self, work: Work, tasks: list[Task], places: list[Place], had_hold: bool) -> None:
         """Adds work to the draft. If it has a hold or takes held room, it is marked so, and is never rearranged."""
         holds = self._pool.holds
-        if holds.claims:
+        if holds.in_force:
             backfilled = work.terms.preemptible and self._finder.reserved.borrows(tasks, places)
             if backfilled or had_hold:
                 for task in tasks:

@@ -5,17 +5,18 @@ a change concerns it; whoever changes the pool says what it did through a `note_
 pool.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
 
-from allotd.engine.queue.lines import Line, Lines
+from allotd.engine.queue.lines import NO_LINES, Line, Lines, likeness
 from allotd.engine.queue.turns import Turns
 from allotd.engine.queue.waking import Waking
 from allotd.engine.timers import Timers
 from allotd.kernels import tasks as task_table
-from allotd.kernels.queue.lines import AWAKE, HEADROOM, NEW_QUOTA, PAUSE, ROOM
+from allotd.kernels.queue.lines import AWAKE, HEADROOM, NEW_QUOTA, PAUSE, ROOM, USUAL
 from allotd.kernels.queue.waking import keep_most_urgent
 from allotd.kernels.rows import Ints
 from allotd.messages.codes import WaitReason
@@ -40,6 +41,9 @@ class Backlog:
         self._unsettled_moves: set[int] = set()
         self._line_in_turn: Line | None = None  # of the work that has found a place
         self.pass_is_urgent = False  # if so, the placement loop would place none of its work
+        self.has_seen_priorities = False  # until then, nothing can outrank anything
+        self._picked = NO_LINES  # the rows that were worth a try when this pass began
+        self._deferred: list[Line] = []  # urgent lines that take an ordinary turn in this round
         self._lines_in_pass = 0
         self._woken_in_vain = 0  # in this pass
         self._sitting_out: Mask | None = None  # by leaf, the groups that get no more tries in this round
@@ -48,11 +52,24 @@ class Backlog:
 
     def add(self, works: Iterable[Work]) -> None:
         """Notes work that has begun to wait, as arrivals."""
-        self._arrivals += works
+        added = list(works)
+        self._arrivals += added
+        self.note_priorities(added)
+
+    def note_priorities(self, works: Iterable[Work]) -> None:
+        """This work waits, or is about to, and may have a priority that the backlog has not seen."""
+        if not self.has_seen_priorities:
+            self.has_seen_priorities = any(map(attrgetter("terms.priority"), works))
+
+    def note_priority_holds(self, group: Group) -> None:
+        """The group's priority holds have changed, or are about to."""
+        self._waking.wake(self.lines.by_group.get(group, ()))
+        self.note_loosened()
 
     def add_move(self, task: Task) -> None:
         """Puts a running task that must go to another host in a line, and wakes that."""
         if not self.line_of(task):
+            self.note_priorities([task])
             self._waking.wake([self._join(task)])
             self.note_changed()
 
@@ -112,7 +129,12 @@ class Backlog:
         table = self.lines.table
         if 0 < len(rows) <= _FEW_LINES:
             table.waits_for[rows] = AWAKE  # even if the pass ends before their turn
-        count, self.pass_is_urgent = keep_most_urgent(table.urgency, rows)
+        self._picked = rows.copy()
+        urgency = table.urgency
+        if self._deferred:
+            urgency = urgency.copy()
+            urgency[[line.row for line in self._deferred if len(line)]] = USUAL
+        count, self.pass_is_urgent = keep_most_urgent(urgency, rows)
         self.turns.begin_pass(rows[:count], with_arrivals=not self.pass_is_urgent)
         return True
 
@@ -142,6 +164,25 @@ class Backlog:
             self._join(work, like)
             return work, False
         return work, True
+
+    def untried_above(self, work: Work) -> Iterator[Work]:
+        """One of each kind of its group's work that has a higher priority, and is worth a try in this round."""
+        if not self.has_seen_priorities:
+            return
+        table = self.lines.table
+        rows = self._picked
+        rows = rows[(table.account[rows] == work.group.leaf) & (table.priority[rows] > work.terms.priority)]
+        heads = [self.lines.by_row[row].head for row in rows.tolist() if row in self.lines.by_row]
+        arrivals = [each for each in self.turns.arrived_in(work.group) if each.terms.priority > work.terms.priority]
+        waiting = [each for each in (*heads, *arrivals) if each.state == WAITING]
+        yield from {likeness(self._pool, each): each for each in waiting}.values()
+
+    def defer(self, work: Work) -> None:
+        """Takes the urgency from the work's line for the rest of this round, so that it has its turn by priority."""
+        line = self.lines.of_work[work]
+        self._deferred.append(line)
+        self._waking.wake([line])
+        self.note_changed()
 
     @property
     def room_has_grown(self) -> bool:
@@ -225,6 +266,7 @@ class Backlog:
             if work.state == WAITING:
                 self._join(work)
         self._arrivals.clear()
+        self._deferred.clear()
         if self._sitting_out is not None:
             self._sitting_out = None
             self.note_changed()
@@ -248,6 +290,11 @@ class Backlog:
         return bool(self.lines.by_row and (self._rediagnosed or self._waking.has_changed or self._arrivals))
 
     # For the announcer, and for the planning of holds
+
+    @property
+    def arrivals(self) -> Sequence[Work]:
+        """The work that has begun to wait since the last pass began. Some may have ended since."""
+        return self._arrivals
 
     def line_of(self, work: Work) -> Line | None:
         return self.lines.of_work.get(work)

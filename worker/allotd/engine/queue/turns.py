@@ -58,6 +58,8 @@ class Turns:
         self.number = 0  # of the last turn that was served; 0 until the round's turns begin
         self._lines = lines
         self._arrived: list[Work] = []  # in this round, in the order of their entries in the arrays
+        self._arrived_by_group: dict[Group, list[Work]] = {}  # the first so many of them, once anybody asks
+        self._grouped = 0
 
     @depends_on(ACCOUNTS)
     def _order(self) -> _Order:
@@ -75,6 +77,13 @@ class Turns:
     def has_arrivals(self) -> bool:
         """Whether any arrival has yet to have its turn."""
         return bool(self._arrived) and bound(work_order.count_leaves, self._order.arrivals)() > 0
+
+    def arrived_in(self, group: Group) -> list[Work]:
+        """The group's own arrivals of this round, whether they have had their turn or not."""
+        for work in self._arrived[self._grouped :]:
+            self._arrived_by_group.setdefault(work.group, []).append(work)
+        self._grouped = len(self._arrived)
+        return self._arrived_by_group.get(group, [])
 
     def add_tasks(self, tasks: Sequence[Task]) -> None:
         """Gives turns to tasks that have arrived, and that are in no gang and no line."""
@@ -132,6 +141,8 @@ class Turns:
             count = bound(work_order.list_untried, self._order.arrivals, indexes)()
             untried = [self._arrived[index] for index in indexes[:count].tolist()]
         self._arrived = []
+        self._arrived_by_group = {}
+        self._grouped = 0
         self.number = 0
         return untried
 

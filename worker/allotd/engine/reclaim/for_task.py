@@ -16,7 +16,9 @@ def plan_for_task(newcomer: Newcomer, for_quotas: list[Victim], queues: dict[Has
     `queues` are those that earlier newcomers have left in this round. A new one is added to them.
     """
     task = newcomer.tasks[0]
-    likeness = newcomer.entitlement.key, task.shape.request, newcomer.finder.eligibility(task), task.displaced
+    finder = newcomer.finder
+    may_pass = not finder.reserved.held_hosts.none_may_pass
+    likeness = newcomer.entitlement.key, task.shape.request, finder.eligibility(task), task.displaced, may_pass
     queue = queues.get(likeness)
     if queue is not None:
         plan = _plan_on_first_host(newcomer, for_quotas, queue)

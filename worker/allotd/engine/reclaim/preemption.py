@@ -70,8 +70,17 @@ class Preemptor:
         """
         if self._is_beyond_help(work, tasks):
             return Preemption(None)
+        found = self._search_in_time(work, tasks, fences, contested)
+        reserved = self._finder.reserved
+        if found.plan and self.pool.holds.in_force and reserved.passes_a_hold(tasks, found.plan.places):
+            with reserved.passing_no_hold():
+                elsewhere = self._search_in_time(work, tasks, fences, contested)
+            return elsewhere if elsewhere.plan else found
+        return found
+
+    def _search_in_time(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None) -> Preemption:
         found = self._search(work, tasks, fences, contested)
-        if not (found.plan and self.pool.holds.claims):
+        if not (found.plan and self.pool.holds.in_force):
             return found
         # Its limit runs only once its victims have gone, which may be too late for it to go ahead of a hold.
         with Trial(self.pool) as trial:
@@ -86,10 +95,12 @@ class Preemptor:
         return after(self.pool.time, max(graces, default=0))
 
     def _would_outlast_a_start(self, task: Task, begins: float) -> bool:
-        """Whether it would end by some hold's start if it began now, and not if it began then."""
-        soonest = task.would_end(self.pool.time)
-        latest = task.would_end(begins)
-        return any(soonest <= (claim.starts_by or 0) < latest for claim in self.pool.holds.claims.values())
+        """Whether it would have gone by some hold's start if it began now, and not if it began then."""
+        holds = self.pool.holds
+        soonest = task.would_end(self.pool.time) + task.next_grace
+        latest = task.would_end(begins) + task.next_grace
+        claims = (*holds.claims.values(), *holds.by_priority.of_group.get(task.group.path, {}).values())
+        return any(soonest <= (claim.starts_by or 0) < latest for claim in claims)
 
     def _search(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None) -> Preemption:
         cache = self._cache

@@ -237,7 +237,8 @@ class Rearranger:
             return None
 
         rearrangement = _Rearrangement(self._record, self._finder, tasks, self._movable, ALL_FENCES, _FOR_THE_DRAFT)
-        arrangement = rearrangement.find()
+        with self._finder.reserved.passing_no_hold():  # to fit more in is no reason to put a holder off
+            arrangement = rearrangement.find()
         if arrangement is not None:
             self._move(arrangement.moves)
             return arrangement.places

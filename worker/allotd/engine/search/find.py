@@ -31,7 +31,13 @@ def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int
     is_worth_counting = (len(tasks) > 1 or finder.pool.holds.on_slot) and is_easy_to_count(finder, tasks)
     if is_worth_counting and not fit_by_amounts(finder, tasks, fences):
         return Outcome(None, proven=True, steps=1)
-    return find_beside_guarantees(finder, work, tasks, fences)
+    found = find_beside_guarantees(finder, work, tasks, fences)
+    if found.places and finder.pool.holds.in_force and finder.reserved.passes_a_hold(tasks, found.places):
+        with finder.reserved.passing_no_hold():
+            elsewhere = find_beside_guarantees(finder, work, tasks, fences)
+        found.places = elsewhere.places or found.places
+        found.steps += elsewhere.steps
+    return found
 
 
 def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:

@@ -1,7 +1,7 @@
 """Attempts that fail, and work that waits for a back-off or for other work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -45,12 +45,17 @@ class Attempts:
     def has_work_left(self) -> bool:
         return bool(self._doomed or self._pool.unblocked)
 
+    def pausing(self) -> Iterator[Work]:
+        """The work that waits for its back-off to end."""
+        return self._pauses.keys()
+
     def take_on(self, work: Work) -> None:
         """Queue work that has begun to wait: to be failed, for the end of its back-off, or in the backlog."""
         if work.state == DOOMED:
             heappush(self._doomed, (work.arrival, work))
         elif work.state == BACKING_OFF:
             self._pauses.watch(work, work.arrival)
+            self._backlog.note_priorities([work])
         else:
             self._backlog.add([work])
 

@@ -113,12 +113,17 @@ class Lifecycle:
         self._backlog.withdraw(work)
 
     def unhold(self, id: str, lapsed: bool = False) -> None:
-        """End the work's hold, if it has one."""
-        if claim := self._pool.holds.claims.get(id):
-            if claim.hosts:
-                self._backlog.note_room(*self._pool.holds.slots(claim))
-            self._backlog.withdraw(self._pool.work(id))
-            self._record.apply(Unhold(id, lapsed))
+        """End the work's holds, if it has any."""
+        holds = self._pool.holds
+        if not holds.has(id):
+            return
+        work = self._pool.work(id)
+        if id in holds.by_priority.claims:
+            self._backlog.note_priority_holds(work.group)
+        if id in holds.claims:
+            self._backlog.note_room(*holds.slots(holds.claims[id]))
+            self._backlog.withdraw(work)
+        self._record.apply(Unhold(id, lapsed))
 
     def evict(
         self,

@@ -97,7 +97,7 @@ class Starts:
         pool = self._pool
         self._record.apply(Gone(stop.id, stop.attempt))
         self.note_hosts([pool.hosts.by_id[stop.host].slot])
-        if pool.holds.claims:
+        if pool.holds.in_force:
             self._backlog.note_loosened()  # work that need not wait for it may end before a hold starts
         self._gone_work.update(id for id in stop.work_ids if id not in pool.stops.by_work)
         job = pool.jobs.get(stop.job or "")
@@ -126,7 +126,7 @@ class Starts:
         while due := self._timer.first_due(self._pool.time):
             self._slots.add(due.host)
             retimed += self._review_hosts()
-        if self._pool.holds.claims and any(task.time_limit for task in retimed):
+        if self._pool.holds.in_force and any(task.time_limit for task in retimed):
             self._backlog.note_loosened()  # they may end sooner than a hold has reckoned
         return retimed
 

@@ -4,19 +4,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, AccountTable
 from allotd.kernels.compiler import inlined, lean_kernel
-from allotd.kernels.queue.lines import DISPLACED, HEADROOM, LineTable
-from allotd.kernels.rows import Ints
+from allotd.kernels.queue.lines import DISPLACED, HEADROOM, HOLDER, LineTable
+from allotd.kernels.rows import COUNT, Ints
 
 _LIMITS_BEFORE_A_HOLD = 2
-_LONGEST_BEFORE_A_HOLD = 36 * 3600.0
-_LONGEST_WITH_NO_LIMIT = 24 * 3600.0
 
 
 class Patience(NamedTuple):
     now: float
     hold_after: float
-    typical_run: float
+    most_with_a_limit: float
+    with_no_limit: float
+
+
+@inlined
+def might_be_within_guarantee(lines: LineTable, accounts: AccountTable, row: int) -> bool:
+    account = lines.account[row]
+    might = False
+    while accounts.guarded[account]:
+        might |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
+        for column in range(COUNT, lines.total.shape[1]):
+            unused = accounts.guaranteed[account, column] - accounts.used[account, column]
+            might |= 0 < lines.total[row, column] <= unused
+        account = accounts.parent[account]
+    return bool(might)
 
 
 @inlined
@@ -25,31 +38,47 @@ def _wait_before_a_hold(lines: LineTable, row: int, patience: Patience) -> float
     if lines.urgency[row] >= DISPLACED:
         wait = 0.0
     elif lines.limit[row] < np.inf:
-        wait = min(_LIMITS_BEFORE_A_HOLD * lines.limit[row], _LONGEST_BEFORE_A_HOLD)
+        wait = min(_LIMITS_BEFORE_A_HOLD * lines.limit[row], patience.most_with_a_limit)
     else:
-        wait = min(patience.typical_run, _LONGEST_WITH_NO_LIMIT)
+        wait = patience.with_no_limit
     return max(wait, patience.hold_after)
 
 
-@lean_kernel
-def ripe_for_a_hold(lines: LineTable, patience: Patience, for_hosts: bool, ripe: Ints) -> tuple[int, float]:
-    """Lists the rows that have waited long enough. Returns how many they are, and when the next will have.
+@inlined
+def _after(start: float, seconds: float) -> float:
+    return float(np.rint((start + seconds) * 1e6) / 1e6)
 
-    Unless `for_hosts`, only lines that wait for quota count.
+
+@lean_kernel
+def ripe_for_a_hold(
+    lines: LineTable, accounts: AccountTable, patience: Patience, for_hosts: bool, guaranteed: Ints, ripe: Ints
+) -> tuple[int, int, float]:
+    """Lists the rows that may be `guaranteed` and have waited `hold_after`, and those that are `ripe` in any case.
+
+    Returns how many each list has, and when one will next grow. Unless `for_hosts`, only waiting for quota ripens.
     """
-    count = 0
-    next_ripe = np.inf
+    guaranteed_count = 0
+    ripe_count = 0
+    next_time = np.inf
     for row in range(len(lines.tried)):
         waits_for = lines.waits_for[row]
-        could_use_a_hold = waits_for == HEADROOM or (for_hosts and waits_for > HEADROOM)
-        is_far_from_ripe = lines.since[row] + patience.hold_after > next_ripe + 1e-3
-        if not could_use_a_hold or is_far_from_ripe:
+        is_far_off = lines.since[row] + patience.hold_after > next_time + 1e-3
+        if waits_for < HEADROOM or lines.urgency[row] == HOLDER or is_far_off:
             continue
-        ripens = np.rint((lines.since[row] + _wait_before_a_hold(lines, row, patience)) * 1e6) / 1e6
-        ripens = max(ripens, lines.barred_until[row])
-        if ripens <= patience.now:
-            ripe[count] = row
-            count += 1
-        else:
-            next_ripe = min(next_ripe, ripens)
-    return count, next_ripe
+
+        if might_be_within_guarantee(lines, accounts, row):
+            due = _after(lines.since[row], patience.hold_after)
+            if due <= patience.now:
+                guaranteed[guaranteed_count] = row
+                guaranteed_count += 1
+            else:
+                next_time = min(next_time, due)
+
+        if for_hosts or waits_for == HEADROOM:
+            due = max(_after(lines.since[row], _wait_before_a_hold(lines, row, patience)), lines.barred_until[row])
+            if due <= patience.now:
+                ripe[ripe_count] = row
+                ripe_count += 1
+            else:
+                next_time = min(next_time, due)
+    return guaranteed_count, ripe_count, next_time

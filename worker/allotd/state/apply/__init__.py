@@ -57,6 +57,7 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     commands.DeleteTenant: policy.delete_tenant,
     changes.Hold: policy.hold,
     changes.Unhold: policy.unhold,
+    changes.PriorityHold: policy.hold_by_priority,
 }
 
 

@@ -52,7 +52,7 @@ def update(pool: Pool, change: UpdateHost) -> None:
 
 def remove(pool: Pool, change: RemoveHost) -> None:
     host = pool.hosts.by_id[change.id]
-    pool.holds.drop_host(host.id, pool.time, renews_patience=pool.format > 2)
+    pool.holds.drop_host(host.id, pool.time, pool.format)
     pool.rules.fence_host(host, -1)
     pool.shut_out.release(host.slot)
     pool.hosts.remove(host)

@@ -4,7 +4,8 @@ from allotd.messages import limits
 from allotd.messages.commands import DeleteQuota, DeleteTenant, SetPolicy, SetQuota, SetTenant
 from allotd.messages.quantities import resource_of
 from allotd.state.apply import hosts
-from allotd.state.changes import Hold, Unhold
+from allotd.state.changes import Hold, PriorityHold, Unhold
+from allotd.state.claim import Claim
 from allotd.state.pool import Pool
 
 
@@ -60,8 +61,18 @@ def delete_tenant(pool: Pool, change: DeleteTenant) -> None:
 def hold(pool: Pool, change: Hold) -> None:
     pool.turn += 1
     if change.amounts:
-        pool.holds.begin(change, pool.work(change.id), pool.turn, pool.time, renews_patience=pool.format > 2)
+        pool.holds.begin(change, pool.work(change.id), pool.turn, pool.time, pool.format)
+
+
+def hold_by_priority(pool: Pool, change: PriorityHold) -> None:
+    claims = None
+    if change.holds is not None:
+        claims = [Claim.of(hold, pool.work(hold.id), pool.turn, pool.time) for hold in change.holds]
+        for claim in claims:
+            claim.planned = pool.turn
+            claim.binds_other_groups = False
+    pool.holds.by_priority.replace(change.group, claims, pool.time)
 
 
 def unhold(pool: Pool, change: Unhold) -> None:
-    pool.holds.end(change.id, change.lapsed, pool.time)
+    pool.holds.end(change.id, change.lapsed, pool.time, pool.format)

@@ -11,7 +11,6 @@ from msgspec import structs
 
 from allotd.kernels.rows import MISSING, Ints
 from allotd.kernels.tasks import IS_IN_JOB, NEEDS_SEARCH, NO_MORE_ATTEMPTS
-from allotd.messages import limits
 from allotd.messages.commands import SubmitTask, Terms, UpdateJob, UpdateTask
 from allotd.state.apply import clocks, dependencies
 from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Release, Resume
@@ -121,18 +120,10 @@ def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
         if task.job:
             _leave_gang(pool, task.job, task)
             task.job.has_run = True
-        if task.terms.grace is not None or task.group.grace is not None:
-            _cut_grace(task)
+        may_be_cut = task.terms.grace is not None or task.group.grace is not None
+        if may_be_cut and task.next_grace < task.grace:
+            task.cut_grace = task.next_grace
     list_as_running(pool, tasks, rows)
-
-
-def _cut_grace(task: Task) -> None:
-    """To the most that its quota allows. Without one, a tenant's work has a limit all the same."""
-    most = task.group.grace
-    if most is None and task.tenant is not None:
-        most = limits.TENANT_GRACE_SECONDS
-    if most is not None and most < task.grace:
-        task.cut_grace = most
 
 
 def list_as_running(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
@@ -236,8 +227,8 @@ def begin_release(pool: Pool, tasks: Sequence[Task], rows: Ints, reason: str) ->
     """The first of a release's three steps. They are apart so that jobs can be listed as ended among their tasks."""
     columns = pool.table.columns
     if reason == "FINISHED":
-        if pool.format > 1:
-            pool.holds.note_runs(columns.since[rows].tolist(), pool.time)
+        if pool.format > 2:
+            pool.holds.run_times.note_finishes(tasks, columns.since[rows].tolist(), pool.time)
         if pool.streaks.kinds:
             pool.streaks.note_successes(tasks, pool.hosts.ids.take(columns.host[rows]).tolist())
         _leave(pool, tasks, rows, "FINISHED")

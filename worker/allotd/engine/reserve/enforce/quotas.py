@@ -54,7 +54,7 @@ def allows(reserved: Reserved, work: Work, tasks: list[Task], fences: int = ALL_
         return False
     if work.terms.time_limit and is_too_long(work):
         return False
-    if pool.holds.on_quota or reserved.unused:
+    if pool.holds.are_on_quota() or reserved.unused:
         return not is_withheld(reserved, tasks, fences)
     return True
 
@@ -63,9 +63,9 @@ def is_withheld(reserved: Reserved, tasks: list[Task], fences: int) -> bool:
     """Whether the tasks need something, under a ceiling or in the pool as a whole, that is held or kept for others."""
     kept_room = reserved.keep_room()
     group = tasks[0].group
-    held = reserved.pool.holds.on_quota
+    is_held = reserved.pool.holds.are_on_quota
     # Only under these could something be guaranteed to another group, or held.
-    ceilings = [(node, key, limit) for node, key, limit in group.ceilings if node.children or node.path in held]
+    ceilings = [(node, key, limit) for node, key, limit in group.ceilings if node.children or is_held(node.path)]
     if not (ceilings or kept_room.protected_use):
         return False
     rights = reserved.rights(tasks)

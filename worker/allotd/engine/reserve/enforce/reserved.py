@@ -75,11 +75,19 @@ class Reserved:
     @property
     def in_force(self) -> bool:
         """Whether anything could be reserved."""
-        return bool(self.keep_room().unused or self.pool.holds.claims or self.pool.labelled.parts)
+        return bool(self.keep_room().unused or self.pool.holds.in_force or self.pool.labelled.parts)
 
     def rights(self, tasks: Sequence[Task]) -> Rights:
         """The rights of one piece of work, given its tasks."""
-        return rights_of_work(self.pool, tasks, self.keep_room().unused)
+        rights = rights_of_work(self.pool, tasks, self.keep_room().unused)
+        return rights._replace(may_pass=False) if self.held_hosts.none_may_pass else rights
+
+    @contextmanager
+    def passing_no_hold(self) -> Iterator[None]:
+        """Inside, all work must respect the holds that it could pass."""
+        with Trial(self.pool) as trial:
+            trial.set(self.held_hosts, none_may_pass=True)
+            yield
 
     def passes_kept(self, tasks: Sequence[Task]) -> bool:
         """Whether they may use room that is kept for guarantees. This costs far less than all their `rights`."""
@@ -117,7 +125,7 @@ class Reserved:
             held = np.zeros(pool.hosts.slots, np.bool_)
             kernel.mark_short(*self._allowance(rights, fences), pool.room.ask(task.shape), held)
             if fences & HELD and has_far_reaching_rule(task):
-                held |= in_a_holders_way(pool, task, len(gang), self.held_hosts.closed_to(rights))
+                held |= in_a_holders_way(pool, task, len(gang), self.held_hosts.all_closed_to(rights))
             yield Block("held", held)
 
     def headrooms(self, tasks: Sequence[Task], fences: int) -> list[Headroom]:
@@ -185,7 +193,7 @@ class Reserved:
                 is_limited[slots] = True
             if binding & HELD:  # whole hosts, from which a rule would bar a holder
                 for task in filter(has_far_reaching_rule, one_of_each(together)):
-                    in_the_way = in_a_holders_way(pool, task, len(tasks), self.held_hosts.closed_to(rights))
+                    in_the_way = in_a_holders_way(pool, task, len(tasks), self.held_hosts.all_closed_to(rights))
                     allowed[in_the_way] = np.minimum(allowed[in_the_way], 0)
                     is_limited |= in_the_way
         (slots,) = is_limited.nonzero()
@@ -196,7 +204,11 @@ class Reserved:
     def _allowance(self, rights: Rights, fences: int) -> tuple[Ints, Ints, Ints]:
         """The slots with one of these fences, in order; on each, what such work must leave free; and what is left."""
         room = self.pool.room
-        (slots,) = (room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0).nonzero()
+        is_fenced = room.rows[:, FENCES] & (fences & (HELD | KEPT)) != 0
+        if fences & HELD:
+            for claim in self.held_hosts.priority_holds_against(rights):
+                is_fenced[self.pool.holds.by_priority.needs[claim.id].slots] = True
+        (slots,) = is_fenced.nonzero()
         withheld, left = np.zeros((2, len(slots), room.rows.shape[1]), np.int64)
         if fences & KEPT:
             self.keep_room().withhold(rights.group, slots, withheld)
@@ -212,12 +224,15 @@ class Reserved:
     # What follows from the places that some work has found
 
     def takes_held_hosts_from_guarantees(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
-        """Whether the places are on held hosts, or are to be held, and other groups' guarantees need those hosts.
+        """Whether the places are on held hosts, and other groups' guarantees need those hosts.
 
         What is kept stays off held hosts, so as not to be in a holder's way. Yet it has the first claim on them.
         """
-        is_held = self.held_hosts.planning or any(slot in self.pool.holds.on_slot for slot, _ in places)
-        if not is_held or self.passes_kept(tasks):
+        return any(slot in self.pool.holds.on_slot for slot, _ in places) and self.do_guarantees_need(tasks, places)
+
+    def do_guarantees_need(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+        """Whether other groups' guarantees need these places, even if they could have all that is held."""
+        if not self.kept or self.passes_kept(tasks):
             return False
         return not could_be_kept_elsewhere(self.pool, tasks, places, avoiding_holds=False)
 
@@ -243,24 +258,32 @@ class Reserved:
         rights = self.rights(tasks)._replace(may_borrow_held=False)
         return self._needs_held_quota(tasks, rights) or self._needs_held_room(tasks, places, rights)
 
+    def passes_a_hold(self, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+        """Whether the work may have these places only by a right to pass holds."""
+        if not any(self.pool.holds.has_host(slot) for slot, _ in places):
+            return False
+        return self._needs_held_room(tasks, places, self.rights(tasks)._replace(may_pass=False))
+
     def _needs_held_quota(self, tasks: Sequence[Task], rights: Rights) -> bool:
         amounts = with_labelled_keys(self.pool, demand(tasks))
         for node, key, limit in rights.group.ceilings:
             asked = amounts.get(key, 0)
-            is_held = node.path in self.pool.holds.on_quota
+            is_held = self.pool.holds.are_on_quota(node.path)
             if asked and is_held and asked > self.headroom(rights, node, key, limit, HELD):
                 return True
         return False
 
     def _needs_held_room(self, tasks: Sequence[Task], places: Sequence[Place], rights: Rights) -> bool:
         pool = self.pool
-        on_held = [(task, slot) for task, (slot, _) in zip(tasks, places, strict=True) if slot in pool.holds.on_slot]
+        on_held = [(task, slot) for task, (slot, _) in zip(tasks, places, strict=True) if pool.holds.has_host(slot)]
         if not (on_held and self.held_hosts.bind(rights)):
             return False
         slots, withheld, left = self._allowance(rights, HELD)
         asked = np.zeros_like(left)
+        row_of = {slot: row for row, slot in enumerate(slots.tolist())}
         for task, slot in on_held:
-            asked[slots.searchsorted(slot)] += pool.room.ask(task.shape)
+            if slot in row_of:  # else it is held only from another group's work
+                asked[row_of[slot]] += pool.room.ask(task.shape)
         is_short = (asked > left) & (asked > 0) & (withheld > 0)
         return bool(is_short[:, CPU:].any())
 

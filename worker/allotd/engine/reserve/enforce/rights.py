@@ -7,26 +7,58 @@ from typing import NamedTuple
 from allotd.engine.reserve.enforce.guarantees import Guarantee, Unused, guarantee_for, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.rules import could_bar_a_holder
 from allotd.kernels.rows import DEVICE
+from allotd.state.claim import Claim
 from allotd.state.groups import Group
-from allotd.state.holds import Claim
 from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders
 from allotd.state.shapes import Shape
-from allotd.state.work import Task, one_of_each
+from allotd.state.work import Task, after, one_of_each
 
 
 class Rights(NamedTuple):
     """What lets one piece of work use reserved room."""
 
     group: Group
-    ends: float  # by its time limit, if it started now. It may use what is held for later than that.
-    limit: float  # which runs only once the attempts in its way have stopped; infinite without one
-    own_hold: Claim | None  # its own, or one for work of lower priority in its group
+    priority: int
+    gone_by: float  # by its time limit and its grace, if it started now. It may use what is held for later than that.
+    longest_run: float  # the two together, which run only once the attempts in its way have stopped
+    own_hold: Claim | None
     guarantee: Guarantee | None  # the guarantee that it is within
-    passes_holds: bool  # it was displaced, and cannot be evicted
+    is_displaced: bool  # and cannot be evicted
     may_borrow_held: bool  # it can be evicted when the holder needs the room
     may_use_leftover: bool  # the part of a held host that the holder will not need
     passes_kept: bool  # it may use room that is kept for guarantees
+    may_pass: bool = True  # False while it looks for room on which it would put no holder off
+
+    @property
+    def passes_holds(self) -> bool:
+        """Whether it may use any held room, but for that of higher priority in its own group."""
+        return self.may_pass and (self.is_displaced or self.may_borrow_held)
+
+    @property
+    def passes_by_guarantee(self) -> Guarantee | None:
+        return self.guarantee if self.may_pass else None
+
+    def yields_to(self, claim: Claim) -> bool:
+        """Whether the hold binds it at all. Inside a group priority decides, whatever other rights it has."""
+        is_of_its_group = claim.group == self.group.path
+        if is_of_its_group and claim.priority > self.priority:
+            return not (self.may_pass and self.may_borrow_held and claim.binds_other_groups)
+        if claim is self.own_hold or not claim.binds_other_groups:
+            return False
+        if is_of_its_group and claim.priority < self.priority:
+            return not self.may_pass
+        return not (self.passes_holds or self.passes_by_guarantee)
+
+    def could_put_off(self, claim: Claim, pool: Pool) -> bool:
+        """Whether the hold binds it, and it could still be there at the start, whichever host it goes to."""
+        if not self.yields_to(claim):
+            return False
+        if self.may_pass and self.may_borrow_held:
+            # It would be evicted, which is worth while only if it can run for some time first.
+            return claim.starts_by is not None and claim.starts_by <= pool.time + pool.policy.hold_after
+        gone_by = max(self.gone_by, pool.stops.all_gone_by + self.longest_run)
+        return claim.starts_by is None or gone_by > claim.starts_by
 
 
 def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
@@ -38,21 +70,31 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
     if group.guarded:
         amounts = with_labelled_keys(pool, pool.shut_out.most_charges(tasks))
         guarantee = guarantee_for(group, amounts, None if is_preemptible else unused)
-    may_borrow_held = is_preemptible and first.attempts_left > 1  # so that it could run again
+    grace = first.next_grace
+    could_run_again = first.attempts_left > 1
+    may_borrow_held = is_preemptible and could_run_again and grace <= pool.policy.hold_after
     may_use_leftover = True
     for task in one_of_each(tasks):
         if takes_more_than_its_amounts(task.shape):
             may_use_leftover = False
         if may_borrow_held and task.shape.rules and could_bar_a_holder(pool, task):
             may_borrow_held = False
-    passes_holds = first.displaced and not is_preemptible
-    passes_kept = may_use_kept_room(first, unused)
     # A gang begins together and a clean-up follows other work, so a stop on any host could keep them waiting.
     may_wait_for_any_stop = len(tasks) > 1 or bool(first.terms.after_any)
     ends = first.would_end(max(pool.time, pool.stops.all_gone_by) if may_wait_for_any_stop else pool.time)
     limit = first.terms.time_limit or group.time_limit or math.inf
-    own_hold = _own_hold(pool, first)
-    return Rights(group, ends, limit, own_hold, guarantee, passes_holds, may_borrow_held, may_use_leftover, passes_kept)
+    return Rights(
+        group,
+        first.terms.priority,
+        after(ends, grace) if ends < math.inf else ends,
+        limit + grace,
+        _own_hold(pool, first),
+        guarantee,
+        first.displaced and not is_preemptible,
+        may_borrow_held,
+        may_use_leftover,
+        may_use_kept_room(first, unused),
+    )
 
 
 def may_use_kept_room(task: Task, unused: Unused) -> bool:
@@ -61,14 +103,9 @@ def may_use_kept_room(task: Task, unused: Unused) -> bool:
 
 
 def _own_hold(pool: Pool, task: Task) -> Claim | None:
-    """Its group's hold, if that is for the task, for its gang, or for work of lower priority."""
-    claim = pool.holds.of_group.get(task.group.path)
-    if claim is None:
-        return None
-    is_for_its_gang = task.job is not None and claim.id == task.job.id and task.id in task.job.gang
-    if claim.id == task.id or is_for_its_gang or claim.priority < task.terms.priority:
-        return claim
-    return None
+    """The task's, or its gang's."""
+    is_in_gang = task.job is not None and task.id in task.job.gang
+    return pool.holds.claims.get(task.job.id if task.job and is_in_gang else task.id)
 
 
 def takes_more_than_its_amounts(shape: Shape) -> bool:

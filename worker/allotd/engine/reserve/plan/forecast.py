@@ -1,53 +1,62 @@
 """The order in which the running tasks are expected to leave, going by their time limits, or else by their ages."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from allotd.engine.fit.finder import Finder
+from allotd.engine.reserve.enforce.rights import Rights
 from allotd.kernels.rows import Floats, Ints
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.task_table import rows_of
+from allotd.state.usage import DAY
 from allotd.state.work import Task, Work
 
 # A task with no limit is given a made-up end, later than any real time. These only order such tasks.
 _BEYOND_REAL_TIMES = 1e12
 _WAVE_SECONDS = 1e11
+_HELD_NOW, _USUAL, _HELD_IN_VAIN = range(3)  # the waves in which they are taken to leave their hosts
 
 
 class Forecast:
-    """As seen by one piece of work. Each array has an entry for each other running task, in the order of leaving."""
+    """As seen by one piece of work. Each array has an entry for each task that will leave, in that order."""
 
-    def __init__(self, finder: Finder, work: Work, tasks: list[Task]) -> None:
-        self._pool = finder.pool
-        self._table = finder.pool.table.columns
-        rows = finder.pool.table.running_rows()
-        if work.running:
-            rows = np.setdiff1d(rows, rows_of(tasks), assume_unique=True)
-        ends = self._expected_ends(work, rows)
+    def __init__(self, pool: Pool, rows: Ints, is_borrower: Mask, rights: Rights, waves: Ints) -> None:
+        """`is_borrower` marks the rows that the work may evict because of its hold. `waves` is by slot."""
+        self._pool = pool
+        self._table = pool.table.columns
+        ends: Floats = np.maximum(self._table.ends[rows], pool.time)
+        ends[is_borrower | _may_evict(pool, rows, rights)] = pool.time
+        (unlimited,) = (ends == math.inf).nonzero()
+        if len(unlimited):
+            # In each wave the youngest goes first, since a task that has run for long is likely to be a service.
+            wave = waves[self._table.host[rows[unlimited]]]
+            ends[unlimited] = 2 * _BEYOND_REAL_TIMES + _WAVE_SECONDS * wave - self._table.since[rows[unlimited]]
+
         order = np.lexsort((-self._table.started[rows], ends))
-        self._rows = rows[order]
+        self.rows = rows[order]
         self.ends = ends[order]
-        self.slots: Ints = self._table.host[self._rows]
-        self.asks = finder.pool.table.asks(self._rows)
+        self.slots: Ints = self._table.host[self.rows]
+        self.asks = pool.table.asks(self.rows)
+        self._is_borrower = is_borrower[order]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def tasks(self, indexes: Ints) -> list[Task]:
-        return self._pool.table.at(self._rows[indexes])
+        return self._pool.table.at(self.rows[indexes])
 
     def under(self, top: Group) -> Mask:
         """The tasks of a group and its subgroups."""
-        return self._pool.groups.leaves_under(top)[self._table.account[self._rows]]
+        return self._pool.groups.leaves_under(top)[self._table.account[self.rows]]
 
     def surely_gone_by(self, time: float) -> Mask:
         """The tasks whose limits end by then, and those that were let onto held room until it is needed."""
-        gone: Mask = self._table.backfilled[self._rows]
-        if time < math.inf:
-            gone |= self._table.ends[self._rows] <= time
+        if time == math.inf:
+            return self._is_borrower
+        gone: Mask = self._is_borrower | (self._table.ends[self.rows] <= time)
         return gone
 
     def count_ending_by(self, end: float) -> int:
@@ -60,31 +69,62 @@ class Forecast:
         end = float(self.ends[count - 1])
         return end if end < _BEYOND_REAL_TIMES else math.inf
 
-    def _expected_ends(self, work: Work, rows: Ints) -> Floats:
-        table = self._table
-        now = self._pool.time
-        ends: Floats = np.maximum(table.ends[rows], now)
-        ends[table.backfilled[rows]] = now  # a holder can evict these
-        (unlimited,) = (ends == math.inf).nonzero()
-        if len(unlimited):
-            waves = _waves(self._pool, work)[table.host[rows[unlimited]]]
-            # In each wave the youngest goes first, since a task that has run for long is likely to be a service.
-            ends[unlimited] = 2 * _BEYOND_REAL_TIMES + _WAVE_SECONDS * waves - table.since[rows[unlimited]]
-        return ends
 
-
-def _waves(pool: Pool, work: Work) -> Floats:
-    """By slot, the wave in which tasks with no limit are taken to leave.
-
-    The work's held hosts are in the first, so that a hold stays where it is. Hosts where its holds lapsed come last.
-    """
-    waves = np.ones(pool.hosts.slots)
+def for_a_hold(pool: Pool, work: Work, tasks: list[Task], rights: Rights) -> Forecast:
+    """It leaves out the services that an earlier hold of this work has waited for in vain."""
+    columns = pool.table.columns
+    rows = pool.table.running_rows()
+    if work.running:
+        rows = np.setdiff1d(rows, rows_of(tasks), assume_unique=True)
+    waves = np.full(pool.hosts.slots, _USUAL)
     setback = pool.holds.history.setbacks.get(work.id)
     if setback:
-        for id in setback.tried:
-            if id in pool.hosts.by_id:
-                waves[pool.hosts.by_id[id].slot] += 1
-    claim = pool.holds.claims.get(work.id)
-    if claim:
-        waves[pool.holds.slots(claim)] = 0
-    return waves
+        waves[_slots(pool, setback.tried)] = _HELD_IN_VAIN
+        was_waited_for = (columns.since[rows] < setback.lapsed_at) & (waves[columns.host[rows]] == _HELD_IN_VAIN)
+        rows = rows[~(was_waited_for & _is_a_service(pool, rows, rights))]
+    if rights.own_hold:
+        waves[_slots(pool, rights.own_hold.hosts)] = _HELD_NOW
+    return Forecast(pool, rows, columns.backfilled[rows], rights, waves)
+
+
+def for_a_priority_hold(pool: Pool, rights: Rights) -> Forecast:
+    """Such a hold never lapses, so it waits for no service."""
+    columns = pool.table.columns
+    rows = pool.table.running_rows()
+    rows = rows[~_is_a_service(pool, rows, rights)]
+    waves = np.full(pool.hosts.slots, _USUAL)
+    for id in pool.holds.by_priority.of_group.get(rights.group.path, ()):
+        waves[pool.holds.by_priority.needs[id].slots] = _HELD_NOW
+    is_borrower = columns.backfilled[rows] & (columns.account[rows] == rights.group.leaf)
+    return Forecast(pool, rows, is_borrower, rights, waves)
+
+
+def if_nothing_left(pool: Pool, rights: Rights) -> Forecast:
+    """It costs nothing to make, and is enough for work that has room already."""
+    no_rows = np.zeros(0, np.int64)
+    return Forecast(pool, no_rows, np.zeros(0, np.bool_), rights, no_rows)
+
+
+def _may_evict(pool: Pool, rows: Ints, rights: Rights) -> Mask:
+    """The tasks that such work could surely evict, by its priority or by its guarantee."""
+    columns = pool.table.columns
+    if not pool.groups.lenders:
+        return np.zeros(len(rows), np.bool_)
+    accounts = columns.account[rows]
+    is_weaker: Mask = (accounts == rights.group.leaf) & (columns.priority[rows] < rights.priority)
+    if rights.guarantee and not rights.guarantee.exceeded:
+        is_weaker |= pool.groups.accounts.table.guarded[accounts] == 0
+    return is_weaker & columns.preemptible[rows]
+
+
+def _is_a_service(pool: Pool, rows: Ints, rights: Rights) -> Mask:
+    """The tasks that seem to run for good: with no limit, for over a day, and twice as long as any has lately."""
+    columns = pool.table.columns
+    is_old = columns.since[rows] < pool.time - max(DAY, 2 * pool.holds.run_times.longest)
+    must_be_waited_for = ~(columns.backfilled[rows] | _may_evict(pool, rows, rights))
+    is_a_service: Mask = is_old & (columns.ends[rows] == math.inf) & must_be_waited_for
+    return is_a_service
+
+
+def _slots(pool: Pool, hosts: Iterable[str]) -> list[int]:
+    return [pool.hosts.by_id[id].slot for id in hosts if id in pool.hosts.by_id]

@@ -1,6 +1,8 @@
 """Works out which hosts will have room for a piece of work soonest, as the running tasks leave."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +16,32 @@ from allotd.engine.search.find import find_beside_guarantees
 from allotd.kernels.compiler import bound
 from allotd.kernels.copies import copies_in
 from allotd.kernels.forecast import NEVER, sweep
-from allotd.kernels.rows import CPU, DEVICE, FENCES, GPU, HELD, RANK, SPARE, TASKS, Floats, Ints
-from allotd.messages.commands import Amounts
+from allotd.kernels.rows import ALL_FENCES, CPU, DEVICE, FENCES, GPU, HELD, RANK, SPARE, TASKS, Floats, Ints
 from allotd.state.labels import Mask
+from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders
 from allotd.state.trial import Trial
-from allotd.state.work import Task, Work, count_shapes
+from allotd.state.work import Place, Task, Work, count_shapes
 
 _GROWTH = 8  # after a search fails, one task more leaves for every so many that have left
 
 
 class HostPlan(NamedTuple):
     time: float  # infinite if a task with no limit must leave
-    needs: dict[int, Amounts]  # by slot
-    is_next_in_turn: bool  # one task has to leave, and no free room is kept from anybody meanwhile
+    needs: dict[int, Ints]  # by slot
+    leaving: int  # how many of the forecast's first tasks must have left by then
+    is_next_in_turn: bool  # the next room to come free will do, and no free room is kept from anybody meanwhile
+    pieces: int = 1  # of like work that it has room for. Only the first is sure to start at its time.
+
+
+@contextmanager
+def starting_at(pool: Pool, tasks: list[Task], time: float) -> Iterator[None]:
+    """Inside, the tasks may use only hosts on which they would end before maintenance, if they began then."""
+    with Trial(pool) as trial:
+        if time and pool.hosts.planned:
+            for task in tasks:
+                trial.set(task, start_after=max(time, task.start_after or 0.0))
+        yield
 
 
 class HostPlanner:
@@ -43,10 +57,32 @@ class HostPlanner:
         self._work = work
         self._tasks = tasks
         self._rights = rights
-        self._claim = self._pool.holds.claims.get(work.id)
 
-    def plan(self, not_before: float) -> HostPlan | None:
-        """The hosts that will be free soonest, among those that no other hold has."""
+    def plan(self, not_before: float, closed: Mask, taken: Ints | None = None, count: int = 1) -> HostPlan | None:
+        """The hosts that will be free soonest, for up to `count` such pieces of work.
+
+        It leaves out the `closed` hosts, the room that is `taken` on each, and hosts that would go down too soon.
+        """
+        self._closed = closed
+        self._taken = taken
+        self._count = count
+        assumed_start = 0.0
+        while True:
+            with starting_at(self._pool, self._tasks, assumed_start):
+                plan = self._plan(not_before)
+            if plan is None or plan.time in (math.inf, assumed_start) or not self._meets_maintenance(plan):
+                return plan
+            assumed_start = plan.time  # no other hosts are free sooner, so what is too late for this is for all
+            not_before = plan.time
+
+    def _meets_maintenance(self, plan: HostPlan) -> bool:
+        planned = self._pool.hosts.planned
+        if not planned:
+            return False
+        ends = max(task.would_end(plan.time) for task in self._tasks)
+        return any(planned.get(slot, math.inf) < ends for slot in plan.needs)
+
+    def _plan(self, not_before: float) -> HostPlan | None:
         leaving = self._forecast.count_ending_by(not_before) if 0 < not_before < math.inf else 0
         counts = count_shapes(self._tasks)
         if len(counts) == 1 and self._amounts_tell_all():
@@ -83,22 +119,24 @@ class HostPlanner:
         if leaving == NEVER:
             return None
         time = max(self._forecast.time_when_gone(leaving), not_before)
-        copies = copies_in(free, ask, is_open * tasks)
+        if self._count > 1:
+            _, free, ready = self._sweep(self._free(), ask, self._count * tasks, is_open, leaving)
+        copies = copies_in(free, ask, is_open * self._count * tasks)
+        count = min(self._count, int(copies.sum()) // tasks)
         (slots,) = copies.nonzero()
         if len(slots) > 1:
             # With a start time, hosts that are free sooner than they need be are left to others.
             when = -ready[slots] if time < math.inf else ready[slots]
             slots = slots[np.lexsort((room.rows[slots, RANK], room.rows[slots, TASKS], -copies[slots], when))]
-        unplaced = tasks
+        unplaced = count * tasks
         tasks_on: dict[int, int] = {}
-        for slot in slots[:tasks].tolist():
+        for slot in slots[:unplaced].tolist():
             tasks_on[slot] = min(unplaced, copies.item(slot))
             unplaced -= tasks_on[slot]
             if not unplaced:
                 break
-        amounts_for = {count: room.amounts(ask * count) for count in set(tasks_on.values())}
         is_next = len(tasks_on) == 1 and self._is_next_in_turn(slots.item(0), ask * tasks, leaving)
-        return HostPlan(time, {slot: amounts_for[count] for slot, count in tasks_on.items()}, is_next)
+        return HostPlan(time, {slot: ask * there for slot, there in tasks_on.items()}, leaving, is_next, count)
 
     def _by_search(self, open_to_some: Mask, leaving: int, not_before: float) -> HostPlan | None:
         """Lets ever more tasks leave, until the engine's own search finds places."""
@@ -109,13 +147,13 @@ class HostPlanner:
         could_be_in_the_way = open_to_some[forecast.slots] | has_rules
         gone = 0
         with Trial(pool) as trial:
-            trial.set(self._finder.reserved.held_hosts, planning=True)
+            trial.withhold(*self._off_limits())
             while True:
                 trial.lift(forecast.tasks(gone + np.flatnonzero(could_be_in_the_way[gone:leaving])))
-                found = find_beside_guarantees(self._finder, self._work, self._tasks)
+                found = find_beside_guarantees(self._finder, self._work, self._tasks, ALL_FENCES & ~HELD)
                 self._record.spend(steps.SEARCH, found.steps)
                 self._record.spend(steps.LIFT, leaving - gone)
-                if found.places:
+                if found.places and self._may_hold(found.places):
                     needs = self._needs([slot for slot, _ in found.places])
                     break
                 if leaving == len(forecast):
@@ -124,8 +162,22 @@ class HostPlanner:
                 last_to_go = min(leaving + leaving // _GROWTH, len(forecast) - 1)
                 leaving = forecast.count_ending_by(forecast.ends[last_to_go])
         is_next = len(needs) == 1 and all(self._is_next_in_turn(slot, need, leaving) for slot, need in needs.items())
-        amounts = {slot: pool.room.amounts(need) for slot, need in needs.items()}
-        return HostPlan(max(forecast.time_when_gone(leaving), not_before), amounts, is_next)
+        return HostPlan(max(forecast.time_when_gone(leaving), not_before), needs, leaving, is_next)
+
+    def _off_limits(self) -> tuple[Ints, Ints]:
+        """The slots with room that the plan may not have, and a row of that room for each."""
+        room = self._pool.room
+        amounts = room.capacity * self._closed[:, None]
+        if self._taken is not None:
+            amounts += self._taken
+        slots = np.flatnonzero(amounts[:, CPU:].any(axis=1))
+        return slots, amounts[slots]
+
+    def _may_hold(self, places: list[Place]) -> bool:
+        """A task that asks for nothing fits even on a closed host."""
+        if any(self._closed[slot] for slot, _ in places):
+            return False
+        return not self._finder.reserved.do_guarantees_need(self._tasks, places)
 
     def _needs(self, slots: list[int]) -> dict[int, Ints]:
         """By slot, what to hold if the tasks go to these: what they ask, or else all that is free."""
@@ -150,9 +202,7 @@ class HostPlanner:
         for level, own_slots in exclusive_slots.items():
             domain_of = pool.hosts.label(level).codes
             whole |= np.isin(domain_of, domain_of[own_slots])
-        held_for_others = [slot for slot, claim in pool.holds.on_slot.items() if claim is not self._claim]
-        whole[held_for_others] = False
-        return whole
+        return whole & ~self._closed
 
     def _amounts_tell_all(self) -> bool:
         """Whether like tasks are sure to fit wherever their amounts do."""
@@ -166,29 +216,32 @@ class HostPlanner:
         return not self._finder.filter(task).reads_load
 
     def _is_next_in_turn(self, slot: int, need: Ints, leaving: int) -> bool:
-        """Whether the first task to leave a host makes room for the need, and a hold there would idle nothing."""
+        """Whether the need is no more than the host's tasks are on average, and the first to leave makes room."""
         free = self._pool.room.rows[slot, CPU:]
         would_idle_some = any(0 < has < needed for has, needed in zip(free.tolist(), need[CPU:].tolist(), strict=True))
         if would_idle_some:
             return False
-        (leaving_there,) = (self._forecast.slots[:leaving] == slot).nonzero()
-        freed = self._forecast.asks[leaving_there[0], CPU:] if len(leaving_there) else 0
+        (there,) = (self._forecast.slots == slot).nonzero()
+        if not len(there) or there[0] >= leaving:
+            return bool((np.maximum(free, 0) >= need[CPU:]).all())
+        asks = self._forecast.asks[there, CPU:]
+        freed = np.minimum(asks[0], asks.mean(axis=0))
         return bool((np.maximum(free, 0) + freed >= need[CPU:]).all())
 
     def _open_to(self, task: Task) -> Mask:
         """The hosts that could be held for a task."""
-        fences = HELD if task.displaced else HELD | SPARE
-        unfenced: Mask = self._pool.room.rows[:, FENCES] & fences == 0
-        if self._claim:
-            unfenced.put(self._pool.holds.slots(self._claim), True)
-        return unfenced & self._finder.filter(task).usable
+        is_open: Mask = self._finder.filter(task).usable & ~self._closed
+        if not task.displaced:
+            is_open &= self._pool.room.rows[:, FENCES] & SPARE == 0
+        return is_open
 
     def _free(self) -> Ints:
-        """Each host's free room, less what is kept for other groups' guarantees. The result is not to be changed."""
+        """Each host's free room, less what is taken, or kept for others' guarantees. It is not to be changed."""
         room = self._pool.room
+        free: Ints = room.rows if self._taken is None else room.rows - self._taken
         if self._rights.passes_kept:
-            return room.rows
-        free: Ints = room.rows - room.kept
+            return free
+        free = free - room.kept
         for own in self._finder.reserved.keep_room().own(self._work.group):
             np.add.at(free, own.slots, own.amounts)
         return free

@@ -1,104 +1,142 @@
 """Draws up the hold that a piece of work would have now: on hosts, under ceilings, or both."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.enforce.guarantees import Amounts, is_labelled, with_labelled_keys
-from allotd.engine.reserve.plan.forecast import Forecast
-from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner
-from allotd.engine.reserve.plan.limits import may_hold_open_ended, most_held_hosts
-from allotd.engine.reserve.plan.quota_plan import HAS_ROOM_NOW, QuotaPlan
+from allotd.engine.reserve.plan import forecast as forecasts
+from allotd.engine.reserve.plan.competition import Competition
+from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner, starting_at
+from allotd.engine.reserve.plan.quota_plan import QuotaPlan
+from allotd.engine.reserve.plan.short_work import let_in_short_work
+from allotd.engine.search import could_ever_fit
 from allotd.state.changes import Hold
+from allotd.state.claim import Claim
 from allotd.state.groups import Group
-from allotd.state.pool import Pool
+from allotd.state.labels import Mask
 from allotd.state.trial import as_waiting
-from allotd.state.work import Work, demand
+from allotd.state.work import Task, Work
 
 
 class Proposal(NamedTuple):
     hold: Hold | None
-    is_next_in_turn: bool = False  # one task has to leave, and no free room is kept from anybody meanwhile
+    is_next_in_turn: bool = False  # it needs no more than the next room to come free
     found_no_hosts: bool = False  # though its quota would let it in
     awaits_held_hosts: bool = False  # it is next, when the holds that have them end
+    displaces: Sequence[Claim] = ()  # the holds that must end first
 
 
-def propose(record: RoundRecord, finder: Finder, work: Work, *, with_hosts: bool) -> Proposal:
-    """The hold that the work could have now, if any. It grants nothing. Unless `with_hosts`, only quota is held."""
-    pool = record.pool
-    record.working_on = work.id
-    claim = pool.holds.claims.get(work.id)
-    own_hosts = len(claim.hosts) if claim else 0
-    with as_waiting(pool, work) as tasks:
-        forecast = Forecast(finder, work, tasks)
-        record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
-        rights = finder.reserved.rights(tasks)
-        amounts = with_labelled_keys(pool, demand(tasks))
-        quota = QuotaPlan(finder.reserved, forecast, work, rights, amounts)
+class Terms(NamedTuple):
+    """On which a hold is sought."""
+
+    with_hosts: bool = True  # or only quota is held
+    is_guaranteed: bool = False  # if so, no limit binds it, and it takes other holds' hosts if it must
+    yielding: Sequence[Claim] = ()  # holds that would be given up to it
+    awaited: Mask | None = None  # hosts that other work is waiting to hold
+
+
+class Proposer:
+    """It grants nothing."""
+
+    def __init__(self, record: RoundRecord, finder: Finder, competition: Competition) -> None:
+        self._pool = record.pool
+        self._record = record
+        self._finder = finder
+        self._competition = competition
+
+    def propose(self, work: Work, terms: Terms) -> Proposal:
+        self._record.working_on = work.id
+        with as_waiting(self._pool, work) as tasks:
+            proposal = self._propose(work, tasks, terms)
+        if proposal.hold is None:
+            return proposal
+        proposal.hold.is_guaranteed = terms.is_guaranteed
+        hosts = self._pool.hosts.by_id
+        holders = [self._pool.holds.on_slot.get(hosts[id].slot) for id in proposal.hold.hosts]
+        displaced = {claim.id: claim for claim in (*terms.yielding, *holders) if claim and claim.id != work.id}
+        return proposal._replace(displaces=list(displaced.values()))
+
+    def _propose(self, work: Work, tasks: list[Task], terms: Terms) -> Proposal:
+        pool = self._pool
+        rights = self._finder.reserved.rights(tasks)
+        claim = rights.own_hold
+        has_hosts = bool(claim and claim.hosts)
+        forecast = forecasts.for_a_hold(pool, work, tasks, rights)
+        self._record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
+        quota = QuotaPlan(self._finder.reserved, forecast, work, tasks, rights)
         not_before = quota.earliest_start
         is_quota_in_sight = not_before < math.inf  # time limits say when its ceilings will have room
-        if not (is_quota_in_sight or claim) and any(node.path in pool.holds.on_quota for node, _ in quota.times):
+        if not quota.will_have_room:
+            return Proposal(None, found_no_hosts=True)
+        if not (is_quota_in_sight or claim) and quota.is_behind_other_holds:
             return Proposal(None)  # it would let nothing in; its turn comes after the hold that is there
-        seeks_hosts = with_hosts and (is_quota_in_sight or own_hosts > 0)
-        plan = HostPlanner(record, finder, forecast, work, tasks, rights).plan(not_before) if seeks_hosts else None
 
-    found_no_hosts = seeks_hosts and is_quota_in_sight and plan is None
-
-    # The plan is dropped if it would bring too many hosts under holds, or if it is open-ended and none such may begin.
-    held_for_others = len(pool.holds.on_slot) - own_hosts
-    fits_beside_them = plan is not None and held_for_others + len(plan.needs) <= most_held_hosts(pool)
-    awaits_held_hosts = seeks_hosts and held_for_others > 0 and not fits_beside_them
-    would_begin_open_ended = plan is not None and plan.time == math.inf and not own_hosts
-    if awaits_held_hosts or (would_begin_open_ended and not may_hold_open_ended(pool)):
         plan = None
-    if plan is None:
-        hold = _hold_on_quota(pool, work, amounts, quota)
-        return Proposal(hold, found_no_hosts=found_no_hosts, awaits_held_hosts=awaits_held_hosts)
-    return Proposal(_hold_on_hosts(pool, work, amounts, quota, plan), plan.is_next_in_turn)
+        found_no_hosts = False
+        awaits_held_hosts = False
+        if terms.with_hosts and (is_quota_in_sight or has_hosts):
+            planner = HostPlanner(self._record, self._finder, forecast, work, tasks, rights)
+            plan, awaits_held_hosts = self._plan_hosts(planner, work, not_before, terms, has_hosts)
+            found_no_hosts = is_quota_in_sight and plan is None and not awaits_held_hosts
+        would_begin_open_ended = plan is not None and plan.time == math.inf and not has_hosts
+        if would_begin_open_ended and not (terms.is_guaranteed or self._competition.may_hold_open_ended(work)):
+            plan = None
+
+        if plan is None:
+            hold = self._hold_on_quota(work, tasks, quota, claim)
+            return Proposal(hold, found_no_hosts=found_no_hosts, awaits_held_hosts=awaits_held_hosts)
+        # With a start time it holds even ceilings that have room now, lest they fill up.
+        groups = _held_already(quota, claim) | quota.groups(plan, only_full=plan.time == math.inf)
+        hold = quota.hold(groups, plan)
+        let_in_short_work(pool, hold, claim, plan, forecast)
+        return Proposal(hold, plan.is_next_in_turn)
+
+    def _plan_hosts(
+        self, planner: HostPlanner, work: Work, not_before: float, terms: Terms, has_hosts: bool
+    ) -> tuple[HostPlan | None, bool]:
+        """A plan on hosts that no other hold has; or else, whether it is other holds that it must wait for."""
+        giving_way = {work.id, *(claim.id for claim in terms.yielding)}
+        others = [claim for claim in self._pool.holds.claims.values() if claim.id not in giving_way]
+        held = self._hosts_of(others)
+        closed = held if terms.awaited is None else held | terms.awaited
+        plan = planner.plan(not_before, closed)
+
+        if plan is None and terms.is_guaranteed:
+            outranks = [claim for claim in others if claim.group == work.group.path]
+            firm = [claim for claim in outranks if claim.priority >= work.terms.priority]
+            firm += [claim for claim in others if claim.is_guaranteed]
+            return planner.plan(not_before, self._hosts_of(firm)) if held.any() else None, False
+        if plan is None:
+            return None, bool(held[self._competition.hosts_for(work)].any())
+        if terms.is_guaranteed or has_hosts:
+            return plan, False
+
+        contested = self._competition.hosts_of_rivals(work, list(plan.needs), terms.yielding)
+        if contested is not None:
+            plan = planner.plan(not_before, closed | contested)
+        return plan, plan is None
+
+    def _hosts_of(self, claims: Sequence[Claim]) -> Mask:
+        return self._pool.hosts.mask(slot for claim in claims for slot in self._pool.holds.slots(claim))
+
+    def _hold_on_quota(self, work: Work, tasks: list[Task], quota: QuotaPlan, claim: Claim | None) -> Hold | None:
+        """A hold on no hosts, under the ceilings that are full or that it holds already; None if there are none."""
+        groups = _held_already(quota, claim) | quota.groups(None, only_full=True)
+        if not groups:
+            return None
+        hold = quota.hold(groups, None)
+        if hold.starts_by is not None and self._pool.hosts.planned:
+            with starting_at(self._pool, tasks, hold.starts_by):
+                found = could_ever_fit(self._finder, tasks)
+            self._record.spend(steps.SEARCH, found.steps)
+            if not found.places:
+                return None  # maintenance would prevent that start
+        return hold
 
 
-def _hold_on_hosts(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan, plan: HostPlan) -> Hold:
-    """A hold on the plan's hosts. With a start time it holds even ceilings that have room now, lest they fill up."""
-    slots = sorted(plan.needs, key=lambda slot: pool.hosts.by_slot[slot].id)
-    charged = {
-        key: amount for key, amount in amounts.items() if not is_labelled(key) or pool.labelled.hosts(key)[slots].any()
-    }
-    groups = _groups_held_already(pool, work, quota)
-    for (node, key), time in quota.times.items():
-        if key in charged and (time != HAS_ROOM_NOW or plan.time < math.inf):
-            groups.add(node)
-    hold = _hold(work, charged, quota, groups, plan.time)
-    hold.hosts = tuple(pool.hosts.by_slot[slot].id for slot in slots)
-    hold.needs = tuple(plan.needs[slot] for slot in slots)
-    return hold
-
-
-def _hold_on_quota(pool: Pool, work: Work, amounts: Amounts, quota: QuotaPlan) -> Hold | None:
-    """A hold on no hosts, under the ceilings that are full or that it holds already; None if there are none."""
-    groups = _groups_held_already(pool, work, quota)
-    groups.update(node for (node, _), time in quota.times.items() if time != HAS_ROOM_NOW)
-    return _hold(work, amounts, quota, groups, max(quota.times.values())) if groups else None
-
-
-def _groups_held_already(pool: Pool, work: Work, quota: QuotaPlan) -> set[Group]:
+def _held_already(quota: QuotaPlan, claim: Claim | None) -> set[Group]:
     """The groups whose ceilings the work holds. It keeps them even once they have room, so that they still will."""
-    claim = pool.holds.claims.get(work.id)
-    if claim is None:
-        return set()
-    return {node for node, _ in quota.times if node.path in claim.groups}
-
-
-def _hold(work: Work, amounts: Amounts, quota: QuotaPlan, groups: set[Group], time: float) -> Hold:
-    """A hold under the ceilings of these groups. If it waits for no task to end, it has no start time either."""
-    starts_by = time if HAS_ROOM_NOW < time < math.inf else None
-    in_order = sorted(groups, key=lambda node: node.path)
-    return Hold(
-        work.id,
-        hosts=(),
-        groups=tuple(node.path for node in in_order),
-        amounts=tuple(sorted(amounts.items())),
-        returning=tuple(quota.returning(node, starts_by or math.inf) for node in in_order),
-        starts_by=starts_by,
-    )
+    return {node for node, _ in quota.times if claim and node.path in claim.groups}

@@ -8,24 +8,46 @@ import numpy as np
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
-from allotd.engine.reserve.plan.limits import may_hold_more_hosts
-from allotd.engine.reserve.plan.proposal import propose
+from allotd.engine.reserve.plan.competition import Competition
+from allotd.engine.reserve.plan.host_plan import starting_at
+from allotd.engine.reserve.plan.proposal import Proposer, Terms
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.reserved import has_what_is_needed
 from allotd.state.caches import depends_on
 from allotd.state.changes import Hold
-from allotd.state.holds import Claim
+from allotd.state.claim import Claim
+from allotd.state.pool import Pool
 from allotd.state.trial import as_waiting
-from allotd.state.work import Work, one_of_each
+from allotd.state.usage import DAY
+from allotd.state.work import Work, after, one_of_each
+
+_PATIENCE = 2  # times the longest run lately, for an open-ended hold
+_MOST_PATIENCE = 7 * DAY
+
+
+def lapses_at(pool: Pool, claim: Claim) -> float:
+    """When a hold is given up: once its start is well overdue or, if it has none, once it gets nowhere."""
+    hold_after = pool.policy.hold_after
+    if claim.starts_by is not None:
+        return after(claim.starts_by, hold_after)
+    patience = max(hold_after, min(_PATIENCE * pool.holds.run_times.longest, _MOST_PATIENCE))
+    setback = pool.holds.history.setbacks.get(claim.id)
+    if setback:
+        patience = max(patience, min(patience * 2**setback.lapses, DAY))
+    return after(claim.progress, patience)
 
 
 class Replanning:
-    def __init__(self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle) -> None:
+    def __init__(
+        self, record: RoundRecord, finder: Finder, backlog: Backlog, lifecycle: Lifecycle, competition: Competition
+    ) -> None:
         self.pool = record.pool
         self._record = record
         self._finder = finder
         self._backlog = backlog
         self._lifecycle = lifecycle
+        self._competition = competition
+        self._proposer = Proposer(record, finder, competition)
 
     def replan(self, claim: Claim) -> None:
         """Gives a hold a new plan if that is better, or if the old one has failed; or ends it, if there is none."""
@@ -35,15 +57,18 @@ class Replanning:
         if starts_on_time and claim.hosts and claim.id in self._planned:
             return
         self._planned.add(claim.id)
-        with_hosts = bool(claim.hosts) or may_hold_more_hosts(self.pool)
-        hold = propose(self._record, self._finder, work, with_hosts=with_hosts).hold
+        is_guaranteed = claim.is_guaranteed and bool(self._finder.reserved.rights(self.pool.tasks_of(work)).guarantee)
+        with_hosts = bool(claim.hosts) or is_guaranteed or self._competition.could_hold_hosts(work)
+        proposal = self._proposer.propose(work, Terms(with_hosts, is_guaranteed))
+        hold = proposal.hold
         if starts_on_time and not (hold and _is_better(hold, claim)):
             return
         if hold is None:
             self._lifecycle.unhold(claim.id)
-        elif not _is_same(hold, claim):
-            for slot in self.pool.holds.slots(claim):
-                self._backlog.note_room(slot)
+        elif not claim.has_the_plan_of(hold):
+            for displaced in proposal.displaces:
+                self._lifecycle.unhold(displaced.id)
+            self._backlog.note_room(*self.pool.holds.slots(claim))
             self._record.apply(hold)
             self._backlog.wake_work(work)
 
@@ -61,9 +86,11 @@ class Replanning:
         return set()
 
     def _hosts_are_fit(self, claim: Claim, work: Work) -> bool:
-        """Whether each of its hosts could still take one of its tasks."""
+        """Whether each of its hosts could still take one of its tasks, at its start time."""
         slots = np.array(self.pool.holds.slots(claim), np.int64)
-        with as_waiting(self.pool, work) as tasks:
+        if not claim.hosts:
+            return not self.pool.hosts.planned  # only a new plan can tell whether maintenance would prevent it
+        with as_waiting(self.pool, work) as tasks, starting_at(self.pool, tasks, claim.starts_by or 0.0):
             usable = [self._finder.filter(task).usable[slots] for task in one_of_each(tasks)]
         return all(reduce(np.logical_or, usable).tolist())
 
@@ -85,12 +112,3 @@ def _is_better(hold: Hold, claim: Claim) -> bool:
     if bool(hold.hosts) != bool(claim.hosts):
         return bool(hold.hosts)
     return (hold.starts_by or math.inf) < (claim.starts_by or math.inf)
-
-
-def _is_same(hold: Hold, claim: Claim) -> bool:
-    return (
-        dict(zip(hold.hosts, hold.needs, strict=True)) == claim.hosts
-        and hold.groups == tuple(claim.groups)
-        and hold.starts_by == claim.starts_by
-        and hold.amounts == claim.amounts
-    )

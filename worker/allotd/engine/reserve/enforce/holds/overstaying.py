@@ -4,7 +4,7 @@ from allotd.engine.reserve.enforce.holds.quota import holds_ahead
 from allotd.engine.reserve.enforce.holds.rules import in_a_holders_way
 from allotd.engine.reserve.enforce.rights import takes_more_than_its_amounts
 from allotd.kernels.rows import CPU
-from allotd.state.holds import Claim
+from allotd.state.claim import Claim
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
@@ -12,11 +12,11 @@ from allotd.state.work import Task
 def hold_put_off(pool: Pool, new_ends: dict[Task, float]) -> Claim | None:
     """A hold that could not start on time, if these tasks ran until then."""
     for claim in pool.holds.claims.values():
-        if claim.starts_by is None:
-            continue
         # A task that has borrowed held room is evicted at the start, whatever its limit.
         overstaying = [
-            task for task, end in new_ends.items() if task.ends <= claim.starts_by < end and not task.backfilled
+            task
+            for task, end in new_ends.items()
+            if claim.is_in_time(task, task.ends) and not claim.is_in_time(task, end) and not task.backfilled
         ]
         if overstaying and (_keep_its_hosts(pool, claim, overstaying) or _keep_its_quota(pool, claim, overstaying)):
             return claim

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.state.holds import Claim
+from allotd.state.claim import Claim
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import RuleKey, reaches_other_hosts, rules_of, traits
@@ -29,7 +29,7 @@ def could_bar_a_holder(pool: Pool, task: Task) -> bool:
     for key, rule in rules_of(task).items():
         if not reaches_other_hosts(rule):
             continue
-        if traits(rule).excludes or any(holder.claim.id not in own_ids for holder in _holders_under(pool, key)):
+        if traits(rule).excludes or any(holder.claim.id not in own_ids for holder in _holders_under(pool, task, key)):
             return True
     return False
 
@@ -44,11 +44,11 @@ def in_a_holders_way(pool: Pool, task: Task, newcomers: int, held: Mask) -> Mask
             domain_of = pool.hosts.label(key.level).codes
             in_the_way |= np.isin(domain_of, domain_of[held]) & (domain_of != ABSENT)
         else:
-            in_the_way |= _in_a_fellow_members_way(pool, key, newcomers, held)
+            in_the_way |= _in_a_fellow_members_way(pool, task, key, newcomers, held)
     return in_the_way
 
 
-def _in_a_fellow_members_way(pool: Pool, key: RuleKey, newcomers: int, held: Mask) -> Mask:
+def _in_a_fellow_members_way(pool: Pool, task: Task, key: RuleKey, newcomers: int, held: Mask) -> Mask:
     """The hosts on which more members of a rule could break it for a holder that is a member too."""
     label = pool.hosts.label(key.level)
     kind = traits(key)
@@ -57,7 +57,7 @@ def _in_a_fellow_members_way(pool: Pool, key: RuleKey, newcomers: int, held: Mas
     members = pool.rules.members[key].by_domain(len(label.values)) + newcomers
     caps = np.full(len(members), np.inf)
     in_the_way = np.zeros(len(held), np.bool_)
-    for holder in _holders_under(pool, key):
+    for holder in _holders_under(pool, task, key):
         slots = [slot for slot in pool.holds.slots(holder.claim) if held[slot]]
         if not slots:
             continue
@@ -73,9 +73,12 @@ def _in_a_fellow_members_way(pool: Pool, key: RuleKey, newcomers: int, held: Mas
     return in_the_way
 
 
-def _holders_under(pool: Pool, key: RuleKey) -> list[_Holder]:
+def _holders_under(pool: Pool, task: Task, key: RuleKey) -> list[_Holder]:
+    """The members of the rule that have holds, which could bind the task."""
+    of_its_group = pool.holds.by_priority.of_group.get(task.group.path, {}).values()
+    outranking = [claim for claim in of_its_group if claim.priority > task.terms.priority]
     holders = []
-    for claim in pool.holds.claims.values():
+    for claim in (*pool.holds.claims.values(), *outranking):
         if not claim.hosts:
             continue
         tasks = pool.tasks_of(pool.work(claim.id))
