@@ -15,7 +15,7 @@ from allotd.analysis.simulation import Simulation, add_line
 from allotd.analysis.workload import read_lines
 from allotd.engine.rounds import Batch
 from allotd.messages.decode import Decoder
-from allotd.state.changes import Hold, Unhold
+from allotd.state.changes import Hold, PriorityHold, Unhold
 
 _RESOURCES = ("cpu", "memory", "gpu", "disk", "network", "seats", "dongles")
 _LABELS = ("zone", "rack")
@@ -152,7 +152,7 @@ def transcript(events):
 
 
 def holds_among(changes):
-    return [change for change in changes if isinstance(change, Hold | Unhold)]
+    return [change for change in changes if isinstance(change, Hold | PriorityHold | Unhold)]
 
 
 class Bench:

@@ -48,9 +48,10 @@ def holding_oak(*opening):
     return pool
 
 
-def test_work_that_ends_by_the_start_goes_ahead_and_longer_work_does_not():
+def test_work_that_has_gone_by_the_start_goes_ahead_and_longer_work_does_not():
     pool = holding_oak()
-    assert pool.send(task("long", cpu=4, time_limit=401), task("short", cpu=3, time_limit=400), at=600) == [
+    long = task("long", cpu=4, time_limit=300, grace=101)
+    assert pool.send(long, task("short", cpu=3, time_limit=300, grace=100), at=600) == [
         "short starts on oak",
         "long waits: INSUFFICIENT_RESOURCES",
     ]
@@ -67,9 +68,10 @@ def test_the_wait_for_an_attempt_that_is_stopping_counts_too():
 
 @pytest.mark.parametrize(("grace", "goes_ahead"), [(190, True), (191, False)])
 def test_and_so_does_the_wait_for_its_own_victims(grace, goes_ahead):
-    pool = holding_oak()
-    pool.send(task("victim", cpu=4, group="lab", preemptible=True, grace=grace), at=600)
-    pool.send(task("t", cpu=4, group="lab", priority=1, time_limit=200), at=610)
+    pool = holding_oak(policy(hold_after=200))
+    victim = task("victim", cpu=4, group="lab", preemptible=True, grace=grace)
+    assert pool.send(victim, at=600) == ["victim starts on oak"]
+    pool.send(task("t", cpu=4, group="lab", priority=1, time_limit=200, grace=0), at=610)
     assert ("t" in pool.running) == goes_ahead
     assert "big starts on oak" in pool.wait(1_000)
 
@@ -124,6 +126,11 @@ def test_preemptible_work_fills_held_room_and_gives_it_up():
 def test_but_not_on_an_attempt_that_would_be_its_last():
     last = task("guest", cpu=4, group="lab", preemptible=True, max_attempts=1)
     assert holding_oak().send(last) == ["guest waits: HELD_FOR_OTHERS"]
+
+
+@pytest.mark.parametrize(("grace", "answer"), [(10, "guest starts on oak"), (11, "guest waits: HELD_FOR_OTHERS")])
+def test_nor_if_its_grace_is_longer_than_hold_after(grace, answer):
+    assert holding_oak().send(task("guest", cpu=4, group="lab", preemptible=True, grace=grace)) == [answer]
 
 
 def test_a_hold_does_not_bind_work_within_its_guarantee():
@@ -200,20 +207,20 @@ def test_a_hold_is_not_given_up_while_what_it_waits_for_has_limits():
     assert (started(pool, "big"), len(pool.of("task.failed"))) == (20 * DAY, 18)
 
 
-def contenders(first_ends):
+def contenders(hog_arrives):
     """The hog's work is older, and the newcomer's group has used less. `first` has the one hold until it starts."""
     terms = {"cpu": 8, "time_limit": 500, "duration": 500}
-    pool = Bench(SOON, host("oak", cpu=8), busy("old", "oak", first_ends, cpu=3, group="hog"))
+    pool = Bench(SOON, host("oak", cpu=8), busy("old", "oak", 10 * HOUR, cpu=3, group="hog"))
     pool.send(task("first", group="first", **terms), at=0)
-    pool.send(task("hog", group="hog", **terms), at=2_000)
-    pool.send(task("newcomer", group="new", **terms), at=first_ends - 2_000)
+    pool.send(task("hog", group="hog", **terms), at=hog_arrives)
+    pool.send(task("newcomer", group="new", **terms), at=9 * HOUR)
     assert list(held(pool)) == ["first"]
-    pool.wait(first_ends + 1)
+    pool.wait(10 * HOUR + 1)
     return list(held(pool))
 
 
-def test_the_next_hold_goes_by_rank_but_first_to_what_has_waited_very_long():
-    assert (contenders(3 * HOUR), contenders(3 * DAY)) == (["newcomer"], ["hog"])
+def test_the_next_hold_goes_by_rank_but_first_to_what_has_waited_for_half_of_the_longest_run():
+    assert (contenders(hog_arrives=6 * HOUR), contenders(hog_arrives=4 * HOUR)) == (["newcomer"], ["hog"])
 
 
 def test_of_those_that_have_waited_very_long_the_oldest_is_first():

@@ -66,18 +66,29 @@ def test_the_default_limit_of_its_group_counts_as_its_own():
     assert_hold_begins(pool, "big", at=2_000)
 
 
-@pytest.mark.parametrize(("run", "wait"), [(20, 600), (5_000, 5_000), (3 * DAY, DAY)])
-def test_work_with_no_limit_waits_as_long_as_tasks_run_but_ten_minutes_at_least_and_a_day_at_most(run, wait):
+@pytest.mark.parametrize(("run", "wait"), [(20, 600), (5_000, 5_000), (3 * DAY, 36 * HOUR)])
+def test_work_with_no_limit_waits_for_the_longest_run_but_ten_minutes_at_least_and_36_hours_at_most(run, wait):
     pool = half_busy_oak(task("sample", duration=run))
     pool.send(task("big", cpu=8), at=4 * DAY)
     assert_hold_begins(pool, "big", at=4 * DAY + wait)
 
 
-def test_it_is_how_long_tasks_have_run_lately_that_counts():
-    pool = half_busy_oak(many(300, task, "long", cpu=0.01, duration=10_000))
-    pool.send(many(300, task, "short", cpu=0.01, duration=1_000), at=10_000)
-    pool.send(task("big", cpu=8), at=20_000)
-    assert holders(pool, at=22_000) == ["big"]
+def test_work_with_a_limit_waits_no_longer_than_that_either():
+    pool = half_busy_oak(task("sample", duration=5_000))
+    pool.send(task("big", cpu=8, time_limit=DAY), at=6_000)
+    assert_hold_begins(pool, "big", at=11_000)
+
+
+def test_the_longest_run_is_halved_in_four_times_its_length():
+    pool = half_busy_oak(task("long", duration=10_000))
+    pool.send(task("short", duration=1_000), at=49_000)
+    pool.send(task("big", cpu=8), at=60_000)
+    assert_hold_begins(pool, "big", at=65_000)
+
+
+def test_work_within_its_guarantee_waits_only_for_hold_after():
+    pool = half_busy_oak(OTHERS, quota("lab", guaranteed={"cpu": 8}), task("big", cpu=8, group="lab", time_limit=DAY))
+    assert_hold_begins(pool, "big", at=600)
 
 
 @pytest.mark.parametrize("change", [remove("elm"), update("elm", state="draining")], ids=["lost", "draining"])
@@ -94,7 +105,7 @@ def half_busy_hosts(count):
     return Bench(SOON, many(count, host, "h", cpu=2), [busy(f"old{n}", f"h{n}", DAY) for n in range(count)])
 
 
-def test_a_group_has_one_hold_at_a_time():
+def test_a_group_has_one_hold_at_a_time_on_the_same_hosts():
     pool = half_busy_hosts(30)
     pool.send(task("first", cpu=2, group="lab"), task("second", cpu=1.5, group="lab"))
     pool.send(task("theirs", cpu=2, group="shop"))
@@ -108,13 +119,48 @@ def test_one_piece_of_work_may_hold_more_than_a_tenth_of_the_hosts():
     assert len(pool.pool.holds.claims["wide"].hosts) == 6
 
 
+def half_busy_zones():
+    hosts = [host(f"{zone}{n}", cpu=2, zone=zone) for zone in "ab" for n in range(3)]
+    return Bench(SOON, hosts, [busy(f"on {each['id']}", each["id"], DAY) for each in hosts])
+
+
+def wide(id, zone, **terms):
+    return job(id, part("p", 3, cpu=2, require={"zone": zone}), **terms)
+
+
+@pytest.mark.parametrize("group", ["lab", "shop"])
+@pytest.mark.parametrize(("zone", "expected"), [("a", ["first"]), ("b", ["first", "second"])])
+def test_a_hold_waits_only_for_those_with_which_it_competes(zone, expected, group):
+    pool = half_busy_zones()
+    pool.send(wide("first", "a", group="lab"))
+    pool.send(wide("second", zone, group=group))
+    assert holders(pool, at=100) == expected
+
+
+def test_work_within_its_guarantee_takes_the_hosts_of_a_hold_that_has_none():
+    pool = half_busy_zones()
+    pool.send(OTHERS, wide("first", "a", group="shop"))
+    assert holders(pool, at=100) == ["first"]
+    pool.send(quota("lab", guaranteed={"cpu": 6}), wide("owed", "a", group="lab"))
+    assert holders(pool, at=200) == ["owed"]
+    pool.wait(DAY)
+    assert started(pool, "owed/p/0") == DAY
+
+
+def test_a_guarantee_has_as_many_holds_as_fit_within_it():
+    pool = half_busy_hosts(5)
+    owed = [task(f"t{n}", cpu=2, group="lab", require={"host": f"h{n}"}) for n in range(4)]
+    pool.send(OTHERS, quota("lab", guaranteed={"cpu": 4}), [each | {"time_limit": DAY} for each in owed])
+    assert holders(pool, at=100) == ["t0", "t1"]
+
+
 def queue_for_oak(*opening, lab_runs=4):
     """`first` has the hold on oak. Behind it wait `older`, from 1,000, and `newer`, whose group has the lower share."""
-    wide = {"cpu": 8, "require": {"host": "oak"}}
+    all_of_oak = {"cpu": 8, "require": {"host": "oak"}}
     load = adopt("load", on="farm", cpu=lab_runs, group="lab")
-    pool = half_busy_oak(host("farm", cpu=32), load, opening, task("first", **wide))
-    pool.send(task("older", group="lab", **wide), at=1_000)
-    pool.send(task("newer", group="shop", **wide), at=10 * HOUR)
+    pool = half_busy_oak(host("farm", cpu=32), load, opening, task("first", **all_of_oak))
+    pool.send(task("older", group="lab", **all_of_oak), at=1_000)
+    pool.send(task("newer", group="shop", **all_of_oak), at=10 * HOUR)
     return pool
 
 
@@ -182,6 +228,25 @@ def test_the_start_is_put_off_with_no_further_message_when_work_that_passes_the_
     assert pool.send(boss, at=800) == ["boss starts on oak"]
     pool.wait(801)
     assert pool.pool.holds.claims["big"].starts_by == 2_800
+
+
+def test_no_start_is_promised_that_maintenance_would_prevent():
+    running = busy("a", "oak", 1_000), busy("b", "elm", 3_000)
+    pool = Bench(SOON, host("oak", cpu=8), host("elm", cpu=8), running, task("big", cpu=8, time_limit=40))
+    pool.wait(100)
+    assert starts_by(pool, "big") == 1_000
+    pool.send(update("oak", state="draining", down_at=1_030))
+    assert starts_by(pool, "big") == 3_000
+    assert pool.send(task("fits", cpu=7, require={"host": "oak"}, time_limit=900)) == ["fits starts on oak"]
+    pool.send(update("elm", state="draining", down_at=3_030))
+    assert holders(pool, at=300) == []
+
+
+def test_a_hold_works_on_a_host_whose_maintenance_comes_late_enough():
+    pool = Bench(SOON, host("oak", cpu=8), update("oak", state="draining", down_at=DAY), busy("old", "oak", 1_000))
+    pool.send(task("big", cpu=8, time_limit=40))
+    assert pool.send(task("long", time_limit=2_000), at=500) == ["long waits: HELD_FOR_OTHERS"]
+    assert "big starts on oak" in pool.wait(1_000)
 
 
 def test_a_hold_whose_host_is_removed_does_not_lapse_but_moves_to_another():
@@ -292,6 +357,24 @@ def test_higher_priority_in_the_holders_group_passes_the_hold_and_puts_the_start
     urgent = task("urgent", cpu=4, group="lab/big", priority=1, time_limit=2_000)
     assert pool.send(urgent, at=800) == ["urgent starts on oak"]
     assert starts_by(pool, "big") == 2_800
+
+
+@pytest.mark.parametrize(
+    "passer",
+    [
+        task("passer", cpu=4, group="owner"),
+        job("passer", part("p", 1, cpu=3), part("q", 1, cpu=0.5, require={"host": "elm"}), group="owner"),
+        task("passer", cpu=4, group="lab/big", priority=1),
+        task("passer", cpu=4, group="lab/x", preemptible=True),
+    ],
+    ids=["guaranteed", "a guaranteed job", "of higher priority", "preemptible"],
+)
+def test_work_that_may_pass_a_hold_takes_other_room_if_there_is_any(passer):
+    """Oak would be the tighter fit."""
+    pool = holding("host")
+    pool.send(host("elm", cpu=5), quota("owner", guaranteed={"cpu": 4}) if passer["group"] == "owner" else [], passer)
+    assert {host for id, host in pool.running.items() if id != "old"} == {"elm"}
+    assert "big starts on oak" in pool.wait(1_000)
 
 
 def test_work_whose_host_was_lost_passes_a_held_quota():

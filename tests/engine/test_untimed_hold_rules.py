@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.kit import Bench, adopt, cancel, host, many, policy, quota, task
+from tests.engine.kit import Bench, adopt, cancel, host, job, many, part, policy, quota, task
 
 HOUR, DAY = 3_600, 86_400
 SOON = policy(hold_after=10)
@@ -26,13 +26,47 @@ def tasks_run_for(seconds, *opening):
     return pool
 
 
-def test_a_hold_with_no_start_time_keeps_out_even_short_work_but_not_preemptible_work():
-    pool = tasks_run_for(100, adopt("service", on="oak"))
-    pool.send(task("big", cpu=8))
-    assert has_hold(pool, at=300)
+def held_behind_a_service(*opening):
+    """The longest run has been 800 seconds, and `big` has had a hold since 1,600."""
+    pool = tasks_run_for(800, adopt("service", on="oak"), opening)
+    pool.send(task("big", cpu=8), at=800)
+    assert has_hold(pool, at=1_700)
     assert pool.pool.holds.claims["big"].starts_by is None
-    assert pool.send(task("short", group="lab", time_limit=900)) == ["short waits: HELD_FOR_OTHERS"]
-    assert pool.send(task("guest", group="lab", preemptible=True)) == ["guest starts on oak"]
+    return pool
+
+
+def test_it_lets_in_preemptible_work():
+    assert held_behind_a_service().send(task("guest", group="lab", preemptible=True)) == ["guest starts on oak"]
+
+
+@pytest.mark.parametrize(("limit", "answer"), [(90, "t starts on oak"), (91, "t waits: HELD_FOR_OTHERS")])
+def test_and_work_whose_limit_and_grace_are_within_an_eighth_of_the_longest_run(limit, answer):
+    assert held_behind_a_service().send(task("t", group="lab", time_limit=limit)) == [answer]
+
+
+@pytest.mark.parametrize(("run", "answer"), [(90, "t starts on oak"), (110, "t waits: HELD_FOR_OTHERS")])
+def test_and_the_work_of_a_group_whose_runs_have_been_as_short(run, answer):
+    pool = held_behind_a_service(adopt("earlier", on="oak", group="lab", duration=run))
+    assert pool.send(task("t", group="lab")) == [answer]
+
+
+def test_once_only_such_work_is_in_the_way_it_lets_in_no_more():
+    pool = held_behind_a_service(adopt("earlier", on="oak", group="lab", duration=50))
+    pool.send(task("first", group="lab"))
+    pool.send(cancel("service"))
+    assert pool.send(task("second", group="lab")) == ["second waits: HELD_FOR_OTHERS"]
+    assert "big starts on oak" in pool.send(cancel("first"))
+
+
+@pytest.mark.parametrize("run_hours", [2, 50])
+def test_wide_work_starts_within_a_few_run_times_of_what_is_in_its_way(run_hours):
+    run = run_hours * HOUR
+    pool = Bench(host("oak", cpu=64))
+    for n in range(40):
+        wide = [task("wide", cpu=60, group="wide", duration=60)] if n == 6 else []
+        arrivals = task(f"long{n}", cpu=6, group=f"g{n % 4}", duration=run), task(f"quick{n}", group="q", duration=200)
+        pool.send(arrivals, wide, at=n * run / 3)
+    assert pool.last("task.assigned", "wide")["time"] - 2 * run <= 3 * run
 
 
 @pytest.mark.parametrize("order", [("oak", "elm", "ash"), ("elm", "ash", "oak"), ("ash", "oak", "elm")], ids=str)
@@ -47,20 +81,20 @@ def test_it_takes_the_host_whose_tasks_are_youngest(order):
 # Lapsing
 
 
-@pytest.mark.parametrize(("run", "patience"), [(100, 800), (5 * HOUR, DAY)])
-def test_it_lapses_after_eight_typical_runs_or_a_day_at_most(run, patience):
+@pytest.mark.parametrize(("run", "patience"), [(100, 200), (5 * DAY, 7 * DAY)])
+def test_it_lapses_after_twice_the_longest_run_or_a_week_at_most(run, patience):
     pool = tasks_run_for(run, adopt("service", on="oak"))
     pool.send(task("big", cpu=8), at=run)
-    began = 2 * run
+    began = run + min(run, 36 * HOUR)
     assert has_hold(pool, at=began + patience - 1)
     assert not has_hold(pool, at=began + patience + 1)
 
 
-@pytest.mark.parametrize(("freed", "lapses_at"), [({"cpu": 1}, 1_500), ({"memory": "1G"}, 1_000)], ids=str)
+@pytest.mark.parametrize(("freed", "lapses_at"), [({"cpu": 1}, 550), ({"memory": "1G"}, 400)], ids=str)
 def test_its_patience_starts_again_only_when_something_that_it_lacks_is_freed(freed, lapses_at):
     pool = tasks_run_for(100, adopt("service", on="oak"), adopt("other", on="oak", **freed))
     pool.send(task("big", cpu=8, memory="1G"), at=100)
-    pool.send(cancel("other"), at=700)
+    pool.send(cancel("other"), at=350)
     assert has_hold(pool, at=lapses_at - 1)
     assert not has_hold(pool, at=lapses_at + 1)
 
@@ -69,16 +103,16 @@ def test_room_that_a_borrower_gives_back_does_not_renew_its_patience():
     pool = tasks_run_for(100, adopt("service", on="oak"))
     pool.send(task("big", cpu=8), at=100)
     assert pool.send(task("guest", preemptible=True), at=300) == ["guest starts on oak"]
-    pool.send(cancel("guest"), at=700)
-    assert not has_hold(pool, at=1_001)
+    pool.send(cancel("guest"), at=350)
+    assert not has_hold(pool, at=401)
 
 
 def test_the_patience_of_a_hold_on_a_quota_starts_again_when_some_of_the_quota_is_freed():
     pool = tasks_run_for(100, quota("lab", max={"cpu": 3}), many(2, task, "service", group="lab"))
     pool.send(task("big", cpu=3, group="lab"), at=100)
-    pool.send(cancel("service0"), at=700)
-    assert has_hold(pool, at=1_499)
-    assert not has_hold(pool, at=1_501)
+    pool.send(cancel("service0"), at=350)
+    assert has_hold(pool, at=549)
+    assert not has_hold(pool, at=551)
 
 
 def first_holds(pool, count):
@@ -97,7 +131,7 @@ def first_holds(pool, count):
 
 
 def stuck_behind_services(*hosts):
-    pool = tasks_run_for(25, [host(id, cpu=8) for id in hosts], [adopt(f"on {id}", on=id) for id in hosts])
+    pool = tasks_run_for(100, [host(id, cpu=8) for id in hosts], [adopt(f"on {id}", on=id) for id in hosts])
     pool.send(task("big", cpu=8), at=100)
     return pool
 
@@ -117,48 +151,55 @@ def test_after_a_lapse_the_next_hold_is_on_other_hosts():
     assert sorted(held) == [["elm"], ["oak"]]
 
 
-# The budget
+# Rests
 
 
-def after_a_hold(days, *, hosts=1, idle_days=0, **in_the_way):
+def after_a_hold(days, *, hosts=1, **in_the_way):
     """A pool in which one host was held for so many days, until now; and the time.
 
     `hold_after` is five days, so that no hold lapses.
     """
     running = [adopt(f"old{n}", on=f"h{n}", **in_the_way) for n in range(hosts)]
     pool = Bench(policy(hold_after=5 * DAY), many(hosts, host, "h", cpu=8), running)
-    pool.send(task("first", cpu=8), task("big", cpu=8), at=idle_days * DAY)
-    now = (idle_days + 5 + days) * DAY
+    pool.send(task("first", cpu=8), task("big", cpu=8), at=0)
+    now = (5 + days) * DAY
     assert has_hold(pool, at=now, id="first")
     pool.send(cancel("first"), at=now)
     return pool, now
 
 
-@pytest.mark.parametrize("idle_days", [0, 100], ids=["new pool", "long idle"])
-@pytest.mark.parametrize(("hosts", "days"), [(1, 2), (2, 3)])
-def test_no_hold_begins_until_3_percent_of_the_hosts_time_has_paid_back_all_beyond_one_day(hosts, days, idle_days):
-    pool, now = after_a_hold(days, hosts=hosts, idle_days=idle_days)
-    overdrawn = (days / hosts - 0.03 * days - 1) * DAY
-    paid_back = now + overdrawn / 0.03
-    assert not has_hold(pool, at=paid_back - HOUR)
-    assert has_hold(pool, at=paid_back + HOUR)
+@pytest.mark.parametrize(("hosts", "days", "rest"), [(1, 2, 4), (2, 3, 3)])
+def test_the_next_waits_twice_as_long_as_the_last_had_its_part_of_the_pool(hosts, days, rest):
+    pool, now = after_a_hold(days, hosts=hosts)
+    assert not has_hold(pool, at=now + rest * DAY - HOUR)
+    assert has_hold(pool, at=now + rest * DAY + HOUR)
 
 
-def test_a_day_of_the_whole_pool_is_within_the_budget():
-    pool, now = after_a_hold(1)
-    assert has_hold(pool, at=now + HOUR)
-
-
-def test_a_hold_that_has_a_start_time_spends_none_of_the_budget():
+def test_a_hold_that_has_a_start_time_needs_no_rest():
     pool, now = after_a_hold(4, time_limit=99 * DAY)
     pool.send(cancel("big"), adopt("service", on="h0"), task("next", cpu=8), at=now + 1)
     assert has_hold(pool, at=now + 5 * DAY + HOUR, id="next")
 
 
-def test_while_the_budget_is_overdrawn_only_a_hold_that_has_a_start_time_begins():
+@pytest.mark.parametrize("limit", [{}, {"time_limit": 99 * DAY}], ids=["open-ended", "with a start time"])
+def test_a_rest_does_not_bind_work_that_could_not_use_those_hosts(limit):
     pool, now = after_a_hold(4)
-    pool.send(host("elm", cpu=4), adopt("batch", on="elm", time_limit=99 * DAY), at=now + 1)
-    assert not has_hold(pool, at=now + HOUR)
-    pool.send(task("timed", cpu=4, require={"host": "elm"}, group="lab"), at=now + DAY)
-    assert has_hold(pool, at=now + 6 * DAY + HOUR, id="timed")
-    assert not has_hold(pool, at=now + 6 * DAY + HOUR)
+    pool.send(host("elm", cpu=4), adopt("batch", on="elm", **limit), at=now + 1)
+    pool.send(task("other", cpu=4, require={"host": "elm"}, group="lab"), at=now + 2)
+    assert has_hold(pool, at=now + 5 * DAY + HOUR, id="other")
+    assert not has_hold(pool, at=now + 5 * DAY + HOUR)
+
+
+def test_nor_work_within_its_guarantee():
+    pool, now = after_a_hold(4)
+    pool.send(quota("*"), quota("lab", guaranteed={"cpu": 8}), task("owed", cpu=8, group="lab"), at=now + 1)
+    assert has_hold(pool, at=now + 5 * DAY + HOUR, id="owed")
+
+
+def test_work_that_needs_most_of_the_pool_follows_other_such_work_without_a_rest():
+    pool = Bench(SOON, many(4, host, "h", cpu=2), adopt("sample", on="h0", duration=1_000))
+    pool.send(many(8, task, "old", duration=1_500), at=1_000)
+    pool.send([job(id, part("p", 3, cpu=2), group=id, duration=100) for id in ("first", "second")])
+    pool.send(many(20, task, "filler", group="second", duration=1_500), at=2_200)
+    pool.wait(3_000)
+    assert [event["time"] for event in pool.of("job.assigned")] == [2_500, 2_600]

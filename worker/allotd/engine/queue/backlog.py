@@ -86,7 +86,7 @@ class Backlog:
             if line:  # the next in its line may have been set aside with it
                 self._waking.wake(self.lines.by_group[work.group])
             self._unsettled_moves.update(task.slot for task in self._pool.tasks_of(work) if task.slot >= 0)
-        self._arrivals.append(work)
+        self.add([work])
         self.note_loosened()  # a quorum counts waiting members too
 
     def note_changed(self) -> None:
