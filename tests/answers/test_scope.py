@@ -9,7 +9,9 @@ import pytest
 
 from allotd.analysis.queries import Source, answer
 from allotd.answers.questions import (
+    AskConfiguration,
     AskExplain,
+    AskHostList,
     AskHosts,
     AskIds,
     AskList,
@@ -108,6 +110,7 @@ def test_no_answer_to_a_tenant_names_the_work_of_another():
             questions = [AskStatus(), AskList(), AskList(by_job=True), AskUsage(), AskIds([*own, *guesses])]
             questions += [AskSubmissions("org"), AskSubmissions("org/secret"), AskHosts(HOSTS, explained=5)]
             questions += [AskList(host=id) for id in HOSTS] + [AskExplain(id) for id in {*own, *live, *guesses}]
+            questions += [AskHostList(), AskConfiguration()]
             for question in questions:
                 text = msgspec.json.encode(answer(question, source(bench), "ml")).decode()
                 assert "secret" not in text and "ml:" not in text, (seed, question, text)

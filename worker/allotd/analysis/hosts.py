@@ -1,25 +1,69 @@
-"""Hosts by name or label, with what keeps each from being empty."""
+"""Hosts by name or label, with what each has and uses, and what keeps it from being empty."""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from allotd.analysis.capacity.survival import UnknownHostsError, named_hosts
 from allotd.analysis.explain import why_it_stays
-from allotd.analysis.redaction import words_for
+from allotd.analysis.redaction import OTHER_GROUP, words_for
 from allotd.analysis.scope import Scope
-from allotd.analysis.status import attempts_on, why_unattended
-from allotd.answers.hosts import ATTEMPTS_NAMED, AttemptOnHost, HostReport
-from allotd.answers.questions import AskHosts, RefusedError
+from allotd.analysis.status import attempts_on, in_plain_units, why_unattended
+from allotd.answers.hosts import ATTEMPTS_NAMED, AttemptOnHost, HostList, HostReport, ListedHost, ShownState
+from allotd.answers.questions import AskHostList, AskHosts, RefusedError
 from allotd.engine.fit.finder import Finder
+from allotd.messages.quantities import plain
 from allotd.state.hosts import Host
+from allotd.state.pool import Pool
+
+
+def shown_state(host: Host) -> ShownState:
+    """A host whose lease ran out is down. One that should take work, and cannot, has a state that says why."""
+    if host.lost:
+        return "down"
+    if host.usable or host.state in ("cordoned", "draining"):
+        return host.state
+    if host.left:
+        return "unattended"
+    return "faulty" if host.fault else "probation"
+
+
+def list_hosts(pool: Pool, scope: Scope, asked: AskHostList, now: float) -> HostList:
+    hosts = _named(pool, asked.names) if asked.names else [host for _, host in sorted(pool.hosts.by_id.items())]
+    if asked.state:
+        hosts = [host for host in hosts if shown_state(host) == asked.state]
+    listed = [_listed(pool, scope, host, now) for host in hosts[: asked.most]]
+    return HostList(listed, more=len(listed) < len(hosts))
+
+
+def _listed(pool: Pool, scope: Scope, host: Host, now: float) -> ListedHost:
+    room = pool.room
+    offered = dict(host.machine.resources)
+    charged = dict(room.amounts(room.capacity[host.slot] - room.rows[host.slot]))
+    used = dict.fromkeys(offered, 0) | {name: charged[name] for name in room.columns if name in charged}
+    unattended = why_unattended(host)
+    may_know_for_whom = not host.reserved_for or scope.owns_group(host.reserved_for)
+    return ListedHost(
+        host.id,
+        shown_state(host),
+        labels=dict(host.machine.labels),
+        resources=in_plain_units(offered.items()),
+        used=in_plain_units(used.items()),
+        tasks=pool.count_on(host.slot),
+        stopping=len(pool.stops.on(host.id, now)),
+        cost=plain("cost", host.machine.cost),
+        taints=host.taints,
+        bad_gpus=host.bad_gpus,
+        reserved_for=(host.reserved_for or None) if may_know_for_whom else OTHER_GROUP,
+        address=host.address,
+        down_at=host.down_at,
+        down_since=host.down_since,
+        unattended=unattended and words_for(scope, unattended),
+    )
 
 
 def host_reports(finder: Finder, scope: Scope, asked: AskHosts, now: float) -> list[HostReport]:
     pool = finder.pool
-    try:
-        hosts = [pool.hosts.by_slot[slot] for slot in named_hosts(pool, asked.names)]
-    except UnknownHostsError as error:
-        raise RefusedError("unknown", str(error)) from None
+    hosts = _named(pool, asked.names)
     hosts += filter(None, map(pool.hosts.by_id.get, dict.fromkeys(asked.ids)))
     reports = []
     explained = 0
@@ -40,6 +84,13 @@ def host_reports(finder: Finder, scope: Scope, asked: AskHosts, now: float) -> l
             explained += 1
         reports.append(report)
     return reports
+
+
+def _named(pool: Pool, names: list[str]) -> list[Host]:
+    try:
+        return [pool.hosts.by_slot[slot] for slot in named_hosts(pool, names)]
+    except UnknownHostsError as error:
+        raise RefusedError("unknown", str(error)) from None
 
 
 def _attempts(finder: Finder, scope: Scope, host: Host, now: float) -> Iterator[AttemptOnHost]:

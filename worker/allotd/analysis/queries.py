@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from allotd.analysis.configuration import configuration
 from allotd.analysis.explain import explain
-from allotd.analysis.hosts import host_reports
+from allotd.analysis.hosts import host_reports, list_hosts
 from allotd.analysis.listing import known_ids, list_work, submissions
 from allotd.analysis.obstacles import obstacles
 from allotd.analysis.plan import plan
@@ -16,7 +17,9 @@ from allotd.analysis.status import status
 from allotd.analysis.usage import usage
 from allotd.answers.explanation import Explained
 from allotd.answers.questions import (
+    AskConfiguration,
     AskExplain,
+    AskHostList,
     AskHosts,
     AskIds,
     AskList,
@@ -86,6 +89,10 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             return submissions(pool, scope, question)
         case AskHosts():
             return host_reports(source.finder(), scope, question, source.now)
+        case AskHostList():
+            return list_hosts(pool, scope, question, source.now)
+        case AskConfiguration():
+            return configuration(pool, scope)
         case AskReading():
             return _reading(source, scope.tenant)
     raise TypeError(question)

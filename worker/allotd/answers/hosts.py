@@ -1,10 +1,16 @@
 """Hosts, with what keeps each from being empty."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from allotd.messages.codes import HostState
+from allotd.messages.events import Number
 
 ATTEMPTS_NAMED = 10  # for each host
+
+# The operator's states, and those of a host that should take work and cannot
+ShownState = Literal[HostState, "probation", "unattended", "faulty"]
 
 
 class AttemptOnHost(Struct, omit_defaults=True):
@@ -24,3 +30,26 @@ class HostReport(Struct, omit_defaults=True):
     fails_work: bool = False  # it is on probation for that
     doubted: bool = False
     first: list[AttemptOnHost] = []  # the first few of its attempts, if they were asked for
+
+
+class ListedHost(Struct, omit_defaults=True):
+    id: str
+    state: ShownState
+    labels: dict[str, str]
+    resources: dict[str, Number]  # with its overcommit
+    used: dict[str, Number]
+    tasks: int
+    stopping: int
+    cost: Number
+    taints: tuple[str, ...] = ()
+    bad_gpus: tuple[int, ...] = ()
+    reserved_for: str | None = None
+    address: str | None = None
+    down_at: float | None = None
+    down_since: float | None = None
+    unattended: str | None = None  # as in `HostReport`
+
+
+class HostList(Struct):
+    hosts: list[ListedHost]
+    more: bool = False  # it was cut short

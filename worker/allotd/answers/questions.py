@@ -7,8 +7,9 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct
 
+from allotd.answers.configuration import Configuration
 from allotd.answers.explanation import Explained
-from allotd.answers.hosts import HostReport
+from allotd.answers.hosts import HostList, HostReport, ShownState
 from allotd.answers.listing import Known, Listing, LiveState, Submissions
 from allotd.answers.plan import Plan
 from allotd.answers.status import Leader, PoolStatus, Reading
@@ -87,12 +88,35 @@ class AskHosts(Question[list[HostReport]], frozen=True, tag="hosts"):
     ids: list[str] = []  # of more hosts, which are left out if the pool no longer has them
 
 
+class AskHostList(Question[HostList], frozen=True, tag="host_list"):
+    """What hosts have and use, in the order of their ids."""
+
+    names: list[str] = []  # as in `AskHosts`; with none, all hosts
+    state: ShownState | None = None
+    most: _Count | None = None
+
+
+class AskConfiguration(Question[Configuration], frozen=True, tag="configuration"):
+    """A tenant gets the policy, its own description, and the quotas that bear on its groups."""
+
+
 class AskReading(Question[Reading], frozen=True, tag="reading"):
     """How far the asker's input topics have been read."""
 
 
 AnyQuestion = (
-    AskStatus | AskList | AskExplain | AskUsage | AskPlan | AskIds | AskUnused | AskSubmissions | AskHosts | AskReading
+    AskStatus
+    | AskList
+    | AskExplain
+    | AskUsage
+    | AskPlan
+    | AskIds
+    | AskUnused
+    | AskSubmissions
+    | AskHosts
+    | AskHostList
+    | AskConfiguration
+    | AskReading
 )
 
 

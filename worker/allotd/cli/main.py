@@ -29,6 +29,8 @@ COMMANDS = {
     "simulate": Subcommand("history.simulate", "Run the engine over a workload file."),
     "status": Subcommand("ask.status", "Show hosts, groups and waiting work."),
     "list": Subcommand("ask.list", "List the tasks that wait or run."),
+    "hosts": Subcommand("ask.hosts", "List the hosts, with what each has and uses."),
+    "config": Subcommand("ask.config", "Print the policy, quotas and tenants as messages."),
     "explain": Subcommand("ask.explain", "Say why a task or job waits, or why it runs where it does."),
     "usage": Subcommand("ask.usage", "Show how much each group has used."),
     "plan": Subcommand("ask.plan", "Say what would happen to some messages, without sending them."),

@@ -44,6 +44,7 @@ class HostRecord(Record):
     doubt_ends: float | None = None
     suspicions: tuple[Suspicion, ...] = ()
     keeps_tenants_apart: bool = False
+    down_since: float | None = None
 
 
 class JobRecord(Record):

@@ -62,6 +62,7 @@ class Host(Struct, eq=False, gc=False):
     doubt_ends: float | None = None  # on the lease clock
     suspicions: tuple[Suspicion, ...] = ()  # by tenant, in order
     keeps_tenants_apart: bool = False  # its executor has said so
+    down_since: float | None = None  # while it is lost, unless an earlier format stored it so
 
     @property
     def refuses_tenants(self) -> bool:

@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from allotd.analysis.hosts import shown_state
 from allotd.analysis.status import attempts_on, busiest_first, group_status, kept_room, promised_start
 from allotd.answers.listing import is_within
 from allotd.answers.status import GroupStatus, KeptRoom
-from allotd.runtime.http.summary import shown_state
 from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.state.groups import Group
 from allotd.state.hosts import Host

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from allotd.analysis.attempts import stopping_attempts
+from allotd.analysis.hosts import shown_state
 from allotd.analysis.queries import Source, answer
 from allotd.analysis.status import doubt_ends, in_plain_units, probation_ends
 from allotd.answers.explanation import Explanation, Obstacle
@@ -13,7 +14,7 @@ from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.http.departures import MOST_PER_HOST, Departure, Departures
-from allotd.runtime.http.summary import capacity_and_free, shown_state
+from allotd.runtime.http.summary import capacity_and_free
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 

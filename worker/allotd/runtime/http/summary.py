@@ -6,15 +6,15 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from allotd.analysis.hosts import shown_state
+from allotd.answers.hosts import ShownState
 from allotd.kernels.rows import Ints
-from allotd.messages.codes import HostState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.pool_reader import Steps, in_steps
-from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
-STATES: tuple[str, ...] = (*get_args(HostState), "probation", "unattended", "faulty")
+STATES: tuple[str, ...] = get_args(ShownState)
 
 HostStates = NDArray[np.int8]  # each slot's index in STATES, or -1 if it has no host
 
@@ -59,17 +59,6 @@ def capacity_and_free(pool: Pool, resource: str) -> tuple[Ints, Ints]:
     if (column := room.columns.get(resource)) is None:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     return room.capacity[:, column], room.rows[:, column]
-
-
-def shown_state(host: Host) -> str:
-    """A host whose lease ran out is down. One that should take work, and cannot, has a state that says why."""
-    if host.lost:
-        return "down"
-    if host.usable or host.state in ("cordoned", "draining"):
-        return host.state
-    if host.left:
-        return "unattended"
-    return "faulty" if host.fault else "probation"
 
 
 def host_states(pool: Pool) -> Steps[HostStates]:

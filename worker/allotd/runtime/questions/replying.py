@@ -11,6 +11,7 @@ from allotd.answers import wire
 from allotd.answers.questions import (
     Answer,
     AnyQuestion,
+    AskHostList,
     AskList,
     AskStatus,
     AskSubmissions,
@@ -50,7 +51,7 @@ def _within_limits(body: bytes) -> Question[Any]:
         question: Question[Any] = _read_question(body)
     except UNREADABLE as error:
         raise RefusedError("malformed", f"the worker cannot read the question: {str(error)[:200]}") from None
-    if isinstance(question, AskList | AskSubmissions):
+    if isinstance(question, AskList | AskHostList | AskSubmissions):
         return replace(question, most=min(question.most or wire.MOST_ROWS, wire.MOST_ROWS))
     return question
 

@@ -128,9 +128,12 @@ def set_executor(pool: Pool, change: SetExecutor) -> None:
 def _set(pool: Pool, host: Host, **fields: object) -> None:
     """Sets fields of a host. If none of them differs it does nothing, so that no cache goes stale."""
     if any(getattr(host, name) != value for name, value in fields.items()):
+        was_lost = host.lost
         with pool.hosts.changing(host):
             for name, value in fields.items():
                 setattr(host, name, value)
+        if host.lost != was_lost and pool.format > 2:
+            host.down_since = pool.time if host.lost else None
         pool.shut_out.note_hosts([host.slot])
         pool.shut_out.recount()
 

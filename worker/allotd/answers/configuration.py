@@ -1,0 +1,9 @@
+"""What an operator has set: a pool's policy, quotas and tenants."""
+
+from msgspec import Struct
+
+from allotd.messages.configuration import Setting
+
+
+class Configuration(Struct):
+    settings: list[Setting]  # the messages that would set them
