@@ -11,7 +11,7 @@ from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.capacity.proof import proven_bound
 from allotd.analysis.capacity.survival import capacity, named_hosts
 from allotd.analysis.progress import quietly
-from tests.engine.kit import Bench, adopt, host, job, many, part, quota, task, update
+from tests.engine.kit import Bench, adopt, host, job, many, part, quota, rule, task, update
 
 FOUR = [many(4, host, "h", cpu=16), quota("*")]
 MODELS = [host(f"h{n}", gpu=4, labels={"model": model}) for n, model in enumerate(["h100", "h100", "a10", "a10"])]
@@ -85,3 +85,11 @@ def test_the_bounds_agree_with_trying_every_loss():
         assert proven_bound(census, 4, quietly) <= truth == survives.at_least == survives.at_most, seed
         proven += proven_bound(census, 4, quietly)
     assert proven > 5
+
+
+@pytest.mark.parametrize(("ceiling", "survives"), [(4, 0), (64, 1)])
+def test_a_task_that_has_its_host_to_itself_moves_only_within_its_ceiling(allotd, ceiling, survives):
+    alone = adopt("t", "small", group="a", rules=[rule("exclusivity")])
+    file = allotd.file(host("small", cpu=4), host("big", cpu=64), quota("a", max={"cpu": ceiling}), alone)
+    report = allotd.json("capacity", "--file", file, "--lose", "small", status=1 - survives)
+    assert report["survives"] == {"at_least": survives, "at_most": survives}

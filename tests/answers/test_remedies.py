@@ -8,11 +8,11 @@ import pytest
 from allotd.analysis.explain import explain
 from allotd.analysis.obstacles import obstacles
 from allotd.analysis.queries import Source, answer
-from allotd.analysis.spelling import meant
 from allotd.answers.questions import AskExplain
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.journal.snapshot import digest
+from allotd.messages.spelling import Names
 from tests.engine.kit import (
     Bench,
     adopt,
@@ -67,6 +67,42 @@ LASTING = {
     ),
     "too large": ([task("w", cpu=10)], "short of 2 cpu even when empty", "ask for less"),
     "bytes": ([quota("*", max={"memory": "1Gi"}), task("w", memory="2Gi")], "2 GiB memory", "on memory to 2 GiB"),
+    "all that it needs are down": (
+        [host("h3", gpu=1, state="down"), host("h4", gpu=1, state="down"), job("w", part("n", 2, gpu=1))],
+        "is down",
+        "bring h3, h4 back",
+    ),
+    "a gang and maintenance": (
+        [update("h2", state="draining", down_at=7_261), gang(2, cpu=8)],
+        "room for only 1 of its 2",
+        "a time limit of at most 2 h",
+    ),
+    "growth past a ceiling": (
+        [quota("*", max={"cpu": 6}), gang(3), resize("w", name="n", count=9)],
+        "at its full size it asks for 9 cpu, and default allows 6",
+        "on cpu to 9",
+    ),
+    "growth past one on a label": (
+        [
+            quota("*", max={"cpu[rack=a]": 4}),
+            job("w", part("n", 2, require={"rack": "a"})),
+            resize("w", name="n", count=5),
+        ],
+        "asks for 5 cpu[rack=a]",
+        "on cpu[rack=a] to 5",
+    ),
+    "exclusivity": (
+        [quota("*", max={"cpu": 4}), task("w", rules=[rule("exclusivity")])],
+        "all that its exclusivity shuts others out of",
+        "on cpu to 8, or have less to itself",
+    ),
+    "only subgroups": ([quota("users/*"), task("w", group="users")], "none covers", "a subgroup of users"),
+    "a label's case": ([task("w", require={"rack": "A"})], "rack=A; did you mean a?", "correct what it requires"),
+    "another name for gpus": (
+        [host("h3", gpu=1), task("w", resources={"nvidia.com/gpu": 1})],
+        "no host has any nvidia.com/gpu",
+        "ask for gpu instead",
+    ),
     "after a dependency": ([task("w", cpu=10, after=["by1"])], "starts after by1; but no matching", "ask for less"),
 }
 
@@ -107,17 +143,23 @@ def test_room_that_is_kept_or_held_can_be_borrowed_or_used_for_a_while():
 
 
 def test_a_group_with_a_quota_and_nearly_the_name_is_suggested(allotd):
-    names = ["vision", "caf\u00e9", "ml", *(f"team-{n}" for n in range(10_000))]
+    names = Names(["vision", "caf\u00e9", "ml", *(f"team-{n}" for n in range(10_000))])
     for written, expected in {
         "Vision": "vision",
         "visoin": "vision",
         "vison": "vision",
+        "ision": "vision",
+        "visions": "vision",
+        "visio": "vision",
+        "fision": "vision",
+        "taem-9999": "team-9999",
         "cafe\u0301": "caf\u00e9",
     }.items():
-        assert meant([written], names) == expected
-    assert meant(["nl"], names) is meant(["speech"], names) is None
+        assert names.near(written) == [expected]
+    assert names.near("nl") == names.near("speech") == names.near("ml") == []
     file = allotd.file(host("h"), quota("research/*"), task("w", group="reserch/ml"))
     assert "did you mean research?" in allotd("explain", "w", "--file", file).stdout
+    assert "did you mean research?" in allotd("simulate", file).stdout
 
 
 def test_a_tenant_is_told_only_of_its_own_groups_and_work():
@@ -129,6 +171,17 @@ def test_a_tenant_is_told_only_of_its_own_groups_and_work():
         return answer(AskExplain(id), Source(bench.pool, Plugins(), 5), "ml").work.waiting.remedy
 
     assert (remedy("typo").group, remedy("bare").group, remedy("w").work) == ("ml/vision", None, ["(other work)"])
+    assert not [event for event in bench.of("task.pending") if "mll" in event["message"]]
+
+
+def test_what_exclusivity_shuts_others_out_of_is_shown_as_its_use(allotd):
+    alone = {"group": "a", "rules": [rule("exclusivity")]}
+    hosts = host("h1", cpu=16, gpu=8), host("h2", cpu=16, gpu=8)
+    file = allotd.file(hosts, quota("a", max={"gpu": 8}), task("t", **alone), task("w", **alone))
+    (obstacle,) = allotd.json("explain", "w", "--file", file)["in_the_way"]
+    assert [(one["id"], one["uses"]) for one in obstacle["work"]] == [("t", {"gpu": 8})]
+    assert "all that its exclusivity shuts others out of" in allotd("explain", "w", "--file", file).stdout
+    assert allotd.json("status", "--file", file)["resources"]["gpu"]["free"] == 8
 
 
 def drawn(draw):

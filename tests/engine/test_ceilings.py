@@ -122,7 +122,7 @@ def test_a_generous_quota_is_not_blamed_for_what_no_host_has():
 
 
 @pytest.mark.parametrize("field", ["max", "guaranteed"])
-@pytest.mark.parametrize("key", ["nvidia.com/gpu", "gres/gpu", "gres/gpu[model=h100]"])
+@pytest.mark.parametrize("key", ["nvidia.com/gpu", "gres/gpu", "gres/gpu[model=h100]", "gres/gpu:a100"])
 def test_another_schedulers_name_for_gpus_is_refused_unless_hosts_list_it_or_list_no_gpus(field, key):
     misnamed = quota("lab", **{field: {key: 1}})
     pool = Bench(OAK)

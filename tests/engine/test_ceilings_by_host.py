@@ -259,6 +259,13 @@ def test_a_small_guarantee_gives_no_right_to_empty_a_zone():
     assert "tiny starts on h0" in pool.send(quota("a", guaranteed={"cpu": 32}))
 
 
+def test_a_guarantee_reclaims_as_many_whole_hosts_as_it_covers():
+    pool = Bench(many(2, host, "h", cpu=4), quota("*"), quota("a", guaranteed={"cpu": 4}))
+    pool.send(many(8, task, "theirs", group="b", preemptible=True))
+    pool.send(many(2, task, "t", group="a", **ALONE))
+    assert pool.by_group() == {"a": 1, "b": 4}
+
+
 def test_a_drain_does_not_move_it_to_a_host_that_is_over_its_ceiling():
     pool = Bench(host("oak", cpu=4), host("big", cpu=64), quota("a", max={"cpu": 4}), task("t", group="a", **ALONE))
     assert pool.send(update("oak", state="draining")) == []

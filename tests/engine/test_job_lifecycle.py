@@ -136,7 +136,7 @@ def _evicted_while_it_waits_to_grow():
 
 def test_an_evicted_job_comes_back_without_the_growth_that_it_was_never_granted():
     pool = _evicted_while_it_waits_to_grow()
-    pool.send(finish("urgent"))
+    assert "j waits: SEARCH_LIMIT" not in pool.send(finish("urgent"))
     assert (set(pool.running), pool.waiting) == ({"j/w/0", "j/w/1"}, {"j": "INSUFFICIENT_RESOURCES"})
     pool.send(host("elm", cpu=2))
     assert len(pool.running) == 6

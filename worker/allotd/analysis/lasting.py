@@ -1,44 +1,28 @@
 """What would keep work waiting even if all other work ended, and the change that would remove it."""
 
-import bisect
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
-
-from allotd.analysis.capacity.census import copies
 from allotd.analysis.closest import Closeness
-from allotd.analysis.spelling import meant
 from allotd.analysis.status import why_unattended
+from allotd.analysis.too_few_hosts import EmptyPool, Lasting, bring_back
 from allotd.answers.explanation import Remedy
-from allotd.answers.listing import is_within
-from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
+from allotd.engine.fit.finder import Finder
+from allotd.engine.report.over_ceilings import asked_of_ceilings, cannot_avoid_a_ceiling
 from allotd.engine.report.reasons import diagnose
-from allotd.engine.report.tallies import details, larger_than_the_pool
-from allotd.engine.reserve.enforce.quotas import is_too_long
-from allotd.engine.reserve.enforce.spares import Spares
-from allotd.engine.search import Outcome, search
-from allotd.engine.search.emptied import emptied
-from allotd.kernels.rows import SPARE, Ints
-from allotd.messages.commands import Rule
+from allotd.engine.report.tallies import details, group_meant
+from allotd.engine.reserve.enforce import quotas
+from allotd.engine.search import Outcome
 from allotd.messages.events import QuotaLimit
-from allotd.messages.words import amounts, count, exact_span, quantity
+from allotd.messages.resources import is_another_name_for_gpus
+from allotd.messages.spelling import Names
+from allotd.messages.words import amounts, exact_span, quantity
 from allotd.state.hosts import Host
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
-from allotd.state.rules import RuleKey, rules_of, traits
+from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
-from allotd.state.work import Job, Task, Work, count_shapes, one_of_each
+from allotd.state.work import Job, Task, Work, demand, one_of_each
 
-_HOSTS_IN_WORDS = 3
-_MOST_LISTED = 100
+_VALUES_IN_WORDS = 3
 _NOT_TRIED = Outcome(None, False, 0)  # with this, a diagnosis makes no search
-
-
-class Lasting(NamedTuple):
-    cause: str
-    remedy: Remedy
 
 
 def lasting_obstacle(finder: Finder, work: Work) -> Lasting | None:
@@ -47,19 +31,25 @@ def lasting_obstacle(finder: Finder, work: Work) -> Lasting | None:
     tasks = pool.tasks_of(work)
     reason = diagnose(finder, work, tasks, _NOT_TRIED).reason
     if reason == "NO_QUOTA":
-        return Lasting(details(finder, work, reason).message, _find_a_quota(pool, work))
+        return Lasting(details(finder, work, reason).message, _find_a_quota(finder, work))
     if reason == "QUOTA_TOO_SMALL":
         told = details(finder, work, reason)
-        return Lasting(told.message, _raise_limits(work, told.quota or []))
-    for task in one_of_each(tasks):
-        if finder.large_enough_host(task) < 0:
-            return _no_host_for(finder, task)
+        return Lasting(told.message, _raise_limits(work, tasks, told.quota or []))
+    without_a_host = [task for task in one_of_each(tasks) if finder.large_enough_host(task) < 0]
+    for_one = _no_host_for(finder, without_a_host[0]) if without_a_host else None
+    if for_one and len(tasks) == 1:
+        return for_one
 
-    # A job that grows needs room for the tasks that it has, too.
+    # A job that grows needs quota and room for the tasks that it has, too.
     placed = pool.running_tasks(work) if isinstance(work, Job) else []
     with Trial(pool) as trial:
         trial.lift(placed)
-        return _Empty(finder, [*tasks, *placed]).obstacle()
+        if placed and (outgrown := _outgrown_quota(finder, work, [*tasks, *placed])):
+            return outgrown
+        for_all = EmptyPool(finder, [*tasks, *placed]).obstacle()
+    if for_one and for_all and for_all.remedy.action == "change_hosts":
+        return Lasting(for_one.cause, for_all.remedy)  # a gang may need more hosts back than the closest
+    return for_one or for_all
 
 
 def why_out_of_service(host: Host) -> str:
@@ -73,25 +63,38 @@ def why_out_of_service(host: Host) -> str:
 # Quotas
 
 
-def _find_a_quota(pool: Pool, work: Work) -> Remedy:
-    groups = {path.removesuffix("/*") for path in pool.groups.quotas}
-    if work.tenant is not None:
-        tenant = pool.tenants.get(work.tenant)
-        groups = {path for path in groups if tenant and is_within(path, tenant.group)}
-    own = [node.path for node in work.group.lineage]
-    similar = meant(own, groups.difference(own))
-    if similar is None:
-        return Remedy("set_quota", "set a quota for its group, or for a group above it")
-    return Remedy("set_quota", "submit it to the group with nearly the same name, or set a quota", group=similar)
+def _find_a_quota(finder: Finder, work: Work) -> Remedy:
+    path = work.group.path
+    if f"{path}/*" in finder.pool.groups.quotas:
+        return Remedy("set_quota", f"submit it to a subgroup of {path}, since only those have quotas, or set a quota")
+    if similar := group_meant(finder, work):
+        return Remedy("set_quota", "submit it to the group with nearly the same name, or set a quota", group=similar)
+    return Remedy("set_quota", "set a quota for its group, or for a group above it")
 
 
-def _raise_limits(work: Work, limits: list[QuotaLimit]) -> Remedy:
-    if is_too_long(work):
+def _raise_limits(work: Work, tasks: list[Task], limits: list[QuotaLimit]) -> Remedy:
+    if quotas.is_too_long(work):
         most = work.group.time_limit or 0
         return Remedy("shorten", f"give it a time limit of at most {exact_span(most)}", time_limit=most)
     needed = {limit.resource: limit.asked for limit in limits}
     words = ", ".join(f"on {key} to {quantity(key, asked)}" for key, asked in needed.items())
-    return Remedy("raise_limit", f"raise the limit {words}, or ask for less")
+    is_for_its_domains = shut_others_out(tasks) and not quotas.is_too_small(work, demand(tasks))
+    otherwise = "have less to itself" if is_for_its_domains else "ask for less"
+    return Remedy("raise_limit", f"raise the limit {words}, or {otherwise}")
+
+
+def _outgrown_quota(finder: Finder, work: Work, tasks: list[Task]) -> Lasting | None:
+    """If a job's tasks, those that run among them, are over a ceiling by themselves."""
+    asked = demand(tasks)
+    if not quotas.is_too_small(work, asked) and cannot_avoid_a_ceiling(finder, tasks, alone=True):
+        asked = asked_of_ceilings(finder, work, tasks, alone=True)
+    limits = quotas.limits_in_the_way(work, asked, alone=True)
+    if not limits:
+        return None
+    first = limits[0]
+    needs = f"{quantity(first.resource, first.asked)} {first.resource}"
+    cause = f"at its full size it asks for {needs}, and {first.group} allows {quantity(first.resource, first.limit)}"
+    return Lasting(cause, _raise_limits(work, tasks, limits))
 
 
 # One task that no host could take
@@ -103,6 +106,8 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
     closest = closeness.closest()
     if not pool.hosts.by_id:
         return Lasting("the pool has no hosts", Remedy("add_hosts", "add a host"))
+    if unlisted := [name for name, _ in task.shape.request.resources if not pool.room.listed[name]]:
+        return _no_host_lists(pool, unlisted[0])
     if not closest:
         cause = _unmatched(pool, task, closeness.unsuited)
         return Lasting(cause, Remedy("add_hosts", "correct what it requires, or add a host that has it"))
@@ -114,9 +119,9 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
     for cause in unsuited:
         if cause == "state":
             faults.append(f"is {why_out_of_service(host)}")
-            time_limit = _time_before_maintenance(pool, host, task)
-            shorter = f"give it a time limit of at most {exact_span(time_limit)}, or " if time_limit else ""
-            fixes.append(f"{shorter}bring {host.id} back into service")
+            back = bring_back(pool, [host], task)
+            time_limit = back.time_limit
+            fixes.append(back.message)
         elif cause.startswith("taint:"):
             faults.append(f"has the taint {cause.removeprefix('taint:')}")
             fixes.append(f"tolerate {cause.removeprefix('taint:')}")
@@ -142,6 +147,13 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
 _SEATS = {"numa": "NUMA cells that are large enough", "ports": "ports"}
 
 
+def _no_host_lists(pool: Pool, resource: str) -> Lasting:
+    listed = [name for name, amount in pool.room.listed.items() if amount]
+    near = ["gpu"] if is_another_name_for_gpus(resource) and "gpu" in listed else Names(listed).near(resource)
+    instead = f"ask for {near[0]} instead" if near else "do without it"
+    return Lasting(f"no host has any {resource}", Remedy("add_hosts", f"{instead}, or add a host that has it"))
+
+
 def _unmatched(pool: Pool, task: Task, unsuited: dict[str, Mask]) -> str:
     required = task.shape.request.require
     for match in required:
@@ -149,183 +161,13 @@ def _unmatched(pool: Pool, task: Task, unsuited: dict[str, Mask]) -> str:
             continue
         if match.any_of and not pool.hosts.label(match.label).any_of(match.any_of).any():
             what = "the id " if match.label == "host" else f"the label {match.label}="
-            return f"no host has {what}{' or '.join(match.any_of[:_HOSTS_IN_WORDS])}"
+            near = Names(_values_in_use(pool, match.label)).near(*match.any_of[:_VALUES_IN_WORDS])
+            hint = f"; did you mean {near[0]}?" if near and match.label != "host" else ""
+            return f"no host has {what}{' or '.join(match.any_of[:_VALUES_IN_WORDS])}{hint}"
         return f"no host has what it requires of the label {match.label}"
     return f"no one host has all that it requires of the labels {', '.join(match.label for match in required)}"
 
 
-def _time_before_maintenance(pool: Pool, host: Host, task: Task) -> float | None:
-    """In whole minutes, less one for the change to be made."""
-    if not host.planned:
-        return None
-    minutes = ((host.down_at or 0) - max(pool.time, task.start_after or 0)) // 60 - 1
-    return minutes * 60 if minutes > 0 else None
-
-
-# Tasks that could each have a host, and not all together
-
-
-class _Bound(NamedTuple):
-    """Tasks that compete for hosts: like ones, or else the members of a rule."""
-
-    tasks: list[Task]
-    rule: Rule | None = None
-    cap: int = 0  # in each domain, for a rule that has one
-
-
-class _Empty:
-    """The pool with nothing in it but these tasks."""
-
-    def __init__(self, finder: Finder, tasks: list[Task]) -> None:
-        self._tasks = tasks
-        self._pool = emptied(finder.pool, tasks)
-        self._finder = Finder(self._pool, finder.plugins)
-        self._finder.refresh()
-        Spares(self._pool).choose()
-
-    def obstacle(self) -> Lasting | None:
-        if not self._cannot_fit(WITH_RULES | SPARE):
-            return None
-        if self._pool.policy.spares and not self._cannot_fit(WITH_RULES):
-            if self._tasks[0].displaced:
-                return None
-            cause = f"it cannot do without the {count(self._pool.policy.spares, 'spare host')} that the pool keeps"
-            return Lasting(cause, Remedy("add_hosts", "add hosts, or keep fewer spares"))
-        for bound in self._bounds():
-            if self._places(bound, in_service=True) < len(bound.tasks):
-                return self._describe(bound)
-        if self._cannot_fit(ROOM_ONLY):
-            cause = "even when empty, the hosts that it can use cannot take all its tasks together"
-            return Lasting(
-                larger_than_the_pool(self._pool, self._tasks) or cause,
-                Remedy("add_hosts", "add hosts, or ask for less"),
-            )
-        rules = sorted({f"{rule.kind} by {rule.level}" for rule in self._hard_rules().values()})
-        cause = f"even when empty, the hosts that it can use cannot meet its rules ({', '.join(rules) or 'plug-ins'})"
-        return Lasting(cause, Remedy("add_hosts", "add hosts, or loosen a rule"))
-
-    def _cannot_fit(self, fences: int) -> bool:
-        found = search(self._finder, self._tasks, fences, homes={})
-        return found.places is None and found.proven
-
-    def _hard_rules(self) -> dict[RuleKey, Rule]:
-        keyed = (pair for task in one_of_each(self._tasks) for pair in rules_of(task).items())
-        return {key: rule for key, rule in keyed if not rule.soft}
-
-    def _bounds(self) -> Iterator[_Bound]:
-        """Rules come first, since hosts that are added for them bring room too."""
-        for key, rule in self._hard_rules().items():
-            members = [task for task in self._tasks if key in rules_of(task)]
-            cap = self._pool.rules.members[key].cap(rule) if traits(rule).caps else len(members)
-            unruled = _Bound(members)
-            bound = _Bound(members, rule, cap)
-            is_tighter = self._places(bound, in_service=True) < self._places(unruled, in_service=True)
-            if is_tighter or traits(rule).caps:
-                yield bound
-        for shape in count_shapes(self._tasks):
-            yield _Bound([task for task in self._tasks if task.shape is shape])
-
-    def _room(self, tasks: list[Task], *, in_service: bool) -> Ints:
-        """At most how many of the tasks each host could take. Without `in_service`, hosts' states do not count."""
-        room = np.zeros(self._pool.hosts.slots, np.int64)
-        counts = count_shapes(tasks)
-        for task in {task.shape: task for task in tasks}.values():
-            suits = self._pool.hosts.present.copy()
-            for cause, where in self._finder.filter(task).blocks():
-                if in_service or cause != "state":
-                    suits &= ~where
-            room += np.minimum(copies(self._pool.room, self._pool.room.ask(task.shape)), counts[task.shape]) * suits
-        return room
-
-    def _by_domain(self, rule: Rule, room: Ints) -> Ints:
-        codes = self._pool.hosts.label(rule.level).codes
-        return np.bincount(codes[codes != ABSENT], room[codes != ABSENT], 1).astype(np.int64)
-
-    def _places(self, bound: _Bound, *, in_service: bool) -> int:
-        return self._places_in(bound, self._room(bound.tasks, in_service=in_service))
-
-    def _places_in(self, bound: _Bound, room: Ints) -> int:
-        if bound.rule is None:
-            return int(room.sum())
-        by_domain = self._by_domain(bound.rule, room)
-        return int(by_domain.max() if traits(bound.rule).gathers else by_domain.clip(0, bound.cap).sum())
-
-    def _describe(self, bound: _Bound) -> Lasting:
-        room = self._room(bound.tasks, in_service=True)
-        places = self._places_in(bound, room)
-        rule = bound.rule
-        if rule is not None and places == room.sum() and not traits(rule).caps:
-            rule = None
-        of_its = f"{places:,} of its {count(len(bound.tasks), 'task')}"
-        if len(bound.tasks) < len(self._tasks):
-            of_its += f" like {bound.tasks[0].part_name}"
-        if rule is None:
-            cause = f"even when empty, the hosts that it can use have room for only {of_its}"
-            too_much = larger_than_the_pool(self._pool, self._tasks)
-            cause = f"{too_much}; {cause}" if too_much else cause
-        elif not self._by_domain(rule, room).any():
-            cause = f"its {rule.kind} rule needs the label {rule.level}, which no host that it can use has"
-        elif traits(rule).gathers:
-            cause = f"its {rule.kind} rule needs one {rule.level}, and even when empty none takes more than {of_its}"
-        else:
-            domains = count(int(np.count_nonzero(self._by_domain(rule, room))), rule.level)
-            cause = f"its {rule.kind} rule allows {bound.cap:,} in each {rule.level}, and it can use only {domains}"
-            cause += f", with room for {of_its}"
-        return Lasting(cause, self._bring_back(bound, room) or self._add_hosts(bound, room, places))
-
-    def _bring_back(self, bound: _Bound, room: Ints) -> Remedy | None:
-        """If hosts that are out of service would make up for what is lacking."""
-        hosts = self._pool.hosts
-        gains = self._room(bound.tasks, in_service=False) - room
-
-        def is_enough(slots: list[int]) -> bool:
-            return self._places_in(bound, room + gains * hosts.mask(slots)) >= len(bound.tasks)
-
-        # Each time, the shortest run that is enough ends with a host that cannot be done without.
-        others = sorted(np.flatnonzero(gains).tolist(), key=lambda slot: (-gains[slot], hosts.by_slot[slot].id))
-        if not is_enough(others):
-            return None
-        needed: list[int] = []
-        while not is_enough(needed):
-            last = bisect.bisect_left(range(len(others)), True, key=lambda end: is_enough(needed + others[: end + 1]))
-            is_long = len(needed) >= _MOST_LISTED
-            needed += others[: last + 1] if is_long else [others[last]]
-            others = others[:last]
-        ids = sorted(hosts.by_slot[slot].id for slot in needed)
-        named = ", ".join(ids[:_HOSTS_IN_WORDS]) + (f" and {len(ids) - _HOSTS_IN_WORDS:,} more" if ids[3:] else "")
-        return Remedy("change_hosts", f"bring {named} back into service", hosts=ids[:_MOST_LISTED])
-
-    def _add_hosts(self, bound: _Bound, room: Ints, places: int) -> Remedy:
-        """It gives a number only where counting is exact: for like tasks that one rule at most binds."""
-        hosts = self._pool.hosts
-        rule = bound.rule
-        required = {match.label for match in bound.tasks[0].shape.request.require}
-        is_exact = len(count_shapes(self._tasks)) == 1 and len(self._hard_rules()) == (rule is not None)
-        gathers = rule is not None and traits(rule).gathers
-        level = rule.level if rule else "host"
-        can_be_added = "host" not in required and (level != "host" if gathers else level not in required)
-        if not (is_exact and can_be_added and places and (rule is None or gathers or traits(rule).caps)):
-            return Remedy(
-                "add_hosts", "add hosts that it can use, or " + ("loosen the rule" if rule else "ask for less")
-            )
-
-        codes = hosts.label(level).codes
-        suits = codes != ABSENT
-        if rule and gathers:
-            suits = codes == self._roomiest_domain(rule, room)
-        model = min(np.flatnonzero(suits & (room > 0)), key=lambda slot: (-room[slot], hosts.by_slot[slot].id))
-        each = min(int(room[model]), bound.cap or math.inf)
-        more = math.ceil((len(bound.tasks) - places) / each)
-        like = hosts.by_slot[model].id
-        words = f"add {count(more, 'host')} like {like}"
-        if rule is None or level == "host":
-            return Remedy("add_hosts", f"{words}, or ask for fewer tasks", hosts=[like], count=more)
-        if gathers:
-            return Remedy("add_hosts", f"{words} to its {level}, or loosen the rule", hosts=[like], count=more)
-        words += f"{', each' if more > 1 else ''} in a new {level}, or loosen the rule"
-        return Remedy("add_hosts", words, hosts=[like], count=more, new_level=level)
-
-    def _roomiest_domain(self, rule: Rule, room: Ints) -> int:
-        by_domain = self._by_domain(rule, room)
-        values = self._pool.hosts.label(rule.level).values
-        return int(min(np.flatnonzero(by_domain == by_domain.max()), key=lambda code: values[code]))
+def _values_in_use(pool: Pool, label: str) -> set[str]:
+    column = pool.hosts.label(label)
+    return {column.values[code] for code in set(column.codes[pool.hosts.present].tolist()) - {ABSENT}}

@@ -39,6 +39,11 @@ def resource_name(field: str, name: str, in_quota: bool = False) -> str:
     return sys.intern(name)
 
 
+def is_another_name_for_gpus(name: str) -> bool:
+    """As Kubernetes writes them in a pod or a quota, or as Slurm does with or without a type."""
+    return name in ("nvidia.com/gpu", "requests.nvidia.com/gpu", "gres/gpu") or name.startswith("gres/gpu:")
+
+
 def asked(field: str, resources: wire.Resources) -> Amounts:
     if len(resources) > limits.RESOURCES:
         checks.at_most(field, resources, limits.RESOURCES)

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from allotd.analysis.capacity.guarantees import margins
 from allotd.analysis.capacity.loss import restarting_job
 from allotd.engine.fit.finder import Finder
+from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.kernels.rows import DEVICE, HELD, Ints
 from allotd.kernels.search.room import how_many
 from allotd.messages.quantities import resource_of
+from allotd.state.groups import Group
 from allotd.state.labels import ABSENT, Mask
 from allotd.state.pool import Pool
 from allotd.state.room import Room
-from allotd.state.rules import RuleKey, rule_key
+from allotd.state.rules import RuleKey, exclusive_levels, rule_key, shut_others_out
 from allotd.state.work import Task
 
 Floats = NDArray[np.floating[Any]]
@@ -41,7 +43,7 @@ class Census:
         # In the order of their ids, since slots must not reach an answer.
         self.alive = np.array([host.slot for _, host in sorted(hosts.by_id.items()) if not host.lost], np.int64)
         self.host_sets: list[Mask] = []  # the hosts that a cohort may use at any load
-        self.sure_sets: list[Mask] = []  # those of them that no hold and no ceiling on a label could keep it off
+        self.sure_sets: list[Mask] = []  # those of them that no hold and no ceiling could keep it off
         self.is_restricted = False  # whether that, or kept room, can matter
         self.reads_load = False  # whether a plug-in's verdicts change as tasks move, so that counting proves nothing
         self._by_terms: dict[Hashable, int] = {}
@@ -74,7 +76,8 @@ class Census:
             pool.holds.on_slot and task.terms.preemptible and reserved.binding(reserved.rights([task]), HELD)
         )
         capped = tuple(self._capped(task)) if task.group.labelled_ceilings else ()
-        terms = asks, finder.eligibility(task), is_held, capped, levels
+        largest = tuple(self._largest_to_itself(task)) if levels and shut_others_out([task]) else ()
+        terms = asks, finder.eligibility(task), is_held, capped, largest, levels
         if terms not in self._by_terms:
             filter = finder.filter(task)
             self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)
@@ -84,7 +87,9 @@ class Census:
             sure = mask & ~pool.hosts.mask(pool.holds.on_slot if is_held else ())
             for key in capped:
                 sure &= ~pool.labelled.hosts(key)
-            self.is_restricted |= is_held or bool(capped)
+            for node, key, most in largest:
+                sure &= pool.shut_out.cost_of_hosts(node, key, alone=True) <= most
+            self.is_restricted |= is_held or bool(capped or largest)
             seen = np.packbits((mask, sure, filter.usable)).tobytes()
             self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.host_sets))
             if self._by_terms[terms] == len(self.host_sets):
@@ -99,6 +104,19 @@ class Census:
             resource = resource_of(key)
             if resource in task.shape.amounts and node.used[key if key in charged else resource] > limit:
                 yield key
+
+    def _largest_to_itself(self, task: Task) -> Iterator[tuple[Group, str, int]]:
+        """For each ceiling that its exclusivity could go over, the most that a host may count for and surely do.
+
+        A task that has just its host to itself gives that back. Of any other, no host is sure.
+        """
+        pool = self.pool
+        has_only_its_host = set(exclusive_levels(task.shape)) == {"host"} and len(pool.tasks_on(task.slot)) == 1
+        for node, key, limit in turning_on_hosts(task.group, [task]):
+            if limit < pool.room.listed[resource_of(key)]:
+                counts = key not in pool.labelled.parts or pool.labelled.hosts(key)[task.slot]
+                own = pool.room.capacity.item(task.slot, pool.room.columns[resource_of(key)]) if counts else 0
+                yield node, key, own if has_only_its_host and node.used[key] <= limit else -1
 
 
 def homes(tasks: list[Task]) -> Counter[int]:

@@ -10,6 +10,7 @@ from allotd.analysis.asking import supposing
 from allotd.analysis.capacity.guarantees import Lacking, Shortfall, lacking, shortfalls
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, largest_share, tally
+from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search import SEARCH_STEPS, Outcome, search
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -101,7 +102,7 @@ def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outc
     steps = effort * (SEARCH_STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
     found = search(finder, list(displaced), FENCES & ~RESERVED, homes=homes, steps=steps)
     found.steps += len(displaced)
-    if not (found.places and finder.reserved.in_force):
+    if not (found.places and _is_confined(finder, displaced)):
         return found
     # One search gives all the tasks only what each may use. If that is too little, try them in turn as a worker does.
     confined = search(finder, list(displaced), FENCES | KEPT, homes=homes, steps=steps)
@@ -110,6 +111,11 @@ def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outc
         with _placed_in_turn(finder, displaced) as placed:
             places = [placed[task] for task in displaced] if len(placed) == len(displaced) else None
     return Outcome(places, True, found.steps)
+
+
+def _is_confined(finder: Finder, tasks: Collection[Task]) -> bool:
+    """Whether anything that is held or kept, or a ceiling, could bear on where they go."""
+    return finder.reserved.in_force or any(turning_on_hosts(task.group, [task]) for task in tasks if task.shape.rules)
 
 
 def alternatives(finder: Finder, task: Task) -> Ints:
@@ -176,7 +182,7 @@ def _one_pass(finder: Finder, units: list[list[Task]], displaced: dict[Task, int
 
 def _places(finder: Finder, tasks: dict[Task, int]) -> list[Place] | None:
     together = list(tasks)
-    if len(tasks) > 1 and not finder.reserved.in_force:
+    if len(tasks) > 1 and not _is_confined(finder, tasks):
         return replace(finder, tasks).places
     tries = (
         find_within_quota(finder, together[0], together, fences & ~SPARE) for fences in fences_to_try(finder, together)

@@ -1,5 +1,6 @@
 """An explanation in words."""
 
+import math
 from collections.abc import Iterator
 
 from allotd.answers.explanation import (
@@ -16,6 +17,7 @@ from allotd.answers.explanation import (
 from allotd.answers.timeline import held_quota
 from allotd.cli.common import printing
 from allotd.cli.common.printing import ahead, amounts, count, ordinal, some, span, table
+from allotd.messages.quantities import resource_of
 
 _OCCUPANTS_SHOWN = 5
 _STOPS_SHOWN = 5
@@ -120,7 +122,7 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         facts.append(f"{waiting.fitting:,} of {count(waiting.hosts.total, 'host')} fit")
     if facts:
         yield "  " + "; ".join(facts)
-    if not waiting.quota or (waiting.lasting and waiting.reason == "QUOTA_EXCEEDED"):
+    if not _limits_tell_all(waiting, found):
         yield f"  {waiting.message}"
     if waiting.remedy:
         yield f"  what would help: {_remedy(waiting.remedy, waiting.place)}"
@@ -144,11 +146,19 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         yield f"  {'' if index else 'closest:':8} {host.host}, {_lacks(host, waiting.out_of_service.get(host.host))}"
 
 
+def _limits_tell_all(waiting: Waiting, found: Explanation) -> bool:
+    """Not if something else is in the way for good, or if exclusivity has the work count for more than it asks."""
+    if not waiting.quota or (waiting.lasting and waiting.reason == "QUOTA_EXCEEDED"):
+        return False
+    asked = {"tasks": math.inf, "time_limit": math.inf} | (found.resources or {})
+    return all(limit.asked <= asked.get(resource_of(limit.resource), 0) for limit in waiting.quota)
+
+
 def _remedy(remedy: Remedy, place: int | None) -> str:
     if remedy.work:
         caveat = "" if place == 1 else ", unless work that is ahead in line takes the room"
         return f"the end of {some(remedy.work, total=remedy.count or 0)}{caveat}"
-    return f"{remedy.message}; did you mean {remedy.group}?" if remedy.group else remedy.message
+    return remedy.message
 
 
 def _estimate(estimate: Estimate, now: float) -> str:

@@ -10,9 +10,8 @@ from allotd.engine.record import RoundRecord
 from allotd.messages import limits
 from allotd.messages.commands import DeleteQuota, Rejection, SetPolicy, SetQuota
 from allotd.messages.quantities import resource_of
+from allotd.messages.resources import is_another_name_for_gpus
 from allotd.state.labelled import labelled_keys
-
-_OTHER_NAMES_FOR_GPUS = ("nvidia.com/gpu", "gres/gpu")  # in Kubernetes and in Slurm
 
 
 class QuotaAdmission:
@@ -53,7 +52,7 @@ class QuotaAdmission:
         for field, amounts in (("max", command.max), ("guaranteed", command.guaranteed)):
             for key, _ in amounts:
                 name = resource_of(key)
-                if name in _OTHER_NAMES_FOR_GPUS and listed["gpu"] and not listed[name]:
+                if is_another_name_for_gpus(name) and listed["gpu"] and not listed[name]:
                     return Rejection("INVALID", f"`{field}` has {key!r}, but this pool's hosts call that 'gpu'")
         return None
 

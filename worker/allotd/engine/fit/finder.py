@@ -24,7 +24,8 @@ from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.fit.score import choose_cells, choose_devices
 from allotd.kernels.rows import ALL_FENCES, ANY_EXCLUSIVE, EXCLUSIVE, FENCES, RANK, SHUNNED, SPARE, Ints
 from allotd.messages.codes import Strategy
-from allotd.state.caches import HOSTS, LAYOUT, MIX, POLICY, depends_on
+from allotd.messages.spelling import Names
+from allotd.state.caches import HOSTS, LAYOUT, MIX, POLICY, QUOTAS, depends_on
 from allotd.state.changes import Seat
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
@@ -160,6 +161,10 @@ class Finder:
     def fits(self, task: Task, slot: int) -> bool:
         room = self.pool.room
         return scan.fits(room.rows, room.devices, room.cells, slot, room.ask(task.shape))
+
+    @depends_on(QUOTAS)
+    def groups_with_quotas(self) -> Names:
+        return Names({path.removesuffix("/*") for path in self.pool.groups.quotas})
 
     def large_enough_host(self, task: Task) -> int:
         """The slot of the first matching host, by rank, that would fit the task if it were empty; or -1."""

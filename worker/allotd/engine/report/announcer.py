@@ -18,7 +18,7 @@ from allotd.state.caches import STAGE, depends_on
 from allotd.state.changes import Announce
 from allotd.state.groups import Group
 from allotd.state.rules import scope_of
-from allotd.state.work import WAITING, Task, Work
+from allotd.state.work import WAITING, Job, Task, Work
 
 FRONT_OF_LINE = 1_000  # of each group; further back, a change of reason goes unannounced
 _NOT_REACHED = Outcome(None, False, 0)
@@ -62,6 +62,7 @@ class Announcer:
         self.pool.begin_stage()  # details describe the pool as placing and holding have left it
         self.collect()
         untried: dict[Line, WaitReason] = {}
+        for_next_round: list[Work] = []
         for work in sorted(self._unanswered, key=lambda work: work.arrival):
             line = self._backlog.line_of(work)
             if line is None or work.running:
@@ -70,11 +71,13 @@ class Announcer:
                 self._tell(work, line, line.reason)
                 continue
             self._backlog.note_announced(line, None)
-            if work.reason is None:
+            if settled and isinstance(work, Job) and len(work.gang) < len(work.members):
+                for_next_round.append(work)  # growth that was deferred until this round's starts, and is tried next
+            elif work.reason is None:
                 if line not in untried:
                     untried[line] = self._reason_without_a_try(work)
                 self._tell(work, line, untried[line])
-        self._unanswered.clear()
+        self._unanswered = for_next_round
         if settled:
             self._announce_changes()
 

@@ -50,13 +50,12 @@ def _is_plainly_over(finder: Finder, tasks: list[Task], headrooms: list[Headroom
     return any(amount > headroom.left for headroom, amount in unavoidable.items())
 
 
-def asked_of_ceilings(finder: Finder, work: Work, *, alone: bool) -> dict[str, int]:
+def asked_of_ceilings(finder: Finder, work: Work, tasks: list[Task], *, alone: bool) -> dict[str, int]:
     """By key. Under one on a label, it is what the tasks ask that could use such hosts.
 
     Work that shuts others out asks for all of the domains that it would have but for its ceilings.
     """
     pool = finder.pool
-    tasks = pool.tasks_of(work)
     if not ceilings.turning_on_hosts(work.group, tasks):
         return demand(tasks)
     asked = dict(demand(tasks))

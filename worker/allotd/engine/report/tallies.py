@@ -56,12 +56,23 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     if reason == "BACKOFF":
         return Details(f"an attempt failed, and the next is tried {exact_span(work.pause)} after that")
     if reason == "NO_QUOTA":
-        return Details(f"this pool uses quotas, and none covers group {work.group.path}", [])
+        meant = group_meant(finder, work)
+        hint = f"; did you mean {meant}?" if meant else ""
+        return Details(f"this pool uses quotas, and none covers group {work.group.path}{hint}", [])
     if reason == "QUOTA_TOO_SMALL" and quotas.is_too_long(work):
         return _time_limit_details(work)
     if reason in ("QUOTA_TOO_SMALL", "QUOTA_EXCEEDED"):
         return _ceiling_details(finder, work, alone=reason == "QUOTA_TOO_SMALL")
     return _host_details(finder, work, reason)
+
+
+def group_meant(finder: Finder, work: Work) -> str | None:
+    """One that has a quota, and nearly the name of the work's group or of one above it. A tenant's must be its own."""
+    near = finder.groups_with_quotas.near(*(node.path for node in work.group.lineage))
+    if work.tenant is not None:
+        tenant = finder.pool.tenants.get(work.tenant)
+        near = [path for path in near if tenant and f"{path}/".startswith(f"{tenant.group}/")]
+    return near[0] if near else None
 
 
 def _time_limit_details(work: Work) -> Details:
@@ -73,9 +84,10 @@ def _time_limit_details(work: Work) -> Details:
 
 
 def _ceiling_details(finder: Finder, work: Work, *, alone: bool) -> Details:
-    limits = quotas.limits_in_the_way(work, asked_of_ceilings(finder, work, alone=alone), alone=alone)
+    tasks = finder.pool.tasks_of(work)
+    limits = quotas.limits_in_the_way(work, asked_of_ceilings(finder, work, tasks, alone=alone), alone=alone)
     message = "; ".join(map(_limit_in_words, limits[:_MOST_IN_WORDS]))
-    if shut_others_out(finder.pool.tasks_of(work)):
+    if shut_others_out(tasks):
         message += "; all that its exclusivity shuts others out of is counted"
     return Details(message, limits)
 
