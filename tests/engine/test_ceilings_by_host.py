@@ -266,6 +266,19 @@ def test_a_guarantee_reclaims_as_many_whole_hosts_as_it_covers():
     assert pool.by_group() == {"a": 1, "b": 4}
 
 
+@pytest.mark.parametrize("priority", [0, 5])
+@pytest.mark.parametrize(
+    ("wide", "small"), [({"cpu": 16}, ALONE), (ALONE | {"cpu": 9}, ALONE), (ALONE | {"cpu": 9}, {"cpu": 16})]
+)
+def test_a_hold_on_quota_counts_the_hosts_that_tasks_have_to_themselves(wide, small, priority):
+    def filler(n):
+        return task(f"s{n}", group="a", duration=3_600 + n * 313, time_limit=3_600 + n * 313, **small)
+
+    pool = Bench(many(6, host, "h", cpu=16), quota("a", max={"cpu": 48}), [filler(n) for n in range(3)])
+    pool.send(job("j", part("p", 3, **wide), group="a", priority=priority), [filler(n) for n in range(3, 30)])
+    assert "j is placed" in pool.wait(15_000)
+
+
 def test_a_drain_does_not_move_it_to_a_host_that_is_over_its_ceiling():
     pool = Bench(host("oak", cpu=4), host("big", cpu=64), quota("a", max={"cpu": 4}), task("t", group="a", **ALONE))
     assert pool.send(update("oak", state="draining")) == []

@@ -67,7 +67,7 @@ def _excerpt(pool: Pool, needed: list[Work]) -> tuple[Ints, list[str]]:
 
     is_copied = is_running
     is_copied[front] = True
-    for work in [*needed, *map(pool.work, pool.holds.claims)]:
+    for work in [*needed, *map(pool.work, [*pool.holds.claims, *pool.holds.by_priority.claims])]:
         ids = list(work.members) if isinstance(work, Job) else [work.id]
         is_copied[[pool.tasks[id].row for id in ids]] = True
     has_copied_task = np.zeros(len(pool.table.job_sizes), np.bool_)

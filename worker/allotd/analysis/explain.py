@@ -15,6 +15,7 @@ from allotd.analysis.choice import PARTS_JUDGED, choice_now
 from allotd.analysis.closest import Closeness
 from allotd.analysis.estimate import estimate
 from allotd.analysis.lasting import lasting_obstacle, why_out_of_service
+from allotd.analysis.outranked import gives_way_to, priority_hold
 from allotd.analysis.passing import passing_remedy
 from allotd.analysis.status import in_plain_units, promised_start
 from allotd.answers.explanation import Estimate, Explanation, PartStatus, Running, Waiting
@@ -135,6 +136,9 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     if claim := pool.holds.claims.get(work.id):
         waiting.held_hosts = list(claim.hosts)[:_MOST_LISTED]
         waiting.held_quotas = list(claim.groups)
+    waiting.priority_hold = priority_hold(pool, work)
+    if reason == "HELD_FOR_OTHERS":
+        waiting.gives_way_to = gives_way_to(fork, work)
     _add_remedy(waiting, fork, work)
     if hosts:
         _add_closest_hosts(waiting, fork, tasks)

@@ -62,7 +62,9 @@ def _on_hosts(pool: Pool, waiting: Waiting) -> Iterator[Obstacle]:
         obstacle = Obstacle(work_there[:_MOST_NAMED], len(work_there), host=id)
         if close and "held" in close.causes:
             hold = pool.holds.on_slot.get(slot)
-            obstacle.held_for = hold.id if hold and hold.id != waiting.id else None
+            holders = [hold.id] if hold and hold.id != waiting.id else []
+            holders += (id for id in waiting.gives_way_to if id in pool.holds.by_priority.on_slot.get(slot, ()))
+            obstacle.held_for = holders[0] if holders else None
             others = (owner for owner in owners if owner not in wanted[0].group.lineage)
             obstacle.kept_for = sorted(owner.path for owner in others if slot in owners[owner].slots)
         yield obstacle

@@ -28,14 +28,15 @@ _MOST_LIFTED = 1_000  # tasks, in one try
 _MOST_LOOKED_AT = 20_000  # running tasks
 _STEPS = 20_000  # for all the tries, a task that is lifted being one
 _MOST_LISTED = 100
+_MOST_LIMITS_TRIED = 8
 
 
 def passing_remedy(finder: Finder, work: Work, reason: WaitReason, limits: list[QuotaLimit]) -> Remedy | None:
     """None if none was found."""
     tries = _Tries(finder, work)
     if reason == "HELD_FOR_OTHERS":
-        limit = _limit_before_holds(finder, work)
-        if limit and tries.starts_with(time_limit=limit):
+        limits_to_try = _limits_before_holds(finder, work)
+        if limit := next((limit for limit in limits_to_try if tries.starts_with(time_limit=limit)), None):
             words = f"give it a time limit of at most {exact_span(limit)}, so that it has gone when the room is needed"
             return Remedy("shorten", words, time_limit=limit)
         if not work.terms.preemptible and tries.starts_with(preemptible=True):
@@ -47,15 +48,14 @@ def passing_remedy(finder: Finder, work: Work, reason: WaitReason, limits: list[
     return Remedy("end_work", "other work must end", work=ids[:_MOST_LISTED], count=len(ids))
 
 
-def _limit_before_holds(finder: Finder, work: Work) -> float | None:
-    """In whole minutes, less one for the change to be made."""
+def _limits_before_holds(finder: Finder, work: Work) -> list[float]:
+    """One for each of the next holds' starts, the longest first. In whole minutes, less one for the change."""
     pool = finder.pool
-    starts = [claim.starts_by for claim in pool.holds.claims.values() if claim.starts_by is not None]
-    if not starts:
-        return None
-    seconds = min(starts) - pool.time - pool.first_task(work).grace
-    limit = (seconds // 60 - 1) * 60
-    return limit if 0 < limit <= (work.group.time_limit or limit) else None
+    claims = [*pool.holds.claims.values(), *pool.holds.by_priority.of_group.get(work.group.path, {}).values()]
+    now_with_grace = pool.time + pool.first_task(work).grace
+    limits = {((claim.starts_by - now_with_grace) // 60 - 1) * 60 for claim in claims if claim.starts_by is not None}
+    allowed = sorted(limit for limit in limits if 0 < limit <= (work.group.time_limit or limit))
+    return allowed[:_MOST_LIMITS_TRIED][::-1]
 
 
 class _Tries:

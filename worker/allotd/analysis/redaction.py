@@ -101,6 +101,8 @@ class Redaction:
         return _copy(
             waiting,
             "reason since tasks quota fitting place line announced deadline held_hosts held_quotas lasting estimate",
+            priority_hold=waiting.priority_hold,
+            gives_way_to=self._ids(waiting.gives_way_to),
             remedy=waiting.remedy and self._remedy(waiting.remedy),
             id=scope.own_id(waiting.id),
             message=words_for(scope, waiting.message),
@@ -109,9 +111,13 @@ class Redaction:
             out_of_service={host: words_for(scope, why) for host, why in waiting.out_of_service.items()},
         )
 
+    def _ids(self, ids: list[str]) -> list[str]:
+        scope = self._scope
+        return list(dict.fromkeys(scope.own_id(id) if scope.owns_id(id) else OTHER_WORK for id in ids))
+
     def _remedy(self, remedy: Remedy) -> Remedy:
         scope = self._scope
-        work = sorted({scope.own_id(id) if scope.owns_id(id) else OTHER_WORK for id in remedy.work})
+        work = sorted(self._ids(remedy.work))
         return _copy(
             remedy,
             "action message hosts new_level lacks time_limit",

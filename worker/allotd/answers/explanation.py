@@ -82,6 +82,13 @@ class Retries(Struct, omit_defaults=True):
     left: int | None = None  # further failures that would be tried again; None without `retries` or `max_attempts`
 
 
+class PriorityHold(Struct):
+    """What its own group's work of lower priority must leave to it. That binds no other group, so it is no promise."""
+
+    hosts: list[str]
+    quotas: list[str]
+
+
 class Waiting(Struct, omit_defaults=True):
     id: str  # what waits: for a task that must start with others, its job
     reason: WaitReason
@@ -98,6 +105,8 @@ class Waiting(Struct, omit_defaults=True):
     deadline: float | None = None
     held_hosts: list[str] = []
     held_quotas: list[str] = []
+    priority_hold: PriorityHold | None = None
+    gives_way_to: list[str] = []  # work of higher priority in its group, for which it must leave what it could use
     out_of_service: dict[str, str] = {}  # why, for those of the closest hosts that their state stops
     lasting: bool = False  # it would go on waiting even if all other work ended
     remedy: Remedy | None = None

@@ -153,6 +153,32 @@ class ShutOut:
         """The hosts that no eviction could open to other work."""
         return self._hosts.mask(slot for slot, payer in self.payers.items() if not payer.is_lent)
 
+    def given_back(self, node: Group, key: str, leaving: dict[int, Task], charges: Ints) -> Ints:
+        """What a group's use falls by as each of some tasks leaves, given what each is charged for its own request.
+
+        `leaving` has those of them with rules, by their index. A host is given back with the last that shuts it.
+        """
+        last = np.full(self._hosts.slots, -1)  # by slot
+        for level in self._members:
+            codes = self._hosts.label(level).codes
+            last_in_domain = np.full(int(codes.max()) + 1, -1)
+            for index, task in sorted(leaving.items()):
+                if level in exclusive_levels(task.shape):
+                    last_in_domain[codes[task.slot]] = index
+            last_in_domain[ABSENT] = -1
+            last = np.maximum(last, last_in_domain[codes])
+        counts = (last >= 0) & self._hosts.in_service() & ~self._uncounted(node, alone=False)
+        if key in self._labelled.parts:
+            counts &= self._labelled.hosts(key)
+        given_back = charges.copy()
+        for index, task in leaving.items():
+            if counts[task.slot]:  # until then, what it leaves is still shut
+                given_back[index] -= charges[index]
+                given_back[max(index, last[task.slot])] += charges[index]
+        room = self._hosts.room
+        np.add.at(given_back, last[counts], room.shut_out[counts, room.columns[resource_of(key)]])
+        return given_back
+
     def domains_of(self, tasks: Sequence[Task], slots: Sequence[int]) -> Mask:
         """The hosts that these tasks would have to themselves, in these slots."""
         levels_of = {shape: exclusive_levels(shape) for shape in count_shapes(tasks)}

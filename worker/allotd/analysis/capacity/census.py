@@ -46,6 +46,9 @@ class Census:
         self.sure_sets: list[Mask] = []  # those of them that no hold and no ceiling could keep it off
         self.is_restricted = False  # whether that, or kept room, can matter
         self.reads_load = False  # whether a plug-in's verdicts change as tasks move, so that counting proves nothing
+        holds = self.pool.holds
+        self._held_slots = [*holds.on_slot, *holds.by_priority.on_slot]
+        self._groups_with_holds = {*holds.of_group, *holds.by_priority.of_group}
         self._by_terms: dict[Hashable, int] = {}
         self._by_hosts: dict[bytes, int] = {}
         cohorts: dict[Hashable, Cohort] = {}
@@ -72,9 +75,8 @@ class Census:
         levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
         asks = request if finder.plugins.constraints else (request.require, request.tolerate)
         reserved = finder.reserved
-        is_held = bool(
-            pool.holds.on_slot and task.terms.preemptible and reserved.binding(reserved.rights([task]), HELD)
-        )
+        may_be_bound = task.terms.preemptible or task.group.path in self._groups_with_holds
+        is_held = bool(self._held_slots and may_be_bound and reserved.binding(reserved.rights([task]), HELD))
         capped = tuple(self._capped(task)) if task.group.labelled_ceilings else ()
         largest = tuple(self._largest_to_itself(task)) if levels and shut_others_out([task]) else ()
         terms = asks, finder.eligibility(task), is_held, capped, largest, levels
@@ -84,7 +86,7 @@ class Census:
             mask = filter.usable
             for level in levels or ():
                 mask &= pool.hosts.label(level).codes != ABSENT
-            sure = mask & ~pool.hosts.mask(pool.holds.on_slot if is_held else ())
+            sure = mask & ~pool.hosts.mask(self._held_slots if is_held else ())
             for key in capped:
                 sure &= ~pool.labelled.hosts(key)
             for node, key, most in largest:

@@ -124,6 +124,8 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         yield "  " + "; ".join(facts)
     if not _limits_tell_all(waiting, found):
         yield f"  {waiting.message}"
+    if waiting.gives_way_to:
+        yield f"  it gives way to {some(waiting.gives_way_to)}"
     if waiting.remedy:
         yield f"  what would help: {_remedy(waiting.remedy, waiting.place)}"
     if found.after_any:
@@ -132,6 +134,9 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         yield f"  it fails in {span(waiting.deadline - now)} unless it is placed"
     if held := [*waiting.held_hosts, *map(held_quota, waiting.held_quotas)]:
         yield f"  held for it as room frees up: {some(held)}"
+    if hold := waiting.priority_hold:
+        kept = some([*hold.hosts, *map(held_quota, hold.quotas)])
+        yield f"  its group's work of lower priority may not put it off on: {kept}"
     if found.starts_by is not None:
         yield f"  it starts by {ahead(found.starts_by, now)}, as its hold promises"
     if waiting.estimate:

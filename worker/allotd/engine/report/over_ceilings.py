@@ -1,14 +1,10 @@
 """Whether work is over the ceilings that turn on its hosts wherever it goes, and what it asks of them."""
 
-import numpy as np
-
 from allotd.engine.fit.finder import WITH_RULES, Finder
 from allotd.engine.reserve.enforce import ceilings
 from allotd.engine.reserve.enforce.ceilings import Headroom
 from allotd.engine.search import could_ever_fit
 from allotd.engine.search.find import find
-from allotd.kernels.fit.scan import fitting
-from allotd.state.labels import Mask
 from allotd.state.rules import shut_others_out
 from allotd.state.work import Task, Work, count_shapes, demand, one_of_each
 
@@ -37,7 +33,7 @@ def _is_plainly_over(finder: Finder, tasks: list[Task], headrooms: list[Headroom
     unavoidable = dict.fromkeys(headrooms, 0)
     counts = count_shapes(tasks)
     for task in one_of_each(tasks):
-        possible = _hosts_that_fit_if_empty(finder, task)
+        possible = finder.possible_hosts(task)
         still_open = possible
         for _, closed in ceilings.blocks(pool, task, headrooms, alone=alone):
             still_open = still_open & ~closed
@@ -61,7 +57,7 @@ def asked_of_ceilings(finder: Finder, work: Work, tasks: list[Task], *, alone: b
     asked = dict(demand(tasks))
     counts = count_shapes(tasks)
     for task in one_of_each(tasks):
-        possible = _hosts_that_fit_if_empty(finder, task)
+        possible = finder.possible_hosts(task)
         for key, (resource, _, _) in pool.labelled.parts.items():
             if resource in task.shape.amounts and (possible & pool.labelled.hosts(key)).any():
                 asked[key] = asked.get(key, 0) + counts[task.shape] * task.shape.amounts[resource]
@@ -72,11 +68,3 @@ def asked_of_ceilings(finder: Finder, work: Work, tasks: list[Task], *, alone: b
     if not places:
         return asked
     return pool.shut_out.charges(tasks, [slot for slot, _ in places], alone=not places_now)
-
-
-def _hosts_that_fit_if_empty(finder: Finder, task: Task) -> Mask:
-    room = finder.pool.room
-    fits = np.empty(finder.pool.hosts.slots, np.int64)
-    fitting(room.capacity, room.all_devices, room.all_cells, room.ask(task.shape), fits)
-    possible: Mask = (fits != 0) & finder.filter(task).usable
-    return possible

@@ -18,6 +18,7 @@ from allotd.messages.codes import WaitReason
 from allotd.messages.events import HostTally, QuotaLimit
 from allotd.messages.quantities import plain
 from allotd.messages.words import amounts, exact_span, quantity
+from allotd.state.claim import Claim
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import shut_others_out
@@ -124,12 +125,37 @@ def _host_details(finder: Finder, work: Work, reason: WaitReason) -> Details:
 
 def _held_in_words(finder: Finder, work: Work, tasks: list[Task]) -> str:
     reserved = finder.reserved
+    if holds_that_outrank(finder, tasks):
+        return "room or quota is held for work of higher priority in its group"
     if quotas.is_withheld(reserved, tasks, HELD):
         return "what is left of the quota is held for work that has waited longer"
     must_leave_kept_room = reserved.unused and not reserved.rights(tasks).passes_kept
     if must_leave_kept_room and find(finder, work, tasks, ALL_FENCES & ~KEPT).places:
         return "the room is kept for other groups' guarantees; only preemptible work may borrow it"
     return _IN_WORDS["HELD_FOR_OTHERS"]
+
+
+def holds_that_outrank(finder: Finder, tasks: list[Task]) -> list[Claim]:
+    """The holds of higher priority in its own group that keep the work from room or quota which is free now."""
+    pool = finder.pool
+    path = tasks[0].group.path
+    claims = pool.holds.by_priority.of_group.get(path, {}) | pool.holds.of_group.get(path, {})
+    higher = [claim for claim in claims.values() if claim.priority > tasks[0].terms.priority]
+    if not higher:
+        return []
+    rights = finder.reserved.rights(tasks)
+    lacks_quota = quotas.is_withheld(finder.reserved, tasks, HELD)
+    is_only_held = pool.hosts.mask(())
+    for task in one_of_each(tasks)[:_MOST_TRIED]:
+        causes = by_cause(blocks(finder, task))
+        if "held" in causes:
+            is_only_held |= causes["held"] & (sum(causes.values()) == 1)
+    return [
+        claim
+        for claim in higher
+        if rights.could_put_off(claim, pool)
+        and (is_only_held[pool.holds.slots(claim)].any() or (lacks_quota and claim.groups))
+    ]
 
 
 def _first_left_over(finder: Finder, hardest: Task, tasks: list[Task], fences: int) -> tuple[str, HostTally] | None:

@@ -8,11 +8,12 @@ from allotd.engine.reserve.enforce.reserved import Reserved
 from allotd.engine.reserve.enforce.rights import Rights
 from allotd.engine.reserve.plan.forecast import Forecast
 from allotd.engine.reserve.plan.host_plan import HostPlan
+from allotd.kernels.members import NO_RULE_SET
 from allotd.kernels.rows import COUNT, Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.changes import Hold
 from allotd.state.groups import Group
-from allotd.state.work import Task, Work, demand
+from allotd.state.work import Task, Work
 
 _HAS_ROOM_NOW = 0.0
 
@@ -24,7 +25,7 @@ class QuotaPlan:
         self._forecast = forecast
         self._work = work
         self._rights = rights._replace(may_borrow_held=False)  # a hold is to give it room for good
-        self._amounts = with_labelled_keys(self._pool, demand(tasks))
+        self._amounts = with_labelled_keys(self._pool, self._pool.shut_out.least_charges(tasks))
         self.will_have_room = True  # under every ceiling without a label, once all tasks of the forecast have left
         # For each ceiling that could keep the work out, when it will have room; infinite if no limit says when.
         self.times: dict[tuple[Group, str], float] = {}
@@ -94,12 +95,22 @@ class QuotaPlan:
             lacking += unused_by_others(self._reserved.unused, node, self._work.group, key)
         if lacking <= 0:
             return _HAS_ROOM_NOW
-        must_leave = int(self._charges(node, key).cumsum().searchsorted(lacking)) + 1
+        must_leave = int(self._given_back(node, key).cumsum().searchsorted(lacking)) + 1
         if must_leave <= len(self._forecast):
             return self._forecast.time_when_gone(must_leave)
         if not (older_holds or is_labelled(key)):
             self.will_have_room = False
         return math.inf
+
+    def _given_back(self, node: Group, key: str) -> Ints:
+        """By how much the use under a ceiling falls as each task of the forecast leaves, exclusive domains included."""
+        pool = self._pool
+        charges = self._charges(node, key)
+        if not pool.shut_out.payers or resource_of(key) not in pool.room.columns:
+            return charges
+        (with_rules,) = (pool.table.columns.rule_set[self._forecast.rows] != NO_RULE_SET).nonzero()
+        leaving = dict(zip(with_rules.tolist(), self._forecast.tasks(with_rules), strict=True))
+        return pool.shut_out.given_back(node, key, leaving, charges)
 
     def _charges(self, node: Group, key: str) -> Ints:
         """What each task of the forecast counts under a ceiling."""

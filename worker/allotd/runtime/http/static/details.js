@@ -41,6 +41,8 @@ function waiting(work, obstacles) {
   ];
   return [
     el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
+    work.waiting.gives_way_to && el("p", "It gives way to ", joined(work.waiting.gives_way_to.slice(0, MOST_NAMED).map(link)), "."),
+    work.waiting.priority_hold && el("p", "Its group's work of lower priority may not put it off."),
     work.waiting.remedy && remedy(work.waiting.remedy, place),
     work.after_any && el("p", joined(work.after_any.slice(0, MOST_NAMED).map(link)), " need only end, in any way."),
     work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
