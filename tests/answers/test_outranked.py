@@ -13,9 +13,9 @@ QUOTA = [host("h", cpu=64), quota("a", max={"cpu": 4})]
 
 
 def opening(pool):
-    """The urgent tasks have waited for `hold_after`, and not for long enough to have a hold against other groups."""
+    """The first urgent task gets a hold against all groups, and the rest share one against their own."""
     old = task("old", cpu=3, group="a", time_limit=500_000)
-    urgent = many(2, task, "urgent", cpu=4, group="a", priority=9, time_limit=100)
+    urgent = many(3, task, "urgent", cpu=4, group="a", priority=9, time_limit=100)
     return [*pool, old, *(each | {"at": 1} for each in urgent), task("w", group="a") | {"at": 700}]
 
 
@@ -27,21 +27,26 @@ def bench_of(messages):
 
 
 @pytest.mark.parametrize("pool", [ROOM, QUOTA], ids=["room", "quota"])
-def test_work_is_told_to_whom_it_gives_way_and_how_short_it_would_have_to_be(pool):
+def test_work_is_told_to_whom_it_gives_way(pool):
     bench = bench_of(opening(pool))
     waiting, _ = asked(bench)
     assert waiting.reason == "HELD_FOR_OTHERS" and "higher priority in its group" in waiting.message
-    assert waiting.gives_way_to and set(waiting.gives_way_to) <= {"urgent0", "urgent1"}
-    assert waiting.estimate.start == 500_200
-    assert "again starts on h" in bench.send(task("again", group="a", time_limit=waiting.remedy.time_limit))
+    assert waiting.gives_way_to == ["urgent0", "urgent2"]
+    assert waiting.estimate.start == 500_300
+
+
+def test_work_that_gives_way_is_told_how_short_it_would_have_to_be():
+    bench = bench_of(opening(ROOM))
+    limit = asked(bench)[0].remedy.time_limit
+    assert "again starts on h" in bench.send(task("again", group="a", time_limit=limit))
 
 
 def test_all_the_like_work_that_has_the_hold_is_told_and_is_promised_nothing(allotd):
     file = allotd.file(opening(ROOM))
-    for id in ("urgent0", "urgent1"):
+    for id in ("urgent1", "urgent2"):
         found = allotd.json("explain", id, "--file", file, "--at", 700)
         assert (found["waiting"]["priority_hold"]["hosts"], found["starts_by"]) == (["h"], None)
-    assert "may not put it off on: h" in allotd("explain", "urgent0", "--file", file, "--at", 700).stdout
+    assert "may not put it off on: h" in allotd("explain", "urgent1", "--file", file, "--at", 700).stdout
     assert "it gives way to urgent" in allotd("explain", "w", "--file", file, "--at", 700).stdout
 
 

@@ -91,7 +91,7 @@ class PriorityPlanning:
         work = batch.first
         tasks = pool.tasks_of(work)
         rights = self._finder.reserved.rights(tasks)
-        quota = QuotaPlan(self._finder.reserved, forecast, work, tasks, rights)
+        quota = QuotaPlan(self._record, self._finder, forecast, work, tasks, rights)
         pause_ends = after(work.since, work.pause) if work.state == BACKING_OFF else 0.0
         not_before = max(quota.earliest_start, pause_ends)
         count = quota.most_together(batch.size)

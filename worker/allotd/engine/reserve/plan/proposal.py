@@ -66,7 +66,7 @@ class Proposer:
         has_hosts = bool(claim and claim.hosts)
         forecast = forecasts.for_a_hold(pool, work, tasks, rights)
         self._record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
-        quota = QuotaPlan(self._finder.reserved, forecast, work, tasks, rights)
+        quota = QuotaPlan(self._record, self._finder, forecast, work, tasks, rights)
         not_before = quota.earliest_start
         is_quota_in_sight = not_before < math.inf  # time limits say when its ceilings will have room
         if not quota.will_have_room:
