@@ -1,5 +1,6 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Container
 from typing import Any, Self
 
@@ -26,7 +27,13 @@ class Heading(msgspec.Struct, gc=False):
     id: Any = None
 
 
+class Stamp(msgspec.Struct, gc=False):
+    seq: int
+    time: float
+
+
 read_heading = msgspec.json.Decoder(Heading).decode
+_read_stamp = msgspec.json.Decoder(Stamp).decode
 
 
 def key_of(id: str) -> bytes:
@@ -156,23 +163,37 @@ class EventReader:
 
     async def seek_near(self, seq: int) -> None:
         """Stand at that event or a little before it; at the oldest event, if it is gone."""
+        self._reader.seek((await self._narrow(lambda value: read_heading(value).seq <= seq))[0])
+
+    async def oldest(self) -> Stamp | None:
+        """Of the first event that Kafka still has."""
+        found = await self._reader.between(self._reader.start, self._reader.end, enough=1)
+        return _read_stamp(found.values[0] or b"") if found.offsets else None
+
+    async def _narrow(self, is_early: Callable[[bytes], bool]) -> tuple[int, int]:
+        """Two offsets, close together, between which the early events end."""
         low, high = self._reader.start, self._reader.end
         while high - low > _STRIDE:
             middle = (low + high) // 2
             found = await self._reader.between(middle, high, enough=1)
             # Markers and aborted rounds take up offsets too, so a seq gives no offset by arithmetic.
-            if found.offsets and read_heading(found.values[0] or b"").seq <= seq:
+            if found.offsets and is_early(found.values[0] or b""):
                 low = found.offsets[0]
             else:
                 high = middle
-        self._reader.seek(low)
+        return low, high
 
-    async def backwards(self, keys: Container[bytes]) -> AsyncIterator[list[bytes]]:
-        """Stretches of the events from before it was opened, the newest first. Those with other keys are left out."""
+    async def backwards(self, keys: Container[bytes] | None, until: float = math.inf) -> AsyncIterator[list[bytes]]:
+        """Stretches of the events from before it was opened, the newest first. Those with other keys are left out.
+
+        They begin with the last event up to the time `until`, or a little after it.
+        """
         start, high, stride = self._reader.start, self._reader.end, _STRIDE
+        if until < math.inf:
+            _, high = await self._narrow(lambda value: _read_stamp(value).time <= until)
         while high > start:
             low = max(start, high - stride)
             records = await self._reader.between(low, high)
             newest_first = zip(reversed(records.keys), reversed(records.values), strict=True)
-            yield [value for key, value in newest_first if value and (not key or key in keys)]
+            yield [value for key, value in newest_first if value and (keys is None or not key or key in keys)]
             high, stride = low, min(2 * stride, 8 * _STRIDE)

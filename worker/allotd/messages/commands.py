@@ -8,6 +8,7 @@ a new field goes last and has a default. Amounts are bytes for memory and disk, 
 from msgspec import Struct
 
 from allotd.messages.codes import HostState, RejectReason, Restart, RuleKind, Strategy, WorkState
+from allotd.messages.events import Used
 
 DEFAULT_GRACE_SECONDS = 10.0
 DEFAULT_LEASE_SECONDS = 30  # that the stock executors ask for
@@ -126,6 +127,7 @@ class FinishTask(Change, tag="finish"):
     failed: bool = False
     host_fault: bool = False
     may_still_run: bool = False  # a tenant says that it has ended, and its executor has not
+    used: Used | None = None
 
 
 class StoppedTask(Change, tag="stopped"):
@@ -133,6 +135,7 @@ class StoppedTask(Change, tag="stopped"):
     attempt: int
     succeeded: bool = False
     result: bytes = b""
+    used: Used | None = None
 
 
 class PreparingTask(Change, tag="preparing"):

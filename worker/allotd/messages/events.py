@@ -48,6 +48,14 @@ class Gang(Struct, omit_defaults=True, gc=False):
     port: int | None = None
 
 
+class Used(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What an attempt really used, as its executor measured it. Memory is in bytes."""
+
+    cpu_seconds: Number | None = None
+    peak_memory: int | None = None
+    directory: str | None = None  # on its host
+
+
 class _Attributed(Struct, kw_only=True, gc=False):
     """These come last in every event."""
 
@@ -79,6 +87,7 @@ class TaskAssigned(Event, tag="task.assigned"):
     start_after: float | None = None
     gang: Gang | None = None
     user: str | None = None  # the account that a tenant's task must run as
+    waited: float | None = None  # seconds in line, before a first attempt
 
 
 class TaskReady(Event, tag="task.ready"):
@@ -142,6 +151,8 @@ class TaskFailed(Event, tag="task.failed"):
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
     result: Opaque = None
+    resources: dict[str, Number] | None = None  # only if it never ran, and so had no `task.assigned`
+    waited: float | None = None  # likewise
 
 
 class JobFailed(Event, tag="job.failed"):
@@ -154,6 +165,7 @@ class JobFailed(Event, tag="job.failed"):
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
     result: Opaque = None
+    waited: float | None = None  # seconds in line, only if it never ran
 
 
 class TaskEvicted(Event, tag="task.evicted"):
@@ -167,6 +179,7 @@ class TaskEvicted(Event, tag="task.evicted"):
     group: str | None = None
     result: Opaque = None
     by_tenant: str | None = None  # whose work `by` is
+    used: Used | None = None
 
 
 class TaskReleased(Event, tag="task.released"):
@@ -177,6 +190,17 @@ class TaskReleased(Event, tag="task.released"):
     host: str | None = None
     result: Opaque = None
     group: str | None = None
+    used: Used | None = None
+    resources: dict[str, Number] | None = None  # only if it never ran, and so had no `task.assigned`
+    waited: float | None = None  # likewise
+
+
+class TaskMeasured(Event, tag="task.measured"):
+    """What an attempt that was told to stop had used when it went. This may follow the task's final event."""
+
+    id: str
+    attempt: int
+    used: Used
 
 
 class JobReleased(Event, tag="job.released"):
@@ -225,6 +249,7 @@ AnyEvent = (
     | JobFailed
     | TaskEvicted
     | TaskReleased
+    | TaskMeasured
     | JobReleased
     | HostTasks
     | MessageApplied

@@ -131,6 +131,14 @@ class TaskAdopt(TaskSubmit, tag="task.adopt", kw_only=True):
     using: Using | None = None
 
 
+class Used(Fields):
+    """What an attempt really used: time on a cpu, the most memory at once in bytes, and a directory of its host."""
+
+    cpu_seconds: Number | None = None
+    peak_memory: Count | None = None
+    directory: Annotated[str, _noted(minLength=1, maxLength=limits.PATH_BYTES)] | None = None
+
+
 class TaskFinish(Message, tag="task.finish"):
     """An attempt has ended by itself, and frees what it had. `host_fault` may be given on the hosts topic only."""
 
@@ -139,6 +147,7 @@ class TaskFinish(Message, tag="task.finish"):
     result: Opaque = None
     failed: bool | None = None
     host_fault: bool | None = None
+    used: Used | None = None
 
 
 class TaskStopped(Message, tag="task.stopped"):
@@ -148,6 +157,7 @@ class TaskStopped(Message, tag="task.stopped"):
     attempt: Ordinal | None = None
     succeeded: bool | None = None
     result: Opaque = None
+    used: Used | None = None
 
 
 class TaskPreparing(Message, tag="task.preparing"):

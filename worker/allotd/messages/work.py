@@ -4,9 +4,11 @@ from functools import lru_cache
 
 from allotd.messages import checks, commands, limits, wire
 from allotd.messages.checks import RefusedError
+from allotd.messages.events import Used
 from allotd.messages.requests import request
 
 DEFAULT_GROUP = "default"
+_MOST_USED = 2**53  # the largest whole number that every JSON parser reads exactly
 _EVENT_BYTES = 200  # the field names and numbers of one task.assigned
 
 
@@ -44,12 +46,24 @@ def finish_task(message: wire.TaskFinish) -> commands.FinishTask:
     if message.host_fault and not message.failed:
         raise checks.invalid("host_fault", True, 'it needs "failed": true in the same message')
     result = checks.opaque("result", message.result, limits.RESULT_BYTES)
-    return commands.FinishTask(*_id_and_attempt(message), result, bool(message.failed), bool(message.host_fault))
+    return commands.FinishTask(
+        *_id_and_attempt(message), result, bool(message.failed), bool(message.host_fault), used=_used(message.used)
+    )
 
 
 def stopped_task(message: wire.TaskStopped) -> commands.StoppedTask:
     result = checks.opaque("result", message.result, limits.RESULT_BYTES)
-    return commands.StoppedTask(*_id_and_attempt(message), bool(message.succeeded), result)
+    return commands.StoppedTask(*_id_and_attempt(message), bool(message.succeeded), result, _used(message.used))
+
+
+def _used(used: wire.Used | None) -> Used | None:
+    if used is None:
+        return None
+    checks.number("used.cpu_seconds", used.cpu_seconds or 0, _MOST_USED)
+    checks.whole("used.peak_memory", used.peak_memory or 0, 0, _MOST_USED)
+    if used.directory is not None:
+        checks.name("used.directory", used.directory, limits.PATH_BYTES)
+    return Used(used.cpu_seconds, used.peak_memory, used.directory)
 
 
 def preparing_task(message: wire.TaskPreparing) -> commands.PreparingTask:

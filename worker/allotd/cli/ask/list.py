@@ -1,36 +1,83 @@
 """`allotd list`"""
 
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, get_args
 
 import click
 
+from allotd.answers.ended import EndedState, Wanted
 from allotd.answers.listing import ListedTask
 from allotd.answers.questions import AskList
+from allotd.cli.ask.ended_text import ended_lines, show_ended_csv
+from allotd.cli.common.ended import ended_work
+from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import GROUP
-from allotd.cli.common.printing import amounts, count, say, show, show_json, span, table, warn
+from allotd.cli.common.printing import amounts, count, moment, say, show, show_json, span, table, warn
 from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
-from allotd.messages.codes import WaitReason
+from allotd.cli.common.times import Time
+from allotd.messages.codes import FailReason, ReleaseReason, WaitReason
+
+_LIVE_STATES = ("waiting", "running", "stopping")
+_ENDED_STATES = (*get_args(EndedState), "ended")
+_FINAL_REASONS = [reason for kind in (*get_args(FailReason), ReleaseReason) for reason in get_args(kind)]
 
 
 @click.command("list")
 @click.option("--group", type=GROUP, help="Only this group and its subgroups.")
-@click.option("--state", type=click.Choice(("waiting", "running", "stopping"), case_sensitive=False))
-@click.option("--host", metavar="ID", help="Only what runs or is stopping on this host.")
+@click.option("--state", type=click.Choice((*_LIVE_STATES, *_ENDED_STATES), case_sensitive=False))
+@click.option("--since", type=Time(), help='Only what has ended since then: a date and time, or such as "1h ago".')
+@click.option("--find", metavar="TEXT", help="Only work with this in its id or, if it has ended, its cause or command.")
+@click.option("--host", metavar="ID", help="Only what runs or is stopping on this host, or ran there.")
 @click.option(
     "--reason",
-    type=click.Choice(get_args(WaitReason), case_sensitive=False),
+    type=click.Choice(_FINAL_REASONS, case_sensitive=False),
     metavar="REASON",
-    help="Only what waits for this reason, such as QUOTA_EXCEEDED.",
+    help="Only what waits or ended for this reason, such as QUOTA_EXCEEDED or TIME_LIMIT.",
 )
+@click.option("--csv", "as_csv", is_flag=True, help="Print ended work as CSV, with a row for each attempt.")
 @subject_options
-def command(subject: Subject, as_json: bool, **wanted: Any) -> None:
+def command(subject: Subject, as_json: bool, as_csv: bool, since: float | None, **wanted: Any) -> None:
     """List the tasks that wait or run, each with its host or with the reason why it waits.
 
-    Attempts that were told to stop, and may not have gone, follow them.
+    Attempts that were told to stop, and may not have gone, follow them. With a --state of finished, failed, cancelled
+    or ended, list the work that has ended instead, with its exit status, its cause and what it used.
     """
-    question = AskList(**wanted)
+    if as_csv and as_json:
+        raise CouldNotRun("give --csv or --json, not both")
+    only_ended_work_has_reason = wanted["reason"] not in (None, *get_args(WaitReason))
+    is_about_ended_work = as_csv or since is not None or only_ended_work_has_reason
+    if is_about_ended_work and wanted["state"] in _LIVE_STATES:
+        flag = "--csv" if as_csv else "--since" if since is not None else f"--reason {wanted['reason']}"
+        raise CouldNotRun(f"{flag} is for work that has ended, and not for --state {wanted['state']}")
+    if is_about_ended_work or wanted["state"] in _ENDED_STATES:
+        wanted["state"] = wanted["state"] or "ended"
+        _list_ended(subject, Wanted(since=since, **wanted), as_json, as_csv)
+    else:
+        _list_live(subject, AskList(**wanted), as_json)
+
+
+def _list_ended(subject: Subject, wanted: Wanted, as_json: bool, as_csv: bool) -> None:
+    listing = ended_work(subject, wanted)
+    if not listing.complete:
+        when = "until now" if listing.kept_from is None else f"before {moment(listing.kept_from)}"
+        warn(f"the events {when} are no longer kept, so this list lacks the work and the attempts that they told of")
+    if as_json:
+        show_json(listing)
+    elif as_csv:
+        show_ended_csv(listing.work)
+    else:
+        if listing.work:
+            show(ended_lines(listing.work))
+        states = Counter(work.state for work in listing.work if work.kind == "task")
+        jobs = len(listing.work) - states.total()
+        ended = count(states.total(), "task") + (f" and {count(jobs, 'job')}" if jobs else "")
+        by_state = ", ".join(f"{tasks:,} {state}" for state, tasks in sorted(states.items()))
+        say(f"{ended} ended" + (f"; of the tasks, {by_state}" if by_state else ""))
+
+
+def _list_live(subject: Subject, question: AskList, as_json: bool) -> None:
     answer = subject.ask(question)
     if answer.found.more and subject.tenant is None:  # a worker's answers have a limit, and the journal's have none
         answer = subject.ask_here(question)

@@ -89,11 +89,15 @@ def span(seconds: float) -> str:
     return f"{decimal(max(seconds, 0), 1)} s"
 
 
-def moment(time: float) -> str:
+def is_a_date(time: float) -> bool:
+    return _FIRST_DATE <= time < _LAST_DATE
+
+
+def moment(time: float, precision: str = "milliseconds") -> str:
     """A date in the local zone, in a form that --at takes; or seconds, on a workload's own clock."""
-    if not _FIRST_DATE <= time < _LAST_DATE:
+    if not is_a_date(time):
         return f"{decimal(time, 6)} s"
-    return datetime.fromtimestamp(time, UTC).astimezone().isoformat(timespec="milliseconds")
+    return datetime.fromtimestamp(time, UTC).astimezone().isoformat(timespec=precision)
 
 
 def ahead(time: float, now: float) -> str:

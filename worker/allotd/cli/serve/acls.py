@@ -35,7 +35,7 @@ OF_A_POOL = (
     Right("worker", "topic", ("journal", "snapshots"), ("Read", "Write", "Delete", "DescribeConfigs")),
     Right("worker", "transactional id", ("leader",), ("Write",)),
     Right("worker", "group", ("workers",), ("Read",)),
-    Right("producer", "topic", ("tasks",), ("Write",)),
+    Right("producer", "topic", ("tasks",), ("Read", "Write")),
     Right("producer", "topic", ("events",), ("Read",)),
     Right("producer", "topic", ("output",), ("Read",)),
     Right("producer", "topic", ("questions",), ("Write",)),
@@ -48,7 +48,7 @@ OF_A_POOL = (
     Right("operator", "topic", ("answers", "events", "journal", "snapshots"), ("Read",)),
 )
 FOR_EACH_TENANT = (
-    Right("tenant", "topic", ("tenant.<id>.tasks",), ("Write",)),
+    Right("tenant", "topic", ("tenant.<id>.tasks",), ("Read", "Write")),
     Right("tenant", "topic", ("tenant.<id>.events", "tenant.<id>.output", "tenant.<id>.answers"), ("Read",)),
     # Kafka has no pattern for the end of a name, and a prefix would let a host write every tenant's tasks and events.
     Right("executor", "topic", ("tenant.<id>.output",), ("Write",)),

@@ -161,10 +161,11 @@ class Admission:
         start = 0
         for reason, alike in groupby(run.reasons):
             some = slice(start, start + len(list(alike)))
+            finishes = [] if reason == "CANCELLED" else cast(list[FinishTask], run.endings[some])
             if reason == "FAILED":
-                self._reports.fail(run.ended[some], cast(list[FinishTask], run.endings[some]))
+                self._reports.fail(run.ended[some], finishes)
             else:
-                self._work.release_tasks(run.ended[some], run.ended_rows[some], reason, run.results[some])
+                self._work.release_tasks(run.ended[some], run.ended_rows[some], reason, finishes)
             start = some.stop
 
     def _apply_submissions(self, inbox: Inbox, start: int, run: Run) -> None:

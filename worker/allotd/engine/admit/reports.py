@@ -9,6 +9,7 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.engine.work.starts import Starts
 from allotd.engine.work.time_limits import TimeLimits
 from allotd.messages.commands import FinishTask, PreparingTask, Rejection, RunningTask, StoppedTask
+from allotd.messages.events import TaskMeasured, Used
 from allotd.state.changes import AwaitStop
 from allotd.state.work import Task
 
@@ -41,7 +42,7 @@ class ReportAdmission:
         if not command.failed:
             if command.may_still_run:
                 self._record.apply(AwaitStop(task.id))
-            self._lifecycle.release([task], "FINISHED", [command.result])
+            self._lifecycle.release([task], "FINISHED", [command])
         elif gang := task.restarts_with:
             self._health.note_failure(task)
             self._attempts.fail_gang(gang, task, command)
@@ -59,12 +60,14 @@ class ReportAdmission:
     def stopped(self, command: StoppedTask) -> Verdict:
         """An attempt that was told to stop has gone. If it had succeeded by then, its task may count as finished."""
         self._record.spend(steps.REPORT)
+        if command.used:
+            self._publish_use(command.id, command.attempt, command.used)
         stop = self._pool.stops.by_attempt.get((command.id, command.attempt))
         if stop is None:
             return None
         task = self._pool.tasks.get(command.id)
         if command.succeeded and task and self._may_finish_late(task):
-            self._lifecycle.release([task], "FINISHED", [command.result])
+            self._lifecycle.release([task], "FINISHED", [command])
         self._starts.note_gone(stop)
         return None
 
@@ -81,6 +84,15 @@ class ReportAdmission:
             else:
                 self._starts.note_running(task)
         return None
+
+    def _publish_use(self, id: str, attempt: int, used: Used) -> None:
+        """Also after its grace, since an attempt that had to be killed is reported only then."""
+        pool = self._pool
+        if task := pool.tasks.get(id):
+            self._record.publish(TaskMeasured(*self._record.stamp(), id, attempt, used), task)
+        elif id in pool.ended:
+            measured = TaskMeasured(*self._record.stamp(), id, attempt, used, tenant=pool.ended.tenant(id))
+            self._record.events.append(measured)
 
     def _current_task(self, command: PreparingTask | RunningTask) -> Task | None:
         """Pays for a report. Returns its task, unless the report is about another attempt than the one that runs."""

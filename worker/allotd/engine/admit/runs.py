@@ -35,7 +35,7 @@ _ENDINGS = frozenset((FinishTask, CancelTask))
 
 
 def may_be_in_a_run(pool: Pool, command: object) -> bool:
-    """Whether its kind of message suits a run. A gang's failure does not, nor a stop that live work waits for."""
+    """Whether its kind of message suits a run. A gang's failure does not, nor a stop that leads to any event."""
     if type(command) is FinishTask:
         if not command.failed:
             return not command.may_still_run
@@ -44,7 +44,7 @@ def may_be_in_a_run(pool: Pool, command: object) -> bool:
     if type(command) is StoppedTask:
         stop = pool.stops.by_attempt.get((command.id, command.attempt))
         has_a_live_job = stop is not None and stop.job in pool.jobs
-        return not (command.succeeded or command.id in pool.tasks or has_a_live_job)
+        return not (command.succeeded or command.used or command.id in pool.tasks or has_a_live_job)
     return type(command) is SubmitTask or type(command) is CancelTask
 
 

@@ -73,9 +73,11 @@ class WorkAdmission:
         apply.tasks.set_delays(self._pool, tasks, seconds)
         self._record.changes.append(Delays([task.id for task in tasks], seconds))
 
-    def release_tasks(self, tasks: list[Task], rows: Ints, reason: ReleaseReason, results: list[bytes]) -> None:
+    def release_tasks(
+        self, tasks: list[Task], rows: Ints, reason: ReleaseReason, finishes: list[commands.FinishTask]
+    ) -> None:
         """Their finishes or cancellations have been accepted."""
-        self._lifecycle.release(tasks, reason, results, rows)
+        self._lifecycle.release(tasks, reason, finishes, rows)
 
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
         if task := self._pool.tasks.get(command.id):

@@ -73,7 +73,7 @@ class Attempts:
             self._eviction(task, finish, outcome.pause, outcome.is_excused)
             for task, finish, outcome in zip(tasks, finishes, outcomes, strict=True)
         ]
-        self._lifecycle.carry_out(evictions, tasks, [finish.result for finish in finishes])
+        self._lifecycle.carry_out(evictions, tasks, finishes)
 
         failing = []
         results = []
@@ -88,7 +88,7 @@ class Attempts:
     def fail_gang(self, gang: Job, rank: Task, finish: FinishTask) -> None:
         """Likewise for a gang that restarts as a whole. It has one attempt for all ranks, whichever of them fails."""
         outcome = self._outcome(rank, gang, [self._pool.tasks[id] for id in gang.members], finish)
-        self._lifecycle.carry_out([self._eviction(rank, finish, 0.0, outcome.is_excused)], [rank], [finish.result])
+        self._lifecycle.carry_out([self._eviction(rank, finish, 0.0, outcome.is_excused)], [rank], [finish])
         stopped = [rank, *self._lifecycle.regroup(gang, pause=outcome.pause, excused=outcome.is_excused)]
         if outcome.is_out_of_retries or any(each.on_last_attempt for each in stopped):
             self._lifecycle.fail(gang, "FAILED", _why_it_failed(rank), finish.result)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from itertools import repeat
 from operator import attrgetter
+from typing import cast
 
+import numpy as np
 from msgspec import Raw
 
 from allotd.engine import steps
@@ -15,12 +17,15 @@ from allotd.engine.work.starts import Starts
 from allotd.kernels.rows import Ints
 from allotd.messages import events
 from allotd.messages.codes import EvictReason, FailReason, ReleaseReason
+from allotd.messages.commands import FinishTask, StoppedTask
 from allotd.state import apply
 from allotd.state.changes import Assigns, End, Evict, Regroup, Releases, Unhold
 from allotd.state.task_table import rows_of
 from allotd.state.work import FINISHED, IN_GANG, Job, Task, Work, after
 
 _STARTED_TOGETHER = 1_024  # so that a batch stays in the processor's cache from one step to the next
+
+Report = FinishTask | StoppedTask
 
 
 class Lifecycle:
@@ -48,6 +53,7 @@ class Lifecycle:
         record = self._record
         columns = pool.table.columns
         rows = rows_of(tasks)
+        waits = self._first_waits(rows)
         apply.tasks.start(pool, tasks, rows)
 
         seats = [task.seat if task.shape.has_seat else None for task in tasks]
@@ -59,14 +65,34 @@ class Lifecycle:
             self._starts.note_assigned(tasks, rows)
 
         # These events cost no steps: a task pays for its start when it is tried.
-        record.events += assignments(pool, tasks, rows, seats, range(pool.seq + 1, pool.seq + 1 + len(tasks)))
+        assigned = assignments(pool, tasks, rows, seats, range(pool.seq + 1, pool.seq + 1 + len(tasks)))
+        for event, waited in zip(assigned, waits, strict=False):
+            event.waited = waited or None
+        record.events += assigned
         pool.seq += len(tasks)
 
         if pool.groups.lenders and columns.preemptible[rows].any():
             self._backlog.note_changed()  # work can be evicted only once it has started
 
+    def _first_waits(self, rows: Ints) -> list[float]:
+        """For how long each of these waiting tasks has been in line, or 0 if it has run. Empty if all are 0."""
+        columns = self._pool.table.columns
+        waits = self._pool.time - columns.since[rows] + columns.delay[rows]
+        if not waits.any():
+            return []
+        return list(np.where(columns.attempt[rows] == 0, waits.round(3), 0.0).tolist())
+
+    def _note_if_never_run(self, event: events.TaskReleased | events.TaskFailed, task: Task) -> None:
+        """No other event says what such a task had asked for."""
+        if not task.attempt:
+            event.resources = task.shape.shown
+            event.waited = self._waited(task) or None
+
+    def _waited(self, work: Work) -> float:
+        return round(self._pool.time - work.since + work.delay, 3)
+
     def release(
-        self, tasks: Sequence[Task], reason: ReleaseReason, results: Sequence[bytes] = (), rows: Ints | None = None
+        self, tasks: Sequence[Task], reason: ReleaseReason, reports: Sequence[Report] = (), rows: Ints | None = None
     ) -> None:
         """End tasks, and each job just after its last. `rows` are theirs, from a caller that has them at hand."""
         pool = self._pool
@@ -79,7 +105,9 @@ class Lifecycle:
 
         ids = [task.id for task in tasks]
         hosts = pool.hosts.ids.take(slots).tolist()
-        shown = [Raw(result) if result else None for result in results] if results else [None] * len(tasks)
+        nothing = [None] * len(tasks)
+        shown = [Raw(report.result) if report.result else None for report in reports] or nothing
+        used = [report.used for report in reports] or nothing
         groups = [task.group.path for task in tasks]
         fingerprints = pool.fingerprints(tasks)
         pieces = _up_to_each_jobs_end(tasks)
@@ -101,7 +129,11 @@ class Lifecycle:
                 hosts[some],
                 shown[some],
                 groups[some],
+                used[some],
             )
+            if reason != "FINISHED":
+                for event, task in zip(record.events[first_event:], tasks[some], strict=True):
+                    self._note_if_never_run(cast(events.TaskReleased, event), task)
             attribute(pool, record.events[first_event:], tasks[some])
             if job:
                 self._end_job(job)
@@ -141,9 +173,9 @@ class Lifecycle:
         for task in tasks:
             stops_by = None if reason == "HOST_LOST" else after(self._pool.time, task.grace)
             evictions.append(Evict(task.id, reason, by, stops_by, 0.0, excused, moved))
-        self.carry_out(evictions, tasks, [b""] * len(tasks))
+        self.carry_out(evictions, tasks, [None] * len(tasks))
 
-    def carry_out(self, evictions: Sequence[Evict], tasks: Sequence[Task], results: Sequence[bytes]) -> None:
+    def carry_out(self, evictions: Sequence[Evict], tasks: Sequence[Task], finishes: Sequence[FinishTask | None]) -> None:
         """Apply and publish an eviction for each task, with its attempt's result. See `evict` for what must follow."""
         pool = self._pool
         record = self._record
@@ -152,13 +184,14 @@ class Lifecycle:
         record.apply_all(evictions)
 
         seqs = record.number_events(len(tasks))
-        for seq, task, slot, change, result in zip(seqs, tasks, slots, evictions, results, strict=True):
+        for seq, task, slot, change, finish in zip(seqs, tasks, slots, evictions, finishes, strict=True):
             host = pool.hosts.by_slot[slot].id
             evicted = events.TaskEvicted(
                 seq, pool.round, pool.time, task.id, host, task.attempt, change.reason, change.by, task.group.path
             )
-            if result:
-                evicted.result = Raw(result)
+            if finish:
+                evicted.result = Raw(finish.result) if finish.result else None
+                evicted.used = finish.used
             if change.by:
                 evicted.by_tenant = pool.work(change.by).tenant
             record.publish(evicted, task)
@@ -195,9 +228,11 @@ class Lifecycle:
             return
         record = self._record
         self.withdraw(work)
+        waited = None if work.has_run else self._waited(work)
         record.apply(End(work.id, reason))
         shown = Raw(result) if result else None
-        record.publish(events.JobFailed(*record.stamp(), work.id, work.group.path, reason, *details, shown), work)
+        failed = events.JobFailed(*record.stamp(), work.id, work.group.path, reason, *details, shown, waited)
+        record.publish(failed, work)
 
     def fail_tasks(
         self, tasks: Sequence[Task], reason: FailReason, details: Sequence[Details], results: Sequence[bytes]
@@ -210,7 +245,9 @@ class Lifecycle:
                 self.withdraw(task)
                 ends.append(End(task.id, reason, result if task.job else b""))
                 shown = Raw(result) if result else None
-                record.publish(events.TaskFailed(*record.stamp(), task.id, task.group.path, reason, *told, shown), task)
+                failed = events.TaskFailed(*record.stamp(), task.id, task.group.path, reason, *told, shown)
+                self._note_if_never_run(failed, task)
+                record.publish(failed, task)
             record.apply_all(ends)
             if job:
                 self._end_job(job)

@@ -37,6 +37,8 @@ def _words(event: Event) -> str:
             return f"{event.id} is evicted from {event.host}: {event.reason}" + (f" by {event.by}" if event.by else "")
         case events.TaskReleased():
             return f"{event.id} ends: {event.reason}"
+        case events.TaskMeasured():
+            return f"attempt {event.attempt} of {event.id} has gone, and was measured"
         case events.JobReleased():
             return f"job {event.id} ends" + (f": {event.reason}" if event.reason else "")
         case events.HostTasks():

@@ -1,0 +1,98 @@
+"""Ended work as a table for a person, and as CSV."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import msgspec
+
+from allotd.answers.ended import EndedAttempt, EndedWork, cause_in, command_text, exit_status
+from allotd.cli.common.csv_text import show_csv
+from allotd.cli.common.printing import amounts, is_a_date, moment, quantity, span, table
+from allotd.messages.events import Used
+from allotd.messages.quantities import resource_order
+
+_CAUSE_SHOWN = 80  # characters
+_ALWAYS_ASKED = ("cpu", "memory", "gpu")  # so that queries can count on these columns
+_COLUMNS = (
+    "id", "job", "group", "tenant", "state", "attempt", "last", "host", "queued", "started", "ended", "seconds",
+    "reason", "exit", "cause", "cpu_seconds", "peak_memory", "time_limit", "command", "directory", "result",
+)  # fmt: skip
+
+
+def ended_lines(work: list[EndedWork]) -> Iterator[str]:
+    header = "id", "group", "state", "ended", "ran", "exit", "cpu time", "peak memory", "asked for", "cause"
+    return table(header, map(_line, work), "<<<<>>>><<")
+
+
+def _line(work: EndedWork) -> tuple[str, ...]:
+    started = work.attempts[-1].started if work.attempts else work.started
+    stopped = work.attempts[-1].ended if work.attempts else work.ended
+    used = work.used or Used()
+    cause = _cause(work)
+    return (
+        work.id,
+        work.group or "",
+        work.state if work.kind == "task" else f"{work.state} job",
+        moment(work.ended, "seconds"),
+        "" if started is None else span(stopped - started),
+        "" if work.exit is None else str(work.exit),
+        "" if used.cpu_seconds is None else span(used.cpu_seconds),
+        "" if used.peak_memory is None else quantity("memory", used.peak_memory),
+        amounts(work.resources) if work.resources else "",
+        cause if len(cause) <= _CAUSE_SHOWN else cause[: _CAUSE_SHOWN - 3] + "...",
+    )
+
+
+def _cause(work: EndedWork) -> str:
+    reason = None if work.reason == work.state.upper() else work.reason
+    return ": ".join(filter(None, (reason, work.cause)))
+
+
+def show_ended_csv(work: list[EndedWork]) -> None:
+    """A row for each attempt, and one for work that had none. A job whose tasks are listed has no row of its own."""
+    names = sorted({*_ALWAYS_ASKED, *(name for each in work for name in each.resources or ())}, key=resource_order)
+    jobs_with_tasks = {each.job for each in work}
+    rows = (
+        (*_row(each, attempt), *(None if each.resources is None else each.resources.get(name, 0) for name in names))
+        for each in work
+        if each.kind == "task" or each.id not in jobs_with_tasks
+        for attempt in each.attempts or [None]
+    )
+    show_csv([*_COLUMNS, *(f"asked_{name}" for name in names)], rows)
+
+
+def _row(work: EndedWork, attempt: EndedAttempt | None) -> tuple[object, ...]:
+    is_last = attempt is None or attempt is work.attempts[-1]
+    attempt = attempt or EndedAttempt("", work.ended, work.reason, work.result)
+    used = attempt.used or Used()
+    own_cause = cause_in(attempt.result)
+    return (
+        work.id,
+        work.job,
+        work.group,
+        work.tenant,
+        work.state,
+        attempt.attempt,
+        "true" if is_last else "false",
+        attempt.host,
+        _time(work.queued),
+        _time(attempt.started),
+        _time(attempt.ended),
+        None if attempt.started is None else round(attempt.ended - attempt.started, 3),
+        attempt.reason,
+        exit_status(attempt.result),
+        (work.cause or own_cause) if is_last else own_cause,
+        used.cpu_seconds,
+        used.peak_memory,
+        attempt.time_limit,
+        command_text(work.command),
+        used.directory,
+        None if attempt.result is None else msgspec.json.encode(attempt.result).decode(),
+    )
+
+
+def _time(time: float | None) -> str | float | None:
+    """In UTC; or seconds, on a workload's own clock."""
+    if time is None or not is_a_date(time):
+        return time
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
