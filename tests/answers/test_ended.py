@@ -41,7 +41,13 @@ def test_each_filter(allotd):
 def test_an_entry_has_what_was_asked_for_and_used_also_from_before_the_period(allotd):
     work = listed(allotd, DAY, "--since", 100)
     bad, huge = work["bad"], work["huge"]
-    assert (bad["started"], bad["ended"], bad["reason"], bad["result"], bad["exit"]) == (0, 200, "FAILED", {"exit": 3}, 3)
+    assert (bad["started"], bad["ended"], bad["reason"], bad["result"], bad["exit"]) == (
+        0,
+        200,
+        "FAILED",
+        {"exit": 3},
+        3,
+    )
     assert (bad["resources"], bad["used"], bad["cause"]) == ({"cpu": 1}, USED, "it exited with status 3")
     assert [(each["attempt"], each["started"], each["ended"]) for each in bad["attempts"]] == [(1, 0, 20), (2, 21, 200)]
     assert (huge["queued"], huge["started"], huge["resources"], huge["attempts"]) == (0, None, {"cpu": 99}, [])
@@ -76,8 +82,15 @@ def test_the_csv_has_a_row_for_each_attempt_and_no_formulas(allotd):
 
 def test_a_tenant_sees_only_its_own(allotd):
     messages = [host("oak", cpu=8), tenant("ml"), tenant("web"), by("ml", task("a")), by("web", task("b")), task("c")]
-    messages += [cancel("ml:a", at=5), cancel("web:b"), cancel("c"), {"type": "task.stopped", "id": "ml:a", "used": USED}]
-    assert [(id, w["used"]) for id, w in listed(allotd, messages, "--since", 0, "--tenant", "ml").items()] == [("a", USED)]
+    messages += [
+        cancel("ml:a", at=5),
+        cancel("web:b"),
+        cancel("c"),
+        {"type": "task.stopped", "id": "ml:a", "used": USED},
+    ]
+    assert [(id, w["used"]) for id, w in listed(allotd, messages, "--since", 0, "--tenant", "ml").items()] == [
+        ("a", USED)
+    ]
     assert listed(allotd, messages, "--since", 0)["web:b"]["tenant"] == "web"
 
 

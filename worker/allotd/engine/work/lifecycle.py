@@ -175,7 +175,9 @@ class Lifecycle:
             evictions.append(Evict(task.id, reason, by, stops_by, 0.0, excused, moved))
         self.carry_out(evictions, tasks, [None] * len(tasks))
 
-    def carry_out(self, evictions: Sequence[Evict], tasks: Sequence[Task], finishes: Sequence[FinishTask | None]) -> None:
+    def carry_out(
+        self, evictions: Sequence[Evict], tasks: Sequence[Task], finishes: Sequence[FinishTask | None]
+    ) -> None:
         """Apply and publish an eviction for each task, with its attempt's result. See `evict` for what must follow."""
         pool = self._pool
         record = self._record
