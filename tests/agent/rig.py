@@ -45,6 +45,7 @@ class PretendPool:
         self.queue = asyncio.Queue()
         self.may_go = {}  # for each task that waits for its `start_after`
         self.have, self.fault, self.given_back = None, None, None
+        self.used = {}
         self.finishes, self.gone, self.preparations = {}, set(), set()
 
     async def orders(self, have):
@@ -69,11 +70,13 @@ class PretendPool:
         finally:
             self.preparations.remove(task.id)
 
-    async def finish(self, id, attempt, result, *, failed, host_fault):
+    async def finish(self, id, attempt, result, *, failed, host_fault, used):
+        self.used[id, attempt] = used
         assert (id, attempt) not in self.gone
         self.finishes[id, attempt] = Finish(result, failed, host_fault)
 
-    async def stopped(self, id, attempt):
+    async def stopped(self, id, attempt, used=None):
+        self.used.setdefault((id, attempt), used)
         self.gone.add((id, attempt))
 
     def set_fault(self, fault):

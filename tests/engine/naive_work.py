@@ -226,11 +226,16 @@ class WorkModel(StartModel):
             self.tell_to_stop(task)
         host, job = task.lift()[0].id if task.host else None, self.jobs.get(task.job)
         self.emit("task.released", id=task.id, group=task.group, host=host, reason=reason, result=_decoded(result))
+        self._note_if_never_run(task)
         self._end(task, "FINISHED" if reason == "FINISHED" else "CANCELLED")
         if job:
             job.cancelled |= reason == "CANCELLED"
             self.note_missing_ranks(job)
             self._end_if_empty(job)
+
+    def _note_if_never_run(self, work):
+        if isinstance(work, Task) and not work.attempt:
+            self.owed[-1]["never_ran"] = True
 
     def note_missing_ranks(self, job):
         parts = {id.rpartition("/")[0] for id in job.finished if job.restart == "job"}
@@ -239,6 +244,7 @@ class WorkModel(StartModel):
 
     def fail(self, work, reason, result=b""):
         self.emit(f"{_kind(work)}.failed", id=work.id, group=work.group, reason=reason, result=_decoded(result))
+        self._note_if_never_run(work)
         for each in (*self.members(work), work) if isinstance(work, Job) else (work,):
             self._end(each, "FAILED")
         if isinstance(work, Task) and (job := self.jobs.get(work.job)):

@@ -30,7 +30,10 @@ def no_rearranging(monkeypatch):
 
 
 def bare(event):
-    event = {name: value for name, value in event.items() if name not in ("seq", "round", "time", "message", "nonce")}
+    unmodelled = ("seq", "round", "time", "waited", "message", "nonce")
+    event = {name: value for name, value in event.items() if name not in unmodelled}
+    if event["type"] in ("task.released", "task.failed") and "resources" in event:
+        event["never_ran"] = event.pop("resources") is not None
     if "source" in event:
         kept = ("type", "reason", "state", "same") if event.get("reason") == "DUPLICATE_ID" else ("type", "reason")
         return {name: event[name] for name in kept if name in event} | {"source": event["source"]["line"]}

@@ -36,6 +36,7 @@ from allotd.messages.events import (
     TaskOverdue,
     TaskReady,
     TaskReleased,
+    Used,
 )
 
 _LEAVE_SECONDS = 5  # in an outage, the lease has to say it instead
@@ -124,18 +125,27 @@ class Executor:
         return self._attempts.preparing(task.id, task.attempt)
 
     async def finish(
-        self, id: str, attempt: int, result: Any = None, *, failed: bool = False, host_fault: bool = False
+        self,
+        id: str,
+        attempt: int,
+        result: Any = None,
+        *,
+        failed: bool = False,
+        host_fault: bool = False,
+        used: Used | None = None,
     ) -> None:
         """Report that an attempt has ended by itself. It waits out an outage; repeating it is harmless.
 
         With `host_fault` it has failed, but does not count. A result that cannot be sent becomes `{"error": why}`.
         """
-        message = wire.TaskFinish(id, attempt, result, failed or host_fault or None, host_fault or None)
+        message = wire.TaskFinish(
+            id, attempt, result, failed or host_fault or None, host_fault or None, _on_the_wire(used)
+        )
         await self._attempts.finish(message)
 
-    async def stopped(self, id: str, attempt: int) -> None:
+    async def stopped(self, id: str, attempt: int, used: Used | None = None) -> None:
         """Call this after each Stop, once the attempt has gone. What waits for it then need not sit out its grace."""
-        await self._attempts.stopped(id, attempt)
+        await self._attempts.stopped(id, attempt, _on_the_wire(used))
 
     def set_fault(self, fault: str | None) -> None:
         """Say why this host can take no work, or with None that it can again."""
@@ -289,3 +299,12 @@ class Executor:
         while True:
             await asyncio.sleep(self._lease / 3)
             await self._writer.write(self._writer.record(self._heartbeat()))
+
+
+def _on_the_wire(used: Used | None) -> wire.Used | None:
+    """A directory that the pool would refuse must not cost an attempt its finish."""
+    if used is None or used == Used():
+        return None
+    directory = used.directory and checks.printable(used.directory)
+    fits = directory and len(directory.encode()) <= limits.PATH_BYTES
+    return wire.Used(used.cpu_seconds, used.peak_memory, directory if fits else None)

@@ -172,7 +172,7 @@ class Agent:
             self._health.check_disk()
         await self._report(attempt, outcome)
         await attempt.stop_ordered.wait()
-        await self._executor.stopped(task.id, task.attempt)
+        await self._executor.stopped(task.id, task.attempt, outcome.used)
         await asyncio.shield(shipping)
         self._state.retire(attempt.name)
 
@@ -192,7 +192,9 @@ class Agent:
                 return
         task = attempt.task
         host_fault = outcome.host_fault or outcome.stopped
-        await self._executor.finish(task.id, task.attempt, outcome.result, failed=outcome.failed, host_fault=host_fault)
+        await self._executor.finish(
+            task.id, task.attempt, outcome.result, failed=outcome.failed, host_fault=host_fault, used=outcome.used
+        )
 
     def _remember_if_unheard(self, attempt: Attempt) -> None:
         has_succeeded = attempt.outcome is not None and not attempt.outcome.failed

@@ -9,17 +9,19 @@ import time
 import uuid
 
 import psutil
+from msgspec.structs import replace
 
 from allotd.agent import containers, disk, output_file, processes
 from allotd.agent.cgroups import ControlGroup
 from allotd.agent.errors import CannotLaunchError, HostFaultError
 from allotd.agent.launching import Launcher
 from allotd.agent.link import Supervisors, Watch
+from allotd.agent.measuring import ContainerMeter, greatest
 from allotd.agent.records import VARIABLES_FILE, AttemptFiles, AttemptOutcome, Launch, load, save, save_first
 from allotd.agent.state import StateDirectory
 from allotd.agent.takeover import PipeWatch
 from allotd.agent.threads import in_thread
-from allotd.messages.events import TaskAssigned
+from allotd.messages.events import TaskAssigned, Used
 
 TRIAL_ID = ""  # of the command with which the agent tests the machine; no task has it
 
@@ -115,7 +117,8 @@ class Attempt:
 
     async def ended(self) -> AttemptOutcome:
         """Wait until none of its processes is left, and say how it went."""
-        outcome = await self._watch.report if self._watch else self._settled
+        meter = ContainerMeter(self._launch.container) if self._launch and self._launch.container else None
+        outcome = await self._report(meter)
         outcome = outcome or load(self.files.outcome, AttemptOutcome)
         if outcome is None:
             await self._end_orphans()
@@ -124,14 +127,27 @@ class Attempt:
         if self._launch and self._launch.container:
             errors = await in_thread(output_file.first_errors, self.files.output)
             outcome = await in_thread(containers.explain, self._launch.container, self._launch.memory, outcome, errors)
+            if meter:
+                outcome.used = greatest(meter.used, outcome.used or Used())
             with contextlib.suppress(OSError):
                 save(self.files.outcome, outcome)  # the engine is about to forget it
             await in_thread(containers.remove, self._launch.container)
         if outcome.disk_trouble:
-            outcome = await self._blame_for(outcome, outcome.disk_trouble)
+            outcome = replace(await self._blame_for(outcome, outcome.disk_trouble), used=outcome.used)
         self.outcome = outcome
         self.printed.set()
         return outcome
+
+    async def _report(self, meter: ContainerMeter | None) -> AttemptOutcome | None:
+        """Its supervisor's, once that comes."""
+        if self._watch is None:
+            return self._settled
+        measuring = asyncio.create_task(meter.watch()) if meter else None
+        try:
+            return await self._watch.report
+        finally:
+            if measuring:
+                measuring.cancel()
 
     def _record(self) -> None:
         self.files.directory.mkdir(exist_ok=True)

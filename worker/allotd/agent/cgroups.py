@@ -91,6 +91,35 @@ def memory_error(limit: int | None) -> str:
     return f"it was killed for memory: {cause}"
 
 
+def groups_of(pid: int, mount: Path = Path("/sys/fs/cgroup")) -> dict[str, Path]:
+    """The groups that count a process's cpu time and memory, as `cpuacct` and `memory`. Empty once it has gone."""
+    lines = (line.split(":", 2) for line in _lines(f"/proc/{pid}/cgroup"))
+    paths = {controller: path.lstrip("/") for _, names, path in lines for controller in names.split(",")}
+    if (mount / "cgroup.controllers").exists() and "" in paths:
+        return dict.fromkeys(("cpuacct", "memory"), mount / paths[""])
+    return {name: mount / name / paths[name] for name in ("cpuacct", "memory") if name in paths}
+
+
+def cpu_seconds(group: str) -> float | None:
+    if nanoseconds := _lines(f"{group}/cpuacct.usage"):
+        return round(int(nanoseconds[0]) / 1e9, 3)
+    microseconds = _counts(f"{group}/cpu.stat").get("usage_usec")
+    return None if microseconds is None else round(microseconds / 1e6, 3)
+
+
+def peak_memory(group: str, largest_process: int = 0) -> int | None:
+    """The group's peak, less the files that it has in the cache, which the kernel would give up rather than kill it.
+
+    The cache may have grown since that peak, so `largest_process` is a floor. Version 2 has a peak from Linux 5.19 on.
+    """
+    peak = _lines(f"{group}/memory.max_usage_in_bytes") or _lines(f"{group}/memory.peak")
+    if not peak:
+        return None
+    counts = _counts(f"{group}/memory.stat")
+    cached = counts.get("active_file", 0) + counts.get("inactive_file", 0)
+    return min(int(peak[0]), max(int(peak[0]) - cached, largest_process))
+
+
 class LimitError(ValueError):
     """The kernel does not take the amount that a task asked for."""
 
@@ -144,8 +173,12 @@ class ControlGroup:
         if "memory" not in self._by_controller:
             return False
         name = "memory.oom_control" if self._is_version_1 else "memory.events"
-        counts = dict(line.split() for line in _lines(f"{self._by_controller['memory']}/{name}"))
-        return self.was_over_memory or int(counts.get("oom_kill", 0)) > 0
+        return self.was_over_memory or _counts(f"{self._by_controller['memory']}/{name}").get("oom_kill", 0) > 0
+
+    def peak_memory(self, largest_process: int) -> int:
+        """Where no group counts its memory, that of its largest process is all that is known."""
+        group = self._by_controller.get("memory")
+        return (peak_memory(group, largest_process) if group else None) or largest_process
 
     def remove(self) -> None:
         for directory in self._directories:
@@ -202,9 +235,15 @@ def _write(path: str, value: object) -> None:
         os.close(descriptor)
 
 
+def _counts(path: str) -> dict[str, int]:
+    return {name: int(count) for name, count in map(str.split, _lines(path))}
+
+
 def _lines(path: str) -> list[str]:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode().splitlines()
-    except FileNotFoundError:
-        return []
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENODEV, errno.ESRCH):  # the last two, if it went while it was open
+            return []
+        raise

@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from allotd.agent import cgroups, processes
 from allotd.agent.records import VARIABLES_FILE, AttemptOutcome, Container, Launch
+from allotd.messages.events import Used
 
 ENGINES = ("podman", "docker")
 
@@ -89,7 +90,7 @@ def explain(container: Container, memory: int | None, outcome: AttemptOutcome, e
     was_refused = status == _ENGINE_FAILED if state is None else state.status == "created"
 
     if state and state.killed_for_memory:
-        return _with(outcome, error=cgroups.memory_error(memory))
+        return _at_its_limit(outcome, memory, cgroups.memory_error(memory))
     if status == 0:
         return outcome
     if state is None or was_refused:
@@ -109,7 +110,7 @@ def explain(container: Container, memory: int | None, outcome: AttemptOutcome, e
         return _with(outcome, exit=status, error=f"it could not be started in its image: {cause}")
     if status == _KILLED and memory:
         # Podman does not report a kill for memory under version 1 control groups.
-        return _with(outcome, error=f"it was killed, most likely for memory: its limit is {memory:,} bytes")
+        return _at_its_limit(outcome, memory, f"it was killed, most likely for memory: its limit is {memory:,} bytes")
     if status == _KILLED:
         return _with(outcome, error="it was killed")
     return outcome
@@ -123,6 +124,13 @@ def hosts_fault(engine: str, refusal: str) -> str | None:
     if answer.returncode != 0:
         return f"the container engine is not working: {last_line(answer.stderr)}"
     return None
+
+
+def running_as(container: Container) -> tuple[str, int] | None:
+    """Its id and its first process, if it runs. This blocks."""
+    answer = _ask(container.engine, "container", "inspect", "--format={{.Id}} {{.State.Pid}}", container.name)
+    id, _, pid = answer.stdout.strip().partition(" ")
+    return (id, int(pid)) if pid.isdigit() and int(pid) else None
 
 
 def remove(container: Container) -> None:
@@ -192,6 +200,11 @@ def _ended_before_a_restart(container: Container) -> bool:
 
 def _with(outcome: AttemptOutcome, **result: object) -> AttemptOutcome:
     return msgspec.structs.replace(outcome, result=outcome.result | result)
+
+
+def _at_its_limit(outcome: AttemptOutcome, memory: int | None, error: str) -> AttemptOutcome:
+    """It may have got there between two measurements."""
+    return msgspec.structs.replace(_with(outcome, error=error), used=Used(peak_memory=memory or None))
 
 
 def _blame_the_host(outcome: AttemptOutcome, cause: str) -> AttemptOutcome:

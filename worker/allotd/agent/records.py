@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
+from allotd.messages.events import Used
 from allotd.messages.output import SUCCESS_RESULT
 
 Record = TypeVar("Record")
@@ -52,6 +53,7 @@ class AttemptOutcome(Struct):
     host_fault: bool = False  # the machine was to blame, and `error` says how
     disk_trouble: str | None = None  # what was wrong with the disk when it failed
     output_size: int | None = None  # of the file `output`, once the disk has taken all of it
+    used: Used | None = None
 
     @classmethod
     def of_host_fault(cls, cause: str) -> Self:

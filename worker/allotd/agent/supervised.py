@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import pwd
+import resource
 import signal
 import subprocess
 import time
@@ -16,6 +17,7 @@ from allotd.agent import disk, processes
 from allotd.agent.capture import Capture
 from allotd.agent.cgroups import ControlGroup, memory_error
 from allotd.agent.records import AttemptFiles, AttemptOutcome, Launch
+from allotd.messages.events import Used
 from allotd.messages.output import Stream
 
 _READ_BYTES = 32 << 10
@@ -46,6 +48,8 @@ class Supervised:
         self.stopped = False  # while its command still ran
         self.host_fault: str | None = None
         self._failure: BadCommandError | None = None
+        self._cpu_seconds = 0.0
+        self._largest_process = 0  # in bytes
         self._began = time.monotonic()
         self._group = ControlGroup(launch.cgroups, launch.cpu, launch.memory)
         self._capture: Capture | None = None
@@ -94,6 +98,11 @@ class Supervised:
         own_orphans = {pid for pid, mark in orphans.items() if mark == self.mark}
         return processes.with_descendants(command | own_orphans) | self._group.pids()
 
+    def count(self, usage: resource.struct_rusage) -> None:
+        """One of its processes has been reaped. The figures include the children that it had waited for."""
+        self._cpu_seconds += usage.ru_utime + usage.ru_stime
+        self._largest_process = max(self._largest_process, usage.ru_maxrss << 10)
+
     def kill_container(self) -> None:
         """Killing the engine's client would leave it running, and the agent that removes it may be away."""
         if container := self.launch.container:
@@ -109,6 +118,9 @@ class Supervised:
         for pipe in list(self._pipes):
             self._read_the_rest(pipe)
         outcome = self._outcome()
+        if self.process and not self.launch.container:  # a container's processes are the engine's children
+            peak_memory = self._group.peak_memory(self._largest_process)
+            outcome.used = Used(round(self._cpu_seconds, 3), peak_memory, self.launch.directory)
         if self._capture:
             self._capture.close()
         outcome.output_size = self._capture.size if self._capture else 0

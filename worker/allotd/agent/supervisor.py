@@ -149,9 +149,13 @@ class Supervisor:
         exited = []
         with contextlib.suppress(ChildProcessError):
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-                if pid == 0:
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if ended is None:
                     break
+                owner = self._owner_of(ended.si_pid)  # an orphan's mark goes with its entry in /proc
+                pid, status, usage = os.wait4(ended.si_pid, 0)
+                if owner:
+                    owner.count(usage)
                 self._orphans.pop(pid, None)
                 attempt = self._by_pid.pop(pid, None)
                 if attempt and attempt.process:
@@ -165,6 +169,14 @@ class Supervisor:
             except OSError:  # the machine has no file descriptor or memory to spare
                 self._loop.call_later(_AGAIN_SECONDS, self._reap)
         return exited
+
+    def _owner_of(self, pid: int) -> Supervised | None:
+        if pid in self._by_pid:
+            return self._by_pid[pid]
+        with contextlib.suppress(OSError):
+            mark = processes.mark_of(pid)
+            return next((attempt for attempt in self._attempts.values() if attempt.mark == mark), None)
+        return None
 
     def _end_those_with_no_processes(self) -> None:
         self._find_orphans()

@@ -82,7 +82,8 @@ class EndedSearch:
         """Call it once, at the end."""
         for entry in self._found:
             _sum_up(entry)
-        in_order = sorted(self._found[::-1], key=lambda entry: (entry.ended, entry.kind == "job"))
+        self._found.reverse()
+        in_order = sorted(self._found, key=lambda entry: (entry.ended, entry.kind == "job"))
         return [entry for entry in in_order if self._matches(entry)]
 
     def _note_job_end(self, event: JobReleased | JobFailed) -> None:

@@ -148,9 +148,9 @@ class Attempts:
             attempt.cancel_reminders()
         await asyncio.wrap_future(self._send(message))
 
-    async def stopped(self, id: str, number: int) -> None:
+    async def stopped(self, id: str, number: int, used: wire.Used | None = None) -> None:
         attempt = self._stopping.pop((id, number), None)
-        sending = attempt and self._report_gone(id, number, attempt)
+        sending = attempt and self._report_gone(id, number, attempt, used)
         if sending:
             await asyncio.wrap_future(sending)
 
@@ -162,12 +162,16 @@ class Attempts:
 
     # What the pool is told
 
-    def _report_gone(self, id: str, number: int, attempt: _Attempt) -> Future[Any] | None:
+    def _report_gone(
+        self, id: str, number: int, attempt: _Attempt, used: wire.Used | None = None
+    ) -> Future[Any] | None:
         if attempt.stop_reason in _OVER_ALREADY:
             return None
+        if attempt.finish:
+            used = used or attempt.finish.used
         if attempt.finish and not attempt.finish.failed:
-            return self._send(wire.TaskStopped(id, number, succeeded=True, result=attempt.finish.result))
-        return self._send(wire.TaskStopped(id, number))
+            return self._send(wire.TaskStopped(id, number, succeeded=True, result=attempt.finish.result, used=used))
+        return self._send(wire.TaskStopped(id, number, used=used))
 
     def _report_preparing(self, id: str, number: int, attempt: _Attempt) -> None:
         if self._find(id, number) is attempt:
