@@ -3,25 +3,24 @@
 import math
 from typing import NamedTuple
 
-from allotd.kernels.compiler import lean_kernel
+from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.reserved import Flags, idle_gpus
 from allotd.kernels.rows import CPU, DEVICE, FENCES, GPU, MEMORY, RANK, SPARE, Floats, Ints
 
-MAINTENANCE_TIMES = 1 << 9  # so many are told apart, counting from the last
+# A host's drawbacks are a sum of these, so the worst counts most.
+IS_HELD = 1
+GOES_DOWN = 2  # once if it does at the last planned maintenance, twice at the one before, and so on
+IS_TAINTED = 1 << 10
 _GRADES = 1 << 12  # in which a share is measured
 _SIZES = 16  # likewise for a host's size
 _RANK_BITS = 20
 
 
 class Stock(NamedTuple):
-    """By slot."""
-
     rows: Ints
     capacity: Ints
-    left: Ints  # what is free or lent, and not yet kept
-    is_tainted: Flags
-    goes_down: Ints  # 0 if it stays up, 1 at the last planned maintenance, 2 at the one before, and so on
-    avoided: int  # fences
+    left: Ints  # by column and slot: what is free or lent, and not yet kept
+    drawbacks: Ints  # by slot
 
 
 class Want(NamedTuple):
@@ -44,14 +43,16 @@ class Graded(NamedTuple):
 
 
 @lean_kernel
-def take_stock(stock: Stock, lent: Ints, devices: Ints) -> None:
-    """Fills `left`. Spare hosts have nothing to keep."""
+def take_stock(stock: Stock, lent: Ints, devices: Ints, columns: Ints, avoided: int) -> None:
+    """Fills these columns of `left`, and notes the hosts with the `avoided` fence. Spares have nothing to keep."""
     rows = stock.rows
     for slot in range(len(rows)):
+        if rows[slot, FENCES] & avoided:
+            stock.drawbacks[slot] += IS_HELD
         is_spare = rows[slot, FENCES] & SPARE != 0
-        for column in range(CPU, rows.shape[1]):
+        for column in columns:
             free = idle_gpus(rows, devices, slot) if column == GPU else rows[slot, column]
-            stock.left[slot, column] = 0 if is_spare else max(free + lent[slot, column], 0)
+            stock.left[column, slot] = 0 if is_spare else max(free + lent[slot, column], 0)
 
 
 @lean_kernel
@@ -64,9 +65,25 @@ def _beside(capacity: Ints, want: Want, slot: int, column: int) -> float:
     return 0.0
 
 
-@lean_kernel
-def _is_avoided(stock: Stock, slot: int) -> bool:
-    return bool(stock.rows[slot, FENCES] & stock.avoided != 0)
+@inlined
+def _last_beside(want: Want) -> int:
+    """The column after which nothing need go beside the resource."""
+    last = MEMORY
+    for column in range(CPU, len(want.beside)):
+        if want.beside[column]:
+            last = column
+    return last
+
+
+@inlined
+def _useful(stock: Stock, want: Want, slot: int, has: int, last_beside: int) -> int:
+    """The part of what a host has that is wanted, and has enough beside it."""
+    useful = min(has, want.amount)
+    for column in range(CPU, last_beside + 1):
+        ratio = _beside(stock.capacity, want, slot, column)
+        if ratio > 0:
+            useful = min(useful, int(min(stock.left[column, slot] / ratio + 0.5, want.amount)))
+    return int(useful)
 
 
 @lean_kernel
@@ -79,30 +96,21 @@ def _then_by(key: int, share: float) -> int:
 def grade(stock: Stock, want: Want, among: Flags, own: Flags, graded: Graded) -> int:
     """Fills `graded` for the hosts `among` these that have some of the resource. Returns how many they are."""
     rows = stock.rows
-    capacity = stock.capacity
     left = stock.left
     column = want.column
     amount = want.amount
-    last_beside = MEMORY  # nothing need go beside it from the columns after this
-    for other in range(CPU, left.shape[1]):
-        if want.beside[other]:
-            last_beside = other
+    last_beside = _last_beside(want)
     count = 0
     largest = 1
     for slot in range(len(among)):
-        has = left[slot, column]
+        has = left[column, slot]
         if not (among[slot] and has > 0):
             continue
         if column == GPU and amount >= DEVICE:
             has -= has % DEVICE
-        useful = min(has, amount)
-        for other in range(CPU, last_beside + 1):
-            ratio = _beside(capacity, want, slot, other)
-            if ratio > 0:
-                useful = min(useful, int(min(left[slot, other] / ratio + 0.5, amount)))
         graded.slots[count] = slot
         graded.has[count] = has
-        graded.useful[count] = useful
+        graded.useful[count] = _useful(stock, want, slot, has, last_beside)
         count += 1
         largest = max(largest, has)
 
@@ -110,9 +118,7 @@ def grade(stock: Stock, want: Want, among: Flags, own: Flags, graded: Graded) ->
         slot = graded.slots[index]
         useful = graded.useful[index]
         to_reclaim = max(useful - max(rows[slot, column], 0), 0)
-        key = int(stock.is_tainted[slot])  # First come the hosts with no taint,
-        key = key * (MAINTENANCE_TIMES + 1) + stock.goes_down[slot]  # those that stay up longest,
-        key = key * 2 + _is_avoided(stock, slot)  # those that are not held,
+        key = stock.drawbacks[slot]  # First come the hosts with the least drawbacks,
         key = _then_by(key, 1 - useful / min(largest, amount))  # those that hold most of the amount,
         key = key * 2 + (not own[slot])  # those that are reserved for the owner,
         key = _then_by(key, to_reclaim / largest)  # those where least would be evicted,
@@ -135,12 +141,33 @@ def take(stock: Stock, want: Want, graded: Graded, order: Ints, shares: Ints, ta
             amount = share
             if column != want.column:
                 beside = int(share * _beside(stock.capacity, want, slot, column) + 0.5)
-                amount = min(beside, stock.left[slot, column])
+                amount = min(beside, stock.left[column, slot]) if beside else 0
             amount = min(amount, max(want.most[column] - want.total[column], 0))
-            taken[at, column] = amount
-            stock.left[slot, column] -= amount
-            want.total[column] += amount
+            if amount:
+                taken[at, column] = amount
+                stock.left[column, slot] -= amount
+                want.total[column] += amount
         # Room on a held host counts as doubtful too, or other work could push what is kept into the holder's way.
-        if not (stock.is_tainted[slot] or _is_avoided(stock, slot)):
+        if not stock.drawbacks[slot] & (IS_TAINTED | IS_HELD):
             sure += min(share, graded.useful[index])
     return sure
+
+
+@lean_kernel
+def room_to_move(stock: Stock, want: Want, among: Flags, chosen: Ints, useful: Ints) -> int:
+    """Fills `useful` with what each chosen host has left. Returns the most that any other has which is no worse.
+
+    It takes the chosen out of `among`.
+    """
+    last_beside = _last_beside(want)
+    worst = 0
+    for index, slot in enumerate(chosen):
+        useful[index] = _useful(stock, want, slot, stock.left[want.column, slot], last_beside)
+        worst = max(worst, stock.drawbacks[slot])
+        among[slot] = False
+    most = 0
+    for slot in range(len(among)):
+        has = stock.left[want.column, slot]
+        if has > most and among[slot] and stock.drawbacks[slot] <= worst:
+            most = max(most, _useful(stock, want, slot, has, last_beside))
+    return most

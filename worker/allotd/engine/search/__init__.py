@@ -39,6 +39,7 @@ class Outcome(Struct):
     places: list[Place] | None  # one for each task, in the order given
     proven: bool  # without places: that there are none
     steps: int
+    was_refused: bool = False  # there were places, but other groups' guarantees would have been the worse for them
 
 
 def search(

@@ -47,20 +47,35 @@ def find_beside_guarantees(finder: Finder, work: Work, tasks: list[Task], fences
     if not (fences & KEPT and reserved.kept):
         return found
     if not found.places and not reserved.passes_kept(tasks):
-        in_kept_room = find(finder, work, tasks, fences & ~KEPT)
+        in_kept_room = _find_in_kept_room(finder, work, tasks, fences & ~KEPT)
         found.steps += in_kept_room.steps
         if in_kept_room.places:
             found.steps += reserved.steps_to_keep_room
             if could_be_kept_elsewhere(finder.pool, tasks, in_kept_room.places):
                 found.places = in_kept_room.places
+            else:
+                found.was_refused = True
     if found.places and reserved.takes_held_hosts_from_guarantees(tasks, found.places):
         found.places = None
+        found.was_refused = True
         found.steps += reserved.steps_to_keep_room
     if found.places and shut_others_out(tasks) and not reserved.passes_kept(tasks):
         charges = finder.pool.shut_out.charges(tasks, [slot for slot, _ in found.places])
         if reserved.keep_room().leaves_too_little_to_reclaim(work.group, charges):
             found.places = None
     return found
+
+
+def _find_in_kept_room(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
+    """As `find`, but it leaves the part of the kept room for which there is plainly no other place."""
+    anywhere = find(finder, work, tasks, fences)
+    if not anywhere.places:
+        return anywhere
+    with Trial(finder.pool) as trial:
+        trial.withhold(*finder.reserved.keep_room().fixed_for(work.group))
+        beside_fixed = find(finder, work, tasks, fences)
+    beside_fixed.steps += anywhere.steps
+    return beside_fixed
 
 
 def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:

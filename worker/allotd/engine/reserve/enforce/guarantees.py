@@ -6,12 +6,18 @@ A group that has a guarantee is its owner. A key is a resource, or a resource on
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+import numpy as np
+from msgspec import Struct
+
+from allotd.kernels.accounts import ROOT
+from allotd.kernels.rows import Ints
 from allotd.messages.quantities import resource_of
+from allotd.state.caches import QUOTAS, depends_on
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 
 Amounts = Mapping[str, int]  # by key
-Unused = dict[Group, dict[str, int]]  # by owner, and then by key
+Unused = dict[Group, dict[str, int]]  # by owner, subgroups first, and then by key
 
 
 class Guarantee(NamedTuple):
@@ -30,11 +36,64 @@ def subgroups_first(group: Group) -> tuple[int, str]:
     return -len(group.lineage), group.path
 
 
+def highest_with_amounts(group: Group) -> Group | None:
+    """The highest in its lineage that has a ceiling or a guarantee. Only use under that bears on the group's own."""
+    return next((node for node in reversed(group.lineage) if node.quota.max or node.guaranteed), None)
+
+
 def unused_guarantees(pool: Pool) -> Unused:
     """What each owner could still start within its guarantee. A subgroup's part is carved out of its ancestors'."""
+    return _unused_by(sorted(pool.groups.owners.values(), key=subgroups_first))
+
+
+class UnusedGuarantees:
+    """As `unused_guarantees`, but works out again only those under which use has changed."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    @property
+    def revision(self) -> object:
+        """It changes whenever they may have."""
+        groups = self.pool.groups
+        return groups.version, self._owners, groups.accounts.table.charged_at.item(ROOT)
+
+    def now(self) -> Unused:
+        known = self._known
+        charged_at = self.pool.groups.accounts.table.charged_at
+        for family in np.flatnonzero(charged_at[known.accounts] > known.charges_seen).tolist():
+            unused = _unused_by(known.families[family])
+            for owner in known.families[family]:
+                known.unused[owner] = unused.get(owner, {})
+        known.charges_seen = charged_at.item(ROOT)
+        return {owner: amounts for owner, amounts in known.unused.items() if amounts}
+
+    @property
+    def _owners(self) -> tuple[Group, ...]:
+        return tuple(self.pool.groups.owners.values())
+
+    @depends_on(QUOTAS, "_owners")
+    def _known(self) -> "_Known":
+        owners = sorted(self._owners, key=subgroups_first)
+        families: dict[int, list[Group]] = {}
+        for owner in owners:
+            top = highest_with_amounts(owner) or owner
+            families.setdefault(top.account, []).append(owner)
+        return _Known({owner: {} for owner in owners}, list(families.values()), np.array(list(families), np.int64))
+
+
+class _Known(Struct):
+    unused: Unused  # for every owner
+    families: list[list[Group]]  # the owners under each of the highest groups with a ceiling or a guarantee
+    accounts: Ints  # of those groups
+    charges_seen: int = -1
+
+
+def _unused_by(owners: list[Group]) -> Unused:
+    """The owners come subgroups first, and no other's use bears on them."""
     unused = Unused()
     carved_out: dict[tuple[Group, str], int] = {}
-    for owner in sorted(pool.groups.owners.values(), key=subgroups_first):
+    for owner in owners:
         for key in owner.guaranteed:
             amount = _unused_part(owner, key, carved_out)
             if amount > 0:

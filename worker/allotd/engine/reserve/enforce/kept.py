@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from allotd.engine.reserve.enforce.guarantees import Unused, is_labelled, subgroups_first, unused_guarantees
+from allotd.engine.reserve.enforce.guarantees import Unused, is_labelled, unused_guarantees
 from allotd.kernels import kept as kernel
 from allotd.kernels.compiler import bound
 from allotd.kernels.rows import HELD, PLENTY, Ints
@@ -79,32 +79,21 @@ class Kept(Struct, dict=True):
         return self.high[column] - self.low[column]
 
 
-def choose(pool: Pool, unused: Unused | None = None, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
-    """The room for each owner. `unused` is the pool's unused guarantees, for a caller that has them already."""
-    if unused is None:
-        unused = unused_guarantees(pool)
-    if not unused:
-        return {}
-    chooser = _Chooser(pool, avoiding_holds)
-    kept: dict[Group, Kept] = {}
-    for owners in _in_turns(pool, unused):
-        if len(owners) == 1:
-            choice = chooser.keep(owners[0], unused[owners[0]])
-            kept[owners[0]] = Kept(choice, 0, len(choice.slots), [0] * len(choice.total), choice.total)
-        else:
-            kept |= _keep_together(pool, chooser, owners, unused)
-    return kept
+def choose(pool: Pool, *, avoiding_holds: bool = True) -> dict[Group, Kept]:
+    """The room for each owner."""
+    unused = unused_guarantees(pool)
+    return Chooser(pool, unused, avoiding_holds).choose() if unused else {}
 
 
 def _in_turns(pool: Pool, unused: Unused) -> list[list[Group]]:
     """The owners for each choice. Those who can use the fewest hosts go first. Of many, those alike go together."""
-    breadth_by_keys = {keys: min(map(_breadth, keys)) for keys in set(map(tuple, unused.values()))}
-    owners = sorted(unused, key=lambda owner: (breadth_by_keys[tuple(unused[owner])], subgroups_first(owner)))
+    are_many = len(unused) > _FEW_OWNERS
+    any_has_own_hosts = bool(pool.hosts.reservations.code_of)
     turns: dict[Group | frozenset[str], list[Group]] = {}  # by the one owner, or by the keys that several have
-    for owner in owners:
-        may_share = len(owners) > _FEW_OWNERS and _may_take_what_any_may(pool, owner, unused[owner])
-        turns.setdefault(frozenset(unused[owner]) if may_share else owner, []).append(owner)
-    return list(turns.values())
+    for owner, amounts in unused.items():
+        may_share = are_many and not (any_has_own_hosts and _has_own_hosts(pool, owner))
+        turns.setdefault(frozenset(amounts) if may_share else owner, []).append(owner)
+    return sorted(turns.values(), key=lambda owners: min(map(_breadth, unused[owners[0]])))
 
 
 def _breadth(key: str) -> tuple[bool, bool]:
@@ -116,14 +105,12 @@ def _narrowest_first(amounts: dict[str, int]) -> list[str]:
     return sorted(amounts, key=lambda key: (_breadth(key), key))
 
 
-def _may_take_what_any_may(pool: Pool, owner: Group, unused: dict[str, int]) -> bool:
-    """Whether it has no hosts reserved for it, and no unused guarantee on a label."""
+def _has_own_hosts(pool: Pool, owner: Group) -> bool:
     reserved_for = pool.hosts.reservations.code_of
-    has_own_hosts = reserved_for and any(node.path in reserved_for for node in owner.lineage)
-    return not has_own_hosts and unused.keys().isdisjoint(pool.labelled.parts)
+    return any(node.path in reserved_for for node in owner.lineage)
 
 
-def _keep_together(pool: Pool, chooser: "_Chooser", owners: list[Group], unused: Unused) -> dict[Group, Kept]:
+def _keep_together(pool: Pool, chooser: "Chooser", owners: list[Group], unused: Unused) -> dict[Group, Kept]:
     """Chooses room once for all these owners, which have the same keys, and divides it by what each has unused.
 
     The division may be rough, since work that is within its guarantee may take any of the room.
@@ -131,8 +118,10 @@ def _keep_together(pool: Pool, chooser: "_Chooser", owners: list[Group], unused:
     keys = _narrowest_first(unused[owners[0]])
     running_sums = {key: np.array([unused[owner][key] for owner in owners], np.float64).cumsum() for key in keys}
     choice = chooser.keep(pool.groups.root, {key: int(sums[-1]) for key, sums in running_sums.items()})
+    if len(set(map(resource_of, keys))) < len(keys):
+        _interleave_keys(choice)
 
-    key_of_column = {pool.room.columns.get(key): key for key in keys}
+    key_of_column = {pool.room.columns.get(resource_of(key)): key for key in keys}
     columns = [column for column, total in enumerate(choice.total) if total]
     cuts = np.zeros((len(owners) + 1, len(choice.total)), np.int64)
     for column in columns:
@@ -141,6 +130,14 @@ def _keep_together(pool: Pool, chooser: "_Chooser", owners: list[Group], unused:
         total = choice.total[column]
         cuts[1:, column] = np.minimum(np.rint(sums / sums[-1] * total).astype(np.int64), total)
     return dict(zip(owners, _cut_up(choice, cuts, columns), strict=True))
+
+
+def _interleave_keys(choice: Choice) -> None:
+    """Spreads each key's rows evenly among all, so that any stretch of GPUs has its part of each model."""
+    positions = [(np.arange(flaws.hosts) + 0.5) / max(flaws.hosts, 1) for flaws in choice.flaws]
+    order = np.argsort(np.concatenate([[], *positions]), kind="stable")
+    choice.slots = choice.slots[order]
+    choice.amounts = choice.amounts[order]
 
 
 def _cut_up(choice: Choice, cuts: Ints, columns: list[int]) -> Iterator[Kept]:
@@ -156,21 +153,59 @@ def _cut_up(choice: Choice, cuts: Ints, columns: list[int]) -> Iterator[Kept]:
     return map(Kept, repeat(choice), first_rows.tolist(), end_rows.tolist(), listed, listed[1:])
 
 
-class _Chooser:
+class _Taken(NamedTuple):
+    """The room that was taken for one key."""
+
+    want: kernel.Want
+    among: Mask
+    slots: Ints
+    amounts: Ints  # a row for each of those
+
+
+class Chooser:
     """Hands out the pool's free and lent room to one owner after another."""
 
-    def __init__(self, pool: Pool, avoiding_holds: bool) -> None:
+    def __init__(self, pool: Pool, unused: Unused, avoiding_holds: bool = True) -> None:
         pool.hosts.rank()  # ties go by rank, and a pool that has just been opened has none
         room = pool.room
-        tainted = pool.hosts.mask(slot for slots in pool.hosts.tainted.values() for slot in slots)
         self._pool = pool
-        goes_down = _maintenance_from_last(pool)
-        avoided = HELD if avoiding_holds else 0
-        self._in_service = pool.hosts.usable | (goes_down > 0)
+        self._unused = unused
+        self._taken: list[_Taken] = []
+        self._in_service = pool.hosts.usable | pool.hosts.mask(pool.hosts.planned)
         if pool.shut_out.payers:
             self._in_service &= ~pool.shut_out.for_good()
-        self._stock = kernel.Stock(room.rows, room.capacity, np.empty_like(room.rows), tainted, goes_down, avoided)
-        bound(kernel.take_stock, self._stock, room.lent, room.devices)()
+        self._stock = kernel.Stock(
+            room.rows, room.capacity, np.empty(room.rows.shape[::-1], np.int64), _drawbacks(pool)
+        )
+        columns = _columns_to_keep(pool, unused)
+        bound(kernel.take_stock, self._stock, room.lent, room.devices, columns, HELD if avoiding_holds else 0)()
+
+    def choose(self) -> dict[Group, Kept]:
+        """The room for each owner. Call it once."""
+        unused = self._unused
+        kept: dict[Group, Kept] = {}
+        for owners in _in_turns(self._pool, unused):
+            if len(owners) == 1:
+                choice = self.keep(owners[0], unused[owners[0]])
+                kept[owners[0]] = Kept(choice, 0, len(choice.slots), [0] * len(choice.total), choice.total)
+            else:
+                kept |= _keep_together(self._pool, self, owners, unused)
+        return kept
+
+    def fixed(self) -> list[tuple[Ints, Ints]]:
+        """For each key of each choice: its hosts, and the amounts there that the room which is left cannot replace.
+
+        What is kept on one host could move whole to one more host, and in any part to the others that it has already.
+        """
+        fixed = []
+        for want, among, slots, amounts in self._taken:
+            useful = np.zeros(len(slots), np.int64)
+            best_other = bound(kernel.room_to_move, self._stock, want, among, slots, useful)()
+            shares = amounts[:, want.column]
+            on_the_others = useful.sum() - useful
+            staying = np.where(best_other + on_the_others >= shares, 0, shares - on_the_others)
+            fixed.append((slots, (amounts * (staying / np.maximum(shares, 1))[:, None]).astype(np.int64)))
+        return fixed
 
     def keep(self, owner: Group, unused: dict[str, int]) -> Choice:
         """Takes room for each key in turn. What came along with an earlier key counts towards a later one."""
@@ -222,23 +257,37 @@ class _Chooser:
         surely_usable = bound(kernel.take, self._stock, want, graded, chosen, shares[shares > 0], taken)()
 
         slots = graded.slots[chosen]
+        self._taken.append(_Taken(want, among, slots, taken))
         on_each = taken[:, want.column]
         is_whole_host = on_each == self._pool.room.capacity[slots, want.column]
         missing = want.amount - int(on_each.sum())
         doubtful = want.amount - surely_usable
         in_pieces = want.amount - int(on_each[is_whole_host].sum())
-        going_down = int(on_each @ self._stock.goes_down[slots].astype(np.float64))
+        how_soon = self._stock.drawbacks[slots] % kernel.IS_TAINTED // kernel.GOES_DOWN
+        going_down = int(on_each @ how_soon.astype(np.float64))
         return slots, taken, Flaws(missing, doubtful, going_down, in_pieces, len(slots))
 
 
-def _maintenance_from_last(pool: Pool) -> Ints:
-    """By slot: 0 if the host stays up, 1 if it goes down at the last planned time, 2 at the one before, and so on."""
+def _columns_to_keep(pool: Pool, unused: Unused) -> Ints:
+    """Those of the guaranteed resources, and of what goes beside a GPU."""
+    resources = set(map(resource_of, set().union(*unused.values())))
+    if "gpu" in resources:
+        resources |= {"cpu", "memory"}
+    return np.array([column for resource, column in pool.room.columns.items() if resource in resources], np.int64)
+
+
+def _drawbacks(pool: Pool) -> Ints:
+    """By slot, those that come from taints and from planned maintenance."""
     planned = pool.hosts.planned
-    goes_down = np.zeros(pool.hosts.slots, np.int64)
+    drawbacks = np.zeros(pool.hosts.slots, np.int64)
+    for slots in pool.hosts.tainted.values():
+        drawbacks[list(slots)] = kernel.IS_TAINTED
     if planned:
         _, later_times = np.unique(-np.array(list(planned.values())), return_inverse=True)
-        goes_down[list(planned)] = np.minimum(1 + later_times, kernel.MAINTENANCE_TIMES)
-    return goes_down
+        drawbacks[list(planned)] += np.minimum(
+            (1 + later_times) * kernel.GOES_DOWN, kernel.IS_TAINTED - kernel.GOES_DOWN
+        )
+    return drawbacks
 
 
 def _best_first(keys: Ints, useful: Ints, amount: int) -> Ints:

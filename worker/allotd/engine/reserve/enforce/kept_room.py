@@ -1,6 +1,7 @@
 """Keeps work that cannot be evicted out of other groups' unused guarantees, on hosts and under ceilings."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from allotd.engine import steps
 from allotd.engine.reserve.enforce import guarantees, kept
 from allotd.kernels import reserved as kernel
 from allotd.kernels.accounts import KEEPS_ROOM, ROOT
-from allotd.kernels.rows import FENCES, KEPT, Ints, add_rows
+from allotd.kernels.rows import CPU, FENCES, KEPT, Ints, add_rows
 from allotd.state.groups import Group
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
@@ -21,7 +22,8 @@ class KeptRoom:
     def __init__(self, pool: Pool, unused: guarantees.Unused) -> None:
         self._pool = pool
         self.unused = unused
-        self.by_owner = kept.choose(pool, unused)
+        self._chooser = kept.Chooser(pool, unused) if unused else None
+        self.by_owner = self._chooser.choose() if self._chooser else {}
         self.protected_use = guarantees.protected_use(pool) if unused else {}
         self._choices = {room.choice for room in self.by_owner.values()}
         # What choosing it cost. Owners that share a choice add little.
@@ -47,12 +49,16 @@ class KeptRoom:
     def mark_accounts(self) -> bool:
         """Flags the accounts under which work may have to leave quota unused. Returns whether there are any."""
         flags = self._pool.groups.accounts.table.flags
+        flags &= ~KEEPS_ROOM
+        flags[self._accounts_to_flag] |= KEEPS_ROOM
+        return bool(self._accounts_to_flag)
+
+    @cached_property
+    def _accounts_to_flag(self) -> list[int]:
         flagged = {node.account for owner in self.unused for node in owner.lineage[1:] if node.quota.max}
         if self.protected_use:
             flagged.add(ROOT)
-        flags &= ~KEEPS_ROOM
-        flags[list(flagged)] |= KEEPS_ROOM
-        return bool(flagged)
+        return list(flagged)
 
     def own(self, group: Group) -> list[kept.Kept]:
         """What is kept for a group and its ancestors, which its work may use."""
@@ -66,6 +72,26 @@ class KeptRoom:
         for own in self.own(group):
             add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
         kernel.add_kept(self._pool.room.kept, self._pool.room.lent, slots, withheld)
+
+    @cached_property
+    def fixed(self) -> tuple[Ints, Ints]:
+        """The hosts with kept room, in order, and for each the part that could not be kept as well on another."""
+        width = self._pool.room.rows.shape[1]
+        parts = self._chooser.fixed() if self._chooser else []
+        slots = np.unique(np.concatenate([np.zeros(0, np.int64), *(slots for slots, _ in parts)]))
+        amounts = np.zeros((len(slots), width), np.int64)
+        for own_slots, own_amounts in parts:
+            add_rows(amounts, slots.searchsorted(own_slots), own_amounts)
+        return slots, amounts
+
+    def fixed_for(self, group: Group) -> tuple[Ints, Ints]:
+        """The hosts on which the group must leave free room, however the kept room is chosen, and how much on each."""
+        slots, amounts = self.fixed
+        withheld = amounts - self._pool.room.lent[slots]
+        for own in self.own(group):
+            add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
+        withheld[:, :CPU] = 0
+        return slots, np.maximum(withheld, 0)
 
     def withheld_under_ceiling(self, group: Group, node: Group, key: str) -> int:
         """What the group must leave unused under a ceiling of `node`. What is lent there counts as left."""
@@ -98,14 +124,11 @@ class KeptRoom:
     def is_overdrawn_on(self, slots: list[int], group: Group) -> bool:
         """Whether these hosts have less free or lent than is kept there, and some of that is for other groups."""
         room = self._pool.room
-        others = self.others(group)
-        if not others:
-            return False
         available = np.maximum(room.rows[slots] + room.lent[slots], 0)
         if not (available < room.kept[slots]).any():
             return False
         is_among = self._pool.hosts.mask(slots)
-        return any(is_among[theirs.slots].any() for theirs in others)
+        return any(is_among[theirs.slots].any() for theirs in self.others(group))
 
 
 def could_be_kept_elsewhere(

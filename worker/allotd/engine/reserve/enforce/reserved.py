@@ -12,7 +12,7 @@ import numpy as np
 from allotd.engine.constraints import Block
 from allotd.engine.reserve.enforce import ceilings
 from allotd.engine.reserve.enforce.ceilings import Headroom
-from allotd.engine.reserve.enforce.guarantees import Unused, unused_guarantees, with_labelled_keys
+from allotd.engine.reserve.enforce.guarantees import Unused, UnusedGuarantees, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.hosts import HeldHosts
 from allotd.engine.reserve.enforce.holds.quota import held_under_ceiling
 from allotd.engine.reserve.enforce.holds.rules import has_far_reaching_rule, in_a_holders_way
@@ -21,7 +21,7 @@ from allotd.engine.reserve.enforce.kept_room import KeptRoom, could_be_kept_else
 from allotd.engine.reserve.enforce.rights import Rights, may_use_kept_room, rights_of_work
 from allotd.kernels import reserved as kernel
 from allotd.kernels.rows import CEILINGS, CPU, FENCES, HELD, KEPT, PLENTY, Ints
-from allotd.state.caches import STAGE, depends_on
+from allotd.state.caches import HOSTS, LAYOUT, LOAD, STAGE, depends_on
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
@@ -38,6 +38,7 @@ class Reserved:
         self.held_hosts = HeldHosts(pool)
         self._kept_slots = np.flatnonzero(pool.room.rows[:, FENCES] & KEPT)
         self._has_marked_accounts = False
+        self._unused_guarantees = UnusedGuarantees(pool)
         self._nothing_kept = KeptRoom(pool, {})
 
     # The room that is kept for guarantees
@@ -53,9 +54,15 @@ class Reserved:
 
     @depends_on(STAGE)
     def _kept_room(self) -> KeptRoom:
-        kept_room = KeptRoom(self.pool, unused_guarantees(self.pool))
+        kept_room = self._last_choice
+        self._has_marked_accounts = kept_room.mark_accounts()  # each time, since a fork of the pool shares them
+        return kept_room
+
+    @depends_on(LOAD, HOSTS, LAYOUT, "_unused_guarantees.revision")
+    def _last_choice(self) -> KeptRoom:
+        """A stage in which nothing has changed yet would choose the same again."""
+        kept_room = KeptRoom(self.pool, self._unused_guarantees.now())
         self._kept_slots = kept_room.mark_hosts(self._kept_slots)
-        self._has_marked_accounts = kept_room.mark_accounts()
         return kept_room
 
     @property
