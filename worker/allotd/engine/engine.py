@@ -56,7 +56,7 @@ class Engine:
         pool.call_before_trials(finder.reserved.keep_room)
         record = RoundRecord(pool)
         timers = Timers()
-        backlog = Backlog(pool, timers, hosts_interact=bool(plugins.constraints))
+        backlog = Backlog(finder, timers)
         starts = Starts(record, timers, backlog)
         lifecycle = Lifecycle(record, backlog, starts)
         limits = TimeLimits(record, timers, lifecycle)

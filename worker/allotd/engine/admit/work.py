@@ -62,7 +62,7 @@ class WorkAdmission:
         self._record.changes += submissions
         self._backlog.add(tasks)
         if self._pool.rules.members and any(shape.rules for shape in shapes):
-            self._backlog.note_loosened()  # a quorum grows with its members
+            self._backlog.note_members(task for task in tasks if task.shape.rules)
         for task in tasks:
             if task.terms.after or task.terms.after_any:
                 self._attempts.answer(task)

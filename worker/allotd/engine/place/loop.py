@@ -34,8 +34,8 @@ class PlacementLoop:
 
     def could_place(self, work: Work) -> bool:
         """Whether work like this is the loop's to place, where there is room for it."""
-        account_flags = self.pool.groups.accounts.table.flags
-        if any(account_flags.item(node.account) for node in work.group.lineage):
+        flags = self.pool.groups.accounts.table.flags
+        if flags.item(work.group.leaf) or any(flags.item(node.account) for node in work.group.lineage):
             return False
         return not self.pool.first_task(work).flags & self._flags_handed_over()
 

@@ -11,13 +11,14 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.place.loop import PlacementLoop
 from allotd.engine.place.moves import Moves
 from allotd.engine.queue.backlog import Backlog
+from allotd.engine.queue.waking import Diagnosis
 from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.reclaim.fair_share import FairShare
 from allotd.engine.reclaim.preemption import Preemptor
 from allotd.engine.reclaim.rearranging import Rearranger
 from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
-from allotd.engine.report.reasons import Diagnosis, diagnose
+from allotd.engine.report.reasons import diagnose
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -89,7 +90,9 @@ class Placer:
             if not has_work_to_try:
                 return
             self._keep_room_anew()
+            drafted_before = len(self._draft.tasks)
             has_steps_left = self._run_pass()
+            self._backlog.note_use(self._draft.tasks[drafted_before:])
             if not has_steps_left:
                 return
 
@@ -122,7 +125,7 @@ class Placer:
             diagnosis = self._try(work)
             if diagnosis:
                 record.spend(steps.SEARCH, diagnosis.steps)
-                backlog.put_to_sleep(work, diagnosis.reason, diagnosis.large_host)
+                backlog.put_to_sleep(work, diagnosis)
                 record.note_vain_try(work, steps_before)
                 if record.has_had_its_part(work):
                     backlog.sit_out(self._tenants_group(work))
@@ -157,6 +160,7 @@ class Placer:
                 self._try_for_a_fair_share(work, refused)
             if self._record.spent or (backlog.room_has_grown and backlog.turns.leaf != leaf):
                 break
+        backlog.note_use(self._draft.tasks[drafted_before:])
         has_placed = len(self._draft.tasks) > drafted_before
         self._fair_share.is_unfinished = has_placed
         return has_placed and not self._record.spent

@@ -11,18 +11,18 @@ from typing import cast
 
 import numpy as np
 
+from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.lines import NO_LINES, Line, Lines, likeness
 from allotd.engine.queue.turns import Turns
-from allotd.engine.queue.waking import Waking
+from allotd.engine.queue.waking import Diagnosis, Waking
 from allotd.engine.timers import Timers
 from allotd.kernels import tasks as task_table
-from allotd.kernels.queue.lines import AWAKE, HEADROOM, NEW_QUOTA, PAUSE, ROOM, USUAL
+from allotd.kernels.queue.lines import AWAKE, HEADROOM, NEW_QUOTA, OBSTACLE, PAUSE, ROOM, USUAL
 from allotd.kernels.queue.waking import keep_most_urgent
 from allotd.kernels.rows import Ints
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
-from allotd.state.pool import Pool
 from allotd.state.work import WAITING, Job, Task, Work
 
 _FEW_LINES = 16  # so few are all tried, which lets a small round rearrange for each
@@ -30,11 +30,12 @@ _LINES_PICKED_PER_TRY = 16_000  # looking at so many lines takes as long as tryi
 
 
 class Backlog:
-    def __init__(self, pool: Pool, timers: Timers, hosts_interact: bool) -> None:
+    def __init__(self, finder: Finder, timers: Timers) -> None:
+        pool = finder.pool
         self._pool = pool
         self.lines = Lines(pool)  # for others only to read
         self.turns = Turns(pool, self.lines)
-        self._waking = Waking(pool, self.lines, timers, hosts_interact)
+        self._waking = Waking(finder, self.lines, timers)
         self._arrivals: list[Work] = []  # since the last pass began
         self._unanswered: list[Work] = []  # in a line, and perhaps owed a reason
         self._rediagnosed: set[Line] = set()  # whose reason may differ from the one that was announced
@@ -86,16 +87,27 @@ class Backlog:
             if line:  # the next in its line may have been set aside with it
                 self._waking.wake(self.lines.by_group[work.group])
             self._unsettled_moves.update(task.slot for task in self._pool.tasks_of(work) if task.slot >= 0)
+            self._waking.note_holds_eased()  # it may now end before some hold starts
         self.add([work])
-        self.note_loosened()  # a quorum counts waiting members too
+        self.note_members([work])
 
     def note_changed(self) -> None:
         """Something has changed that could give a line another reason, though it made no room."""
         self._waking.note_changed()
 
     def note_loosened(self) -> None:
-        """Work may now fit that did not."""
+        """Work may now fit that did not, because less is held or kept from it."""
+        self._waking.note_holds_eased()
+
+    def note_members(self, works: Iterable[Work]) -> None:
+        """Waiting work has come, or is about to change or go. A quorum counts waiting members too."""
+        for work in works:
+            self._waking.note_member(work)
         self._waking.note_loosened()
+
+    def note_use(self, tasks: Sequence[Task]) -> None:
+        """These tasks have taken a place, or are about to leave one."""
+        self._waking.note_use(tasks)
 
     def note_room(self, *slots: int) -> None:
         """These hosts have more room than they had."""
@@ -192,8 +204,9 @@ class Backlog:
     @property
     def has_little_hope(self) -> bool:
         """Whether it would cost less to pick the lines again, against the room that is left, than to try them all."""
-        has_many_lines = self._lines_in_pass > _FEW_LINES
-        return has_many_lines and self._woken_in_vain * _LINES_PICKED_PER_TRY >= max(len(self.lines.by_row), 1)
+        if self._lines_in_pass <= _FEW_LINES or not self._waking.has_changed:
+            return False
+        return self._woken_in_vain * _LINES_PICKED_PER_TRY >= max(len(self.lines.by_row), 1)
 
     def in_rank(self, rows: Ints) -> Iterator[Line]:
         """These lines, in the order of their turns, if none were placed."""
@@ -235,14 +248,14 @@ class Backlog:
             if not len(line):
                 self._rediagnosed.discard(line)
 
-    def put_to_sleep(self, work: Work, reason: WaitReason, large_host: int) -> None:
+    def put_to_sleep(self, work: Work, diagnosis: Diagnosis) -> None:
         """Puts work that has found no place in its line, which sleeps until its reason could have changed."""
         line = self._join(work)
         self.lines.describe_head(line)  # its group's time limit may have changed
-        if self.lines.table.waits_for.item(line.row) in (ROOM, HEADROOM):
+        if self.lines.table.waits_for.item(line.row) in (ROOM, HEADROOM, OBSTACLE):
             self._woken_in_vain += 1
-        self._waking.put_to_sleep(line, reason, large_host)
-        if reason != line.announced and not work.running:
+        self._waking.put_to_sleep(line, diagnosis)
+        if diagnosis.reason != line.announced and not work.running:
             self._rediagnosed.add(line)
 
     def set_aside(self, work: Work) -> None:
@@ -271,6 +284,8 @@ class Backlog:
             self._sitting_out = None
             self.note_changed()
         self._waking.end_round()
+        if self.lines.by_row:
+            self.lines.count_wanted()  # or a small round would pay for the lines that a large one has opened
 
     def forget(self) -> None:
         """Drops all that was learnt from tries, so that it is like a backlog that was just built from the pool."""

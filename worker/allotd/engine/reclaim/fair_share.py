@@ -9,7 +9,7 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import NO_LINES
 from allotd.engine.timers import Timers, next_tick, ticked
 from allotd.kernels.accounts import ROOT
-from allotd.kernels.queue.lines import ANY_CHANGE, ROOM
+from allotd.kernels.queue.lines import OBSTACLE, ROOM
 from allotd.kernels.rows import Ints
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
@@ -34,7 +34,7 @@ class FairShare:
             return NO_LINES
 
         lines = self._backlog.lines.table
-        could_gain = (lines.waits_for == ROOM) | (lines.waits_for == ANY_CHANGE)
+        could_gain = (lines.waits_for == ROOM) | (lines.waits_for == OBSTACLE)
         if len(pool.groups.lenders) == 1:
             (only_lender,) = pool.groups.lenders.values()
             could_gain &= lines.account != only_lender.leaf

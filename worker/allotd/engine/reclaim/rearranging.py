@@ -249,6 +249,7 @@ class Rearranger:
         return None
 
     def _move(self, moves: dict[Task, Place]) -> None:
+        self._backlog.note_use(list(moves))
         for task, (slot, _) in moves.items():
             self._backlog.note_room(task.slot)
             self._movable.will_move(task, slot)

@@ -1,9 +1,7 @@
 """Why work waits. Each answer comes from the checks and searches that failed to place it."""
 
-from typing import NamedTuple
-
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
-from allotd.engine.queue.waking import ANY_HOST
+from allotd.engine.queue.waking import ANY_HOST, Diagnosis
 from allotd.engine.report.over_ceilings import cannot_avoid_a_ceiling
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
@@ -17,12 +15,6 @@ from allotd.state.work import State, Task, Work, demand, one_of_each
 
 _Check = tuple[WaitReason, int]  # the reason that applies if no place obeys these fences
 _NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
-
-
-class Diagnosis(NamedTuple):
-    reason: WaitReason
-    large_host: int = -1  # the slot of a host that is large enough, and whose loss could change the reason
-    steps: int = 0
 
 
 def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | None = None) -> Diagnosis:
@@ -63,8 +55,8 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
         found = find(finder, work, tasks, fences)
         steps += found.steps
         if found.places is None and found.proven:
-            return Diagnosis(reason, watched, steps)
-    return Diagnosis(last_reason, watched, steps)
+            return Diagnosis(reason, watched, steps, is_by_search=True)
+    return Diagnosis(last_reason, watched, steps, is_by_search=True, was_refused=bool(tried and tried.was_refused))
 
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:

@@ -61,7 +61,9 @@ class Lifecycle:
         hosts = pool.hosts.ids.take(columns.host[rows]).tolist()
         backfilled = columns.backfilled[rows].tolist()
         record.changes.append(Assigns(ids, hosts, seats, backfilled, columns.had_hold[rows].tolist()))
-        if not have_begun:
+        if have_begun:
+            self._backlog.note_use(tasks)
+        else:
             self._starts.note_assigned(tasks, rows)
 
         # These events cost no steps: a task pays for its start when it is tried.
@@ -288,6 +290,7 @@ class Lifecycle:
                 elif task in in_line or task.id in holds:  # it was to move
                     self.withdraw(task)
             slots = [slot for slot in slots if slot >= 0]
+        self._backlog.note_use(tasks)
         self._backlog.note_room(*slots)
         self._starts.note_leaving(tasks, slots)
 

@@ -16,7 +16,7 @@ NO_LINE = -1
     HEADROOM,  # its group to use less
     ROOM,  # on a host
     PAUSE,  # after a search that ran out of steps
-    ANY_CHANGE,
+    OBSTACLE,  # to go, which keeps it out of room that is there: a rule, a ceiling on a label, or a reservation
 ) = range(8)
 
 # How urgent a line is. Each goes before all that is less urgent.

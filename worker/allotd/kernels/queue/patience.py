@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, AccountTable
+from allotd.kernels.accounts import AccountTable
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.queue.lines import DISPLACED, HEADROOM, HOLDER, LineTable
-from allotd.kernels.rows import COUNT, Ints
+from allotd.kernels.queue.waking import might_be_within_guarantee
+from allotd.kernels.rows import Ints
 
 _LIMITS_BEFORE_A_HOLD = 2
 
@@ -17,19 +18,6 @@ class Patience(NamedTuple):
     hold_after: float
     most_with_a_limit: float
     with_no_limit: float
-
-
-@inlined
-def might_be_within_guarantee(lines: LineTable, accounts: AccountTable, row: int) -> bool:
-    account = lines.account[row]
-    might = False
-    while accounts.guarded[account]:
-        might |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
-        for column in range(COUNT, lines.total.shape[1]):
-            unused = accounts.guaranteed[account, column] - accounts.used[account, column]
-            might |= 0 < lines.total[row, column] <= unused
-        account = accounts.parent[account]
-    return bool(might)
 
 
 @inlined

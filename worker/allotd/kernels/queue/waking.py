@@ -7,17 +7,26 @@ import numpy as np
 from allotd.kernels.accounts import NO_LABELLED_GUARANTEE, ROOT, AccountTable, is_under_ceilings
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.queue.lines import (
-    ANY_CHANGE,
     AWAKE,
     DISPLACED,
     HEADROOM,
     HOLDER,
     MOVING,
     PAUSE,
-    ROOM,
     USUAL,
     VACANT,
     LineTable,
+)
+from allotd.kernels.queue.watches import (
+    ANY_CHANGE,
+    ANY_HOLD,
+    FLAGS,
+    HAS_CEILINGS,
+    NEEDS_EMPTY_HOST,
+    Watches,
+    could_use_gained_room,
+    fits_in,
+    has_other_headroom,
 )
 from allotd.kernels.rows import COUNT, CPU, UNSUMMED, Ints, has_in_all
 
@@ -26,7 +35,7 @@ _UNTRIED = 0  # as when a line was tried: it has been woken, and its turn may no
 
 class Changes(NamedTuple):
     last: int  # when anything last changed, on the backlog's clock
-    last_room: int  # when room last grew
+    last_hold: int  # when holds last came to keep less from some work
     charges_seen: int  # the count of all charges, when the lines were last looked at
 
 
@@ -46,23 +55,27 @@ def _find_most_free(free: FreeRoom) -> None:
 
 
 @inlined
-def _might_have_room(lines: LineTable, row: int, free: FreeRoom) -> bool:
-    """Whether its smallest task might fit a host that has gained room, and a gang fits the pool as a whole."""
-    column = np.uint64(CPU)
-    end = np.uint64(len(free.most))
-    while column < end and lines.least[row, column] <= free.most[column]:
-        column += np.uint64(1)
-    one_fits = column == end
-    is_gang = lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING
-    return bool(one_fits and (not is_gang or has_in_all(free.rows, lines.total[row], free.in_all)))
+def _might_have_room(lines: LineTable, watches: Watches, row: int, free: FreeRoom) -> bool:
+    """Whether it could use a host that has gained room, and a gang fits the pool as a whole."""
+    might = fits_in(lines.least, row, free.most) or watches.table[row, FLAGS] & NEEDS_EMPTY_HOST != 0
+    might = might and could_use_gained_room(lines, watches, row, free.rows, free.gained)
+    is_gang = might and lines.total[row, COUNT] > lines.least[row, COUNT] and lines.urgency[row] != MOVING
+    return bool(has_in_all(free.rows, lines.total[row], free.in_all) if is_gang else might)
 
 
 @inlined
-def _might_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
-    """Whether it outranks work of its own group, has a hold, or may be within a guarantee."""
+def _is_concerned(lines: LineTable, watches: Watches, row: int, changes: Changes) -> bool:
+    """Whether something that it watches has changed, apart from room."""
+    flags = watches.table[row, FLAGS]
+    is_concerned = flags & ANY_CHANGE != 0
+    is_concerned |= flags & ANY_HOLD != 0 and lines.tried[row] < changes.last_hold
+    return bool(is_concerned or (flags & HAS_CEILINGS != 0 and has_other_headroom(watches, row)))
+
+
+@inlined
+def might_be_within_guarantee(lines: LineTable, accounts: AccountTable, row: int) -> bool:
     account = lines.account[row]
-    might = lines.priority[row] > accounts.lowest_priority[account]
-    might |= lines.urgency[row] == HOLDER
+    might = False
     while accounts.guarded[account]:
         might |= accounts.labelled_guarantee[account] != NO_LABELLED_GUARANTEE
         for column in range(COUNT, lines.total.shape[1]):
@@ -70,6 +83,13 @@ def _might_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
             might |= 0 < lines.total[row, column] <= unused
         account = accounts.parent[account]
     return bool(might)
+
+
+@inlined
+def _might_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
+    """Whether it outranks work of its own group, has a hold, or may be within a guarantee."""
+    outranks = lines.priority[row] > accounts.lowest_priority[lines.account[row]]
+    return bool(outranks or lines.urgency[row] == HOLDER or might_be_within_guarantee(lines, accounts, row))
 
 
 @lean_kernel
@@ -114,7 +134,13 @@ def _list_concerned(lines: LineTable, accounts: AccountTable, charges_seen: int,
 
 @lean_kernel
 def pick_lines(
-    lines: LineTable, accounts: AccountTable, free: FreeRoom, changes: Changes, unchanged: Ints, picked: Ints
+    lines: LineTable,
+    watches: Watches,
+    accounts: AccountTable,
+    free: FreeRoom,
+    changes: Changes,
+    unchanged: Ints,
+    picked: Ints,
 ) -> int:
     """Lists the lines that might now be placed, or wait for another reason, and returns how many they are.
 
@@ -130,14 +156,13 @@ def pick_lines(
         waits_for = lines.waits_for[row]
         wakes = waits_for == AWAKE
         if waits_for >= HEADROOM and lines.tried[row] < changes.last:
-            wakes = waits_for == ANY_CHANGE
             if lines.urgency[row] != MOVING:  # a move needs no more quota
                 was_over_quota = waits_for == HEADROOM
                 is_over_quota = not is_under_ceilings(accounts, lines.account[row], lines.total[row])
-                wakes |= is_over_quota != was_over_quota
+                wakes = is_over_quota != was_over_quota
             if not wakes and waits_for != PAUSE:
-                if waits_for == ROOM and lines.tried[row] < changes.last_room:
-                    wakes = _might_have_room(lines, row, free)
+                if waits_for != HEADROOM:
+                    wakes = _is_concerned(lines, watches, row, changes) or _might_have_room(lines, watches, row, free)
                 if not wakes and any_is_preemptible:
                     wakes = _might_preempt(lines, accounts, row)
                 if not wakes:
