@@ -1,6 +1,7 @@
 """Work that starts after other work."""
 
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -8,6 +9,7 @@ from allotd.engine import steps
 from allotd.engine.engine import Engine
 from allotd.engine.rounds import Batch
 from allotd.messages.commands import SubmitTask, Terms
+from allotd.messages.events import TaskAssigned
 from allotd.state.pool import Pool
 from tests.engine.kit import Bench, batch, cancel, cancel_job, crash, finish, host, job, part, policy, quota, task
 
@@ -107,3 +109,20 @@ def test_very_many_that_fail_hold_up_neither_a_round_nor_other_work(length, step
         Counter(getattr(event, "reason", None) for events in rounds for event in events)["DEPENDENCY_FAILED"] == length
     )
     assert (list(engine.pool.tasks), engine.pool.dependents) == (["other"], {})
+
+
+@pytest.mark.parametrize("cpu", [3, 1_000])
+def test_a_flood_of_released_work_is_taken_on_over_rounds_and_keeps_its_order(cpu, monkeypatch):
+    flood = [task(f"t{n}", after=["first"]) for n in range(500)]
+    pool = Bench(host("oak", cpu=cpu), task("first"), flood, task("urgent", priority=1, after=["first"]))
+    engine = pool.engine
+    monkeypatch.setattr(steps, "ROUND_STEPS", 50)
+    batches, started, in_lines = [batch([finish("first")])], [], [0]
+    while batches or engine.busy:
+        events = engine.run_round(batches, 1.0).events
+        started += [event.id for event in events if isinstance(event, TaskAssigned)]
+        in_lines.append(sum(map(len, engine.lines())))
+        batches = []
+    assert started == ["urgent", *(each["id"] for each in flood)][:cpu]
+    assert max(now - before for before, now in pairwise(in_lines)) <= 2 * 50
+    assert in_lines[-1] == 501 - len(started)

@@ -174,7 +174,7 @@ class Engine:
             record.begin_stage()
             placed_all = self._placer.place(last_round)
         self._moves.note_retimed(self._starts.review())
-        self._backlog.end_round()
+        self._backlog.end_round(None if placed_all else record.most_steps)
         record.working_on = None
 
         # Time-outs and answers go on with the steps that placing has left.

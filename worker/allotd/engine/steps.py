@@ -39,6 +39,7 @@ HOST = Price(3, per=1)  # tasks that run there
 
 # Trying a task. The first of its kind in a round pays for a look at the hosts, and so does each that has rules.
 TRY = Price(1)
+JOIN_LINE = Price(1)  # in place of a try
 META = Price(per=1_024)  # bytes
 RULE = Price(2)
 SKIM_HOSTS = Price(per=10_000)  # hosts, for amounts alone

@@ -114,6 +114,10 @@ class Placer:
             if work is None:
                 return True
             if not needs_a_try:
+                if work.reason is not None:  # new work paid as it was read
+                    record.spend(steps.JOIN_LINE)
+                    if record.spent:
+                        return False
                 continue
 
             if backlog.pass_is_urgent and not work.running and self._is_outranked_now(work):

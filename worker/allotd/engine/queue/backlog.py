@@ -273,12 +273,19 @@ class Backlog:
             self._waking.wake([line])
             self.note_changed()
 
-    def end_round(self) -> None:
-        """Puts the arrivals that have not had their turn in lines."""
-        for work in (*self.turns.end_round(), *self._arrivals):
+    def end_round(self, most_answered: int | None = None) -> None:
+        """Puts the arrivals that have not had their turn in lines.
+
+        Of the tasks that have had an answer, as those have that one dependency releases, only the oldest
+        `most_answered` join lines. The rest arrive again in the next round, and lose nothing by that.
+        """
+        untried = [*self.turns.end_round(), *self._arrivals]
+        self._arrivals = []
+        if most_answered is not None and len(untried) > most_answered:
+            untried, self._arrivals = self._split_off_answered(untried, most_answered)
+        for work in untried:
             if work.state == WAITING:
                 self._join(work)
-        self._arrivals.clear()
         self._deferred.clear()
         if self._sitting_out is not None:
             self._sitting_out = None
@@ -348,6 +355,15 @@ class Backlog:
         sits_out = self._sitting_out[table.account[rows]]
         table.waits_for[rows[sits_out]] = AWAKE
         return rows[~sits_out]
+
+    def _split_off_answered(self, works: list[Work], most: int) -> tuple[list[Work], list[Work]]:
+        """The works less the newest of the answered tasks, of which so many are left in; and those newest."""
+        columns = self._pool.table.columns
+        unique = np.fromiter(dict.fromkeys(works), object)
+        rows = np.fromiter(map(attrgetter("row"), unique), np.int64, len(unique))
+        answered = np.flatnonzero((columns.state[rows] == task_table.WAITING) & (columns.reason[rows] != 0))
+        newest = answered[np.argsort(columns.arrival[rows[answered]])[most:]]
+        return np.delete(unique, newest).tolist(), unique[newest].tolist()
 
     def _take_in_arrivals(self) -> None:
         """Gives the arrivals turns. Plain waiting tasks, which are nearly all of them, are taken in at once."""

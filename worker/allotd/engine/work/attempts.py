@@ -107,8 +107,16 @@ class Attempts:
 
     def follow_dependencies(self) -> None:
         """Take on the work that has been unblocked or doomed by the end of other work."""
-        while self._pool.unblocked:
-            self.take_on(self._pool.unblocked.pop())
+        unblocked = self._pool.unblocked
+        if not unblocked:
+            return
+        waiting = [work for work in unblocked if work.state != DOOMED]
+        if len(waiting) < len(unblocked):
+            for work in unblocked:
+                if work.state == DOOMED:
+                    self.take_on(work)
+        self._backlog.add(waiting)
+        unblocked.clear()
 
     def _outcome(self, task: Task, work: Work, ranks: list[Task], finish: FinishTask) -> _Outcome:
         """What the task's failure means for `work`, which is the task or its gang. The `ranks` share its retries."""

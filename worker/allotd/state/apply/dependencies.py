@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from allotd.state.pool import Pool
-from allotd.state.work import BLOCKED, DOOMED, WAITING, Work
+from allotd.state.work import BLOCKED, DOOMED, STATES, WAITING, State, Task, Work
 
 
 def begin(pool: Pool, work: Work) -> None:
@@ -36,14 +38,38 @@ def unblock(pool: Pool, work: Work) -> None:
 
 def note_end(pool: Pool, id: str, finished: bool) -> None:
     """Some work has ended. Dooms those that needed it to finish, if it did not; frees those that wait for no more."""
+    freed = []
+    doomed = []
     for work in pool.dependents.pop(id, ()):
-        assert work.blockers is not None
-        work.blockers.remove(id)
-        is_met = finished or id not in work.terms.after
-        if is_met and work.blockers:
-            continue
-        unblock(pool, work)
-        work.state = WAITING if is_met else DOOMED
-        work.since = pool.time
-        work.delay = 0.0
-        pool.unblocked.append(work)
+        blockers = work.blockers
+        assert blockers is not None
+        blockers.remove(id)
+        if not finished and id in work.terms.after:
+            unblock(pool, work)
+            doomed.append(work)
+        elif not blockers:
+            freed.append(work)
+    if freed:
+        _release(pool, freed, WAITING)
+    if doomed:
+        _release(pool, doomed, DOOMED)
+
+
+def _release(pool: Pool, works: list[Work], state: State) -> None:
+    """Their wait begins now. One task may have hundreds of thousands after it, so tasks are written by column."""
+    pool.unblocked += works
+    rows = []
+    for work in works:
+        if isinstance(work, Task):
+            rows.append(work.row)
+            pool.table.rare.blockers.pop(work.row, None)
+        else:
+            work.blockers = None
+            work.state = state
+            work.since = pool.time
+            work.delay = 0.0
+    columns = pool.table.columns
+    at = np.array(rows, np.int64)
+    columns.state[at] = STATES.index(state)
+    columns.since[at] = pool.time
+    columns.delay[at] = 0.0
