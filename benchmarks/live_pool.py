@@ -36,6 +36,7 @@ class LivePool:
     def __init__(self, client: dict[str, object], name: str, worker: subprocess.Popen[bytes], linger_ms: int) -> None:
         self._prefix, self._worker = f"allotd.{name}.", worker
         self._client = client
+        self.flags = ["--brokers", str(client["bootstrap.servers"]), "--pool", name]  # for a command
         self._tenant_of: dict[str, str] | None = None  # by task, once the work goes through tenants
         self.longest_pause = 0.0  # seconds from one round's placements to the next's, while `run` had work waiting
         self._producer = Producer(client | {"linger.ms": linger_ms, "queue.buffering.max.messages": 0})

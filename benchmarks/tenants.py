@@ -1,12 +1,15 @@
-"""What tenants cost: the everyday rates through 100 of them, one's wait during another's flood, and 1,000 idle ones."""
+"""What tenants cost: the rates through 100, one's wait during another's flood, 1,000 idle ones, and questions."""
 
 import gc
 import json
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from allotd.broker import Broker
@@ -22,6 +25,7 @@ _LINGER_MS = 50
 _FLOOD_TASKS = 1_200_000
 _IDLE_TENANTS = 1_000
 _IDLE_SECONDS = 20
+_QUESTIONS = 3
 _LOOK_EVERY = 100  # of the quiet tenant's submissions, to see whether the flood is over
 
 
@@ -97,6 +101,42 @@ def _idle(pool: LivePool, seconds: float) -> tuple[float, float]:
     return worker.memory_info().rss / 2**20, percent
 
 
+class QuestionCost(NamedTuple):
+    """Processor seconds for one `allotd status`."""
+
+    command: float
+    worker: float  # with its copy
+    from_the_journal: float  # the command's, if it rebuilds the pool instead
+
+
+def question_costs(brokers: str, load: Workload) -> tuple[QuestionCost, QuestionCost]:
+    """On an empty pool, and on one that has been filled and churned."""
+    with live_pool(brokers) as pool:
+        pool.run([{"type": "policy.set"}])
+        empty = _question_cost(pool)
+        pool.run(load.hosts + load.quotas)
+        _, running = pool.run(load.fill)
+        pool.run(workload.churn(load, running))
+        return empty, _question_cost(pool)
+
+
+def _question_cost(pool: LivePool) -> QuestionCost:
+    def seconds_of(process: psutil.Process) -> float:
+        times = process.cpu_times()
+        return float(times.user + times.system + times.children_user + times.children_system)
+
+    def ask(*flags: str) -> tuple[float, float]:
+        processes = psutil.Process(), pool.worker
+        before = list(map(seconds_of, processes))
+        command = [sys.executable, "-m", "allotd", "status", *pool.flags, *flags]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return seconds_of(processes[0]) - before[0], seconds_of(processes[1]) - before[1]
+
+    from_the_journal, _ = ask("--at", str(time.time()))
+    command, worker = map(statistics.median, zip(*(ask() for _ in range(_QUESTIONS)), strict=True))
+    return QuestionCost(command, worker, from_the_journal)
+
+
 def measure() -> Iterator[Figure]:
     load = workload.everyday(workload.generate(10_000))
     gc.disable()  # its pauses here would count as the worker's
@@ -104,6 +144,7 @@ def measure() -> Iterator[Figure]:
         rates(broker.address, load, through_tenants=True)  # a new broker is slow until its JIT has run
         pairs = [[rates(broker.address, load, through_tenants=each) for each in (False, True)] for _ in range(_RUNS)]
         median, p99 = waits_in_a_flood(broker.address, load, _FLOOD_TASKS)
+        questions = question_costs(broker.address, load)
         memory, cpu = idle_cost(broker.address, _IDLE_TENANTS, _IDLE_SECONDS)
     gc.enable()
     for name, field in ((f"everyday work through {GROUPS} tenants: filling", "fill"), ("in churn", "churn")):
@@ -114,3 +155,7 @@ def measure() -> Iterator[Figure]:
     yield Figure("  p99", p99, "ms", at_most=250)
     yield Figure(f"{_IDLE_TENANTS:,} idle tenants: more memory", memory, "MiB", at_most=100)
     yield Figure("  more cpu", cpu, "% core", at_most=5)
+    for size, cost in zip(("an empty", "a full"), questions, strict=True):
+        yield Figure(f"`allotd status` on {size} pool: the command's cpu", cost.command, "s")
+        yield Figure("  the worker's", cost.worker, "s")
+        yield Figure("  both, against the journal's way", (cost.command + cost.worker) / cost.from_the_journal, "x")
