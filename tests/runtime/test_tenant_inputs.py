@@ -9,6 +9,7 @@ import structlog
 
 from allotd.connection import CannotRunError
 from allotd.runtime.inputs.tenants.feed import TenantFeed
+from allotd.runtime.leader import snapshots
 from allotd.runtime.log import TenantTopic
 from allotd.runtime.log.memory import MemoryLog
 from allotd.runtime.recovery.loss import accept_loss
@@ -186,6 +187,19 @@ async def test_during_a_flood_rounds_are_small_and_the_others_come_first(site, f
     await until(lambda: sum(each.taken for each in rounds) == len(flood) + 2)
     assert max(each.taken for each in rounds) < len(flood) / 3
     assert {event.id for event in rounds[2].events[:2] + rounds[1].events[:2]} >= {"own", "web:quiet"}
+
+
+@virtually
+async def test_tenants_backlogs_together_put_a_snapshot_off_as_the_pools_own_does(site, monkeypatch):
+    were_behind = []
+    monkeypatch.setattr(snapshots, "is_due", lambda *_, idle, is_behind: were_behind.append(is_behind))
+    await set_up(site, list("abcd"), cpu=400)
+    for tenant in "abcd":
+        await site.send(TenantTopic(tenant, "tasks"), [task(f"t{number}") for number in range(90)])
+    status = site.start(SlowToCommit(site.broker), queue_messages=100).status
+    await until(lambda: status.pool and status.pool.table.running == 360 and status.committed)
+    await asyncio.sleep(1)
+    assert any(were_behind) and not were_behind[-1]
 
 
 @virtually

@@ -148,8 +148,8 @@ class Intake:
 
     @property
     def is_behind(self) -> bool:
-        """Whether more messages wait to be read than the queue of one of the pool's own inputs holds."""
-        return any(feed.is_behind for feed in self._feeds)
+        """Whether more messages wait to be read than a queue holds, on one of the pool's inputs or on all tenants'."""
+        return self.tenants.is_behind or any(feed.is_behind for feed in self._feeds)
 
     def _next_turn(self) -> _Turn:
         if self._turn and self._keeps_turn:

@@ -91,6 +91,11 @@ class TenantIntake:
         now = self._loop.time()
         return any(now >= feed.paused_until or feed.is_owed_a_verdict for feed in self._pending)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether more messages wait, of all tenants together, than one of the pool's own queues holds."""
+        return sum([feed.backlog for feed in self._pending | self._fetcher.holding]) >= self._settings.queue_messages
+
     def in_turn_with(self, pools: list[Offer]) -> list[Offer]:
         """What tenants offer to a round, and the pool's own `tasks`.
 
