@@ -56,7 +56,7 @@ def test_send_and_cancel_report_what_the_worker_did_and_tail_picks_it_out(allotd
 
     pool.workers[0].stop()
     request.getfixturevalue("impatient")
-    assert "no worker leads" in allotd("send", allotd.file(task("later")), *flags).stderr
+    assert "no worker leads" in allotd("send", allotd.file(task("later")), *flags, status=3).stderr
     assert "leaves out 1 unread message" in allotd("list", *flags).stderr
     assert "takes effect once a worker runs" in allotd("cancel", "theirs", *flags, status=2).stderr
     assert "nothing was cancelled" in allotd("cancel", "later", *flags, status=2).stderr

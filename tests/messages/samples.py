@@ -87,6 +87,7 @@ FIELDS = {
     | {"half_life": 0, "move_gap": 9},
     "tenant.set": {"id": "ml", "group": "research/ml", "user": "mlsvc"},
     "tenant.delete": {"id": "ml"},
+    "config.change": {"messages": [{"type": "quota.set", "group": "ml"}, {"type": "tenant.delete", "id": "ml"}]},
 }
 SAMPLES = {kind: {"type": kind, **fields} for kind, fields in FIELDS.items()}
 

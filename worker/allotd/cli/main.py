@@ -26,6 +26,8 @@ COMMANDS = {
     "tail": Subcommand("ask.tail", "Follow a pool's events."),
     "cancel": Subcommand("change.cancel", "Cancel tasks and jobs."),
     "drain": Subcommand("change.drain", "Empty some hosts, now or by a time."),
+    "cordon": Subcommand("change.cordon", "Keep new work off some hosts."),
+    "apply": Subcommand("change.apply", "Make the policy, quotas and tenants as a file says."),
     "simulate": Subcommand("history.simulate", "Run the engine over a workload file."),
     "status": Subcommand("ask.status", "Show hosts, groups and waiting work."),
     "list": Subcommand("ask.list", "List the tasks that wait or run."),

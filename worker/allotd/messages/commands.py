@@ -268,6 +268,12 @@ class DeleteTenant(Change, tag="delete-tenant"):
     id: str
 
 
+class ChangeConfig(Change, tag="config"):
+    """The journal has only its parts. Those that set come before those that delete."""
+
+    parts: tuple[Change, ...]
+
+
 class Question(Change, tag="question"):
     """A tenant's question, which changes nothing and which the engine passes over."""
 
@@ -307,5 +313,6 @@ Command = (
     | SetPolicy
     | SetTenant
     | DeleteTenant
+    | ChangeConfig
     | Question
 )

@@ -3,10 +3,11 @@
 Decoding what is written here gives the same command back.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from allotd.messages import commands, wire
+from allotd.messages import checks, commands, wire
+from allotd.messages.checks import RefusedError
 from allotd.messages.quantities import IN_BYTES, resource_of, resource_order
 
 Setting = wire.PolicySet | wire.QuotaSet | wire.TenantSet
@@ -69,10 +70,30 @@ def written(command: commands.Change) -> Setting:
     return KIND_OF[type(command)].write(command)
 
 
+def deletes(message: wire.Message) -> bool:
+    return type(message) is KIND_OF[type(message)].delete_form
+
+
 def subject_of(message: wire.Message) -> str:
     """What a message sets or deletes, such as `quota ml`. No two things have the same."""
     kind = KIND_OF[type(message)]
     return f"{kind.noun} {getattr(message, kind.name_field)}" if kind.name_field else kind.noun
+
+
+def change_config(
+    message: wire.ConfigChange, decoders: Mapping[type[wire.Message], Callable[[Any], commands.Change]]
+) -> commands.ChangeConfig:
+    """Its parts are put in one order, so that the order in which they were written makes no difference."""
+    parts: dict[str, commands.Change] = {}
+    for part in sorted(message.messages, key=lambda part: (deletes(part), subject_of(part))):
+        try:
+            command = decoders[type(part)](part)
+        except RefusedError as error:
+            raise RefusedError(error.reason, f"{checks.shown(subject_of(part))}: {error.message}") from None
+        if subject_of(part) in parts:
+            raise RefusedError("INVALID", f"messages has two about {checks.shown(subject_of(part))}")
+        parts[subject_of(part)] = command
+    return commands.ChangeConfig(tuple(parts.values()))
 
 
 def quantities(amounts: commands.Amounts) -> wire.Resources:

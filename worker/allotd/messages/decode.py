@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from allotd.messages import checks, hosts, limits, quotas, repeats, tenancy, wire, work
+from allotd.messages import checks, configuration, hosts, limits, quotas, repeats, tenancy, wire, work
 from allotd.messages.checks import UNREADABLE as UNREADABLE
 from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
@@ -37,6 +37,7 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.PolicySet: quotas.set_policy,
     wire.TenantSet: quotas.set_tenant,
     wire.TenantDelete: quotas.delete_tenant,
+    wire.ConfigChange: lambda message: configuration.change_config(message, _COMMANDS),
 }
 
 

@@ -60,7 +60,6 @@ def check_form(value: bytes, topic: Topic | None) -> None:
         raise checks.invalid("type", kind, hint or f"expected one of {', '.join(wire.FORMS)}")
     if topic is not None and wire.FORMS[kind] not in wire.CARRIED[topic]:
         raise RefusedError("WRONG_TOPIC", f"{kind} belongs on the {wire.topic_of(kind)} topic, not on {topic}")
-    del message["type"]
     _check("", message, _form(kind))
 
 
@@ -124,7 +123,7 @@ def _check(field: str, value: Any, expected: inspect.Type) -> None:
 def _check_fields(field: str, value: _Object, form: inspect.StructType) -> None:
     known = {member.encode_name: member for member in form.fields}
     for key in value:
-        if key not in known:
+        if key not in known and key != form.tag_field:
             hint = _ELSEWHERE.get(key) or _did_you_mean(key, list(known)) or f"the fields are {', '.join(known)}"
             raise RefusedError("INVALID", f"unknown field {shown(key)} in {field or form.tag}: {hint}")
     for key, member in known.items():
@@ -145,6 +144,8 @@ def _fits(value: Any, choice: inspect.Type) -> bool:
             return value.is_integer() and abs(value) < 2**53
         case inspect.LiteralType():
             return value in choice.values
+        case inspect.StructType() if choice.tag:
+            return isinstance(value, dict) and value.get("type") == choice.tag
         case inspect.StructType() | inspect.DictType():
             return isinstance(value, dict)
         case inspect.TupleType():
@@ -157,6 +158,8 @@ def _described(choices: list[inspect.Type]) -> str:
     for choice in choices:
         if isinstance(choice, inspect.LiteralType):
             words += map(shown, choice.values)
+        elif isinstance(choice, inspect.StructType) and choice.tag:
+            words.append(f"a {choice.tag}")
         elif isinstance(choice, inspect.StructType | inspect.DictType):
             words.append("an object")
         elif not isinstance(choice, inspect.NoneType):

@@ -340,12 +340,21 @@ class TenantDelete(Message, tag="tenant.delete"):
     id: TenantId
 
 
+ConfigMessage = QuotaSet | QuotaDelete | PolicySet | TenantSet | TenantDelete
+
+
+class ConfigChange(Message, tag="config.change"):
+    """Apply all of these messages at once, or none. No two may be about the same thing."""
+
+    messages: list[ConfigMessage]
+
+
 class Question(Struct, tag_field="type", tag="question", gc=False):
     """A tenant asks on its tasks topic. The other fields are for whoever answers to read."""
 
 
 TasksMessage = TaskSubmit | TaskFinish | TaskCancel | TaskUpdate | JobSubmit | JobResize | JobUpdate | JobCancel
-QuotasMessage = QuotaSet | QuotaDelete | PolicySet | TenantSet | TenantDelete
+QuotasMessage = ConfigMessage | ConfigChange
 Report = TaskFinish | TaskStopped | TaskPreparing | TaskRunning  # what an executor says of an attempt
 HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | TaskAdopt | Report
 

@@ -1,6 +1,7 @@
 """Counts use under the quota keys that name a label, such as `gpu[model=h100]`. Work is charged by where it runs."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from allotd.kernels.rows import Ints
 from allotd.messages.commands import SetQuota
@@ -23,12 +24,18 @@ class LabelledKeys:
     def replace(self, old: SetQuota | None, new: SetQuota | None) -> tuple[set[str], set[str]]:
         """One quota takes the place of another. Returns the keys that are new to the pool, and those that are gone."""
         before = set(self._quotas)
-        self._quotas = self._quotas + Counter(labelled_keys(new)) - Counter(labelled_keys(old))
+        self._quotas = self.after_replacing([old], [new])
         self.parts = {}
         for key in sorted(self._quotas):
             if parts := split_key(key):
                 self.parts[key] = parts
         return self.parts.keys() - before, before - self.parts.keys()
+
+    def after_replacing(self, old: Iterable[SetQuota | None], new: Iterable[SetQuota | None]) -> Counter[str]:
+        """How many quotas would then have each key."""
+        added = Counter(key for quota in new for key in labelled_keys(quota))
+        gone = Counter(key for quota in old for key in labelled_keys(quota))
+        return self._quotas + added - gone
 
     def hosts(self, key: str) -> Mask:
         _, label, value = self.parts[key]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from allotd.client.reader import TopicReader
 from allotd.connection import Connection
 from allotd.journal.entries import Beat, Round
-from allotd.messages.commands import DeleteTenant, SetTenant
+from allotd.messages.commands import ChangeConfig, DeleteTenant, SetTenant
 from allotd.messages.decode import Decoder
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.log import INPUTS, JOURNAL, Log, Partition, TenantTopic, kind_of
@@ -66,7 +66,8 @@ async def _ends_of_inputs(connection: Connection, log: Log) -> dict[Partition, i
     for index in [index for (topic, index), end in ends.items() if topic == "quotas" and end > 0]:
         async with TopicReader(connection, "quotas", index) as reader:
             records = await reader.between(reader.start, reader.end)
-        for command in Decoder().decode_all(records.values, "quotas"):
+        decoded = Decoder().decode_all(records.values, "quotas")
+        for command in [part for each in decoded for part in (each.parts if type(each) is ChangeConfig else [each])]:
             if isinstance(command, SetTenant):
                 tenants.add(command.tenant.id)
             elif isinstance(command, DeleteTenant):

@@ -1,7 +1,7 @@
 """The quotas, hosts and policy of a `--with` file, and how they win over the recorded ones."""
 
 from collections.abc import Container, Iterable, Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec import Struct, structs
 
@@ -12,6 +12,7 @@ from allotd.engine.rounds import Batch, Conditions
 from allotd.messages.checks import printable
 from allotd.messages.commands import (
     AdoptTask,
+    ChangeConfig,
     Command,
     DeleteQuota,
     Machine,
@@ -120,6 +121,9 @@ class Overrides:
                 return [quota] if (quota := self._quotas[command.group]) else [command, DeleteQuota(command.group)]
             case SetPolicy():
                 return [_over(command, self._policy)]
+            case ChangeConfig():
+                parts = [new for part in command.parts for new in self.rewrite(cast(Message, part))]
+                return [ChangeConfig(tuple(cast(list[Command], parts)))]
             case SetHost():
                 if (machine := self._machines.get(command.id, command.machine)) is None:
                     return []

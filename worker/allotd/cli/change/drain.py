@@ -7,18 +7,17 @@ from collections.abc import Iterator
 import click
 
 from allotd.answers.hosts import AttemptOnHost, HostReport
-from allotd.answers.questions import AskHosts, RefusedError
-from allotd.cli.change.delivery import Answers, open_answers
+from allotd.answers.questions import AskHosts
+from allotd.cli.change.host_change import HostChange, open_host_change
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.live_questions import LiveQuestions, open_questions
+from allotd.cli.common.live_questions import LiveQuestions
 from allotd.cli.common.options import connection_options, run_async
-from allotd.cli.common.printing import ahead, count, moment, say, show, some, table
+from allotd.cli.common.printing import ahead, count, moment, show, some, table
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.times import Time
 from allotd.client.asking import SILENCE_SECONDS
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
-from allotd.runtime.kafka.log import open_log
 
 _HOSTS_EXPLAINED = 40  # each reason takes a search of the pool
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0  # between questions while it waits
@@ -29,55 +28,46 @@ _PAUSE_GROWTH = 1.3
 @click.argument("names", nargs=-1, required=True, metavar="HOST... | LABEL=VALUE")
 @click.option("--down-at", type=Time(), help='When the hosts go down: a date and time, or such as "in 6h".')
 @click.option("--wait", is_flag=True, help="Return only when nothing runs or is stopping on the hosts.")
+@click.option("--remove", is_flag=True, help="Wait likewise, and then have the pool forget the hosts.")
 @click.option("--undo", is_flag=True, help="Put the hosts back in service, and end a probation for failing work.")
 @connection_options(for_tenants=False)
-def command(names: tuple[str, ...], down_at: float | None, wait: bool, undo: bool, connection: Connection) -> None:
+def command(
+    names: tuple[str, ...], down_at: float | None, wait: bool, remove: bool, undo: bool, connection: Connection
+) -> None:
     """Drain hosts, and say what keeps each from being empty. Run it again to see how far it has come.
 
     The exit status is 1 if a host is unknown, and then none is changed.
     """
-    if undo and (wait or down_at is not None):
-        raise CouldNotRun("--undo takes neither --wait nor --down-at")
+    if undo and (wait or remove or down_at is not None):
+        raise CouldNotRun("--undo takes none of --wait, --remove and --down-at")
     if down_at is not None and down_at <= time.time():
         raise CouldNotRun(f'--down-at is {moment(down_at)}, which has passed; give a time to come, such as "in 6h"')
-    if not run_async(_run(connection, names, down_at, wait=wait, undo=undo)):
-        raise click.exceptions.Exit(1)
+    run_async(_run(connection, names, down_at, wait=wait, undo=undo, remove=remove))
 
 
 async def _run(
-    connection: Connection, names: tuple[str, ...], down_at: float | None, *, wait: bool, undo: bool
-) -> bool:
-    async with (
-        open_log(connection) as log,
-        open_answers(connection, log) as answers,
-        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
-    ):
-        try:
-            hosts = (await questions.ask(AskHosts(list(names)))).found
-        except RefusedError as error:
-            if error.reason != "unknown":
-                raise
-            say(f"nothing was changed: {error}")
-            return False
+    connection: Connection, names: tuple[str, ...], down_at: float | None, *, wait: bool, undo: bool, remove: bool
+) -> None:
+    async with open_host_change(connection, names) as change:
         if undo:
-            return await _undo(answers, questions, hosts)
-        return await _drain(answers, questions, hosts, down_at, wait=wait)
+            await _undo(change)
+            return
+        await _drain(change, down_at, wait=wait or remove)
+        if remove:
+            await change.send([wire.HostRemove(id) for id in change.ids])
+            show([f"removed {some(change.ids)} from the pool"])
 
 
-async def _drain(
-    answers: Answers, questions: LiveQuestions, hosts: list[HostReport], down_at: float | None, *, wait: bool
-) -> bool:
-    ids = [host.id for host in hosts]
+async def _drain(change: HostChange, down_at: float | None, *, wait: bool) -> None:
+    ids = change.ids
     # A new `state` would bring back a host that is down, and cancel the plan of one that already drains.
-    changed = [host.id for host in hosts if host.state != "down" and (host.state != "draining" or down_at)]
-    if not await _update(answers, [wire.HostUpdate(id, state="draining", down_at=down_at) for id in changed]):
-        return False
-    answer = await questions.ask(AskHosts([], _HOSTS_EXPLAINED, ids))
+    changed = [host.id for host in change.hosts if host.state != "down" and (host.state != "draining" or down_at)]
+    await change.send([wire.HostUpdate(id, state="draining", down_at=down_at) for id in changed])
+    answer = await change.questions.ask(AskHosts([], _HOSTS_EXPLAINED, ids))
     show(_report(answer.found, answer.now))
     if wait and any(host.attempts for host in answer.found):
-        await _until_empty(questions, ids)
+        await _until_empty(change.questions, ids)
         show([f"{some(ids)} {'is' if len(ids) == 1 else 'are'} empty now"])
-    return True
 
 
 async def _until_empty(questions: LiveQuestions, ids: list[str]) -> None:
@@ -99,32 +89,16 @@ async def _until_empty(questions: LiveQuestions, ids: list[str]) -> None:
             pause = min(_PAUSE_GROWTH * pause, _LONGEST_PAUSE_SECONDS)
 
 
-async def _undo(answers: Answers, questions: LiveQuestions, hosts: list[HostReport]) -> bool:
+async def _undo(change: HostChange) -> None:
     before: dict[str, str] = {}  # of those that are put back
-    for host in hosts:
+    for host in change.hosts:
         if host.state in ("draining", "down"):
             before[host.id] = host.state
         elif host.fails_work and host.state != "cordoned":
             before[host.id] = "on probation"
         elif host.doubted and host.state == "ready":
             before[host.id] = "doubted"
-    if not await _update(answers, [wire.HostUpdate(id, state="ready") for id in before]):
-        return False
-    after = (await questions.ask(AskHosts([], ids=[host.id for host in hosts]))).found
-    show(_undone(host, before.get(host.id)) for host in after)
-    return True
-
-
-def _undone(host: HostReport, before: str | None) -> str:
-    words = f"{host.id} was {before}, and is ready now" if before else f"{host.id} stays {host.state}"
-    return f"{words}, but it is {host.unattended}" if host.unattended else words
-
-
-async def _update(answers: Answers, updates: list[wire.HostUpdate]) -> bool:
-    rejections = await answers.exchange(updates)
-    for index, rejection in rejections.items():
-        say(f"{updates[index].id} was not changed: {rejection.reason}: {rejection.message}")
-    return not rejections
+    await change.put_back(before)
 
 
 def _report(hosts: list[HostReport], now: float) -> Iterator[str]:

@@ -11,16 +11,17 @@ import click
 from allotd.cli.change.delivery import Delivery, NoLeaderError, Outgoing, await_topics, no_such_pool, open_answers
 from allotd.cli.common.files import INPUT_FILE, open_workload, source_name
 from allotd.cli.common.options import connection_options, run_async
-from allotd.cli.common.printing import count, say, warn
-from allotd.cli.common.sendable import fault_of
+from allotd.cli.common.printing import count, say
+from allotd.cli.common.sendable import SHOWN_FAULTS, WrongLines, fault_of
 from allotd.connection import CannotRunError, Connection, PoolTopic
 from allotd.messages import wire
-from allotd.messages.decode import Decoder, readable_id
+from allotd.messages.commands import ChangeConfig, SetTenant
+from allotd.messages.decode import Decoder
 from allotd.messages.events import MessageRejected
 from allotd.runtime.kafka.log import open_log
 from allotd.runtime.log import LogError, TenantTopic
 
-_SHOWN_FAULTS = 20
+_UNANSWERED = 3  # a status of its own, because the messages are stored and must not be sent again
 _SPOOL_BYTES = 32 << 20
 
 _Topic = tuple[str | None, PoolTopic]  # with its tenant
@@ -34,14 +35,17 @@ def command(file: str, wait: bool, connection: Connection) -> None:
     """Write the messages of FILE (- for standard input) to their topics, in order, and wait for the worker's answers.
 
     A line with a "tenant" goes to that tenant's topic. The whole file is checked first, and if any line is wrong,
-    nothing is sent. The exit status is 1 then, or if the worker rejects a message.
+    nothing is sent. The exit status is 1 then, or if the worker rejects a message. It is 3 if the messages are stored
+    in Kafka, but no worker has answered them.
     """
     line_numbers = array("q")
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         topics = _check(file, connection.tenant, spool, line_numbers)
         spool.seek(0)
         rejections = run_async(_send(connection, _unspooled(spool), topics, wait=wait))
-    for index in sorted(rejections)[:_SHOWN_FAULTS]:
+    if rejections is None:
+        raise click.exceptions.Exit(_UNANSWERED)
+    for index in sorted(rejections)[:SHOWN_FAULTS]:
         say(f"{source_name(file)}:{line_numbers[index]}: {rejections[index].reason}: {rejections[index].message}")
     if rejections:
         say(f"the worker rejected {len(rejections):,} of {count(len(line_numbers), 'message')}")
@@ -53,27 +57,28 @@ def _check(file: str, own_tenant: str | None, spool: IO[bytes], line_numbers: Mu
     decoder = Decoder()
     topics: set[_Topic] = set()
     new_tenants: set[str | None] = set()  # whose topics the worker will make
-    faults = 0
+    faults = WrongLines(file)
     with open_workload(file) as lines:
         for line in lines:
             if fault := fault_of(line, decoder, own_tenant):
-                faults += 1
-                if faults <= _SHOWN_FAULTS:
-                    say(f"{source_name(file)}:{line.number}: {fault}")
-            elif not faults:
+                faults.report(line, fault)
+            elif not faults.count:
                 tenant = line.tenant or own_tenant
-                if line.type == "tenant.set":
-                    new_tenants.add(readable_id(line.value))
+                if line.type in ("tenant.set", "config.change"):
+                    new_tenants.update(_tenants_set_by(decoder.decode(line.value, None)))
                 if tenant is None:
                     topics.add((None, wire.topic_of(line.type or "") or "tasks"))
                 elif tenant not in new_tenants:
                     topics.add((tenant, "tasks"))
                 line_numbers.append(line.number)
                 spool.write(b"%s %s\n" % ((tenant or "").encode(), line.value))
-    if faults:
-        say(f"nothing was sent: {faults:,} line{' is' if faults == 1 else 's are'} wrong")
-        raise click.exceptions.Exit(1)
+    faults.exit_if_any()
     return topics
+
+
+def _tenants_set_by(command: object) -> list[str]:
+    parts = command.parts if isinstance(command, ChangeConfig) else [command]
+    return [part.tenant.id for part in parts if isinstance(part, SetTenant)]
 
 
 def _unspooled(spool: IO[bytes]) -> Iterator[Outgoing]:
@@ -84,7 +89,8 @@ def _unspooled(spool: IO[bytes]) -> Iterator[Outgoing]:
 
 async def _send(
     connection: Connection, messages: Iterable[Outgoing], topics: set[_Topic], *, wait: bool
-) -> dict[int, MessageRejected]:
+) -> dict[int, MessageRejected] | None:
+    """The rejections, by the message's index; or None if the worker's answers were wanted and are not known."""
     rejections: dict[int, MessageRejected] = {}
     unanswered: Exception | None = None
     async with open_log(connection) as log, AsyncExitStack() as stack:
@@ -100,14 +106,13 @@ async def _send(
         delivery = Delivery(connection)
         await delivery.send(messages)
         say(f"sent {count(delivery.sent, 'message')} to pool {connection.pool}")
-        # The messages are stored, so nothing from here on may look like a reason to send them again.
         if answers:
             try:
                 rejections = await answers.rejections(delivery)
             except (CannotRunError, LogError) as error:
                 unanswered = error
     if isinstance(unanswered, NoLeaderError):
-        warn(f"{unanswered}. The messages wait in Kafka until one does")
+        say(f"{unanswered}. The messages wait in Kafka until one does, so do not send them again")
     elif unanswered:
-        warn(f"the worker's answers are not known: {unanswered}")
-    return rejections
+        say(f"the worker's answers are not known: {unanswered}. With --no-wait, they are not asked for")
+    return None if unanswered else rejections

@@ -38,6 +38,7 @@ class Admission:
         self._work = work
         self._reports = reports
         self._run_length = LONGEST  # the longest that the next try looks for; it changes no result
+        self._configurers = quotas, tenants  # each checks and applies its own parts of a `config.change`
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: reports.finish,
@@ -55,6 +56,7 @@ class Admission:
             commands.SetPolicy: quotas.set_policy,
             commands.SetTenant: tenants.set,
             commands.DeleteTenant: tenants.delete,
+            commands.ChangeConfig: self._change_config,
             commands.SetHost: hosts.set,
             commands.UpdateHost: hosts.update,
             commands.RemoveHost: hosts.remove,
@@ -115,6 +117,15 @@ class Admission:
             has_failed_at_once = command.id in record.pool.ended
             if not has_failed_at_once:
                 record.apply(Delayed(command.id, inbox.delays[index]))
+
+    def _change_config(self, command: commands.ChangeConfig) -> Verdict:
+        for configurer in self._configurers:
+            if refusal := configurer.refuse(command.parts):
+                return refusal
+        for part in command.parts:
+            for configurer in self._configurers:
+                configurer.apply(part)
+        return ACKNOWLEDGED
 
     def _acknowledge(self, batch: Batch, index: int) -> None:
         self._answer(batch, index, MessageApplied(*self._record.stamp(), batch.source(index)))

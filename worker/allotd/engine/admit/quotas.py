@@ -1,5 +1,7 @@
 """Checks and applies the messages of the quotas topic."""
 
+from collections.abc import Sequence
+
 from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, too_many
 from allotd.engine.constraints import COSTS
@@ -8,10 +10,9 @@ from allotd.engine.plugins import Plugins
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
-from allotd.messages.commands import DeleteQuota, Rejection, SetPolicy, SetQuota
+from allotd.messages.commands import Change, DeleteQuota, Rejection, SetPolicy, SetQuota
 from allotd.messages.quantities import resource_of
 from allotd.messages.resources import is_another_name_for_gpus
-from allotd.state.labelled import labelled_keys
 
 
 class QuotaAdmission:
@@ -22,28 +23,47 @@ class QuotaAdmission:
         self._costs = sorted({*LOAD_COSTS, *COSTS, *plugins.costs})
 
     def set(self, command: SetQuota) -> Verdict:
-        groups = self._groups
-        if command.group not in groups.quotas and len(groups.quotas) >= limits.QUOTAS:
-            return too_many("quotas in a pool", limits.QUOTAS, None)
-        if len(self._record.pool.labelled.parts.keys() | labelled_keys(command)) > limits.LABELLED_KEYS:
-            return too_many("labelled keys in a pool's quotas", limits.LABELLED_KEYS, None)
-        if refusal := self._refuse_other_names_for_gpus(command):
-            return refusal
-        if groups.quotas.get(command.group) != command:
-            self._change(command, command.group if groups.had_quota else "*")
-        return ACKNOWLEDGED
+        return self.refuse([command]) or self.apply(command)
 
     def delete(self, command: DeleteQuota) -> Verdict:
         if command.group not in self._groups.quotas:
             return Rejection("UNKNOWN_ID", f"group {command.group!r} has no quota")
-        self._change(command, command.group)
-        return ACKNOWLEDGED
+        return self.apply(command)
 
     def set_policy(self, command: SetPolicy) -> Verdict:
-        for name, _ in command.weights or ():
+        return self.refuse([command]) or self.apply(command)
+
+    def refuse(self, commands: Sequence[Change]) -> Rejection | None:
+        """Why the pool cannot take those of them that are about quotas or the policy. Limits hold for the outcome."""
+        quotas = self._groups.quotas
+        new = [command for command in commands if isinstance(command, SetQuota)]
+        changed = [command.group for command in commands if isinstance(command, SetQuota | DeleteQuota)]
+        old = [quotas[group] for group in changed if group in quotas]
+        if len(quotas) - len(old) + len(new) > limits.QUOTAS:
+            return too_many("quotas in a pool", limits.QUOTAS, None)
+        if len(self._record.pool.labelled.after_replacing(old, new)) > limits.LABELLED_KEYS:
+            return too_many("labelled keys in a pool's quotas", limits.LABELLED_KEYS, None)
+        for quota in new:
+            if refusal := self._refuse_other_names_for_gpus(quota):
+                if len(commands) > 1:
+                    refusal.message = f"quota {quota.group!r}: {refusal.message}"
+                return refusal
+        costs = [name for command in commands if isinstance(command, SetPolicy) for name, _ in command.weights or ()]
+        for name in costs:
             if name not in self._costs:
                 return Rejection("INVALID", f"`weights`: no cost is named {name!r}; there are {', '.join(self._costs)}")
-        self._change(command, "*")
+        return None
+
+    def apply(self, command: Change) -> Verdict:
+        """One that was not refused, if it is about quotas or the policy."""
+        quotas = self._groups.quotas
+        match command:
+            case SetQuota() if quotas.get(command.group) != command:
+                self._change(command, command.group if self._groups.had_quota else "*")
+            case DeleteQuota() if command.group in quotas:
+                self._change(command, command.group)
+            case SetPolicy():
+                self._change(command, "*")
         return ACKNOWLEDGED
 
     def _refuse_other_names_for_gpus(self, command: SetQuota) -> Rejection | None:

@@ -12,6 +12,7 @@ from allotd.messages import limits
 from allotd.messages.commands import (
     TENANTS_GROUP,
     CancelJob,
+    Change,
     Command,
     DeleteTenant,
     FinishTask,
@@ -37,19 +38,32 @@ class TenantAdmission:
         self._backlog = backlog
 
     def set(self, command: SetTenant) -> Verdict:
-        tenants = self._pool.tenants
-        if command.tenant.id not in tenants and len(tenants) >= limits.TENANTS:
-            return too_many("tenants in a pool", limits.TENANTS, command.tenant.id)
-        suspected_slots = list(self._pool.hosts.suspected.get(command.tenant.id, ()))
-        self._record.apply(command)
-        for slot in suspected_slots:  # a new group makes a fresh start on them
-            self._backlog.note_host(slot)
-        return ACKNOWLEDGED
+        return self.refuse([command]) or self.apply(command)
 
     def delete(self, command: DeleteTenant) -> Verdict:
         if command.id not in self._pool.tenants:
             return unknown("tenant", command.id)
-        self._record.apply(command)
+        return self.apply(command)
+
+    def refuse(self, commands: Sequence[Change]) -> Rejection | None:
+        """Why the pool cannot take those of them that are about tenants. The limit holds for the outcome."""
+        tenants = self._pool.tenants
+        added = [each.tenant.id for each in commands if isinstance(each, SetTenant) and each.tenant.id not in tenants]
+        deleted = [each.id for each in commands if isinstance(each, DeleteTenant) and each.id in tenants]
+        if added and len(tenants) + len(added) - len(deleted) > limits.TENANTS:
+            return too_many("tenants in a pool", limits.TENANTS, added[-1])
+        return None
+
+    def apply(self, command: Change) -> Verdict:
+        """One that was not refused, if it is about a tenant."""
+        match command:
+            case SetTenant():
+                suspected_slots = list(self._pool.hosts.suspected.get(command.tenant.id, ()))
+                self._record.apply(command)
+                for slot in suspected_slots:  # a new group makes a fresh start on them
+                    self._backlog.note_host(slot)
+            case DeleteTenant() if command.id in self._pool.tenants:
+                self._record.apply(command)
         return ACKNOWLEDGED
 
 
