@@ -2,7 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - interval: 1m
-    # Pool `well` sets off nothing. Each of the others has the trouble that it is named after.
+    # `well`, `shrunk-long-ago` and `deserted` set off nothing. Each of the others has the trouble that it is named after.
     input_series:
       - {series: 'allotd_leader{pool="well",instance="a"}', values: 1+0x30}
       - {series: 'allotd_leader{pool="well",instance="b"}', values: 0+0x30}
@@ -16,6 +16,7 @@ tests:
       - {series: 'allotd_rejections_total{pool="well",reason="INTERNAL_ERROR"}', values: 1+0x30}
       - {series: 'allotd_hosts{pool="well",state="ready"}', values: 99+0x30}
       - {series: 'allotd_hosts{pool="well",state="down"}', values: 1+0x30}
+      - {series: 'allotd_gone_hosts{pool="well"}', values: 0+0x30}
       - {series: 'allotd_hosts{pool="well",state="faulty"}', values: 0+0x27 1+0x3}
       - {series: 'allotd_hosts{pool="well",state="probation"}', values: 1+0x5 0+0x25}
       - {series: 'allotd_group_rejections_total{pool="well",group="g",reason="STALE_ATTEMPT"}', values: 0+5x30}
@@ -53,6 +54,16 @@ tests:
       - {series: 'allotd_rejections_total{pool="full",reason="QUEUE_FULL"}', values: 0+5x30}
       - {series: 'allotd_hosts{pool="shrunk",state="ready"}', values: 8+0x30}
       - {series: 'allotd_hosts{pool="shrunk",state="down"}', values: 2+0x30}
+      - {series: 'allotd_gone_hosts{pool="shrunk"}', values: 0+0x30}
+      - {series: 'allotd_hosts{pool="shrunk-long-ago",state="ready"}', values: 8+0x30}
+      - {series: 'allotd_hosts{pool="shrunk-long-ago",state="down"}', values: 90+0x30}
+      - {series: 'allotd_gone_hosts{pool="shrunk-long-ago"}', values: 90+0x30}
+      - {series: 'allotd_hosts{pool="shrunk-again",state="ready"}', values: 8+0x30}
+      - {series: 'allotd_hosts{pool="shrunk-again",state="down"}', values: 92+0x30}
+      - {series: 'allotd_gone_hosts{pool="shrunk-again"}', values: 90+0x30}
+      - {series: 'allotd_hosts{pool="deserted",state="ready"}', values: 0+0x30}
+      - {series: 'allotd_hosts{pool="deserted",state="down"}', values: 5+0x30}
+      - {series: 'allotd_gone_hosts{pool="deserted"}', values: 5+0x30}
       - {series: 'allotd_hosts{pool="disk-full",state="faulty"}', values: 1+0x30}
       - {series: 'allotd_hosts{pool="sick",state="probation"}', values: 0+0x20 1+0x4 0+0x5}
       - {series: 'allotd_group_rejections_total{pool="refusing",group="g",reason="FORBIDDEN"}', values: 0+5x30}
@@ -87,6 +98,7 @@ tests:
           - {labels: '{alertname="AllotdInternalErrors",pool="faulty"}', value: 1}
           - {labels: '{alertname="AllotdQueueFull",pool="full"}', value: 1}
           - {labels: '{alertname="AllotdHostsDown",pool="shrunk"}', value: 1}
+          - {labels: '{alertname="AllotdHostsDown",pool="shrunk-again"}', value: 1}
           - {labels: '{alertname="AllotdHostFault",pool="disk-full"}', value: 1}
           - {labels: '{alertname="AllotdHostOnProbation",pool="sick"}', value: 1}
           - {labels: '{alertname="AllotdGroupRejected",pool="refusing"}', value: 1}

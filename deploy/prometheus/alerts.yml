@@ -172,12 +172,17 @@ groups:
           description: They are in the pool's own events. The leader's log names the cause.
 
       - alert: AllotdHostsDown
+        # Hosts that have been down for more than a day count neither as down, nor as part of the pool.
         expr: >-
-          max by (pool) (allotd_hosts{state="down"}) / max by (pool) (sum without (state) (allotd_hosts)) > 0.1
+          max by (pool) (
+            (sum without (state) (allotd_hosts{state="down"}) - allotd_gone_hosts)
+            / (sum without (state) (allotd_hosts) - allotd_gone_hosts)
+          ) > 0.1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: More than a tenth of the hosts of pool {{ $labels.pool }} are down.
+          summary: More than a tenth of the hosts of pool {{ $labels.pool }} have gone down within a day.
+          description: "`allotd hosts --state down` lists them, and `allotd drain --remove` forgets them."
 
       - alert: AllotdHostFault
         expr: max by (pool) (allotd_hosts{state="faulty"}) > 0

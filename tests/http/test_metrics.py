@@ -66,11 +66,16 @@ async def test_it_counts_hosts_use_reasons_and_events(worker):
     assert metrics["allotd_round_seconds_count",] == metrics["allotd_round",]
 
 
-async def test_a_host_whose_lease_ran_out_is_down(worker):
+async def test_a_host_whose_lease_ran_out_is_down_and_later_gone(worker, monkeypatch):
     await worker.send(host("oak", 1, lease=0.3), task("a"))
     await worker.site.wait_for("task.evicted")
     metrics = await worker.metrics()
     assert (metrics["allotd_hosts", "down"], metrics["allotd_evictions_total", "HOST_LOST"]) == (1, 1)
+    assert metrics["allotd_gone_hosts",] == 0
+    monkeypatch.setattr("allotd.runtime.http.metrics._GONE_SECONDS", -1)
+    assert (await worker.metrics())["allotd_gone_hosts",] == 1
+    await worker.send(host("oak", 1))
+    assert (await worker.metrics())["allotd_gone_hosts",] == 0
 
 
 async def test_a_wait_runs_from_submission_to_the_first_assignment_only(worker):

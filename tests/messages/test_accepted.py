@@ -46,7 +46,7 @@ COMMANDS = {
     "host.update": replace(UPDATE, state="draining", down_at=1000.0),
     "host.remove": c.RemoveHost("h"),
     "host.heartbeat": c.Heartbeat("h", "no disk"),
-    "host.sync": c.SyncHost("h", b'[1, "a"]', "e", "h.local", (("t", 2),), True, True),
+    "host.sync": c.SyncHost("h", b'[1, "a"]', "e", "h.local", (("t", 2),), True, True, True),
     "quota.set": c.SetQuota(
         "ml", (("cpu", 40000), ("gpu", 0), ("tasks", 10000)), (("gpu", 1500),), 1, 2500, 0, 600.0, 30.0
     ),
@@ -54,6 +54,7 @@ COMMANDS = {
     "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5, 0.0, 9.0),
     "tenant.set": c.SetTenant(c.Tenant("ml", "research/ml", "mlsvc")),
     "tenant.delete": c.DeleteTenant("ml"),
+    "config.change": c.ChangeConfig((c.SetQuota("ml"), c.DeleteTenant("ml"))),
 }
 
 

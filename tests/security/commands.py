@@ -14,11 +14,15 @@ def workload(path, *messages):
 def questions(directory):
     """For a pool in which TASK runs on HOST."""
     plan = workload(directory / "plan.jsonl", TASK | {"id": "sapling"})
+    settings = workload(directory / "settings.jsonl", {"type": "policy.set", "spares": 1})
     return {
         "tail": (["--no-follow"], "task.assigned"),
         "status": (["--json"], '"default"'),
         "list": ([], "acorn"),
         "explain": (["acorn"], "oak"),
+        "hosts": ([], "oak"),
+        "config": ([], "policy.set"),
+        "apply": ([settings, "--dry-run"], "spares"),
         "usage": ([], "default"),
         "plan": ([plan], "oak"),
         "capacity": (["--json"], "acorn"),
@@ -34,5 +38,6 @@ def chores():
         "cancel": (["acorn", "--dry-run"], "acorn"),
         "submit": (["--id", "seedling", "--cpu", "0", "--", "true"], "seedling"),
         "logs": (["seedling"], ""),  # it has printed nothing, so only the exit status tells
+        "cordon": (["oak", "--undo"], "oak"),
         "drain": (["oak", "--undo"], "oak"),
     }

@@ -268,10 +268,13 @@ class DeleteTenant(Change, tag="delete-tenant"):
     id: str
 
 
+ConfigCommand = SetQuota | DeleteQuota | SetPolicy | SetTenant | DeleteTenant
+
+
 class ChangeConfig(Change, tag="config"):
     """The journal has only its parts. Those that set come before those that delete."""
 
-    parts: tuple[Change, ...]
+    parts: tuple[ConfigCommand, ...]
 
 
 class Question(Change, tag="question"):
@@ -308,11 +311,7 @@ Command = (
     | RemoveHost
     | Heartbeat
     | SyncHost
-    | SetQuota
-    | DeleteQuota
-    | SetPolicy
-    | SetTenant
-    | DeleteTenant
+    | ConfigCommand
     | ChangeConfig
     | Question
 )

@@ -81,10 +81,10 @@ def subject_of(message: wire.Message) -> str:
 
 
 def change_config(
-    message: wire.ConfigChange, decoders: Mapping[type[wire.Message], Callable[[Any], commands.Change]]
+    message: wire.ConfigChange, decoders: Mapping[type[wire.Message], Callable[[Any], Any]]
 ) -> commands.ChangeConfig:
     """Its parts are put in one order, so that the order in which they were written makes no difference."""
-    parts: dict[str, commands.Change] = {}
+    parts: dict[str, commands.ConfigCommand] = {}
     for part in sorted(message.messages, key=lambda part: (deletes(part), subject_of(part))):
         try:
             command = decoders[type(part)](part)

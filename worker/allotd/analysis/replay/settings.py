@@ -14,6 +14,7 @@ from allotd.messages.commands import (
     AdoptTask,
     ChangeConfig,
     Command,
+    ConfigCommand,
     DeleteQuota,
     Machine,
     Rejection,
@@ -122,8 +123,8 @@ class Overrides:
             case SetPolicy():
                 return [_over(command, self._policy)]
             case ChangeConfig():
-                parts = [new for part in command.parts for new in self.rewrite(cast(Message, part))]
-                return [ChangeConfig(tuple(cast(list[Command], parts)))]
+                parts = [new for part in command.parts for new in self.rewrite(part)]
+                return [ChangeConfig(tuple(cast(list[ConfigCommand], parts)))]
             case SetHost():
                 if (machine := self._machines.get(command.id, command.machine)) is None:
                     return []

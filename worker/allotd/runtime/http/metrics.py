@@ -34,6 +34,7 @@ MOST_TENANTS = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = [reason for kind in get_args(FailReason) for reason in get_args(kind)]
+_GONE_SECONDS = 86_400
 _GROUP_AMOUNTS = {
     "used": "What a group and its subgroups run.",
     "remembered": "Their average use, which fades with the policy's half-life.",
@@ -57,6 +58,7 @@ class _PoolFigures(NamedTuple):
     overdue: int
     stopping: int
     doubted_hosts: int
+    gone_hosts: int
 
 
 class Metrics(Collector):
@@ -93,7 +95,10 @@ class Metrics(Collector):
         holds = len(pool.holds.claims), len(pool.holds.on_slot), list_holds(MOST_GROUPS, pool).rows
         attempts = len(pool.table.rare.postponement), len(pool.table.rare.answer_by), count_stopping(pool, now)
         doubted = sum(doubt_ends(pool, pool.hosts.by_slot[slot]) is not None for slot in pool.hosts.doubted)
-        return _PoolFigures(summary, groups, waiting, oldest, kept_room(pool), *holds, draining, *attempts, doubted)
+        gone = yield from _count_gone_hosts(pool, max(now, pool.time))
+        return _PoolFigures(
+            summary, groups, waiting, oldest, kept_room(pool), *holds, draining, *attempts, doubted, gone
+        )
 
     def _of_worker(self) -> Iterator[Metric]:
         status, inputs = self._status, self._status.inputs.items()
@@ -175,6 +180,7 @@ class Metrics(Collector):
             yield self._gauge("waiting_tasks", "Tasks that wait.", waiting, "reason")
             yield self._gauge("group_oldest_waiting_seconds", "Its longest wait now.", reading.oldest, "group")
         yield self._gauge("hosts", "Hosts; one whose lease ran out is down.", summary.hosts, "state")
+        yield self._gauge("gone_hosts", "Those that have been down for more than a day.", reading.gone_hosts)
         yield self._gauge("doubted_hosts", "Hosts that are chosen last, for failing work.", reading.doubted_hosts)
         yield self._gauge("resource_capacity", "Of the hosts that are not lost.", summary.capacity, "resource")
         yield self._gauge("resource_used", "On the hosts that are not lost.", summary.used, "resource")
@@ -268,6 +274,15 @@ def _groups_with_series(pool: Pool) -> Iterator[Group]:
     yield from (group for path in groups.quotas if (group := groups.by_path.get(path)))
     top_level = islice(groups.root.children.values(), _MOST_GROUPS_LOOKED_AT)
     yield from (group for group in top_level if group.path not in groups.quotas)
+
+
+def _count_gone_hosts(pool: Pool, now: float) -> Steps[int]:
+    """Those that have been down for so long that an alert about them would be no news."""
+    gone = 0
+    for hosts in in_steps([pool.hosts.by_slot[slot] for slot in pool.hosts.unusable]):
+        gone += sum(host.lost and now - (host.down_since or host.lapsed_at) > _GONE_SECONDS for host in hosts)
+        yield
+    return gone
 
 
 def _count_on_draining_hosts(pool: Pool, now: float) -> Steps[dict[str, int]]:
