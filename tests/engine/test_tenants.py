@@ -73,6 +73,19 @@ def test_one_tenant_cannot_fill_the_queue_for_another():
     assert set(reasons(pool)) == {"QUEUE_FULL"}
 
 
+def test_a_tenant_cannot_fill_the_workers_memory_with_subgroups(monkeypatch):
+    monkeypatch.setattr(limits, "TENANT_SUBGROUPS", 6)
+    pool = Bench(host("oak", cpu=99), BOTH)
+    pool.send(by("ml", [task(f"t{n}", group=f"research/ml/{n}/x") for n in range(9)]))
+    assert sorted(pool.running) == ["ml:t0", "ml:t1", "ml:t2"]
+    assert pool.send(by("ml", job("j", part("p"), group="research/ml/new"))) == ["rejected: QUEUE_FULL"]
+
+    pool.send(by("ml", task("old", group="research/ml/1"), task("top")), by("web", task("other", group="web/new")))
+    pool.send(by("ml", finish("t0"), task("later", group="research/ml/new")), task("ops", group="research/ml/ops/x"))
+    assert {"ml:old", "ml:top", "web:other", "ml:later", "ops"} <= set(pool.running)
+    assert thaw(freeze(pool.pool)).groups.by_path["research/ml"].subgroups == 7
+
+
 @pytest.mark.parametrize(
     ("quotas", "asked", "given"),
     [([], 3600, 300), ([], 20, 20), ([quota("research", grace=900)], 3600, 900), ([quota("*", grace=5)], None, 5)],

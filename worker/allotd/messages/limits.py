@@ -54,6 +54,7 @@ RESOURCE_NAMES = 64
 LABEL_NAMES = 1_024
 TAINT_NAMES = 1_024
 TENANTS = 10_000
+TENANT_SUBGROUPS = 10_000  # at one time; each takes as much memory as several tasks
 QUOTAS = 100_000
 LABELLED_KEYS = 64  # different keys such as `gpu[model=h100]`, in all of its quotas
 POOL_AMOUNT = 2**62  # of one resource, on all of its hosts together

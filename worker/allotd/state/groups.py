@@ -40,6 +40,7 @@ class Group:
         "path",
         "preemptible",
         "quota",
+        "subgroups",
         "time_limit",
         "used",
     )
@@ -54,6 +55,7 @@ class Group:
         self.used = Use(accounts, self.account, "used")
         self.lent = Use(accounts, self.account, "lent")  # the part of that which is preemptible
         self.live = 0  # its own tasks and jobs
+        self.subgroups = 0  # at any depth
         self._accounts = accounts
         self.preemptible: dict[int, int] = {}  # how many of its own running tasks are, by priority
 
@@ -97,6 +99,8 @@ class Groups:
         above = path.rpartition("/")[0]
         parent = self.ensure(above, turn) if above else self.root
         group = self.by_path[path] = parent.children[path] = Group(path, parent, self.accounts)
+        for node in parent.lineage:
+            node.subgroups += 1
         self.accounts.table.turn[group.account] = turn
         self.accounts.table.served[group.account] = 0
         self._inherit(group)
@@ -183,6 +187,8 @@ class Groups:
             self.owners.pop(group.path, None)
             del self.by_path[group.path], group.parent.children[group.path]
             group = group.parent
+            for node in group.lineage:
+                node.subgroups -= 1
 
     def _inherit(self, top: Group) -> None:
         """Work out again all that follows from the quotas, for a group and its subgroups."""

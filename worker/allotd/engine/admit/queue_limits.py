@@ -1,9 +1,11 @@
-"""The limits on how much work may wait, in a pool and in a group."""
+"""The limits on how much work may wait, in a pool and in a group, and on how many subgroups a tenant's may be in."""
+
+from collections.abc import Sequence
 
 from allotd.kernels.accounts import ROOT
 from allotd.kernels.rows import Ints
 from allotd.messages import limits
-from allotd.messages.commands import Rejection
+from allotd.messages.commands import Rejection, SubmitJob, SubmitTask
 from allotd.state.pool import Pool
 
 _HAS_ITS_PART = "has no room for more of this group's"
@@ -26,6 +28,31 @@ def have_room_for_all(pool: Pool, paths: set[str], tasks: int, size: int) -> boo
     if pool.table.waiting + tasks > pool.policy.max_waiting or pool.table.waiting_bytes + size > limits.WAITING_BYTES:
         return False
     return not any(_group_queue_full(pool, "", path, tasks) for path in paths)
+
+
+def refuse_subgroup(pool: Pool, submission: SubmitTask | SubmitJob) -> Rejection | None:
+    """Refuses a tenant's work if its group would be new, and the tenant has as many subgroups as it may."""
+    if (
+        submission.group in pool.groups.by_path
+        or _subgroups_of(pool, submission.terms.tenant) < limits.TENANT_SUBGROUPS
+    ):
+        return None
+    why = f"a tenant may have {limits.TENANT_SUBGROUPS} subgroups at one time: use one that has work already"
+    return Rejection("QUEUE_FULL", why, submission.id)
+
+
+def have_subgroups_for_all(pool: Pool, submissions: Sequence[SubmitTask]) -> bool:
+    """Whether none could be refused for its subgroup, even if every new path were new at each level."""
+    by_path = pool.groups.by_path
+    in_new_groups = [each for each in submissions if each.group not in by_path]
+    most_made = limits.GROUP_DEPTH * len({each.group for each in in_new_groups})
+    tenants = {each.terms.tenant for each in in_new_groups} - {None}
+    return all(_subgroups_of(pool, tenant) + most_made < limits.TENANT_SUBGROUPS for tenant in tenants)
+
+
+def _subgroups_of(pool: Pool, tenant: str | None) -> int:
+    top = None if tenant is None else pool.groups.by_path.get(pool.tenants[tenant].group)
+    return top.subgroups if top else 0
 
 
 def _is_over_its_part(pool: Pool, path: str, waiting: Ints, more: int, limit: int) -> bool:

@@ -14,7 +14,7 @@ from typing import Literal, cast
 import numpy as np
 
 from allotd.engine import steps
-from allotd.engine.admit.queue_limits import have_room_for_all
+from allotd.engine.admit.queue_limits import have_room_for_all, have_subgroups_for_all
 from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.record import RoundRecord
 from allotd.kernels.lives import TASK_OVERHEAD_BYTES
@@ -155,6 +155,8 @@ class Run:
         if not self.submissions:
             return True
         pool = self._pool
+        if pool.tenants and not have_subgroups_for_all(pool, self.submissions):
+            return False
         count = len(self.submissions)
         size = count * TASK_OVERHEAD_BYTES + sum([shape.size_bytes for shape in self.shapes])
         size += sum([len(submission.meta) for submission in self.submissions])

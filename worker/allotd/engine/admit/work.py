@@ -3,7 +3,7 @@
 from itertools import chain
 
 from allotd.engine import steps
-from allotd.engine.admit.queue_limits import queue_full
+from allotd.engine.admit.queue_limits import queue_full, refuse_subgroup
 from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.admit.verdicts import (
     ACKNOWLEDGED,
@@ -47,7 +47,7 @@ class WorkAdmission:
         pool = self._pool
         if pool.state_of(command.id):
             return duplicate(pool, command)
-        if refusal := refuse_form(pool, command):
+        if refusal := refuse_form(pool, command) or refuse_subgroup(pool, command):
             return refusal
         if refusal := queue_full(pool, command.id, command.group, 1, len(command.meta)):
             return refusal
@@ -96,7 +96,7 @@ class WorkAdmission:
         id = command.id
         if pool.state_of(id):
             return duplicate(pool, command)
-        if refusal := refuse_form(pool, command):
+        if refusal := refuse_form(pool, command) or refuse_subgroup(pool, command):
             return refusal
         ids = list(chain.from_iterable(task_ids(id, part.name, range(part.count)) for part in command.parts))
         size = sum(part.count * len(part.meta) for part in command.parts)
