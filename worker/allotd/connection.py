@@ -1,6 +1,8 @@
 """Where a pool's brokers are, how to log in to them, and what the pool's topics are called."""
 
+import os
 import re
+import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -11,6 +13,7 @@ PoolTopic = Topic | Literal["events", "journal", "snapshots", "orders", "output"
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 
 TENANT_TOPICS: tuple[PoolTopic, ...] = ("tasks", "events", "output", "answers")
+DEV_SETTINGS = "settings.toml"  # in `dev_directory()`
 
 _POOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
 _TENANT_ID = re.compile(r"[A-Za-z0-9_-]+")
@@ -122,6 +125,40 @@ class Connection:
             )
         if not all(_EXTENSION.fullmatch(f"{name}={value}") for name, value in self.oauth_extensions.items()):
             raise CannotRunError("sasl_oauth_extensions must be NAME=VALUE, or several with commas")
+
+
+def dev_directory() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "allotd-dev").absolute()
+
+
+def read_dev_settings() -> dict[str, str]:
+    path = dev_directory() / DEV_SETTINGS
+    try:
+        return tomllib.loads(path.read_text())
+    except ValueError as error:
+        raise CannotRunError(f"{path} is damaged ({error}); remove its directory to start a new pool") from None
+
+
+def dev_connection() -> Connection | None:
+    """How to reach this user's `allotd dev`, if that is running. It holds a lock on its settings while it does."""
+    try:
+        with open(dev_directory() / DEV_SETTINGS, "rb") as file:
+            if os.fstat(file.fileno()).st_uid != os.geteuid() or not _is_locked(file.fileno()):
+                return None
+    except OSError:
+        return None
+    settings = read_dev_settings()
+    return Connection(
+        settings["brokers"], sasl_username=settings["sasl_username"], sasl_password=settings["sasl_password"]
+    )
+
+
+def _is_locked(descriptor: int) -> bool:
+    try:
+        os.lockf(descriptor, os.F_TEST, 0)
+    except (PermissionError, BlockingIOError):
+        return True
+    return False
 
 
 def partition_key(message: dict[str, Any]) -> bytes:

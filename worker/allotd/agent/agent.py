@@ -70,9 +70,12 @@ class Agent:
 
     async def stop_tasks_if_shutting_down(self) -> None:
         """Give them their grace while the network and the disks are there. systemd would signal them only after."""
-        if not await in_thread(shutdown.is_under_way):
-            return
-        self._health.report(shutdown.CAUSE)
+        if await in_thread(shutdown.is_under_way):
+            await self.stop_tasks(shutdown.CAUSE)
+
+    async def stop_tasks(self, cause: str) -> None:
+        """The pool runs them again, and the attempts do not count."""
+        self._health.report(cause)
         self._supervisors.terminate()
         cut_short = list(self._running)
         while self._running or self._stopping:

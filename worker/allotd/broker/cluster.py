@@ -2,9 +2,11 @@
 
 import base64
 import contextlib
+import json
 import os
 import random
 import re
+import secrets
 import socket
 import time
 from collections.abc import Mapping, Sequence
@@ -60,11 +62,30 @@ def small_cluster_properties(nodes: int) -> dict[str, object]:
     }
 
 
+def _login_properties(name: str, password: str) -> dict[str, object]:
+    """The controller cannot use SCRAM, whose users it has yet to load when the broker first logs in to it."""
+    modules = "org.apache.kafka.common.security"
+    own = secrets.token_hex(24)
+    return {
+        "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-512",
+        "listener.name.plaintext.scram-sha-512.sasl.jaas.config": (
+            f'{modules}.scram.ScramLoginModule required username="{name}" password="{password}";'
+        ),
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "listener.name.controller.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.controller.plain.sasl.jaas.config": (
+            f'{modules}.plain.PlainLoginModule required username="kafka" password="{own}" user_kafka="{own}";'
+        ),
+    }
+
+
 class Broker:
     """Kafka for the length of a `with` block, at `address`. Nodes count from 0.
 
     Without `data`, what it stores is removed at the end. `quick=False` starts slower and runs faster.
-    `scram_users` maps names to passwords, for SCRAM-SHA-256 and SCRAM-SHA-512.
+    `scram_users` maps names to passwords, for SCRAM-SHA-256 and SCRAM-SHA-512. If it is `private`, every
+    listener demands a login, and `address` takes only theirs.
     """
 
     ready_line = "Kafka Server started"
@@ -78,14 +99,18 @@ class Broker:
         properties: Mapping[str, object] | None = None,
         listeners: Sequence[Listener] = (),
         scram_users: Mapping[str, str] | None = None,
+        private: bool = False,
         quick: bool = True,
         version: str = KAFKA_VERSION,
     ) -> None:
         self.nodes, self.version = range(nodes), version
         self._data = data
         self._properties = small_cluster_properties(nodes) | dict(properties or {})
-        self._listeners = [Listener("PLAINTEXT"), *listeners, Listener("CONTROLLER")]
+        protocol = "SASL_PLAINTEXT" if private else "PLAINTEXT"
+        self._listeners = [Listener("PLAINTEXT", protocol), *listeners, Listener("CONTROLLER", protocol)]
         self._scram_users = scram_users or {}
+        if private:
+            self._properties |= _login_properties(*next(iter(self._scram_users.items())))
         self._flags = ["-Xmx1g", *(QUICK_START if quick else ())]
         self.ports = {listener.name: [free_port() for _ in self.nodes] for listener in self._listeners}
         if port:
@@ -186,9 +211,12 @@ class Broker:
         arguments = ["format", f"--cluster-id={base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip('=')}"]
         for name, password in self._scram_users.items():
             arguments += [f"--add-scram=SCRAM-SHA-{bits}=[name={name},password={password}]" for bits in (256, 512)]
-        storage_tool = java_command("kafka.tools.StorageTool", version=self.version)
+        *java, storage_tool = java_command("kafka.tools.StorageTool", version=self.version)
+        # They go in a file, because every user of a machine can read a process's arguments.
+        file = self.directory.absolute() / "format.arguments"
+        file.write_text(" ".join(json.dumps(word, ensure_ascii=False) for word in [storage_tool, *arguments]))
         for node in nodes:
-            command = [*storage_tool, *arguments, "-c", str(self._settings_file(node))]
+            command = [*java, f"@{file}", "-c", str(self._settings_file(node))]
             tool = ChildProcess(command, self._log_file(node))
             if tool.wait() != 0:
                 raise _failure("Kafka could not format its storage", tool)

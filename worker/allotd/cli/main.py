@@ -15,6 +15,7 @@ class Subcommand(NamedTuple):
 
 
 COMMANDS = {
+    "dev": Subcommand("serve.dev", "Run a pool of your own on this machine, in one terminal."),
     "agent": Subcommand("serve.agent", "Run this machine's tasks."),
     "submit": Subcommand("change.submit", "Submit a command, and with --wait print its output."),
     "logs": Subcommand("ask.logs", "Print what a task or job has printed."),

@@ -17,7 +17,7 @@ import click
 
 from allotd.cli.common import log_setup
 from allotd.cli.common.files import CouldNotRun
-from allotd.connection import CannotRunError, Connection, SaslMechanism
+from allotd.connection import CannotRunError, Connection, SaslMechanism, dev_connection
 from allotd.runtime.log import LogError
 
 Result = TypeVar("Result")
@@ -93,8 +93,15 @@ def own_settings_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "allotd", "config.toml")
 
 
+def configured_brokers() -> str | None:
+    """Where a command goes if no address is typed, and `allotd dev` is left aside."""
+    file = Path(os.environ.get("ALLOTD_CONFIG") or own_settings_file())
+    return os.environ.get("ALLOTD_BROKERS") or (_read_settings(file).get("brokers") if file.is_file() else None)
+
+
 def _where_kafka_is() -> str:
-    return f"say where Kafka is, with --brokers HOST:PORT, with ALLOTD_BROKERS, or in {own_settings_file()}"
+    ways = f"with --brokers HOST:PORT, with ALLOTD_BROKERS, or in {own_settings_file()}"
+    return f"say where Kafka is, {ways}; or start `allotd dev`, and wait until it is ready"
 
 
 def file_or_pool(file: str | None, connection: Connection | None) -> Connection | str:
@@ -186,12 +193,14 @@ def _take_connection(given: dict[str, Any]) -> Connection | None:
     """Remove the connection's settings from a command's arguments."""
     fields = {field.name: given.pop(field.name) for field in dataclasses.fields(Connection) if field.name in given}
     password_file = given.pop("sasl_password_file")
-    if not fields["brokers"]:
-        return None
-    fields["sasl_password"] = secret("sasl_password", password_file)
-    fields["tls_key_password"] = secret("tls_key_password", None)
+    if fields["brokers"]:
+        fields["sasl_password"] = secret("sasl_password", password_file)
+        fields["tls_key_password"] = secret("tls_key_password", None)
     try:
-        return Connection(**fields)
+        dev = dev_connection()
+        if dev and (fields["brokers"] or dev.brokers) == dev.brokers:
+            return dataclasses.replace(dev, pool=fields["pool"], tenant=fields["tenant"])
+        return Connection(**fields) if fields["brokers"] else None
     except CannotRunError as error:
         raise CouldNotRun(str(error)) from None
 

@@ -12,10 +12,8 @@ from allotd.cli.common import log_setup
 from allotd.cli.common.options import run_async
 
 NEXT_STEPS = """
-Run your own:  allotd broker
-               allotd run --brokers 127.0.0.1:9092
-               allotd agent --brokers 127.0.0.1:9092
-               allotd submit --brokers 127.0.0.1:9092 --wait -- COMMAND"""
+Run your own:  allotd dev
+               allotd submit --wait -- COMMAND"""
 
 
 @click.command()

@@ -111,6 +111,7 @@ def _default_state() -> Path:
 @setting("--engine-flags", default="", metavar="FLAGS", callback=_as_words, help="More flags for the engine's `run`.")
 @setting("--output-limit", default="10Mi", show_default=True, callback=_as_bytes, help="Bytes kept of an attempt.")
 @setting("--keep", type=Duration(), default="1d", show_default=True, help="How long an ended attempt's files stay.")
+@click.option("--stop-tasks", is_flag=True, help="When it is stopped, stop its tasks too. They are run again.")
 def command(connection: Connection, **options: Any) -> None:
     """Register this machine as a host, and run the tasks that it is given.
 
@@ -147,7 +148,10 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
 
     async def stop_when_told() -> None:
         await told_to_stop.wait()
-        await agent.stop_tasks_if_shutting_down()
+        if options["stop_tasks"]:
+            await agent.stop_tasks("its agent was stopped")
+        else:
+            await agent.stop_tasks_if_shutting_down()
         agent.leave()
         running.cancel()
 
@@ -169,7 +173,7 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
             stopping.cancel()
             if not running.cancelled():
                 running.result()
-    logger.info("left the pool; tasks that have started run on")
+    logger.info("left the pool" if options["stop_tasks"] else "left the pool; tasks that have started run on")
 
 
 async def _announce(executor: Executor, output: MessageWriter, host: HostSet, address: str) -> None:

@@ -49,7 +49,8 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
     default="auto",
     show_default=True,
     help="Who sees the status page with no password. auto: anyone if --http is on loopback, else nobody. "
-    "forwarded: whoever asks for it as localhost, as through a container's published port. open: anyone.",
+    "forwarded: whoever asks for it as localhost, as through a container's published port. open: anyone. "
+    "private: nobody, and the metrics need the password too.",
 )
 @setting(
     "--page-password-file",
@@ -82,6 +83,8 @@ def command(
     password = secret("page_password", page_password_file)
     if password == "" and page_password_file:
         raise CouldNotRun(f"{page_password_file} is empty: it should hold the status page's password")
+    if page == "private" and not password:
+        raise CouldNotRun("--page private needs a password: give --page-password-file, or set ALLOTD_PAGE_PASSWORD")
     access = PageAccess(page, password or None)
     run_async(_run(connection, http, access, Settings(history_seconds=history, takeover_seconds=takeover)))
 

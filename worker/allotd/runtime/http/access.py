@@ -1,4 +1,4 @@
-"""Who may see the status page, which lists everybody's work. The probes and the metrics are open to all."""
+"""Who may see the status page, which lists everybody's work. The probes are open to all."""
 
 import base64
 import hmac
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
-PageMode = Literal["auto", "forwarded", "open"]
+PageMode = Literal["auto", "forwarded", "open", "private"]
 
 
 @dataclass(frozen=True)
 class PageAccess:
-    """A password, if there is one, is asked for in every mode."""
+    """A password, if there is one, is asked for in every mode. `private` asks for it for the metrics too."""
 
     mode: PageMode = "auto"
     password: str | None = field(default=None, repr=False)

@@ -51,7 +51,9 @@ def application(
     async def readiness(_: web.Request) -> web.Response:
         return answer(status.role in ("leader", "standby"))
 
-    async def scrape(_: web.Request) -> web.Response:
+    async def scrape(request: web.Request) -> web.Response:
+        if access and access.mode == "private" and not access.accepts_login(request.headers.get("Authorization", "")):
+            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="allotd"'})
         return web.Response(body=await metrics.scrape(), headers={"Content-Type": _EXPOSITION})
 
     metrics = Metrics(status, pool_name)
