@@ -4,7 +4,10 @@ CONTAINERS_IN_FULL ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint schemas page containers systemd outages kafka-versions chaos soak bench
+.PHONY: dev demo test lint schemas page containers systemd outages kafka-versions chaos soak bench
+
+dev: .venv/installed
+	$(BIN)/allotd dev
 
 demo: .venv/installed
 	$(BIN)/allotd demo

@@ -67,7 +67,7 @@ class Dev:
             assert "Error" not in self.shown, self.shown
 
     def descendants(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
+        return [each for each in psutil.Process(self.process.pid).children(recursive=True) if is_alive(each.pid)]
 
     def page_status(self, path, password=""):
         logins = urllib.request.HTTPPasswordMgrWithPriorAuth()

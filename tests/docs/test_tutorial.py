@@ -9,21 +9,9 @@ from allotd.broker import free_port
 from allotd.broker.processes import ChildProcess
 from tests.docs.test_manual import ENVIRONMENT, PAGES, ROOT, start
 
-ADDRESS = "127.0.0.1:9092"
-# A command that has a terminal to itself, and what it prints once the reader may go on.
-SERVERS = {"allotd run": "leading", "allotd agent": "ready"}
 # tests/demo runs the demo, and tests/packaging installs with pip.
 RUN_ELSEWHERE = ("make ", "python3 -m venv", "sudo apt-get")
-CLEAN_UP = "allotd cancel --group research; allotd cancel --group web; sleep 2"  # tasks outlive their agents
 SEPARATOR = "=== the next block ==="
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    port = free_port()
-    with ExitStack() as stack:
-        start(stack, tmp_path_factory.mktemp("broker") / "log", f"allotd broker --port {port}", "is ready")
-        yield f"127.0.0.1:{port}"
 
 
 def steps(page):
@@ -38,22 +26,21 @@ def shape(line):
     return " ".join(re.sub(r"\d{4}-\d\d-\d\dT\S+|[\d.]+ (s|min)\b|\d+\.\d+", "#", line).split())
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("page", ["README", "tutorial"])
-def test_a_newcomer_can_follow(page, address, tmp_path):
-    settings = f"ALLOTD_POOL={page.lower()} ALLOTD_HTTP=off XDG_STATE_HOME={tmp_path}"
+def test_a_newcomer_can_follow(page, tmp_path):
+    settings = f"ALLOTD_BROKERS= XDG_STATE_HOME={tmp_path} XDG_CONFIG_HOME={tmp_path}"
     typed = []
     with ExitStack() as stack:
         for code, shown in steps(page):
-            code = (
-                code.replace(ADDRESS, address).replace("/tmp/", f"{tmp_path}/").removeprefix(". .venv/bin/activate\n")
-            )
-            if code in SERVERS:
-                command = f"env ALLOTD_BROKERS={address} {settings} {code}"
-                start(stack, tmp_path / f"{code}.log", command, SERVERS[code])
-            elif code != "allotd broker" and not code.startswith(RUN_ELSEWHERE):
+            code = code.replace("/tmp/", f"{tmp_path}/").replace(". .venv/bin/activate", "")
+            if code.startswith(("allotd dev", "make dev")):
+                command = f"env {settings} {code.replace('make', 'allotd')} --page-port {free_port()}"
+                start(stack, tmp_path / "first terminal.log", command, "is ready")
+            elif not code.startswith(RUN_ELSEWHERE):
                 typed.append((code, shown))
         script = f"\necho '{SEPARATOR}'\n".join(code for code, _ in typed)
-        script = f"cd {ROOT}; export {settings}; trap '{CLEAN_UP}' ERR\n{script}\nwait"
+        script = f"cd {ROOT}; export {settings}; trap 'kill $(jobs -p); sleep 2' ERR\n{script}\nwait"
         terminal = ChildProcess(
             ["timeout", "--foreground", "300", "bash", "-ec", script],
             tmp_path / "terminal.log",
