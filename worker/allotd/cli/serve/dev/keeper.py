@@ -85,6 +85,9 @@ def main() -> None:
         with contextlib.ExitStack() as stack:
             try:
                 _run(msgspec.json.decode(sys.argv[1], type=Wishes), stack)
+            except KeyboardInterrupt:
+                say("Stopping. Press Ctrl-C again to kill everything at once.")
+                raise
             finally:
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except KeyboardInterrupt:
@@ -103,7 +106,6 @@ def _await_end_of_input() -> None:
 
 def _interrupt(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    say("Stopping. Press Ctrl-C again to kill everything at once.")
     raise KeyboardInterrupt
 
 
