@@ -33,7 +33,7 @@ async def outlast(action: Callable[[], Awaitable[Result]], doing: str) -> Result
         except errors.UnknownTopicOrPartitionError as error:
             missing_since = missing_since or loop.time()
             if loop.time() - missing_since > TOPIC_SECONDS:
-                advice = "check the pool's name, and that its worker has started"
+                advice = "check the name of the pool and of any tenant, and that the pool's worker has started"
                 raise MissingTopicError(f"there is no topic {error.args[0]}: {advice}") from None
             await backoff.after(error)
         except errors.KafkaError as error:

@@ -65,15 +65,16 @@ def work_id(event: Event) -> str | None:
 def give_pool_ids(tenant: str, decoded: Iterable[Command | Rejection]) -> None:
     """Changes commands that were just decoded from a tenant's topic, and marks the submissions as its own."""
     prefix = pool_id(tenant, "")
+    sent_terms = pools_terms = None  # of the last submission, which the next mostly shares
     command: Any
     for command in decoded:
         kind = type(command)
         if kind is SubmitTask or kind is SubmitJob:
-            terms = command.terms
-            if terms.after or terms.after_any:
-                command.terms = _with_pool_ids(terms, tenant)
-            else:
-                command.terms = _shared_terms(terms, tenant)
+            if command.terms is not sent_terms:
+                sent_terms = command.terms
+                convert = _with_pool_ids if sent_terms.dependencies else _shared_terms
+                pools_terms = convert(sent_terms, tenant)
+            command.terms = pools_terms
             if kind is SubmitJob:
                 command.parts = tuple(
                     replace(p, request=_kept_apart(p.request)) if p.meta else p for p in command.parts

@@ -81,7 +81,8 @@ def within_rights(pool: Pool, tenant_id: str, commands: Sequence[Message]) -> li
     for command in commands:
         kind = type(command)
         if kind is SubmitTask or kind is SubmitJob:
-            checked.append(_checked_submission(pool, tenant, command))
+            is_usual = command.group == tenant.group and not (command.terms.after or command.terms.after_any)
+            checked.append(command if is_usual else _checked_submission(pool, tenant, command))
         elif kind is FinishTask:
             checked.append(_checked_finish(pool, tenant, command))
         elif kind is not Question and kind is not Rejection and is_anothers(pool, tenant_id, command.id):

@@ -45,6 +45,7 @@ class PartitionQueue:
     commands: list[Command | Rejection] = field(default_factory=list)
     sent_after: float = 0.0  # no message that is offered was sent before this, whatever its producer's clock says
     sent_checksums: dict[int, int] = field(default_factory=dict)  # by offset, where a value is not as it was sent
+    kinds: set[type] = field(default_factory=set)  # in a tenant's: of all its commands since it was last empty
 
     def extend(self, records: Records, commands: list[Command | Rejection], decoded: list[bytes | None]) -> None:
         """`decoded` are the values that the commands were made from."""
@@ -81,6 +82,8 @@ class PartitionQueue:
                 self.sent_checksums.pop(offset, None)
         del self.values[: sum(self.sizes[:count])]
         del self.offsets[:count], self.timestamps[:count], self.sizes[:count], self.commands[:count]
+        if not self.commands:
+            self.kinds.clear()
 
     def _cursor(self, count: int, after: int) -> Cursor:
         last, checksum = self.applied.last, self.applied.checksum

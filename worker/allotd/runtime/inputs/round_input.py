@@ -83,7 +83,7 @@ class RoundInput:
         found: list[tuple[str, Question]] = []
         for queue, count in self.first(taken):
             tenant = queue.applied.tenant
-            if tenant is not None and Question in map(type, queue.commands):
+            if tenant is not None and Question in queue.kinds:
                 found += [(tenant, command) for command in queue.commands[:count] if type(command) is Question]
         return found
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from allotd.engine import steps
 from allotd.journal.entries import Cursor
-from allotd.messages.commands import Command, Rejection, SubmitJob
+from allotd.messages.commands import SubmitJob
 from allotd.messages.decode import Decoder
 from allotd.runtime.inputs.decoding import decode_records
 from allotd.runtime.inputs.feed import STALL_SECONDS, Offer, PartitionQueue
@@ -121,7 +121,9 @@ class TenantFeed:
         if stretch.next == self.packed[0].end:
             self.packed.popleft()
         values, commands = decode_records(decoder, stretch, "tasks", self.tenant)
-        self.queues[stretch.partition].extend(stretch, commands, values)
+        queue = self.queues[stretch.partition]
+        queue.extend(stretch, commands, values)
+        queue.kinds.update(map(type, commands))  # now, while they are in the processor's cache
 
     def offer(self, share: int, now: float) -> list[Offer]:
         """About as much as `share` plain messages would cost a round. `now` is the event loop's time."""
@@ -134,7 +136,7 @@ class TenantFeed:
         for queue in pending:
             if share <= 0:
                 break
-            count, cost = _affordable(queue.commands, share)
+            count, cost = _affordable(queue, share)
             share -= cost
             queue.sent_after = max(self._sent_after, self.watermark.time)
             offers.append((queue, count))
@@ -179,11 +181,12 @@ class TenantFeed:
         return {index: queue.applied.next for index, queue in self.queues.items()}
 
 
-def _affordable(commands: list[Command | Rejection], share: int) -> tuple[int, int]:
+def _affordable(queue: PartitionQueue, share: int) -> tuple[int, int]:
     """How many of the first commands it takes to use up a share, and what they cost. Only a job costs more than 1."""
-    commands = commands[:share]
-    if SubmitJob not in map(type, commands):
-        return len(commands), len(commands)
+    if SubmitJob not in queue.kinds:
+        count = min(share, len(queue.commands))
+        return count, count
+    commands = queue.commands[:share]
     cost = 0
     for count, command in enumerate(commands, 1):
         cost += steps.JOB.of(sum(part.count for part in command.parts)) if type(command) is SubmitJob else 1
