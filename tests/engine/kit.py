@@ -31,6 +31,7 @@ _LINES = {
     "task.evicted": "{id} leaves {host}: {reason}",
     "task.released": "{id} ends: {reason}",
     "job.released": "{id} ends",
+    "array.ended": "{id} ends as an array: {reason}",
     "message.rejected": "rejected: {reason}",
 }
 

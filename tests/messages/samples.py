@@ -20,13 +20,21 @@ TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "
 TERMS |= {"ack": True, "time_limit": 60, "grace": 5, "retries": 1, "retry_delay": 30, "traceparent": TRACE}
 OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml", "bad_gpus": [3, 1]}
 FIELDS = {
-    "task.submit": {"id": "t", **REQUEST, **TERMS, "after": ["b", "a"], "after_any": ["c", "a"]},
+    "task.submit": {
+        "id": "t/0",
+        **REQUEST,
+        **TERMS,
+        "after": ["b", "a"],
+        "after_any": ["c", "a"],
+        "array": {"size": 9, "at_once": 2},
+    },
     "task.adopt": {
         "id": "t",
         **REQUEST,
         **TERMS,
         "after": [],
         "after_any": [],
+        "array": None,
         "host": "h",
         "using": {"gpus": [3, 1], "numa": [0], "ports": [80, 443]},
     },

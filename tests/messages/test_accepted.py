@@ -30,7 +30,7 @@ MACHINE = c.Machine(
     lease=30.0,
 )
 COMMANDS = {
-    "task.submit": replace(TASK, terms=replace(AFTER_BOTH, after_any=("c",))),
+    "task.submit": replace(TASK, id="t/0", terms=replace(AFTER_BOTH, after_any=("c",), array=c.ArrayTerms(9, 2))),
     "task.adopt": c.AdoptTask(TASK, "h", c.Using((1, 3), (0,), (80, 443))),
     "task.finish": c.FinishTask("t", 2, b'{"exit": 0}', True),
     "task.stopped": c.StoppedTask("t", 2, True, b"1"),

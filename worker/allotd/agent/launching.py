@@ -162,6 +162,7 @@ def _about(task: TaskAssigned, gpus: list[str]) -> dict[str, str]:
         "TASK_ATTEMPT": task.attempt,
         "TASK_HOST": task.host,
         "TASK_JOB": job,
+        "TASK_INDEX": task.index,
         "TRACEPARENT": task.traceparent,
         "TASK_PORTS": ",".join(map(str, task.ports or ())),
         "TASK_GPU_SHARE": gpu_share(task),

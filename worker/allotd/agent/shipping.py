@@ -24,6 +24,7 @@ from allotd.agent.pacing import Pacer
 from allotd.agent.records import AttemptOutcome, load, save
 from allotd.client.writer import EncodedMessage, MessageWriter
 from allotd.connection import CannotRunError
+from allotd.messages.arrays import array_of
 from allotd.messages.events import TaskAssigned
 from allotd.messages.output import OutputPiece, output_key
 
@@ -288,7 +289,8 @@ class _Source:
 
 def _blank_piece(task: TaskAssigned, at: int) -> OutputPiece:
     id, job = own_ids(task)
-    return OutputPiece(id, task.attempt, task.host, at, job=job, grace=None if at else grace_of(task))
+    array = None if task.index is None else array_of(id)
+    return OutputPiece(id, task.attempt, task.host, at, job=job, array=array, grace=None if at else grace_of(task))
 
 
 def _gap_piece(task: TaskAssigned, at: int, missing: str) -> OutputPiece:

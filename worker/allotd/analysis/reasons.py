@@ -14,6 +14,7 @@ from allotd.engine.queue.lines import Line, likeness
 from allotd.engine.report.reasons import diagnose_afresh
 from allotd.kernels.tasks import BACKING_OFF, BLOCKED, DOOMED
 from allotd.messages.codes import WaitReason
+from allotd.state.arrays import is_held
 from allotd.state.work import Job, Work
 
 _OUTSIDE_LINES = ("blocked", "doomed", "backing off")
@@ -30,6 +31,8 @@ class Reasons:
 
     def of(self, work: Work) -> WaitReason:
         """Of a task that waits by itself, or of a job that has a gang."""
+        if is_held(work):
+            return "ARRAY_LIMIT"
         key = work.state if work.state in _OUTSIDE_LINES else likeness(self._pool, work)
         if key not in self._known:
             self._known[key] = diagnose_afresh(self._in_a_round, work)
@@ -58,8 +61,9 @@ class Reasons:
             yield from ((line.head, line) for line in self._lines)
             for state in (BLOCKED, DOOMED, BACKING_OFF):
                 tasks: list[Work] = [*pool.table.at(np.flatnonzero(pool.table.columns.state == state))]
-                if tasks:
-                    yield tasks[0], tasks
+                held = [task for task in tasks if is_held(task)] if state == BLOCKED and pool.arrays.by_id else []
+                others = [task for task in tasks if not is_held(task)] if held else tasks
+                yield from ((alike[0], alike) for alike in (held, others) if alike)
             singly = (job for job in pool.jobs.values() if job.gang and job.state in _OUTSIDE_LINES)
         yield from ((work, [work]) for work in singly)
 

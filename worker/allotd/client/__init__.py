@@ -7,6 +7,7 @@ from allotd.client.sync import SyncClient, SyncSubmission
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import events
 from allotd.messages.wire import (
+    Array,
     Cell,
     Condition,
     HostRemove,
@@ -29,6 +30,7 @@ from allotd.messages.wire import (
 )
 
 __all__ = [
+    "Array",
     "CannotRunError",
     "Cell",
     "Client",

@@ -1,9 +1,9 @@
 """What the client raises, besides CannotRunError and aiokafka's own errors."""
 
 from allotd.messages.codes import RejectReason
-from allotd.messages.events import JobFailed, JobReleased, TaskFailed, TaskReleased
+from allotd.messages.events import ArrayEnded, JobFailed, JobReleased, TaskFailed, TaskReleased
 
-Ending = TaskReleased | TaskFailed | JobReleased | JobFailed
+Ending = TaskReleased | TaskFailed | JobReleased | JobFailed | ArrayEnded
 
 
 class RejectedError(Exception):

@@ -32,7 +32,7 @@ Placement = TaskAssigned | JobAssigned
 Verdict = MessageApplied | MessageRejected
 
 PLACEMENTS = frozenset({"task.assigned", "job.assigned"})
-ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed"})
+ENDINGS = frozenset({"task.released", "task.failed", "job.released", "job.failed", "array.ended"})
 ABOUT_WORK = PLACEMENTS | ENDINGS | {"task.pending", "job.pending", "task.evicted"}
 _Source = tuple[str | None, int | None, int | None]  # a Position, as an event's `source` has it
 _VERDICT_START = b'{"type":"message.'

@@ -1,7 +1,7 @@
 """A pool's whole state, as parts that can be written between rounds.
 
-The first part is a header. Quotas, tenants, hosts, jobs, tasks, stops, failures, ended ids, past use and holds follow.
-Rounds go on while the parts are made, so all that can change is copied first.
+The first part is a header. Quotas, tenants, hosts, jobs, arrays, tasks, stops, failures, ended ids, past use and holds
+follow. Rounds go on while the parts are made, so all that can change is copied first.
 """
 
 import hashlib
@@ -17,6 +17,8 @@ from allotd.journal.snapshot_records import (
     AccountRecord,
     AccountsPart,
     AnyPart,
+    ArrayRecord,
+    ArraysPart,
     DayPart,
     EndedPart,
     Header,
@@ -35,6 +37,7 @@ from allotd.journal.task_columns import FrozenTasks
 from allotd.journal.thaw import Thaw
 from allotd.kernels.rows import Ints
 from allotd.state.accounts import named
+from allotd.state.arrays import Array
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
 from allotd.state.streaks import Kind
@@ -60,6 +63,7 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
     hosts = [HostRecord(*_host_fields(host)) for host in pool.hosts.by_id.values()]
     numbers = None if rows is None else set(pool.table.columns.job[rows].tolist())
     jobs = [_record_of(job) for job in pool.jobs.values() if numbers is None or job.number in numbers]
+    arrays = [_record_of_array(array) for array in pool.arrays.by_id.values()]
     stops = list(pool.stops.by_attempt.values())
     streaks = [
         (number, Kind({host: copy(streak)}, kind.last_success))
@@ -73,6 +77,7 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
         [tenants] if pool.has_tenants else [],
         map(HostsPart, _pieces(hosts, lambda host: 64 * (16 + len(host.machine.labels) + 2 * len(host.suspicions)))),
         map(JobsPart, _pieces(jobs, lambda job: len(encode(job)))),
+        map(ArraysPart, _pieces(arrays, lambda array: len(array.id) + len(array.group))),
         FrozenTasks(pool, rows).parts(_PART_BYTES),
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),
         map(StreaksPart, _pieces(streaks, lambda streak: len(encode(streak)))),
@@ -110,6 +115,11 @@ def _record_of(job: Job) -> JobRecord:
         traceparent=job.traceparent,
         deferred=tuple(job.deferred),
     )
+
+
+def _record_of_array(array: Array) -> ArrayRecord:
+    as_submitted = array.id, array.group, array.tenant, array.terms, array.traceparent
+    return ArrayRecord(*as_submitted, array.arrived, copy(array.ended), array.is_cancelled)
 
 
 def _past_use(pool: Pool) -> Iterator[AnyPart]:

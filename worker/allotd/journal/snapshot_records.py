@@ -3,7 +3,8 @@
 from msgspec import Struct, field
 
 from allotd.messages.codes import HostState, Restart, WaitReason
-from allotd.messages.commands import Machine, Part, Request, SetQuota, Tenant, Terms
+from allotd.messages.commands import ArrayTerms, Machine, Part, Request, SetQuota, Tenant, Terms
+from allotd.state.arrays import Tally
 from allotd.state.changes import Seat
 from allotd.state.claim import Claim
 from allotd.state.hold_history import HoldHistory, Rest
@@ -173,6 +174,23 @@ class TaskColumnsPart(Record, tag="task-columns"):
     traceparents: dict[int, str] = {}
 
 
+class ArrayRecord(Record):
+    """Its live tasks are among the pool's."""
+
+    id: str
+    group: str
+    tenant: str | None
+    terms: ArrayTerms
+    traceparent: str | None
+    arrived: int
+    ended: Tally
+    is_cancelled: bool
+
+
+class ArraysPart(Record, tag="arrays"):
+    arrays: list[ArrayRecord]
+
+
 class StopsPart(Record, tag="stops"):
     stops: list[Stopping]
 
@@ -222,6 +240,7 @@ AnyPart = (
     | TenantsPart
     | HostsPart
     | JobsPart
+    | ArraysPart
     | TasksPart
     | TaskColumnsPart
     | StopsPart

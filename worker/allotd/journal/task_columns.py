@@ -132,6 +132,10 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
     rare.traceparent.update(_by_row(part.traceparents, rows))
     for index, ids in part.blockers.items():
         apply.dependencies.block(pool, tasks[index], ids)
+    if pool.arrays.by_id:
+        for task in tasks:
+            if task.terms.array:
+                apply.arrays.restore(pool, task)
 
 
 def run_tasks(pool: Pool) -> None:

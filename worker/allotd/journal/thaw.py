@@ -7,6 +7,7 @@ from allotd.journal.snapshot_records import (
     AccountRecord,
     AccountsPart,
     AnyPart,
+    ArraysPart,
     DayPart,
     EndedPart,
     Header,
@@ -26,6 +27,7 @@ from allotd.journal.snapshot_records import (
 from allotd.journal.task_columns import enter_tasks, run_tasks
 from allotd.messages.commands import SetHost, UpdateHost
 from allotd.state import apply
+from allotd.state.arrays import Array
 from allotd.state.ended import NOT_KEPT
 from allotd.state.pool import Pool
 from allotd.state.work import RUNNING, WAITING, Job
@@ -62,6 +64,9 @@ class Thaw:
             case JobsPart(jobs):
                 for job in jobs:
                     self._add_job(job)
+            case ArraysPart(arrays):
+                for array in arrays:
+                    pool.arrays.add(Array(*msgspec.structs.astuple(array)))
             case TasksPart(tasks):
                 enter_tasks(pool, migrations.task_columns(tasks, pool.jobs))
             case TaskColumnsPart() as part:

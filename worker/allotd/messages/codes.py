@@ -13,6 +13,7 @@ WorkState = Literal["waiting", "running", "ended"]
 # In order of precedence: the first that applies is the reason.
 WaitReason = Literal[
     "DEPENDENCY",
+    "ARRAY_LIMIT",
     "BACKOFF",
     "NO_QUOTA",
     "QUOTA_TOO_SMALL",

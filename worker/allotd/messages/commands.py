@@ -53,6 +53,11 @@ class Request(Value, frozen=True, cache_hash=True):
     ports: int = 0
 
 
+class ArrayTerms(Value, frozen=True):
+    size: int | None = None  # how many tasks it is to have in all
+    at_once: int | None = None
+
+
 class Terms(Value, frozen=True, cache_hash=True):
     """How a task, or a job as a whole, is treated while it waits and runs."""
 
@@ -68,6 +73,7 @@ class Terms(Value, frozen=True, cache_hash=True):
     retries: int | None = None
     retry_delay: float | None = None
     tenant: str | None = None  # whose work it is
+    array: ArrayTerms | None = None  # of a task that is in one
 
     @property
     def dependencies(self) -> tuple[str, ...]:

@@ -88,6 +88,7 @@ class TaskAssigned(Event, tag="task.assigned"):
     gang: Gang | None = None
     user: str | None = None  # the account that a tenant's task must run as
     waited: float | None = None  # seconds in line, before a first attempt
+    index: int | None = None  # of a task in an array
 
 
 class TaskReady(Event, tag="task.ready"):
@@ -210,6 +211,17 @@ class JobReleased(Event, tag="job.released"):
     reason: Literal["FINISHED", "CANCELLED"] | None = None
 
 
+class ArrayEnded(Event, tag="array.ended"):
+    """All of an array's tasks have ended, so many in each way. It has finished only if all of them have."""
+
+    id: str
+    group: str
+    reason: Literal["FINISHED", "FAILED", "CANCELLED"]
+    finished: int
+    failed: int
+    cancelled: int
+
+
 class HostTasks(Event, tag="host.tasks"):
     """The answer to `host.sync`: what the host should be running as of this event."""
 
@@ -251,6 +263,7 @@ AnyEvent = (
     | TaskReleased
     | TaskMeasured
     | JobReleased
+    | ArrayEnded
     | HostTasks
     | MessageApplied
     | MessageRejected

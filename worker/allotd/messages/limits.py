@@ -48,6 +48,10 @@ JOB_PARTS = 1_000
 JOB_TASKS = 20_000
 JOB_BYTES = 32 << 20  # what its tasks' events carry, all together
 
+# Arrays
+ARRAY_TASKS = 1_000_000
+INCOMPLETE_ARRAYS = 1_000  # for each tenant, and for the pool's own work: those whose tasks have not all arrived
+
 # One pool
 HOSTS = 1_000_000
 RESOURCE_NAMES = 64

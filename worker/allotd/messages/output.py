@@ -35,6 +35,7 @@ class OutputPiece(Struct, omit_defaults=True):
     grace: float | None = None  # how long after a stop it may still print
     end: bool = False
     outcome: Outcome | None = None  # with `end`
+    array: str | None = None
 
     def set_printed(self, data: bytes) -> None:
         """Fill in `text`, and `data` if that is needed."""

@@ -50,6 +50,7 @@ class Submission(wire.Message, tag="task.submit"):
     retry_delay: Opaque = None
     after_any: Opaque = None
     traceparent: str | None = None
+    array: Opaque = None
 
 
 class _Group(Struct, gc=False):
@@ -103,6 +104,8 @@ class Submissions:
             options = self._options_of(spelt)
             if other_colons != options.colons:
                 repeats.check(value)
+            if options.terms.array:
+                work.check_id_in_array(id)
             request = asked.request if options.request is None else self._combine(asked.request, options.request)
             return SubmitTask(id, group.path, request, options.terms, meta, spelt.ack is True, traceparent)
         except (RefusedError, *UNREADABLE):
@@ -126,7 +129,7 @@ class Submissions:
 
     def _options_of(self, spelt: Submission) -> _Options:
         """Blanks the other parts of `spelt`. What is left is a submission too, and is decoded as one."""
-        spelt.id = "-"
+        spelt.id = "-/0"
         spelt.resources = _NO_RESOURCES
         spelt.group = UNSET
         spelt.meta = None

@@ -88,6 +88,13 @@ class Part(Fields):
     meta: Opaque = None
 
 
+class Array(Fields):
+    """Makes a task with the id <array>/<index> one of that array's. All of its tasks give the same."""
+
+    size: Ordinal | None = None
+    at_once: Ordinal | None = None
+
+
 class TaskSubmit(Message, tag="task.submit"):
     """Place a task."""
 
@@ -114,6 +121,7 @@ class TaskSubmit(Message, tag="task.submit"):
     retry_delay: Number | None = None
     after_any: list[TaskId] | None = None
     traceparent: Traceparent | None = None
+    array: Array | None = None
 
 
 class Using(Fields):
@@ -175,7 +183,7 @@ class TaskRunning(Message, tag="task.running"):
 
 
 class TaskCancel(Message, tag="task.cancel"):
-    """End a waiting or running task."""
+    """End a waiting or running task, or all the tasks of an array."""
 
     id: TaskId
 

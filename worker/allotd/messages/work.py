@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from allotd.messages import checks, commands, limits, wire
+from allotd.messages.arrays import array_of
 from allotd.messages.checks import RefusedError
 from allotd.messages.events import Used
 from allotd.messages.requests import request
@@ -13,7 +14,7 @@ _EVENT_BYTES = 200  # the field names and numbers of one task.assigned
 
 
 def submit_task(message: wire.TaskSubmit, default_group: str = DEFAULT_GROUP) -> commands.SubmitTask:
-    return commands.SubmitTask(
+    task = commands.SubmitTask(
         checks.name("id", message.id, limits.ID_BYTES),
         group_path(message.group, default_group),
         request(message),
@@ -22,10 +23,20 @@ def submit_task(message: wire.TaskSubmit, default_group: str = DEFAULT_GROUP) ->
         bool(message.ack),
         checks.traceparent(message.traceparent),
     )
+    if task.terms.array:
+        check_id_in_array(task.id)
+    return task
+
+
+def check_id_in_array(id: str) -> None:
+    if array_of(id) is None:
+        raise checks.invalid("id", id, "a task with `array` needs an id such as sweep/7: the array's, and an index")
 
 
 def adopt_task(message: wire.TaskAdopt) -> commands.AdoptTask:
     task = submit_task(message)
+    if task.terms.array:
+        raise RefusedError("INVALID", "an adopted task runs already, so it cannot join an array")
     for field, ids in (("after", message.after), ("after_any", message.after_any)):
         if ids:
             raise checks.invalid(field, ids, "an adopted task runs already, so it cannot wait for others")
@@ -117,6 +128,11 @@ def job_of(id: str) -> str | None:
     return levels[0] if len(levels) == 3 and levels[2].isdigit() else None
 
 
+def is_part_of(id: str, whole: str) -> bool:
+    """Whether an id is that of this work itself, or has the form of one of its tasks as a job or an array."""
+    return id == whole or (id.startswith(whole) and whole in (job_of(id), array_of(id)))
+
+
 def task_bytes(job_id: str, group: str, part: commands.Part) -> int:
     """What one task of this part counts towards limits.JOB_BYTES."""
     names = "".join([job_id, job_id, group, part.name, *(name for name, _ in part.request.resources)])
@@ -170,7 +186,15 @@ def _terms(message: wire.TaskSubmit | wire.JobSubmit) -> commands.Terms:
             tuple(sorted(after_any)),
             None if message.retries is None else checks.whole("retries", message.retries, 0, limits.PRIORITY),
             checks.seconds("retry_delay", message.retry_delay),
+            array=_array(message.array) if isinstance(message, wire.TaskSubmit) and message.array else None,
         )
+    )
+
+
+def _array(array: wire.Array) -> commands.ArrayTerms:
+    return commands.ArrayTerms(
+        None if array.size is None else checks.whole("array.size", array.size, 1, limits.ARRAY_TASKS),
+        None if array.at_once is None else checks.whole("array.at_once", array.at_once, 1, limits.ARRAY_TASKS),
     )
 
 

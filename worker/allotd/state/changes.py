@@ -111,6 +111,22 @@ class Resume(Change, tag="resume"):
     id: str
 
 
+class LetIn(Change, tag="let-in"):
+    """A task gets one of the places under its array's cap."""
+
+    id: str
+
+
+class CancelArray(Change, tag="cancel-array"):
+    """Its tasks are released by changes of their own, in this round and the next few."""
+
+    id: str
+
+
+class EndArray(Change, tag="end-array"):
+    id: str
+
+
 class Delayed(Change, tag="delayed"):
     """The work's submission lay unread for so long."""
 
@@ -244,6 +260,9 @@ AnyChange = (
     | EndProbation
     | SetExecutor
     | Resume
+    | LetIn
+    | CancelArray
+    | EndArray
     | Mended
     | Delayed
     | UpdateTask

@@ -9,6 +9,7 @@ from allotd.messages.commands import SubmitJob, Terms
 from allotd.state.shapes import Shape
 
 OF_A_JOBS_TASK = 1  # no submission of a task is the one that took such an id
+OF_AN_ARRAY = 2  # likewise
 _TERMS_OF_FORMAT_2 = 8
 _encode = msgspec.msgpack.Encoder().encode
 

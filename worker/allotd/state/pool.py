@@ -7,6 +7,7 @@ place is assigned, and the books equal a recount of the running tasks.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from functools import reduce
+from itertools import islice
 from operator import add
 from weakref import WeakMethod
 
@@ -19,6 +20,7 @@ from allotd.messages.codes import WorkState
 from allotd.messages.commands import Tenant
 from allotd.messages.tenancy import prefix_of
 from allotd.state import fingerprints
+from allotd.state.arrays import Arrays
 from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
 from allotd.state.groups import Group, Groups
@@ -63,6 +65,7 @@ class Pool:
         self.tasks = self.table.by_id
         self.waiting = WaitingTasks(self.table)
         self.jobs: dict[str, Job] = {}
+        self.arrays = Arrays()
         self.holds = Holds(self.hosts, self.groups.accounts, self.table)
         self.stops = Stops()
         self.streaks = Streaks()
@@ -76,11 +79,20 @@ class Pool:
             return "running" if task.running else "waiting"
         if job := self.jobs.get(id):
             return "running" if any(self.tasks[member].running for member in job.members) else "waiting"
+        if array := self.arrays.by_id.get(id):
+            oldest = islice(array.members.values(), 1_000)  # which start first; all could take too long
+            return "running" if any(task.running for task in oldest) else "waiting"
         return "ended" if id in self.ended else None
+
+    def is_live(self, id: str) -> bool:
+        return id in self.tasks or id in self.jobs or id in self.arrays.by_id
+
+    def is_taken(self, id: str) -> bool:
+        return self.is_live(id) or id in self.ended
 
     def taken_id(self, ids: Collection[str]) -> str | None:
         """One of these ids that live or ended work has, if there is any."""
-        for used in (self.tasks, self.jobs, self.ended.numbers):
+        for used in (self.tasks, self.jobs, self.arrays.by_id, self.ended.numbers):
             if not used.keys().isdisjoint(ids):
                 return next(id for id in ids if id in used)
         return None
@@ -95,7 +107,7 @@ class Pool:
 
     def tenant_of(self, id: str) -> str | None:
         """Whose live or ended work has this id. None for the pool's own, and for an id that is not taken."""
-        work = self.tasks.get(id) or self.jobs.get(id)
+        work = self.tasks.get(id) or self.jobs.get(id) or self.arrays.by_id.get(id)
         if work:
             return work.tenant
         return self.ended.tenant(id) if id in self.ended else None

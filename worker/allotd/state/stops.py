@@ -24,17 +24,19 @@ class Stopping(Struct, frozen=True, array_like=True, gc=False):
     until: float  # when its grace ends
     request: Request
     seat: Seat | None
+    array: str | None = None
 
     @property
     def work_ids(self) -> tuple[str, ...]:
-        return (self.id,) if self.job is None else (self.id, self.job)
+        whole = self.job or self.array
+        return (self.id,) if whole is None else (self.id, whole)
 
 
 class Stops:
     def __init__(self) -> None:
         self.by_attempt: dict[Key, Stopping] = {}
         self.by_host: dict[str, dict[Key, Stopping]] = {}
-        self.by_work: dict[str, dict[Key, Stopping]] = {}  # under its task's id, and under its job's
+        self.by_work: dict[str, dict[Key, Stopping]] = {}  # under its task's id, and under its job's or array's
         self.version = 0  # goes up when one is listed or goes
         self._expiries: list[tuple[float, Key]] = []
         self._all_gone_by: float | None = 0.0  # None when it must be looked for again

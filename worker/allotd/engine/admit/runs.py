@@ -14,6 +14,7 @@ from typing import Literal, cast
 import numpy as np
 
 from allotd.engine import steps
+from allotd.engine.admit.arrays import are_all_welcome
 from allotd.engine.admit.queue_limits import have_room_for_all, have_subgroups_for_all
 from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.record import RoundRecord
@@ -78,6 +79,7 @@ class Run:
         if len(self.submissions) + len(self.endings) < len(messages):
             self.stopped = [message for message in messages if type(message) is StoppedTask]
         self.dependents = [each for each in self.submissions if each.terms.after or each.terms.after_any]
+        self.in_arrays = [each for each in self.submissions if each.terms.array]
         self.reasons: list[Literal["FINISHED", "FAILED", "CANCELLED"]] = [
             ("FAILED" if ending.failed else "FINISHED") if type(ending) is FinishTask else "CANCELLED"
             for ending in self.endings
@@ -105,7 +107,8 @@ class Run:
         return [ending.result if type(ending) is FinishTask else b"" for ending in self.endings]
 
     def is_sure_to_be_accepted(self) -> bool:
-        return self._ids_are_new() and self._endings_are_valid() and self._queues_have_room()
+        arrays_take_them = are_all_welcome(self._pool, self.in_arrays)
+        return arrays_take_them and self._ids_are_new() and self._endings_are_valid() and self._queues_have_room()
 
     def is_free_of_order(self) -> bool:
         """Whether the endings can be applied together, and before the submissions."""
@@ -174,7 +177,10 @@ class Run:
         submitted: set[str] = set()
         for submission in self.submissions:
             for id in submission.terms.dependencies:
+                array = self._pool.arrays.by_id.get(id)
                 is_live = id in submitted or id in self._pool.tasks or id in self._pool.jobs
+                if array and array.terms.size is not None:
+                    continue  # an array ends only after the round's messages are read
                 if id in ending or not (is_live or self._pool.ended.outcome(id) == "FINISHED"):
                     return False
             submitted.add(submission.id)

@@ -20,7 +20,7 @@ Verdict = Rejection | Acknowledged | None
 
 def is_anothers(pool: Pool, tenant: str, id: str) -> bool:
     """Whether an id of this tenant's form is not its own, because the pool took it while there was no such tenant."""
-    is_taken = id in pool.tasks or id in pool.jobs or id in pool.ended
+    is_taken = id in pool.tasks or pool.is_taken(id)  # nearly always the first, which saves a call
     return is_taken and pool.tenant_of(id) != tenant
 
 
@@ -31,6 +31,8 @@ def duplicate(pool: Pool, command: SubmitTask | SubmitJob) -> Rejection:
     if tenant is not None and is_anothers(pool, tenant, id):
         return Rejection("DUPLICATE_ID", f"the id {id!r} is taken by other work", id, same=False)
     state = pool.state_of(id)
+    if id in pool.arrays.by_id:
+        return Rejection("DUPLICATE_ID", f"the id {id!r} is taken by an array", id, state, same=False)
     taken_by = pool.ended.fingerprint(id) if state == "ended" else pool.fingerprint(pool.work(id))
     if isinstance(command, SubmitJob):
         fingerprint = fingerprints.of_job(command)
@@ -56,6 +58,8 @@ def unknown_work(pool: Pool, kind: str, id: str) -> Rejection:
     rejection = unknown(f"live {kind}", id)
     if id in pool.tasks or id in pool.jobs:
         rejection.message += f"; that is a {'job' if kind == 'task' else 'task'}"
+    elif id in pool.arrays.by_id:
+        rejection.message += "; that is an array"
     elif id in pool.ended:
         rejection.message += "; it has ended"
         rejection.state = "ended"

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from allotd.engine import steps
+from allotd.engine.admit.arrays import refuse_member
 from allotd.engine.admit.queue_limits import queue_full, refuse_subgroup
 from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.admit.verdicts import (
@@ -27,7 +28,8 @@ from allotd.messages.commands import Part, Rejection
 from allotd.messages.tenancy import own_id
 from allotd.messages.work import task_bytes
 from allotd.state import apply
-from allotd.state.changes import Delays, End
+from allotd.state.arrays import is_held
+from allotd.state.changes import CancelArray, Delays, End
 from allotd.state.shapes import Shape
 from allotd.state.work import FINISHED, Job, Task, Work, task_ids
 
@@ -49,6 +51,8 @@ class WorkAdmission:
             return duplicate(pool, command)
         if refusal := refuse_form(pool, command) or refuse_subgroup(pool, command):
             return refusal
+        if command.terms.array and (refusal := refuse_member(pool, command, command.terms.array)):
+            return refusal
         if refusal := queue_full(pool, command.id, command.group, 1, len(command.meta)):
             return refusal
         if refusal := self._refuse_dependencies(command):
@@ -64,7 +68,7 @@ class WorkAdmission:
         if self._pool.rules.members and any(shape.rules for shape in shapes):
             self._backlog.note_members(task for task in tasks if task.shape.rules)
         for task in tasks:
-            if task.terms.after or task.terms.after_any:
+            if task.terms.after or task.terms.after_any or task.terms.array:
                 self._attempts.answer(task)
         return tasks
 
@@ -82,6 +86,9 @@ class WorkAdmission:
     def cancel_task(self, command: commands.CancelTask) -> Verdict:
         if task := self._pool.tasks.get(command.id):
             self._lifecycle.release([task], "CANCELLED")
+            return None
+        if command.id in self._pool.arrays.by_id:
+            self._record.apply(CancelArray(command.id))
             return None
         return self._refuse_cancel("task", command.id)
 
@@ -157,6 +164,8 @@ class WorkAdmission:
         for work in works:
             self._backlog.withdraw(work)
         self._record.apply(command)
+        if is_held(works[0]):
+            self._attempts.take_on(works[0])
         self._backlog.note_priorities(works)
         return ACKNOWLEDGED
 
@@ -178,6 +187,10 @@ class WorkAdmission:
         self._record.spend(steps.DEPENDENCIES, len(terms.dependencies))
         for id in terms.dependencies:
             if id in pool.tasks or id in pool.jobs:
+                continue
+            if array := pool.arrays.by_id.get(id):
+                if array.terms.size is None:
+                    return unknown_dependency(command, id, "that array has no size, so it is never known to be over")
                 continue
             if id not in pool.ended:
                 return unknown_dependency(command, id)

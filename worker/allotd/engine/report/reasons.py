@@ -11,6 +11,7 @@ from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import ALL_FENCES, CEILINGS
 from allotd.messages.codes import WaitReason
+from allotd.state.arrays import is_held
 from allotd.state.work import State, Task, Work, demand, one_of_each
 
 _Check = tuple[WaitReason, int]  # the reason that applies if no place obeys these fences
@@ -61,6 +62,8 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
 
 def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     """Why work waits, for a caller that has not tried it. SEARCH_LIMIT also stands for "its turn has not come"."""
+    if is_held(work):
+        return "ARRAY_LIMIT"
     if work.state in _NOT_IN_LINE:
         return _NOT_IN_LINE[work.state]
     tasks = finder.pool.tasks_of(work)

@@ -54,6 +54,9 @@ def details(finder: Finder, work: Work, reason: WaitReason) -> Details:
     if reason == "DEPENDENCY":
         first, *others = sorted(work.blockers or work.terms.dependencies)
         return Details(f"it starts after {first} and {len(others)} more" if others else f"it starts after {first}")
+    if reason == "ARRAY_LIMIT":
+        array = finder.pool.arrays.of(work)
+        return Details(f"the array {array.id} runs {array.terms.at_once:,} at once, and others of its tasks go first")
     if reason == "BACKOFF":
         return Details(f"an attempt failed, and the next is tried {exact_span(work.pause)} after that")
     if reason == "NO_QUOTA":

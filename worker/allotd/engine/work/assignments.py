@@ -8,6 +8,7 @@ from msgspec import Raw
 from allotd.engine.record import attribute
 from allotd.kernels.rows import Ints
 from allotd.kernels.tasks import NO_HOST
+from allotd.messages.arrays import index_of
 from allotd.messages.events import Gang, TaskAssigned
 from allotd.state.changes import Seat
 from allotd.state.pool import Pool
@@ -50,6 +51,8 @@ def assignments(
         if task.job:
             event.job = task.job.id
             event.gang = _gang(pool, task.job, task) if pool.hosts.by_id[host].address else None
+        if task.terms.array:
+            event.index = index_of(task.id)
         if task.terms.tenant:
             event.user = pool.tenant(task.terms.tenant).user
         events.append(event)

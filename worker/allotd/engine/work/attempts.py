@@ -11,8 +11,10 @@ from allotd.engine.record import RoundRecord
 from allotd.engine.report.announcer import Announcer
 from allotd.engine.report.tallies import Details
 from allotd.engine.timers import Timers
+from allotd.engine.work.arrays import ArrayWork
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.commands import FinishTask, Terms
+from allotd.state.arrays import is_held
 from allotd.state.changes import Evict, Resume
 from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, Job, Task, Work, after
 
@@ -39,29 +41,34 @@ class Attempts:
         self._lifecycle = lifecycle
         self._announcer = announcer
         self._pauses = timers.add(_pause_ends, keeps_clock_running=True)
+        self._arrays = ArrayWork(record, timers, backlog, lifecycle, announcer)
         self._doomed: list[tuple[int, Work]] = []
 
     @property
     def has_work_left(self) -> bool:
-        return bool(self._doomed or self._pool.unblocked)
+        return bool(self._doomed or self._pool.unblocked or self._arrays.has_work_left)
 
     def pausing(self) -> Iterator[Work]:
         """The work that waits for its back-off to end."""
         return self._pauses.keys()
 
     def take_on(self, work: Work) -> None:
-        """Queue work that has begun to wait: to be failed, for the end of its back-off, or in the backlog."""
+        """Queue work that has begun to wait: to be failed, for its back-off or its array's cap, or in the backlog."""
         if work.state == DOOMED:
             heappush(self._doomed, (work.arrival, work))
         elif work.state == BACKING_OFF:
             self._pauses.watch(work, work.arrival)
             self._backlog.note_priorities([work])
+        elif work.terms.array and is_held(work):
+            self._arrays.hold(work)
         else:
             self._backlog.add([work])
 
     def answer(self, work: Work) -> None:
         """Tell new work that its dependencies block it, or fail it if they can never be met."""
-        if work.state == BLOCKED:
+        if is_held(work):
+            self._arrays.hold(work)
+        elif work.state == BLOCKED:
             self._announcer.announce(work, "DEPENDENCY")
         elif work.state == DOOMED:
             self._fail_doomed(work)
@@ -96,24 +103,26 @@ class Attempts:
             self._retry(gang, outcome.pause)
 
     def run_due(self) -> None:
-        """Ends the back-offs that are over, and fails the work whose dependencies can never be met."""
+        """Ends the back-offs and arrays that are over, fails doomed work, and fills the places under arrays' caps."""
         self._resume_after_pauses()
+        self._arrays.end_those_over()
         self.follow_dependencies()
         while self._doomed and not self._record.spent:
             _, work = heappop(self._doomed)
             if work.state == DOOMED:
                 self._fail_doomed(work)
                 self.follow_dependencies()
+        self._arrays.let_in()
 
     def follow_dependencies(self) -> None:
         """Take on the work that has been unblocked or doomed by the end of other work."""
         unblocked = self._pool.unblocked
         if not unblocked:
             return
-        waiting = [work for work in unblocked if work.state != DOOMED]
+        waiting = [work for work in unblocked if work.state == WAITING]
         if len(waiting) < len(unblocked):
             for work in unblocked:
-                if work.state == DOOMED:
+                if work.state != WAITING:
                     self.take_on(work)
         self._backlog.add(waiting)
         unblocked.clear()

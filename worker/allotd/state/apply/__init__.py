@@ -10,11 +10,11 @@ from typing import Any
 
 from allotd.messages import commands
 from allotd.state import changes
-from allotd.state.apply import clocks, dependencies, hosts, jobs, policy, tasks
+from allotd.state.apply import arrays, clocks, dependencies, hosts, jobs, policy, tasks
 from allotd.state.changes import AnyChange, Delta
 from allotd.state.pool import Pool
 
-__all__ = ["apply", "apply_all", "apply_round", "clocks", "dependencies", "jobs", "policy", "tasks"]
+__all__ = ["apply", "apply_all", "apply_round", "arrays", "clocks", "dependencies", "jobs", "policy", "tasks"]
 
 _BY_BATCH: dict[type, Callable[[Pool, list[Any]], object]] = {
     commands.SubmitTask: tasks.submit,
@@ -34,6 +34,9 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     changes.Postpone: clocks.postpone,
     changes.Begin: clocks.begin,
     changes.Overdue: clocks.overdue,
+    changes.LetIn: arrays.let_in,
+    changes.CancelArray: arrays.cancel,
+    changes.EndArray: arrays.end,
     commands.SubmitJob: jobs.submit,
     commands.ResizeJob: jobs.resize,
     commands.UpdateJob: jobs.update,

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from allotd.state.arrays import has_a_cap
 from allotd.state.pool import Pool
 from allotd.state.work import BLOCKED, DOOMED, STATES, WAITING, State, Task, Work
 
 
 def begin(pool: Pool, work: Work) -> None:
     """Blocks new work on its live dependencies, or dooms it if one in its `after` has ended without finishing."""
-    live = {id for id in work.terms.dependencies if id in pool.tasks or id in pool.jobs}
+    live = {id for id in work.terms.dependencies if pool.is_live(id)}
     if any(id not in live and pool.ended.outcome(id) != "FINISHED" for id in work.terms.after):
         work.state = DOOMED
     else:
@@ -49,6 +50,9 @@ def note_end(pool: Pool, id: str, finished: bool) -> None:
             doomed.append(work)
         elif not blockers:
             freed.append(work)
+    if pool.arrays.by_id and (capped := list(filter(has_a_cap, freed))):
+        _release(pool, capped, BLOCKED)  # until they are let in
+        freed = [work for work in freed if not has_a_cap(work)]
     if freed:
         _release(pool, freed, WAITING)
     if doomed:

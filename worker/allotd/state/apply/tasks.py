@@ -12,7 +12,7 @@ from msgspec import structs
 from allotd.kernels.rows import MISSING, Ints
 from allotd.kernels.tasks import IS_IN_JOB, NEEDS_SEARCH, NO_MORE_ATTEMPTS
 from allotd.messages.commands import SubmitTask, Terms, UpdateJob, UpdateTask
-from allotd.state.apply import clocks, dependencies
+from allotd.state.apply import arrays, clocks, dependencies
 from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Release, Resume
 from allotd.state.ended import NOT_KEPT, Ending, codes_of
 from allotd.state.pool import Pool
@@ -60,6 +60,8 @@ def submit(pool: Pool, changes: Sequence[SubmitTask], shapes: Sequence[Shape] | 
             task.traceparent = change.traceparent
         if task.terms.after or task.terms.after_any:
             dependencies.begin(pool, task)
+        if task.terms.array:
+            arrays.join(pool, task, task.terms.array)
     return tasks
 
 
@@ -171,8 +173,9 @@ def _list_as_stopping(pool: Pool, task: Task, until: float) -> None:
     if until > pool.time and pool.format > 2:
         host = pool.hosts.by_slot[task.host].id
         job = task.job.id if task.job else None
+        array = pool.arrays.of(task).id if task.terms.array else None
         pool.stops.add(
-            Stopping(task.id, task.attempt, job, task.group.path, host, until, task.shape.request, task.seat)
+            Stopping(task.id, task.attempt, job, task.group.path, host, until, task.shape.request, task.seat, array)
         )
 
 
@@ -287,6 +290,8 @@ def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], en
         pool.ended.add_each(ids, codes, [work.terms.tenant for work in works])
     else:
         pool.ended.add(ids, codes)
+    if pool.arrays.by_id:
+        arrays.leave(pool, works, ending)
     if pool.dependents:
         for work in works:
             dependencies.unblock(pool, work)

@@ -41,6 +41,8 @@ def _words(event: Event) -> str:
             return f"attempt {event.attempt} of {event.id} has gone, and was measured"
         case events.JobReleased():
             return f"job {event.id} ends" + (f": {event.reason}" if event.reason else "")
+        case events.ArrayEnded():
+            return f"array {event.id} ends: {event.reason}"
         case events.HostTasks():
             return f"{event.id} is told of its {count(len(event.tasks), 'task')}"
         case events.MessageApplied():

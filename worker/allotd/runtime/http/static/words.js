@@ -7,6 +7,7 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const WAITING = {
   __proto__: null, // a reason may come from the address
   DEPENDENCY: "Other work must end first",
+  ARRAY_LIMIT: "Its array runs only so many at once",
   BACKOFF: "Pausing after a failed attempt",
   NO_QUOTA: "No quota covers the group",
   QUOTA_TOO_SMALL: "Larger than the quota allows",
