@@ -4,6 +4,8 @@ In the copy nothing more is submitted, no host is lost, and each task succeeds j
 the front of each line, and the run has a budget of steps, so neither grows with the work that waits.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from allotd.analysis.lasting import lasting_obstacle
@@ -16,6 +18,7 @@ from allotd.kernels import tasks as table
 from allotd.kernels.rows import Ints
 from allotd.messages.commands import Command, FinishTask, Rejection
 from allotd.messages.events import JobFailed, TaskAssigned, TaskFailed
+from allotd.state.arrays import is_held
 from allotd.state.pool import Pool
 from allotd.state.work import BLOCKED, Job, Task, Work
 
@@ -46,10 +49,19 @@ def _with_dependencies(pool: Pool, work: Work) -> list[Work] | None:
     """The work, and all that must end before it can start. None if that is too much."""
     found = {work.id: work}
     unvisited = [work]
+    arrays: set[str] = set()  # those whose tasks have been taken
     while unvisited:
         each = unvisited.pop()
         job = each.job if isinstance(each, Task) else None
-        for id in [*(each.blockers or ()), *([job.id] if job else [])]:
+        ids = [job.id] if job else []
+        for id in each.blockers or ():
+            array = pool.arrays.by_id.get(id)
+            if array is None:
+                ids.append(id)
+            elif id not in arrays:
+                arrays.add(id)
+                ids += islice(array.members, MOST_WAITING)
+        for id in ids:
             if id not in found:
                 found[id] = pool.work(id)
                 unvisited.append(found[id])
@@ -156,6 +168,8 @@ def _why_it_still_waits(engine: Engine, task: Task) -> str:
     """Once all that has a time limit has ended."""
     pool = engine.pool
     work = task.job if task.job and task.id in task.job.gang else task
+    if is_held(work):
+        return "the tasks of its array that go first have no time limit, or are not expected to start"
     if work.state == BLOCKED:
         return "the work that it comes after has no time limit, or is not expected to start"
     if lasting_obstacle(engine.finder, work):

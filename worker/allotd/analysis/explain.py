@@ -9,6 +9,7 @@ from itertools import islice, starmap
 
 import numpy as np
 
+from allotd.analysis.arrays import array_status, is_array, next_to_start
 from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.attempts import begins_after, cannot_restart, retries_of, stopping_attempts
 from allotd.analysis.choice import PARTS_JUDGED, choice_now
@@ -32,7 +33,7 @@ from allotd.state.work import WAITING, Job, Task, Work, demand, one_of_each, tas
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
 _STAYING_LISTED = 3
-_NOT_IN_LINE = ("DEPENDENCY", "BACKOFF")
+_NOT_IN_LINE = ("DEPENDENCY", "ARRAY_LIMIT", "BACKOFF")
 
 
 def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
@@ -43,7 +44,9 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
         return None
     found = Explanation(id, state, None)
     found.stopping = stopping_attempts(pool.stops.by_work.get(id, {}).values(), max(now, pool.time))[:_MOST_LISTED]
-    if state == "ended":
+    if is_array(pool, id):
+        _add_array(found, finder, now)
+    if state == "ended" or found.array:
         return found
     work = pool.work(id)
     found.group = work.group.path
@@ -67,6 +70,20 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
         claim = pool.holds.claims.get(found.waiting.id)
         found.starts_by = promised_start(claim) if claim else None
     return found
+
+
+def _add_array(found: Explanation, finder: Finder, now: float) -> None:
+    found.kind = "array"
+    found.array = array_status(finder.pool, found.id)
+    array = finder.pool.arrays.by_id.get(found.id)
+    if array is None:
+        return
+    found.state = "running" if "running" in found.array.tasks else "waiting"
+    found.group = array.group
+    asked = demand(list(array.members.values()))
+    found.resources = in_plain_units(pair for pair in asked.items() if pair[0] != "tasks")
+    if task := next_to_start(array):
+        found.waiting = _waiting(finder, task, now)
 
 
 def _running(finder: Finder, task: Task) -> Running:
@@ -129,6 +146,9 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     message, quota, hosts = details(fork, work, reason)
     since = work.since - (0 if tasks[0].attempt else work.delay)
     waiting = Waiting(work.id, reason, message, since, len(tasks), [], quota, hosts)
+    for id in sorted(work.blockers or ()):
+        if id in pool.arrays.by_id and pool.arrays.by_id[id].to_come:
+            waiting.message += f"; of the tasks of {id}, {pool.arrays.by_id[id].to_come:,} have yet to be submitted"
     waiting.announced = work.reason
     waiting.deadline = work.deadline
     if reason not in _NOT_IN_LINE:

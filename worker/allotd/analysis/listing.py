@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from allotd.analysis.arrays import is_array
 from allotd.analysis.attempts import begins_after, stopping_attempts
 from allotd.analysis.explain import why_it_stays
 from allotd.analysis.reasons import Reasons, waiting_tasks
@@ -18,6 +19,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.kernels.rows import Ints
 from allotd.kernels.tasks import ENDED, NO_JOB, RUNNING
 from allotd.messages.events import Number
+from allotd.messages.work import is_named
 from allotd.state.pool import Pool
 from allotd.state.shapes import Shape
 from allotd.state.task_table import rows_of
@@ -51,7 +53,7 @@ def _listed(pool: Pool, reasons: Reasons, scope: Scope, asked: AskList) -> Itera
         if not scope.owns(task):
             continue
         id = scope.own_id(task.id)
-        if find and find not in id.lower():
+        if (find and find not in id.lower()) or (asked.ids and not is_named(id, asked.ids)):
             continue
         job = task.job
         runs = task.running
@@ -140,6 +142,7 @@ def _stopping(pool: Pool, scope: Scope, asked: AskList, now: float) -> list[Stop
         for stop in stops.values()
         if scope.owns_id(stop.id)
         and find in scope.own_id(stop.id).lower()
+        and (not asked.ids or is_named(scope.own_id(stop.id), asked.ids))
         and (asked.group is None or is_within(stop.group, asked.group))
     )
     return [stopping_for(scope, stop) for stop in stopping_attempts(chosen, now)]
@@ -156,6 +159,8 @@ def known_ids(pool: Pool, scope: Scope, ids: list[str]) -> dict[str, Known]:
             known[own_id] = Known(False, "task", scope.own_id(job.id) if job else None)
         elif id in pool.jobs:
             known[own_id] = Known(False, "job")
+        elif is_array(pool, id):
+            known[own_id] = Known(id in pool.ended, "array")
         elif id in pool.ended:
             known[own_id] = Known(True)
     return known
@@ -177,4 +182,7 @@ def submissions(pool: Pool, scope: Scope, asked: AskSubmissions) -> Submissions:
     owned: list[Iterator[Work]] = [filter(scope.owns, tasks), filter(scope.owns, sorted(jobs, key=order))]
     first = islice(heapq.merge(*owned, key=order), asked.most and asked.most + 1)
     named = [Submission(scope.own_id(work.id), "job" if isinstance(work, Job) else "task") for work in first]
+    if not asked.only_waiting:  # the other arrays end with their tasks
+        arrays = (each for each in pool.arrays.by_id.values() if each.to_come and is_within(each.group, asked.group))
+        named += [Submission(scope.own_id(array.id), "array") for array in arrays if scope.owns_id(array.id)]
     return Submissions(named[: asked.most], more=asked.most is not None and len(named) > asked.most)

@@ -106,8 +106,8 @@ def _explained(source: Source, scope: Scope, id: str) -> Explained:
     in_the_way = obstacles(pool, found.waiting) if found.waiting else []
     outcome = pool.ended.outcome(id) if found.state == "ended" else None
     if scope.tenant is None:
-        return Explained(found, in_the_way, outcome, None if found.state == "ended" else pool.work(id).tenant)
-    redaction = Redaction(pool, scope, id)
+        return Explained(found, in_the_way, outcome, None if found.state == "ended" else pool.tenant_of(id))
+    redaction = Redaction(pool, scope, found.waiting.id if found.array and found.waiting else id)
     return Explained(redaction.explanation(found), list(map(redaction.obstacle, in_the_way)), outcome)
 
 

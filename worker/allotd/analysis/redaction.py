@@ -65,7 +65,7 @@ class Redaction:
         scope = self._scope
         return _copy(
             found,
-            "state starts_by kind group resources priority preemptible retries cannot_restart",
+            "state starts_by kind group resources priority preemptible retries cannot_restart array",
             id=scope.own_id(found.id),
             job=found.job and scope.own_id(found.job),
             parts=found.parts and [self._part(part) for part in found.parts],

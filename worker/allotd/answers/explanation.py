@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from allotd.answers.listing import StoppingAttempt
+from allotd.answers.listing import StoppingAttempt, WorkKind
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 
@@ -142,19 +142,34 @@ class PartStatus(Struct):
     not_begun: dict[str, str] = {}  # the first few of its tasks that have not begun, and what each waits for
 
 
+class SomeTasks(Struct):
+    count: int
+    indexes: str  # such as 1,3,5-7
+
+
+class ArrayStatus(Struct, omit_defaults=True):
+    """A pool keeps only the tasks' outcomes of one that has ended."""
+
+    tasks: dict[str, SomeTasks]  # those that are running, waiting, finished, failed or cancelled
+    size: int | None = None
+    at_once: int | None = None
+    to_come: int = 0  # tasks that have yet to arrive
+
+
 class Explanation(Struct, omit_defaults=True):
     id: str
     state: WorkState
     starts_by: float | None  # as its hold on hosts promises
-    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
+    kind: WorkKind | None = None  # a pool keeps only the id of a task or job that has ended
     group: str | None = None
     job: str | None = None
     resources: dict[str, Number] | None = None  # of all of a job's live tasks
     priority: int | None = None
     preemptible: bool | None = None
     parts: list[PartStatus] | None = None
+    array: ArrayStatus | None = None
     running: Running | None = None  # of a task
-    waiting: Waiting | None = None  # a job that runs has it too, while some of its tasks wait
+    waiting: Waiting | None = None  # a job or array that runs has it too, while some of its tasks wait
     stopping: list[StoppingAttempt] = []  # also of work that has ended
     retries: Retries | None = None
     cannot_restart: bool = False  # a rank of its gang has finished

@@ -8,6 +8,7 @@ from allotd.messages.codes import WaitReason
 from allotd.messages.events import Number
 
 LiveState = Literal["waiting", "running"]
+WorkKind = Literal["task", "job", "array"]
 
 
 def is_within(path: str, group: str) -> bool:
@@ -55,13 +56,13 @@ class Known(Struct, omit_defaults=True):
     """What a pool has under an id."""
 
     ended: bool
-    kind: Literal["task", "job"] | None = None  # a pool keeps only the id of what has ended
+    kind: WorkKind | None = None  # a pool keeps only the id of a task or job that has ended
     job: str | None = None
 
 
 class Submission(Struct, array_like=True, gc=False):
     id: str
-    kind: Literal["task", "job"]
+    kind: WorkKind
 
 
 class Submissions(Struct):

@@ -42,6 +42,7 @@ class AskList(Question[Listing], frozen=True, tag="list"):
     by_job: bool = False  # a job's gang is one row, and so are its running tasks unless some are singled out
     oldest_first: bool = False  # in place of the usual order
     most: _Count | None = None
+    ids: frozenset[str] = frozenset()  # each names a task, or all those of a job or an array
 
 
 class AskExplain(Question[Explained], frozen=True, tag="explain"):
@@ -73,7 +74,7 @@ class AskUnused(Question[list[str]], frozen=True, tag="unused"):
 
 
 class AskSubmissions(Question[Submissions], frozen=True, tag="submissions"):
-    """The live jobs, and the tasks that belong to none, of a group and its subgroups."""
+    """The live jobs, and the tasks that belong to none, of a group and its subgroups; and its incomplete arrays."""
 
     group: str
     only_waiting: bool = False

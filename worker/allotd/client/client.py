@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 import msgspec
 
+from allotd.answers.questions import AskIds
+from allotd.client.asking import Asker
 from allotd.client.decoding import KNOWN_TYPES, read_event
 from allotd.client.errors import EventsGoneError, RejectedError
 from allotd.client.history import EventHistory
 from allotd.client.reader import EventReader, read_heading
 from allotd.client.submission import Submission, state_after
-from allotd.client.watcher import ABOUT_WORK, Watch, Watcher
+from allotd.client.watcher import ABOUT_WORK, ENDINGS, Watch, Watcher
 from allotd.client.writer import AnyMessage, MessageWriter
 from allotd.connection import Connection
 from allotd.messages import wire
@@ -21,6 +23,8 @@ from allotd.messages.work import job_of
 
 Setting = wire.QuotasMessage | wire.HostSet | wire.HostUpdate | wire.HostRemove
 WorkChange = wire.TaskUpdate | wire.JobUpdate | wire.JobResize
+
+_COMMIT_SECONDS = 5
 
 
 class Client:
@@ -70,6 +74,22 @@ class Client:
         await watcher.until(watch, lambda: watch.latest)
         return Submission(id, watch, watcher, self._history)
 
+    async def get_array(self, id: str) -> Submission | None:
+        """An array that has begun, by the worker's word. Its only event of its own is its `outcome`."""
+        watcher = await self._open_watcher()
+        watch = watcher.watch(id)  # first, so that nothing falls between the answer and what comes
+        async with Asker(self.connection) as asker:
+            known = (await asker.ask(AskIds([id]))).found.get(id)
+        if known is None or known.kind != "array":
+            return None
+        watch.found_as = "ended" if known.ended else "waiting"
+        if known.ended and (last := watch.ending or await self._history.last(id, ENDINGS)):
+            watch.see(last)
+        elif known.ended:  # Kafka may show the event a moment after the worker has answered
+            with suppress(TimeoutError):
+                await asyncio.wait_for(watcher.until(watch, lambda: watch.ending), _COMMIT_SECONDS)
+        return Submission(id, watch, watcher, self._history)
+
     async def finish(self, id: str, attempt: int = 1, result: Any = None, *, failed: bool = False) -> bool:
         """End an attempt. False if the task had ended already; another attempt than the running one is an error."""
         if not failed:
@@ -84,7 +104,7 @@ class Client:
         return watch.verdict is None and has_failed()
 
     async def cancel(self, id: str) -> bool:
-        """End a task. False if there is no such live one; an id never seen is then barred."""
+        """End a task, or an array. False if there is no such live one; an id never seen is then barred."""
         return await self._end(wire.TaskCancel(id), "CANCELLED")
 
     async def cancel_job(self, id: str) -> bool:

@@ -24,7 +24,8 @@ class Submission:
     def latest(self) -> AnyEvent:
         """The newest event about it: while it waits, the one that says why. For a retry, at first DUPLICATE_ID."""
         event = self._watch.latest or self._watch.verdict
-        assert event is not None
+        if event is None:
+            raise LookupError(f"the array {self.id!r} has no event of its own until it has ended")
         return event
 
     @property

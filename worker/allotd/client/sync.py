@@ -71,6 +71,10 @@ class SyncClient:
         found = self._call(self._client.get(id))
         return SyncSubmission(found, self._background) if found else None
 
+    def get_array(self, id: str) -> SyncSubmission | None:
+        found = self._call(self._client.get_array(id))
+        return SyncSubmission(found, self._background) if found else None
+
     def follow(self, id: str) -> SyncSubmission:
         return SyncSubmission(self._call(self._client.follow(id)), self._background)
 

@@ -1,5 +1,6 @@
 """Messages about tasks and jobs, checked and turned into commands."""
 
+from collections.abc import Set
 from functools import lru_cache
 
 from allotd.messages import checks, commands, limits, wire
@@ -128,9 +129,9 @@ def job_of(id: str) -> str | None:
     return levels[0] if len(levels) == 3 and levels[2].isdigit() else None
 
 
-def is_part_of(id: str, whole: str) -> bool:
-    """Whether an id is that of this work itself, or has the form of one of its tasks as a job or an array."""
-    return id == whole or (id.startswith(whole) and whole in (job_of(id), array_of(id)))
+def is_named(id: str, names: Set[str]) -> bool:
+    """Whether these have the id itself, or that of the job or the array whose task it is by its form."""
+    return id in names or job_of(id) in names or array_of(id) in names
 
 
 def task_bytes(job_id: str, group: str, part: commands.Part) -> int:

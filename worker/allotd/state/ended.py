@@ -84,6 +84,11 @@ class EndedIds:
         """Whose work had this id, which must be remembered."""
         return self._lists[self.numbers[id] >> _SERIAL_BITS].tenant
 
+    def beginning_with(self, prefix: str, tenant: str | None) -> list[str]:
+        """It goes through all of that owner's ids."""
+        endings = self._by_tenant.get(tenant)
+        return [id for id in endings.ids[endings.forgotten :] if id.startswith(prefix)] if endings else []
+
     def in_order(self) -> list[tuple[str | None, list[str], "array[int]"]]:
         """Each owner, with copies of its ids and of their codes, oldest first."""
         lists = sorted(self._lists, key=lambda endings: endings.tenant or "")

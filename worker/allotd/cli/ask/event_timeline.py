@@ -74,7 +74,9 @@ def _moment(event: Event) -> Moment | None:
             return Moment(*when, "evicted", event.id, event.host, event.reason, event.by)
         case events.TaskReleased():
             return Moment(*when, "released", event.id, event.host, event.reason)
-        case events.JobReleased():
+        case events.ArrayEnded(reason="FAILED"):
+            return Moment(*when, "failed", event.id, detail=f"{event.failed:,} of its tasks failed")
+        case events.JobReleased() | events.ArrayEnded():
             return Moment(*when, "released", event.id, reason=event.reason)
         case events.TaskFailed() | events.JobFailed():
             return Moment(*when, "failed", event.id, reason=event.reason, detail=event.message)

@@ -15,6 +15,7 @@ from allotd.answers.explanation import (
     Waiting,
 )
 from allotd.answers.timeline import held_quota
+from allotd.cli.ask.array_text import array_in_words, array_lines
 from allotd.cli.common import printing
 from allotd.cli.common.printing import ahead, amounts, count, ordinal, some, span, table
 from allotd.messages.quantities import resource_of
@@ -31,6 +32,10 @@ def explanation_lines(
         yield _ended(found.id, ending, now)
     else:
         yield from _present(found, now)
+    if found.array:
+        yield from array_lines(found.id, found.array)
+        if found.waiting:
+            yield from ("", *_waiting(f"the next, {found.waiting.id}, is waiting", found.waiting, found, None, now))
     yield from _attempts(found, now)
     yield from _in_the_way(in_the_way, now)
 
@@ -45,7 +50,9 @@ def _ended(id: str, ending: Ending, now: float) -> str:
 
 def _present(found: Explanation, now: float) -> Iterator[str]:
     asks, waiting = f"asks for {amounts(found.resources or {})}", found.waiting
-    if found.running:
+    if found.array:
+        yield f"{found.id} is {found.state}: {array_in_words(found.array)}, in {found.group}"
+    elif found.running:
         yield from _running(found, found.running, asks, now)
     elif found.state == "running":
         parts = found.parts or []

@@ -16,7 +16,7 @@ from allotd.connection import CannotRunError, Connection
 from allotd.messages.decode import UNREADABLE
 from allotd.messages.events import AnyEvent
 from allotd.messages.wire import type_of
-from allotd.messages.work import job_of
+from allotd.messages.work import is_named, job_of
 from allotd.runtime.kafka.log import KafkaLog, open_log
 from allotd.runtime.log import EVENTS, LogError
 
@@ -33,7 +33,7 @@ _FAMILIES = dict.fromkeys(name.partition(".")[0] for name in _EVENT_TYPES)
 @click.option("--from-seq", type=click.IntRange(min=1), default=1, metavar="SEQ", help="Leave out earlier events.")
 @click.option("--new", is_flag=True, help="Leave out the events so far.")
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or end after the last one so far.")
-@click.option("--id", "ids", multiple=True, help="Only events about this task or job, or on this host.")
+@click.option("--id", "ids", multiple=True, help="Only events about this task, job or array, or on this host.")
 @click.option("--group", "groups", multiple=True, type=GROUP, help="Only events about its work, subgroups included.")
 @click.option(
     "--type",
@@ -91,7 +91,7 @@ class EventFilter:
             (not self._group_prefixes or self._is_in_groups(event))
             and event.seq >= self._from_seq
             and (not self._types or not self._types.isdisjoint((event.type, event.type.partition(".")[0])))
-            and (not self._ids or not self._ids.isdisjoint(filter(None, (event.id, event.host, _job_of(event)))))
+            and (not self._ids or event.host in self._ids or event.job in self._ids or is_named(event.id, self._ids))
         )
 
     def _is_in_groups(self, event: _Headline) -> bool:
@@ -101,7 +101,7 @@ class EventFilter:
             matches = event.type.startswith(("task.", "job.")) and not live.isdisjoint((event.id, _job_of(event)))
         elif matches := f"{event.group}/".startswith(self._group_prefixes):
             live.add(event.job or event.id)
-        if event.type.endswith((".released", ".failed")):
+        if event.type.endswith((".released", ".failed", ".ended")):
             live.discard(event.id)
         return matches
 

@@ -1,12 +1,14 @@
 """`allotd cancel`"""
 
+import asyncio
 from collections import Counter
 
 import click
 
 from allotd.answers.listing import Known, Submission
-from allotd.answers.questions import AskIds, AskReading, AskSubmissions
-from allotd.cli.change.delivery import Answers, Ends, open_answers
+from allotd.answers.questions import AskIds, AskSubmissions
+from allotd.cli.change.delivery import Answers, open_answers
+from allotd.cli.change.finding import find_ids
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.live_questions import LiveQuestions, open_questions
 from allotd.cli.common.options import GROUP, connection_options, run_async
@@ -14,9 +16,12 @@ from allotd.cli.common.printing import count, say, show, some
 from allotd.client.asking import NoAnswerError
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
-from allotd.runtime.kafka.log import KafkaLog, open_log
+from allotd.messages.arrays import array_of
+from allotd.runtime.kafka.log import open_log
 
 _AT_ONCE = 100_000  # of a group's work; an answer has a limit on its size
+_POLL_SECONDS = 0.1
+_MOST_POLLS = 200  # an array with no size begins again with the next task that is sent
 
 
 @click.command("cancel")
@@ -26,7 +31,7 @@ _AT_ONCE = 100_000  # of a group's work; an answer has a limit on its size
 @click.option("--dry-run", is_flag=True, help="Only print the ids of what would be cancelled.")
 @connection_options()
 def command(ids: tuple[str, ...], group: str | None, waiting: bool, dry_run: bool, connection: Connection) -> None:
-    """Cancel tasks and jobs, whether they wait or run, and print their ids once the worker has done it.
+    """Cancel tasks, jobs and arrays, whether they wait or run, and print their ids once the worker has done it.
 
     The exit status is 1 if an ID is unknown or has already ended; the others are still cancelled.
     """
@@ -46,11 +51,7 @@ async def _cancel(connection: Connection, named: list[str], group: str | None, w
         open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
     ):
         try:
-            known = (await questions.ask(AskIds(named))).found
-            has_unseen = group is not None or len(known) < len(named)
-            if has_unseen and connection.tenant is None:  # a tenant's question comes after all that it has sent
-                await _see_recent_submissions(log, answers, questions)
-                known = (await questions.ask(AskIds(named))).found
+            known = await find_ids(connection, log, answers, questions, named)
         except NoAnswerError as error:
             raise CannotRunError(f"nothing was cancelled: {error}") from None
         if group is not None:
@@ -60,6 +61,7 @@ async def _cancel(connection: Connection, named: list[str], group: str | None, w
             _list(work)
             return len(work) == len(named)
         done, _ = await _end(answers, work, may_have_ended=False)
+        await _until_ended(questions, done)
         say(f"cancelled {_counted(done)}")
         return len(done) == len(named)
 
@@ -103,13 +105,13 @@ def _counted(work: list[Submission]) -> str:
     return " and ".join(count(kinds[kind], kind) for kind in sorted(kinds, reverse=True)) or "nothing"
 
 
-async def _see_recent_submissions(log: KafkaLog, answers: Answers, questions: LiveQuestions) -> None:
-    """What was submitted a moment ago may not have been read yet."""
-    ends = await log.ends(["tasks"])
-    read = (await questions.ask(AskReading())).found.offsets.get("tasks", {})
-    unread: Ends = {"tasks": {index: end for (_, index), end in ends.items() if read.get(index, 0) < end}}
-    if unread["tasks"]:
-        await answers.until_read(None, unread)
+async def _until_ended(questions: LiveQuestions, work: list[Submission]) -> None:
+    """The worker takes several rounds to cancel a large array."""
+    arrays = [one.id for one in work if one.kind == "array"]
+    for _ in range(_MOST_POLLS):
+        if not arrays or all(known.ended for known in (await questions.ask(AskIds(arrays))).found.values()):
+            return
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 def _live_among(known: dict[str, Known], named: list[str]) -> list[Submission]:
@@ -119,6 +121,6 @@ def _live_among(known: dict[str, Known], named: list[str]) -> list[Submission]:
     if ended := [id for id in named if id in known and known[id].ended]:
         say(f"{some(ended)} had already ended")
     live = [id for id in named if id in known and not known[id].ended]
-    # A job ends with its last task, so its own cancel goes last.
-    live.sort(key=lambda id: known[id].job not in known)
+    # A job or an array ends with its last task, so its own cancel goes last.
+    live.sort(key=lambda id: known[id].job not in known and array_of(id) not in known)
     return [Submission(id, known[id].kind or "task") for id in live]

@@ -67,6 +67,12 @@ def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
     return ", ".join(names[:most]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
 
 
+def some_indexes(indexes: str, most: int = 12) -> str:
+    """The start of a list such as 1,3,5-7."""
+    ranges = indexes.split(",", most)
+    return indexes if len(ranges) <= most else ",".join([*ranges[:most], "..."])
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 

@@ -105,10 +105,11 @@ export function workDetails(work, tenant, obstacles) {
   }
   return [
     heading(work.id, work.state),
-    el("p.soft", `A ${work.preemptible ? "preemptible " : ""}${work.kind} of `, groupLink(work.group),
+    el("p.soft", `${work.array ? "An" : "A"} ${work.preemptible ? "preemptible " : ""}${work.kind} of `, groupLink(work.group),
       work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`,
       tenant && ` It belongs to tenant ${tenant}.`),
     work.parts && table(["tasks", ">running", ">waiting"], work.parts.map(part)),
+    work.array && table(["state", ">tasks"], Object.entries(work.array.tasks).map(([state, some]) => [state, number(some.count)])),
     work.running && running(work.running),
     work.waiting && waiting(work, obstacles),
     retries(work),
