@@ -16,7 +16,7 @@ from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.commands import FinishTask, Terms
 from allotd.state.arrays import is_held
 from allotd.state.changes import Evict, Resume
-from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, Job, Task, Work, after
+from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, WAITING, Job, Task, Work, after
 
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
