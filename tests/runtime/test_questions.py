@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -82,6 +83,13 @@ async def test_a_copy_that_goes_wrong_gives_an_error_and_is_gone(status, monkeyp
     async with asyncio.timeout(30):
         while set(psutil.Process().children()) - before:
             await asyncio.sleep(0.01)
+
+
+async def test_a_lack_of_memory_kills_the_copy_before_the_worker(status):
+    score = Path("/proc/self/oom_score_adj")
+    before = score.read_bytes()
+    assert int(await Copies(status).run(lambda _: score.read_bytes())) == 1_000
+    assert score.read_bytes() == before
 
 
 async def test_quick_work_does_not_wait_for_long_work(status, monkeypatch):

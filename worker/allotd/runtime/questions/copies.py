@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
@@ -33,6 +34,7 @@ _SLOWEST = 5  # a copy is killed once it has existed for so many times as long, 
 _LEAST_BYTES = 256 << 20  # of its own that a copy may have; in a large worker, half of what that has
 _CHECK_SECONDS = 0.25
 _NICENESS = 5
+_FIRST_TO_BE_KILLED = 1_000
 _SHARE = 0.1  # of the leader's time, for forking
 _AFTERMATH = 4  # times the fork's own: what the next rounds lose, at most, to pages that must be copied first
 
@@ -130,6 +132,8 @@ def _live_as_a_copy(work: Callable[[], bytes], check_limits: Callable[[], None],
         os.closerange(3, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         os.nice(_NICENESS)
+        # Short of memory, Linux would kill the largest process, which is the worker.
+        Path("/proc/self/oom_score_adj").write_text(str(_FIRST_TO_BE_KILLED))
         outcome = _outcome_of(work, check_limits)
         with open(pipe, "wb") as stream:
             stream.write(msgspec.msgpack.encode(outcome))
