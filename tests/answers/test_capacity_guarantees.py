@@ -35,6 +35,16 @@ CASES = {
         "h0,h1",
         [("owner", "cpu", 16, 0)],
     ),
+    "a host that a task has to itself is no room": (
+        [FOUR, owner(cpu=40), adopt("t", "h3", rules=[rule("exclusivity")])],
+        "h0",
+        [("owner", "cpu", 8, 0)],
+    ),
+    "nor is the host to which that task moves": (
+        [FOUR, owner(cpu=40), adopt("t", "h3", rules=[rule("exclusivity")], group="owner"), owner("b", cpu=16)],
+        "h3",
+        [("owner", "cpu", 8, 0)],
+    ),
     "a subgroup's is carved out": ([FOUR, owner(cpu=32), owner("owner/a", cpu=24)], "h0,h1", []),
     "and is named too": (
         [FOUR, owner(cpu=32), owner("owner/a", cpu=24)],

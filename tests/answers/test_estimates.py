@@ -5,7 +5,7 @@ import pytest
 from allotd.analysis.explain import explain
 from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
-from tests.engine.kit import Bench, crash, host, job, many, part, policy, quota, started, task, update
+from tests.engine.kit import Bench, crash, host, job, many, part, policy, quota, resize, started, task, update
 from tests.seeds import seeds
 
 
@@ -81,3 +81,13 @@ def test_it_comes_true_if_tasks_run_to_their_limits_and_nothing_arrives(seed):
     bench.wait(20_000)
     really = {id: started(bench, id if bench.of("task.assigned", id) else f"{id}/n/0") for id in expected}
     assert expected and really == pytest.approx(expected)
+
+
+def test_growth_that_is_deferred_is_not_promised_its_jobs_start():
+    bench = Bench(host("h", cpu=4), job("j", part("w", 2), preemptible=True))
+    bench.send(resize("j", name="w", count=9))
+    bench.send(task("urgent", cpu=4, priority=1, time_limit=6_000))
+    bench.wait(700)
+    old, new = (explain(bench.engine.finder, id) for id in ("j/w/0", "j/w/7"))
+    assert old.starts_by and old.waiting.estimate.start
+    assert (new.starts_by, new.waiting.estimate.start) == (None, None)

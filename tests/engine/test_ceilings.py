@@ -198,6 +198,12 @@ def test_new_subgroups_take_no_room_in_the_queue_from_a_groups_neighbours(team, 
     assert waiting_by_group(pool)[neighbour] == its_part
 
 
+def test_a_flood_into_a_full_queue_is_refused_and_what_follows_it_is_still_read():
+    pool = Bench(policy(max_waiting=40), many(40, task, "old", group="a"))
+    told = pool.send(many(40, task, "more", group="a"), [cancel(f"old{n}") for n in range(40)], task("t", group="a"))
+    assert (told.count("rejected: QUEUE_FULL"), list(pool.waiting)) == (40, ["t"])
+
+
 def test_a_group_may_have_one_task_waiting_however_small_its_part():
     pool = Bench(policy(max_waiting=2), task("a", group="a"), task("b", group="b"))
     assert pool.send(many(2, task, "c", group="c")) == ["rejected: QUEUE_FULL", "c0 waits: NO_MATCHING_HOST"]

@@ -279,6 +279,29 @@ def test_a_hold_on_quota_counts_the_hosts_that_tasks_have_to_themselves(wide, sm
     assert "j is placed" in pool.wait(15_000)
 
 
+@pytest.mark.parametrize("seed", seeds(12))
+def test_exclusive_work_under_a_ceiling_starts_among_fillers_and_by_the_time_that_was_promised(seed):
+    chance = random.Random(seed)
+
+    def filler(n):
+        seconds = chance.randint(1_800, 3_600)
+        asks = {"cpu": chance.choice((1, 2, 6)), **chance.choice(({}, ALONE))}
+        return task(f"s{n}", group=chance.choice(("a/x", "a/y")), duration=seconds, time_limit=seconds, **asks)
+
+    pool = Bench([host(f"h{n}", cpu=chance.choice((8, 16))) for n in range(6)], quota("a", max={"cpu": 32}))
+    pool.send([filler(n) for n in range(6)])
+    wide = job("j", part("p", chance.randint(1, 2), cpu=6, **ALONE), group="a/x", priority=chance.choice((0, 5)))
+    pool.send(wide, [filler(n) for n in range(6, 80)])
+    now, promised = 2, 40_000
+    while "j" in pool.waiting and now < promised:
+        claim = pool.pool.holds.claims.get("j")
+        if claim and claim.hosts and claim.starts_by:
+            promised = min(promised, claim.starts_by)
+        now = min(now + 600, promised)
+        pool.wait(now)
+    assert "j" not in pool.waiting
+
+
 def test_a_drain_does_not_move_it_to_a_host_that_is_over_its_ceiling():
     pool = Bench(host("oak", cpu=4), host("big", cpu=64), quota("a", max={"cpu": 4}), task("t", group="a", **ALONE))
     assert pool.send(update("oak", state="draining")) == []

@@ -69,6 +69,11 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
         found.after_any = tuple(sorted(blockers)[:_MOST_LISTED])
         claim = pool.holds.claims.get(found.waiting.id)
         found.starts_by = promised_start(claim) if claim else None
+        if job and work.id in job.deferred:  # its job's start is not its own
+            found.starts_by = None
+            found.waiting.message += "; this task is growth, which follows once its job is back at the size that it had"
+            if not found.waiting.lasting:
+                found.waiting.estimate = estimate(pool, finder.plugins, work, now)
     return found
 
 

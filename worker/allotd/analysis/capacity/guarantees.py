@@ -1,7 +1,7 @@
 """Whether the hosts have room for the guarantees that are not in use, and how many of them could be lost.
 
 Each resource is counted by itself. Room is what is free, or in use by preemptible work that could be reclaimed, on the
-hosts that the guarantee's owner may take.
+hosts that the guarantee's owner may take and that no exclusive domain shuts for good.
 """
 
 from collections.abc import Iterator
@@ -101,6 +101,8 @@ def margins(pool: Pool, alive: Ints, restarting: list[Task]) -> Iterator[Margin]
             worst_first = np.argsort(-harm, kind="stable")
             slack = max(int(room.sum()) - wanted, 0)
             safe = int(np.searchsorted(harm[worst_first].cumsum(), slack, side="right"))
+            if pool.shut_out.for_good().any():
+                safe = 0  # counting cannot tell how much such work shuts when it moves
             its_own_first = np.argsort(-harm * need.hosts[alive], kind="stable")
             yield Margin(safe, [alive[worst_first].tolist(), alive[its_own_first].tolist()])
 
@@ -137,7 +139,8 @@ def _hosts(pool: Pool, key: str, reservations: tuple[str, ...]) -> Mask:
 
 def _room(pool: Pool, resource: str) -> Ints:
     in_service = (pool.hosts.usable | pool.hosts.mask(pool.hosts.planned)) & (pool.room.rows[:, FENCES] & SPARE == 0)
-    room: Ints = (pool.room.rows[:, pool.room.columns[resource]] + _lent(pool, resource)).clip(0) * in_service
+    is_open = in_service & ~pool.shut_out.for_good()
+    room: Ints = (pool.room.rows[:, pool.room.columns[resource]] + _lent(pool, resource)).clip(0) * is_open
     return room
 
 

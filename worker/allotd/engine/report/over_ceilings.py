@@ -1,7 +1,5 @@
 """Whether work is over the ceilings that turn on its hosts wherever it goes, and what it asks of them."""
 
-from itertools import starmap
-
 from allotd.engine.fit.finder import WITH_RULES, Finder
 from allotd.engine.reserve.enforce import ceilings
 from allotd.engine.reserve.enforce.ceilings import Headroom
@@ -27,23 +25,6 @@ def cannot_avoid_a_ceiling(finder: Finder, tasks: list[Task], *, alone: bool) ->
         return False
     within = could_ever_fit(finder, tasks, headrooms)
     return within.proven and not within.places and bool(could_ever_fit(finder, tasks).places)
-
-
-def likely_charges(finder: Finder, work: Work, tasks: list[Task]) -> tuple[dict[str, int], int]:
-    """By resource, what the work would add to its group's use; and the steps that it took to tell.
-
-    Work that would open exclusive domains is taken to have those that it would get in an empty pool.
-    """
-    pool = finder.pool
-    opens_domains = shut_others_out(tasks) and not pool.shut_out.may_be_joined_by(tasks)
-    if work.running or not (opens_domains and work.group.ceilings):
-        return demand(tasks), 0
-    whole_ceilings = list(starmap(Headroom, ceilings.turning_on_hosts(work.group, tasks)))
-    found = could_ever_fit(finder, tasks, ceilings.within_reach(pool, tasks, whole_ceilings))
-    if not found.places:
-        return pool.shut_out.least_charges(tasks), found.steps
-    charges = pool.shut_out.charges(tasks, [slot for slot, _ in found.places], alone=True)
-    return {key: amount for key, amount in charges.items() if key not in pool.labelled.parts}, found.steps
 
 
 def _is_plainly_over(finder: Finder, tasks: list[Task], headrooms: list[Headroom], alone: bool) -> bool:

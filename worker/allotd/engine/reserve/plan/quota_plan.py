@@ -2,13 +2,12 @@
 
 import math
 
-from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
-from allotd.engine.report.over_ceilings import likely_charges
 from allotd.engine.reserve.enforce.guarantees import is_labelled, unused_by_others, with_labelled_keys
 from allotd.engine.reserve.enforce.holds.quota import holds_over
 from allotd.engine.reserve.enforce.rights import Rights
+from allotd.engine.reserve.plan.charges import charges_to_hold
 from allotd.engine.reserve.plan.forecast import Forecast
 from allotd.engine.reserve.plan.host_plan import HostPlan
 from allotd.kernels.members import NO_RULE_SET
@@ -30,9 +29,7 @@ class QuotaPlan:
         self._forecast = forecast
         self._work = work
         self._rights = rights._replace(may_borrow_held=False)  # a hold is to give it room for good
-        charges, search_steps = likely_charges(finder, work, tasks)
-        record.spend(steps.SEARCH, search_steps)
-        self._amounts = with_labelled_keys(self._pool, charges)
+        self._amounts = with_labelled_keys(self._pool, charges_to_hold(record, finder, work, tasks))
         self.will_have_room = True  # under every ceiling without a label, once all tasks of the forecast have left
         # For each ceiling that could keep the work out, when it will have room; infinite if no limit says when.
         self.times: dict[tuple[Group, str], float] = {}
