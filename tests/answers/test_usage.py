@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from tests.engine.kit import cancel_job, host, job, part, task
+from tests.engine.kit import cancel, cancel_job, host, job, part, preparing, running, task
 
 DAY = 86_400
 MONTH = [
@@ -48,3 +48,49 @@ def test_no_name_becomes_a_formula_in_a_spreadsheet(allotd):
     header, *rows = csv.reader(io.StringIO(written.decode("utf-8-sig")))
     assert header == ["group", "cpu-hours"] and written.startswith(b"\xef\xbb\xbf")
     assert sorted(rows) == sorted([name, "0.5"] for name in ["'=1+1", "'+x", "'-x", "'@x", 'a,"b";=c', "équipe"])
+
+
+HOUR = 3_600
+MODELS = [
+    host("new", cpu=8, gpu=4, cost=12, labels={"model": "h100"}, rack="r1"),
+    host("old", cpu=8, gpu=4, cost=4, labels={"model": "a100"}, rack="r2"),
+    host("plain", cpu=8, rack="r2"),
+    task("a", cpu=4, gpu=2, group="ml/vision", require={"model": "h100"}, duration=30 * HOUR),
+    task("b", cpu=2, gpu=1, group="ml", require={"model": "a100"}),
+    task("c", cpu=1, group="ml/vision", require={"host": "plain"}, duration=HOUR),
+    host("old", cpu=8, gpu=4, cost=8, labels={"model": "b200"}, rack="r2", at=40 * HOUR),
+]
+
+
+def test_use_is_split_by_a_label_as_it_was_and_each_task_pays_its_share_of_its_host(allotd):
+    file = allotd.file(MODELS)
+
+    def split(*flags):
+        rows = allotd.json("usage", "--file", file, "--to", 50 * HOUR, *flags)["groups"]
+        return {
+            row.get("value"): (row["seconds"]["cpu"] / HOUR, row.get("cost")) for row in rows if row["group"] == "ml"
+        }
+
+    assert split() == {None: (221, 240)}
+    assert split("--by", "model") == {"a100": (80, 40), "b200": (20, 20), "h100": (120, 180), None: (1, None)}
+    assert split("--by", "model", "--from", 29 * HOUR) == {"a100": (22, 11), "b200": (20, 20), "h100": (4, 6)}
+    assert split("--by", "rack") == {"r1": (120, 180), "r2": (101, 60)}
+    assert split("--by", "cost") == {"12": (120, 180), "4": (80, 40), "8": (20, 20), None: (1, None)}
+    assert "has the label 'modle'" in allotd("usage", "--file", file, "--by", "modle").stderr
+
+
+def test_the_csv_counts_nothing_twice(allotd):
+    written = allotd("usage", "--file", allotd.file(MODELS), "--to", 50 * HOUR, "--csv").stdout
+    assert list(csv.reader(io.StringIO(written))) == [
+        ["group", "cpu-hours", "gpu-hours", "cost"],
+        ["ml", "100.0", "50.0", "60.0"],
+        ["ml/vision", "121.0", "60.0", "180.0"],
+    ]
+
+
+def test_an_attempt_costs_nothing_until_it_begins(allotd):
+    messages = [host("h", cpu=1, cost=1, labels={"model": "x"}), task("t"), preparing("t", at=HOUR)]
+    (row,) = allotd.json(
+        "usage", "--file", allotd.file(messages, running("t", at=HOUR + 18), cancel("t", at=2 * HOUR)), "--by", "model"
+    )["groups"]
+    assert row["value"] == "x" and row["cost"] == pytest.approx(row["seconds"]["cpu"] / HOUR) != 2

@@ -7,11 +7,20 @@ closes it. So a search can stop once it is past the period that was asked for an
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
-from allotd.answers.ended import EndedAttempt, EndedState, EndedWork, Wanted, cause_in, command_text, exit_status
+from allotd.answers.ended import (
+    EndedAttempt,
+    EndedState,
+    EndedWork,
+    Wanted,
+    cause_in,
+    command_in,
+    command_text,
+    decoded,
+    exit_status,
+)
 from allotd.answers.listing import is_within
 from allotd.messages.events import (
     Event,
@@ -117,13 +126,13 @@ class EndedSearch:
             # A job's failure is final for its tasks, which get no event of their own.
             job.tasks_seen.add(event.id)
             entry = msgspec.structs.replace(job.entry, id=event.id, kind="task", job=job.entry.id, attempts=[])
-            entry.result = _decoded(event.result)
+            entry.result = decoded(event.result)
             self._found.append(entry)
             self._tasks[event.id] = entry
             if self._unseen:
                 self._unseen.discard(event.id)
         if task := self._tasks.get(event.id):
-            result = _decoded(event.result)
+            result = decoded(event.result)
             task.attempts.append(EndedAttempt(event.host, event.time, event.reason, result, event.used, event.attempt))
 
     def _note_start(self, event: TaskAssigned) -> None:
@@ -137,8 +146,7 @@ class EndedSearch:
             attempt.used = attempt.used or measured
             entry.job = event.job
             entry.resources = event.resources
-            meta = _decoded(event.meta)
-            entry.command = meta.get("command") if isinstance(meta, dict) else None
+            entry.command = command_in(event.meta)
         if event.attempt == 1:
             self._close(event.id, event, event.time)
 
@@ -172,7 +180,7 @@ class EndedSearch:
         reason = event.reason or "FINISHED"
         entry = EndedWork(event.id, "job" if is_job else "task", state, reason, event.time, group, tenant=event.tenant)
         if not isinstance(event, JobReleased):
-            entry.result = _decoded(event.result)
+            entry.result = decoded(event.result)
         if isinstance(event, TaskFailed | JobFailed):
             entry.cause = event.message
         self._found.append(entry)
@@ -217,8 +225,3 @@ def _sum_up(entry: EndedWork) -> None:
 
 def _before(time: float, seconds: float) -> float:
     return round(time - seconds, 3) if seconds else time
-
-
-def _decoded(opaque: Any) -> Any:
-    """The engine's own events hold such fields as text."""
-    return msgspec.json.decode(opaque) if isinstance(opaque, msgspec.Raw) else opaque

@@ -5,11 +5,13 @@ from itertools import islice
 from typing import Literal
 
 from allotd.analysis.choice import PARTS_JUDGED, adopted, choice_then
+from allotd.answers.ended import cause_in
 from allotd.answers.explanation import Choice
 from allotd.answers.timeline import Moment, held_quota
 from allotd.engine.fit.finder import Finder
 from allotd.messages import commands
 from allotd.messages.commands import Rejection
+from allotd.messages.work import job_of
 from allotd.state import changes
 from allotd.state.changes import AnyChange, Delta
 from allotd.state.pool import Pool
@@ -32,11 +34,13 @@ def _what_was_updated(change: commands.UpdateTask | commands.UpdateJob) -> str:
     return ", ".join(fields)
 
 
-def _what_follows(change: changes.Evict) -> str | None:
-    notes = []
+def _what_follows(change: changes.Evict, *, is_last: bool = False) -> str | None:
+    """A pause is recorded even for an attempt that turns out to be the last."""
+    cause = cause_in({"exit": change.exit, "error": change.cause})
+    notes = [cause] if cause else []
     if change.excused and change.reason == "FAILED":
         notes.append("its host was to blame, so the attempt does not count")
-    if change.pause:
+    if change.pause and not is_last:
         notes.append(f"it is tried again after {change.pause:g} s")
     return "; ".join(notes) or None
 
@@ -53,6 +57,7 @@ class Timeline:
         self._job: str | None = None
         self._hosts: dict[str, str] = {}
         self._evictions: dict[str, Moment] = {}
+        self._pauses: list[tuple[Moment, changes.Evict]] = []  # in the latest round
         self._assigned: dict[str, int] = {}  # in the latest round, with the change's index
         self._postponed: set[str] = set()  # since their latest assignments
         self._can_time_out = False
@@ -82,6 +87,7 @@ class Timeline:
 
     def follow(self, delta: Delta) -> None:
         ids, self._assigned = self._ids, {}
+        self._pauses = []
         for index, change in enumerate(delta.changes):
             if type(change) is commands.SubmitJob or type(change) is commands.ResizeJob:
                 self._enrol(change)
@@ -177,6 +183,7 @@ class Timeline:
                 moment.host = self._hosts.pop(moment.id, None)
                 moment.detail = _what_follows(change)
                 self._evictions[moment.id] = moment
+                self._pauses.append((moment, change))
             case changes.Release():
                 moment.what, moment.reason, moment.host = "released", change.reason, self._hosts.pop(moment.id, None)
             case changes.End():
@@ -187,6 +194,9 @@ class Timeline:
 
     def _end(self, moment: Moment, reason: str | None) -> Moment:
         """A journal of format 1 gives no reason, so there the moment before has to tell."""
+        for eviction, change in self._pauses:
+            if moment.id in (eviction.id, job_of(eviction.id)):
+                eviction.detail = _what_follows(change, is_last=True)
         moment.reason = reason
         just_now = self._last.what if self._last and self._last.round == moment.round else None
         if self.kind is None:

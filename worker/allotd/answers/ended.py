@@ -3,7 +3,7 @@
 import shlex
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from allotd.messages.events import Number, Used
 
@@ -82,3 +82,13 @@ def command_text(command: Any) -> str | None:
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         return shlex.join(command)
     return command if isinstance(command, str) else None
+
+
+def decoded(opaque: Any) -> Any:
+    """The engine's own events hold such fields as text."""
+    return json.decode(opaque) if isinstance(opaque, Raw) else opaque
+
+
+def command_in(meta: Any) -> Any:
+    fields = decoded(meta)
+    return fields.get("command") if isinstance(fields, dict) else None

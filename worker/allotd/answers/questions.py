@@ -54,6 +54,7 @@ class AskUsage(Question[Usage], frozen=True, tag="usage"):
 
     start: _Time | None = None
     end: _Time | None = None
+    by: str | None = None  # a label of the hosts
 
 
 class AskPlan(Question[Plan], frozen=True, tag="plan"):

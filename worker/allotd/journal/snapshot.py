@@ -28,6 +28,7 @@ from allotd.journal.snapshot_records import (
     JobRecord,
     JobsPart,
     QuotasPart,
+    RecentPart,
     StopsPart,
     StreaksPart,
     TenantsPart,
@@ -40,6 +41,7 @@ from allotd.state.accounts import named
 from allotd.state.arrays import Array
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
+from allotd.state.recent import Recent
 from allotd.state.streaks import Kind
 from allotd.state.work import Job
 
@@ -47,6 +49,7 @@ Item = TypeVar("Item")
 _PART_BYTES = 1 << 20
 _RECORD_BYTES = 200  # as counted towards that, besides what can be long
 _ENDED_IDS = 20_000  # in one part
+_MISHAPS = 500  # likewise
 _host_fields = attrgetter(*HostRecord.__struct_fields__)
 
 
@@ -87,6 +90,7 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
             for start in range(0, len(ids), _ENDED_IDS)
         ),
         _past_use(pool),
+        _recent(pool.recent) if rows is None else [],
     )
     return chain(map(encode, parts), [holds])
 
@@ -130,14 +134,26 @@ def _past_use(pool: Pool) -> Iterator[AnyPart]:
     today = {path: dict(sorted(seconds.items())) for path, seconds in sorted(history.today.items())}
     last: list[AnyPart] = [
         *starmap(DayPart, history.days.items()),
-        UsagePart(history.first_day, today, list(accounts.idle.items())),
+        UsagePart(history.first_day, today, list(accounts.idle.items()), accounts.on_hosts.kept_from),
     ]
+    on_hosts = accounts.on_hosts.copy()
 
     def record(path: str, row: int) -> AccountRecord:
         both = named(columns, remembered[row]), named(columns, remembered[row + 1])
-        return AccountRecord(path, (settled_at[row], settled_at[row + 1]), both, named(columns, spent[row + 1]))
+        settled = (settled_at[row], settled_at[row + 1])
+        return AccountRecord(path, settled, both, named(columns, spent[row + 1]), on_hosts.of(row + 1, columns))
 
     return chain((AccountsPart(list(starmap(record, some))) for some in _pieces(rows, lambda _: 0)), last)
+
+
+def _recent(recent: Recent) -> list[AnyPart]:
+    parts: list[AnyPart] = []
+    for mishaps in (recent.failures, recent.evictions) if recent.kept_from is not None else ():
+        kept = list(mishaps.kept)
+        for start in range(0, len(kept) or 1, _MISHAPS):
+            some = kept[start : start + _MISHAPS]
+            parts.append(RecentPart(recent.kept_from, mishaps is recent.failures, mishaps.total, some))
+    return parts
 
 
 def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:

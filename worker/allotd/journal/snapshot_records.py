@@ -10,6 +10,7 @@ from allotd.state.claim import Claim
 from allotd.state.hold_history import HoldHistory, Rest
 from allotd.state.hosts import Suspicion
 from allotd.state.policy import Policy
+from allotd.state.recent import Mishap
 from allotd.state.run_times import RunTimes
 from allotd.state.stops import Stopping
 from allotd.state.streaks import Kind
@@ -114,6 +115,7 @@ class AccountRecord(Record):
     settled_at: tuple[float, float]
     remembered: tuple[dict[str, float], dict[str, float]]
     spent: dict[str, float]
+    on_hosts: dict[str, float] = {}  # the same, by the hosts' label
 
 
 class Header(Record, tag="header"):
@@ -220,6 +222,14 @@ class UsagePart(Record, tag="usage"):
     first_day: int | None
     today: dict[str, dict[str, float]]
     idle: list[tuple[str, float]]
+    split_from: float | None = None
+
+
+class RecentPart(Record, tag="recent"):
+    kept_from: float | None
+    are_failures: bool  # or else evictions
+    total: int
+    mishaps: list[Mishap]
 
 
 class HoldsPart(Record, tag="holds"):
@@ -249,5 +259,6 @@ AnyPart = (
     | AccountsPart
     | DayPart
     | UsagePart
+    | RecentPart
     | HoldsPart
 )

@@ -17,6 +17,7 @@ from allotd.journal.snapshot_records import (
     JobRecord,
     JobsPart,
     QuotasPart,
+    RecentPart,
     StopsPart,
     StreaksPart,
     TaskColumnsPart,
@@ -84,9 +85,15 @@ class Thaw:
                     self._add_account(account)
             case DayPart(day, seconds):
                 pool.groups.accounts.history.days[day] = seconds
-            case UsagePart(first_day, today, idle):
+            case UsagePart(first_day, today, idle, split_from):
+                pool.groups.accounts.on_hosts.kept_from = split_from
                 history, pool.groups.accounts.idle = pool.groups.accounts.history, dict(idle)
                 history.first_day, history.today = first_day, today
+            case RecentPart() as recent:
+                pool.recent.kept_from = recent.kept_from
+                mishaps = pool.recent.failures if recent.are_failures else pool.recent.evictions
+                mishaps.kept += recent.mishaps
+                mishaps.total = recent.total
             case HoldsPart() as holds:
                 run_tasks(pool)  # a hold counts the tasks on its hosts
                 for claim in holds.claims:
@@ -134,3 +141,4 @@ class Thaw:
         for at, remembered in enumerate(record.remembered, row):
             accounts.set_amounts(accounts.table.remembered[at], remembered)
         accounts.set_amounts(accounts.table.spent[row + 1], record.spent)
+        accounts.on_hosts.load(row + 1, self._pool.room.columns, record.on_hosts)

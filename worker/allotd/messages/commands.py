@@ -104,6 +104,7 @@ class Machine(Value, frozen=True):
     ports: tuple[tuple[int, int], ...] = ()  # inclusive, sorted and disjoint
     cost: int = 1000  # thousandths
     lease: float | None = None
+    has_cost: bool = False  # it was given one, so its use is billed
 
 
 class Change(Struct, array_like=True, gc=False):

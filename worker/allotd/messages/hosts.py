@@ -16,6 +16,7 @@ def set_host(message: wire.HostSet) -> commands.SetHost:
         _ports(message.ports or []),
         1000 if message.cost is None else thousandths("cost", message.cost, limits.COST),
         checks.seconds("lease", message.lease, zero=False),
+        has_cost=message.cost is not None,
     )
     return commands.SetHost(update.id, machine, update, _fault(message))
 

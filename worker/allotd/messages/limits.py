@@ -64,6 +64,7 @@ LABELLED_KEYS = 64  # different keys such as `gpu[model=h100]`, in all of its qu
 POOL_AMOUNT = 2**62  # of one resource, on all of its hosts together
 ENDED_IDS = 1_000_000
 IDLE_GROUPS = 20_000  # with no work, whose use is still remembered
+RECENT_MISHAPS = 10_000
 USAGE_DAYS = 366
 USAGE_GROUPS = 2_000  # listed for one day
 WAITING_BYTES = 1 << 30

@@ -4,7 +4,7 @@ An account outlives its group, until what it remembers has faded. Rows are reuse
 that recovered its state, so they must never order anything.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from allotd.kernels.compiler import bound
 from allotd.kernels.rows import COUNT, PLENTY, Ints, resized
 from allotd.messages import limits
 from allotd.messages.commands import Amounts
+from allotd.state.host_usage import HostUsage, is_split
 from allotd.state.room import Room
 from allotd.state.usage import DAY, Seconds, UsageHistory, add_to
 
@@ -36,6 +37,7 @@ class Accounts:
         self.rows: dict[str, int] = {}  # by path, parents first
         self.idle: dict[str, float] = {}  # those whose group is gone, and since when; subgroups first
         self.history = UsageHistory()
+        self.on_hosts = HostUsage()
         self.layout = 0  # goes up whenever the table is replaced
         self.vacated = 0  # goes up whenever a row is given up, and so may get another parent
         self._vacant: list[int] = []
@@ -111,6 +113,7 @@ class Accounts:
         for path, row in self.rows.items():
             if seconds := table.spent.item(row + 1, column):
                 self.history.add(path, {resource: seconds})
+            self._move_use_on_hosts(path)
         table.spent[:, column] = table.remembered[:, column] = 0
 
     # Time
@@ -120,8 +123,8 @@ class Accounts:
         table.counted[:] = table.used
         table.settled_at[:] = now
 
-    def pass_time(self, then: float, now: float, half_life: float) -> None:
-        """Close the days that have ended in between."""
+    def pass_time(self, then: float, now: float, half_life: float, count_running: Callable[[int], None]) -> None:
+        """Close the days that have ended in between. `count_running` enters what still ran on one in `on_hosts`."""
         history = self.history
         today = int(now // DAY)
         if history.first_day is None:
@@ -131,9 +134,11 @@ class Accounts:
         if last_round_day >= today:
             return
         oldest_kept = today - limits.USAGE_DAYS
+        count_running(last_round_day)
         self._close_day(last_round_day, half_life)
         if self.table.used[ROOT, COUNT]:  # tasks ran through the days that had no round
             for day in range(max(last_round_day + 1, oldest_kept - 1), today):
+                count_running(day)
                 self._close_day(day, half_life)
         history.forget_before(oldest_kept)
 
@@ -167,8 +172,8 @@ class Accounts:
         fade = kernel.fade(now - table.settled_at.item(row), half_life)
         return self.named(table.counted[row] * (1 - fade) + table.remembered[row] * fade) if half_life else {}
 
-    def seconds(self, first_day: int, last_day: int, then: float, now: float) -> Seconds:
-        """What each group used on those days, with its subgroups.
+    def seconds(self, first_day: int, last_day: int, then: float, now: float, on_hosts: HostUsage | None) -> Seconds:
+        """What each group used on those days, with its subgroups. With `on_hosts`, that is split by host too.
 
         `then` is the pool's time. What runs is taken to go on until `now`.
         """
@@ -183,6 +188,11 @@ class Accounts:
             records.append(history.today)
             in_accounts += table.spent
         records.append({path: self.named(in_accounts[row + 1]) for path, row in self.rows.items()})
+
+        if on_hosts:
+            records.append({path: on_hosts.of(row + 1, self._room.columns) for path, row in self.rows.items()})
+        else:
+            records = [{path: _unsplit(seconds) for path, seconds in record.items()} for record in records]
 
         total: Seconds = {}
         for record in records:
@@ -203,6 +213,13 @@ class Accounts:
         if self.table.spent[leaf].any():
             self.history.add(path, self.named(self.table.spent[leaf]))
             self.table.spent[leaf] = 0
+        self._move_use_on_hosts(path)
+
+    def _move_use_on_hosts(self, path: str) -> None:
+        leaf = self.rows[path] + 1
+        if spent := self.on_hosts.of(leaf, self._room.columns):
+            self.history.add(path, spent)
+        self.on_hosts.clear(leaf)
 
     def _resize(self, rows: int) -> None:
         self.table = resized(self.table, rows, self._room.rows.shape[1])
@@ -211,6 +228,10 @@ class Accounts:
         self.waiting_bytes = np.pad(self.waiting_bytes, more)
         self.waiting_children = np.pad(self.waiting_children, more)
         self.layout += 1
+
+
+def _unsplit(seconds: dict[str, float]) -> dict[str, float]:
+    return {key: amount for key, amount in seconds.items() if not is_split(key)}
 
 
 def _add_to_lineage(total: Seconds, path: str, seconds: dict[str, float]) -> None:

@@ -53,6 +53,8 @@ class Evict(Change, tag="evict"):
     pause: float = 0.0  # the back-off before it is tried again
     excused: bool = False  # the attempt does not count; if it has failed, its host was to blame
     moved: bool = False  # it is assigned again in this round, and counts for the pace of moves
+    exit: int | None = None  # these two are from the result of an attempt that has failed
+    cause: str | None = None
 
 
 class AwaitStop(Change, tag="await-stop"):

@@ -25,10 +25,12 @@ from allotd.state.changes import FORMAT
 from allotd.state.ended import EndedIds
 from allotd.state.groups import Group, Groups
 from allotd.state.holds import Holds
+from allotd.state.host_usage import HostUsage
 from allotd.state.hosts import HostTable
 from allotd.state.labelled import LabelledKeys
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
+from allotd.state.recent import Recent
 from allotd.state.rule_book import RuleBook
 from allotd.state.rules import flags_of
 from allotd.state.shapes import Shapes
@@ -36,7 +38,7 @@ from allotd.state.shut_out import ShutOut
 from allotd.state.stops import Stops
 from allotd.state.streaks import Streaks
 from allotd.state.task_table import Tasks, WaitingTasks, rows_of
-from allotd.state.usage import Seconds
+from allotd.state.usage import DAY, Seconds
 from allotd.state.work import Job, Place, Task, Work, after, count_shapes
 
 
@@ -72,6 +74,7 @@ class Pool:
         self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
         self.unblocked: list[Work] = []  # or doomed, in this round
         self.ended = EndedIds()
+        self.recent = Recent()
         self.mix = Mix()
 
     def state_of(self, id: str) -> WorkState | None:
@@ -175,9 +178,48 @@ class Pool:
             for task in tasks
         ]
 
-    def usage(self, first_day: int, last_day: int, now: float) -> Seconds:
-        """What each group and its subgroups used on those days. What runs is counted up to `now`."""
-        return self.groups.accounts.seconds(first_day, last_day, self.time, now) if self.format > 1 else {}
+    def usage(self, first_day: int, last_day: int, now: float, *, split: bool = False) -> Seconds:
+        """What each group and its subgroups used on those days. What runs is counted up to `now`.
+
+        With `split`, it has the keys of state/host_usage.py too.
+        """
+        if self.format == 1:
+            return {}
+        on_hosts = None
+        if split:
+            today = self.time // DAY
+            on_hosts = self.groups.accounts.on_hosts.copy(is_empty=not first_day <= today <= last_day)
+            until = min(max(now, self.time), (last_day + 1) * DAY)
+            self._count_on_hosts(on_hosts, self.table.running_rows(), max(first_day, today) * DAY, until, 1)
+        return self.groups.accounts.seconds(first_day, last_day, self.time, now, on_hosts)
+
+    def split_usage_by(self, label: str) -> None:
+        """From now on. Only for a copy that answers a question, since snapshots do not say by which label."""
+        accounts = self.groups.accounts
+        accounts.on_hosts = HostUsage(label)
+        accounts.on_hosts.kept_from = self.time if self.round > 1 else 0.0
+        for host in self.hosts.by_id.values():
+            accounts.on_hosts.describe(host.slot, host.id, host.machine)
+
+    def count_on_hosts(self, rows: Ints, sign: int = 1) -> None:
+        """Enter the time that these running tasks have had on their hosts today, or with -1 take it off."""
+        self._count_on_hosts(self.groups.accounts.on_hosts, rows, self.time // DAY * DAY, self.time, sign)
+
+    def _count_running_on(self, day: int) -> None:
+        rows = self.table.running_rows()
+        in_order = rows[np.argsort(self.table.columns.arrival[rows])]  # since sums of floats turn on it
+        self._count_on_hosts(self.groups.accounts.on_hosts, in_order, day * DAY, (day + 1) * DAY, 1)
+
+    def _count_on_hosts(self, on_hosts: HostUsage, rows: Ints, start: float, end: float, sign: int) -> None:
+        """Attempts that have not begun are left out."""
+        if not on_hosts.is_needed or on_hosts.kept_from is None:
+            return
+        if postponed := self.table.rare.postponement:
+            rows = rows[[row not in postponed for row in rows.tolist()]]
+        if len(rows):
+            columns = self.table.columns
+            seconds = np.maximum(end - np.maximum(columns.since[rows], max(start, on_hosts.kept_from)), 0)
+            on_hosts.add(columns.account[rows], columns.host[rows], self.table.asks(rows), sign * seconds)
 
     def fork(self) -> "Pool":
         """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""
@@ -196,7 +238,12 @@ class Pool:
         if format > 1:
             if self.format == 1:
                 self.groups.accounts.begin_remembering(self.time)
-            self.groups.accounts.pass_time(self.time, time, self.policy.half_life)
+            self.groups.accounts.pass_time(self.time, time, self.policy.half_life, self._count_running_on)
+        if format > 2 and self.recent.kept_from is None:
+            self.recent.kept_from = time if self.round else 0.0
+        if format > 2 and self.groups.accounts.on_hosts.kept_from is None:
+            self.groups.accounts.on_hosts.kept_from = self.recent.kept_from
+        self.recent.begin_round()
         self.round = number
         self.time = time
         self.format = format

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable
 
+from allotd.answers.ended import cause_in, decoded
 from allotd.answers.timeline import Moment, Past
 from allotd.client.decoding import KNOWN_TYPES, read_event
 from allotd.client.reader import TopicReader, read_heading
@@ -71,7 +72,9 @@ def _moment(event: Event) -> Moment | None:
         case events.TaskOverdue():
             return Moment(*when, "overdue", event.id, detail="its executor is asked whether it still runs")
         case events.TaskEvicted():
-            return Moment(*when, "evicted", event.id, event.host, event.reason, event.by)
+            return Moment(
+                *when, "evicted", event.id, event.host, event.reason, event.by, cause_in(decoded(event.result))
+            )
         case events.TaskReleased():
             return Moment(*when, "released", event.id, event.host, event.reason)
         case events.ArrayEnded(reason="FAILED"):

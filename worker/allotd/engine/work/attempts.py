@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
@@ -14,13 +16,23 @@ from allotd.engine.timers import Timers
 from allotd.engine.work.arrays import ArrayWork
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.commands import FinishTask, Terms
+from allotd.messages.decode import UNREADABLE
 from allotd.state.arrays import is_held
 from allotd.state.changes import Evict, Resume
 from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, WAITING, Job, Task, Work, after
 
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
+_CAUSE_CHARACTERS = 200
 _MOST_HOST_FAULTS = 10  # for one piece of work. If more hosts say so, it is probably the work that breaks them.
+
+
+class _Result(msgspec.Struct, gc=False):
+    exit: Annotated[int, msgspec.Meta(ge=-(2**32), le=2**32)] | None = None
+    error: str | None = None
+
+
+_read_result = msgspec.json.Decoder(_Result).decode
 
 
 class _Outcome(NamedTuple):
@@ -140,7 +152,10 @@ class Attempts:
 
     def _eviction(self, task: Task, finish: FinishTask, pause: float, is_excused: bool) -> Evict:
         stops_by = after(self._pool.time, task.grace) if finish.may_still_run else None
-        return Evict(task.id, "FAILED", None, stops_by, pause, is_excused)
+        eviction = Evict(task.id, "FAILED", None, stops_by, pause, is_excused)
+        if finish.result:
+            eviction.exit, eviction.cause = _gist(finish.result)
+        return eviction
 
     def _retry(self, work: Work, pause: float) -> None:
         self.take_on(work)
@@ -168,6 +183,15 @@ class Attempts:
         cause = next((f"{id} {_IN_WORDS[outcome]}" for id, outcome in outcomes if outcome in _IN_WORDS), None)
         message = f"it was to start after other work, but {cause or 'that did not finish'}"
         self._lifecycle.fail(work, "DEPENDENCY_FAILED", Details(message))
+
+
+def _gist(result: bytes) -> tuple[int | None, str | None]:
+    """The exit status and the error, if the result has them as the agent gives them."""
+    try:
+        told = _read_result(result)
+    except UNREADABLE:
+        return None, None
+    return told.exit, told.error and told.error[:_CAUSE_CHARACTERS]
 
 
 def _why_it_failed(task: Task) -> Details:

@@ -4,6 +4,7 @@ import math
 
 from allotd.state.changes import Begin, Gone, Overdue, Postpone, StartAfter
 from allotd.state.pool import Pool
+from allotd.state.task_table import rows_of
 from allotd.state.work import Postponement, Task, after
 
 
@@ -17,13 +18,18 @@ def start_after(pool: Pool, change: StartAfter) -> None:
 
 def postpone(pool: Pool, change: Postpone) -> None:
     task = pool.tasks[change.id]
+    pool.count_on_hosts(rows_of([task]))
     set_postponement(pool, task, Postponement(change.begins, change.clear_at, change.preparing_until))
 
 
 def begin(pool: Pool, change: Begin) -> None:
     task = pool.tasks[change.id]
     task.start_after = pool.time
-    set_postponement(pool, task, None)
+    if task.postponement:
+        set_postponement(pool, task, None)
+        pool.count_on_hosts(rows_of([task]), -1)
+    else:
+        follow_limit(pool, task)
 
 
 def overdue(pool: Pool, change: Overdue) -> None:

@@ -10,6 +10,7 @@ from allotd.state.changes import Attend, Doubt, EndProbation, Lapse, Probation, 
 from allotd.state.hosts import Host, Suspicion
 from allotd.state.pool import Pool
 from allotd.state.streaks import REMEMBERED_SECONDS
+from allotd.state.task_table import rows_of
 
 
 def describe(pool: Pool, change: SetHost) -> None:
@@ -155,8 +156,11 @@ def _set_machine(pool: Pool, host: Host, machine: Machine) -> None:
     """Gives a host new capacity and labels. Its tasks are taken off it first, and charged again afterwards."""
     tasks = pool.tasks_on(host.slot)
     places = [(host.slot, task.seat) for task in tasks]
+    rows = rows_of(sorted(tasks, key=attrgetter("arrival")))
     if tasks:
+        pool.count_on_hosts(rows)
         pool.vacate(tasks)
+    pool.groups.accounts.on_hosts.describe(host.slot, host.id, machine)
     pool.rules.fence_host(host, -1)
     pool.shut_out.release(host.slot)
     with pool.hosts.changing(host):
@@ -165,3 +169,4 @@ def _set_machine(pool: Pool, host: Host, machine: Machine) -> None:
     pool.shut_out.recount()
     if tasks:
         pool.occupy(tasks, places)
+        pool.count_on_hosts(rows, -1)

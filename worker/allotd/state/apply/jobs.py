@@ -12,6 +12,7 @@ from allotd.state.apply import dependencies, tasks
 from allotd.state.changes import Delayed, End, Mended, Regroup
 from allotd.state.ended import NOT_KEPT, Ending
 from allotd.state.pool import Pool
+from allotd.state.recent import Mishap
 from allotd.state.task_table import rows_of
 from allotd.state.work import (
     BACKING_OFF,
@@ -123,10 +124,14 @@ def end(pool: Pool, changes: Sequence[End]) -> None:
     """Tasks that follow each other and end for one reason are one batch."""
     for (are_tasks, reason), alike in groupby(changes, lambda change: (change.id in pool.tasks, change.reason)):
         ending = _ENDINGS.get(reason, "FAILED")
+        batch = list(alike)
+        if reason and ending == "FAILED" and pool.format > 2:
+            for work in (pool.work(change.id) for change in batch):
+                pool.recent.note_final_failure(Mishap(work.id, pool.time, reason, work.group.path, work.tenant))
         if are_tasks:
-            _end_tasks(pool, list(alike), ending)
+            _end_tasks(pool, batch, ending)
             continue
-        for change in alike:
+        for change in batch:
             if change.id in pool.jobs:
                 _end_job(pool, pool.jobs.pop(change.id), ending)
             else:

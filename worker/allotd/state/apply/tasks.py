@@ -16,6 +16,7 @@ from allotd.state.apply import arrays, clocks, dependencies
 from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Release, Resume
 from allotd.state.ended import NOT_KEPT, Ending, codes_of
 from allotd.state.pool import Pool
+from allotd.state.recent import Mishap
 from allotd.state.shapes import Shape
 from allotd.state.stops import Stopping
 from allotd.state.task_table import rows_of
@@ -145,6 +146,10 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
         if change.reason == "FAILED":
             _note_failure(pool, task, host, change.excused)
         task.last_host = host
+        if pool.format > 2:
+            whose = (task.group.path, task.tenant)
+            how = (change.by, change.exit, change.cause)
+            pool.recent.note_eviction(Mishap(task.id, pool.time, change.reason, *whose, host, task.attempt, *how))
     _stop(pool, tasks, rows_of(tasks))
     for task, change in zip(tasks, changes, strict=True):
         task.displaced = change.reason in _DISPLACING
@@ -189,6 +194,7 @@ def _note_failure(pool: Pool, task: Task, host: str, is_host_fault: bool) -> Non
 
 def _stop(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
     """Running tasks give up their places, and wait."""
+    pool.count_on_hosts(rows)
     holds = pool.holds
     # Whether a hold gains by a stop turns on what has left before, so the tasks that concern one leave singly.
     concerned = holds.concerned(tasks)
