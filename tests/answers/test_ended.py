@@ -1,10 +1,16 @@
+import asyncio
 import csv
 import io
 
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+
 from allotd.analysis.ended import EndedSearch
 from allotd.answers.ended import Wanted
+from allotd.cli.common.submissions import read_submissions
+from allotd.journal.snapshot import freeze, thaw
 from allotd.messages.events import TaskAssigned, TaskReleased
-from tests.engine.kit import by, cancel, crash, finish, host, job, part, task, tenant
+from tests.engine.kit import Bench, by, cancel, crash, finish, host, job, part, task, tenant, update
 
 USED = {"cpu_seconds": 1.5, "peak_memory": 2**20, "directory": "/work/a"}
 DAY = [
@@ -100,3 +106,66 @@ def test_a_search_goes_back_only_to_the_first_attempt_of_what_it_found():
     assert not search.is_done
     search.add([TaskAssigned(2, 2, 4, "a", "default", "oak", 1, {})])
     assert search.is_done
+
+
+def test_explain_gives_the_outcome_and_promises_no_retry_that_will_not_come(allotd):
+    file = allotd.file(DAY)
+    told = allotd("explain", "bad", "--file", file).stdout
+    assert told.splitlines()[2:8] == [
+        "  command:       python 'a b.py'",
+        "  exit status:   3",
+        "  ran for:       2 min on oak",
+        "  asked for:     1 cpu",
+        "  used:          1.5 s of cpu time, and at most 1 MiB of memory",
+        "  directory:     /work/a",
+    ]
+    assert [line.partition("FAILED: ")[2] for line in told.splitlines() if "evicted" in line] == [
+        "it exited with status 1; it is tried again after 1 s",
+        "it exited with status 3",
+    ]
+    assert allotd.json("explain", "bad", "--file", file, "--at", 5)["command"] == ["python", "a b.py"]
+
+
+def test_a_pool_keeps_its_latest_failures_and_evictions_in_its_snapshots():
+    pool = Bench(host("oak", cpu=4), task("bad"), task("lost"), task("late", cpu=9, timeout=5))
+    pool.send(crash("bad", result={"exit": 3, "error": "no"}), at=1)
+    pool.send(update("oak", state="down"), at=10)
+    recent = thaw(freeze(pool.pool)).recent
+    assert [(each.id, each.attempt, each.exit, each.cause, each.is_final) for each in recent.failures.kept] == [
+        ("bad", 1, 3, "no", True),
+        ("late", None, None, None, True),
+    ]
+    assert [(each.id, each.host, each.reason) for each in recent.evictions.kept] == [("lost", "oak", "HOST_LOST")]
+
+
+def test_a_live_pool_answers_with_no_worker_and_says_when_events_are_gone(allotd, allotd_pool):
+    pool = allotd_pool
+    pool.send(host("oak", cpu=4, rack="r1"), task("bad", priority=3), task("good"))
+    pool.wait_for("task.assigned", id="bad")
+    pool.wait_for("task.assigned", id="good")
+    pool.send(crash("bad", result={"exit": 3}, used=USED))
+    failed = pool.wait_for("task.failed", id="bad")
+    pool.send(task("bad", priority=4), finish("good"))
+    pool.wait_for("message.rejected", id="bad")
+    pool.wait_for("task.released", id="good")
+    assert allotd.json("explain", "bad", *pool.flags)["outcome"]["used"] == USED
+    pool.workers[0].stop()
+
+    def ids(*flags):
+        listing = allotd.json("list", "--state", "ended", *flags, *pool.flags)
+        return [work["id"] for work in listing["work"]], listing["complete"]
+
+    assert (ids(), ids("--at", failed["time"])) == ((["bad", "good"], True), (["bad"], True))
+    assert asyncio.run(read_submissions(pool.connection, "bad"))["bad"]["priority"] == 3
+    assert [row["value"] for row in allotd.json("usage", "--by", "rack", *pool.flags)["groups"]] == ["r1"]
+    asyncio.run(delete_events(pool.connection, before=failed["seq"]))
+    assert ids()[1] is False
+
+
+async def delete_events(connection, before):
+    admin = AIOKafkaAdminClient(bootstrap_servers=connection.brokers)
+    await admin.start()
+    try:
+        await admin.delete_records({TopicPartition(connection.topic("events"), 0): RecordsToDelete(before)})
+    finally:
+        await admin.close()

@@ -5,7 +5,7 @@ closes it. So a search can stop once it is past the period that was asked for an
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -23,6 +23,7 @@ from allotd.answers.ended import (
 )
 from allotd.answers.listing import is_within
 from allotd.messages.events import (
+    ArrayEnded,
     Event,
     JobFailed,
     JobReleased,
@@ -33,9 +34,11 @@ from allotd.messages.events import (
     TaskReleased,
     Used,
 )
-from allotd.messages.work import job_of
+from allotd.messages.work import is_named, job_of
 
-NEEDED_EVENTS = frozenset((TaskAssigned, TaskEvicted, TaskReleased, TaskFailed, TaskMeasured, JobReleased, JobFailed))
+NEEDED_EVENTS = frozenset(
+    (TaskAssigned, TaskEvicted, TaskReleased, TaskFailed, TaskMeasured, JobReleased, JobFailed, ArrayEnded)
+)
 
 
 @dataclass
@@ -84,6 +87,8 @@ class EndedSearch:
                 self._note_eviction(event)
             elif type(event) is JobReleased or type(event) is JobFailed:
                 self._note_job_end(event)
+            elif type(event) is ArrayEnded and self._unseen:
+                self._unseen.discard(event.id)  # only its tasks are listed
             elif type(event) is TaskMeasured:
                 self._measured[event.id, event.attempt] = event.used
 
@@ -191,7 +196,7 @@ class EndedSearch:
 
     def _is_named(self, id: str) -> bool:
         ids = self._wanted.ids
-        return not ids or id in ids or job_of(id) in ids or id.rpartition("/")[0] in ids
+        return not ids or is_named(id, ids)
 
     def _matches(self, entry: EndedWork) -> bool:
         wanted = self._wanted
@@ -225,3 +230,14 @@ def _sum_up(entry: EndedWork) -> None:
 
 def _before(time: float, seconds: float) -> float:
     return round(time - seconds, 3) if seconds else time
+
+
+def latest(work: list[EndedWork], id: str) -> EndedWork | None:
+    return next((entry for entry in reversed(work) if entry.id == id), None)
+
+
+def ending_in(in_order: Sequence[Event], id: str) -> EndedWork | None:
+    """How this task or job last ended."""
+    search = EndedSearch(Wanted(ids=frozenset([id])))
+    search.add(reversed(in_order))
+    return latest(search.found(), id)

@@ -1,6 +1,6 @@
 """What a task or job is doing now, and why. It needs only the pool; timeline.py adds the past.
 
-It leaves the pool as it found it, and never shows `meta`.
+It leaves the pool as it found it, and never shows `meta`, since the page's readers may not see that.
 """
 
 import math

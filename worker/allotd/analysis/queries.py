@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from msgspec import Raw
+
 from allotd.analysis.configuration import configuration
 from allotd.analysis.explain import explain
 from allotd.analysis.hosts import host_reports, list_hosts
@@ -15,6 +17,7 @@ from allotd.analysis.redaction import Redaction
 from allotd.analysis.scope import Scope
 from allotd.analysis.status import status
 from allotd.analysis.usage import usage
+from allotd.answers.ended import command_in
 from allotd.answers.explanation import Explained
 from allotd.answers.questions import (
     AskConfiguration,
@@ -75,7 +78,12 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
         case AskList():
             return list_work(source.finder(), source.reasons(), scope, question, source.now)
         case AskExplain():
-            return _explained(source, scope, scope.pool_id(question.id))
+            id = scope.pool_id(question.id)
+            explained = _explained(source, scope, id)
+            task = pool.tasks.get(id)
+            if question.with_command and explained.work and task and task.meta:
+                explained.command = command_in(Raw(task.meta))
+            return explained
         case AskUsage():
             return usage(pool, scope, question, source.now)
         case AskPlan():

@@ -68,13 +68,15 @@ def exit_status(result: Any) -> int | None:
     return status if type(status) is int else None
 
 
+def error_in(result: Any) -> str | None:
+    error = result.get("error") if isinstance(result, dict) else None
+    return error if isinstance(error, str) else None
+
+
 def cause_in(result: Any) -> str | None:
     """What a result says went wrong."""
-    error = result.get("error") if isinstance(result, dict) else None
-    if isinstance(error, str):
-        return error
     status = exit_status(result)
-    return f"it exited with status {status}" if status else None
+    return error_in(result) or (f"it exited with status {status}" if status else None)
 
 
 def command_text(command: Any) -> str | None:

@@ -1,6 +1,6 @@
 """What a task or job is doing now, and why."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -190,3 +190,4 @@ class Explained(Struct):
     in_the_way: list[Obstacle] = []
     outcome: str | None = None  # of work that has ended, if that is known
     tenant: str | None = None  # whose live work it is, for an operator
+    command: Any = None  # a live task's `meta.command`, if that was asked for

@@ -47,6 +47,7 @@ class AskList(Question[Listing], frozen=True, tag="list"):
 
 class AskExplain(Question[Explained], frozen=True, tag="explain"):
     id: str
+    with_command: bool = False  # only for those who could read it from Kafka, as the page's readers cannot
 
 
 class AskUsage(Question[Usage], frozen=True, tag="usage"):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from allotd.answers.ended import EndedWork
+
 What = Literal[
     "sent", "submitted", "rejected", "resized", "updated", "pending", "held", "hold_ended", "assigned", "evicted",
     "released", "failed", "barred", "postponed", "began", "overdue", "stopped",
@@ -25,6 +27,7 @@ class Past(Struct):
     moments: list[Moment]
     ending: Moment | None  # the one at which the work ended, if it has and that was seen
     earlier: str | None  # why moments may be missing before the first
+    ended: EndedWork | None = None  # if it was found on the way
 
 
 def held_quota(path: str) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from allotd.answers.ended import EndedAttempt, EndedWork, cause_in, command_text, exit_status
+from allotd.answers.ended import EndedAttempt, EndedWork, cause_in, command_text, error_in, exit_status
 from allotd.cli.common.csv_text import show_csv
 from allotd.cli.common.printing import amounts, is_a_date, moment, quantity, span, table
 from allotd.messages.events import Used
@@ -25,8 +25,7 @@ def ended_lines(work: list[EndedWork]) -> Iterator[str]:
 
 
 def _line(work: EndedWork) -> tuple[str, ...]:
-    started = work.attempts[-1].started if work.attempts else work.started
-    stopped = work.attempts[-1].ended if work.attempts else work.ended
+    seconds = _last_run(work)
     used = work.used or Used()
     cause = _cause(work)
     return (
@@ -34,7 +33,7 @@ def _line(work: EndedWork) -> tuple[str, ...]:
         work.group or "",
         work.state if work.kind == "task" else f"{work.state} job",
         moment(work.ended, "seconds"),
-        "" if started is None else span(stopped - started),
+        "" if seconds is None else span(seconds),
         "" if work.exit is None else str(work.exit),
         "" if used.cpu_seconds is None else span(used.cpu_seconds),
         "" if used.peak_memory is None else quantity("memory", used.peak_memory),
@@ -46,6 +45,37 @@ def _line(work: EndedWork) -> tuple[str, ...]:
 def _cause(work: EndedWork) -> str:
     reason = None if work.reason == work.state.upper() else work.reason
     return ": ".join(filter(None, (reason, work.cause)))
+
+
+def outcome_lines(work: EndedWork | None, command: object) -> Iterator[str]:
+    """What `explain` adds of a task's command, and of how its last attempt ended."""
+    facts = {"command": command_text(command)}
+    if work:
+        used = work.used or Used()
+        figures = []
+        if used.cpu_seconds is not None:
+            figures.append(f"{span(used.cpu_seconds)} of cpu time")
+        if used.peak_memory is not None:
+            figures.append(f"at most {quantity('memory', used.peak_memory)} of memory")
+        seconds = _last_run(work)
+        facts |= {
+            "exit status": None if work.exit is None else str(work.exit),
+            "cause": error_in(work.result),
+            "ran for": None if seconds is None else span(seconds) + (f" on {work.host}" if work.host else ""),
+            "asked for": amounts(work.resources) if work.resources else None,
+            "used": ", and ".join(figures),
+            "directory": used.directory,
+        }
+    rows = [(f"{name}:", fact) for name, fact in facts.items() if fact]
+    return table((), rows, "<<") if rows else iter(())
+
+
+def _last_run(work: EndedWork) -> float | None:
+    """Its seconds; of a job, since it first started."""
+    started, ended = (
+        (work.attempts[-1].started, work.attempts[-1].ended) if work.attempts else (work.started, work.ended)
+    )
+    return None if started is None else ended - started
 
 
 def show_ended_csv(work: list[EndedWork]) -> None:

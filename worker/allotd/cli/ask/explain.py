@@ -5,14 +5,17 @@ import math
 import click
 import msgspec
 
+from allotd.answers.ended import EndedWork
 from allotd.answers.explanation import Ending, Explained
 from allotd.answers.questions import Answer, AskExplain
 from allotd.answers.timeline import Moment, Past
+from allotd.cli.ask.ended_text import outcome_lines
 from allotd.cli.ask.event_timeline import LATEST_EVENTS, read_past
 from allotd.cli.ask.explain_text import explanation_lines
+from allotd.cli.common.ended import read_ending
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import run_async
-from allotd.cli.common.printing import say, show, show_json
+from allotd.cli.common.printing import say, show, show_json, warn
 from allotd.cli.common.subject import Subject, subject_options
 from allotd.cli.common.timeline_text import timeline_lines
 from allotd.messages.checks import printable
@@ -35,14 +38,24 @@ def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -
     answer, past = _look_up(subject, id, whole_past)
     found = answer.found.work
     in_the_way = answer.found.in_the_way
-    ending = _ending(answer.found.outcome, past.ending) if found and found.state == "ended" else None
+    ending = ended = None
+    if found and found.state == "ended":
+        ended = past.ended or (_read_ending(subject, id) if answer.found.outcome and whole_past is not False else None)
+        ending = _ending(answer.found.outcome, past.ending, ended)
+    command = ended.command if ended else answer.found.command
     if as_json:
         known = msgspec.to_builtins(found) if found else {"id": printable(id), "state": None}
+        if command is not None:
+            known["command"] = command
+        if ended:
+            known["outcome"] = ended
         if answer.found.tenant:
             known["tenant"] = answer.found.tenant
         show_json(known | {"now": answer.now, "ended": ending, "in_the_way": in_the_way, "timeline": past.moments})
     elif found or past.moments:
         show(explanation_lines(found, ending, in_the_way, answer.now) if found else [f"{id} is not in the pool"])
+        if lines := list(outcome_lines(ended, command)):
+            show(["", *lines])
         if past.moments:
             show(["", *timeline_lines(id, past.moments, past.earlier)])
         elif past.earlier and whole_past is None and subject.connection:
@@ -57,7 +70,7 @@ def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -
 
 def _look_up(subject: Subject, id: str, whole_past: bool | None) -> tuple[Answer[Explained], Past]:
     """An operator's whole timeline comes from the journal, which has more than the events do."""
-    question = AskExplain(id)
+    question = AskExplain(id, with_command=True)
     if whole_past is False:
         return subject.ask(question), Past([], None, None)
     if subject.tenant is not None and subject.connection:
@@ -79,7 +92,19 @@ def _past_in_events(subject: Subject, id: str, most_events: int | None) -> Past:
         return Past([], None, error.message)
 
 
-def _ending(outcome: str | None, last: Moment | None) -> Ending:
+def _read_ending(subject: Subject, id: str) -> EndedWork | None:
+    if subject.connection is None:
+        return None
+    try:
+        return run_async(read_ending(subject.connection, id, math.inf if subject.at is None else subject.at))
+    except CouldNotRun as error:
+        warn(f"its exit status and its use are left out: {error.message}")
+        return None
+
+
+def _ending(outcome: str | None, last: Moment | None, ended: EndedWork | None) -> Ending:
+    if last is None and ended is not None:
+        return Ending(outcome, ended.ended, ended.reason if ended.state == "failed" else None)
     if last is None:
         return Ending(outcome)
     if last.what == "released":

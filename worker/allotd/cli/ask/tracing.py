@@ -4,6 +4,7 @@ import functools
 import math
 import time
 
+from allotd.analysis.ended import ending_in
 from allotd.analysis.timeline import Timeline
 from allotd.analysis.workload import FileLine
 from allotd.answers.explanation import Explained
@@ -20,7 +21,7 @@ from allotd.journal.entries import Round
 from allotd.messages.commands import AdoptTask, Rejection
 from allotd.messages.decode import Decoder, readable_id
 from allotd.messages.events import Event, MessageRejected
-from allotd.messages.tenancy import as_tenant_sees
+from allotd.messages.tenancy import as_tenant_sees, work_id
 from allotd.runtime.recovery.history import History, Replica
 from allotd.runtime.replay.past import Playback, with_import
 
@@ -28,12 +29,13 @@ from allotd.runtime.replay.past import Playback, with_import
 def trace(subject: Subject, id: str) -> tuple[Answer[Explained], Past]:
     """For an operator. The hosts that were chosen are judged as they were at the time."""
     timeline = Timeline(id)
+    events: list[Event] = []  # of a file, which may be one that can be read only once
     with Progress() as progress:
         if subject.connection:
             loaded = run_async(_trace_live(subject, timeline, progress))
         else:
-            loaded = _trace_file(subject, timeline, progress)
-    answer = loaded.answer(AskExplain(id), None)
+            loaded = _trace_file(subject, timeline, events, progress)
+    answer = loaded.answer(AskExplain(id, with_command=True), None)
     found = answer.found.work
     if found:
         found.kind = found.kind or timeline.kind
@@ -41,7 +43,9 @@ def trace(subject: Subject, id: str) -> tuple[Answer[Explained], Past]:
             found.running.why = timeline.why[id] or found.running.why
         for part in found.parts or ():
             part.why = timeline.why.get(part.first or "") or part.why
-    return answer, Past(timeline.moments, timeline.ending(), "what came before is no longer kept")
+    return answer, Past(
+        timeline.moments, timeline.ending(), "what came before is no longer kept", ending_in(events, id)
+    )
 
 
 def trace_tenant_in_file(subject: Subject, id: str) -> tuple[Answer[Explained], Past]:
@@ -54,11 +58,15 @@ def trace_tenant_in_file(subject: Subject, id: str) -> tuple[Answer[Explained], 
 
     with Progress() as progress:
         loaded = simulate(subject.file, None, subject.at, subject.tenant, progress, on_round=follow)
-    return loaded.answer(AskExplain(id), subject.tenant), past_in(events, id)
+    past = past_in(events, id)
+    past.ended = ending_in(events, id)
+    return loaded.answer(AskExplain(id, with_command=True), subject.tenant), past
 
 
-def _trace_file(subject: Subject, timeline: Timeline, progress: Progress) -> Loaded:
+def _trace_file(subject: Subject, timeline: Timeline, events: list[Event], progress: Progress) -> Loaded:
+    """It adds the events that may concern the work to `events`."""
     assert subject.file is not None
+    root = timeline.id.partition("/")[0]
     adoptions: set[int | None] = set()  # lines
     is_first_round = True
 
@@ -69,6 +77,8 @@ def _trace_file(subject: Subject, timeline: Timeline, progress: Progress) -> Loa
     def follow(finder: Finder, decided: Decided) -> None:
         nonlocal is_first_round
         for event in decided.events:
+            if (work_id(event) or "").startswith(root):
+                events.append(event)
             if type(event) is MessageRejected:
                 adoptions.discard(event.source.line)
                 timeline.refuse(decided.delta, Rejection(event.reason, event.message, event.id))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing
 
-from allotd.analysis.ended import NEEDED_EVENTS, EndedSearch
+from allotd.analysis.ended import NEEDED_EVENTS, EndedSearch, latest
 from allotd.answers.ended import EndedListing, EndedWork, Wanted
 from allotd.answers.questions import AskIds
 from allotd.cli.common.options import run_async
@@ -50,10 +50,6 @@ async def read_ending(connection: Connection, id: str, until: float = math.inf) 
     """How this task or job last ended. For an id that has not ended, this reads all of the events."""
     listing = await read_ended(connection, Wanted(ids=frozenset([id])), until, only_latest=True)
     return latest(listing.work, id)
-
-
-def latest(work: list[EndedWork], id: str) -> EndedWork | None:
-    return next((entry for entry in reversed(work) if entry.id == id), None)
 
 
 def _needed(values: Iterable[bytes]) -> Iterator[Event]:
