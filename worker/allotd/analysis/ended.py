@@ -36,7 +36,7 @@ from allotd.messages.events import (
 )
 from allotd.messages.work import is_named, job_of
 
-NEEDED_EVENTS = frozenset(
+NEEDED_EVENTS: frozenset[type[Event]] = frozenset(
     (TaskAssigned, TaskEvicted, TaskReleased, TaskFailed, TaskMeasured, JobReleased, JobFailed, ArrayEnded)
 )
 
@@ -59,6 +59,7 @@ class EndedSearch:
         self._found: list[EndedWork] = []
         self._tasks: dict[str, EndedWork] = {}  # the open ones
         self._jobs: dict[str, _OpenJob] = {}
+        self._job_ids: set[str] = set()  # of all jobs whose end has been seen
         self._measured: dict[tuple[str, int], Used] = {}
 
     @property
@@ -101,6 +102,7 @@ class EndedSearch:
         return [entry for entry in in_order if self._matches(entry)]
 
     def _note_job_end(self, event: JobReleased | JobFailed) -> None:
+        self._job_ids.add(event.id)
         entry = self._entry(event)
         if entry is None:
             return
@@ -117,7 +119,7 @@ class EndedSearch:
         self._tasks.pop(event.id, None)  # the id was used again
         entry = self._entry(event)
         if entry:
-            entry.job = job and job.entry.id
+            entry.job = job_of(event.id) if job_of(event.id) in self._job_ids else None
             self._tasks[event.id] = entry
         if entry and type(event) is TaskReleased and event.host is not None:
             entry.attempts.append(EndedAttempt(event.host, event.time, event.reason, entry.result, event.used))

@@ -1,7 +1,7 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Container
+from collections.abc import AsyncGenerator, Callable, Container
 from typing import Any, Self
 
 import msgspec
@@ -183,7 +183,9 @@ class EventReader:
                 high = middle
         return low, high
 
-    async def backwards(self, keys: Container[bytes] | None, until: float = math.inf) -> AsyncIterator[list[bytes]]:
+    async def backwards(
+        self, keys: Container[bytes] | None, until: float = math.inf
+    ) -> AsyncGenerator[list[bytes], None]:
         """Stretches of the events from before it was opened, the newest first. Those with other keys are left out.
 
         They begin with the last event up to the time `until`, or a little after it.

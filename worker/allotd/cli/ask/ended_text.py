@@ -86,14 +86,13 @@ def show_ended_csv(work: list[EndedWork]) -> None:
         (*_row(each, attempt), *(None if each.resources is None else each.resources.get(name, 0) for name in names))
         for each in work
         if each.kind == "task" or each.id not in jobs_with_tasks
-        for attempt in each.attempts or [None]
+        for attempt in each.attempts or [EndedAttempt("", each.ended, each.reason, each.result)]
     )
     show_csv([*_COLUMNS, *(f"asked_{name}" for name in names)], rows)
 
 
-def _row(work: EndedWork, attempt: EndedAttempt | None) -> tuple[object, ...]:
-    is_last = attempt is None or attempt is work.attempts[-1]
-    attempt = attempt or EndedAttempt("", work.ended, work.reason, work.result)
+def _row(work: EndedWork, attempt: EndedAttempt) -> tuple[object, ...]:
+    is_last = not work.attempts or attempt is work.attempts[-1]
     used = attempt.used or Used()
     own_cause = cause_in(attempt.result)
     return (

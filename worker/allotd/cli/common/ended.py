@@ -17,7 +17,7 @@ from allotd.messages.events import Event
 from allotd.messages.tenancy import as_tenant_sees
 from allotd.messages.wire import type_of
 
-_NEEDED_TYPES = frozenset(map(type_of, NEEDED_EVENTS))
+_NEEDED_TYPES = frozenset(type_of(form) for form in NEEDED_EVENTS)
 
 
 def ended_work(subject: Subject, wanted: Wanted) -> EndedListing:

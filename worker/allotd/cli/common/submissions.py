@@ -35,7 +35,7 @@ async def read_submissions(connection: Connection, id: str) -> dict[str, dict[st
 
 async def _sent(connection: Connection, id: str) -> list[tuple[int, _Position, dict[str, Any]]]:
     """Each with its timestamp. A producer may use any key, so every partition is read."""
-    sent = []
+    sent: list[tuple[int, _Position, dict[str, Any]]] = []
     partition, partitions = 0, 1
     while partition < partitions:
         async with TopicReader(connection, "tasks", partition) as reader:

@@ -147,9 +147,11 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
             _note_failure(pool, task, host, change.excused)
         task.last_host = host
         if pool.format > 2:
-            whose = (task.group.path, task.tenant)
-            how = (change.by, change.exit, change.cause)
-            pool.recent.note_eviction(Mishap(task.id, pool.time, change.reason, *whose, host, task.attempt, *how))
+            mishap = Mishap(task.id, pool.time, change.reason, task.group.path, task.tenant, host, task.attempt)
+            mishap.by = change.by
+            mishap.exit = change.exit
+            mishap.cause = change.cause
+            pool.recent.note_eviction(mishap)
     _stop(pool, tasks, rows_of(tasks))
     for task, change in zip(tasks, changes, strict=True):
         task.displaced = change.reason in _DISPLACING
