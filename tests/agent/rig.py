@@ -124,8 +124,8 @@ class Rig:
             self.running.result()
         return condition()
 
-    def start(self, id, command, attempt=1, resources=None, image=None, **fields):
-        meta = {"command": command, "image": image}
+    def start(self, id, command, attempt=1, resources=None, image=None, meta=None, **fields):
+        meta = {"command": command, "image": image, **(meta or {})}
         task = TaskAssigned(1, 1, 0, id, "g", "host", attempt, resources or {}, meta=meta, **fields)
         self.pool.queue.put_nowait(Start(task))
 

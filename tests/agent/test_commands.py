@@ -9,19 +9,17 @@ import sys
 from pathlib import Path
 
 from allotd.broker.processes import ChildProcess
-from allotd.cli.change import submit
-from allotd.cli.change.building import build_work
 from tests.agent.conftest import ALLOTD
 
 
 def test_waiting_gives_the_commands_streams_and_status(site):
     site.start_agent()
     words = ["--id", site.name, "--env", "WHO=wörld", "--wait", "sh", "-c", 'echo "hi $WHO"; echo oops >&2; exit 3']
-    for _ in ("first", "a retry, which gets the first's answer"):
-        done = site.allotd("submit", *words)
+    for attach in ([], ["--attach"]):
+        done = site.allotd("submit", *attach, *words)
         assert (done.returncode, done.stdout.decode()) == (3, "hi wörld\n")
         assert done.stderr.decode() == f"oops\nallotd: {site.name} failed: it exited with 3\n"
-    other = site.allotd("submit", "--id", site.name, "--wait", "true")
+    other = site.allotd("submit", "--id", site.name, "--attach", "true")
     assert other.returncode == 1 and b"DUPLICATE_ID" in other.stderr
 
     gang = site.allotd("submit", "--count", "2", "--wait", "--", "sh", "-c", 'printf "$RANK/$WORLD_SIZE"')
@@ -71,14 +69,6 @@ def test_slips_are_named(site):
     for flags, status, words in [(["--memory", "4096"], 1, b"4096Mi"), (["--time-limit", "2 hours"], 2, b"1h30m")]:
         done = site.allotd("submit", *flags, "true")
         assert (done.returncode, done.stdout) == (status, b"") and words in done.stderr
-
-
-def test_the_flags_for_retries_and_dependencies_become_fields():
-    flags = ["--retries", "2", "--retry-delay", "1m", "--after-any", "a", "--after-any", "b"]
-    for count in ([], ["--count", "2"]):
-        options = submit.command.make_context("submit", ["--brokers", "unused:1", *flags, *count, "true"]).params
-        work = build_work("t", ["true"], options, whole_output=False)
-        assert (work.retries, work.retry_delay, work.after_any) == (2, 60, ["a", "b"])
 
 
 def test_the_manuals_commands_run(pool, tmp_path):

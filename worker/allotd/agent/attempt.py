@@ -8,12 +8,13 @@ import signal
 import time
 import uuid
 
+import msgspec
 import psutil
 from msgspec.structs import replace
 
 from allotd.agent import containers, disk, output_file, processes
 from allotd.agent.cgroups import ControlGroup
-from allotd.agent.errors import CannotLaunchError, HostFaultError
+from allotd.agent.errors import CannotLaunchError, HostFaultError, NotOnThisHostError
 from allotd.agent.launching import Launcher
 from allotd.agent.link import Supervisors, Watch
 from allotd.agent.measuring import ContainerMeter, greatest
@@ -61,6 +62,8 @@ class Attempt:
         try:
             launch = launcher.plan(self.task, self.name, self._directory)
             await launcher.prepare(launch)
+        except NotOnThisHostError as error:
+            self.settle(AttemptOutcome({"error": str(error)}, stopped=launcher.refusals.may_hand_back(self.task)))
         except CannotLaunchError as error:
             self.settle(AttemptOutcome({"error": str(error)}))
         except HostFaultError as error:
@@ -86,7 +89,7 @@ class Attempt:
                 self._state.open_for_tenants()
             self._launch.free_bytes = disk.free_bytes(self._directory.parent)
             self._record()
-            save_first(self.files.launch, self._launch)
+            save_first(self.files.launch, msgspec.structs.replace(self._launch, secrets={}))
             self._make_directory(self._launch)
             self._watch = supervisors.own().run(self.name, self._launch)
             self._watch.printed = self.printed

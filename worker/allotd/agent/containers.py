@@ -64,6 +64,7 @@ def run_command(launch: Launch, environment: Mapping[str, str], gpus: Sequence[s
         options += [f"--env={name}={value}" for name, value in environment.items()]
     else:
         options.append(f"--env-file={os.path.join(launch.directory, VARIABLES_FILE)}")
+    options += [f"--env={name}" for name in launch.secrets]  # the engine takes each value from its own environment
     options += _limits(container.engine, launch.cpu, launch.memory)
     if _is_podman(container.engine):
         options.append(f"--stop-timeout={math.ceil(launch.grace)}")  # for when systemd stops it, at a shutdown

@@ -5,5 +5,9 @@ class CannotLaunchError(Exception):
     """The task asks for what cannot be run here. It fails that attempt."""
 
 
+class NotOnThisHostError(CannotLaunchError):
+    """This host lacks the task's files, which another may have."""
+
+
 class HostFaultError(Exception):
     """The machine is to blame. The attempt is handed back, and does not count."""

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import msgspec
 
-from allotd.agent import containers, images, tenants
+from allotd.agent import containers, images, paths, secrets, tenants
 from allotd.agent.errors import CannotLaunchError, HostFaultError
 from allotd.agent.records import WORK_VARIABLE, Container, Launch
 from allotd.agent.room import gpu_share
@@ -24,18 +24,24 @@ from allotd.messages.tenancy import own_id
 
 _AGENTS_OWN = ("ALLOTD_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "TRACEPARENT")
 
+_Path = Annotated[str, msgspec.Meta(pattern=r"^/[^\0]*\Z", max_length=4000)]
+
 
 class _Meta(msgspec.Struct):
     command: str | list[str] | None = None
     env: dict[str, str | int | float | bool] | None = None
+    directory: _Path | None = None
+    needs: Annotated[list[_Path], msgspec.Meta(max_length=100)] | None = None
+    secrets: Annotated[list[str], msgspec.Meta(max_length=100)] | None = None
+    node: object = None
     whole_output: object = None
     image: Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z", max_length=1000)] | None = None
 
 
 def inherited_environment(connection: Connection) -> dict[str, str]:
     """The agent's own, less its settings and any other variable that is set to one of its passwords."""
-    secrets = [getattr(connection, each.name) or None for each in fields(connection) if not each.repr]
-    return {name: value for name, value in os.environ.items() if not (name.startswith(_AGENTS_OWN) or value in secrets)}
+    hidden = [getattr(connection, each.name) or None for each in fields(connection) if not each.repr]
+    return {name: value for name, value in os.environ.items() if not (name.startswith(_AGENTS_OWN) or value in hidden)}
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,16 @@ class Launcher:
     engine_flags: Sequence[str] = ()
     login_files: Sequence[Path] = ()  # which hold the agent's passwords and keys
     can_hide_other_users: bool = False
+    secrets_root: Path | None = None
+    refusals: paths.Refusals = field(default_factory=paths.Refusals)
 
     def plan(self, task: TaskAssigned, name: str, directory: Path) -> Launch:
         """`name` is unique on this machine."""
         account = self.user if task.tenant is None else tenants.account_for(task, self.login_files)
         meta = _read_meta(task)
         command = ["/bin/sh", "-c", meta.command] if isinstance(meta.command, str) else meta.command or []
-        given = _defaults(task) | {key: _as_text(value) for key, value in (meta.env or {}).items()}
+        is_node = meta.node is True
+        given = _defaults(task, is_node) | {key: _as_text(value) for key, value in (meta.env or {}).items()}
         gpus = self._gpus(task)
         launch = Launch(
             command,
@@ -66,12 +75,15 @@ class Launcher:
             output_bytes=max(self.output_bytes, WHOLE_OUTPUT_BYTES if meta.whole_output is True else 0),
             cpu=task.resources.get("cpu"),
             memory=int(task.resources.get("memory", 0)),
+            secrets=secrets.read(self.secrets_root, task, meta.secrets or []),
         )
         if meta.image is not None:
             if self.engine is None:
                 raise CannotLaunchError("meta.image needs Podman or Docker, and this host's agent has neither")
+            if meta.directory or meta.needs:
+                raise CannotLaunchError("a container has none of the host's files, so it takes no meta.directory")
             # `meta.env` stays out of the engine's own environment, where it could run code on the host.
-            inside = given | _about(task, [str(index) for index in range(len(gpus))])
+            inside = given | _about(task, [str(index) for index in range(len(gpus))], is_node)
             launch.container = Container(self.engine, name, meta.image)
             if account and task.tenant is not None:
                 tenants.check_image(meta.image)
@@ -82,7 +94,10 @@ class Launcher:
         if not command:
             raise CannotLaunchError("the task has no meta.command, and no meta.image")
         own = {"HOME": str(directory), "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
-        launch.environment = own | {"PWD": str(directory)} | given | _about(task, gpus) | launch.environment
+        own["PWD"] = meta.directory or str(directory)
+        launch.environment = own | given | _about(task, gpus, is_node) | launch.environment
+        launch.starts_in = meta.directory
+        launch.needs = [*filter(None, [meta.directory]), *(meta.needs or ())]
         launch.user = account.pw_name if account else None
         launch.cgroups = {controller: str(parent / name) for controller, parent in self.cgroup_parents.items()}
         if task.tenant is not None:
@@ -98,6 +113,7 @@ class Launcher:
         It may raise CannotLaunchError or HostFaultError.
         """
         if launch.container is None:
+            await paths.check(launch)
             return
         engine = launch.container.engine
         image = launch.container.image
@@ -141,20 +157,25 @@ def _as_text(value: str | float) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _defaults(task: TaskAssigned) -> dict[str, str]:
+def _defaults(task: TaskAssigned, is_node: bool) -> dict[str, str]:
     """What libraries read, unless the task sets it itself."""
     defaults = {}
+    processes = max(len(task.gpus or ()), 1) if is_node else 1
     if cpu := task.resources.get("cpu"):
         # PyTorch and BLAS would start a thread for each of the machine's cores, whatever the task's share.
-        defaults["OMP_NUM_THREADS"] = str(math.ceil(cpu))
-    if task.gang:
-        # Lightning ignores RANK, and works it out from these. To it, each task is a node with one process.
-        rank = str(task.gang.rank)
-        defaults |= {"NODE_RANK": rank, "GROUP_RANK": rank, "LOCAL_WORLD_SIZE": "1"}
+        defaults["OMP_NUM_THREADS"] = str(math.ceil(cpu / processes))
+    if gang := task.gang:
+        # Lightning ignores RANK, and works it out from these. To it, each task is a node.
+        defaults |= {"NODE_RANK": str(gang.rank), "GROUP_RANK": str(gang.rank), "LOCAL_WORLD_SIZE": str(processes)}
+    if gang and is_node:
+        # torchrun takes the default of each of its flags from such a variable.
+        flags = {"NNODES": gang.size, "NODE_RANK": gang.rank, "NPROC_PER_NODE": processes}
+        address = {"MASTER_ADDR": gang.address, "MASTER_PORT": gang.port}
+        defaults |= {f"PET_{name}": str(value) for name, value in (flags | address).items() if value is not None}
     return defaults
 
 
-def _about(task: TaskAssigned, gpus: list[str]) -> dict[str, str]:
+def _about(task: TaskAssigned, gpus: list[str], is_node: bool) -> dict[str, str]:
     """What a task is told of itself."""
     id, job = own_ids(task)
     told = {
@@ -170,7 +191,9 @@ def _about(task: TaskAssigned, gpus: list[str]) -> dict[str, str]:
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # the order in which nvidia-smi counts
     }
     if gang := task.gang:
-        # Each task sees only its own GPUs, so it is the first local rank as PyTorch picks devices.
-        told |= {"RANK": gang.rank, "WORLD_SIZE": gang.size, "LOCAL_RANK": 0}
+        # Each task sees only its own GPUs, so it is the first local rank as PyTorch picks devices. But given a
+        # LOCAL_RANK, Lightning would take a node's other processes for started, and wait for them for ever.
+        starts_its_ranks = is_node and len(gpus) != 1
+        told |= {"RANK": gang.rank, "WORLD_SIZE": gang.size, "LOCAL_RANK": None if starts_its_ranks else 0}
         told |= {"MASTER_ADDR": gang.address, "MASTER_PORT": gang.port}
     return {name: str(value) for name, value in told.items() if value is not None}

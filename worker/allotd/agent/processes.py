@@ -8,10 +8,12 @@ import contextlib
 import ctypes
 import hashlib
 import os
+import pwd
 import resource
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import psutil
 
@@ -35,6 +37,15 @@ def allow_many_files() -> None:
 def most_open_files() -> int:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(soft, min(hard, _MOST_OPEN_FILES))
+
+
+def credentials(user: str | None) -> dict[str, Any]:
+    """The arguments with which `Popen` runs a process as this user. It raises KeyError if there is none."""
+    if user is None:
+        return {}
+    account = pwd.getpwnam(user)
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
 
 
 def hide_secrets(variables: Iterable[str]) -> None:

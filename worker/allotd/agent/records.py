@@ -45,11 +45,14 @@ class Launch(Struct):
     inherits: bool = True  # the supervisor's own environment, besides `environment`
     umask: int = -1  # as `Popen` takes it: by default the supervisor's
     hides_other_users: bool = False  # their processes, and so their commands
+    starts_in: str | None = None  # if not in `directory`
+    needs: list[str] = []  # the paths that its user must be able to enter or run
+    secrets: dict[str, str] = {}  # more variables, which are left out of what is saved
 
 
 class AttemptOutcome(Struct):
     result: dict[str, Any]  # `exit`, `signal` and `error`, where they apply
-    stopped: bool = False  # it was cut short, so even a status of 0 does not mean that its work is done
+    stopped: bool = False  # it was cut short or turned away, so even a status of 0 does not mean that its work is done
     host_fault: bool = False  # the machine was to blame, and `error` says how
     disk_trouble: str | None = None  # what was wrong with the disk when it failed
     output_size: int | None = None  # of the file `output`, once the disk has taken all of it

@@ -5,7 +5,6 @@ import contextlib
 import errno
 import functools
 import os
-import pwd
 import resource
 import signal
 import subprocess
@@ -16,9 +15,10 @@ from typing import Any
 from allotd.agent import disk, processes
 from allotd.agent.capture import Capture
 from allotd.agent.cgroups import ControlGroup, memory_error
+from allotd.agent.masking import Mask
 from allotd.agent.records import AttemptFiles, AttemptOutcome, Launch
 from allotd.messages.events import Used
-from allotd.messages.output import Stream
+from allotd.messages.output import HINT_AT_HERE, Stream
 
 _READ_BYTES = 32 << 10
 _PIPE_BYTES = 1 << 20  # the most that a pipe can hold, by default
@@ -32,9 +32,9 @@ _MACHINES_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errn
 
 
 class BadCommandError(Exception):
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: Exception, hint: str | None = None) -> None:
         self.status = _NOT_FOUND if isinstance(cause, FileNotFoundError) else _NOT_RUNNABLE
-        super().__init__(f"it could not be started: {cause}")
+        super().__init__(f"it could not be started: {cause}" + (f"; {hint}" if hint else ""))
 
 
 class Supervised:
@@ -54,6 +54,7 @@ class Supervised:
         self._group = ControlGroup(launch.cgroups, launch.cpu, launch.memory)
         self._capture: Capture | None = None
         self._pipes: dict[int, Stream] = {}
+        self._masks: dict[int, Mask] = {}  # for each pipe, if it has secrets
         self._on_output = on_output
         self._loop = asyncio.get_running_loop()
 
@@ -75,13 +76,14 @@ class Supervised:
                 ours.callback(os.close, stdout)
                 stderr = self._open_pipe("stderr")
                 ours.callback(os.close, stderr)
-                account = self._account()
+                account = processes.credentials(self.launch.user)
                 if account:  # or the task could not open /dev/stdout and /dev/stderr
                     os.fchown(stdout, account["user"], account["group"])
                     os.fchown(stderr, account["user"], account["group"])
                 inherited = environment if self.launch.inherits else {}
+                variables = {**inherited, **self.launch.environment, **self.launch.secrets}
                 with self._group.visited(), processes.marking(self.mark):
-                    self._spawn({**inherited, **self.launch.environment}, stdout, stderr, account)
+                    self._spawn(variables, stdout, stderr, account)
         except BadCommandError as error:
             self._failure = error
         except (ValueError, subprocess.SubprocessError) as error:
@@ -132,23 +134,20 @@ class Supervised:
         reading, writing = os.pipe()
         os.set_blocking(reading, False)
         self._pipes[reading] = stream
+        if self.launch.secrets:
+            self._masks[reading] = Mask(self.launch.secrets)
         self._loop.add_reader(reading, self._read, reading)
         return writing
 
-    def _account(self) -> dict[str, Any]:
-        if self.launch.user is None:
-            return {}
-        account = pwd.getpwnam(self.launch.user)
-        groups = os.getgrouplist(account.pw_name, account.pw_gid)
-        return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
-
     def _spawn(self, environment: dict[str, str], stdout: int, stderr: int, account: dict[str, Any]) -> None:
-        if self.launch.hides_other_users:
-            account = {"preexec_fn": functools.partial(_hide_other_users_and_become, **account)}
+        directory = self.launch.starts_in or self.launch.directory
+        if account and (self.launch.hides_other_users or self.launch.starts_in):
+            account = {"preexec_fn": functools.partial(_become, self.launch, **account)}
+            directory = self.launch.directory
         try:
             self.process = subprocess.Popen(
                 self.launch.command,
-                cwd=self.launch.directory,
+                cwd=directory,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
@@ -160,7 +159,8 @@ class Supervised:
         except OSError as error:
             if error.errno in _MACHINES_ERRORS:
                 raise
-            raise BadCommandError(error) from None
+            here_may_help = error.errno == errno.ENOENT and not (self.launch.starts_in or self.launch.container)
+            raise BadCommandError(error, HINT_AT_HERE if here_may_help else None) from None
 
     def _read(self, pipe: int) -> None:
         assert self._capture
@@ -174,7 +174,7 @@ class Supervised:
         if not data:
             self._close_pipe(pipe)
             return
-        self._capture.add(self._pipes[pipe], data)
+        self._keep(pipe, data)
         if len(data) < _READ_BYTES // 8:
             self._pause(pipe, _GATHER_SECONDS)
         elif self._capture.full:
@@ -190,16 +190,23 @@ class Supervised:
 
     def _read_the_rest(self, pipe: int) -> None:
         """It stops after a pipe's worth, since a process outside the attempt may have been handed the other end."""
-        assert self._capture
         with contextlib.suppress(BlockingIOError):
             for _ in range(_PIPE_BYTES // _READ_BYTES):
                 data = os.read(pipe, _READ_BYTES)
                 if not data:
                     break
-                self._capture.add(self._pipes[pipe], data)
+                self._keep(pipe, data)
         self._close_pipe(pipe)
 
+    def _keep(self, pipe: int, data: bytes) -> None:
+        assert self._capture
+        mask = self._masks.get(pipe)
+        if shown := mask.apply(data) if mask else data:
+            self._capture.add(self._pipes[pipe], shown)
+
     def _close_pipe(self, pipe: int) -> None:
+        if mask := self._masks.pop(pipe, None):
+            self._keep(pipe, mask.rest())
         self._loop.remove_reader(pipe)
         del self._pipes[pipe]
         os.close(pipe)
@@ -223,9 +230,12 @@ class Supervised:
         return AttemptOutcome(result, self.stopped)
 
 
-def _hide_other_users_and_become(user: int, group: int, extra_groups: list[int]) -> None:
-    """Runs in the new process. `Popen` would change user first, and then nothing could be mounted."""
-    processes.hide_other_users()
+def _become(launch: Launch, user: int, group: int, extra_groups: list[int]) -> None:
+    """Runs in the new process. Only root can mount, and a directory must be entered with the user's rights alone."""
+    if launch.hides_other_users:
+        processes.hide_other_users()
     os.setgroups(extra_groups)
     os.setgid(group)
     os.setuid(user)
+    if launch.starts_in:
+        os.chdir(launch.starts_in)

@@ -93,6 +93,7 @@ def _add_array(found: Explanation, finder: Finder, now: float) -> None:
 
 def _running(finder: Finder, task: Task) -> Running:
     running = Running(finder.pool.hosts.by_slot[task.slot].id, task.since, task.attempt, choice_now(finder, task))
+    running.address = finder.pool.hosts.by_slot[task.slot].address
     if seat := task.seat:
         running.gpus, running.numa, running.ports = seat.gpus, seat.cells, seat.ports
     running.stays_because = why_it_stays(finder, task)
@@ -133,6 +134,8 @@ def _parts(finder: Finder, job: Job) -> list[PartStatus]:
         parts.append(PartStatus(name, part.count, hosts.total(), len(tasks) - hosts.total(), listed))
         if len(parts) <= PARTS_JUDGED and (first := next((task for task in tasks if task.running), None)):
             parts[-1].first, parts[-1].why = first.id, choice_now(finder, first)
+            parts[-1].address = pool.hosts.by_slot[first.slot].address
+            parts[-1].ports = first.seat.ports if first.seat else ()
         postponed = islice((task for task in tasks if task.postponement), _STAYING_LISTED)
         parts[-1].not_begun = {task.id: begins_after(pool, task) or "" for task in postponed}
         draining = (task for task in tasks if task.running and task.slot in pool.hosts.draining)

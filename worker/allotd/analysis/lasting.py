@@ -2,8 +2,8 @@
 
 from allotd.analysis.closest import Closeness
 from allotd.analysis.status import why_unattended
-from allotd.analysis.too_few_hosts import EmptyPool, Lasting, bring_back
-from allotd.answers.explanation import Remedy
+from allotd.analysis.too_few_hosts import EmptyPool, bring_back
+from allotd.answers.explanation import Lasting, Remedy
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.over_ceilings import asked_of_ceilings, cannot_avoid_a_ceiling
 from allotd.engine.report.reasons import diagnose

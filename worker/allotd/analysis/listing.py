@@ -86,6 +86,8 @@ def _listed(pool: Pool, reasons: Reasons, scope: Scope, asked: AskList) -> Itera
         elif runs:
             waits_for = begins_after(pool, task)
             row.host = pool.hosts.by_slot[task.slot].id
+            row.address = pool.hosts.by_slot[task.slot].address
+            row.ports = task.seat.ports if task.seat else ()
             row.begins_after = waits_for and words_for(scope, waits_for)
             row.overdue = task.answer_by is not None
         yield row

@@ -6,9 +6,11 @@ from typing import Any, TypeVar, cast
 
 from msgspec import Raw
 
+from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.configuration import configuration
 from allotd.analysis.explain import explain
 from allotd.analysis.hosts import host_reports, list_hosts
+from allotd.analysis.lasting import lasting_obstacle
 from allotd.analysis.listing import known_ids, list_work, submissions
 from allotd.analysis.obstacles import obstacles
 from allotd.analysis.plan import plan
@@ -18,13 +20,14 @@ from allotd.analysis.scope import Scope
 from allotd.analysis.status import status
 from allotd.analysis.usage import usage
 from allotd.answers.ended import command_in
-from allotd.answers.explanation import Explained
+from allotd.answers.explanation import Explained, Lasting
 from allotd.answers.questions import (
     AskConfiguration,
     AskExplain,
     AskHostList,
     AskHosts,
     AskIds,
+    AskLasting,
     AskList,
     AskPlan,
     AskReading,
@@ -84,6 +87,8 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             if question.with_command and explained.work and task and task.meta:
                 explained.command = command_in(Raw(task.meta))
             return explained
+        case AskLasting():
+            return _lasting(source, scope, scope.pool_id(question.id))
         case AskUsage():
             return usage(pool, scope, question, source.now)
         case AskPlan():
@@ -117,6 +122,15 @@ def _explained(source: Source, scope: Scope, id: str) -> Explained:
         return Explained(found, in_the_way, outcome, None if found.state == "ended" else pool.tenant_of(id))
     redaction = Redaction(pool, scope, found.waiting.id if found.array and found.waiting else id)
     return Explained(redaction.explanation(found), list(map(redaction.obstacle, in_the_way)), outcome)
+
+
+def _lasting(source: Source, scope: Scope, id: str) -> Lasting | None:
+    pool = source.pool
+    is_live = id in pool.tasks or id in pool.jobs
+    if not (is_live and scope.owns_id(id) and pool.state_of(id) == "waiting"):
+        return None
+    found = lasting_obstacle(as_in_a_round(source.finder()), pool.work(id))
+    return Redaction(pool, scope, id).lasting(found) if found and scope.tenant else found
 
 
 def _reading(source: Source, tenant: str | None) -> Reading:

@@ -15,6 +15,7 @@ from allotd.answers.explanation import (
     Choice,
     CloseHost,
     Explanation,
+    Lasting,
     Obstacle,
     Occupant,
     PartStatus,
@@ -96,6 +97,9 @@ class Redaction:
             kept_for=kept_for,
         )
 
+    def lasting(self, lasting: Lasting) -> Lasting:
+        return Lasting(words_for(self._scope, lasting.cause), self._remedy(lasting.remedy))
+
     def _waiting(self, waiting: Waiting) -> Waiting:
         scope = self._scope
         return _copy(
@@ -129,7 +133,7 @@ class Redaction:
     def _running(self, running: Running) -> Running:
         return _copy(
             running,
-            "host since attempt gpus numa ports start_after limit_ends begins_by answer_by cut_grace",
+            "host address since attempt gpus numa ports start_after limit_ends begins_by answer_by cut_grace",
             why=self._choice(running.why),
             stays_because=running.stays_because and words_for(self._scope, running.stays_because),
             begins_after=running.begins_after and words_for(self._scope, running.begins_after),
@@ -139,7 +143,7 @@ class Redaction:
         scope = self._scope
         return _copy(
             part,
-            "name count running waiting hosts",
+            "name count running waiting hosts address ports",
             first=part.first and scope.own_id(part.first),
             why=part.why and self._choice(part.why),
             staying={scope.own_id(id): words_for(scope, why) for id, why in part.staying.items()},

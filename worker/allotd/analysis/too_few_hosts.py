@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.analysis.capacity.census import copies
-from allotd.answers.explanation import Remedy
+from allotd.answers.explanation import Lasting, Remedy
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
 from allotd.engine.report.tallies import larger_than_the_pool
 from allotd.engine.reserve.enforce.spares import Spares
@@ -25,11 +25,6 @@ from allotd.state.work import Task, count_shapes, one_of_each
 
 _HOSTS_IN_WORDS = 3
 _MOST_LISTED = 100
-
-
-class Lasting(NamedTuple):
-    cause: str
-    remedy: Remedy
 
 
 def bring_back(pool: Pool, hosts: list[Host], task: Task) -> Remedy:

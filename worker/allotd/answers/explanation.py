@@ -42,6 +42,13 @@ class Remedy(Struct, omit_defaults=True):
     group: str | None = None  # one that has a quota, and nearly the name of the work's own
 
 
+class Lasting(Struct):
+    """What would keep work waiting even if all other work ended."""
+
+    cause: str
+    remedy: Remedy
+
+
 class Estimate(Struct, omit_defaults=True):
     """When waiting work is expected to start. Unlike a hold's start, it is no promise."""
 
@@ -118,6 +125,7 @@ class Running(Struct, omit_defaults=True):
     since: float
     attempt: int
     why: Choice
+    address: str | None = None  # its host's, if the executor has given one
     gpus: tuple[int, ...] = ()
     numa: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
@@ -137,7 +145,9 @@ class PartStatus(Struct):
     waiting: int
     hosts: dict[str, int]  # its running tasks on each of the first hundred
     first: str | None = None  # its first task that runs, for the first few parts,
-    why: Choice | None = None  # and why that one is where it is
+    why: Choice | None = None  # and why that one is where it is,
+    address: str | None = None  # and where it can be reached
+    ports: tuple[int, ...] = ()
     staying: dict[str, str] = {}  # the first few of its tasks on draining hosts, and why each has not moved
     not_begun: dict[str, str] = {}  # the first few of its tasks that have not begun, and what each waits for
 

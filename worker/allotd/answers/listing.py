@@ -31,6 +31,8 @@ class ListedTask(Struct, omit_defaults=True, gc=False):
     overdue: bool = False  # it is at its time limit, and its executor has yet to say whether it still runs
     stays_because: str | None = None  # on a draining host; for the first few of a list of one host
     tenant: str | None = None  # whose it is, for an operator
+    address: str | None = None  # its host's, if the executor has given one
+    ports: tuple[int, ...] = ()
     tasks: int = 1  # of a job that is listed as one, and then the rest is of the first of them
 
 

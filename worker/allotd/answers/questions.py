@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from msgspec import Meta, Struct
 
 from allotd.answers.configuration import Configuration
-from allotd.answers.explanation import Explained
+from allotd.answers.explanation import Explained, Lasting
 from allotd.answers.hosts import HostList, HostReport, ShownState
 from allotd.answers.listing import Known, Listing, LiveState, Submissions
 from allotd.answers.plan import Plan
@@ -48,6 +48,12 @@ class AskList(Question[Listing], frozen=True, tag="list"):
 class AskExplain(Question[Explained], frozen=True, tag="explain"):
     id: str
     with_command: bool = False  # only for those who could read it from Kafka, as the page's readers cannot
+
+
+class AskLasting(Question[Lasting | None], frozen=True, tag="lasting"):
+    """What would keep this work waiting for ever, if anything. It takes less time than an explanation."""
+
+    id: str
 
 
 class AskUsage(Question[Usage], frozen=True, tag="usage"):
@@ -111,6 +117,7 @@ AnyQuestion = (
     AskStatus
     | AskList
     | AskExplain
+    | AskLasting
     | AskUsage
     | AskPlan
     | AskIds

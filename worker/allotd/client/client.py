@@ -1,6 +1,7 @@
 """The client: sends messages, and waits for the events that answer them."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
@@ -25,6 +26,8 @@ Setting = wire.QuotasMessage | wire.HostSet | wire.HostUpdate | wire.HostRemove
 WorkChange = wire.TaskUpdate | wire.JobUpdate | wire.JobResize
 
 _COMMIT_SECONDS = 5
+
+_log = logging.getLogger("allotd.client")
 
 
 class Client:
@@ -51,13 +54,22 @@ class Client:
         """Write messages, in order, and wait only for Kafka. If one is unsound, none is written."""
         await self._writer.write(*map(self._writer.record, messages))
 
-    async def submit(self, work: wire.TaskSubmit | wire.JobSubmit) -> Submission:
-        """Returns once the worker has accepted it. The same work again is a retry, and follows the first."""
+    async def submit(self, work: wire.TaskSubmit | wire.JobSubmit, *, attach: bool | None = None) -> Submission:
+        """Returns once the worker has accepted it. The same work again is a retry, and follows the first.
+
+        If the first has ended, nothing runs. That is logged as a warning, unless `attach` is True because the old
+        result is wanted, or False to have it rejected.
+        """
         # Only the acknowledgement shows acceptance: an event with this id may be about other work that took it.
         watcher, watch = await self._ask(msgspec.structs.replace(work, ack=True), work.id)
         await watcher.until(watch, lambda: watch.verdict)
         if isinstance(watch.verdict, MessageRejected) and watch.verdict.same:
             watch.found_as = watch.verdict.state
+            if watch.found_as == "ended" and not attach:
+                ended = f"{work.id!r} has ended, and does not run again under that id"
+                if attach is False:
+                    raise RejectedError("DUPLICATE_ID", ended, "ended")
+                _log.warning("%s: this is its old result. Submit with attach=True if that is meant", ended)
         else:
             _raise_if_rejected(watch)
             await watcher.until(watch, lambda: watch.latest)
@@ -183,4 +195,4 @@ class Client:
 def _raise_if_rejected(watch: Watch, unless: str | None = None) -> None:
     if isinstance(watch.verdict, MessageRejected) and watch.verdict.reason != unless:
         other_work = "; that is other work than this" if watch.verdict.same is False else ""
-        raise RejectedError(watch.verdict.reason, watch.verdict.message + other_work)
+        raise RejectedError(watch.verdict.reason, watch.verdict.message + other_work, watch.verdict.state)

@@ -31,6 +31,10 @@ class SyncSubmission:
     def state(self) -> WorkState:
         return self._submission.state
 
+    @property
+    def had_past(self) -> bool:
+        return self._submission.had_past
+
     def placed(self, timeout: float | None = None) -> Placement:
         return self._background.call(self._submission.placed(), timeout)
 
@@ -64,8 +68,8 @@ class SyncClient:
     def send(self, *messages: AnyMessage) -> None:
         self._call(self._client.send(*messages))
 
-    def submit(self, work: wire.TaskSubmit | wire.JobSubmit) -> SyncSubmission:
-        return SyncSubmission(self._call(self._client.submit(work)), self._background)
+    def submit(self, work: wire.TaskSubmit | wire.JobSubmit, *, attach: bool | None = None) -> SyncSubmission:
+        return SyncSubmission(self._call(self._client.submit(work, attach=attach)), self._background)
 
     def get(self, id: str) -> SyncSubmission | None:
         found = self._call(self._client.get(id))

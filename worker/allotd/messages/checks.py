@@ -15,6 +15,7 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what r
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 TENANT_ID = re.compile(wire.TENANT_PATTERN)
 TRACEPARENT = re.compile(wire.TRACEPARENT_PATTERN)
+SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")  # that of a variable, and of a file on the host
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

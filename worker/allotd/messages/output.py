@@ -15,6 +15,7 @@ Outcome = Literal["succeeded", "failed", "lost", "skipped"]
 
 WHOLE_OUTPUT_BYTES = 1 << 30  # that an attempt keeps if its `meta` has `whole_output`
 SUCCESS_RESULT = {"exit": 0}  # an agent reports a success with no other, so any other is from another executor
+HINT_AT_HERE = "`allotd submit --here` runs a command in your directory, with your PATH and virtual environment"
 
 REPLACEMENT = "\ufffd"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")

@@ -17,7 +17,7 @@ from allotd.answers.explanation import (
 from allotd.answers.timeline import held_quota
 from allotd.cli.ask.array_text import array_in_words, array_lines
 from allotd.cli.common import printing
-from allotd.cli.common.printing import ahead, amounts, count, ordinal, some, span, table
+from allotd.cli.common.printing import ahead, amounts, count, endpoints, ordinal, some, span, table
 from allotd.messages.quantities import resource_of
 
 _OCCUPANTS_SHOWN = 5
@@ -59,6 +59,7 @@ def _present(found: Explanation, now: float) -> Iterator[str]:
         yield f"{found.id} is running: {count(sum(part.running for part in parts), 'task')} in {found.group}"
         yield from ("", *table(("name", "running", "waiting", "on"), map(_part_row, parts), "<>><"))
         yield from ("", *(f"  why there, for {part.first}: {part.why.message}" for part in parts if part.why))
+        yield from (f"  {part.first} is at {endpoints(part.address, part.ports)}" for part in parts if part.address)
         yield from (f"  {id} stays on a draining host: {why}" for part in parts for id, why in part.staying.items())
         yield from (f"  {id} has not begun: it waits for {why}" for part in parts for id, why in part.not_begun.items())
         if waiting:
@@ -100,6 +101,8 @@ def _running(found: Explanation, running: Running, asks: str, now: float) -> Ite
     yield f"{found.id} {state} {running.host} (for {since}; attempt {running.attempt}; in {found.group})"
     seat = {"gpus": running.gpus, "numa cells": running.numa, "ports": running.ports}
     yield f"  {asks}" + "".join(f"; has {name} {some(list(map(str, held)))}" for name, held in seat.items() if held)
+    if running.address:
+        yield f"  its address is {endpoints(running.address, running.ports)}"
     if running.begins_after:
         latest = "" if running.begins_by is None else f", until {ahead(running.begins_by, now)} as things stand"
         yield f"  it has not begun: it waits for {running.begins_after}{latest}"

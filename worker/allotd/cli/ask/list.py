@@ -14,7 +14,7 @@ from allotd.cli.ask.ended_text import ended_lines, show_ended_csv
 from allotd.cli.common.ended import ended_work
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import GROUP
-from allotd.cli.common.printing import amounts, count, moment, say, show, show_json, span, table, warn
+from allotd.cli.common.printing import amounts, count, endpoints, moment, say, show, show_json, span, table, warn
 from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
 from allotd.cli.common.times import Time
 from allotd.messages.codes import FailReason, ReleaseReason, WaitReason
@@ -115,4 +115,8 @@ def _lines(tasks: list[ListedTask], now: float) -> Iterator[str]:
         (task.id, task.group, _state(task), age(task.since), task.host or task.reason, asks((*task.resources.items(),)))
         for task in tasks
     )
-    return table(("id", "group", "state", "for", "host or reason", "asks for"), rows, "<<<><<")
+    header = "id", "group", "state", "for", "host or reason", "asks for"
+    if not any(task.ports for task in tasks):
+        return table(header, rows, "<<<><<")
+    addresses = (endpoints(task.address or task.host, task.ports) if task.host else "" for task in tasks)
+    return table((*header, "address"), ((*row, at) for row, at in zip(rows, addresses, strict=True)), "<<<><<<")

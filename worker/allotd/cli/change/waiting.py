@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from allotd.cli.change.building import Work
+from allotd.cli.change.prospects import tell_if_hopeless
 from allotd.cli.change.sending import accepted
 from allotd.cli.common.console import Console
 from allotd.cli.common.output_printer import OutputPrinter
@@ -15,18 +16,20 @@ from allotd.messages.events import JobFailed, JobPending, TaskFailed, TaskPendin
 _NOTICE_SECONDS = 1  # a shorter wait is not worth a word
 
 
-async def submit_and_wait(connection: Connection, work: Work, twin: Work, console: Console) -> tuple[Ending, bool]:
+async def submit_and_wait(
+    connection: Connection, work: Work, twin: Work, console: Console, *, attach: bool = False
+) -> tuple[Ending, bool]:
     """How the work ended, and whether all of its output was shown."""
     printer = OutputPrinter(work.id, console)
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(connection))
         follower = await stack.enter_async_context(open_output(connection, printer))
-        submission = await accepted(client, work, twin, console)
+        submission = await accepted(client, work, twin, console, attach=attach)
         if follower is None or submission.had_past:  # a new pool's topics may have come only now
             follower = follower or await stack.enter_async_context(open_output(connection, printer))
             if follower:
                 follower.rewind()
-        stack.callback(asyncio.create_task(_tell_why_it_waits(submission, console)).cancel)
+        stack.callback(asyncio.create_task(_tell_why_it_waits(connection, submission, console)).cancel)
         try:
             if follower is None:
                 topic = connection.topic("output")
@@ -38,8 +41,9 @@ async def submit_and_wait(connection: Connection, work: Work, twin: Work, consol
             raise CannotRunError(str(error)) from None
 
 
-async def _tell_why_it_waits(submission: Submission, console: Console) -> None:
-    told = None
+async def _tell_why_it_waits(connection: Connection, submission: Submission, console: Console) -> None:
+    first = submission.latest
+    told = getattr(first, "reason", None) if await tell_if_hopeless(connection, first, console) else None
     while True:
         await asyncio.sleep(_NOTICE_SECONDS)
         if isinstance(event := submission.latest, TaskPending | JobPending) and event.reason != told:

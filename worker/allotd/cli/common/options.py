@@ -27,9 +27,10 @@ Callback = Callable[..., Any]
 _SECRETS = ("sasl_password", "tls_key_password")
 # One file may serve `run`, `agent` and the other commands alike.
 _OF_RUN = ("http", "history", "takeover", "page", "page_password", "page_password_file")
-_OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "output_limit", "keep")
+_OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "output_limit", "keep", "secrets")
 _OF_CONTAINERS = ("engine", "engine_flags")
-_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS}
+_OF_SUBMIT = ("group", "here")
+_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS, *_OF_SUBMIT}
 _SETTINGS_FILE = "allotd.settings_file"  # its key in the context's `meta`
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -97,6 +98,11 @@ def configured_brokers() -> str | None:
     """Where a command goes if no address is typed, and `allotd dev` is left aside."""
     file = Path(os.environ.get("ALLOTD_CONFIG") or own_settings_file())
     return os.environ.get("ALLOTD_BROKERS") or (_read_settings(file).get("brokers") if file.is_file() else None)
+
+
+def beside_the_settings(name: str) -> Path:
+    """The path with this name in the directory of the command's settings file."""
+    return Path(click.get_current_context().meta[_SETTINGS_FILE]).absolute().with_name(name)
 
 
 def _where_kafka_is() -> str:

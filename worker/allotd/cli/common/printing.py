@@ -73,6 +73,14 @@ def some_indexes(indexes: str, most: int = 12) -> str:
     return indexes if len(ranges) <= most else ",".join([*ranges[:most], "..."])
 
 
+def endpoints(address: str, ports: Sequence[int]) -> str:
+    """Such as 10.0.0.7:21000,21001."""
+    if not ports:
+        return address
+    host = f"[{address}]" if ":" in address else address
+    return f"{host}:{some(list(map(str, ports))).replace(', ', ',')}"
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 

@@ -28,7 +28,7 @@ from allotd.agent.shipping import OUTPUT_CLIENT_ID
 from allotd.agent.state import StateDirectory
 from allotd.cli.common.durations import Duration
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.options import connection_options, files_with_secrets, run_async, setting
+from allotd.cli.common.options import beside_the_settings, connection_options, files_with_secrets, run_async, setting
 from allotd.cli.common.pairs import as_pairs
 from allotd.client import HostSet, RejectedError
 from allotd.client.writer import MessageWriter
@@ -107,6 +107,11 @@ def _default_state() -> Path:
 @setting("--state", type=click.Path(file_okay=False, path_type=Path), default=_default_state, help="Its directory.")
 @setting("--lease", type=Duration(), default=DEFAULT_LEASE_SECONDS, help="Silence after which its tasks go elsewhere.")
 @setting("--user", metavar="NAME", callback=_as_user, help="Run tasks as this user. The agent must be root.")
+@setting(
+    "--secrets",
+    type=click.Path(file_okay=False, readable=False, path_type=Path),
+    help="The directory of the tasks' secrets. By default `secrets`, beside the settings file.",
+)
 @setting("--engine", type=click.Choice([*containers.ENGINES, "none"]), help="By default, the first that it finds.")
 @setting("--engine-flags", default="", metavar="FLAGS", callback=_as_words, help="More flags for the engine's `run`.")
 @setting("--output-limit", default="10Mi", show_default=True, callback=_as_bytes, help="Bytes kept of an attempt.")
@@ -257,4 +262,5 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
         engine_flags=options["engine_flags"],
         login_files=files_with_secrets(connection),
         can_hide_other_users=can_hide_other_users,
+        secrets_root=options["secrets"] or beside_the_settings("secrets"),
     )

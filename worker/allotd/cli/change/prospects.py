@@ -1,0 +1,48 @@
+"""Tells whoever has submitted work if waiting will not let it start.
+
+The work's first event comes with its acceptance, and for a task that runs or waits its turn nothing more is needed.
+Only otherwise is the worker asked.
+"""
+
+import asyncio
+import contextlib
+import shlex
+
+from allotd.answers.explanation import Lasting
+from allotd.answers.questions import AskLasting
+from allotd.cli.common.console import Console
+from allotd.client.asking import Asker
+from allotd.connection import CannotRunError, Connection
+from allotd.messages.events import AnyEvent, JobPending, TaskPending
+
+_PATIENCE_SECONDS = 1.5
+# One task gets these reasons only if it is within its quota, and some host could take it.
+_PASSING = ("QUOTA_EXCEEDED", "INSUFFICIENT_RESOURCES", "HELD_FOR_OTHERS")
+_LASTING = ("NO_QUOTA", "QUOTA_TOO_SMALL", "NO_MATCHING_HOST", "NO_HOST_LARGE_ENOUGH")
+
+
+async def tell_if_hopeless(connection: Connection, event: AnyEvent, console: Console, id: str | None = None) -> bool:
+    """`event` is the latest about the work, or about a part of the work `id`. Returns whether it has said anything."""
+    if not isinstance(event, TaskPending | JobPending):
+        return False
+    if isinstance(event, TaskPending) and event.reason in _PASSING:
+        return False
+    cause = event.message if event.reason in _LASTING else None  # in case the worker does not say more
+    with contextlib.suppress(CannotRunError, TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS), Asker(connection) as asker:
+            lasting = (await asker.ask(AskLasting(event.id))).found
+            cause = _in_words(lasting) if lasting else None
+    if cause is None:
+        return False
+    id = id or event.id
+    console.note(
+        f"{id} is waiting: {event.reason}: {cause}. Waiting alone will not let it start; "
+        f"`allotd cancel {shlex.quote(id)}` withdraws it"
+    )
+    return True
+
+
+def _in_words(lasting: Lasting) -> str:
+    remedy = lasting.remedy
+    advice = f"did you mean --group {shlex.quote(remedy.group)}?" if remedy.group else remedy.message
+    return f"{lasting.cause} ({advice})"
