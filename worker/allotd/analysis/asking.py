@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from allotd.engine.fit.finder import Finder
+from allotd.engine.reserve.enforce.set_aside import SetAside
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
@@ -15,7 +16,7 @@ from allotd.state.work import IN_GANG, Place, Task, Work
 def as_in_a_round(finder: Finder) -> Finder:
     """The journal does not say which hosts are spare or kept, so choose them as a round would, in a fork."""
     fork = _forked(finder)
-    Spares(fork.pool).choose()
+    _choose_spares(fork)
     _keep_room_anew(fork)
     return fork
 
@@ -26,7 +27,7 @@ def as_before_placing(finder: Finder, tasks: Sequence[Task]) -> Iterator[Finder]
     fork = _forked(finder)
     with Trial(fork.pool) as trial:
         trial.lift(tasks)
-        Spares(fork.pool).choose()
+        _choose_spares(fork)
         _keep_room_anew(fork)
         yield fork
 
@@ -56,6 +57,12 @@ def _forked(finder: Finder) -> Finder:
     fork = Finder(finder.pool.fork(), finder.plugins)
     fork.refresh()
     return fork
+
+
+def _choose_spares(fork: Finder) -> None:
+    if fork.pool.rentals.by_id:
+        SetAside(fork.pool).choose()
+    Spares(fork.pool).choose()
 
 
 def _keep_room_anew(fork: Finder) -> None:

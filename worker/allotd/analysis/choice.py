@@ -7,7 +7,7 @@ import numpy as np
 
 from allotd.analysis.asking import as_before_placing
 from allotd.answers.explanation import Choice, Ground
-from allotd.engine.fit.bias import MISS, NOT_READY, SHARED
+from allotd.engine.fit.bias import MISS, NOT_READY, RENTED, SHARED
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, tally
 from allotd.kernels.fit.scan import BLOCKED, host_keys
@@ -22,6 +22,7 @@ _IN_WORDS: dict[Ground, str] = {
     "last_host": "the task last ran there",
     "preference": "it meets more of the task's preferences and soft rules than {other}",
     "ready": "it is ready, and {other} is provisioning or has lately failed work",
+    "owned": "the pool owns it, and {other} is rented",
     "reserved": "it is reserved for the task's group, and {other} is shared",
     "score": "it scores better than {other} under the {strategy} strategy",
     "cost": "it scores the same as {other}, and costs less",
@@ -73,7 +74,7 @@ def _choice(
         ours, theirs = (
             (*_classes(int(keys[at])), keys[at], pool.hosts.price[at], room.rows[at, RANK]) for at in (slot, rival)
         )
-        grounds: tuple[Ground, ...] = ("preference", "ready", "reserved", "score", "cost", "id")
+        grounds: tuple[Ground, ...] = ("preference", "ready", "owned", "reserved", "score", "cost", "id")
         ground = next(g for g, a, b in zip(grounds, ours, theirs, strict=True) if a != b) if ours < theirs else "other"
     other = None if rival is None else pool.hosts.by_slot[rival].id
     if ground == "other":
@@ -83,10 +84,10 @@ def _choice(
     return Choice(pool.time, when, ground, message, len(fitting), counted, other)
 
 
-def _classes(key: int) -> tuple[int, int, int]:
+def _classes(key: int) -> tuple[int, int, int, int]:
     """A key's high bits. Its score may be below zero, and must not borrow from them."""
     key += SHARED // 2
-    return key // MISS, key & NOT_READY, key & SHARED
+    return key // MISS, key & NOT_READY, key & RENTED, key & SHARED
 
 
 def _passed_over(task: Task, when: str, better: str | None) -> str:

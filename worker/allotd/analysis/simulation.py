@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from allotd.analysis.boots import Boots, Stated
 from allotd.analysis.durations import Durations, Offer
 from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_recorded, unpacked
 from allotd.analysis.workload import FILE_ONLY, FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
-from allotd.messages.commands import AdoptTask, Command, Rejection, SubmitJob, SubmitTask
+from allotd.messages.commands import AdoptTask, Command, Rejection, SetTemplate, SubmitJob, SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.state.pool import Pool
 
@@ -40,6 +41,8 @@ class Simulation:
         self._plugins = plugins
         self._decoder = Decoder()
         self._durations = Durations()
+        self._boots = Boots()
+        self._templates: list[Stated] = []  # those read since the last round that had lines
         self._lines: list[Batch] = []  # those read since the last round
         self._offers: list[Offer] = []
         self._recorded = False  # whether the pool is as a recording left it
@@ -85,6 +88,8 @@ class Simulation:
     def _read(self, line: FileLine) -> None:
         command = line.verdict or self._decoder.decode(line.value, None, line.tenant)
         add_line(self._lines, self._name, line, command)
+        if isinstance(command, SetTemplate):
+            self._templates.append((line.number, command.template.id, line.boot))
         if line.duration is not None:
             work = command.task if isinstance(command, AdoptTask) else command
             if isinstance(work, SubmitTask | SubmitJob):
@@ -108,8 +113,8 @@ class Simulation:
             yield from self._settle()
 
     def _run_out(self) -> Iterator[Decided]:
-        """Leases and holds still fall due, but only time-outs and durations keep the clock running."""
-        while self.engine.next_timeout() is not None or self._durations.next_due(self.pool) is not None:
+        """Leases and holds still fall due, but only time-outs, durations and rented hosts keep the clock running."""
+        while any(time is not None for time in (self.engine.next_timeout(), *self._stand_ins_due())):
             due = self._next_due()
             assert due is not None
             yield self._round(due)
@@ -120,8 +125,11 @@ class Simulation:
             yield self._round(self.now)
 
     def _next_due(self) -> float | None:
-        times = [t for t in (self.engine.next_deadline(), self._durations.next_due(self.pool)) if t is not None]
+        times = [t for t in (self.engine.next_deadline(), *self._stand_ins_due()) if t is not None]
         return max(self.now, min(times)) if times else None
+
+    def _stand_ins_due(self) -> tuple[float | None, float | None]:
+        return self._durations.next_due(self.pool), self._boots.next_due(self.pool)
 
     def _take_lines(self) -> tuple[list[Batch], list[Offer]]:
         taken = self._lines, self._offers
@@ -132,8 +140,8 @@ class Simulation:
     def _round(
         self, now: float, lines: Sequence[Batch] = (), offers: Sequence[Offer] = (), conditions: Conditions = _USUAL
     ) -> Decided:
-        finishes = self._durations.take_due(self.pool, now)
-        batches = [Batch(self._name, None, [0] * len(finishes), finishes)] if finishes else []
+        made_up = self._durations.take_due(self.pool, now) + self._boots.take_due(self.pool, now)
+        batches = [Batch(self._name, None, [0] * len(made_up), made_up)] if made_up else []
         batches += lines
         try:
             decided = self.engine.run_round(batches, now, conditions)
@@ -141,6 +149,9 @@ class Simulation:
             raise WorkloadError(_blame(fault, batches, now)) from fault
         self.now, self.batches, self.conditions = now, batches, conditions
         self._durations.watch(offers, decided.events)
+        self._boots.watch(self._templates if lines else (), decided.events)
+        if lines:
+            self._templates = []
         return decided
 
 

@@ -33,11 +33,12 @@ class FileLine(Struct, gc=False):
     number: int  # of the line on which it starts, from 1; no two are the same
     at: float
     text: bytes  # as the file has it
-    value: bytes  # the message, without `at`, `duration` and `tenant`
+    value: bytes  # the message, without `at`, `duration`, `boot` and `tenant`
     type: str | None = None
     duration: float | None = None
-    verdict: Rejection | None = None  # set if the line is too long, or one of those three is wrong
+    verdict: Rejection | None = None  # set if the line is too long, or one of those four is wrong
     tenant: str | None = None  # by whose topic it came
+    boot: float | None = None  # of a template
 
 
 def read_lines(stream: BinaryIO, *, with_closing_line: bool = False) -> Iterator[FileLine]:
@@ -82,6 +83,7 @@ def _line(number: int, at: float, text: bytes) -> FileLine:
     size = len(fields)
     stated = fields.pop("at", None)
     duration = fields.pop("duration", None) if line.type in SUBMISSIONS else None
+    boot = fields.pop("boot", None) if line.type == "template.set" else None
     tenant = fields.pop("tenant", None)
     if len(fields) == size:
         return line
@@ -93,6 +95,7 @@ def _line(number: int, at: float, text: bytes) -> FileLine:
         line.at = _time(_seconds("at", stated), at)
         line.tenant = _tenant(tenant)
         line.duration = _seconds("duration", duration)
+        line.boot = _seconds("boot", boot)
     except RefusedError as error:
         id = readable_id(text)
         line.verdict = Rejection(error.reason, error.message, id and pool_id(line.tenant, id))

@@ -8,7 +8,9 @@ from allotd.answers.listing import StoppingAttempt, WorkKind
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 
-Ground = Literal["adopted", "only_host", "last_host", "preference", "ready", "reserved", "score", "cost", "id", "other"]
+Ground = Literal[
+    "adopted", "only_host", "last_host", "preference", "ready", "owned", "reserved", "score", "cost", "id", "other"
+]
 
 
 class Choice(Struct, omit_defaults=True):

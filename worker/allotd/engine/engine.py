@@ -16,6 +16,7 @@ from allotd.engine.admit.admission import Admission
 from allotd.engine.admit.hosts import HostAdmission
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.reports import ReportAdmission
+from allotd.engine.admit.templates import TemplateAdmission
 from allotd.engine.admit.tenants import TenantAdmission
 from allotd.engine.admit.work import WorkAdmission
 from allotd.engine.fit.finder import Finder
@@ -26,6 +27,7 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line
 from allotd.engine.record import RoundRecord
 from allotd.engine.rehearsal import rehearsal
+from allotd.engine.rent.renting import Renting
 from allotd.engine.report.announcer import Announcer
 from allotd.engine.reserve.plan.holding import Holding
 from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
@@ -75,15 +77,17 @@ class Engine:
         self._attempts = attempts
         self._moves = moves
         self._host_watch = HostWatch(record, timers, backlog, lifecycle, starts, moves.note_host)
+        self._renting = Renting(record, timers, finder, backlog, self._host_watch)
         self._admission = Admission(
             record,
             WorkAdmission(record, backlog, lifecycle, attempts, moves),
             ReportAdmission(record, lifecycle, attempts, starts, limits, self._host_watch.health),
             QuotaAdmission(record, backlog, plugins),
             TenantAdmission(record, backlog),
-            HostAdmission(record, lifecycle, self._host_watch, limits),
+            HostAdmission(record, lifecycle, self._host_watch, limits, self._renting.ledger),
+            TemplateAdmission(record),
         )
-        self._placer = Placer(record, timers, finder, backlog, lifecycle, moves)
+        self._placer = Placer(record, timers, finder, backlog, lifecycle, moves, self._renting.offers)
         self._holding = Holding(record, timers, finder, backlog, lifecycle, attempts)
 
         live: list[Work] = [*pool.waiting.values(), *pool.jobs.values()]
@@ -163,6 +167,7 @@ class Engine:
         record.begin_stage()
         self._limits.enforce(read_until, tenant_lags)
         self._attempts.run_due()
+        self._renting.before_placing()
         self.finder.refresh()
         self._placer.choose_spares()  # even if nothing is placed, since the reasons name them
 
@@ -170,7 +175,8 @@ class Engine:
         if hosts_are_up_to_date:  # or work could go to a host that is about to be lost
             record.begin_stage()
             self._moves.review()
-            self._holding.review(last_round)
+            with self._renting.for_holds():
+                self._holding.review(last_round)
             record.begin_stage()
             placed_all = self._placer.place(last_round)
         self._moves.note_retimed(self._starts.review())
@@ -183,6 +189,7 @@ class Engine:
             self._grant_holds()
         self._announcer.answer(settled=placed_all)
         self._ran_out_of_steps = not placed_all or record.spent
+        self._renting.after_placing(last_round, settled=placed_all)
 
         due = self.next_deadline()
         is_due = due is not None and due <= self.pool.time
@@ -197,7 +204,8 @@ class Engine:
         record = self._record
         steps_so_far = record.steps
         record.begin_stage()
-        self._holding.grant()
+        with self._renting.for_holds():
+            self._holding.grant()
         self._moves.review()
         self._backlog.end_round()
         record.steps = steps_so_far
@@ -209,6 +217,7 @@ class Engine:
         self._backlog.forget()
         self._announcer.forget()
         self._placer.forget()
+        self._renting.forget()
 
 
 def _longest_delay(batches: Sequence[Batch], taken: int) -> float:

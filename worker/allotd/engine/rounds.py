@@ -18,14 +18,14 @@ class Batch(Struct):
 
     origin: str  # the topic's or the file's name
     partition: int | None  # None for a file
-    positions: MutableSequence[int]  # offsets, or line numbers
+    positions: MutableSequence[int]  # offsets; or line numbers, with 0 for what a simulation has made up
     commands: list[Command | Rejection]
     delays: list[float] = []  # empty, or the seconds for which each lay unread
     tenant: str | None = None  # by whose topic they came
 
     def source(self, index: int) -> Source:
         if self.partition is None:
-            return Source(file=self.origin, line=self.positions[index])
+            return Source(file=self.origin, line=self.positions[index] or None)
         return Source(self.origin, self.partition, self.positions[index])
 
 

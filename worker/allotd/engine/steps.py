@@ -77,6 +77,16 @@ LIST_VICTIMS = Price(per=2)  # victims
 ADD_UP_VICTIMS = Price(5, per=200)  # victims
 LOOK_AFTER_LIFTING = Price(1)
 
+# Renting
+TEMPLATE = Price(1, per=5)  # templates
+RANK_LINES = Price(5, per=500)  # lines
+LOOK_AT_LINE = Price(2, per=250)  # templates
+FILL_BINS = Price(1, per=500)  # hosts, for each kind of task
+RENT = Price(2, per=1_024)  # bytes of the template's `meta`
+BOOK = Price(per=2)  # tasks
+SUPPOSE_HOST = Price(10, per=1_000)  # hosts in the pool
+BOOK_BY_SEARCH = Price(10, per=500)  # hosts. The search's own steps come on top.
+
 # Trying every loss of hosts, for `allotd capacity`
 PRESORT_LOSS = Price(5)  # settling one by counting, or finding that it needs a search
 TRY_LOSS = Price(100, per=100)  # hosts in the pool. The search's own steps come on top.

@@ -1,7 +1,7 @@
 """A pool's whole state, as parts that can be written between rounds.
 
-The first part is a header. Quotas, tenants, hosts, jobs, arrays, tasks, stops, failures, ended ids, past use and holds
-follow. Rounds go on while the parts are made, so all that can change is copied first.
+The first part is a header. Quotas, tenants, hosts, jobs, arrays, tasks, stops, rentals, failures, ended ids, past use
+and holds follow. Rounds go on while the parts are made, so all that can change is copied first.
 """
 
 import hashlib
@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
+from allotd.journal.rental_records import rental_parts
 from allotd.journal.snapshot_records import (
     AccountRecord,
     AccountsPart,
@@ -83,6 +84,7 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
         map(ArraysPart, _pieces(arrays, lambda array: len(array.id) + len(array.group))),
         FrozenTasks(pool, rows).parts(_PART_BYTES),
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),
+        rental_parts(pool),
         map(StreaksPart, _pieces(streaks, lambda streak: len(encode(streak)))),
         (
             EndedPart(ids[start : start + _ENDED_IDS], codes[start : start + _ENDED_IDS].tolist(), tenant)

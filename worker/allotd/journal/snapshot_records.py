@@ -2,8 +2,8 @@
 
 from msgspec import Struct, field
 
-from allotd.messages.codes import HostState, Restart, WaitReason
-from allotd.messages.commands import ArrayTerms, Machine, Part, Request, SetQuota, Tenant, Terms
+from allotd.messages.codes import HostState, Restart, UnwantedReason, WaitReason
+from allotd.messages.commands import ArrayTerms, Machine, Part, Request, SetQuota, Template, Tenant, Terms
 from allotd.state.arrays import Tally
 from allotd.state.changes import Seat
 from allotd.state.claim import Claim
@@ -11,6 +11,7 @@ from allotd.state.hold_history import HoldHistory, Rest
 from allotd.state.hosts import Suspicion
 from allotd.state.policy import Policy
 from allotd.state.recent import Mishap
+from allotd.state.rentals import Setback, Supply
 from allotd.state.run_times import RunTimes
 from allotd.state.stops import Stopping
 from allotd.state.streaks import Kind
@@ -46,6 +47,7 @@ class HostRecord(Record):
     doubt_ends: float | None = None
     suspicions: tuple[Suspicion, ...] = ()
     keeps_tenants_apart: bool = False
+    is_rented: bool = False
     down_since: float | None = None
 
 
@@ -116,6 +118,20 @@ class AccountRecord(Record):
     remembered: tuple[dict[str, float], dict[str, float]]
     spent: dict[str, float]
     on_hosts: dict[str, float] = {}  # the same, by the hosts' label
+
+
+class RentalRecord(Record):
+    """One with a `reason` has ended."""
+
+    id: str
+    template: int  # its index in the part
+    wanted_at: float
+    registered_at: float | None
+    number: int = 0
+    due: float = 0.0
+    idle_since: float | None = None
+    unwanted_at: float = 0.0
+    reason: UnwantedReason | None = None
 
 
 class Header(Record, tag="header"):
@@ -197,6 +213,22 @@ class StopsPart(Record, tag="stops"):
     stops: list[Stopping]
 
 
+class SuppliesPart(Record, tag="supplies"):
+    supplies: list[Supply]
+    count: int
+    salt: float
+
+
+class RentalsPart(Record, tag="rentals"):
+    templates: list[Template]
+    rentals: list[RentalRecord]
+
+
+class BookingsPart(Record, tag="bookings"):
+    bookings: list[tuple[str, str]]  # a task and a host
+    setbacks: list[tuple[str, Setback]]
+
+
 class StreaksPart(Record, tag="streaks"):
     kinds: list[tuple[int, Kind]]  # a kind may come more than once, with more of its streaks
 
@@ -254,6 +286,9 @@ AnyPart = (
     | TasksPart
     | TaskColumnsPart
     | StopsPart
+    | SuppliesPart
+    | RentalsPart
+    | BookingsPart
     | StreaksPart
     | EndedPart
     | AccountsPart

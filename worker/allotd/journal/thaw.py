@@ -3,11 +3,13 @@
 import msgspec
 
 from allotd.journal import migrations
+from allotd.journal.rental_records import add_rental_part
 from allotd.journal.snapshot_records import (
     AccountRecord,
     AccountsPart,
     AnyPart,
     ArraysPart,
+    BookingsPart,
     DayPart,
     EndedPart,
     Header,
@@ -18,8 +20,10 @@ from allotd.journal.snapshot_records import (
     JobsPart,
     QuotasPart,
     RecentPart,
+    RentalsPart,
     StopsPart,
     StreaksPart,
+    SuppliesPart,
     TaskColumnsPart,
     TasksPart,
     TenantsPart,
@@ -75,6 +79,8 @@ class Thaw:
             case StopsPart(stops):
                 for stop in stops:
                     pool.stops.add(stop)
+            case SuppliesPart() | RentalsPart() | BookingsPart() as rented:
+                add_rental_part(pool, rented)
             case StreaksPart(kinds):
                 for number, kind in kinds:
                     pool.streaks.load(number, kind)

@@ -28,6 +28,7 @@ WaitReason = Literal[
 EvictReason = Literal["PREEMPTED", "RECLAIMED", "HOST_LOST", "HOST_DRAINING", "JOB_RESTART", "FAILED", "TIME_LIMIT"]
 FailReason = WaitReason | EvictReason | Literal["DEPENDENCY_FAILED", "INTERNAL_ERROR"]
 ReleaseReason = Literal["FINISHED", "CANCELLED", "RESIZED"]
+UnwantedReason = Literal["IDLE", "SURPLUS", "UNAVAILABLE", "BOOT_TIMEOUT", "LOST", "REMOVED", "UNUSABLE", "LATE"]
 RejectReason = Literal[
     "MALFORMED",
     "INVALID",

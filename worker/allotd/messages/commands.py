@@ -12,6 +12,7 @@ from allotd.messages.events import Used
 
 DEFAULT_GRACE_SECONDS = 10.0
 DEFAULT_LEASE_SECONDS = 30  # that the stock executors ask for
+DEFAULT_BOOT_TIMEOUT_SECONDS = 900.0
 TENANTS_GROUP = ""  # in a tenant's submission that names no group, until admission fills that in
 
 # Sorted by name. A request's has no zeros.
@@ -284,6 +285,32 @@ class ChangeConfig(Change, tag="config"):
     parts: tuple[ConfigCommand, ...]
 
 
+class Template(Value, frozen=True, cache_hash=True):
+    """A kind of host that can be rented."""
+
+    id: str
+    machine: Machine  # its cost is for an hour
+    taints: tuple[str, ...] = ()  # sorted
+    reserved_for: str = ""
+    max: int = 0
+    min: int = 0
+    idle: float | None = None
+    boot_timeout: float = DEFAULT_BOOT_TIMEOUT_SECONDS
+    meta: bytes = b""
+
+
+class SetTemplate(Change, tag="template"):
+    template: Template
+
+
+class DeleteTemplate(Change, tag="delete-template"):
+    id: str
+
+
+class HostUnavailable(Change, tag="unavailable"):
+    id: str
+
+
 class Question(Change, tag="question"):
     """A tenant's question, which changes nothing and which the engine passes over."""
 
@@ -320,5 +347,8 @@ Command = (
     | SyncHost
     | ConfigCommand
     | ChangeConfig
+    | SetTemplate
+    | DeleteTemplate
+    | HostUnavailable
     | Question
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from allotd.messages import checks, configuration, hosts, limits, quotas, repeats, tenancy, wire, work
+from allotd.messages import checks, configuration, hosts, limits, quotas, repeats, templates, tenancy, wire, work
 from allotd.messages.checks import UNREADABLE as UNREADABLE
 from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
@@ -38,6 +38,9 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.TenantSet: quotas.set_tenant,
     wire.TenantDelete: quotas.delete_tenant,
     wire.ConfigChange: lambda message: configuration.change_config(message, _COMMANDS),
+    wire.TemplateSet: templates.set_template,
+    wire.TemplateDelete: templates.delete_template,
+    wire.HostUnavailable: templates.host_unavailable,
 }
 
 

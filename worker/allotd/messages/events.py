@@ -4,7 +4,15 @@ from typing import Any, Literal
 
 from msgspec import DecodeError, Struct, json
 
-from allotd.messages.codes import EvictReason, FailReason, RejectReason, ReleaseReason, WaitReason, WorkState
+from allotd.messages.codes import (
+    EvictReason,
+    FailReason,
+    RejectReason,
+    ReleaseReason,
+    UnwantedReason,
+    WaitReason,
+    WorkState,
+)
 
 # Any JSON. The worker fills these fields with msgspec.Raw, so that they come back untouched.
 Opaque = Any
@@ -232,8 +240,25 @@ class HostTasks(Event, tag="host.tasks"):
     executor: str | None = None
 
 
+class HostWanted(Event, tag="host.wanted"):
+    """Start a machine whose executor registers with this id, which is never used again."""
+
+    id: str
+    template: str
+    meta: Opaque = None
+
+
+class HostUnwanted(Event, tag="host.unwanted"):
+    """Stop that machine. The pool has forgotten the host."""
+
+    id: str
+    template: str
+    reason: UnwantedReason
+    meta: Opaque = None
+
+
 class MessageApplied(Event, tag="message.applied"):
-    """A quota, policy, tenant, host or update message is in force."""
+    """A quota, policy, tenant, template, host or update message is in force."""
 
     source: Source
 
@@ -265,6 +290,8 @@ AnyEvent = (
     | JobReleased
     | ArrayEnded
     | HostTasks
+    | HostWanted
+    | HostUnwanted
     | MessageApplied
     | MessageRejected
 )

@@ -8,8 +8,12 @@ from allotd.messages.quantities import ONE, Exact, amount, thousandths
 
 def set_host(message: wire.HostSet) -> commands.SetHost:
     update = update_host(message)
+    return commands.SetHost(update.id, machine_of(message), update, _fault(message))
+
+
+def machine_of(message: wire.HostSet | wire.TemplateSet) -> commands.Machine:
     ratios = resources.overcommit(message.overcommit or {})
-    machine = commands.Machine(
+    return commands.Machine(
         resources.offered(message.resources, ratios),
         _labels(message.labels or {}),
         _cells(message.numa or [], ratios),
@@ -18,7 +22,6 @@ def set_host(message: wire.HostSet) -> commands.SetHost:
         checks.seconds("lease", message.lease, zero=False),
         has_cost=message.cost is not None,
     )
-    return commands.SetHost(update.id, machine, update, _fault(message))
 
 
 def update_host(message: wire.HostSet | wire.HostUpdate) -> commands.UpdateHost:

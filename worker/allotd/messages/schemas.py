@@ -10,12 +10,12 @@ import msgspec
 
 from allotd import __version__
 from allotd.messages import wire
-from allotd.messages.events import AnyEvent, HostTasks
+from allotd.messages.events import AnyEvent, HostTasks, HostUnwanted, HostWanted
 
 Json = dict[str, Any]
 
 _EVENTS = get_args(AnyEvent)
-_TENANTS_EVENTS = [form for form in _EVENTS if form is not HostTasks]
+_TENANTS_EVENTS = [form for form in _EVENTS if form not in (HostTasks, HostWanted, HostUnwanted)]
 _PARAMETERS = {
     "pool": {"description": "The pool's name.", "default": "default"},
     "tenant": {"description": "The tenant's id."},

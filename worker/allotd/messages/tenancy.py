@@ -14,6 +14,8 @@ from allotd.messages.commands import Command, Match, Question, Rejection, Reques
 from allotd.messages.events import (
     Event,
     HostTasks,
+    HostUnwanted,
+    HostWanted,
     JobFailed,
     JobPending,
     MessageApplied,
@@ -50,7 +52,7 @@ def prefix_of(id: str) -> str | None:
 
 def work_id(event: Event) -> str | None:
     """The id of the task or job that an event is about."""
-    if type(event) is MessageApplied or type(event) is HostTasks:
+    if type(event) in (MessageApplied, HostTasks, HostWanted, HostUnwanted):
         return None
     if type(event) is MessageRejected:
         is_about_work = event.of_task or not (event.source.topic or "").endswith((".hosts", ".quotas"))

@@ -23,6 +23,7 @@ TRACEPARENT_PATTERN = "(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]
 Id = Annotated[str, _noted(minLength=1, maxLength=limits.ID_BYTES)]
 JobId = Annotated[str, _noted(minLength=1, maxLength=limits.PREFIX_BYTES + limits.ID_BYTES)]
 TaskId = Annotated[str, _noted(minLength=1, maxLength=limits.PREFIX_BYTES + limits.JOB_TASK_ID_BYTES)]
+TemplateId = Annotated[str, _noted(minLength=1, maxLength=limits.TEMPLATE_ID_BYTES)]
 TenantId = Annotated[str, _noted(pattern=f"^{TENANT_PATTERN}$")]
 Traceparent = Annotated[str, _noted(pattern=f"^{TRACEPARENT_PATTERN}$")]
 Name = Annotated[str, _noted(minLength=1, maxLength=limits.NAME_BYTES)]
@@ -303,6 +304,38 @@ class HostSync(Message, tag="host.sync"):
     keeps_tenants_apart: bool | None = None
 
 
+class HostUnavailable(Message, tag="host.unavailable"):
+    """The machine for a `host.wanted` cannot be had. It is ignored once the host has registered."""
+
+    id: Id
+
+
+class TemplateSet(Message, tag="template.set"):
+    """Add a kind of host that can be rented, or replace its description. `cost` is for an hour."""
+
+    id: TemplateId
+    resources: Resources
+    max: Count
+    min: Count | None = None
+    labels: dict[str, Text | None] | None = None
+    overcommit: dict[str, Positive | None] | None = None
+    numa: list[Cell] | None = None
+    ports: list[tuple[Port, Port]] | None = None
+    cost: Number | None = None
+    lease: Positive | None = None
+    taints: list[Name] | None = None
+    reserved_for: str | None = None
+    idle: Number | None = None
+    boot_timeout: Positive | None = None
+    meta: Opaque = None
+
+
+class TemplateDelete(Message, tag="template.delete"):
+    """Rent no more hosts of this kind. Those that there are take no new work, and are given back once empty."""
+
+    id: TemplateId
+
+
 class QuotaSet(Message, tag="quota.set"):
     """Replace a group's quota. A last level of `*` is for each group at that level without one."""
 
@@ -362,9 +395,9 @@ class Question(Struct, tag_field="type", tag="question", gc=False):
 
 
 TasksMessage = TaskSubmit | TaskFinish | TaskCancel | TaskUpdate | JobSubmit | JobResize | JobUpdate | JobCancel
-QuotasMessage = ConfigMessage | ConfigChange
+QuotasMessage = ConfigMessage | ConfigChange | TemplateSet | TemplateDelete
 Report = TaskFinish | TaskStopped | TaskPreparing | TaskRunning  # what an executor says of an attempt
-HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | TaskAdopt | Report
+HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | HostUnavailable | TaskAdopt | Report
 
 CARRIED: dict[Topic, tuple[type[Message], ...]] = {
     "tasks": get_args(TasksMessage),

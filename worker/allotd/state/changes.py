@@ -6,18 +6,21 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
-from allotd.messages.codes import EvictReason, FailReason, ReleaseReason, WaitReason
+from allotd.messages.codes import EvictReason, FailReason, ReleaseReason, UnwantedReason, WaitReason
 from allotd.messages.commands import (
     Amounts,
     Change,
     DeleteQuota,
+    DeleteTemplate,
     DeleteTenant,
     Heartbeat,
+    Machine,
     RemoveHost,
     ResizeJob,
     SetHost,
     SetPolicy,
     SetQuota,
+    SetTemplate,
     SetTenant,
     SubmitJob,
     SubmitTask,
@@ -240,6 +243,65 @@ class Unhold(Change, tag="unhold"):
     lapsed: bool
 
 
+class Want(Change, tag="want"):
+    id: str
+    template: str
+    number: int
+
+
+class Registered(Change, tag="registered"):
+    """The machine of a wanted host has come."""
+
+    id: str
+
+
+class Idle(Change, tag="idle"):
+    """A rented host has nothing to do from now on, or has something again."""
+
+    id: str
+    is_idle: bool
+
+
+class Unwant(Change, tag="unwant"):
+    id: str
+    reason: UnwantedReason
+
+
+class PauseTemplate(Change, tag="pause-template"):
+    """It has failed to give a host so many times in a row; with 0, it has given one again."""
+
+    id: str
+    failures: int
+    seconds: float
+
+
+class Delivered(Change, tag="delivered"):
+    """What the template's hosts are from now on expected to be; with None, what it promises."""
+
+    template: str
+    host: str
+    machine: Machine | None
+
+
+class Book(Change, tag="book"):
+    """These waiting tasks are planned to start on this host."""
+
+    host: str
+    ids: list[str]
+
+
+class Unbook(Change, tag="unbook"):
+    ids: list[str]
+
+
+class SetBack(Change, tag="set-back"):
+    """For so long, nothing is rented for the work that begins with this task."""
+
+    id: str
+    count: int
+    seconds: float
+
+
 AnyChange = (
     SubmitTask
     | SubmitJob
@@ -283,6 +345,17 @@ AnyChange = (
     | SetTenant
     | DeleteTenant
     | AwaitStop
+    | SetTemplate
+    | DeleteTemplate
+    | Want
+    | Registered
+    | Idle
+    | Unwant
+    | PauseTemplate
+    | Delivered
+    | Book
+    | Unbook
+    | SetBack
 )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from allotd.kernels.rows import GPU, RANK, Ints
+from allotd.kernels.rows import FENCES, GPU, RANK, SPARE, Ints
 from allotd.messages.codes import HostState
 from allotd.messages.commands import DEFAULT_LEASE_SECONDS, Machine
 from allotd.messages.tenancy import TENANTS_LABEL, TENANTS_REFUSED
@@ -62,6 +62,7 @@ class Host(Struct, eq=False, gc=False):
     doubt_ends: float | None = None  # on the lease clock
     suspicions: tuple[Suspicion, ...] = ()  # by tenant, in order
     keeps_tenants_apart: bool = False  # its executor has said so
+    is_rented: bool = False
     down_since: float | None = None  # while it is lost, unless an earlier format stored it so
 
     @property
@@ -116,6 +117,7 @@ class HostTable:
         self.present: Mask = np.zeros(_LEAST_SLOTS, np.bool_)
         self.usable = self.present.copy()
         self.provisioning = self.present.copy()
+        self.rented = self.present.copy()
         self.price: Ints = np.zeros(_LEAST_SLOTS, np.int64)  # `cost`, in thousandths
         self.labels = Labels(_LEAST_SLOTS)
         self.reservations = LabelColumn(_LEAST_SLOTS)
@@ -178,6 +180,8 @@ class HostTable:
         self.labels.set(host.slot, "host", None)
         self._unrank(host)
         self.present[host.slot] = False
+        if host.is_rented:  # it may have been set aside
+            self.room.rows[host.slot, FENCES] &= ~SPARE
         self._vacant.append(host.slot)
         del self.by_id[host.id], self._unranked[host.id]
 
@@ -192,7 +196,7 @@ class HostTable:
         """Take the host's state, taints and reservation out of the columns. `_enter` puts them in."""
         slot = host.slot
         self._count(host, -1)
-        self.usable[slot] = self.provisioning[slot] = False
+        self.usable[slot] = self.provisioning[slot] = self.rented[slot] = False
         self.draining.discard(slot)
         self.unusable.discard(slot)
         self.silent.discard(slot)
@@ -217,6 +221,7 @@ class HostTable:
         self._count(host, 1)
         self.usable[slot] = host.usable
         self.provisioning[slot] = host.state == "provisioning"
+        self.rented[slot] = host.is_rented
         if not host.usable:
             self.unusable.add(slot)
         if host.silent:
@@ -297,6 +302,7 @@ class HostTable:
         self.present = np.pad(self.present, more)
         self.usable = np.pad(self.usable, more)
         self.provisioning = np.pad(self.provisioning, more)
+        self.rented = np.pad(self.rented, more)
         self.price = np.pad(self.price, more)
         self.reservations.grow(slots)
         self.labels.grow(slots)

@@ -31,6 +31,7 @@ from allotd.state.labelled import LabelledKeys
 from allotd.state.mix import Mix
 from allotd.state.policy import Policy
 from allotd.state.recent import Recent
+from allotd.state.rentals import Rentals
 from allotd.state.rule_book import RuleBook
 from allotd.state.rules import flags_of
 from allotd.state.shapes import Shapes
@@ -69,6 +70,7 @@ class Pool:
         self.jobs: dict[str, Job] = {}
         self.arrays = Arrays()
         self.holds = Holds(self.hosts, self.groups.accounts, self.table)
+        self.rentals = Rentals()
         self.stops = Stops()
         self.streaks = Streaks()
         self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
@@ -107,6 +109,11 @@ class Pool:
     def has_tenants(self) -> bool:
         """False only if no live work is a tenant's."""
         return bool(self.tenants or self.former_tenants)
+
+    @property
+    def may_keep_hosts_spare(self) -> bool:
+        """False only if no host has the fence of a spare, which rented hosts that are set aside have too."""
+        return bool(self.policy.spares or self.rentals.by_id)
 
     def tenant_of(self, id: str) -> str | None:
         """Whose live or ended work has this id. None for the pool's own, and for an id that is not taken."""

@@ -16,6 +16,8 @@ def fault_of(line: FileLine, decoder: Decoder, own_tenant: str | None = None) ->
     """Why this line cannot be sent, if it cannot. `own_tenant` is the one that the command works as."""
     if line.duration is not None:
         return "`duration` is only for simulation; in a live pool, an executor sends task.finish"
+    if line.boot is not None:
+        return "`boot` is only for simulation; in a live pool, `allotd provision` starts the machines"
     if own_tenant is not None and line.tenant not in (None, own_tenant):
         return f"the line is for another tenant, {line.tenant!r}, than {own_tenant!r}"
     if line.type in FILE_ONLY:

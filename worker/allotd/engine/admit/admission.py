@@ -10,6 +10,7 @@ from allotd.engine.admit.inbox import Inbox, inboxes
 from allotd.engine.admit.quotas import QuotaAdmission
 from allotd.engine.admit.reports import ReportAdmission
 from allotd.engine.admit.runs import LONGEST, SHORTEST, Run, find_run, may_be_in_a_run
+from allotd.engine.admit.templates import TemplateAdmission
 from allotd.engine.admit.tenants import TenantAdmission
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict
 from allotd.engine.admit.work import WorkAdmission
@@ -32,6 +33,7 @@ class Admission:
         quotas: QuotaAdmission,
         tenants: TenantAdmission,
         hosts: HostAdmission,
+        templates: TemplateAdmission,
     ) -> None:
         self.reading: int | None = None  # the message in hand, counted across the round's batches
         self._record = record
@@ -57,6 +59,9 @@ class Admission:
             commands.SetTenant: tenants.set,
             commands.DeleteTenant: tenants.delete,
             commands.ChangeConfig: self._change_config,
+            commands.SetTemplate: templates.set,
+            commands.DeleteTemplate: templates.delete,
+            commands.HostUnavailable: hosts.unavailable,
             commands.SetHost: hosts.set,
             commands.UpdateHost: hosts.update,
             commands.RemoveHost: hosts.remove,

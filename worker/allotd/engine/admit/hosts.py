@@ -8,6 +8,7 @@ from allotd.engine import steps
 from allotd.engine.admit.tenants import refuse_form
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, duplicate, too_many, unknown
 from allotd.engine.record import RoundRecord
+from allotd.engine.rent.ledger import Ledger
 from allotd.engine.work.assignments import LIST_BYTES, assignments
 from allotd.engine.work.host_watch import HostWatch
 from allotd.engine.work.lifecycle import Lifecycle
@@ -26,15 +27,41 @@ _DEEPEST_DEBT = 1 << 56  # adoption may overfill a host, but not its integers
 
 
 class HostAdmission:
-    def __init__(self, record: RoundRecord, lifecycle: Lifecycle, watch: HostWatch, time_limits: TimeLimits) -> None:
+    def __init__(
+        self, record: RoundRecord, lifecycle: Lifecycle, watch: HostWatch, time_limits: TimeLimits, ledger: Ledger
+    ) -> None:
         self._pool = record.pool
         self._hosts = record.pool.hosts
         self._record = record
         self._lifecycle = lifecycle
         self._watch = watch
         self._limits = time_limits
+        self._ledger = ledger
 
     def set(self, command: commands.SetHost) -> Verdict:
+        rentals = self._pool.rentals
+        rental = rentals.by_id.get(command.id)
+        if rental:
+            verdict = self._set(rental.as_registered(command))
+            if verdict is ACKNOWLEDGED and rental.is_booting:
+                self._ledger.note_registered(rental)
+            return verdict
+        template = rentals.template_of(command.id) if rentals.count and command.id not in self._hosts.by_id else None
+        if template is not None:
+            self._ledger.turn_away(command.id, template)
+            return Rejection("FORBIDDEN", f"host {command.id!r} has been given back, and is to be stopped", command.id)
+        return self._set(command)
+
+    def unavailable(self, command: commands.HostUnavailable) -> Verdict:
+        """A provisioner may say so twice, or too late."""
+        rentals = self._pool.rentals
+        if command.id in rentals.booting:
+            self._ledger.fail(rentals.booting[command.id], "UNAVAILABLE")
+        elif rentals.template_of(command.id) is None:
+            return unknown("wanted host", command.id)
+        return ACKNOWLEDGED
+
+    def _set(self, command: commands.SetHost) -> Verdict:
         hosts = self._hosts
         machine = command.machine
         if command.id not in hosts.by_id and len(hosts.by_id) >= limits.HOSTS:
@@ -58,13 +85,12 @@ class HostAdmission:
         return None
 
     def remove(self, command: commands.RemoveHost) -> Verdict:
-        host = self._hosts.by_id.get(command.id)
-        if host is None:
+        if command.id in self._pool.rentals.by_id:
+            self._ledger.give_back(self._pool.rentals.by_id[command.id], "REMOVED")
+        elif command.id in self._hosts.by_id:
+            self._watch.remove(self._hosts.by_id[command.id])
+        else:
             return unknown("host", command.id)
-        self._watch.note_change(host)
-        self._watch.abandon(host)
-        self._record.apply(command)
-        self._record.spend(steps.JUDGE_HOSTS, len(self._hosts.by_id))
         return ACKNOWLEDGED
 
     def sync(self, command: commands.SyncHost) -> Verdict:

@@ -1,6 +1,6 @@
 """All that counts for or against each host apart from its room, as one integer a host.
 
-From the highest bits down: missed preferences and soft rules, provisioning or doubted, shared rather than
+From the highest bits down: missed preferences and soft rules, provisioning or doubted, rented, shared rather than
 reserved, and then costs that are added to the score. A host that may not be used has BLOCKED.
 """
 
@@ -24,8 +24,9 @@ from allotd.state.hosts import HostTable
 from allotd.state.labels import ABSENT, Mask
 
 SHARED = 1 << 45
-NOT_READY = 1 << 46
-MISS = 1 << 47
+RENTED = 1 << 46
+NOT_READY = 1 << 47
+MISS = 1 << 48
 _FILTER_NUMBERS = count()
 
 
@@ -76,6 +77,7 @@ class Filter:
         self._load_costs: list[str] = []
         bias: Ints = np.where(self._reserved_for_us, 0, SHARED)
         bias += self._fixed_costs()
+        bias[hosts.rented] += RENTED
         doubted = [slot for slot, suspicion in self._suspicions.items() if suspicion.doubt_ends is not None]
         bias[hosts.provisioning | hosts.mask([*hosts.doubted, *doubted])] += NOT_READY
         if request.prefer:

@@ -219,7 +219,9 @@ class Finder:
     def fenced(self, task: Task, fences: int) -> Iterator[Block]:
         """The spare and reserved hosts that the task must keep off."""
         if fences & SPARE and self.pool.policy.spares and not task.displaced:
-            yield Block("spare", self.pool.room.rows[:, FENCES] & SPARE != 0)
+            yield Block("spare", (self.pool.room.rows[:, FENCES] & SPARE != 0) & ~self.pool.hosts.rented)
+        if fences & SPARE and self.pool.rentals.by_id and not task.displaced:
+            yield Block("rented", (self.pool.room.rows[:, FENCES] & SPARE != 0) & self.pool.hosts.rented)
         if fences & RESERVED and (self.reserved.in_force or self._is_judged_by_its_domains(task)):
             yield from self.reserved.blocks(task, fences)
 

@@ -18,7 +18,9 @@ from allotd.engine.reclaim.preemption import Preemptor
 from allotd.engine.reclaim.rearranging import Rearranger
 from allotd.engine.reclaim.victims import Eviction
 from allotd.engine.record import RoundRecord
+from allotd.engine.rent.offers import Offers
 from allotd.engine.report.reasons import diagnose
+from allotd.engine.reserve.enforce.set_aside import opened
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
@@ -42,7 +44,14 @@ class _Room(NamedTuple):
 
 class Placer:
     def __init__(
-        self, record: RoundRecord, timers: Timers, finder: Finder, backlog: Backlog, lifecycle: Lifecycle, moves: Moves
+        self,
+        record: RoundRecord,
+        timers: Timers,
+        finder: Finder,
+        backlog: Backlog,
+        lifecycle: Lifecycle,
+        moves: Moves,
+        offers: Offers,
     ) -> None:
         self._pool = record.pool
         self._record = record
@@ -50,6 +59,7 @@ class Placer:
         self._backlog = backlog
         self._lifecycle = lifecycle
         self._moves = moves
+        self._offers = offers
         self._loop = PlacementLoop(record, finder, backlog)
         self._spares = Spares(self._pool)
         self._fair_share = FairShare(self._pool, timers, backlog)
@@ -243,6 +253,15 @@ class Placer:
         return found
 
     def _find_room(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
+        """If the open hosts have no room, it looks at those of the rented ones that are offered to the work too."""
+        if self._pool.rentals.by_id and len(offered := self._offers.hosts_for(work, tasks)):
+            tried = find_within_quota(self._finder, work, tasks)
+            if not (tried and tried.places):
+                with opened(self._pool, offered):
+                    return self._find_room_on_open_hosts(work, tasks)
+        return self._find_room_on_open_hosts(work, tasks)
+
+    def _find_room_on_open_hosts(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
         """Tries free room, then rearranging the draft, and then evictions. If all fail, it says why the work waits."""
         finder = self._finder
         tried = None
@@ -278,6 +297,8 @@ class Placer:
         is_move = work.running
         had_hold = work.id in pool.holds.claims
         self._backlog.take(work)
+        if pool.rentals.bookings:
+            self._offers.note_taken(tasks, room.places)
         if room.eviction:
             self._evict(room.eviction, work)
         if is_move:

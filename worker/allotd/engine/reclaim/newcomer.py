@@ -39,7 +39,7 @@ class Newcomer(Struct, gc=False):
         """The hosts on which it is worth evicting for one of its tasks."""
         pool = self.pool
         is_open = self.finder.filter(task).usable
-        if pool.policy.spares and not task.displaced:
+        if pool.may_keep_hosts_spare and not task.displaced:
             is_open &= pool.room.rows[:, FENCES] & SPARE == 0
         guarantee = self.entitlement.guarantee
         # A guarantee on a label gives it no right on other hosts, so only victims of its own group could help there.

@@ -86,6 +86,6 @@ def _checks(finder: Finder, work: Work, kinds: list[Task], *, was_tried: bool) -
         _, fences = checks[-1]
         checks.append(("QUOTA_EXCEEDED", fences | CEILINGS))
     # Work that its ceilings admit, and that came to no search, lacks quota which is held or kept.
-    if not was_tried or pool.policy.spares or pool.holds.in_force or finder.reserved.unused:
+    if not was_tried or pool.may_keep_hosts_spare or pool.holds.in_force or finder.reserved.unused:
         checks.append(("HELD_FOR_OTHERS", ALL_FENCES))
     return checks

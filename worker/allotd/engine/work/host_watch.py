@@ -9,7 +9,7 @@ from allotd.engine.timers import Timers
 from allotd.engine.work.host_health import HostHealth
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.engine.work.starts import Starts
-from allotd.messages.commands import UpdateHost
+from allotd.messages.commands import RemoveHost, UpdateHost
 from allotd.state.changes import AnyChange, Doubt, Lapse, Silence
 from allotd.state.hosts import Host
 from allotd.state.work import Task, Work, after
@@ -61,8 +61,17 @@ class HostWatch:
         self._backlog.note_host(host.slot)
         self._on_change(host.slot)
         self._starts.note_hosts([host.slot])
+        if host.is_rented:
+            self._pool.rentals.changed_hosts.add(host.id)
         if host.lost:
             self.abandon(host)
+
+    def remove(self, host: Host) -> None:
+        """Evict a host's tasks, and forget it."""
+        self.note_change(host)
+        self.abandon(host)
+        self._record.apply(RemoveHost(host.id))
+        self._record.spend(steps.JUDGE_HOSTS, len(self._pool.hosts.by_id))
 
     def abandon(self, host: Host) -> None:
         """Take all that ran or was stopping on a host for gone."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from allotd.messages import commands
 from allotd.state import changes
-from allotd.state.apply import arrays, clocks, dependencies, hosts, jobs, policy, tasks
+from allotd.state.apply import arrays, clocks, dependencies, hosts, jobs, policy, rentals, tasks
 from allotd.state.changes import AnyChange, Delta
 from allotd.state.pool import Pool
 
@@ -60,6 +60,17 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     commands.DeleteTenant: policy.delete_tenant,
     changes.Hold: policy.hold,
     changes.Unhold: policy.unhold,
+    commands.SetTemplate: rentals.set_template,
+    commands.DeleteTemplate: rentals.delete_template,
+    changes.PauseTemplate: rentals.pause_template,
+    changes.Delivered: rentals.delivered,
+    changes.Want: rentals.want,
+    changes.Registered: rentals.registered,
+    changes.Idle: rentals.idle,
+    changes.Unwant: rentals.unwant,
+    changes.Book: rentals.book,
+    changes.Unbook: rentals.unbook,
+    changes.SetBack: rentals.set_back,
     changes.PriorityHold: policy.hold_by_priority,
 }
 

@@ -118,6 +118,7 @@ def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
     """Assign tasks to the places that they occupy."""
     pool.table.begin_attempts(rows, pool.turn, pool.time)
     pool.turn += len(tasks)
+    pool.rentals.forget(tasks)
     pool.holds.forget_all(tasks, pool.time)
     for task in tasks:
         if task.job:
@@ -271,6 +272,7 @@ def _leave(pool: Pool, tasks: Sequence[Task], rows: Ints, ending: Ending) -> Non
     if running:
         _stop(pool, running, rows if len(running) == len(tasks) else rows_of(running))
     pool.holds.forget_all(tasks, pool.time)
+    pool.rentals.forget(tasks)
     if pool.rules.members:
         pool.rules.withdraw(pool.table.columns.rule_set[rows])
     for task in tasks:

@@ -45,6 +45,10 @@ def _words(event: Event) -> str:
             return f"array {event.id} ends: {event.reason}"
         case events.HostTasks():
             return f"{event.id} is told of its {count(len(event.tasks), 'task')}"
+        case events.HostWanted():
+            return f"{event.id} is wanted"
+        case events.HostUnwanted():
+            return f"{event.id} is given back: {event.reason}"
         case events.MessageApplied():
             return f"{_source(event.source)} is applied"
         case events.MessageRejected():

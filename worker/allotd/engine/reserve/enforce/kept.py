@@ -179,6 +179,8 @@ class Chooser:
         )
         columns = _columns_to_keep(pool, unused)
         bound(kernel.take_stock, self._stock, room.lent, room.devices, columns, HELD if avoiding_holds else 0)()
+        if pool.rentals.by_id and _can_all_be_rented(pool, unused):
+            self._stock.left[:, pool.hosts.rented] = 0
 
     def choose(self) -> dict[Group, Kept]:
         """The room for each owner. Call it once."""
@@ -304,3 +306,12 @@ def fill_in_turn(amounts: Ints, total: int) -> Ints:
     """Of each amount in turn, as much as makes up the total: of 3, 3 and 3, a total of 4 takes 3, 1 and 0."""
     lacking: Ints = total - (amounts.cumsum() - amounts)
     return np.minimum(np.maximum(lacking, 0), amounts)
+
+
+def _can_all_be_rented(pool: Pool, unused: Unused) -> bool:
+    """If so, no room is kept on rented hosts, where it would have to be paid for."""
+    left = pool.rentals.rentable()
+    for amounts in unused.values():
+        for key, amount in amounts.items():
+            left[resource_of(key)] -= amount
+    return all(amount >= 0 for resource, amount in left.items() if resource != "tasks")

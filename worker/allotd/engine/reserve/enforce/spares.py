@@ -1,4 +1,4 @@
-"""Keeps the emptiest ready, unreserved hosts for tasks that a loss or a drain displaces."""
+"""Keeps the emptiest ready, unreserved hosts that the pool owns for tasks that a loss or a drain displaces."""
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +16,7 @@ class _LastChoice(Struct):
 class Spares:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self._slots: Ints = np.flatnonzero(pool.room.rows[:, FENCES] & SPARE)
+        self._slots: Ints = np.flatnonzero((pool.room.rows[:, FENCES] & SPARE != 0) & ~pool.hosts.rented)
 
     def choose(self) -> bool:
         """Fences the spares, and returns whether they changed. Hosts must have been ranked."""
@@ -49,7 +49,7 @@ class Spares:
         """The spares among these: the least used in their fullest resource, then the largest, then the last by rank."""
         hosts = self.pool.hosts
         room = self.pool.room
-        is_ready = hosts.usable[slots] & ~hosts.provisioning[slots]
+        is_ready = hosts.usable[slots] & ~hosts.provisioning[slots] & ~hosts.rented[slots]
         is_open_to_all = (hosts.reservations.codes[slots] == ABSENT) & (room.rows[slots, FENCES] & HELD == 0)
         tied = slots[is_ready & is_open_to_all]
         loads = np.empty(hosts.slots)

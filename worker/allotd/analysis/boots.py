@@ -1,0 +1,48 @@
+"""Stands in for a provisioner in a simulation: each wanted host registers a set time later, as it was described."""
+
+import heapq
+from collections.abc import Sequence
+
+from allotd.engine.rent.catalog import registration
+from allotd.messages.commands import Command, Rejection
+from allotd.messages.events import Event, HostWanted, MessageRejected
+from allotd.state.pool import Pool
+from allotd.state.work import after
+
+Stated = tuple[int, str, float | None]  # a template's line, id and `boot`
+
+
+class Boots:
+    def __init__(self, seconds: dict[str, float] | None = None) -> None:
+        self._seconds = seconds or {}  # by template. The hosts of the others never come by themselves.
+        self._heap: list[tuple[float, int, str]] = []  # when, in which order, and which host
+
+    def watch(self, stated: Sequence[Stated], events: Sequence[Event]) -> None:
+        """Take note of one round: the templates that it read, and what it decided."""
+        if stated:
+            rejected = {event.source.line for event in events if isinstance(event, MessageRejected)}
+            for line, id, seconds in stated:
+                if line not in rejected:
+                    self._seconds.pop(id, None)
+                    self._seconds.update({} if seconds is None else {id: seconds})
+        if self._seconds:
+            for event in events:
+                if isinstance(event, HostWanted) and event.template in self._seconds:
+                    heapq.heappush(self._heap, (after(event.time, self._seconds[event.template]), event.seq, event.id))
+
+    def next_due(self, pool: Pool) -> float | None:
+        """A machine that is unwanted while it boots is stopped, and never comes."""
+        while self._heap:
+            time, _, id = self._heap[0]
+            if id in pool.rentals.booting:
+                return time
+            heapq.heappop(self._heap)
+        return None
+
+    def take_due(self, pool: Pool, now: float) -> list[Command | Rejection]:
+        registrations: list[Command | Rejection] = []
+        while (time := self.next_due(pool)) is not None and time <= now:
+            _, _, id = heapq.heappop(self._heap)
+            template = pool.rentals.booting[id].template
+            registrations.append(registration(id, template, template.machine))
+        return registrations
