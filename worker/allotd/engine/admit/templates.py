@@ -4,7 +4,7 @@ from allotd.engine import steps
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, too_many, unknown
 from allotd.engine.record import RoundRecord
 from allotd.messages import limits
-from allotd.messages.commands import DeleteTemplate, SetTemplate, Template
+from allotd.messages.commands import DeleteTemplate, Rejection, SetTemplate, Template
 
 
 class TemplateAdmission:
@@ -32,7 +32,7 @@ class TemplateAdmission:
         return ACKNOWLEDGED
 
 
-def _refuse_names(templates: list[Template]) -> Verdict:
+def _refuse_names(templates: list[Template]) -> Rejection | None:
     """The first is the new one. A pool must be able to have a host of each."""
     resources = {name for each in templates for name, amount in each.machine.resources if amount}
     labels = {name for each in templates for name, _ in each.machine.labels}

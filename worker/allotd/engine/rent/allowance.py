@@ -1,5 +1,6 @@
 """How much more of some work quotas and guarantees would let start, beside the work that is booked already."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
@@ -20,10 +21,10 @@ class Ceiling(NamedTuple):
     def left(self, pool: Pool) -> float:
         """What is neither used nor booked under it."""
         node = pool.groups.by_path.get(self.path)
-        limit = node and next((limit for at, key, limit in node.ceilings if at is node and key == self.key), None)
-        if node is None or limit is None:
-            return ANY_NUMBER << 30
-        return limit - node.used[self.key] - _booked(pool, node, self.key)
+        for at, key, limit in node.ceilings if node else ():
+            if at is node and key == self.key:
+                return limit - at.used[key] - _booked(pool, at, key)
+        return math.inf
 
 
 class Allowance(NamedTuple):

@@ -49,7 +49,8 @@ def copies(bins: Bins, ask: Ints) -> Ints:
         per_cell = per_cell.min(axis=2, initial=ANY_NUMBER).clip(0)
         has_enough_cells = (per_cell > 0).sum(axis=1) >= ask[SPLIT]
         np.minimum(held, per_cell.sum(axis=1) // ask[SPLIT] * has_enough_cells, out=held)
-    return np.maximum(held, 0)
+    np.maximum(held, 0, out=held)
+    return held
 
 
 def charge(bins: Bins, ask: Ints, counts: Ints) -> None:

@@ -82,7 +82,7 @@ class Ledger:
         returned = self._rentals.returned.get(id)
         if returned is None:
             supply = self._rentals.supplies.get(template_id)
-            self._publish_unwanted(id, template_id, supply and supply.template, "LATE")
+            self._publish_unwanted(id, template_id, supply.template if supply else None, "LATE")
         elif returned.registered_at is None or self._pool.time - returned.unwanted_at >= _REMINDER_GAP:
             self._publish_unwanted(id, template_id, returned.template, "LATE")
 

@@ -17,7 +17,7 @@ class Demand(NamedTuple):
     """Like tasks that need room."""
 
     fit: Fit
-    count: int
+    tasks: int
     most: Ints  # by template, how many one new host may take
 
 
@@ -35,7 +35,7 @@ class Packer:
         self._record = record
         self._catalog = catalog
         self._demands = demands
-        self.left: Ints = np.array([demand.count for demand in demands], np.int64)
+        self.left: Ints = np.array([demand.tasks for demand in demands], np.int64)
         self._worths: Floats = np.array([max(demand.fit.worth, 1e-9) for demand in demands])  # a host may be free
         self._order: list[int] = np.argsort(-self._worths, kind="stable").tolist()  # the largest are packed first
 
@@ -112,7 +112,7 @@ class Packer:
         """Charges each bin with all that it holds, as if it were the only one. Returns that by demand and bin."""
         taken = np.zeros_like(allowed)
         wanted = np.minimum(allowed, left.reshape(len(allowed), -1))
-        is_wanted = wanted.any(axis=1).tolist()
+        is_wanted: list[bool] = (wanted.max(axis=1, initial=0) > 0).tolist()
         for index in self._order:
             if is_wanted[index]:
                 ask = self._demands[index].fit.ask

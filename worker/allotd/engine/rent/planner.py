@@ -151,7 +151,7 @@ class Planner:
         rentals = self._rentals
         if template_version != rentals.template_version:
             return np.inf
-        available = np.count_nonzero(self._market.headroom)
+        available = len(rentals.available(self._pool.time))
         if not (suitable & ((self._market.headroom > 0) | self._on_order.templates)).any():
             return -1
         return (rentals.version + rentals.unbookings) * (len(suitable) + 1) + available

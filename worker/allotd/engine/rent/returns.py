@@ -57,10 +57,10 @@ class Returns:
 
         while True:
             self._follow_terms()
-            rental = self._due.first_due(self.pool.time)
-            if rental is None or self._record.spent:
+            due = self._due.first_due(self.pool.time)
+            if due is None or self._record.spent:
                 return
-            self._give_back(rental)
+            self._give_back(due)
 
     def _give_back(self, rental: Rental) -> None:
         host = self.pool.hosts.by_id.get(rental.id)

@@ -66,7 +66,7 @@ class Searcher:
         self._proposer = Proposer(self._record, self._market, self._headroom)
         self._numbers = count()
         plans: list[_Plan] = []
-        failed = set()
+        failed: set[int] = set()
         with ExitStack() as stack:
             stack.callback(lambda: self._remove(list(self._supposed)))
             self._trial = stack.enter_context(Trial(pool))
