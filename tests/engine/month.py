@@ -68,7 +68,7 @@ def _work(chance):
         return enumerate(sorted(round(chance.uniform(0, DAYS * DAY)) for _ in range(round(each_day * DAYS))))
 
     for n, at in times(1.5):
-        yield at, gang(f"llm{n}", chance.choice((2, 3, 4, 4)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
+        yield at, gang(f"llm{n}", chance.choice((2, 3, 4, 6)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
     for n, at in times(6):
         yield at, task(f"vision{n}", **_gpus(chance.choice((1, 2, 4, 8, 8))), group="vision", **timed(4, 30))
     for n, at in times(4):  # this team gives no limits

@@ -25,6 +25,16 @@ class Hold:
     hosts: dict  # with what it needs on each
     groups: tuple  # whose ceilings it holds
     starts_by: float | None
+    is_guaranteed: bool = False
+    short_run: float = 0.0  # what it lets in, if it has no start time
+    quick_groups: tuple = ()
+
+    @classmethod
+    def of(cls, plan, work, group, needs):
+        """`plan` is the engine's decision or its record."""
+        about = plan.id, group, work.terms.priority, dict(plan.amounts)
+        lets_in = plan.short_run, plan.quick_groups
+        return cls(*about, needs, tuple(plan.groups), plan.starts_by, plan.is_guaranteed, *lets_in)
 
 
 def split(key):
@@ -45,6 +55,8 @@ class World:
         self.now, self.had_quota = 0.0, False
         self.spares = set()
         self.holds = []
+        self.priority_holds = []
+        self.hold_after = 600
         self.stops = []
         self._together = []  # the tasks that `can_place` is trying
 
@@ -116,6 +128,9 @@ class World:
     def longest_grace(self, group):
         graces = (getattr(self.quota(g), "grace", None) for g in lineage(group))
         return min((grace for grace in graces if grace is not None), default=math.inf)
+
+    def next_grace(self, task):
+        return min(10 if task.terms.grace is None else task.terms.grace, self.longest_grace(task.group))
 
     def would_end(self, task, waits_until=0):
         return max(self.now, task.start_after or 0, waits_until) + (
@@ -197,26 +212,37 @@ class World:
 
     def binding(self, id, tasks, obeying):
         """The holds that leave the work only what they will have over."""
-        if obeying < ALLOWED or not self.holds:
+        if obeying < ALLOWED or not (self.holds or self.priority_holds):
             return []
+        task = tasks[0]
+        may_borrow = task.terms.preemptible and self.next_grace(task) <= self.hold_after
+        may_borrow = may_borrow and all(each.attempts_left > 1 for each in tasks)
+        if obeying == OWED:
+            may_borrow = may_borrow and not any(self._bars_from_afar(id, each) for each in tasks)
+        is_displaced = task.displaced and not task.terms.preemptible
+        passes = is_displaced or (self.may_be_within if obeying == ALLOWED else self.surely_within)(tasks)
+
+        def outranks(hold):
+            return hold.group == task.group and hold.priority > task.terms.priority
+
+        def is_outranked(hold):
+            return hold.group == task.group and hold.priority < task.terms.priority
+
+        def is_soon(hold):
+            return hold.starts_by is not None and hold.starts_by <= self.now + self.hold_after
+
+        holds = [hold for hold in self.holds if outranks(hold) or not (passes or hold.id == id or is_outranked(hold))]
+        holds += filter(outranks, self.priority_holds)
+        if may_borrow:  # it is not worth starting just to be evicted for its own group
+            holds = [hold for hold in holds if obeying == OWED and outranks(hold) and is_soon(hold)]
+            return holds
         waits_until = max((stop.until for stop in self.stops), default=0) if obeying == OWED else 0
-        task, ends = tasks[0], max(self.would_end(each, waits_until) for each in tasks)
-        if task.terms.preemptible:
-            passes = obeying == ALLOWED or all(
-                each.attempts_left > 1 and not self._bars_from_afar(id, each) for each in tasks
-            )
-        else:
-            passes = task.displaced
-        if passes or (self.may_be_within if obeying == ALLOWED else self.surely_within)(tasks):
-            return []
-        others = (
-            h for h in self.holds if h.id != id and not (h.group == task.group and h.priority < task.terms.priority)
-        )
+        gone_by = max(self.would_end(each, waits_until) for each in tasks) + self.next_grace(task)
         unattended = {host.id for host in self.hosts.values() if host.awaits_executor and obeying == OWED}
-        return [hold for hold in others if ends > (hold.starts_by or -math.inf) or unattended & hold.hosts.keys()]
+        return [hold for hold in holds if gone_by > (hold.starts_by or -math.inf) or unattended & hold.hosts.keys()]
 
     def _bars_from_afar(self, id, task):
-        held = {hold.id for hold in self.holds if hold.hosts} - {id}
+        held = {hold.id for hold in (*self.holds, *self.priority_holds) if hold.hosts} - {id}
         holders = [each for each in self.tasks.values() if held & {each.id, each.job}]
         return any(
             rule.kind == "exclusivity" or any(holder.is_member(task.key(rule)) for holder in holders)
@@ -225,7 +251,13 @@ class World:
         )
 
     def _is_gone_by_the_start(self, task, hold, obeying):
-        return (task.ends <= (hold.starts_by or -math.inf)) or (obeying == ALLOWED and task.terms.preemptible)
+        """A task that was there before the hold may use its grace after the start."""
+        gone_by = task.ends + (task.grace if obeying == OWED else 0)
+        return gone_by <= (hold.starts_by or -math.inf) or (obeying == ALLOWED and task.terms.preemptible)
+
+    def _is_short(self, task, hold):
+        limit = task.terms.time_limit or self.longest_limit(task.group)
+        return task.group in hold.quick_groups or limit + self.next_grace(task) <= hold.short_run
 
     def _holds_its_quota(self, hold, tasks, obeying):
         asks = demand(tasks)
@@ -250,7 +282,7 @@ class World:
     def _holds_its_room(self, hold, task, host, obeying):
         if obeying == OWED and any(self._could_bar(rule, host, hold) for rule in task.request.rules):
             return True
-        if host.id not in hold.hosts:
+        if host.id not in hold.hosts or (obeying == ALLOWED and self._is_short(task, hold)):
             return False
         if obeying == OWED and (task.request.rules or task.devices or task.request.numa or task.request.ports):
             return True
@@ -393,9 +425,8 @@ class World:
         for causes in stops:
             blocked.update(causes)
             only.update(causes if len(causes) == 1 else ())
-        if self.holds or any(
-            quota.guaranteed for quota in self.quotas.values()
-        ):  # what those shut is the engine's choice
+        has_guarantees = any(quota.guaranteed for quota in self.quotas.values())
+        if self.holds or self.priority_holds or has_guarantees:  # what those shut is the engine's choice
             chosen = {cause: n for cause, n in told["blocked"].items() if cause == "held" or cause.startswith("quota:")}
             blocked, only = {**blocked, **chosen}, told["only"] if chosen else only
         truth = {"total": len(stops), "blocked": dict(blocked), "only": dict(only)}

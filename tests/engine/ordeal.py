@@ -11,12 +11,17 @@ from allotd.engine.steps import ROUND_STEPS
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw
 from allotd.state.apply import apply_round
-from allotd.state.changes import Delta
+from allotd.state.changes import Delta, PriorityHold
 from allotd.state.pool import Pool
 from tests.engine import kit, promises
 from tests.engine.kit import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.state.recount import check_books
+
+
+def _work_done(decided):
+    """A priority hold need not be drawn up until a round could place something against it."""
+    return [change for change in decided.delta.changes if not isinstance(change, PriorityHold)]
 
 
 class Ordeal:
@@ -75,10 +80,10 @@ class Ordeal:
         assert due is None or due > self.pool.time, "a round is due at once, but the engine is not busy"
         if self.is_small:
             promises.check_settled(self.pool)
-        assert self._round([], kit.batch()).delta.changes == [], "the engine was not busy, but had work left"
+        assert _work_done(self._round([], kit.batch())) == [], "the engine was not busy, but had work left"
         newcomer = Engine(thaw(freeze(self.standby)))
         with steps_in_a_round(10**9):
-            changes = newcomer.run_round([], self.pool.time).delta.changes
+            changes = _work_done(newcomer.run_round([], self.pool.time))
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
 
     def _round(self, messages, offered, place=True):
@@ -88,7 +93,7 @@ class Ordeal:
             self.twin = Engine(thaw(freeze(self.standby)))
         conditions, now = Conditions(place=place, fresh=fresh), self.traffic.now
         self.story += [f"--- at {now}, {conditions}", *messages]
-        had_holds = bool(self.pool.holds.claims)
+        had_holds = self.pool.holds.in_force
         decided = self.engine.run_round([offered], now, conditions, bounded=bool(self.steps))
         events, read = kit.as_dicts(decided.events), messages[: decided.taken]
         del self.story[len(self.story) - len(messages) + len(read) :]
@@ -115,8 +120,10 @@ class Ordeal:
         promises.check_tallies(self.pool, events)
         placed = [event["id"] for event in events if event["type"] == "task.assigned" and event["id"] not in adopted]
         evicted = any(event["type"] == "task.evicted" and event["reason"] != "HOST_LOST" for event in events)
-        is_reserved = had_holds or any(
-            quota.guaranteed or "[" in repr(quota.max) for quota in self.pool.groups.quotas.values()
+        is_reserved = (
+            had_holds
+            or self.pool.holds.in_force
+            or any(quota.guaranteed or "[" in repr(quota.max) for quota in self.pool.groups.quotas.values())
         )
         is_plain = not (is_reserved or evicted or self.pool.policy.spares or self.steps or self.engine.busy)
         if placed and self.is_small and is_plain:

@@ -51,8 +51,6 @@ def check_settled(pool):
     """Nothing waits that could be placed, moved or made room for, and each reason given is true."""
     world = _world(pool)
     _check_spares(pool, world)
-    held = sum(len(hold.hosts) for hold in world.holds)
-    assert sum(bool(hold.hosts) for hold in world.holds) <= 1 or held <= len(world.hosts) // 10
     for work in waiting_work(pool):
         assert work.deadline is None or work.deadline > pool.time
         if len(tasks := _tasks(pool, world, work)) <= MOST_TASKS:

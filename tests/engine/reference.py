@@ -63,6 +63,7 @@ class Reference(MessageModel):
         for line, message in enumerate(messages, 1):
             self.read(line, message, _seat(self._left[0] if self._left else {}), line in rejected)
             self._collect()
+        self.hold_after = self.policy["hold_after"]
         self.settle_beginnings()
         self._follow_blame(decisions)
         self.run_due()
@@ -83,6 +84,7 @@ class Reference(MessageModel):
             each for each in on_holds if isinstance(each, changes.Unhold) and (each.lapsed or each.id not in started)
         ]
         self._follow_holds(each for each in on_holds if each in ended or each in renewed)
+        self._follow_priority_holds(decisions, {each.id for each in ended})
         self._was_held = [*self._was_held, *self.holds]
         self._follow_placements()
         self.settle_beginnings()
@@ -134,17 +136,34 @@ class Reference(MessageModel):
                     or work.id in self._held_since
                     or work.since + self.policy["hold_after"] <= self.now
                 ), f"{work.id} is held too soon"
-                needs = dict(zip(decision.hosts, map(dict, decision.needs), strict=True))
-                about = work.id, work.group, work.terms.priority, dict(decision.amounts)
-                holds[work.id] = Hold(*about, needs, decision.groups, decision.starts_by)
+                holds[work.id] = self._hold_of(decision)
                 self._first_hold = min(self._first_hold, self.now)
         self.holds = list(holds.values())
         self._held_since = {id: self._held_since.get(id, self.now) for id in holds}
 
+    def _hold_of(self, decision):
+        work = self.work(decision.id)
+        needs = dict(zip(decision.hosts, map(dict, decision.needs), strict=True))
+        return Hold.of(decision, work, work.group, needs)
+
+    def _follow_priority_holds(self, decisions, ended):
+        """They are all drawn up before the round places anything."""
+        holds = [hold for hold in self.priority_holds if self.work(hold.id) and hold.id not in ended]
+        for decision in (each for each in decisions if isinstance(each, changes.PriorityHold)):
+            holds = [hold for hold in holds if hold.group != decision.group]
+            for planned in decision.holds or ():
+                work = self.work(planned.id)
+                has_run = self.tasks_of(work)[0].attempt > 0
+                assert has_run or work.since + self.hold_after <= self.now + 1e-6, f"{work.id} is held too soon"
+                holds.append(self._hold_of(planned))
+                self._first_hold = min(self._first_hold, self.now)
+        self.priority_holds = holds
+        self._had_priority_holds = bool(holds)
+
     # Placements
 
     def _follow_placements(self):
-        self._passed_over, jobs = set(), {}
+        self._passed_over, self._outranked, jobs = set(), set(), {}
         while first := next(filter(_is_placement, self._left), None):
             task = self.tasks[first["id"]]
             job = self.jobs.get(task.job)
@@ -215,6 +234,7 @@ class Reference(MessageModel):
         if self._held_since.pop(work.id, None) is not None:
             self._had_hold |= {(task, task.attempt) for task in tasks}
         self.holds = [hold for hold in self.holds if hold.id != work.id]
+        self.priority_holds = [hold for hold in self.priority_holds if hold.id != work.id]
         for victim, before in zip(for_a_share, leads, strict=True):
             after = self.shares.leads(work.group, victim[0].group)
             assert any(b > -TOLERANCE < a for b, a in zip(before, after, strict=True)), (
@@ -269,7 +289,9 @@ class Reference(MessageModel):
         places = {task: (self.hosts[told[task.id]["host"]], _seat(told[task.id])) for task in tasks}
         holds = self.binding(id, tasks, ALLOWED)
         assert self._fits_in_some_order(places, holds), f"{id} may not go to {[each['host'] for each in told.values()]}"
-        is_plain = not (self._was_held or any(quota.guaranteed for quota in self.quotas.values()))
+        is_plain = not (
+            self._was_held or self._had_priority_holds or any(quota.guaranteed for quota in self.quotas.values())
+        )
         if has_a_choice and is_plain and len(tasks) == 1 and id not in self.jobs:
             best = [host.id for host in self._best_hosts(tasks[0])]
             assert told[tasks[0].id]["host"] in best, f"{id} belongs on one of {best}"
@@ -291,19 +313,30 @@ class Reference(MessageModel):
         return not places
 
     def _check_turn(self, work):
-        """Work that a loss displaced goes first, and a holder takes what was held for it, whatever their rank."""
+        """Work that a loss displaced goes first, and a holder takes what was held for it, whatever their rank.
+
+        Both give way to higher priority in their own group, and then take an ordinary turn.
+        """
         self.shares.look()
+        waiting = self.in_line()
+        self._outranked |= {each for each in waiting if self._is_urgent(each) and self._above(each, waiting)}
+        ahead = [rival.id for rival in self._above(work, waiting) if self._could_start(rival)]
+        assert not ahead, f"{ahead} outrank {work.id}"
         if self._is_urgent(work) or work.id in self._held_since:
             return
         firsts = {}
-        for rival in sorted(self.in_line(), key=lambda rival: not self._is_urgent(rival)):
+        for rival in waiting:
+            goes_first = self._is_urgent(rival) and rival not in self._outranked
+            assert not (goes_first and self._could_start(rival)), f"{rival.id} was displaced, and goes before {work.id}"
             if rival.group not in firsts and (rival is work or self._could_start(rival)):
-                assert not self._is_urgent(rival), f"{rival.id} was displaced, and goes before {work.id}"
                 firsts[rival.group] = rival
         assert firsts[work.group] is work, f"{firsts[work.group].id} is ahead of {work.id} in its group"
         assert self.shares.is_next(work.group, firsts), (
             f"{work.id} is out of turn among {[w.id for w in firsts.values()]}"
         )
+
+    def _above(self, work, waiting):
+        return [each for each in waiting if each.group == work.group and each.terms.priority > work.terms.priority]
 
     def _is_urgent(self, work):
         return self.tasks_of(work)[0].displaced and not work.terms.preemptible

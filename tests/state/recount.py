@@ -23,9 +23,9 @@ def world_of(pool):
     world = World()
     world.quotas, world.had_quota = dict(pool.groups.quotas), pool.groups.had_quota
     world.now = pool.time
-    for claim in pool.holds.claims.values():
-        about, needs = (claim.id, claim.group, claim.priority), {id: dict(each) for id, each in claim.hosts.items()}
-        world.holds.append(Hold(*about, dict(claim.amounts), needs, tuple(claim.groups), claim.starts_by))
+    world.hold_after = pool.policy.hold_after
+    world.holds = [_hold_of(pool, claim) for claim in pool.holds.claims.values()]
+    world.priority_holds = [_hold_of(pool, claim) for claim in pool.holds.by_priority.claims.values()]
     for id, host in pool.hosts.by_id.items():
         fields = {name: getattr(host, name) for name in _OF_A_HOST}
         world.hosts[id] = Host(id, **fields, on_probation=host.probation_ends is not None)
@@ -44,6 +44,11 @@ def world_of(pool):
         asks = dict(stop.request.resources)
         world.stops.append(Stop(stop.id, stop.attempt, stop.job, world.hosts[stop.host], stop.until, asks, (), ()))
     return world
+
+
+def _hold_of(pool, claim):
+    needs = {id: dict(amounts) for id, amounts in claim.hosts.items()}
+    return Hold.of(claim, pool.work(claim.id), claim.group, needs)
 
 
 def check_books(pool):
@@ -99,6 +104,7 @@ def _check_work(pool, world):
     waiting_work = pool.waiting.keys() | {job.id for job in pool.jobs.values() if job.gang}
     may_move = {t.id for t in world.running() if t.host.state == "draining" or (t.job and pool.jobs[t.job].mending)}
     assert pool.holds.claims.keys() | pool.holds.history.setbacks.keys() <= waiting_work | may_move
+    assert pool.holds.by_priority.claims.keys() <= waiting_work
     for hold in world.holds:
         tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(hold.id))]
         assert {key: n for key, n in hold.amounts.items() if "[" not in key} == demand(tasks)

@@ -19,7 +19,8 @@ from allotd.engine.work.attempts import Attempts
 from allotd.engine.work.lifecycle import Lifecycle
 
 _TICK_SECONDS = 0.0005  # for each host and running task, and each hold
-_SMALL_POOL = 1_000  # hosts and running tasks, among which priority holds are planned in every round
+_LEAST_PLAN = 50  # a plan in the smallest pool takes as long as so many more hosts and tasks
+_CHEAP = 2_000  # in those units, what the priority holds may cost and still be planned in every round
 _LOOK_FOR_SERVICES_SECONDS = 3_600.0
 
 
@@ -59,8 +60,7 @@ class Holding:
             self._review_holds(turn)
 
         self._record.begin_stage()
-        self._has_planned_priorities = self._is_due or self._size() <= _SMALL_POOL
-        self._priority.review(last_round, turn if self._has_planned_priorities else None)
+        self._review_priority_holds(last_round)
         self._turn_at_review = pool.turn
 
     def grant(self) -> None:
@@ -84,6 +84,15 @@ class Holding:
                 self._lifecycle.unhold(id, lapsed=True)
             elif not self._record.spent:
                 self._replanning.replan(claim)
+
+    def _review_priority_holds(self, last_round: float) -> None:
+        now = self._pool.time
+        cost = self._cost_of_priority_holds()
+        tick = self._tick_for(cost)
+        self._has_planned_priorities = cost <= _CHEAP or ticked(last_round, now, tick)
+        self._priority.review(last_round, int(now // tick) if self._has_planned_priorities else None)
+        if self._record.spent:
+            self._has_planned_priorities = False
 
     def _grant(self, has_started_some: bool) -> float | None:
         """Returns when holds must next be looked at."""
@@ -116,10 +125,11 @@ class Holding:
         pool = self._pool
         if not pool.holds.by_priority.of_group:
             return math.inf
-        if has_started_some and self._size() <= _SMALL_POOL:
+        cost = self._cost_of_priority_holds()
+        if has_started_some and cost <= _CHEAP:
             return pool.time
         if has_started_some or not self._has_planned_priorities:
-            return next_tick(pool.time, self._tick())
+            return next_tick(pool.time, self._tick_for(cost))
         # A task in the way may turn out to be a service, and then no more is kept.
         is_open_ended = any(claim.starts_by is None for claim in pool.holds.by_priority.claims.values())
         return next_tick(pool.time, _LOOK_FOR_SERVICES_SECONDS) if is_open_ended else math.inf
@@ -127,9 +137,14 @@ class Holding:
     def _size(self) -> int:
         return len(self._pool.hosts.by_id) + self._pool.table.running
 
+    def _cost_of_priority_holds(self) -> int:
+        by_priority = self._pool.holds.by_priority
+        return (self._size() + _LEAST_PLAN) * max(len(by_priority.claims), len(by_priority.of_group), 1)
+
     def _tick(self) -> float:
+        return self._tick_for(self._size() * (1 + len(self._pool.holds.claims)))
+
+    def _tick_for(self, cost: int) -> float:
         """The seconds between looks at holds. Lengths go by powers of two, so that different ticks begin together."""
-        pool = self._pool
-        size = self._size() * (1 + len(pool.holds.claims))
-        longest = max(pool.policy.hold_after / 2, _TICK_SECONDS)
-        return min(2.0 ** (size + 1).bit_length() * _TICK_SECONDS, longest)
+        longest = max(self._pool.policy.hold_after / 2, _TICK_SECONDS)
+        return min(2.0 ** (cost + 1).bit_length() * _TICK_SECONDS, longest)
