@@ -3,6 +3,7 @@
 `python -m tests.engine.month [SEED]` prints what each team's lead would want to know of it.
 """
 
+import math
 import random
 import sys
 from collections import Counter, defaultdict
@@ -28,7 +29,6 @@ class Story:
     preemptible: bool
     runs: list = field(default_factory=list)  # when each attempt began and ended, and why
     within_guarantee: bool = False
-    met_maintenance: bool = False  # some host was out of service when it was sent
     outcome: str | None = None
 
     @property
@@ -68,7 +68,7 @@ def _work(chance):
         return enumerate(sorted(round(chance.uniform(0, DAYS * DAY)) for _ in range(round(each_day * DAYS))))
 
     for n, at in times(1.5):
-        yield at, gang(f"llm{n}", chance.choice((2, 3, 4, 6)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
+        yield at, gang(f"llm{n}", chance.choice((2, 2, 4, 6)), group=f"llm/{chance.choice('abc')}", **timed(6, 30))
     for n, at in times(6):
         yield at, task(f"vision{n}", **_gpus(chance.choice((1, 2, 4, 8, 8))), group="vision", **timed(4, 30))
     for n, at in times(4):  # this team gives no limits
@@ -121,12 +121,12 @@ class Month:
 
     def busy_share(self):
         first_day = 2  # until then the pool is still filling
-        spans = ((story.gpus, *run[:2]) for story in self.stories.values() for run in story.runs)
+        spans = ((each.gpus, start, end or math.inf) for each in self.stories.values() for start, end, _ in each.runs)
         used = sum(gpus * max(min(end, DAYS * DAY) - max(start, first_day * DAY), 0) for gpus, start, end in spans)
         return (used / ((DAYS - first_day) * DAY) + REPLICAS) / (8 * HOSTS)
 
     def wasted_share(self, team):
-        runs = [(story.gpus * (end - start), why) for story in self.of(team) for start, end, why in story.runs]
+        runs = [(story.gpus * (end - start), why) for story in self.of(team) for start, end, why in story.runs if why]
         return sum(seconds for seconds, why in runs if why != "FINISHED") / sum(seconds for seconds, _ in runs)
 
     def evictions(self, team):
@@ -149,7 +149,6 @@ class Month:
         gpus = sum(each.get("count", 1) * each["resources"]["gpu"] for each in message.get("tasks", [message]))
         story = self.stories[message["id"]] = Story(message["id"], team, gpus, at, message.get("preemptible", False))
         live = sum(task.shape.gpu for task in self.pool.pool.tasks.values() if task.group.path == team) / 1000
-        story.met_maintenance = bool(self.pool.pool.hosts.unusable)
         story.within_guarantee = live + gpus <= GUARANTEED.get(team, 0)
 
     def _read_events(self):

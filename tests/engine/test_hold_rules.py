@@ -201,6 +201,45 @@ def test_work_that_no_hold_could_help_is_passed_over_for_the_next_of_its_group(h
     assert holders(pool, at=700) == ["big"]
 
 
+def beside_an_idle_guarantee(*work):
+    return Bench(SOON, many(4, host, "h", cpu=8), OTHERS, quota("owner", guaranteed={"cpu": 8}), work)
+
+
+def test_work_that_could_never_start_beside_kept_hosts_takes_them_and_leaves_the_guarantee_in_pieces():
+    pool = beside_an_idle_guarantee(job("wide", part("p", 4, cpu=6), time_limit=100, duration=100))
+    pool.wait(201)
+    assert started(pool, "wide/p/0") == pytest.approx(200, abs=1)
+    assert pool.send(task("guest")) == ["guest waits: HELD_FOR_OTHERS"]
+    assert pool.send(task("small", cpu=2, group="owner", duration=1))[0].startswith("small starts")
+    pool.send(task("whole", cpu=8, group="owner"), at=250)
+    pool.wait(302)
+    assert started(pool, "whole") == started(pool, "wide/p/0") + 100
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        job("wide", part("p", 4, cpu=6)),
+        job("wide", part("p", 4, cpu=7), time_limit=100),
+        many(20, task, "t", cpu=6, time_limit=100, duration=100),
+    ],
+    ids=["with no limit", "leaving too little", "able to take turns"],
+)
+def test_but_no_other_work_does(work):
+    pool = beside_an_idle_guarantee(work)
+    assert pool.send(task("whole", cpu=8, group="owner"), at=450)[-1].startswith("whole starts")
+
+
+def test_a_hold_that_has_won_its_quota_and_lapses_for_want_of_hosts_does_not_bar_the_work():
+    running = busy("a", "oak", 9_000, cpu=4), busy("b", "oak", 1_000, cpu=2, group="lab")
+    pool = Bench(SOON, host("oak", cpu=8), OTHERS, quota("lab", max={"cpu": 6}), running)
+    pool.send(task("first", cpu=8, time_limit=20, duration=20))
+    pool.send(task("second", cpu=6, group="lab", time_limit=20), at=100)
+    assert holders(pool, at=900) == ["first", "second"]
+    assert holders(pool, at=2_000) == ["first"]
+    assert holders(pool, at=9_010) == ["second"]
+
+
 # The start time
 
 

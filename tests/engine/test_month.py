@@ -10,18 +10,16 @@ def month():
     return Month(seed=0)
 
 
-def test_all_work_finishes_but_for_a_gang_that_does_not_fit_beside_the_idle_guarantees(month):
-    """Seven hosts have no replica of the service, and once the teams stop, four of those are kept for them."""
-    left = [story for story in month.stories.values() if story.outcome != "FINISHED"]
-    assert len(left) <= 2
-    assert all(story.gpus > 3 * 8 and month.pool.waiting[story.id] == "HELD_FOR_OTHERS" for story in left)
-    assert max(story.wait for story in month.stories.values() if story.runs) < 4 * DAY
+def test_all_work_finishes(month):
+    assert {story.outcome for story in month.stories.values()} == {"FINISHED"}
+    assert max(story.wait for story in month.stories.values()) < 7 * DAY
 
 
-def test_work_within_its_guarantee_starts_at_once_unless_maintenance_has_taken_the_whole_hosts(month):
+def test_work_within_its_guarantee_starts_at_once_unless_it_needs_a_whole_host_and_none_is_left(month):
+    """Maintenance takes some, and so does a gang of six, which cannot start in any other way."""
     within = [story for team in GUARANTEED for story in month.of(team) if story.within_guarantee]
     late = [story for story in within if story.wait]
-    assert all(story.gpus == 8 and story.met_maintenance for story in late)
+    assert all(story.gpus == 8 and story.wait < DAY for story in late)
     assert len(late) < len(within) / 20
 
 

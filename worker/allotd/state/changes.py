@@ -223,6 +223,7 @@ class Hold(Change, tag="hold"):
     is_guaranteed: bool = False  # the work is within its guarantee
     short_run: float = 0.0  # with no start time, it lets in work whose limit is no longer than this,
     quick_groups: tuple[str, ...] = ()  # and all work of these groups
+    splits_kept_room: bool = False  # it could never start beside whole hosts that are kept for guarantees
 
 
 class PriorityHold(Change, tag="priority"):

@@ -27,6 +27,7 @@ class Claim(Struct, array_like=True):
     short_run: float = 0.0
     quick_groups: tuple[str, ...] = ()
     binds_other_groups: bool = True  # as all but a priority hold do
+    splits_kept_room: bool = False
 
     @classmethod
     def of(cls, hold: Hold, work: Work, turn: int, now: float) -> Self:
@@ -44,6 +45,7 @@ class Claim(Struct, array_like=True):
             is_guaranteed=hold.is_guaranteed,
             short_run=hold.short_run,
             quick_groups=hold.quick_groups,
+            splits_kept_room=hold.splits_kept_room,
         )
 
     def has_the_plan_of(self, hold: Hold) -> bool:
@@ -51,6 +53,7 @@ class Claim(Struct, array_like=True):
             (hold.id, hold.starts_by, hold.amounts) == (self.id, self.starts_by, self.amounts)
             and (hold.groups, hold.is_guaranteed) == (tuple(self.groups), self.is_guaranteed)
             and (hold.short_run, hold.quick_groups) == (self.short_run, self.quick_groups)
+            and hold.splits_kept_room == self.splits_kept_room
             and dict(zip(hold.hosts, hold.needs, strict=True)) == self.hosts
         )
 

@@ -32,19 +32,23 @@ class Rest(Struct, array_like=True):
 
 class HoldHistory(Struct, array_like=True):
     setbacks: dict[str, Setback] = {}
-    resting_groups: dict[str, float] = {}  # until when each gets no open-ended hold
+    resting_groups: dict[str, float] = {}  # until when each gets only holds that have hosts and a start time
 
 
 def note_lapse(history: HoldHistory, claim: Claim, now: float) -> None:
-    """Bars the work from another hold, twice as long each time. Its group rests for a while too."""
+    """Lets the group rest for as long as the hold lasted."""
+    history.resting_groups = {path: until for path, until in history.resting_groups.items() if until > now}
+    history.resting_groups[claim.group] = after(now, now - claim.began)
+
+
+def note_setback(history: HoldHistory, claim: Claim, now: float) -> None:
+    """Bars the work from another hold, twice as long each time."""
     lasted = now - claim.began
     before = history.setbacks.get(claim.id, Setback(0, 0, 0, ()))
     lapses = min(before.lapses + 1, _MOST_DOUBLINGS)
     barred_until = after(now, min(lasted * 2**lapses, _LONGEST_SETBACK))
     tried = (*before.tried, *claim.hosts)[-_HOSTS_REMEMBERED:]
     history.setbacks[claim.id] = Setback(lapses, now, barred_until, tried)
-    history.resting_groups = {path: until for path, until in history.resting_groups.items() if until > now}
-    history.resting_groups[claim.group] = after(now, lasted)
 
 
 def with_rest_after(rests: list[Rest], claim: Claim, pool_hosts: int, now: float) -> list[Rest]:

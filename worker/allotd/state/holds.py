@@ -9,11 +9,10 @@ from copy import copy
 
 from allotd.kernels.accounts import HAS_HOLD
 from allotd.kernels.rows import CPU, HELD
-from allotd.state.accounts import Accounts
 from allotd.state.changes import Hold
 from allotd.state.claim import Claim
-from allotd.state.groups import Group
-from allotd.state.hold_history import HoldHistory, Rest, note_lapse, with_rest_after
+from allotd.state.groups import Group, Groups
+from allotd.state.hold_history import HoldHistory, Rest, note_lapse, note_setback, with_rest_after
 from allotd.state.hosts import HostTable
 from allotd.state.priority_holds import PriorityHolds
 from allotd.state.run_times import RunTimes
@@ -24,9 +23,9 @@ from allotd.state.work import Task, Work
 class Holds:
     """Those that bind every group, of which a host has one at most. The others are in `by_priority`."""
 
-    def __init__(self, hosts: HostTable, accounts: Accounts, tasks: Tasks) -> None:
+    def __init__(self, hosts: HostTable, groups: Groups, tasks: Tasks) -> None:
         self.claims: dict[str, Claim] = {}  # by work id, oldest first
-        self.by_priority = PriorityHolds(hosts, accounts, tasks)
+        self.by_priority = PriorityHolds(hosts, groups.accounts, tasks)
         self.history = HoldHistory()
         self.rests: list[Rest] = []
         self.run_times = RunTimes()
@@ -35,7 +34,8 @@ class Holds:
         self.on_quota: dict[str, dict[str, Claim]] = {}  # by the limiting group, then work id
         self._changes = 0
         self._hosts = hosts
-        self._accounts = accounts
+        self._groups = groups
+        self._accounts = groups.accounts
         self._tasks = tasks
 
     @property
@@ -95,6 +95,9 @@ class Holds:
         self._drop(id, now)
         if claim and lapsed:
             note_lapse(self.history, claim, now)
+            # One that has won its quota, and lacks only a hold on hosts, is no sign that the work is hopeless.
+            if claim.hosts or format <= 2 or self._lacks_quota(claim):
+                note_setback(self.history, claim, now)
         if claim and claim.hosts and claim.starts_by is None and format > 2:
             self.rests = with_rest_after(self.rests, claim, len(self._hosts.by_id), now)
 
@@ -167,6 +170,9 @@ class Holds:
             for claim in self.on_quota.get(group.path, {}).values():
                 if task.started < claim.seniority and not charges.keys().isdisjoint(_quota_lacked(claim, group)):
                     claim.progress = now
+
+    def _lacks_quota(self, claim: Claim) -> bool:
+        return any(_quota_lacked(claim, self._groups.by_path[path]) for path in claim.groups)
 
     def _drop(self, id: str, now: float) -> None:
         self.by_priority.end(id)

@@ -69,7 +69,7 @@ class Pool:
         self.waiting = WaitingTasks(self.table)
         self.jobs: dict[str, Job] = {}
         self.arrays = Arrays()
-        self.holds = Holds(self.hosts, self.groups.accounts, self.table)
+        self.holds = Holds(self.hosts, self.groups, self.table)
         self.rentals = Rentals()
         self.stops = Stops()
         self.streaks = Streaks()

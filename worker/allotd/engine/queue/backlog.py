@@ -44,7 +44,7 @@ class Backlog:
         self.pass_is_urgent = False  # if so, the placement loop would place none of its work
         self.has_seen_priorities = False  # until then, nothing can outrank anything
         self._picked = NO_LINES  # the rows that were worth a try when this pass began
-        self._deferred: list[Line] = []  # urgent lines that take an ordinary turn in this round
+        self._deferred: list[Line] = []  # urgent lines that take ordinary turns, until the passes come to rest
         self._lines_in_pass = 0
         self._woken_in_vain = 0  # in this pass
         self._sitting_out: Mask | None = None  # by leaf, the groups that get no more tries in this round
@@ -136,6 +136,7 @@ class Backlog:
         self._woken_in_vain = 0
         if not (len(rows) or self.turns.has_arrivals):
             self._waking.come_to_rest()
+            self._deferred.clear()
             return False
 
         table = self.lines.table
@@ -190,7 +191,7 @@ class Backlog:
         yield from {likeness(self._pool, each): each for each in waiting}.values()
 
     def defer(self, work: Work) -> None:
-        """Takes the urgency from the work's line for the rest of this round, so that it has its turn by priority."""
+        """Takes the urgency from the work's line for now, so that it has its turn by priority."""
         line = self.lines.of_work[work]
         self._deferred.append(line)
         self._waking.wake([line])
@@ -286,7 +287,6 @@ class Backlog:
         for work in untried:
             if work.state == WAITING:
                 self._join(work)
-        self._deferred.clear()
         if self._sitting_out is not None:
             self._sitting_out = None
             self.note_changed()
@@ -301,6 +301,7 @@ class Backlog:
         for line in self.lines.by_row.values():
             line.forget()
         self._rediagnosed.clear()
+        self._deferred.clear()
 
     @property
     def loosened_at(self) -> int:

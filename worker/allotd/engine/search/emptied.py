@@ -20,7 +20,7 @@ def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     room.ports_taken = {}
     room.withheld[:] = 0
     room.shut_out[:] = 0
-    pool.holds = Holds(pool.hosts, pool.groups.accounts, pool.table)
+    pool.holds = Holds(pool.hosts, pool.groups, pool.table)
     pool.rules = real.rules.emptied(pool.hosts, tasks)
     pool.shut_out = ShutOut(pool.hosts, pool.groups, pool.labelled, pool.rules)
     return pool

@@ -3,7 +3,7 @@
 from allotd.engine.fit.finder import Finder
 from allotd.engine.fit.rules import opens_a_domain
 from allotd.engine.reserve.enforce import quotas
-from allotd.engine.reserve.enforce.kept_room import could_be_kept_elsewhere
+from allotd.engine.reserve.enforce.kept_room import could_be_kept_elsewhere, could_be_kept_in_pieces
 from allotd.engine.search import Outcome, search
 from allotd.engine.search.room_count import fit_by_amounts, is_easy_to_count
 from allotd.kernels.rows import ALL_FENCES, KEPT, SHUNNED
@@ -32,6 +32,10 @@ def find_within_quota(finder: Finder, work: Work, tasks: list[Task], fences: int
     if is_worth_counting and not fit_by_amounts(finder, tasks, fences):
         return Outcome(None, proven=True, steps=1)
     found = find_beside_guarantees(finder, work, tasks, fences)
+    if not found.places and finder.pool.holds.claims and finder.reserved.rights(tasks).splits_kept_room:
+        steps_in_vain = found.steps
+        found = find_splitting_kept_room(finder, work, tasks, fences)
+        found.steps += steps_in_vain
     if found.places and finder.pool.holds.in_force and finder.reserved.passes_a_hold(tasks, found.places):
         with finder.reserved.passing_no_hold():
             elsewhere = find_beside_guarantees(finder, work, tasks, fences)
@@ -76,6 +80,16 @@ def _find_in_kept_room(finder: Finder, work: Work, tasks: list[Task], fences: in
         beside_fixed = find(finder, work, tasks, fences)
     beside_fixed.steps += anywhere.steps
     return beside_fixed
+
+
+def find_splitting_kept_room(finder: Finder, work: Work, tasks: list[Task], fences: int) -> Outcome:
+    """As `find`, but room that is kept for others will do, if theirs can still be kept in pieces."""
+    found = find(finder, work, tasks, fences & ~KEPT)
+    if found.places:
+        found.steps += finder.reserved.steps_to_keep_room
+        if not could_be_kept_in_pieces(finder.pool, tasks, found.places):
+            found.places = None
+    return found
 
 
 def find(finder: Finder, work: Work, tasks: list[Task], fences: int = ALL_FENCES) -> Outcome:

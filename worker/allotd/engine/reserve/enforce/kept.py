@@ -42,6 +42,10 @@ class Choice(Struct, eq=False):
     total: list[int]  # by column
     flaws: list[Flaws]  # for each key
 
+    def has_as_much_as(self, other: "Choice") -> bool:
+        pairs = zip(self.flaws, other.flaws, strict=False)
+        return all(own.missing <= others.missing and own.doubtful <= others.doubtful for own, others in pairs)
+
     def is_as_good_as(self, other: "Choice") -> bool:
         for own_flaws, other_flaws in zip(self.flaws, other.flaws, strict=False):
             if any(own > others for own, others in zip(own_flaws, other_flaws, strict=True)):

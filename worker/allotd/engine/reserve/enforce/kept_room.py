@@ -131,14 +131,27 @@ class KeptRoom:
         return any(is_among[theirs.slots].any() for theirs in self.others(group))
 
 
+def could_be_kept_in_pieces(pool: Pool, tasks: Sequence[Task], places: Sequence[Place]) -> bool:
+    """Whether other groups' guarantees could have as much usable room, on any hosts, if the tasks took these places."""
+    choices = _choices_before_and_after(pool, tasks, places, avoiding_holds=False)
+    return all(after is not None and after.has_as_much_as(before) for before, after in choices)
+
+
 def could_be_kept_elsewhere(
     pool: Pool, tasks: Sequence[Task], places: Sequence[Place], *, avoiding_holds: bool = True
 ) -> bool:
     """Whether other groups' guarantees could have room that is just as good, if the tasks took these places."""
+    choices = _choices_before_and_after(pool, tasks, places, avoiding_holds)
+    return all(after is not None and after.is_as_good_as(before) for before, after in choices)
+
+
+def _choices_before_and_after(
+    pool: Pool, tasks: Sequence[Task], places: Sequence[Place], avoiding_holds: bool
+) -> list[tuple[kept.Choice, kept.Choice | None]]:
+    """For each other group with a guarantee."""
     before = kept.choose(pool, avoiding_holds=avoiding_holds)
     with Trial(pool) as trial:
         trial.occupy(tasks, places)
         after = kept.choose(pool, avoiding_holds=avoiding_holds)
-    lineage = tasks[0].group.lineage
-    others = (owner for owner in before if owner not in lineage)
-    return all(owner in after and after[owner].choice.is_as_good_as(before[owner].choice) for owner in others)
+    others = [owner for owner in before if owner not in tasks[0].group.lineage]
+    return [(before[owner].choice, after[owner].choice if owner in after else None) for owner in others]

@@ -28,6 +28,7 @@ class Rights(NamedTuple):
     may_borrow_held: bool  # it can be evicted when the holder needs the room
     may_use_leftover: bool  # the part of a held host that the holder will not need
     passes_kept: bool  # it may use room that is kept for guarantees
+    splits_kept_room: bool  # or it may if theirs can still be kept in pieces, which only its hold can allow
     may_pass: bool = True  # False while it looks for room on which it would put no holder off
 
     @property
@@ -83,17 +84,19 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
     may_wait_for_any_stop = len(tasks) > 1 or bool(first.terms.after_any)
     ends = first.would_end(max(pool.time, pool.stops.all_gone_by) if may_wait_for_any_stop else pool.time)
     limit = first.terms.time_limit or group.time_limit or math.inf
+    own_hold = _own_hold(pool, first)
     return Rights(
         group,
         first.terms.priority,
         after(ends, grace) if ends < math.inf else ends,
         limit + grace,
-        _own_hold(pool, first),
+        own_hold,
         guarantee,
         first.displaced and not is_preemptible,
         may_borrow_held,
         may_use_leftover,
         may_use_kept_room(first, unused),
+        own_hold is not None and own_hold.splits_kept_room,
     )
 
 

@@ -27,6 +27,7 @@ class Forecast:
         """`is_borrower` marks the rows that the work may evict because of its hold. `waves` is by slot."""
         self._pool = pool
         self._table = pool.table.columns
+        self._rights = rights
         ends: Floats = np.maximum(self._table.ends[rows], pool.time)
         ends[is_borrower | _may_evict(pool, rows, rights)] = pool.time
         (unlimited,) = (ends == math.inf).nonzero()
@@ -59,6 +60,10 @@ class Forecast:
         gone: Mask = self._is_borrower | (self._table.ends[self.rows] <= time)
         return gone
 
+    def has_a_service(self, count: int) -> bool:
+        """Whether one is among the first so many tasks."""
+        return bool(_is_a_service(self._pool, self.rows[:count], self._rights).any())
+
     def count_ending_by(self, end: float) -> int:
         return int(self.ends.searchsorted(end, "right"))
 
@@ -85,6 +90,15 @@ def for_a_hold(pool: Pool, work: Work, tasks: list[Task], rights: Rights) -> For
     if rights.own_hold:
         waves[_slots(pool, rights.own_hold.hosts)] = _HELD_NOW
     return Forecast(pool, rows, columns.backfilled[rows], rights, waves)
+
+
+def without_services(pool: Pool, rights: Rights) -> Forecast:
+    rows = pool.table.running_rows()
+    rows = rows[~_is_a_service(pool, rows, rights)]
+    waves = np.full(pool.hosts.slots, _USUAL)
+    if rights.own_hold:
+        waves[_slots(pool, rights.own_hold.hosts)] = _HELD_NOW
+    return Forecast(pool, rows, pool.table.columns.backfilled[rows], rights, waves)
 
 
 def for_a_priority_hold(pool: Pool, rights: Rights) -> Forecast:

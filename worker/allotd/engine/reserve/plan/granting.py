@@ -21,6 +21,7 @@ from allotd.kernels.queue.lines import HEADROOM
 from allotd.kernels.queue.patience import Patience, ripe_for_a_hold
 from allotd.kernels.rows import Ints
 from allotd.messages.limits import GROUP_DEPTH
+from allotd.state.changes import Hold
 from allotd.state.claim import Claim
 from allotd.state.groups import Group
 from allotd.state.labels import Mask
@@ -183,7 +184,7 @@ class Granting:
             # A hold on the very next room to come free would only take the turn of a group that ranks better.
             is_starved = by_age and not line.group.used["tasks"]
             jumps_the_queue = proposal.is_next_in_turn and not (line.group is first_group or is_starved)
-            if proposal.hold and not jumps_the_queue and not self._must_rest(line.group, proposal):
+            if proposal.hold and not jumps_the_queue and not self._must_rest(line.group, proposal.hold):
                 self._begin(work, proposal)
             elif not (by_age or proposal.found_no_hosts):
                 passed_over.add(line.group)
@@ -218,10 +219,10 @@ class Granting:
             return age
         return min(age, pool.holds.run_times.longest) if age >= _WEEK else 0.0
 
-    def _must_rest(self, group: Group, proposal: Proposal) -> bool:
-        """Whether the hold is open-ended, and one of the group's lapsed so lately that it may not begin."""
-        is_open_ended = proposal.hold is not None and proposal.hold.starts_by is None
-        return is_open_ended and self._pool.holds.history.resting_groups.get(group.path, 0.0) > self._pool.time
+    def _must_rest(self, group: Group, hold: Hold) -> bool:
+        """Whether the hold could well lapse, and one of the group's has done so lately."""
+        is_unsure = hold.starts_by is None or not hold.hosts
+        return is_unsure and self._pool.holds.history.resting_groups.get(group.path, 0.0) > self._pool.time
 
     # For all three
 

@@ -12,7 +12,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce.rights import Rights
 from allotd.engine.reserve.plan.forecast import Forecast
-from allotd.engine.search.find import find_beside_guarantees
+from allotd.engine.search.find import find_beside_guarantees, find_splitting_kept_room
 from allotd.kernels.compiler import bound
 from allotd.kernels.copies import copies_in
 from allotd.kernels.forecast import NEVER, sweep
@@ -145,12 +145,13 @@ class HostPlanner:
         # Under rules, a task can be in the way from a host that the work could not use.
         has_rules = bool(pool.rules.exclusive) or any(task.shape.rules for task in self._tasks)
         could_be_in_the_way = open_to_some[forecast.slots] | has_rules
+        find = find_splitting_kept_room if self._rights.splits_kept_room else find_beside_guarantees
         gone = 0
         with Trial(pool) as trial:
             trial.withhold(*self._off_limits())
             while True:
                 trial.lift(forecast.tasks(gone + np.flatnonzero(could_be_in_the_way[gone:leaving])))
-                found = find_beside_guarantees(self._finder, self._work, self._tasks, ALL_FENCES & ~HELD)
+                found = find(self._finder, self._work, self._tasks, ALL_FENCES & ~HELD)
                 self._record.spend(steps.SEARCH, found.steps)
                 self._record.spend(steps.LIFT, leaving - gone)
                 if found.places and self._may_hold(found.places):
@@ -177,7 +178,7 @@ class HostPlanner:
         """A task that asks for nothing fits even on a closed host."""
         if any(self._closed[slot] for slot, _ in places):
             return False
-        return not self._finder.reserved.do_guarantees_need(self._tasks, places)
+        return self._rights.splits_kept_room or not self._finder.reserved.do_guarantees_need(self._tasks, places)
 
     def _needs(self, slots: list[int]) -> dict[int, Ints]:
         """By slot, what to hold if the tasks go to these: what they ask, or else all that is free."""
@@ -239,7 +240,7 @@ class HostPlanner:
         """Each host's free room, less what is taken, or kept for others' guarantees. It is not to be changed."""
         room = self._pool.room
         free: Ints = room.rows if self._taken is None else room.rows - self._taken
-        if self._rights.passes_kept:
+        if self._rights.passes_kept or self._rights.splits_kept_room:
             return free
         free = free - room.kept
         for own in self._finder.reserved.keep_room().own(self._work.group):

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce.rights import Rights
 from allotd.engine.reserve.plan import forecast as forecasts
 from allotd.engine.reserve.plan.competition import Competition
+from allotd.engine.reserve.plan.forecast import Forecast
 from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner, starting_at
 from allotd.engine.reserve.plan.quota_plan import QuotaPlan
 from allotd.engine.reserve.plan.short_work import let_in_short_work
@@ -24,8 +26,9 @@ from allotd.state.work import Task, Work
 class Proposal(NamedTuple):
     hold: Hold | None
     is_next_in_turn: bool = False  # it needs no more than the next room to come free
-    found_no_hosts: bool = False  # though its quota would let it in
+    found_no_hosts: bool = False  # it could not start, whatever ended
     awaits_held_hosts: bool = False  # it is next, when the holds that have them end
+    waits_for_a_service: bool = False
     displaces: Sequence[Claim] = ()  # the holds that must end first
 
 
@@ -60,11 +63,20 @@ class Proposer:
         return proposal._replace(displaces=list(displaced.values()))
 
     def _propose(self, work: Work, tasks: list[Task], terms: Terms) -> Proposal:
+        """As a last resort, work with a time limit may leave others' guarantees in pieces, or it would never start."""
+        rights = self._finder.reserved.rights(tasks)._replace(splits_kept_room=False)
+        usual = self._draw_up(work, tasks, terms, rights, forecasts.for_a_hold(self._pool, work, tasks, rights))
+        is_stuck = usual.found_no_hosts or usual.waits_for_a_service
+        if not is_stuck or rights.passes_kept or rights.longest_run == math.inf or work.running:
+            return usual
+        rights = rights._replace(splits_kept_room=True)
+        splitting = self._draw_up(work, tasks, terms, rights, forecasts.without_services(self._pool, rights))
+        return splitting if splitting.hold and splitting.hold.hosts else usual
+
+    def _draw_up(self, work: Work, tasks: list[Task], terms: Terms, rights: Rights, forecast: Forecast) -> Proposal:
         pool = self._pool
-        rights = self._finder.reserved.rights(tasks)
         claim = rights.own_hold
         has_hosts = bool(claim and claim.hosts)
-        forecast = forecasts.for_a_hold(pool, work, tasks, rights)
         self._record.spend(steps.FORECAST, len(forecast) + len(pool.hosts.by_id))
         quota = QuotaPlan(self._record, self._finder, forecast, work, tasks, rights)
         not_before = quota.earliest_start
@@ -75,24 +87,27 @@ class Proposer:
             return Proposal(None)  # it would let nothing in; its turn comes after the hold that is there
 
         plan = None
-        found_no_hosts = False
         awaits_held_hosts = False
         if terms.with_hosts and (is_quota_in_sight or has_hosts):
             planner = HostPlanner(self._record, self._finder, forecast, work, tasks, rights)
             plan, awaits_held_hosts = self._plan_hosts(planner, work, not_before, terms, has_hosts)
-            found_no_hosts = is_quota_in_sight and plan is None and not awaits_held_hosts
+            if plan is None and not awaits_held_hosts:
+                return Proposal(None, found_no_hosts=True)
         would_begin_open_ended = plan is not None and plan.time == math.inf and not has_hosts
         if would_begin_open_ended and not (terms.is_guaranteed or self._competition.may_hold_open_ended(work)):
             plan = None
 
         if plan is None:
             hold = self._hold_on_quota(work, tasks, quota, claim)
-            return Proposal(hold, found_no_hosts=found_no_hosts, awaits_held_hosts=awaits_held_hosts)
+            return Proposal(hold, awaits_held_hosts=awaits_held_hosts)
         # With a start time it holds even ceilings that have room now, lest they fill up.
         groups = _held_already(quota, claim) | quota.groups(plan, only_full=plan.time == math.inf)
         hold = quota.hold(groups, plan)
         let_in_short_work(pool, hold, claim, plan, forecast)
-        return Proposal(hold, plan.is_next_in_turn)
+        hold.splits_kept_room = rights.splits_kept_room
+        waits_for_a_service = plan.time == math.inf and forecast.has_a_service(plan.leaving)
+        is_next_in_turn = plan.is_next_in_turn and not rights.splits_kept_room
+        return Proposal(hold, is_next_in_turn, waits_for_a_service=waits_for_a_service)
 
     def _plan_hosts(
         self, planner: HostPlanner, work: Work, not_before: float, terms: Terms, has_hosts: bool
