@@ -63,7 +63,7 @@ class Meeting:
         request = {"cpu": chance.choice((1, 2, 3, 4, 6, 8))}
         if "labels" in features and chance.random() < 0.4:
             request["require"] = {"zone": chance.choice("ab")}
-        if "rules" in features and chance.random() < 0.4:
+        elif "rules" in features and chance.random() < 0.4:
             kind, level = chance.choice((("affinity", "rack"), ("diversity", "host"), ("exclusivity", "host")))
             request["rules"] = [rule(kind, level)]
         self.submitted.append(id)

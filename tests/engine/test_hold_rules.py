@@ -227,7 +227,8 @@ def test_work_that_could_never_start_beside_kept_hosts_takes_them_and_leaves_the
 )
 def test_but_no_other_work_does(work):
     pool = beside_an_idle_guarantee(work)
-    assert pool.send(task("whole", cpu=8, group="owner"), at=450)[-1].startswith("whole starts")
+    pool.send(task("whole", cpu=8, group="owner"), at=450)
+    assert "whole" in pool.running
 
 
 def test_a_hold_that_has_won_its_quota_and_lapses_for_want_of_hosts_does_not_bar_the_work():
