@@ -130,6 +130,40 @@ SITUATIONS = {
         unlike(30, cpu=2),
         finish("on0"),
     ),
+    "an idle guarantee, and its own that is too small": (
+        "HELD_FOR_OTHERS",
+        [
+            hosts("a", "a", "a"),
+            [quota("*"), quota("owner", guaranteed={"cpu": 3.5}), quota("t", guaranteed={"cpu": 0.5})],
+            busy(0, 1, cpu=3),
+        ],
+        unlike(30, cpu=2, group="t"),
+        finish("on0"),
+    ),
+    "a ceiling, beside a guarantee on a label and work that could be evicted": (
+        "QUOTA_EXCEEDED",
+        [
+            [hosts("a", "a"), quota("*"), quota("t", max={"cpu": 2}, guaranteed={"cpu[rack=a]": 2})],
+            [busy(0, cpu=2, group="t"), busy(1, cpu=1, preemptible=True)],
+        ],
+        unlike(30, cpu=2, group="t"),
+        finish("on0"),
+    ),
+    "a ceiling on a label, beside work that could be evicted": (
+        "QUOTA_EXCEEDED",
+        [
+            [hosts("a", "a"), quota("*"), quota("t", max={"cpu[rack=a]": 2}, guaranteed={"cpu[rack=a]": 2})],
+            [busy(0, cpu=2, group="t"), busy(1, cpu=1, preemptible=True)],
+        ],
+        unlike(30, cpu=2, group="t"),
+        finish("on0"),
+    ),
+    "a full pool with too little to evict": (
+        "INSUFFICIENT_RESOURCES",
+        [hosts("a", "a"), busy(0, cpu=3), task("low", cpu=0.1, preemptible=True), busy(1, cpu=3)],
+        unlike(30, cpu=2, priority=1),
+        finish("on0"),
+    ),
     "gangs beside an idle guarantee": (
         "HELD_FOR_OTHERS",
         [hosts(*"aaaaa"), quota("*"), quota("owner", guaranteed={"cpu": 8}), busy(0, 1, cpu=3), busy(2, cpu=2)],

@@ -19,7 +19,7 @@ from allotd.kernels.accounts import ROOT
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import waking as kernel
 from allotd.kernels.queue.lines import AWAKE, HEADROOM, NEW_HOST, NEW_QUOTA, OBSTACLE, PAUSE, ROOM, VACANT
-from allotd.kernels.queue.watches import ANY_CHANGE, COUNTED, HAS_CEILINGS, LEAVES_KEPT
+from allotd.kernels.queue.watches import ANY_CHANGE, COUNTED, HAS_CEILINGS, HAS_OWN_KEPT, LEAVES_KEPT, OVER_A_CEILING
 from allotd.kernels.rows import PLENTY, Floats, Ints
 from allotd.messages.codes import WaitReason
 from allotd.state.groups import Group
@@ -231,10 +231,10 @@ class Waking:
         work = line.head
         if diagnosis.reason == "INSUFFICIENT_RESOURCES":
             return Watch() if work.running else watches.watch_for_room(self._finder, tasks)
-        if work.running or diagnosis.was_refused or work.id in self._pool.holds.claims:
+        if work.running or diagnosis.was_refused:
             return Watch(ANY_CHANGE)
         if not diagnosis.is_by_search:  # ceilings on a label shut it out of all its hosts, whatever room those have
-            return Watch(open_hosts=np.zeros(self._pool.hosts.slots, np.bool_))
+            return Watch(OVER_A_CEILING, open_hosts=np.zeros(self._pool.hosts.slots, np.bool_))
         return watches.watch_obstacle(self._finder, tasks, diagnosis.reason)
 
     # Waking
@@ -262,6 +262,8 @@ class Waking:
             self._pool.begin_stage()  # so that the room is kept as the next pass would keep it
         if self._watched.flags & COUNTED:
             self._see_hosts()
+        if self._watched.flags & HAS_OWN_KEPT:
+            self._charged_groups.update(self._watched.groups_with_more_kept())
         if self._freed_hosts:
             self._note_gained(self._freed_hosts)
         if self._changed_hosts:
@@ -290,7 +292,7 @@ class Waking:
         accounts = self._pool.groups.accounts.table
         columns = accounts.used.shape[1]
         gained = np.fromiter(self._hosts_with_more_room, np.int64, len(self._hosts_with_more_room))
-        free = kernel.FreeRoom(self._pool.room.rows, gained, np.empty(columns, np.int64), np.empty(columns, np.int64))
+        free = kernel.FreeRoom(self._pool.room.rows, self._pool.room.lent, gained, *np.empty((3, columns), np.int64))
         changes = kernel.Changes(self.changed_at, self._holds_eased_at, self._charges_seen)
         self._charges_seen = accounts.charged_at.item(ROOT)
         rows = np.empty(len(table.tried) + 1, np.int64)

@@ -1,5 +1,7 @@
 """Keeps the arrays of kernels/queue/watches.py: each sleeping line's watch, and the room as it was last seen."""
 
+from operator import gt
+
 import numpy as np
 
 from allotd.engine.fit.finder import Finder
@@ -9,7 +11,17 @@ from allotd.engine.reserve.enforce.kept_room import KeptRoom
 from allotd.kernels.compiler import bound
 from allotd.kernels.queue import watches as kernel
 from allotd.kernels.queue.lines import OBSTACLE, ROOM
-from allotd.kernels.queue.watches import ALTERED, COUNTED, EVERY_HOST, FLAGS, GAINED, LEAVES_KEPT, NO_HOST, Watches
+from allotd.kernels.queue.watches import (
+    ALTERED,
+    COUNTED,
+    EVERY_HOST,
+    FLAGS,
+    GAINED,
+    HAS_OWN_KEPT,
+    LEAVES_KEPT,
+    NO_HOST,
+    Watches,
+)
 from allotd.kernels.rows import COUNT, DEVICE, GPU, PLENTY, Ints
 from allotd.state.caches import HOSTS, LAYOUT, depends_on
 from allotd.state.groups import Group
@@ -36,6 +48,7 @@ class Watched:
         self._arrays = Watches(
             table=np.zeros((0, kernel.WATCH_COLUMNS), np.int64),
             largest=np.zeros((0, 0), np.int64),
+            beyond_own=np.zeros((0, 0), np.int64),
             ranges=np.zeros((0, MOST_CEILINGS, kernel.RANGE_COLUMNS), np.int64),
             headrooms=np.zeros(1, np.int64),  # the first is always 0, and stands for no ceiling
             host_sets=np.zeros((2, 0), np.uint8),
@@ -51,6 +64,8 @@ class Watched:
         self._fixed: Ints = np.zeros((0, 0), np.int64)  # by slot, what must stay kept there
         self._fixed_for: KeptRoom | None = None
         self._fixed_slots = _NO_SLOTS
+        self._own_kept: dict[Group, list[int]] = {}  # by column, the most that its lines reckon with
+        self._own_kept_for: KeptRoom | None = None
         self._changes_seen = 0  # how many the room had had
         self.flags = 0  # all that any line may have
 
@@ -63,6 +78,7 @@ class Watched:
         self._arrays = old._replace(
             table=_padded(old.table, lines, kernel.WATCH_COLUMNS),
             largest=_padded(old.largest, lines, columns),
+            beyond_own=_padded(old.beyond_own, lines, columns),
             ranges=_padded(old.ranges, lines, MOST_CEILINGS, kernel.RANGE_COLUMNS),
             host_sets=_padded(old.host_sets, len(old.host_sets), (slots + 7) // 8),
             seen=_padded(old.seen, kernel.LAYERS, slots, columns),
@@ -102,7 +118,15 @@ class Watched:
             largest = np.max([self.pool.room.ask(task.shape) for task in one_of_each(tasks)], axis=0)
             largest[GPU] += -largest[GPU] % DEVICE  # shares of a GPU may not add up, but each fits a whole one
             arrays.largest[row, COUNT:] = largest[COUNT:]
+            own = self._note_own_kept(tasks[0].group) if watch.flags & HAS_OWN_KEPT else 0
+            arrays.beyond_own[row] = np.maximum(self._lines.table.least[row] - own, 0)
             bound(kernel.count_copies, self._lines.table, arrays, row)()
+
+    def _note_own_kept(self, group: Group) -> list[int]:
+        """Returns what is kept for the group, and a little more, since a share of a choice is rounded."""
+        own = [amount + 1 if amount else 0 for amount in self._reserved.keep_room().own_total(group)]
+        self._own_kept[group] = list(map(min, own, self._own_kept.get(group, own)))
+        return own
 
     def write_ranges(self, row: int, ranges: list[HeadroomRange]) -> None:
         written = [(self._note_headroom(each.node, each.key, each.limit), each.lowest, each.highest) for each in ranges]
@@ -159,6 +183,22 @@ class Watched:
             self._arrays = self._arrays._replace(headrooms=_padded(self._arrays.headrooms, 2 * entry))
         self._arrays.headrooms[entry] = limit - node.used[key]
         return entry
+
+    def groups_with_more_kept(self) -> list[Group]:
+        """Those for which more is kept now than their lines reckon with. The caller must wake those lines."""
+        kept_room = self._reserved.keep_room()
+        if kept_room is self._own_kept_for:
+            return []
+        self._own_kept_for = kept_room
+        groups = []
+        for group, most in list(self._own_kept.items()):
+            own = kept_room.own_total(group)
+            if group not in self._lines.by_group:
+                del self._own_kept[group]
+            elif len(own) != len(most) or any(map(gt, own, most)):
+                del self._own_kept[group]
+                groups.append(group)
+        return groups
 
     def drop_unused_flags(self) -> None:
         """Takes out of `flags` what no sleeping line has any more, so that it is no longer followed."""

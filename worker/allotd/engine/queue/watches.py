@@ -17,7 +17,7 @@ from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.reserve.enforce.guarantees import highest_with_amounts
 from allotd.kernels.fit.scan import BLOCKED
-from allotd.kernels.queue.watches import ANY_CHANGE, ANY_HOLD, COUNTED, LEAVES_KEPT, NEEDS_EMPTY_HOST
+from allotd.kernels.queue.watches import ANY_CHANGE, ANY_HOLD, COUNTED, HAS_OWN_KEPT, LEAVES_KEPT, NEEDS_EMPTY_HOST
 from allotd.kernels.rows import ALL_FENCES, CEILINGS, HELD, PLENTY, SPARE
 from allotd.messages.codes import WaitReason
 from allotd.messages.commands import Rule
@@ -186,4 +186,4 @@ def _watch_reserved(finder: Finder, tasks: list[Task], watch: Watch) -> None:
         if leaves_kept and kept_room.protected_use:  # it may be the pool as a whole that has too little
             watch.flags |= ANY_CHANGE
     elif leaves_kept:
-        watch.flags |= ANY_CHANGE if kept_room.own(group) else LEAVES_KEPT
+        watch.flags |= LEAVES_KEPT | HAS_OWN_KEPT if kept_room.own(group) else LEAVES_KEPT

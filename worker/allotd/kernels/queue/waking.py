@@ -22,11 +22,14 @@ from allotd.kernels.queue.watches import (
     ANY_HOLD,
     FLAGS,
     HAS_CEILINGS,
+    HAS_OWN_KEPT,
     NEEDS_EMPTY_HOST,
+    OVER_A_CEILING,
     Watches,
     could_use_gained_room,
     fits_in,
     has_other_headroom,
+    might_have_enough,
 )
 from allotd.kernels.rows import COUNT, CPU, UNSUMMED, Ints, has_in_all
 
@@ -41,9 +44,11 @@ class Changes(NamedTuple):
 
 class FreeRoom(NamedTuple):
     rows: Ints  # by slot
+    lent: Ints  # likewise
     gained: Ints  # the slots that have gained room
     most: Ints  # scratch, by column: the most that is free on any one of those, or -1 if there are none
     in_all: Ints  # scratch, for `has_in_all`
+    most_with_lent: Ints  # scratch, by column: the most that evictions could free on any one host
 
 
 @inlined
@@ -69,6 +74,7 @@ def _is_concerned(lines: LineTable, watches: Watches, row: int, changes: Changes
     flags = watches.table[row, FLAGS]
     is_concerned = flags & ANY_CHANGE != 0
     is_concerned |= flags & ANY_HOLD != 0 and lines.tried[row] < changes.last_hold
+    is_concerned |= flags & HAS_OWN_KEPT != 0 and might_have_enough(lines, watches, row)
     return bool(is_concerned or (flags & HAS_CEILINGS != 0 and has_other_headroom(watches, row)))
 
 
@@ -90,6 +96,38 @@ def _might_preempt(lines: LineTable, accounts: AccountTable, row: int) -> bool:
     """Whether it outranks work of its own group, has a hold, or may be within a guarantee."""
     outranks = lines.priority[row] > accounts.lowest_priority[lines.account[row]]
     return bool(outranks or lines.urgency[row] == HOLDER or might_be_within_guarantee(lines, accounts, row))
+
+
+@inlined
+def _evictions_might_free_quota(lines: LineTable, watches: Watches, accounts: AccountTable, row: int) -> bool:
+    """Whether preemptible work uses enough under the ceilings that stop the line. It is true if none does stop it."""
+    is_enough = True
+    any_is_lent = False
+    account = lines.account[row]
+    while accounts.limited[account]:
+        any_is_lent |= accounts.lent[account, COUNT] > 0
+        for column in range(COUNT, lines.total.shape[1]):
+            left = accounts.ceiling[account, column] - accounts.used[account, column] + accounts.lent[account, column]
+            is_enough &= lines.total[row, column] <= max(left, 0)
+        account = accounts.parent[account]
+    if lines.waits_for[row] == HEADROOM:
+        return bool(is_enough)
+    return bool(any_is_lent or watches.table[row, FLAGS] & OVER_A_CEILING == 0)
+
+
+@lean_kernel
+def _find_most_with_lent(free: FreeRoom) -> None:
+    for slot in range(len(free.rows)):
+        for column in range(CPU, len(free.most_with_lent)):
+            room = max(free.rows[slot, column], 0) + free.lent[slot, column]
+            free.most_with_lent[column] = max(free.most_with_lent[column], room)
+
+
+@inlined
+def _evictions_might_free_room(lines: LineTable, row: int, free: FreeRoom) -> bool:
+    if free.most_with_lent[CPU] == UNSUMMED:
+        _find_most_with_lent(free)
+    return bool(lines.urgency[row] == MOVING or fits_in(lines.least, row, free.most_with_lent))
 
 
 @lean_kernel
@@ -149,6 +187,7 @@ def pick_lines(
     _find_most_free(free)
     for column in range(len(free.in_all)):
         free.in_all[column] = UNSUMMED
+        free.most_with_lent[column] = UNSUMMED
     any_is_preemptible = accounts.lent[ROOT, COUNT] > 0
     count = 0
     for index in range(_list_concerned(lines, accounts, changes.charges_seen, unchanged, picked)):
@@ -163,8 +202,9 @@ def pick_lines(
             if not wakes and waits_for != PAUSE:
                 if waits_for != HEADROOM:
                     wakes = _is_concerned(lines, watches, row, changes) or _might_have_room(lines, watches, row, free)
-                if not wakes and any_is_preemptible:
-                    wakes = _might_preempt(lines, accounts, row)
+                if not wakes and any_is_preemptible and _might_preempt(lines, accounts, row):
+                    wakes = _evictions_might_free_quota(lines, watches, accounts, row)
+                    wakes = wakes and _evictions_might_free_room(lines, row, free)
                 if not wakes:
                     lines.tried[row] = changes.last
             if wakes and waits_for == HEADROOM:

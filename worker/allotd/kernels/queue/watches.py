@@ -29,6 +29,8 @@ COUNTED = 4  # AT_MOST is kept up to date, and so is AT_LEAST if it has roomy ho
 LEAVES_KEPT = 8  # it cannot have the room that must stay kept for guarantees
 NEEDS_EMPTY_HOST = 16
 HAS_CEILINGS = 32  # on a label
+HAS_OWN_KEPT = 64  # some room is kept for its own group, and that may move to any kept host
+OVER_A_CEILING = 128  # on a label, whatever room its hosts have
 
 EVERY_HOST, NO_HOST = range(2)  # the first two sets of hosts
 NO_LEVEL = -1
@@ -52,6 +54,7 @@ ENTRY, LOWEST, HIGHEST, RANGE_COLUMNS = range(4)
 class Watches(NamedTuple):
     table: Ints  # by line
     largest: Ints  # by line, the greatest amounts that any one of its tasks asks
+    beyond_own: Ints  # by line, its least amounts less the room that is kept for its own group
     ranges: Ints  # by line and ceiling
     headrooms: Ints  # what is left under each ceiling on a label
     host_sets: NDArray[np.uint8]  # each has a bit for each slot
@@ -93,8 +96,10 @@ def _may_be_open(watches: Watches, row: int, slot: int) -> bool:
 @inlined
 def _most_copies(lines: LineTable, watches: Watches, row: int, room: Ints, index: int) -> int:
     """The most tasks of the line that one host of `room`, which has all the layers, could take."""
-    layer = UNKEPT if watches.table[row, FLAGS] & LEAVES_KEPT else FREE
-    return copies_on(room[layer], index, lines.least[row], watches.table[row, PER_HOST])
+    copies = copies_on(room[FREE], index, lines.least[row], watches.table[row, PER_HOST])
+    if copies and watches.table[row, FLAGS] & LEAVES_KEPT:
+        copies = copies_on(room[UNKEPT], index, watches.beyond_own[row], copies)
+    return copies
 
 
 @inlined
@@ -206,7 +211,7 @@ def follow_hosts(lines: LineTable, watches: Watches, changed: Changed, most: Int
             continue
         fits_what_is_free = fits_in(lines.least, row, most_free)
         leaves_kept = watches.table[row, FLAGS] & LEAVES_KEPT
-        fits_what_it_may_use = fits_in(lines.least, row, most_unkept) if leaves_kept else fits_what_is_free
+        fits_what_it_may_use = fits_in(watches.beyond_own, row, most_unkept) if leaves_kept else fits_what_is_free
         if fits_what_it_may_use:
             _follow_open_hosts(lines, watches, row, changed)
         if fits_what_is_free and watches.table[row, ROOMY_HOSTS] != NO_HOST:
@@ -230,10 +235,15 @@ def _domain_has_room(lines: LineTable, watches: Watches, row: int, first: int) -
 
 
 @inlined
+def might_have_enough(lines: LineTable, watches: Watches, row: int) -> bool:
+    return bool(watches.table[row, AT_MOST] >= _tasks_in(lines, row))
+
+
+@inlined
 def could_use_gained_room(lines: LineTable, watches: Watches, row: int, rows: Ints, gained: Ints) -> bool:
     """Whether one of these hosts has gained room since the line was tried, and that might be enough for it."""
     flags = watches.table[row, FLAGS]
-    if flags & COUNTED and watches.table[row, AT_MOST] < _tasks_in(lines, row):
+    if flags & COUNTED and not might_have_enough(lines, watches, row):
         return False
     for slot in gained:
         if watches.gained_at[slot] <= lines.tried[row]:

@@ -64,6 +64,13 @@ class KeptRoom:
         """What is kept for a group and its ancestors, which its work may use."""
         return [self.by_owner[node] for node in group.lineage if node in self.by_owner]
 
+    def own_total(self, group: Group) -> list[int]:
+        """The same, added up by column."""
+        total = [0] * self._pool.room.rows.shape[1]
+        for own in self.own(group):
+            total = [amount + high - low for amount, low, high in zip(total, own.low, own.high, strict=True)]
+        return total
+
     def others(self, group: Group) -> list[kept.Kept]:
         return [room for owner, room in self.by_owner.items() if owner not in group.lineage]
 
