@@ -26,6 +26,7 @@ class Bench:
     def __init__(self, setup: Sequence[Message] = ()) -> None:
         warm_up()
         self.engine, self.placed = Engine(Pool()), 0
+        self.longest_round = 0.0  # in processor seconds
         self._decoder = Decoder()
         self.feed(setup)
 
@@ -39,7 +40,9 @@ class Bench:
         while batches or self.engine.busy:
             started = time.process_time()
             events = self.engine.run_round(batches, self.engine.pool.time + 0.001).events
-            seconds += time.process_time() - started
+            took = time.process_time() - started
+            seconds += took
+            self.longest_round = max(self.longest_round, took)
             assert not any(type(event) is MessageRejected for event in events), "a message was rejected"
             self.placed += sum(type(event) is TaskAssigned for event in events)
             batches = []

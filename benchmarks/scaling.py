@@ -47,6 +47,16 @@ def placing_one(hosts: int) -> float:
     return statistics.median(bench.feed([known | {"id": f"one{number}"}]) for number in range(_SAMPLES))
 
 
+def longest_round_of_a_release(dependants: int) -> float:
+    """In seconds, after the task for which all the others wait has finished. Few of them find room."""
+    bench = Bench([*workload.fleet(100, random.Random(3)), submission("first", "g0", {"cpu": 1})])
+    tasks = (submission(f"t{n}", f"g{n % workload.GROUPS}", {"cpu": 1}) for n in range(dependants))
+    bench.feed([task | {"after": ["first"]} for task in tasks])
+    bench.longest_round = 0.0
+    bench.feed([finish("first")])
+    return bench.longest_round
+
+
 def measure() -> Iterator[Figure]:
     one = backlog_rate(["team"])
     tree = backlog_rate([f"a{a}/b{b}/c{c}" for a in range(10) for b in range(10) for c in range(10)])
@@ -58,3 +68,6 @@ def measure() -> Iterator[Figure]:
     small = placing_one(1_000)
     yield Figure("engine: a round that places one task, 1,000 hosts", small * 1e6, "µs")
     yield Figure("  100,000 hosts, against that", placing_one(100_000) / small, "x", at_most=2)
+    some = longest_round_of_a_release(20_000)
+    yield Figure("engine: the longest round that releases 20,000 dependants", some * 1e3, "ms")
+    yield Figure("  200,000 dependants, against that", longest_round_of_a_release(200_000) / some, "x", at_most=4)
