@@ -47,7 +47,13 @@ def allotd(monkeypatch):
 
 
 @pytest.fixture
-def login(broker, pool, allotd):
+def closed_topics():
+    """The ends of the names of the topics for which `login` grants nothing. A test may have it as a parameter."""
+    return ()
+
+
+@pytest.fixture
+def login(broker, pool, allotd, closed_topics):
     """The environment of a role, in a pool that has its topics and the documented ACLs."""
 
     def login(role):
@@ -56,5 +62,8 @@ def login(broker, pool, allotd):
 
     created = allotd("topics", "--create", "--json", env=login("admin"))
     assert created.exit_code == 0
-    grant(broker, json.loads(created.stdout)["acls"])
+    acls = json.loads(created.stdout)["acls"]
+    for acl in acls:
+        acl["names"] = [name for name in acl["names"] if not name.endswith(closed_topics)]
+    grant(broker, acls)
     return login

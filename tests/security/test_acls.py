@@ -79,6 +79,16 @@ def test_they_suffice_for_a_producer_an_executor_and_an_operator(login, pool, al
     assert PASSWORDS["executor"] not in result.stdout + agent.output()
 
 
+@pytest.mark.parametrize("closed_topics", [(".questions", ".answers")])
+def test_a_pool_does_without_the_rights_for_questions(login, pool, allotd, tmp_path):
+    pool.start_worker("--brokers", login("worker")["ALLOTD_BROKERS"], env=login("worker"))
+    sent = allotd("send", workload(tmp_path / "pool.jsonl", QUOTA, HOST), env=login("operator"))
+    assert sent.exit_code == 0 and "not known" not in sent.stderr
+    assert allotd("send", workload(tmp_path / "task.jsonl", TASK), env=login("producer")).exit_code == 0
+    pool.wait_for("task.assigned", id=TASK["id"])
+    assert TASK["id"] in allotd("list", env=login("operator")).stdout
+
+
 def test_they_suffice_for_a_worker_to_snapshot_trim_show_lag_and_recover(login, pool, tmp_path):
     observer = Consumer({"bootstrap.servers": pool.brokers, "group.id": pool.topic("workers")})
     command = [sys.executable, "-m", "tests.chaos.worker", "run", "--http=off", "--history=0s"]
