@@ -27,6 +27,10 @@ def test_a_task_runs_in_its_image(podman, site):  # noqa: F811
     )
     assert "for memory: its limit is 33,554,432" in hog["error"]
 
+    script = "a=x; while [ ${#a} -lt 20000000 ]; do a=$a$a; done; sleep 4"
+    used = site.submit("measured", script, meta=image).outcome(60).used
+    assert 32 << 20 <= used.peak_memory < 256 << 20 and 0.05 < used.cpu_seconds < 4
+
     absent = site.result("absent", ["absent"], meta=image)
     assert absent == {"exit": 127, "error": "it could not be started in its image: No such file or directory"}
 
