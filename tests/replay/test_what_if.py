@@ -211,3 +211,10 @@ async def test_a_task_that_was_cancelled_as_it_ran_still_fails_what_comes_after_
     workload = [*QUEUE[:4], task("next", after=["b"]), say("task.finish", "a", at=10), say("task.cancel", "b", at=30)]
     found = await what_if(workload, quota("default", max={"cpu": 2}))
     assert found.recorded.failures == found.changed.failures == {"DEPENDENCY_FAILED": 1}
+
+
+async def test_a_quota_is_overridden_inside_a_change_of_several_settings(what_if):
+    together = {"type": "config.change", "messages": [quota("default", max={"cpu": 1}), quota("other")]}
+    workload = [host("oak", 2), together, task("a", duration=10), task("b", duration=10)]
+    assert (await what_if(workload, quota("default", max={"cpu": 1}))).first_difference is None
+    assert (await what_if(workload, quota("default", max={"cpu": 0}))).changed.waits.never_started == 2

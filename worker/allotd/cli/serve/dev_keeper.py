@@ -20,7 +20,7 @@ from allotd.broker import Broker, BrokerError, fetch_jars, free_port
 from allotd.broker.cluster import HOST, is_free
 from allotd.broker.processes import ChildProcess
 from allotd.cli.common import printing
-from allotd.cli.serve.dev.directory import DevDirectory
+from allotd.cli.serve.dev_directory import DevDirectory
 from allotd.connection import CannotRunError, Connection
 
 _PAGE_PORT = 8650

@@ -19,8 +19,8 @@ from allotd.broker.java import require_java
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import configured_brokers
 from allotd.cli.common.printing import warn
-from allotd.cli.serve.dev.directory import DevDirectory
-from allotd.cli.serve.dev.keeper import Wishes, kill_descendants
+from allotd.cli.serve.dev_directory import DevDirectory
+from allotd.cli.serve.dev_keeper import Wishes, kill_descendants
 
 _PORT = click.IntRange(1, 65535)
 
@@ -64,4 +64,6 @@ def _run_keeper(wishes: Wishes) -> int:
         status = keeper.wait()  # a second interruption does not wait for it
     finally:
         kill_descendants()
-    return status if status >= 0 else 2
+    if status < 0:
+        raise CouldNotRun("the process that ran the pool was killed, so all else that was started has been too")
+    return status
