@@ -4,7 +4,7 @@ CONTAINERS_IN_FULL ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: dev demo test lint schemas page containers systemd outages kafka-versions chaos soak bench
+.PHONY: dev demo test lint schemas page containers systemd pytorch outages kafka-versions chaos soak bench
 
 dev: .venv/installed
 	$(BIN)/allotd dev
@@ -15,7 +15,8 @@ demo: .venv/installed
 # The kernels are compiled first, so that test workers do not each compile them.
 test: .venv/installed-dev
 	$(BIN)/python -c 'from allotd.runtime.warm_up import warm_up; warm_up()'
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page --ignore tests/outages
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page --ignore tests/outages \
+		--ignore tests/pytorch
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,6 +39,14 @@ systemd: .venv/installed-dev
 	hash qemu-system-x86_64 debootstrap mke2fs ssh || { apt-get update -qq && apt-get install -y -qq \
 		--no-install-recommends qemu-system-x86 debootstrap e2fsprogs openssh-client; }
 	$(BIN)/pytest -q tests/systemd
+
+# TORCH is an environment with PyTorch and Lightning. Unless you name one, micromamba makes it, with builds for CPUs.
+TORCH ?= $(HOME)/.cache/allotd/torch
+pytorch: .venv/installed-dev $(TORCH)/bin/torchrun
+	ALLOTD_TEST_TORCH=$(TORCH) $(BIN)/pytest -q tests/pytorch
+
+$(TORCH)/bin/torchrun:
+	micromamba create -y -q -p $(TORCH) -c conda-forge python=3.12 pytorch-cpu lightning
 
 outages: .venv/installed-dev
 	$(BIN)/pytest -q tests/outages --ignore tests/outages/test_versions.py

@@ -132,6 +132,11 @@ def test_a_tenant_finds_its_service(allotd):
     allotd("cancel", "--tenant ml service")
 
 
+def test_a_word_that_is_not_text_is_refused(allotd):
+    refused = allotd("submit", "", "cat", os.fsdecode(b"caf\xe9"))
+    assert refused.exit_code == 1 and "is not UTF-8 text" in refused.stderr
+
+
 def test_the_id_of_ended_work_is_refused(allotd):
     assert allotd("submit", "--id nightly --wait", "sh", "-c", "echo once").stdout == "once\n"
     for flags, script in [("", "echo once"), ("--wait", "echo once"), ("", "echo other work")]:

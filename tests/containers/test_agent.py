@@ -48,12 +48,15 @@ def test_a_tenants_container_runs_as_its_user(podman, site):  # noqa: F811
     files.copy("/usr/bin/grep")
     files.import_as(podman, "localhost/tenant")
     site.pool.add_tenant("ml", user="daemon")
-    site.start_agent("--engine", "podman", env=podman.env)
-    script = 'echo "$TASK_ID $WHO"; grep -E "^(Uid|CapBnd|NoNewPrivs)" /proc/self/status'
+    (key := site.here / "secrets/tenants/ml/KEY").parent.mkdir(parents=True)
+    key.touch(0o600)
+    key.write_text("two\nlines\n")
+    site.start_agent("--engine", "podman", "--secrets", str(site.here / "secrets"), env=podman.env)
+    script = 'echo "$TASK_ID $WHO ${#KEY} $KEY"; grep -E "^(Uid|CapBnd|NoNewPrivs)" /proc/self/status'
     flags = ["--tenant", "ml", "--id", "t", "--image", "localhost/tenant", "--env", "WHO= a 'b' #c", "--wait"]
-    done = site.allotd("submit", *flags, "--", "sh", "-c", script)
+    done = site.allotd("submit", *flags, "--secret", "KEY", "--", "sh", "-c", script)
     told, *status = done.stdout.decode().splitlines()
-    assert told == "t  a 'b' #c", done.stderr
+    assert told == "t  a 'b' #c 9 [secret KEY]", done.stderr
     assert [line.split()[1] for line in status] == ["1", "0" * 16, "1"]
 
 

@@ -84,7 +84,10 @@ class MessageWriter:
 
     def record(self, message: AnyMessage) -> EncodedMessage:
         """Raises RejectedError for what the worker's decoder would refuse."""
-        value = msgspec.json.encode(message)
+        try:
+            value = msgspec.json.encode(message)
+        except UnicodeEncodeError as error:
+            raise RejectedError("INVALID", f"{error.object[:200]!r} is not UTF-8 text, which JSON needs") from None
         verdict = self._decoder.decode(value, None, self._connection.tenant)
         if isinstance(verdict, Rejection):
             raise RejectedError(verdict.reason, verdict.message)

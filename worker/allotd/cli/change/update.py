@@ -7,7 +7,7 @@ import click
 from allotd.answers.questions import AskExplain
 from allotd.cli.change.delivery import Answers, open_answers
 from allotd.cli.change.finding import find_ids
-from allotd.cli.common.durations import Duration
+from allotd.cli.common.durations import TimeLimit
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.live_questions import LiveQuestions, open_questions
 from allotd.cli.common.options import connection_options, run_async
@@ -29,7 +29,7 @@ _MOST_REASONS = 5
     metavar="N",
     help="Higher goes first, inside its group.",
 )
-@click.option("--time-limit", type=Duration(), help="The new limit, such as 4h, from when each attempt began.")
+@click.option("--time-limit", type=TimeLimit(), help="The new limit, such as 4h, from when each attempt began.")
 @connection_options()
 def command(id: str, priority: int | None, time_limit: float | None, connection: Connection) -> None:
     """Change a task, a job or an array that waits or runs, and print its id once the change is in force.
