@@ -197,8 +197,7 @@ class EndedSearch:
         return self._wanted.group is None or group is None or is_within(group, self._wanted.group)
 
     def _is_named(self, id: str) -> bool:
-        ids = self._wanted.ids
-        return not ids or is_named(id, ids)
+        return not self._wanted.ids or is_named(id, self._wanted.ids)
 
     def _matches(self, entry: EndedWork) -> bool:
         wanted = self._wanted

@@ -162,9 +162,9 @@ def known_ids(pool: Pool, scope: Scope, ids: list[str]) -> dict[str, Known]:
         elif id in pool.jobs:
             known[own_id] = Known(False, "job")
         elif is_array(pool, id):
-            known[own_id] = Known(id in pool.ended, "array")
+            known[own_id] = Known(id in pool.ended, "array", outcome=pool.ended.outcome(id))
         elif id in pool.ended:
-            known[own_id] = Known(True)
+            known[own_id] = Known(True, outcome=pool.ended.outcome(id))
     return known
 
 

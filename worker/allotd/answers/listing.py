@@ -60,6 +60,7 @@ class Known(Struct, omit_defaults=True):
     ended: bool
     kind: WorkKind | None = None  # a pool keeps only the id of a task or job that has ended
     job: str | None = None
+    outcome: str | None = None  # FINISHED, FAILED or CANCELLED, if it has ended and that is known
 
 
 class Submission(Struct, array_like=True, gc=False):

@@ -26,6 +26,7 @@ COMMANDS = {
     "send": Subcommand("change.send", "Write a file's messages to their topics."),
     "tail": Subcommand("ask.tail", "Follow a pool's events."),
     "cancel": Subcommand("change.cancel", "Cancel tasks, jobs and arrays."),
+    "rerun": Subcommand("change.rerun", "Submit work that has ended again, or only what failed."),
     "update": Subcommand("change.update", "Change the priority or the time limit of live work."),
     "drain": Subcommand("change.drain", "Empty some hosts, now or by a time."),
     "cordon": Subcommand("change.cordon", "Keep new work off some hosts."),

@@ -25,6 +25,7 @@ _FINAL_REASONS = [reason for kind in (*get_args(FailReason), ReleaseReason) for 
 
 
 @click.command("list")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--group", type=GROUP, help="Only this group and its subgroups.")
 @click.option("--state", type=click.Choice((*_LIVE_STATES, *_ENDED_STATES), case_sensitive=False))
 @click.option("--since", type=Time(), help='Only what has ended since then: a date and time, or such as "1h ago".')
@@ -43,7 +44,9 @@ def command(subject: Subject, as_json: bool, as_csv: bool, since: float | None, 
 
     Attempts that were told to stop, and may not have gone, follow them. With a --state of finished, failed, cancelled
     or ended, list the work that has ended instead, with its exit status, its cause and what it used.
+    With IDs, list only those tasks, and the tasks of those jobs and arrays.
     """
+    wanted["ids"] = frozenset(wanted["ids"])
     if as_csv and as_json:
         raise CouldNotRun("give --csv or --json, not both")
     only_ended_work_has_reason = wanted["reason"] not in (None, *get_args(WaitReason))

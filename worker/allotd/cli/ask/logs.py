@@ -10,6 +10,7 @@ from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
 from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
 from allotd.client.writer import MessageWriter
+from allotd.messages.arrays import array_of
 from allotd.messages.checks import TENANT_ID, printable
 from allotd.messages.tenancy import own_id, prefix_of
 
@@ -22,7 +23,7 @@ _LOOK_UP_SECONDS = 2  # events are searched from the newest back, so work that h
 @click.option("--follow", "-f", is_flag=True, help="Go on until it has ended.")
 @click.option("--raw", is_flag=True, help="Print the exact bytes, terminal escapes included.")
 def command(connection: Connection, id: str, follow: bool, raw: bool) -> None:
-    """Print what a task has printed, in all of its attempts. For a job, what all of its tasks have.
+    """Print what a task has printed, in all of its attempts. For a job or an array, what all of its tasks have.
 
     An operator names a tenant's work as the pool does, such as ml:build-1.
 
@@ -51,7 +52,8 @@ async def _show(connection: Connection, id: str, *, follow: bool, raw: bool) -> 
         try:
             follower.rewind()
             await follower.show_so_far()
-            work = await _look_up(client, printer.id, must_know=follow or raw or not printer.tasks)
+            work = await _array(client, printer, must_know=follow or raw)
+            work = work or await _look_up(client, printer.id, must_know=follow or raw or not printer.tasks)
             if work is None and not printer.tasks:
                 raise click.ClickException(f"the pool has no output or event of {printable(printer.id)}")
             if work and (follow or work.state == "ended"):
@@ -74,6 +76,16 @@ async def _tenant_of(connection: Connection, id: str) -> str | None:
         return work.latest.tenant
     async with MessageWriter(connection.for_tenant(prefix)) as writer:
         return prefix if await writer.partitions("output") else None
+
+
+async def _array(client: Client, printer: OutputPrinter, *, must_know: bool) -> Submission | None:
+    """One that is live has no event of its own, so the worker is asked, unless the output shows other work."""
+    if any(array_of(id) != printer.id for id in printer.tasks):
+        return None
+    try:
+        return await asyncio.wait_for(client.get_array(printer.id), None if must_know else _LOOK_UP_SECONDS)
+    except (TimeoutError, CannotRunError):
+        return None
 
 
 async def _look_up(client: Client, id: str, *, must_know: bool) -> Submission | None:

@@ -1,4 +1,4 @@
-"""Reading what a task or a job has printed, for `logs` and `submit --wait`, until all of it is there or cannot be.
+"""Reading what some work has printed, for `logs` and `submit --wait`, until all of it is there or cannot be.
 
 An agent reports that an attempt has ended without waiting for its output. So the events say which attempt was the
 last, and that attempt's last piece says when its output is complete.
@@ -12,18 +12,22 @@ from dataclasses import dataclass
 
 import msgspec
 
+from allotd.answers.ended import EndedWork, Wanted
+from allotd.cli.common.ended import read_ended
 from allotd.cli.common.output_printer import OutputPrinter, ShownTask
 from allotd.client import Client, Submission
 from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
 from allotd.client.reader import TopicReader
 from allotd.client.writer import MessageWriter
 from allotd.connection import Connection
-from allotd.messages.events import JobAssigned, TaskAssigned, TaskReleased
+from allotd.messages.arrays import array_of
+from allotd.messages.events import ArrayEnded, JobAssigned, TaskAssigned, TaskReleased
 from allotd.messages.output import SUCCESS_RESULT, OutputPiece, output_key
 
 # The silence after which the rest of the output is given up. An agent that restarts within its lease still sends it.
 _PATIENCE_SECONDS = 10
 _EXACT_PATIENCE_SECONDS = 30
+_MOST_NOTES = 20
 
 _read_piece = msgspec.json.Decoder(OutputPiece).decode
 
@@ -106,8 +110,11 @@ class OutputFollower:
             return True
         flaws = list(self._flaws())
         cut_short = list(self._cut_short())
-        for text in flaws + cut_short:
+        notes = flaws + cut_short
+        for text in notes[:_MOST_NOTES]:
             console.note(text)
+        if len(notes) > _MOST_NOTES:
+            console.note(f"the output of {len(notes) - _MOST_NOTES:,} more attempts may be incomplete")
         return not flaws and not (every_attempt and cut_short)
 
     def _flaws(self) -> Iterator[str]:
@@ -153,6 +160,9 @@ class OutputFollower:
 
     async def _find_last_attempts(self, client: Client, work: Submission, ending: Ending) -> list[_LastAttempt]:
         """One for each of the work's tasks that has had a host."""
+        if isinstance(ending, ArrayEnded):
+            tasks = (await read_ended(client.connection, Wanted(ids=frozenset([work.id])))).work
+            return [_last_attempt_of(task) for task in tasks if task.attempts and array_of(task.id) == work.id]
         if success := _success_in(work.id, ending):
             return [success]
         ids = set(self._printer.tasks)
@@ -178,7 +188,7 @@ class OutputFollower:
                 piece = _read_piece(records.values[index] or b"")
             except (msgspec.DecodeError, UnicodeDecodeError):  # no agent wrote that
                 continue
-            if self._printer.id in (piece.id, piece.job):
+            if self._printer.id in (piece.id, piece.job, piece.array):
                 self._printer.show(piece)
                 is_new = records.offsets[index] >= self._reader.end
                 self._heard_at = time.time() if is_new else min(records.timestamps[index] / 1000, time.time())
@@ -196,6 +206,12 @@ async def _find_last_attempt(client: Client, id: str) -> _LastAttempt:
         if isinstance(placement, TaskAssigned):
             return _LastAttempt(id, placement.attempt)
     return _LastAttempt(id)
+
+
+def _last_attempt_of(task: EndedWork) -> _LastAttempt:
+    if task.state == "finished":
+        return _LastAttempt(task.id, succeeded_on=task.host, may_be_from_agent=task.result == SUCCESS_RESULT)
+    return _LastAttempt(task.id, task.attempts[-1].attempt)
 
 
 def _success_in(id: str, event: object) -> _LastAttempt | None:
