@@ -12,8 +12,8 @@ def array_lines(id: str, array: ArrayStatus) -> Iterator[str]:
         yield from ("", *table(("state", "tasks", "indexes"), rows, "<><"))
     if array.to_come:
         yield ""
-        yield f"  {count(array.to_come, 'task')} never arrived, or not yet, and until then {id} does not end"
-        yield "  the same submission again sends what is missing, and `allotd cancel` gives it up"
+        yield f"  {id} cannot end until the pool has {count(array.to_come, 'more task')} of it"
+        yield "  if sending was interrupted, the same submission again sends the rest, and `allotd cancel` gives it up"
 
 
 def array_in_words(array: ArrayStatus) -> str:
