@@ -6,7 +6,6 @@ was there already: the worker passes over those that it has, which completes an 
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import click
@@ -30,7 +29,7 @@ _MOST_CAUSES = 10
 class ArraySubmit(NamedTuple):
     id: str
     first: wire.TaskSubmit
-    rest: Iterable[wire.TaskSubmit]
+    rest: list[wire.TaskSubmit]
 
 
 def as_array(task: wire.TaskSubmit, text: str, at_once: int | None) -> ArraySubmit:
@@ -47,17 +46,19 @@ def as_array(task: wire.TaskSubmit, text: str, at_once: int | None) -> ArraySubm
     array = wire.Array(len(indexes), int(cap) if percent else at_once)
     if len(f"{task.id}/{indexes[-1]}".encode()) > limits.ID_BYTES:
         raise click.UsageError(f"--id is too long: with an index, an id may have {limits.ID_BYTES} bytes")
-    tasks = (structs.replace(task, id=f"{task.id}/{index}", array=array) for index in indexes)
-    return ArraySubmit(task.id, next(tasks), tasks)
+    first, *rest = (structs.replace(task, id=f"{task.id}/{index}", array=array) for index in indexes)
+    return ArraySubmit(task.id, first, rest)
 
 
 async def send_the_rest(connection: Connection, array: ArraySubmit) -> int:
-    """Returns how many of them the pool had already."""
+    """Returns how many of them were new to the pool."""
+    if not array.rest:
+        return 0
     async with open_log(connection) as log, open_answers(connection, log) as answers:
         rejections = (await answers.exchange(array.rest)).values()
     refused = [rejection for rejection in rejections if not rejection.same]
     if not refused:
-        return len(rejections)
+        return len(array.rest) - len(rejections)
     reason, _ = Counter(rejection.reason for rejection in refused).most_common(1)[0]
     example = next(rejection for rejection in refused if rejection.reason == reason)
     words = f"{count(len(refused), 'task')} of {array.id} could not be submitted, such as {example.id}: "

@@ -33,7 +33,7 @@ def build_work(id: str, words: list[str], options: dict[str, Any], *, whole_outp
     whole = {name: options[name] for name in _AS_GIVEN}
     whole["after"] = list(options["after"]) or None
     whole["after_any"] = list(options["after_any"]) or None
-    whole["traceparent"] = options["traceparent"] or _inherited_traceparent()
+    whole["traceparent"] = options["traceparent"] or inherited_traceparent()
     count = options["nodes"] or options["count"]
     if not count:
         return TaskSubmit(id, **each, **whole)
@@ -45,6 +45,10 @@ def build_work(id: str, words: list[str], options: dict[str, Any], *, whole_outp
 def _refuse_slips(options: dict[str, Any]) -> None:
     if options["nodes"] and options["count"]:
         raise click.UsageError("give --nodes or --count, not both: --nodes runs one task on each host")
+    if options["array"] is not None and (options["nodes"] or options["count"]):
+        raise click.UsageError("--array is for single tasks, so it cannot go with --nodes or --count")
+    if options["at_once"] and options["array"] is None:
+        raise click.UsageError("--at-once is the cap of an array, so it needs --array")
     if options["restart"] and not (options["nodes"] or options["count"]):
         raise click.UsageError("--restart is for a gang, so it needs --nodes or --count")
     # The text is not repeated, since NAME=VALUE is the likeliest slip.
@@ -79,6 +83,6 @@ def _meta(words: list[str], options: dict[str, Any], *, whole_output: bool) -> d
     return {**meta, **options["meta"]}
 
 
-def _inherited_traceparent() -> str | None:
+def inherited_traceparent() -> str | None:
     traceparent = os.environ.get("TRACEPARENT", "").strip()
     return traceparent if TRACEPARENT.fullmatch(traceparent) else None  # W3C says to ignore a bad one

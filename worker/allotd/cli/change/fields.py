@@ -29,7 +29,7 @@ def as_matches(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
         else:
             raise click.BadParameter(f"{text!r} is not LABEL=VALUE, nor the like with !=, >= or <=")
     try:
-        return msgspec.convert(wanted, Matches)  # type: ignore[no-any-return]
+        return msgspec.convert(wanted, Matches)
     except msgspec.ValidationError as error:
         fields = ", ".join(Condition.__struct_encode_fields__)
         raise click.BadParameter(f"{error}; a label takes a value, a list, or an object of {fields}") from None

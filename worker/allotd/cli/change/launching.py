@@ -2,9 +2,8 @@
 
 import click
 
-from allotd.cli.change.arrays import ArraySubmit, report_array
-from allotd.cli.change.building import Work
-from allotd.cli.change.sending import submit
+from allotd.cli.change.arrays import ArraySubmit, how_to_go_on, report_array
+from allotd.cli.change.sending import Sendable, submit
 from allotd.cli.change.waiting import report, submit_and_wait
 from allotd.cli.common.console import Console
 from allotd.cli.common.options import run_async
@@ -18,8 +17,8 @@ _INTERRUPTED = 130  # as a shell gives it
 
 def launch(
     connection: Connection,
-    work: Work | ArraySubmit,
-    twin: Work | ArraySubmit,
+    work: Sendable,
+    twin: Sendable,
     console: Console,
     *,
     wait: bool,
@@ -39,6 +38,8 @@ def launch(
         raise click.ClickException(printable(str(error))) from None
     except KeyboardInterrupt:
         console.note(f"{work.id} may still be in the pool: `allotd logs` shows its output, and `allotd cancel` ends it")
+        if isinstance(work, ArraySubmit):
+            console.note(f"Not all of its tasks may have been sent. {how_to_go_on(work.id)}")
         raise click.exceptions.Exit(_INTERRUPTED) from None
     lacks_output = "stdout" in console.exact and not is_whole
     return ending, 1 if status == 0 and lacks_output else status

@@ -15,6 +15,7 @@ from allotd.answers.questions import AskIds
 from allotd.cli.change.arrays import ArraySubmit
 from allotd.cli.change.building import Work, inherited_traceparent
 from allotd.cli.change.launching import launch
+from allotd.cli.change.sending import Sendable
 from allotd.cli.common.console import Console
 from allotd.cli.common.durations import TimeLimit
 from allotd.cli.common.ended import read_ended
@@ -172,7 +173,7 @@ def _id_after(id: str) -> str:
 
 def _renewed(
     old: list[Work], id: str, time_limit: float | None, after: tuple[str, ...], *, whole_output: bool
-) -> Work | ArraySubmit:
+) -> Sendable:
     """Tasks of an array make a new array, even a single one, so that each keeps its index."""
     first = old[0]
     array = first.array if isinstance(first, wire.TaskSubmit) else None
@@ -191,7 +192,7 @@ def _renewed(
             new.array = array and wire.Array(len(old), array.at_once)
         return new
 
-    return renew(first) if array is None else ArraySubmit(id, renew(first), map(renew, old[1:]))
+    return renew(first) if array is None else ArraySubmit(id, renew(first), [renew(task) for task in old[1:]])
 
 
 def _meta(meta: msgspec.Raw | None, whole_output: bool) -> Any:

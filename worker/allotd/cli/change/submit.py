@@ -5,21 +5,21 @@ from typing import Any, get_args
 
 import click
 
+from allotd.cli.change.arrays import as_array
 from allotd.cli.change.building import build_work
 from allotd.cli.change.fields import as_matches, as_object, as_rules
 from allotd.cli.change.here import hint_at_here, runs_here
-from allotd.cli.change.sending import submit
-from allotd.cli.change.waiting import report, submit_and_wait
+from allotd.cli.change.launching import launch
+from allotd.cli.change.sending import Sendable
 from allotd.cli.common.console import Console
 from allotd.cli.common.durations import Duration, TimeLimit
-from allotd.cli.common.options import GROUP, connection_options, run_async, setting
+from allotd.cli.common.options import GROUP, connection_options, setting
 from allotd.cli.common.pairs import as_pairs
 from allotd.cli.common.printing import show
-from allotd.client import Connection, RejectedError
-from allotd.messages.checks import printable
+from allotd.client import Connection
 from allotd.messages.codes import Restart, Strategy
+from allotd.messages.wire import TaskSubmit
 
-_INTERRUPTED = 130  # as a shell gives it
 _HEADINGS = {  # of the help, by the option that comes first under each
     "here": "Everyday options",
     "after": "Order and retries",
@@ -51,6 +51,8 @@ class _CommandWithHeadings(click.Command):
 @click.option("--gpu", metavar="N", help="Devices, or a share of one.")
 @click.option("--time-limit", type=TimeLimit(), help="How long an attempt may run, such as 4h or 04:00:00.")
 @click.option("--nodes", type=_COUNT, metavar="N", help="Run it on so many hosts together, as for torchrun.")
+@click.option("--array", metavar="INDEXES", help="Run it once for each TASK_INDEX, such as 0-199 or 1,3,5-7.")
+@click.option("--at-once", type=_COUNT, metavar="N", help="The most tasks of the array that run at a time.")
 @click.option("--id", metavar="ID", help="Its id. Without one, it gets a new one.")
 @setting("--group", type=GROUP, help="The group that it counts against.")
 @click.option("--after", multiple=True, metavar="ID", help="Work that must finish first.")
@@ -105,22 +107,27 @@ def command(
     wait = wait or attach
     id = options["id"]
     if id is None:
-        id = f"{'job' if options['count'] or options['nodes'] else 'task'}-{uuid.uuid4().hex[:12]}"
+        id = f"{_kind(options)}-{uuid.uuid4().hex[:12]}"
     console = Console(raw=raw, as_the_command=True)
     is_exact = wait and "stdout" in console.exact
-    work = build_work(id, list(words), options, whole_output=is_exact)
-    twin = build_work(id, list(words), options, whole_output=not is_exact)
-    try:
-        if wait:
-            ending, is_whole = run_async(submit_and_wait(connection, work, twin, console, attach=attach))
-            status = report(ending, console)
-            if not (options["here"] or options["image"]):
-                hint_at_here(ending, words, console)
-            raise click.exceptions.Exit(1 if status == 0 and is_exact and not is_whole else status)
-        run_async(submit(connection, work, twin, console))
-    except RejectedError as error:
-        raise click.ClickException(printable(str(error))) from None
-    except KeyboardInterrupt:
-        console.note(f"{id} may still be in the pool: `allotd logs` shows its output, and `allotd cancel` ends it")
-        raise click.exceptions.Exit(_INTERRUPTED) from None
+    work = _build(id, words, options, whole_output=is_exact)
+    twin = _build(id, words, options, whole_output=not is_exact)
+    ending, status = launch(connection, work, twin, console, wait=wait, attach=attach)
+    if ending:
+        if not (options["here"] or options["image"]):
+            hint_at_here(ending, words, console)
+        raise click.exceptions.Exit(status)
     show([id])
+
+
+def _kind(options: dict[str, Any]) -> str:
+    if options["array"] is not None:
+        return "array"
+    return "job" if options["count"] or options["nodes"] else "task"
+
+
+def _build(id: str, words: tuple[str, ...], options: dict[str, Any], *, whole_output: bool) -> Sendable:
+    work = build_work(id, list(words), options, whole_output=whole_output)
+    if isinstance(work, TaskSubmit) and options["array"] is not None:
+        return as_array(work, options["array"], options["at_once"])
+    return work

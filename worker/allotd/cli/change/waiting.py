@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 
-from allotd.cli.change.building import Work
+from allotd.cli.change.arrays import ArraySubmit
 from allotd.cli.change.prospects import tell_if_hopeless
-from allotd.cli.change.sending import accepted
+from allotd.cli.change.sending import Sendable, accepted
 from allotd.cli.common.console import Console
 from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
@@ -17,7 +17,7 @@ _NOTICE_SECONDS = 1  # a shorter wait is not worth a word
 
 
 async def submit_and_wait(
-    connection: Connection, work: Work, twin: Work, console: Console, *, attach: bool = False
+    connection: Connection, work: Sendable, twin: Sendable, console: Console, *, attach: bool = False
 ) -> tuple[Ending, bool]:
     """How the work ended, and whether all of its output was shown."""
     printer = OutputPrinter(work.id, console)
@@ -29,7 +29,9 @@ async def submit_and_wait(
             follower = follower or await stack.enter_async_context(open_output(connection, printer))
             if follower:
                 follower.rewind()
-        stack.callback(asyncio.create_task(_tell_why_it_waits(connection, submission, console)).cancel)
+        stack.callback(asyncio.create_task(_tell_why_it_waits(connection, work.id, submission, console)).cancel)
+        if isinstance(work, ArraySubmit):
+            submission = await _whole_array(client, work.id)
         try:
             if follower is None:
                 topic = connection.topic("output")
@@ -41,9 +43,16 @@ async def submit_and_wait(
             raise CannotRunError(str(error)) from None
 
 
-async def _tell_why_it_waits(connection: Connection, submission: Submission, console: Console) -> None:
+async def _whole_array(client: Client, id: str) -> Submission:
+    array = await client.get_array(id)
+    if array is None:
+        raise CannotRunError(f"the pool has forgotten the array {id}")
+    return array
+
+
+async def _tell_why_it_waits(connection: Connection, id: str, submission: Submission, console: Console) -> None:
     first = submission.latest
-    told = getattr(first, "reason", None) if await tell_if_hopeless(connection, first, console) else None
+    told = getattr(first, "reason", None) if await tell_if_hopeless(connection, first, console, id) else None
     while True:
         await asyncio.sleep(_NOTICE_SECONDS)
         if isinstance(event := submission.latest, TaskPending | JobPending) and event.reason != told:
