@@ -1,11 +1,14 @@
-"""Stands in for a provisioner in a simulation: each wanted host registers a set time later, as it was described."""
+"""Stands in for a provisioner in a simulation: each wanted host registers a set time later, as it was described.
+
+Its machine is stopped as soon as it is unwanted.
+"""
 
 import heapq
 from collections.abc import Sequence
 
 from allotd.engine.rent.catalog import registration
-from allotd.messages.commands import Command, Rejection
-from allotd.messages.events import Event, HostWanted, MessageRejected
+from allotd.messages.commands import Command, HostStopped, Rejection
+from allotd.messages.events import Event, HostUnwanted, HostWanted, MessageRejected
 from allotd.state.pool import Pool
 from allotd.state.work import after
 
@@ -16,6 +19,7 @@ class Boots:
     def __init__(self, seconds: dict[str, float] | None = None) -> None:
         self._seconds = seconds or {}  # by template. The hosts of the others never come by themselves.
         self._heap: list[tuple[float, int, str]] = []  # when, in which order, and which host
+        self._stopped: list[HostStopped] = []
 
     def watch(self, stated: Sequence[Stated], events: Sequence[Event]) -> None:
         """Take note of one round: the templates that it read, and what it decided."""
@@ -25,13 +29,16 @@ class Boots:
                 if line not in rejected:
                     self._seconds.pop(id, None)
                     self._seconds.update({} if seconds is None else {id: seconds})
-        if self._seconds:
-            for event in events:
-                if isinstance(event, HostWanted) and event.template in self._seconds:
-                    heapq.heappush(self._heap, (after(event.time, self._seconds[event.template]), event.seq, event.id))
+        for event in events if self._seconds else ():
+            if isinstance(event, HostWanted) and event.template in self._seconds:
+                heapq.heappush(self._heap, (after(event.time, self._seconds[event.template]), event.seq, event.id))
+            elif isinstance(event, HostUnwanted) and event.template in self._seconds:
+                self._stopped.append(HostStopped(event.id, event.time))
 
     def next_due(self, pool: Pool) -> float | None:
         """A machine that is unwanted while it boots is stopped, and never comes."""
+        if self._stopped:
+            return pool.time
         while self._heap:
             time, _, id = self._heap[0]
             if id in pool.rentals.booting:
@@ -40,9 +47,10 @@ class Boots:
         return None
 
     def take_due(self, pool: Pool, now: float) -> list[Command | Rejection]:
-        registrations: list[Command | Rejection] = []
+        due: list[Command | Rejection] = [*self._stopped]
+        self._stopped = []
         while (time := self.next_due(pool)) is not None and time <= now:
             _, _, id = heapq.heappop(self._heap)
             template = pool.rentals.booting[id].template
-            registrations.append(registration(id, template, template.machine))
-        return registrations
+            due.append(registration(id, template, template.machine))
+        return due

@@ -1,4 +1,4 @@
-"""A pool's policy, quotas and tenants, as the messages that would set them."""
+"""A pool's policy, quotas, tenants and templates, as the messages that would set them."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from msgspec import structs
 
 from allotd.analysis.scope import Scope
 from allotd.answers.configuration import Configuration
-from allotd.messages.commands import Change, SetPolicy, SetQuota, SetTenant
+from allotd.messages.commands import Change, SetPolicy, SetQuota, SetTemplate, SetTenant
 from allotd.messages.configuration import written
 from allotd.state.pool import Pool
 
@@ -20,6 +20,8 @@ def _in_force(pool: Pool, scope: Scope) -> Iterator[Change]:
     yield from sorted(_quotas(pool, scope), key=lambda quota: quota.group.split("/"))
     for id in sorted(pool.tenants) if scope.tenant is None else [scope.tenant]:
         yield SetTenant(pool.tenants[id])
+    if scope.tenant is None:
+        yield from (SetTemplate(supply.template) for _, supply in sorted(pool.rentals.supplies.items()))
 
 
 def _quotas(pool: Pool, scope: Scope) -> list[SetQuota]:

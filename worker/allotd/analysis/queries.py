@@ -16,6 +16,7 @@ from allotd.analysis.obstacles import obstacles
 from allotd.analysis.plan import plan
 from allotd.analysis.reasons import Reasons
 from allotd.analysis.redaction import Redaction
+from allotd.analysis.rentals import machines
 from allotd.analysis.scope import Scope
 from allotd.analysis.status import status
 from allotd.analysis.usage import usage
@@ -29,6 +30,7 @@ from allotd.answers.questions import (
     AskIds,
     AskLasting,
     AskList,
+    AskMachines,
     AskPlan,
     AskReading,
     AskStatus,
@@ -106,6 +108,8 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             return list_hosts(pool, scope, question, source.now)
         case AskConfiguration():
             return configuration(pool, scope)
+        case AskMachines():
+            return machines(pool, scope)
         case AskReading():
             return _reading(source, scope.tenant)
     raise TypeError(question)

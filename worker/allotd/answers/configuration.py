@@ -1,4 +1,4 @@
-"""What an operator has set: a pool's policy, quotas and tenants."""
+"""What an operator has set: a pool's policy, quotas, tenants and templates."""
 
 from msgspec import Struct
 

@@ -12,6 +12,7 @@ from allotd.answers.explanation import Explained, Lasting
 from allotd.answers.hosts import HostList, HostReport, ShownState
 from allotd.answers.listing import Known, Listing, LiveState, Submissions
 from allotd.answers.plan import Plan
+from allotd.answers.rentals import Machines
 from allotd.answers.status import Leader, PoolStatus, Reading
 from allotd.answers.usage import Usage
 from allotd.connection import CannotRunError
@@ -109,6 +110,10 @@ class AskConfiguration(Question[Configuration], frozen=True, tag="configuration"
     """A tenant gets the policy, its own description, and the quotas that bear on its groups."""
 
 
+class AskMachines(Question[Machines], frozen=True, tag="machines"):
+    """Which rented machines are to be started, and which to be stopped. It is not for tenants."""
+
+
 class AskReading(Question[Reading], frozen=True, tag="reading"):
     """How far the asker's input topics have been read."""
 
@@ -126,6 +131,7 @@ AnyQuestion = (
     | AskHosts
     | AskHostList
     | AskConfiguration
+    | AskMachines
     | AskReading
 )
 

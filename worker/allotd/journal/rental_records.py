@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from copy import copy
 from itertools import chain
 
-from allotd.journal.snapshot_records import AnyPart, BookingsPart, RentalRecord, RentalsPart, SuppliesPart
+from allotd.journal.snapshot_records import (
+    AnyPart,
+    BookingsPart,
+    RentalRecord,
+    RentalsPart,
+    ReturnedPart,
+    ReturnedRecord,
+    SuppliesPart,
+)
 from allotd.journal.task_columns import coded
 from allotd.state.pool import Pool
 from allotd.state.rentals import Rental, Returned
@@ -22,12 +30,15 @@ def rental_parts(pool: Pool) -> Iterator[AnyPart]:
     supplies = [copy(supply) for _, supply in sorted(rentals.supplies.items())]
     bookings = sorted((task.id, host) for task, host in rentals.bookings.items())
     setbacks = sorted(rentals.setbacks.items())
+    bill = sorted(rentals.bill.by_day.items())
     return chain(
         [
-            SuppliesPart(supplies[start : start + _SUPPLIES], rentals.count, rentals.salt)
+            SuppliesPart(supplies[start : start + _SUPPLIES], rentals.count, rentals.salt, bill)
             for start in range(0, len(supplies) or 1, _SUPPLIES)
         ],
-        _rentals_parts([*map(copy, rentals.by_id.values()), *rentals.returned.values()]),
+        _rentals_parts([copy(rental) for rental in rentals.by_id.values()]),
+        _returned_parts(list(rentals.unstopped.values()), are_stopped=False),
+        _returned_parts(list(rentals.stopped.values()), are_stopped=True),
         [
             BookingsPart(bookings[start : start + _BOOKINGS], setbacks[start : start + _BOOKINGS])
             for start in range(0, max(len(bookings), len(setbacks)), _BOOKINGS)
@@ -35,21 +46,29 @@ def rental_parts(pool: Pool) -> Iterator[AnyPart]:
     )
 
 
-def _rentals_parts(listed: list[Rental | Returned]) -> Iterator[RentalsPart]:
+def _rentals_parts(listed: list[Rental]) -> Iterator[RentalsPart]:
     for start in range(0, len(listed), _RENTALS):
         some = listed[start : start + _RENTALS]
         templates, codes = coded(each.template for each in some)
-        yield RentalsPart(templates, list(map(_record_of, some, codes)))
+        records = [
+            RentalRecord(each.id, code, each.number, each.wanted_at, each.due, each.registered_at, each.idle_since)
+            for each, code in zip(some, codes, strict=True)
+        ]
+        yield RentalsPart(templates, records)
 
 
-def _record_of(each: Rental | Returned, template: int) -> RentalRecord:
-    common = each.id, template, each.wanted_at, each.registered_at
-    if isinstance(each, Rental):
-        return RentalRecord(*common, each.number, each.due, each.idle_since)
-    return RentalRecord(*common, unwanted_at=each.unwanted_at, reason=each.reason)
+def _returned_parts(listed: list[Returned], *, are_stopped: bool) -> Iterator[ReturnedPart]:
+    for start in range(0, len(listed), _RENTALS):
+        some = listed[start : start + _RENTALS]
+        templates, codes = coded(each.template for each in some)
+        records = [
+            ReturnedRecord(each.id, code, each.has_registered, each.unwanted_at, each.reason)
+            for each, code in zip(some, codes, strict=True)
+        ]
+        yield ReturnedPart(templates, records, are_stopped)
 
 
-def add_rental_part(pool: Pool, part: SuppliesPart | RentalsPart | BookingsPart) -> None:
+def add_rental_part(pool: Pool, part: SuppliesPart | RentalsPart | ReturnedPart | BookingsPart) -> None:
     """The hosts and the tasks must be there already."""
     rentals = pool.rentals
     match part:
@@ -57,15 +76,16 @@ def add_rental_part(pool: Pool, part: SuppliesPart | RentalsPart | BookingsPart)
             rentals.supplies.update((supply.template.id, supply) for supply in part.supplies)
             rentals.count = part.count
             rentals.salt = part.salt
+            rentals.bill.by_day = dict(part.bill)
         case RentalsPart():
             for each in part.rentals:
-                template = part.templates[each.template]
-                if each.reason:
-                    times = each.wanted_at, each.registered_at, each.unwanted_at
-                    rentals.returned[each.id] = Returned(each.id, template, *times, each.reason)
-                else:
-                    times_of_life = each.wanted_at, each.due, each.registered_at, each.idle_since
-                    rentals.add(Rental(each.id, each.number, template, *times_of_life))
+                times = each.wanted_at, each.due, each.registered_at, each.idle_since
+                rentals.add(Rental(each.id, each.number, part.templates[each.template], *times))
+        case ReturnedPart():
+            kept = rentals.stopped if part.are_stopped else rentals.unstopped
+            for past in part.returned:
+                template = part.templates[past.template]
+                kept[past.id] = Returned(past.id, template, past.has_registered, past.unwanted_at, past.reason)
         case BookingsPart():
             rentals.setbacks.update(part.setbacks)
             for id, host in part.bookings:

@@ -121,17 +121,21 @@ class AccountRecord(Record):
 
 
 class RentalRecord(Record):
-    """One with a `reason` has ended."""
-
     id: str
     template: int  # its index in the part
+    number: int
     wanted_at: float
+    due: float
     registered_at: float | None
-    number: int = 0
-    due: float = 0.0
-    idle_since: float | None = None
-    unwanted_at: float = 0.0
-    reason: UnwantedReason | None = None
+    idle_since: float | None
+
+
+class ReturnedRecord(Record):
+    id: str
+    template: int
+    has_registered: bool
+    unwanted_at: float
+    reason: UnwantedReason
 
 
 class Header(Record, tag="header"):
@@ -217,11 +221,18 @@ class SuppliesPart(Record, tag="supplies"):
     supplies: list[Supply]
     count: int
     salt: float
+    bill: list[tuple[int, float]]  # by day
 
 
 class RentalsPart(Record, tag="rentals"):
     templates: list[Template]
     rentals: list[RentalRecord]
+
+
+class ReturnedPart(Record, tag="returned"):
+    templates: list[Template]
+    returned: list[ReturnedRecord]
+    are_stopped: bool
 
 
 class BookingsPart(Record, tag="bookings"):
@@ -288,6 +299,7 @@ AnyPart = (
     | StopsPart
     | SuppliesPart
     | RentalsPart
+    | ReturnedPart
     | BookingsPart
     | StreaksPart
     | EndedPart

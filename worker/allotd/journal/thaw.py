@@ -21,6 +21,7 @@ from allotd.journal.snapshot_records import (
     QuotasPart,
     RecentPart,
     RentalsPart,
+    ReturnedPart,
     StopsPart,
     StreaksPart,
     SuppliesPart,
@@ -79,7 +80,7 @@ class Thaw:
             case StopsPart(stops):
                 for stop in stops:
                     pool.stops.add(stop)
-            case SuppliesPart() | RentalsPart() | BookingsPart() as rented:
+            case SuppliesPart() | RentalsPart() | ReturnedPart() | BookingsPart() as rented:
                 add_rental_part(pool, rented)
             case StreaksPart(kinds):
                 for number, kind in kinds:

@@ -276,15 +276,6 @@ class DeleteTenant(Change, tag="delete-tenant"):
     id: str
 
 
-ConfigCommand = SetQuota | DeleteQuota | SetPolicy | SetTenant | DeleteTenant
-
-
-class ChangeConfig(Change, tag="config"):
-    """The journal has only its parts. Those that set come before those that delete."""
-
-    parts: tuple[ConfigCommand, ...]
-
-
 class Template(Value, frozen=True, cache_hash=True):
     """A kind of host that can be rented."""
 
@@ -305,6 +296,20 @@ class SetTemplate(Change, tag="template"):
 
 class DeleteTemplate(Change, tag="delete-template"):
     id: str
+
+
+ConfigCommand = SetQuota | DeleteQuota | SetPolicy | SetTenant | DeleteTenant | SetTemplate | DeleteTemplate
+
+
+class ChangeConfig(Change, tag="config"):
+    """The journal has only its parts. Those that set come before those that delete."""
+
+    parts: tuple[ConfigCommand, ...]
+
+
+class HostStopped(Change, tag="host-stopped"):
+    id: str
+    unwanted_at: float | None = None
 
 
 class HostUnavailable(Change, tag="unavailable"):
@@ -350,5 +355,6 @@ Command = (
     | SetTemplate
     | DeleteTemplate
     | HostUnavailable
+    | HostStopped
     | Question
 )

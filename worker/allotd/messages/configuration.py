@@ -6,11 +6,13 @@ Decoding what is written here gives the same command back.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from msgspec import Raw
+
 from allotd.messages import checks, commands, wire
 from allotd.messages.checks import RefusedError
 from allotd.messages.quantities import IN_BYTES, resource_of, resource_order
 
-Setting = wire.PolicySet | wire.QuotaSet | wire.TenantSet
+Setting = wire.PolicySet | wire.QuotaSet | wire.TenantSet | wire.TemplateSet
 
 _BYTE_UNITS = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", 1)}
 _BYTE_UNITS |= {letter: 1000**power for power, letter in enumerate("MGTP", 2)}
@@ -58,10 +60,34 @@ def _tenant(command: commands.SetTenant) -> wire.TenantSet:
     return wire.TenantSet(tenant.id, None if tenant.group == tenant.id else tenant.group, tenant.user)
 
 
+def _template(command: commands.SetTemplate) -> wire.TemplateSet:
+    """Its resources are given with their overcommit."""
+    template = command.template
+    machine = template.machine
+    is_usual_timeout = template.boot_timeout == commands.DEFAULT_BOOT_TIMEOUT_SECONDS
+    return wire.TemplateSet(
+        template.id,
+        quantities(machine.resources),
+        template.max,
+        min=template.min or None,
+        labels=dict(machine.labels) or None,
+        numa=[wire.Cell(_count(cpu), _bytes(memory)) for cpu, memory in machine.cells] or None,
+        ports=list(machine.ports) or None,
+        cost=stored_as(machine.cost) if machine.has_cost else None,
+        lease=seconds(machine.lease),
+        taints=list(template.taints) or None,
+        reserved_for=template.reserved_for or None,
+        idle=seconds(template.idle),
+        boot_timeout=None if is_usual_timeout else seconds(template.boot_timeout),
+        meta=Raw(template.meta) if template.meta else None,
+    )
+
+
 KINDS = (
     Kind("policy", None, wire.PolicySet, None, commands.SetPolicy, _policy),
     Kind("quota", "group", wire.QuotaSet, wire.QuotaDelete, commands.SetQuota, _quota),
     Kind("tenant", "id", wire.TenantSet, wire.TenantDelete, commands.SetTenant, _tenant),
+    Kind("template", "id", wire.TemplateSet, wire.TemplateDelete, commands.SetTemplate, _template),
 )
 KIND_OF = {form: kind for kind in KINDS for form in (kind.set_form, kind.delete_form, kind.command) if form}
 

@@ -41,6 +41,7 @@ _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
     wire.TemplateSet: templates.set_template,
     wire.TemplateDelete: templates.delete_template,
     wire.HostUnavailable: templates.host_unavailable,
+    wire.HostStopped: templates.host_stopped,
 }
 
 

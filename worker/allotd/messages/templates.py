@@ -31,5 +31,10 @@ def host_unavailable(message: wire.HostUnavailable) -> commands.HostUnavailable:
     return commands.HostUnavailable(checks.name("id", message.id, limits.ID_BYTES))
 
 
+def host_stopped(message: wire.HostStopped) -> commands.HostStopped:
+    id = checks.name("id", message.id, limits.ID_BYTES)
+    return commands.HostStopped(id, checks.seconds("unwanted_at", message.unwanted_at))
+
+
 def _template_id(id: str) -> str:
     return checks.name("id", id, limits.TEMPLATE_ID_BYTES)

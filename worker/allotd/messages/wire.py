@@ -310,6 +310,13 @@ class HostUnavailable(Message, tag="host.unavailable"):
     id: Id
 
 
+class HostStopped(Message, tag="host.stopped"):
+    """The machine of a `host.unwanted` has been stopped. With that event's `time`, it answers no later one."""
+
+    id: Id
+    unwanted_at: Number | None = None
+
+
 class TemplateSet(Message, tag="template.set"):
     """Add a kind of host that can be rented, or replace its description. `cost` is for an hour."""
 
@@ -381,7 +388,7 @@ class TenantDelete(Message, tag="tenant.delete"):
     id: TenantId
 
 
-ConfigMessage = QuotaSet | QuotaDelete | PolicySet | TenantSet | TenantDelete
+ConfigMessage = QuotaSet | QuotaDelete | PolicySet | TenantSet | TenantDelete | TemplateSet | TemplateDelete
 
 
 class ConfigChange(Message, tag="config.change"):
@@ -395,9 +402,10 @@ class Question(Struct, tag_field="type", tag="question", gc=False):
 
 
 TasksMessage = TaskSubmit | TaskFinish | TaskCancel | TaskUpdate | JobSubmit | JobResize | JobUpdate | JobCancel
-QuotasMessage = ConfigMessage | ConfigChange | TemplateSet | TemplateDelete
+QuotasMessage = ConfigMessage | ConfigChange
 Report = TaskFinish | TaskStopped | TaskPreparing | TaskRunning  # what an executor says of an attempt
-HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | HostUnavailable | TaskAdopt | Report
+ProvisionersReport = HostUnavailable | HostStopped
+HostsMessage = HostSet | HostUpdate | HostRemove | HostHeartbeat | HostSync | ProvisionersReport | TaskAdopt | Report
 
 CARRIED: dict[Topic, tuple[type[Message], ...]] = {
     "tasks": get_args(TasksMessage),

@@ -14,6 +14,7 @@ from allotd.messages.commands import (
     DeleteTemplate,
     DeleteTenant,
     Heartbeat,
+    HostStopped,
     Machine,
     RemoveHost,
     ResizeJob,
@@ -265,6 +266,7 @@ class Idle(Change, tag="idle"):
 
 class Unwant(Change, tag="unwant"):
     id: str
+    template: str
     reason: UnwantedReason
 
 
@@ -348,6 +350,7 @@ AnyChange = (
     | AwaitStop
     | SetTemplate
     | DeleteTemplate
+    | HostStopped
     | Want
     | Registered
     | Idle

@@ -15,13 +15,13 @@ import numpy as np
 from allotd.answers.usage import KEPT_LABEL
 from allotd.kernels.rows import COUNT, CPU, GPU, Floats, Ints
 from allotd.messages.commands import Machine
+from allotd.state.bill import THOUSANDTHS_AN_HOUR
 
 COST = ""  # as the name of a resource, which none has
 NO_VALUE = ""
 
 _COST_COLUMN = 0  # an ask has no amount there
 _PRICED = ("cpu", "memory", "gpu")  # in the order of their columns
-_THOUSANDTHS_AN_HOUR = 1_000 * 3_600
 
 
 def usage_key(label: str, value: str, resource: str) -> str:
@@ -60,7 +60,7 @@ class HostUsage:
         self._value_of[slot] = self._numbers.setdefault(value, len(self._numbers))
         capacities = [dict(machine.resources).get(name, 0) for name in _PRICED]
         parts = sum(map(bool, capacities))
-        self._rates[slot] = [cost / _THOUSANDTHS_AN_HOUR / parts / each if each else 0 for each in capacities]
+        self._rates[slot] = [cost / THOUSANDTHS_AN_HOUR / parts / each if each else 0 for each in capacities]
         self.is_needed |= bool(value or cost)
 
     def add(self, leaves: Ints, slots: Ints, asks: Ints, seconds: Floats) -> None:

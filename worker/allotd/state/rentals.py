@@ -5,7 +5,7 @@ A rental lasts from `host.wanted` to `host.unwanted`. Until its machine register
 
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from allotd.messages import limits
 from allotd.messages.codes import UnwantedReason
 from allotd.messages.commands import Machine, SetHost, Template
+from allotd.state.bill import Bill
 from allotd.state.work import Task
 
 
@@ -26,6 +27,7 @@ class Supply(Struct, array_like=True, gc=False):
     paused_until: float = 0.0  # no host is wanted from it before this
     delivered: Machine | None = None  # what its hosts turn out to be, if that falls short of the template
     delivered_by: str = ""  # the host that showed it
+    boot_seconds: float | None = None  # that its latest host took to register
 
     @property
     def machine(self) -> Machine:
@@ -51,7 +53,8 @@ class Rental(Struct, eq=False, gc=False):
         """The host has the resources that it reports, and keeps its template's labels, taints and cost."""
         template = self.template
         labels = dict(said.machine.labels) | dict(template.machine.labels)
-        machine = structs.replace(said.machine, labels=tuple(sorted(labels.items())), cost=template.machine.cost)
+        machine = structs.replace(said.machine, labels=tuple(sorted(labels.items())))
+        machine = structs.replace(machine, cost=template.machine.cost, has_cost=True)
         update = said.update
         if self.is_booting or update.taints is not None:
             update = structs.replace(update, taints=tuple(sorted({*template.taints, *(update.taints or ())})))
@@ -65,8 +68,7 @@ class Returned(Struct, frozen=True, gc=False):
 
     id: str
     template: Template
-    wanted_at: float
-    registered_at: float | None
+    has_registered: bool
     unwanted_at: float  # when that was last published
     reason: UnwantedReason
 
@@ -95,7 +97,9 @@ class Rentals:
         self.by_id: dict[str, Rental] = {}  # oldest first, as are the next two
         self.booting: dict[str, Rental] = {}
         self.by_template: dict[str, dict[str, Rental]] = {}  # a deleted template's too
-        self.returned: dict[str, Returned] = {}  # the latest last
+        self.unstopped = OrderedDict[str, Returned]()  # given back, with no `host.stopped` since; the latest last
+        self.stopped = OrderedDict[str, Returned]()
+        self.bill = Bill()  # of the rentals that have ended
         self.count = 0  # of all rentals so far
         self.salt = 0.0  # the time of the first, so that a pool that is made again has other ids
         self.bookings: dict[Task, str] = {}  # the host on which each waiting task is planned to start
@@ -154,6 +158,9 @@ class Rentals:
             terms = self._terms = _Terms(self.version, now, until, available, short)
         return terms
 
+    def returned(self, id: str) -> Returned | None:
+        return self.unstopped.get(id) or self.stopped.get(id)
+
     def hosts_booked_for(self, tasks: Iterable[Task]) -> list[str]:
         return sorted({self.bookings[task] for task in tasks if task in self.bookings})
 
@@ -204,14 +211,16 @@ class Rentals:
         self.changed_hosts.discard(rental.id)
 
     def remember(self, returned: Returned) -> None:
-        self.returned.pop(returned.id, None)
-        self.returned[returned.id] = returned
-        while True:
-            oldest = next(iter(self.returned.values()))
-            is_recent = returned.unwanted_at - oldest.unwanted_at <= limits.RETURNED_SECONDS
-            if is_recent and len(self.returned) <= limits.RETURNED_HOSTS:
-                return
-            del self.returned[oldest.id]
+        self.stopped.pop(returned.id, None)
+        self.unstopped.pop(returned.id, None)
+        self.unstopped[returned.id] = returned
+        if len(self.unstopped) > limits.UNSTOPPED_HOSTS:
+            self.unstopped.popitem(last=False)
+
+    def note_stopped(self, id: str) -> None:
+        self.stopped[id] = self.unstopped.pop(id)
+        if len(self.stopped) > limits.STOPPED_HOSTS:
+            self.stopped.popitem(last=False)
 
     def book(self, task: Task, host: str) -> None:
         self.unbook([task])

@@ -12,7 +12,7 @@ from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
 @click.command("config")
 @subject_options
 def command(subject: Subject, as_json: bool) -> None:
-    """Print the policy, quotas and tenants as the messages that would set them, one to a line.
+    """Print the policy, quotas, tenants and templates as the messages that would set them, one to a line.
 
     `allotd apply` takes what this prints.
     """

@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.2
 @click.option("--prune", is_flag=True, help="Delete what FILE lacks, and give the rest of the policy its defaults.")
 @connection_options(for_tenants=False)
 def command(file: str, dry_run: bool, prune: bool, connection: Connection) -> None:
-    """Make the policy, quotas and tenants as FILE (- for standard input) says, and print what differs.
+    """Make the policy, quotas, tenants and templates as FILE (- for standard input) says, and print what differs.
 
     All of it takes effect at once, or none does. The exit status is 0 once it is in force, and 1 if a line is wrong
     or the worker refuses one.

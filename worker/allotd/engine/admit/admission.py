@@ -40,7 +40,7 @@ class Admission:
         self._work = work
         self._reports = reports
         self._run_length = LONGEST  # the longest that the next try looks for; it changes no result
-        self._configurers = quotas, tenants  # each checks and applies its own parts of a `config.change`
+        self._configurers = quotas, tenants, templates  # each checks and applies its own parts of a `config.change`
         self._handlers: dict[type, Callable[[Any], Verdict]] = {
             commands.SubmitTask: work.submit_task,
             commands.FinishTask: reports.finish,
@@ -62,6 +62,7 @@ class Admission:
             commands.SetTemplate: templates.set,
             commands.DeleteTemplate: templates.delete,
             commands.HostUnavailable: hosts.unavailable,
+            commands.HostStopped: hosts.stopped,
             commands.SetHost: hosts.set,
             commands.UpdateHost: hosts.update,
             commands.RemoveHost: hosts.remove,

@@ -61,6 +61,16 @@ class HostAdmission:
             return unknown("wanted host", command.id)
         return ACKNOWLEDGED
 
+    def stopped(self, command: commands.HostStopped) -> Verdict:
+        """A provisioner may say so twice, or of a machine that has come back since."""
+        rentals = self._pool.rentals
+        if command.id in rentals.by_id or rentals.template_of(command.id) is None:
+            return unknown("unwanted host", command.id)
+        returned = rentals.unstopped.get(command.id)
+        if returned and (command.unwanted_at is None or command.unwanted_at >= returned.unwanted_at):
+            self._record.apply(command)
+        return ACKNOWLEDGED
+
     def _set(self, command: commands.SetHost) -> Verdict:
         hosts = self._hosts
         machine = command.machine

@@ -60,7 +60,7 @@ class Ledger:
             self.unbook(self._pool.tasks_of(job))
         if not rental.is_booting:
             self._watch.remove(self._pool.hosts.by_id[rental.id])
-        self._publish_unwanted(rental.id, rental.template.id, rental.template, reason)
+        self._publish_unwanted(rental.id, rental.template.id, reason)
 
     def fail(self, rental: Rental, reason: UnwantedReason) -> None:
         """Gives back a host that was of no use, and pauses its template."""
@@ -79,12 +79,10 @@ class Ledger:
 
     def turn_away(self, id: str, template_id: str) -> None:
         """A machine has registered after it was given up. The order to stop it may have come before it had started."""
-        returned = self._rentals.returned.get(id)
-        if returned is None:
-            supply = self._rentals.supplies.get(template_id)
-            self._publish_unwanted(id, template_id, supply.template if supply else None, "LATE")
-        elif returned.registered_at is None or self._pool.time - returned.unwanted_at >= _REMINDER_GAP:
-            self._publish_unwanted(id, template_id, returned.template, "LATE")
+        told = self._rentals.unstopped.get(id)
+        is_being_stopped = told and told.has_registered and self._pool.time - told.unwanted_at < _REMINDER_GAP
+        if not is_being_stopped:
+            self._publish_unwanted(id, template_id, "LATE")
 
     def note_registered(self, rental: Rental) -> None:
         """The host has just been added to the pool."""
@@ -116,11 +114,12 @@ class Ledger:
         supply = self._rentals.supplies.get(rental.template.id)
         return supply if supply and is_alike(supply.template, rental.template) else None
 
-    def _publish_unwanted(self, id: str, template_id: str, template: Template | None, reason: UnwantedReason) -> None:
+    def _publish_unwanted(self, id: str, template_id: str, reason: UnwantedReason) -> None:
         record = self._record
-        record.apply(Unwant(id, reason))
-        record.events.append(HostUnwanted(*record.stamp(), id, template_id, reason, template and _meta_of(template)))
-        record.spend(steps.RENT, len(template.meta) if template else 0)
+        record.apply(Unwant(id, template_id, reason))
+        template = self._rentals.unstopped[id].template
+        record.events.append(HostUnwanted(*record.stamp(), id, template_id, reason, _meta_of(template)))
+        record.spend(steps.RENT, len(template.meta))
 
     def _boot_is_due(self, rental: Rental) -> float | None:
         return after(rental.due, self._pool.missed) if rental.id in self._rentals.booting else None

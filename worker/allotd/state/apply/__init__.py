@@ -62,6 +62,7 @@ _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     changes.Unhold: policy.unhold,
     commands.SetTemplate: rentals.set_template,
     commands.DeleteTemplate: rentals.delete_template,
+    commands.HostStopped: rentals.stopped,
     changes.PauseTemplate: rentals.pause_template,
     changes.Delivered: rentals.delivered,
     changes.Want: rentals.want,

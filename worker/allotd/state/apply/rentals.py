@@ -1,6 +1,6 @@
 """What templates, and the decisions about rented hosts, do to a pool."""
 
-from allotd.messages.commands import DeleteTemplate, SetTemplate
+from allotd.messages.commands import DeleteTemplate, HostStopped, Machine, SetTemplate, Template
 from allotd.state.changes import Book, Delivered, Idle, PauseTemplate, Registered, SetBack, Unbook, Unwant, Want
 from allotd.state.pool import Pool
 from allotd.state.rentals import Rental, Returned, Setback, Supply
@@ -9,7 +9,9 @@ from allotd.state.work import after
 
 def set_template(pool: Pool, change: SetTemplate) -> None:
     """Whatever went wrong before, the operator may have put it right."""
-    pool.rentals.supplies[change.template.id] = Supply(change.template)
+    before = pool.rentals.supplies.get(change.template.id)
+    boot_seconds = before.boot_seconds if before else None
+    pool.rentals.supplies[change.template.id] = Supply(change.template, boot_seconds=boot_seconds)
     pool.rentals.setbacks.clear()
     pool.rentals.note_template(change.template.id, is_redescribed=True)
 
@@ -49,6 +51,9 @@ def registered(pool: Pool, change: Registered) -> None:
     pool.rentals.stop_booting(rental)
     rental.registered_at = pool.time
     rental.idle_since = None
+    supply = pool.rentals.supplies.get(rental.template.id)
+    if supply:
+        supply.boot_seconds = round(pool.time - rental.wanted_at, 3)
     pool.rentals.changed_hosts.add(change.id)
     host = pool.hosts.by_id[change.id]
     with pool.hosts.changing(host):
@@ -66,10 +71,16 @@ def unwant(pool: Pool, change: Unwant) -> None:
     if rental:
         rentals.unbook(list(rentals.booked_on.get(rental.id, ())))
         rentals.remove(rental)
-    known = rental or rentals.returned.get(change.id)
-    if known:
-        registered_at = pool.time if change.reason == "LATE" else known.registered_at
-        rentals.remember(Returned(known.id, known.template, known.wanted_at, registered_at, pool.time, change.reason))
+        rentals.bill.close(rental.template.machine.cost, rental.wanted_at, pool.time)
+        rentals.remember(Returned(rental.id, rental.template, not rental.is_booting, pool.time, change.reason))
+    else:
+        known = rentals.returned(change.id) or rentals.supplies.get(change.template)
+        template = known.template if known else Template(change.template, Machine(()))
+        rentals.remember(Returned(change.id, template, True, pool.time, change.reason))
+
+
+def stopped(pool: Pool, change: HostStopped) -> None:
+    pool.rentals.note_stopped(change.id)
 
 
 def book(pool: Pool, change: Book) -> None:
