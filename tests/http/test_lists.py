@@ -2,7 +2,6 @@
 
 import pytest
 
-from allotd.runtime.http import departures
 from tests.http.served import served
 from tests.runtime.messages import finish, host, job, task, tasks
 from tests.runtime.sites import until
@@ -41,21 +40,11 @@ async def test_a_host_tells_what_left_it_even_after_that_has_ended(worker, asked
     await worker.send(host("oak", 2), *tasks(2))
     await worker.send(host("elm", 1), {"type": "host.update", "id": "oak", "state": "down"})
     await worker.send(finish("t0", attempt=2))
-    latest = (await asked("lookup", id="oak"))["departures"]["latest"]
-    assert sorted((left["id"], left["reason"], left["to"], now) for left, now in latest) == [
-        ("t0", "HOST_LOST", "elm", "ended"),
+    latest = (await asked("lookup", id="oak"))["departures"]["rows"]
+    assert sorted((left["id"], left["reason"], left["next_host"], left["now"]) for left in latest) == [
+        ("t0", "HOST_LOST", "elm", "FINISHED"),
         ("t1", "HOST_LOST", "elm", "running"),
     ]
-
-
-async def test_departures_are_bounded_and_the_latest_are_kept(worker, monkeypatch):
-    monkeypatch.setattr(departures, "MOST_PER_HOST", 2)
-    monkeypatch.setattr(departures, "_MOST_IN_ALL", 4)
-    for name in "abc":
-        await worker.send(host(name, 3), *tasks(3, name, require={"host": name}))
-        await worker.send({"type": "host.remove", "id": name})
-    kept = [len((await worker.json("/api/lookup", id=name))["departures"]["latest"]) for name in "abc"]
-    assert kept == [0, 2, 2]
 
 
 @pytest.mark.parametrize("most", ["0", "1001", "many"])

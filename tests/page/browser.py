@@ -82,14 +82,32 @@ class Tab:
 
     async def click(self, selector, containing=""):
         """With the mouse, on the first such element that has this text, once there is one."""
-        x, y = await self.until(f"""(() => {{
+        await self.point(*await self._middle_of(selector, containing), click=True)
+
+    async def _middle_of(self, selector, containing=""):
+        return await self.until(f"""(() => {{
             const element = [...document.querySelectorAll({json.dumps(selector)})]
                 .find((one) => one.innerText.includes({json.dumps(containing)}));
             element?.scrollIntoView({{block: 'center'}});
             const box = element?.getClientRects()[0];
             return box && [box.left + box.width / 2, box.top + box.height / 2];
         }})()""")
-        await self.point(x, y, click=True)
+
+    async def tap(self, selector):
+        """With a finger, which shows no tooltip."""
+        x, y = await self._middle_of(selector)
+        await self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+        await self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    async def choose(self, id, value):
+        await self.until(f"[...document.getElementById('{id}').options].some((one) => one.value === '{value}')")
+        menu = f"Object.assign(document.getElementById('{id}'), {{value: '{value}'}})"
+        await self.value(f"{menu}.dispatchEvent(new Event('change'))")
+
+    async def reload(self):
+        await self.value("window.isOld = true")
+        await self.call("Page.reload")
+        await self.until("!window.isOld")
 
     async def press(self, *keys):
         for key in keys:

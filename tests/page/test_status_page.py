@@ -220,9 +220,7 @@ async def test_use_by_team_is_plotted_for_the_resource_that_is_chosen(worker, ta
     await worker.send(task("later"))
     await tab.go(worker.client.make_url("/"))
     assert re.search(r"ml [\d.]+ GPU-hours", text := await tab.text("usage", "GPU-hours")) and "web" not in text
-    await tab.value(
-        "Object.assign(document.getElementById('usage-resource'), {value: 'cpu'}).dispatchEvent(new Event('change'))"
-    )
+    await tab.choose("usage-resource", "cpu")
     assert "web" in await tab.text("usage", "core-hours")
     assert await tab.value("document.querySelectorAll('#usage .stack').length") == 14
 

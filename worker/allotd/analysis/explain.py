@@ -18,6 +18,7 @@ from allotd.analysis.estimate import estimate
 from allotd.analysis.lasting import lasting_obstacle, why_out_of_service
 from allotd.analysis.outranked import gives_way_to, priority_hold
 from allotd.analysis.passing import passing_remedy
+from allotd.analysis.requirements import requirements
 from allotd.analysis.status import in_plain_units, promised_start
 from allotd.answers.explanation import Estimate, Explanation, PartStatus, Running, Waiting
 from allotd.engine.constraints import Block
@@ -157,6 +158,8 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     for id in sorted(work.blockers or ()):
         if id in pool.arrays.by_id and pool.arrays.by_id[id].to_come:
             waiting.message += f"; of the tasks of {id}, {pool.arrays.by_id[id].to_come:,} have yet to be submitted"
+    needs = (need for task in one_of_each(tasks) for need in requirements(task.shape.request))
+    waiting.requires = list(dict.fromkeys(needs))[:_MOST_LISTED]
     waiting.announced = work.reason
     waiting.deadline = work.deadline
     if reason not in _NOT_IN_LINE:

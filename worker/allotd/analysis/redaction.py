@@ -105,6 +105,7 @@ class Redaction:
         return _copy(
             waiting,
             "reason since tasks quota fitting place line announced deadline held_hosts held_quotas lasting estimate",
+            requires=waiting.requires,
             priority_hold=waiting.priority_hold,
             gives_way_to=self._ids(waiting.gives_way_to),
             remedy=waiting.remedy and self._remedy(waiting.remedy),

@@ -107,6 +107,7 @@ class Waiting(Struct, omit_defaults=True):
     closest: list[CloseHost]
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
+    requires: list[str] = []  # of its hosts, besides amounts, in words
     fitting: int | None = None  # the hosts that nothing stops, as for one task of a job
     place: int | None = None  # in its group's line, from 1; a job counts once
     line: int | None = None

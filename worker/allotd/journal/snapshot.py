@@ -151,7 +151,7 @@ def _past_use(pool: Pool) -> Iterator[AnyPart]:
 def _recent(recent: Recent) -> list[AnyPart]:
     parts: list[AnyPart] = []
     for mishaps in (recent.failures, recent.evictions) if recent.kept_from is not None else ():
-        kept = list(mishaps.kept)
+        kept = list(map(copy, mishaps.kept))  # later rounds fill in `next_host`
         for start in range(0, len(kept) or 1, _MISHAPS):
             some = kept[start : start + _MISHAPS]
             parts.append(RecentPart(recent.kept_from, mishaps is recent.failures, mishaps.total, some))

@@ -99,7 +99,8 @@ class Thaw:
             case RecentPart() as recent:
                 pool.recent.kept_from = recent.kept_from
                 mishaps = pool.recent.failures if recent.are_failures else pool.recent.evictions
-                mishaps.kept += recent.mishaps
+                for mishap in recent.mishaps:
+                    mishaps.add(mishap)
                 mishaps.total = recent.total
             case HoldsPart() as holds:
                 run_tasks(pool)  # a hold counts the tasks on its hosts

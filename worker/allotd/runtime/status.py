@@ -14,7 +14,6 @@ from allotd.runtime.log import TenantTopic, Unwritable
 if TYPE_CHECKING:
     from allotd.engine.engine import Engine
     from allotd.journal.summary import JournalSummary
-    from allotd.state.changes import Delta
     from allotd.state.pool import Pool
 
 Role = Literal["starting", "standby", "leader", "stopped"]
@@ -81,8 +80,6 @@ class Status:
     on_commit: list[Callable[[Decided, float], None]] = field(default_factory=list)
     # Called after those, with each question that the round read from a tenant's topic, and that tenant's id before it.
     on_question: list[Callable[[str, Question], None]] = field(default_factory=list)
-    # Called on a standby with each round of the journal, before it is applied to `pool`.
-    before_apply: list[Callable[["Delta"], None]] = field(default_factory=list)
 
 
 def time_now(status: Status) -> float:

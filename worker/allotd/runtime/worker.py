@@ -11,7 +11,7 @@ import structlog
 
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
-from allotd.journal.entries import Resignation, Round
+from allotd.journal.entries import Resignation
 from allotd.runtime.inputs.attendance import watch_hosts_topic
 from allotd.runtime.leader.clock import LastEntry
 from allotd.runtime.leader.election import ElectionTimer
@@ -160,9 +160,6 @@ class Worker:
             logger.warning("waiting for an import that has not finished", advice=advice)
 
     def _follow(self, replica: Replica, stored: Stored) -> None:
-        if isinstance(stored.entry, Round):
-            for hook in self.status.before_apply:
-                hook(stored.entry.delta)
         replica.apply(stored)
         self.status.pool = replica.pool  # an import replaces it
         self.status.heard = asyncio.get_running_loop().time()

@@ -50,6 +50,10 @@ class LabelColumn:
             self._hosts[code] += 1
         self.codes[slot] = code
 
+    def count(self, value: str) -> int:
+        """Of the hosts that have it."""
+        return self._hosts[self.code_of[value]] if value in self.code_of else 0
+
     def any_of(self, values: Iterable[str]) -> Mask:
         wanted = np.zeros(len(self.values), np.bool_)
         wanted[[self.code_of[value] for value in values if value in self.code_of]] = True

@@ -21,6 +21,7 @@ class Mishap(Struct, array_like=True, gc=False):
     exit: int | None = None
     cause: str | None = None  # as its executor put it
     is_final: bool = False  # the work is not tried again
+    next_host: str | None = None  # that of the attempt after this one
 
 
 class Mishaps:
@@ -29,10 +30,19 @@ class Mishaps:
     def __init__(self) -> None:
         self.kept: deque[Mishap] = deque(maxlen=limits.RECENT_MISHAPS)
         self.total = 0  # with those that have been dropped
+        self._latest: dict[tuple[str, int | None], Mishap] = {}  # by id and attempt
 
     def add(self, mishap: Mishap) -> None:
+        if len(self.kept) == self.kept.maxlen:
+            oldest = self.kept[0]
+            if self.of_attempt(oldest.id, oldest.attempt) is oldest:
+                del self._latest[oldest.id, oldest.attempt]
         self.kept.append(mishap)
+        self._latest[mishap.id, mishap.attempt] = mishap
         self.total += 1
+
+    def of_attempt(self, id: str, attempt: int | None) -> Mishap | None:
+        return self._latest.get((id, attempt))
 
 
 class Recent:
@@ -57,6 +67,11 @@ class Recent:
         if listed is None:
             self.failures.add(mishap)
         (listed or mishap).is_final = True
+
+    def note_next_attempt(self, id: str, attempt: int, host: str) -> None:
+        before = self.evictions.of_attempt(id, attempt - 1) or self.failures.of_attempt(id, attempt - 1)
+        if before:
+            before.next_host = host
 
     def is_whole_from(self, mishaps: Mishaps) -> float:
         """The time after which none is missing."""

@@ -132,6 +132,8 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         facts.append(f"{waiting.fitting:,} of {count(waiting.hosts.total, 'host')} fit")
     if facts:
         yield "  " + "; ".join(facts)
+    if waiting.requires:
+        yield f"  requires {'; '.join(waiting.requires)}"
     if not _limits_tell_all(waiting, found):
         yield f"  {waiting.message}"
     if waiting.gives_way_to:

@@ -1,4 +1,4 @@
-"""The page's lists of holds, hosts and groups. Each is cut at a length that the page chooses, and says if it was."""
+"""The page's lists of holds, hosts, labels and groups. Each is cut at a given length, and says if it was."""
 
 import heapq
 import math
@@ -12,7 +12,7 @@ from allotd.analysis.status import attempts_on, busiest_first, group_status, kep
 from allotd.answers.listing import is_within
 from allotd.answers.status import GroupStatus, KeptRoom
 from allotd.runtime.pool_reader import Steps, in_steps
-from allotd.state.groups import Group
+from allotd.state.groups import UNLIMITED, Group
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 
@@ -31,6 +31,9 @@ class ListQuery(Struct, frozen=True):
     host: str = ""
     label: str = ""
     value: str = ""  # of the label; empty for the hosts without it
+    id: str = ""  # of a task, or of the job or the array that it is in
+    exit: int | None = None  # with `reason`, of a failure; None for those without a status
+    since: float = 0.0
 
 
 class Rows(Struct, Generic[Row]):
@@ -44,9 +47,17 @@ class HostLine(Struct):
     tasks: int  # with the attempts that are stopping there
 
 
+class LabelLine(Struct):
+    label: str
+    value: str
+    hosts: int
+
+
 class GroupLine(Struct):
     status: GroupStatus
     kept: KeptRoom | None
+    quota: str | None  # the path of the nearest that binds it: its own, a `*`, or one above
+    has_default: bool  # for its subgroups
 
 
 class HoldLine(Struct):
@@ -79,6 +90,21 @@ def list_hosts(query: ListQuery, now: float, pool: Pool) -> Steps[Rows[HostLine]
     return _cut([HostLine(host.id, shown_state(host), attempts_on(pool, host, now)) for host in hosts], query.most)
 
 
+def list_labels(query: ListQuery, pool: Pool) -> Steps[Rows[LabelLine]]:
+    """The values that contain the text; with a `=` in it, those for which `label=value` does."""
+
+    def matches(pair: tuple[str, str]) -> bool:
+        return find in ("=".join(pair) if "=" in find else pair[1]).lower()
+
+    find = query.find.lower()
+    found: list[LabelLine] = []
+    for label in sorted(pool.hosts.labels.keys() - {"host"}):
+        pairs = [(label, value) for value in pool.hosts.label(label).code_of]
+        for _, value in sorted((yield from _first_matches(pairs, matches, query.most + 1 - len(found)))):
+            found.append(LabelLine(label, value, pool.hosts.label(label).count(value)))
+    return _cut(found, query.most)
+
+
 def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupLine]]:
     busiest, find = list[Group](), query.find.lower()
     for some in in_steps(list(pool.groups.by_path.values())):
@@ -90,7 +116,9 @@ def list_groups(query: ListQuery, pool: Pool) -> Steps[Rows[GroupLine]]:
     for group in busiest:
         yield
         if pool.groups.by_path.get(group.path) is group:
-            rows.append(GroupLine(group_status(pool, group), kept.get(group.path)))
+            quota = next((node.quota.group for node in group.lineage if node.quota is not UNLIMITED), None)
+            has_default = f"{group.path}/*" in pool.groups.quotas
+            rows.append(GroupLine(group_status(pool, group), kept.get(group.path), quota, has_default))
     return _cut(rows, query.most)
 
 

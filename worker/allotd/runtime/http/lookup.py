@@ -10,10 +10,9 @@ from allotd.answers.explanation import Explanation, Obstacle
 from allotd.answers.listing import StoppingAttempt
 from allotd.answers.questions import AskExplain
 from allotd.engine.reserve.enforce import kept
-from allotd.messages.codes import WorkState
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
-from allotd.runtime.http.departures import MOST_PER_HOST, Departure, Departures
+from allotd.runtime.http.mishaps import MishapRows, departures
 from allotd.runtime.http.summary import capacity_and_free
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
@@ -43,35 +42,29 @@ class HostView(Struct):
     stopping_count: int
 
 
-class DeparturesView(Struct):
-    since: float  # when this worker began to note them
-    latest: list[tuple[Departure, WorkState | None]]  # each with what its task does now
-    more: bool
-
-
 class LookupResult(Struct):
     """A host may have the same id as a task. One that was removed has only its departures."""
 
     work: Explanation | None
+    outcome: str | None  # of work that has ended
     tenant: str | None
     obstacles: list[Obstacle]
     host: HostView | None
-    departures: DeparturesView
+    departures: MishapRows
 
 
-def look_up(id: str, departures: Departures, source: Source) -> LookupResult:
+def look_up(id: str, source: Source) -> LookupResult:
     pool = source.pool
     host = pool.hosts.by_id.get(id)
-    left = departures.of(id)
     explained = answer(AskExplain(id), source)
-    latest = [(departure, pool.state_of(departure.id)) for departure in left]
     return LookupResult(
         work=explained.work,
+        outcome=explained.outcome,
         tenant=explained.tenant,
         # For what fills a quota, the page links to the group's work.
         obstacles=[obstacle for obstacle in explained.in_the_way if obstacle.host],
         host=_view(pool, host, source.now) if host else None,
-        departures=DeparturesView(departures.since, latest, len(left) == MOST_PER_HOST),
+        departures=departures(pool, id),
     )
 
 

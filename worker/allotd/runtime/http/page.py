@@ -16,9 +16,8 @@ from allotd.analysis.status import tenants_status
 from allotd.answers.listing import ListedTask, LiveState
 from allotd.answers.questions import AskList, RefusedError
 from allotd.engine.plugins import Plugins
-from allotd.runtime.http import lists
+from allotd.runtime.http import lists, mishaps, quotas
 from allotd.runtime.http.access import PageAccess
-from allotd.runtime.http.departures import Departures
 from allotd.runtime.http.host_map import host_map
 from allotd.runtime.http.lookup import host_in_slot, look_up
 from allotd.runtime.http.summary import summarize
@@ -44,7 +43,7 @@ Handler = Callable[[web.Request], Awaitable[web.Response]]
 class StatusPage:
     def __init__(self, status: Status, pool_name: str, plugins: Plugins, access: PageAccess, copies: Copies) -> None:
         self._status, self._pool_name, self._plugins, self._access = status, pool_name, plugins, access
-        self._reader, self._departures = PoolReader(status), Departures(status)
+        self._reader = PoolReader(status)
         self._shared = lru_cache(_READINGS_KEPT)(self._shared_reading)
         self._shared_answers = lru_cache(_READINGS_KEPT)(self._shared_answer)
         self._copies = copies
@@ -60,8 +59,12 @@ class StatusPage:
             "running": lambda asked: self._ask(_list_work, _work_question("running", asked)),
             "hosts": lambda asked: self._read(self._hosts, _list_query(asked)),
             "groups": lambda asked: self._read(lists.list_groups, _list_query(asked)),
+            "labels": lambda asked: self._read(lists.list_labels, _list_query(asked)),
+            "failures": lambda asked: self._read(mishaps.list_failures, _list_query(asked)),
+            "defaults": lambda asked: self._read(quotas.list_default_quotas, _list_query(asked)),
+            "quotas": self._quotas,
             "usage": lambda asked: self._read(self._usage, asked.query.get("resource", "")),
-            "lookup": lambda asked: self._ask(look_up, asked.query.get("id", ""), self._departures),
+            "lookup": lambda asked: self._ask(look_up, asked.query.get("id", "")),
             "slot": self._slot,
         }
         handlers = _files() | {f"/api/{name}": _json(reply) for name, reply in answers.items()}
@@ -132,10 +135,12 @@ class StatusPage:
     def _overview(self, pool: Pool) -> Steps[dict[str, object]]:
         summary = yield from summarize(pool)
         reasons = yield from count_reasons(self._status, pool)
+        failures = yield from mishaps.count_failures(time_now(self._status), pool)
         tenants = tenants_status(pool, Scope(pool), tenant_topics(self._status))
         return {
             "summary": summary,
             "reasons": reasons.most_common(),
+            "failures": failures,
             "holds": lists.list_holds(_MOST_HOLDS, pool),
             "tenants": lists.Rows(tenants[:_MOST_TENANTS], len(tenants) > _MOST_TENANTS),
         }
@@ -145,6 +150,10 @@ class StatusPage:
 
     def _usage(self, resource: str, pool: Pool) -> Steps[TeamUsage]:
         return team_usage(resource, time_now(self._status), pool)
+
+    async def _quotas(self, request: web.Request) -> bytes:
+        path = request.query.get("group", "")
+        return msgspec.json.encode(await self._reader.read(partial(quotas.quotas_around, path)))
 
     async def _slot(self, request: web.Request) -> bytes:
         try:

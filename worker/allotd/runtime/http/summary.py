@@ -12,6 +12,7 @@ from allotd.kernels.rows import Ints
 from allotd.messages.events import Number
 from allotd.messages.quantities import plain, resource_order
 from allotd.runtime.pool_reader import Steps, in_steps
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 
 STATES: tuple[str, ...] = get_args(ShownState)
@@ -28,6 +29,7 @@ class PoolSummary(Struct):
     hosts: dict[str, int]  # by state
     capacity: dict[str, Number] = {}  # of the hosts that are not lost
     used: dict[str, Number] = {}
+    capacity_on_labels: dict[str, Number] = {}  # for each key such as `gpu[model=h100]` that a quota has
 
 
 def summarize(pool: Pool) -> Steps[PoolSummary]:
@@ -42,15 +44,22 @@ def summarize(pool: Pool) -> Steps[PoolSummary]:
     )
     alive = (states >= 0) & (states != STATES.index("down"))
     for name in sorted(pool.room.columns, key=resource_order):
-        # In floats, because a large pool's bytes can overflow 64 bits.
-        capacity, free = (
-            int(np.sum(column[: len(alive)], where=alive[: len(column)], dtype=np.float64))
-            for column in capacity_and_free(pool, name)
-        )
+        capacity, free = (_sum(column, alive) for column in capacity_and_free(pool, name))
         if capacity:
             summary.capacity[name], summary.used[name] = plain(name, capacity), plain(name, capacity - free)
         yield
+    for key in list(pool.labelled.parts):
+        if parts := pool.labelled.parts.get(key):  # a round may have dropped it
+            has_label = pool.labelled.hosts(key)[: len(alive)]
+            capacities, _ = capacity_and_free(pool, parts[0])
+            summary.capacity_on_labels[key] = plain(key, _sum(capacities, alive & has_label))
+        yield
     return summary
+
+
+def _sum(column: Ints, slots: Mask) -> int:
+    """In floats, because a large pool's bytes can overflow 64 bits."""
+    return int(np.sum(column[: len(slots)], where=slots[: len(column)], dtype=np.float64))
 
 
 def capacity_and_free(pool: Pool, resource: str) -> tuple[Ints, Ints]:

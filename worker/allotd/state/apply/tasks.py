@@ -127,7 +127,14 @@ def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
         may_be_cut = task.terms.grace is not None or task.group.grace is not None
         if may_be_cut and task.next_grace < task.grace:
             task.cut_grace = task.next_grace
+    _note_next_attempts(pool, tasks, rows)
     list_as_running(pool, tasks, rows)
+
+
+def _note_next_attempts(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
+    has_run_before = pool.table.columns.attempt[rows] > 1
+    for task in compress(tasks, has_run_before.tolist()):
+        pool.recent.note_next_attempt(task.id, task.attempt, pool.hosts.by_slot[task.slot].id)
 
 
 def list_as_running(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:

@@ -1,7 +1,7 @@
 // One task, job or host, in full.
 
-import { el, groupLink, joined, link, linkTo, table } from "./elements.js";
-import { amounts, count, moment, number, partOf, quantity, since, span, whyBlocked, whyEvicted, whyWaiting, within } from "./words.js";
+import { el, groupLink, joined, labelLink, link, linkTo, table } from "./elements.js";
+import { amounts, count, endpoints, moment, number, partOf, quantity, since, span, whyBlocked, whyEvicted, whyFailed, whyWaiting, within } from "./words.js";
 
 const MOST_NAMED = 8;
 
@@ -33,23 +33,32 @@ function estimate({ message, start, not_before: notBefore }) {
   return el("p", `No start can be estimated: ${message}.`, notBefore !== undefined && ` It is not expected before ${moment(notBefore)}.`);
 }
 
+function priorityHold({ hosts, quotas }) {
+  const kept = [...hosts.slice(0, MOST_NAMED).map(link), ...quotas.map((path) => ["the quota of ", groupLink(path)])];
+  return el("p", "Its group's work of lower priority may not put it off", kept.length > 0 && [" on ", joined(kept)],
+    hosts.length > MOST_NAMED && " and other hosts", ".");
+}
+
 function waiting(work, obstacles) {
   const { id, reason, message, place, line, quota, hosts, deadline, held_hosts: held, held_quotas: heldQuotas } = work.waiting;
+  const promiseSaysMore = work.starts_by && !(work.waiting.estimate?.start < work.starts_by);
   const causes = Object.entries(hosts?.blocked ?? {});
   const limit = ({ group, resource, asked, used, limit: most }) => [
     [groupLink(group), ` ${resource}`], quantity(resource, asked), partOf(resource, used, most),
   ];
   return [
+    work.array && el("h3", "Its next task, ", link(id)),
     el("p", el("b", whyWaiting(reason)), " ", el("small", linkTo({ reason }, reason)), el("small.soft.block", message)),
+    work.waiting.requires && el("p", `It requires ${work.waiting.requires.join("; ")}.`),
     work.waiting.gives_way_to && el("p", "It gives way to ", joined(work.waiting.gives_way_to.slice(0, MOST_NAMED).map(link)), "."),
-    work.waiting.priority_hold && el("p", "Its group's work of lower priority may not put it off."),
+    work.waiting.priority_hold && priorityHold(work.waiting.priority_hold),
     work.waiting.remedy && remedy(work.waiting.remedy, place),
     work.after_any && el("p", joined(work.after_any.slice(0, MOST_NAMED).map(link)), " need only end, in any way."),
     work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
-    work.waiting.estimate && estimate(work.waiting.estimate),
+    work.waiting.estimate && !promiseSaysMore && estimate(work.waiting.estimate),
     el("p.soft", `It has waited for ${since(work.waiting.since)}`,
       place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
-      id !== work.id && [" It starts together with ", link(id), "."],
+      id !== work.id && !work.array && [" It starts together with ", link(id), "."],
       deadline && ` It fails at ${moment(deadline)} unless it has started.`),
     quota?.length > 0 && table(["ceiling", ">asks for", ">in use"], quota.map(limit)),
     causes.length > 0 && table(
@@ -67,8 +76,13 @@ function waiting(work, obstacles) {
 function running(attemptNow) {
   const { host, since: start, attempt, why, stays_because: stays } = attemptNow;
   const { begins_after: waitsFor, answer_by: answerBy, cut_grace: grace } = attemptNow;
+  const { address, ports, gpus, limit_ends: limitEnds } = attemptNow;
   return [
     el("p", "On ", link(host), ` for ${since(start)}`, attempt > 1 && `, attempt ${attempt}`, "."),
+    address && el("p", "Its address is ", el("b", endpoints(address, ports)), "."),
+    !address && ports && el("p", `Its ports there: ${ports.join(", ")}.`),
+    gpus && el("p", `It has ${gpus.length > 1 ? "GPUs" : "GPU"} ${gpus.join(", ")} of that host.`),
+    limitEnds && !waitsFor && !answerBy && el("p", `Its time limit ends it at ${moment(limitEnds)}.`),
     waitsFor && el("p", `It has not begun: it waits for ${waitsFor}. Neither a time limit nor its use runs meanwhile.`),
     answerBy && el("p", `It is at its time limit. Unless its executor says that it has ended, it fails by ${moment(answerBy)}.`),
     grace !== undefined && el("p", `A quota has cut its grace to ${span(grace)}.`),
@@ -92,24 +106,40 @@ function retries({ retries: tried, cannot_restart: cannotRestart }) {
   ];
 }
 
-function part({ name, running: runs, waiting: waits, hosts, not_begun: notBegun }) {
+function part({ name, running: runs, waiting: waits, hosts, not_begun: notBegun, first, address, ports }) {
   const listed = Object.values(hosts).reduce((sum, tasks) => sum + tasks, 0);
   const where = [joined(Object.keys(hosts).map(link)), listed < runs && ` and ${number(runs - listed)} on other hosts`];
   const held = Object.entries(notBegun).map(([id, what]) => el("small.block", link(id), ` has not begun: it waits for ${what}.`));
-  return [[name, el("small.block", where), held], number(runs), number(waits)];
+  const reached = address && el("small.block", link(first), ` is at ${endpoints(address, ports)}.`);
+  return [[name, el("small.block", where), reached, held], number(runs), number(waits)];
 }
 
-export function workDetails(work, tenant, obstacles) {
+function array({ tasks, size, at_once: atOnce, to_come: toCome }) {
+  const row = ([state, { count: some, indexes }]) => [state, indexes.replaceAll(",", ", "), number(some)];
+  return [
+    size && el("p", `It has ${count(size, "task")}`, atOnce && `, of which ${number(atOnce)} may run at once`, "."),
+    toCome && el("p", `It cannot end until the pool has ${count(toCome, "more task")} of it.`),
+    table(["state", "indexes", ">tasks"], Object.entries(tasks).map(row)),
+  ];
+}
+
+export function workDetails(work, outcome, tenant, obstacles) {
   if (work.state === "ended") {
-    return [heading(work.id, "ended"), el("p.soft", "The command allotd explain shows how it ended."), stopping(work.stopping)];
+    return [
+      heading(work.id, outcome?.toLowerCase() ?? "ended"),
+      el("p.soft", "The command allotd explain has its whole history."),
+      work.array && array(work.array),
+      stopping(work.stopping),
+    ];
   }
   return [
     heading(work.id, work.state),
     el("p.soft", `${work.array ? "An" : "A"} ${work.preemptible ? "preemptible " : ""}${work.kind} of `, groupLink(work.group),
-      work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}.`,
+      work.job && [" in ", link(work.job)], ` that asks for ${amounts(work.resources)}`, work.array && " in all", ".",
+      work.priority ? ` Its priority is ${number(work.priority)}.` : null,
       tenant && ` It belongs to tenant ${tenant}.`),
     work.parts && table(["tasks", ">running", ">waiting"], work.parts.map(part)),
-    work.array && table(["state", ">tasks"], Object.entries(work.array.tasks).map(([state, some]) => [state, number(some.count)])),
+    work.array && array(work.array),
     work.running && running(work.running),
     work.waiting && waiting(work, obstacles),
     retries(work),
@@ -119,12 +149,11 @@ export function workDetails(work, tenant, obstacles) {
 
 export function hostDetails(host) {
   const { id, labels, taints, reserved_for: owner, capacity, used } = host;
-  const label = ([name, value]) => linkTo({ hosts: "", label: name, value }, `${name}=${value}`);
   const labelled = Object.entries(labels).filter(([name]) => name !== "host");
   const amount = (name) => el(used[name] > capacity[name] ? "span.over" : "span", partOf(name, used[name], capacity[name]));
   return [
     heading(id, host.state),
-    el("p.soft", "A host", labelled.length > 0 && [" with ", joined(labelled.map(label))], ".",
+    el("p.soft", "A host", labelled.length > 0 && [" with ", joined(labelled.map(([name, value]) => labelLink(name, value)))], ".",
       taints.length > 0 && ` Its taints are ${taints.join(", ")}.`, owner && [" It is reserved for ", groupLink(owner), "."]),
     host.lease_ran_out && el("p", "Its lease ran out: it has stopped sending heartbeats."),
     host.executor_left && el("p", "Its executor has stopped, so it takes no new work."),
@@ -142,16 +171,18 @@ export function hostDetails(host) {
   ];
 }
 
-export function departures({ since: noted, latest, more }, isEmptied) {
-  const row = ([{ id, time, reason, by, to }, state]) => [
-    [link(id), el("small.soft.block", `${moment(time)}, ${whyEvicted(reason)}`, by && [": ", link(by)])],
-    to ? ["to ", link(to)] : state === "waiting" ? "waits" : "ended",
+export function departures({ rows, more, whole_from: wholeFrom }, isEmptied) {
+  const why = ({ reason, exit }) => (exit === null ? whyEvicted(reason) : whyFailed(reason, exit).toLowerCase());
+  const row = (left) => [
+    [link(left.id), el("small.soft.block", `${moment(left.time)}, ${why(left)}`, left.by && [": ", link(left.by)])],
+    left.next_host ? ["to ", link(left.next_host)] : left.now === "waiting" ? "waits" : left.now?.toLowerCase() ?? "ended",
   ];
-  if (!latest.length && !isEmptied) return [];
-  const watched = `This worker has kept watch since ${moment(noted)}. For earlier work, use allotd explain.`;
+  if (!rows.length && !isEmptied) return [];
+  const none = wholeFrom ? `Nothing has been evicted from it since ${moment(wholeFrom)}.` : "Nothing has been evicted from it.";
   return [
     el("h3", "What left it"),
-    latest.length ? table(["task, and why", "where it went"], latest.map(row)) : el("p", "Nothing has been evicted."),
-    el("p.soft", el("small", more ? `These are the latest ${number(latest.length)}.` : watched)),
+    rows.length ? table(["task, and why", "where it went"], rows.map(row)) : el("p", none),
+    more && el("p.soft", el("small", `These are the latest ${number(rows.length)}.`)),
+    wholeFrom > 0 && el("p.soft", el("small", `The pool no longer has all from before ${moment(wholeFrom)}. For those, use allotd explain.`)),
   ];
 }

@@ -2,12 +2,27 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const RIGHT_TO_LEFT = "[\\u0590-\\u08ff\\ufb1d-\\ufdff\\ufe70-\\ufefc\\u{10800}-\\u{10fff}\\u{1e800}-\\u{1efff}]";
+const IN_A_NAME = "[^\\s,;:()“”]";
+const WORD = `${IN_A_NAME}*${RIGHT_TO_LEFT}${IN_A_NAME}*`;
+const HAS_RIGHT_TO_LEFT = new RegExp(RIGHT_TO_LEFT, "u");
+const RIGHT_TO_LEFT_NAME = new RegExp(`(${WORD}(?: ${WORD})*(?<!\\.))`, "u");
+
+/** Keeps names from moving the figures beside them: one written right to left is set apart, and overrides are spelt out. */
+function inOrder(text) {
+  const spelt = text.replace(/\p{Bidi_Control}/gu, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  if (!HAS_RIGHT_TO_LEFT.test(spelt)) return spelt;
+  const apart = (name) => Object.assign(document.createElement("bdi"), { textContent: name });
+  return spelt.split(RIGHT_TO_LEFT_NAME).map((piece, index) => (index % 2 ? apart(piece) : piece));
+}
+
 /** `spec` is a tag with classes, as in "td.number". Children that are false, null or undefined are left out. */
 export function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
   if (classes.length) element.classList.add(...classes);
-  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  const given = children.flat(Infinity).filter((child) => child || child === 0);
+  element.append(...given.flatMap((child) => (typeof child === "string" ? inOrder(child) : child)));
   return element;
 }
 
@@ -42,6 +57,7 @@ export function bar(used, most, { guarantee, ceiling } = {}) {
 export const linkTo = (view, ...content) => Object.assign(el("a", content), { href: `#${new URLSearchParams(view)}` });
 export const link = (id) => linkTo({ id }, id);
 export const groupLink = (group) => linkTo({ group }, group);
+export const labelLink = (label, value) => linkTo({ hosts: "", label, value }, label, "=", value);
 export const joined = (items) => items.flatMap((item, index) => (index ? [", ", item] : [item]));
 
 /** Give a container new content by changing only what differs, so that focus and selection outlast a refresh. */

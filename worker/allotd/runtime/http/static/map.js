@@ -1,6 +1,7 @@
 // The map of hosts: a tile for each rack, a square for each host. A canvas, because there may be 100,000 of them.
 
 import { ask, latestOnly } from "./api.js";
+import { chosen, remember } from "./choices.js";
 import { byId, el, link, linkTo, offer, styled, update } from "./elements.js";
 import { cornerOf, layOut, placeAfter, placeAt, shortNames, TALLEST } from "./map_layout.js";
 import { count, number } from "./words.js";
@@ -8,7 +9,6 @@ import { count, number } from "./words.js";
 const OVERCOMMITTED = 101;
 const NAME_FONT = "11px system-ui, sans-serif"; // as in page.css
 const canvas = byId("heat");
-const chosen = {};
 let map = null;
 let layout = { tiles: [] };
 let cursor = [0, 0]; // the keyboard's place
@@ -100,7 +100,7 @@ function describe(squares) {
 }
 
 export const refreshMap = latestOnly(
-  () => ask("map", chosen),
+  () => ask("map", chosen("label", "resource")),
   (answer) => {
     offer(byId("label"), answer.labels, answer.label, "nothing");
     offer(byId("resource"), answer.resources, answer.resource, "the fullest resource");
@@ -119,7 +119,7 @@ function showTip(place) {
   const [slot, { rack }] = [slotAt(place), layout.tiles[place[0]]];
   const [kind, load] = [look(slot), map.loads[slot]];
   const words = [rack.value || rack.name, load >= 0 && load <= 100 && `${load}%`, typeof kind === "string" && kind];
-  tip.textContent = words.filter(Boolean).join(" · ");
+  update(tip, words.filter(Boolean).join(" · "));
   const [[x, y], { left, top }] = [cornerOf(layout, place), canvas.getBoundingClientRect()];
   styled(tip, pixels({
     left: Math.max(0, Math.min(left + x + layout.size, innerWidth - 310)),
@@ -171,10 +171,6 @@ canvas.onkeydown = (event) => {
   else return;
   event.preventDefault();
 };
-for (const name of ["label", "resource"]) {
-  byId(name).onchange = ({ target }) => {
-    chosen[name] = target.value;
-    refreshMap().catch(() => {}); // the next refresh says what is wrong
-  };
-}
+remember(byId("label"), refreshMap);
+remember(byId("resource"), refreshMap);
 addEventListener("resize", () => map && draw());

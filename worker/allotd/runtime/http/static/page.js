@@ -1,6 +1,7 @@
 // Keeps the page current while it is in view.
 
 import { ask, repeat } from "./api.js";
+import { showFailures } from "./failures.js";
 import { refreshGroups, scaleGroupsTo } from "./groups.js";
 import { showHolds } from "./holds.js";
 import { refreshMap } from "./map.js";
@@ -15,9 +16,10 @@ const REFRESH_MS = 5000;
 
 async function refresh() {
   try {
-    const { summary, reasons, holds, tenants } = await ask("overview");
+    const { summary, reasons, failures, holds, tenants } = await ask("overview");
     showTotals(summary);
     showReasons(reasons);
+    showFailures(failures);
     showHolds(holds);
     showTenants(tenants);
     scaleGroupsTo(summary);

@@ -3,6 +3,7 @@
 const UNITS = new Map([["cpu", ["core", "cores"]], ["gpu", ["GPU", "GPUs"]], ["network", ["Mbit/s", "Mbit/s"]],
   ["tasks", ["task", "tasks"]]]);
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+const MOST_PORTS = 4;
 
 const WAITING = {
   __proto__: null, // a reason may come from the address
@@ -21,6 +22,7 @@ const WAITING = {
   UNDECIDED: "Not tried yet",
 };
 const EVICTED = {
+  __proto__: null,
   PREEMPTED: "gave way to a higher priority",
   RECLAIMED: "gave way to another claim on the room",
   HOST_LOST: "the host was lost",
@@ -28,6 +30,13 @@ const EVICTED = {
   JOB_RESTART: "its job was restarted",
   FAILED: "the attempt failed",
   TIME_LIMIT: "it reached its time limit",
+};
+const FAILED = {
+  __proto__: null,
+  FAILED: "Failed, with no exit status",
+  TIME_LIMIT: "Reached its time limit",
+  DEPENDENCY_FAILED: "What it was to start after did not finish",
+  INTERNAL_ERROR: "The worker failed on it",
 };
 const CAUSES = new Map([
   ["resource", (name) => `not enough ${name} free`],
@@ -46,6 +55,12 @@ const CAUSES = new Map([
 
 export const whyWaiting = (reason) => WAITING[reason] ?? reason;
 export const whyEvicted = (reason) => EVICTED[reason] ?? reason;
+
+export function whyFailed(reason, exit) {
+  if (exit !== null) return `Exit status ${exit}`;
+  if (reason in WAITING) return `Timed out while waiting (${WAITING[reason].toLowerCase()})`;
+  return FAILED[reason] ?? `Out of attempts (${whyEvicted(reason)})`;
+}
 
 /** What stops a host from taking a task. A plug-in's cause is shown as it is. */
 export function whyBlocked(cause) {
@@ -88,6 +103,13 @@ export function amounts(resources) {
     return `${quantity(name, value)} ${isBytes(name) || name.includes("[") ? "of " : ""}${name}`;
   };
   return Object.entries(resources).map(named).join(", ") || "nothing";
+}
+
+/** Such as 10.0.0.7:21000, 10.0.0.7:21001. */
+export function endpoints(address, ports = []) {
+  const host = address.includes(":") ? `[${address}]` : address;
+  const named = ports.slice(0, MOST_PORTS).map((port) => `${host}:${port}`).join(", ");
+  return ports.length > MOST_PORTS ? `${named} and ${count(ports.length - MOST_PORTS, "more port")}` : named || address;
 }
 
 let clockAhead = 0; // the worker's, in seconds: a browser's clock may be wrong
