@@ -18,6 +18,7 @@ from tests.engine.kit import (
     policy,
     quota,
     remove,
+    resize,
     rule,
     started,
     stopped,
@@ -338,3 +339,15 @@ def _promises_kept(seed):
 @pytest.mark.parametrize("seed", seeds(6))
 def test_backfill_never_makes_held_work_start_later_than_it_was_told(seed):
     assert sum(_promises_kept(3 * seed + each) for each in range(3)), "no hold began, so nothing was tested"
+
+
+def test_a_job_that_has_grown_onto_held_room_gives_it_back():
+    bench = Bench(policy(hold_after=60), host("oak", cpu=2), host("elm", cpu=1, taints=["x"]))
+    bench.send(task("slow", time_limit=3_600), task("brief"))
+    bench.send(job("elastic", part("n", tolerate=["x"]), preemptible=True, group="web"))
+    bench.send(finish("brief"), task("large", cpu=2, group="ml"))
+    bench.wait(600)
+    bench.send(resize("elastic", name="n", count=2))
+    assert bench.last("task.assigned", "elastic/n/1")["host"] == "oak"
+    bench.send(finish("slow"))
+    assert bench.last("task.assigned", "large")["host"] == "oak"

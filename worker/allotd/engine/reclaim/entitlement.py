@@ -172,7 +172,8 @@ class Entitlement:
         return victim.is_own and victim.priority < self._work.terms.priority
 
     def _is_backfill(self, victim: Victim) -> bool:
-        return self._hold is not None and victim.tasks[0].backfilled
+        """A job goes whole, so it is enough that it has grown onto held room."""
+        return self._hold is not None and any(task.backfilled for task in victim.tasks)
 
     def _reclaimed(self, victims: Sequence[Victim]) -> list[Victim]:
         """Those that only a guarantee or a fair share lets it take."""
