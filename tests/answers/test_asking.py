@@ -59,7 +59,8 @@ def test_operators_and_tenants_get_their_answers_from_the_worker(allotd, allotd_
     assert done["ended"]["outcome"] == "FINISHED" and done["ended"]["time"]
     assert [row["group"] for row in usage["groups"]] == ["ml"]
     assert plan["work"] == [{"id": "next", "state": "running", "host": "h"}]
-    assert ask(ml, AskIds(["big", "done", "next", "hidden-site"])) == {"big": Known(False, "task"), "done": Known(True)}
+    known = ask(ml, AskIds(["big", "done", "next", "hidden-site"]))
+    assert known == {"big": Known(False, "task"), "done": Known(True, outcome="FINISHED")}
 
     listed, status = (lightly(word, *pool.flags) for word in ("list", "status"))
     assert [(work["id"], work["tenant"]) for work in listed["work"]] == [("web:hidden-site", "web"), ("ml:big", "ml")]
