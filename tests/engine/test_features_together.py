@@ -23,6 +23,7 @@ class Meeting:
         self.pool = Bench(policy(hold_after=HOLD_AFTER), self._hosts(), self._quotas())
         self.pool.at_rest, self.pool.echoes = self._check_promises, True
         self.promised = {}  # work id: the earliest start that it was told, and since when it waits
+        self.held = {}  # work id: its hosts when last seen
         self.read = 0  # events
         self.submitted = []
 
@@ -97,23 +98,28 @@ class Meeting:
             else:
                 assert state.time < time, f"{id} was to start by {time}, but waits: {self.pool.waiting[id]}"
         for id, claim in state.holds.claims.items():
-            if claim.hosts and claim.starts_by and id in self.pool.waiting:
+            is_up_to_date = not self._may_be_put_off(state.work(id), events)  # or else it is at the next tick
+            if claim.hosts and claim.starts_by and id in self.pool.waiting and is_up_to_date:
                 earlier = self.promised.get(id, (claim.starts_by,))[0]
                 self.promised[id] = min(claim.starts_by, earlier), state.work(id).since
+        self.held = {id: set(claim.hosts) for id, claim in state.holds.claims.items()}
 
     def _may_be_put_off(self, work, events):
         state = self.pool.pool
         held = set(state.holds.claims[work.id].hosts) if work.id in state.holds.claims else None
         if held is None:  # only a guarantee or higher priority may take a hold away, or maintenance make it vain
             return bool(self.features & {"guarantees", "priority", "maintenance"})
-        if state.hosts.planned or any(each.get("reason") in ("HOST_DRAINING", "HOST_LOST") for each in events):
+        if any(state.hosts.by_id[id].slot in state.hosts.planned for id in held | self.held.get(work.id, set())):
+            return True
+        if any(each.get("reason") in ("HOST_DRAINING", "HOST_LOST") for each in events):
             return True
         placed = [state.tasks[each["id"]] for each in events if each["type"] == "task.assigned"]
         return any(self._may_pass(each, work) for each in placed)
 
     def _may_pass(self, other, work):
         outranks = other.group is work.group and other.terms.priority > work.terms.priority
-        return outranks or other.group.guarded
+        lost_its_host = any(each["reason"] == "HOST_LOST" for each in self.pool.of("task.evicted", other.id))
+        return outranks or lost_its_host or other.group.guarded
 
 
 @pytest.mark.parametrize("seed", seeds(2 * len(PAIRS)))

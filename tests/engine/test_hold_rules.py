@@ -449,6 +449,16 @@ def test_held_work_does_not_evict_preemptible_work_that_was_there_before_its_hol
     assert (pool.of("task.evicted"), started(pool, "big")) == ([], 1_000)
 
 
+def test_a_promised_start_does_not_count_on_room_that_goes_back_to_a_guarantee():
+    running = busy("theirs", "oak", 100, cpu=8, group="owner"), busy("other", "elm", 200, cpu=8)
+    hosts = host("oak", cpu=8), host("elm", cpu=8)
+    pool = Bench(SOON, OTHERS, quota("owner", guaranteed={"cpu": 8}), hosts, running, task("big", cpu=8, time_limit=20))
+    assert holders(pool, at=90) == ["big"]
+    assert starts_by(pool, "big") == 200
+    pool.wait(200)
+    assert started(pool, "big") == 200
+
+
 # Rules that reach beyond a host
 
 

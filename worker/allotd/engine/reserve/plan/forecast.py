@@ -1,5 +1,6 @@
 """The order in which the running tasks are expected to leave, going by their time limits, or else by their ages."""
 
+import copy
 import math
 from collections.abc import Iterable
 
@@ -45,6 +46,16 @@ class Forecast:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def without(self, staying: Mask) -> "Forecast":
+        """The same, as if these tasks never left."""
+        rest = copy.copy(self)
+        rest.rows = self.rows[~staying]
+        rest.ends = self.ends[~staying]
+        rest.slots = self.slots[~staying]
+        rest.asks = self.asks[~staying]
+        rest._is_borrower = self._is_borrower[~staying]
+        return rest
 
     def tasks(self, indexes: Ints) -> list[Task]:
         return self._pool.table.at(self.rows[indexes])

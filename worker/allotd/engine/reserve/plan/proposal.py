@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
@@ -12,6 +12,7 @@ from allotd.engine.reserve.plan import forecast as forecasts
 from allotd.engine.reserve.plan.competition import Competition
 from allotd.engine.reserve.plan.forecast import Forecast
 from allotd.engine.reserve.plan.host_plan import HostPlan, HostPlanner, starting_at
+from allotd.engine.reserve.plan.owed import owed_to_guarantees
 from allotd.engine.reserve.plan.quota_plan import QuotaPlan
 from allotd.engine.reserve.plan.short_work import let_in_short_work
 from allotd.engine.search import could_ever_fit
@@ -30,6 +31,7 @@ class Proposal(NamedTuple):
     awaits_held_hosts: bool = False  # it is next, when the holds that have them end
     waits_for_a_service: bool = False
     displaces: Sequence[Claim] = ()  # the holds that must end first
+    plan: HostPlan | None = None
 
 
 class Terms(NamedTuple):
@@ -65,13 +67,29 @@ class Proposer:
     def _propose(self, work: Work, tasks: list[Task], terms: Terms) -> Proposal:
         """As a last resort, work with a time limit may leave others' guarantees in pieces, or it would never start."""
         rights = self._finder.reserved.rights(tasks)._replace(splits_kept_room=False)
-        usual = self._draw_up(work, tasks, terms, rights, forecasts.for_a_hold(self._pool, work, tasks, rights))
+        usual = self._draw_up_beside_guarantees(work, tasks, terms, rights)
         is_stuck = usual.found_no_hosts or usual.waits_for_a_service
         if not is_stuck or rights.passes_kept or rights.longest_run == math.inf or work.running:
             return usual
         rights = rights._replace(splits_kept_room=True)
         splitting = self._draw_up(work, tasks, terms, rights, forecasts.without_services(self._pool, rights))
         return splitting if splitting.hold and splitting.hold.hosts else usual
+
+    def _draw_up_beside_guarantees(self, work: Work, tasks: list[Task], terms: Terms, rights: Rights) -> Proposal:
+        """A start time counts on no room that will go back to a guarantee, unless there would be none without it."""
+        forecast = forecasts.for_a_hold(self._pool, work, tasks, rights)
+        proposal = self._draw_up(work, tasks, terms, rights, forecast)
+        may_be_kept_out = bool(self._pool.groups.owners) and not (work.terms.preemptible or rights.guarantee)
+        while may_be_kept_out and _has_a_start(proposal.plan):
+            is_owed = owed_to_guarantees(self._pool, forecast, proposal.plan, work.group)
+            if is_owed is None:
+                break
+            forecast = forecast.without(is_owed)
+            surer = self._draw_up(work, tasks, terms, rights, forecast)
+            if not _has_a_start(surer.plan):
+                break
+            proposal = surer
+        return proposal
 
     def _draw_up(self, work: Work, tasks: list[Task], terms: Terms, rights: Rights, forecast: Forecast) -> Proposal:
         pool = self._pool
@@ -107,7 +125,7 @@ class Proposer:
         hold.splits_kept_room = rights.splits_kept_room
         waits_for_a_service = plan.time == math.inf and forecast.has_a_service(plan.leaving)
         is_next_in_turn = plan.is_next_in_turn and not rights.splits_kept_room
-        return Proposal(hold, is_next_in_turn, waits_for_a_service=waits_for_a_service)
+        return Proposal(hold, is_next_in_turn, waits_for_a_service=waits_for_a_service, plan=plan)
 
     def _plan_hosts(
         self, planner: HostPlanner, work: Work, not_before: float, terms: Terms, has_hosts: bool
@@ -150,6 +168,10 @@ class Proposer:
             if not found.places:
                 return None  # maintenance would prevent that start
         return hold
+
+
+def _has_a_start(plan: HostPlan | None) -> TypeGuard[HostPlan]:
+    return plan is not None and plan.time < math.inf
 
 
 def _held_already(quota: QuotaPlan, claim: Claim | None) -> set[Group]:
