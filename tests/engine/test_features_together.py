@@ -24,6 +24,7 @@ class Meeting:
         self.pool.at_rest, self.pool.echoes = self._check_promises, True
         self.promised = {}  # work id: the earliest start that it was told, and since when it waits
         self.held = {}  # work id: its hosts when last seen
+        self.upset_at = {}  # work id: when its start could last have been put off
         self.read = 0  # events
         self.submitted = []
 
@@ -98,7 +99,9 @@ class Meeting:
             else:
                 assert state.time < time, f"{id} was to start by {time}, but waits: {self.pool.waiting[id]}"
         for id, claim in state.holds.claims.items():
-            is_up_to_date = not self._may_be_put_off(state.work(id), events)  # or else it is at the next tick
+            if self._may_be_put_off(state.work(id), events):
+                self.upset_at[id] = state.time
+            is_up_to_date = state.time > self.upset_at.get(id, -1) + 0.001  # the new plan comes at the next tick
             if claim.hosts and claim.starts_by and id in self.pool.waiting and is_up_to_date:
                 earlier = self.promised.get(id, (claim.starts_by,))[0]
                 self.promised[id] = min(claim.starts_by, earlier), state.work(id).since
@@ -108,7 +111,12 @@ class Meeting:
         state = self.pool.pool
         held = set(state.holds.claims[work.id].hosts) if work.id in state.holds.claims else None
         if held is None:  # only a guarantee or higher priority may take a hold away, or maintenance make it vain
-            return bool(self.features & {"guarantees", "priority", "maintenance"})
+            was_resized = any(
+                each["id"].startswith(f"{work.id}/") for each in events if each.get("reason") == "RESIZED"
+            )
+            return was_resized or bool(self.features & {"guarantees", "priority", "maintenance"})
+        if state.hosts.planned and "guarantees" in self.features:  # kept room moves to the hosts that stay up
+            return True
         if any(state.hosts.by_id[id].slot in state.hosts.planned for id in held | self.held.get(work.id, set())):
             return True
         if any(each.get("reason") in ("HOST_DRAINING", "HOST_LOST") for each in events):

@@ -459,6 +459,18 @@ def test_a_promised_start_does_not_count_on_room_that_goes_back_to_a_guarantee()
     assert started(pool, "big") == 200
 
 
+def test_a_guarantee_on_a_label_brings_no_hold_forward_on_other_hosts():
+    hosts = host("oak", cpu=8, zone="a"), host("elm", cpu=8, zone="b")
+    running = busy("one", "oak", 1_000, cpu=8), busy("two", "elm", 2_000, cpu=8)
+    pool = Bench(SOON, OTHERS, quota("owner", guaranteed={"cpu[zone=b]": 8}), hosts, running)
+    pool.send(task("outside", cpu=8, time_limit=100, group="owner", require={"zone": "a"}), at=0)
+    assert holders(pool, at=50) == []
+    assert holders(pool, at=300) == ["outside"]
+    pool.send(task("anywhere", cpu=8, time_limit=100, group="owner"))
+    assert holders(pool, at=350) == ["anywhere", "outside"]
+    assert starts_by(pool, "anywhere") == 2_000
+
+
 # Rules that reach beyond a host
 
 

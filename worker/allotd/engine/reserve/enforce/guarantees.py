@@ -4,6 +4,7 @@ A group that has a guarantee is its owner. A key is a resource, or a resource on
 """
 
 from collections.abc import Collection, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from allotd.kernels.rows import Ints
 from allotd.messages.quantities import resource_of
 from allotd.state.caches import QUOTAS, depends_on
 from allotd.state.groups import Group
+from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 
 Amounts = Mapping[str, int]  # by key
@@ -26,6 +28,18 @@ class Guarantee(NamedTuple):
     owner: Group
     keys: list[str]  # those that it is within
     exceeded: list[str]  # those that it is not; it may not evict for them
+
+    def hosts(self, pool: Pool) -> Mask:
+        """Where it counts. A guarantee on a label does only on the hosts that have it."""
+        if not all(map(is_labelled, self.keys)):
+            return ~pool.hosts.mask(())
+        return reduce(np.logical_or, map(pool.labelled.hosts, self.keys))
+
+    def hosts_outside(self, pool: Pool) -> Mask:
+        """Those that have some of the guaranteed resources, but on which the guarantee does not count."""
+        columns = [pool.room.columns[name] for name in map(resource_of, self.keys) if name in pool.room.columns]
+        outside: Mask = pool.room.capacity[:, columns].any(axis=1) & ~self.hosts(pool)
+        return outside
 
 
 def is_labelled(key: str) -> bool:

@@ -138,7 +138,8 @@ def _may_evict(pool: Pool, rows: Ints, rights: Rights) -> Mask:
     accounts = columns.account[rows]
     is_weaker: Mask = (accounts == rights.group.leaf) & (columns.priority[rows] < rights.priority)
     if rights.guarantee and not rights.guarantee.exceeded:
-        is_weaker |= pool.groups.accounts.table.guarded[accounts] == 0
+        is_unguarded = pool.groups.accounts.table.guarded[accounts] == 0
+        is_weaker |= is_unguarded & rights.guarantee.hosts(pool)[columns.host[rows]]
     return is_weaker & columns.preemptible[rows]
 
 

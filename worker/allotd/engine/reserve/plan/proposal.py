@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeGuard
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.record import RoundRecord
+from allotd.engine.reserve.enforce.guarantees import Guarantee
 from allotd.engine.reserve.enforce.rights import Rights
 from allotd.engine.reserve.plan import forecast as forecasts
 from allotd.engine.reserve.plan.competition import Competition
@@ -108,7 +109,10 @@ class Proposer:
         awaits_held_hosts = False
         if terms.with_hosts and (is_quota_in_sight or has_hosts):
             planner = HostPlanner(self._record, self._finder, forecast, work, tasks, rights)
-            plan, awaits_held_hosts = self._plan_hosts(planner, work, not_before, terms, has_hosts)
+            if terms.is_guaranteed and rights.guarantee:
+                plan = self._plan_for_a_guarantee(planner, work, not_before, rights.guarantee)
+            else:
+                plan, awaits_held_hosts = self._plan_hosts(planner, work, not_before, terms, has_hosts)
             if plan is None and not awaits_held_hosts:
                 return Proposal(None, found_no_hosts=True)
         would_begin_open_ended = plan is not None and plan.time == math.inf and not has_hosts
@@ -136,21 +140,29 @@ class Proposer:
         held = self._hosts_of(others)
         closed = held if terms.awaited is None else held | terms.awaited
         plan = planner.plan(not_before, closed)
-
-        if plan is None and terms.is_guaranteed:
-            outranks = [claim for claim in others if claim.group == work.group.path]
-            firm = [claim for claim in outranks if claim.priority >= work.terms.priority]
-            firm += [claim for claim in others if claim.is_guaranteed]
-            return planner.plan(not_before, self._hosts_of(firm)) if held.any() else None, False
         if plan is None:
             return None, bool(held[self._competition.hosts_for(work)].any())
-        if terms.is_guaranteed or has_hosts:
+        if has_hosts:
             return plan, False
 
         contested = self._competition.hosts_of_rivals(work, list(plan.needs), terms.yielding)
         if contested is not None:
             plan = planner.plan(not_before, closed | contested)
         return plan, plan is None
+
+    def _plan_for_a_guarantee(
+        self, planner: HostPlanner, work: Work, not_before: float, guarantee: Guarantee
+    ) -> HostPlan | None:
+        """On hosts where the guarantee counts. It takes those of ordinary holds if there are no others."""
+        outside = guarantee.hosts_outside(self._pool)
+        others = [claim for claim in self._pool.holds.claims.values() if claim.id != work.id]
+        held = self._hosts_of(others)
+        plan = planner.plan(not_before, held | outside)
+        if plan or not held.any():
+            return plan
+        firm = [claim for claim in others if claim.group == work.group.path and claim.priority >= work.terms.priority]
+        firm += [claim for claim in others if claim.is_guaranteed]
+        return planner.plan(not_before, self._hosts_of(firm) | outside)
 
     def _hosts_of(self, claims: Sequence[Claim]) -> Mask:
         return self._pool.hosts.mask(slot for claim in claims for slot in self._pool.holds.slots(claim))

@@ -44,8 +44,7 @@ class HeldHosts:
         if _passes_everywhere(rights):
             closed[:] = False
         elif rights.passes_by_guarantee:
-            for key in rights.passes_by_guarantee.keys:  # each names a label, and counts only on those hosts
-                closed &= ~self.pool.labelled.hosts(key)
+            closed &= ~rights.passes_by_guarantee.hosts(self.pool)
         for claim in self._of_its_group(rights):
             if claim is rights.own_hold or claim.priority != rights.priority:
                 its_hosts = holds.seniority == claim.seniority
