@@ -28,6 +28,7 @@ class Claim(Struct, array_like=True):
     quick_groups: tuple[str, ...] = ()
     binds_other_groups: bool = True  # as all but a priority hold do
     splits_kept_room: bool = False
+    open_ended_since: float | None = None  # while its plan has hosts and no start time
 
     @classmethod
     def of(cls, hold: Hold, work: Work, turn: int, now: float) -> Self:
@@ -46,6 +47,7 @@ class Claim(Struct, array_like=True):
             short_run=hold.short_run,
             quick_groups=hold.quick_groups,
             splits_kept_room=hold.splits_kept_room,
+            open_ended_since=now if hold.hosts and hold.starts_by is None else None,
         )
 
     def has_the_plan_of(self, hold: Hold) -> bool:

@@ -51,10 +51,10 @@ def note_setback(history: HoldHistory, claim: Claim, now: float) -> None:
     history.setbacks[claim.id] = Setback(lapses, now, barred_until, tried)
 
 
-def with_rest_after(rests: list[Rest], claim: Claim, pool_hosts: int, now: float) -> list[Rest]:
+def with_rest_after(rests: list[Rest], claim: Claim, lasted: float, pool_hosts: int, now: float) -> list[Rest]:
     """The rests, once an open-ended hold has ended. Its own follows any that its hosts have yet to take."""
     going_on = [rest for rest in rests if rest.until > now]
     begins = max((rest.until for rest in going_on if not claim.hosts.keys().isdisjoint(rest.hosts)), default=now)
-    seconds = _REST_PER_SECOND_HELD * (now - claim.began) * len(claim.hosts) / pool_hosts
+    seconds = _REST_PER_SECOND_HELD * lasted * len(claim.hosts) / pool_hosts
     rest = Rest(after(begins, seconds), tuple(claim.hosts)[:_HOSTS_REMEMBERED], claim.id)
     return [*going_on, rest][-_MOST_RESTS:]

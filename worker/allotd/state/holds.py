@@ -82,6 +82,10 @@ class Holds:
             loses_its_start_time = earlier.starts_by is not None and hold.starts_by is None
             if not (format > 2 and loses_its_start_time):  # see `drop_host`
                 claim.progress = earlier.progress
+            if claim.open_ended_since is None:
+                self._rest_after(earlier, now, format)
+            elif earlier.open_ended_since is not None:
+                claim.open_ended_since = earlier.open_ended_since
             self._list(earlier, -1, now)
         self.enter(claim, now)
 
@@ -98,8 +102,8 @@ class Holds:
             # One that has won its quota, and lacks only a hold on hosts, is no sign that the work is hopeless.
             if claim.hosts or format <= 2 or self._lacks_quota(claim):
                 note_setback(self.history, claim, now)
-        if claim and claim.hosts and claim.starts_by is None and format > 2:
-            self.rests = with_rest_after(self.rests, claim, len(self._hosts.by_id), now)
+        if claim:
+            self._rest_after(claim, now, format)
 
     def forget(self, id: str, now: float) -> None:
         """End the holds and drop the setbacks of work that has stopped waiting, for a place or for a move."""
@@ -170,6 +174,12 @@ class Holds:
             for claim in self.on_quota.get(group.path, {}).values():
                 if task.started < claim.seniority and not charges.keys().isdisjoint(_quota_lacked(claim, group)):
                     claim.progress = now
+
+    def _rest_after(self, claim: Claim, now: float, format: int) -> None:
+        """The hold has ended, or has got a start time, as each does once its room is free."""
+        if claim.hosts and claim.open_ended_since is not None and format > 2:
+            lasted = now - claim.open_ended_since
+            self.rests = with_rest_after(self.rests, claim, lasted, len(self._hosts.by_id), now)
 
     def _lacks_quota(self, claim: Claim) -> bool:
         return any(_quota_lacked(claim, self._groups.by_path[path]) for path in claim.groups)
