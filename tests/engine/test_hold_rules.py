@@ -459,6 +459,15 @@ def test_a_promised_start_does_not_count_on_room_that_goes_back_to_a_guarantee()
     assert started(pool, "big") == 200
 
 
+def test_hosts_rest_after_a_hold_that_had_no_start_time_until_its_room_was_free():
+    pool = Bench(SOON, OTHERS, host("oak", cpu=8), task("past", cpu=8, duration=100))
+    pool.send(task("old", cpu=3, duration=250), at=100)
+    pool.send(task("big", cpu=6, group="a"), task("next", cpu=4, group="b", after=["old"]), at=100)
+    assert holders(pool, at=210) == ["big"]
+    assert holders(pool, at=640) == []  # twice the 150 s from its beginning to the start of `big`
+    assert holders(pool, at=660) == ["next"]
+
+
 def test_a_guarantee_on_a_label_brings_no_hold_forward_on_other_hosts():
     hosts = host("oak", cpu=8, zone="a"), host("elm", cpu=8, zone="b")
     running = busy("one", "oak", 1_000, cpu=8), busy("two", "elm", 2_000, cpu=8)
@@ -469,6 +478,18 @@ def test_a_guarantee_on_a_label_brings_no_hold_forward_on_other_hosts():
     pool.send(task("anywhere", cpu=8, time_limit=100, group="owner"))
     assert holders(pool, at=350) == ["anywhere", "outside"]
     assert starts_by(pool, "anywhere") == 2_000
+
+
+@pytest.mark.parametrize(("running", "first"), [(6, "wide"), (4, "older")])
+def test_wide_work_follows_wide_work(running, first):
+    pool = Bench(SOON, OTHERS, host("oak", cpu=8), task("past", cpu=8, duration=100))
+    pool.send(task("holder", cpu=running, time_limit=500), task("rest", cpu=8 - running, time_limit=500), at=100)
+    pool.send(task("first", cpu=running, time_limit=500, group="a"))
+    pool.send(task("older", cpu=4, time_limit=50, group="b"), at=330)
+    pool.send(task("wide", cpu=7, time_limit=50, group="c"), at=340)
+    assert holders(pool, at=500) == ["first"]
+    pool.send(cancel("first"), at=501)
+    assert holders(pool, at=510) == [first]
 
 
 # Rules that reach beyond a host

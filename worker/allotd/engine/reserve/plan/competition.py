@@ -5,7 +5,7 @@ that competes: a hold on H100s is nothing to work that needs A10s.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -132,7 +132,22 @@ class Competition:
         return share_of(pool, [task for task in tasks if task.running]) > LARGE_SHARE
 
 
+def wide_work_runs(pool: Pool) -> bool:
+    """Whether one task or job has most of the pool."""
+    groups = [group for group in pool.groups.by_path.values() if share_of_amounts(pool, group.used) > LARGE_SHARE]
+    if not any(group.parent for group in groups):
+        return False
+    most = pool.table.asks(pool.table.running_rows()).max(axis=0)
+    if share_of_amounts(pool, {name: most[column] for name, column in pool.room.columns.items()}) > LARGE_SHARE:
+        return True
+    jobs = (job for job in pool.jobs.values() if job.group in groups)
+    return any(share_of(pool, pool.running_tasks(job)) > LARGE_SHARE for job in jobs)
+
+
 def share_of(pool: Pool, tasks: Iterable[Task]) -> float:
     """The largest part that they ask of any resource in the pool."""
-    asked = demand(list(tasks))
-    return max((asked.get(name, 0) / total for name, total in pool.hosts.totals.items()), default=0.0)
+    return share_of_amounts(pool, demand(list(tasks)))
+
+
+def share_of_amounts(pool: Pool, amounts: Mapping[str, int]) -> float:
+    return max((amounts.get(name, 0) / total for name, total in pool.hosts.totals.items()), default=0.0)

@@ -12,7 +12,7 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line, order
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce.guarantees import guarantee_for, with_labelled_keys
-from allotd.engine.reserve.plan.competition import LARGE_SHARE, Competition
+from allotd.engine.reserve.plan.competition import LARGE_SHARE, Competition, share_of, wide_work_runs
 from allotd.engine.reserve.plan.proposal import Proposal, Proposer, Terms
 from allotd.engine.reserve.plan.prospects import Prospects
 from allotd.engine.work.lifecycle import Lifecycle
@@ -200,6 +200,7 @@ class Granting:
         old_after = min(self._pool.holds.run_times.longest / 2 or math.inf, DAY)
         old = rows[lines.table.since[rows] <= self._pool.time - old_after]
         ages = {line: self._age_that_counts(line) for line in map(lines.by_row.__getitem__, old.tolist())}
+        self._put_wide_work_together(ages)
         for line in sorted(ages, key=lambda line: (-ages[line], line.head.arrival)):
             a_better_tier_waits = _tiers(first_group) < _tiers(line.group)
             if ages[line] and not a_better_tier_waits:
@@ -218,6 +219,14 @@ class Granting:
         if max(shares, default=0.0) < LARGE_SHARE:
             return age
         return min(age, pool.holds.run_times.longest) if age >= _WEEK else 0.0
+
+    def _put_wide_work_together(self, ages: dict[Line, float]) -> None:
+        """While wide work runs, other wide work counts as older, so that one drain of the pool serves both."""
+        pool = self._pool
+        wide = [line for line, age in ages.items() if age and share_of(pool, pool.tasks_of(line.head)) > LARGE_SHARE]
+        if wide and wide_work_runs(pool):
+            for line in wide:
+                ages[line] += 2 * pool.holds.run_times.longest
 
     def _must_rest(self, group: Group, hold: Hold) -> bool:
         """Whether the hold could well lapse, and one of the group's has done so lately."""
