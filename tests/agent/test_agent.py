@@ -101,7 +101,7 @@ def test_a_task_is_held_to_its_cpu_and_memory_or_the_agent_says_that_it_is_not(s
     if "memory" in parents:
         hog = f"{sys.executable} -c 'b\"x\" * (400 << 20)'; true"
         outcome = site.submit("hog", hog, resources={"memory": "64Mi"}).outcome(60)
-        assert outcome.reason == "FAILED" and "killed for memory" in outcome.result["error"]
+        assert outcome.reason == "FAILED" and "killed for memory: its limit is 64 MiB" in outcome.result["error"]
     if "cpu" in parents:
         task = site.submit("slow", gated("slow"), resources={"cpu": 0.25})
         (pid,) = site.await_lines("slow")

@@ -94,7 +94,7 @@ async def test_a_host_without_the_directory_hands_the_task_back_once_and_stays_o
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--group visoin", "did you mean --group vision?"),
+        ("--group visoin", "did you mean vision? (if so, give --group vision)"),
         ("--gpu 3", "is short of 1 gpu"),
         ("--cpu 17", "raise the limit on cpu to 17"),
         ("--nodes 3", "add 1 host"),

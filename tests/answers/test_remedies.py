@@ -98,6 +98,7 @@ LASTING = {
     ),
     "only subgroups": ([quota("users/*"), task("w", group="users")], "none covers", "a subgroup of users"),
     "a label's case": ([task("w", require={"rack": "A"})], "rack=A; did you mean a?", "correct what it requires"),
+    "no gpus at all": ([task("w", gpu=1)], "no host has any gpu", "do without it"),
     "another name for gpus": (
         [host("h3", gpu=1), task("w", resources={"nvidia.com/gpu": 1})],
         "no host has any nvidia.com/gpu",
@@ -105,6 +106,17 @@ LASTING = {
     ),
     "after a dependency": ([task("w", cpu=10, after=["by1"])], "starts after by1; but no matching", "ask for less"),
 }
+
+
+def test_waiting_work_lists_what_it_requires_and_not_what_the_pool_adds_for_a_tenant():
+    conditions = {"rack": {"not": ["a", "b"]}, "cuda": {"min": 12, "max": "12.4.1"}, "spot": {"exists": False}}
+    work = task("w", require=conditions, ports=2, rules=[rule("diversity", "rack", name="n")], meta={"command": "true"})
+    bench = Bench(RACKS, tenant("ml"), by("ml", work))
+    found = answer(AskExplain("w"), Source(bench.pool, Plugins(), 0), "ml")
+    assert found.work.waiting.requires == [
+        *("cuda at least 12", "cuda at most 12.4.1", "rack other than a or b", "no label spot"),
+        *("diversity by rack", "2 ports"),
+    ]
 
 
 @pytest.mark.parametrize(("messages", "cause", "remedy"), LASTING.values(), ids=LASTING)

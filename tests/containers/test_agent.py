@@ -25,7 +25,7 @@ def test_a_task_runs_in_its_image(podman, site):  # noqa: F811
     hog = site.result(
         "hog", "a=x; while [ ${#a} -lt 200000000 ]; do a=$a$a; done", resources={"memory": "32Mi"}, meta=image
     )
-    assert "for memory: its limit is 33,554,432" in hog["error"]
+    assert "for memory: its limit is 32 MiB" in hog["error"]
 
     script = "a=x; while [ ${#a} -lt 20000000 ]; do a=$a$a; done; sleep 4"
     used = site.submit("measured", script, meta=image).outcome(60).used

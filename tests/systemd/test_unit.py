@@ -62,7 +62,7 @@ class Tasks:
     def test_a_task_is_killed_for_memory(self, service):
         for image in self.images:
             result = service.result("tail /dev/zero; exit 0", image=image, resources=SMALL)
-            assert result["error"] == "it was killed for memory: its limit is 33,554,432 bytes"
+            assert result["error"] == "it was killed for memory: its limit is 32 MiB"
 
     def test_tasks_and_their_limits_outlast_a_restart(self, service):
         tasks = {}

@@ -8,6 +8,8 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from allotd.messages.words import quantity
+
 CONTROLLERS = ("cpu", "memory")
 
 _LEAF = "agent"  # under version 2, the group beside the attempts' own that has the agent and its supervisors
@@ -87,7 +89,7 @@ def quota_microseconds(cpu: float) -> int:
 
 
 def memory_error(limit: int | None) -> str:
-    cause = f"its limit is {limit:,} bytes" if limit else "the machine ran out"
+    cause = f"its limit is {quantity('memory', limit)}" if limit else "the machine ran out"
     return f"it was killed for memory: {cause}"
 
 

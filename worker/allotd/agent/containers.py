@@ -21,6 +21,7 @@ from msgspec import Struct
 from allotd.agent import cgroups, processes
 from allotd.agent.records import VARIABLES_FILE, AttemptOutcome, Container, Launch
 from allotd.messages.events import Used
+from allotd.messages.words import quantity
 
 ENGINES = ("podman", "docker")
 
@@ -111,7 +112,8 @@ def explain(container: Container, memory: int | None, outcome: AttemptOutcome, e
         return _with(outcome, exit=status, error=f"it could not be started in its image: {cause}")
     if status == _KILLED and memory:
         # Podman does not report a kill for memory under version 1 control groups.
-        return _at_its_limit(outcome, memory, f"it was killed, most likely for memory: its limit is {memory:,} bytes")
+        cause = f"it was killed, most likely for memory: its limit is {quantity('memory', memory)}"
+        return _at_its_limit(outcome, memory, cause)
     if status == _KILLED:
         return _with(outcome, error="it was killed")
     return outcome

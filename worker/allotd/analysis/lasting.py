@@ -150,7 +150,8 @@ _SEATS = {"numa": "NUMA cells that are large enough", "ports": "ports"}
 def _no_host_lists(pool: Pool, resource: str) -> Lasting:
     listed = [name for name, amount in pool.room.listed.items() if amount]
     near = ["gpu"] if is_another_name_for_gpus(resource) and "gpu" in listed else Names(listed).near(resource)
-    instead = f"ask for {near[0]} instead" if near else "do without it"
+    is_a_slip = near and resource not in ("cpu", "gpu")  # those differ by one letter, and each is meant
+    instead = f"ask for {near[0]} instead" if is_a_slip else "do without it"
     return Lasting(f"no host has any {resource}", Remedy("add_hosts", f"{instead}, or add a host that has it"))
 
 

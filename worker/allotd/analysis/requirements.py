@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from allotd.messages.commands import Match, Request
+from allotd.messages.tenancy import TENANTS_LABEL
 from allotd.messages.words import count, decimal
 
 _MOST_VALUES = 5
@@ -11,7 +12,8 @@ _MOST_VALUES = 5
 def requirements(request: Request) -> Iterator[str]:
     """A rule's name is left out, because it may be shared with others' work."""
     for match in request.require:
-        yield from _conditions(match)
+        if match.label != TENANTS_LABEL:  # which the pool adds by itself
+            yield from _conditions(match)
     for rule in request.rules:
         if not rule.soft:
             yield f"{rule.kind} by {rule.level}"

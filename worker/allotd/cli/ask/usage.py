@@ -69,7 +69,8 @@ def command(
     if is_split and report.groups and report.split_from > report.start:
         warn(f"the hosts of the use before {moment(report.split_from)} are not known, so that has no cost or label")
     elif label is not None and report.groups and not any(row.value for row in report.groups):
-        warn(f"nothing ran on a host that has the label {label!r}")
+        lacking = "a cost" if label == "cost" else f"the label {label!r}"
+        warn(f"nothing ran on a host that has {lacking}")
     if as_json:
         show_json({"from": report.start, "to": report.end, "groups": report.groups})
     elif as_csv:

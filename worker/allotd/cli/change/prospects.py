@@ -44,5 +44,5 @@ async def tell_if_hopeless(connection: Connection, event: AnyEvent, console: Con
 
 def _in_words(lasting: Lasting) -> str:
     remedy = lasting.remedy
-    advice = f"did you mean --group {shlex.quote(remedy.group)}?" if remedy.group else remedy.message
+    advice = f"if so, give --group {shlex.quote(remedy.group)}" if remedy.group else remedy.message
     return f"{lasting.cause} ({advice})"
