@@ -62,6 +62,7 @@ def test_one_file_serves_every_command_and_sets_only_settings(allotd, tmp_path):
         *_OF_RUN,
         *_OF_AGENT,
         *_OF_CONTAINERS,
+        *_OF_SUBMIT,
         *(option.name for option in main.get_command(None, "topics").params),
     }
 

@@ -35,9 +35,11 @@ def chores():
     return {
         "topics": ([], "is as it should be"),
         "accept-loss": (["--dry-run"], "has lost nothing"),
-        "cancel": (["acorn", "--dry-run"], "acorn"),
+        "update": (["acorn", "--priority", "1"], "acorn"),
         "submit": (["--id", "seedling", "--cpu", "0", "--", "true"], "seedling"),
         "logs": (["seedling"], ""),  # it has printed nothing, so only the exit status tells
+        "cancel": (["seedling"], "seedling"),
+        "rerun": (["seedling"], "seedling-rerun"),
         "cordon": (["oak", "--undo"], "oak"),
         "drain": (["oak", "--undo"], "oak"),
     }

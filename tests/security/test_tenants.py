@@ -120,7 +120,15 @@ def a_tenant_uses_every_command(site):
     printed = site.run("ml", "submit", "--id", "who", "--wait", "--", "sh", "-c", script, TRACEPARENT=TRACE).stdout
     assert printed == f"nobody\nwho {TRACE}\n"
     assert "not known" not in site.send("ml", task("big", 3))
+    sweep = ["--id", "sweep", "--array", "0-1", "--at-once", "1", "--wait", "--", "sh", "-c", "exit $TASK_INDEX"]
+    site.run("ml", "submit", *sweep, status=1)
     uses = [
+        (["list", "--state", "failed", "--csv"], '"sweep/1"'),
+        (["explain", "sweep/1"], "exit $TASK_INDEX"),
+        (["rerun", "who", "--wait"], "nobody"),
+        (["update", "big", "--priority", "1"], "big"),
+        (["hosts"], "ash"),
+        (["config"], "research/ml"),
         (["logs", "who"], "nobody"),
         (["tail", "--no-follow"], '"id":"who"'),
         (["status"], "research/ml"),
@@ -146,8 +154,8 @@ def a_tenant_uses_every_command(site):
 
 def a_tenant_cannot_touch_other_work(site):
     for id in ("hidden-site", "web:hidden-site"):
-        for word in ("cancel", "explain", "logs"):
-            assert "sleep" not in site.run("ml", word, id, status=1).output
+        for words in (["cancel"], ["explain"], ["logs"], ["rerun"], ["update", "--time-limit", "1s"]):
+            assert "sleep" not in site.run("ml", *words, id, status=1).output
         forged = [{"type": "task.finish", "id": id, "result": "forged"}, {"type": "task.cancel", "id": id}]
         assert site.send("ml", *forged, status=1).count("UNKNOWN_ID") == 2
     assert "another tenant" in site.send("ml", {"type": "task.cancel", "id": "hidden-site", "tenant": "web"}, status=1)
@@ -185,6 +193,11 @@ def an_operator_sees_and_changes_everything(site):
     assert "ml:flood-0" in site.run("operator", "list").stdout
     assert "ash is draining" in site.run("operator", "drain", "ash").stdout
     assert "is ready now" in site.run("operator", "drain", "ash", "--undo").stdout
+    assert "ash is cordoned" in site.run("operator", "cordon", "ash").stdout
+    assert "cordoned" in site.run("operator", "hosts").stdout
+    assert "ml:sweep/1" in site.run("operator", "list", "--state", "failed").stdout
+    site.run("operator", "apply", workload(site.directory / "quota.jsonl", {"type": "quota.set", "group": "added"}))
+    assert '"added"' in site.run("operator", "config").stdout
     assert site.run("producer", "cancel", "web:waits").stdout == "web:waits\n"
     for words in (["status"], ["usage"], ["explain", "ml:flood-0"], ["capacity"], ["export"], ["replay", "--verify"]):
         site.run("operator", *words)
