@@ -26,5 +26,5 @@ def test_each_event_has_a_sample_that_the_example_really_gives():
 
 def test_the_tables_of_reasons_are_whole_and_in_order():
     rows = re.findall(r"^\| `([A-Z_]+)` \|", PAGE, re.MULTILINE)
-    evicting, waiting, rejecting = map(get_args, (codes.EvictReason, codes.WaitReason, codes.RejectReason))
-    assert rows[: -len(rejecting)] == [*evicting, *waiting] and set(rows[-len(rejecting) :]) == set(rejecting)
+    in_order = [*get_args(codes.EvictReason), *get_args(codes.UnwantedReason), *get_args(codes.WaitReason)]
+    assert rows[: len(in_order)] == in_order and sorted(rows[len(in_order) :]) == sorted(get_args(codes.RejectReason))

@@ -29,6 +29,9 @@ MACHINE = c.Machine(
     cost=250,
     lease=30.0,
 )
+RENTED = c.Machine(
+    (("cpu", 6000), ("memory", 8 * 10**9)), (("zone", "a"),), ((6000, 8 * 10**9),), ((80, 81),), 250, 30.0, True
+)
 COMMANDS = {
     "task.submit": replace(TASK, id="t/0", terms=replace(AFTER_BOTH, after_any=("c",), array=c.ArrayTerms(9, 2))),
     "task.adopt": c.AdoptTask(TASK, "h", c.Using((1, 3), (0,), (80, 443))),
@@ -54,6 +57,10 @@ COMMANDS = {
     "policy.set": c.SetPolicy("pack", (("fit", 500),), 1, 60.0, 5, 0.0, 9.0),
     "tenant.set": c.SetTenant(c.Tenant("ml", "research/ml", "mlsvc")),
     "tenant.delete": c.DeleteTenant("ml"),
+    "template.set": c.SetTemplate(c.Template("m", RENTED, ("spot",), "ml", 5, 1, 0.0, 120.0, b'{"size": "m4"}')),
+    "template.delete": c.DeleteTemplate("m"),
+    "host.unavailable": c.HostUnavailable("m-1"),
+    "host.stopped": c.HostStopped("m-1", 7.5),
     "config.change": c.ChangeConfig((c.SetQuota("ml"), c.DeleteTenant("ml"))),
 }
 
