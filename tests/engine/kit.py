@@ -32,6 +32,8 @@ _LINES = {
     "task.released": "{id} ends: {reason}",
     "job.released": "{id} ends",
     "array.ended": "{id} ends as an array: {reason}",
+    "host.wanted": "a host of {template} is wanted",
+    "host.unwanted": "a host of {template} is unwanted: {reason}",
     "message.rejected": "rejected: {reason}",
 }
 
@@ -45,6 +47,10 @@ def _gathered(fields):
 def host(id, **fields):
     labels = {name: fields.pop(name) for name in _LABELS if name in fields}
     return {"type": "host.set", "id": id, "labels": labels | fields.pop("labels", {}), **_gathered(fields)}
+
+
+def template(id, **fields):
+    return host(id, **{"max": 100} | fields) | {"type": "template.set"}
 
 
 def task(id, **fields):
@@ -93,6 +99,8 @@ resize, cancel_job = _about("job.resize"), _about("job.cancel")
 update, remove = _about("host.update"), _about("host.remove")
 update_task, update_job = _about("task.update"), _about("job.update")
 stopped, preparing, running = _about("task.stopped"), _about("task.preparing"), _about("task.running")
+untemplate = _about("template.delete")
+unavailable, machine_stopped = _about("host.unavailable"), _about("host.stopped")
 heartbeat, sync = _about("host.heartbeat"), _about("host.sync")
 
 

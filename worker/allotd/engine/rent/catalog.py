@@ -95,7 +95,7 @@ class Catalog:
                 matches = matches & (self.codes(rule.level) != 0)
         ask = self.ask(request)
         held = copies(self.empty, ask) * matches
-        worth = float((self.prices[held > 0] / held[held > 0]).min(initial=np.inf))
+        worth = float((self.prices[held > 0] / held[held > 0]).min()) if held.any() else 0.0
         return Fit(ask, matches, held, (filter.bias[:count] + SHARED // 2) // MISS, worth, filter.reads_load)
 
     def _filter(self, request: Request, who: Eligibility) -> Filter:

@@ -77,6 +77,7 @@ class Planner:
             # The hardest to place go first, and plain tasks then fill the room that they leave.
             self._search([wish for wish, plain in zip(wishes, is_plain, strict=True) if not plain])
             self._pack([wish for wish, plain in zip(wishes, is_plain, strict=True) if plain])
+        self._backlog.end_round()  # ranking the lines has begun the round's turns again
         self._record.working_on = None
 
     # What to plan
