@@ -1,4 +1,4 @@
-"""An unreliable cloud that acts on a pool's events, and checks by those alone what the pool may do with its machines."""
+"""An unreliable cloud that acts on a pool's events, and checks by those what the pool does with its machines."""
 
 import heapq
 import itertools

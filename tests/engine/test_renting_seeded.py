@@ -74,7 +74,9 @@ def test_every_wanted_host_is_unwanted_in_the_end_and_none_while_it_runs_work(se
     pool = worker.engine.pool
     ending = [*map(kit.cancel_job, pool.jobs), *map(kit.cancel, pool.tasks)]
     with_a_min = [id for id, supply in pool.rentals.supplies.items() if supply.template.min]
-    worker.round([*ending, *(cloud.templates[id] | {"min": 0} if seed % 2 else kit.untemplate(id) for id in with_a_min)])
+    worker.round(
+        [*ending, *(cloud.templates[id] | {"min": 0} if seed % 2 else kit.untemplate(id) for id in with_a_min)]
+    )
     for _ in range(1_000):
         times = [time for time in (worker.engine.next_deadline(), cloud.next_due()) if time is not None]
         if not times:

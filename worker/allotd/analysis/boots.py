@@ -5,6 +5,7 @@ Its machine is stopped as soon as it is unwanted.
 
 import heapq
 from collections.abc import Sequence
+from itertools import count
 
 from allotd.engine.rent.catalog import registration
 from allotd.messages.commands import Command, HostStopped, Rejection
@@ -19,7 +20,16 @@ class Boots:
     def __init__(self, seconds: dict[str, float] | None = None) -> None:
         self._seconds = seconds or {}  # by template. The hosts of the others never come by themselves.
         self._heap: list[tuple[float, int, str]] = []  # when, in which order, and which host
+        self._order = count()
         self._stopped: list[HostStopped] = []
+
+    def expect_those_booting(self, pool: Pool) -> None:
+        """For a pool that has wanted hosts already."""
+        for rental in pool.rentals.booting.values():
+            self._expect(rental.id, rental.template.id, rental.wanted_at)
+
+    def will_come(self, template: str) -> bool:
+        return template in self._seconds
 
     def watch(self, stated: Sequence[Stated], events: Sequence[Event]) -> None:
         """Take note of one round: the templates that it read, and what it decided."""
@@ -30,8 +40,8 @@ class Boots:
                     self._seconds.pop(id, None)
                     self._seconds.update({} if seconds is None else {id: seconds})
         for event in events if self._seconds else ():
-            if isinstance(event, HostWanted) and event.template in self._seconds:
-                heapq.heappush(self._heap, (after(event.time, self._seconds[event.template]), event.seq, event.id))
+            if isinstance(event, HostWanted):
+                self._expect(event.id, event.template, event.time)
             elif isinstance(event, HostUnwanted) and event.template in self._seconds:
                 self._stopped.append(HostStopped(event.id, event.time))
 
@@ -54,3 +64,7 @@ class Boots:
             template = pool.rentals.booting[id].template
             due.append(registration(id, template, template.machine))
         return due
+
+    def _expect(self, id: str, template: str, wanted_at: float) -> None:
+        if self.will_come(template):
+            heapq.heappush(self._heap, (after(wanted_at, self._seconds[template]), next(self._order), id))

@@ -1,13 +1,15 @@
 """Estimates when waiting work will start, by running a copy of the pool forward.
 
 In the copy nothing more is submitted, no host is lost, and each task succeeds just at its time limit. The copy has only
-the front of each line, and the run has a budget of steps, so neither grows with the work that waits.
+the front of each line, and the run has a budget of steps, so neither grows with the work that waits. A rented host
+takes as long to boot as the last one of its template did.
 """
 
 from itertools import islice
 
 import numpy as np
 
+from allotd.analysis.boots import Boots
 from allotd.analysis.lasting import lasting_obstacle
 from allotd.answers.explanation import Estimate
 from allotd.engine.engine import Engine
@@ -123,8 +125,9 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimat
     own_ids = {task.id, task.job.id} if task.job else {task.id}
     rounds = 0
     idle_rounds = 0
+    boots = _boots_as_before(pool)
     while engine.steps_spent + rounds * _ROUND_STEPS < STEPS:
-        decided = _round(engine, now)
+        decided = _round(engine, boots, now)
         rounds += 1
         if task.running:
             return Estimate("if each task runs to its time limit, and nothing new is submitted", start=now)
@@ -132,8 +135,13 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimat
             return Estimate(_why_it_ended(decided, own_ids))
         if any(type(event) is TaskAssigned and event.id in cut_after for event in decided.events):
             break
-        idle_rounds = idle_rounds + 1 if engine.next_timeout() is None else 0
-        due = now if engine.busy else engine.next_deadline()
+        awaited = pool.rentals.booting.get(pool.rentals.bookings.get(task, ""))
+        if awaited and not boots.will_come(awaited.template.id):
+            return Estimate(f"no host of {awaited.template.id} has come yet, so it is not known how long one takes")
+        next_boot = boots.next_due(pool)
+        idle_rounds = idle_rounds + 1 if engine.next_timeout() is None and next_boot is None else 0
+        times = [time for time in (engine.next_deadline(), next_boot) if time is not None]
+        due = now if engine.busy else min(times, default=None)
         most_idle_rounds = _MOST_IDLE_ROUNDS if _time_alone_may_help(engine) else 0
         if due is None or idle_rounds > most_idle_rounds:
             return Estimate(_why_it_still_waits(engine, task))
@@ -142,15 +150,26 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimat
 
 
 def _time_alone_may_help(engine: Engine) -> bool:
-    """Preemptible work may yet be evicted, a hold may lapse, and a host may go down or end its probation."""
+    """Preemptible work may yet be evicted, a hold may lapse, and a host may go down, come back or be rented."""
     pool = engine.pool
-    return bool(engine.busy or pool.groups.lenders or pool.holds.claims or pool.hosts.unusable)
+    hosts_may_change = pool.hosts.unusable or pool.rentals.supplies
+    return bool(engine.busy or pool.groups.lenders or pool.holds.claims or hosts_may_change)
 
 
-def _round(engine: Engine, now: float) -> Decided:
+def _boots_as_before(pool: Pool) -> Boots:
+    supplies = pool.rentals.supplies.items()
+    boots = Boots({id: supply.boot_seconds for id, supply in supplies if supply.boot_seconds is not None})
+    boots.expect_those_booting(pool)
+    return boots
+
+
+def _round(engine: Engine, boots: Boots, now: float) -> Decided:
     tasks = engine.pool.table
     finishes: list[Command | Rejection] = [FinishTask(t.id, t.attempt) for t in tasks.at(tasks.over_their_limits(now))]
-    return engine.run_round([Batch("", None, [0] * len(finishes), finishes)], now)
+    messages = finishes + boots.take_due(engine.pool, now)
+    decided = engine.run_round([Batch("", None, [0] * len(messages), messages)], now)
+    boots.watch((), decided.events)
+    return decided
 
 
 def _why_it_ended(decided: Decided, ids: set[str]) -> str:
@@ -174,6 +193,8 @@ def _why_it_still_waits(engine: Engine, task: Task) -> str:
         return "the work that it comes after has no time limit, or is not expected to start"
     if lasting_obstacle(engine.finder, work):
         return "the hosts that it needs will be out of service, and it is not known when they come back"
+    if pool.rentals.supplies and not pool.table.running:
+        return "no host is expected to be rented for it"
     if pool.table.running:
         return "it needs room or quota that work with no time limit is using"
     return "even with nothing running, what others' guarantees leave is too little"

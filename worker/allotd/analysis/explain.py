@@ -18,6 +18,7 @@ from allotd.analysis.estimate import estimate
 from allotd.analysis.lasting import lasting_obstacle, why_out_of_service
 from allotd.analysis.outranked import gives_way_to, priority_hold
 from allotd.analysis.passing import passing_remedy
+from allotd.analysis.prospects import prospect
 from allotd.analysis.requirements import requirements
 from allotd.analysis.status import in_plain_units, promised_start
 from allotd.answers.explanation import Estimate, Explanation, PartStatus, Running, Waiting
@@ -164,6 +165,7 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     waiting.deadline = work.deadline
     if reason not in _NOT_IN_LINE:
         waiting.place, waiting.line = _place(pool, work)
+        waiting.renting = prospect(fork, work)
     if claim := pool.holds.claims.get(work.id):
         waiting.held_hosts = list(claim.hosts)[:_MOST_LISTED]
         waiting.held_quotas = list(claim.groups)
@@ -192,7 +194,7 @@ def _add_remedy(waiting: Waiting, fork: Finder, work: Work) -> None:
     elif waiting.reason == "SEARCH_LIMIT":
         if find(fork, work, fork.pool.tasks_of(work)).places:
             waiting.message = "there is a place for it now; the worker has not come to it yet"
-    elif is_in_line:
+    elif is_in_line and not (waiting.renting and waiting.renting.cause == "ON_ITS_WAY"):
         waiting.remedy = passing_remedy(fork, work, waiting.reason, waiting.quota or [])
 
 

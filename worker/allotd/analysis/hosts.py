@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from operator import attrgetter
 
 from allotd.analysis.capacity.survival import UnknownHostsError, named_hosts
 from allotd.analysis.explain import why_it_stays
@@ -14,6 +15,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.messages.quantities import plain
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
+from allotd.state.rentals import Rental
 
 
 def shown_state(host: Host) -> ShownState:
@@ -32,7 +34,35 @@ def list_hosts(pool: Pool, scope: Scope, asked: AskHostList, now: float) -> Host
     if asked.state:
         hosts = [host for host in hosts if shown_state(host) == asked.state]
     listed = [_listed(pool, scope, host, now) for host in hosts[: asked.most]]
-    return HostList(listed, more=len(listed) < len(hosts))
+    booting = list(pool.rentals.booting.values()) if not asked.names and asked.state in (None, "booting") else []
+    listed += (_booting(scope, rental) for rental in booting[: asked.most])
+    listed = sorted(listed, key=attrgetter("id"))[: asked.most] if booting else listed
+    return HostList(listed, more=len(listed) < len(hosts) + len(booting))
+
+
+def _booting(scope: Scope, rental: Rental) -> ListedHost:
+    """As its template describes it."""
+    template = rental.template
+    return ListedHost(
+        rental.id,
+        "booting",
+        labels=dict(template.machine.labels),
+        resources=in_plain_units(template.machine.resources),
+        used={name: 0 for name, _ in template.machine.resources},
+        tasks=0,
+        stopping=0,
+        cost=plain("cost", template.machine.cost),
+        taints=template.taints,
+        reserved_for=_reserved_for(scope, template.reserved_for),
+        template=template.id,
+        wanted_at=rental.wanted_at,
+    )
+
+
+def _reserved_for(scope: Scope, group: str) -> str | None:
+    if not group:
+        return None
+    return group if scope.owns_group(group) else OTHER_GROUP
 
 
 def _listed(pool: Pool, scope: Scope, host: Host, now: float) -> ListedHost:
@@ -41,7 +71,7 @@ def _listed(pool: Pool, scope: Scope, host: Host, now: float) -> ListedHost:
     charged = dict(room.amounts(room.capacity[host.slot] - room.rows[host.slot]))
     used = dict.fromkeys(offered, 0) | {name: charged[name] for name in room.columns if name in charged}
     unattended = why_unattended(host)
-    may_know_for_whom = not host.reserved_for or scope.owns_group(host.reserved_for)
+    rental = pool.rentals.by_id.get(host.id)
     return ListedHost(
         host.id,
         shown_state(host),
@@ -53,11 +83,13 @@ def _listed(pool: Pool, scope: Scope, host: Host, now: float) -> ListedHost:
         cost=plain("cost", host.machine.cost),
         taints=host.taints,
         bad_gpus=host.bad_gpus,
-        reserved_for=(host.reserved_for or None) if may_know_for_whom else OTHER_GROUP,
+        reserved_for=_reserved_for(scope, host.reserved_for),
         address=host.address,
         down_at=host.down_at,
         down_since=host.down_since,
         unattended=unattended and words_for(scope, unattended),
+        template=rental.template.id if rental else None,
+        wanted_at=rental.wanted_at if rental else None,
     )
 
 

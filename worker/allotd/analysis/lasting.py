@@ -1,6 +1,7 @@
 """What would keep work waiting even if all other work ended, and the change that would remove it."""
 
 from allotd.analysis.closest import Closeness
+from allotd.analysis.prospects import renting_could_help
 from allotd.analysis.status import why_unattended
 from allotd.analysis.too_few_hosts import EmptyPool, bring_back
 from allotd.answers.explanation import Lasting, Remedy
@@ -35,6 +36,8 @@ def lasting_obstacle(finder: Finder, work: Work) -> Lasting | None:
     if reason == "QUOTA_TOO_SMALL":
         told = details(finder, work, reason)
         return Lasting(told.message, _raise_limits(work, tasks, told.quota or []))
+    if renting_could_help(finder, work):
+        return None
     without_a_host = [task for task in one_of_each(tasks) if finder.large_enough_host(task) < 0]
     for_one = _no_host_for(finder, without_a_host[0]) if without_a_host else None
     if for_one and len(tasks) == 1:
@@ -104,6 +107,9 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
     pool = finder.pool
     closeness = Closeness(finder, task)
     closest = closeness.closest()
+    if not pool.hosts.by_id and pool.rentals.supplies:
+        advice = "ask for less, or set a template that is large enough and has a max that allows it"
+        return Lasting("the pool has no hosts, and can rent none that would do", Remedy("add_hosts", advice))
     if not pool.hosts.by_id:
         return Lasting("the pool has no hosts", Remedy("add_hosts", "add a host"))
     if unlisted := [name for name, _ in task.shape.request.resources if not pool.room.listed[name]]:

@@ -107,6 +107,7 @@ class Redaction:
             "reason since tasks quota fitting place line announced deadline held_hosts held_quotas lasting estimate",
             requires=waiting.requires,
             priority_hold=waiting.priority_hold,
+            renting=waiting.renting,
             gives_way_to=self._ids(waiting.gives_way_to),
             remedy=waiting.remedy and self._remedy(waiting.remedy),
             id=scope.own_id(waiting.id),

@@ -10,6 +10,7 @@ from typing import get_args
 import numpy as np
 
 from allotd.analysis.redaction import HOST_FAULT
+from allotd.analysis.rentals import rentals_status
 from allotd.analysis.scope import Scope
 from allotd.answers.status import (
     GroupStatus,
@@ -73,6 +74,7 @@ def status(
         overdue=sum(scope.owns(table.by_row[row]) for row in table.rare.answer_by),
         stopping=sum(scope.owns_id(stop.id) for stop in stopping),
         tenants=tenants_status(pool, scope, tenants),
+        rented=rentals_status(pool, now),
     )
 
 

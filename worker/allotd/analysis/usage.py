@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from allotd.analysis.scope import Scope
 from allotd.answers.questions import AskUsage, RefusedError
-from allotd.answers.usage import GroupUsage, Usage
+from allotd.answers.usage import GroupUsage, RentBill, Usage
 from allotd.messages.quantities import IN_BYTES, resource_order
-from allotd.state.host_usage import COST, NO_VALUE, is_split, parts_of
+from allotd.state.host_usage import COST, NO_VALUE, RENT, is_split, parts_of
 from allotd.state.pool import Pool
 from allotd.state.usage import DAY, Seconds, add_to
 
@@ -29,7 +29,12 @@ def usage(pool: Pool, scope: Scope, asked: AskUsage, now: float) -> Usage:
     for group in sorted(filter(scope.owns_group, totals), key=lambda path: path.split("/")):
         rows += _rows(group, totals[group], on_hosts.label, is_by_label=asked.by is not None)
     split_from = now if on_hosts.kept_from is None else on_hosts.kept_from
-    return Usage(start, end, [row for row in rows if row.is_used], kept_from, split_from)
+    report = Usage(start, end, [row for row in rows if row.is_used], kept_from, split_from)
+    if pool.rentals.count and start < end:
+        shares = {row.group: round(totals[row.group].get(RENT, 0.0), 6) for row in report.groups}
+        total = round(pool.rentals.paid(start, end), 6) if scope.tenant is None else None
+        report.rent = RentBill({group: share for group, share in shares.items() if share > 0}, total)
+    return report
 
 
 def _rows(group: str, totals: Mapping[str, float], label: str, *, is_by_label: bool) -> Iterator[GroupUsage]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from allotd.answers.listing import StoppingAttempt, WorkKind
+from allotd.answers.rentals import Prospect
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 
@@ -121,6 +122,7 @@ class Waiting(Struct, omit_defaults=True):
     lasting: bool = False  # it would go on waiting even if all other work ended
     remedy: Remedy | None = None
     estimate: Estimate | None = None
+    renting: Prospect | None = None  # in a pool that has templates
 
 
 class Running(Struct, omit_defaults=True):

@@ -9,8 +9,8 @@ from allotd.messages.events import Number
 
 ATTEMPTS_NAMED = 10  # for each host
 
-# The operator's states, and those of a host that should take work and cannot
-ShownState = Literal[HostState, "probation", "unattended", "faulty"]
+# The operator's states, those of a host that should take work and cannot, and that of one that is on its way
+ShownState = Literal[HostState, "probation", "unattended", "faulty", "booting"]
 
 
 class AttemptOnHost(Struct, omit_defaults=True):
@@ -48,6 +48,8 @@ class ListedHost(Struct, omit_defaults=True):
     down_at: float | None = None
     down_since: float | None = None
     unattended: str | None = None  # as in `HostReport`
+    template: str | None = None  # if it is rented
+    wanted_at: float | None = None
 
 
 class HostList(Struct):

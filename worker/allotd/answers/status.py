@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from allotd.answers.rentals import RentalsStatus
 from allotd.messages.codes import HostState, WaitReason
 from allotd.messages.events import Number
 
@@ -102,6 +103,7 @@ class PoolStatus(Struct):
     overdue: int  # of them too: at their time limits, with no answer yet from their executors
     stopping: int  # attempts that were told to stop, and may not have gone
     tenants: list[TenantStatus]
+    rented: RentalsStatus | None = None
 
 
 class Leader(Struct):

@@ -41,9 +41,28 @@ class GroupUsage(Struct, omit_defaults=True):
         return self.of(self.group, seconds, self.value, cost)
 
 
+class RentBill(Struct):
+    """What rented hosts cost. A tenant is told only its groups' shares."""
+
+    groups: dict[str, float]  # the part of each one's `cost` that is for rented hosts, with its subgroups'
+    total: float | None
+
+    @property
+    def idle(self) -> float | None:
+        """What no task used: boots, empty hosts, and the unused parts of the others."""
+        used = sum(share for group, share in self.groups.items() if "/" not in group)
+        return None if self.total is None else round(max(self.total - used, 0.0), 6)
+
+    def less(self, before: "RentBill") -> "RentBill":
+        shares = {group: round(share - before.groups.get(group, 0.0), 6) for group, share in self.groups.items()}
+        total = None if self.total is None else round(self.total - (before.total or 0.0), 6)
+        return RentBill({group: share for group, share in shares.items() if share >= _LEAST_COST}, total)
+
+
 class Usage(Struct):
     start: float
     end: float
     groups: list[GroupUsage]
     kept_from: float | None  # the start of the first day whose totals the pool has
     split_from: float = 0.0  # earlier use has no `value` and no `cost`
+    rent: RentBill | None = None  # if the pool has ever rented a host

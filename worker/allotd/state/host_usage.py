@@ -16,9 +16,11 @@ from allotd.answers.usage import KEPT_LABEL
 from allotd.kernels.rows import COUNT, CPU, GPU, Floats, Ints
 from allotd.messages.commands import Machine
 from allotd.state.bill import THOUSANDTHS_AN_HOUR
+from allotd.state.labels import Mask
 
 COST = ""  # as the name of a resource, which none has
 NO_VALUE = ""
+RENT = "[rent]"  # the key of the part of the cost that is for rented hosts
 
 _COST_COLUMN = 0  # an ask has no amount there
 _PRICED = ("cpu", "memory", "gpu")  # in the order of their columns
@@ -48,6 +50,7 @@ class HostUsage:
         self._value_of: Ints = np.zeros(0, np.int64)  # by slot
         self._rates: Floats = np.zeros((0, len(_PRICED)))  # by slot: the cost of a stored unit for a second
         self._spent: Floats = np.zeros((1, 0, 0))  # by value, by account, and by column as in an ask
+        self._rent: Floats = np.zeros(0)  # by account
 
     def describe(self, slot: int, id: str, machine: Machine) -> None:
         if slot >= len(self._value_of):
@@ -63,14 +66,20 @@ class HostUsage:
         self._rates[slot] = [cost / THOUSANDTHS_AN_HOUR / parts / each if each else 0 for each in capacities]
         self.is_needed |= bool(value or cost)
 
-    def add(self, leaves: Ints, slots: Ints, asks: Ints, seconds: Floats) -> None:
-        """For each attempt: its group's leaf, its host, what it asked for, and for how long it has had that."""
+    def add(self, leaves: Ints, slots: Ints, asks: Ints, seconds: Floats, rented: Mask) -> None:
+        """For each attempt: its group's leaf, its host, what it asked for, and for how long it has had that.
+
+        `rented` is by slot.
+        """
         amounts = asks * seconds[:, None]
         amounts[:, _COST_COLUMN] = (amounts[:, CPU : GPU + 1] * self._rates[slots]).sum(axis=1)
         self._make_room(int(leaves.max()), asks.shape[1])
         _, accounts, columns = self._spent.shape
         lines = (self._value_of[slots] * accounts + leaves // 2) * columns
         np.add.at(self._spent.reshape(-1), (lines[:, None] + np.arange(asks.shape[1])).ravel(), amounts.ravel())
+        pays_rent = rented[slots]
+        if pays_rent.any():
+            np.add.at(self._rent, leaves[pays_rent] // 2, amounts[pays_rent, _COST_COLUMN])
 
     def of(self, leaf: int, columns: Mapping[str, int]) -> dict[str, float]:
         """What a group's own tasks have used, by `usage_key`. On hosts without the label, only the cost counts."""
@@ -78,7 +87,8 @@ class HostUsage:
             return {}
         spent = self._spent[:, leaf // 2]
         values = list(self._numbers)
-        found = {}
+        rent = self._rent.item(leaf // 2)
+        found = {RENT: rent} if rent else {}
         for number in np.flatnonzero(spent.any(axis=1)).tolist():
             amounts = spent[number].tolist()
             for resource, column in _with_cost(columns if number else None).items():
@@ -88,11 +98,16 @@ class HostUsage:
 
     def clear(self, leaf: int) -> None:
         self._spent[:, leaf // 2 : leaf // 2 + 1] = 0
+        self._rent[leaf // 2 : leaf // 2 + 1] = 0
 
     def load(self, leaf: int, columns: Mapping[str, int], spent: Mapping[str, float]) -> None:
         """What `of` gave."""
         column_of = _with_cost(columns)
         for key, amount in spent.items():
+            if key == RENT:
+                self._make_room(leaf, 1)
+                self._rent[leaf // 2] = amount
+                continue
             value, resource = parts_of(key, self.label) or (NO_VALUE, COST)
             number = self._numbers.setdefault(value, len(self._numbers))
             self._make_room(leaf, column_of[resource] + 1)
@@ -102,6 +117,7 @@ class HostUsage:
         """One that can be added to without touching this."""
         other = copy(self)
         other._spent = np.zeros_like(self._spent) if is_empty else self._spent.copy()
+        other._rent = np.zeros_like(self._rent) if is_empty else self._rent.copy()
         other._numbers = dict(self._numbers)
         return other
 
@@ -111,6 +127,7 @@ class HostUsage:
         more = (len(self._numbers) - values, more_accounts, max(columns - has_columns, 0))
         if any(more):
             self._spent = np.pad(self._spent, [(0, each) for each in more])
+            self._rent = np.pad(self._rent, (0, more_accounts))
 
 
 def _with_cost(columns: Mapping[str, int] | None) -> dict[str, int]:

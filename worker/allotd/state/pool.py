@@ -226,7 +226,8 @@ class Pool:
         if len(rows):
             columns = self.table.columns
             seconds = np.maximum(end - np.maximum(columns.since[rows], max(start, on_hosts.kept_from)), 0)
-            on_hosts.add(columns.account[rows], columns.host[rows], self.table.asks(rows), sign * seconds)
+            asks = self.table.asks(rows)
+            on_hosts.add(columns.account[rows], columns.host[rows], asks, sign * seconds, self.hosts.rented)
 
     def fork(self) -> "Pool":
         """One whose hosts can be loaded and fenced without touching these. It shares all else, work included."""

@@ -14,7 +14,8 @@ from msgspec import Struct, structs
 from allotd.messages import limits
 from allotd.messages.codes import UnwantedReason
 from allotd.messages.commands import Machine, SetHost, Template
-from allotd.state.bill import Bill
+from allotd.state.bill import Bill, rent
+from allotd.state.usage import DAY
 from allotd.state.work import Task
 
 
@@ -108,6 +109,7 @@ class Rentals:
         self.setbacks: dict[str, Setback] = {}  # by the id of the work's first task
 
         self.booting_by_template = Counter[str]()
+        self.hourly_cost = 0  # in thousandths
 
         # For caches. None of these is stored.
         self.template_version = 0  # goes up when a template, or what its hosts are expected to be, changes
@@ -158,6 +160,11 @@ class Rentals:
             terms = self._terms = _Terms(self.version, now, until, available, short)
         return terms
 
+    def paid(self, start: float, end: float) -> float:
+        """For all hosts, from the start of one day in UTC to the start of another or to the present."""
+        live = (rent(each.template.machine.cost, max(each.wanted_at, start), end) for each in self.by_id.values())
+        return self.bill.on_days(int(start // DAY), math.ceil(end / DAY) - 1) + sum(live)
+
     def returned(self, id: str) -> Returned | None:
         return self.unstopped.get(id) or self.stopped.get(id)
 
@@ -182,6 +189,7 @@ class Rentals:
 
     def add(self, rental: Rental) -> None:
         self.by_id[rental.id] = rental
+        self.hourly_cost += rental.template.machine.cost
         self.by_template.setdefault(rental.template.id, {})[rental.id] = rental
         if rental.is_booting:
             self.booting[rental.id] = rental
@@ -203,6 +211,7 @@ class Rentals:
 
     def remove(self, rental: Rental) -> None:
         del self.by_id[rental.id]
+        self.hourly_cost -= rental.template.machine.cost
         self.stop_booting(rental)
         siblings = self.by_template[rental.template.id]
         del siblings[rental.id]
@@ -255,10 +264,3 @@ class Rentals:
                 use[name] += sign * amount
             if not use["tasks"]:
                 del self.booked_use[node.path]
-
-
-def shortfalls(supply: Supply) -> dict[str, tuple[int, int]]:
-    """The resources of which its hosts have less than was promised: the promised amount, and the real one."""
-    real = dict(supply.machine.resources)
-    promised = supply.template.machine.resources
-    return {name: (amount, real.get(name, 0)) for name, amount in promised if real.get(name, 0) < amount}

@@ -1,7 +1,8 @@
 """The course that a history takes under other settings.
 
 Until it first decides otherwise, it runs just the recorded rounds with their own messages, so settings that change
-nothing give no difference. From then on, executors.py speaks for the hosts, and what falls due gets its own round.
+nothing give no difference. From then on, executors.py speaks for the hosts and machines.py for the
+provisioner, and what falls due gets its own round.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from allotd.analysis.replay.executors import Executors, Guesses
 from allotd.analysis.replay.lives import Length
+from allotd.analysis.replay.machines import BootTimes, Machines
 from allotd.analysis.replay.meter import Course, Meter
 from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script, in_comparable_order
 from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
@@ -49,6 +51,7 @@ class Alternative:
         settings: Overrides,
         plugins: Plugins,
         guesses: Guesses,
+        boot_times: BootTimes,
         lengths: Mapping[str, Length],
         timeline: Timeline | None = None,
     ) -> None:
@@ -58,6 +61,7 @@ class Alternative:
         self._pool, self._settings = pool, settings
         self._engine, self._meter = Engine(pool, plugins), Meter(pool, since)
         self._executors = Executors(pool, guesses, lengths)
+        self._machines = Machines(pool, settings, boot_times)
         self._is_altered = False  # whether the settings have changed any message yet
         self._since, self._timeline = since, timeline
         self._in_force, self._placing = bool(pool.tasks), True
@@ -78,6 +82,7 @@ class Alternative:
             # What fell due just before a worker's round belongs to it, and no worker was there while it was absent.
             self._run_until(now - (conditions.absent or (_TICK_SECONDS if isinstance(script, RecordedRound) else 0)))
         self._executors.lengths.update(lengths)
+        self._machines.note_recorded(script.delta.changes)
         decided = self._round_of(list(self._batches(script, now)), now, conditions)
         self._compare(decided, script.delta.changes)
         for id in lengths:
@@ -110,15 +115,19 @@ class Alternative:
         return opening
 
     def _compare(self, decided: Decided, recorded: list[AnyChange]) -> None:
-        if self.parted_at is None and _decisions(decided.delta.changes) != _decisions(recorded):
+        if self.parted_at is not None:
+            return
+        changes = decided.delta.changes
+        if _decisions(changes) != _decisions(recorded) or self._machines.wants_another_machine(changes):
             self.parted_at = decided.delta.time
+            self._machines.take_over()
 
     def _batches(self, script: Script, now: float) -> Iterator[Batch]:
         parted = self.parted_at is not None
         yield _batch(self._take_opening())
         faults = self._executors.faults_in(script.delta.changes)
         if parted:
-            yield _batch([*self._executors.take_due(now), *self._executors.fail_for_hosts(faults)])
+            yield _batch([*self._take_due(now), *self._executors.fail_for_hosts(faults)])
         else:
             self._executors.pass_over(now)
         for batch in script.batches:
@@ -136,6 +145,8 @@ class Alternative:
 
     def _in_this_course(self, command: Message, script: Script) -> list[Message]:
         """What a recorded message becomes."""
+        if self.parted_at is not None and self._machines.is_of_the_record(command):
+            return []
         if type(command) in _REWRITTEN:
             rewritten = self._settings.rewrite(command)
             self._is_altered |= rewritten != [command]
@@ -157,12 +168,15 @@ class Alternative:
 
     def _run_until(self, before: float) -> None:
         while self._placing and (due := self._next_due()) < before:
-            self._round(self._executors.take_due(due), due, Conditions())
+            self._round(self._take_due(due), due, Conditions())
+
+    def _take_due(self, now: float) -> list[Message]:
+        return [*self._executors.take_due(now), *self._machines.take_due(now)]
 
     def _next_due(self) -> float:
         if self._engine.busy:
             return self._pool.time
-        times = self._engine.next_deadline(), self._executors.next_due()
+        times = self._engine.next_deadline(), self._executors.next_due(), self._machines.next_due()
         return max(self._pool.time, min((time for time in times if time is not None), default=math.inf))
 
     def _round(self, messages: list[Message], now: float, conditions: Conditions) -> Decided:
@@ -176,6 +190,7 @@ class Alternative:
         self._placing = conditions.place
         self._meter.follow(self._pool, decided.delta, decided.events, {})
         self._executors.follow(decided)
+        self._machines.follow(decided)
         if self._timeline:
             self._timeline.follow(decided.delta)
         return decided

@@ -10,13 +10,15 @@ from allotd.analysis.replay.lives import Ended, Lives
 from allotd.messages.commands import SubmitJob, SubmitTask
 from allotd.messages.events import Event, JobFailed, MessageRejected, TaskFailed
 from allotd.messages.quantities import resource_order
-from allotd.state.changes import Delta, Evict
+from allotd.state.bill import THOUSANDTHS_AN_HOUR
+from allotd.state.changes import Delta, Evict, Want
 from allotd.state.pool import Pool
 
 _MOST_STEPS = 240
 _FIRST_STEP_SECONDS = 2**-10
 _Key = tuple[str, str]
 _WAITING: _Key = ("waiting", "")
+_RENT: _Key = ("rent", "")
 
 
 class Spread(Counter[float]):
@@ -58,6 +60,8 @@ class Course(Struct):
     evictions: dict[str, int]
     failures: dict[str, int]  # of tasks and jobs; QUEUE_FULL counts submissions that were refused
     timeline: TimeSeries
+    rent: float  # what rented hosts cost
+    hosts_wanted: int
 
 
 class Meter:
@@ -70,6 +74,7 @@ class Meter:
         self._step, self._steps, self._elapsed = _FIRST_STEP_SECONDS, [defaultdict[_Key, float](float)], 0.0
         self._capacity: dict[str, int] = {}
         self._hosts_version = -1
+        self._hosts_wanted = 0
         self._levels = self._read_levels(pool)
 
     def follow(self, pool: Pool, delta: Delta, events: list[Event] | None, stated: Mapping[str, float]) -> None:
@@ -80,6 +85,8 @@ class Meter:
         failed = self._lives.follow(pool, delta, stated)
         self._failures.update({"UNKNOWN": failed} if events is None else _failures(events))
         self._evictions.update(change.reason for change in delta.changes if type(change) is Evict)
+        if pool.rentals.count:
+            self._hosts_wanted += sum(type(change) is Want for change in delta.changes)
         self._levels = self._read_levels(pool)
 
     def close(self, end: float) -> Course:
@@ -104,6 +111,8 @@ class Meter:
                 [round(step[_WAITING] / step["seconds", ""], 3) for step in steps],
                 {name: [_share(step, name) for step in steps] for name in resources},
             ),
+            round(total[_RENT] / THOUSANDTHS_AN_HOUR, 4),
+            self._hosts_wanted,
         )
 
     def _waited(self, group: str, seconds: float, started: bool) -> None:
@@ -118,7 +127,7 @@ class Meter:
             for host in (hosts.by_slot[slot] for slot in hosts.unusable):
                 for name, amount in () if host.lost else host.machine.resources:
                     self._capacity[name] = self._capacity.get(name, 0) + amount
-        levels = [(("seconds", ""), 1), (_WAITING, len(pool.waiting))]
+        levels = [(("seconds", ""), 1), (_WAITING, len(pool.waiting)), (_RENT, pool.rentals.hourly_cost)]
         for name, amount in self._capacity.items():
             levels += (("capacity", name), amount), (("used", name), self._lives.used[name])
         return levels

@@ -1,4 +1,4 @@
-"""The quotas, hosts and policy of a `--with` file, and how they win over the recorded ones."""
+"""The quotas, hosts, templates and policy of a `--with` file, and how they win over the recorded ones."""
 
 from collections.abc import Container, Iterable, Iterator
 from typing import TypeVar, cast
@@ -16,14 +16,17 @@ from allotd.messages.commands import (
     Command,
     ConfigCommand,
     DeleteQuota,
+    DeleteTemplate,
     Machine,
     Rejection,
     RemoveHost,
     SetHost,
     SetPolicy,
     SetQuota,
+    SetTemplate,
     SubmitJob,
     SubmitTask,
+    Template,
     UpdateHost,
 )
 from allotd.messages.decode import Decoder
@@ -34,12 +37,15 @@ from allotd.state.pool import Pool
 Fields = TypeVar("Fields", bound=Struct)
 Message = Command | Rejection
 
-SETTINGS = (SetQuota, DeleteQuota, SetPolicy, SetHost, UpdateHost, RemoveHost)
-_TYPES = ("quota.set", "quota.delete", "policy.set", "host.set", "host.update", "host.remove")
+SETTINGS = (SetQuota, DeleteQuota, SetPolicy, SetHost, UpdateHost, RemoveHost, SetTemplate, DeleteTemplate)
+_TYPES = (
+    *("quota.set", "quota.delete", "policy.set", "host.set", "host.update", "host.remove"),
+    *("template.set", "template.delete"),
+)
 
 
 class UnknownNameError(Exception):
-    """A setting names a host or a quota that the history never has."""
+    """A setting names a host, a template or a quota that the history never has."""
 
 
 class Overrides:
@@ -49,12 +55,17 @@ class Overrides:
         self._machines: dict[str, Machine | None] = {}  # None: removed
         self._updates: dict[str, UpdateHost] = {}
         self._policy = SetPolicy()
+        self.templates: dict[str, Template | None] = {}  # None: deleted
+        self.boots: dict[str, float] = {}  # by template, where the file gives `boot`
         self._unmet: dict[tuple[str, str], int] = {}  # what must exist at some time, and the line that names it
         self._met_in_replay: set[tuple[str, str]] = set()
         batch, decoder = Batch("", None, [], []), Decoder()
         for line in lines:
             batch.positions.append(line.number)
-            batch.commands.append(_setting(line, decoder))
+            command = _setting(line, decoder)
+            batch.commands.append(command)
+            if isinstance(command, SetTemplate) and line.boot is not None:
+                self.boots[command.template.id] = line.boot
         for event in Engine(Pool(), plugins).run_round([batch], 0, Conditions(place=False)).events:
             if isinstance(event, MessageRejected) and event.reason != "UNKNOWN_ID":
                 raise WorkloadError(f"line {event.source.line}, {event.reason}: {printable(event.message)}")
@@ -74,6 +85,13 @@ class Overrides:
                 self._quotas[command.group] = None
             case SetPolicy():
                 self._policy = _over(self._policy, command)
+            case SetTemplate():
+                self.templates[command.template.id] = command.template
+                self._unmet.pop(("template", command.template.id), None)
+            case DeleteTemplate():
+                if command.id not in self.templates:
+                    self._unmet["template", command.id] = line
+                self.templates[command.id] = None
             case SetHost():
                 self._machines[command.id] = command.machine
                 self._updates[command.id] = self._update(command.update, under=True)
@@ -90,6 +108,7 @@ class Overrides:
     def meet_opening(self, pool: Pool) -> None:
         """Note the hosts, quotas and work that the history opens with."""
         known: dict[str, Container[str]] = {"host": pool.hosts.by_id, "group": pool.groups.quotas}
+        known["template"] = pool.rentals.supplies
         self._unmet = {(kind, name): line for (kind, name), line in self._unmet.items() if name not in known[kind]}
         self._meet_work(group.path for group in pool.groups.by_path.values() if group.live)
 
@@ -98,6 +117,8 @@ class Overrides:
         for change in changes if self._unmet else ():
             if isinstance(change, SetHost | SetQuota):
                 self._unmet.pop(("host", change.id) if isinstance(change, SetHost) else ("group", change.group), 0)
+            elif isinstance(change, SetTemplate):
+                self._unmet.pop(("template", change.template.id), 0)
         if self.idle_groups:
             self._meet_work({change.group for change in changes if isinstance(change, SubmitTask | SubmitJob)})
 
@@ -110,7 +131,7 @@ class Overrides:
     def refuse_unmet(self) -> None:
         """A misspelt name must not pass for a change that makes no difference."""
         for (kind, name), line in self._unmet.items():
-            what = "host" if kind == "host" else "quota for the group"
+            what = "quota for the group" if kind == "group" else kind
             raise UnknownNameError(f"line {line}: this history has no {what} {name!r}")
 
     def rewrite(self, command: Message) -> list[Message]:
@@ -122,6 +143,11 @@ class Overrides:
                 return [quota] if (quota := self._quotas[command.group]) else [command, DeleteQuota(command.group)]
             case SetPolicy():
                 return [_over(command, self._policy)]
+            case SetTemplate() if command.template.id in self.templates:
+                self._met_in_replay.add(("template", command.template.id))
+                return [SetTemplate(template)] if (template := self.templates[command.template.id]) else []
+            case DeleteTemplate() if command.id in self.templates:
+                return []
             case ChangeConfig():
                 parts = [new for part in command.parts for new in self.rewrite(part)]
                 return [ChangeConfig(tuple(cast(list[ConfigCommand], parts)))]
@@ -147,6 +173,10 @@ class Overrides:
                 yield quota or DeleteQuota(group)
         if pool.policy.updated(self._policy) != pool.policy:
             yield self._policy
+        for id, template in self.templates.items():
+            supply = pool.rentals.supplies.get(id)
+            if ("template", id) not in self._met_in_replay and (supply.template if supply else None) != template:
+                yield SetTemplate(template) if template else DeleteTemplate(id)
         for id in {**self._machines, **self._updates}:
             if ("host", id) not in self._met_in_replay:
                 yield from self._outstanding_for(id, pool)

@@ -138,6 +138,8 @@ def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | Non
         yield f"  {waiting.message}"
     if waiting.gives_way_to:
         yield f"  it gives way to {some(waiting.gives_way_to)}"
+    if renting := waiting.renting:
+        yield f"  {renting.message}" + ("" if renting.until is None else f"; next try at {ahead(renting.until, now)}")
     if waiting.remedy:
         yield f"  what would help: {_remedy(waiting.remedy, waiting.place)}"
     if found.after_any:

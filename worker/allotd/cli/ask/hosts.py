@@ -8,7 +8,7 @@ import click
 
 from allotd.answers.hosts import ListedHost, ShownState
 from allotd.answers.questions import AskHostList
-from allotd.cli.common.printing import ahead, count, quantity, say, show, show_json, some, span, table, warn
+from allotd.cli.common.printing import ahead, count, decimal, quantity, say, show, show_json, some, span, table, warn
 from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
 from allotd.messages.quantities import resource_order
 
@@ -67,6 +67,7 @@ def _use(host: ListedHost, resource: str) -> str:
 def _notes(host: ListedHost, now: float) -> str:
     notes = [
         host.unattended,
+        host.wanted_at is not None and f"rented for {span(now - host.wanted_at)}, at {decimal(host.cost)} an hour",
         host.down_since is not None and f"down for {span(now - host.down_since)}",
         host.down_at is not None and f"goes down at {ahead(host.down_at, now)}",
         host.stopping and f"{host.stopping:,} stopping",

@@ -8,6 +8,7 @@ from msgspec import structs
 from allotd.answers.questions import Answer, AskStatus
 from allotd.answers.status import GroupStatus, HoldStatus, PoolStatus, TenantStatus
 from allotd.answers.timeline import held_quota
+from allotd.cli.ask.rentals_text import rentals_lines
 from allotd.cli.common.printing import (
     ahead,
     amounts,
@@ -77,6 +78,8 @@ def _sections(report: PoolStatus, now: float) -> Iterator[list[str]]:
     yield [count(hosts.total, "host") + (f": {states}" if states else ""), *table(titles, rows, "<>>>>")]
     if notes := _host_notes(report, now):
         yield [*table((), notes[:_ROWS_SHOWN], "<<"), *left_out(notes, _ROWS_SHOWN)]
+    if report.rented:
+        yield list(rentals_lines(report.rented, now))
 
     waiting = table(("reason", "tasks") if report.reasons else (), report.reasons.items(), "<>")
     yield [_task_counts(report), *waiting]

@@ -8,9 +8,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import click
+from msgspec import structs
 
 from allotd.answers.questions import AskUsage
-from allotd.answers.usage import KEPT_LABEL, GroupUsage, Usage
+from allotd.answers.usage import KEPT_LABEL, GroupUsage, RentBill, Usage
 from allotd.cli.common.csv_text import show_csv
 from allotd.cli.common.files import CouldNotRun, rereadable
 from allotd.cli.common.printing import moment, show, show_json, table, warn
@@ -20,6 +21,7 @@ from allotd.messages.quantities import IN_BYTES, resource_order
 
 _ROUNDING_SECONDS = 0.001  # of each row
 _DAY = 86_400
+_IDLE = "(idle)"
 
 
 @click.command("usage")
@@ -72,11 +74,12 @@ def command(
         lacking = "a cost" if label == "cost" else f"the label {label!r}"
         warn(f"nothing ran on a host that has {lacking}")
     if as_json:
-        show_json({"from": report.start, "to": report.end, "groups": report.groups})
+        rent = {"rent": structs.asdict(report.rent) | {"idle": report.rent.idle}} if report.rent else {}
+        show_json({"from": report.start, "to": report.end, "groups": report.groups} | rent)
     elif as_csv:
-        _write_csv(report.groups, label)
+        _write_csv(report, label)
     else:
-        show(_lines(subject, report, label))
+        show([*_lines(subject, report, label), *_bill_lines(report.rent)])
 
 
 def _measure(subject: Subject, start: float | None, end: float | None, label: str | None) -> Usage:
@@ -113,7 +116,8 @@ def _measure(subject: Subject, start: float | None, end: float | None, label: st
     if before is None:
         warn_of_whole_day(start, "--from", report.start)
         return report
-    return Usage(start, report.end, _less(report.groups, before.groups), report.kept_from, report.split_from)
+    rent = report.rent.less(before.rent) if report.rent and before.rent else report.rent
+    return Usage(start, report.end, _less(report.groups, before.groups), report.kept_from, report.split_from, rent)
 
 
 def _find(subject: Subject, question: AskUsage) -> Usage:
@@ -174,11 +178,24 @@ def _lines(subject: Subject, report: Usage, label: str | None) -> Iterator[str]:
     yield from table((*headings, *titles), rows, "<" * len(headings) + ">" * len(titles))
 
 
-def _write_csv(groups: list[GroupUsage], label: str | None) -> None:
-    """Each row has only the group's own tasks, so that a column can be summed."""
+def _bill_lines(rent: RentBill | None) -> Iterator[str]:
+    if rent is None or not (rent.total or rent.groups):
+        return
+    rows = list(rent.groups.items())
+    if rent.total is not None:
+        rows += [(_IDLE, rent.idle or 0.0), ("(all)", rent.total)]
+    yield from ("", "the bill for rented hosts", "")
+    yield from table(("group", "cost"), [(group, f"{cost:,.2f}") for group, cost in rows], "<>")
+
+
+def _write_csv(report: Usage, label: str | None) -> None:
+    """Each row has only the group's own tasks, so that a column can be summed. Rent that no task used has a row."""
+    groups = report.groups
     headings = _headings(label)
     own = _without_subgroups(groups)
-    titles, figures = _figures(own, any(row.cost for row in groups))
+    if report.rent and report.rent.idle:
+        own.append(GroupUsage(_IDLE, {}, cost=report.rent.idle))
+    titles, figures = _figures(own, any(row.cost for row in own))
     rows = (
         (*(row.group, row.value)[: len(headings)], *(round(each, 4) for each in hours))
         for row, hours in zip(own, figures, strict=True)

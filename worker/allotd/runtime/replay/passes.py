@@ -7,6 +7,7 @@ from allotd import __version__
 from allotd.analysis.replay import exported
 from allotd.analysis.replay.alternative import Alternative
 from allotd.analysis.replay.comparison import Baseline, Comparison, FollowedWork
+from allotd.analysis.replay.machines import BootWatch
 from allotd.analysis.replay.replayer import Redecided
 from allotd.analysis.replay.rounds import NOT_AN_EXPORT, HistoryError, RecordedRound
 from allotd.analysis.replay.settings import Overrides
@@ -66,11 +67,13 @@ async def compare(source: HistorySource, settings: Overrides, plugins: Plugins, 
         async with source.open("measuring what happened") as stretch:
             since = max(stretch.pool.time, source.period.start or 0)
             baseline = Baseline(stretch.pool, since, plugins, __version__, lengths.keep)
+            boots = BootWatch(stretch.pool)
             settings.meet_opening(stretch.pool)
             for timeline in filter(None, (then, now)):
                 timeline.open(stretch.pool)
             async for script in stretch.rounds:
                 baseline.follow(script)
+                boots.follow(script.delta)
                 settings.meet(script.delta.changes)
                 if then:
                     then.follow(script.delta)
@@ -78,12 +81,13 @@ async def compare(source: HistorySource, settings: Overrides, plugins: Plugins, 
         if then and then.kind is None:
             raise CannotRunError(f"this history has no task or job {id!r} that waited or ran")
         settings.refuse_unmet()
+        boot_times = boots.boot_times(settings)
         recorded, guesses = baseline.meter.close(end), baseline.guesses()
         rounds, unconfirmed = baseline.rounds, baseline.unconfirmed_rounds
         del baseline, stretch
         async with source.open("running it with the changes") as stretch:
             pool = thaw(freeze(stretch.pool)) if stretch.simulated else stretch.pool
-            alternative = Alternative(pool, since, settings, plugins, guesses, lengths.take(0), now)
+            alternative = Alternative(pool, since, settings, plugins, guesses, boot_times, lengths.take(0), now)
             async for script in stretch.rounds:
                 alternative.follow(script, lengths.take(script.delta.round))
             changed = alternative.close(end)

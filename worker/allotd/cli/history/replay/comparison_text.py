@@ -61,6 +61,9 @@ def tables(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[
     if resources := {**then.use, **now.use}:
         rows = [(name, _pair(percent(then.use.get(name)), percent(now.use.get(name)))) for name in resources]
         yield Table(("use of the pool", "mean"), rows)
+    if then.rent or now.rent:
+        hosts = _pair(f"{then.hosts_wanted:,}", f"{now.hosts_wanted:,}")
+        yield Table(("renting", "in all"), [("cost", _pair(f"{then.rent:,.2f}", f"{now.rent:,.2f}")), ("hosts", hosts)])
     for title, unit, before, after in (
         ("evictions and failed attempts", "tasks", then.evictions, now.evictions),
         ("failures", "tasks and jobs", then.failures, now.failures),
@@ -84,6 +87,8 @@ def notes(comparison: Comparison, most_groups: int = _MOST_GROUPS) -> Iterator[s
         yield f"{count(left_out, 'group')} whose p95 moved less are left out; --json has them"
     if then.waits.never_started or now.waits.never_started:
         yield "a task that never started counts with its wait until it failed, was cancelled or the history ended"
+    if now.hosts_wanted and comparison.first_difference is not None:
+        yield "with the changes, each rented host boots in its template's usual time, and none is lost"
     if guessed := comparison.guessed_lengths:
         yield f"{count(guessed, 'task')} never really ran, and took the median length of the group's tasks that did"
     if late := comparison.late_tasks:
