@@ -9,7 +9,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from allotd.cli.common.options import _OF_AGENT, _OF_CONTAINERS, _OF_RUN, connection_options
+from allotd.cli.common.options import _OF_AGENT, _OF_CONTAINERS, _OF_RUN, _OF_SUBMIT, connection_options
 from allotd.cli.main import COMMANDS, main
 from allotd.connection import Connection
 from tests.engine.kit import host, task
