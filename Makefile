@@ -3,6 +3,8 @@ PYTHON ?= python3
 CONTAINERS_IN_FULL ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start thousands of commands, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: dev demo test lint schemas page containers systemd pytorch outages kafka-versions chaos soak bench
 
