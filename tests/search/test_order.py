@@ -4,10 +4,12 @@ import random
 from collections import Counter
 from itertools import accumulate
 
+import numpy as np
 import pytest
 
 from allotd.engine.search import domains, gang, like, search, solver
 from allotd.kernels.rows import ALL_FENCES
+from allotd.kernels.search import fill
 from tests.engine.kit import Bench, adopt, host, job, many, part, remove, resize, rule, task
 from tests.search.test_exactness import SEEDS
 from tests.search.worlds import random_messages, world_of
@@ -192,6 +194,16 @@ def test_a_gang_that_is_tried_near_the_best_host_gets_a_descents_places_and_step
         monkeypatch.setattr(solver, "place_near_best_host", counted)
         assert search(world.finder, world.tasks, ALL_FENCES) == expected, seed
     assert min(was_placed[True], was_placed[False]) > SEEDS // 10
+
+
+def test_a_gang_waits_if_no_host_near_the_best_has_the_label_of_its_balance():
+    nothing = np.empty(0, np.int64)
+    offered = fill.Candidates(nothing, nothing, nothing, np.zeros(2, np.int64), nothing.reshape(0, fill.HEAP_ROW))
+    assert fill._best_host.py_func(offered, None, 0, False) == (fill.NOWHERE, 0)  # Python checks each index
+
+    pool = Bench(many(3, host, "h", cpu=8, rack="r"))
+    pool.send(job("j", part("p", 3, rules=[rule("affinity", "rack"), rule("balance", "zone", max=2)])))
+    assert pool.by_host() == {}
 
 
 def test_a_placement_that_took_backtracking_still_follows_preferences():

@@ -102,11 +102,14 @@ def _best_host(offered: Candidates, table: RuleTable, coarse: int, hurried: bool
     looks = 0
     for bucket in range(len(offered.buckets) - 1):
         first = offered.buckets[bucket]
+        end = offered.buckets[bucket + 1]
+        if first == end:
+            continue
         shared = rules_cost(table.terms, table.domains, table.counts, ZERO, coarse, offered.hosts[first])
         looks += 1
         if shared == BLOCKED:
             continue
-        looks += _correct_top(offered, table, coarse, first, offered.buckets[bucket + 1], hurried)
+        looks += _correct_top(offered, table, coarse, first, end, hurried)
         if heap[first, _KEY] == BLOCKED:
             continue
         key = heap[first, _KEY] + shared
