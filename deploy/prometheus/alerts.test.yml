@@ -28,6 +28,9 @@ tests:
       - {series: 'allotd_tenant_stopped{pool="well",tenant="t"}', values: 0+0x29 1}
       - {series: 'allotd_tenant_lag_seconds{pool="well",tenant="t"}', values: 2+0x30}
       - {series: 'allotd_tenant_events_left_out_total{pool="well",tenant="t"}', values: 3+0x30}
+      - {series: 'allotd_unstopped_seconds{pool="well"}', values: 300+0x30}
+      - {series: 'allotd_template_failures{pool="well",template="m"}', values: 1+0x30}
+      - {series: 'allotd_template_mismatch{pool="well",template="m"}', values: 0+0x30}
 
       - {series: 'allotd_leader{pool="leaderless",instance="a"}', values: 0+0x30}
       - {series: 'allotd_leader{pool="leaderless",instance="b"}', values: 0+0x30}
@@ -80,6 +83,9 @@ tests:
       - {series: 'allotd_tenant_lag_seconds{pool="tenant-late",tenant="t"}', values: 100+0x30}
       - {series: 'allotd_tenant_events_left_out_total{pool="tenant-deaf",tenant="t"}', values: 0+0x25 4+0x5}
       - {series: 'allotd_tenant_events_left_out_total{pool="tenant-deaf",tenant="new"}', values: _x25 4+0x5}
+      - {series: 'allotd_unstopped_seconds{pool="leaking"}', values: 0+60x30}
+      - {series: 'allotd_template_failures{pool="sold-out",template="m"}', values: 1+0x20 2+0x10}
+      - {series: 'allotd_template_mismatch{pool="short-changed",template="m"}', values: 1+0x30}
     promql_expr_test:
       - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -109,3 +115,6 @@ tests:
           - {labels: '{alertname="AllotdTenantOpenTransaction",pool="tenant-stalled"}', value: 1}
           - {labels: '{alertname="AllotdTenantFallingBehind",pool="tenant-late"}', value: 1}
           - {labels: '{alertname="AllotdTenantEventsLeftOut",pool="tenant-deaf"}', value: 2}
+          - {labels: '{alertname="AllotdMachineNotStopped",pool="leaking"}', value: 1}
+          - {labels: '{alertname="AllotdTemplateFailing",pool="sold-out"}', value: 1}
+          - {labels: '{alertname="AllotdTemplateMismatch",pool="short-changed"}', value: 1}

@@ -199,3 +199,29 @@ groups:
         annotations:
           summary: A host of pool {{ $labels.pool }} keeps failing work or losing its lease.
           description: "`allotd status` names it while it is on probation."
+
+      - alert: AllotdMachineNotStopped
+        # A machine that never registered is confirmed only after the provisioner's --timeout, by default 5 minutes.
+        expr: max by (pool) (allotd_unstopped_seconds) > 900
+        labels: {severity: critical}
+        annotations:
+          summary: A machine that pool {{ $labels.pool }} has given back may still be running, and be paid for.
+          description: "`allotd status` names it. Either its stop keeps failing, or no `allotd provision` runs."
+
+      - alert: AllotdTemplateFailing
+        # The count stays until a host comes, and the template may not be needed for days.
+        expr: >-
+          max by (pool, template) (
+            allotd_template_failures >= 2 unless allotd_template_failures == allotd_template_failures offset 1h
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Template {{ $labels.template }} of pool {{ $labels.pool }} keeps failing to give hosts.
+          description: The log of `allotd provision` has the failed starts, and `host.unwanted` each host's reason.
+
+      - alert: AllotdTemplateMismatch
+        expr: max by (pool, template) (allotd_template_mismatch) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The hosts of template {{ $labels.template }} of pool {{ $labels.pool }} fall short of it.
+          description: "`allotd status` says how. Set the template to what they really have."

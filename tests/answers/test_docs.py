@@ -46,7 +46,7 @@ def run(allotd, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "block", [block for page in PAGES for block in blocks(page, live=False)], ids=lambda b: b[0][:60]
+    "block", [block for page in (*PAGES, "renting") for block in blocks(page, live=False)], ids=lambda b: b[0][:60]
 )
 def test_a_block_about_a_file_runs_as_shown(block, run):
     run(*block)

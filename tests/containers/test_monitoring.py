@@ -40,6 +40,7 @@ def test_every_metric_and_label_that_is_named_exists(panel_queries, allotd_pool)
         {"type": "host.set", "id": "h", "resources": {"cpu": 1}},
         {"type": "quota.set", "group": "default", "max": {"cpu": 1}},
         {"type": "tenant.set", "id": "ml"},
+        {"type": "template.set", "id": "m", "resources": {"cpu": 1}, "min": 1, "max": 1},
         {"type": "nonsense"},
         *({"type": "task.submit", "id": name, "resources": {"cpu": 1}} for name in ("runs", "waits")),
     )

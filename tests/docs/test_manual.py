@@ -29,6 +29,7 @@ RUN_ELSEWHERE = {
     "deploy": "tests/containers",
     "executors": "tests/client/test_executor.py",
     "plugins": "tests/engine/test_plugins.py",
+    "renting": "tests/provisioner/test_command.py",
     "slurm": "tests/docs/test_slurm.py",
     "testing": "tests/broker/test_fixtures.py",
 }

@@ -8,7 +8,8 @@ from allotd.runtime.http.counters import MOST_GROUPS, ArrivalClock
 from allotd.runtime.http.metrics import MOST_TENANTS
 from allotd.runtime.status import Status, TenantInput, TenantOutput
 from allotd.state.pool import Pool
-from tests.http.served import served, served_status
+from tests.engine import kit
+from tests.http.served import served, served_bench, served_status
 from tests.runtime.messages import finish, host, quota, task, tasks
 from tests.runtime.sites import until
 
@@ -217,3 +218,26 @@ async def test_it_counts_faults_and_attempts_that_are_late(worker):
     metrics = await worker.metrics()
     assert (metrics["allotd_hosts", "faulty"], metrics["allotd_hosts", "probation"]) == (1, 0)
     assert (metrics["allotd_unbegun_tasks",], metrics["allotd_overdue_tasks",]) == (1, 1)
+
+
+async def test_it_counts_what_is_rented_and_what_has_not_been_stopped():
+    bench = kit.Bench()
+    templates = kit.template("spot", cost=1), kit.template("sure", cpu=2, cost=2.5, min=2)
+    bench.send(*templates, kit.task("a", cpu=2), kit.task("b", cpu=2), kit.task("c"), at=time.time() - 1_000)
+    bench.wait(1)
+    first, _, spot = (event["id"] for event in bench.of("host.wanted"))
+    bench.send(kit.host(first, cpu=1.5), kit.unavailable(spot))
+    async with served_bench(bench) as worker:
+        metrics = await worker.metrics()
+    expected = {
+        ("allotd_rented_hosts", "busy"): 1,
+        ("allotd_rented_hosts", "booting"): 1,
+        ("allotd_rented_hourly_cost",): 5,
+        ("allotd_unstopped_machines",): 1,
+        ("allotd_template_hourly_cost", "sure"): 5,
+        ("allotd_template_mismatch", "sure"): 1,
+        ("allotd_template_failures", "spot"): 1,
+        ("allotd_hosts", "booting"): None,
+    }
+    assert {key: metrics.get(key) for key in expected} == expected
+    assert 900 < metrics["allotd_unstopped_seconds",] < 1_200

@@ -8,7 +8,7 @@ import pytest
 from allotd.journal.snapshot import freeze, thaw
 from allotd.messages import limits
 from allotd.runtime.status import Status
-from tests.engine.kit import Bench, crash, host, many, quota, task, update
+from tests.engine.kit import Bench, crash, host, many, quota, task, template, unavailable, update
 from tests.http.served import served_bench, served_status
 
 DAY = 86_400
@@ -199,4 +199,25 @@ async def test_details_show_an_array_an_address_an_estimate_and_a_priority_hold(
         await tab.look_up("urgent")
         text = await tab.text("found", "Its priority is 5.")
         assert "may not put it off on oak." in text and "Estimated start" in text
+    assert not tab.errors
+
+
+async def test_it_shows_what_is_rented_what_boots_and_what_is_wrong_with_a_template(tab):
+    bench = bench_of_today(template("<i>spot", cost=1), template("sure", cpu=2, cost=2.5), task("t"))
+    bench.wait(1)
+    bench.send(unavailable(bench.last("host.wanted")["id"]))
+    bench.wait(1)
+    booting = bench.last("host.wanted")["id"]
+    async with after_a_restart(bench) as worker:
+        await tab.go(worker.client.make_url("/#id=t"))
+        text = await tab.text("rentals", "0 hosts rented and 1 booting, for 2.5 an hour")
+        assert "not known to be stopped: <i>spot-1-" in text and "1 failure in a row" in text
+        await tab.click("#found a", booting)
+        assert "from the template sure" in await tab.text("found", "It gets no work until it registers")
+
+    bench.send(host(booting, cpu=1.5))
+    async with after_a_restart(bench) as worker:
+        await tab.go(worker.client.make_url(f"/#id={booting}"))
+        assert "1.5 cpu instead of 2" in await tab.text("rentals", "1 host rented and 0 booting")
+        assert "at 2.5 an hour" in await tab.text("found", "ready")
     assert not tab.errors

@@ -16,6 +16,7 @@ from allotd.runtime.http.mishaps import MishapRows, departures
 from allotd.runtime.http.summary import capacity_and_free
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
+from allotd.state.rentals import Rental
 
 _MOST_STOPPING = 25
 
@@ -42,20 +43,28 @@ class HostView(Struct):
     stopping_count: int
 
 
+class RentalView(Struct):
+    template: str
+    hourly_cost: Number
+    wanted_at: float
+
+
 class LookupResult(Struct):
-    """A host may have the same id as a task. One that was removed has only its departures."""
+    """A host may have the same id as a task. A removed one has only its departures, and a booting one its rental."""
 
     work: Explanation | None
     outcome: str | None  # of work that has ended
     tenant: str | None
     obstacles: list[Obstacle]
     host: HostView | None
+    rental: RentalView | None
     departures: MishapRows
 
 
 def look_up(id: str, source: Source) -> LookupResult:
     pool = source.pool
     host = pool.hosts.by_id.get(id)
+    rental = pool.rentals.by_id.get(id)
     explained = answer(AskExplain(id), source)
     return LookupResult(
         work=explained.work,
@@ -64,6 +73,7 @@ def look_up(id: str, source: Source) -> LookupResult:
         # For what fills a quota, the page links to the group's work.
         obstacles=[obstacle for obstacle in explained.in_the_way if obstacle.host],
         host=_view(pool, host, source.now) if host else None,
+        rental=_rental_view(rental) if rental else None,
         departures=departures(pool, id),
     )
 
@@ -71,6 +81,10 @@ def look_up(id: str, source: Source) -> LookupResult:
 def host_in_slot(slot: int, pool: Pool) -> str | None:
     hosts = pool.hosts
     return hosts.by_slot[slot].id if 0 <= slot < hosts.slots and hosts.present[slot] else None
+
+
+def _rental_view(rental: Rental) -> RentalView:
+    return RentalView(rental.template.id, plain("cost", rental.template.machine.cost), rental.wanted_at)
 
 
 def _view(pool: Pool, host: Host, now: float) -> HostView:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label but `group`, `tenant` and `resource` is from a closed set, and those are capped."""
+"""Prometheus metrics. Labels are from closed sets, or are capped: `group`, `tenant`, `template` and `resource`."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,9 @@ from prometheus_client.registry import Collector
 
 from allotd import __version__
 from allotd.analysis.attempts import count_stopping
+from allotd.analysis.rentals import rentals_status
 from allotd.analysis.status import doubt_ends, group_status, kept_room
+from allotd.answers.rentals import RentalsStatus
 from allotd.answers.status import GroupStatus, KeptRoom
 from allotd.engine.place.pacing import why_it_need_not_move
 from allotd.messages import events
@@ -31,6 +33,7 @@ from allotd.state.pool import Pool
 
 _PATIENCE_SECONDS = 2  # then the last reading serves, so that a scrape is answered while the broker is away
 MOST_TENANTS = 200
+_MOST_TEMPLATES = 200
 _MOST_GROUPS_LOOKED_AT = 2_000
 _MOST_RESOURCES = 8  # of one group
 _FAIL_REASONS = [reason for kind in get_args(FailReason) for reason in get_args(kind)]
@@ -59,6 +62,7 @@ class _PoolFigures(NamedTuple):
     stopping: int
     doubted_hosts: int
     gone_hosts: int
+    rented: RentalsStatus | None
 
 
 class Metrics(Collector):
@@ -96,8 +100,9 @@ class Metrics(Collector):
         attempts = len(pool.table.rare.postponement), len(pool.table.rare.answer_by), count_stopping(pool, now)
         doubted = sum(doubt_ends(pool, pool.hosts.by_slot[slot]) is not None for slot in pool.hosts.doubted)
         gone = yield from _count_gone_hosts(pool, max(now, pool.time))
+        rented = rentals_status(pool, now)
         return _PoolFigures(
-            summary, groups, waiting, oldest, kept_room(pool), *holds, draining, *attempts, doubted, gone
+            summary, groups, waiting, oldest, kept_room(pool), *holds, draining, *attempts, doubted, gone, rented
         )
 
     def _of_worker(self) -> Iterator[Metric]:
@@ -192,6 +197,29 @@ class Metrics(Collector):
         starts |= {hold.group: hold.starts_by or math.nan for hold in reading.next_holds}
         yield self._gauge("hold_starts_by_timestamp_seconds", "When a group's held work starts.", starts, "group")
         yield from self._of_groups(reading)
+        if reading.rented:
+            yield from self._of_rentals(reading.rented)
+
+    def _of_rentals(self, rented: RentalsStatus) -> Iterator[Metric]:
+        idle = sum(template.idle for template in rented.templates)
+        by_state = {"booting": rented.booting, "busy": rented.hosts - idle, "idle": idle}
+        since = rented.unstopped_since
+        unstopped_for = 0.0 if since is None else max(time_now(self._status) - since, 0.0)
+        yield self._gauge("rented_hosts", "Hosts that are wanted, and not yet given back.", by_state, "state")
+        yield self._gauge("rented_hourly_cost", "What they cost an hour.", rented.hourly_cost)
+        yield self._gauge("unstopped_machines", "Given back, and not known to be stopped.", rented.unstopped)
+        yield self._gauge("unstopped_seconds", "Since the oldest of them was given back.", unstopped_for)
+        templates = rented.templates[:_MOST_TEMPLATES]
+        for name, field, meaning in (
+            ("hosts", "hosts", "A template's hosts that have registered."),
+            ("booting_hosts", "booting", "Those that have yet to."),
+            ("hourly_cost", "hourly_cost", "What both cost an hour."),
+            ("failures", "failures", "Times in a row that it gave no usable host."),
+        ):
+            values = {template.id: getattr(template, field) for template in templates}
+            yield self._gauge(f"template_{name}", meaning, values, "template")
+        mismatched = {template.id: template.mismatch is not None for template in templates}
+        yield self._gauge("template_mismatch", "1 if its hosts fall short of it.", mismatched, "template")
 
     def _of_groups(self, reading: _PoolFigures) -> Iterator[Metric]:
         for name, field, meaning in (

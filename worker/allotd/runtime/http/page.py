@@ -11,6 +11,7 @@ from aiohttp import web
 
 from allotd import __version__
 from allotd.analysis.queries import Source, answer
+from allotd.analysis.rentals import rentals_status
 from allotd.analysis.scope import Scope
 from allotd.analysis.status import tenants_status
 from allotd.answers.listing import ListedTask, LiveState
@@ -35,6 +36,7 @@ _READINGS_KEPT = 32
 _MOST_ROWS = 1_000
 _MOST_HOLDS = 20
 _MOST_TENANTS = 20
+_MOST_TEMPLATES = 20
 _MOST_QUEUED = 16
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
@@ -137,12 +139,16 @@ class StatusPage:
         reasons = yield from count_reasons(self._status, pool)
         failures = yield from mishaps.count_failures(time_now(self._status), pool)
         tenants = tenants_status(pool, Scope(pool), tenant_topics(self._status))
+        rented = rentals_status(pool, time_now(self._status))
+        templates = rented.templates if rented else []
         return {
             "summary": summary,
             "reasons": reasons.most_common(),
             "failures": failures,
             "holds": lists.list_holds(_MOST_HOLDS, pool),
             "tenants": lists.Rows(tenants[:_MOST_TENANTS], len(tenants) > _MOST_TENANTS),
+            "rented": rented and msgspec.structs.replace(rented, templates=[]),
+            "templates": lists.Rows(templates[:_MOST_TEMPLATES], len(templates) > _MOST_TEMPLATES),
         }
 
     def _hosts(self, query: lists.ListQuery, pool: Pool) -> Steps[lists.Rows[lists.HostLine]]:

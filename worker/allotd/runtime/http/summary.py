@@ -15,7 +15,7 @@ from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 
-STATES: tuple[str, ...] = get_args(ShownState)
+STATES: tuple[str, ...] = tuple(state for state in get_args(ShownState) if state != "booting")  # that has no slot
 
 HostStates = NDArray[np.int8]  # each slot's index in STATES, or -1 if it has no host
 

@@ -1,6 +1,7 @@
 // One task, job or host, in full.
 
 import { el, groupLink, joined, labelLink, link, linkTo, table } from "./elements.js";
+import { rentalDetails } from "./rentals.js";
 import { amounts, count, endpoints, moment, number, partOf, quantity, since, span, whyBlocked, whyEvicted, whyFailed, whyWaiting, within } from "./words.js";
 
 const MOST_NAMED = 8;
@@ -33,6 +34,11 @@ function estimate({ message, start, not_before: notBefore }) {
   return el("p", `No start can be estimated: ${message}.`, notBefore !== undefined && ` It is not expected before ${moment(notBefore)}.`);
 }
 
+function renting({ message, hosts, until }) {
+  const onTheirWay = hosts && [`${count(hosts.length, "host")} booting for it: `, joined(hosts.slice(0, MOST_NAMED).map(link))];
+  return el("p", el("b", "Renting: "), hosts?.length <= MOST_NAMED ? onTheirWay : message, ".", until && ` The pause ends at ${moment(until)}.`);
+}
+
 function priorityHold({ hosts, quotas }) {
   const kept = [...hosts.slice(0, MOST_NAMED).map(link), ...quotas.map((path) => ["the quota of ", groupLink(path)])];
   return el("p", "Its group's work of lower priority may not put it off", kept.length > 0 && [" on ", joined(kept)],
@@ -52,6 +58,7 @@ function waiting(work, obstacles) {
     work.waiting.requires && el("p", `It requires ${work.waiting.requires.join("; ")}.`),
     work.waiting.gives_way_to && el("p", "It gives way to ", joined(work.waiting.gives_way_to.slice(0, MOST_NAMED).map(link)), "."),
     work.waiting.priority_hold && priorityHold(work.waiting.priority_hold),
+    work.waiting.renting && renting(work.waiting.renting),
     work.waiting.remedy && remedy(work.waiting.remedy, place),
     work.after_any && el("p", joined(work.after_any.slice(0, MOST_NAMED).map(link)), " need only end, in any way."),
     work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
@@ -147,7 +154,9 @@ export function workDetails(work, outcome, tenant, obstacles) {
   ];
 }
 
-export function hostDetails(host) {
+export const bootingDetails = (id, rental) => [heading(id, "booting"), rentalDetails(rental), el("p.soft", "It gets no work until it registers.")];
+
+export function hostDetails(host, rental) {
   const { id, labels, taints, reserved_for: owner, capacity, used } = host;
   const labelled = Object.entries(labels).filter(([name]) => name !== "host");
   const amount = (name) => el(used[name] > capacity[name] ? "span.over" : "span", partOf(name, used[name], capacity[name]));
@@ -155,6 +164,7 @@ export function hostDetails(host) {
     heading(id, host.state),
     el("p.soft", "A host", labelled.length > 0 && [" with ", joined(labelled.map(([name, value]) => labelLink(name, value)))], ".",
       taints.length > 0 && ` Its taints are ${taints.join(", ")}.`, owner && [" It is reserved for ", groupLink(owner), "."]),
+    rental && rentalDetails(rental),
     host.lease_ran_out && el("p", "Its lease ran out: it has stopped sending heartbeats."),
     host.executor_left && el("p", "Its executor has stopped, so it takes no new work."),
     host.fault && el("p", `Its executor can run nothing, so it takes no new work: ${host.fault}`),

@@ -7,6 +7,7 @@ import { showHolds } from "./holds.js";
 import { refreshMap } from "./map.js";
 import { showReasons, showTotals } from "./overview.js";
 import { refreshPanel } from "./panel.js";
+import { showRentals } from "./rentals.js";
 import { showTenants } from "./tenants.js";
 import { refreshUsage } from "./usage.js";
 import { checkWorker, noteFailedReading, noteReading } from "./worker.js";
@@ -16,11 +17,12 @@ const REFRESH_MS = 5000;
 
 async function refresh() {
   try {
-    const { summary, reasons, failures, holds, tenants } = await ask("overview");
+    const { summary, reasons, failures, holds, tenants, rented, templates } = await ask("overview");
     showTotals(summary);
     showReasons(reasons);
     showFailures(failures);
     showHolds(holds);
+    showRentals(rented, templates);
     showTenants(tenants);
     scaleGroupsTo(summary);
     await Promise.all([refreshGroups(), refreshMap(), refreshUsage()]);

@@ -2,7 +2,7 @@
 // id=, find=, group=, reason=, state=, failures= (a reason, perhaps with exit=), or hosts= (a state, perhaps with label= and value=).
 
 import { ask, latestOnly } from "./api.js";
-import { departures, heading, hostDetails, workDetails } from "./details.js";
+import { bootingDetails, departures, heading, hostDetails, workDetails } from "./details.js";
 import { byId, el, groupLink, labelLink, link, linkTo, table, update } from "./elements.js";
 import { failureRow } from "./failures.js";
 import { groupDetails } from "./groups.js";
@@ -60,11 +60,12 @@ async function search(find) {
 }
 
 async function lookUp(id) {
-  const { work, outcome, tenant, obstacles, host, departures: left } = await ask("lookup", { id });
-  if (!work && !host && !left.rows.length) return search(id);
+  const { work, outcome, tenant, obstacles, host, rental, departures: left } = await ask("lookup", { id });
+  if (!work && !host && !rental && !left.rows.length) return search(id);
   return [
     work && [workDetails(work, outcome, tenant, obstacles), await lists(["failures"], { id })],
-    host && [hostDetails(host), await lists(["running"], { host: id }, host.stopping_count ? "Nothing else runs on it." : "Nothing runs on it.")],
+    host && [hostDetails(host, rental), await lists(["running"], { host: id }, host.stopping_count ? "Nothing else runs on it." : "Nothing runs on it.")],
+    !host && rental && bootingDetails(id, rental),
     !host && left.rows.length > 0 && [heading(id, "removed"), el("p.soft", "A host that is no longer in the pool.")],
     departures(left, host?.state === "down" || host?.state === "draining"),
     el("p", el("small", linkTo({ find: id }, "Find other names that contain this one"))),
