@@ -38,6 +38,7 @@ def test_the_panels_queries_are_valid(panel_queries, tmp_path):
 def test_every_metric_and_label_that_is_named_exists(panel_queries, allotd_pool):
     allotd_pool.send(
         {"type": "host.set", "id": "h", "resources": {"cpu": 1}},
+        {"type": "host.set", "id": "stays", "resources": {"cpu": 0.5}},
         {"type": "quota.set", "group": "default", "max": {"cpu": 1}},
         {"type": "tenant.set", "id": "ml"},
         {"type": "template.set", "id": "m", "resources": {"cpu": 1}, "min": 1, "max": 1},
