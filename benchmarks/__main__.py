@@ -13,6 +13,7 @@ MODULES = (
     "tenants",
     "mixes",
     "scaling",
+    "renting",
     "jobs",
     "packing",
     "capacity",

@@ -33,13 +33,13 @@ class Bench:
     def decode(self, messages: Sequence[Message]) -> list[Command | Rejection]:
         return [self._decoder.decode(msgspec.json.encode(message), None) for message in messages]
 
-    def round(self, commands: list[Command | Rejection]) -> float:
-        """The processor seconds of one round, and of any that it leaves work for."""
+    def round(self, commands: list[Command | Rejection], later: float = 0.001) -> float:
+        """The processor seconds of one round, so much later than the last, and of any that it leaves work for."""
         batches, seconds = [Batch("bench", None, [0] * len(commands), commands)], 0.0
         gc.disable()  # the worker keeps the collector away from its state too
         while batches or self.engine.busy:
             started = time.process_time()
-            events = self.engine.run_round(batches, self.engine.pool.time + 0.001).events
+            events = self.engine.run_round(batches, self.engine.pool.time + (later if batches else 0.001)).events
             took = time.process_time() - started
             seconds += took
             self.longest_round = max(self.longest_round, took)

@@ -157,8 +157,10 @@ def test_small_work_does_not_keep_a_large_host_alive():
     assert pool.running["little"].startswith("small") and given_back(pool) == [(111, "IDLE")]
 
 
-def test_work_joins_a_host_that_was_left_to_empty_once_nothing_cheaper_can_be_had():
-    pool = opened(template("large", cpu=64, cost=32, boot=10, max=1), template("small", cpu=1), task("big", cpu=60))
+@pytest.mark.parametrize("others", [[], [template("too-small", cpu=0.5)]])
+def test_work_joins_a_host_that_was_left_to_empty_once_nothing_cheaper_can_be_had(others):
+    large = template("large", cpu=64, cost=32, boot=10, max=1)
+    pool = opened(large, template("small", cpu=1), others, task("big", cpu=60))
     pool.send(task("little"), at=50)
     pool.send(unavailable(latest(pool)), at=60)
     assert pool.running["little"] == pool.running["big"]
@@ -268,6 +270,21 @@ def test_a_pool_without_templates_never_looks_at_renting(monkeypatch):
     pool = opened(host("own"), many(3, task, "t", duration=5))
     pool.wait(100)
     assert len(pool.of("task.released")) == 3
+
+
+@pytest.mark.parametrize(
+    "limit", [quota("*", max={"cpu": 1.5}), template("m", cpu=1.5, max=3, boot=1)], ids=["ceiling", "max"]
+)
+def test_a_finish_does_not_make_the_planner_look_at_every_line_again(limit, monkeypatch):
+    groups = "abc"
+    tasks = [task(f"{group}{n}", group=group, cpu=1 + n / 1_000) for n in range(100) for group in groups]
+    pool = opened(template("m", cpu=1.5, boot=1), template("tiny", cpu=0.1), limit, tasks)
+    pool.wait(10)
+    looks = []
+    monkeypatch.setattr("allotd.engine.rent.planner.Planner._wish", lambda _, line, *__: looks.append(line))
+    pool.send(finish(next(iter(pool.running))))
+    pool.wait(3)
+    assert len(pool.running) == 3 and len(looks) < 10
 
 
 def test_work_that_nothing_can_be_rented_for_costs_no_steps_while_nothing_changes():

@@ -84,6 +84,7 @@ LOOK_AT_LINE = Price(2, per=250)  # templates
 FILL_BINS = Price(1, per=500)  # hosts, for each kind of task
 RENT = Price(2, per=1_024)  # bytes of the template's `meta`
 BOOK = Price(per=2)  # tasks
+OFFER_HOSTS = Price(10, per=200)  # hosts in the pool, for a try that finds no room while some are set aside
 SUPPOSE_HOST = Price(10, per=1_000)  # hosts in the pool
 BOOK_BY_SEARCH = Price(10, per=500)  # hosts. The search's own steps come on top.
 

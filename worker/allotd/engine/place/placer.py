@@ -254,10 +254,10 @@ class Placer:
 
     def _find_room(self, work: Work, tasks: list[Task]) -> _Room | Diagnosis:
         """If the open hosts have no room, it looks at those of the rented ones that are offered to the work too."""
-        if self._pool.rentals.by_id and len(offered := self._offers.hosts_for(work, tasks)):
+        if self._pool.rentals.by_id and self._offers.closed.any():
             tried = find_within_quota(self._finder, work, tasks)
             if not (tried and tried.places):
-                with opened(self._pool, offered):
+                with opened(self._pool, self._offers.hosts_for(work, tasks)):
                     return self._find_room_on_open_hosts(work, tasks)
         return self._find_room_on_open_hosts(work, tasks)
 

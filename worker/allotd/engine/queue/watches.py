@@ -91,7 +91,7 @@ def watch_obstacle(finder: Finder, tasks: list[Task], reason: WaitReason) -> Wat
     roomy = [_hosts_within(finder, task, passed) for task in kinds]
     watch = Watch(
         COUNTED,
-        open_hosts=reduce(np.logical_or, [_hosts_within(finder, task, failed) for task in kinds]),
+        open_hosts=reduce(np.logical_or, [_hosts_worth_watching(finder, task, failed) for task in kinds]),
         roomy_hosts=reduce(np.logical_or, roomy),
         amounts_tell_all=amounts_tell_all and all(np.array_equal(roomy[0], hosts) for hosts in roomy[1:]),
     )
@@ -146,6 +146,14 @@ def _kinds(tasks: list[Task]) -> list[Task]:
 def _hosts_within(finder: Finder, task: Task, fences: int) -> Mask:
     """The hosts that the task may use if it obeys these fences, whatever room they have."""
     return finder.filter(task).usable if fences == ROOM_ONLY else finder.bias(task, fences) < BLOCKED
+
+
+def _hosts_worth_watching(finder: Finder, task: Task, fences: int) -> Mask:
+    """A rented host that is set aside counts too, since it may be offered to the task."""
+    hosts = _hosts_within(finder, task, fences)
+    if finder.pool.rentals.by_id:
+        hosts = hosts | (finder.pool.hosts.rented & finder.filter(task).usable)
+    return hosts
 
 
 def _watch_rules(finder: Finder, kinds: list[Task], rules: dict[RuleKey, Rule], watch: Watch) -> None:

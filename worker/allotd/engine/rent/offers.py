@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.record import RoundRecord
@@ -30,12 +31,16 @@ class Offers:
         self._market = market
         self._set_aside = set_aside
 
+    @property
+    def closed(self) -> Mask:
+        """The hosts that are set aside, and may be opened to some work."""
+        return self._set_aside.fenced & ~self._set_aside.leaving
+
     def hosts_for(self, work: Work, tasks: list[Task]) -> Ints:
         """The slots that are set aside, and that this work may use if it finds no other room."""
         set_aside = self._set_aside
-        closed = set_aside.fenced & ~set_aside.leaving
-        if not closed.any():
-            return np.flatnonzero(closed)
+        closed = self.closed
+        self._record.spend(steps.OFFER_HOSTS, len(self.pool.hosts.by_id))
         booked = self.pool.hosts.mask(self._booked_for_like_work(tasks)) & closed
         own_price = max(map(self._market.own_price, one_of_each(tasks)))
         has_no_other_hope = own_price == np.inf and tasks[0] not in self.pool.rentals.bookings
@@ -96,12 +101,16 @@ class Offers:
         """Those that have come for a gang, whose others may not have. Its group's higher priorities may take them."""
         pool = self.pool
         kept = []
-        for (_, size), by_host in self._bookings.items():
-            for slot, booked in by_host.items() if size > 1 else ():
+        for by_host in self._bookings_of_gangs:
+            for slot, booked in by_host.items():
                 holder = next(iter(booked))
                 if holder.group is not work.group or holder.terms.priority >= work.terms.priority:
                     kept.append(slot)
         return pool.hosts.mask(kept)
+
+    @depends_on(ROUND)
+    def _bookings_of_gangs(self) -> list[dict[int, dict[Task, None]]]:
+        return [by_host for (_, size), by_host in self._bookings.items() if size > 1]
 
     @depends_on(ROUND)
     def _bookings(self) -> dict[_Likeness, dict[int, dict[Task, None]]]:

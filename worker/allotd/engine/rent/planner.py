@@ -63,11 +63,17 @@ class Planner:
 
     @property
     def has_work_to_plan(self) -> bool:
-        return bool(self._rentals.supplies and self._backlog.lines.by_row and len(self._parking.worth_a_look()))
+        return self._could_book and len(self._parking.worth_a_look()) > 0
+
+    @property
+    def _could_book(self) -> bool:
+        rentals = self._rentals
+        has_supply = rentals.supplies and (rentals.booting or rentals.available(self._pool.time))
+        return bool(has_supply and self._backlog.lines.by_row)
 
     def plan(self) -> None:
         """Goes on until no line is worth a look, or the steps run out."""
-        if not (self._rentals.supplies and self._backlog.lines.by_row):
+        if not self._could_book:
             return
         while not self._record.spent and len(rows := self._parking.worth_a_look()):
             self._record.spend(steps.RANK_LINES, len(rows))
@@ -122,7 +128,7 @@ class Planner:
         self._ledger.unbook(pool.tasks_of(first))  # a gang that has grown, or has lent a booking, is planned anew
         allowed = allowance(self._finder, first, pool.tasks_of(first), promised)
         if allowed.ceiling:
-            park(allowed.ceiling, partial(allowed.ceiling.left, pool), allowed.asked)
+            park(allowed.ceiling, partial(allowed.ceiling.left, pool), allowed.asked, firm=True)
         elif allowed.pieces:
             more = min(allowed.pieces, max(most_tasks // len(tasks), 1)) - 1
             return _Wish(line, [first, *islice(unbooked, more)], suitable)
@@ -145,7 +151,8 @@ class Planner:
     def _park_for_supply(self, line: Line, suitable: Mask) -> None:
         version = self._rentals.template_version
         level = partial(self._supply_level, suitable, version)
-        self._parking.park(line, (suitable.tobytes(), version), level, max(level() + 1, 0))
+        need = max(level() + 1, 0)
+        self._parking.park(line, (suitable.tobytes(), version), level, need, firm=need == 0)
 
     def _supply_level(self, suitable: Mask, template_version: int) -> float:
         """It rises whenever these templates may have more to offer, and is below 0 while they have nothing."""
