@@ -2,9 +2,13 @@
 
 import random
 import statistics
+import time
 from collections.abc import Iterator
 
 from allotd.analysis.boots import Boots
+from allotd.analysis.capacity.growth import growth
+from allotd.engine.plugins import Plugins
+from allotd.messages.commands import SetHost
 from benchmarks import workload
 from benchmarks.figures import Figure
 from benchmarks.in_process import Bench
@@ -60,13 +64,21 @@ class Renter(Bench):
         running = [task.id for task in self.engine.pool.tasks.values() if task.running]
         return statistics.median(self.tick([finish(id)]) for id in random.Random(5).sample(running, _SAMPLES))
 
+    def advising(self) -> float:
+        """The seconds that `capacity --add` takes with four types, once it has the pool."""
+        types = [each for each in self.decode(workload.fleet(4, random.Random(4))) if isinstance(each, SetHost)]
+        started = time.process_time()
+        growth(self.engine.pool, Plugins(), types)
+        return time.process_time() - started
 
-def at_ceilings(waiting: int) -> tuple[float, float]:
-    """The seconds of a round that frees one task: with no templates, and then with them."""
+
+def at_ceilings(waiting: int) -> tuple[float, float, float]:
+    """The seconds of a round that frees one task, without templates and with them; and those of `capacity --add`."""
     pool = Renter([*workload.fleet(_HOSTS, random.Random(2)), _CEILING], waiting)
     without = pool.freeing_one()
+    advising = pool.advising()
     pool.rent(templates(TEMPLATES, most=100))
-    return without, pool.freeing_one()
+    return without, pool.freeing_one(), advising
 
 
 def at_max(waiting: int) -> tuple[float, float]:
@@ -76,9 +88,10 @@ def at_max(waiting: int) -> tuple[float, float]:
 
 
 def measure() -> Iterator[Figure]:
-    without, rented = at_ceilings(1_000_000)
+    without, rented, advising = at_ceilings(1_000_000)
     yield Figure("renting: a round that frees one task, 1,000,000 at their ceilings", without * 1e6, "µs")
     yield Figure("  with 500 templates, against that", rented / without, "x", at_most=2)
+    yield Figure("renting: capacity --add beside them", advising, "s")
     wanting, freeing = at_max(50_000)
     wanting_for_more, freeing_with_more = at_max(1_000_000)
     yield Figure("renting: wanting 1,000 hosts of 500 templates, 50,000 waiting", wanting, "s")

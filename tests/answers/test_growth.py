@@ -1,6 +1,8 @@
 import pytest
 
-from tests.engine.kit import Bench, finish, host, job, many, part, policy, quota, rule, task
+from allotd.analysis.capacity.demand import demand
+from allotd.engine.plugins import Plugins
+from tests.engine.kit import Bench, finish, host, job, many, part, policy, quota, rule, task, template
 
 
 def grown(allotd, pool, types, status=0):
@@ -46,6 +48,18 @@ def test_room_is_bought_for_the_guarantees_that_must_stay_free(allotd):
 def test_work_that_no_type_fits_is_named(allotd):
     counts, report = grown(allotd, [task("fits"), task("huge", cpu=99)], [host("two", cpu=2)], status=1)
     assert (counts, report["unplaced"]) == ({"two": 1}, [{"id": "huge", "reason": "NO_HOST_LARGE_ENOUGH"}])
+
+
+def test_hosts_on_order_are_counted_and_the_pools_own_templates_add_no_more(allotd):
+    pool = allotd.file([template("rented", cpu=4, max=1), many(7, task, "t")])
+    report = allotd.json("capacity", "--file", pool, "--at", "5", "--add", allotd.file([host("two", cpu=2)]))
+    assert (report["add"][0]["count"], len(report["awaiting_hosts"]), len(report["placed"])) == (2, 4, 3)
+
+
+def test_work_that_no_host_would_let_start_is_not_copied():
+    held_back = many(50, task, "t", group="g"), task("later", group="g", after=["t1"]), task("stray", group="none")
+    needed = demand(Bench(host("h"), quota("g", max={"cpu": 3}), *held_back).pool, Plugins())
+    assert (len(needed.pool.tasks), len(needed.beyond_quota)) == (3, 48)
 
 
 def test_nothing_is_added_when_nothing_waits(allotd):

@@ -100,6 +100,11 @@ class Engine:
         return [line for line in self._backlog.lines.by_row.values() if not line.head.running]
 
     @property
+    def has_rentals_to_plan(self) -> bool:
+        """Whether it may want more hosts in the next second, though nothing else changes."""
+        return self._renting.has_work_to_plan
+
+    @property
     def steps_spent(self) -> int:
         """In all its rounds."""
         return self._record.earlier_steps

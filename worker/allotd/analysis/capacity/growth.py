@@ -1,7 +1,7 @@
 """How many hosts of which types would place the work that waits for room.
 
-Every count is judged by adding the hosts to a copy of the pool and running the engine. Plenty of every type shows
-which work hosts can help at all; cheaper orders are then sought that leave no more work waiting than that.
+The first guess is what the engine would rent. Every count is then judged by adding the hosts to a copy of the pool, as
+its own, and running the engine. If work is left waiting, plenty of every type shows which work hosts can help at all.
 """
 
 import math
@@ -15,6 +15,7 @@ from msgspec import Struct, structs
 
 from allotd.analysis.asking import as_in_a_round, waiting_work
 from allotd.analysis.capacity.census import copies
+from allotd.analysis.capacity.demand import demand, would_rent
 from allotd.analysis.plan import next_events
 from allotd.analysis.progress import Progress, quietly
 from allotd.analysis.reasons import reasons_now
@@ -25,8 +26,7 @@ from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.guarantees import unused_guarantees
 from allotd.engine.rounds import Batch
 from allotd.journal.snapshot import freeze, thaw
-from allotd.kernels.rows import CPU, HELD
-from allotd.kernels.search.cheapest import cheapest
+from allotd.kernels.rows import HELD
 from allotd.messages import limits
 from allotd.messages.codes import WaitReason
 from allotd.messages.commands import Command, Rejection, SetHost
@@ -34,7 +34,7 @@ from allotd.messages.events import MessageRejected, Number
 from allotd.messages.quantities import plain
 from allotd.state.apply import apply
 from allotd.state.pool import Pool
-from allotd.state.work import WAITING, Task, one_of_each
+from allotd.state.work import WAITING, one_of_each
 
 Counts = tuple[int, ...]  # of each type
 _GUESSES = 6
@@ -61,6 +61,7 @@ class Growth(Struct):
     placed: list[str]  # tasks that wait now, and start once the hosts are added
     unplaced: list[Unplaced]  # work that hosts of these types do not help
     quota_blocked: list[str]  # work that a quota stops, or would once the rest has started
+    awaiting_hosts: list[str]  # tasks that will start on hosts that are on order
 
 
 class _Attempt(NamedTuple):
@@ -70,7 +71,8 @@ class _Attempt(NamedTuple):
 
 
 def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress = quietly) -> Growth:
-    shop = _Shop(pool, plugins, types, progress)
+    needed = demand(pool, plugins)
+    shop = _Shop(needed.pool, plugins, types, progress)
     counts = shop.choose()
     after = shop.attempt(counts)
     purchases = [
@@ -81,9 +83,10 @@ def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Pro
     return Growth(
         purchases,
         plain("cost", shop.bill(counts)[0]),
-        [id for id in pool.waiting if (task := after.pool.tasks.get(id)) and task.running],
+        [id for id in needed.pool.waiting if (task := after.pool.tasks.get(id)) and task.running],
         [Unplaced(work.id, shop.beyond_help.get(work.id, reason)) for work, reason in left if work.id in after.wanting],
-        [work.id for work, _ in left if work.id not in after.wanting],
+        [work.id for work, _ in left if work.id not in after.wanting] + needed.beyond_quota,
+        needed.awaiting_hosts,
     )
 
 
@@ -97,13 +100,18 @@ class _Shop:
 
     def choose(self) -> Counts:
         plenty = self._plenty()
+        rented = would_rent(thaw(self._frozen), self._plugins, self._types, plenty)
+        if self._suffices(rented):
+            return self._trimmed(rented)
+
         ample = self.attempt(plenty)
         finder = Finder(ample.pool, self._plugins)
         self.beyond_help = {work.id: reason for work, reason in reasons_now(finder) if work.id in ample.wanting}
+        self._verdicts.clear()
         busy = (sum(bool(ample.pool.tasks_on(slot)) for slot in slots) for slots in ample.slots)
         used = tuple(min(most, number + self._pool.policy.spares) for most, number in zip(plenty, busy, strict=True))
         orders = [used if self._suffices(used) else plenty]
-        if guess := next(filter(self._suffices, self._guesses(finder, ample)), None):
+        if guess := next(filter(self._suffices, self._with_slack(rented)), None):
             orders.append(guess)
         return min(map(self._trimmed, orders), key=self.bill)
 
@@ -168,27 +176,10 @@ class _Shop:
         most = (limits.HOSTS - len(pool.hosts.by_id)) // len(counts)
         return tuple(min(number, max(most, 0)) for number in counts)
 
-    def _guesses(self, finder: Finder, ample: _Attempt) -> Iterator[Counts]:
-        """The cheapest packing by resources alone, and then more and more slack, for the engine packs as it goes."""
-        pool, slots = ample.pool, np.array([slot for slots in ample.slots for slot in slots], np.int64)
-        tasks: list[Task] = [task for slot in slots.tolist() for task in pool.tasks_on(slot)]
-        if not tasks:
-            return
-        filter_of_each = [finder.filter(task) for task in tasks]
-        filters = dict.fromkeys(filter_of_each)
-        row = {filter: index for index, filter in enumerate(filters)}
-        packed = cheapest(
-            np.array([pool.room.ask(task.shape)[CPU:] for task in tasks]),
-            pool.room.capacity[slots, CPU:],
-            pool.hosts.price[slots],
-            np.array([row[filter] for filter in filter_of_each]),
-            np.array([filter.usable[slots] for filter in filters]),
-        )
-        if packed is None:
-            return
-        least = [int(np.isin(of_type, slots[packed]).sum()) for of_type in ample.slots]
+    def _with_slack(self, counts: Counts) -> Iterator[Counts]:
+        """More and more of each, since the engine packs its own hosts as it goes, and keeps spares among them."""
         for step in range(_GUESSES):
-            yield tuple(n and n + (2**step - 1) * math.ceil(n / 32) + self._pool.policy.spares for n in least)
+            yield tuple(n and n + (2**step - 1) * math.ceil(n / 32) + self._pool.policy.spares for n in counts)
 
     def _trimmed(self, counts: Counts) -> Counts:
         """As few of each type as will do, the dearest first."""

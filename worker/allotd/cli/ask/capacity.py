@@ -148,6 +148,8 @@ def _growth(grown: "Growth") -> Iterator[str]:
         yield from ("", *table(("type", "hosts", "cost"), rows, "<>>"))
     else:
         yield "no hosts of these types would help" if grown.unplaced else "no work waits for more hosts"
+    if grown.awaiting_hosts:
+        yield from ("", f"left out, as hosts are on their way for them: {some(grown.awaiting_hosts)}")
     if grown.unplaced:
         yield from ("", f"these types would not place {some([f'{one.id} ({one.reason})' for one in grown.unplaced])}")
     if grown.quota_blocked:

@@ -49,6 +49,10 @@ class Renting:
     def forget(self) -> None:
         self._planner.forget()
 
+    @property
+    def has_work_to_plan(self) -> bool:
+        return self._planner.has_work_to_plan
+
     def before_placing(self) -> None:
         if self._rentals.in_use:
             self._returns.drop_the_lost()
