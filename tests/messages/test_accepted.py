@@ -78,6 +78,22 @@ def test_null_means_absent(kind):
         assert decode(without | {field: None}) == decode(without)
 
 
+@pytest.mark.parametrize("kind", wire.FORMS)
+def test_a_message_may_have_the_fields_of_other_types_if_they_are_null(kind):
+    nulls = {field: None for message in SAMPLES.values() for field in message}
+    padded = nulls | SAMPLES[kind]
+    if kind == "config.change":
+        padded["messages"] = [nulls | inner for inner in padded["messages"]]
+    assert decode(padded, wire.topic_of(kind)) == COMMANDS[kind]
+
+
+def test_unknown_nulls_leave_meta_as_it_is_and_hide_no_fault():
+    start = b'{"type":"task.submit","id":"t","resources":{},"nonce" : null ,'
+    assert accepted(start + b'"meta":{"a": null, "b": 1.10}}').meta == b'{"a": null, "b": 1.10}'
+    assert decode(start + b'"nonce":null}').message == 'the message has "nonce" twice'
+    assert decode(start + b'"attempt":0}').message.startswith('unknown field "attempt"')
+
+
 def test_null_means_absent_inside_maps_too():
     nulls = task(
         resources={"cpu": 1, "memory": None, "gpus": None}, require={"a": None, "b": {"min": None}}, prefer={"c": None}

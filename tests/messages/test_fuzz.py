@@ -41,7 +41,10 @@ def check(value):
     else:
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(verdict), type=Command) == verdict
         message = json.loads(value)
-        SCHEMAS[message["type"]].validate(message)
+        # The worker takes these too. A schema that said so would give generated types a map of other fields.
+        known = wire.FORMS[message["type"]].__struct_encode_fields__
+        unknown_nulls = {key for key in message if key not in known and message[key] is None}
+        SCHEMAS[message["type"]].validate({key: message[key] for key in message.keys() - unknown_nulls})
     return verdict
 
 

@@ -274,6 +274,7 @@ async def test_a_valid_traceparent_header_is_on_the_events_and_any_other_is_igno
     await site.send(
         topic, [b"}", finish("none"), task("own", traceparent=other)], headers={"traceparent": TRACE.encode()}
     )
+    await site.send(topic, [task("null", traceparent=None)], headers={"traceparent": TRACE.encode()})
     await site.send(
         topic, [job("j", 1), json.dumps(task("t")).encode() + b"\n"], headers={"traceparent": TRACE.encode()}
     )
@@ -287,7 +288,9 @@ async def test_a_valid_traceparent_header_is_on_the_events_and_any_other_is_igno
     await site.wait_for("task.assigned", id=f"{prefix}next")
     assigned = [event for event in await site.events() if event["type"] == "task.assigned"]
     traces = {event["id"].removeprefix(prefix): event.get("traceparent") for event in assigned}
-    assert traces == {"plain": None, "bad": None, "own": other, "j/n/0": TRACE, "t": TRACE, "next": None}
+    assert traces == {"plain": None, "bad": None, "own": other, "next": None} | dict.fromkeys(
+        ["null", "j/n/0", "t"], TRACE
+    )
     assert (await verify(site)).events_compared_with_topic == len(await site.events())
 
 

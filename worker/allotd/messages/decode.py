@@ -14,6 +14,7 @@ from allotd.messages.checks import RefusedError
 from allotd.messages.codes import Topic
 from allotd.messages.commands import TENANTS_GROUP, Command, FinishTask, Question, Rejection
 from allotd.messages.diagnosis import check_form
+from allotd.messages.nulls import without_nulls
 from allotd.messages.submissions import Submission, Submissions
 
 _COMMANDS: dict[type[wire.Message], Callable[[Any], Command]] = {
@@ -123,7 +124,7 @@ class _TopicDecoder:
             # A fault of form comes first, so that the verdict is the same however far the quick path got.
             check_form(value, self._topic)
             if isinstance(error, msgspec.ValidationError):
-                return self._command(_read_leniently(value))
+                return self._command(_read_leniently(without_nulls(value)))
         except (RefusedError, *UNREADABLE) as fault:
             error = fault
         if isinstance(error, RefusedError):

@@ -122,8 +122,9 @@ def _check(field: str, value: Any, expected: inspect.Type) -> None:
 
 def _check_fields(field: str, value: _Object, form: inspect.StructType) -> None:
     known = {member.encode_name: member for member in form.fields}
-    for key in value:
-        if key not in known and key != form.tag_field:
+    for key, item in value.items():
+        is_absent = item is None and form.tag is not None  # see `nulls.py`
+        if key not in known and key != form.tag_field and not is_absent:
             hint = _ELSEWHERE.get(key) or _did_you_mean(key, list(known)) or f"the fields are {', '.join(known)}"
             raise RefusedError("INVALID", f"unknown field {shown(key)} in {field or form.tag}: {hint}")
     for key, member in known.items():

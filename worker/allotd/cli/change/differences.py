@@ -14,6 +14,7 @@ from allotd.messages import wire
 from allotd.messages.commands import Change, SetPolicy
 from allotd.messages.configuration import KIND_OF, Setting, deletes, subject_of, written
 from allotd.messages.decode import Decoder
+from allotd.messages.nulls import without_nulls
 from allotd.state.policy import Policy
 
 _TYPES = [name for name, form in wire.FORMS.items() if form in KIND_OF]
@@ -73,7 +74,7 @@ def read_wanted(file: str) -> Wanted:
 def _respelt(line: FileLine, decoder: Decoder) -> wire.Message:
     form = wire.FORMS[line.type or ""]
     if form is KIND_OF[form].delete_form:
-        return msgspec.json.decode(line.value, type=form)
+        return msgspec.json.decode(without_nulls(line.value), type=form)
     return written(cast(Change, decoder.decode(line.value, "quotas")))
 
 

@@ -27,6 +27,7 @@ from allotd.connection import Connection
 from allotd.messages import wire
 from allotd.messages.arrays import array_of, index_of
 from allotd.messages.checks import printable
+from allotd.messages.nulls import without_nulls
 from allotd.messages.tenancy import own_id, prefix_of
 from allotd.messages.work import job_of
 
@@ -105,7 +106,8 @@ def _in(message: dict[str, Any]) -> bool:
 
 
 def _as_work(message: dict[str, Any]) -> Work:
-    work: Work = msgspec.json.decode(msgspec.json.encode(message), type=wire.TaskSubmit | wire.JobSubmit, strict=False)
+    value = without_nulls(msgspec.json.encode(message))
+    work: Work = msgspec.json.decode(value, type=wire.TaskSubmit | wire.JobSubmit, strict=False)
     return work
 
 

@@ -4,10 +4,12 @@ import msgspec
 
 from allotd.kafka.records import TENANT_UNPACKED_BYTES, UNPACKED_BYTES, Records
 from allotd.messages import limits
-from allotd.messages.checks import TRACEPARENT
+from allotd.messages.checks import TRACEPARENT, RefusedError
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import UNREADABLE, Decoder, unframed
+from allotd.messages.diagnosis import check_form
+from allotd.messages.nulls import without_nulls
 
 
 class _Head(msgspec.Struct):
@@ -39,11 +41,16 @@ def _with_traceparent(value: bytes, header: bytes) -> bytes:
     """A submission with the header as a field, unless it has one. A header never gets a message rejected."""
     if not TRACEPARENT.fullmatch(header.decode("latin-1")):
         return value
+    bare = unframed(value)
     try:
-        head = _read_head(unframed(value))
-    except UNREADABLE:
+        head = _read_head(bare)
+        if head.type not in ("task.submit", "job.submit") or isinstance(head.traceparent, str):
+            return value
+        untraced = value
+        if head.traceparent is None:  # generated types write every field, and it must not be there twice
+            check_form(bare, "tasks")
+            untraced = without_nulls(bare)
+    except (RefusedError, *UNREADABLE):
         return value
-    if head.type not in ("task.submit", "job.submit") or head.traceparent is not msgspec.UNSET:
-        return value
-    traced = b'%s,"traceparent":"%s"}' % (value.rstrip()[:-1], header)
+    traced = b'%s,"traceparent":"%s"}' % (untraced.rstrip()[:-1], header)
     return traced if len(traced) <= limits.MESSAGE_BYTES else value
