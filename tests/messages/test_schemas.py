@@ -42,7 +42,27 @@ def test_the_schema_tells_sound_messages_from_unsound():
     messages = validator("messages")
     assert all(map(messages.is_valid, SAMPLES.values()))
     unsound = [task(priorty=1), task(id=""), task(resources={"cpu": "lots"}), sample("host.set", ports=[[0, 1]]), {}]
+    unsound += [task(strategy="cheapest"), task(priority=1.5), sample("host.set", ports=[[1]]), task(array=1)]
     assert not any(map(messages.is_valid, unsound))
+    assert messages.is_valid(task(strategy=None, priority=None, array=None, after=None))
+
+
+def test_every_field_but_those_for_any_json_names_its_types():
+    for name in ("messages", "events"):
+        for form in validator(name).schema["$defs"].values():
+            untyped = {key for key, field in form["properties"].items() if not field.keys() & {"type", "$ref"}}
+            assert untyped <= {"meta", "result", "nonce", "array", "using", "used", "not"}, form["title"]
+
+
+def test_no_schema_uses_what_generators_or_asyncapi_cannot_read():
+    for path in (ROOT / "schemas").iterdir():
+        assert re.findall(r'"prefixItems"|"discriminator"|"items": false|\(\?[!=<]', path.read_text()) == []
+
+
+def test_an_event_of_a_later_version_is_valid():
+    event = {"type": "task.failed", "seq": 1, "round": 1, "time": 0, "id": "t", "group": "g", "message": ""}
+    assert validator("events").is_valid(event | {"reason": "NEW_REASON", "new_field": 1})
+    assert not validator("events").is_valid(event | {"reason": 1})
 
 
 def test_asyncapi_puts_each_message_on_its_topic_and_every_reference_resolves():
@@ -51,6 +71,8 @@ def test_asyncapi_puts_each_message_on_its_topic_and_every_reference_resolves():
     for kind in wire.FORMS:
         assert kind in document["channels"][wire.topic_of(kind)]["messages"]
     assert document["channels"]["tenant-tasks"]["messages"] == document["channels"]["tasks"]["messages"]
+    assert {"task.assigned", "orders.layout"} <= document["channels"]["orders"]["messages"].keys()
+    assert {"output", "tenant-output"} <= document["channels"].keys()
     for reference in set(re.findall(r'"\$ref": "#/(.*)"', text)):
         found = document
         for step in reference.split("/"):

@@ -14,7 +14,8 @@ from allotd.messages.codes import RejectReason
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what reading JSON can raise
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 TENANT_ID = re.compile(wire.TENANT_PATTERN)
-TRACEPARENT = re.compile(wire.TRACEPARENT_PATTERN)
+# The version ff and ids of zeros are invalid too. The schemas leave that out, since Go's patterns cannot look ahead.
+TRACEPARENT = re.compile(r"(?!ff|..-0{32}|.{35}-0{16})" + wire.TRACEPARENT_PATTERN)
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")  # that of a variable, and of a file on the host
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")

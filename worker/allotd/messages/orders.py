@@ -15,6 +15,8 @@ from allotd.messages.events import (
     TaskReleased,
 )
 
+Order = TaskAssigned | TaskReady | TaskOverdue | TaskEvicted | TaskReleased | HostTasks | MessageRejected
+
 
 class OrdersLayout(Struct, tag_field="type", tag="orders.layout"):
     """Each new leader writes this to every partition, so that executors learn when partitions have been added."""

@@ -4,15 +4,16 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 
 from allotd import __version__
 from allotd.messages import wire
 from allotd.messages.events import AnyEvent, HostTasks, HostUnwanted, HostWanted
-
-Json = dict[str, Any]
+from allotd.messages.orders import Order, OrdersLayout
+from allotd.messages.output import OutputPiece
+from allotd.messages.plain_schema import Json, plain_event, plain_message
 
 _EVENTS = get_args(AnyEvent)
 _TENANTS_EVENTS = [form for form in _EVENTS if form not in (HostTasks, HostWanted, HostUnwanted)]
@@ -20,13 +21,31 @@ _PARAMETERS = {
     "pool": {"description": "The pool's name.", "default": "default"},
     "tenant": {"description": "The tenant's id."},
 }
-_TOPICS: dict[str, tuple[Sequence[type[msgspec.Struct]], str]] = {
-    "tasks": (wire.CARRIED["tasks"], "Written by producers. With several partitions, key by id."),
-    "quotas": (wire.CARRIED["quotas"], "Written by operators."),
-    "hosts": (wire.CARRIED["hosts"], "Written by executors and operators. Key by the host's id."),
-    "events": (_EVENTS, "Written by the worker, to one partition. Read it with read_committed."),
-    "tenant.{tenant}.tasks": (wire.CARRIED["tasks"], "Written by one tenant, with its own ids."),
-    "tenant.{tenant}.events": (_TENANTS_EVENTS, "One tenant's events, with its own ids. Read it with read_committed."),
+
+
+class _Channel(NamedTuple):
+    forms: Sequence[type[msgspec.Struct]]
+    action: str  # what allotd does with it, in AsyncAPI's words
+    description: str
+
+
+_CHANNELS = {
+    "tasks": _Channel(wire.CARRIED["tasks"], "receive", "Written by producers. With several partitions, key by id."),
+    "quotas": _Channel(wire.CARRIED["quotas"], "receive", "Written by operators."),
+    "hosts": _Channel(wire.CARRIED["hosts"], "receive", "Written by executors and operators. Key by the host's id."),
+    "events": _Channel(_EVENTS, "send", "Written by the worker, to one partition. Read it with read_committed."),
+    "orders": _Channel(
+        [*get_args(Order), OrdersLayout],
+        "send",
+        "Written by the worker. A host's partition is the CRC-32 of its id, modulo the partitions of the latest "
+        "orders.layout. Read it with read_committed.",
+    ),
+    "output": _Channel([OutputPiece], "send", "Written by agents. The key is the task's id, up to its first slash."),
+    "tenant.{tenant}.tasks": _Channel(wire.CARRIED["tasks"], "receive", "Written by one tenant, with its own ids."),
+    "tenant.{tenant}.events": _Channel(
+        _TENANTS_EVENTS, "send", "One tenant's events, with its own ids. Read it with read_committed."
+    ),
+    "tenant.{tenant}.output": _Channel([OutputPiece], "send", "What one tenant's tasks print, with its own ids."),
 }
 
 
@@ -44,10 +63,14 @@ def documents() -> dict[str, str]:
 
 def _components(forms: Sequence[type[msgspec.Struct]], place: str) -> tuple[Sequence[Json], Json]:
     references, components = msgspec.json.schema_components(forms, ref_template=place + "/{name}")
-    for component in components.values():
-        for member in component["properties"].values():
-            member.pop("default", None)  # it is how Python spells "absent", not what an absent field means
+    for name, component in components.items():
+        is_of_a_message = component.get("additionalProperties") is False  # only messages refuse unknown fields
+        components[name] = plain_message(component) if is_of_a_message else plain_event(component)
     return references, components
+
+
+def _name(form: type[msgspec.Struct]) -> str:
+    return "output" if form is OutputPiece else wire.type_of(form)
 
 
 def _json_schema(title: str, description: str, forms: Sequence[type[msgspec.Struct]]) -> Json:
@@ -62,14 +85,14 @@ def _json_schema(title: str, description: str, forms: Sequence[type[msgspec.Stru
 
 
 def _asyncapi() -> Json:
-    forms = [*wire.FORMS.values(), *_EVENTS]
+    forms = [*wire.FORMS.values(), *_EVENTS, OrdersLayout, OutputPiece]
     references, components = _components(forms, "#/components/schemas")
     messages = {
-        wire.type_of(form): {"name": wire.type_of(form), "payload": reference}
+        _name(form): {"name": _name(form), "payload": reference}
         for form, reference in zip(forms, references, strict=True)
     }
     channels, operations = {}, {}
-    for topic, (carried, description) in _TOPICS.items():
+    for topic, (carried, action, description) in _CHANNELS.items():
         address = f"allotd.{{pool}}.{topic}"
         words = topic.replace(".{tenant}", "").split(".")
         channel = "-".join(words)
@@ -77,14 +100,13 @@ def _asyncapi() -> Json:
             "address": address,
             "description": description,
             "parameters": {name: about for name, about in _PARAMETERS.items() if f"{{{name}}}" in address},
-            "messages": {name: {"$ref": f"#/components/messages/{name}"} for name in map(wire.type_of, carried)},
+            "messages": {name: {"$ref": f"#/components/messages/{name}"} for name in map(_name, carried)},
         }
-        action = "send" if topic.endswith("events") else "receive"
         operation = action + "".join(map(str.title, words))
         operations[operation] = {"action": action, "channel": {"$ref": f"#/channels/{channel}"}}
     return {
         "asyncapi": "3.0.0",
-        "info": {"title": "allotd", "version": __version__, "description": "A pool's topics, as its worker sees them."},
+        "info": {"title": "allotd", "version": __version__, "description": "A pool's topics, as allotd sees them."},
         "defaultContentType": "application/json",
         "channels": channels,
         "operations": operations,

@@ -1,4 +1,4 @@
-"""Messages as they are written. `null` means absent, and an unknown field is an error.
+"""Messages as they are written. `null` means absent, and any other unknown field is an error.
 
 These types fix each message's form. Ranges and lengths are noted here for the schemas only: the decoder
 enforces them itself, so that a rejection can give the field, the value and the limit.
@@ -18,7 +18,7 @@ def _noted(**keywords: Any) -> Meta:
 
 QUANTITY_PATTERN = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([-+]?[0-9]+))? ?([numkKMGTPE]|[KMGTPE]i)?B?$"
 TENANT_PATTERN = f"[A-Za-z0-9_-]{{1,{limits.TENANT_ID_BYTES}}}"
-TRACEPARENT_PATTERN = "(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"  # W3C Trace Context
+TRACEPARENT_PATTERN = "[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"  # W3C Trace Context
 
 Id = Annotated[str, _noted(minLength=1, maxLength=limits.ID_BYTES)]
 JobId = Annotated[str, _noted(minLength=1, maxLength=limits.PREFIX_BYTES + limits.ID_BYTES)]
