@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start thousands of commands, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev demo test lint schemas page containers systemd pytorch outages kafka-versions chaos soak bench
+.PHONY: dev demo test lint schemas page containers systemd pytorch languages installs outages kafka-versions chaos soak bench
 
 dev: .venv/installed
 	$(BIN)/allotd dev
@@ -49,6 +49,18 @@ pytorch: .venv/installed-dev $(TORCH)/bin/torchrun
 
 $(TORCH)/bin/torchrun:
 	micromamba create -y -q -p $(TORCH) -c conda-forge python=3.12 pytorch-cpu lightning
+
+# Go and Node come from conda-forge unless both are there already. The example needs Go 1.26.
+LANGUAGES := $(HOME)/.cache/allotd/languages
+languages: export PATH := $(PATH):$(LANGUAGES)/conda/bin
+languages: .venv/installed-dev
+	hash go npm || micromamba create -y -q -p $(LANGUAGES)/conda -c conda-forge 'go-nocgo>=1.26' nodejs
+	npm install --silent --ignore-scripts --no-audit --prefix $(LANGUAGES) quicktype@26.0.0 \
+		json-schema-to-typescript@16.0.0 typescript@5.9.3 @asyncapi/parser@3.6.3
+	ALLOTD_TEST_NODE_MODULES=$(LANGUAGES)/node_modules $(BIN)/pytest -q tests/languages
+
+installs: .venv/installed-dev
+	$(BIN)/pytest -q tests/installs
 
 outages: .venv/installed-dev
 	$(BIN)/pytest -q tests/outages --ignore tests/outages/test_versions.py

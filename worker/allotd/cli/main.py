@@ -1,12 +1,13 @@
 """The `allotd` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
 
 import importlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from click.shell_completion import CompletionItem
 
 from allotd import __version__
+from allotd.cli.common.installed import ENGINE_LIBRARIES, NoEngineError, has_engine
 
 
 class Subcommand(NamedTuple):
@@ -48,6 +49,9 @@ COMMANDS = {
     "completion": Subcommand("completion", "Print the script for Tab completion in a shell."),
 }
 
+# The others need it only for some options. These are refused before they start a broker or touch a pool.
+NEED_ENGINE = {"dev", "demo", "run", "simulate", "capacity", "export", "import", "replay", "accept-loss"}
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -56,17 +60,41 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in NEED_ENGINE and not has_engine():
+            return _refusal(cmd_name)
         command: click.Command = importlib.import_module(f"allotd.cli.{COMMANDS[cmd_name].module}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            if error.name not in ENGINE_LIBRARIES:
+                raise
+            raise NoEngineError("an answer from a file or from the pool's journal") from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        lacking = set() if has_engine() else NEED_ENGINE
         with formatter.section("Commands"):
-            formatter.write_dl([(name, subcommand.summary) for name, subcommand in COMMANDS.items()])
+            formatter.write_dl([(name, each.summary) for name, each in COMMANDS.items() if name not in lacking])
+        if lacking:
+            with formatter.section("Commands that need the full allotd"):
+                formatter.write_text(", ".join(name for name in COMMANDS if name in lacking))
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         names = [name for name in COMMANDS if name.startswith(incomplete)]
         commands = [CompletionItem(name, help=COMMANDS[name].summary) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+
+def _refusal(name: str) -> click.Command:
+    """A command that takes any arguments, and says what to install."""
+
+    def refuse() -> None:
+        raise NoEngineError(f"`allotd {name}`")
+
+    settings = {"ignore_unknown_options": True, "allow_extra_args": True}
+    return click.Command(name, settings, refuse, add_help_option=False)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

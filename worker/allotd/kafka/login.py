@@ -1,6 +1,7 @@
 """TLS and SASL for a connection, and what a failure of either means."""
 
 import ssl
+from importlib.util import find_spec
 from typing import Any
 
 from aiokafka import errors
@@ -18,6 +19,8 @@ def security_arguments(connection: Connection) -> dict[str, Any]:
         return arguments
     arguments |= {"security_protocol": f"SASL_{transport}", "sasl_mechanism": connection.mechanism}
     if connection.mechanism == "OAUTHBEARER":
+        if not find_spec("aiohttp"):
+            raise CannotRunError("an OAuth login needs aiohttp, which allotd-client leaves out: `pip install aiohttp`")
         trust = _trusting(connection)
         trust.load_default_certs()  # a company's brokers often have its own authority, and its login service not
         return arguments | {"sasl_oauth_token_provider": TokenSource(connection, trust)}

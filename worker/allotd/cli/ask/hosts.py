@@ -24,7 +24,7 @@ def command(names: tuple[str, ...], state: ShownState | None, subject: Subject, 
     """List the hosts, each with its state, and with what is in use of what it has."""
     question = AskHostList(list(names), state)
     answer = subject.ask(question)
-    if answer.found.more and subject.tenant is None:  # a worker's answers have a limit, and the journal's have none
+    if answer.found.more and subject.has_longer_lists_here:
         answer = subject.ask_here(question)
     hosts = answer.found.hosts
     warn_of_unread(answer, "list")

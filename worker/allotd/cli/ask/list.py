@@ -82,7 +82,7 @@ def _list_ended(subject: Subject, wanted: Wanted, as_json: bool, as_csv: bool) -
 
 def _list_live(subject: Subject, question: AskList, as_json: bool) -> None:
     answer = subject.ask(question)
-    if answer.found.more and subject.tenant is None:  # a worker's answers have a limit, and the journal's have none
+    if answer.found.more and subject.has_longer_lists_here:
         answer = subject.ask_here(question)
     listing = answer.found
     tasks = listing.work

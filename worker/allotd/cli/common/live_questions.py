@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from allotd.answers.questions import Answer, Question, RefusedError
+from allotd.cli.common.installed import has_engine
 from allotd.cli.common.printing import say
 from allotd.cli.common.progress import Progress
 from allotd.client.asking import SILENCE_SECONDS, Asker, NoAnswerError
@@ -56,7 +57,7 @@ class LiveQuestions:
 
 @asynccontextmanager
 async def open_questions(connection: Connection, *, may_read_journal: bool = True) -> AsyncIterator[LiveQuestions]:
-    has_journal = may_read_journal and connection.tenant is None
+    has_journal = may_read_journal and connection.tenant is None and has_engine()
     async with AsyncExitStack() as stack:
         asker = None
         if has_journal:

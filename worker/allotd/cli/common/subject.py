@@ -11,6 +11,7 @@ import click
 
 from allotd.answers.questions import Answer, Question, RefusedError
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun, spoken_name
+from allotd.cli.common.installed import has_engine
 from allotd.cli.common.live_questions import open_questions
 from allotd.cli.common.options import Callback, connection_options, file_or_pool, run_async
 from allotd.cli.common.printing import count, warn
@@ -36,6 +37,11 @@ class Subject:
     def name(self) -> str:
         whole = f"pool {self.connection.pool}" if self.connection else spoken_name(self.file or "")
         return whole if self.tenant is None else f"tenant {self.tenant} of {whole}"
+
+    @property
+    def has_longer_lists_here(self) -> bool:
+        """A worker's answers have a limit, and the journal's have none."""
+        return self.tenant is None and has_engine()
 
     def ask(self, question: Question[Found]) -> Answer[Found]:
         return self.ask_worker(question) or self.ask_here(question)
