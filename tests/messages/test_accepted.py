@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from allotd.messages import commands as c
 from allotd.messages import limits, submissions, wire
 from allotd.messages.decode import Decoder
+from allotd.messages.events import Used
 from tests.messages.samples import SAMPLES, TRACE, accepted, decode, encoded, host, job, sample, task
 
 REQUEST = c.Request(
@@ -28,15 +29,17 @@ MACHINE = c.Machine(
     ((80, 80), (31000, 32000)),
     cost=250,
     lease=30.0,
+    has_cost=True,
 )
 RENTED = c.Machine(
     (("cpu", 6000), ("memory", 8 * 10**9)), (("zone", "a"),), ((6000, 8 * 10**9),), ((80, 81),), 250, 30.0, True
 )
+USED = Used(1.5, 4096, "/srv/t")
 COMMANDS = {
     "task.submit": replace(TASK, id="t/0", terms=replace(AFTER_BOTH, after_any=("c",), array=c.ArrayTerms(9, 2))),
     "task.adopt": c.AdoptTask(TASK, "h", c.Using((1, 3), (0,), (80, 443))),
-    "task.finish": c.FinishTask("t", 2, b'{"exit": 0}', True),
-    "task.stopped": c.StoppedTask("t", 2, True, b"1"),
+    "task.finish": c.FinishTask("t", 2, b'{"exit": 0}', True, used=USED),
+    "task.stopped": c.StoppedTask("t", 2, True, b"1", USED),
     "task.preparing": c.PreparingTask("t", 2),
     "task.running": c.RunningTask("t", 2),
     "task.update": c.UpdateTask("t", 4, 9.0),
@@ -169,11 +172,11 @@ def test_a_byte_order_mark_from_a_console_producer_is_ignored():
 
 
 def test_like_submissions_share_their_request_terms_and_group():
-    values = [encoded(sample("task.submit", id=f"t{n}", group=f"g{n % 2}", meta=n)) for n in range(4)]
+    values = [encoded(sample("task.submit", id=f"t/{n}", group=f"g{n % 2}", meta=n)) for n in range(4)]
     tasks = Decoder().decode_all(values, "tasks")
     assert all(t.request is tasks[0].request and t.terms is tasks[0].terms for t in tasks)
     assert tasks[0].group is tasks[2].group
-    assert [(t.id, t.group, t.meta) for t in tasks] == [(f"t{n}", f"g{n % 2}", b"%d" % n) for n in range(4)]
+    assert [(t.id, t.group, t.meta) for t in tasks] == [(f"t/{n}", f"g{n % 2}", b"%d" % n) for n in range(4)]
 
 
 @pytest.mark.parametrize("cached_bytes", [300, 4 << 20])
