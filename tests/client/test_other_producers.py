@@ -82,7 +82,7 @@ async def test_every_type_of_event_keeps_to_the_schema(pool, client, name):
     await (await client.submit(JobSubmit(name, [Part("n", {"cpu": 1}, require={"host": name})], name))).placed()
     await client.submit(JobSubmit(f"{name}-late", [Part("n", {"cpu": 3})], name, timeout=0.1))
     full = SAMPLES["task.submit"] | {"id": f"{name}-full", "require": {"host": name}, "after": None, "after_any": None}
-    await client.send(full | {"grace": 600})
+    await client.send(full | {"grace": 600, "array": None})
     pool.wait_for("task.assigned", id=f"{name}-full")
     await client.send({"type": "host.sync", "id": name, "executor": "e", "confirms_limits": True})
     pool.wait_for("host.tasks", id=name, executor="e")
@@ -92,7 +92,7 @@ async def test_every_type_of_event_keeps_to_the_schema(pool, client, name):
     await client.send({"type": "task.submit"} | clean_up)
     await client.cancel(full["id"])
     pool.wait_for("task.assigned", id=f"{name}-clean")
-    await client.send({"type": "task.stopped", "id": f"{name}-full"})
+    await client.send({"type": "task.stopped", "id": f"{name}-full", "used": {"cpu_seconds": 1}})
     pool.wait_for("task.ready", id=f"{name}-clean")
     await client.send({"type": "host.sync", "id": name, "nonce": 1})
     pool.wait_for("host.tasks", id=name, nonce=1)
@@ -103,6 +103,14 @@ async def test_every_type_of_event_keeps_to_the_schema(pool, client, name):
     assert await client.cancel_job(name)
     pool.wait_for("job.failed", id=f"{name}-late")
     pool.wait_for("task.failed", id=f"{name}-t")
+    rare = {"resources": {"rare": 1}, "array": {"size": 1}}
+    await client.send({"type": "template.set", "id": name, "resources": rare["resources"], "max": 1})
+    await client.send({"type": "task.submit", "id": f"{name}-array/0"} | rare)
+    rented = pool.wait_for("host.wanted", template=name)["id"]
+    await client.cancel(f"{name}-array")
+    pool.wait_for("array.ended", id=f"{name}-array")
+    await client.send({"type": "host.unavailable", "id": rented})
+    pool.wait_for("host.unwanted", id=rented)
     events = pool.events()
     for event in events:
         EVENTS.validate(event)
