@@ -33,7 +33,7 @@ class Commands:
 def allotd(tmp_path, monkeypatch):
     monkeypatch.delenv("ALLOTD_BROKERS", raising=False)
     # The commands set up the whole process, which here is the tests'.
-    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda level, format: None)
+    monkeypatch.setattr("allotd.logs.set_up", lambda level, format: None)
     thresholds = gc.get_threshold()
     yield Commands(tmp_path)
     gc.set_threshold(*thresholds)

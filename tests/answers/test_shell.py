@@ -16,7 +16,7 @@ from tests.engine.kit import host, task
 
 
 def test_the_users_own_settings_serve_only_their_own_brokers(tmp_path, monkeypatch):
-    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.logs.set_up", lambda *_: None)
     (tmp_path / "allotd").mkdir()
     own = 'brokers = "a:1"\npool = "gpu"\nsasl_username = "me"\nsasl_password = "hunter2"'
     (tmp_path / "allotd/config.toml").write_text(own)

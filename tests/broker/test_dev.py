@@ -34,7 +34,7 @@ def own_user(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "my state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.delenv("ALLOTD_BROKERS", raising=False)
-    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda level, format: None)
+    monkeypatch.setattr("allotd.logs.set_up", lambda level, format: None)
 
 
 def allotd(*words, status=0):

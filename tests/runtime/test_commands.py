@@ -76,7 +76,7 @@ def test_an_unreachable_broker_is_one_line_that_names_it(words):
 @pytest.fixture
 def settle(monkeypatch):
     """The connection that a command gets from some flags and variables, or else what it says."""
-    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.logs.set_up", lambda *_: None)
     found = []
 
     @click.command()
@@ -151,16 +151,16 @@ def test_keys_keep_one_subject_together():
 @pytest.mark.parametrize("form", ["json", "text"])
 def test_a_logged_traceback_shows_no_variables_and_libraries_no_requests(form):
     script = f"""
-import logging, os, structlog
-from allotd.cli.common import log_setup
-log_setup.set_up("debug", "{form}")
+import logging, os
+from allotd import logs
+logs.set_up("debug", "{form}")
 logging.getLogger("aiokafka.conn").debug("request %s", os.environ["SECRET"])
 def fail(password):
     raise KeyError
 try:
     fail(os.environ["SECRET"])
 except KeyError:
-    structlog.get_logger().exception("ours", id="\\x1b[31m")
+    logs.logger.exception("ours", id="\\x1b[31m")
     logging.getLogger("asyncio").exception("theirs")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=os.environ | {"SECRET": "hunter2"})

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 
-import structlog
-
 from allotd.agent import room, shutdown
 from allotd.agent.attempt import Attempt
 from allotd.agent.health import Health
@@ -17,9 +15,8 @@ from allotd.agent.state import StateDirectory
 from allotd.agent.threads import in_thread
 from allotd.client.writer import MessageWriter
 from allotd.executor import Executor, Start, Stop
+from allotd.logs import logger
 from allotd.messages.events import TaskAssigned
-
-logger = structlog.get_logger()
 
 _PRUNE_SECONDS = 60
 _UNHEARD_REMEMBERED = 1_000  # most go to another host, and are never asked for here again

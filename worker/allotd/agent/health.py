@@ -5,8 +5,6 @@ import contextlib
 import time
 from collections.abc import Callable
 
-import structlog
-
 from allotd.agent import shutdown
 from allotd.agent.attempt import TRIAL_ID, Attempt
 from allotd.agent.launching import Launcher
@@ -14,9 +12,8 @@ from allotd.agent.link import Supervisors
 from allotd.agent.state import StateDirectory
 from allotd.agent.threads import in_thread
 from allotd.connection import CannotRunError
+from allotd.logs import logger
 from allotd.messages.events import TaskAssigned
-
-logger = structlog.get_logger()
 
 _CHECK_SECONDS = 2  # nothing tells of a disk that fills or empties
 _LONGEST_PAUSE_SECONDS = 60

@@ -14,7 +14,6 @@ from itertools import groupby
 from typing import NamedTuple, Self
 
 import msgspec
-import structlog
 from aiokafka.errors import KafkaError
 
 from allotd.agent.attempt import Attempt
@@ -24,11 +23,10 @@ from allotd.agent.pacing import Pacer
 from allotd.agent.records import AttemptOutcome, load, save
 from allotd.client.writer import EncodedMessage, MessageWriter
 from allotd.connection import CannotRunError
+from allotd.logs import logger
 from allotd.messages.arrays import array_of
 from allotd.messages.events import TaskAssigned
 from allotd.messages.output import OutputPiece, output_key
-
-logger = structlog.get_logger()
 
 # A quota by client id then counts output apart from heartbeats. One by user does not, and needs the pacing.
 OUTPUT_CLIENT_ID = "allotd-output"

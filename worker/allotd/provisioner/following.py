@@ -3,18 +3,15 @@
 import asyncio
 import contextlib
 
-import structlog
-
 from allotd.answers.questions import AskMachines, RefusedError
 from allotd.client.asking import Asker, NoAnswerError
 from allotd.client.errors import EventsGoneError
 from allotd.client.reader import EventReader
 from allotd.client.writer import MessageWriter
 from allotd.connection import Connection
+from allotd.logs import logger
 from allotd.messages import wire
 from allotd.provisioner.provisioner import Commands, Provisioner
-
-logger = structlog.get_logger()
 
 _LEAST_GAP_SECONDS = 1.0  # between two questions, each of which costs the leader a little
 _LONGEST_GAP_SECONDS = 60.0

@@ -9,13 +9,10 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import structlog
-
 from allotd.answers.rentals import Machines, Unstopped
+from allotd.logs import logger
 from allotd.messages import wire
 from allotd.provisioner.shell import Machine, ShellCommand
-
-logger = structlog.get_logger()
 
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 300.0

@@ -6,14 +6,11 @@ import threading
 import time
 from concurrent.futures import Future
 
-import structlog
-
 from allotd.engine import engine
 from allotd.kernels.interpreting import compiling_here
+from allotd.logs import logger
 from allotd.runtime.leader import publishing
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 
 def warm_up() -> None:

@@ -7,11 +7,10 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-import structlog
-
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Resignation
+from allotd.logs import logger
 from allotd.runtime.inputs.attendance import watch_hosts_topic
 from allotd.runtime.leader.clock import LastEntry
 from allotd.runtime.leader.election import ElectionTimer
@@ -23,8 +22,6 @@ from allotd.runtime.recovery.history import History, Replica
 from allotd.runtime.recovery.reading import Stored, open_entries
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 _FOLLOW_SECONDS = 0.1
 _RETRY_SECONDS = (0.2, 0.7)

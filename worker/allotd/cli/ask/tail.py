@@ -8,19 +8,17 @@ from typing import get_args
 
 import click
 import msgspec
-import structlog
 
 from allotd.cli.common.files import Output
 from allotd.cli.common.options import GROUP, connection_options, run_async
 from allotd.connection import CannotRunError, Connection
+from allotd.logs import logger
 from allotd.messages.decode import UNREADABLE
 from allotd.messages.events import AnyEvent
 from allotd.messages.wire import type_of
 from allotd.messages.work import is_named, job_of
 from allotd.runtime.kafka.log import KafkaLog, open_log
 from allotd.runtime.log import EVENTS, LogError
-
-logger = structlog.get_logger()
 
 _RETRY_SECONDS = 0.5
 _TRIES_WITHOUT_FOLLOWING = 3

@@ -12,16 +12,13 @@ import click
 from msgspec import structs
 
 from allotd.answers.ended import Wanted
-from allotd.cli.change.delivery import open_answers
 from allotd.cli.common.console import Console
-from allotd.cli.common.ended import read_ended
 from allotd.cli.common.printing import count, some_indexes
 from allotd.connection import Connection
 from allotd.messages import limits, wire
 from allotd.messages.arrays import array_of, index_of, read_indexes, write_indexes
 from allotd.messages.checks import printable
 from allotd.messages.events import ArrayEnded
-from allotd.runtime.kafka.log import open_log
 
 _MOST_CAUSES = 10
 
@@ -52,6 +49,10 @@ def as_array(task: wire.TaskSubmit, text: str, at_once: int | None) -> ArraySubm
 
 async def send_the_rest(connection: Connection, array: ArraySubmit) -> int:
     """Returns how many of them were new to the pool."""
+    # Here, so that submitting one task need not load them.
+    from allotd.cli.change.delivery import open_answers
+    from allotd.runtime.kafka.log import open_log
+
     if not array.rest:
         return 0
     async with open_log(connection) as log, open_answers(connection, log) as answers:
@@ -77,6 +78,8 @@ def how_to_go_on(id: str) -> str:
 
 async def report_array(connection: Connection, ending: ArrayEnded, console: Console) -> int:
     """Says which tasks did not succeed and why. Returns the highest of their exit statuses, or else 1."""
+    from allotd.cli.common.ended import read_ended
+
     if ending.reason == "FINISHED":
         return 0
     tally = {"finished": ending.finished, "failed": ending.failed, "cancelled": ending.cancelled}

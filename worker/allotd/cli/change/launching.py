@@ -4,7 +4,6 @@ import click
 
 from allotd.cli.change.arrays import ArraySubmit, how_to_go_on, report_array
 from allotd.cli.change.sending import Sendable, submit
-from allotd.cli.change.waiting import report, submit_and_wait
 from allotd.cli.common.console import Console
 from allotd.cli.common.options import run_async
 from allotd.client import Connection, RejectedError
@@ -29,6 +28,8 @@ def launch(
         if not wait:
             run_async(submit(connection, work, twin, console))
             return None, 0
+        from allotd.cli.change.waiting import report, submit_and_wait
+
         ending, is_whole = run_async(submit_and_wait(connection, work, twin, console, attach=attach))
         if isinstance(ending, ArrayEnded):
             status = run_async(report_array(connection, ending, console))

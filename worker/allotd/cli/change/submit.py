@@ -1,6 +1,6 @@
 """`allotd submit`: run a command somewhere in the pool."""
 
-import uuid
+import secrets
 from typing import Any, get_args
 
 import click
@@ -107,7 +107,7 @@ def command(
     wait = wait or attach
     id = options["id"]
     if id is None:
-        id = f"{_kind(options)}-{uuid.uuid4().hex[:12]}"
+        id = f"{_kind(options)}-{secrets.token_hex(6)}"
     console = Console(raw=raw, as_the_command=True)
     is_exact = wait and "stdout" in console.exact
     work = _build(id, words, options, whole_output=is_exact)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from allotd.cli.common import log_setup
+from allotd import logs
 from allotd.cli.common.files import CouldNotRun
 from allotd.connection import CannotRunError, Connection, SaslMechanism, dev_connection
 from allotd.runtime.log import LogError
@@ -190,8 +190,8 @@ _OPTIONS = [
     setting("--sasl-oauth-token-url", metavar="URL", help="Log in with OAuth: name and password are the client's."),
     setting("--sasl-oauth-scope", metavar="SCOPE", help="The scope to ask the token for."),
     setting("--sasl-oauth-extensions", metavar="NAME=VALUE,...", help="SASL extensions, if the broker wants any."),
-    setting("--log-level", type=click.Choice(log_setup.LEVELS, case_sensitive=False), default="info"),
-    setting("--log-format", type=click.Choice(log_setup.FORMATS), default="auto", help="auto: text on a terminal."),
+    setting("--log-level", type=click.Choice(logs.LEVELS, case_sensitive=False), default="info"),
+    setting("--log-format", type=click.Choice(logs.FORMATS), default="auto", help="auto: text on a terminal."),
 ]
 
 
@@ -231,7 +231,7 @@ def connection_options(*, required: bool = True, for_tenants: bool = True) -> Ca
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
         def with_connection(**given: Any) -> Any:
-            log_setup.set_up(given.pop("log_level"), given.pop("log_format"))
+            logs.set_up(given.pop("log_level"), given.pop("log_format"))
             connection = _take_connection(given)
             if connection is None and required:
                 raise CouldNotRun(_where_kafka_is())

@@ -6,9 +6,9 @@ import threading
 import click
 from rich.console import Console
 
+from allotd import logs
 from allotd.broker import Broker, BrokerError, fetch_jars
 from allotd.broker.java import require_java
-from allotd.cli.common import log_setup
 from allotd.cli.common.options import run_async
 
 NEXT_STEPS = """
@@ -27,7 +27,7 @@ def command(seconds: int) -> None:
     from allotd.cli.demo.play import play
     from allotd.runtime.warm_up import warm_up
 
-    log_setup.set_up("error")
+    logs.set_up("error")
     notes = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with contextlib.ExitStack() as stack:
         compiling = threading.Thread(target=warm_up, daemon=True)

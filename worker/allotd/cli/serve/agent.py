@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import structlog
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from allotd.agent import cgroups, containers, machine, processes, tenants
@@ -34,9 +33,8 @@ from allotd.client import HostSet, RejectedError
 from allotd.client.writer import MessageWriter
 from allotd.connection import CannotRunError, Connection
 from allotd.executor import DEFAULT_LEASE_SECONDS, DismissedError, Executor
+from allotd.logs import logger
 from allotd.messages import checks, quantities
-
-logger = structlog.get_logger()
 
 _DISMISSED = 3  # a status of its own, so that a service manager can leave the agent stopped
 _OPEN_WORK_ROOT = Path("/var/lib/allotd")

@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import get_args
 
 import click
-import structlog
 
 from allotd import __version__
 from allotd.cli.common.durations import Duration
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import connection_options, run_async, secret, setting
 from allotd.connection import Connection
+from allotd.logs import add_to_every_line, logger
 from allotd.runtime.http.access import PageAccess, PageMode
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 _LEAST_TAKEOVER_SECONDS = 2
 
@@ -96,7 +94,7 @@ async def _run(connection: Connection, http: tuple[str, int] | None, access: Pag
     assert this
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, this.cancel)
-    structlog.contextvars.bind_contextvars(pool=connection.pool)
+    add_to_every_line(pool=connection.pool)
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as stack:
             log = await stack.enter_async_context(open_log(connection))

@@ -4,19 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import structlog
 from aiohttp import web
 
 from allotd.connection import CannotRunError
 from allotd.engine.plugins import Plugins
+from allotd.logs import logger
 from allotd.runtime.http.access import PageAccess
 from allotd.runtime.http.metrics import Metrics
 from allotd.runtime.http.page import StatusPage
 from allotd.runtime.plugins import installed
 from allotd.runtime.questions.copies import Copies
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 _PAGE_IS_OFF = (
     "The status page is off, because this worker listens beyond loopback and the page lists everybody's work. "

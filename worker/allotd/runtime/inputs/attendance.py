@@ -2,14 +2,11 @@
 
 import asyncio
 
-import structlog
-
 from allotd.connection import CannotRunError
+from allotd.logs import logger
 from allotd.runtime.inputs.watermark import Watermark
 from allotd.runtime.log import Log, LogError
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 RECONNECT_SECONDS = 15  # for executors to find their way again, once Kafka has
 

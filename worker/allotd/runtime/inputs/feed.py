@@ -7,10 +7,9 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-import structlog
-
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.kafka.records import Records
+from allotd.logs import logger
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Command, Rejection
 from allotd.messages.decode import Decoder
@@ -20,8 +19,6 @@ from allotd.runtime.log import Log, LogError, LogReader, Partition
 from allotd.runtime.recovery.gaps import find_input_gaps
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import InputLag
-
-logger = structlog.get_logger()
 
 _WAIT_SECONDS = 1
 _STALL_WARNING_SECONDS = 10

@@ -12,9 +12,8 @@ import math
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, Self
 
-import structlog
-
 from allotd.journal.summary import JournalSummary
+from allotd.logs import logger
 from allotd.runtime.inputs.attendance import Attendance
 from allotd.runtime.inputs.feed import Feed, Offer, StallWarnings
 from allotd.runtime.inputs.round_input import RoundInput
@@ -23,8 +22,6 @@ from allotd.runtime.inputs.watermark import Offsets
 from allotd.runtime.log import INPUTS, OUTPUTS, Log, LogError, Partition, TenantTopic
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status
-
-logger = structlog.get_logger()
 
 _FRESH_SECONDS = 0.1  # how old the ends may be in a round that no task or deadline has called for
 _FETCH_SECONDS = 15

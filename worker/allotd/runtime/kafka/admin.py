@@ -3,17 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import structlog
 from aiokafka import errors
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
 
 from allotd.connection import CannotRunError
 from allotd.kafka.cluster import LATEST, Cluster
 from allotd.kafka.errors import RETRIABLE_CODES, check
+from allotd.logs import logger
 from allotd.runtime.kafka.errors import ask
 from allotd.runtime.kafka.topics import TopicSpec, plainer
-
-logger = structlog.get_logger()
 
 _TOPIC_RESOURCE = 2
 _HELD_SECONDS = 10  # for which a broker may work on a change before it answers

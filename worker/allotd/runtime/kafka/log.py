@@ -5,7 +5,6 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 
-import structlog
 from aiokafka import errors
 from aiokafka.protocol.commit import OffsetCommitRequest
 
@@ -15,6 +14,7 @@ from allotd.kafka.consumer import Consumer, marked_at
 from allotd.kafka.errors import Backoff, check
 from allotd.kafka.records import Records
 from allotd.kafka.transactions import TransactionalProducer
+from allotd.logs import logger
 from allotd.runtime.kafka import topics as topic_settings
 from allotd.runtime.kafka.admin import TopicAdmin
 from allotd.runtime.kafka.errors import RETRY_SECONDS, ask, attempt
@@ -32,8 +32,6 @@ from allotd.runtime.log import (
     TenantTopic,
     kind_of,
 )
-
-logger = structlog.get_logger()
 
 _SETTLE_SECONDS = 1  # for news of a topic to reach every broker
 

@@ -5,18 +5,16 @@ import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
-import structlog
 from aiokafka import errors
 
 from allotd.kafka.cluster import Cluster
 from allotd.kafka.records import NewRecords, Writable
 from allotd.kafka.transactions import TransactionalProducer, Written
+from allotd.logs import logger
 from allotd.runtime.kafka.errors import translate
 from allotd.runtime.kafka.keep_alive import KeepAlive
 from allotd.runtime.kafka.tenant_events import TenantEvents
 from allotd.runtime.log import RECORD_BYTES, ForTenants, LeftOut, LogError, Orders, Output, Span
-
-logger = structlog.get_logger()
 
 _THROTTLE_WARNING_SECONDS = 60  # between two warnings
 

@@ -10,12 +10,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import structlog
-
+from allotd.logs import logger
 from allotd.runtime.log import Log
 from allotd.runtime.recovery.history import Replica
-
-logger = structlog.get_logger()
 
 _PULL = 0.01  # by how much round time may run fast or slow, to meet the machine's clock
 _JUMP_SECONDS = 1.0

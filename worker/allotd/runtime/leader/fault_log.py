@@ -5,12 +5,9 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
-import structlog
-
 from allotd.engine.plugins import PluginFault
 from allotd.engine.rounds import EngineFaultError
-
-logger = structlog.get_logger()
+from allotd.logs import logger
 
 _REPEAT_SECONDS = 60
 _HOSTS_SHOWN = 10

@@ -2,18 +2,15 @@
 
 from dataclasses import replace
 
-import structlog
-
 from allotd.connection import CannotRunError
 from allotd.engine.rounds import Conditions, EngineFaultError
+from allotd.logs import logger
 from allotd.messages.commands import Rejection
 from allotd.messages.decode import readable_id
 from allotd.messages.tenancy import pool_id
 from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.leader.tenant_faults import TenantFaults
 from allotd.state.pool import Pool
-
-logger = structlog.get_logger()
 
 _REST_SECONDS = 30
 _VERDICT = "allotd failed on this message; the fault is in its log"

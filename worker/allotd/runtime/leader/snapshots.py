@@ -3,17 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
-import structlog
-
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Catalogue, Snapshot
 from allotd.journal.snapshot import freeze
+from allotd.logs import logger
 from allotd.runtime.leader.journal_writer import JournalWriter
 from allotd.runtime.log import Log, LogError
 from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import Settings
-
-logger = structlog.get_logger()
 
 _KEPT_AT_LEAST = 2
 _LISTED_AT_MOST = 200

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-import structlog
-
+from allotd.logs import logger
 from allotd.runtime.inputs.round_input import RoundInput
 from allotd.runtime.inputs.tenants.intake import TenantIntake
 from allotd.state.pool import Pool
-
-logger = structlog.get_logger()
 
 _FIRST_PAUSE_SECONDS = 5  # after a second fault; each further one doubles it
 _LONGEST_PAUSE_SECONDS = 900

@@ -5,13 +5,10 @@ import contextlib
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-import structlog
-
 from allotd.connection import TENANT_TOPICS, CannotRunError
+from allotd.logs import logger
 from allotd.runtime.log import LeftOut, Log, LogError, LogWriter, TenantTopic
 from allotd.runtime.status import Status, TenantOutput
-
-logger = structlog.get_logger()
 
 _MADE_TOGETHER = 40  # topics
 _RETRY_SECONDS = 2

@@ -11,8 +11,6 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import structlog
-
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
 from allotd.journal.entries import Beat
@@ -29,8 +27,6 @@ from allotd.runtime.recovery.history import Replica
 from allotd.runtime.settings import BEAT_SECONDS, Settings
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-
-logger = structlog.get_logger()
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
-import structlog
 from aiokafka import errors
 
 from allotd.answers import wire
@@ -22,6 +21,7 @@ from allotd.kafka.cluster import LATEST, Cluster
 from allotd.kafka.consumer import Consumer
 from allotd.kafka.errors import retrying
 from allotd.kafka.producer import Producer
+from allotd.logs import logger
 from allotd.messages.codes import Topic
 from allotd.messages.commands import Question
 from allotd.runtime.log import INPUTS
@@ -30,8 +30,6 @@ from allotd.runtime.questions.copies import Copies
 from allotd.runtime.questions.inbox import Inbox, Lane, Waiting
 from allotd.runtime.questions.replying import Ends, packed_answer
 from allotd.runtime.status import Status, TenantInput
-
-logger = structlog.get_logger()
 
 _CLIENT_ID = "allotd-answers"  # brokers keep quotas by client id, and large answers must not use up the rounds'
 _QUICK_SHARE = 0.05  # of the leader's time

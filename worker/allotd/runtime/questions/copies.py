@@ -17,15 +17,13 @@ from typing import NoReturn
 
 import msgspec
 import psutil
-import structlog
 from msgspec import Struct
 
 from allotd.answers.questions import Refusal, RefusedError
+from allotd.logs import logger
 from allotd.runtime.pool_reader import PoolReader
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-
-logger = structlog.get_logger()
 
 Work = Callable[[Pool], bytes]
 

@@ -8,16 +8,13 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import structlog
-
 from allotd.connection import CannotRunError, PoolTopic
 from allotd.journal.entries import Cursor, message_checksum
 from allotd.journal.summary import JournalSummary
 from allotd.kafka.records import Records
+from allotd.logs import logger
 from allotd.messages.codes import Topic
 from allotd.runtime.log import FOR_QUESTIONS, INPUTS, Log, LogError, Partition, Span
-
-logger = structlog.get_logger()
 
 READ_SECONDS = 10
 

@@ -5,18 +5,15 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-import structlog
-
 from allotd.connection import CannotRunError
 from allotd.journal.entries import Barrier, ImportedPart, Resignation, Round, Snapshot
 from allotd.journal.summary import JournalSummary
 from allotd.journal.thaw import Thaw
+from allotd.logs import logger
 from allotd.runtime.log import JOURNAL, Log, Span
 from allotd.runtime.recovery.reading import Stored, UnreadableError, kept_snapshots, open_entries
 from allotd.state.apply import apply_round
 from allotd.state.pool import Pool
-
-logger = structlog.get_logger()
 
 Progress = Callable[[int, int], None]  # offsets done, of offsets in all; first a snapshot's, then the journal's
 

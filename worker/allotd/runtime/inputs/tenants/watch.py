@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import structlog
-
 from allotd.journal.entries import Cursor
+from allotd.logs import logger
 from allotd.runtime.inputs.feed import StallWarnings
 from allotd.runtime.inputs.tenants.feed import TenantFeed
 from allotd.runtime.inputs.tenants.fetcher import Fetcher
@@ -18,8 +17,6 @@ from allotd.runtime.log import Log, Span, TenantFailure, TenantTopic
 from allotd.runtime.recovery.tenant_gaps import Examined, examine_tenants
 from allotd.runtime.settings import Settings
 from allotd.runtime.status import Status, TenantInput, Trouble
-
-logger = structlog.get_logger()
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 5
