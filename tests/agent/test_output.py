@@ -31,8 +31,7 @@ def test_redirected_output_is_exact_and_far_over_the_agents_limit(site):
     done = shell(site, f"submit --wait {words} > file")
     assert done.returncode == 0 and (site.here / "file").read_bytes() == expected
 
-    assert shell(site, f"submit {words}").stdout.decode() == f"{site.name}\n"  # it is the same submission
-    for each in (shell(site, f"submit --wait {words}"), site.allotd("logs", "--raw", site.name)):
+    for each in (shell(site, f"submit --attach {words}"), site.allotd("logs", "--raw", site.name)):
         assert each.returncode == 0 and each.stdout == expected[:5] + expected and b"attempt 2" in each.stderr
 
 
@@ -96,7 +95,7 @@ def test_output_that_has_expired_fails_the_commands_that_would_give_it(site):
     )
     for words in (
         ["logs", "--raw", site.name],
-        ["submit", "--id", site.name, "--require", f"site={site.name}", "--wait", "echo", "once"],
+        ["submit", "--id", site.name, "--require", f"site={site.name}", "--attach", "echo", "once"],
     ):
         command = [sys.executable, "-c", impatient, words[0], *site.pool.flags, *words[1:]]
         done = subprocess.run(command, capture_output=True, timeout=120)

@@ -7,6 +7,7 @@ from collections import Counter
 import msgspec
 import pytest
 
+from allotd.analysis import estimate
 from allotd.analysis.queries import Source, answer
 from allotd.answers.questions import (
     AskConfiguration,
@@ -101,7 +102,8 @@ def plan_of(*messages):
     return AskPlan("file", list(enumerate(map(json.dumps, messages), 1)))
 
 
-def test_no_answer_to_a_tenant_names_the_work_of_another():
+def test_no_answer_to_a_tenant_names_the_work_of_another(monkeypatch):
+    monkeypatch.setattr(estimate, "STEPS", 1)  # an estimate names no work, and would take most of the time
     withheld = Counter()
     for seed in range(12):
         for bench, own in moments(seed):

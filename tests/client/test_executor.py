@@ -171,7 +171,7 @@ async def test_it_names_the_orders_topic_if_no_worker_creates_it(allotd_idle_poo
     async with open_log(allotd_idle_pool.connection) as log:
         await log.create([*INPUTS, *OUTPUTS])
     async with executing(allotd_idle_pool.connection, HostSet("h", {"cpu": 1})) as (_, orders):
-        with pytest.raises(CannotRunError, match=r"no topic .*\.orders: .* its worker has started"):
+        with pytest.raises(CannotRunError, match=r"no topic .*\.orders: .* the pool's worker has started"):
             await anext(orders)
 
 

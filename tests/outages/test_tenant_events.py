@@ -32,3 +32,16 @@ async def test_the_others_go_on_and_its_events_come_again(tmp_path, replicas, mo
             await asyncio.to_thread(broker.start, 2)
             await commits.until_written(b"again")
             assert await commits.careless_has() == [b"before", b"again"]
+
+
+async def test_a_tenant_that_is_added_while_a_broker_is_down_gets_all_of_its_replicas(tmp_path):
+    with Broker(nodes=3) as broker, ScratchPool(broker.address, tmp_path) as pool:
+        async with kafka_site_of(pool) as site, asyncio.timeout(180):
+            while await site.log.admin.brokers_for(site.log.name("journal")) < 3:
+                await asyncio.sleep(0.1)
+            await site.log.create(ALL_TOPICS)
+            await asyncio.to_thread(broker.stop, 2)
+            await site.log.create([CALM])
+            [made] = (await site.log.admin.describe([site.log.name(CALM)])).values()
+            assert site.log.admin.brokers == 2
+            assert (made.replicas, made.settings["min.insync.replicas"]) == (3, "2")

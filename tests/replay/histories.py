@@ -104,9 +104,9 @@ async def compare(source, *changes, id=None):
     return await passes.compare(source, Overrides(read_lines(io.BytesIO(text(*changes))), Plugins()), Plugins(), id)
 
 
-def decisions(events):
+def decisions(events, *left_out):
     """Events, but for where their messages were read."""
-    return [{name: value for name, value in event.items() if name != "source"} for event in events]
+    return [{name: value for name, value in event.items() if name not in ("source", *left_out)} for event in events]
 
 
 async def forge(site, change_entry=None, change_events=None):

@@ -48,7 +48,8 @@ async def test_a_history_with_a_failover_verifies_exports_and_compares(kafka, al
 
     exported = await allotd("export", *flags)
     simulated = await allotd("simulate", "-", input=exported.stdout)
-    assert decisions(map(json.loads, simulated.stdout.splitlines())) == decisions(events)
+    # A simulation reads each message at once, so it knows nothing of the time for which one lay in Kafka.
+    assert decisions(map(json.loads, simulated.stdout.splitlines()), "waited") == decisions(events, "waited")
     replayed = await allotd("replay", "--json", "--file", "-", input=exported.stdout)
     assert (replayed.returncode, list(map(json.loads, replayed.stdout.splitlines()))) == (0, events)
 
@@ -99,7 +100,7 @@ async def test_a_trimmed_history_verifies_and_exports(kafka, allotd_idle_pool):
     verified = await allotd("replay", "--verify", *flags)
     assert verified.returncode == 0 and f"and {len(kept)} events are confirmed" in verified.stdout.decode()
     simulated = await allotd("simulate", "-", input=(await allotd("export", *flags)).stdout)
-    assert decisions(map(json.loads, simulated.stdout.splitlines())) == decisions(kept)
+    assert decisions(map(json.loads, simulated.stdout.splitlines()), "waited") == decisions(kept, "waited")
     too_early = await allotd("export", "--from", events[0]["time"], *flags)
     assert (too_early.returncode, too_early.stdout, b"kept only from" in too_early.stderr) == (2, b"", True)
 

@@ -84,7 +84,8 @@ def test_a_pool_does_without_the_rights_for_questions(login, pool, allotd, tmp_p
     pool.start_worker("--brokers", login("worker")["ALLOTD_BROKERS"], env=login("worker"))
     sent = allotd("send", workload(tmp_path / "pool.jsonl", QUOTA, HOST), env=login("operator"))
     assert sent.exit_code == 0 and "not known" not in sent.stderr
-    assert allotd("send", workload(tmp_path / "task.jsonl", TASK), env=login("producer")).exit_code == 0
+    sent = allotd("send", workload(tmp_path / "task.jsonl", TASK), env=login("producer"))
+    assert sent.exit_code == 3 and "not known" in sent.stderr
     pool.wait_for("task.assigned", id=TASK["id"])
     assert TASK["id"] in allotd("list", env=login("operator")).stdout
 

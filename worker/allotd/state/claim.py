@@ -47,7 +47,6 @@ class Claim(Struct, array_like=True):
             short_run=hold.short_run,
             quick_groups=hold.quick_groups,
             splits_kept_room=hold.splits_kept_room,
-            open_ended_since=now if hold.hosts and hold.starts_by is None else None,
         )
 
     def has_the_plan_of(self, hold: Hold) -> bool:

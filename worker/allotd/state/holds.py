@@ -76,6 +76,7 @@ class Holds:
         claim = Claim.of(hold, work, turn, now)
         if format > 2:
             claim.planned = turn
+            claim.open_ended_since = now if hold.hosts and hold.starts_by is None else None
         if earlier := self.claims.get(hold.id):
             claim.seniority = earlier.seniority
             claim.began = earlier.began
@@ -83,7 +84,7 @@ class Holds:
             if not (format > 2 and loses_its_start_time):  # see `drop_host`
                 claim.progress = earlier.progress
             if claim.open_ended_since is None:
-                self._rest_after(earlier, now, format)
+                self._rest_after(earlier, now)
             elif earlier.open_ended_since is not None:
                 claim.open_ended_since = earlier.open_ended_since
             self._list(earlier, -1, now)
@@ -103,7 +104,7 @@ class Holds:
             if claim.hosts or format <= 2 or self._lacks_quota(claim):
                 note_setback(self.history, claim, now)
         if claim:
-            self._rest_after(claim, now, format)
+            self._rest_after(claim, now)
 
     def forget(self, id: str, now: float) -> None:
         """End the holds and drop the setbacks of work that has stopped waiting, for a place or for a move."""
@@ -175,9 +176,9 @@ class Holds:
                 if task.started < claim.seniority and not charges.keys().isdisjoint(_quota_lacked(claim, group)):
                     claim.progress = now
 
-    def _rest_after(self, claim: Claim, now: float, format: int) -> None:
+    def _rest_after(self, claim: Claim, now: float) -> None:
         """The hold has ended, or has got a start time, as each does once its room is free."""
-        if claim.hosts and claim.open_ended_since is not None and format > 2:
+        if claim.hosts and claim.open_ended_since is not None:
             lasted = now - claim.open_ended_since
             self.rests = with_rest_after(self.rests, claim, lasted, len(self._hosts.by_id), now)
 

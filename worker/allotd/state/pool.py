@@ -251,7 +251,6 @@ class Pool:
             self.recent.kept_from = time if self.round else 0.0
         if format > 2 and self.groups.accounts.on_hosts.kept_from is None:
             self.groups.accounts.on_hosts.kept_from = self.recent.kept_from
-        self.recent.begin_round()
         self.round = number
         self.time = time
         self.format = format
@@ -294,6 +293,7 @@ class Pool:
         self.shapes.end_round()
         self.holds.run_times.end_round()
         self.ended.end_round()
+        self.recent.end_round()
         self.unblocked.clear()
         self.begin_stage()
 

@@ -1,6 +1,7 @@
 """The latest failures and evictions, for the status page. No decision reads them; the events have them all."""
 
 from collections import deque
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -51,8 +52,13 @@ class Recent:
         self.failures = Mishaps()
         self.evictions = Mishaps()
         self._of_this_round: dict[str, Mishap] = {}
+        self._failed_while_waiting: list[Mishap] = []  # in this round
 
-    def begin_round(self) -> None:
+    def end_round(self) -> None:
+        """Waiting work is listed only now, since its place among the attempts depends on how batches were cut."""
+        for mishap in sorted(self._failed_while_waiting, key=attrgetter("id")):
+            self.failures.add(mishap)
+        self._failed_while_waiting.clear()
         self._of_this_round.clear()
 
     def note_eviction(self, mishap: Mishap) -> None:
@@ -65,7 +71,7 @@ class Recent:
         """A task whose last attempt has just failed is listed once."""
         listed = self._of_this_round.pop(mishap.id, None)
         if listed is None:
-            self.failures.add(mishap)
+            self._failed_while_waiting.append(mishap)
         (listed or mishap).is_final = True
 
     def note_next_attempt(self, id: str, attempt: int, host: str) -> None:

@@ -92,7 +92,7 @@ async def _survey(connection: Connection, *, create: bool) -> list[dict[str, Any
         names = [connection.topic(kind) for kind in _kinds(connection)]
         unseen = [] if connection.tenant else [log.name(topic) for topic in await _unseen(log)]
         found = await log.admin.describe([name for name in names if name not in unseen])
-        return _rows(connection, log.admin.brokers, found)
+        return _rows(connection, await log.admin.brokers_for(log.name("journal")), found)
 
 
 async def _create(log: KafkaLog, tenant: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from allotd.kafka.errors import RETRIABLE_CODES, check
 from allotd.logs import logger
 from allotd.runtime.kafka.errors import ask
 from allotd.runtime.kafka.topics import TopicSpec, plainer
+from allotd.runtime.log import LogError
 
 _TOPIC_RESOURCE = 2
 _HELD_SECONDS = 10  # for which a broker may work on a change before it answers
@@ -26,6 +27,11 @@ class TopicAdmin:
     @property
     def brokers(self) -> int:
         return len(self._cluster.brokers)
+
+    async def brokers_for(self, topic: str) -> int:
+        """With those that are down just now, as far as this topic's replicas show them."""
+        found, _ = await ask(lambda: self._cluster.look_up([topic]), f"describe {topic}")
+        return max([self.brokers, *(len(partition.all) for partition in found.get(topic, ()))])
 
     async def existing(self, topics: Sequence[str]) -> list[str]:
         """Those of these topics that exist."""
@@ -95,6 +101,8 @@ class TopicAdmin:
                 refused[topic] = fewer
             elif code == errors.TopicAuthorizationFailedError.errno:
                 raise CannotRunError(f"not allowed to create {topic}")
+            elif code == errors.InvalidReplicationFactorError.errno and asking[topic].replicas > self.brokers:
+                raise LogError(f"could not create {topic} while a broker is down: {message}")
             elif code in RETRIABLE_CODES:
                 check(code, topic)
             else:

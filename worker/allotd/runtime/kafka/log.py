@@ -87,10 +87,11 @@ class KafkaLog:
         return await ask(lambda: self._cluster.count_partitions(self.name(topic)), f"describe {self.name(topic)}")
 
     async def create(self, topics: Sequence[LogTopic]) -> None:
+        brokers = await self.admin.brokers_for(self.name("journal"))
         wanted = {}
         for topic in topics:
             of_tenant = isinstance(topic, TenantTopic)
-            wanted[self.name(topic)] = topic_settings.wanted(kind_of(topic), self.admin.brokers, of_tenant=of_tenant)
+            wanted[self.name(topic)] = topic_settings.wanted(kind_of(topic), brokers, of_tenant=of_tenant)
         await self.admin.create(wanted)
 
     async def absent(self, topics: Sequence[TenantTopic]) -> list[TenantTopic]:
