@@ -104,7 +104,7 @@ async def test_a_history_verifies_although_all_its_work_was_looked_up_meanwhile(
 
     monkeypatch.setattr(reading, "_LEADER_SHARE", 1)
     await worker.send(*HOSTS, *QUOTAS, {"type": "policy.set", "spares": 1, "hold_after": 0.1})
-    await worker.send(task("never", 999), task("ever", 0))  # a look-up is slow, and may miss all that is brief
+    await worker.send(task("never", 999), task("ever", 0, group="ml"))  # a slow look-up may miss all that is brief
     looked_up, looking = [], asyncio.create_task(look_up_everything())
     await churn(worker.site, 5, 80, pace=0.02)
     assert not looking.done(), looking.exception()

@@ -58,7 +58,15 @@ def test_no_command_that_reaches_a_broker_is_left_out(tmp_path):
         command = main.get_command(None, name)
         return any(option.name == "brokers" for option in command.params)
 
-    assert set(filter(takes_brokers, COMMANDS)) == {"run", "agent", "send", "import", *questions(tmp_path), *chores()}
+    assert set(filter(takes_brokers, COMMANDS)) == {
+        "run",
+        "agent",
+        "provision",
+        "send",
+        "import",
+        *questions(tmp_path),
+        *chores(),
+    }
 
 
 @pytest.mark.parametrize("way", WAYS)
