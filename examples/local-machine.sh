@@ -12,8 +12,10 @@ case $1 in
 start)
     mkdir -p "$machines"
     mkdir "$machine" 2>/dev/null || exit 0 # it has been started already
-    allotd agent --host "$ALLOTD_HOST" --resources "$ALLOTD_META" --state "$machine/state" --stop-tasks \
-        >"$machine/log" 2>&1 &
+    number=${ALLOTD_HOST%-*} # the id is TEMPLATE-NUMBER-CHECKSUM
+    port=$((22000 + ${number##*-} % 100 * 10)) # agents on one computer must not offer the same ports
+    allotd agent --host "$ALLOTD_HOST" --resources "$ALLOTD_META" --ports "$port-$((port + 9))" \
+        --state "$machine/state" --stop-tasks >"$machine/log" 2>&1 &
     echo $! >"$machine/pid"
     ;;
 stop)

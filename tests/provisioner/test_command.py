@@ -51,7 +51,8 @@ def test_the_manuals_example_rents_local_agents_and_gives_them_back(allotd_pool,
     machines = tmp_path / "allotd-machines"
     provisioners = [spawn(provision.strip(), ROOT) for _ in range(2)]
     try:
-        assert "hello" in shell(work, variables=variables)
+        printed = shell(f"exec 2>&1\n{work}", variables=variables)
+        assert "hello" in printed and "NO_MATCHING_HOST" not in printed
         id = allotd_pool.wait_for("host.unwanted", reason="IDLE")["id"]
         until(lambda: not rented(variables)["unstopped"])
         assert not list(machines.iterdir()), [each.output() for each in provisioners]

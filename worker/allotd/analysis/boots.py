@@ -4,11 +4,11 @@ Its machine is stopped as soon as it is unwanted.
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 
 from allotd.engine.rent.catalog import registration
-from allotd.messages.commands import Command, HostStopped, Rejection
+from allotd.messages.commands import Command, HostStopped, HostUnavailable, Rejection
 from allotd.messages.events import Event, HostUnwanted, HostWanted, MessageRejected
 from allotd.state.pool import Pool
 from allotd.state.work import after
@@ -17,8 +17,9 @@ Stated = tuple[int, str, float | None]  # a template's line, id and `boot`
 
 
 class Boots:
-    def __init__(self, seconds: dict[str, float] | None = None) -> None:
+    def __init__(self, seconds: dict[str, float] | None = None, sold_out: Collection[str] = ()) -> None:
         self._seconds = seconds or {}  # by template. The hosts of the others never come by themselves.
+        self._sold_out = sold_out  # templates whose hosts are reported unavailable after that time instead
         self._heap: list[tuple[float, int, str]] = []  # when, in which order, and which host
         self._order = count()
         self._stopped: list[HostStopped] = []
@@ -62,7 +63,8 @@ class Boots:
         while (time := self.next_due(pool)) is not None and time <= now:
             _, _, id = heapq.heappop(self._heap)
             template = pool.rentals.booting[id].template
-            due.append(registration(id, template, template.machine))
+            is_sold_out = template.id in self._sold_out
+            due.append(HostUnavailable(id) if is_sold_out else registration(id, template, template.machine))
         return due
 
     def _expect(self, id: str, template: str, wanted_at: float) -> None:

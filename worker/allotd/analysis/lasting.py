@@ -1,7 +1,7 @@
 """What would keep work waiting even if all other work ended, and the change that would remove it."""
 
 from allotd.analysis.closest import Closeness
-from allotd.analysis.prospects import renting_could_help
+from allotd.analysis.prospects import renting_could_help, what_templates_lack
 from allotd.analysis.status import why_unattended
 from allotd.analysis.too_few_hosts import EmptyPool, bring_back
 from allotd.answers.explanation import Lasting, Remedy
@@ -109,7 +109,8 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
     closest = closeness.closest()
     if not pool.hosts.by_id and pool.rentals.supplies:
         advice = "ask for less, or set a template that is large enough and has a max that allows it"
-        return Lasting("the pool has no hosts, and can rent none that would do", Remedy("add_hosts", advice))
+        cause = f"the pool has no hosts, and can rent none that would do{what_templates_lack(finder, [task])}"
+        return Lasting(cause, Remedy("add_hosts", advice))
     if not pool.hosts.by_id:
         return Lasting("the pool has no hosts", Remedy("add_hosts", "add a host"))
     if unlisted := [name for name, _ in task.shape.request.resources if not pool.room.listed[name]]:

@@ -5,7 +5,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.rent.market import Market
 from allotd.engine.rent.why import could_be_rented_for, why_no_host
 from allotd.messages.words import count
-from allotd.state.work import Work
+from allotd.state.work import Task, Work, one_of_each
 
 _MOST_LISTED = 100
 _MOST_IN_WORDS = 3
@@ -37,6 +37,8 @@ def prospect(finder: Finder, work: Work) -> Prospect | None:
         return None
     cause, templates, until = why_no_host(finder, Market(finder.pool, finder.plugins), work)
     message = "no host is on its way for it: " + _IN_WORDS[cause].format(_some(list(templates)))
+    if cause == "NO_TEMPLATE_LARGE_ENOUGH":
+        message += what_templates_lack(finder, finder.pool.tasks_of(work))
     return Prospect(cause, message, templates=list(templates[:_MOST_LISTED]), until=until)
 
 
@@ -46,6 +48,13 @@ def renting_could_help(finder: Finder, work: Work) -> bool:
     if rentals.hosts_booked_for(finder.pool.tasks_of(work)):
         return True
     return bool(rentals.supplies) and could_be_rented_for(Market(finder.pool, finder.plugins), work)
+
+
+def what_templates_lack(finder: Finder, tasks: list[Task]) -> str:
+    """A clause to end a sentence with. It is empty if they lack no one thing."""
+    catalog = Market(finder.pool, finder.plugins).catalog
+    names = dict.fromkeys(name for task in one_of_each(tasks) for name in catalog.lacking(task))
+    return f", since none has enough {' or '.join(names)}" if names else ""
 
 
 def _some(names: list[str]) -> str:

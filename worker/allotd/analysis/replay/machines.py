@@ -1,7 +1,7 @@
 """Stands in for the provisioner and the rented machines in a changed course, which rents other hosts at other times.
 
 A host takes the median time that its template's really took. No start fails and no host is lost, except that a template
-which really failed every time gives no host at all.
+which really failed every time gives no host at all, and takes as long to fail as it did.
 """
 
 from collections import defaultdict
@@ -33,6 +33,7 @@ _ABOUT_A_HOST = (SetHost, UpdateHost, RemoveHost, Heartbeat, SyncHost, HostUnava
 class BootTimes(Struct):
     seconds: dict[str, float]  # by template; one that has none gives no host
     recorded: dict[str, float]  # the same, without the file's word
+    sold_out: set[str]  # the templates whose starts fail after that time
 
 
 class BootWatch:
@@ -44,6 +45,7 @@ class BootWatch:
         self._before = {id: each.boot_seconds for id, each in pool.rentals.supplies.items()}
         self._times: defaultdict[str, Spread] = defaultdict(Spread)
         self._failed: set[str] = set()
+        self._times_to_fail: defaultdict[str, Spread] = defaultdict(Spread)
 
     def follow(self, delta: Delta) -> None:
         for change in delta.changes:
@@ -55,7 +57,9 @@ class BootWatch:
                 template, wanted_at = self._booting.pop(change.id)
                 self._times[template].add(delta.time - wanted_at)
             elif type(change) is Unwant:
-                self._booting.pop(change.id, None)
+                wanted = self._booting.pop(change.id, None)
+                if wanted and change.reason == "UNAVAILABLE":
+                    self._times_to_fail[change.template].add(delta.time - wanted[1])
                 if change.reason in ("UNAVAILABLE", "BOOT_TIMEOUT"):
                     self._failed.add(change.template)
 
@@ -70,7 +74,9 @@ class BootWatch:
             recorded |= dict.fromkeys(untried, usual)
         elif unknown := sorted(untried & set_by_file - settings.boots.keys()):
             raise UnknownNameError(f"no host was rented in this history, so the template {unknown[0]!r} needs a `boot`")
-        return BootTimes(recorded | settings.boots, recorded)
+        failing = {id: spread.quantile(0.5) or 0.0 for id, spread in self._times_to_fail.items() if id not in recorded}
+        recorded |= failing
+        return BootTimes(recorded | settings.boots, recorded, failing.keys() - settings.boots.keys())
 
 
 class Machines:
@@ -78,7 +84,7 @@ class Machines:
         self._pool = pool
         self._settings = settings
         self._times = times
-        self._boots = Boots(dict(times.seconds))
+        self._boots = Boots(dict(times.seconds), times.sold_out)
         self._has_taken_over = False
         self._due: list[Message] = []
         rentals = pool.rentals

@@ -18,7 +18,8 @@ from allotd.messages.events import AnyEvent, JobPending, TaskPending
 _PATIENCE_SECONDS = 1.5
 # One task gets these reasons only if it is within its quota, and some host could take it.
 _PASSING = ("QUOTA_EXCEEDED", "INSUFFICIENT_RESOURCES", "HELD_FOR_OTHERS")
-_LASTING = ("NO_QUOTA", "QUOTA_TOO_SMALL", "NO_MATCHING_HOST", "NO_HOST_LARGE_ENOUGH")
+LACKS_A_HOST = ("NO_MATCHING_HOST", "NO_HOST_LARGE_ENOUGH")  # these last, unless the pool can rent one
+_LASTING = ("NO_QUOTA", "QUOTA_TOO_SMALL", *LACKS_A_HOST)
 
 
 async def tell_if_hopeless(connection: Connection, event: AnyEvent, console: Console, id: str | None = None) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from allotd.cli.change.arrays import ArraySubmit
-from allotd.cli.change.prospects import tell_if_hopeless
+from allotd.cli.change.prospects import LACKS_A_HOST, tell_if_hopeless
 from allotd.cli.change.sending import Sendable, accepted
 from allotd.cli.common.console import Console
 from allotd.cli.common.output_printer import OutputPrinter
@@ -52,12 +52,18 @@ async def _whole_array(client: Client, id: str) -> Submission:
 
 async def _tell_why_it_waits(connection: Connection, id: str, submission: Submission, console: Console) -> None:
     first = submission.latest
-    told = getattr(first, "reason", None) if await tell_if_hopeless(connection, first, console, id) else None
+    first_reason = getattr(first, "reason", None)
+    is_hopeless = await tell_if_hopeless(connection, first, console, id)
+    expects_a_host = not is_hopeless and first_reason in LACKS_A_HOST
+    told = first_reason if is_hopeless else None
     while True:
         await asyncio.sleep(_NOTICE_SECONDS)
         if isinstance(event := submission.latest, TaskPending | JobPending) and event.reason != told:
             told = event.reason
-            console.note(f"{event.id} is waiting: {event.reason}: {event.message}")
+            if expects_a_host and event.reason in LACKS_A_HOST:
+                console.note(f"{event.id} is waiting for a host that the pool can rent; `allotd explain` says more")
+            else:
+                console.note(f"{event.id} is waiting: {event.reason}: {event.message}")
 
 
 def report(ending: Ending, console: Console) -> int:

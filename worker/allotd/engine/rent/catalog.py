@@ -38,6 +38,10 @@ def registration(id: str, template: Template, machine: Machine) -> SetHost:
     return SetHost(id, structs.replace(machine, lease=None), update)
 
 
+def count_ports(ranges: Sequence[tuple[int, int]]) -> int:
+    return sum(high - low + 1 for low, high in ranges)
+
+
 class Catalog:
     """Arrays have an entry for each template: the cheapest first, and then by id."""
 
@@ -70,6 +74,17 @@ class Catalog:
                 self._filters.clear()
             known = self._fits[request, who] = self._fit(request, who)
         return known
+
+    def lacking(self, task: Task) -> list[str]:
+        """The resources, and perhaps "ports", of which no matching template has enough for the task."""
+        request = task.shape.request
+        machines = [self.supplies[index].machine for index in np.flatnonzero(self.fit(task).matches).tolist()]
+        if not machines:
+            return []
+        has = [dict(machine.resources) for machine in machines]
+        names = [name for name, amount in request.resources if all(each.get(name, 0) < amount for each in has)]
+        has_ports = any(count_ports(machine.ports) >= request.ports for machine in machines)
+        return names if has_ports else [*names, "ports"]
 
     def codes(self, label: str) -> Ints:
         """Equal for templates that have the same value for the label, and 0 for those that have none."""

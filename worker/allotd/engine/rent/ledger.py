@@ -4,6 +4,7 @@ from msgspec import Raw, structs
 
 from allotd.engine import steps
 from allotd.engine.record import RoundRecord
+from allotd.engine.rent.catalog import count_ports
 from allotd.engine.timers import Timers
 from allotd.engine.work.host_watch import HostWatch
 from allotd.messages.codes import UnwantedReason
@@ -138,7 +139,7 @@ def _no_more_than(promised: Machine, host: Host, labels: tuple[tuple[str, str], 
     amounts = dict(real.resources)
     resources = tuple((name, min(amount, amounts.get(name, 0))) for name, amount in promised.resources)
     cells = tuple((min(a[0], b[0]), min(a[1], b[1])) for a, b in zip(promised.cells, real.cells, strict=False))
-    ports = min(promised.ports, real.ports, key=lambda ranges: sum(high - low + 1 for low, high in ranges))
+    ports = min(promised.ports, real.ports, key=count_ports)
     return structs.replace(promised, resources=resources, labels=labels, cells=cells, ports=ports)
 
 
