@@ -15,10 +15,12 @@ demo: .venv/installed
 	$(BIN)/allotd demo
 
 # The kernels are compiled first, so that test workers do not each compile them.
-test: .venv/installed-dev
+test: kernels
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder --ignore tests/page --ignore tests/pytorch
+
+.PHONY: kernels
+kernels: .venv/installed-dev
 	$(BIN)/python -c 'from allotd.runtime.warm_up import warm_up; warm_up()'
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/containers --ignore tests/page --ignore tests/outages \
-		--ignore tests/pytorch
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

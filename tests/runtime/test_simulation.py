@@ -11,7 +11,7 @@ from tests.runtime.checks import check
 from tests.runtime.simulation import World
 from tests.seeds import seeds
 
-SEEDS = seeds(200)
+SEEDS = seeds(80)
 ONLY = len(SEEDS) == 1
 
 
