@@ -169,6 +169,16 @@ def test_work_joins_a_host_that_was_left_to_empty_once_nothing_cheaper_can_be_ha
 # When they go back
 
 
+def test_unless_its_template_says_a_cheap_empty_host_stays_longer_than_a_dear_one():
+    templates = template("cheap", cost=1, boot=200), template("dear", cpu=2, cost=3, boot=300)
+    pool = opened(*templates, task("a", duration=1_100), task("b", cpu=2, duration=1_000))
+    pool.wait(HOUR)
+    assert [(event["template"], event["time"]) for event in pool.of("host.unwanted")] == [
+        ("dear", 1_301 + 300 * 2 / 3),
+        ("cheap", 1_301 + 200 * 2),
+    ]
+
+
 def test_a_host_stays_while_something_is_stopping_there():
     pool = opened(template("m", boot=10, idle=0), task("t", grace=600))
     pool.send(cancel("t"), at=100)

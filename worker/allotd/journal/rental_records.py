@@ -46,12 +46,16 @@ def rental_parts(pool: Pool) -> Iterator[AnyPart]:
     )
 
 
+def _times(rental: Rental | RentalRecord) -> tuple[float, float, float | None, float | None]:
+    return rental.wanted_at, rental.due, rental.registered_at, rental.idle_since
+
+
 def _rentals_parts(listed: list[Rental]) -> Iterator[RentalsPart]:
     for start in range(0, len(listed), _RENTALS):
         some = listed[start : start + _RENTALS]
         templates, codes = coded(each.template for each in some)
         records = [
-            RentalRecord(each.id, code, each.number, each.wanted_at, each.due, each.registered_at, each.idle_since)
+            RentalRecord(each.id, code, each.number, *_times(each), each.usual_cost)
             for each, code in zip(some, codes, strict=True)
         ]
         yield RentalsPart(templates, records)
@@ -79,8 +83,8 @@ def add_rental_part(pool: Pool, part: SuppliesPart | RentalsPart | ReturnedPart 
             rentals.bill.by_day = dict(part.bill)
         case RentalsPart():
             for each in part.rentals:
-                times = each.wanted_at, each.due, each.registered_at, each.idle_since
-                rentals.add(Rental(each.id, each.number, part.templates[each.template], *times))
+                template = part.templates[each.template]
+                rentals.add(Rental(each.id, each.number, template, *_times(each), each.usual_cost))
         case ReturnedPart():
             kept = rentals.stopped if part.are_stopped else rentals.unstopped
             for past in part.returned:

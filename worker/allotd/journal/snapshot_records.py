@@ -128,6 +128,7 @@ class RentalRecord(Record):
     due: float
     registered_at: float | None
     idle_since: float | None
+    usual_cost: float
 
 
 class ReturnedRecord(Record):

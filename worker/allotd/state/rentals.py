@@ -44,6 +44,7 @@ class Rental(Struct, eq=False, gc=False):
     due: float  # on the lease clock, when it must have registered
     registered_at: float | None = None
     idle_since: float | None = None  # since when nothing has run there, been stopping there, or been booked for it
+    usual_cost: float = 0.0  # the mean of all rentals' costs at that time
     bookings_version: int = 0  # for caches
 
     @property

@@ -15,6 +15,7 @@ from allotd.state.rentals import Rental
 from allotd.state.work import after
 
 _LEAST_IDLE = 60.0  # seconds, unless a template says otherwise
+_MOST_BOOTS_IDLE = 5.0  # in times what the host took to boot
 
 
 class Returns:
@@ -106,8 +107,11 @@ class Returns:
             return None
         if template.idle is not None:
             return template.idle
-        # Keeping a host for as long as it takes to get another costs at most twice what foresight would.
-        return max((rental.registered_at or 0.0) - rental.wanted_at, _LEAST_IDLE)
+        # An empty host may cost as much as booting an average one does. So cheap hosts, which save a task the same
+        # wait for less, stay longer than dear ones.
+        boot_seconds = (rental.registered_at or 0.0) - rental.wanted_at
+        boots = min(rental.usual_cost / max(rental.template.machine.cost, 1), _MOST_BOOTS_IDLE)
+        return max(boots * boot_seconds, _LEAST_IDLE)
 
     @depends_on("pool.rentals.version")
     def _surplus(self) -> set[str]:

@@ -61,7 +61,10 @@ def registered(pool: Pool, change: Registered) -> None:
 
 
 def idle(pool: Pool, change: Idle) -> None:
-    pool.rentals.by_id[change.id].idle_since = pool.time if change.is_idle else None
+    rentals = pool.rentals
+    rental = rentals.by_id[change.id]
+    rental.idle_since = pool.time if change.is_idle else None
+    rental.usual_cost = rentals.hourly_cost / len(rentals.by_id)
 
 
 def unwant(pool: Pool, change: Unwant) -> None:
