@@ -113,8 +113,11 @@ class Accounts:
         for path, row in self.rows.items():
             if seconds := table.spent.item(row + 1, column):
                 self.history.add(path, {resource: seconds})
-            self._move_use_on_hosts(path)
+            # A column that only a host on trial had must leave no trace, since recovery never sees it.
+            if self.on_hosts.has_used(row + 1, column):
+                self._move_use_on_hosts(path)
         table.spent[:, column] = table.remembered[:, column] = 0
+        self.on_hosts.forget_column(column)
 
     # Time
 

@@ -96,6 +96,13 @@ class HostUsage:
                     found[usage_key(self.label, values[number], resource)] = amounts[column]
         return dict(sorted(found.items()))
 
+    def has_used(self, leaf: int, column: int) -> bool:
+        """Whether `of` would name the column's resource."""
+        return bool(self._spent[1:, leaf // 2 : leaf // 2 + 1, column : column + 1].any())
+
+    def forget_column(self, column: int) -> None:
+        self._spent[:, :, column : column + 1] = 0
+
     def clear(self, leaf: int) -> None:
         self._spent[:, leaf // 2 : leaf // 2 + 1] = 0
         self._rent[leaf // 2 : leaf // 2 + 1] = 0

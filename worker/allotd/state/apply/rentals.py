@@ -65,6 +65,9 @@ def idle(pool: Pool, change: Idle) -> None:
     rental = rentals.by_id[change.id]
     rental.idle_since = pool.time if change.is_idle else None
     rental.usual_cost = rentals.hourly_cost / len(rentals.by_id)
+    supply = rentals.supplies.get(rental.template.id)
+    if supply and rentals.rented(rental.template.id) > supply.template.max:  # the idle ones are the first to go
+        rentals.note_template(rental.template.id)
 
 
 def unwant(pool: Pool, change: Unwant) -> None:

@@ -48,7 +48,8 @@ const CAUSES = new Map([
   ["numa", () => "too few NUMA cells with room"],
   ["ports", () => "too few free ports"],
   ["plugin", (name) => `the plug-in ${name} fails on it`],
-  ["spare", () => "kept as a spare, or rented and set aside"],
+  ["spare", () => "kept as a spare"],
+  ["rented", () => "rented for other work, or left to empty"],
   ["held", () => "held or kept for other work"],
   ["quota", (key) => `the group is at its ceiling on ${key}`],
 ]);
