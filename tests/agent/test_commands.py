@@ -72,7 +72,7 @@ def test_slips_are_named(site):
 
 
 def test_the_manuals_commands_run(pool, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/agent.md").read_text()
+    manual = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("agent", "submitting"))
     manual = manual.replace("--brokers 127.0.0.1:9092", " ".join(pool.flags))
     start, use = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     pool.send(*({"type": "host.remove", "id": e["host"]} for e in pool.events() if e["type"] == "task.assigned"))

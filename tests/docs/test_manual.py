@@ -13,7 +13,7 @@ import pytest
 from allotd.broker.processes import ChildProcess
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.stem: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page.stem: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))}
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 # Pages whose blocks need more than a shell, and the tests that read and run them.
@@ -23,6 +23,7 @@ RUN_ELSEWHERE = {
     "commands": "tests/answers/test_docs.py",
     "questions": "tests/answers/test_docs.py",
     "runbook": "tests/answers/test_docs.py",
+    "submitting": "tests/agent/test_commands.py",
     "README": "tests/docs/test_tutorial.py",
     "tutorial": "tests/docs/test_tutorial.py",
     "client": "tests/client",

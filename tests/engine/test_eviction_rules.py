@@ -1,4 +1,4 @@
-"""The rules of "Preemption" in docs/sharing.md, one at a time."""
+"""The rules of "Preemption" in docs/sharing.md and "Victims" in docs/internals/scheduling.md, one at a time."""
 
 import pytest
 

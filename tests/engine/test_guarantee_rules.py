@@ -1,4 +1,4 @@
-"""The rules of "Guarantees" in docs/sharing.md, one at a time."""
+"""The rules of "Guarantees" in docs/sharing.md and docs/internals/scheduling.md, one at a time."""
 
 import pytest
 

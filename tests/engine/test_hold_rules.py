@@ -1,4 +1,4 @@
-"""The rules of "When a hold begins" and "What is held" in docs/holds.md, one at a time."""
+"""The rules of docs/holds.md, and of "Holds" in docs/internals/scheduling.md, one at a time."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The rules of "Without limits" in docs/holds.md, one at a time: holds that have no start time."""
+"""The rules of "Without limits" in docs/internals/scheduling.md, one at a time: holds that have no start time."""
 
 import pytest
 

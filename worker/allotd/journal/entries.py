@@ -1,6 +1,6 @@
 """What the journal holds. Entries are stored as arrays: a new field goes last and has a default.
 
-docs/formats.md describes them, and says when the format's number must change.
+docs/internals/formats.md describes them, and says when the format's number must change.
 """
 
 import zlib

@@ -1,4 +1,4 @@
-"""Chooses between plans, in the order that docs/sharing.md gives under "Which victims"."""
+"""Chooses between plans, in the order that docs/internals/scheduling.md gives under "Victims"."""
 
 from allotd.engine.reclaim.costs import VictimCosts
 from allotd.engine.reclaim.victims import Eviction, total_size
