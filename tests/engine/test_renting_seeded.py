@@ -63,7 +63,7 @@ class Worker:
         self.engine = Engine(pool)
 
 
-@pytest.mark.parametrize("seed", seeds(14, 38, 49))
+@pytest.mark.parametrize("seed", seeds(14, 38, 49, 97))
 def test_every_wanted_host_is_unwanted_in_the_end_and_none_while_it_runs_work(seed):
     cloud = Cloud(seed)
     worker = Worker(cloud)
@@ -87,7 +87,7 @@ def test_every_wanted_host_is_unwanted_in_the_end_and_none_while_it_runs_work(se
     assert not worker.engine.pool.rentals.unstopped
 
 
-@pytest.mark.parametrize("seed", seeds(5, 8, 41))
+@pytest.mark.parametrize("seed", seeds(5, 8, 41, 54, 76))
 def test_an_engine_that_is_reloaded_before_every_round_rents_the_same(seed):
     cloud = Cloud(seed)
     steady = Engine(Pool())

@@ -9,6 +9,7 @@ from allotd.kernels.lives import TASK_OVERHEAD_BYTES
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, PORTS, TASKS
 from allotd.kernels.tasks import ENDED, HAS_HOME
 from allotd.kernels.times import after
+from allotd.state.rules import shut_others_out
 from allotd.state.work import FINISHED
 from tests.engine.naive import Hold, World
 from tests.engine.naive_hosts import DEVICE, Host, Stop, Task, demand, lineage
@@ -107,7 +108,11 @@ def _check_work(pool, world):
     assert pool.holds.by_priority.claims.keys() <= waiting_work
     for hold in world.holds:
         tasks = [world.tasks[task.id] for task in pool.tasks_of(pool.work(hold.id))]
-        assert {key: n for key, n in hold.amounts.items() if "[" not in key} == demand(tasks)
+        held = {key: n for key, n in hold.amounts.items() if "[" not in key}
+        if shut_others_out(pool.tasks_of(pool.work(hold.id))):  # the rest of its domains will count as its use
+            assert all(held[key] >= n for key, n in demand(tasks).items())
+        else:
+            assert held == demand(tasks)
 
 
 def _check_table(pool):

@@ -148,9 +148,10 @@ class Placer:
                 loop_is_worth_a_call = True
             if record.spent:
                 return False
-            turn_has_moved_on = diagnosis is not None or backlog.turns.leaf != leaf
-            if backlog.room_has_grown and turn_has_moved_on:
-                return True  # so that the room goes to whoever is first, among all that it could help
+            if backlog.room_has_grown:
+                group_keeps_the_turn = backlog.turns.leaf == leaf and backlog.turns.first_group_has_work
+                if diagnosis or not group_keeps_the_turn:
+                    return True  # so that the room goes to whoever is first, among all that it could help
             if diagnosis and backlog.has_little_hope:
                 return True
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from allotd.kernels.rows import FENCES, RANK, SPARE
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
@@ -16,7 +18,8 @@ def emptied(real: Pool, tasks: Sequence[Task]) -> Pool:
     room.devices = room.all_devices.copy()
     room.cells = room.all_cells.copy()
     room.rows[:, RANK] = real.room.rows[:, RANK]
-    room.rows[:, FENCES] = real.room.rows[:, FENCES] & SPARE
+    # A rented host that is set aside has the same fence as a spare, but only for the moment.
+    room.rows[:, FENCES] = np.where(real.hosts.rented, 0, real.room.rows[:, FENCES] & SPARE)
     room.ports_taken = {}
     room.withheld[:] = 0
     room.shut_out[:] = 0
