@@ -65,7 +65,7 @@ def come_and_go(pool, n):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    for name in ("ENDED_IDS", "IDLE_GROUPS", "USAGE_DAYS", "LABELLED_KEYS", "RESOURCE_NAMES"):
+    for name in ("ENDED_IDS", "IDLE_GROUPS", "USAGE_DAYS", "LABELLED_KEYS", "RESOURCE_NAMES", "RECENT_MISHAPS"):
         monkeypatch.setattr(limits, name, 10)
     monkeypatch.setattr(timers, "_LEAST_TO_SWEEP", 5)
     monkeypatch.setattr(shapes, "_UNUSED_KEPT", 5)
