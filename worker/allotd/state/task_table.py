@@ -22,6 +22,9 @@ from allotd.state.work import RareColumns, Task
 _STRATEGIES = (None, *get_args(Strategy))
 _pack_entry = struct.Struct("5q").pack
 _pack_terms = struct.Struct("5d").pack
+_VACANT_ROW = tasks.new_table(1)
+_QUICKLY_COPIED = 30_000  # rows
+_ROWS_IN_RESERVE = 2_000_000
 
 
 class Tasks:
@@ -29,6 +32,7 @@ class Tasks:
         self._accounts = accounts
         self._shapes = shapes
         self.columns: TaskTable = tasks.new_table(0)
+        self._space: list[NDArray[Any]] = list(self.columns)  # of which the columns are the beginnings
         self.rare = RareColumns._make({} for _ in RareColumns._fields)
         self.cells: list[object] = []  # what the views read: each column's memory, and then the rare columns
         self.by_row: NDArray[Any] = np.empty(0, object)  # each row's Task, or None
@@ -178,15 +182,25 @@ class Tasks:
         known = len(self.by_row)
         blocks = -(-at_least // time_limits.BLOCK)
         rows = blocks * time_limits.BLOCK
-        old_columns: list[Any] = list(self.columns)
-        self.columns = tasks.new_table(rows)
+        if rows > len(self._space[0]):
+            self._reserve(rows + _ROWS_IN_RESERVE if rows > _QUICKLY_COPIED else rows)
+        self.columns = TaskTable._make(space[:rows] for space in self._space)
         self.cells[:] = [*(column.data for column in self.columns), *self.rare]
-        for column in self.columns:
-            column[:known] = old_columns.pop(0)  # each is freed once it is copied, so the table is never there twice
+        for column, vacant in zip(self.columns, _VACANT_ROW, strict=True):
+            if vacant.any():
+                column[known:] = vacant
         self.by_row = np.concatenate((self.by_row, np.empty(rows - known, object)))
         self._vacant_rows[:0] = range(rows - 1, max(known, NO_ROW + 1) - 1, -1)
         more_blocks = np.full(blocks - len(self._soonest_ends), np.inf)
         self._soonest_ends = np.concatenate((self._soonest_ends, more_blocks))
+
+    def _reserve(self, rows: int) -> None:
+        """Copying a large table holds up a round, and zeros take no memory until they are written. So take plenty."""
+        known = len(self.by_row)
+        old_space = self._space
+        self._space = [np.zeros(rows, column.dtype) for column in old_space]
+        for new, old in zip(self._space, old_space, strict=True):
+            new[:known] = old[:known]
 
 
 class WaitingTasks(Mapping[str, Task]):
