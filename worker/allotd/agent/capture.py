@@ -71,6 +71,15 @@ class Capture:
             self._add_to_tail(stream, data)
         self._come_back_if_needed()
 
+    def add_gap(self, missing: str, at: int = 0) -> None:
+        """Say what was lost before it came here. With `at`, the positions go on from there."""
+        self._release_tail()
+        self._end_characters()
+        self._characters = max(self._characters, at)
+        self._append_gap(missing)
+        self._write()
+        self._come_back_if_needed()
+
     def close(self) -> None:
         """What the disk does not take now is tried again for a while."""
         self._is_closed = True
@@ -115,7 +124,9 @@ class Capture:
             cause = f"it is past its limit of {self._limit:,} bytes, so only the newest is kept from time to time"
         else:
             cause = "its host's disk was full"
-        missing = f"{self._dropped:,} bytes of output were left out here: {cause}"
+        self._append_gap(f"{self._dropped:,} bytes of output were left out here: {cause}")
+
+    def _append_gap(self, missing: str) -> None:
         self._append(encode_gap(self._characters, missing))
         self._characters += len(notice_of(missing))
 

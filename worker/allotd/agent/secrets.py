@@ -24,18 +24,25 @@ def read(root: Path | None, task: TaskAssigned, names: Iterable[str]) -> dict[st
 
 
 def _find(root: Path | None, task: TaskAssigned, name: str) -> str:
-    if not SECRET_NAME.fullmatch(name):
-        raise CannotLaunchError("each of meta.secrets must be the name of a variable, such as HF_TOKEN")
-    places = _places(task)
+    check_name(name)
+    places = places_of(task)
     for place in places:
         if root and os.path.isfile(root / place / name):
             return _value(root, place, name)
-    owner = f"the group {task.group}" if task.tenant is None else f"the tenant {task.tenant}"
     remedy = f": an operator must put it in {places[0]}/{name}, under the agent's --secrets" if places else ""
-    raise CannotLaunchError(f"this host has no secret {name} for {owner}{remedy}")
+    raise CannotLaunchError(f"this host has no secret {name} for {owner_of(task)}{remedy}")
 
 
-def _places(task: TaskAssigned) -> list[str]:
+def check_name(name: str) -> None:
+    if not SECRET_NAME.fullmatch(name):
+        raise CannotLaunchError("each of meta.secrets must be the name of a variable, such as HF_TOKEN")
+
+
+def owner_of(task: TaskAssigned) -> str:
+    return f"the group {task.group}" if task.tenant is None else f"the tenant {task.tenant}"
+
+
+def places_of(task: TaskAssigned) -> list[str]:
     """The nearest first."""
     if task.tenant is not None:
         return [f"tenants/{task.tenant}"]

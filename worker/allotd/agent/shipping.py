@@ -11,16 +11,15 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import msgspec
 from aiokafka.errors import KafkaError
 
-from allotd.agent.attempt import Attempt
-from allotd.agent.launching import grace_of, own_ids
+from allotd.agent.meta import grace_of, own_ids
 from allotd.agent.output_file import FULL_DISK_SECONDS, Entry, notice_of, read_entries
 from allotd.agent.pacing import Pacer
-from allotd.agent.records import AttemptOutcome, load, save
+from allotd.agent.records import AttemptFiles, AttemptOutcome, load, save
 from allotd.client.writer import EncodedMessage, MessageWriter
 from allotd.connection import CannotRunError
 from allotd.logs import logger
@@ -38,6 +37,26 @@ _LEAVE_SECONDS = 5
 _LONGEST_LEAVE_SECONDS = 300
 _KEPT_BYTES = 16 << 20  # a larger file is emptied once Kafka has it all
 _ALL_SENT = -1
+
+
+class Printing(Protocol):
+    """An attempt, as far as its output goes."""
+
+    task: TaskAssigned
+    printed: asyncio.Event  # set when it ends, and if it `tells_of_output`, whenever its file grows
+
+    @property
+    def files(self) -> AttemptFiles: ...
+    @property
+    def outcome(self) -> AttemptOutcome | None: ...
+    @property
+    def output_size(self) -> int | None: ...
+    @property
+    def was_run(self) -> bool: ...
+    @property
+    def is_recovered(self) -> bool: ...
+    @property
+    def tells_of_output(self) -> bool: ...
 
 
 class _Queued(NamedTuple):
@@ -100,7 +119,7 @@ class Shipper:
         self._paused_until = 0.0  # the end of all the pauses that batches have earned
         self._topics: dict[str | None, _OutputTopic] = {}  # by tenant
         self._senders: list[asyncio.Task[None]] = []
-        self._shipping: dict[asyncio.Task[None], Attempt] = {}
+        self._shipping: dict[asyncio.Task[None], Printing] = {}
         self._warned_of_quota = False
         self._batches_sent = 0
         self._loop = asyncio.get_running_loop()
@@ -126,7 +145,7 @@ class Shipper:
             if self._batches_sent == sent_before or self._loop.time() >= give_up_at:
                 return
 
-    def ship(self, attempt: Attempt) -> asyncio.Task[None]:
+    def ship(self, attempt: Printing) -> asyncio.Task[None]:
         """It is done once Kafka has it all, or will not take it. The output is then still on this machine's disk."""
         task = asyncio.create_task(self._ship(attempt))
         self._shipping[task] = attempt
@@ -140,7 +159,7 @@ class Shipper:
         piece.outcome = "skipped"
         self._send(task.tenant, [piece])
 
-    async def _ship(self, attempt: Attempt) -> None:
+    async def _ship(self, attempt: Printing) -> None:
         if not attempt.was_run:
             self.skip(attempt.task)
             return
@@ -160,7 +179,7 @@ class Shipper:
             else:
                 return
 
-    async def _await_output(self, attempt: Attempt, seconds: float | None) -> None:
+    async def _await_output(self, attempt: Printing, seconds: float | None) -> None:
         timer = None if seconds is None else self._loop.call_later(seconds, attempt.printed.set)
         await attempt.printed.wait()
         if timer:
@@ -213,7 +232,7 @@ class Shipper:
 class _Source:
     """An attempt's file, as the pieces that are still to be sent."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Printing) -> None:
         self.position = (load(attempt.files.sent, int) or 0) if attempt.is_recovered else 0
         self.has_ended = False  # its last piece has been given out
         self._attempt = attempt

@@ -1,8 +1,8 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
 import math
-from collections.abc import AsyncGenerator, Callable, Container
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container
+from typing import Any, Self, TypeVar
 
 import msgspec
 from aiokafka import errors
@@ -14,6 +14,8 @@ from allotd.kafka.consumer import Consumer
 from allotd.kafka.patience import MissingTopicError, outlast
 from allotd.kafka.producer import partition_of
 from allotd.kafka.records import Records
+
+Read = TypeVar("Read")
 
 _STRIDE = 2_000  # offsets that are quicker to read through than to search
 _LEAST_HOLD_SECONDS = 0.5
@@ -39,6 +41,16 @@ _read_stamp = msgspec.json.Decoder(Stamp).decode
 def key_of(id: str) -> bytes:
     """The Kafka key of the events about this work. Other events have none, and nor have an earlier release's."""
     return id.partition("/")[0].encode()
+
+
+async def read_or_miss(read: Callable[[], Awaitable[Read]], topic: str) -> Read:
+    """Waits out an outage. Raises EventsGoneError if what was to be read is no longer there."""
+    try:
+        return await outlast(read, f"read {topic}")
+    except errors.OffsetOutOfRangeError:
+        raise EventsGoneError(f"events were deleted from {topic} before they were read") from None
+    except MissingTopicError:
+        raise EventsGoneError(f"{topic} has been deleted") from None
 
 
 class TopicReader:
@@ -98,12 +110,7 @@ class TopicReader:
 
     async def poll(self, wait_seconds: float = 1) -> Records:
         """The next records, or none after the wait. In an outage it returns only once Kafka is back."""
-        try:
-            return await outlast(lambda: self._read(wait_seconds), self._doing)
-        except errors.OffsetOutOfRangeError:
-            raise EventsGoneError(f"events were deleted from {self._topic} before they were read") from None
-        except MissingTopicError:
-            raise EventsGoneError(f"{self._topic} has been deleted") from None
+        return await read_or_miss(lambda: self._read(wait_seconds), self._topic)
 
     async def between(self, low: int, high: int, enough: int | None = None) -> Records:
         """The records from one offset up to another, or the first of them once there are `enough`."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from allotd.messages import checks, limits, repeats, resources, wire, work
+from allotd.messages import checks, containers_only, limits, repeats, resources, wire, work
 from allotd.messages.checks import UNREADABLE, RefusedError
 from allotd.messages.commands import Request, SubmitTask, Terms
 from allotd.messages.wire import Opaque
@@ -107,6 +107,7 @@ class Submissions:
             if options.terms.array:
                 work.check_id_in_array(id)
             request = asked.request if options.request is None else self._combine(asked.request, options.request)
+            request = containers_only.fitted(request, meta)
             return SubmitTask(id, group.path, request, options.terms, meta, spelt.ack is True, traceparent)
         except (RefusedError, *UNREADABLE):
             return _decode_whole(value, self.default_group)  # which finds the same fault, or one that comes before it

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from functools import lru_cache
 
-from allotd.messages import checks, commands, limits, wire
+from allotd.messages import checks, commands, containers_only, limits, wire
 from allotd.messages.arrays import array_of
 from allotd.messages.checks import RefusedError
 from allotd.messages.events import Used
@@ -26,6 +26,7 @@ def submit_task(message: wire.TaskSubmit, default_group: str = DEFAULT_GROUP) ->
     )
     if task.terms.array:
         check_id_in_array(task.id)
+    task.request = containers_only.fitted(task.request, task.meta)
     return task
 
 
@@ -215,12 +216,11 @@ def _first_seen(terms: commands.Terms) -> commands.Terms:
 
 
 def _part(path: str, part: wire.Part) -> commands.Part:
-    return commands.Part(
-        _part_name(path + "name", part.name),
-        1 if part.count is None else checks.whole(path + "count", part.count, 0, limits.JOB_TASKS),
-        request(part, path),
-        checks.opaque(path + "meta", part.meta, limits.META_BYTES),
-    )
+    name = _part_name(path + "name", part.name)
+    count = 1 if part.count is None else checks.whole(path + "count", part.count, 0, limits.JOB_TASKS)
+    asked = request(part, path)
+    meta = checks.opaque(path + "meta", part.meta, limits.META_BYTES)
+    return commands.Part(name, count, containers_only.fitted(asked, meta), meta)
 
 
 def _part_name(field: str, name: str) -> str:
