@@ -7,6 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: dev demo test lint schemas page containers systemd pytorch languages installs outages kafka-versions chaos soak bench
+.PHONY: kubernetes kubernetes-short kubernetes-bench kubernetes-tools
 
 dev: .venv/installed
 	$(BIN)/allotd dev
@@ -63,6 +64,24 @@ languages: .venv/installed-dev
 
 installs: .venv/installed-dev
 	$(BIN)/pytest -q tests/installs
+
+# As root, on Debian for x86-64. Each runs a cluster in namespaces of its own, from programs that are kept in KUBERNETES.
+KUBERNETES ?= $(HOME)/.cache/allotd/kubernetes
+ISOLATED := tests/kubernetes/isolated $(KUBERNETES)
+
+kubernetes: kubernetes-tools
+	$(ISOLATED) $(BIN)/pytest -q tests/kubernetes
+
+kubernetes-short: kubernetes-tools
+	$(ISOLATED) $(BIN)/pytest -q tests/kubernetes/test_short.py
+
+kubernetes-bench: kubernetes-tools
+	$(ISOLATED) $(BIN)/python -m benchmarks.kubernetes
+
+# Nothing can be fetched from inside, so Kafka is fetched here too.
+kubernetes-tools: .venv/installed-dev
+	.ci/install-kubernetes $(KUBERNETES)
+	$(BIN)/python -c 'from allotd.broker import fetch_jars; fetch_jars()'
 
 outages: .venv/installed-dev
 	$(BIN)/pytest -q tests/outages --ignore tests/outages/test_versions.py

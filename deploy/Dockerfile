@@ -4,7 +4,7 @@ FROM ${PYTHON_IMAGE}
 
 COPY pyproject.toml README.md LICENSE /usr/src/allotd/
 COPY worker /usr/src/allotd/worker
-RUN python -m pip install --no-cache-dir /usr/src/allotd
+RUN python -m pip install --no-cache-dir '/usr/src/allotd[kubernetes]'
 
 # Compiled code is reused only on the processor that it was compiled for. `generic` is any processor.
 ENV NUMBA_CPU_NAME=generic

@@ -15,7 +15,7 @@ os.environ["XDG_STATE_HOME"] = _state.name
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # These need root and more tools, or many minutes, so they run only when named.
-collect_ignore = ["containers", "installs", "languages", "outages", "systemd"]
+collect_ignore = ["containers", "kubernetes", "installs", "languages", "outages", "systemd"]
 
 
 def pytest_configure(config):

@@ -9,7 +9,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from allotd.cli.common.options import _OF_AGENT, _OF_CONTAINERS, _OF_RUN, _OF_SUBMIT, connection_options
+from allotd.cli.common.options import _OF_AGENT, _OF_CONTAINERS, _OF_KUBERNETES, _OF_RUN, _OF_SUBMIT, connection_options
 from allotd.cli.main import COMMANDS, main
 from allotd.connection import Connection
 from tests.engine.kit import host, task
@@ -58,10 +58,11 @@ def test_bash_completes(typed, offered):
 def test_one_file_serves_every_command_and_sets_only_settings(allotd, tmp_path):
     commands = [main.get_command(None, name) for name in COMMANDS]
     settings = {option.name for command in commands for option in command.params if option.envvar}
-    assert settings - {"config", "labels"} <= {
+    assert settings - {"config", "labels", "accounts"} <= {
         *_OF_RUN,
         *_OF_AGENT,
         *_OF_CONTAINERS,
+        *_OF_KUBERNETES,
         *_OF_SUBMIT,
         *(option.name for option in main.get_command(None, "topics").params),
     }

@@ -11,6 +11,7 @@ from allotd.engine.report.reasons import diagnose
 from allotd.engine.report.tallies import details, group_meant
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import Outcome
+from allotd.messages.containers_only import CONTAINERS_ONLY
 from allotd.messages.events import QuotaLimit
 from allotd.messages.resources import is_another_name_for_gpus
 from allotd.messages.spelling import Names
@@ -129,6 +130,9 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
             back = bring_back(pool, [host], task)
             time_limit = back.time_limit
             fixes.append(back.message)
+        elif cause == f"taint:{CONTAINERS_ONLY}":  # tolerating it would only make the task fail there
+            faults.append("runs only containers")
+            fixes.append("give it an image, no directory of the host's, and whole GPUs")
         elif cause.startswith("taint:"):
             faults.append(f"has the taint {cause.removeprefix('taint:')}")
             fixes.append(f"tolerate {cause.removeprefix('taint:')}")

@@ -18,6 +18,7 @@ class Subcommand(NamedTuple):
 COMMANDS = {
     "dev": Subcommand("serve.dev", "Run a pool of your own on this machine, in one terminal."),
     "agent": Subcommand("serve.agent", "Run this machine's tasks."),
+    "kubernetes": Subcommand("serve.kubernetes", "Run tasks as pods, on a cluster's nodes."),
     "submit": Subcommand("change.submit", "Submit a command, and with --wait print its output."),
     "logs": Subcommand("ask.logs", "Print what a task or job has printed."),
     "demo": Subcommand("demo", "Watch a broker, a worker and a generated workload run."),

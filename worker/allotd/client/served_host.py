@@ -251,7 +251,10 @@ class ServedHost:
         """Replace the host's description, fault included, if it differs. Its id and its lease stay as they were."""
         session = self._session
         described = msgspec.structs.replace(host, id=session.id, lease=session.lease)
-        if described != session.host and session.holds_host:
+        if described == msgspec.structs.replace(session.host, fault=host.fault):
+            self.set_fault(host.fault)
+            return
+        if session.holds_host:
             session.send(described)
         session.host = described
 

@@ -30,7 +30,17 @@ _OF_RUN = ("http", "history", "takeover", "page", "page_password", "page_passwor
 _OF_AGENT = ("host", "resources", "ports", "address", "state", "lease", "user", "output_limit", "keep", "secrets")
 _OF_CONTAINERS = ("engine", "engine_flags")
 _OF_SUBMIT = ("group", "here")
-_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS, *_OF_SUBMIT}
+_OF_KUBERNETES = (
+    "kubeconfig",
+    "context",
+    "namespace",
+    "selector",
+    "cluster",
+    "pod_template",
+    "host_ports",
+    "start_timeout",
+)
+_known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS, *_OF_KUBERNETES, *_OF_SUBMIT}
 _SETTINGS_FILE = "allotd.settings_file"  # its key in the context's `meta`
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

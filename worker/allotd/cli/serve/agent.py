@@ -5,7 +5,6 @@ import json
 import operator
 import os
 import pwd
-import re
 import shlex
 import shutil
 import signal
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from aiokafka.errors import TopicAuthorizationFailedError
 
 from allotd.agent import cgroups, containers, machine, processes, tenants
 from allotd.agent.agent import Agent
@@ -26,15 +24,15 @@ from allotd.agent.link import Supervisors
 from allotd.agent.shipping import OUTPUT_CLIENT_ID
 from allotd.agent.state import StateDirectory
 from allotd.cli.common.durations import Duration
-from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.options import beside_the_settings, connection_options, files_with_secrets, run_async, setting
+from allotd.cli.common.options import beside_the_settings, connection_options, files_with_secrets, setting
 from allotd.cli.common.pairs import as_pairs
-from allotd.client import HostSet, RejectedError
+from allotd.cli.serve.executor_options import OUTPUT_LIMIT, PORTS, run_executor
+from allotd.client import HostSet
 from allotd.client.writer import MessageWriter
 from allotd.connection import CannotRunError, Connection
 from allotd.executor import DEFAULT_LEASE_SECONDS, DismissedError, Executor
 from allotd.logs import logger
-from allotd.messages import checks, quantities
+from allotd.messages import quantities
 
 _DISMISSED = 3  # a status of its own, so that a service manager can leave the agent stopped
 _OPEN_WORK_ROOT = Path("/var/lib/allotd")
@@ -48,13 +46,6 @@ def _as_resources(_: click.Context, __: click.Parameter, text: str | None) -> di
     if not isinstance(resources, dict | None):
         raise click.BadParameter('it must be a JSON object, such as \'{"cpu": 8, "memory": "32Gi"}\'')
     return resources
-
-
-def _as_ports(_: click.Context, __: click.Parameter, text: str) -> list[tuple[int, int]]:
-    ranges = [re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part) for part in text.replace(",", " ").split()]
-    if not all(ranges):
-        raise click.BadParameter(f"{text!r} is not ranges of ports, such as 21000-21999,8080")
-    return [(int(found[1]), int(found[2] or found[1])) for found in ranges if found]
 
 
 def _as_user(_: click.Context, __: click.Parameter, name: str | None) -> pwd.struct_passwd | None:
@@ -72,14 +63,6 @@ def _as_words(_: click.Context, __: click.Parameter, text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise click.BadParameter(str(error).lower()) from None
-
-
-def _as_bytes(_: click.Context, __: click.Parameter, text: str) -> int:
-    try:
-        size, over = quantities.exact("it", text)
-    except checks.RefusedError as error:
-        raise click.BadParameter(str(error)) from None
-    return size // over
 
 
 def _default_state() -> Path:
@@ -100,7 +83,7 @@ def _default_state() -> Path:
     callback=as_pairs,
     help="A label, besides those that it finds. May be repeated.",
 )
-@setting("--ports", default="21000-21999", show_default=True, callback=_as_ports, help="The ports that it offers.")
+@PORTS
 @setting("--address", help="Where other hosts reach this one. By default the address that it reaches Kafka from.")
 @setting("--state", type=click.Path(file_okay=False, path_type=Path), default=_default_state, help="Its directory.")
 @setting("--lease", type=Duration(), default=DEFAULT_LEASE_SECONDS, help="Silence after which its tasks go elsewhere.")
@@ -112,7 +95,7 @@ def _default_state() -> Path:
 )
 @setting("--engine", type=click.Choice([*containers.ENGINES, "none"]), help="By default, the first that it finds.")
 @setting("--engine-flags", default="", metavar="FLAGS", callback=_as_words, help="More flags for the engine's `run`.")
-@setting("--output-limit", default="10Mi", show_default=True, callback=_as_bytes, help="Bytes kept of an attempt.")
+@OUTPUT_LIMIT
 @setting("--keep", type=Duration(), default="1d", show_default=True, help="How long an ended attempt's files stay.")
 @click.option("--stop-tasks", is_flag=True, help="When it is stopped, stop its tasks too. They are run again.")
 def command(connection: Connection, **options: Any) -> None:
@@ -124,11 +107,7 @@ def command(connection: Connection, **options: Any) -> None:
     The exit status is 3 if the host was removed from the pool, or another agent took it over.
     """
     try:
-        run_async(_serve(connection, options))
-    except RejectedError as error:
-        raise CouldNotRun(f"the pool refuses this host: {error}") from None
-    except TopicAuthorizationFailedError as error:
-        raise CouldNotRun(f"not allowed to use {error.args[0]}: give this login an executor's ACLs") from None
+        run_executor(_serve(connection, options))
     except DismissedError as error:
         logger.error(str(error))
         raise click.exceptions.Exit(_DISMISSED) from None

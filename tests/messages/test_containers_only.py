@@ -1,0 +1,32 @@
+import json
+
+import pytest
+
+from allotd.messages.containers_only import CONTAINERS_ONLY
+from allotd.messages.decode import Decoder
+
+
+@pytest.mark.parametrize(
+    ("resources", "meta", "fits"),
+    [
+        ({"cpu": 1}, {"image": "python"}, True),
+        ({"gpu": 2}, {"image": "python", "command": "true", "needs": []}, True),
+        ({"gpu": 0.5}, {"image": "python"}, False),
+        ({"cpu": 1}, {"command": "true"}, False),
+        ({"cpu": 1}, {"image": "python", "directory": "/home"}, False),
+        ({"cpu": 1}, {"image": 3}, False),
+        ({"cpu": 1}, {"env": {"image": "cat.png"}}, False),
+        ({"cpu": 1}, ["image"], False),
+    ],
+)
+@pytest.mark.parametrize("tenant", [None, "ml"])
+def test_only_a_container_on_whole_gpus_tolerates_the_taint(resources, meta, fits, tenant):
+    asked = {"resources": resources, "meta": meta, "tolerate": ["spot"]}
+    task, job = (
+        Decoder().decode(json.dumps(message).encode(), "tasks", tenant)
+        for message in (
+            {"type": "task.submit", "id": "t", **asked},
+            {"type": "job.submit", "id": "j", "tasks": [{"name": "rank", **asked}]},
+        )
+    )
+    assert task.request.tolerate == job.parts[0].request.tolerate == ((CONTAINERS_ONLY, "spot") if fits else ("spot",))
