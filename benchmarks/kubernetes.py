@@ -49,7 +49,11 @@ def measure() -> Iterator[Figure]:
         scheduler_seconds = _time(cluster, lambda api, numbers: _create_pods(api, numbers, names_nodes=False))
     yield Figure(f"{TASKS:,} pods created, and bound by kube-scheduler to {NODES:,} nodes", scheduler_seconds, "s")
 
-    with _new_cluster() as cluster, Broker(quick=False) as broker, ScratchPool(broker.address, cluster.directory) as pool:
+    with (
+        _new_cluster() as cluster,
+        Broker(quick=False) as broker,
+        ScratchPool(broker.address, cluster.directory) as pool,
+    ):
         pool.start_worker()
         executor = _start_executor(cluster, pool)
         seconds = _time(cluster, lambda _, numbers: _submit_tasks(pool.connection, numbers))
@@ -60,7 +64,9 @@ def measure() -> Iterator[Figure]:
 
     with _new_cluster() as cluster:
         bare_seconds = _time(cluster, lambda api, numbers: _create_pods(api, numbers, names_nodes=True))
-    yield Figure("only creating the pods with their nodes named, against kube-scheduler", scheduler_seconds / bare_seconds, "x")
+    yield Figure(
+        "only creating the pods with their nodes named, against kube-scheduler", scheduler_seconds / bare_seconds, "x"
+    )
 
 
 def _restart_on_many_nodes(cluster: Cluster, pool: ScratchPool) -> Iterator[Figure]:

@@ -244,13 +244,14 @@ def test_the_manuals_programs_run(pool):
     """Last in this module: its quota limits the pool."""
     manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
     manual = manual.replace("127.0.0.1:9092", pool.brokers).replace('pool="default"', f'pool="{pool.name}"')
-    producer, blocking, executor = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    with subprocess.Popen([sys.executable, "-c", executor], stdout=subprocess.DEVNULL) as process:
-        try:
-            pool.send({"type": "task.submit", "id": "for-h2", "resources": {"cpu": 4}, "require": {"host": "h2"}})
-            assert pool.wait_for("task.released", id="for-h2")["result"] == {"exit": 0}
-        finally:
-            process.kill()
+    producer, blocking, executor, fleet = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    for program, host, cpu in (executor, "h2", 4), (fleet, "vm-7", 1):
+        with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.DEVNULL) as process:
+            try:
+                pool.send({"type": "task.submit", "id": host, "resources": {"cpu": cpu}, "require": {"host": host}})
+                assert pool.wait_for("task.released", id=host)["result"] == {"exit": 0}
+            finally:
+                process.kill()
     for program in (producer, blocking):
         assert "'loss': 0.02" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
 

@@ -29,6 +29,7 @@ RUN_ELSEWHERE = {
     "client": "tests/client",
     "deploy": "tests/containers",
     "executors": "tests/client/test_executor.py",
+    "kubernetes": "tests/kubernetes/test_setup.py",
     "plugins": "tests/engine/test_plugins.py",
     "renting": "tests/provisioner/test_command.py",
     "slurm": "tests/docs/test_slurm.py",

@@ -20,7 +20,7 @@ users: [{name: it, user: {token: hunter2}}]
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
     monkeypatch.setattr("allotd.cli.serve.kubernetes._make_room_for_many_pods", lambda: None)
-    monkeypatch.setattr("allotd.cli.common.log_setup.set_up", lambda *_: None)
+    monkeypatch.setattr("allotd.logs.set_up", lambda *_: None)
 
     def run(*flags, kubeconfig=KUBECONFIG, template="{}"):
         (tmp_path / "config").write_text(kubeconfig)

@@ -69,11 +69,21 @@ def container(cpu, name="c", **fields):
         ({"initContainers": [container("1", restartPolicy="Always"), container("2")]}, {}, 3000),
         ({"containers": [container("1")], "overhead": {"cpu": "1e-1"}}, {}, 1100),
         ({"containers": [container("1")], "resources": {"requests": {"cpu": "4"}}}, {}, 4000),
-        ({"containers": [container("1")]}, {"containerStatuses": [{"name": "c", "allocatedResources": {"cpu": "2"}}]}, 2000),
+        (
+            {"containers": [container("1")]},
+            {"containerStatuses": [{"name": "c", "allocatedResources": {"cpu": "2"}}]},
+            2000,
+        ),
     ],
 )
 def test_what_a_pod_takes_of_its_node(spec, status, millicores):
-    assert amounts.requested_by(msgspec.convert({"metadata": {}, "spec": spec, "status": status}, Pod)) == {"cpu": millicores}
+    assert amounts.requested_by(msgspec.convert({"metadata": {}, "spec": spec, "status": status}, Pod)) == {
+        "cpu": millicores
+    }
+
+
+def test_an_absurd_request_of_somebody_elses_takes_the_whole_node():
+    assert not amounts.read({"cpu": "64"}) - amounts.read({"cpu": "9" * 80})
 
 
 def test_an_offer_stays_within_what_the_pool_accepts():

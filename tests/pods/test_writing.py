@@ -64,7 +64,9 @@ def test_the_template_is_added_to_and_stays_as_it_was():
 
 
 def test_only_a_task_with_gpus_is_left_to_the_device_plugin():
-    without, with_gpus = ({each["name"]: each["value"] for each in build(assigned(gpus=gpus))[1]["env"]} for gpus in (None, (3, 5)))
+    without, with_gpus = (
+        {each["name"]: each["value"] for each in build(assigned(gpus=gpus))[1]["env"]} for gpus in (None, (3, 5))
+    )
     assert without["NVIDIA_VISIBLE_DEVICES"] == "void"
     assert "NVIDIA_VISIBLE_DEVICES" not in with_gpus and with_gpus["CUDA_VISIBLE_DEVICES"] == "0,1"
 

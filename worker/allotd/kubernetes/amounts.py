@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from allotd.kubernetes.objects import Container, Pod, Quantities
-from allotd.messages import limits, quantities, wire
+from allotd.messages import limits, quantities
+from allotd.messages.checks import RefusedError
 
 Amounts = Counter[str]
 
@@ -65,8 +66,11 @@ def requested_by(pod: Pod) -> Amounts:
 
 
 @lru_cache(maxsize=4096)
-def _thousandths(quantity: wire.Quantity) -> int:
-    numerator, denominator = quantities.exact("a quantity", quantity)
+def _thousandths(quantity: str) -> int:
+    try:
+        numerator, denominator = quantities.exact("a quantity", quantity)
+    except RefusedError:  # of over 64 digits, which anybody's pod may ask for
+        return 1000 * limits.AMOUNT
     return -(-1000 * numerator // denominator)
 
 

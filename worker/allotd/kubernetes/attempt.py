@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
-from msgspec.structs import replace
 
 from allotd.agent.errors import CannotLaunchError, HostFaultError
 from allotd.agent.meta import Meta, grace_of, read_meta
@@ -30,6 +29,7 @@ from allotd.messages.events import TaskAssigned
 _FULL_NODE_SECONDS = 30  # for which an attempt waits on a node that has as many pods as it may
 _KILL_SECONDS = 30  # after its grace; a pod that is still there then is on a node that has died
 _LEASE_LOOK_SECONDS = 0.2
+_OUTAGE_LOOK_SECONDS = 5
 
 
 @dataclass
@@ -161,21 +161,35 @@ class Attempt:
             return
         refusals = Refusals(self._api, self.task, self.name.namespace)
         seconds = self._shared.settings.start_seconds
+        give_up_at = asyncio.get_running_loop().time() + seconds
+        with host.preparing(self.task):
+            if not self.may_have_pod:
+                await self._try_to_launch(refusals, give_up_at)
+            has_begun = await self._await_start(give_up_at)
+        if not has_begun:
+            cause = refusals.latest if refusals.latest and not self._pod else endings.why_not_started(self._pod)
+            self._settle(AttemptOutcome.of_host_fault(f"its pod had not started after {seconds:g} s: {cause}"))
+
+    async def _try_to_launch(self, refusals: Refusals, give_up_at: float) -> None:
         try:
-            with host.preparing(self.task):
-                async with asyncio.timeout(seconds) as deadline:
-                    if not self.may_have_pod:
-                        with self._interrupted_by(deadline):
-                            await self._launch(refusals)
-                    await self.changes.until(lambda: self._has_run or self.is_ending)
+            async with asyncio.timeout_at(give_up_at) as deadline:
+                with self._interrupted_by(deadline):
+                    await self._launch(refusals)
         except CannotLaunchError as error:
             self._settle(AttemptOutcome({"error": str(error)}))
         except HostFaultError as error:
             self._settle(AttemptOutcome.of_host_fault(str(error)))
         except TimeoutError:
-            if not self.is_ending:
-                cause = refusals.latest if refusals.latest and not self._pod else endings.why_not_started(self._pod)
-                self._settle(AttemptOutcome.of_host_fault(f"its pod had not started after {seconds:g} s: {cause}"))
+            pass  # it is ending, or `_await_start` gives up too
+
+    async def _await_start(self, give_up_at: float) -> bool:
+        """False if its time has run out. In an outage its pod may be running unseen, so the wait goes on."""
+        seconds = give_up_at - asyncio.get_running_loop().time()
+        while not await self.changes.until(lambda: self._has_run or self.is_ending, seconds):
+            if self._shared.election.is_current or not self.may_have_pod:
+                return False
+            seconds = _OUTAGE_LOOK_SECONDS
+        return True
 
     @contextlib.contextmanager
     def _interrupted_by(self, deadline: asyncio.Timeout | None) -> Iterator[None]:
@@ -206,7 +220,7 @@ class Attempt:
                 await refusals.wait_out(error)
 
     async def _make_record(self, meta: Meta, refusals: Refusals) -> Record:
-        record = Record(replace(self.task, meta=None), meta.output_bytes(self._shared.settings.output_bytes))
+        record = Record.of(self.task, meta.output_bytes(self._shared.settings.output_bytes))
         while meta.secrets and not record.secrets:
             try:
                 values = await secrets.read(self._api, self.name.namespace)

@@ -10,7 +10,7 @@ import yaml
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 from lightkube.config.kubeconfig import DEFAULT_KUBECONFIG, SingleConfig
-from lightkube.config.models import NameValue, User
+from lightkube.config.models import Cluster, NameValue, User
 from msgspec.structs import replace
 
 from allotd.connection import CannotRunError
@@ -32,6 +32,8 @@ class Login:
             loaded = KubeConfig.from_service_account() if file is None else KubeConfig.from_file(file)
             config = loaded.get(context)
             assert config
+            if config.cluster.server == Cluster().server:  # lightkube's default, which is not to get our token
+                raise ValueError("its cluster names no server")
             self._user = _usable(config)
             self.tls = client_adapter.verify_cluster(config.cluster, self._user, config.abs_file)
             self.tls_server_name = None if file is None else _tls_server_name(file, config.context.cluster)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -29,6 +29,10 @@ class Record(msgspec.Struct, omit_defaults=True):
     output_bytes: int
     secrets: dict[str, str] = {}  # each one's key in the namespace's Secret
     secrets_checksum: int = 0
+
+    @classmethod
+    def of(cls, task: TaskAssigned, output_bytes: int) -> Self:
+        return cls(msgspec.structs.replace(task, meta=None), output_bytes)
 
 
 class PodName(NamedTuple):

@@ -72,8 +72,7 @@ def command(connection: Connection, **options: Any) -> None:
     """
     if importlib.util.find_spec("lightkube") is None:
         raise CouldNotRun("this needs allotd's extra `kubernetes`: in a clone, run `pip install '.[kubernetes]'`")
-    gc.set_threshold(_YOUNG_OBJECTS)
-    _allow_many_files()
+    _make_room_for_many_pods()
     run_executor(_serve(connection, options))
 
 
@@ -105,8 +104,9 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
     await serve(connection, login, settings, told_to_stop)
 
 
-def _allow_many_files() -> None:
-    """Each pod that prints has a file open, and perhaps a connection."""
+def _make_room_for_many_pods() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
+    # Each pod that prints has a file open, and perhaps a connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
