@@ -51,7 +51,7 @@ def measure() -> Iterator[Figure]:
 
     with (
         _new_cluster() as cluster,
-        Broker(quick=False) as broker,
+        Broker() as broker,
         ScratchPool(broker.address, cluster.directory) as pool,
     ):
         pool.start_worker()

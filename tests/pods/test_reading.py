@@ -82,6 +82,14 @@ def test_what_a_pod_takes_of_its_node(spec, status, millicores):
     }
 
 
+def test_only_what_the_task_did_not_ask_for_is_taken_off_its_host():
+    def beyond(**spec):
+        return amounts.requested_beyond(msgspec.convert({"metadata": {}, "spec": spec}, Pod), TASK.resources)
+
+    assert beyond(containers=[container("1")]) == {}
+    assert beyond(containers=[container("1"), container("100m", "proxy")]) == {"cpu": 100}
+
+
 def test_an_absurd_request_of_somebody_elses_takes_the_whole_node():
     assert not amounts.read({"cpu": "64"}) - amounts.read({"cpu": "9" * 80})
 

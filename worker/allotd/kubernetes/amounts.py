@@ -11,6 +11,7 @@ from allotd.messages.checks import RefusedError
 Amounts = Counter[str]
 
 PODS = "pods"  # which the pool does not count: a node's limit on them is kept here
+ONE_POD = Amounts({PODS: 1000})
 
 _POOLS_NAMES = {"nvidia.com/gpu": "gpu", "ephemeral-storage": "disk"}
 _CLUSTERS_NAMES = {pools: clusters for clusters, pools in _POOLS_NAMES.items()}
@@ -20,13 +21,9 @@ def read(listed: Quantities) -> Amounts:
     return Counter({_POOLS_NAMES.get(name, name): _thousandths(quantity) for name, quantity in listed.items()})
 
 
-def of_task(resources: Mapping[str, float]) -> Amounts:
-    return Counter({name: round(amount * 1000) for name, amount in resources.items()})
-
-
 def as_quantities(resources: Mapping[str, float]) -> Quantities:
     """A task's resources, as its pod asks for them."""
-    return {_CLUSTERS_NAMES.get(name, name): _as_quantity(amount) for name, amount in of_task(resources).items()}
+    return {_CLUSTERS_NAMES.get(name, name): _as_quantity(round(amount * 1000)) for name, amount in resources.items()}
 
 
 def as_offer(free: Amounts) -> dict[str, int | float]:
@@ -63,6 +60,16 @@ def requested_by(pod: Pod) -> Amounts:
     if pod.spec.resources:
         total = Counter({**total, **read(pod.spec.resources.requests)})
     return total + read(pod.spec.overhead)
+
+
+def requested_beyond(pod: Pod, resources: Mapping[str, float]) -> Amounts:
+    """What a task's pod takes besides these: for sidecars, for its runtime, or by its namespace's defaults."""
+    spec = pod.spec
+    containers = spec.containers or []
+    has_only_the_task = len(containers) == 1 and not (spec.init_containers or spec.overhead or spec.resources)
+    if has_only_the_task and len(containers[0].resources.requests) == len(resources):  # as nearly all have
+        return Amounts()
+    return requested_by(pod) - read(as_quantities(resources))
 
 
 @lru_cache(maxsize=4096)

@@ -22,7 +22,6 @@ from allotd.kubernetes.output import Logs, PodOutput
 from allotd.kubernetes.pods import PodBuilder, Site, check_runnable
 from allotd.kubernetes.refusals import Refusals
 from allotd.kubernetes.settings import Settings
-from allotd.kubernetes.template import Json
 from allotd.logs import logger
 from allotd.messages.events import TaskAssigned
 
@@ -208,10 +207,9 @@ class Attempt:
         task = await self._shared.gangs.with_meeting_place(self.task)
         await self._await_room()
         self.node.occupy(self.task)
-        pod = self._shared.builder.build(task, meta, record, Site(self.node.name, self.node.taints))
         while not (self._pod or self.is_ending):
             try:
-                if await self._create(pod):
+                if await self._create(task, meta, record):
                     return
                 await asyncio.sleep(_LEASE_LOOK_SECONDS)
             except ApiError as error:
@@ -238,11 +236,12 @@ class Attempt:
             if not await node.room_changes.until(lambda: node.has_room_for_a_pod, _FULL_NODE_SECONDS):
                 raise HostFaultError("its node has as many pods as it may")
 
-    async def _create(self, pod: Json) -> bool:
+    async def _create(self, task: TaskAssigned, meta: Meta, record: Record) -> bool:
         """False if this copy may not just now. A stop waits for the answer, or the pod could come after it."""
         async with self._api.turn():
             if self._shared.is_leaving or self.is_ending or not self._shared.election.is_held:
                 return False
+            pod = self._shared.builder.build(task, meta, record, Site(self.node.name, self.node.taints))
             self.may_have_pod = True
             with self._interrupted_by(None):
                 await self._api.send("POST", pods_path(self.name.namespace), pod)

@@ -12,7 +12,7 @@ import msgspec
 from allotd.client import RejectedError
 from allotd.executor import Dismissed, DismissedError, FleetExecutor, Start, Stop
 from allotd.kubernetes import amounts
-from allotd.kubernetes.amounts import PODS, Amounts
+from allotd.kubernetes.amounts import ONE_POD, Amounts
 from allotd.kubernetes.attempt import Attempt, Shared
 from allotd.kubernetes.changes import Changes
 from allotd.kubernetes.election import DeposedError
@@ -264,10 +264,10 @@ class Controller:
             attempt.see(pod)
         if pod.is_terminal:
             use = _NOTHING
-        elif attempt:  # a sidecar, or the overhead of its runtime
-            use = amounts.requested_by(pod) - amounts.of_task(attempt.task.resources)
+        elif attempt:
+            use = amounts.requested_beyond(pod, attempt.task.resources)
         else:
-            use = amounts.requested_by(pod) + amounts.read({PODS: "1"})
+            use = amounts.requested_by(pod) + ONE_POD
         self._count(pod.metadata.uid, _Use(self._node(pod.spec.node_name), use) if use else None)
 
     def _see_pod_removal(self, uid: str) -> None:

@@ -1,6 +1,7 @@
 """A node as a host: what it offers, why it may take no work, and whether a pod can be put there yet."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from lightkube.models.core_v1 import Taint
@@ -8,7 +9,7 @@ from lightkube.models.core_v1 import Taint
 from allotd.agent import room
 from allotd.executor import ServedHost
 from allotd.kubernetes import amounts
-from allotd.kubernetes.amounts import PODS, Amounts
+from allotd.kubernetes.amounts import ONE_POD, PODS, Amounts
 from allotd.kubernetes.changes import Changes
 from allotd.kubernetes.objects import Node
 from allotd.kubernetes.settings import Settings
@@ -18,7 +19,6 @@ from allotd.messages.events import TaskAssigned
 from allotd.messages.wire import HostSet, Text
 
 _CONDITION_TAINTS = "node.kubernetes.io/"  # by which Kubernetes says that a node is unready, cordoned or short of room
-_ONE_POD = 1000
 
 Key = tuple[str, int]  # an attempt's id and number
 
@@ -35,6 +35,7 @@ class NodeHost:
         self.has_host = asyncio.Event()
         self._host: ServedHost | None = None
         self._on_change = on_change
+        self._allocatable = Amounts()
         self._taken = Amounts()  # by what the pool does not count
         # The attempts that may have containers here.
         self._running: dict[Key, TaskAssigned] = {}
@@ -53,6 +54,7 @@ class NodeHost:
 
     def see(self, node: Node | None) -> None:
         self.node = node
+        self._allocatable = amounts.read(node.status.allocatable if node else {})
         self.has_vanished = self.has_vanished and node is None
         self._note_change()
 
@@ -108,11 +110,8 @@ class NodeHost:
 
     @property
     def has_room_for_a_pod(self) -> bool:
-        limit = self.node.status.allocatable.get(PODS) if self.node else None
-        if limit is None:
-            return True
         own = len(self._running) + len(self._stopping)
-        return self._taken[PODS] + _ONE_POD * own < amounts.read({PODS: limit})[PODS]
+        return self._taken[PODS] + own * ONE_POD[PODS] < self._allocatable.get(PODS, math.inf)
 
     def stops_are_in_the_way_of(self, task: TaskAssigned) -> bool:
         """The kubelet would refuse its pod, rather than let it wait."""
@@ -138,7 +137,7 @@ class NodeHost:
             self._note_change()
 
     def _offer(self) -> dict[str, int | float]:
-        return amounts.as_offer(amounts.read(self.node.status.allocatable) - self._taken) if self.node else {}
+        return amounts.as_offer(self._allocatable - self._taken)
 
     def _hard_taints(self) -> list[Taint]:
         return [taint for taint in self.node.spec.taints if taint.effect != "PreferNoSchedule"] if self.node else []
