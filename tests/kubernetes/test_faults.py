@@ -29,6 +29,7 @@ def test_work_runs_once_through_kills_at_random_moments(site):
         site.await_log(executor := standby, '"ready"')
     finish_on_their_first_attempts(site, tasks)
     assert all(site.logs(task) == f"{task.id}\n" for task in chance.sample(tasks, 8))
+    assert len(list(site.here.glob("allotd-output-*"))) == 1
 
 
 def test_a_copy_that_was_paused_starts_nothing_when_it_wakes(site):

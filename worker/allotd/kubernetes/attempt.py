@@ -269,12 +269,12 @@ class Attempt:
         outcome = self._outcome
         assert outcome
         task = self.task
+        if outcome.stopped and self.is_told_to_stop:
+            logger.info("stopped", id=task.id, attempt=task.attempt, pod=str(self.name))
+            return
         logger.info("ended", id=task.id, attempt=task.attempt, pod=str(self.name), **outcome.result)
-        if not (outcome.stopped and self.is_told_to_stop):
-            host = self.node.host
-            await host.finish(
-                task.id, task.attempt, outcome.result, failed=outcome.failed, host_fault=outcome.host_fault
-            )
+        host = self.node.host
+        await host.finish(task.id, task.attempt, outcome.result, failed=outcome.failed, host_fault=outcome.host_fault)
 
     async def _remove_pod(self) -> None:
         pod = self._pod

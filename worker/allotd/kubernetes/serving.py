@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -98,7 +99,7 @@ class _Copy:
     async def _lead(self) -> None:
         election = self._election
         name = f"kubernetes/{election.uid}"
-        with tempfile.TemporaryDirectory(prefix="allotd-output-", ignore_cleanup_errors=True) as directory:
+        with self._new_buffer_directory() as directory:
             fleet = FleetExecutor(self._connection, name=name, keeps_tenants_apart=True)
             async with Shipper(self._output) as shipper, fleet:
                 logs = Logs(self._api, shipper, Path(directory))
@@ -114,6 +115,13 @@ class _Copy:
                 finally:
                     if not shared.is_leaving:  # a successor has the same name, so leaving would speak for it too
                         fleet.abandon()
+
+    def _new_buffer_directory(self) -> tempfile.TemporaryDirectory[str]:
+        """A copy that was killed has left its own, with output that is read again anyway."""
+        prefix = f"allotd-output-{self._names.owner}-"
+        for old in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+            shutil.rmtree(old, ignore_errors=True)
+        return tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
 
 
 async def _unless(
