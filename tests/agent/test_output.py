@@ -63,9 +63,10 @@ def test_what_a_task_prints_while_its_disk_is_full_comes_when_there_is_room(site
         script = 'echo up; until [ -e "$HERE/go" ]; do sleep 0.05; done; seq 200000'
         with started(site, script) as waiting:
             assert waiting.stdout.readline() == b"up\n"
-            room = os.statvfs(state)
-            with (state / "filler").open("wb") as filler:
-                os.posix_fallocate(filler.fileno(), 0, room.f_bavail * room.f_frsize)
+            # Not by its free size, of which the agent may take a page meanwhile.
+            with (state / "filler").open("wb", buffering=0) as filler, pytest.raises(OSError, match="No space left"):
+                while True:
+                    filler.write(bytes(1 << 20))
             (site.here / "go").touch()
             assert site.client.get(site.name).outcome(60).reason == "FINISHED"
             (state / "filler").unlink()
