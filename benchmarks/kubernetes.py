@@ -1,12 +1,14 @@
 """Tasks through `allotd kubernetes`, beside the same pods through kube-scheduler: make kubernetes-bench
 
-Each way has a new etcd and API server, with nodes that have no kubelets. Its time runs from the first task or pod
-being sent until a watch has seen every pod on a node. A smaller batch goes first, and is not timed.
+The two take turns, each time on a new etcd and API server with nodes that have no kubelets. The time runs from the
+first task or pod being sent until a watch has seen every pod on a node. A smaller batch goes first, untimed.
 """
 
 import asyncio
 import contextlib
+import functools
 import json
+import statistics
 import sys
 import tempfile
 import time
@@ -34,6 +36,7 @@ from tests.broker.processes import eventually
 from tests.kubernetes.cluster import IMAGE, NAMESPACE, Cluster, node_object, program
 
 NODES, TASKS, MANY_NODES = 1_000, 5_000, 5_000
+_ROUNDS = 3
 _WARM_UP = 500
 _IN_FLIGHT = 64  # as the executor has
 _RESOURCES = {"cpu": 1, "memory": 1 << 30}
@@ -44,29 +47,24 @@ Sender = Callable[[Api, range], Awaitable[None]]
 
 
 def measure() -> Iterator[Figure]:
-    with _new_cluster() as cluster:
-        _start_scheduler(cluster)
-        scheduler_seconds = _time(cluster, lambda api, numbers: _create_pods(api, numbers, names_nodes=False))
-    yield Figure(f"{TASKS:,} pods created, and bound by kube-scheduler to {NODES:,} nodes", scheduler_seconds, "s")
-
-    with (
-        _new_cluster() as cluster,
-        Broker() as broker,
-        ScratchPool(broker.address, cluster.directory) as pool,
-    ):
-        pool.start_worker()
-        executor = _start_executor(cluster, pool)
-        seconds = _time(cluster, lambda _, numbers: _submit_tasks(pool.connection, numbers))
-        yield Figure("as many tasks sent to allotd, until each has a pod on a node", seconds, "s")
-        yield Figure("that rate, against kube-scheduler's", scheduler_seconds / seconds, "x", at_least=2)
-        executor.stop()
-        yield from _restart_on_many_nodes(cluster, pool)
-
-    with _new_cluster() as cluster:
-        bare_seconds = _time(cluster, lambda api, numbers: _create_pods(api, numbers, names_nodes=True))
-    yield Figure(
-        "only creating the pods with their nodes named, against kube-scheduler", scheduler_seconds / bare_seconds, "x"
-    )
+    by_scheduler, by_allotd = [], []
+    for round in range(1, _ROUNDS + 1):
+        with _new_cluster() as cluster:
+            _start_scheduler(cluster)
+            by_scheduler.append(_time(cluster, _create_pods))
+        yield Figure(
+            f"round {round}: {TASKS:,} pods, bound by kube-scheduler to {NODES:,} nodes", by_scheduler[-1], "s"
+        )
+        with _new_cluster() as cluster, Broker() as broker, ScratchPool(broker.address, cluster.directory) as pool:
+            pool.start_worker()
+            executor = _start_executor(cluster, pool)
+            by_allotd.append(_time(cluster, functools.partial(_submit_tasks, pool.connection)))
+            executor.stop()
+            yield Figure(f"round {round}: as many tasks through allotd, until each has a pod", by_allotd[-1], "s")
+            if round == _ROUNDS:
+                yield from _restart_on_many_nodes(cluster, pool)
+    ratio = statistics.median(by_scheduler) / statistics.median(by_allotd)
+    yield Figure("allotd's median rate, against kube-scheduler's", ratio, "x", at_least=2)
 
 
 def _restart_on_many_nodes(cluster: Cluster, pool: ScratchPool) -> Iterator[Figure]:
@@ -135,13 +133,13 @@ def _time(cluster: Cluster, send: Sender) -> float:
     return asyncio.run(run())
 
 
-async def _submit_tasks(connection: Connection, numbers: range) -> None:
+async def _submit_tasks(connection: Connection, _: Api, numbers: range) -> None:
     async with MessageWriter(connection) as writer:
         await writer.write(*(writer.record(TaskSubmit(f"t{n}", _RESOURCES, meta=_META)) for n in numbers))
 
 
-async def _create_pods(api: Api, numbers: range, *, names_nodes: bool) -> None:
-    """The very pods that the executor would make."""
+async def _create_pods(api: Api, numbers: range) -> None:
+    """The very pods that the executor would make, but for their nodes."""
     settings = Settings("default", NAMESPACE)
     builder = PodBuilder(settings, Names(settings.pool, NAMESPACE, None))
 
@@ -149,8 +147,7 @@ async def _create_pods(api: Api, numbers: range, *, names_nodes: bool) -> None:
         node = f"n{number % NODES}"
         task = TaskAssigned(number, 1, time.time(), f"t{number}", "default", node, 1, _RESOURCES, meta=_META)
         built = builder.build(task, read_meta(task), Record.of(task, settings.output_bytes), Site(node))
-        if not names_nodes:
-            del built["spec"]["nodeName"]
+        del built["spec"]["nodeName"]
         return built
 
     await _post_all(api, pods_path(NAMESPACE), map(pod, numbers))

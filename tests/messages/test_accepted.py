@@ -13,7 +13,7 @@ REQUEST = c.Request(
     (("cpu", 500), ("gpu", 2000), ("ips", 1000), ("memory", 4 << 30)),
     (c.Match("gen", None, ("4",), 3.0, 5.5, True), c.Match("zone", ("a", "b"))),
     (c.Match("ssd", ("true",)),),
-    ("gpu", "spot"),
+    ("allotd.containers-only", "gpu", "spot"),
     (c.Rule("affinity"), c.Rule("diversity", "db", "rack", True, 2)),
     numa=1,
     ports=2,
