@@ -1,9 +1,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from allotd.messages.containers_only import CONTAINERS_ONLY
 from allotd.messages.decode import Decoder
+from allotd.state import fingerprints
+from allotd.state.shapes import Shape
 
 
 @pytest.mark.parametrize(
@@ -30,3 +33,13 @@ def test_only_a_container_on_whole_gpus_tolerates_the_taint(resources, meta, fit
         )
     )
     assert task.request.tolerate == job.parts[0].request.tolerate == ((CONTAINERS_ONLY, "spot") if fits else ("spot",))
+
+
+def test_a_retry_is_still_the_same_as_what_an_earlier_release_accepted():
+    part = {"name": "rank", "resources": {"cpu": 1}, "meta": {"image": "python"}}
+    job = Decoder().decode(json.dumps({"type": "job.submit", "id": "j", "tasks": [part]}).encode(), "tasks")
+    (now,) = job.parts
+    earlier = replace(now, request=replace(now.request, tolerate=()))
+    assert fingerprints.of_job(job) == fingerprints.of_job(replace(job, parts=(earlier,)))
+    tasks = {fingerprints.of_task("g", Shape(each.request), job.terms, each.meta) for each in (now, earlier)}
+    assert len(tasks) == 1

@@ -40,6 +40,13 @@ def fitted(request: Request, meta: bytes) -> Request:
     return _tolerating(request) if needs_only_an_image else request
 
 
+def unfitted(request: Request) -> Request:
+    """Without that toleration, as a release from before it would have read the same message."""
+    if CONTAINERS_ONLY not in request.tolerate:
+        return request
+    return replace(request, tolerate=tuple(taint for taint in request.tolerate if taint != CONTAINERS_ONLY))
+
+
 @lru_cache(maxsize=16_384)
 def _tolerating(request: Request) -> Request:
     shares_a_gpu = dict(request.resources).get("gpu", 0) % _WHOLE_GPU

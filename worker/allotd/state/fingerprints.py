@@ -6,6 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from allotd.messages.commands import SubmitJob, Terms
+from allotd.messages.containers_only import unfitted
 from allotd.state.shapes import Shape
 
 OF_A_JOBS_TASK = 1  # no submission of a task is the one that took such an id
@@ -17,13 +18,13 @@ _encode = msgspec.msgpack.Encoder().encode
 def of_task(group: str, shape: Shape, terms: Terms, meta: bytes) -> int:
     """Every task that ends needs it, so each part is worked out once and the parts are combined cheaply."""
     if not shape.fingerprint:
-        shape.fingerprint = _hashed(shape.request)
+        shape.fingerprint = _hashed(unfitted(shape.request))
     fingerprint = shape.fingerprint ^ _of_group(group) ^ _of_terms(terms)
     return fingerprint ^ _hashed(_canonical(meta)) if meta else fingerprint
 
 
 def of_job(job: SubmitJob) -> int:
-    parts = [(part.name, part.count, part.request, _canonical(part.meta)) for part in job.parts]
+    parts = [(part.name, part.count, unfitted(part.request), _canonical(part.meta)) for part in job.parts]
     return _hashed((job.group, _fields(job.terms), job.restart, parts))
 
 
