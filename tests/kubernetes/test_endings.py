@@ -10,7 +10,7 @@ from allotd.client import JobSubmit, Part
 from allotd.messages.containers_only import CONTAINERS_ONLY
 from tests.broker.processes import eventually
 from tests.kubernetes import scenarios
-from tests.kubernetes.cluster import IMAGE, NAMESPACE, NODE
+from tests.kubernetes.cluster import NAMESPACE, NODE
 from tests.kubernetes.site import DATA, SECONDS, SMALL, path_of
 
 
@@ -141,10 +141,13 @@ def test_a_gang_that_restarts_meets_at_its_new_first_pod(site):
 
 def test_output_that_spans_the_kubelets_files_is_whole_while_it_is_followed(site):
     site.start_executor()
-    script = "for part in 1 2 3; do seq 60000; sleep 3.5; done"
-    done = site.allotd("submit", "--image", IMAGE, "--cpu", "1", "--wait", "--", "sh", "-c", script)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout == b"".join(b"%d\n" % n for n in range(1, 60001)) * 3
+    script = f"echo 0; await {site.name}; for from in 1 60001 120001; do seq $from $((from + 59999)); sleep 3.5; done"
+    task = site.submit("long", script, {"cpu": 1})
+    assert eventually(lambda: "allotd/first-line" in site.pod_of(task)["metadata"]["annotations"])  # it is followed
+    site.release()
+    task.outcome(SECONDS)
+    lines = site.logs(task).splitlines()
+    assert len(lines) == 180_001 and lines == [str(number) for number in range(180_001)]
 
 
 def test_output_that_the_kubelet_dropped_while_the_executor_was_away_is_said_to_be_missing(site):
