@@ -22,7 +22,7 @@ from allotd.state.work import RareColumns, Task
 _STRATEGIES = (None, *get_args(Strategy))
 _pack_entry = struct.Struct("5q").pack
 _pack_terms = struct.Struct("5d").pack
-_VACANT_ROW = tasks.new_table(1)
+_VACANT_ROW: list[Any] = list(tasks.new_table(1))
 _QUICKLY_COPIED = 30_000  # rows
 _ROWS_IN_RESERVE = 2_000_000
 
@@ -186,9 +186,9 @@ class Tasks:
             self._reserve(rows + _ROWS_IN_RESERVE if rows > _QUICKLY_COPIED else rows)
         self.columns = TaskTable._make(space[:rows] for space in self._space)
         self.cells[:] = [*(column.data for column in self.columns), *self.rare]
-        for column, vacant in zip(self.columns, _VACANT_ROW, strict=True):
+        for space, vacant in zip(self._space, _VACANT_ROW, strict=True):
             if vacant.any():
-                column[known:] = vacant
+                space[known:rows] = vacant
         self.by_row = np.concatenate((self.by_row, np.empty(rows - known, object)))
         self._vacant_rows[:0] = range(rows - 1, max(known, NO_ROW + 1) - 1, -1)
         more_blocks = np.full(blocks - len(self._soonest_ends), np.inf)
