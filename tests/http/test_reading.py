@@ -11,6 +11,7 @@ from allotd.runtime.status import Status
 from allotd.state.pool import Pool
 from tests.replay.histories import HOSTS, QUOTAS, churn, verify
 from tests.runtime.messages import host, task
+from tests.runtime.sites import until
 
 
 async def test_a_read_waits_for_the_commit_even_if_the_next_round_follows_at_once():
@@ -106,9 +107,9 @@ async def test_a_history_verifies_although_all_its_work_was_looked_up_meanwhile(
     await worker.send(*HOSTS, *QUOTAS, {"type": "policy.set", "spares": 1, "hold_after": 0.1})
     await worker.send(task("never", 999), task("ever", 0, group="ml"))  # a slow look-up may miss all that is brief
     looked_up, looking = [], asyncio.create_task(look_up_everything())
+    await until(lambda: looking.done() or {"running", "waiting"} <= {found["work"]["state"] for found in looked_up})
     await churn(worker.site, 5, 80, pace=0.02)
     assert not looking.done(), looking.exception()
     looking.cancel()
     await worker.running.stop()
-    assert {"running", "waiting"} <= {found["work"]["state"] for found in looked_up}
     assert (await verify(worker.site)).verified

@@ -37,7 +37,8 @@ def check(value):
     if isinstance(verdict, Rejection):
         assert verdict.reason in ("MALFORMED", "INVALID", "TOO_LARGE")
         assert verdict.message.isprintable() and len(msgspec.json.encode(verdict)) < 2000
-        assert "`$" not in verdict.message, "a fault of form that the diagnosis missed"
+        has_the_librarys_words = "`$" in verdict.message and b"`$" not in value
+        assert not has_the_librarys_words, "a fault of form that the diagnosis missed"
     else:
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(verdict), type=Command) == verdict
         message = json.loads(value)

@@ -62,6 +62,7 @@ def test_no_command_that_reaches_a_broker_is_left_out(tmp_path):
         "run",
         "agent",
         "provision",
+        "kubernetes",
         "send",
         "import",
         *questions(tmp_path),
