@@ -290,3 +290,9 @@ def test_lines_that_span_pieces_are_joined(capfd):
 @given(st.text(st.sampled_from("\x1b[]0;31m\x07\x9b\x08\r\u202eé\t\udc9b")))
 def test_nothing_that_a_terminal_obeys_is_shown(line):
     assert harmless(line).replace("\t", "").isprintable()
+
+
+async def test_what_a_restarted_executor_cannot_tell_does_not_undo_a_success(follow):
+    records = [piece(b"a", outcome="succeeded"), piece(at=1, missing="its log has gone"), piece(at=1, outcome="failed")]
+    done = await follow(records, logs=True)
+    assert (done.whole, done.out, done.err) == (True, b"a", "")

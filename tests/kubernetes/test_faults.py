@@ -4,6 +4,7 @@ import random
 import signal
 import time
 
+from allotd.kubernetes.naming import FINALIZER
 from tests.broker.processes import eventually
 from tests.kubernetes.cluster import NAMESPACE, NODE
 from tests.kubernetes.site import SECONDS, path_of
@@ -156,3 +157,21 @@ def test_it_removes_a_pod_of_its_own_that_comes_late_and_touches_no_other(site):
     assert site.cluster.call("GET", path_of(lookalike)) == lookalike
     assert site.host(node)["resources"] == {"cpu": 3}
     site.force_delete(lookalike)
+
+
+def test_a_pod_that_a_killed_copy_had_half_removed_keeps_its_whole_output(site):
+    first = site.start_executor()
+    task = site.submit("half", f"echo whole; await {site.name}")
+    site.await_start(task)
+    path = path_of(site.pod_of(task))
+    site.cluster.call("PATCH", path, {"metadata": {"finalizers": ["allotd.test/linger", FINALIZER]}})
+    try:
+        site.release()
+        assert eventually(lambda: "deletionTimestamp" in site.cluster.call("GET", path)["metadata"], SECONDS)
+        first.kill()
+        site.start_executor()
+        other = site.submit("later")  # by whose end the new copy has sent what it had to say
+        finish_on_their_first_attempts(site, [task, other])
+        assert (site.logs(other), site.logs(task)) == ("", "whole\n")
+    finally:
+        site.cluster.call("PATCH", path, {"metadata": {"finalizers": None}})

@@ -301,6 +301,8 @@ class Attempt:
 
     def _ship_output(self) -> None:
         logs = self._shared.logs
+        if self._pod and FINALIZER not in self._pod.metadata.finalizers:
+            return  # an earlier copy had sent it all, and was killed as it removed the pod
         if self._shipping is None and self._pod and self._record and self._has_run:
             self._shipping = asyncio.create_task(PodOutput(logs, self, self._record, self._pod).ship())
         elif self._shipping is None and not self._can_print:

@@ -19,6 +19,7 @@ class Metadata(_Fields):
     resource_version: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    finalizers: list[str] = []
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
 
