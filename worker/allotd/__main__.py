@@ -1,4 +1,4 @@
-"""Where the `allotd` process begins. Most commands take a tenth of a second, much of it to start and end Python."""
+"""Where the `allotd` process begins. Most commands spend most of their time starting and ending Python."""
 
 import atexit
 import gc

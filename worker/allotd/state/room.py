@@ -103,7 +103,7 @@ class Room:
         for name, amount in machine.resources:
             if amount:
                 row[self.columns[name]] = amount
-        row[PORTS] = sum(high - low + 1 for low, high in machine.ports)
+        row[PORTS] = count_ports(machine.ports)
         row[DEVICES] = row[layout.GPU] // DEVICE
         row[CELLS] = len(machine.cells)
         if row[DEVICES] > self.devices.shape[1]:
@@ -213,3 +213,7 @@ class Room:
         for name in arrays:
             setattr(self, name, _resized(getattr(self, name), axis, length))
         self.layout += 1
+
+
+def count_ports(ranges: Iterable[tuple[int, int]]) -> int:
+    return sum(high - low + 1 for low, high in ranges)

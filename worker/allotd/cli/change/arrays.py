@@ -49,12 +49,12 @@ def as_array(task: wire.TaskSubmit, text: str, at_once: int | None) -> ArraySubm
 
 async def send_the_rest(connection: Connection, array: ArraySubmit) -> int:
     """Returns how many of them were new to the pool."""
+    if not array.rest:
+        return 0
     # Here, so that submitting one task need not load them.
     from allotd.cli.change.delivery import open_answers
     from allotd.runtime.kafka.log import open_log
 
-    if not array.rest:
-        return 0
     async with open_log(connection) as log, open_answers(connection, log) as answers:
         rejections = (await answers.exchange(array.rest)).values()
     refused = [rejection for rejection in rejections if not rejection.same]

@@ -42,7 +42,7 @@ _OF_KUBERNETES = (
 )
 _known_settings = {*_SECRETS, *_OF_RUN, *_OF_AGENT, *_OF_CONTAINERS, *_OF_KUBERNETES, *_OF_SUBMIT}
 _SETTINGS_FILE = "allotd.settings_file"  # its key in the context's `meta`
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 class _GroupPath(click.ParamType):  # type: ignore[type-arg]  # older releases of click take none
@@ -172,7 +172,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 _CONFIG = click.option(
     "--config",
-    type=_FILE,
+    type=EXISTING_FILE,
     envvar="ALLOTD_CONFIG",
     show_envvar=True,
     is_eager=True,
@@ -187,16 +187,16 @@ _OPTIONS = [
     setting("--pool", default="default", show_default=True, metavar="NAME", help="The pool."),
     setting("--tenant", metavar="ID", help="Use this tenant's topics, in place of the pool's own."),
     setting("--tls/--no-tls", default=False, help="Use TLS. Any of the TLS files implies it."),
-    setting("--tls-ca", type=_FILE, help="The authority to trust, if not the system's."),
-    setting("--tls-cert", type=_FILE, help="A client certificate, for mutual TLS."),
-    setting("--tls-key", type=_FILE, help="Its key. If encrypted, set ALLOTD_TLS_KEY_PASSWORD."),
+    setting("--tls-ca", type=EXISTING_FILE, help="The authority to trust, if not the system's."),
+    setting("--tls-cert", type=EXISTING_FILE, help="A client certificate, for mutual TLS."),
+    setting("--tls-key", type=EXISTING_FILE, help="Its key. If encrypted, set ALLOTD_TLS_KEY_PASSWORD."),
     setting(
         "--sasl-mechanism",
         type=click.Choice(get_args(SaslMechanism), case_sensitive=False),
         help="SCRAM-SHA-512 unless given.",
     ),
     setting("--sasl-username", metavar="NAME", help="Log in with SASL."),
-    setting("--sasl-password-file", type=_FILE, help="Holds the password. Or set ALLOTD_SASL_PASSWORD."),
+    setting("--sasl-password-file", type=EXISTING_FILE, help="Holds the password. Or set ALLOTD_SASL_PASSWORD."),
     setting("--sasl-oauth-token-url", metavar="URL", help="Log in with OAuth: name and password are the client's."),
     setting("--sasl-oauth-scope", metavar="SCOPE", help="The scope to ask the token for."),
     setting("--sasl-oauth-extensions", metavar="NAME=VALUE,...", help="SASL extensions, if the broker wants any."),

@@ -2,34 +2,31 @@
 
 import asyncio
 import contextlib
-import gc
 import importlib.util
 import resource
 import signal
-from pathlib import Path
 from typing import Any
 
 import click
 
 from allotd.cli.common.durations import Duration
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.options import connection_options, setting
+from allotd.cli.common.options import EXISTING_FILE, connection_options, setting
 from allotd.cli.common.pairs import as_pairs
 from allotd.cli.serve.executor_options import OUTPUT_LIMIT, PORTS, run_executor
 from allotd.connection import Connection
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_YOUNG_OBJECTS = 50_000  # most objects live as long as a pod, so looking through them often is wasted
-
 
 @click.command("kubernetes")
 @connection_options(for_tenants=False)
-@setting("--kubeconfig", type=_FILE, help="By default $KUBECONFIG, ~/.kube/config, or the pod's service account.")
+@setting(
+    "--kubeconfig", type=EXISTING_FILE, help="By default $KUBECONFIG, ~/.kube/config, or the pod's service account."
+)
 @setting("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
 @setting("--namespace", metavar="NAME", help="For pods, and NAME-tenant-ID for tenants'. By default the context's.")
 @setting("--selector", default="", metavar="LABELS", help="Offer only these nodes, as in `kubectl get nodes -l`.")
 @setting("--cluster", metavar="NAME", help="Call the hosts NAME/NODE, for a pool that has several clusters.")
-@setting("--pod-template", type=_FILE, help="A Pod in YAML, with the volumes and the like that all tasks get.")
+@setting("--pod-template", type=EXISTING_FILE, help="A Pod in YAML, with the volumes and the like that all tasks get.")
 @click.option(
     "--uid",
     "accounts",
@@ -105,7 +102,6 @@ async def _serve(connection: Connection, options: dict[str, Any]) -> None:
 
 
 def _make_room_for_many_pods() -> None:
-    gc.set_threshold(_YOUNG_OBJECTS)
     # Each pod that prints has a file open, and perhaps a connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):

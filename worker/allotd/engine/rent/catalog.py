@@ -15,6 +15,7 @@ from allotd.state.apply import apply
 from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rentals import Supply
+from allotd.state.room import count_ports
 from allotd.state.shapes import ask_of
 from allotd.state.work import Task
 
@@ -36,10 +37,6 @@ def registration(id: str, template: Template, machine: Machine) -> SetHost:
     """What a host of this template is expected to say when it comes."""
     update = UpdateHost(id, taints=template.taints, reserved_for=template.reserved_for)
     return SetHost(id, structs.replace(machine, lease=None), update)
-
-
-def count_ports(ranges: Sequence[tuple[int, int]]) -> int:
-    return sum(high - low + 1 for low, high in ranges)
 
 
 class Catalog:

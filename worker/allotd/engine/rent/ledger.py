@@ -4,7 +4,6 @@ from msgspec import Raw, structs
 
 from allotd.engine import steps
 from allotd.engine.record import RoundRecord
-from allotd.engine.rent.catalog import count_ports
 from allotd.engine.timers import Timers
 from allotd.engine.work.host_watch import HostWatch
 from allotd.messages.codes import UnwantedReason
@@ -14,6 +13,7 @@ from allotd.messages.tenancy import TENANTS_LABEL, TENANTS_REFUSED
 from allotd.state.changes import Book, Delivered, PauseTemplate, Registered, Unbook, Unwant, Want
 from allotd.state.hosts import Host
 from allotd.state.rentals import Rental, Supply
+from allotd.state.room import count_ports
 from allotd.state.work import Task, after
 
 _FIRST_PAUSE = 30.0  # seconds
