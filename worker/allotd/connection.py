@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -132,6 +131,8 @@ def dev_directory() -> Path:
 
 
 def read_dev_settings() -> dict[str, str]:
+    import tomllib
+
     path = dev_directory() / DEV_SETTINGS
     try:
         return tomllib.loads(path.read_text())

@@ -1,9 +1,9 @@
 """What producers, operators and executors import: the client, its errors, and the messages and events."""
 
-from allotd.client.client import Client
+import importlib
+from typing import TYPE_CHECKING
+
 from allotd.client.errors import EventsGoneError, NotPlacedError, RejectedError
-from allotd.client.submission import Submission
-from allotd.client.sync import SyncClient, SyncSubmission
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import events
 from allotd.messages.wire import (
@@ -32,6 +32,24 @@ from allotd.messages.wire import (
     TenantSet,
     Using,
 )
+
+# The clients load when they are first named, since a command that only asks a question needs none of them.
+_MODULES = {"Client": "client", "Submission": "submission", "SyncClient": "sync", "SyncSubmission": "sync"}
+
+if TYPE_CHECKING:
+    from allotd.client.client import Client
+    from allotd.client.submission import Submission
+    from allotd.client.sync import SyncClient, SyncSubmission
+else:
+
+    def __getattr__(name: str) -> type:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Array",

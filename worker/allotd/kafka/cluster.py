@@ -60,6 +60,8 @@ class Cluster:
             await self.refresh()
         except errors.KafkaError as error:
             raise CannotRunError(str(error)) from None
+        if any(map(self.links.is_open_to, self.brokers.values())):
+            return  # the broker that has just answered advertises the address at which it did
         try:
             await self._race(self.brokers.values(), _metadata_request(()))
         except errors.KafkaError as error:

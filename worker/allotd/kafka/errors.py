@@ -42,6 +42,10 @@ class UnansweredError(errors.KafkaConnectionError):  # type: ignore[misc]
         return str(self.args[0])
 
 
+class TokenError(Exception):
+    """No token was given for an OAuth login. The text holds no secret."""
+
+
 def error_of(code: int, subject: str = "") -> errors.KafkaError:
     kind = errors.for_code(code)
     error = kind(f"{subject} (error code {code})".lstrip() if kind is errors.UnknownError else subject)

@@ -18,9 +18,8 @@ from aiokafka.protocol.produce import ProduceRequest
 
 from allotd.connection import Connection
 from allotd.kafka import login
-from allotd.kafka.errors import UnansweredError, UnreachableError
+from allotd.kafka.errors import TokenError, UnansweredError, UnreachableError
 from allotd.kafka.internals import Link
-from allotd.kafka.oauth import TokenError
 
 SILENT_SECONDS = 10  # a broker that has sent and taken nothing for this long is given up
 

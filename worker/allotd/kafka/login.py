@@ -7,7 +7,7 @@ from typing import Any
 from aiokafka import errors
 
 from allotd.connection import CannotRunError, Connection
-from allotd.kafka.oauth import TokenError, TokenSource
+from allotd.kafka.errors import TokenError
 
 
 def security_arguments(connection: Connection) -> dict[str, Any]:
@@ -19,6 +19,8 @@ def security_arguments(connection: Connection) -> dict[str, Any]:
         return arguments
     arguments |= {"security_protocol": f"SASL_{transport}", "sasl_mechanism": connection.mechanism}
     if connection.mechanism == "OAUTHBEARER":
+        from allotd.kafka.oauth import TokenSource
+
         if not find_spec("aiohttp"):
             raise CannotRunError("an OAuth login needs aiohttp, which allotd-client leaves out: `pip install aiohttp`")
         trust = _trusting(connection)

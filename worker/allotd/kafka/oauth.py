@@ -15,6 +15,7 @@ import msgspec
 from aiokafka.abc import AbstractTokenProvider
 
 from allotd.connection import Connection
+from allotd.kafka.errors import TokenError
 
 _ANSWER_SECONDS = 8  # less than a connection has to open, so that the failure is put down to the right server
 _USED_SHARE = 0.5  # of a token's lifetime: a session that is opened with it lasts only as long as it does
@@ -23,10 +24,6 @@ _RETRY_SHARE = 0.1  # of what is left of that one's lifetime, after a renewal ha
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 _log = logging.getLogger("allotd.kafka")
-
-
-class TokenError(Exception):
-    """No token was given. The text holds no secret."""
 
 
 class _Grant(msgspec.Struct):

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from difflib import get_close_matches
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -171,5 +170,7 @@ def _described(choices: list[inspect.Type]) -> str:
 
 
 def _did_you_mean(word: str, known: list[str]) -> str | None:
+    from difflib import get_close_matches
+
     close = get_close_matches(word[:100].lower(), known, n=1, cutoff=0.7)
     return f'did you mean "{close[0]}"?' if close else None

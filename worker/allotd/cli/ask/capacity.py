@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from allotd.cli.common.files import INPUT_FILE, CouldNotRun, open_workload, source_name
+from allotd.cli.common.files import INPUT_FILE, CouldNotRun, source_name
 from allotd.cli.common.options import refuse_tenant
 from allotd.cli.common.printing import causes_table, count, decimal, left_out, quantity, show, show_json, some, table
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Subject, subject_options
+from allotd.cli.common.workloads import open_workload
 from allotd.messages.checks import printable
 from allotd.messages.commands import Rejection, SetHost
 from allotd.messages.decode import Decoder

@@ -7,10 +7,11 @@ import click
 
 from allotd.answers.plan import Fate, Plan
 from allotd.answers.questions import AskPlan
-from allotd.cli.common.files import INPUT_FILE, CouldNotRun, open_workload, source_name
+from allotd.cli.common.files import INPUT_FILE, CouldNotRun, source_name
 from allotd.cli.common.printing import count, left_out, say, show, show_json, table, warn
 from allotd.cli.common.sendable import fault_of
 from allotd.cli.common.subject import Subject, subject_options
+from allotd.cli.common.workloads import open_workload
 from allotd.messages.decode import Decoder
 
 _SHOWN = 20  # of each kind of outcome

@@ -13,10 +13,11 @@ from msgspec import structs
 from allotd.answers.questions import AskUsage
 from allotd.answers.usage import KEPT_LABEL, GroupUsage, RentBill, Usage
 from allotd.cli.common.csv_text import show_csv
-from allotd.cli.common.files import CouldNotRun, rereadable
+from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.printing import moment, show, show_json, table, warn
 from allotd.cli.common.subject import Subject, subject_options
 from allotd.cli.common.times import Time
+from allotd.cli.common.workloads import rereadable
 from allotd.messages.quantities import IN_BYTES, resource_order
 
 _ROUNDING_SECONDS = 0.001  # of each row

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import structs
 
 from allotd.analysis.workload import FileLine
-from allotd.cli.common.files import open_workload
 from allotd.cli.common.sendable import WrongLines, fault_of
+from allotd.cli.common.workloads import open_workload
 from allotd.messages import wire
 from allotd.messages.commands import Change, SetPolicy
 from allotd.messages.configuration import KIND_OF, Setting, deletes, subject_of, written

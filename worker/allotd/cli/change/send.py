@@ -9,10 +9,11 @@ from typing import IO
 import click
 
 from allotd.cli.change.delivery import Delivery, NoLeaderError, Outgoing, await_topics, no_such_pool, open_answers
-from allotd.cli.common.files import INPUT_FILE, open_workload, source_name
+from allotd.cli.common.files import INPUT_FILE, source_name
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import count, say
 from allotd.cli.common.sendable import SHOWN_FAULTS, WrongLines, fault_of
+from allotd.cli.common.workloads import open_workload
 from allotd.connection import CannotRunError, Connection, PoolTopic
 from allotd.messages import wire
 from allotd.messages.commands import ChangeConfig, SetTenant

@@ -13,9 +13,10 @@ from allotd.analysis.simulation import Simulation
 from allotd.analysis.workload import FileLine
 from allotd.answers.questions import Answer, Question
 from allotd.answers.status import Leader
-from allotd.cli.common.files import CouldNotRun, open_workload, source_name, spoken_name
+from allotd.cli.common.files import CouldNotRun, source_name, spoken_name
 from allotd.cli.common.printing import count, warn
 from allotd.cli.common.progress import Progress
+from allotd.cli.common.workloads import open_workload
 from allotd.connection import CannotRunError, Connection
 from allotd.engine.fit.finder import Finder
 from allotd.engine.rounds import Decided, EngineFaultError

@@ -8,7 +8,6 @@ import asyncio
 import dataclasses
 import functools
 import os
-import tomllib
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -151,6 +150,8 @@ def _for_command(context: click.Context, settings: dict[str, Any]) -> dict[str, 
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         table = tomllib.loads(_read_text(path))
     except tomllib.TOMLDecodeError as error:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import click
 import msgspec
-from rich.cells import cell_len
 
 from allotd.cli.common.files import Output
 from allotd.messages.checks import printable
@@ -53,12 +52,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
 
 def _padded(column: Sequence[object], side: str) -> list[str]:
     texts = {cell: f"{cell:,}" if isinstance(cell, int) else _safe(str(cell)) for cell in set(column)}
-    widths = {cell: len(text) if text.isascii() else cell_len(text) for cell, text in texts.items()}
+    widths = {cell: _width(text) for cell, text in texts.items()}
     widest = max(widths.values())
     for cell, text in texts.items():
         gap = " " * (widest - widths[cell])
         texts[cell] = text + gap if side == "<" else gap + text
     return [texts[cell] for cell in column]
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:

@@ -20,6 +20,7 @@ from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
 from allotd.client.reader import TopicReader
 from allotd.client.writer import MessageWriter
 from allotd.connection import Connection
+from allotd.kafka.links import abandon
 from allotd.messages.arrays import array_of
 from allotd.messages.events import ArrayEnded, JobAssigned, TaskAssigned, TaskReleased
 from allotd.messages.output import SUCCESS_RESULT, OutputPiece, output_key
@@ -75,14 +76,15 @@ class OutputFollower:
         """Until the work has ended, and its last attempts' output has all come or has been given up."""
         console = self._printer.console
         had_ended = work.had_past and work.state == "ended"
-        outcome = asyncio.ensure_future(work.outcome())
+        outcome = asyncio.create_task(work.outcome())
+        showing = asyncio.create_task(self._show_while_read())
         try:
-            while not outcome.done() and not console.reader_has_left:
-                await self._keep_up()
+            await asyncio.wait([outcome, showing], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            outcome.cancel()
-        if console.reader_has_left:
-            return
+            abandon(outcome)
+            abandon(showing)
+        if showing.done():  # it has failed, or the reader has left
+            return showing.result()
         ending = outcome.result()
         await self.show_so_far()
         self._last_attempts = await self._find_last_attempts(client, work, ending)
@@ -172,6 +174,10 @@ class OutputFollower:
                 return [_LastAttempt(work.id, placement.attempt)]
             ids.update(_tasks_in(placement))
         return await asyncio.gather(*(_find_last_attempt(client, id) for id in sorted(ids)))
+
+    async def _show_while_read(self) -> None:
+        while not self._printer.console.reader_has_left:
+            await self._keep_up()
 
     async def _keep_up(self) -> None:
         await self._show_next()

@@ -5,10 +5,11 @@ from itertools import chain, islice
 
 import click
 
-from allotd.cli.common.files import INPUT_FILE, open_workload, source_name
+from allotd.cli.common.files import INPUT_FILE, source_name
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import count, moment, say
 from allotd.cli.common.progress import Progress
+from allotd.cli.common.workloads import open_workload
 from allotd.connection import Connection
 from allotd.runtime import garbage
 

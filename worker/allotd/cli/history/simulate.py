@@ -3,7 +3,8 @@
 import click
 import msgspec
 
-from allotd.cli.common.files import INPUT_FILE, Output, open_workload, source_name
+from allotd.cli.common.files import INPUT_FILE, Output, source_name
+from allotd.cli.common.workloads import open_workload
 from allotd.messages.checks import printable
 from allotd.messages.events import MessageRejected
 from allotd.runtime import garbage

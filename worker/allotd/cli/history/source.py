@@ -13,7 +13,8 @@ from allotd.analysis.replay import exported
 from allotd.analysis.replay.rounds import NOT_AN_EXPORT, HistoryError, RecordedRound, follow
 from allotd.analysis.replay.simulated import simulate
 from allotd.analysis.workload import FileLine
-from allotd.cli.common.files import open_workload, rereadable, source_name
+from allotd.cli.common.files import source_name
+from allotd.cli.common.workloads import open_workload, rereadable
 from allotd.connection import Connection
 from allotd.engine.plugins import Plugins
 from allotd.runtime.replay.source import HistorySource, JournalSource, OpenedHistory, Period

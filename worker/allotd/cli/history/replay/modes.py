@@ -5,9 +5,10 @@ from pathlib import Path
 from allotd.analysis.replay.replayer import Redecided
 from allotd.analysis.replay.rounds import RecordedRound
 from allotd.analysis.replay.settings import Overrides, UnknownNameError
-from allotd.cli.common.files import CouldNotRun, Output, open_workload, source_name, spoken_name
+from allotd.cli.common.files import CouldNotRun, Output, source_name, spoken_name
 from allotd.cli.common.printing import say, show, show_json
 from allotd.cli.common.progress import Progress
+from allotd.cli.common.workloads import open_workload
 from allotd.cli.history.replay import comparison_page, comparison_text, events_text, verdict_text
 from allotd.cli.history.source import open_source
 from allotd.connection import Connection
