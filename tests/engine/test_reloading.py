@@ -4,19 +4,14 @@ A pool that has been read from a snapshot has all of these in other orders than 
 engine that is reloaded before every round must give the same events as one that never is.
 """
 
-import json
-from itertools import zip_longest
-
 import pytest
 
-from allotd.analysis.replay.rounds import in_comparable_order
 from allotd.engine.engine import Engine
-from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import freeze, thaw
 from allotd.state.apply import apply, apply_all
 from allotd.state.changes import Postpone, Probation, Release
-from allotd.state.pool import Pool
 from tests.engine import kit
+from tests.engine.forgetful import check_both_decide_the_same, play
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.seeds import seeds
 
@@ -88,26 +83,10 @@ class Contention(Traffic):
         return [*(kit.cancel(task.id) for task in pool.tasks.values() if task.group.path == path), kit.unquota(path)]
 
 
-def play(engine, messages, now):
-    """Both engines drop their caches, as a replay does where a worker restarted. test_caches.py covers the rest."""
-    decided = engine.run_round([kit.batch(messages)], now, Conditions(fresh=True))
-    return kit.as_dicts(decided.events), in_comparable_order(decided.delta.changes)
-
-
 @pytest.mark.parametrize("seed", seeds(16))
 def test_an_engine_that_is_reloaded_before_every_round_decides_the_same(seed):
-    traffic = Contention(seed)
-    steady = Engine(Pool())
-    reloaded = Engine(Pool())
-    messages = traffic.opening()
-    for _ in range(_ROUNDS):
-        reloaded = Engine(thaw(freeze(reloaded.pool)))
-        events, changes = play(steady, messages, traffic.now)
-        print(f"--- at {traffic.now}", *map(json.dumps, messages), *kit.transcript(events), sep="\n")
-        reloaded_events, reloaded_changes = play(reloaded, messages, traffic.now)
-        for ours, theirs in zip_longest((*events, *changes), (*reloaded_events, *reloaded_changes)):
-            assert ours == theirs, f"{ours}, but after reloading {theirs}"
-        messages = [] if steady.busy else traffic.next_round(steady.pool)
+    """Both engines drop their caches, as a replay does where a worker restarted. test_caches.py covers the rest."""
+    check_both_decide_the_same(Contention(seed), _ROUNDS, both_drop_caches=True)
 
 
 def test_a_tie_between_victims_does_not_follow_the_order_in_which_a_snapshot_lists_them():
@@ -118,7 +97,7 @@ def test_a_tie_between_victims_does_not_follow_the_order_in_which_a_snapshot_lis
     pool.send(kit.finish("first"))
     pool.send(kit.quota("guest", guaranteed={"cpu": 5}), kit.quota("lab", guaranteed={"cpu": 5}))
     for engine in Engine(thaw(freeze(pool.pool))), pool.engine:
-        events, _ = play(engine, [kit.task("owner", cpu=5, group="lab")], pool.pool.time + 1)
+        events, _ = play(engine, [kit.task("owner", cpu=5, group="lab")], pool.pool.time + 1, fresh=True)
         assert {event["id"] for event in events if event["type"] == "task.evicted"} == {"small0", "small1", "early"}
 
 

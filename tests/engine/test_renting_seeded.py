@@ -1,36 +1,23 @@
 """Renting under random traffic, with failing starts, lost hosts and restarts."""
 
-import json
 import random
-from itertools import zip_longest
 
 import msgspec
 import pytest
 
-from allotd.analysis.replay.rounds import in_comparable_order
 from allotd.engine.engine import Engine
-from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import digest, freeze, thaw
 from allotd.state.apply import apply_round
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
 from tests.engine import kit
 from tests.engine.cloud import Cloud
+from tests.engine.forgetful import check_both_decide_the_same, echo, play
 from tests.engine.test_features_together import CPU, Meeting
 from tests.seeds import seeds
 from tests.state.recount import check_books
 
 _ROUNDS = 60
-
-
-def play(engine, messages, now, **conditions):
-    decided = engine.run_round([kit.batch(messages)], now, Conditions(**conditions))
-    return kit.as_dicts(decided.events), decided.delta
-
-
-def echo(now, messages, events):
-    shown = [f"{each['type']} {each['id']}" for each in events if each["type"].endswith("wanted")]
-    print(f"--- at {now}", *map(json.dumps, messages), *kit.transcript(events), *shown, sep="\n")
 
 
 class Worker:
@@ -45,7 +32,7 @@ class Worker:
     def round(self, messages):
         cloud = self._cloud
         events, delta = play(self.engine, messages, cloud.now)
-        echo(cloud.now, messages, events)
+        echo(cloud.now, messages, events, delta)
         self._journal.append(msgspec.msgpack.encode(delta))
         cloud.follow(events, self.engine.pool)
         if cloud.random.random() < 0.05:
@@ -90,20 +77,7 @@ def test_every_wanted_host_is_unwanted_in_the_end_and_none_while_it_runs_work(se
 @pytest.mark.parametrize("seed", seeds(5, 8, 41, 54, 76))
 def test_an_engine_that_is_reloaded_before_every_round_rents_the_same(seed):
     cloud = Cloud(seed)
-    steady = Engine(Pool())
-    reloaded = Engine(Pool())
-    messages = cloud.opening()
-    for _ in range(_ROUNDS):
-        reloaded = Engine(thaw(freeze(reloaded.pool)))
-        events, delta = play(steady, messages, cloud.now)
-        echo(cloud.now, messages, events)
-        other_events, other_delta = play(reloaded, messages, cloud.now, fresh=True)
-        ours = *events, *in_comparable_order(delta.changes)
-        theirs = *other_events, *in_comparable_order(other_delta.changes)
-        for one, other in zip_longest(ours, theirs):
-            assert one == other, f"{one}, but after reloading {other}"
-        cloud.follow(events, steady.pool)
-        messages = [] if steady.busy else cloud.next_round(steady.pool)
+    check_both_decide_the_same(cloud, _ROUNDS, follow=cloud.follow)
 
 
 class RentedMeeting(Meeting):
