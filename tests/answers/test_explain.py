@@ -43,10 +43,10 @@ def test_a_waiting_task_has_its_reason_its_place_and_the_closest_hosts(allotd):
     line = task("first", cpu=8), task("t", cpu=4), task("last", cpu=8), job("urgent", part("x", 2, cpu=8), priority=1)
     file = allotd.file(*fleet, *load, *line, task("elsewhere", cpu=8, group="other"))
     assert allotd("explain", "t", "--file", file, "--at", 240).stdout.splitlines() == [
-        "t is waiting: INSUFFICIENT_RESOURCES (for 4 min; 3rd in line in default)",
+        "t is waiting: INSUFFICIENT_RESOURCES (for 4 min; 3rd in the queue of default)",
         "  asks for 4 cpu; 0 of 4 hosts fit",
         "  there is no room now",
-        "  what would help: the end of b, unless work that is ahead in line takes the room",
+        "  what would help: the end of b, unless work that is ahead in the queue takes the room",
         "  no start can be estimated: it needs room or quota that work with no time limit is using",
         "",
         "  cause          hosts   as the only cause",

@@ -56,7 +56,7 @@ class Shares:
         """Call before each placement."""
         world = self._world
         self._used, self._totals = _by_node(world.running(), world), world.totals()
-        wanted = _by_node(task for work in world.in_line() for task in world.tasks_of(work))
+        wanted = _by_node(task for work in world.queued() for task in world.tasks_of(work))
         free = self._totals - self._used[""]
         self._moments.append((wanted, free))
 

@@ -60,7 +60,7 @@ class WorkModel(StartModel):
         tasks = [work] if isinstance(work, Task) else self.members(work)
         return "running" if any(task.host for task in tasks) else "waiting"
 
-    def in_line(self):
+    def queued(self):
         """The work that may be placed, by priority and then by arrival."""
         gangs = [job for job in self.jobs.values() if job.gang]
         alone = [t for t in self.tasks.values() if not (t.host or (t.job and self._is_in_a_gang(t)))]

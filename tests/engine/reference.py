@@ -177,7 +177,7 @@ class Reference(MessageModel):
         self._collect()
 
     def _follow_start(self, work):
-        assert work in self.in_line(), f"{work.id} is not free to start"
+        assert work in self.queued(), f"{work.id} is not free to start"
         tasks = self.tasks_of(work)
         self._check_turn(work)
         self._follow_placement(work, tasks)
@@ -318,7 +318,7 @@ class Reference(MessageModel):
         Both give way to higher priority in their own group, and then take an ordinary turn.
         """
         self.shares.look()
-        waiting = self.in_line()
+        waiting = self.queued()
         self._outranked |= {each for each in waiting if self._is_urgent(each) and self._above(each, waiting)}
         ahead = [rival.id for rival in self._above(work, waiting) if self._could_start(rival)]
         assert not ahead, f"{ahead} outrank {work.id}"
@@ -401,7 +401,7 @@ class Reference(MessageModel):
         while self._left:
             event = self._left[0]
             work = self.work(event.get("id"))
-            assert work in self.in_line(), f"nothing calls for {event}"
+            assert work in self.queued(), f"nothing calls for {event}"
             details = {name: event.pop(name) for name in ("quota", "hosts") if name in event}
             if at_rest and isinstance(work, Task) and event["reason"] not in _ABOUT_QUOTAS:
                 self.check_tally(work, details["hosts"])
@@ -420,7 +420,7 @@ class Reference(MessageModel):
                 assert self.told.get(work.id) != event["reason"], f"{work.id} has been told so already"
                 self.tell(work, event["reason"])
             self._collect()
-        assert all(work.id in self.told for work in self.in_line()), "work waits with no answer"
+        assert all(work.id in self.told for work in self.queued()), "work waits with no answer"
 
     def _limits(self, task, reason):
         if reason == "QUOTA_TOO_SMALL" and self.is_too_long(task):
@@ -445,7 +445,7 @@ class Reference(MessageModel):
     def _check_at_rest(self):
         assert not self.doomed, f"{self.doomed} should have failed"
         assert all((host.benched_until or math.inf) > self.now for host in self.hosts.values()), "a probation goes on"
-        for work in self.in_line():
+        for work in self.queued():
             assert not self.is_overdue(work), f"{work.id} has waited too long"
             self._check_reason(work, self.told[work.id])
             missed = missed_victims(self, work.id, self.tasks_of(work))

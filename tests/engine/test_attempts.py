@@ -81,7 +81,7 @@ def test_a_retry_goes_to_another_host(fields):
     assert pool.send() == ["a starts on oak"]
 
 
-def test_work_that_comes_back_has_its_old_place_in_line():
+def test_work_that_comes_back_has_its_old_place_in_the_queue():
     pool = Bench(host("oak", cpu=2), task("first", max_attempts=2), task("filler"), task("wide", cpu=2), task("last"))
     pool.send(crash("first"), task("urgent", priority=1), at=1)
     assert pool.send(finish("filler"), finish("urgent"), at=2)[2:4] == ["first starts on oak", "last starts on oak"]

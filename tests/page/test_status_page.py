@@ -57,7 +57,7 @@ async def test_ten_thousand_hosts_are_each_drawn_by_load_and_state(worker, tab):
     await tab.point(*await first_square(tab), click=True)
     assert "t0" in await tab.text("found", "4 of 4 cores")
     await tab.look_up("t3002")
-    assert "number 3 of 5 in its group's line" in await tab.text("found", "QUOTA_EXCEEDED")
+    assert "number 3 of 5 in its group's queue" in await tab.text("found", "QUOTA_EXCEEDED")
     assert "hunter2" not in await tab.value("document.documentElement.outerHTML")
     assert all(url.startswith(str(worker.client.make_url("/"))) for url in tab.requests) and not tab.errors
 

@@ -35,7 +35,7 @@ from allotd.state.work import WAITING, Job, Task, Work, demand, one_of_each, tas
 
 _MOST_LISTED = 100  # of a job's hosts, or of a hold's
 _STAYING_LISTED = 3
-_NOT_IN_LINE = ("DEPENDENCY", "ARRAY_LIMIT", "BACKOFF")
+_NOT_QUEUED = ("DEPENDENCY", "ARRAY_LIMIT", "BACKOFF")
 
 
 def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
@@ -163,7 +163,7 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     waiting.requires = list(dict.fromkeys(needs))[:_MOST_LISTED]
     waiting.announced = work.reason
     waiting.deadline = work.deadline
-    if reason not in _NOT_IN_LINE:
+    if reason not in _NOT_QUEUED:
         waiting.place, waiting.line = _place(pool, work)
         waiting.renting = prospect(fork, work)
     if claim := pool.holds.claims.get(work.id):
@@ -186,15 +186,15 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
 
 def _add_remedy(waiting: Waiting, fork: Finder, work: Work) -> None:
     """Where the reason's usual words would mislead, it replaces those too."""
-    is_in_line = waiting.reason not in _NOT_IN_LINE
+    is_queued = waiting.reason not in _NOT_QUEUED
     if lasting := lasting_obstacle(fork, work):
         waiting.lasting = True
-        waiting.message = lasting.cause if is_in_line else f"{waiting.message}; but {lasting.cause}"
+        waiting.message = lasting.cause if is_queued else f"{waiting.message}; but {lasting.cause}"
         waiting.remedy = lasting.remedy
     elif waiting.reason == "SEARCH_LIMIT":
         if find(fork, work, fork.pool.tasks_of(work)).places:
             waiting.message = "there is a place for it now; the worker has not come to it yet"
-    elif is_in_line and not (waiting.renting and waiting.renting.cause == "ON_ITS_WAY"):
+    elif is_queued and not (waiting.renting and waiting.renting.cause == "ON_ITS_WAY"):
         waiting.remedy = passing_remedy(fork, work, waiting.reason, waiting.quota or [])
 
 
@@ -215,7 +215,7 @@ def _add_closest_hosts(waiting: Waiting, fork: Finder, tasks: list[Task]) -> Non
 
 
 def _place(pool: Pool, work: Work) -> tuple[int, int]:
-    """Its place in its group's line, by priority and then arrival, and the line's length."""
+    """Its place in its group's queue, by priority and then arrival, and the queue's length."""
     columns = pool.table.columns
     priority = work.terms.priority
     rows = np.flatnonzero((columns.account == work.group.leaf) & (columns.state == table.WAITING))

@@ -21,7 +21,7 @@ _IN_WORDS: dict[WhyNoHost, str] = {
 
 
 def prospect(finder: Finder, work: Work) -> Prospect | None:
-    """For work that waits in line. None if the pool has no templates."""
+    """For work that waits in the queue. None if the pool has no templates."""
     rentals = finder.pool.rentals
     booked = rentals.hosts_booked_for(finder.pool.tasks_of(work))
     if booked:

@@ -1,4 +1,4 @@
-"""Why work waits now. Far back in a line, that need not be the reason that was last announced."""
+"""Why work waits now. Far back in a queue, that need not be the reason that was last announced."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -11,13 +11,11 @@ from allotd.analysis.asking import as_in_a_round, waiting_work
 from allotd.analysis.scope import Scope
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.lines import Line, likeness
-from allotd.engine.report.reasons import diagnose_afresh
+from allotd.engine.report.reasons import NOT_QUEUED, diagnose_afresh
 from allotd.kernels.tasks import BACKING_OFF, BLOCKED, DOOMED
 from allotd.messages.codes import WaitReason
 from allotd.state.arrays import is_held
 from allotd.state.work import Job, Work
-
-_OUTSIDE_LINES = ("blocked", "doomed", "backing off")
 
 
 class Reasons:
@@ -33,7 +31,7 @@ class Reasons:
         """Of a task that waits by itself, or of a job that has a gang."""
         if is_held(work):
             return "ARRAY_LIMIT"
-        key = work.state if work.state in _OUTSIDE_LINES else likeness(self._pool, work)
+        key = work.state if work.state in NOT_QUEUED else likeness(self._pool, work)
         if key not in self._known:
             self._known[key] = diagnose_afresh(self._in_a_round, work)
         return self._known[key]
@@ -64,7 +62,7 @@ class Reasons:
                 held = [task for task in tasks if is_held(task)] if state == BLOCKED and pool.arrays.by_id else []
                 others = [task for task in tasks if not is_held(task)] if held else tasks
                 yield from ((alike[0], alike) for alike in (held, others) if alike)
-            singly = (job for job in pool.jobs.values() if job.gang and job.state in _OUTSIDE_LINES)
+            singly = (job for job in pool.jobs.values() if job.gang and job.state in NOT_QUEUED)
         yield from ((work, [work]) for work in singly)
 
 

@@ -48,7 +48,7 @@ class StoppingAttempt(Struct, omit_defaults=True):
 
 
 class Listing(Struct):
-    work: list[ListedTask]  # by group; in each the running tasks, and then the waiting ones in the order of their line
+    work: list[ListedTask]  # by group; in each the running tasks, and then the waiting ones in the order of its queue
     stopping: list[StoppingAttempt]
     more: bool = False  # others match too, and were left out
     host_is_known: bool = True

@@ -95,7 +95,7 @@ class TaskAssigned(Event, tag="task.assigned"):
     start_after: float | None = None
     gang: Gang | None = None
     user: str | None = None  # the account that a tenant's task must run as
-    waited: float | None = None  # seconds in line, before a first attempt
+    waited: float | None = None  # seconds in the queue, before a first attempt
     index: int | None = None  # of a task in an array
 
 
@@ -174,7 +174,7 @@ class JobFailed(Event, tag="job.failed"):
     quota: list[QuotaLimit] | None = None
     hosts: HostTally | None = None
     result: Opaque = None
-    waited: float | None = None  # seconds in line, only if it never ran
+    waited: float | None = None  # seconds in the queue, only if it never ran
 
 
 class TaskEvicted(Event, tag="task.evicted"):

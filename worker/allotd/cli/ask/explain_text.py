@@ -125,8 +125,8 @@ def _running(found: Explanation, running: Running, asks: str, now: float) -> Ite
 
 
 def _waiting(opening: str, waiting: Waiting, found: Explanation, asks: str | None, now: float) -> Iterator[str]:
-    line = f"{ordinal(waiting.place)} in line in {found.group}" if waiting.place else f"in {found.group}"
-    yield f"{opening}: {waiting.reason} (for {span(now - waiting.since)}; {line})"
+    where = f"{ordinal(waiting.place)} in the queue of {found.group}" if waiting.place else f"in {found.group}"
+    yield f"{opening}: {waiting.reason} (for {span(now - waiting.since)}; {where})"
     facts = [asks] if asks else []
     if waiting.hosts:
         facts.append(f"{waiting.fitting:,} of {count(waiting.hosts.total, 'host')} fit")
@@ -175,7 +175,7 @@ def _limits_tell_all(waiting: Waiting, found: Explanation) -> bool:
 
 def _remedy(remedy: Remedy, place: int | None) -> str:
     if remedy.work:
-        caveat = "" if place == 1 else ", unless work that is ahead in line takes the room"
+        caveat = "" if place == 1 else ", unless work that is ahead in the queue takes the room"
         return f"the end of {some(remedy.work, total=remedy.count or 0)}{caveat}"
     return remedy.message
 

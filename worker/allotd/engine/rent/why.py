@@ -27,7 +27,7 @@ def could_be_rented_for(market: Market, work: Work) -> bool:
 
 
 def why_no_host(finder: Finder, market: Market, work: Work) -> NoHost:
-    """For work that waits in line, and has no booking."""
+    """For work that waits in the queue, and has no booking."""
     pool = finder.pool
     rentals = pool.rentals
     tasks = pool.tasks_of(work)

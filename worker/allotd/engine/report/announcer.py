@@ -20,7 +20,7 @@ from allotd.state.groups import Group
 from allotd.state.rules import scope_of
 from allotd.state.work import WAITING, Job, Task, Work
 
-FRONT_OF_LINE = 1_000  # of each group; further back, a change of reason goes unannounced
+FRONT_OF_QUEUE = 1_000  # of each group; further back, a change of reason goes unannounced
 _NOT_REACHED = Outcome(None, False, 0)
 
 
@@ -112,11 +112,11 @@ class Announcer:
         if record.spent:
             return False
         works: Iterable[Work]
-        if group.waiting <= FRONT_OF_LINE:
+        if group.waiting <= FRONT_OF_QUEUE:
             works = sorted(chain(*changed), key=order)
             price = steps.ANNOUNCE_LINES
         else:
-            works = self._backlog.lines.front(group, FRONT_OF_LINE)
+            works = self._backlog.lines.front(group, FRONT_OF_QUEUE)
             price = steps.ANNOUNCE_FRONT
 
         told_all = True

@@ -15,7 +15,8 @@ from allotd.state.arrays import is_held
 from allotd.state.work import State, Task, Work, demand, one_of_each
 
 _Check = tuple[WaitReason, int]  # the reason that applies if no place obeys these fences
-_NOT_IN_LINE: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
+# The states in which waiting work is not tried, each with its reason.
+NOT_QUEUED: dict[State, WaitReason] = {"blocked": "DEPENDENCY", "doomed": "DEPENDENCY", "backing off": "BACKOFF"}
 
 
 def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | None = None) -> Diagnosis:
@@ -64,8 +65,8 @@ def diagnose_afresh(finder: Finder, work: Work) -> WaitReason:
     """Why work waits, for a caller that has not tried it. SEARCH_LIMIT also stands for "its turn has not come"."""
     if is_held(work):
         return "ARRAY_LIMIT"
-    if work.state in _NOT_IN_LINE:
-        return _NOT_IN_LINE[work.state]
+    if work.state in NOT_QUEUED:
+        return NOT_QUEUED[work.state]
     tasks = finder.pool.tasks_of(work)
     tried = find_within_quota(finder, work, tasks, fences_to_try(finder, tasks)[-1])
     if tried and tried.places:

@@ -30,7 +30,7 @@ class ArrayWork:
         self._backlog = backlog
         self._lifecycle = lifecycle
         self._announcer = announcer
-        self._held: dict[str, list[tuple[int, int, Work]]] = {}  # by array, a heap in the order of a line
+        self._held: dict[str, list[tuple[int, int, Work]]] = {}  # by array, a heap in the order of a group's queue
         self._unanswered: list[tuple[bool, int, Work]] = []  # a heap, with the work that never had a reason first
         self._awaiting_stops: set[str] = set()  # the arrays in which a stopping attempt keeps a place
         self._grace_ends = timers.add_alarm(keeps_clock_running=True)

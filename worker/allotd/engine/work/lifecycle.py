@@ -77,7 +77,7 @@ class Lifecycle:
             self._backlog.note_changed()  # work can be evicted only once it has started
 
     def _first_waits(self, rows: Ints) -> list[float]:
-        """For how long each of these waiting tasks has been in line, or 0 if it has run. Empty if all are 0."""
+        """For how long each of these waiting tasks has waited, or 0 if it has run. Empty if all are 0."""
         columns = self._pool.table.columns
         waits = self._pool.time - columns.since[rows] + columns.delay[rows]
         if not waits.any():

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from allotd.analysis.reasons import waiting_tasks
+from allotd.engine.report.reasons import NOT_QUEUED
 from allotd.runtime.pool_reader import Steps, in_steps
 from allotd.runtime.status import Status
 from allotd.state.pool import Pool
-from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, WAITING, Work
+from allotd.state.work import WAITING, Work
 
 UNDECIDED = "UNDECIDED"  # stands for a reason until a round has tried the work
-_OUTSIDE_LINES = frozenset({BLOCKED, DOOMED, BACKING_OFF})
 
 
 class AlikeWork(NamedTuple):
@@ -25,9 +25,10 @@ class AlikeWork(NamedTuple):
 
 def waiting_alike(status: Status, pool: Pool) -> Iterator[AlikeWork | None]:
     """Rounds may run between two items. None comes only so that they can, during a search that finds nothing."""
-    states, unseen = _OUTSIDE_LINES | {WAITING}, len(pool.waiting)
+    states = {*NOT_QUEUED, WAITING}
+    unseen = len(pool.waiting)
     if status.engine and status.engine.pool is pool:
-        states = _OUTSIDE_LINES
+        states.remove(WAITING)
         for line in status.engine.lines():
             if len(line):
                 unseen -= (tasks := len(line) * waiting_tasks(line.head))

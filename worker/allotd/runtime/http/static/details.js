@@ -25,7 +25,7 @@ function inTheWay({ host, work, work_count: all, held_for: holder }) {
 function remedy({ message, work, count: all, group }, place) {
   const named = work?.slice(0, MOST_NAMED).map(link);
   const what = named ? ["the end of ", joined(named), all > named.length && ` and ${number(all - named.length)} more`] : message;
-  const caveat = named && place > 1 && ", unless work that is ahead in line takes the room";
+  const caveat = named && place > 1 && ", unless work that is ahead in the queue takes the room";
   return el("p", el("b", "What would help: "), what, caveat, ".", group && [" Did you mean ", groupLink(group), "?"]);
 }
 
@@ -64,7 +64,7 @@ function waiting(work, obstacles) {
     work.starts_by && el("p", el("b", `It will start by ${moment(work.starts_by)}`), `, within ${within(work.starts_by)}.`),
     work.waiting.estimate && !promiseSaysMore && estimate(work.waiting.estimate),
     el("p.soft", `It has waited for ${since(work.waiting.since)}`,
-      place && `, and is number ${number(place)} of ${number(line)} in its group's line`, ".",
+      place && `, and is number ${number(place)} of ${number(line)} in its group's queue`, ".",
       id !== work.id && !work.array && [" It starts together with ", link(id), "."],
       deadline && ` It fails at ${moment(deadline)} unless it has started.`),
     quota?.length > 0 && table(["ceiling", ">asks for", ">in use"], quota.map(limit)),
