@@ -1,10 +1,11 @@
 """A pool's live work, chosen by group, state, host, reason and id."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from allotd.analysis.arrays import is_array
 from allotd.analysis.attempts import begins_after, stopping_attempts
@@ -16,7 +17,7 @@ from allotd.analysis.status import in_plain_units
 from allotd.answers.listing import Known, ListedTask, Listing, StoppingAttempt, Submission, Submissions, is_within
 from allotd.answers.questions import AskList, AskSubmissions
 from allotd.engine.fit.finder import Finder
-from allotd.kernels.rows import Ints
+from allotd.kernels.rows import Floats, Ints
 from allotd.kernels.tasks import ENDED, NO_JOB, RUNNING
 from allotd.messages.events import Number
 from allotd.messages.work import is_named
@@ -47,50 +48,78 @@ def list_work(finder: Finder, reasons: Reasons, scope: Scope, asked: AskList, no
 def _listed(pool: Pool, reasons: Reasons, scope: Scope, asked: AskList) -> Iterator[ListedTask]:
     """Only as many tasks are looked at as it takes, so a short list of a large pool is quick."""
     find = (asked.find or "").lower()
-    asks: dict[Shape, dict[str, Number]] = {}
+    entries = _Entries(pool, reasons, scope)
     listed_jobs: set[tuple[Job, bool]] = set()
-    for task in _tasks_at(pool, _in_order(pool, _chosen_rows(pool, asked), asked)):
+    for task, since in _tasks_since(pool, _in_order(pool, _chosen_rows(pool, asked), asked)):
         if not scope.owns(task):
             continue
         id = scope.own_id(task.id)
         if (find and find not in id.lower()) or (asked.ids and not is_named(id, asked.ids)):
             continue
-        job = task.job
-        runs = task.running
-        in_gang = task.state == IN_GANG
-        reason = None if runs else reasons.of(job if job and in_gang else task)
-        if asked.reason not in (None, reason):
+        entry = entries.of(task, id, since)
+        if asked.reason not in (None, entry.reason):
             continue
 
-        if task.shape not in asks:
-            asks[task.shape] = in_plain_units(task.shape.request.resources)
-        row = ListedTask(
-            id,
-            task.group.path,
-            "running" if runs else "waiting",
-            task.since if task.attempt else task.since - task.delay,
-            asks[task.shape],
-            task.terms.priority,
-            task.terms.preemptible,
-            task.attempt,
-            job=scope.own_id(job.id) if job else None,
-            reason=reason,
-            tenant=None if scope.tenant else task.tenant,
+        job = task.job
+        runs = entry.state == "running"
+        stands_for_job = (
+            job and asked.by_job and (task.state == IN_GANG or (runs and asked.host is None and find in job.id.lower()))
         )
-        if job and asked.by_job and (in_gang or (runs and asked.host is None and find in job.id.lower())):
+        if job and stands_for_job:
             if (job, runs) in listed_jobs:
                 continue
             listed_jobs.add((job, runs))
-            row.id = scope.own_id(job.id)
-            row.tasks = len(pool.running_tasks(job)) if runs else waiting_tasks(job)
+            entry.id = scope.own_id(job.id)
+            entry.tasks = len(pool.running_tasks(job)) if runs else waiting_tasks(job)
         elif runs:
             waits_for = begins_after(pool, task)
-            row.host = pool.hosts.by_slot[task.slot].id
-            row.address = pool.hosts.by_slot[task.slot].address
-            row.ports = task.seat.ports if task.seat else ()
-            row.begins_after = waits_for and words_for(scope, waits_for)
-            row.overdue = task.answer_by is not None
-        yield row
+            entry.host = pool.hosts.by_slot[task.slot].id
+            entry.address = pool.hosts.by_slot[task.slot].address
+            entry.ports = task.seat.ports if task.seat else ()
+            entry.begins_after = waits_for and words_for(scope, waits_for)
+            entry.overdue = task.answer_by is not None
+        yield entry
+
+
+class _Entries:
+    """Makes a list's entries. A long list is mostly of tasks that were submitted alike and have no past of their own.
+    Their entries differ only in the id and the time, so the first is copied for the rest.
+    """
+
+    def __init__(self, pool: Pool, reasons: Reasons, scope: Scope) -> None:
+        self._reasons = reasons
+        self._scope = scope
+        self._had_holds = {*pool.holds.claims, *pool.holds.history.setbacks}
+        self._amounts: dict[Shape, dict[str, Number]] = {}
+        self._first_of_kind: dict[Hashable, ListedTask] = {}
+
+    def of(self, task: Task, id: str, since: float) -> ListedTask:
+        if task.attempt or task.id in self._had_holds:
+            return self._make(task, id, since)
+        kind = task.group, task.shape, task.terms, task.job, task.state, bool(task.blockers)
+        first = self._first_of_kind.get(kind)
+        if first is None:
+            first = self._first_of_kind[kind] = self._make(task, id, since)
+        return replace(first, id=id, since=since)
+
+    def _make(self, task: Task, id: str, since: float) -> ListedTask:
+        job = task.job
+        runs = task.running
+        if task.shape not in self._amounts:
+            self._amounts[task.shape] = in_plain_units(task.shape.request.resources)
+        return ListedTask(
+            id,
+            task.group.path,
+            "running" if runs else "waiting",
+            since,
+            self._amounts[task.shape],
+            task.terms.priority,
+            task.terms.preemptible,
+            task.attempt,
+            job=self._scope.own_id(job.id) if job else None,
+            reason=None if runs else self._reasons.of(job if job and task.state == IN_GANG else task),
+            tenant=None if self._scope.tenant else task.tenant,
+        )
 
 
 def _chosen_rows(pool: Pool, asked: AskList) -> Ints:
@@ -115,8 +144,7 @@ def _in_order(pool: Pool, rows: Ints, asked: AskList) -> Ints:
     columns = pool.table.columns
     arrival = columns.arrival[rows]
     if asked.oldest_first:
-        since = columns.since[rows] - np.where(columns.attempt[rows] == 0, columns.delay[rows], 0)
-        return rows[np.lexsort((arrival, since))]
+        return rows[np.lexsort((arrival, _since(pool, rows)))]
 
     groups = sorted(pool.groups.by_path.values(), key=lambda group: group.path.split("/"))
     place_in_tree = np.zeros(len(pool.groups.accounts.table.parent), np.int64)
@@ -128,9 +156,24 @@ def _in_order(pool: Pool, rows: Ints, asked: AskList) -> Ints:
     return rows[np.lexsort((arrival, submitted, -columns.priority[rows], waits, place_in_tree[columns.account[rows]]))]
 
 
+def _since(pool: Pool, rows: Ints) -> Floats:
+    """When each began to wait or to run. A first wait includes the time for which the submission lay unread."""
+    columns = pool.table.columns
+    return columns.since[rows] - np.where(columns.attempt[rows] == 0, columns.delay[rows], 0)
+
+
+def _tasks_since(pool: Pool, rows: Ints) -> Iterator[tuple[Task, float]]:
+    for some in _in_lots(rows):
+        yield from zip(pool.table.at(some), _since(pool, some).tolist(), strict=True)
+
+
 def _tasks_at(pool: Pool, rows: Ints) -> Iterator[Task]:
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        yield from pool.table.at(rows[start : start + _ROWS_AT_ONCE])
+    for some in _in_lots(rows):
+        yield from pool.table.at(some)
+
+
+def _in_lots(rows: Ints) -> Iterator[Ints]:
+    return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 def _stopping(pool: Pool, scope: Scope, asked: AskList, now: float) -> list[StoppingAttempt]:

@@ -59,10 +59,17 @@ GROUP = _GroupPath()
 
 def run_async(work: Coroutine[Any, Any, Result]) -> Result:
     """Run a command's coroutine. What stops it for a reason that the user can act on becomes `CouldNotRun`."""
+    # As `asyncio.run` gives up Ctrl-C, Python makes the repr of its task's result. That of a long list takes 0.1 s.
+    results = []
+
+    async def keep_result() -> None:
+        results.append(await work)
+
     try:
-        return asyncio.run(work)
+        asyncio.run(keep_result())
     except (CannotRunError, LogError) as error:
         raise CouldNotRun(str(error)) from None
+    return results[0]
 
 
 def setting(flag: str, **arguments: Any) -> Callable[[Callback], Callback]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from datetime import UTC, datetime
+from itertools import islice, repeat
 
 import click
 import msgspec
@@ -17,16 +18,18 @@ from allotd.messages.words import quantity as quantity
 _FIRST_DATE = 10**9  # below this, a time is a workload's own
 _LAST_DATE = 10**11
 _MOST_CAUSES = 10
+_LINES_AT_ONCE = 1_000
 
 
 def show(lines: Iterable[str]) -> None:
+    unwritten = iter(lines)
     with Output() as output:
-        for line in lines:
-            output.write(_safe(line.rstrip(" ")).encode() + b"\n")
+        while lot := [line.rstrip(" ") for line in islice(unwritten, _LINES_AT_ONCE)]:
+            output.write("\n".join(_all_safe(lot)).encode() + b"\n")
 
 
-def _safe(text: str) -> str:
-    return text if text.isprintable() else printable(text)
+def _all_safe(texts: list[str]) -> list[str]:
+    return texts if "".join(texts).isprintable() else [printable(text) for text in texts]
 
 
 def say(text: str) -> None:
@@ -46,27 +49,19 @@ def show_json(report: object) -> None:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> Iterator[str]:
     """`align` has a < or a > for each column. An empty header is left out."""
     columns = zip(*filter(None, (header, *rows)), strict=True)
-    for row in zip(*map(_padded, columns, align), strict=True):
-        yield "  " + "   ".join(row)
+    return ("  " + "   ".join(row) for row in zip(*map(_padded, columns, align), strict=True))
 
 
 def _padded(column: Sequence[object], side: str) -> list[str]:
-    texts = {cell: f"{cell:,}" if isinstance(cell, int) else _safe(str(cell)) for cell in set(column)}
-    widths = {cell: _width(text) for cell, text in texts.items()}
-    widest = max(widths.values())
-    for cell, text in texts.items():
-        gap = " " * (widest - widths[cell])
-        texts[cell] = text + gap if side == "<" else gap + text
-    return [texts[cell] for cell in column]
+    texts = _all_safe([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in column])
+    pad = str.ljust if side == "<" else str.rjust
+    if all(map(str.isascii, texts)):
+        return list(map(pad, texts, repeat(max(map(len, texts)))))
 
+    from rich.cells import cell_len  # other characters may take two of a terminal's cells, or none
 
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    widest = max(map(cell_len, texts))
+    return [pad(text, len(text) + widest - cell_len(text)) for text in texts]
 
 
 def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
