@@ -1,13 +1,15 @@
 """The `allotd` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
 
 import importlib
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
-from click.shell_completion import CompletionItem
 
 from allotd import __version__
 from allotd.cli.common.installed import ENGINE_LIBRARIES, NoEngineError, has_engine
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 class Subcommand(NamedTuple):
@@ -82,7 +84,9 @@ class Commands(click.Group):
             with formatter.section("Commands that need the full allotd"):
                 formatter.write_text(", ".join(name for name in COMMANDS if name in lacking))
 
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
         names = [name for name in COMMANDS if name.startswith(incomplete)]
         commands = [CompletionItem(name, help=COMMANDS[name].summary) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)

@@ -10,8 +10,6 @@ import click
 from allotd.answers.ended import EndedState, Wanted
 from allotd.answers.listing import ListedTask
 from allotd.answers.questions import AskList
-from allotd.cli.ask.ended_text import ended_lines, show_ended_csv
-from allotd.cli.common.ended import ended_work
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import GROUP
 from allotd.cli.common.printing import amounts, count, endpoints, moment, say, show, show_json, span, table, warn
@@ -62,6 +60,9 @@ def command(subject: Subject, as_json: bool, as_csv: bool, since: float | None, 
 
 
 def _list_ended(subject: Subject, wanted: Wanted, as_json: bool, as_csv: bool) -> None:
+    from allotd.cli.ask.ended_text import ended_lines, show_ended_csv
+    from allotd.cli.common.ended import ended_work
+
     listing = ended_work(subject, wanted)
     if not listing.complete:
         when = "until now" if listing.kept_from is None else f"before {moment(listing.kept_from)}"

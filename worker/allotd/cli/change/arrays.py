@@ -11,7 +11,6 @@ from typing import NamedTuple
 import click
 from msgspec import structs
 
-from allotd.answers.ended import Wanted
 from allotd.cli.common.console import Console
 from allotd.cli.common.printing import count, some_indexes
 from allotd.connection import Connection
@@ -78,6 +77,7 @@ def how_to_go_on(id: str) -> str:
 
 async def report_array(connection: Connection, ending: ArrayEnded, console: Console) -> int:
     """Says which tasks did not succeed and why. Returns the highest of their exit statuses, or else 1."""
+    from allotd.answers.ended import Wanted
     from allotd.cli.common.ended import read_ended
 
     if ending.reason == "FINISHED":

@@ -8,10 +8,7 @@ import asyncio
 import contextlib
 import shlex
 
-from allotd.answers.explanation import Lasting
-from allotd.answers.questions import AskLasting
 from allotd.cli.common.console import Console
-from allotd.client.asking import Asker
 from allotd.connection import CannotRunError, Connection
 from allotd.messages.events import AnyEvent, JobPending, TaskPending
 
@@ -30,9 +27,7 @@ async def tell_if_hopeless(connection: Connection, event: AnyEvent, console: Con
         return False
     cause = event.message if event.reason in _LASTING else None  # in case the worker does not say more
     with contextlib.suppress(CannotRunError, TimeoutError):
-        async with asyncio.timeout(_PATIENCE_SECONDS), Asker(connection) as asker:
-            lasting = (await asker.ask(AskLasting(event.id))).found
-            cause = _in_words(lasting) if lasting else None
+        cause = await _lasting_cause(connection, event.id)
     if cause is None:
         return False
     id = id or event.id
@@ -43,7 +38,14 @@ async def tell_if_hopeless(connection: Connection, event: AnyEvent, console: Con
     return True
 
 
-def _in_words(lasting: Lasting) -> str:
+async def _lasting_cause(connection: Connection, id: str) -> str | None:
+    from allotd.answers.questions import AskLasting
+    from allotd.client.asking import Asker
+
+    async with asyncio.timeout(_PATIENCE_SECONDS), Asker(connection) as asker:
+        lasting = (await asker.ask(AskLasting(id))).found
+    if lasting is None:
+        return None
     remedy = lasting.remedy
     advice = f"if so, give --group {shlex.quote(remedy.group)}" if remedy.group else remedy.message
     return f"{lasting.cause} ({advice})"
