@@ -62,3 +62,22 @@ def test_work_that_waits_for_other_work_does_not_share_the_reason_of_its_like(al
     file = allotd.file(host("h"), task("first"), task("second", after=["first"]), task("third"))
     reasons = [work.get("reason") for work in allotd.json("list", "--file", file)["work"]]
     assert reasons == [None, "DEPENDENCY", "INSUFFICIENT_RESOURCES"]
+
+
+def test_tasks_that_were_submitted_alike_keep_their_own_times_and_reasons(allotd):
+    capped = [task(f"a/{index}", array={"size": 3, "at_once": 1}, at=10 * index) for index in range(3)]
+    file = allotd.file(host("h"), task("first"), capped, task("wide", cpu=2), task("late", at=30))
+    listed = allotd.json("list", "--file", file, "--state", "waiting")["work"]
+    assert [(work["id"], work["since"], work["reason"]) for work in listed] == [
+        ("a/0", 0, "INSUFFICIENT_RESOURCES"),
+        ("a/1", 10, "ARRAY_LIMIT"),
+        ("a/2", 20, "ARRAY_LIMIT"),
+        ("wide", 20, "NO_HOST_LARGE_ENOUGH"),
+        ("late", 30, "INSUFFICIENT_RESOURCES"),
+    ]
+
+
+def test_columns_line_up_whatever_the_width_of_an_ids_characters(allotd):
+    file = allotd.file(task("任务"), task("abc"))
+    lines = allotd("list", "--file", file).stdout.splitlines()
+    assert [line.partition("default")[0] for line in lines[1:]] == ["  任务   ", "  abc    "]

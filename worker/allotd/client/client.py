@@ -8,8 +8,6 @@ from typing import Any, Self
 
 import msgspec
 
-from allotd.answers.questions import AskIds
-from allotd.client.asking import Asker
 from allotd.client.decoding import KNOWN_TYPES, read_event
 from allotd.client.errors import EventsGoneError, RejectedError
 from allotd.client.history import EventHistory
@@ -88,6 +86,9 @@ class Client:
 
     async def get_array(self, id: str) -> Submission | None:
         """An array that has begun, by the worker's word. Its only event of its own is its `outcome`."""
+        from allotd.answers.questions import AskIds
+        from allotd.client.asking import Asker
+
         watcher = await self._open_watcher()
         watch = watcher.watch(id)  # first, so that nothing falls between the answer and what comes
         async with Asker(self.connection) as asker:

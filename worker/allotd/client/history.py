@@ -7,8 +7,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Collection, Container
 from contextlib import aclosing, suppress
 
-from allotd.answers.questions import AskUnused
-from allotd.client.asking import Asker
 from allotd.client.decoding import KNOWN_TYPES, read_event
 from allotd.client.reader import EventReader, key_of, read_heading
 from allotd.client.watcher import joined
@@ -71,6 +69,9 @@ class EventHistory:
 
     async def _until_known_unused(self, questions: list[_Question], found: Container[_Question]) -> None:
         """Returns only if all that has not been found is about ids that, by the worker's word, were never used."""
+        from allotd.answers.questions import AskUnused
+        from allotd.client.asking import Asker
+
         await asyncio.sleep(_BEFORE_ASKING_SECONDS)
         unused: set[str] = set()
         with suppress(CannotRunError):  # no worker runs, or this user may not ask

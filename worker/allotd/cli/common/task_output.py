@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import msgspec
 
 from allotd.answers.ended import EndedWork, Wanted
-from allotd.cli.common.ended import read_ended
 from allotd.cli.common.output_printer import OutputPrinter, ShownTask
 from allotd.client import Client, Submission
 from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
@@ -163,6 +162,8 @@ class OutputFollower:
     async def _find_last_attempts(self, client: Client, work: Submission, ending: Ending) -> list[_LastAttempt]:
         """One for each of the work's tasks that has had a host."""
         if isinstance(ending, ArrayEnded):
+            from allotd.cli.common.ended import read_ended
+
             tasks = (await read_ended(client.connection, Wanted(ids=frozenset([work.id])))).work
             return [_last_attempt_of(task) for task in tasks if task.attempts and array_of(task.id) == work.id]
         if success := _success_in(work.id, ending):
