@@ -24,6 +24,7 @@ class Finish(NamedTuple):
     result: dict
     failed: bool = False
     host_fault: bool = False
+    unsuited: bool = False
 
 
 SUCCESS = Finish({"exit": 0})
@@ -70,10 +71,10 @@ class PretendPool:
         finally:
             self.preparations.remove(task.id)
 
-    async def finish(self, id, attempt, result, *, failed, host_fault, used):
+    async def finish(self, id, attempt, result, *, failed, host_fault, unsuited, used):
         self.used[id, attempt] = used
         assert (id, attempt) not in self.gone
-        self.finishes[id, attempt] = Finish(result, failed, host_fault)
+        self.finishes[id, attempt] = Finish(result, failed, host_fault, unsuited)
 
     async def stopped(self, id, attempt, used=None):
         self.used.setdefault((id, attempt), used)

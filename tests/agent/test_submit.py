@@ -79,13 +79,17 @@ def test_a_tenant_runs_here_only_where_its_user_could_go(allotd, site, project, 
     assert refused.exit_code == 1 and f"has no {project}/venv that the user nobody may use" in refused.stderr
 
 
-async def test_a_host_without_the_directory_hands_the_task_back_once_and_stays_open(rig):
+async def test_a_host_that_lacks_what_a_task_needs_turns_it_away_and_stays_open(rig):
     await rig.start_agent()
-    for attempt, is_handed_back in ((1, True), (2, False)):
-        rig.start("t", "true", attempt, meta={"directory": str(rig.here), "needs": [f"{rig.here}/venv"]})
-        finish = await rig.finish("t", attempt)
-        assert (finish.failed, finish.host_fault) == (True, is_handed_back)
-        assert f"this host has no {rig.here}/venv" in finish.result["error"] and rig.pool.fault is None
+    lacking = {
+        f"has no {rig.here}/venv": {"directory": str(rig.here), "needs": [f"{rig.here}/venv"]},
+        "has no secret TOKEN": {"secrets": ["TOKEN"]},
+        "needs Podman or Docker": {"image": "shell"},
+    }
+    for cause, meta in lacking.items():
+        rig.start(cause, "true", meta=meta)
+        finish = await rig.finish(cause)
+        assert finish.unsuited and cause in finish.result["error"] and rig.pool.fault is None
     (rig.here / "venv").mkdir()
     rig.start("t", "test -d venv", 3, meta={"directory": str(rig.here), "needs": [f"{rig.here}/venv"]})
     assert await rig.finish("t", 3) == SUCCESS

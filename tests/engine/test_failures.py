@@ -4,6 +4,7 @@ import pytest
 
 from tests.engine.kit import (
     Bench,
+    adopt,
     cancel,
     crash,
     finish,
@@ -147,6 +148,45 @@ def test_work_for_which_all_hosts_take_the_blame_closes_none():
     for now in range(2, 40):
         run(pool, lambda *_: True, until=now, host_fault=True)
         assert on_probation(pool) == set()
+
+
+# A host that lacks what a task needs
+
+UNSUITED = {"host_fault": True, "unsuited": True, "result": {"error": "no /data here"}}
+
+
+def test_a_sweep_waits_for_the_one_host_that_has_its_files_and_closes_no_other():
+    pool = Bench(host("has", cpu=2), many(12, host, "lacks", cpu=2), many(30, task, "t", duration=20))
+    run(pool, lambda id, on: on != "has", until=400, **UNSUITED)
+    assert {event["host"] for event in pool.of("task.released")} == {"has"} and len(pool.of("task.released")) == 30
+    tried = [(event["id"], event["host"]) for event in pool.of("task.assigned")]
+    assert len(tried) == len(set(tried))
+    assert not on_probation(pool) and not pool.pool.hosts.doubted
+
+
+def test_a_host_that_turned_one_task_away_takes_its_like():
+    pool = Bench(host("a", cpu=1), host("b", cpu=1), adopt("busy", "b"), task("t"))
+    assert fail(pool, "t", **UNSUITED) == ["t leaves a: FAILED", "t waits: INSUFFICIENT_RESOURCES"]
+    assert pool.last("task.pending", "t")["hosts"]["only"] == {"unsuited": 1, "resource:cpu": 1}
+    pool.send(task("u", retries=1, retry_delay=0))
+    assert fail(pool, "u")[-1] == "u starts on a"
+    assert pool.send(finish("busy"))[-1] == "t starts on b"
+
+
+@pytest.mark.parametrize(("hosts", "retries", "attempts"), [(1, 0, 1), (3, 0, 3), (3, 1, 6), (50, 0, 33)])
+def test_work_that_no_host_suits_fails_with_the_cause(hosts, retries, attempts):
+    pool = Bench(many(hosts, host, "h"), task("t", retries=retries))
+    run(pool, lambda id, on: True, until=100, **UNSUITED)
+    assert pool.last("task.failed", "t")["result"] == UNSUITED["result"]
+    assert len(pool.of("task.assigned")) == attempts
+
+
+@pytest.mark.parametrize(("suited", "ends_as"), [({"h0", "h3"}, "job.released"), ({"h3"}, "job.failed")])
+def test_a_gang_goes_where_all_of_its_ranks_can_run_or_fails(suited, ends_as):
+    ranks = part("rank", 2, rules=[rule("diversity")])
+    pool = Bench([host(f"h{n}") for n in range(5)], job("j", ranks, restart="job", duration=20))
+    run(pool, lambda id, on: on not in suited, until=200, **UNSUITED)
+    assert pool.of(ends_as, "j") and len(pool.of("job.assigned")) <= 4
 
 
 # Probation

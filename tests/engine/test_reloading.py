@@ -54,7 +54,9 @@ class Contention(Traffic):
     def _restart(self, pool):
         """They start again after tasks that arrived later."""
         running = [task for task in pool.tasks.values() if task.running]
-        return [kit.crash(task.id, attempt=task.attempt) for task in running if self.random.random() < 0.1]
+        causes = ({}, {}, {"host_fault": True, "unsuited": True})
+        failing = [task for task in running if self.random.random() < 0.1]
+        return [kit.crash(task.id, attempt=task.attempt, **self.random.choice(causes)) for task in failing]
 
     def _reclaim(self, pool):
         """A wide task within its guarantee, when the other groups are only just above theirs."""

@@ -19,6 +19,7 @@ TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 TERMS = {"group": "ml/a", "priority": -3, "preemptible": True, "timeout": 1.5, "max_attempts": 2, "strategy": "spread"}
 TERMS |= {"ack": True, "time_limit": 60, "grace": 5, "retries": 1, "retry_delay": 30, "traceparent": TRACE}
 OPERATORS = {"state": "cordoned", "taints": ["b", "a"], "reserved_for": "ml", "bad_gpus": [3, 1]}
+BLAME = {"host_fault": False, "unsuited": False}
 USED = {"used": {"cpu_seconds": 1.5, "peak_memory": 4096, "directory": "/srv/t"}}
 FIELDS = {
     "task.submit": {
@@ -39,7 +40,7 @@ FIELDS = {
         "host": "h",
         "using": {"gpus": [3, 1], "numa": [0], "ports": [80, 443]},
     },
-    "task.finish": {"id": "t", "attempt": 2, "result": {"exit": 0}, "failed": True, "host_fault": False} | USED,
+    "task.finish": {"id": "t", "attempt": 2, "result": {"exit": 0}, "failed": True} | BLAME | USED,
     "task.stopped": {"id": "t", "attempt": 2, "succeeded": True, "result": 1} | USED,
     "task.preparing": {"id": "t", "attempt": 2},
     "task.running": {"id": "t", "attempt": 2},

@@ -301,6 +301,8 @@ def test_only_a_host_can_take_the_blame_and_only_for_a_failure():
     assert decode(blame).host_fault
     assert decode(blame, "tasks").reason == decode(blame | {"attempt": 2.0}, "tasks").reason == "WRONG_TOPIC"
     assert decode(blame | {"failed": False}, "hosts").reason == "INVALID"
+    assert decode(blame | {"unsuited": True}, "hosts").unsuited
+    assert decode(blame | {"unsuited": True, "host_fault": False}, "tasks").reason == "INVALID"
 
 
 def test_the_id_is_given_only_if_it_is_fit_to_repeat():

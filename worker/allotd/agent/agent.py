@@ -191,9 +191,14 @@ class Agent:
             if attempt.stop_ordered.is_set():
                 return
         task = attempt.task
-        host_fault = outcome.host_fault or outcome.stopped
         await self._executor.finish(
-            task.id, task.attempt, outcome.result, failed=outcome.failed, host_fault=host_fault, used=outcome.used
+            task.id,
+            task.attempt,
+            outcome.result,
+            failed=outcome.failed,
+            host_fault=outcome.host_fault or outcome.stopped,
+            unsuited=outcome.unsuited,
+            used=outcome.used,
         )
 
     def _remember_if_unheard(self, attempt: Attempt) -> None:

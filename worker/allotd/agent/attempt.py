@@ -63,7 +63,7 @@ class Attempt:
             launch = launcher.plan(self.task, self.name, self._directory)
             await launcher.prepare(launch)
         except NotOnThisHostError as error:
-            self.settle(AttemptOutcome({"error": str(error)}, stopped=launcher.refusals.may_hand_back(self.task)))
+            self.settle(AttemptOutcome({"error": str(error)}, unsuited=True))
         except CannotLaunchError as error:
             self.settle(AttemptOutcome({"error": str(error)}))
         except HostFaultError as error:

@@ -6,7 +6,7 @@ class CannotLaunchError(Exception):
 
 
 class NotOnThisHostError(CannotLaunchError):
-    """This host lacks the task's files, which another may have."""
+    """This host lacks something that the task needs, such as its directory. The pool tries the others."""
 
 
 class HostFaultError(Exception):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from allotd.agent import containers, images, paths, secrets, tenants
-from allotd.agent.errors import CannotLaunchError, HostFaultError
+from allotd.agent.errors import CannotLaunchError, HostFaultError, NotOnThisHostError
 from allotd.agent.meta import grace_of, read_meta, variables, variables_in_container
 from allotd.agent.records import WORK_VARIABLE, Container, Launch
 from allotd.agent.threads import in_thread
@@ -36,7 +36,6 @@ class Launcher:
     login_files: Sequence[Path] = ()  # which hold the agent's passwords and keys
     can_hide_other_users: bool = False
     secrets_root: Path | None = None
-    refusals: paths.Refusals = field(default_factory=paths.Refusals)
 
     def plan(self, task: TaskAssigned, name: str, directory: Path) -> Launch:
         """`name` is unique on this machine."""
@@ -57,7 +56,7 @@ class Launcher:
         )
         if meta.image is not None:
             if self.engine is None:
-                raise CannotLaunchError("meta.image needs Podman or Docker, and this host's agent has neither")
+                raise NotOnThisHostError("meta.image needs Podman or Docker, and this host's agent has neither")
             meta.refuse_hosts_files()
             # `meta.env` stays out of the engine's own environment, where it could run code on the host.
             inside = variables_in_container(task, meta)

@@ -7,11 +7,9 @@ import subprocess
 from allotd.agent import processes
 from allotd.agent.errors import HostFaultError, NotOnThisHostError
 from allotd.agent.records import Launch
-from allotd.messages.events import TaskAssigned
 
 _FIRST_MISSING = 'for path; do test -x "$path" || { printf %s "$path"; exit; }; done'
 _LONGEST_SECONDS = 60
-_REMEMBERED = 100_000
 
 
 async def check(launch: Launch) -> None:
@@ -44,19 +42,3 @@ async def _first_missing(paths: list[str], user: str | None) -> str:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
     return printed.decode(errors="replace")
-
-
-class Refusals:
-    """The work that this host has handed back for want of its files.
-
-    The pool then tries it where it has not failed. So if it comes back, no other host could take it, and it fails.
-    """
-
-    def __init__(self) -> None:
-        self._first_attempts: dict[str, int] = {}
-
-    def may_hand_back(self, task: TaskAssigned) -> bool:
-        first = self._first_attempts.setdefault(task.job or task.id, task.attempt)
-        if len(self._first_attempts) > _REMEMBERED:
-            del self._first_attempts[next(iter(self._first_attempts))]  # the oldest
-        return first == task.attempt

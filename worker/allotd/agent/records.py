@@ -52,11 +52,12 @@ class Launch(Struct):
 
 class AttemptOutcome(Struct):
     result: dict[str, Any]  # `exit`, `signal` and `error`, where they apply
-    stopped: bool = False  # it was cut short or turned away, so even a status of 0 does not mean that its work is done
+    stopped: bool = False  # it was cut short, so even a status of 0 does not mean that its work is done
     host_fault: bool = False  # the machine was to blame, and `error` says how
     disk_trouble: str | None = None  # what was wrong with the disk when it failed
     output_size: int | None = None  # of the file `output`, once the disk has taken all of it
     used: Used | None = None
+    unsuited: bool = False  # it was not run, since this host lacks something that it needs
 
     @classmethod
     def of_host_fault(cls, cause: str) -> Self:

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from allotd.agent.errors import CannotLaunchError
+from allotd.agent.errors import CannotLaunchError, NotOnThisHostError
 from allotd.messages.checks import SECRET_NAME
 from allotd.messages.events import TaskAssigned
 
@@ -30,7 +30,7 @@ def _find(root: Path | None, task: TaskAssigned, name: str) -> str:
         if root and os.path.isfile(root / place / name):
             return _value(root, place, name)
     remedy = f": an operator must put it in {places[0]}/{name}, under the agent's --secrets" if places else ""
-    raise CannotLaunchError(f"this host has no secret {name} for {owner_of(task)}{remedy}")
+    raise NotOnThisHostError(f"this host has no secret {name} for {owner_of(task)}{remedy}")
 
 
 def check_name(name: str) -> None:

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from allotd.agent.errors import CannotLaunchError
+from allotd.agent.errors import CannotLaunchError, NotOnThisHostError
 from allotd.messages.events import TaskAssigned
 
 UMASK = 0o077  # so that what a task leaves in /tmp is its own too
@@ -32,11 +32,11 @@ def account_for(task: TaskAssigned, login_files: Iterable[Path]) -> pwd.struct_p
     try:
         account = pwd.getpwnam(task.user)
     except (KeyError, ValueError):
-        raise CannotLaunchError(f"this host has no user {task.user!r}, whom the tenant's tasks must run as") from None
+        raise NotOnThisHostError(f"this host has no user {task.user!r}, whom the tenant's tasks must run as") from None
     if account.pw_uid == 0 or 0 in _groups_of(account):
         raise CannotLaunchError(f"a tenant's task never runs as root or in its group, as {task.user!r} would")
     if os.geteuid() != 0:
-        raise CannotLaunchError(f"this host's agent is not root, so it cannot run a task apart as {task.user!r}")
+        raise NotOnThisHostError(f"this host's agent is not root, so it cannot run a task apart as {task.user!r}")
     if any(_can_read(account, path) for path in login_files):
         raise CannotLaunchError(
             f"the user {task.user!r} could read the login of this host's agent: "

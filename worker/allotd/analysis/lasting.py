@@ -136,6 +136,9 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
         elif cause.startswith("taint:"):
             faults.append(f"has the taint {cause.removeprefix('taint:')}")
             fixes.append(f"tolerate {cause.removeprefix('taint:')}")
+        elif cause == "unsuited":
+            faults.append("has turned it away")
+            fixes.append(f"give {host.id} what the task's last attempt there lacked, and submit it again")
         elif cause == "reserved":
             faults.append("is reserved for another group")
             fixes.append(f"end the reservation of {host.id}")

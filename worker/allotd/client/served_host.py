@@ -223,14 +223,18 @@ class ServedHost:
         *,
         failed: bool = False,
         host_fault: bool = False,
+        unsuited: bool = False,
         used: Used | None = None,
     ) -> None:
         """Report that an attempt has ended by itself. It waits out an outage; repeating it is harmless.
 
-        With `host_fault` it has failed, but does not count. A result that cannot be sent becomes `{"error": why}`.
+        With `host_fault` it has failed, but does not count. `unsuited` is the same for a sound host that lacks what
+        this task needs, and so does not get it again. A result that cannot be sent becomes `{"error": why}`.
         """
+        host_fault = host_fault or unsuited
+        failed = failed or host_fault
         message = wire.TaskFinish(
-            id, attempt, result, failed or host_fault or None, host_fault or None, _on_the_wire(used)
+            id, attempt, result, failed or None, host_fault or None, _on_the_wire(used), unsuited or None
         )
         await self._attempts.finish(message)
 

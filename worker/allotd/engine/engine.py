@@ -63,7 +63,7 @@ class Engine:
         lifecycle = Lifecycle(record, backlog, starts)
         limits = TimeLimits(record, timers, lifecycle)
         announcer = Announcer(record, timers, finder, backlog)
-        attempts = Attempts(record, timers, backlog, lifecycle, announcer)
+        attempts = Attempts(record, timers, finder, backlog, lifecycle, announcer)
         moves = Moves(record, timers, finder, backlog, lifecycle)
 
         self.finder = finder

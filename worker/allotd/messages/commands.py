@@ -136,6 +136,7 @@ class FinishTask(Change, tag="finish"):
     host_fault: bool = False
     may_still_run: bool = False  # a tenant says that it has ended, and its executor has not
     used: Used | None = None
+    unsuited: bool = False  # the host is sound, but lacks something that this task needs
 
 
 class StoppedTask(Change, tag="stopped"):

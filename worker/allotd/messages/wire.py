@@ -157,6 +157,7 @@ class TaskFinish(Message, tag="task.finish"):
     failed: bool | None = None
     host_fault: bool | None = None
     used: Used | None = None
+    unsuited: bool | None = None
 
 
 class TaskStopped(Message, tag="task.stopped"):

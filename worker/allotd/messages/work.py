@@ -58,9 +58,15 @@ def adopt_task(message: wire.TaskAdopt) -> commands.AdoptTask:
 def finish_task(message: wire.TaskFinish) -> commands.FinishTask:
     if message.host_fault and not message.failed:
         raise checks.invalid("host_fault", True, 'it needs "failed": true in the same message')
-    result = checks.opaque("result", message.result, limits.RESULT_BYTES)
+    if message.unsuited and not message.host_fault:
+        raise checks.invalid("unsuited", True, 'it needs "host_fault": true in the same message')
     return commands.FinishTask(
-        *_id_and_attempt(message), result, bool(message.failed), bool(message.host_fault), used=_used(message.used)
+        *_id_and_attempt(message),
+        checks.opaque("result", message.result, limits.RESULT_BYTES),
+        bool(message.failed),
+        bool(message.host_fault),
+        used=_used(message.used),
+        unsuited=bool(message.unsuited),
     )
 
 

@@ -59,6 +59,7 @@ class Evict(Change, tag="evict"):
     moved: bool = False  # it is assigned again in this round, and counts for the pace of moves
     exit: int | None = None  # these two are from the result of an attempt that has failed
     cause: str | None = None
+    unsuited: bool = False  # its host lacks something that it needs; if it is not excused, no other host is left
 
 
 class AwaitStop(Change, tag="await-stop"):

@@ -176,6 +176,11 @@ class Pool:
         """Of the submission that took its id; 0 if that is not known."""
         return work.fingerprint if isinstance(work, Job) else self.fingerprints([work])[0]
 
+    def with_its_like_ranks(self, task: Task) -> list[Task]:
+        """A running task and, if its job restarts as a whole, the others that run and ask for the same."""
+        gang = task.restarts_with
+        return [rank for rank in self.running_tasks(gang) if rank.shape is task.shape] if gang else [task]
+
     def fingerprints(self, tasks: Sequence[Task]) -> list[int]:
         updated = self.table.rare.fingerprint
         return [

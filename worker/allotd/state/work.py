@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from allotd.kernels import tasks as table
 from allotd.kernels.tasks import HAS_HOME, NO_JOB, NO_MORE_ATTEMPTS, NO_ROW, TaskTable
@@ -58,6 +58,10 @@ class Failures(Struct, frozen=True, array_like=True, gc=False):
     own: int = 0
     host_faults: int = 0
     hosts: tuple[str, ...] = ()  # on which the latest of them ran, the very latest last
+    unsuited: tuple[str, ...] = ()  # the hosts that lack something that it needs, and so may not have it again
+
+    def with_unsuited(self, host: str) -> "Failures":
+        return structs.replace(self, unsuited=(*self.unsuited, host))
 
 
 class Postponement(Struct, frozen=True, array_like=True, gc=False):
@@ -286,6 +290,11 @@ class Task(Struct, eq=False, gc=False):
     def failed_on(self) -> tuple[str, ...]:
         failures = self.failures
         return failures.hosts if failures else ()
+
+    @property
+    def unsuited_hosts(self) -> tuple[str, ...]:
+        failures = self.failures
+        return failures.unsuited if failures else ()
 
     @property
     def part_name(self) -> str:

@@ -104,7 +104,7 @@ class Executors:
                 self._recorded_hosts.pop(change.id, None)
             elif type(change) is Evict:
                 host = self._recorded_hosts.pop(change.id, None)
-                if host and change.reason == "FAILED" and change.excused:
+                if host and change.reason == "FAILED" and change.excused and not change.unsuited:
                     faults.append((host, change.id))
         return faults
 

@@ -216,7 +216,7 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
     if engine is None and wanted in containers.ENGINES:
         raise CannotRunError(f"{wanted} is not on PATH")
     if engine is None:
-        logger.info("tasks with an image will fail here: there is no container engine")
+        logger.info("tasks with an image cannot run here: there is no container engine")
     elif unheld := [name for name in cgroups.CONTROLLERS if name not in containers.controllers(engine)]:
         logger.warning(f"containers are not held to their {' and '.join(unheld)}: this user has not been delegated it")
     parents = cgroups.find_parents()
@@ -226,7 +226,7 @@ def _launcher(connection: Connection, options: dict[str, Any], gpus: list[Gpu]) 
         logger.warning("tasks will run as root, except tenants': give --user to run them as someone else")
     can_hide_other_users = processes.can_hide_other_users()
     if os.geteuid() != 0:
-        logger.info("tenants' tasks will fail here: the agent is not root")
+        logger.info("tenants' tasks cannot run here: the agent is not root")
     elif not can_hide_other_users:
         logger.info("tenants' tasks will see each other's command lines: this process cannot mount a /proc for them")
     return Launcher(

@@ -37,6 +37,7 @@ class Eligibility(NamedTuple):
     down_at: float = math.inf  # the earliest planned maintenance that it would end before
     shuns_silent: bool = False
     tenant: str | None = None  # only if its failures have put some host on probation or in doubt
+    unsuited: frozenset[str] = frozenset()  # the hosts that have turned the task away
 
 
 def reservation_of(hosts: HostTable, group: Group) -> str:
@@ -105,6 +106,8 @@ class Filter:
         for constraint in CONSTRAINTS:
             yield from constraint(hosts, self._request)
         yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._reserved_for_us)
+        if self._who.unsuited:
+            yield Block("unsuited", hosts.mask(hosts.by_id[id].slot for id in self._who.unsuited if id in hosts.by_id))
         for name in self._plugins.constraints:
             hosts.load_was_read = False
             found = self._plugin_blocks(name)

@@ -227,14 +227,16 @@ class Finder:
 
     def eligibility(self, task: Task) -> Eligibility:
         hosts = self.pool.hosts
-        if not (hosts.reservations.code_of or hosts.planned or hosts.silent or hosts.suspected):
+        unsuited = task.unsuited_hosts if self.pool.table.rare.failures else ()
+        if not (hosts.reservations.code_of or hosts.planned or hosts.silent or hosts.suspected or unsuited):
             return _ANYBODY
         times = self._maintenance_times
         down_at = times[bisect_left(times, task.would_end(self.pool.time))]
         shuns_silent = task.displaced and bool(hosts.silent)
         tenant = task.tenant
         suspects_hosts = tenant in hosts.suspected and self.pool.is_in_tenants_group(task.group, tenant)
-        return Eligibility(reservation_of(hosts, task.group), down_at, shuns_silent, tenant if suspects_hosts else None)
+        reservation = reservation_of(hosts, task.group)
+        return Eligibility(reservation, down_at, shuns_silent, tenant if suspects_hosts else None, frozenset(unsuited))
 
     def scan(self, task: Task, fences: int) -> Scan:
         indexer = self._indexer(task.terms.strategy)

@@ -63,13 +63,14 @@ def _what_a_task_asks(task: Task) -> Hashable:
 
     next_is_last = task.attempts_left == 1
     limit_runs_from = task.terms.time_limit and task.start_after
+    unsuited = frozenset(task.unsuited_hosts)
     if not task.started:
-        return task.shape, counted_with, next_is_last, limit_runs_from
+        return task.shape, counted_with, next_is_last, limit_runs_from, unsuited
 
     # It must move. Where it is matters to its rules, and its job sets its pace.
     stands_alone = has_rules or (job and job.restart == "job")
     moves_with = task.id if stands_alone else ("moves", job and job.id)
-    return task.shape, moves_with, next_is_last, limit_runs_from
+    return task.shape, moves_with, next_is_last, limit_runs_from, unsuited
 
 
 def urgency(pool: Pool, work: Work) -> int:

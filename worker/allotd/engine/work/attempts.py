@@ -8,10 +8,12 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from allotd.engine import steps
+from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.announcer import Announcer
 from allotd.engine.report.tallies import Details
+from allotd.engine.search import could_ever_fit
 from allotd.engine.timers import Timers
 from allotd.engine.work.arrays import ArrayWork
 from allotd.engine.work.lifecycle import Lifecycle
@@ -19,12 +21,14 @@ from allotd.messages.commands import FinishTask, Terms
 from allotd.messages.decode import UNREADABLE
 from allotd.state.arrays import is_held
 from allotd.state.changes import Evict, Resume
-from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, WAITING, Job, Task, Work, after
+from allotd.state.trial import Trial
+from allotd.state.work import BACKING_OFF, BLOCKED, DOOMED, STEADY_RUN, WAITING, Failures, Job, Task, Work, after
 
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
 _CAUSE_CHARACTERS = 200
 _MOST_HOST_FAULTS = 10  # for one piece of work. If more hosts say so, it is probably the work that breaks them.
+_MOST_UNSUITED_HOSTS = 32  # so that a mistyped directory is not tried on every host of a large pool
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -45,10 +49,17 @@ class _Outcome(NamedTuple):
 
 class Attempts:
     def __init__(
-        self, record: RoundRecord, timers: Timers, backlog: Backlog, lifecycle: Lifecycle, announcer: Announcer
+        self,
+        record: RoundRecord,
+        timers: Timers,
+        finder: Finder,
+        backlog: Backlog,
+        lifecycle: Lifecycle,
+        announcer: Announcer,
     ):
         self._pool = record.pool
         self._record = record
+        self._finder = finder
         self._backlog = backlog
         self._lifecycle = lifecycle
         self._announcer = announcer
@@ -142,7 +153,9 @@ class Attempts:
     def _outcome(self, task: Task, work: Work, ranks: list[Task], finish: FinishTask) -> _Outcome:
         """What the task's failure means for `work`, which is the task or its gang. The `ranks` share its retries."""
         own_failures, host_faults = count_failures(ranks)
-        is_excused = finish.host_fault and host_faults < _MOST_HOST_FAULTS
+        if finish.unsuited and self._has_other_hosts(task):
+            return _Outcome(is_excused=True, pause=0.0, is_out_of_retries=False)
+        is_excused = finish.host_fault and not finish.unsuited and host_faults < _MOST_HOST_FAULTS
         if is_excused:
             pause = min(_FIRST_PAUSE * 2**host_faults, _LONGEST_PAUSE)
         else:
@@ -150,9 +163,26 @@ class Attempts:
             own_failures += 1
         return _Outcome(is_excused, pause, retries_left(work.terms, own_failures) < 0)
 
+    def _has_other_hosts(self, task: Task) -> bool:
+        """Whether it could ever be placed without the host that has just turned it away, and those that did before."""
+        pool = self._pool
+        if len(task.unsuited_hosts) >= _MOST_UNSUITED_HOSTS:
+            return False
+        host = pool.hosts.by_slot[task.host].id
+        with Trial(pool) as trial:
+            for each in pool.with_its_like_ranks(task):
+                trial.set(each, failures=(each.failures or Failures()).with_unsuited(host))
+            if task.restarts_with is None:
+                return self._finder.large_enough_host(task) >= 0
+            ranks = pool.running_tasks(task.restarts_with)
+            trial.lift(ranks)
+            found = could_ever_fit(self._finder, ranks)
+        self._record.spend(steps.SEARCH, found.steps)
+        return bool(found.places)
+
     def _eviction(self, task: Task, finish: FinishTask, pause: float, is_excused: bool) -> Evict:
         stops_by = after(self._pool.time, task.grace) if finish.may_still_run else None
-        eviction = Evict(task.id, "FAILED", None, stops_by, pause, is_excused)
+        eviction = Evict(task.id, "FAILED", None, stops_by, pause, is_excused, unsuited=finish.unsuited)
         if finish.result:
             eviction.exit, eviction.cause = _gist(finish.result)
         return eviction

@@ -151,7 +151,9 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
         host = pool.hosts.by_slot[task.host].id
         if change.stops_by:
             _list_as_stopping(pool, task, change.stops_by)
-        if change.reason == "FAILED":
+        if change.unsuited:
+            _note_unsuited(pool, task, host, is_the_last=not change.excused)
+        elif change.reason == "FAILED":
             _note_failure(pool, task, host, change.excused)
         task.last_host = host
         if pool.format > 2:
@@ -199,7 +201,18 @@ def _note_failure(pool: Pool, task: Task, host: str, is_host_fault: bool) -> Non
         pool.streaks.note_failure(task, host, pool.time, host_took_blame=is_host_fault)
     before = task.failures or Failures()
     hosts = (*(other for other in before.hosts if other != host), host)[-_FAILED_HOSTS_REMEMBERED:]
-    task.failures = Failures(before.own + (not is_host_fault), before.host_faults + is_host_fault, hosts)
+    own = before.own + (not is_host_fault)
+    task.failures = Failures(own, before.host_faults + is_host_fault, hosts, before.unsuited)
+
+
+def _note_unsuited(pool: Pool, task: Task, host: str, *, is_the_last: bool) -> None:
+    """It says nothing of the host's health. On the last host the failure is the task's, and a retry starts afresh."""
+    for each in pool.with_its_like_ranks(task):
+        before = each.failures or Failures()
+        if is_the_last:
+            each.failures = Failures(before.own + (each is task), before.host_faults, before.hosts)
+        else:
+            each.failures = before.with_unsuited(host)
 
 
 def _stop(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:

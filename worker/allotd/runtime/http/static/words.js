@@ -45,6 +45,7 @@ const CAUSES = new Map([
   ["rule", (name) => `would break the ${name} rule`],
   ["state", () => "takes no new work"],
   ["reserved", () => "reserved for another group"],
+  ["unsuited", () => "lacks its directory, a secret or the like"],
   ["numa", () => "too few NUMA cells with room"],
   ["ports", () => "too few free ports"],
   ["plugin", (name) => `the plug-in ${name} fails on it`],
