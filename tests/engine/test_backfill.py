@@ -351,3 +351,19 @@ def test_a_job_that_has_grown_onto_held_room_gives_it_back():
     assert bench.last("task.assigned", "elastic/n/1")["host"] == "oak"
     bench.send(finish("slow"))
     assert bench.last("task.assigned", "large")["host"] == "oak"
+
+
+@pytest.mark.parametrize("shrinking", [resize("wide", name="n", count=3), cancel("wide/n/0")])
+def test_a_waiting_job_that_shrinks_keeps_its_promised_start_and_holds_no_more_than_it_needs(shrinking):
+    hosts = [host(id, cpu=1) for id in "abcd"]
+    ends = {"a": 100, "b": 100, "c": 1_000, "d": 1_000}
+    bench = Bench(SOON, hosts, [busy(f"old-{id}", id, until) for id, until in ends.items()])
+    bench.send(job("wide", part("n", 4), time_limit=5))
+    bench.send(many(4, task, "long", group="other", time_limit=DAY, duration=DAY), at=50)
+    bench.wait(200)
+    assert held(bench) == {"wide": list("abcd")}
+    bench.send(shrinking)
+    bench.wait(300)
+    assert len(held(bench)["wide"]) == 3
+    bench.wait(1_000)
+    assert bench.last("job.assigned", "wide")["time"] == 1_000

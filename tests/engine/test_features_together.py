@@ -111,10 +111,7 @@ class Meeting:
         state = self.pool.pool
         held = set(state.holds.claims[work.id].hosts) if work.id in state.holds.claims else None
         if held is None:  # only a guarantee or higher priority may take a hold away, or maintenance make it vain
-            was_resized = any(
-                each["id"].startswith(f"{work.id}/") for each in events if each.get("reason") == "RESIZED"
-            )
-            return was_resized or bool(self.features & {"guarantees", "priority", "maintenance"})
+            return bool(self.features & {"guarantees", "priority", "maintenance"})
         if state.hosts.planned and "guarantees" in self.features:  # kept room moves to the hosts that stay up
             return True
         if any(state.hosts.by_id[id].slot in state.hosts.planned for id in held | self.held.get(work.id, set())):

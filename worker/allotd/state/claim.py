@@ -29,6 +29,7 @@ class Claim(Struct, array_like=True):
     binds_other_groups: bool = True  # as all but a priority hold do
     splits_kept_room: bool = False
     open_ended_since: float | None = None  # while its plan has hosts and no start time
+    is_too_large: bool = False  # its job has lost tasks since it was planned
 
     @classmethod
     def of(cls, hold: Hold, work: Work, turn: int, now: float) -> Self:

@@ -132,6 +132,12 @@ class Holds:
             or (by_priority.claims and by_priority.concern(task))
         ]
 
+    def note_shrunk(self, id: str) -> None:
+        """A waiting job has lost a task. Its hold stands until it is planned again."""
+        if claim := self.claims.get(id):
+            claim.is_too_large = True
+            self._changes += 1
+
     def drop_host(self, id: str, now: float, format: int) -> None:
         """The hold that has this host goes on without it, and without a start time until it is planned again."""
         slot = self._hosts.by_id[id].slot

@@ -284,11 +284,17 @@ class Lifecycle:
         holds = self._pool.holds.claims
         any_may_be_in_backlog = in_line or holds or min(slots) < 0
         if any_may_be_in_backlog:
+            leaving_gangs: dict[Job, int] = {}
             for task, slot in zip(tasks, slots, strict=True):
-                if slot < 0:
-                    self.withdraw(task.job if task.job and task.state == IN_GANG else task)
-                elif task in in_line or task.id in holds:  # it was to move
+                if slot < 0 and task.job and task.state == IN_GANG:
+                    leaving_gangs[task.job] = leaving_gangs.get(task.job, 0) + 1
+                elif slot < 0 or task in in_line or task.id in holds:  # it waits, or was to move
                     self.withdraw(task)
+            for job, count in leaving_gangs.items():
+                if job.id in holds and count < len(job.gang):
+                    self._backlog.withdraw(job)  # the rest of it keeps the hold, and so its promised start
+                else:
+                    self.withdraw(job)
             slots = [slot for slot in slots if slot >= 0]
         self._backlog.note_use(tasks)
         self._backlog.note_room(*slots)

@@ -297,6 +297,8 @@ def _leave(pool: Pool, tasks: Sequence[Task], rows: Ints, ending: Ending) -> Non
         pool.rules.withdraw(pool.table.columns.rule_set[rows])
     for task in tasks:
         if job := task.job:
+            if task.id in job.gang:
+                pool.holds.note_shrunk(job.id)
             _leave_gang(pool, job, task)
             del job.members[task.id]
             job.retired[task.id] = FINISHED if ending == "FINISHED" else task.attempt

@@ -54,7 +54,7 @@ class Replanning:
         work = self.pool.work(claim.id)
         self._record.working_on = work.id
         starts_on_time = self.has_room_in_time(claim) and self._hosts_are_fit(claim, work)
-        if starts_on_time and claim.hosts and claim.id in self._planned:
+        if starts_on_time and claim.hosts and claim.id in self._planned and not claim.is_too_large:
             return
         self._planned.add(claim.id)
         is_guaranteed = claim.is_guaranteed and bool(self._finder.reserved.rights(self.pool.tasks_of(work)).guarantee)
@@ -65,7 +65,7 @@ class Replanning:
             return
         if hold is None:
             self._lifecycle.unhold(claim.id)
-        elif not claim.has_the_plan_of(hold):
+        elif claim.is_too_large or not claim.has_the_plan_of(hold):
             for displaced in proposal.displaces:
                 self._lifecycle.unhold(displaced.id)
             self._backlog.note_room(*self.pool.holds.slots(claim))
@@ -108,7 +108,9 @@ def _has_its_quota(claim: Claim, work: Work) -> bool:
 
 
 def _is_better(hold: Hold, claim: Claim) -> bool:
-    """To hold hosts is better than to hold only quota; and otherwise to start sooner."""
+    """To hold hosts is better than to hold only quota; and otherwise to start sooner, or as soon on less room."""
     if bool(hold.hosts) != bool(claim.hosts):
         return bool(hold.hosts)
+    if claim.is_too_large and hold.starts_by == claim.starts_by:
+        return True
     return (hold.starts_by or math.inf) < (claim.starts_by or math.inf)
