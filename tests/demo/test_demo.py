@@ -53,6 +53,8 @@ def test_stopped_early_it_leaves_nothing(stop, tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(DEMO, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as running:
         assert eventually(lambda: processes_naming(f"kafka.Kafka {tmp_path}"))
+        (settings,) = tmp_path.glob("allotd-kafka-*/*.properties")
+        assert ":SASL_PLAINTEXT" in settings.read_text() and ":PLAINTEXT" not in settings.read_text()
         running.send_signal(stop)
         assert "Traceback" not in running.communicate(timeout=60)[1]
     assert eventually(lambda: not processes_naming(tmp_path) and not list(tmp_path.iterdir()))

@@ -1,6 +1,7 @@
 """`allotd demo`: a broker, a worker and a generated workload, for as long as it takes to watch."""
 
 import contextlib
+import secrets
 import threading
 
 import click
@@ -10,6 +11,7 @@ from allotd import logs
 from allotd.broker import Broker, BrokerError, fetch_jars
 from allotd.broker.java import require_java
 from allotd.cli.common.options import run_async
+from allotd.connection import Connection
 
 NEXT_STEPS = """
 Run your own:  allotd dev
@@ -32,19 +34,22 @@ def command(seconds: int) -> None:
     with contextlib.ExitStack() as stack:
         compiling = threading.Thread(target=warm_up, daemon=True)
         compiling.start()
-        brokers = _start_kafka(stack, notes)
+        connection = _start_kafka(stack, notes)
         with notes.status("Compiling the engine's kernels, once"):
             compiling.join()
-        run_async(play(brokers, seconds))
+        run_async(play(connection, seconds))
     notes.print(NEXT_STEPS)
 
 
-def _start_kafka(stack: contextlib.ExitStack, notes: Console) -> str | None:
+def _start_kafka(stack: contextlib.ExitStack, notes: Console) -> Connection | None:
+    """It demands a login, or any user of this machine could run commands through the demo's agent."""
+    password = secrets.token_hex(24)
     try:
         with notes.status("Starting Apache Kafka"):
             require_java()
             fetch_jars(on_fetch=notes.print)
-            return stack.enter_context(Broker()).address
+            broker = stack.enter_context(Broker(scram_users={"demo": password}, private=True))
+            return Connection(broker.address, "demo", sasl_username="demo", sasl_password=password)
     except BrokerError as error:
         notes.print(f"{error}; using an in-process log instead.")
         return None

@@ -25,6 +25,8 @@ async def run_real_commands(connection: Connection) -> None:
     allotd = [sys.executable, "-m", "allotd"]
     flags = ["--brokers", connection.brokers, "--pool", connection.pool]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ALLOTD_")}
+    environment["ALLOTD_SASL_USERNAME"] = connection.sasl_username or ""
+    environment["ALLOTD_SASL_PASSWORD"] = connection.sasl_password or ""
     click.echo("\nThose hosts were pretend. This one is real:\n\n$ allotd agent &")
     with scratch_directory("allotd-agent-") as state:
         offer = ["--host", HOST, "--resources", '{"cpu": 2}', "--state", str(state)]

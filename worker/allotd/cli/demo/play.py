@@ -21,13 +21,13 @@ from allotd.runtime.worker import Worker
 
 Send = Callable[..., Awaitable[None]]
 
-_POOL = "demo"
 _STEP_SECONDS = 1 / workload.STEPS_PER_SECOND
 
 
-async def play(brokers: str | None, seconds: int) -> None:
-    view = DemoView("allotd on Apache Kafka" if brokers else "allotd on an in-process log")
-    async with _on_kafka(brokers) if brokers else _in_memory() as (log, send), contextlib.AsyncExitStack() as stack:
+async def play(connection: Connection | None, seconds: int) -> None:
+    view = DemoView("allotd on Apache Kafka" if connection else "allotd on an in-process log")
+    opened = _on_kafka(connection) if connection else _in_memory()
+    async with opened as (log, send), contextlib.AsyncExitStack() as stack:
         worker = Worker(log)
         working = asyncio.create_task(worker.run())
         stack.push_async_callback(lambda: working)
@@ -41,13 +41,12 @@ async def play(brokers: str | None, seconds: int) -> None:
                 live.refresh()
         if not live.console.is_terminal:
             live.console.line()
-        if brokers:
-            await run_real_commands(Connection(brokers, _POOL))
+        if connection:
+            await run_real_commands(connection)
 
 
 @contextlib.asynccontextmanager
-async def _on_kafka(brokers: str) -> AsyncIterator[tuple[Log, Send]]:
-    connection = Connection(brokers, _POOL)
+async def _on_kafka(connection: Connection) -> AsyncIterator[tuple[Log, Send]]:
     async with open_log(connection) as log:
         await log.create([*FOR_EXECUTORS, *INPUTS, *OUTPUTS])
         async with Client(connection) as client:
