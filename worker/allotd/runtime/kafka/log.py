@@ -110,9 +110,10 @@ class KafkaLog:
     async def check_settings(self) -> None:
         fatal = []
         kinds: dict[str, PoolTopic] = {**self._kinds, self.name("orders"): "orders"}
+        brokers = await self.admin.brokers_for(self.name("journal"))
         for name, found in (await self.admin.describe(list(kinds))).items():
             self._least_in_sync[name] = min(found.replicas, int(found.settings.get("min.insync.replicas", 1)))
-            for problem in topic_settings.problems(kinds[name], found, self.admin.brokers):
+            for problem in topic_settings.problems(kinds[name], found, brokers):
                 text = f"{name} {problem.text}"
                 if problem.fatal:
                     fatal.append(text)
