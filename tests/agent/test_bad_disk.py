@@ -51,18 +51,38 @@ async def test_an_agent_that_starts_on_a_bad_disk_says_so_and_recovers(disk, rig
     assert await rig.finish("late") == SUCCESS
 
 
-async def test_only_the_task_that_filled_the_disk_is_blamed(disk, rig):
+async def test_the_task_that_filled_the_disk_is_blamed_and_costs_the_others_nothing(disk, rig):
     await rig.start_agent()
-    await rig.start_gated("succeeds", after="echo done")
-    await rig.start_gated("suffers", after="echo result > file")
-    rig.start("fills", "cp /dev/zero big")
+    await rig.start_gated("succeeds", after="echo result > file")
+    os.mkfifo(rig.here / "slow-exit")
+    await rig.start_gated("suffers", after='echo result > file; echo $? > "$HERE/met"; cat "$HERE/slow-exit"; exit 1')
+    os.mkfifo(rig.here / "full")
+    rig.start("fills", 'cp /dev/zero big; echo > "$HERE/filled"; cat "$HERE/full"; exit 1')
+    await rig.until(lambda: rig.lines("filled"))
+    rig.open_gate("suffers")
+    assert await rig.until(lambda: rig.lines("met")) != ["0"]
+    (rig.here / "full").write_text("")
     fills = await rig.finish("fills")
-    assert fills.failed and not fills.host_fault and "it wrote" in fills.result["error"]
-    assert "is full" in rig.pool.fault
-    for id in ("succeeds", "suffers"):
-        rig.open_gate(id)
+    assert fills.failed and not fills.host_fault
+    assert "it wrote" in fills.result["error"] and "its directory was removed" in fills.result["error"]
+    await rig.until(lambda: rig.pool.fault is None)
+
+    (rig.here / "slow-exit").write_text("")
+    suffers = await rig.finish("suffers")
+    assert suffers.host_fault and "removed" not in suffers.result["error"]
+    rig.open_gate("succeeds")
     assert await rig.finish("succeeds") == SUCCESS
-    assert (await rig.finish("suffers")).host_fault
+    await rig.until(lambda: rig.pool.fault is None)
+    rig.start("later", "false")
+    assert not (await rig.finish("later")).host_fault
+
+
+async def test_a_full_disk_never_costs_a_successful_task_its_files(disk, rig):
+    await rig.start_agent()
+    rig.start("hoards", "cp /dev/zero result; true")
+    assert await rig.finish("hoards") == SUCCESS
+    await rig.until(lambda: rig.pool.fault)
+    assert list(rig.state.work.glob("*/result"))
 
 
 async def test_a_result_outlasts_a_full_disk_and_a_killed_agent_together(disk, rig):

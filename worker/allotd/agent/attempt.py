@@ -135,8 +135,10 @@ class Attempt:
             with contextlib.suppress(OSError):
                 save(self.files.outcome, outcome)  # the engine is about to forget it
             await in_thread(containers.remove, self._launch.container)
-        if outcome.disk_trouble:
-            outcome = replace(await self._blame_for(outcome, outcome.disk_trouble), used=outcome.used)
+        if trouble := outcome.disk_trouble or self._trouble_since_cleared(outcome):
+            outcome = replace(await self._blame_for(outcome, trouble), used=outcome.used, output_size=self.output_size)
+            with contextlib.suppress(OSError):
+                save(self.files.outcome, outcome)  # the directory that it was judged by may have gone
         self.outcome = outcome
         self.printed.set()
         return outcome
@@ -188,13 +190,24 @@ class Attempt:
                 processes.send_signal(pids, signal.SIGKILL)
         group.remove()
 
+    def _trouble_since_cleared(self, outcome: AttemptOutcome) -> str | None:
+        """A command that met a full disk may take a while to exit, by when room has been made."""
+        has_failed_by_itself = outcome.failed and not outcome.stopped and "error" not in outcome.result
+        return self._state.cleared_trouble(self._launch.time) if self._launch and has_failed_by_itself else None
+
     async def _blame_for(self, outcome: AttemptOutcome, trouble: str) -> AttemptOutcome:
-        """A task that fails on a bad disk is excused, unless it filled it, as it would fill the next host's too."""
+        """A task that fails on a bad disk is excused, unless it filled it, as it would fill the next host's too.
+
+        Its directory goes at once if the disk needs the room, or a few such tasks would close every host for `--keep`.
+        """
         free_at_start = self._launch.free_bytes if self._launch else 0
         used = await in_thread(disk.used_bytes, self._directory)
-        if free_at_start and used > free_at_start / 2:
-            return AttemptOutcome(outcome.result | {"error": f"it wrote {used:,} bytes, and {trouble}"})
-        return AttemptOutcome(outcome.result | {"error": trouble}, host_fault=True)
+        has_filled_it = 0 < free_at_start / 2 < used
+        cause = f"it wrote {used:,} bytes, and {trouble}" if has_filled_it else trouble
+        needs_the_room = has_filled_it or self._state.trouble() is not None
+        if needs_the_room and await in_thread(self._state.clear, self._directory, trouble):
+            cause += ", so its directory was removed"
+        return AttemptOutcome(outcome.result | {"error": cause}, host_fault=not has_filled_it)
 
 
 async def recover(state: StateDirectory, supervisors: Supervisors) -> list[Attempt]:

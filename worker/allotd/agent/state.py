@@ -15,6 +15,7 @@ from allotd.connection import CannotRunError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # which may pass, unlike a wrong path
 _REMOVED_AT_ONCE = 500
+_AFTERMATH_SECONDS = 60  # in which a failure is still put down to a disk that has been cleared
 
 
 class StateDirectory:
@@ -34,6 +35,7 @@ class StateDirectory:
         self._lock: int | None = None
         self._name = load(self.path / "name.json", str) or uuid.uuid4().hex
         self._unretired: set[str] = set()
+        self._cleared: tuple[float, str | None] = 0.0, None  # when room was last made, and why
 
     @property
     def executor_name(self) -> str:
@@ -69,6 +71,17 @@ class StateDirectory:
 
     def trouble(self) -> str | None:
         return disk.trouble(self.live, self.work)
+
+    def clear(self, directory: Path, trouble: str) -> bool:
+        """Remove an attempt's own directory because of that trouble, and say whether it has gone. This blocks."""
+        self._cleared = time.time(), trouble
+        disk.remove_trees([directory])
+        return not os.path.lexists(directory)
+
+    def cleared_trouble(self, since: float) -> str | None:
+        """What was wrong a moment ago, and after that time, until `clear` made room."""
+        cleared_at, trouble = self._cleared
+        return trouble if since < cleared_at and time.time() < cleared_at + _AFTERMATH_SECONDS else None
 
     def retire(self, name: str) -> None:
         records = os.path.join(self.live, name)
