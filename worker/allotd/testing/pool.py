@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
@@ -32,6 +33,8 @@ class _Topics:
         self._pool = pool
         self._tenant = tenant
         self._events: list[Json] = []
+        self._by_id: dict[object, list[Json]] = {}
+        self._refusals: list[Json] = []
         self._next_offset = 0
         self._known_rejections: set[int] = set()  # by seq
         self._sent: set[tuple[str, int, int]] = set()  # by topic, partition and offset
@@ -71,7 +74,8 @@ class _Topics:
         wanted = {"type": event_type, **fields}
 
         def first_match() -> Json | None:
-            return next((event for event in self._events if wanted.items() <= event.items()), None)
+            events = self._by_id.get(fields["id"], []) if "id" in fields else self._events
+            return next((event for event in events if wanted.items() <= event.items()), None)
 
         if first_match() is None:
             with contextlib.suppress(TimeoutError):
@@ -92,8 +96,8 @@ class _Topics:
 
     def _surprise(self, wanted: Json) -> Json | None:
         """A rejection that the test is unlikely to have meant. The code under test may have dealt with others."""
-        for event in self._events:
-            if _is_refusal(event) and event["seq"] not in self._known_rejections:
+        for event in self._refusals:
+            if event["seq"] not in self._known_rejections:
                 source = event["source"]
                 is_own = (source["topic"], source["partition"], source["offset"]) in self._sent
                 if is_own or event["reason"] in _ALWAYS_A_SLIP or event.get("id") == wanted.get("id", ""):
@@ -105,12 +109,15 @@ class _Topics:
             producer = AIOKafkaProducer(bootstrap_servers=self.connection.brokers, acks="all")
             stack.push_async_callback(producer.stop)
             await producer.start()
-            for message in messages:
-                # The worker rejects an unknown type, whichever topic it is on.
-                usual = topic_of(str(message.get("type")), blames_host=bool(message.get("host_fault")))
-                topic = self.topic(usual if usual and self._tenant is None else "tasks")
-                stored = await producer.send_and_wait(topic, json.dumps(message).encode(), partition=0)
-                self._sent.add((topic, 0, stored.offset))
+            # Each run of them to one topic is stored before the next is sent.
+            for topic, run in itertools.groupby(messages, self._topic_for):
+                sends = [await producer.send(topic, json.dumps(message).encode(), partition=0) for message in run]
+                self._sent.update((topic, 0, stored.offset) for stored in await asyncio.gather(*sends))
+
+    def _topic_for(self, message: Json) -> str:
+        """The worker rejects an unknown type, whichever topic it is on."""
+        usual = topic_of(str(message.get("type")), blames_host=bool(message.get("host_fault")))
+        return self.topic(usual if usual and self._tenant is None else "tasks")
 
     async def _read(self, until: Callable[[], object]) -> None:
         partition = TopicPartition(self.topic("events"), 0)
@@ -129,8 +136,14 @@ class _Topics:
             end = (await consumer.end_offsets([partition]))[partition]
             while await consumer.position(partition) < end or not until():
                 for record in (await consumer.getmany(timeout_ms=50)).get(partition, ()):
-                    self._events.append(json.loads(record.value))
+                    self._keep(json.loads(record.value))
                     self._next_offset = record.offset + 1
+
+    def _keep(self, event: Json) -> None:
+        self._events.append(event)
+        self._by_id.setdefault(event.get("id"), []).append(event)
+        if _is_refusal(event):
+            self._refusals.append(event)
 
 
 class ScratchTenant(_Topics):
