@@ -68,6 +68,14 @@ def test_the_run_has_a_budget(monkeypatch):
     assert found.start is None and 0 < found.not_before < 990
 
 
+def test_the_budget_counts_the_lines_that_each_round_looks_over(monkeypatch):
+    monkeypatch.setattr("allotd.analysis.estimate.STEPS", 3_000)
+    queue = [host("h"), many(20, task, "t", time_limit=10)]
+    assert estimate(Bench(*queue), "t19").start == 190
+    unlike = [task(f"large{n}", cpu=2 + n) for n in range(100)]
+    assert estimate(Bench(*queue, *unlike), "t19").not_before < 190
+
+
 @pytest.mark.parametrize("seed", seeds(5))
 def test_it_comes_true_if_tasks_run_to_their_limits_and_nothing_arrives(seed):
     draw = random.Random(seed)

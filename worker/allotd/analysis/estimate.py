@@ -27,7 +27,9 @@ from allotd.state.work import BLOCKED, Job, Task, Work
 MOST_WAITING = 10_000  # tasks in the copy
 LARGEST_POOL = 250_000  # running tasks, with ten for each host and each group
 STEPS = 150_000
-_ROUND_STEPS = 30  # what a round costs besides the steps that it counts
+# What a round costs besides the steps that it counts. Each line is considered for a hold, and woken or left asleep.
+_ROUND_STEPS = 30
+_LINE_STEPS = 3
 _MOST_IDLE_ROUNDS = 20  # with nothing left that will end
 _HASH = np.int64(-0x61C8864680B583EB)
 
@@ -123,12 +125,12 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimat
     """Once one of `cut_after` has started, work that the copy lacks would be next, so the copy says no more."""
     pool = engine.pool
     own_ids = {task.id, task.job.id} if task.job else {task.id}
-    rounds = 0
+    uncounted_steps = 0
     idle_rounds = 0
     boots = _boots_as_before(pool)
-    while engine.steps_spent + rounds * _ROUND_STEPS < STEPS:
+    while engine.steps_spent + uncounted_steps < STEPS:
         decided = _round(engine, boots, now)
-        rounds += 1
+        uncounted_steps += _ROUND_STEPS + _LINE_STEPS * len(engine.lines())
         if task.running:
             return Estimate("if each task runs to its time limit, and nothing new is submitted", start=now)
         if task.id not in pool.tasks:
