@@ -11,6 +11,7 @@ from aiokafka.errors import NotEnoughReplicasError
 from allotd.cli.change import delivery
 from allotd.connection import CannotRunError
 from allotd.kafka import producer
+from allotd.runtime.log import seeking
 from tests.runtime.messages import encoded, finish, host, quota, task, tasks
 from tests.runtime.sites import read_all
 from tests.runtime.test_commands import allotd, lines
@@ -90,3 +91,12 @@ async def test_tail_prints_the_events_so_far_or_follows(kafka, allotd_idle_pool)
     assert followed == await kafka.events()
     done = await to_thread(allotd, "tail", "--no-follow", "--from-seq", 2, *allotd_idle_pool.flags)
     assert [json.loads(line) for line in done.stdout.splitlines()] == followed[1:]
+
+
+async def test_an_event_is_found_by_its_seq_though_markers_take_offsets(kafka, monkeypatch):
+    monkeypatch.setattr(seeking, "_STRIDE", 1)
+    for prefix in "ab":
+        await kafka.run_once([task(f"{prefix}{n}") for n in range(10)])
+    for seq in (0, 1, 10, 11, 20, 21):
+        offset = await seeking.offset_before(kafka.log, seq)
+        assert await seeking._first_seq(kafka.log, offset) == min(max(seq, 1), 20)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 import click
@@ -19,6 +21,7 @@ from allotd.messages.wire import type_of
 from allotd.messages.work import is_named, job_of
 from allotd.runtime.kafka.log import KafkaLog, open_log
 from allotd.runtime.log import EVENTS, LogError
+from allotd.runtime.log.seeking import offset_before
 
 _RETRY_SECONDS = 0.5
 _TRIES_WITHOUT_FOLLOWING = 3
@@ -56,7 +59,7 @@ def command(
     """
     wanted = EventFilter(from_seq, ids, groups, types)
     with Output() as output, contextlib.suppress(KeyboardInterrupt):
-        run_async(_tail(connection, _Printer(output, wanted), new=new, follow=follow))
+        run_async(_tail(connection, wanted, output, new=new, follow=follow))
 
 
 class _Headline(msgspec.Struct):
@@ -70,15 +73,28 @@ class _Headline(msgspec.Struct):
 
 class EventFilter:
     def __init__(self, from_seq: int, ids: Sequence[str], groups: Sequence[str], types: Sequence[str]) -> None:
-        self._from_seq, self._ids, self._types = from_seq, set(ids), set(types)
+        self._from_seq = from_seq
+        self._ids = set(ids)
+        self._types = set(types)
         self._group_prefixes = tuple(f"{group}/" for group in groups)
         self._live_in_groups: set[str] = set()
         self._read = msgspec.json.Decoder(_Headline).decode
+        # An event that matches an id has a string which starts with it. That is far quicker to find than to decode.
+        beginnings = (json.dumps(id, ensure_ascii=False).removesuffix('"').encode(errors="replace") for id in ids)
+        self._may_have_id = re.compile(b"|".join(map(re.escape, beginnings))).search
 
-    def keep(self, values: list[bytes]) -> list[bytes]:
+    @property
+    def first_seq_needed(self) -> int:
+        """Only earlier events tell whose work some are about."""
+        return 1 if self._group_prefixes else self._from_seq
+
+    def keep(self, values: list[bytes | None]) -> Iterator[bytes]:
+        events = filter(None, values)
         if self._from_seq == 1 and not (self._ids or self._group_prefixes or self._types):
-            return values
-        return list(filter(self._matches, values))
+            return events
+        if self._ids and not self._group_prefixes:
+            events = filter(self._may_have_id, events)
+        return filter(self._matches, events)
 
     def _matches(self, value: bytes) -> bool:
         try:
@@ -109,20 +125,11 @@ def _job_of(event: _Headline) -> str:
     return event.job or job_of(event.id) or ""
 
 
-class _Printer:
-    def __init__(self, output: Output, wanted: EventFilter) -> None:
-        self._output, self._wanted = output, wanted
-
-    def show(self, values: list[bytes | None]) -> None:
-        self._output.write(b"".join(event + b"\n" for event in self._wanted.keep(list(filter(None, values)))))
-        self._output.flush()
-
-
-async def _tail(connection: Connection, printer: _Printer, *, new: bool, follow: bool) -> None:
+async def _tail(connection: Connection, wanted: EventFilter, output: Output, *, new: bool, follow: bool) -> None:
     async with open_log(connection) as log:
         existed = await _await_topic(log, follow=follow)
         end = (await log.ends(["events"]))[EVENTS]
-        position = end if new and existed else (await log.spans(["events"]))[EVENTS].start
+        position = end if new and existed else await offset_before(log, wanted.first_seq_needed - 1)
         stop, failures = math.inf if follow else end, 0
         while position < stop:
             try:
@@ -131,7 +138,8 @@ async def _tail(connection: Connection, printer: _Printer, *, new: bool, follow:
                 try:
                     while position < stop:
                         for stretch in await reader.read(1):
-                            printer.show(stretch.values)
+                            output.write(b"".join(event + b"\n" for event in wanted.keep(stretch.values)))
+                            output.flush()
                             position, failures = stretch.next, 0
                 finally:
                     await reader.close()

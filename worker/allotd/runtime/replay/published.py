@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from allotd.analysis.replay.verification import Published
 from allotd.messages.events import seq_of
 from allotd.runtime.log import EVENTS, Log, LogError, LogReader
+from allotd.runtime.log.seeking import offset_before
 
 _STALL_SECONDS = 20
 _MARKER_SECONDS = 2  # a commit can become readable in the journal a little sooner than here
@@ -69,22 +70,9 @@ async def open_events(log: Log, after: int) -> AsyncIterator[EventsTopic | None]
     if "events" in await log.missing():
         yield None
         return
-    position = await _offset_before(log, after)
+    position = await offset_before(log, after)
     reader = await log.reader("events", {0: position})
     try:
         yield EventsTopic(log, reader, position, after)
     finally:
         await reader.close()
-
-
-async def _offset_before(log: Log, seq: int) -> int:
-    """Each event takes an offset, so the next is at this one or later, unless the topic was made again."""
-    start, end = (await log.spans(["events"]))[EVENTS].start, (await log.ends(["events"]))[EVENTS]
-    if not start < seq < end:
-        return start
-    reader = await log.reader("events", {0: seq})
-    try:
-        values = [value for stretch in await reader.read(_STALL_SECONDS) for value in stretch.values[:1]]
-    finally:
-        await reader.close()
-    return seq if values and 0 < seq_of(values[0] or b"") <= seq + 1 else start
