@@ -21,6 +21,7 @@ MODULES = (
     "command",
     "fleet",
     "agent",
+    "interfaces",
 )
 PLOT = Path(__file__).parent.parent / "docs/images/rates.svg"
 
