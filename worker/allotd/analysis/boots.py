@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 from itertools import count
 
 from allotd.engine.rent.catalog import registration
-from allotd.messages.commands import Command, HostStopped, HostUnavailable, Rejection
+from allotd.engine.rounds import Message
+from allotd.messages.commands import HostStopped, HostUnavailable
 from allotd.messages.events import Event, HostUnwanted, HostWanted, MessageRejected
 from allotd.state.pool import Pool
 from allotd.state.work import after
@@ -57,8 +58,8 @@ class Boots:
             heapq.heappop(self._heap)
         return None
 
-    def take_due(self, pool: Pool, now: float) -> list[Command | Rejection]:
-        due: list[Command | Rejection] = [*self._stopped]
+    def take_due(self, pool: Pool, now: float) -> list[Message]:
+        due: list[Message] = [*self._stopped]
         self._stopped = []
         while (time := self.next_due(pool)) is not None and time <= now:
             _, _, id = heapq.heappop(self._heap)

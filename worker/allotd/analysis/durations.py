@@ -6,7 +6,8 @@ Asked about such an attempt at its time limit, it says at once that the attempt 
 import heapq
 from collections.abc import Sequence
 
-from allotd.messages.commands import Command, FinishTask, Rejection, RunningTask
+from allotd.engine.rounds import Message
+from allotd.messages.commands import FinishTask, RunningTask
 from allotd.messages.events import (
     Event,
     JobFailed,
@@ -31,7 +32,7 @@ class Durations:
         self._heap: list[_End] = []
         self._latest: dict[str, _End] = {}
         self._order = 0
-        self._answers: list[Command | Rejection] = []
+        self._answers: list[Message] = []
 
     def watch(self, offers: Sequence[Offer], events: Sequence[Event]) -> None:
         """Take note of one round: the submissions with a duration that it read, and what it decided."""
@@ -70,8 +71,8 @@ class Durations:
             heapq.heappop(self._heap)
         return None
 
-    def take_due(self, pool: Pool, now: float) -> list[Command | Rejection]:
-        finishes: list[Command | Rejection] = []
+    def take_due(self, pool: Pool, now: float) -> list[Message]:
+        finishes: list[Message] = []
         while (time := self.next_end(pool)) is not None and time <= now:
             _, _, id, attempt = heapq.heappop(self._heap)
             finishes.append(FinishTask(id, attempt))

@@ -14,11 +14,11 @@ from allotd.analysis.lasting import lasting_obstacle
 from allotd.answers.explanation import Estimate
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
-from allotd.engine.rounds import Batch, Decided
+from allotd.engine.rounds import Batch, Decided, Message
 from allotd.journal.snapshot import freeze, thaw
 from allotd.kernels import tasks as table
 from allotd.kernels.rows import Ints
-from allotd.messages.commands import Command, FinishTask, Rejection
+from allotd.messages.commands import FinishTask
 from allotd.messages.events import JobFailed, TaskAssigned, TaskFailed
 from allotd.state.arrays import is_held
 from allotd.state.pool import Pool
@@ -167,9 +167,9 @@ def _boots_as_before(pool: Pool) -> Boots:
 
 def _round(engine: Engine, boots: Boots, now: float) -> Decided:
     tasks = engine.pool.table
-    finishes: list[Command | Rejection] = [FinishTask(t.id, t.attempt) for t in tasks.at(tasks.over_their_limits(now))]
+    finishes: list[Message] = [FinishTask(t.id, t.attempt) for t in tasks.at(tasks.over_their_limits(now))]
     messages = finishes + boots.take_due(engine.pool, now)
-    decided = engine.run_round([Batch("", None, [0] * len(messages), messages)], now)
+    decided = engine.run_round([Batch.made_up(messages)], now)
     boots.watch((), decided.events)
     return decided
 
@@ -188,7 +188,7 @@ def _why_it_ended(decided: Decided, ids: set[str]) -> str:
 def _why_it_still_waits(engine: Engine, task: Task) -> str:
     """Once all that has a time limit has ended."""
     pool = engine.pool
-    work = task.job if task.job and task.id in task.job.gang else task
+    work = task.starts_with or task
     if is_held(work):
         return "the tasks of its array that go first have no time limit, or are not expected to start"
     if work.state == BLOCKED:

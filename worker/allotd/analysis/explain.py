@@ -25,8 +25,9 @@ from allotd.answers.explanation import Estimate, Explanation, PartStatus, Runnin
 from allotd.engine.constraints import Block
 from allotd.engine.fit.finder import Finder
 from allotd.engine.place.pacing import Pacing, why_it_need_not_move
+from allotd.engine.report.details import details
 from allotd.engine.report.reasons import diagnose_afresh
-from allotd.engine.report.tallies import blocks, details, tally
+from allotd.engine.report.tallies import blocks, tally
 from allotd.engine.search.find import find
 from allotd.kernels import tasks as table
 from allotd.state.pool import Pool

@@ -6,11 +6,11 @@ from allotd.analysis.status import why_unattended
 from allotd.analysis.too_few_hosts import EmptyPool, bring_back
 from allotd.answers.explanation import Lasting, Remedy
 from allotd.engine.fit.finder import Finder
+from allotd.engine.report.details import details, group_meant
 from allotd.engine.report.over_ceilings import asked_of_ceilings, cannot_avoid_a_ceiling
 from allotd.engine.report.reasons import diagnose
-from allotd.engine.report.tallies import details, group_meant
 from allotd.engine.reserve.enforce import quotas
-from allotd.engine.search import Outcome
+from allotd.engine.search import INCONCLUSIVE
 from allotd.messages.containers_only import CONTAINERS_ONLY
 from allotd.messages.events import QuotaLimit
 from allotd.messages.resources import is_another_name_for_gpus
@@ -24,14 +24,13 @@ from allotd.state.trial import Trial
 from allotd.state.work import Job, Task, Work, demand, one_of_each
 
 _VALUES_IN_WORDS = 3
-_NOT_TRIED = Outcome(None, False, 0)  # with this, a diagnosis makes no search
 
 
 def lasting_obstacle(finder: Finder, work: Work) -> Lasting | None:
     """Also for work that waits for other work or for a pause, and would meet it afterwards."""
     pool = finder.pool
     tasks = pool.tasks_of(work)
-    reason = diagnose(finder, work, tasks, _NOT_TRIED).reason
+    reason = diagnose(finder, work, tasks, INCONCLUSIVE).reason
     if reason == "NO_QUOTA":
         return Lasting(details(finder, work, reason).message, _find_a_quota(finder, work))
     if reason == "QUOTA_TOO_SMALL":

@@ -12,7 +12,7 @@ from allotd.messages.quantities import resource_of
 from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.rules import shut_others_out
-from allotd.state.work import Job, Task, demand
+from allotd.state.work import Job, Task, by_work, demand
 
 _MOST_NAMED = 100  # for each limit or host
 _MOST_HOSTS = 10
@@ -79,15 +79,13 @@ def _using(tasks: Iterable[Task], resources: list[str]) -> Iterator[Task]:
 
 
 def _occupants(pool: Pool, tasks: Iterable[Task], resources: list[str]) -> list[Occupant]:
-    by_work: dict[str, list[Task]] = {}
-    for task in tasks:
-        by_work.setdefault((task.job or task).id, []).append(task)
     found = []
-    for id, members in by_work.items():
+    for work, members in by_work(tasks).items():
         charges = demand(members)
         if shut_others_out(members):
             charges = pool.shut_out.charges(members, [task.slot for task in members], alone=True)
         used = Counter({name: charges.get(name, 0) for name in resources})
-        first, uses = min(members, key=lambda task: task.since), in_plain_units((+used).items())
-        found.append(Occupant(id, first.group.path, len(members), uses, first.since, first.terms.preemptible))
+        uses = in_plain_units((+used).items())
+        first = min(members, key=lambda task: task.since)
+        found.append(Occupant(work.id, first.group.path, len(members), uses, first.since, first.terms.preemptible))
     return sorted(found, key=lambda one: ([-one.uses.get(name, 0) for name in resources], one.since, one.id))

@@ -3,7 +3,7 @@
 from allotd.answers.explanation import PriorityHold
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.lines import likeness, order
-from allotd.engine.report.tallies import holds_that_outrank
+from allotd.engine.report.details import holds_that_outrank
 from allotd.state.pool import Pool
 from allotd.state.work import Work
 
@@ -19,7 +19,7 @@ def gives_way_to(finder: Finder, work: Work) -> list[str]:
 
 def priority_hold(pool: Pool, work: Work) -> PriorityHold | None:
     """Like work shares one, which has the id of the last that it is for."""
-    for claim in pool.holds.by_priority.of_group.get(work.group.path, {}).values():
+    for claim in pool.holds.by_priority.claims_of(work.group.path):
         last = pool.work(claim.id)
         if order(work) <= order(last) and likeness(pool, work) == likeness(pool, last):
             return PriorityHold(list(claim.hosts)[:_MOST_LISTED], list(claim.groups))

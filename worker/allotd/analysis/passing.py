@@ -51,7 +51,7 @@ def passing_remedy(finder: Finder, work: Work, reason: WaitReason, limits: list[
 def _limits_before_holds(finder: Finder, work: Work) -> list[float]:
     """One for each of the next holds' starts, the longest first. In whole minutes, less one for the change."""
     pool = finder.pool
-    claims = [*pool.holds.claims.values(), *pool.holds.by_priority.of_group.get(work.group.path, {}).values()]
+    claims = [*pool.holds.claims.values(), *pool.holds.by_priority.claims_of(work.group.path)]
     now_with_grace = pool.time + pool.first_task(work).grace
     limits = {((claim.starts_by - now_with_grace) // 60 - 1) * 60 for claim in claims if claim.starts_by is not None}
     allowed = sorted(limit for limit in limits if 0 < limit <= (work.group.time_limit or limit))

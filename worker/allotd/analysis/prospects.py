@@ -4,7 +4,7 @@ from allotd.answers.rentals import Prospect, WhyNoHost
 from allotd.engine.fit.finder import Finder
 from allotd.engine.rent.market import Market
 from allotd.engine.rent.why import could_be_rented_for, why_no_host
-from allotd.messages.words import count
+from allotd.messages.words import count, some
 from allotd.state.work import Task, Work, one_of_each
 
 _MOST_LISTED = 100
@@ -27,16 +27,16 @@ def prospect(finder: Finder, work: Work) -> Prospect | None:
     if booked:
         booting = [id for id in booked if id in rentals.booting]
         if len(booting) > 1:
-            message = f"{count(len(booting), 'host')} are on their way for it: {_some(booting)}"
+            message = f"{count(len(booting), 'host')} are on their way for it: {some(booting, _MOST_IN_WORDS)}"
         elif booting:
             message = f"a host is on its way for it: {booting[0]}"
         else:
-            message = f"it is about to be placed on {_some(booked)}"
+            message = f"it is about to be placed on {some(booked, _MOST_IN_WORDS)}"
         return Prospect("ON_ITS_WAY", message, booting[:_MOST_LISTED])
     if not rentals.supplies:
         return None
     cause, templates, until = why_no_host(finder, Market(finder.pool, finder.plugins), work)
-    message = "no host is on its way for it: " + _IN_WORDS[cause].format(_some(list(templates)))
+    message = "no host is on its way for it: " + _IN_WORDS[cause].format(some(templates, _MOST_IN_WORDS))
     if cause == "NO_TEMPLATE_LARGE_ENOUGH":
         message += what_templates_lack(finder, finder.pool.tasks_of(work))
     return Prospect(cause, message, templates=list(templates[:_MOST_LISTED]), until=until)
@@ -55,8 +55,3 @@ def what_templates_lack(finder: Finder, tasks: list[Task]) -> str:
     catalog = Market(finder.pool, finder.plugins).catalog
     names = dict.fromkeys(name for task in one_of_each(tasks) for name in catalog.lacking(task))
     return f", since none has enough {' or '.join(names)}" if names else ""
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_IN_WORDS
-    return ", ".join(names[:_MOST_IN_WORDS]) + (f" and {more:,} more" if more > 0 else "")

@@ -14,8 +14,8 @@ from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_re
 from allotd.analysis.workload import FILE_ONLY, FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
-from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
-from allotd.messages.commands import AdoptTask, Command, Rejection, SetTemplate, SubmitJob, SubmitTask
+from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError, Message
+from allotd.messages.commands import AdoptTask, SetTemplate, SubmitJob, SubmitTask
 from allotd.messages.decode import Decoder
 from allotd.state.pool import Pool
 
@@ -155,7 +155,7 @@ class Simulation:
         return decided
 
 
-def add_line(batches: list[Batch], name: str, line: FileLine, command: Command | Rejection) -> None:
+def add_line(batches: list[Batch], name: str, line: FileLine, command: Message) -> None:
     """Adds a line of the file with this name to the last of the batches, or to a new one if its sender is another."""
     if not batches or batches[-1].tenant != line.tenant:
         batches.append(Batch(name, None, [], [], tenant=line.tenant))

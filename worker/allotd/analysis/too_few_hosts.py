@@ -10,13 +10,13 @@ import numpy as np
 from allotd.analysis.capacity.census import copies
 from allotd.answers.explanation import Lasting, Remedy
 from allotd.engine.fit.finder import ROOM_ONLY, WITH_RULES, Finder
-from allotd.engine.report.tallies import larger_than_the_pool
+from allotd.engine.report.details import larger_than_the_pool
 from allotd.engine.reserve.enforce.spares import Spares
 from allotd.engine.search import search
 from allotd.engine.search.emptied import emptied
 from allotd.kernels.rows import SPARE, Ints
 from allotd.messages.commands import Rule
-from allotd.messages.words import count, exact_span
+from allotd.messages.words import count, exact_span, some
 from allotd.state.hosts import Host
 from allotd.state.labels import ABSENT
 from allotd.state.pool import Pool
@@ -30,9 +30,7 @@ _MOST_LISTED = 100
 def bring_back(pool: Pool, hosts: list[Host], task: Task) -> Remedy:
     """For hosts that are out of service. If that is only for a planned maintenance, a shorter time limit will do."""
     ids = sorted(host.id for host in hosts)
-    unnamed = len(ids) - _HOSTS_IN_WORDS
-    named = ", ".join(ids[:_HOSTS_IN_WORDS]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
-    words = f"bring {named} back into service"
+    words = f"bring {some(ids, _HOSTS_IN_WORDS)} back into service"
     time_limit = None
     if all(host.planned for host in hosts):
         left = min(host.down_at or 0 for host in hosts) - max(pool.time, task.start_after or 0)
@@ -84,7 +82,7 @@ class EmptyPool:
 
     def _cannot_fit(self, fences: int) -> bool:
         found = search(self._finder, self._tasks, fences, homes={})
-        return found.places is None and found.proven
+        return found.is_impossible
 
     def _hard_rules(self) -> dict[RuleKey, Rule]:
         keyed = (pair for task in one_of_each(self._tasks) for pair in rules_of(task).items())
@@ -107,7 +105,7 @@ class EmptyPool:
         """At most how many of the tasks each host could take. Without `in_service`, hosts' states do not count."""
         room = np.zeros(self._pool.hosts.slots, np.int64)
         counts = count_shapes(tasks)
-        for task in {task.shape: task for task in tasks}.values():
+        for task in one_of_each(tasks):
             suits = self._pool.hosts.present.copy()
             for cause, where in self._finder.filter(task).blocks():
                 if in_service or cause != "state":

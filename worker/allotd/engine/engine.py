@@ -244,7 +244,7 @@ def warm_up() -> None:
     engine = Engine(Pool())
     pool = engine.pool
     for time, commands in enumerate(rehearsal()):
-        engine.run_round([Batch("", None, [0] * len(commands), commands)], 2.0 * time)
+        engine.run_round([Batch.made_up(commands)], 2.0 * time)
         # Only harder cases than the rehearsal's would read a rule's members by domain.
         for key, members in pool.rules.members.items():
             members.by_domain(len(pool.hosts.label(key.level).values))

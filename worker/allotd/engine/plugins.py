@@ -15,3 +15,7 @@ class Plugins(Struct):
     costs: dict[str, Cost] = {}
     versions: dict[str, str] = {}  # of the packages that they come from
     faults: dict[str, PluginFault] | None = None  # if it is given, the latest of each is noted here
+
+    @property
+    def are_any(self) -> bool:
+        return bool(self.constraints or self.costs)

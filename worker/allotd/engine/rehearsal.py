@@ -1,13 +1,12 @@
 """A few rounds that reach every kernel."""
 
+from allotd.engine.rounds import Message
 from allotd.messages.commands import (
     CancelJob,
     CancelTask,
-    Command,
     FinishTask,
     Machine,
     Part,
-    Rejection,
     Request,
     ResizeJob,
     Rule,
@@ -21,14 +20,14 @@ from allotd.messages.commands import (
 )
 
 
-def rehearsal() -> list[list[Command | Rejection]]:
+def rehearsal() -> list[list[Message]]:
     machine = Machine((("cpu", 10_000), ("gpu", 2_000)), (("rack", "a"),), ((5_000, 0), (5_000, 0)), ((1, 9),))
     seated = Request((("cpu", 1_000), ("gpu", 500)), numa=1, ports=1)
     apart = Request((("cpu", 1_000),), rules=(Rule("diversity"), Rule("affinity", level="rack")))
     small = Request((("cpu", 1),))
     large = Request((("cpu", 6_000),))
     together = Request((("cpu", 5_000),), rules=(Rule("affinity"),))
-    hosts: list[Command | Rejection] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
+    hosts: list[Message] = [SetHost(f"h{n}", machine, UpdateHost(f"h{n}")) for n in range(12)]
     balanced = Request(small.resources, rules=(Rule("balance"),))
     lone = Request((("lone", 1_000),))
     other = Request((("other", 1_000),))

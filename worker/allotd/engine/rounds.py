@@ -12,6 +12,8 @@ from allotd.messages.events import Event, Source
 from allotd.state.changes import Conditions as Conditions
 from allotd.state.changes import Delta
 
+Message = Command | Rejection
+
 
 class Batch(Struct):
     """Decoded messages from one partition of a topic, or from a file, in order."""
@@ -19,9 +21,14 @@ class Batch(Struct):
     origin: str  # the topic's or the file's name
     partition: int | None  # None for a file
     positions: MutableSequence[int]  # offsets; or line numbers, with 0 for what a simulation has made up
-    commands: list[Command | Rejection]
+    commands: list[Message]
     delays: list[float] = []  # empty, or the seconds for which each lay unread
     tenant: str | None = None  # by whose topic they came
+
+    @classmethod
+    def made_up(cls, commands: list[Message], tenant: str | None = None) -> "Batch":
+        """Messages that come from no topic and no file."""
+        return cls("", None, [0] * len(commands), commands, tenant=tenant)
 
     def source(self, index: int) -> Source:
         if self.partition is None:

@@ -93,7 +93,7 @@ PRESORT_LOSS = Price(5)  # settling one by counting, or finding that it needs a 
 TRY_LOSS = Price(100, per=100)  # hosts in the pool. The search's own steps come on top.
 LOSE_HOSTS = Price(per=1)  # hosts that are lost
 
-# Searching for several places at once. Its many small costs are counted in looks, each about one glance at one host.
+# Searching for several places at once. Its many small costs are counted in looks, each about one check of one host.
 LOOKS_PER_STEP = 1_000
 
 

@@ -1,12 +1,18 @@
 """Figures as people read them, for the messages of events and for the commands' answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from allotd.messages.quantities import IN_BYTES, resource_of
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
+    """`total` is for names that are only the first of so many."""
+    unnamed = max(total, len(names)) - most
+    return ", ".join(names[:most]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
 
 
 def decimal(value: float, places: int = 3) -> str:

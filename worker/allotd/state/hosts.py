@@ -150,6 +150,10 @@ class HostTable:
     def with_taint(self, taint: str) -> Mask:
         return self.mask(self.tainted.get(taint, ()))
 
+    def slots_of(self, ids: Iterable[str]) -> list[int]:
+        """Of those that are in the pool."""
+        return [self.by_id[id].slot for id in ids if id in self.by_id]
+
     def mask(self, slots: Iterable[int]) -> Mask:
         mask = np.zeros(self.slots, np.bool_)
         mask[list(slots)] = True

@@ -3,7 +3,7 @@
 No other group sees them, so any number of them can have one host. Each therefore counts for itself what it needs there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,9 @@ class PriorityHolds:
         self._hosts = hosts
         self._accounts = accounts
         self._tasks = tasks
+
+    def claims_of(self, group: str) -> Iterable[Claim]:
+        return self.of_group.get(group, {}).values()
 
     def replace(self, group: str, claims: Sequence[Claim] | None, now: float) -> None:
         """Gives a group these holds in place of those that it had. With None, it is not planned for any more."""

@@ -169,6 +169,10 @@ class Rentals:
     def returned(self, id: str) -> Returned | None:
         return self.unstopped.get(id) or self.stopped.get(id)
 
+    def come_with_bookings(self) -> set[str]:
+        """The hosts that have bookings, and are not booting."""
+        return self.booked_on.keys() - self.booting.keys()
+
     def hosts_booked_for(self, tasks: Iterable[Task]) -> list[str]:
         return sorted({self.bookings[task] for task in tasks if task in self.bookings})
 

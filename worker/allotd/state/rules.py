@@ -23,6 +23,7 @@ class Traits:
         self.balances = measure == EMPTIEST
         self.excludes = measure == ALL_TASKS
         self.counts_waiting = keeps_minority  # its verdict can change with the number of members that wait
+        self.has_fixed_cap = self.caps and not self.counts_waiting
         self.order_matters = self.balances  # moving one member can make another's place wrong
 
 

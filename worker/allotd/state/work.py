@@ -6,7 +6,7 @@ may therefore refer back to it: jobs and groups hold ids, and the table's column
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_args
 
@@ -270,6 +270,11 @@ class Task(Struct, eq=False, gc=False):
         return bool(self.cells[_STATE][self.row] == table.RUNNING)
 
     @property
+    def starts_with(self) -> Job | None:
+        """Its job, if it waits in that job's gang."""
+        return self.job if self.job and self.id in self.job.gang else None
+
+    @property
     def restarts_with(self) -> Job | None:
         """Its job, if that restarts as a whole."""
         return self.job if self.job and self.job.restart == "job" else None
@@ -361,6 +366,14 @@ def demand(tasks: Sequence[Task]) -> dict[str, int]:
         for resource, amount in shape.amounts.items():
             total[resource] = total.get(resource, 0) + count * amount
     return total
+
+
+def by_work(tasks: Iterable[Task]) -> dict[Work, list[Task]]:
+    """A job's tasks together, and each other task by itself."""
+    found: dict[Work, list[Task]] = {}
+    for task in tasks:
+        found.setdefault(task.job or task, []).append(task)
+    return found
 
 
 def one_of_each(tasks: Sequence[Task]) -> list[Task]:

@@ -46,7 +46,7 @@ def demand(pool: Pool, plugins: Plugins) -> Demand:
         boots = Boots(dict.fromkeys(rentals.by_template, 0.0))
         boots.expect_those_booting(copy)
         registrations = boots.take_due(copy, np.inf)
-        next_events(Engine(copy, plugins), Batch("", None, [0] * len(registrations), registrations), copy.time)
+        next_events(Engine(copy, plugins), Batch.made_up(registrations), copy.time)
     awaiting_hosts = [task.id for task in waiting if task.id in copy.tasks and task.running]
     return Demand(copy, [task.id for task in beyond_quota], awaiting_hosts)
 
@@ -60,7 +60,7 @@ def would_rent(pool: Pool, plugins: Plugins, types: Sequence[SetHost], most: Seq
     engine = Engine(pool, plugins)
     end = pool.time + _MOST_TICKS * _TICK
     while engine.has_rentals_to_plan and pool.time < end:
-        next_events(engine, Batch("", None, [], []), pool.time + _TICK)
+        next_events(engine, Batch.made_up([]), pool.time + _TICK)
     return tuple(map(pool.rentals.rented, ids))
 
 

@@ -24,12 +24,12 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.plugins import Plugins
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.guarantees import unused_guarantees
-from allotd.engine.rounds import Batch
+from allotd.engine.rounds import Batch, Message
 from allotd.journal.snapshot import freeze, thaw
 from allotd.kernels.rows import HELD
 from allotd.messages import limits
 from allotd.messages.codes import WaitReason
-from allotd.messages.commands import Command, Rejection, SetHost
+from allotd.messages.commands import SetHost
 from allotd.messages.events import MessageRejected, Number
 from allotd.messages.quantities import plain
 from allotd.state.apply import apply
@@ -131,14 +131,12 @@ class _Shop:
     def _with(self, counts: Counts) -> tuple[Pool, list[list[int]]]:
         pool = thaw(self._frozen)
         ids = [self._names(type, number) for type, number in zip(self._types, counts, strict=True)]
-        commands: list[Command | Rejection] = [
+        commands: list[Message] = [
             SetHost(id, type.machine, structs.replace(type.update, id=id))
             for type, names in zip(self._types, ids, strict=True)
             for id in names
         ]
-        for event in next_events(
-            Engine(pool, self._plugins), Batch("", None, [0] * len(commands), commands), pool.time
-        ):
+        for event in next_events(Engine(pool, self._plugins), Batch.made_up(commands), pool.time):
             if isinstance(event, MessageRejected):
                 raise RefusedTypeError(f"the pool would refuse {event.id}: {event.message}")
         return pool, [[pool.hosts.by_id[id].slot for id in names] for names in ids]

@@ -14,7 +14,7 @@ from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.reserve.enforce.reserved import RESERVED
 from allotd.engine.search import SEARCH_STEPS, Outcome, search
 from allotd.engine.search.find import fences_to_try, find_within_quota
-from allotd.kernels.fit.scan import BLOCKED, fitting
+from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import ALL_FENCES, KEPT, SPARE, Ints
 from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
@@ -120,10 +120,7 @@ def _is_confined(finder: Finder, tasks: Collection[Task]) -> bool:
 
 def alternatives(finder: Finder, task: Task) -> Ints:
     """The slots of the hosts that could take a task which occupies nothing."""
-    room = finder.pool.room
-    fits = np.empty(len(room.rows), np.int64)
-    fitting(room.rows, room.devices, room.cells, room.ask(task.shape), fits)
-    return np.flatnonzero((fits > 0) & (finder.bias(task, FENCES) < BLOCKED))
+    return np.flatnonzero(finder.hosts_with_room(task) & (finder.bias(task, FENCES) < BLOCKED))
 
 
 def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = False) -> Aftermath:

@@ -59,7 +59,7 @@ def _stranding_loss(census: Census, progress: Progress) -> list[int]:
 
 def _fails(census: Census, slots: list[int]) -> bool:
     found = try_loss(census.finder, slots)
-    return found.places is None and found.proven
+    return found.is_impossible
 
 
 def _shortest_prefix(census: Census, ranking: list[int]) -> list[int] | None:
@@ -145,7 +145,7 @@ def _corner(census: Census, cohort: Cohort, fewer_than: int) -> list[int] | None
             break
         with without(census.finder, loss) as displaced:
             found = replace(census.finder, displaced)
-            if found.places is None and found.proven:
+            if found.is_impossible:
                 return loss
             exits = census.alive[np.isin(census.alive, alternatives(census.finder, task))]
         if not len(exits):

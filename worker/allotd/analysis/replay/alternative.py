@@ -13,11 +13,11 @@ from allotd.analysis.replay.lives import Length
 from allotd.analysis.replay.machines import BootTimes, Machines
 from allotd.analysis.replay.meter import Course, Meter
 from allotd.analysis.replay.rounds import HistoryError, RecordedRound, Script, in_comparable_order
-from allotd.analysis.replay.settings import SETTINGS, Message, Overrides
+from allotd.analysis.replay.settings import SETTINGS, Overrides
 from allotd.analysis.timeline import Timeline
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
-from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError
+from allotd.engine.rounds import Batch, Conditions, Decided, EngineFaultError, Message
 from allotd.messages.commands import (
     AdoptTask,
     CancelJob,
@@ -124,10 +124,10 @@ class Alternative:
 
     def _batches(self, script: Script, now: float) -> Iterator[Batch]:
         parted = self.parted_at is not None
-        yield _batch(self._take_opening())
+        yield Batch.made_up(self._take_opening())
         faults = self._executors.faults_in(script.delta.changes)
         if parted:
-            yield _batch([*self._take_due(now), *self._executors.fail_for_hosts(faults)])
+            yield Batch.made_up([*self._take_due(now), *self._executors.fail_for_hosts(faults)])
         else:
             self._executors.pass_over(now)
         for batch in script.batches:
@@ -135,13 +135,13 @@ class Alternative:
             for command in batch.commands:
                 # As late as can be, so that what the file only repeats comes in its recorded order, which breaks ties.
                 if not self._in_force and isinstance(command, _SUBMISSIONS):
-                    yield _batch(messages, batch.tenant)
+                    yield Batch.made_up(messages, batch.tenant)
                     messages = []
                     self._in_force = True
                     self._opening = list(self._settings.outstanding(self._pool))
-                    yield _batch(self._take_opening())
+                    yield Batch.made_up(self._take_opening())
                 messages += self._in_this_course(command, script)
-            yield _batch(messages, batch.tenant)
+            yield Batch.made_up(messages, batch.tenant)
 
     def _in_this_course(self, command: Message, script: Script) -> list[Message]:
         """What a recorded message becomes."""
@@ -180,7 +180,7 @@ class Alternative:
         return max(self._pool.time, min((time for time in times if time is not None), default=math.inf))
 
     def _round(self, messages: list[Message], now: float, conditions: Conditions) -> Decided:
-        return self._round_of([_batch(messages)], now, conditions)
+        return self._round_of([Batch.made_up(messages)], now, conditions)
 
     def _round_of(self, batches: list[Batch], now: float, conditions: Conditions) -> Decided:
         try:
@@ -194,10 +194,6 @@ class Alternative:
         if self._timeline:
             self._timeline.follow(decided.delta)
         return decided
-
-
-def _batch(messages: list[Message], tenant: str | None = None) -> Batch:
-    return Batch("", None, [0] * len(messages), messages, tenant=tenant)
 
 
 def _decisions(changes: list[AnyChange]) -> list[AnyChange]:

@@ -13,8 +13,7 @@ from msgspec import Struct, structs
 
 from allotd.analysis.durations import Durations
 from allotd.analysis.replay.lives import FOREVER, Length, runs_from
-from allotd.analysis.replay.settings import Message
-from allotd.engine.rounds import Decided
+from allotd.engine.rounds import Decided, Message
 from allotd.messages.commands import (
     CancelTask,
     FinishTask,

@@ -19,9 +19,9 @@ from allotd.analysis.recording import DecidedLine, RoundLine, StateLine, read_re
 from allotd.analysis.replay.rounds import Author, HistoryError, RecordedRound, follow
 from allotd.analysis.simulation import add_line, opening_state
 from allotd.analysis.workload import CLOSING, FILE_ONLY, FileLine
-from allotd.engine.rounds import Batch
+from allotd.engine.rounds import Batch, Message
 from allotd.journal.snapshot import freeze
-from allotd.messages.commands import Command, Rejection
+from allotd.messages.commands import Rejection
 from allotd.messages.decode import Decoder
 from allotd.state.changes import Delta
 from allotd.state.pool import Pool
@@ -152,7 +152,7 @@ def _round(
             f"line {end.number} does not close round {decided.delta.round}, which was recorded before it"
         )
     values: list[bytes | None] = [message.value for message in messages]
-    commands: list[Command | Rejection] = []
+    commands: list[Message] = []
     for tenant, sent in groupby(messages, attrgetter("tenant")):
         commands += decoder.decode_all([message.value for message in sent], None, tenant)
     for index, message in enumerate(messages):
@@ -170,9 +170,7 @@ def _round(
     )
 
 
-def _as_they_were_read(
-    decided: _Decided, messages: list[FileLine], commands: list[Command | Rejection]
-) -> list[Batch] | None:
+def _as_they_were_read(decided: _Decided, messages: list[FileLine], commands: list[Message]) -> list[Batch] | None:
     """The commands in the worker's batches; or None if lines were added, taken out or given to another tenant."""
     if sum(len(positions) for _, _, positions in decided.sources) != len(commands):
         return None

@@ -11,8 +11,8 @@ from msgspec import Struct, structs
 
 from allotd.analysis.boots import Boots
 from allotd.analysis.replay.meter import Spread
-from allotd.analysis.replay.settings import Message, Overrides, UnknownNameError
-from allotd.engine.rounds import Decided
+from allotd.analysis.replay.settings import Overrides, UnknownNameError
+from allotd.engine.rounds import Decided, Message
 from allotd.messages.commands import (
     Heartbeat,
     HostStopped,

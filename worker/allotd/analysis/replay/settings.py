@@ -8,12 +8,11 @@ from msgspec import Struct, structs
 from allotd.analysis.workload import FileLine, WorkloadError
 from allotd.engine.engine import Engine
 from allotd.engine.plugins import Plugins
-from allotd.engine.rounds import Batch, Conditions
+from allotd.engine.rounds import Batch, Conditions, Message
 from allotd.messages.checks import printable
 from allotd.messages.commands import (
     AdoptTask,
     ChangeConfig,
-    Command,
     ConfigCommand,
     DeleteQuota,
     DeleteTemplate,
@@ -35,7 +34,6 @@ from allotd.state.changes import AnyChange
 from allotd.state.pool import Pool
 
 Fields = TypeVar("Fields", bound=Struct)
-Message = Command | Rejection
 
 SETTINGS = (SetQuota, DeleteQuota, SetPolicy, SetHost, UpdateHost, RemoveHost, SetTemplate, DeleteTemplate)
 _TYPES = (

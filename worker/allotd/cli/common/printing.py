@@ -14,6 +14,7 @@ from allotd.messages.words import amounts as amounts
 from allotd.messages.words import count as count
 from allotd.messages.words import decimal as decimal
 from allotd.messages.words import quantity as quantity
+from allotd.messages.words import some as some
 
 _FIRST_DATE = 10**9  # below this, a time is a workload's own
 _LAST_DATE = 10**11
@@ -62,12 +63,6 @@ def _padded(column: Sequence[object], side: str) -> list[str]:
 
     widest = max(map(cell_len, texts))
     return [pad(text, len(text) + widest - cell_len(text)) for text in texts]
-
-
-def some(names: Sequence[str], most: int = 8, total: int = 0) -> str:
-    """`total` is for names that are only the first of so many."""
-    unnamed = max(total, len(names)) - most
-    return ", ".join(names[:most]) + (f" and {unnamed:,} more" if unnamed > 0 else "")
 
 
 def some_indexes(indexes: str, most: int = 12) -> str:

@@ -176,7 +176,7 @@ class HostAdmission:
             kept = set(command.keeps)
             gone = [task for task in self._pool.tasks_on(host.slot) if (task.id, task.attempt) not in kept]
             self._watch.evacuate(gone, excused=command.leaving)
-        said = host if command.leaving else command
+        said = host if command.leaving else command  # what an executor said of itself stands when it leaves
         if not said.keeps_tenants_apart:
             # They may have been placed between the host's registration and this message, or under an earlier executor.
             unsafe = [task for task in self._pool.tasks_on(host.slot) if task.tenant is not None and task.meta]

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from allotd.engine.admit.runs import LONGEST
-from allotd.engine.admit.tenants import Message, within_rights
-from allotd.engine.rounds import Batch
+from allotd.engine.admit.tenants import within_rights
+from allotd.engine.rounds import Batch, Message
 from allotd.state.pool import Pool
 
 

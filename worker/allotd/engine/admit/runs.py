@@ -31,7 +31,7 @@ LONGEST = 2_048
 _ANY_ATTEMPT = -1  # what a cancellation names
 
 Ending = FinishTask | CancelTask
-Message = SubmitTask | Ending | StoppedTask
+RunMessage = SubmitTask | Ending | StoppedTask
 _ENDINGS = frozenset((FinishTask, CancelTask))
 
 
@@ -57,7 +57,7 @@ def find_run(record: RoundRecord, commands: Sequence[object], start: int, most: 
     if is_queue_full and type(commands[start]) is SubmitTask:
         return None  # so that a flood is refused without a look at what follows
     following = map(commands.__getitem__, range(start, min(start + most, len(commands))))
-    messages = cast(list[Message], list(takewhile(partial(may_be_in_a_run, record.pool), following)))
+    messages = cast(list[RunMessage], list(takewhile(partial(may_be_in_a_run, record.pool), following)))
     while len(messages) >= SHORTEST:
         run = Run(record, messages)
         if run.is_sure_to_be_accepted() and run.is_free_of_order() and record.steps + run.most_steps() <= most_steps:
@@ -69,7 +69,7 @@ def find_run(record: RoundRecord, commands: Sequence[object], start: int, most: 
 class Run:
     """Messages that follow each other. Looking at them changes no work."""
 
-    def __init__(self, record: RoundRecord, messages: list[Message]) -> None:
+    def __init__(self, record: RoundRecord, messages: list[RunMessage]) -> None:
         self._record = record
         self._pool = record.pool
         self.messages = messages

@@ -8,12 +8,12 @@ from msgspec import structs
 from allotd.engine.admit.verdicts import ACKNOWLEDGED, Verdict, is_anothers, too_many, unknown, unknown_dependency
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
+from allotd.engine.rounds import Message
 from allotd.messages import limits
 from allotd.messages.commands import (
     TENANTS_GROUP,
     CancelJob,
     Change,
-    Command,
     DeleteTenant,
     FinishTask,
     Question,
@@ -27,7 +27,6 @@ from allotd.messages.commands import (
 )
 from allotd.state.pool import Pool
 
-Message = Command | Rejection
 _ABOUT_A_JOB = frozenset((CancelJob, ResizeJob, UpdateJob))
 
 

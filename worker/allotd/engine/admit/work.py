@@ -203,10 +203,8 @@ class WorkAdmission:
         sizes = [(count if other is part else other.count, other) for other in job.parts.values()]
         if sum(tasks for tasks, _ in sizes) > limits.JOB_TASKS:
             return too_many("tasks in a job", limits.JOB_TASKS, job.id)
-        if (
-            sum(tasks * task_bytes(own_id(job.tenant, job.id), job.group.path, other) for tasks, other in sizes)
-            > limits.JOB_BYTES
-        ):
+        name = own_id(job.tenant, job.id)
+        if sum(tasks * task_bytes(name, job.group.path, other) for tasks, other in sizes) > limits.JOB_BYTES:
             return too_many("bytes in a job", limits.JOB_BYTES, job.id)
         ids = task_ids(job.id, part.name, range(part.count, count))
         added = sum(job.retired.get(id) != FINISHED for id in ids)

@@ -162,6 +162,11 @@ class Finder:
         room = self.pool.room
         return scan.fits(room.rows, room.devices, room.cells, slot, room.ask(task.shape))
 
+    def hosts_with_room(self, task: Task) -> Mask:
+        """Whatever its filter, its rules and the fences say."""
+        room = self.pool.room
+        return _fitting(room.rows, room.devices, room.cells, room.ask(task.shape))
+
     @depends_on(QUOTAS)
     def groups_with_quotas(self) -> Names:
         return Names({path.removesuffix("/*") for path in self.pool.groups.quotas})
@@ -183,8 +188,7 @@ class Finder:
 
     def possible_hosts(self, task: Task) -> Mask:
         """The matching hosts that would fit the task if they were empty. The result is not to be changed."""
-        indexer = self._indexer(task.terms.strategy)
-        filter = indexer.filter(task.shape.request, self.eligibility(task))
+        filter = self.filter(task)
         room = self.pool.room
         ask = room.ask(task.shape)
         known = self._possible_hosts
@@ -192,9 +196,7 @@ class Finder:
         if key not in known:
             if len(known) == _MOST_REMEMBERED:
                 known.clear()
-            fits = np.empty(self.pool.hosts.slots, np.int64)
-            scan.fitting(room.capacity, room.all_devices, room.all_cells, ask, fits)
-            known[key] = (fits != 0) & filter.usable
+            known[key] = _fitting(room.capacity, room.all_devices, room.all_cells, ask) & filter.usable
         return known[key]
 
     @depends_on(HOSTS, LAYOUT)
@@ -218,10 +220,12 @@ class Finder:
 
     def fenced(self, task: Task, fences: int) -> Iterator[Block]:
         """The spare and reserved hosts that the task must keep off."""
-        if fences & SPARE and self.pool.policy.spares and not task.displaced:
-            yield Block("spare", (self.pool.room.rows[:, FENCES] & SPARE != 0) & ~self.pool.hosts.rented)
-        if fences & SPARE and self.pool.rentals.by_id and not task.displaced:
-            yield Block("rented", (self.pool.room.rows[:, FENCES] & SPARE != 0) & self.pool.hosts.rented)
+        pool = self.pool
+        if fences & SPARE and not task.displaced:
+            if pool.policy.spares:
+                yield Block("spare", (pool.room.rows[:, FENCES] & SPARE != 0) & ~pool.hosts.rented)
+            if pool.rentals.by_id:
+                yield Block("rented", (pool.room.rows[:, FENCES] & SPARE != 0) & pool.hosts.rented)
         if fences & RESERVED and (self.reserved.in_force or self._is_judged_by_its_domains(task)):
             yield from self.reserved.blocks(task, fences)
 
@@ -275,3 +279,9 @@ class Finder:
     def _slots_by_rank(self) -> Ints:
         self.refresh()
         return np.argsort(self.pool.room.rows[:, RANK])
+
+
+def _fitting(rows: Ints, devices: Ints, cells: Ints, ask: Ints) -> Mask:
+    fits = np.empty(len(rows), np.int64)
+    scan.fitting(rows, devices, cells, ask, fits)
+    return fits.astype(np.bool_)

@@ -33,7 +33,7 @@ class Indexer:
         self.scorer = scorer
         self._hosts = hosts
         self._plugins = plugins
-        self._has_plugins = bool(plugins.constraints or plugins.costs)
+        self._has_plugins = plugins.are_any
         self._row_count = min(max(_BIAS_BYTES // (8 * hosts.slots), _LEAST_FILTERS), _MOST_FILTERS)
         if self._has_plugins and scorer.filter_rows:  # a plug-in's verdict on one host may depend on another
             scorer.drop_views()

@@ -128,13 +128,12 @@ class PlacementLoop:
         finder = self._finder
         shapes = self.pool.shapes.table
         index, filters = self._known_filters
-        has_plugins = finder.plugins.constraints or finder.plugins.costs  # which may read all of a request
         return kernel.Hosts(
             index,
             finder.rule_tables.scratch,
             NO_RULES,
             filters,
-            shapes.serial if has_plugins else shapes.selector,
+            shapes.serial if finder.plugins.are_any else shapes.selector,  # a plug-in may read all of a request
             self._filters_differ_by_group,
             bool(self.pool.hosts.planned),
             MISS,

@@ -95,8 +95,9 @@ class Moves:
     def _follow(self, task: Task) -> None:
         """Puts a task in the backlog if it must move, or else takes it out. One stands for a job that moves whole."""
         pool = self.pool
-        if task.job and task.job.restart == "job":
-            tasks = pool.running_tasks(task.job)
+        gang = task.restarts_with
+        if gang:
+            tasks = pool.running_tasks(gang)
             is_stuck = any(each.on_last_attempt for each in tasks)
             first = None if is_stuck else next(filter(self._must_move, tasks), None)
         else:

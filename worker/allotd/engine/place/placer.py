@@ -22,7 +22,7 @@ from allotd.engine.rent.offers import Offers
 from allotd.engine.report.reasons import diagnose
 from allotd.engine.reserve.enforce.set_aside import opened
 from allotd.engine.reserve.enforce.spares import Spares
-from allotd.engine.search import Outcome
+from allotd.engine.search import INCONCLUSIVE, Outcome
 from allotd.engine.search.find import fences_to_try, find_within_quota
 from allotd.engine.timers import Timers
 from allotd.engine.work.draft import Draft
@@ -33,8 +33,6 @@ from allotd.messages.codes import EvictReason
 from allotd.state.groups import Group
 from allotd.state.trial import as_waiting
 from allotd.state.work import Job, Place, Task, Work
-
-_GAVE_UP = Outcome(None, False, 0)
 
 
 class _Room(NamedTuple):
@@ -214,8 +212,8 @@ class Placer:
             found = find_within_quota(self._finder, other, tasks, fences)
             if found:
                 self._record.spend(steps.SEARCH, found.steps)
-            if found and found.places:
-                return True
+                if found.places:
+                    return True
             if may_preempt(self._pool, other) and self._preemptor.search(other, tasks, fences).plan:
                 return True
         return False
@@ -280,7 +278,7 @@ class Placer:
                 if eviction:
                     return _Room(eviction.places, eviction)
                 if gave_up:
-                    tried = _GAVE_UP
+                    tried = INCONCLUSIVE
         return diagnose(finder, work, tasks, tried)
 
     def _pay_for_search(self, work: Work, tasks: list[Task], tried: Outcome) -> None:
@@ -334,8 +332,7 @@ class Placer:
 
     def _evict(self, eviction: Eviction, by: Work) -> None:
         for victim in eviction.victims:
-            is_outranked = victim.is_own and victim.priority < by.terms.priority
-            reason: EvictReason = "PREEMPTED" if is_outranked else "RECLAIMED"
+            reason: EvictReason = "PREEMPTED" if victim.is_outranked_by(by) else "RECLAIMED"
             self._lifecycle.evict(victim.tasks, reason, by.id)
             self._lifecycle.requeue(victim.tasks, reason)
         self._lifecycle.evict(list(eviction.moves), "RECLAIMED", by.id)

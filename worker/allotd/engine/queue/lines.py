@@ -68,7 +68,7 @@ def _what_a_task_asks(task: Task) -> Hashable:
         return task.shape, counted_with, next_is_last, limit_runs_from, unsuited
 
     # It must move. Where it is matters to its rules, and its job sets its pace.
-    stands_alone = has_rules or (job and job.restart == "job")
+    stands_alone = has_rules or task.restarts_with
     moves_with = task.id if stands_alone else ("moves", job and job.id)
     return task.shape, moves_with, next_is_last, limit_runs_from, unsuited
 

@@ -18,7 +18,7 @@ from allotd.state.pool import Pool
 from allotd.state.work import WAITING, Work
 
 
-class Batch(NamedTuple):
+class LikeWork(NamedTuple):
     """So many pieces of like work."""
 
     first: Work
@@ -65,7 +65,7 @@ class Outranking:
         """Whether some of the group's such work has stopped running since then."""
         return any(work.since > last_round for work in self._loose.get(group, ()))
 
-    def batches(self, group: Group) -> list[Batch]:
+    def batches(self, group: Group) -> list[LikeWork]:
         """The group's such work, in the order of its turns."""
         pool = self._pool
         most = pool.table.running + len(pool.hosts.by_id)  # more than could ever be short of room together
@@ -74,7 +74,7 @@ class Outranking:
             alike[line.key, WAITING] = [line.head, *takewhile(self._goes_first, islice(line, 1, most))]
         for work in self._loose.get(group, ()):
             alike.setdefault((likeness(pool, work), work.state), []).append(work)
-        batches = [Batch(min(works, key=order), max(works, key=order), len(works)) for works in alike.values()]
+        batches = [LikeWork(min(works, key=order), max(works, key=order), len(works)) for works in alike.values()]
         return sorted(batches, key=lambda batch: order(batch.first))
 
     def _goes_first(self, work: Work) -> bool:

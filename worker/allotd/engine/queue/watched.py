@@ -94,7 +94,7 @@ class Watched:
 
     @property
     def arrays(self) -> Watches:
-        _ = self._sized
+        _ = self._sized  # which pads them, if hosts, columns or lines have grown
         return self._arrays
 
     def with_domains(self) -> Watches:

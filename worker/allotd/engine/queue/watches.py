@@ -87,7 +87,8 @@ def watch_obstacle(finder: Finder, tasks: list[Task], reason: WaitReason) -> Wat
         is_under_rules = bool(passed & WITH_RULES and (rules or finder.pool.rules.exclusive))
         amounts_tell_all &= not (is_under_ceilings or is_under_rules)
         passed &= ~WITH_RULES
-        failed &= ~WITH_RULES if rules else ALL_FENCES
+        if rules:
+            failed &= ~WITH_RULES
     roomy = [_hosts_within(finder, task, passed) for task in kinds]
     watch = Watch(
         COUNTED,
@@ -171,7 +172,7 @@ def _watch_rules(finder: Finder, kinds: list[Task], rules: dict[RuleKey, Rule], 
             continue
         if kind.gathers:
             watch.level = key.level
-        elif kind.caps and not kind.counts_waiting:
+        elif kind.has_fixed_cap:
             watch.per_host = min(watch.per_host, max(rule.max for rule in hard))
         elif kind.excludes and not has_running_members:
             watch.flags |= NEEDS_EMPTY_HOST
@@ -194,4 +195,6 @@ def _watch_reserved(finder: Finder, tasks: list[Task], watch: Watch) -> None:
         if leaves_kept and kept_room.protected_use:  # it may be the pool as a whole that has too little
             watch.flags |= ANY_CHANGE
     elif leaves_kept:
-        watch.flags |= LEAVES_KEPT | HAS_OWN_KEPT if kept_room.own(group) else LEAVES_KEPT
+        watch.flags |= LEAVES_KEPT
+        if kept_room.own(group):
+            watch.flags |= HAS_OWN_KEPT

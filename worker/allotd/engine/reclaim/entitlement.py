@@ -154,7 +154,7 @@ class Entitlement:
 
     def may_take(self, victim: Victim) -> bool:
         """Whether the victim's own guarantees let it go, on top of those that are lifted already."""
-        if not victim.group.guarded or self._outranks(victim):
+        if not victim.group.guarded or victim.is_outranked_by(self._work):
             return True
         if self._is_backfill(victim) and not self.guarantee:
             return True
@@ -168,16 +168,13 @@ class Entitlement:
         guarantee = guarantee_for(self._work.group, self.amounts, self._must_leave, counted_already)
         return guarantee is not None and len(guarantee.exceeded) <= len(self.guarantee.exceeded)
 
-    def _outranks(self, victim: Victim) -> bool:
-        return victim.is_own and victim.priority < self._work.terms.priority
-
     def _is_backfill(self, victim: Victim) -> bool:
         """A job goes whole, so it is enough that it has grown onto held room."""
         return self._hold is not None and any(task.backfilled for task in victim.tasks)
 
     def _reclaimed(self, victims: Sequence[Victim]) -> list[Victim]:
         """Those that only a guarantee or a fair share lets it take."""
-        return [victim for victim in victims if not (self._outranks(victim) or self._is_backfill(victim))]
+        return [victim for victim in victims if not (victim.is_outranked_by(self._work) or self._is_backfill(victim))]
 
     # After the search
 

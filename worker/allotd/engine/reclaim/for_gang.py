@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from allotd.engine.reclaim.newcomer import Newcomer
-from allotd.engine.reclaim.planner import Batch, in_growing_batches
+from allotd.engine.reclaim.planner import VictimBatch, in_growing_batches
 from allotd.engine.reclaim.victims import Victim
 from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import Ints
 from allotd.state.rules import traits
-from allotd.state.work import Task, count_shapes
+from allotd.state.work import Task, count_shapes, one_of_each
 
 _MOST_KINDS = 8  # of a gang's tasks, for each of which hosts are cleared in turn
 
@@ -23,7 +23,7 @@ def could_fit_by_evicting(newcomer: Newcomer) -> bool:
     return True
 
 
-def batches_for_gang(newcomer: Newcomer, for_quotas: list[Victim]) -> Iterator[Batch]:
+def batches_for_gang(newcomer: Newcomer, for_quotas: list[Victim]) -> Iterator[VictimBatch]:
     """The victims to lift, in batches: a few for quotas, those that clear hosts, and then the rest for quotas.
 
     Each batch is chosen once the one before it has been lifted.
@@ -36,7 +36,7 @@ def batches_for_gang(newcomer: Newcomer, for_quotas: list[Victim]) -> Iterator[B
     yield from in_growing_batches(for_quotas)
 
 
-def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bool) -> Iterator[Batch]:
+def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bool) -> Iterator[VictimBatch]:
     """Each batch makes room for one more such task.
 
     Places are first looked for when there should be room for `count`, and from then on ever more seldom.
@@ -77,19 +77,15 @@ def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bo
 def _kinds_largest_first(newcomer: Newcomer) -> list[tuple[Task, int]]:
     """A task of each shape, with how many there are. Kinds of one size keep their order in the gang."""
     totals = newcomer.pool.hosts.totals
-    one_of_each = {task.shape: task for task in newcomer.tasks}
     counts = count_shapes(newcomer.tasks)
 
     def size(task: Task) -> float:
         return sum(amount / (totals[name] or 1) for name, amount in task.shape.request.resources)
 
-    return [(task, counts[task.shape]) for task in sorted(one_of_each.values(), key=size, reverse=True)]
+    return [(task, counts[task.shape]) for task in sorted(one_of_each(newcomer.tasks), key=size, reverse=True)]
 
 
 def _most_on_each_host(newcomer: Newcomer, task: Task) -> Ints:
     """How many such tasks each host may take, whatever its room."""
-    limits = []
-    for rule in task.shape.rules:
-        if traits(rule).caps and not rule.soft and not traits(rule).counts_waiting:
-            limits.append(rule.max)
+    limits = [rule.max for rule in task.shape.rules if traits(rule).has_fixed_cap and not rule.soft]
     return newcomer.hosts_open_to(task) * min(limits, default=len(newcomer.tasks))

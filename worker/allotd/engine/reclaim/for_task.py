@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from allotd.engine.reclaim.comparison import cheapest_plan
 from allotd.engine.reclaim.host_queue import HostQueue
 from allotd.engine.reclaim.newcomer import Newcomer
-from allotd.engine.reclaim.planner import Batch, in_growing_batches
+from allotd.engine.reclaim.planner import VictimBatch, in_growing_batches
 from allotd.engine.reclaim.victims import Eviction, Victim, levels_of
 from allotd.engine.search.problem import EXACT_HOSTS
 
@@ -75,7 +75,7 @@ def _plan_on_host(newcomer: Newcomer, for_quotas: list[Victim], slot: int) -> Ev
 
 def _selected_and_then_the_rest(
     newcomer: Newcomer, selected: list[Victim], on_host: list[Victim], for_quotas: list[Victim]
-) -> Iterator[Batch]:
+) -> Iterator[VictimBatch]:
     """The selected victims free enough on the host, but a quota, a rule, or a device or cell may need others gone."""
     yield selected, True
 

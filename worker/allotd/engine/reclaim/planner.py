@@ -21,10 +21,10 @@ _STEPS_PER_RUNNING_TASK = 4
 _FEW_VICTIMS = 8
 _FEW_VICTIMS_OF_A_SMALL_JOB = 64
 
-Batch = tuple[list[Victim], bool]  # victims to lift, and whether it is then worth looking for places
+VictimBatch = tuple[list[Victim], bool]  # victims to lift, and whether it is then worth looking for places
 
 
-def in_growing_batches(victims: list[Victim]) -> Iterator[Batch]:
+def in_growing_batches(victims: list[Victim]) -> Iterator[VictimBatch]:
     """The first few singly, and then ever more at once."""
     start = 0
     while start < len(victims):
@@ -59,7 +59,7 @@ class Planner:
         """Whether the last plan that failed might have been found with more effort."""
         return self._is_inconclusive or self.is_out_of_steps()
 
-    def plan(self, batches: Iterable[Batch], *, skip_protected: bool = True) -> Eviction | None:
+    def plan(self, batches: Iterable[VictimBatch], *, skip_protected: bool = True) -> Eviction | None:
         """Lifts batch after batch until the newcomer fits. Returns the plan, if the newcomer has the right to it.
 
         Without `skip_protected`, the victims' guarantees are checked only once the needless victims are back.
@@ -74,7 +74,9 @@ class Planner:
         self.met_a_guarantee = True
         return None
 
-    def _lift_until_it_fits(self, trial: Trial, batches: Iterable[Batch], skip_protected: bool) -> Eviction | None:
+    def _lift_until_it_fits(
+        self, trial: Trial, batches: Iterable[VictimBatch], skip_protected: bool
+    ) -> Eviction | None:
         lifted: list[Victim] = []
         lifted_at_last_look = 0
         for victims, is_worth_a_look in batches:

@@ -28,7 +28,7 @@ from allotd.engine.work.draft import Draft
 from allotd.state.caches import ROUND, depends_on
 from allotd.state.labels import Mask
 from allotd.state.trial import Trial
-from allotd.state.work import Task, Work, after, demand
+from allotd.state.work import Task, Work, after
 
 _TASKS_SAMPLED = 8  # of a gang, for whether any host could take them
 _ALL_COMBINATIONS = 8  # of up to so many victims are tried
@@ -99,7 +99,7 @@ class Preemptor:
         holds = self.pool.holds
         soonest = task.would_end(self.pool.time) + task.next_grace
         latest = task.would_end(begins) + task.next_grace
-        claims = (*holds.claims.values(), *holds.by_priority.of_group.get(task.group.path, {}).values())
+        claims = (*holds.claims.values(), *holds.by_priority.claims_of(task.group.path))
         return any(soonest <= (claim.starts_by or 0) < latest for claim in claims)
 
     def _search(self, work: Work, tasks: list[Task], fences: int, contested: Mask | None) -> Preemption:
@@ -128,7 +128,7 @@ class Preemptor:
 
     def _is_beyond_help(self, work: Work, tasks: list[Task]) -> bool:
         """Whether it could not start even in an empty pool."""
-        if not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks))):
+        if quotas.never_admit(work, tasks):
             return True
         sample = tasks[:: max(len(tasks) // _TASKS_SAMPLED, 1)]
         return any(self._finder.large_enough_host(task) < 0 for task in sample)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from allotd.kernels.rows import PLENTY
 from allotd.state.groups import Group
-from allotd.state.work import Place, Task
+from allotd.state.work import Place, Task, Work
 
 # A task's attempts, and then how early it started. The higher is spared. No two running tasks have the same.
 Seniority = tuple[int, int]
@@ -27,6 +27,9 @@ class Victim(Struct, eq=False, gc=False):
     @property
     def is_lifted(self) -> bool:
         return self.tasks[0].slot < 0
+
+    def is_outranked_by(self, newcomer: Work) -> bool:
+        return self.is_own and self.priority < newcomer.terms.priority
 
 
 class Eviction(Struct, gc=False):

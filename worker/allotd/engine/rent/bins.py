@@ -43,10 +43,9 @@ def copies(bins: Bins, ask: Ints) -> Ints:
         shares, each = _shares(ask)
         np.minimum(held, np.maximum(bins.devices // each, 0).sum(axis=1) // shares, out=held)
     if ask[SPLIT]:
-        per_cell = (bins.cells // np.maximum(ask[CELL_CPU : CELL_MEMORY + 1], 1))[
-            :, :, ask[CELL_CPU : CELL_MEMORY + 1] > 0
-        ]
-        per_cell = per_cell.min(axis=2, initial=ANY_NUMBER).clip(0)
+        on_each_cell = ask[CELL_CPU : CELL_MEMORY + 1]
+        by_resource = bins.cells // np.maximum(on_each_cell, 1)
+        per_cell = by_resource[:, :, on_each_cell > 0].min(axis=2, initial=ANY_NUMBER).clip(0)
         has_enough_cells = (per_cell > 0).sum(axis=1) >= ask[SPLIT]
         np.minimum(held, per_cell.sum(axis=1) // ask[SPLIT] * has_enough_cells, out=held)
     np.maximum(held, 0, out=held)

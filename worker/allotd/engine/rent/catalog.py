@@ -17,7 +17,7 @@ from allotd.state.pool import Pool
 from allotd.state.rentals import Supply
 from allotd.state.room import count_ports
 from allotd.state.shapes import ask_of
-from allotd.state.work import Task
+from allotd.state.work import Task, one_of_each
 
 _MOST_REMEMBERED = 4_096
 
@@ -71,6 +71,11 @@ class Catalog:
                 self._filters.clear()
             known = self._fits[request, who] = self._fit(request, who)
         return known
+
+    def suitable(self, tasks: list[Task]) -> Mask:
+        """The templates that could run some of these tasks."""
+        could_run: Mask = np.any([self.fit(task).copies > 0 for task in one_of_each(tasks)], axis=0)
+        return could_run
 
     def lacking(self, task: Task) -> list[str]:
         """The resources, and perhaps "ports", of which no matching template has enough for the task."""

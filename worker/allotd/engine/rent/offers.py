@@ -10,8 +10,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.reclaim.entitlement import may_preempt
 from allotd.engine.record import RoundRecord
 from allotd.engine.rent.market import Market
-from allotd.engine.reserve.enforce.set_aside import SetAside, is_worth_joining, slots_of
-from allotd.kernels.fit.scan import fitting
+from allotd.engine.reserve.enforce.set_aside import SetAside, is_worth_joining
 from allotd.kernels.rows import RANK, TASKS, Ints
 from allotd.state.caches import ROUND, depends_on
 from allotd.state.changes import Unbook
@@ -85,14 +84,10 @@ class Offers:
     def _with_room(self, task: Task, among: Mask) -> Mask:
         if not among.any():
             return among
-        room = self.pool.room
-        fits = np.empty(len(among), np.int64)
-        fitting(room.rows, room.devices, room.cells, room.ask(task.shape), fits)
-        with_room: Mask = among & (fits != 0) & self._finder.filter(task).usable
-        return with_room
+        return among & self._finder.hosts_with_room(task) & self._finder.filter(task).usable
 
     def _booked_for_like_work(self, tasks: list[Task]) -> list[int]:
-        slots = slots_of(self.pool, self.pool.rentals.hosts_booked_for(tasks))
+        slots = self.pool.hosts.slots_of(self.pool.rentals.hosts_booked_for(tasks))
         for task in one_of_each(tasks):
             slots += islice(self._bookings.get((task.shape, len(tasks)), ()), len(tasks) + _MORE_HOSTS)
         return slots
@@ -118,10 +113,11 @@ class Offers:
         pool = self.pool
         rentals = pool.rentals
         found: dict[_Likeness, dict[int, dict[Task, None]]] = {}
-        arrived = [id for id in rentals.booked_on.keys() - rentals.booting.keys() if id in rentals.by_id]
+        arrived = [id for id in rentals.come_with_bookings() if id in rentals.by_id]
         for id in sorted(arrived, key=lambda id: rentals.by_id[id].number):
             slot = pool.hosts.by_id[id].slot
             for task in sorted(rentals.booked_on[id], key=lambda task: task.arrival):
-                size = len(task.job.gang) if task.job and task.id in task.job.gang else 1
+                job = task.starts_with
+                size = len(job.gang) if job else 1
                 found.setdefault((task.shape, size), {}).setdefault(slot, {})[task] = None
         return found

@@ -14,12 +14,18 @@ from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rentals import Rental
 from allotd.state.rules import shut_others_out
+from allotd.state.work import Task
 
 
 class Booting(NamedTuple):
     ids: list[str]  # the oldest first
     templates: Ints  # the index of each one's in the catalog
     bins: Bins
+
+
+def booked_on(pool: Pool, host: str) -> list[Task]:
+    """In the order in which they are seated: those that take most of a GPU first, and then the oldest."""
+    return sorted(pool.rentals.booked_on.get(host, ()), key=lambda task: (-task.shape.gpu, task.arrival))
 
 
 class OnOrder:
@@ -40,9 +46,10 @@ class OnOrder:
         known = self._known
         found = {}
         for rental in rentals.booting.values():
-            if rental.id not in known or known[rental.id][0] != rental.bookings_version:
-                known[rental.id] = rental.bookings_version, self._room_on(rental)
-            room = known[rental.id][1]
+            version, room = known.get(rental.id, (None, None))
+            if version != rental.bookings_version:
+                room = self._room_on(rental)
+                known[rental.id] = rental.bookings_version, room
             if room is not None:
                 found[rental.id] = room
         if len(known) > 2 * len(rentals.booting):
@@ -53,14 +60,13 @@ class OnOrder:
 
     @depends_on("pool.rentals.template_version")
     def _known(self) -> dict[str, tuple[int, Bins | None]]:
+        """By host, its room and the version of its bookings for which that holds."""
         return {}
 
     def _room_on(self, rental: Rental) -> Bins | None:
         catalog = self._market.catalog
         index = catalog.index_of.get(rental.template.id)
-        booked = sorted(
-            self.pool.rentals.booked_on.get(rental.id, ()), key=lambda task: (-task.shape.gpu, task.arrival)
-        )
+        booked = booked_on(self.pool, rental.id)
         if index is None or not is_alike(catalog.supplies[index].template, rental.template) or shut_others_out(booked):
             return None
         room = catalog.empty.some(np.array([index]))

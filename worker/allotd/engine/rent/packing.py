@@ -28,6 +28,14 @@ class Lot(NamedTuple):
     counts: list[int]  # of each demand
 
 
+class _Shortcut(NamedTuple):
+    """Choosing host by host can leave a small rest, when one larger host would have held the last few lots."""
+
+    bill: int
+    lots_before: int
+    last_lot: Lot
+
+
 class Packer:
     """Each choice takes the host that holds the most worth for its price. Of equals, the smallest empties soonest."""
 
@@ -65,17 +73,19 @@ class Packer:
         most = np.array([demand.most for demand in self._demands])
         lots: list[Lot] = []
         bill = 0
-        # Choosing host by host can leave a small rest, when one larger host would have held the last few lots.
-        shortcut: tuple[float, int, Lot] | None = None  # its bill, the lots before it, and its last lot
+        shortcut: _Shortcut | None = None
         while self.left.any():
             usable = np.flatnonzero((headroom > 0) & most[self.left > 0].any(axis=0))
             if not len(usable):
                 break
             templates, taken = self._fill_new_hosts(usable, most)
             prices = self._catalog.prices[templates]
-            for at in np.flatnonzero((taken == self.left[:, None]).all(axis=0))[:1].tolist():
-                if shortcut is None or bill + prices[at] < shortcut[0]:
-                    shortcut = bill + prices[at], len(lots), Lot(int(templates[at]), taken[:, at].tolist())
+            holds_the_rest = (taken == self.left[:, None]).all(axis=0)
+            if holds_the_rest.any():
+                cheapest = holds_the_rest.argmax()  # the templates are in the order of their prices
+                whole_bill = bill + int(prices[cheapest])
+                if shortcut is None or whole_bill < shortcut.bill:
+                    shortcut = _Shortcut(whole_bill, len(lots), Lot(int(templates[cheapest]), self.left.tolist()))
 
             best = _best(self._worths @ taken / np.maximum(prices, 1e-9))
             counts = taken[:, best]
@@ -86,9 +96,9 @@ class Packer:
             bill += repeats * int(prices[best])
             headroom[template] -= repeats
             self.left -= repeats * counts
-        if shortcut and (shortcut[0] < bill or self.left.any()):
+        if shortcut and (shortcut.bill < bill or self.left.any()):
             self.left[:] = 0
-            return [*lots[: shortcut[1]], shortcut[2]]
+            return [*lots[: shortcut.lots_before], shortcut.last_lot]
         return lots
 
     def _fill_new_hosts(self, usable: Ints, most: Ints) -> tuple[Ints, Ints]:

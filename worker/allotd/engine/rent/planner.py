@@ -28,7 +28,7 @@ from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
 from allotd.engine.reserve.enforce.set_aside import SetAside
 from allotd.kernels.rows import EXCLUSIVE, FENCES, HELD, RANK, Ints
 from allotd.state.labels import Mask
-from allotd.state.work import Task, Work, one_of_each
+from allotd.state.work import Task, Work
 
 _LINES_AT_A_TIME = 64
 _TASKS_AT_A_TIME = 10_000
@@ -115,7 +115,7 @@ class Planner:
         if setback and setback.until > pool.time:
             park(("setback", rentals.template_version), partial(self._time, rentals.template_version), setback.until)
             return None
-        suitable = np.any([self._market.catalog.fit(task).copies > 0 for task in one_of_each(tasks)], axis=0)
+        suitable = self._market.catalog.suitable(tasks)
         if self._supply_level(suitable, rentals.template_version) < 0:
             self._park_for_supply(line, suitable)
             return None

@@ -54,7 +54,7 @@ class Proposer:
     def by_domain(self, tasks: list[Task], like: int, since: float) -> list[Proposal]:
         """One for each set of templates that its rules and ceilings cannot tell apart, the most promising first."""
         labels = sorted(self._labels_that_matter(tasks))
-        could_serve = np.any([self._catalog.fit(task).copies > 0 for task in one_of_each(tasks)], axis=0)
+        could_serve = self._catalog.suitable(tasks)
         domains: dict[tuple[int, ...], Mask] = {}
         codes = [self._catalog.codes(label).tolist() for label in labels]
         for index in np.flatnonzero(could_serve & (self._headroom > 0)).tolist():

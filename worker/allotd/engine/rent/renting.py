@@ -80,12 +80,12 @@ class Renting:
             steps_so_far = record.steps
             record.begin_stage()
             self._close_bookings()
-            self._want_the_fewest()
+            self._want_up_to_the_min()
             if ticked(last_round, now, _TICK):
                 self._planner.plan()
             record.begin_stage()
             self._returns.review()
-            self._want_the_fewest()
+            self._want_up_to_the_min()
             self._finder.refresh()
             self._set_hosts_aside()
             record.steps = steps_so_far
@@ -93,7 +93,7 @@ class Renting:
         self._next_plan.set(next_tick(now, _TICK) if has_more_to_do else None)
         self._end_of_pause.set(self._rentals.next_end_of_pause(now))
 
-    def _want_the_fewest(self) -> None:
+    def _want_up_to_the_min(self) -> None:
         for supply in self._rentals.short_of_min(self._pool.time):
             template = supply.template
             while self._rentals.rented(template.id) < template.min and not self._record.spent:
@@ -114,10 +114,9 @@ class Renting:
         """Work whose hosts have all come has now had its turn. If it still waits, it must be planned anew."""
         pool = self._pool
         rentals = self._rentals
-        arrived = [task for id in rentals.booked_on.keys() - rentals.booting.keys() for task in rentals.booked_on[id]]
-        works: dict[Work, None] = {}
-        for task in sorted(arrived, key=lambda task: task.arrival):
-            works[task.job if task.job and task.id in task.job.gang else task] = None
+        arrived = [task for id in rentals.come_with_bookings() for task in rentals.booked_on[id]]
+        arrived.sort(key=lambda task: task.arrival)
+        works: dict[Work, None] = {task.starts_with or task: None for task in arrived}
         for work in works:
             tasks = pool.tasks_of(work)
             hosts = rentals.hosts_booked_for(tasks)

@@ -19,14 +19,14 @@ from allotd.engine.rent.bins import Bins, copies
 from allotd.engine.rent.catalog import registration
 from allotd.engine.rent.ledger import Ledger, is_alike
 from allotd.engine.rent.market import Market
-from allotd.engine.rent.on_order import OnOrder
+from allotd.engine.rent.on_order import OnOrder, booked_on
 from allotd.engine.rent.proposals import Proposal, Proposer, all_together
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.reserve.enforce.set_aside import SetAside, is_worth_joining, opened
 from allotd.engine.search import search
 from allotd.engine.search.find import find_within_quota
 from allotd.kernels.rows import ALL_FENCES, TASKS, Ints
-from allotd.messages.commands import Machine, RemoveHost, Template
+from allotd.messages.commands import Machine, RemoveHost, Rule, Template
 from allotd.state.apply import apply
 from allotd.state.hosts import Host
 from allotd.state.rules import binds_outsiders, scope_of
@@ -116,7 +116,8 @@ class Searcher:
     def _worth_opening(self, tasks: list[Task]) -> Ints:
         """A gang may use any host that is set aside, since it might not be completed otherwise."""
         pool = self._pool
-        closed = self._set_aside.fenced & ~pool.hosts.mask(np.flatnonzero(self._set_aside.leaving))
+        leaving = pool.hosts.mask(np.flatnonzero(self._set_aside.leaving))  # hosts on trial may have added slots
+        closed = self._set_aside.fenced & ~leaving
         if len(tasks) == 1:
             closed &= is_worth_joining(pool.hosts.price, pool.room.rows[:, TASKS], 1, self._market.own_price(tasks[0]))
         return np.flatnonzero(closed)
@@ -158,9 +159,8 @@ class Searcher:
             fewer = self._proposer.cheapest(rest, 1, waiting_since(self._pool, work), proposal.among)
             if not fewer.lacking and self._proposer.bill(fewer.templates) < self._proposer.bill(used):
                 self._settle(None)
-                return self._settle(
-                    self._try(work, tasks, fewer.templates) or self._try(work, tasks, proposal.templates)
-                )
+                again = self._try(work, tasks, fewer.templates) or self._try(work, tasks, proposal.templates)
+                return self._settle(again)
         return self._settle(places)
 
     def _try(
@@ -173,7 +173,10 @@ class Searcher:
             self._suppose(id, supplies[template].template, supplies[template].machine)
         self._record.spend(steps.SUPPOSE_HOST, len(self._pool.hosts.by_id), times=len(templates))
         self._finder.refresh()
-        return self._find(work, tasks, cheapest=cheapest) or self._settle(None)
+        places = self._find(work, tasks, cheapest=cheapest)
+        if not places:
+            self._settle(None)
+        return places
 
     def _settle(self, places: list[Place] | None) -> list[Place] | None:
         """Keeps the new hosts that these places are on, and removes the others. Returns the places."""
@@ -203,14 +206,14 @@ class Searcher:
         for rental in rentals.booting.values():
             if rental.id in matter:
                 supply = rentals.supplies.get(rental.template.id)
-                is_current = supply and is_alike(supply.template, rental.template)
-                self._suppose(
-                    rental.id, rental.template, supply.machine if supply and is_current else rental.template.machine
-                )
+                machine = rental.template.machine
+                if supply and is_alike(supply.template, rental.template):
+                    machine = supply.machine  # as its hosts have turned out to be
+                self._suppose(rental.id, rental.template, machine)
         self._finder.refresh()
         for id in sorted(rentals.booked_on.keys() & pool.hosts.by_id.keys()):
             slot = pool.hosts.by_id[id].slot
-            for task in sorted(rentals.booked_on[id], key=lambda task: (-task.shape.gpu, task.arrival)):
+            for task in booked_on(pool, id):
                 if self._finder.fits(task, slot):
                     self._trial.lift([task] if task.slot >= 0 else [])
                     self._trial.occupy([task], [(slot, self._finder.seat(task, slot))])
@@ -229,17 +232,15 @@ class Searcher:
         names = {(scope_of(task), rule.name) for task in kinds for rule in task.shape.rules if rule.name}
         jobs = {task.job for task in kinds if task.job and task.shape.rules}
         groups = {node for task in kinds for node, _, _ in task.group.labelled_ceilings}
-        shuts_out = any(binds_outsiders(rule) and rule.level != "host" for task in kinds for rule in task.shape.rules)
+        shuts_out = any(_shuts_more_than_a_host(rule) for task in kinds for rule in task.shape.rules)
 
         def binds(task: Task) -> bool:
             if groups and not groups.isdisjoint(task.group.lineage):
                 return True
-            return any(
-                task.job in jobs
-                or (scope_of(task), rule.name) in names
-                or (binds_outsiders(rule) and rule.level != "host")
-                for rule in task.shape.rules
-            )
+            if task.job in jobs and task.shape.rules:
+                return True
+            scope = scope_of(task)
+            return any((scope, rule.name) in names or _shuts_more_than_a_host(rule) for rule in task.shape.rules)
 
         bookings = self._pool.rentals.bookings.items()
         return {id for task, id in bookings if shuts_out or ((groups or task.shape.rules) and binds(task))}
@@ -256,3 +257,7 @@ class Searcher:
             apply(self._pool, RemoveHost(id))
             del self._supposed[id]
             self._new.pop(id, None)
+
+
+def _shuts_more_than_a_host(rule: Rule) -> bool:
+    return binds_outsiders(rule) and rule.level != "host"

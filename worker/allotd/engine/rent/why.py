@@ -31,13 +31,13 @@ def why_no_host(finder: Finder, market: Market, work: Work) -> NoHost:
     pool = finder.pool
     rentals = pool.rentals
     tasks = pool.tasks_of(work)
-    fits = {task.shape: market.catalog.fit(task) for task in one_of_each(tasks)}
-    if not all(fit.matches.any() for fit in fits.values()):
+    fits = [market.catalog.fit(task) for task in one_of_each(tasks)]
+    if not all(fit.matches.any() for fit in fits):
         return NoHost("NO_MATCHING_TEMPLATE")
-    if not all(fit.copies.any() for fit in fits.values()):
+    if not all(fit.copies.any() for fit in fits):
         return NoHost("NO_TEMPLATE_LARGE_ENOUGH")
 
-    suitable = np.flatnonzero(np.any([fit.copies > 0 for fit in fits.values()], axis=0))
+    suitable = np.flatnonzero(market.catalog.suitable(tasks))
     supplies = [market.catalog.supplies[index] for index in suitable.tolist()]
     templates = tuple(supply.template.id for supply in supplies)
     if not allowance(finder, work, tasks, Counter()).pieces:

@@ -8,9 +8,9 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.queue.lines import Line, order
 from allotd.engine.record import RoundRecord
+from allotd.engine.report.details import Details, details
 from allotd.engine.report.reasons import diagnose
-from allotd.engine.report.tallies import Details, details
-from allotd.engine.search import Outcome
+from allotd.engine.search import INCONCLUSIVE
 from allotd.engine.timers import Timers
 from allotd.messages.codes import WaitReason
 from allotd.messages.events import JobPending, TaskPending
@@ -21,7 +21,6 @@ from allotd.state.rules import scope_of
 from allotd.state.work import WAITING, Job, Task, Work
 
 FRONT_OF_QUEUE = 1_000  # of each group; further back, a change of reason goes unannounced
-_NOT_REACHED = Outcome(None, False, 0)
 
 
 class Announcer:
@@ -94,7 +93,7 @@ class Announcer:
 
     def _reason_without_a_try(self, work: Work) -> WaitReason:
         self._record.working_on = work.id
-        return diagnose(self._finder, work, self.pool.tasks_of(work), _NOT_REACHED).reason
+        return diagnose(self._finder, work, self.pool.tasks_of(work), INCONCLUSIVE).reason
 
     def _announce_changes(self) -> None:
         """Tell the lines whose reasons have changed. Those that the steps do not reach are told in a later round."""

@@ -56,7 +56,7 @@ def diagnose(finder: Finder, work: Work, tasks: list[Task], tried: Outcome | Non
             continue  # without seats or rules, amounts tell all
         found = find(finder, work, tasks, fences)
         steps += found.steps
-        if found.places is None and found.proven:
+        if found.is_impossible:
             return Diagnosis(reason, watched, steps, is_by_search=True)
     return Diagnosis(last_reason, watched, steps, is_by_search=True, was_refused=bool(tried and tried.was_refused))
 

@@ -30,7 +30,7 @@ from allotd.engine.steps import COPY_HOSTS, LOOKS_PER_STEP
 from allotd.kernels.rows import ALL_FENCES
 from allotd.state.work import Place, Task
 
-__all__ = ["SEARCH_STEPS", "Outcome", "could_ever_fit", "search"]
+__all__ = ["INCONCLUSIVE", "SEARCH_STEPS", "Outcome", "could_ever_fit", "search"]
 
 _CHEAPEST_EFFORT = 2  # lowering the cost may take this many times the steps of finding a place
 
@@ -40,6 +40,13 @@ class Outcome(Struct):
     proven: bool  # without places: that there are none
     steps: int
     was_refused: bool = False  # there were places, but other groups' guarantees would have been the worse for them
+
+    @property
+    def is_impossible(self) -> bool:
+        return self.places is None and self.proven
+
+
+INCONCLUSIVE = Outcome(None, proven=False, steps=0)  # given this, a diagnosis makes no search of its own
 
 
 def search(

@@ -15,7 +15,7 @@ from allotd.state.work import Place
 
 # Only the choice among dozens of unlike NUMA cells can make a small problem this long, and it must not stop the pool.
 _EXACT_LOOKS = MOST_STEPS_OVER * LOOKS_PER_STEP
-_FIRST_RUN_LOOKS = 10_000  # each run gets half as much again as the one before
+_FIRST_RUN_LOOKS = 10_000
 _RESTARTS = 8
 _LOOKS_FOR_A_ROLE = 50  # of one kind under one rule
 

@@ -155,7 +155,7 @@ class Problem:
         finder = self.finder
         shape = task.shape
         request = shape.request
-        has_plugins = bool(finder.plugins.constraints or finder.plugins.costs)
+        has_plugins = finder.plugins.are_any
         own_fences = fences & ~SPARE if task.displaced else fences
         rules = rules_of(task) if shape.rules and fences & EXCLUSIVE else {}
         exclusive_keys = tuple([key for key in rules if traits(key).excludes])

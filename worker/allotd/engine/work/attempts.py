@@ -12,7 +12,7 @@ from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.report.announcer import Announcer
-from allotd.engine.report.tallies import Details
+from allotd.engine.report.details import Details
 from allotd.engine.search import could_ever_fit
 from allotd.engine.timers import Timers
 from allotd.engine.work.arrays import ArrayWork

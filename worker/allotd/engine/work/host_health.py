@@ -21,7 +21,7 @@ _FIRST_PROBATION = 300.0
 _MOST_DOUBLINGS = 6
 _MOST_PROBATIONS_UNTRIED = 10  # after which it takes work again, whatever waits
 
-Verdict = Doubt | Probation | EndProbation
+HostVerdict = Doubt | Probation | EndProbation
 
 
 class _Sample(NamedTuple):
@@ -43,7 +43,7 @@ class HostHealth:
         _, hosts = self._failed_now.setdefault(kind_of(task), (_sample(task), set()))
         hosts.add(self._pool.hosts.by_slot[task.host].id)
 
-    def judge(self) -> list[Verdict]:
+    def judge(self) -> list[HostVerdict]:
         """What follows from the failures that have been noted since the last call."""
         verdicts = []
         for number, (sample, hosts) in self._failed_now.items():
@@ -63,13 +63,13 @@ class HostHealth:
                 return _probation(host, number, streak, tenant)
         return EndProbation(host.id, tenant=tenant)
 
-    def _judge_kind(self, number: int, sample: _Sample, failed_now: set[str]) -> list[Verdict]:
+    def _judge_kind(self, number: int, sample: _Sample, failed_now: set[str]) -> list[HostVerdict]:
         """Acquits, puts on probation or doubts each host where this kind keeps failing. Only a new failure accuses."""
         kind = self._pool.streaks.kinds.get(number)
         if kind is None:
             return []
         are_to_blame = self._hosts_are_to_blame(kind, sample)
-        verdicts: list[Verdict] = []
+        verdicts: list[HostVerdict] = []
         for id, streak in _failing(kind).items():
             host = self._pool.hosts.by_id[id]
             standing = host.standing(sample.tenant)

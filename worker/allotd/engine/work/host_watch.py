@@ -12,7 +12,7 @@ from allotd.engine.work.starts import Starts
 from allotd.messages.commands import RemoveHost, UpdateHost
 from allotd.state.changes import AnyChange, Doubt, Lapse, Silence
 from allotd.state.hosts import Host
-from allotd.state.work import Task, Work, after
+from allotd.state.work import Task, after, by_work
 
 # A lapse counts with the last one if it comes within the longer of these.
 _LATELY_SECONDS = 3_600
@@ -87,10 +87,7 @@ class HostWatch:
     def evacuate(self, tasks: list[Task], *, excused: bool = False) -> None:
         """Evict tasks whose host is lost, and let them wait again. An `excused` attempt does not count."""
         self._lifecycle.evict(tasks, "HOST_LOST", excused=excused)
-        by_work: dict[Work, list[Task]] = {}
-        for task in tasks:
-            by_work.setdefault(task.job or task, []).append(task)
-        for evicted in by_work.values():
+        for evicted in by_work(tasks).values():
             self._lifecycle.requeue(evicted, "HOST_LOST", excused=excused)
 
     def run_due(self) -> bool:

@@ -11,7 +11,7 @@ from msgspec import Raw
 from allotd.engine import steps
 from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord, attribute
-from allotd.engine.report.tallies import Details
+from allotd.engine.report.details import Details
 from allotd.engine.work.assignments import assignments, job_hosts
 from allotd.engine.work.starts import Starts
 from allotd.kernels.rows import Ints

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from allotd.engine.record import RoundRecord
-from allotd.engine.report.tallies import Details
+from allotd.engine.report.details import Details
 from allotd.engine.timers import Timers
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.messages.events import TaskOverdue

@@ -32,6 +32,11 @@ def is_too_small(work: Work, amounts: dict[str, int]) -> bool:
     return is_too_long(work) or any(amounts.get(key, 0) > limit for _, key, limit in work.group.ceilings)
 
 
+def never_admit(work: Work, tasks: list[Task]) -> bool:
+    """Whether quotas would keep it out even if nothing ran. Work that only moves needs none."""
+    return not work.running and (not work.group.covered or is_too_small(work, demand(tasks)))
+
+
 def is_exceeded(pool: Pool, tasks: list[Task]) -> bool:
     """Whether the tasks of one piece of work would be over a ceiling on whatever hosts, with what runs."""
     group = tasks[0].group

@@ -27,7 +27,7 @@ from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import shut_others_out
 from allotd.state.trial import Trial
-from allotd.state.work import Place, Task, Work, demand, one_of_each
+from allotd.state.work import Place, Task, by_work, demand, one_of_each
 
 RESERVED = HELD | KEPT | CEILINGS
 
@@ -140,7 +140,7 @@ class Reserved:
         if not (fences & CEILINGS and (self.pool.labelled.parts or self.pool.rules.members)):
             return []
         least: dict[tuple[Group, str], int] = {}
-        for together in _by_work(tasks):
+        for together in by_work(tasks).values():
             if ceilings.turning_on_hosts(together[0].group, tasks):
                 for node, key, left in self._headrooms_of(self.rights(together), tasks, fences):
                     least[node, key] = min(left, least.get((node, key), PLENTY))
@@ -152,7 +152,7 @@ class Reserved:
         if not (headrooms or may_shut_kept_room):
             return {}
         closed: dict[Task, Mask] = {}
-        for together in _by_work(tasks):
+        for together in by_work(tasks).values():
             by_request = {}
             for task in one_of_each(together):
                 masks = [where for _, where in ceilings.blocks(self.pool, task, headrooms)]
@@ -191,7 +191,7 @@ class Reserved:
         allowed = pool.room.rows.copy()  # by slot. It begins as all that is free, and each fence takes some away.
         is_limited = np.zeros(len(allowed), np.bool_)
         # Each piece of work has rights of its own, and a host allows the least that it would allow any of them.
-        for together in _by_work(tasks):
+        for together in by_work(tasks).values():
             rights = self.rights(together)
             binding = self.binding(rights, fences)
             if binding & (HELD | KEPT):  # what holders and guarantees need of a host
@@ -225,8 +225,8 @@ class Reserved:
         return slots, withheld, left
 
     def gang_of(self, task: Task) -> list[Task]:
-        job = task.job
-        return self.pool.tasks_of(job) if job and task.id in job.gang else [task]
+        job = task.starts_with
+        return self.pool.tasks_of(job) if job else [task]
 
     # What follows from the places that some work has found
 
@@ -296,10 +296,3 @@ class Reserved:
 
     def _is_kept(self, slot: int) -> bool:
         return bool(self.pool.room.rows.item(slot, FENCES) & KEPT)
-
-
-def _by_work(tasks: Sequence[Task]) -> list[list[Task]]:
-    by_work: dict[Work, list[Task]] = {}
-    for task in tasks:
-        by_work.setdefault(task.job or task, []).append(task)
-    return list(by_work.values())

@@ -84,7 +84,7 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
     may_wait_for_any_stop = len(tasks) > 1 or bool(first.terms.after_any)
     ends = first.would_end(max(pool.time, pool.stops.all_gone_by) if may_wait_for_any_stop else pool.time)
     limit = first.terms.time_limit or group.time_limit or math.inf
-    own_hold = _own_hold(pool, first)
+    own_hold = pool.holds.claims.get((first.starts_with or first).id)
     return Rights(
         group,
         first.terms.priority,
@@ -103,12 +103,6 @@ def rights_of_work(pool: Pool, tasks: Sequence[Task], unused: Unused) -> Rights:
 def may_use_kept_room(task: Task, unused: Unused) -> bool:
     """Whether it is preemptible, or every unused guarantee is its own."""
     return task.terms.preemptible or not unused or all(owner in task.group.lineage for owner in unused)
-
-
-def _own_hold(pool: Pool, task: Task) -> Claim | None:
-    """The task's, or its gang's."""
-    is_in_gang = task.job is not None and task.id in task.job.gang
-    return pool.holds.claims.get(task.job.id if task.job and is_in_gang else task.id)
 
 
 def takes_more_than_its_amounts(shape: Shape) -> bool:

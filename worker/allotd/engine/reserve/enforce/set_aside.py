@@ -43,20 +43,14 @@ def surplus(pool: Pool) -> list[Rental]:
     return found
 
 
-def slots_of(pool: Pool, ids: Iterator[str] | list[str] | set[str]) -> list[int]:
-    """Of those that have registered."""
-    hosts = pool.hosts.by_id
-    return [hosts[id].slot for id in ids if id in hosts]
-
-
 class SetAside:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.leaving: Mask = pool.hosts.mask(())  # they take no new work at all
         self.booked: Mask = self.leaving
-        self._terms_are_of: object = None
+        self._revision_seen: object = None
         self._leaving_ids: list[str] = []
-        self._fewest_ids: list[str] = []
+        self._ids_within_min: list[str] = []
         self._least_price = np.inf
 
     @property
@@ -70,19 +64,19 @@ class SetAside:
         hosts = pool.hosts
         rows = pool.room.rows
         self._follow_templates()
-        self.leaving = hosts.mask(slots_of(pool, self._leaving_ids))
-        self.booked = hosts.mask(slots_of(pool, pool.rentals.booked_on.keys() - pool.rentals.booting.keys()))
+        self.leaving = hosts.mask(hosts.slots_of(self._leaving_ids))
+        self.booked = hosts.mask(hosts.slots_of(pool.rentals.come_with_bookings()))
 
         # If even the cheapest task would be worth it, a host is open to all.
         should_empty = ~is_worth_joining(hosts.price, rows[:, TASKS], 1, self._least_price)
         should_empty &= rows[:, FENCES] & HELD == 0
-        should_empty[slots_of(pool, self._fewest_ids)] = False
+        should_empty[hosts.slots_of(self._ids_within_min)] = False
         wanted = hosts.rented & (should_empty | self.booked | self.leaving)
         fenced = self.fenced
-        opened = np.flatnonzero(fenced & ~wanted)
+        no_longer = np.flatnonzero(fenced & ~wanted)
         _fence(pool, np.flatnonzero(wanted & ~fenced), SPARE)
-        _fence(pool, opened, -SPARE)
-        listed: list[int] = opened.tolist()
+        _fence(pool, no_longer, -SPARE)
+        listed: list[int] = no_longer.tolist()
         return listed
 
     def _follow_templates(self) -> None:
@@ -90,12 +84,12 @@ class SetAside:
         rentals = pool.rentals
         available = rentals.available(pool.time)
         revision = rentals.version, len(available), pool.cache_epoch
-        if revision == self._terms_are_of:
+        if revision == self._revision_seen:
             return
-        self._terms_are_of = revision
+        self._revision_seen = revision
         self._least_price = min((supply.template.machine.cost for supply in available), default=np.inf)
         self._leaving_ids = [rental.id for rental in surplus(pool)]
-        self._fewest_ids = [  # they stay whether they are empty or not
+        self._ids_within_min = [  # they stay whether they are empty or not
             id
             for supply in rentals.supplies.values()
             if rentals.rented(supply.template.id) <= supply.template.min

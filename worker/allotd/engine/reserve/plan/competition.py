@@ -119,7 +119,7 @@ class Competition:
     def _resting(self) -> Mask:
         hosts = self.pool.hosts
         ids = {id for rest in self.pool.holds.rests if rest.until > self.pool.time for id in rest.hosts}
-        return hosts.mask(hosts.by_id[id].slot for id in ids & hosts.by_id.keys())
+        return hosts.mask(hosts.slots_of(ids))
 
     @property
     def _follows_a_wide_holder(self) -> bool:

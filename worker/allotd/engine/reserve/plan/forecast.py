@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -95,28 +94,26 @@ def for_a_hold(pool: Pool, work: Work, tasks: list[Task], rights: Rights) -> For
     waves = np.full(pool.hosts.slots, _USUAL)
     setback = pool.holds.history.setbacks.get(work.id)
     if setback:
-        waves[_slots(pool, setback.tried)] = _HELD_IN_VAIN
+        waves[pool.hosts.slots_of(setback.tried)] = _HELD_IN_VAIN
         was_waited_for = (columns.since[rows] < setback.lapsed_at) & (waves[columns.host[rows]] == _HELD_IN_VAIN)
         rows = rows[~(was_waited_for & _is_a_service(pool, rows, rights))]
     if rights.own_hold:
-        waves[_slots(pool, rights.own_hold.hosts)] = _HELD_NOW
+        waves[pool.hosts.slots_of(rights.own_hold.hosts)] = _HELD_NOW
     return Forecast(pool, rows, columns.backfilled[rows], rights, waves)
 
 
 def without_services(pool: Pool, rights: Rights) -> Forecast:
-    rows = pool.table.running_rows()
-    rows = rows[~_is_a_service(pool, rows, rights)]
+    rows = _running_but_no_service(pool, rights)
     waves = np.full(pool.hosts.slots, _USUAL)
     if rights.own_hold:
-        waves[_slots(pool, rights.own_hold.hosts)] = _HELD_NOW
+        waves[pool.hosts.slots_of(rights.own_hold.hosts)] = _HELD_NOW
     return Forecast(pool, rows, pool.table.columns.backfilled[rows], rights, waves)
 
 
 def for_a_priority_hold(pool: Pool, rights: Rights) -> Forecast:
     """Such a hold never lapses, so it waits for no service."""
     columns = pool.table.columns
-    rows = pool.table.running_rows()
-    rows = rows[~_is_a_service(pool, rows, rights)]
+    rows = _running_but_no_service(pool, rights)
     waves = np.full(pool.hosts.slots, _USUAL)
     for id in pool.holds.by_priority.of_group.get(rights.group.path, ()):
         waves[pool.holds.by_priority.needs[id].slots] = _HELD_NOW
@@ -152,5 +149,6 @@ def _is_a_service(pool: Pool, rows: Ints, rights: Rights) -> Mask:
     return is_a_service
 
 
-def _slots(pool: Pool, hosts: Iterable[str]) -> list[int]:
-    return [pool.hosts.by_id[id].slot for id in hosts if id in pool.hosts.by_id]
+def _running_but_no_service(pool: Pool, rights: Rights) -> Ints:
+    rows = pool.table.running_rows()
+    return rows[~_is_a_service(pool, rows, rights)]

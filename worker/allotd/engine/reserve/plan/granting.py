@@ -13,7 +13,7 @@ from allotd.engine.queue.lines import Line, order
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce.guarantees import guarantee_for, with_labelled_keys
 from allotd.engine.reserve.plan.competition import LARGE_SHARE, Competition, share_of, wide_work_runs
-from allotd.engine.reserve.plan.proposal import Proposal, Proposer, Terms
+from allotd.engine.reserve.plan.proposal import HoldTerms, Proposal, Proposer
 from allotd.engine.reserve.plan.prospects import Prospects
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.compiler import bound
@@ -34,7 +34,7 @@ _MOST_HOLDS_FOR_A_GUARANTEE = 8
 
 
 class Eligible(NamedTuple):
-    """The backlog's lines that have waited long enough for a hold, on each of three grounds."""
+    """The backlog's lines that have waited long enough for a hold, for each of the three ways to get one."""
 
     guaranteed: Ints  # rows, which may be within a guarantee
     outranking: list[Line]  # of higher priority than a holder in their group
@@ -110,7 +110,7 @@ class Granting:
         others = [claim for claim in self._holds_of(work.group) if claim.is_guaranteed]
         if len(others) == _MOST_HOLDS_FOR_A_GUARANTEE or not self._is_within_guarantee(work, others):
             return
-        proposal = self._propose(work, Terms(is_guaranteed=True))
+        proposal = self._propose(work, HoldTerms(is_guaranteed=True))
         if proposal.hold and not (others and proposal.is_next_in_turn):
             self._begin(work, proposal)
 
@@ -146,7 +146,7 @@ class Granting:
         if not rivals or any(claim.priority >= work.terms.priority for claim in rivals):
             return
         if self._backlog.lines.table.barred_until[line.row] <= self._pool.time:
-            proposal = self._propose(work, Terms(yielding=rivals))
+            proposal = self._propose(work, HoldTerms(yielding=rivals))
             if proposal.hold:
                 self._begin(work, proposal)
 
@@ -180,7 +180,7 @@ class Granting:
             if not (with_hosts or line.reason == "QUOTA_EXCEEDED"):
                 continue
 
-            proposal = self._propose(work, Terms(with_hosts, awaited=awaited))
+            proposal = self._propose(work, HoldTerms(with_hosts, awaited=awaited))
             # A hold on the very next room to come free would only take the turn of a group that ranks better.
             is_starved = by_age and not line.group.used["tasks"]
             jumps_the_queue = proposal.is_next_in_turn and not (line.group is first_group or is_starved)
@@ -242,14 +242,14 @@ class Granting:
         work = line.head
         if work.id in self._pool.holds.claims or self._record.has_had_its_part(work):
             return False
-        priority_holds = self._pool.holds.by_priority.of_group.get(work.group.path, {}).values()
+        priority_holds = self._pool.holds.by_priority.claims_of(work.group.path)
         outranking = [claim for claim in priority_holds if claim.priority > work.terms.priority]
         return not any(self._competition.compete(work, claim) for claim in outranking)
 
     def _holds_of(self, group: Group) -> list[Claim]:
         return list(self._pool.holds.of_group.get(group.path, {}).values())
 
-    def _propose(self, work: Work, terms: Terms) -> Proposal:
+    def _propose(self, work: Work, terms: HoldTerms) -> Proposal:
         steps_before = self._record.steps
         proposal = Proposal(None, found_no_hosts=True)
         if self._prospects.could_ever_start(work):

@@ -55,9 +55,8 @@ class Holding:
         pool = self._pool
         tick = self._tick()
         self._is_due = ticked(last_round, pool.time, tick)
-        turn = int(pool.time // tick)  # each tick begins elsewhere, so that all are reached if steps run out
         if self._is_due and pool.holds.claims:
-            self._review_holds(turn)
+            self._review_holds(int(pool.time // tick))
 
         self._record.begin_stage()
         self._review_priority_holds(last_round)
@@ -69,11 +68,11 @@ class Holding:
         self._alarm.set(self._grant(has_started_some))
         self._priority_alarm.set(self._next_priority_review(has_started_some))
 
-    def _review_holds(self, turn: int) -> None:
+    def _review_holds(self, tick_number: int) -> None:
         """Ends the holds that have lapsed, and plans the others again."""
         pool = self._pool
         ids = sorted(pool.holds.claims, key=lambda id: pool.holds.claims[id].seniority)
-        first = turn % len(ids)
+        first = tick_number % len(ids)  # each tick begins elsewhere, so that all are reached if steps run out
         for id in ids[first:] + ids[:first]:
             claim = pool.holds.claims.get(id)
             if claim is None:

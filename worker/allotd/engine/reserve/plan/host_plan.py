@@ -21,7 +21,7 @@ from allotd.state.labels import Mask
 from allotd.state.pool import Pool
 from allotd.state.rules import binds_outsiders
 from allotd.state.trial import Trial
-from allotd.state.work import Place, Task, Work, count_shapes
+from allotd.state.work import Place, Task, Work, count_shapes, one_of_each
 
 _GROWTH = 8  # after a search fails, one task more leaves for every so many that have left
 
@@ -89,13 +89,12 @@ class HostPlanner:
             return self._by_amounts(leaving, not_before)
 
         # At least so many must leave that each kind of task would fit by itself, going by amounts alone.
-        examples = {task.shape: task for task in self._tasks}
         free_now = self._free()
         open_to_some = self._pool.hosts.mask(())
-        for shape, count in counts.items():
-            is_open = self._open_to(examples[shape])
+        for task in one_of_each(self._tasks):
+            is_open = self._open_to(task)
             open_to_some |= is_open
-            leaving, _, _ = self._sweep(free_now, self._pool.room.ask(shape), count, is_open, leaving)
+            leaving, _, _ = self._sweep(free_now, self._pool.room.ask(task.shape), counts[task.shape], is_open, leaving)
             if leaving == NEVER:
                 return None
         return self._by_search(open_to_some, leaving, not_before)

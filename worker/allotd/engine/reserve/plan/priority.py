@@ -10,7 +10,7 @@ import numpy as np
 from allotd.engine import steps
 from allotd.engine.fit.finder import Finder
 from allotd.engine.queue.backlog import Backlog
-from allotd.engine.queue.outranking import Batch, Outranking
+from allotd.engine.queue.outranking import LikeWork, Outranking
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.plan import forecast as forecasts
 from allotd.engine.reserve.plan.forecast import Forecast
@@ -37,8 +37,8 @@ class PriorityPlanning:
         self._attempts = attempts
         self._prospects = prospects
 
-    def review(self, last_round: float, turn: int | None) -> None:
-        """With a `turn`, it plans for every group, beginning with a different one each time, since steps may run out.
+    def review(self, last_round: float, tick_number: int | None) -> None:
+        """With a `tick_number`, it plans for every group. Each tick begins with another, since steps may run out.
 
         Otherwise it plans only for those that have no plan, or work that has just come back to wait.
         """
@@ -48,18 +48,18 @@ class PriorityPlanning:
             return
         outranking = Outranking(pool, self._backlog, self._attempts.pausing())
         groups = sorted(outranking.groups, key=lambda group: group.path)
-        if turn is None:
+        if tick_number is None:
             groups = [each for each in groups if each.path not in planned or outranking.came_back(each, last_round)]
         else:
             for path in sorted(planned.keys() - {group.path for group in groups}):
                 self._replace(path, None)
-            first = turn % max(len(groups), 1)
+            first = tick_number % max(len(groups), 1)
             groups = groups[first:] + groups[:first]
         for group in groups:
             if not self._record.spent:
                 self._replace(group.path, self._plan(outranking.batches(group)))
 
-    def _plan(self, batches: list[Batch]) -> tuple[Hold, ...]:
+    def _plan(self, batches: list[LikeWork]) -> tuple[Hold, ...]:
         pool = self._pool
         taken = self._held_for_all()
         forecast_by_priority: dict[int, Forecast] = {}
@@ -85,7 +85,7 @@ class PriorityPlanning:
                 holds.append(hold)
         return tuple(holds)
 
-    def _hold(self, batch: Batch, forecast: Forecast, taken: Ints, *, is_final: bool) -> Hold | None:
+    def _hold(self, batch: LikeWork, forecast: Forecast, taken: Ints, *, is_final: bool) -> Hold | None:
         """The batch's hold, whose needs are added to what is `taken`. Unless `is_final`, it must fit beside that."""
         pool = self._pool
         work = batch.first

@@ -35,7 +35,7 @@ class Proposal(NamedTuple):
     plan: HostPlan | None = None
 
 
-class Terms(NamedTuple):
+class HoldTerms(NamedTuple):
     """On which a hold is sought."""
 
     with_hosts: bool = True  # or only quota is held
@@ -53,7 +53,7 @@ class Proposer:
         self._finder = finder
         self._competition = competition
 
-    def propose(self, work: Work, terms: Terms) -> Proposal:
+    def propose(self, work: Work, terms: HoldTerms) -> Proposal:
         self._record.working_on = work.id
         with as_waiting(self._pool, work) as tasks:
             proposal = self._propose(work, tasks, terms)
@@ -65,7 +65,7 @@ class Proposer:
         displaced = {claim.id: claim for claim in (*terms.yielding, *holders) if claim and claim.id != work.id}
         return proposal._replace(displaces=list(displaced.values()))
 
-    def _propose(self, work: Work, tasks: list[Task], terms: Terms) -> Proposal:
+    def _propose(self, work: Work, tasks: list[Task], terms: HoldTerms) -> Proposal:
         """As a last resort, work with a time limit may leave others' guarantees in pieces, or it would never start."""
         rights = self._finder.reserved.rights(tasks)._replace(splits_kept_room=False)
         usual = self._draw_up_beside_guarantees(work, tasks, terms, rights)
@@ -76,7 +76,7 @@ class Proposer:
         splitting = self._draw_up(work, tasks, terms, rights, forecasts.without_services(self._pool, rights))
         return splitting if splitting.hold and splitting.hold.hosts else usual
 
-    def _draw_up_beside_guarantees(self, work: Work, tasks: list[Task], terms: Terms, rights: Rights) -> Proposal:
+    def _draw_up_beside_guarantees(self, work: Work, tasks: list[Task], terms: HoldTerms, rights: Rights) -> Proposal:
         """A start time counts on no room that will go back to a guarantee, unless there would be none without it."""
         forecast = forecasts.for_a_hold(self._pool, work, tasks, rights)
         proposal = self._draw_up(work, tasks, terms, rights, forecast)
@@ -92,7 +92,7 @@ class Proposer:
             proposal = surer
         return proposal
 
-    def _draw_up(self, work: Work, tasks: list[Task], terms: Terms, rights: Rights, forecast: Forecast) -> Proposal:
+    def _draw_up(self, work: Work, tasks: list[Task], terms: HoldTerms, rights: Rights, forecast: Forecast) -> Proposal:
         pool = self._pool
         claim = rights.own_hold
         has_hosts = bool(claim and claim.hosts)
@@ -132,7 +132,7 @@ class Proposer:
         return Proposal(hold, is_next_in_turn, waits_for_a_service=waits_for_a_service, plan=plan)
 
     def _plan_hosts(
-        self, planner: HostPlanner, work: Work, not_before: float, terms: Terms, has_hosts: bool
+        self, planner: HostPlanner, work: Work, not_before: float, terms: HoldTerms, has_hosts: bool
     ) -> tuple[HostPlan | None, bool]:
         """A plan on hosts that no other hold has; or else, whether it is other holds that it must wait for."""
         giving_way = {work.id, *(claim.id for claim in terms.yielding)}

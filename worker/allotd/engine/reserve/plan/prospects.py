@@ -8,7 +8,7 @@ from allotd.engine.reserve.enforce import quotas
 from allotd.engine.search import could_ever_fit
 from allotd.state.caches import HOSTS, depends_on
 from allotd.state.trial import as_waiting
-from allotd.state.work import Task, Work, demand
+from allotd.state.work import Task, Work
 
 
 class Prospects:
@@ -20,7 +20,7 @@ class Prospects:
 
     def could_ever_start(self, work: Work) -> bool:
         tasks = self.pool.tasks_of(work)
-        if not work.running and (not work.group.covered or quotas.is_too_small(work, demand(tasks))):
+        if quotas.never_admit(work, tasks):
             return False
         if isinstance(work, Task) and not (work.shape.rules or work.running):
             return self._finder.large_enough_host(work) >= 0

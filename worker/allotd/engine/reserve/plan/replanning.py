@@ -10,7 +10,7 @@ from allotd.engine.queue.backlog import Backlog
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.plan.competition import Competition
 from allotd.engine.reserve.plan.host_plan import starting_at
-from allotd.engine.reserve.plan.proposal import Proposer, Terms
+from allotd.engine.reserve.plan.proposal import HoldTerms, Proposer
 from allotd.engine.work.lifecycle import Lifecycle
 from allotd.kernels.reserved import has_what_is_needed
 from allotd.state.caches import depends_on
@@ -59,7 +59,7 @@ class Replanning:
         self._planned.add(claim.id)
         is_guaranteed = claim.is_guaranteed and bool(self._finder.reserved.rights(self.pool.tasks_of(work)).guarantee)
         with_hosts = bool(claim.hosts) or is_guaranteed or self._competition.could_hold_hosts(work)
-        proposal = self._proposer.propose(work, Terms(with_hosts, is_guaranteed))
+        proposal = self._proposer.propose(work, HoldTerms(with_hosts, is_guaranteed))
         hold = proposal.hold
         if starts_on_time and not (hold and _is_better(hold, claim)):
             return

@@ -19,7 +19,7 @@ def holds_over(pool: Pool, rights: Rights, node: Group) -> list[Claim]:
     ahead = holds_ahead(pool, node, rights.own_hold)
     of_its_group = [
         *pool.holds.of_group.get(rights.group.path, {}).values(),
-        *pool.holds.by_priority.of_group.get(rights.group.path, {}).values(),
+        *pool.holds.by_priority.claims_of(rights.group.path),
     ]
     listed = {claim.id for claim in ahead}
     for claim in of_its_group:

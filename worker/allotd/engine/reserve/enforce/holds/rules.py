@@ -52,8 +52,6 @@ def _in_a_fellow_members_way(pool: Pool, task: Task, key: RuleKey, newcomers: in
     """The hosts on which more members of a rule could break it for a holder that is a member too."""
     label = pool.hosts.label(key.level)
     kind = traits(key)
-    # No other limit is sure to be the same when the holder starts.
-    has_fixed_cap = kind.caps and not kind.counts_waiting
     members = pool.rules.members[key].by_domain(len(label.values)) + newcomers
     caps = np.full(len(members), np.inf)
     in_the_way = np.zeros(len(held), np.bool_)
@@ -62,7 +60,7 @@ def _in_a_fellow_members_way(pool: Pool, task: Task, key: RuleKey, newcomers: in
         if not slots:
             continue
         domains = np.unique(label.codes[slots])
-        if has_fixed_cap:
+        if kind.has_fixed_cap:  # no other limit is sure to be the same when the holder starts
             members[domains] += holder.tasks
             caps[domains] = np.minimum(caps[domains], holder.cap)
         elif kind.gathers:
@@ -75,7 +73,7 @@ def _in_a_fellow_members_way(pool: Pool, task: Task, key: RuleKey, newcomers: in
 
 def _holders_under(pool: Pool, task: Task, key: RuleKey) -> list[_Holder]:
     """The members of the rule that have holds, which could bind the task."""
-    of_its_group = pool.holds.by_priority.of_group.get(task.group.path, {}).values()
+    of_its_group = pool.holds.by_priority.claims_of(task.group.path)
     outranking = [claim for claim in of_its_group if claim.priority > task.terms.priority]
     holders = []
     for claim in (*pool.holds.claims.values(), *outranking):
