@@ -7,6 +7,8 @@ from importlib.util import find_spec, module_from_spec
 
 def defer_package(name: str) -> None:
     """Its `__init__` runs only once something that it defines is wanted, as it may be by a plug-in."""
+    if name in sys.modules:
+        return
     spec = find_spec(name)
     assert spec is not None
     package = sys.modules[name] = module_from_spec(spec)
