@@ -12,7 +12,19 @@ from allotd.answers.listing import ListedTask
 from allotd.answers.questions import AskList
 from allotd.cli.common.files import CouldNotRun
 from allotd.cli.common.options import GROUP
-from allotd.cli.common.printing import amounts, count, endpoints, moment, say, show, show_json, span, table, warn
+from allotd.cli.common.printing import (
+    amounts,
+    count,
+    endpoints,
+    moment,
+    say,
+    show,
+    show_json,
+    span,
+    table,
+    table_of_columns,
+    warn,
+)
 from allotd.cli.common.subject import Subject, subject_options, warn_of_unread
 from allotd.cli.common.times import Time
 from allotd.messages.codes import FailReason, ReleaseReason, WaitReason
@@ -115,12 +127,15 @@ def _state(task: ListedTask) -> str:
 def _lines(tasks: list[ListedTask], now: float) -> Iterator[str]:
     asks = functools.cache(lambda resources: amounts(dict(resources)))
     age = functools.cache(lambda since: span(now - since))
-    rows = (
-        (task.id, task.group, _state(task), age(task.since), task.host or task.reason, asks((*task.resources.items(),)))
-        for task in tasks
-    )
-    header = "id", "group", "state", "for", "host or reason", "asks for"
-    if not any(task.ports for task in tasks):
-        return table(header, rows, "<<<><<")
-    addresses = (endpoints(task.address or task.host, task.ports) if task.host else "" for task in tasks)
-    return table((*header, "address"), ((*row, at) for row, at in zip(rows, addresses, strict=True)), "<<<><<<")
+    columns: list[list[object]] = [
+        ["id", *(task.id for task in tasks)],
+        ["group", *(task.group for task in tasks)],
+        ["state", *map(_state, tasks)],
+        ["for", *(age(task.since) for task in tasks)],
+        ["host or reason", *(task.host or task.reason for task in tasks)],
+        ["asks for", *(asks((*task.resources.items(),)) for task in tasks)],
+    ]
+    if any(task.ports for task in tasks):
+        addresses = (endpoints(task.address or task.host, task.ports) if task.host else "" for task in tasks)
+        columns.append(["address", *addresses])
+    return table_of_columns(columns, "<<<><<<")

@@ -49,7 +49,11 @@ def show_json(report: object) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> Iterator[str]:
     """`align` has a < or a > for each column. An empty header is left out."""
-    columns = zip(*filter(None, (header, *rows)), strict=True)
+    return table_of_columns(zip(*filter(None, (header, *rows)), strict=True), align)
+
+
+def table_of_columns(columns: Iterable[Sequence[object]], align: str) -> Iterator[str]:
+    """Each begins with its heading. For a long table, this is quicker than making its rows."""
     return ("  " + "   ".join(row) for row in zip(*map(_padded, columns, align), strict=True))
 
 
