@@ -67,4 +67,6 @@ def rehearsal() -> list[list[Message]]:
         [CancelJob("waits"), CancelTask("t3"), CancelTask("later")],
         [],
         [],
+        # An eviction frees more room than is taken, while its group has more to place.
+        [SubmitTask(f"urgent{n}", "e", Request((("other", 1),)), Terms(priority=1)) for n in range(2)],
     ]

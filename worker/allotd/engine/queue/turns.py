@@ -81,14 +81,8 @@ class Turns:
     @property
     def first_group_has_work(self) -> bool:
         """Whether the group that ranks first has any left in this pass."""
-        agenda = self.agenda
-        if self.leaf == NOBODY:
-            return False
-        if agenda.with_arrivals and agenda.arrivals.first[self.leaf] != NO_ARRIVAL:
-            return True
-        start = agenda.heap_start[self.leaf]
-        lines = agenda.heaps[start : start + agenda.heap_size[self.leaf], work_order.LINE]
-        return bool(self._lines.table.in_pass[lines].any())
+        in_pass = self._lines.table.in_pass
+        return self.leaf != NOBODY and bound(work_order.has_work, self.agenda, in_pass, self.leaf)()
 
     def arrived_in(self, group: Group) -> list[Work]:
         """The group's own arrivals of this round, whether they have had their turn or not."""

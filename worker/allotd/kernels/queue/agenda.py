@@ -217,6 +217,11 @@ def _next_in_leaf(agenda: Agenda, in_pass: Ints, leaf: int) -> Turn:
 
 
 @lean_kernel
+def has_work(agenda: Agenda, in_pass: Ints, leaf: int) -> bool:
+    return _next_in_leaf(agenda, in_pass, leaf).leaf != NOBODY
+
+
+@lean_kernel
 def next_turn(turns: TurnTable, accounts: AccountTable, agenda: Agenda, in_pass: Ints) -> Turn:
     """Whose turn it is. `in_pass` is the lines' column."""
     leaf = first_leaf(turns)
