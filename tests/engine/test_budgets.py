@@ -143,3 +143,12 @@ def test_a_job_larger_than_the_budget_is_not_split():
 def test_more_waiting_groups_than_steps_all_get_their_turn():
     engine = opened([task(f"t{n}", group=f"g{n}") for n in range(5 * STEPS)])
     assert kinds(rounds(engine, 1.0, host("oak", cpu=5 * STEPS)))["task.assigned"] == 5 * STEPS
+
+
+def test_new_tasks_that_differ_only_in_size_share_a_scan_of_the_hosts():
+    engine = opened(many(4000, host, "h", cpu=64, labels={"zone": "a"}))
+    sizes = [task(f"t{n}", cpu=1 + n / 1000, require={"zone": "a"}) for n in range(STEPS - 2)]
+    assert len(rounds(engine, 1.0, sizes)) == 1
+
+    selectors = [task(f"u{n}", require={"host": f"h{n}"}) for n in range(STEPS // 2)]
+    assert len(rounds(engine, 2.0, selectors)) == 2

@@ -1,7 +1,7 @@
 """One round's record: the changes made to the pool, the events that tell of them, and the steps spent."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from allotd.engine import steps
 from allotd.messages.events import Event
@@ -13,13 +13,18 @@ from allotd.state.work import Job, Task, Work
 
 
 class TryPrices:
-    """The steps that it takes to try tasks, in one round. The first of each shape pays for a look at the hosts."""
+    """The steps that it takes to try tasks, in one round. The first of each shape pays for a look at the hosts.
+
+    That look is a scan if more than amounts decide. New tasks that differ only in size share one, since the index of
+    hosts then serves them all. Work that has waited does not, because it may well fit nowhere.
+    """
 
     def __init__(self, pool: Pool) -> None:
         self._hosts = pool.hosts.by_id
         self._tried: set[Shape] = set()
+        self._scanned: set[Hashable] = set()
 
-    def of(self, shapes: Sequence[Shape], metas: Sequence[bytes]) -> int:
+    def of(self, shapes: Sequence[Shape], metas: Sequence[bytes], *, are_new: bool) -> int:
         """For tasks with these shapes and these `meta`s."""
         if not shapes:
             return 0
@@ -27,14 +32,30 @@ class TryPrices:
         with_rules = [shape for shape in shapes if shape.rules]
         rules = sum([len(shape.rules) for shape in with_rules])
         first_of_their_kind = [shape for shape in set(shapes) - self._tried if not shape.rules]
-        particular = len([shape for shape in first_of_their_kind if shape.is_particular])
-        skimming = len(with_rules) + len(first_of_their_kind) - particular
-        looks = skimming * steps.SKIM_HOSTS.of(hosts) + particular * steps.SCAN_HOSTS.of(hosts)
+        if are_new:
+            scanning = len(_scans_for(first_of_their_kind) - self._scanned)
+        else:
+            scanning = len([shape for shape in first_of_their_kind if shape.is_particular])
+        skimming = len(with_rules) + len(first_of_their_kind) - scanning
+        looks = skimming * steps.SKIM_HOSTS.of(hosts) + scanning * steps.SCAN_HOSTS.of(hosts)
         for_metas = sum([steps.META.of(len(meta)) for meta in metas if meta])
         return len(shapes) * steps.TRY.of() + rules * steps.RULE.of() + looks + for_metas
 
     def note_tried(self, shapes: Sequence[Shape]) -> None:
-        self._tried.update(shapes)
+        untried = set(shapes) - self._tried
+        if untried:
+            self._tried |= untried
+            self._scanned |= _scans_for(untried)
+
+
+def _scans_for(shapes: Iterable[Shape]) -> set[Hashable]:
+    """What tells apart the scans that they need. The index knows nothing of NUMA cells, so there any size counts."""
+    scans: set[Hashable] = set()
+    for shape in shapes:
+        request = shape.request
+        if shape.is_particular and not shape.rules:
+            scans.add(shape if request.numa else (request.require, request.prefer, request.tolerate, shape.gpu))
+    return scans
 
 
 def attribute(pool: Pool, events: Sequence[Event], tasks: Sequence[Task]) -> None:
@@ -126,9 +147,9 @@ class RoundRecord:
     def _tenants_part(self) -> int:
         return self.most_steps // steps.TENANTS_PART
 
-    def spend_on_tries(self, tasks: Sequence[Task]) -> None:
+    def spend_on_tries(self, tasks: Sequence[Task], *, are_new: bool = False) -> None:
         shapes = [task.shape for task in tasks]
-        self.steps += self.try_prices.of(shapes, [task.meta for task in tasks])
+        self.steps += self.try_prices.of(shapes, [task.meta for task in tasks], are_new=are_new)
         self.try_prices.note_tried(shapes)
 
     def spend_on_retries(self, works: Sequence[Work]) -> None:

@@ -88,7 +88,7 @@ class Admission:
         index = 0
         while index < len(inbox.commands) and self._record.steps < most_steps:
             self.reading = None  # a fault in a run is traced to its message by halving the round
-            run = self._run_from(inbox, index, most_steps)
+            run = self._run_from(inbox, index, before + index, most_steps)
             if run:
                 self._apply_run(inbox, index, run)
                 index += len(run.messages)
@@ -98,11 +98,14 @@ class Admission:
                 index += 1
         return index
 
-    def _run_from(self, inbox: Inbox, index: int, most_steps: float) -> Run | None:
+    def _run_from(self, inbox: Inbox, index: int, taken: int, most_steps: float) -> Run | None:
         """The run that begins with this message, if any. Looking costs time, so a failure makes the next try short."""
         if not may_be_in_a_run(self._record.pool, inbox.commands[index]):
             return None
-        run = find_run(self._record, inbox.commands, index, self._run_length, most_steps)
+        # A run that the steps do not cover is looked at in vain, so it aims at half of those that are left.
+        steps_each = (self._record.steps + 1) / (taken + 1)
+        affordable = (most_steps - self._record.steps) / steps_each / 2
+        run = find_run(self._record, inbox.commands, index, int(min(self._run_length, affordable)), most_steps)
         if run is None:
             self._run_length = SHORTEST
         else:

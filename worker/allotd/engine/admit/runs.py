@@ -121,7 +121,8 @@ class Run:
     @cached_property
     def steps_to_read(self) -> int:
         """What its messages cost, besides their events and the reports of stops, which pay as they are applied."""
-        tries = self._record.try_prices.of(self.shapes, [submission.meta for submission in self.submissions])
+        metas = [submission.meta for submission in self.submissions]
+        tries = self._record.try_prices.of(self.shapes, metas, are_new=True)
         dependencies = sum([steps.DEPENDENCIES.of(len(each.terms.dependencies)) for each in self.dependents])
         return tries + dependencies + sum([steps.RESULT.of(len(result)) for result in self.results if result])
 

@@ -57,7 +57,7 @@ class WorkAdmission:
             return refusal
         if refusal := self._refuse_dependencies(command):
             return refusal
-        self._record.spend_on_tries(self.enter_tasks([command], [pool.shapes[command.request]]))
+        self._record.spend_on_tries(self.enter_tasks([command], [pool.shapes[command.request]]), are_new=True)
         return ACKNOWLEDGED if command.ack else None
 
     def enter_tasks(self, submissions: list[commands.SubmitTask], shapes: list[Shape]) -> list[Task]:
