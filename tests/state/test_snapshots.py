@@ -4,7 +4,21 @@ import pytest
 
 from allotd.journal import snapshot
 from allotd.journal.snapshot import digest, freeze, thaw
-from tests.engine.kit import Bench, cancel_job, finish, heartbeat, host, job, many, part, policy, quota, remove, task
+from tests.engine.kit import (
+    Bench,
+    cancel_job,
+    finish,
+    heartbeat,
+    host,
+    job,
+    many,
+    part,
+    policy,
+    quota,
+    remove,
+    task,
+    update,
+)
 from tests.state.recount import check_books
 
 
@@ -18,6 +32,7 @@ def bench(monkeypatch):
 def test_a_snapshot_has_the_state_of_the_moment_when_it_was_begun(bench):
     before, parts = digest(bench.pool), freeze(bench.pool)
     bench.send(remove("h0"), host("new", cpu=9, gpu=4), finish("t2"), cancel_job("j"), task("late"))
+    bench.send(update("big", priority=5), update("t3", time_limit=60))
     pool = thaw(parts)
     assert digest(pool) == before != digest(bench.pool)
     check_books(pool)

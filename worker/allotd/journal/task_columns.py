@@ -40,11 +40,11 @@ class FrozenTasks:
         rare = pool.table.rare
         if rows is None:
             rows = np.flatnonzero(columns.state != table.ENDED)
-        self._rows = rows
+        self._rows = _compact(rows)
         self._columns = {
-            name: _narrowed(column[rows])
+            name: _compact(column[rows])
             for name, column in columns._asdict().items()
-            if name in _OTHER_COLUMNS or (name in STORED_COLUMNS and column.any())
+            if name in _OTHER_COLUMNS or name in STORED_COLUMNS
         }
         self._tasks = pool.table.by_row[rows]  # a task's own fields never change, but for two of its terms
         self._host_ids = pool.hosts.ids.copy()
@@ -55,18 +55,30 @@ class FrozenTasks:
         """In the order in which the tasks arrived."""
         if not len(self._rows):
             return
-        order = np.argsort(self._columns["arrival"])
+        order = _compact(np.argsort(self._columns["arrival"]))
         for some in _cut(order, self._columns["size"][order], part_bytes):
-            # No column counts dependencies, so the tasks are asked, a part at a time.
-            after_bytes = [sum(map(len, task.terms.dependencies)) for task in self._tasks[some]]
-            for fewer in _cut(some, np.array(after_bytes), part_bytes):
-                yield self._part(fewer)
+            terms, codes = self._terms_of(some)
+            # No column counts dependencies, so the terms are asked, a part at a time.
+            after_bytes = np.take([sum(map(len, each.dependencies)) for each in terms], codes)
+            pieces = _cut(some, after_bytes, part_bytes)
+            for fewer in pieces:
+                yield self._part(fewer, (terms, codes) if len(pieces) == 1 else self._terms_of(fewer))
 
-    def _part(self, some: Ints) -> TaskColumnsPart:
+    def _terms_of(self, some: Ints) -> tuple[list[Terms], list[int]]:
+        """As they were when the columns were copied, and coded. Few tasks are updated, so that is checked in bulk."""
+        tasks: list[Task] = self._tasks[some].tolist()
+        priorities = self._columns["priority"][some]
+        limits = self._columns["asked_limit"][some]
+        terms, codes = coded([task.terms for task in tasks])
+        now = np.array([(each.priority, each.time_limit or 0) for each in terms])[codes]
+        if (now[:, 0] == priorities).all() and (now[:, 1] == limits).all():
+            return terms, codes
+        return coded(map(_terms_then, tasks, priorities.tolist(), limits.tolist()))
+
+    def _part(self, some: Ints, terms: tuple[list[Terms], list[int]]) -> TaskColumnsPart:
         columns = {name: column[some] for name, column in self._columns.items()}
         rows = self._rows[some].tolist()
         tasks: list[Task] = self._tasks[some].tolist()
-        terms = map(_terms_then, tasks, columns["priority"].tolist(), columns["asked_limit"].tolist())
         rare = self._rare
 
         def coded_by(column: str, value_at: Callable[[int], Value]) -> tuple[list[Value], list[int]]:
@@ -80,7 +92,7 @@ class FrozenTasks:
             metas=[task.meta for task in tasks],
             groups=coded_by("account", lambda at: tasks[at].group.path),
             requests=coded_by("shape", lambda at: tasks[at].shape.request),
-            terms=coded(terms),
+            terms=terms,
             jobs=coded_by("job", lambda at: _id_of(tasks[at].job)),
             hosts=coded_by("host", self._host_ids[columns["host"]].item),
             states=coded_by("state", lambda at: STATES[columns["state"][at]]),
@@ -88,7 +100,7 @@ class FrozenTasks:
             columns={
                 name: columns[name].astype(kind).tobytes()
                 for name, kind in STORED_COLUMNS.items()
-                if name in columns and columns[name].any()
+                if columns[name].any()
             },
             last_hosts=_by_index(rare.last_host, rows),
             ports=_by_index(rare.ports, rows),
@@ -115,7 +127,11 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
     columns = pool.table.columns
     at = rows_of(tasks)
     for name, kind in STORED_COLUMNS.items():
-        getattr(columns, name)[at] = np.frombuffer(part.columns[name], kind) if name in part.columns else 0
+        column = getattr(columns, name)
+        if name in part.columns:
+            column[at] = np.frombuffer(part.columns[name], kind)
+        elif column[at].any():  # zeros that are never written take no memory
+            column[at] = 0
     columns.state[at] = np.take([STATES.index(state) for state in part.states[0]], part.states[1])
     columns.reason[at] = np.take([REASONS.index(reason) for reason in part.reasons[0]], part.reasons[1])
     slots = [table.NO_HOST if id is None else pool.hosts.by_id[id].slot for id in part.hosts[0]]
@@ -160,11 +176,13 @@ def coded(values: Iterable[Value]) -> tuple[list[Value], list[int]]:
     return list(codes), each
 
 
-def _narrowed(column: NDArray[Any]) -> NDArray[Any]:
-    """The copies are kept until the snapshot is written, and most of their whole numbers are small."""
+def _compact(column: NDArray[Any]) -> NDArray[Any]:
+    """The copies are kept until the snapshot is written. Many are all zeros, and most whole numbers are small."""
+    if not column.any():
+        return np.broadcast_to(np.zeros(1, column.dtype), len(column))
     if column.dtype.kind != "i":
         return column
-    lowest = min(int(column.min(initial=0)), -int(column.max(initial=0)) - 1)  # so that the type has a sign
+    lowest = min(int(column.min()), -int(column.max()) - 1)  # so that the type has a sign
     return column.astype(np.min_scalar_type(lowest))
 
 
@@ -178,8 +196,9 @@ def _terms_then(task: Task, priority: int, time_limit: float) -> Terms:
 
 def _cut(indexes: Ints, sizes: Ints, part_bytes: int) -> list[Ints]:
     """Into pieces whose sizes add up to about so many bytes."""
-    piece_of_each = sizes.cumsum(dtype=np.int64) // part_bytes
-    return np.split(indexes, np.flatnonzero(np.diff(piece_of_each)) + 1)
+    piece_of_each = sizes.cumsum(dtype=np.int64)
+    piece_of_each //= part_bytes
+    return np.split(indexes, np.flatnonzero(piece_of_each[1:] != piece_of_each[:-1]) + 1)
 
 
 def _id_of(job: Job | None) -> str | None:

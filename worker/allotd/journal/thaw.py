@@ -125,7 +125,8 @@ class Thaw:
         apply.apply(pool, SetHost(id, record.machine, UpdateHost(id, bad_gpus=record.bad_gpus)))
         with pool.hosts.changing(host := pool.hosts.by_id[id]):
             for name in HostRecord.__struct_fields__:
-                setattr(host, name, getattr(record, name))
+                if name != "machine":  # it has an equal one, which takes less memory
+                    setattr(host, name, getattr(record, name))
 
     def _add_job(self, record: JobRecord) -> None:
         group = self._pool.groups.by_path[record.group]

@@ -8,7 +8,7 @@ from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.tables import ONE
 from allotd.kernels.members import NO_RULE_SET, MemberTable, count_members
 from allotd.kernels.rows import Ints, charge, charge_seat
-from allotd.kernels.tasks import NO_HOST, Bools
+from allotd.kernels.tasks import NO_HOST, Bools, put
 
 
 class Books(NamedTuple):
@@ -56,7 +56,8 @@ def occupy_row(books: Books, row: int) -> None:
 def vacate_row(books: Books, row: int) -> None:
     _charge(books, row, -ONE)
     books.slot[row] = NO_HOST
-    books.gpus[row] = books.cells[row] = 0
+    put(books.gpus, row, 0)
+    put(books.cells, row, 0)
 
 
 @lean_kernel

@@ -8,7 +8,7 @@ from allotd.kernels.accounts import NO_PARENT
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.rows import Floats, Ints
 from allotd.kernels.shapes import ShapeTable
-from allotd.kernels.tasks import ENDED, HAS_HOME, NO_HOST, NO_JOB, NO_ROW, RUNNING, WAITING, TaskTable
+from allotd.kernels.tasks import ENDED, HAS_HOME, NO_HOST, NO_JOB, NO_ROW, RUNNING, WAITING, TaskTable, put
 from allotd.kernels.time_limits import note_limit
 from allotd.kernels.times import after
 
@@ -57,22 +57,27 @@ def enter(
 
         tasks.shape[row] = shape
         tasks.account[row] = entries[index, ACCOUNT]
-        tasks.rule_set[row] = 0
-        tasks.job[row] = job
         tasks.size[row] = TASK_OVERHEAD_BYTES + shapes.size[shape] + entries[index, META_BYTES]
-        tasks.priority[row] = int(terms[index, PRIORITY])
-        tasks.preemptible[row] = terms[index, PREEMPTIBLE] != 0
-        tasks.strategy[row] = int(terms[index, STRATEGY])
-        tasks.max_attempts[row] = int(terms[index, MAX_ATTEMPTS])
-        tasks.asked_limit[row] = terms[index, ASKED_LIMIT]
         tasks.arrival[row] = turn + index + 1
-        tasks.flags[row] = shapes.flags[shape]
+        put(tasks.rule_set, row, 0)
+        put(tasks.job, row, job)
+        put(tasks.priority, row, int(terms[index, PRIORITY]))
+        put(tasks.preemptible, row, terms[index, PREEMPTIBLE] != 0)
+        put(tasks.strategy, row, int(terms[index, STRATEGY]))
+        put(tasks.max_attempts, row, int(terms[index, MAX_ATTEMPTS]))
+        put(tasks.asked_limit, row, terms[index, ASKED_LIMIT])
+        put(tasks.flags, row, shapes.flags[shape])
 
         tasks.state[row] = WAITING
         tasks.since[row] = now
-        tasks.reason[row] = tasks.attempt[row] = tasks.excused[row] = 0
-        tasks.delay[row] = tasks.pause[row] = tasks.start_after[row] = 0.0
-        tasks.displaced[row] = tasks.moved[row] = False
+        tasks.attempt[row] = 0
+        put(tasks.reason, row, 0)
+        put(tasks.excused, row, 0)
+        put(tasks.delay, row, 0.0)
+        put(tasks.pause, row, 0.0)
+        put(tasks.start_after, row, 0.0)
+        put(tasks.displaced, row, False)
+        put(tasks.moved, row, False)
 
         shapes.live[shape] += 1
         if job != NO_JOB:
@@ -88,14 +93,14 @@ def begin_attempts(tasks: TaskTable, totals: Totals, rows: Ints, turn: int, now:
         tasks.started[row] = turn
         tasks.attempt[row] += 1
         tasks.since[row] = now
-        tasks.reason[row] = 0
-        tasks.displaced[row] = False
-        tasks.flags[row] &= ~HAS_HOME
+        put(tasks.reason, row, 0)
+        put(tasks.displaced, row, False)
+        put(tasks.flags, row, tasks.flags[row] & ~HAS_HOME)
         if tasks.start_after[row] <= now:
-            tasks.start_after[row] = 0.0
+            put(tasks.start_after, row, 0.0)
 
         account = tasks.account[row]
-        tasks.time_limit[row] = tasks.asked_limit[row] or totals.time_limit[account]
+        put(tasks.time_limit, row, tasks.asked_limit[row] or totals.time_limit[account])
         while account != NO_PARENT:
             totals.served[account] = turn
             account = totals.parent[account]
@@ -135,9 +140,11 @@ def stop(tasks: TaskTable, totals: Totals, rows: Ints) -> None:
 
         tasks.host[row] = NO_HOST
         tasks.started[row] = 0
-        tasks.time_limit[row] = 0.0
-        tasks.ends[row] = tasks.limit_due[row] = np.inf
-        tasks.backfilled[row] = tasks.had_hold[row] = False
+        put(tasks.time_limit, row, 0.0)
+        put(tasks.ends, row, np.inf)
+        put(tasks.limit_due, row, np.inf)
+        put(tasks.backfilled, row, False)
+        put(tasks.had_hold, row, False)
         tasks.state[row] = WAITING
         _count_waiting(tasks, totals, row, 1)
 

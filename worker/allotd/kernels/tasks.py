@@ -4,11 +4,12 @@ Rows are reused, and differ between a worker and one that recovered its state, s
 `arrival` and `started` do.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from allotd.kernels.compiler import inlined
 from allotd.kernels.rows import Floats, Ints
 
 Bools = NDArray[np.bool_]
@@ -75,6 +76,13 @@ class TaskTable(NamedTuple):
 
 
 _TYPES = {Ints: np.int64, Floats: np.float64, Bools: np.bool_, Codes: np.int8, Int32s: np.int32}
+
+
+@inlined
+def put(column: NDArray[Any], row: int, value: float) -> None:
+    """Writes a cell unless it has that value. A column that only ever has zeros then takes no memory."""
+    if column[row] != value:
+        column[row] = value
 
 
 def new_table(rows: int) -> TaskTable:

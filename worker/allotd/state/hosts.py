@@ -8,10 +8,11 @@ import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from allotd.kernels.rows import FENCES, GPU, RANK, SPARE, Ints
@@ -103,6 +104,22 @@ class Host(Struct, eq=False, gc=False):
         """For how long it must stay up, once it is back, before it takes work."""
         lease = self.machine.lease or 0.0
         return lease * (1 << min(self.lapses - 1, _MOST_DOUBLINGS)) if self.lapses > 1 else 0.0
+
+
+@lru_cache(maxsize=4_096)
+def _shared(value: tuple[Any, ...]) -> tuple[Any, ...]:
+    return value
+
+
+def _compacted(machine: Machine) -> Machine:
+    """An equal one that has no parts of its own where other hosts have the same, as most do."""
+    return structs.replace(
+        machine,
+        resources=_shared(machine.resources),
+        labels=tuple(map(_shared, machine.labels)),
+        cells=_shared(machine.cells),
+        ports=_shared(machine.ports),
+    )
 
 
 class HostTable:
@@ -256,9 +273,9 @@ class HostTable:
             self.labels.set(host.slot, name, None)
         for name, value in (*machine.labels, ("host", host.id)):
             self.labels.set(host.slot, name, value)
-        host.machine = machine
+        host.machine = _compacted(machine)
         self.price[host.slot] = machine.cost
-        self.room.describe(host.slot, machine, host.bad_gpus)
+        self.room.describe(host.slot, host.machine, host.bad_gpus)
 
     def rank(self) -> None:
         """Number the hosts by cost and then id, if any have come since."""

@@ -65,7 +65,7 @@ class Pool:
         self.shut_out = ShutOut(self.hosts, self.groups, self.labelled, self.rules)
         self.shapes = Shapes(self.room.columns, flags_of)
         self.table = Tasks(self.groups.accounts, self.shapes)
-        self.tasks = self.table.by_id
+        self.tasks = self.table.by_id  # which the end of a round may replace
         self.waiting = WaitingTasks(self.table)
         self.jobs: dict[str, Job] = {}
         self.arrays = Arrays()
@@ -295,6 +295,8 @@ class Pool:
                 accounts.retire(resource)
                 self.room.unregister(resource)
                 self.shapes.follow_columns(self.room.rows.shape[1])
+        self.table.end_round()
+        self.tasks = self.table.by_id
         self.shapes.end_round()
         self.holds.run_times.end_round()
         self.ended.end_round()

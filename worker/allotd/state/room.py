@@ -4,23 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from allotd.kernels import rows as layout
 from allotd.kernels.rows import BIT_OF, CELLS, DEVICE, DEVICES, FENCES, NAMED, PORTS, TASKS, Ints, add_rows, touch
 from allotd.messages.commands import Amounts, Machine
 from allotd.state.changes import Seat
+from allotd.state.padding import padded
 from allotd.state.shapes import STANDARD, Shape, ask_of
 
 _BY_COLUMN = "rows", "capacity", "lent", "needed", "kept", "shut_out", "withheld"
-
-
-def _resized(array: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
-    padding = [(0, length - size if index == axis else 0) for index, size in enumerate(array.shape)]
-    return np.pad(array, padding)
 
 
 @lru_cache(maxsize=1_024)
@@ -53,7 +47,7 @@ class Room:
         self.all_devices = self.devices.copy()  # likewise with nothing running
         self.cells: Ints = np.zeros((slots, 1, 2), np.int64)
         self.all_cells = self.cells.copy()
-        self.ports_taken: dict[int, Counter[int]] = {}  # by slot; adopted tasks may share a port
+        self.ports_taken: dict[int, dict[int, int]] = {}  # by slot and port, its holders: adopted tasks may share one
         self.listed: Counter[str] = Counter()  # the capacity of all hosts, usable or not
         self.port_ranges: dict[int, tuple[tuple[int, int], ...]] = {}
         self.log: Ints = np.zeros(1, np.int64)
@@ -74,7 +68,7 @@ class Room:
         room = copy(self)
         for name in ("rows", "lent", "needed", "kept", "shut_out", "withheld", "devices", "cells", "log"):
             setattr(room, name, getattr(self, name).copy())
-        room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items() if taken}
+        room.ports_taken = {slot: taken.copy() for slot, taken in self.ports_taken.items()}
         return room
 
     def register(self, names: Iterable[str]) -> bool:
@@ -192,9 +186,7 @@ class Room:
 
     def _count_ports(self, slot: int, ports: tuple[int, ...], sign: int) -> int:
         """Returns how many of the host's own ports that took or freed."""
-        taken = self.ports_taken.get(slot)
-        if taken is None:
-            taken = self.ports_taken[slot] = Counter()
+        taken = self.ports_taken.setdefault(slot, {})
         changed = 0
         for port in ports:
             before = taken.get(port, 0)
@@ -207,11 +199,13 @@ class Room:
             if not is_shared:
                 for low, high in self.port_ranges[slot]:
                     changed += low <= port <= high
+        if not taken:
+            del self.ports_taken[slot]
         return changed
 
     def _resize(self, arrays: tuple[str, ...], axis: int, length: int) -> None:
         for name in arrays:
-            setattr(self, name, _resized(getattr(self, name), axis, length))
+            setattr(self, name, padded(getattr(self, name), axis, length))
         self.layout += 1
 
 

@@ -16,6 +16,7 @@ from allotd.kernels.tasks import ENDED, NO_JOB, NO_ROW, RUNNING, TaskTable
 from allotd.messages.codes import Strategy
 from allotd.messages.commands import Terms
 from allotd.state.accounts import Accounts
+from allotd.state.padding import padded
 from allotd.state.shapes import Shapes
 from allotd.state.work import RareColumns, Task
 
@@ -38,6 +39,7 @@ class Tasks:
         self.by_row: NDArray[Any] = np.empty(0, object)  # each row's Task, or None
         self.by_id: dict[str, Task] = {}
         self.job_sizes: Ints = np.ones(1, np.int64)  # by job number; 1 for NO_JOB
+        self._gaps_in_by_id = 0  # one for each task that has ended since it was made
         self._vacant_rows: list[int] = []
         self._vacant_jobs: list[int] = []
         self._last_on_host: Ints = np.zeros(0, np.int64)
@@ -99,7 +101,7 @@ class Tasks:
     def take_rows(self, count: int) -> list[int]:
         """Vacant rows, for tasks that are about to enter."""
         if count > len(self._vacant_rows):
-            self._grow(len(self.by_row) + max(count, len(self.by_row) // 2))
+            self._grow(len(self.by_row) + max(count, len(self.by_row) // 8))
         first = len(self._vacant_rows) - count
         rows = self._vacant_rows[first:]
         del self._vacant_rows[first:]
@@ -163,6 +165,13 @@ class Tasks:
         for task in ended:
             del by_id[task.id]
             task.row = NO_ROW
+        self._gaps_in_by_id += len(ended)
+
+    def end_round(self) -> None:
+        """May replace `by_id`. A dict that fills with gaps grows to twice the size that a copy of it has."""
+        if self._gaps_in_by_id > max(len(self.by_id) // 2, _QUICKLY_COPIED):
+            self.by_id = dict(self.by_id)
+            self._gaps_in_by_id = 0
 
     def _totals(self) -> lives.Totals:
         accounts = self._accounts.table
@@ -195,12 +204,8 @@ class Tasks:
         self._soonest_ends = np.concatenate((self._soonest_ends, more_blocks))
 
     def _reserve(self, rows: int) -> None:
-        """Copying a large table holds up a round, and zeros take no memory until they are written. So take plenty."""
-        known = len(self.by_row)
-        old_space = self._space
-        self._space = [np.zeros(rows, column.dtype) for column in old_space]
-        for new, old in zip(self._space, old_space, strict=True):
-            new[:known] = old[:known]
+        """Copying a large table holds up a round, and rows that are not in use take no memory. So take plenty."""
+        self._space = [padded(column, 0, rows) for column in self.columns]
 
 
 class WaitingTasks(Mapping[str, Task]):

@@ -151,7 +151,7 @@ def has_whole_seat(pool: Pool, task: Task) -> bool:
         return True
     host, request = pool.hosts.by_slot[task.slot].machine, task.shape.request
     bad = pool.hosts.by_slot[task.slot].bad_gpus
-    devices, taken = dict(host.resources).get("gpu", 0) // DEVICE, pool.room.ports_taken.get(task.slot, Counter())
+    devices, taken = dict(host.resources).get("gpu", 0) // DEVICE, pool.room.ports_taken.get(task.slot, {})
     return (
         sum(device < devices and device not in bad for device in seat.gpus) == -(-task.shape.gpu // DEVICE)
         and sum(cell < len(host.cells) for cell in seat.cells) == request.numa
