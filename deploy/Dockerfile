@@ -7,6 +7,7 @@ COPY worker /usr/src/allotd/worker
 RUN python -m pip install --no-cache-dir '/usr/src/allotd[kubernetes]'
 
 # Compiled code is reused only on the processor that it was compiled for. `generic` is any processor.
+# With this unset, each start compiles for the machine's own.
 ENV NUMBA_CPU_NAME=generic
 RUN NUMBA_CACHE_DIR=/opt/allotd/kernels python -c "from allotd.runtime.warm_up import warm_up; warm_up()" \
     && chmod -R a+rX /opt/allotd

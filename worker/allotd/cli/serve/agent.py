@@ -86,7 +86,13 @@ def _default_state() -> Path:
 @PORTS
 @setting("--address", help="Where other hosts reach this one. By default the address that it reaches Kafka from.")
 @setting("--state", type=click.Path(file_okay=False, path_type=Path), default=_default_state, help="Its directory.")
-@setting("--lease", type=Duration(), default=DEFAULT_LEASE_SECONDS, help="Silence after which its tasks go elsewhere.")
+@setting(
+    "--lease",
+    type=Duration(),
+    default=DEFAULT_LEASE_SECONDS,
+    show_default=True,
+    help="Silence after which its tasks go elsewhere.",
+)
 @setting("--user", metavar="NAME", callback=_as_user, help="Run tasks as this user. The agent must be root.")
 @setting(
     "--secrets",

@@ -1,8 +1,16 @@
 """Turns the mix of requests into the tables from which the score reads `stranded`. All sums are of integers.
 
 A free resource is *stranded* if the usual tasks could not use it, as a GPU is on a host with no cpu left. A *gap* is
-what is free on a GPU that is partly used. docs/packing.md lists the five kinds, and kernels/fit/stranding.py has the
-tables' layout. The units are DEVICE for a whole GPU, FINE for a stranded thousandth of one, and ALL for a share of 1.
+what is free on a GPU that is partly used. The score counts five kinds:
+
+- What would be left of a gap, after filling it with shares like the recent ones.
+- Free GPUs that lack the cpu or memory which recent tasks ask for with them.
+- The demand that needs more idle GPUs on one host than would be left.
+- For a task without GPUs, how much further free cpu and memory would be from the ratio that such tasks ask for.
+- The same in each NUMA cell that the task takes, and how much more uneven the cells would become.
+
+kernels/fit/stranding.py has the tables' layout. The units are DEVICE for a whole GPU, FINE for a stranded thousandth of
+one, and ALL for a share of 1.
 """
 
 from collections import Counter
