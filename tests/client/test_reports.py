@@ -170,6 +170,21 @@ async def test_a_host_takes_no_work_while_it_has_a_fault(client, connection, nam
         assert await events(pool, "task.failed", task.id) == []
 
 
+async def test_a_task_that_one_host_turns_away_goes_to_the_other_and_fails_with_the_last(client, connection, name):
+    async with (
+        executing(connection, HostSet(f"{name}-a", {"cpu": 1}, labels={"site": name})) as (a, orders_of_a),
+        executing(connection, HostSet(f"{name}-b", {"cpu": 1}, labels={"site": name})) as (b, orders_of_b),
+    ):
+        starts = {asyncio.ensure_future(anext(orders_of_a)): a, asyncio.ensure_future(anext(orders_of_b)): b}
+        await asyncio.gather(a.registered.wait(), b.registered.wait())
+        task = await client.submit(TaskSubmit(name, {"cpu": 1}, require={"site": name}))
+        for attempt in (1, 2):
+            (start,), _ = await asyncio.wait(starts, return_when=asyncio.FIRST_COMPLETED)
+            assert start.result().task.attempt == attempt
+            await starts.pop(start).finish(name, attempt, {"error": "no /data"}, unsuited=True)
+        assert (await task.outcome()).result == {"error": "no /data"}
+
+
 async def test_a_refused_finish_of_a_task_named_like_its_host_does_not_dismiss_the_executor(client, connection, name):
     await client.submit(TaskSubmit(name, {"cpu": 1}, require={"host": name}))
     async with executing(connection, HostSet(name, {"cpu": 1})) as (executor, orders):
