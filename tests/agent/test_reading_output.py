@@ -33,7 +33,7 @@ def piece(data=b"", attempt=1, at=0, id="t", outcome=None, host="h", **fields):
 
 
 def released(*fields):
-    """Records as agents of release 0.3 wrote them."""
+    """Records as agents of release 0.2 wrote them."""
     return [{"id": "t", "attempt": 1, "host": "h"} | each for each in ({"grace": 30}, *fields, {"end": True})]
 
 

@@ -206,7 +206,7 @@ async def test_an_attempt_that_was_recorded_but_never_started_is_left_for_the_po
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])
-async def test_attempts_of_release_0_3_are_taken_over(rig, is_stopped):
+async def test_attempts_of_release_0_2_are_taken_over(rig, is_stopped):
     rig.state.open()
     files = record(rig, "t")
     os.mkfifo(control := files.directory / "control")

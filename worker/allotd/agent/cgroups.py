@@ -33,8 +33,7 @@ def find_parents(mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("
     """For each controller that this process can use, the group under which it may make others."""
     if not membership.exists():
         return {}
-    lines = (line.split(":", 2) for line in membership.read_text().splitlines())
-    own = {controller: path.lstrip("/") for _, names, path in lines for controller in names.split(",")}
+    own = _memberships(str(membership))
     if (mount / "cgroup.controllers").exists():
         try:
             return _version_2_parents(_group_for_tasks(mount, mount / own[""]))
@@ -95,8 +94,7 @@ def memory_error(limit: int | None) -> str:
 
 def groups_of(pid: int, mount: Path = Path("/sys/fs/cgroup")) -> dict[str, Path]:
     """The groups that count a process's cpu time and memory, as `cpuacct` and `memory`. Empty once it has gone."""
-    lines = (line.split(":", 2) for line in _lines(f"/proc/{pid}/cgroup"))
-    paths = {controller: path.lstrip("/") for _, names, path in lines for controller in names.split(",")}
+    paths = _memberships(f"/proc/{pid}/cgroup")
     if (mount / "cgroup.controllers").exists() and "" in paths:
         return dict.fromkeys(("cpuacct", "memory"), mount / paths[""])
     return {name: mount / name / paths[name] for name in ("cpuacct", "memory") if name in paths}
@@ -235,6 +233,12 @@ def _write(path: str, value: object) -> None:
         os.write(descriptor, str(value).encode())
     finally:
         os.close(descriptor)
+
+
+def _memberships(file: str) -> dict[str, str]:
+    """A process's group under each controller, from the mount. Version 2's is under the empty name."""
+    lines = (line.split(":", 2) for line in _lines(file))
+    return {controller: path.lstrip("/") for _, names, path in lines for controller in names.split(",")}
 
 
 def _counts(path: str) -> dict[str, int]:

@@ -19,14 +19,13 @@ import psutil
 from msgspec import Struct
 
 from allotd.agent import cgroups, processes
-from allotd.agent.records import VARIABLES_FILE, AttemptOutcome, Container, Launch
+from allotd.agent.records import NOT_FOUND, NOT_RUNNABLE, VARIABLES_FILE, AttemptOutcome, Container, Launch
 from allotd.messages.events import Used
 from allotd.messages.words import quantity
 
 ENGINES = ("podman", "docker")
 
 _ENGINE_FAILED = 125  # the status of `run` itself, though a command can exit with it too
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as a shell gives them
 _KILLED = 128 + signal.SIGKILL
 _ENGINE_SECONDS = 60
 _LEAST_MEMORY = 6 << 20  # Docker refuses less
@@ -108,7 +107,7 @@ def explain(container: Container, memory: int | None, outcome: AttemptOutcome, e
         return _blame_the_host(outcome, "the container engine was stopped or restarted")
     if init_failure:
         cause = init_failure[2]
-        status = _NOT_FOUND if cause == os.strerror(errno.ENOENT) else _NOT_RUNNABLE
+        status = NOT_FOUND if cause == os.strerror(errno.ENOENT) else NOT_RUNNABLE
         return _with(outcome, exit=status, error=f"it could not be started in its image: {cause}")
     if status == _KILLED and memory:
         # Podman does not report a kill for memory under version 1 control groups.

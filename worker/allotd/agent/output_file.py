@@ -17,7 +17,7 @@ FULL_DISK_SECONDS = 60  # for which output waits for the disk, before any is giv
 _FIRST_BYTES = 16 << 10
 _ENTRY_CHARACTERS = 4 << 10  # the least that can be sent at once, which matters under a broker's quota
 
-# `text` is from a supervisor of release 0.3, which wrote lines of JSON and replaced the bytes that are not UTF-8.
+# `text` is from a supervisor of release 0.2, which wrote lines of JSON and replaced the bytes that are not UTF-8.
 Kind = Literal["bytes", "missing", "text"]
 
 _read_json_line = msgspec.json.Decoder(tuple[Stream, int, str]).decode

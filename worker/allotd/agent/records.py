@@ -12,6 +12,7 @@ from allotd.messages.output import SUCCESS_RESULT
 
 Record = TypeVar("Record")
 
+NOT_FOUND, NOT_RUNNABLE = 127, 126  # the statuses of a command that cannot start, as a shell gives them
 WORK_VARIABLE = "TASK_DIR"
 VARIABLES_FILE = "variables"  # in the directory of a container's attempt, which only the agent's user can enter
 

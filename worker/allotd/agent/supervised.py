@@ -16,7 +16,7 @@ from allotd.agent import disk, processes
 from allotd.agent.capture import Capture
 from allotd.agent.cgroups import ControlGroup, memory_error
 from allotd.agent.masking import Mask
-from allotd.agent.records import AttemptFiles, AttemptOutcome, Launch
+from allotd.agent.records import NOT_FOUND, NOT_RUNNABLE, AttemptFiles, AttemptOutcome, Launch
 from allotd.messages.events import Used
 from allotd.messages.output import HINT_AT_HERE, Stream
 
@@ -26,14 +26,13 @@ _GATHER_SECONDS = 0.01  # after a short read, so that a chatty task's output is 
 _FLOOD_PAUSE_SECONDS = 0.001  # the supervisor's time is not charged to the task
 _FULL_DISK_PAUSE_SECONDS = 0.5
 _QUICK_SECONDS = 1
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as a shell gives them
 # Reasons for not starting that say nothing about the command.
 _MACHINES_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
 
 
 class BadCommandError(Exception):
     def __init__(self, cause: Exception, hint: str | None = None) -> None:
-        self.status = _NOT_FOUND if isinstance(cause, FileNotFoundError) else _NOT_RUNNABLE
+        self.status = NOT_FOUND if isinstance(cause, FileNotFoundError) else NOT_RUNNABLE
         super().__init__(f"it could not be started: {cause}" + (f"; {hint}" if hint else ""))
 
 

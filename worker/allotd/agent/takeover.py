@@ -1,4 +1,4 @@
-"""Attempts that were running when the agent was upgraded from 0.3, which gave each one a supervisor of its own.
+"""Attempts that were running when the agent was upgraded from 0.2, which gave each one a supervisor of its own.
 
 Such a supervisor reads a named pipe for as long as it lives, takes a byte there for "stop", and saves the outcome last.
 """

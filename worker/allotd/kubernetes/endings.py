@@ -3,12 +3,12 @@
 from lightkube.models.core_v1 import ContainerStateTerminated, ContainerStateWaiting
 
 from allotd.agent.cgroups import memory_error
-from allotd.agent.records import AttemptOutcome
+from allotd.agent.records import NOT_FOUND, NOT_RUNNABLE, AttemptOutcome
 from allotd.kubernetes.objects import Pod
 from allotd.messages.events import TaskAssigned
 
 _MESSAGE_CHARACTERS = 1_000
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as a shell gives them
+
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("StartError", "ContainerCannotRun")
 _LOST = ("ContainerStatusUnknown", "Unknown")  # after the node or its runtime has restarted
@@ -76,7 +76,7 @@ def _exited(exit: ContainerStateTerminated, task: TaskAssigned) -> AttemptOutcom
     _, is_about_its_program, cause = said.partition("exec: ")
     if not is_about_its_program:
         return _failure(f"its container could not be started: {said}")
-    status = _NOT_FOUND if "not found" in cause or "no such file" in cause else _NOT_RUNNABLE
+    status = NOT_FOUND if "not found" in cause or "no such file" in cause else NOT_RUNNABLE
     return AttemptOutcome({"exit": status} | _failure(f"it could not be started in its image: {cause}").result)
 
 

@@ -9,10 +9,10 @@ import click
 import msgspec
 
 from allotd.answers.questions import AskConfiguration, AskPlan
-from allotd.cli.change.delivery import open_answers
+from allotd.cli.change.delivery import open_for_changes
 from allotd.cli.change.differences import Difference, Wanted, described, read_wanted
 from allotd.cli.common.files import INPUT_FILE, CouldNotRun, spoken_name
-from allotd.cli.common.live_questions import LiveQuestions, open_questions
+from allotd.cli.common.live_questions import LiveQuestions
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import count, say, show, warn
 from allotd.cli.common.sendable import MESSAGE_BYTES
@@ -21,7 +21,6 @@ from allotd.client.asking import SILENCE_SECONDS
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
 from allotd.messages.configuration import Setting
-from allotd.runtime.kafka.log import open_log
 
 _POLL_SECONDS = 0.2
 
@@ -48,11 +47,7 @@ def command(file: str, dry_run: bool, prune: bool, connection: Connection) -> No
 
 
 async def _apply(connection: Connection, wanted: Wanted, *, dry_run: bool, prune: bool) -> bool:
-    async with (
-        open_log(connection) as log,
-        open_answers(connection, log) as answers,
-        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
-    ):
+    async with open_for_changes(connection) as (answers, questions):
         in_force = await _in_force(questions, needs_a_leader=not dry_run)
         differences = wanted.differences(in_force, prune=prune)
         if not differences:

@@ -7,17 +7,16 @@ import click
 
 from allotd.answers.listing import Known, Submission
 from allotd.answers.questions import AskIds, AskSubmissions
-from allotd.cli.change.delivery import Answers, open_answers
+from allotd.cli.change.delivery import Answers, open_for_changes
 from allotd.cli.change.finding import find_ids
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.live_questions import LiveQuestions, open_questions
+from allotd.cli.common.live_questions import LiveQuestions
 from allotd.cli.common.options import GROUP, connection_options, run_async
 from allotd.cli.common.printing import count, say, show, some
 from allotd.client.asking import NoAnswerError
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import wire
 from allotd.messages.arrays import array_of
-from allotd.runtime.kafka.log import open_log
 
 _AT_ONCE = 100_000  # of a group's work; an answer has a limit on its size
 _POLL_SECONDS = 0.1
@@ -45,13 +44,9 @@ def command(ids: tuple[str, ...], group: str | None, waiting: bool, dry_run: boo
 
 async def _cancel(connection: Connection, named: list[str], group: str | None, waiting: bool, dry_run: bool) -> bool:
     """Whether all went as asked."""
-    async with (
-        open_log(connection) as log,
-        open_answers(connection, log) as answers,
-        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
-    ):
+    async with open_for_changes(connection) as (answers, questions):
         try:
-            known = await find_ids(connection, log, answers, questions, named)
+            known = await find_ids(answers, questions, named)
         except NoAnswerError as error:
             raise CannotRunError(f"nothing was cancelled: {error}") from None
         if group is not None:

@@ -15,7 +15,7 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from allotd.cli.common.live_questions import OPERATORS_PATIENCE_SECONDS
+from allotd.cli.common.live_questions import OPERATORS_PATIENCE_SECONDS, LiveQuestions, open_questions
 from allotd.cli.common.printing import say
 from allotd.client.asking import SILENCE_SECONDS, Asker, NoAnswerError
 from allotd.client.decoding import read_event
@@ -27,7 +27,7 @@ from allotd.journal.entries import Round
 from allotd.messages import wire
 from allotd.messages.events import MessageRejected
 from allotd.runtime.kafka.errors import attempt
-from allotd.runtime.kafka.log import KafkaLog
+from allotd.runtime.kafka.log import KafkaLog, open_log
 from allotd.runtime.log import JOURNAL, Log, LogError, LogTopic
 from allotd.runtime.recovery.reading import Stored, open_entries
 
@@ -108,8 +108,8 @@ class Answers:
     """What the worker does from the moment that this was opened."""
 
     def __init__(self, connection: Connection, log: KafkaLog, events: TopicReader, journal_start: int | None) -> None:
-        self._connection = connection
-        self._log = log
+        self.connection = connection
+        self.log = log
         self._events = events
         self._journal_start = journal_start  # None if this user may not read the journal
 
@@ -119,8 +119,8 @@ class Answers:
 
     async def exchange(self, messages: Iterable[wire.Message]) -> dict[int, MessageRejected]:
         """Send messages, and return once the worker has answered them all."""
-        delivery = Delivery(self._connection)
-        await delivery.send(Outgoing(self._connection.tenant, msgspec.json.encode(each)) for each in messages)
+        delivery = Delivery(self.connection)
+        await delivery.send(Outgoing(self.connection.tenant, msgspec.json.encode(each)) for each in messages)
         try:
             return await self.rejections(delivery)
         except NoAnswerError as error:
@@ -142,19 +142,19 @@ class Answers:
         journal_start = self._journal_start if tenant is None else None  # it would never show a deleted tenant's
         patience = SILENCE_SECONDS if journal_start is None else OPERATORS_PATIENCE_SECONDS
         try:
-            async with Asker(self._connection.for_tenant(tenant), say) as asker:
+            async with Asker(self.connection.for_tenant(tenant), say) as asker:
                 reading = await asker.until_read(ends, patience)
         except NoAnswerError:
             if journal_start is None:
                 raise
             await self._until_journal_shows(journal_start, ends)
             return
-        if reading.events_trouble and self._connection.tenant is not None:
+        if reading.events_trouble and self.connection.tenant is not None:
             raise CannotRunError(f"the worker has read what was sent, but cannot publish: {reading.events_trouble}")
 
     async def _until_journal_shows(self, start: int, ends: Ends) -> None:
         unread = {(topic, index): end for topic, partitions in ends.items() for index, end in partitions.items()}
-        async with aclosing(_follow_journal(self._log, start)) as entries:
+        async with aclosing(_follow_journal(self.log, start)) as entries:
             while unread:
                 entry = (await anext(entries)).entry
                 if not isinstance(entry, Round):
@@ -166,7 +166,7 @@ class Answers:
 
     async def _new_rejections(self) -> AsyncIterator[MessageRejected]:
         try:
-            with attempt(f"read {self._connection.topic('events')}"):
+            with attempt(f"read {self.connection.topic('events')}"):
                 end = await self._events.written()
                 while self._events.position < end:
                     for value in (await self._events.poll()).values:
@@ -190,6 +190,17 @@ async def open_answers(connection: Connection, log: KafkaLog) -> AsyncIterator[A
         with attempt(f"read {connection.topic('events')}"):
             events = await stack.enter_async_context(TopicReader(connection, "events"))
         yield Answers(connection, log, events, journal_start)
+
+
+@asynccontextmanager
+async def open_for_changes(connection: Connection) -> AsyncIterator[tuple[Answers, LiveQuestions]]:
+    """For a command that looks at the pool, and then changes what it has found."""
+    async with (
+        open_log(connection) as log,
+        open_answers(connection, log) as answers,
+        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
+    ):
+        yield answers, questions
 
 
 def no_such_pool(connection: Connection) -> CannotRunError:

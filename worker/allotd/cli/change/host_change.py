@@ -8,12 +8,11 @@ import click
 
 from allotd.answers.hosts import HostReport
 from allotd.answers.questions import AskHosts, RefusedError
-from allotd.cli.change.delivery import Answers, open_answers
-from allotd.cli.common.live_questions import LiveQuestions, open_questions
+from allotd.cli.change.delivery import Answers, open_for_changes
+from allotd.cli.common.live_questions import LiveQuestions
 from allotd.cli.common.printing import say, show
 from allotd.connection import Connection
 from allotd.messages import wire
-from allotd.runtime.kafka.log import open_log
 
 
 @dataclass
@@ -51,11 +50,7 @@ def _standing(host: HostReport, before: str | None) -> str:
 @asynccontextmanager
 async def open_host_change(connection: Connection, names: Sequence[str]) -> AsyncIterator[HostChange]:
     """A name that matches no host ends the command."""
-    async with (
-        open_log(connection) as log,
-        open_answers(connection, log) as answers,
-        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
-    ):
+    async with open_for_changes(connection) as (answers, questions):
         try:
             hosts = (await questions.ask(AskHosts(list(names)))).found
         except RefusedError as error:

@@ -5,18 +5,17 @@ from collections import Counter
 import click
 
 from allotd.answers.questions import AskExplain
-from allotd.cli.change.delivery import Answers, open_answers
+from allotd.cli.change.delivery import Answers, open_for_changes
 from allotd.cli.change.finding import find_ids
 from allotd.cli.common.durations import TimeLimit
 from allotd.cli.common.files import CouldNotRun
-from allotd.cli.common.live_questions import LiveQuestions, open_questions
+from allotd.cli.common.live_questions import LiveQuestions
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import count, say, show, warn
 from allotd.client.asking import NoAnswerError
 from allotd.connection import CannotRunError, Connection
 from allotd.messages import limits, wire
 from allotd.messages.arrays import read_indexes
-from allotd.runtime.kafka.log import open_log
 
 _MOST_REASONS = 5
 
@@ -47,13 +46,9 @@ def command(id: str, priority: int | None, time_limit: float | None, connection:
 
 async def _update(connection: Connection, id: str, priority: int | None, time_limit: float | None) -> bool:
     """Whether all went as asked."""
-    async with (
-        open_log(connection) as log,
-        open_answers(connection, log) as answers,
-        open_questions(connection, may_read_journal=answers.may_read_journal) as questions,
-    ):
+    async with open_for_changes(connection) as (answers, questions):
         try:
-            known = (await find_ids(connection, log, answers, questions, [id])).get(id)
+            known = (await find_ids(answers, questions, [id])).get(id)
             if known is None or known.ended:
                 say(f"{id} has already ended" if known else f"the pool has no task, job or array {id!r}")
                 return False
