@@ -7,6 +7,8 @@ from allotd.journal.task_columns import STORED_COLUMNS, coded
 from allotd.state.room import bits_of
 from allotd.state.work import IN_GANG, RUNNING, WAITING, Failures, Job, State
 
+WHOLE_POOL = ""  # format 2 lists it among the groups that rest, and it is no longer used
+
 
 def task_columns(records: list[TaskRecord], jobs: dict[str, Job]) -> TaskColumnsPart:
     """Formats 1 and 2 have a record for each task."""

@@ -53,7 +53,7 @@ class Thaw:
             case Header() as header:
                 pool.round, pool.seq, pool.time, pool.turn = header.round, header.seq, header.time, header.turn
                 pool.policy, pool.missed, pool.groups.had_quota = header.policy, header.missed, header.had_quota
-                pool.format = header.format
+                pool.follow_format(header.format)
                 pool.mix.load(header.mix)
             case QuotasPart(quotas, turns):
                 for path, turn in turns:
@@ -109,6 +109,7 @@ class Thaw:
                 for group, claims in holds.by_priority.items():
                     pool.holds.by_priority.replace(group, claims, pool.time)
                 pool.holds.history = holds.history
+                pool.holds.history.resting_groups.pop(migrations.WHOLE_POOL, None)
                 pool.holds.rests = holds.rests
                 pool.holds.run_times = holds.run_times
                 self._whole = True

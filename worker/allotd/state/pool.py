@@ -258,11 +258,17 @@ class Pool:
             self.groups.accounts.on_hosts.kept_from = self.recent.kept_from
         self.round = number
         self.time = time
-        self.format = format
+        self.follow_format(format)
         self.missed += absent
         self.stops.expire(time)
         self.streaks.expire(time)
         self.begin_stage()
+
+    def follow_format(self, format: int) -> None:
+        """Until format 3, exclusivity cost a group nothing, and an upgrade must not bill it for those days."""
+        self.format = format
+        self.shut_out.is_charged = format > 2
+        self.shut_out.recount()
 
     def on_lease_clock(self, seconds_from_now: float) -> float:
         return after(self.time, seconds_from_now) - self.missed

@@ -34,6 +34,7 @@ class ShutOut:
     def __init__(self, hosts: HostTable, groups: Groups, labelled: LabelledKeys, rules: RuleBook) -> None:
         self.payers: dict[int, Payer] = {}  # by slot
         self.stale: set[int] = set()  # the slots that `recount` has yet to deal with
+        self.is_charged = True  # or else every host stays stale
         self._hosts = hosts
         self._groups = groups
         self._labelled = labelled
@@ -80,7 +81,7 @@ class ShutOut:
             self.stale.add(slot)
 
     def recount(self) -> None:
-        if not self.stale:
+        if not self.stale or not self.is_charged:
             return
         room = self._hosts.room
         stale = list(self.stale)

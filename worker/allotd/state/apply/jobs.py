@@ -64,7 +64,8 @@ def resize(pool: Pool, change: ResizeJob) -> None:
     if not job.gang:
         job.since = pool.time
     is_coming_back = job.has_run and bool(job.gang) and not _has_left_the_gang(job)
-    _add_tasks(pool, job, part, before.count, job.deferred if is_coming_back else job.gang)
+    is_deferred = is_coming_back and pool.format > 2
+    _add_tasks(pool, job, part, before.count, job.deferred if is_deferred else job.gang)
     if job.gang and job.state == RUNNING:
         job.state = WAITING
 
@@ -72,7 +73,7 @@ def resize(pool: Pool, change: ResizeJob) -> None:
 def regroup(pool: Pool, change: Regroup) -> None:
     """The tasks that it had wait to start together. Growth that was never granted is deferred until they have."""
     job = pool.jobs[change.id]
-    if _has_left_the_gang(job):
+    if _has_left_the_gang(job) and pool.format > 2:
         job.deferred |= job.gang
     job.gang = {id: None for id in job.members if id not in job.deferred}
     job.since = pool.time

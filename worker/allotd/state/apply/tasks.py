@@ -100,6 +100,9 @@ def assign(pool: Pool, changes: Sequence[Assign]) -> None:
         if change.backfilled or change.had_hold:
             task.backfilled = change.backfilled
             task.had_hold = change.had_hold
+    if pool.format <= 2:  # a failure was remembered only until the next attempt
+        for task in tasks:
+            task.failures = None
     hosts = pool.hosts.by_id
     rows = rows_of(tasks)
     occupy_as_recorded(pool, tasks, rows, [(hosts[change.host].slot, change.seat) for change in changes])
@@ -176,7 +179,7 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
             task.excused += 1
         if change.stops_by:
             task.start_after = max(change.stops_by, task.start_after or 0)  # an earlier attempt may have had more grace
-        elif task.start_after and task.start_after <= pool.time:  # else an earlier attempt may still be stopping
+        elif pool.format > 2 and (task.start_after or 0) <= pool.time:  # else an earlier attempt may still be stopping
             task.start_after = None
 
 
