@@ -14,6 +14,7 @@ from allotd.state.claim import Claim
 from allotd.state.groups import Group, Groups
 from allotd.state.hold_history import HoldHistory, Rest, note_lapse, note_setback, with_rest_after
 from allotd.state.hosts import HostTable
+from allotd.state.nested import unlist
 from allotd.state.priority_holds import PriorityHolds
 from allotd.state.run_times import RunTimes
 from allotd.state.task_table import Tasks
@@ -224,15 +225,12 @@ class Holds:
                     needed[CPU:] -= room.ask(task.shape)[CPU:]
 
     def _unindex(self, claim: Claim, slots: list[int]) -> None:
-        del self.of_group[claim.group][claim.id]
-        if not self.of_group[claim.group]:
-            del self.of_group[claim.group]
+        unlist(self.of_group, claim.group, claim.id)
         for slot in slots:
             del self.on_slot[slot]
         for path in claim.groups:
-            del self.on_quota[path][claim.id]
-            if not self.on_quota[path]:
-                del self.on_quota[path]
+            unlist(self.on_quota, path, claim.id)
+            if path not in self.on_quota:
                 self._accounts.set_flag(self._accounts.rows[path], HAS_HOLD, False)
 
 

@@ -20,6 +20,7 @@ from allotd.messages.codes import HostState
 from allotd.messages.commands import DEFAULT_LEASE_SECONDS, Machine
 from allotd.messages.tenancy import TENANTS_LABEL, TENANTS_REFUSED
 from allotd.state.labels import LabelColumn, Labels, Mask
+from allotd.state.nested import unlist
 from allotd.state.room import Room
 
 _NOTHING = Machine(())
@@ -228,9 +229,7 @@ class HostTable:
         if host.refuses_tenants:
             self.labels.set(slot, TENANTS_LABEL, dict(host.machine.labels).get(TENANTS_LABEL))
         for suspicion in host.suspicions:
-            del self.suspected[suspicion.tenant][slot]
-            if not self.suspected[suspicion.tenant]:
-                del self.suspected[suspicion.tenant]
+            unlist(self.suspected, suspicion.tenant, slot)
         for taint in host.taints:
             self.tainted[taint].remove(slot)
             if not self.tainted[taint]:

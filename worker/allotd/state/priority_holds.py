@@ -4,7 +4,7 @@ No other group sees them, so any number of them can have one host. Each therefor
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from allotd.kernels.rows import Ints
 from allotd.state.accounts import Accounts
 from allotd.state.claim import Claim
 from allotd.state.hosts import HostTable
+from allotd.state.nested import unlist
 from allotd.state.task_table import Tasks
 from allotd.state.work import Task
 
@@ -56,10 +57,10 @@ class PriorityHolds:
         if claim is None:
             return
         for slot in self.needs.pop(id).slots.tolist():
-            _remove(self.on_slot, slot, id)
+            unlist(self.on_slot, slot, id)
         for path in claim.groups:
-            _remove(self.on_quota, path, id)
-        _remove(self.of_group, claim.group, id)
+            unlist(self.on_quota, path, id)
+        unlist(self.of_group, claim.group, id)
         self._note_change(claim.group)
 
     def drop_host(self, slot: int, now: float) -> None:
@@ -114,9 +115,3 @@ class PriorityHolds:
         self.changes += 1
         leaf = self._accounts.rows[group] + 1
         self._accounts.set_flag(leaf, HAS_HOLD, bool(self.of_group.get(group)))
-
-
-def _remove(index: dict[Any, dict[str, Any]], key: object, id: str) -> None:
-    del index[key][id]
-    if not index[key]:
-        del index[key]

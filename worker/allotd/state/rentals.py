@@ -15,6 +15,7 @@ from allotd.messages import limits
 from allotd.messages.codes import UnwantedReason
 from allotd.messages.commands import Machine, SetHost, Template
 from allotd.state.bill import Bill, rent
+from allotd.state.nested import unlist
 from allotd.state.usage import DAY
 from allotd.state.work import Task
 
@@ -218,10 +219,7 @@ class Rentals:
         del self.by_id[rental.id]
         self.hourly_cost -= rental.template.machine.cost
         self.stop_booting(rental)
-        siblings = self.by_template[rental.template.id]
-        del siblings[rental.id]
-        if not siblings:
-            del self.by_template[rental.template.id]
+        unlist(self.by_template, rental.template.id, rental.id)
         self.changed_hosts.discard(rental.id)
 
     def remember(self, returned: Returned) -> None:
@@ -246,9 +244,7 @@ class Rentals:
         for task in tasks:
             host = self.bookings.pop(task, None)
             if host is not None:
-                del self.booked_on[host][task]
-                if not self.booked_on[host]:
-                    del self.booked_on[host]
+                unlist(self.booked_on, host, task)
                 self._count_use(task, host, -1)
                 self.unbookings += 1
 

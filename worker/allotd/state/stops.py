@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from allotd.messages.commands import Request
 from allotd.state.changes import Seat
+from allotd.state.nested import unlist
 
 Key = tuple[str, int]  # an id and an attempt
 
@@ -75,9 +76,9 @@ class Stops:
         self.version += 1
         if stop.until == self._all_gone_by:
             self._all_gone_by = None
-        _unlist(self.by_host, stop.host, key)
+        unlist(self.by_host, stop.host, key)
         for id in stop.work_ids:
-            _unlist(self.by_work, id, key)
+            unlist(self.by_work, id, key)
 
     def expire(self, now: float) -> None:
         """Forget those whose grace has ended."""
@@ -86,9 +87,3 @@ class Stops:
             stop = self.by_attempt.get(key)
             if stop and stop.until <= now:
                 self.remove(key)
-
-
-def _unlist(index: dict[str, dict[Key, Stopping]], name: str, key: Key) -> None:
-    del index[name][key]
-    if not index[name]:
-        del index[name]

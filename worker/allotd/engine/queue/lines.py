@@ -25,6 +25,7 @@ from allotd.kernels.tasks import NO_ROW
 from allotd.messages.codes import WaitReason
 from allotd.state.caches import ACCOUNTS, COLUMNS, depends_on
 from allotd.state.groups import Group
+from allotd.state.nested import unlist
 from allotd.state.pool import Pool
 from allotd.state.work import Job, Task, Work, count_shapes, one_of_each
 
@@ -369,9 +370,7 @@ class Lines:
         self.by_bucket[line.bucket] -= 1
         del self.by_key[line.key]
         del self.by_row[line.row]
-        del self.by_group[line.group][line]
-        if not self.by_group[line.group]:
-            del self.by_group[line.group]
+        unlist(self.by_group, line.group, line)
 
     def _note_length(self, line: Line, more: int) -> None:
         """The line has grown by so much, or shrunk."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from allotd.state.arrays import has_a_cap
+from allotd.state.nested import unlist
 from allotd.state.pool import Pool
 from allotd.state.work import BLOCKED, DOOMED, STATES, WAITING, State, Task, Work
 
@@ -31,9 +32,7 @@ def block(pool: Pool, work: Work, blockers: Iterable[str]) -> None:
 def unblock(pool: Pool, work: Work) -> None:
     """Takes the work off the lists of all that it waits for. The caller sets its state."""
     for id in work.blockers or ():
-        del pool.dependents[id][work]
-        if not pool.dependents[id]:
-            del pool.dependents[id]
+        unlist(pool.dependents, id, work)
     work.blockers = None
 
 
