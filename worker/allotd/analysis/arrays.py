@@ -17,7 +17,8 @@ def is_array(pool: Pool, id: str) -> bool:
 def array_status(pool: Pool, id: str) -> ArrayStatus:
     """The tasks whose ids the pool has forgotten are left out."""
     indexes = defaultdict[str, list[int]](list)
-    for member in pool.ended.beginning_with(f"{id}/", pool.tenant_of(id)):
+    members, _ = pool.ended.members([id], pool.tenant_of(id))
+    for member in members:
         outcome = pool.ended.outcome(member)
         if outcome and array_of(member) == id:
             indexes[outcome.lower()].append(index_of(member))

@@ -20,6 +20,7 @@ from allotd.analysis.rentals import machines
 from allotd.analysis.scope import Scope
 from allotd.analysis.status import status
 from allotd.analysis.usage import usage
+from allotd.analysis.whereabouts import whereabouts
 from allotd.answers.ended import command_in
 from allotd.answers.explanation import Explained, Lasting
 from allotd.answers.questions import (
@@ -35,8 +36,8 @@ from allotd.answers.questions import (
     AskReading,
     AskStatus,
     AskSubmissions,
-    AskUnused,
     AskUsage,
+    AskWhereabouts,
     Question,
     RefusedError,
 )
@@ -88,6 +89,9 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             task = pool.tasks.get(id)
             if question.with_command and explained.work and task and task.meta:
                 explained.command = command_in(Raw(task.meta))
+            if question.with_command and explained.work:
+                is_array = explained.work.array is not None  # whose timeline has nothing of its tasks
+                explained.whereabouts = whereabouts(pool, scope, [id], source.now, with_members=not is_array)
             return explained
         case AskLasting():
             return _lasting(source, scope, scope.pool_id(question.id))
@@ -97,9 +101,8 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             return plan(source.engine or Engine(pool, source.plugins), scope, question, source.now)
         case AskIds():
             return known_ids(pool, scope, question.ids)
-        case AskUnused():
-            known = known_ids(pool, scope, question.ids)
-            return [] if pool.ended.may_have_forgotten else [id for id in question.ids if id not in known]
+        case AskWhereabouts():
+            return whereabouts(pool, scope, list(map(scope.pool_id, question.ids)), source.now)
         case AskSubmissions():
             return submissions(pool, scope, question)
         case AskHosts():

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from allotd.answers.listing import StoppingAttempt, WorkKind
 from allotd.answers.rentals import Prospect
+from allotd.answers.whereabouts import Whereabouts
 from allotd.messages.codes import WaitReason, WorkState
 from allotd.messages.events import HostTally, Number, QuotaLimit
 
@@ -206,3 +207,4 @@ class Explained(Struct):
     outcome: str | None = None  # of work that has ended, if that is known
     tenant: str | None = None  # whose live work it is, for an operator
     command: Any = None  # a live task's `meta.command`, if that was asked for
+    whereabouts: Whereabouts | None = None  # likewise

@@ -15,6 +15,7 @@ from allotd.answers.plan import Plan
 from allotd.answers.rentals import Machines
 from allotd.answers.status import Leader, PoolStatus, Reading
 from allotd.answers.usage import Usage
+from allotd.answers.whereabouts import Whereabouts
 from allotd.connection import CannotRunError
 from allotd.messages.codes import WaitReason
 
@@ -48,7 +49,7 @@ class AskList(Question[Listing], frozen=True, tag="list"):
 
 class AskExplain(Question[Explained], frozen=True, tag="explain"):
     id: str
-    with_command: bool = False  # only for those who could read it from Kafka, as the page's readers cannot
+    with_command: bool = False  # and its whereabouts, for those who can read Kafka, as the page's readers cannot
 
 
 class AskLasting(Question[Lasting | None], frozen=True, tag="lasting"):
@@ -76,8 +77,8 @@ class AskIds(Question[dict[str, Known]], frozen=True, tag="ids"):
     ids: list[str]
 
 
-class AskUnused(Question[list[str]], frozen=True, tag="unused"):
-    """Which of these ids no work has ever had. Once the pool may have forgotten any id, it names none."""
+class AskWhereabouts(Question[Whereabouts], frozen=True, tag="whereabouts"):
+    """When this work, and its tasks, had their main events. An id that was never used adds nothing."""
 
     ids: list[str]
 
@@ -126,7 +127,7 @@ AnyQuestion = (
     | AskUsage
     | AskPlan
     | AskIds
-    | AskUnused
+    | AskWhereabouts
     | AskSubmissions
     | AskHosts
     | AskHostList

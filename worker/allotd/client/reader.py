@@ -1,16 +1,18 @@
 """Reads what is committed in one partition of a pool's topics. Only what a caller asks for is decoded."""
 
 import math
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Awaitable, Callable, Container
 from typing import Any, Self, TypeVar
 
 import msgspec
 from aiokafka import errors
 
+from allotd.answers.whereabouts import Span, Whereabouts
 from allotd.client.errors import EventsGoneError
 from allotd.connection import Connection, PoolTopic
 from allotd.kafka.cluster import EARLIEST, LATEST, LIBRARY_CLIENT_ID, Cluster
-from allotd.kafka.consumer import Consumer
+from allotd.kafka.consumer import PARTITION_BYTES, Consumer
 from allotd.kafka.patience import MissingTopicError, outlast
 from allotd.kafka.producer import partition_of
 from allotd.kafka.records import Records
@@ -19,6 +21,9 @@ Read = TypeVar("Read")
 
 _STRIDE = 2_000  # offsets that are quicker to read through than to search
 _LEAST_HOLD_SECONDS = 0.5
+_FIRST_FETCH_BYTES = 32 << 10  # after a seek, since a few records are often all that is wanted there
+_LONGEST_ROUND = 50_000  # events, about
+_STAMP_SECONDS = 0.005  # by which a round's time, which is rounded up, may be after its records' timestamps
 
 
 class Heading(msgspec.Struct, gc=False):
@@ -103,6 +108,11 @@ class TopicReader:
         ends = await outlast(lambda: self._cluster.offsets([self._topic], LATEST, committed=False), self._doing)
         return ends[self._topic, self._index]
 
+    async def offset_at(self, time: float) -> int:
+        """Of the first record whose timestamp, by its writer's clock, is no earlier; or else the end."""
+        offset = await self._offset(max(0, math.floor(time * 1000)))
+        return self.end if offset < 0 else min(offset, self.end)
+
     def seek(self, offset: int) -> None:
         if offset != self.position:
             self._drop_consumer()
@@ -118,7 +128,7 @@ class TopicReader:
         found = Records(self._index, [], [], [], high)
         while self.position < high and (enough is None or len(found.offsets) < enough):
             more = await self.poll()
-            count = sum(offset < high for offset in more.offsets)
+            count = bisect_left(more.offsets, high)
             found.offsets += more.offsets[:count]
             found.keys += more.keys[:count]
             found.values += more.values[:count]
@@ -130,7 +140,10 @@ class TopicReader:
         return await outlast(lambda: self._cluster.offset((self._topic, self._index), which), self._doing)
 
     async def _read(self, wait_seconds: float) -> Records:
-        consumer = self._consumer = self._consumer or Consumer(self._cluster, self._topic, {self._index: self.position})
+        consumer = self._consumer
+        if consumer is None:
+            consumer = self._consumer = Consumer(self._cluster, self._topic, {self._index: self.position})
+            consumer.partition_bytes = _FIRST_FETCH_BYTES
         consumer.hold_seconds = max(wait_seconds, _LEAST_HOLD_SECONDS)
         try:
             stretches = await consumer.read(wait_seconds)
@@ -138,6 +151,7 @@ class TopicReader:
             self._drop_consumer()
             raise
         self.position = consumer.positions[self._index]
+        consumer.partition_bytes = min(2 * consumer.partition_bytes, PARTITION_BYTES)
         return stretches[0] if stretches else Records(self._index, [], [], [], self.position)
 
     def _drop_consumer(self) -> None:
@@ -151,6 +165,8 @@ class EventReader:
 
     def __init__(self, connection: Connection) -> None:
         self._reader = TopicReader(connection, "events")
+        self.unbroken_since = math.inf  # the time of the oldest event up to which `backwards` has passed over none
+        self.has_passed_over_some = False
 
     async def __aenter__(self) -> Self:
         await self._reader.__aenter__()
@@ -191,18 +207,101 @@ class EventReader:
         return low, high
 
     async def backwards(
-        self, keys: Container[bytes] | None, until: float = math.inf
+        self,
+        keys: Container[bytes] | None,
+        until: float = math.inf,
+        guide: Callable[[], Awaitable[Whereabouts | None]] | None = None,
     ) -> AsyncGenerator[list[bytes], None]:
         """Stretches of the events from before it was opened, the newest first. Those with other keys are left out.
 
-        They begin with the last event up to the time `until`, or a little after it.
+        They begin with the last event up to the time `until`, or a little after it. After each stretch the `guide` is
+        asked, and once it has told where the wanted events are, only those places are read.
         """
-        start, high, stride = self._reader.start, self._reader.end, _STRIDE
+        high = self._reader.end
         if until < math.inf:
             _, high = await self._narrow(lambda value: _read_stamp(value).time <= until)
-        while high > start:
-            low = max(start, high - stride)
-            records = await self._reader.between(low, high)
-            newest_first = zip(reversed(records.keys), reversed(records.values), strict=True)
-            yield [value for key, value in newest_first if value and (keys is None or not key or key in keys)]
+        async for records, low in self._stretches_before(high):
+            if records.values:
+                self.unbroken_since = _time_of(records, 0)
+            yield _with_keys(records, keys)[::-1]
+            if guide and low > self._reader.start and (whereabouts := await guide()):
+                self.has_passed_over_some = True
+                unread = [span for span in whereabouts.spans if span[0] <= self.unbroken_since]
+                async for values in self._in_spans(unread, low, keys):
+                    yield values
+                return
+
+    async def _stretches_before(self, high: int) -> AsyncGenerator[tuple[Records, int], None]:
+        """The newest first, each with the offset at which it begins."""
+        stride = _STRIDE
+        while high > self._reader.start:
+            low = max(self._reader.start, high - stride)
+            yield await self._reader.between(low, high), low
             high, stride = low, min(2 * stride, 8 * _STRIDE)
+
+    async def _in_spans(
+        self, spans: list[Span], high: int, keys: Container[bytes] | None
+    ) -> AsyncGenerator[list[bytes], None]:
+        """As `backwards`, for the events at these times that lie before an offset."""
+        unplaced = [end for start, end in spans if not start]
+        for guess, span in reversed(await self._guessed([span for span in spans if span[0]])):
+            values, high = await self._read_span(span, min(guess, high), high, keys)
+            yield values[::-1]
+        oldest = await self.oldest() if unplaced else None
+        if oldest and oldest.time <= unplaced[0]:
+            _, end = await self._narrow(lambda value: _read_stamp(value).time <= unplaced[0])
+            async for records, _ in self._stretches_before(min(end, high)):
+                yield _with_keys(records, keys)[::-1]
+
+    async def _guessed(self, spans: list[Span]) -> list[tuple[int, Span]]:
+        """Each span after the offset at which it probably begins. Those that are close together become one."""
+        guessed: list[tuple[int, Span]] = []
+        last = -math.inf
+        for start, end in spans:
+            offset = await self._reader.offset_at(start - _STAMP_SECONDS)
+            if offset - last < _STRIDE:
+                offset_before, (start_before, _) = guessed.pop()
+                guessed.append((offset_before, (start_before, end)))
+            else:
+                # With the event before it, and that round's marker, which show that nothing is missed.
+                guessed.append((max(self._reader.start, offset - 2), (start, end)))
+            last = offset
+        return guessed
+
+    async def _read_span(
+        self, span: Span, guess: int, high: int, keys: Container[bytes] | None
+    ) -> tuple[list[bytes], int]:
+        """The events of a span, in order and with a few around them, and the offset at which they begin.
+
+        Timestamps are by the leader's machine, whose clock may differ from the pool's. So a guess must prove right.
+        """
+        start, end = span
+        reader = self._reader
+        values: list[bytes] = []
+        low = guess
+        may_be_late = low > reader.start
+        is_searched = False
+        reader.seek(low)
+        while reader.position < high or may_be_late:
+            records = await reader.between(reader.position, high, enough=1)
+            is_late = may_be_late and (not records.values or _time_of(records, 0) >= start)
+            is_early = bool(records.values) and _time_of(records, -1) < start and records.next - low > _LONGEST_ROUND
+            may_be_late = False
+            if (is_late or is_early) and not is_searched:
+                low = min(high, (await self._narrow(lambda value: _read_stamp(value).time < start))[0])
+                values, is_searched = [], True
+                reader.seek(low)
+                continue
+            values += _with_keys(records, keys)
+            if records.values and _time_of(records, -1) > end:
+                break
+        return values, low
+
+
+def _time_of(records: Records, index: int) -> float:
+    return _read_stamp(records.values[index] or b"").time
+
+
+def _with_keys(records: Records, keys: Container[bytes] | None) -> list[bytes]:
+    each = zip(records.keys, records.values, strict=True)
+    return [value for key, value in each if value and (keys is None or not key or key in keys)]

@@ -22,12 +22,14 @@ from allotd.journal.snapshot_records import (
     ArraysPart,
     DayPart,
     EndedPart,
+    ForgottenPart,
     Header,
     HoldsPart,
     HostRecord,
     HostsPart,
     JobRecord,
     JobsPart,
+    MarksPart,
     QuotasPart,
     RecentPart,
     StopsPart,
@@ -40,10 +42,13 @@ from allotd.journal.thaw import Thaw
 from allotd.kernels.rows import Ints
 from allotd.state.accounts import named
 from allotd.state.arrays import Array
+from allotd.state.ended import Remembered
+from allotd.state.forgotten import Forgotten
 from allotd.state.holds import Holds
 from allotd.state.pool import Pool
 from allotd.state.recent import Recent
 from allotd.state.streaks import Kind
+from allotd.state.trails import TRAIL
 from allotd.state.work import Job
 
 Item = TypeVar("Item")
@@ -86,11 +91,8 @@ def freeze(pool: Pool, rows: Ints | None = None) -> Iterator[bytes]:
         map(StopsPart, _pieces(stops, lambda stop: len(encode(stop)))),
         rental_parts(pool),
         map(StreaksPart, _pieces(streaks, lambda streak: len(encode(streak)))),
-        (
-            EndedPart(ids[start : start + _ENDED_IDS], codes[start : start + _ENDED_IDS].tolist(), tenant)
-            for tenant, ids, codes in ended
-            for start in range(0, len(ids), _ENDED_IDS)
-        ),
+        chain.from_iterable(map(_ended_parts, ended)),
+        _marks_parts(pool.trails.marks.copy() if rows is None else {}),
         _past_use(pool),
         _recent(pool.recent) if rows is None else [],
     )
@@ -120,12 +122,27 @@ def _record_of(job: Job) -> JobRecord:
         *(job.failure, job.cancelled, job.shrunk_at, job.mending),
         traceparent=job.traceparent,
         deferred=tuple(job.deferred),
+        arrived=job.arrived,
     )
 
 
 def _record_of_array(array: Array) -> ArrayRecord:
     as_submitted = array.id, array.group, array.tenant, array.terms, array.traceparent
     return ArrayRecord(*as_submitted, array.arrived, copy(array.ended), array.is_cancelled)
+
+
+def _ended_parts(ended: Remembered) -> Iterator[AnyPart]:
+    for start in range(0, len(ended.ids), _ENDED_IDS):
+        end = start + _ENDED_IDS
+        trails = bytes(ended.trails[start * TRAIL.itemsize : end * TRAIL.itemsize])
+        yield EndedPart(ended.ids[start:end], ended.codes[start:end].tolist(), ended.tenant, trails)
+    if ended.forgotten != Forgotten():
+        yield ForgottenPart(ended.tenant, ended.forgotten)
+
+
+def _marks_parts(marks: dict[str, tuple[float, ...]]) -> Iterator[AnyPart]:
+    for some in _pieces(marks.items(), lambda pair: 9 * len(pair[1])):
+        yield MarksPart(dict(some))
 
 
 def _past_use(pool: Pool) -> Iterator[AnyPart]:

@@ -7,6 +7,7 @@ from allotd.messages.commands import ArrayTerms, Machine, Part, Request, SetQuot
 from allotd.state.arrays import Tally
 from allotd.state.changes import Seat
 from allotd.state.claim import Claim
+from allotd.state.forgotten import Forgotten
 from allotd.state.hold_history import HoldHistory, Rest
 from allotd.state.hosts import Suspicion
 from allotd.state.policy import Policy
@@ -76,6 +77,7 @@ class JobRecord(Record):
     mending: bool = False
     traceparent: str | None = None
     deferred: tuple[str, ...] = ()
+    arrived: float = 0.0
 
 
 class TaskRecord(Record):
@@ -195,6 +197,7 @@ class TaskColumnsPart(Record, tag="task-columns"):
     postponements: dict[int, Postponement] = {}
     answers_by: dict[int, float] = {}
     traceparents: dict[int, str] = {}
+    trails: bytes = b""  # see state/trails.py
 
 
 class ArrayRecord(Record):
@@ -249,6 +252,16 @@ class EndedPart(Record, tag="ended"):
     ids: list[str]  # oldest first
     codes: list[int] = []  # see state/ended.py
     tenant: str | None = None  # whose they are
+    trails: bytes = b""
+
+
+class ForgottenPart(Record, tag="forgotten"):
+    tenant: str | None
+    forgotten: Forgotten
+
+
+class MarksPart(Record, tag="marks"):
+    marks: dict[str, tuple[float, ...]]  # see state/trails.py
 
 
 class AccountsPart(Record, tag="accounts"):
@@ -304,6 +317,8 @@ AnyPart = (
     | BookingsPart
     | StreaksPart
     | EndedPart
+    | ForgottenPart
+    | MarksPart
     | AccountsPart
     | DayPart
     | UsagePart

@@ -18,6 +18,7 @@ from allotd.messages.commands import Terms
 from allotd.state import apply
 from allotd.state.pool import Pool
 from allotd.state.task_table import rows_of
+from allotd.state.trails import TRAIL
 from allotd.state.work import REASONS, STATES, Job, RareColumns, Task
 
 Value = TypeVar("Value", bound=Hashable)
@@ -47,6 +48,7 @@ class FrozenTasks:
             if name in _OTHER_COLUMNS or name in STORED_COLUMNS
         }
         self._tasks = pool.table.by_row[rows]  # a task's own fields never change, but for two of its terms
+        self._trails = pool.trails.by_row.take(rows)
         self._host_ids = pool.hosts.ids.copy()
         self._rare = RareColumns._make(column.copy() for column in rare)
         self._blockers = {row: tuple(ids) for row, ids in rare.blockers.items()}  # the only ones to change in place
@@ -111,6 +113,7 @@ class FrozenTasks:
             postponements=_by_index(rare.postponement, rows),
             answers_by=_by_index(rare.answer_by, rows),
             traceparents=_by_index(rare.traceparent, rows),
+            trails=self._trails.take(some).tobytes(),
         )
 
 
@@ -132,6 +135,7 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
             column[at] = np.frombuffer(part.columns[name], kind)
         elif column[at].any():  # zeros that are never written take no memory
             column[at] = 0
+    pool.trails.by_row[at] = np.frombuffer(part.trails, TRAIL) if part.trails else 0
     columns.state[at] = np.take([STATES.index(state) for state in part.states[0]], part.states[1])
     columns.reason[at] = np.take([REASONS.index(reason) for reason in part.reasons[0]], part.reasons[1])
     slots = [table.NO_HOST if id is None else pool.hosts.by_id[id].slot for id in part.hosts[0]]

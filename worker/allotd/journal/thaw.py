@@ -12,12 +12,14 @@ from allotd.journal.snapshot_records import (
     BookingsPart,
     DayPart,
     EndedPart,
+    ForgottenPart,
     Header,
     HoldsPart,
     HostRecord,
     HostsPart,
     JobRecord,
     JobsPart,
+    MarksPart,
     QuotasPart,
     RecentPart,
     RentalsPart,
@@ -36,6 +38,7 @@ from allotd.state import apply
 from allotd.state.arrays import Array
 from allotd.state.ended import NOT_KEPT
 from allotd.state.pool import Pool
+from allotd.state.trails import TRAIL
 from allotd.state.work import RUNNING, WAITING, Job
 
 
@@ -85,8 +88,12 @@ class Thaw:
             case StreaksPart(kinds):
                 for number, kind in kinds:
                     pool.streaks.load(number, kind)
-            case EndedPart(ids, codes, tenant):
-                pool.ended.add(ids, codes or [NOT_KEPT] * len(ids), tenant)
+            case EndedPart(ids, codes, tenant, trails):
+                pool.ended.add(ids, codes or [NOT_KEPT] * len(ids), trails or bytes(len(ids) * TRAIL.itemsize), tenant)
+            case ForgottenPart(tenant, forgotten):
+                pool.ended.restore_forgotten(forgotten, tenant)
+            case MarksPart(marks):
+                pool.trails.marks |= marks
             case AccountsPart(accounts):
                 for account in accounts:
                     self._add_account(account)
@@ -140,6 +147,7 @@ class Thaw:
         job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
         job.mending = record.mending
         job.traceparent = record.traceparent
+        job.arrived = record.arrived
         job.deferred = dict.fromkeys(record.deferred)
         apply.jobs.enter(self._pool, job)
         apply.dependencies.block(self._pool, job, record.blockers)

@@ -14,7 +14,7 @@ from allotd.kafka.links import abandon
 from allotd.kafka.records import READ_BYTES, READ_RECORDS, UNPACKED_BYTES, Records, size_of
 
 FETCH_BYTES = 4 << 20
-_PARTITION_BYTES = 1 << 20
+PARTITION_BYTES = 1 << 20
 READ_COMMITTED = 1
 
 Fetched = deque[tuple[int, Iterator[batches.Sip]]]  # by partition
@@ -38,6 +38,7 @@ class Consumer:
     def __init__(self, cluster: Cluster, topic: str, offsets: Mapping[int, int]) -> None:
         self.positions = dict(offsets)
         self.hold_seconds = 0.5
+        self.partition_bytes = PARTITION_BYTES  # in one fetch, unless the first batch alone is larger
         self._cluster, self._topic = cluster, topic
         self._sources: deque[_Source] = deque()
         self._failure: Exception | None = None
@@ -84,7 +85,7 @@ class Consumer:
         fetched: Fetched = deque()
         while not fetched:
             source.partitions.rotate()  # an answer may be full before it comes to the last
-            asked = [(index, self.positions[index], _PARTITION_BYTES) for index in source.partitions]
+            asked = [(index, self.positions[index], self.partition_bytes) for index in source.partitions]
             hold = self.hold_seconds
             request = FetchRequest(int(hold * 1000), 1, FETCH_BYTES, READ_COMMITTED, [(self._topic, asked)])
             response = await self._cluster.send(source.node, request, hold)
@@ -140,7 +141,7 @@ async def marked_at(cluster: Cluster, partition: TopicPartition, offset: int) ->
     """The broker's time, in Unix seconds, when it wrote the first transaction marker from this offset on."""
     (node,) = await cluster.by_leader([partition])
     topic, index = partition
-    request = FetchRequest(0, 0, _PARTITION_BYTES, READ_COMMITTED, [(topic, [(index, offset, _PARTITION_BYTES)])])
+    request = FetchRequest(0, 0, PARTITION_BYTES, READ_COMMITTED, [(topic, [(index, offset, PARTITION_BYTES)])])
     response = await cluster.send(node, request)
     answers = [answer for _, answers in response.topics for answer in answers]
     for code in [getattr(response, "error_code", 0), *(answer[1] for answer in answers)]:

@@ -13,6 +13,7 @@ Stream = Literal["stdout", "stderr"]
 # Lost: its supervisor was, perhaps with the last of the output. Skipped: its command was never run.
 Outcome = Literal["succeeded", "failed", "lost", "skipped"]
 
+PARTITIONS = 8  # with which a pool's topic is made
 WHOLE_OUTPUT_BYTES = 1 << 30  # that an attempt keeps if its `meta` has `whole_output`
 SUCCESS_RESULT = {"exit": 0}  # an agent reports a success with no other, so any other is from another executor
 HINT_AT_HERE = "`allotd submit --here` runs a command in your directory, with your PATH and virtual environment"

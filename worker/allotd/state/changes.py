@@ -134,6 +134,12 @@ class EndArray(Change, tag="end-array"):
     id: str
 
 
+class Measured(Change, tag="measured"):
+    """What an attempt of this live or ended task had used was published."""
+
+    id: str
+
+
 class Delayed(Change, tag="delayed"):
     """The work's submission lay unread for so long."""
 
@@ -333,6 +339,7 @@ AnyChange = (
     | EndArray
     | Mended
     | Delayed
+    | Measured
     | UpdateTask
     | UpdateJob
     | Hold

@@ -39,6 +39,7 @@ from allotd.state.shut_out import ShutOut
 from allotd.state.stops import Stops
 from allotd.state.streaks import Streaks
 from allotd.state.task_table import Tasks, WaitingTasks, rows_of
+from allotd.state.trails import LiveTrails
 from allotd.state.usage import DAY, Seconds
 from allotd.state.work import Job, Place, Task, Work, after, count_shapes
 
@@ -76,6 +77,7 @@ class Pool:
         self.dependents: dict[str, dict[Work, None]] = {}  # by the id that blocks them
         self.unblocked: list[Work] = []  # or doomed, in this round
         self.ended = EndedIds()
+        self.trails = LiveTrails()
         self.recent = Recent()
         self.mix = Mix()
 
@@ -254,11 +256,13 @@ class Pool:
             self.groups.accounts.pass_time(self.time, time, self.policy.half_life, self._count_running_on)
         if format > 2 and self.recent.kept_from is None:
             self.recent.kept_from = time if self.round else 0.0
+            self.ended.begin_tracking(self.time)
         if format > 2 and self.groups.accounts.on_hosts.kept_from is None:
             self.groups.accounts.on_hosts.kept_from = self.recent.kept_from
         self.round = number
         self.time = time
         self.follow_format(format)
+        self.trails.begin_round(time, are_kept=format > 2)
         self.missed += absent
         self.stops.expire(time)
         self.streaks.expire(time)
@@ -305,7 +309,10 @@ class Pool:
         self.tasks = self.table.by_id
         self.shapes.end_round()
         self.holds.run_times.end_round()
-        self.ended.end_round()
+        forgotten = self.ended.end_round(self.trails.now)
+        for id in self.trails.marks.keys() & forgotten:
+            if not self.is_taken(id):
+                del self.trails.marks[id]
         self.recent.end_round()
         self.unblocked.clear()
         self.begin_stage()

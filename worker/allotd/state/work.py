@@ -99,6 +99,7 @@ class Job(Struct, eq=False, gc=False):
     mending: bool = False  # it has shrunk, and its rules may not hold
     incomplete_parts: set[str] = set()  # with `restart: "job"`, those of which a task has finished
     traceparent: str | None = None
+    arrived: float = 0.0  # for its trail
     row: ClassVar[int] = NO_ROW  # only its tasks have rows
 
     @property

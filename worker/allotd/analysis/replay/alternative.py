@@ -32,12 +32,14 @@ from allotd.messages.commands import (
     SubmitTask,
     SyncHost,
 )
-from allotd.state.changes import Announce, AnyChange, Attend, Begin, Delayed, Gone, Postpone, StartAfter
+from allotd.state.changes import Announce, AnyChange, Attend, Begin, Delayed, Gone, Measured, Postpone, StartAfter
 from allotd.state.pool import Pool
 
 _SUBMISSIONS = (SubmitTask, SubmitJob, AdoptTask)
 _REPORTS = frozenset({FinishTask, StoppedTask, PreparingTask, RunningTask})
-_NOT_DECISIONS = frozenset({*SETTINGS, Heartbeat, Announce, Delayed, Attend, Gone, StartAfter, Postpone, Begin})
+_NOT_DECISIONS = frozenset(
+    {*SETTINGS, Heartbeat, Announce, Delayed, Attend, Gone, Measured, StartAfter, Postpone, Begin}
+)
 _REWRITTEN = frozenset({*SETTINGS, AdoptTask, ChangeConfig})
 _TICK_SECONDS = 0.002  # a worker's rounds are at whole milliseconds, rounded up
 _LATE_ROUND_SECONDS = 1.0  # a worker comes to what falls due a little after its time

@@ -2,38 +2,54 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 
+from allotd.analysis.ended import ending_in
 from allotd.answers.ended import cause_in, decoded
 from allotd.answers.timeline import Moment, Past
+from allotd.answers.whereabouts import Whereabouts
 from allotd.client.decoding import KNOWN_TYPES, read_event
-from allotd.client.reader import TopicReader, read_heading
+from allotd.client.reader import EventReader, read_heading
 from allotd.connection import Connection
 from allotd.messages import events
 from allotd.messages.events import Event
 from allotd.messages.work import job_of
 
-LATEST_EVENTS = 5_000
+_MAIN_ONLY = "only the latest events and its main ones were read; --timeline reads them all"
 
 
-async def read_past(connection: Connection, id: str, most_events: int | None, until: float = math.inf) -> Past:
-    """From the latest events, or from all that Kafka has."""
-    # Every event that concerns the work has this in it, and so few others need be decoded.
-    sign = json.dumps(id.partition("/")[0], ensure_ascii=False)[:-1].encode(errors="replace")
+async def read_past(connection: Connection, id: str, whereabouts: Whereabouts | None, until: float = math.inf) -> Past:
+    """From the latest events and those at its `whereabouts`; with none, from all that Kafka has."""
+
+    async def guide() -> Whereabouts | None:
+        # What the pool cannot place could take all of the events.
+        return whereabouts and Whereabouts([span for span in whereabouts.spans if span[0]])
+
+    may_concern = _sign_of(id).search
     found: list[Event] = []
-    async with TopicReader(connection, "events") as reader:
-        first = reader.start if most_events is None else max(reader.start, reader.end - most_events)
-        reader.seek(first)
-        while reader.position < reader.end:
-            candidates = (value for value in (await reader.poll()).values if value and sign in value)
-            known = (read_event(value) for value in candidates if read_heading(value).type in KNOWN_TYPES)
+    async with EventReader(connection) as reader:
+        async for values in reader.backwards(None, until, guide):
+            known = (
+                read_event(value) for value in filter(may_concern, values) if read_heading(value).type in KNOWN_TYPES
+            )
             found += (event for event in known if event.time <= until and _concerns(event, id))
+    found.reverse()
     past = past_in(found, id)
-    if first > reader.start:
-        past.earlier = "only the latest events were read; --timeline goes further back"
-    elif first > 0:
+    if past.ending and (whereabouts is None or whereabouts.is_exact):
+        past.ended = ending_in(found, id)
+    began = whereabouts.spans[0][0] if whereabouts and whereabouts.spans else 0.0
+    if reader.has_passed_over_some and began <= reader.unbroken_since:
+        past.earlier = _MAIN_ONLY
+    elif reader.has_lost_events and began <= reader.unbroken_since:
         past.earlier = "what came before is no longer kept"
     return past
+
+
+def _sign_of(id: str) -> re.Pattern[bytes]:
+    """Every event that concerns the work has its id, its job's, or that of one of its tasks. Few others do."""
+    own, its_job = (json.dumps(each, ensure_ascii=False).encode(errors="replace") for each in (id, job_of(id) or id))
+    return re.compile(b'%s["/]|%s' % (re.escape(own[:-1]), re.escape(its_job)))
 
 
 def past_in(in_order: Iterable[Event], id: str) -> Past:

@@ -9,15 +9,17 @@ from allotd.answers.ended import EndedWork
 from allotd.answers.explanation import Ending, Explained
 from allotd.answers.questions import Answer, AskExplain
 from allotd.answers.timeline import Moment, Past
+from allotd.answers.whereabouts import Whereabouts
 from allotd.cli.ask.ended_text import outcome_lines
-from allotd.cli.ask.event_timeline import LATEST_EVENTS, read_past
+from allotd.cli.ask.event_timeline import read_past
 from allotd.cli.ask.explain_text import explanation_lines
-from allotd.cli.common.ended import read_ending
 from allotd.cli.common.files import CouldNotRun
+from allotd.cli.common.live_questions import open_questions
 from allotd.cli.common.options import run_async
 from allotd.cli.common.printing import say, show, show_json, warn
 from allotd.cli.common.subject import Subject, subject_options
 from allotd.cli.common.timeline_text import timeline_lines
+from allotd.connection import CannotRunError
 from allotd.messages.checks import printable
 
 
@@ -27,7 +29,7 @@ from allotd.messages.checks import printable
     "--timeline/--no-timeline",
     "whole_past",
     default=None,
-    help="Read all of its history, which may take a while, or none. By default, only the latest events are read.",
+    help="Read all of its history, which may take a while, or none. By default, only its main events are read.",
 )
 @subject_options
 def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -> None:
@@ -40,7 +42,9 @@ def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -
     in_the_way = answer.found.in_the_way
     ending = ended = None
     if found and found.state == "ended":
-        ended = past.ended or (_read_ending(subject, id) if answer.found.outcome and whole_past is not False else None)
+        ended = past.ended
+        if not ended and answer.found.outcome and not found.array and whole_past is not False:
+            ended = _read_ending(subject, id, answer.found.whereabouts)
         ending = _ending(answer.found.outcome, past.ending, ended)
     command = ended.command if ended else answer.found.command
     if as_json:
@@ -73,30 +77,47 @@ def _look_up(subject: Subject, id: str, whole_past: bool | None) -> tuple[Answer
     question = AskExplain(id, with_command=True)
     if whole_past is False:
         return subject.ask(question), Past([], None, None)
-    if subject.tenant is not None and subject.connection:
-        return subject.ask(question), _past_in_events(subject, id, None if whole_past else LATEST_EVENTS)
-    answer = None if whole_past else subject.ask_worker(question)
-    if answer:
-        return answer, _past_in_events(subject, id, LATEST_EVENTS)
+    if subject.tenant is not None and subject.connection and (whole_past or subject.at is not None):
+        answer = subject.ask(question)
+        return answer, run_async(_past_in_events(subject, id, None if whole_past else _whereabouts_in(answer)))
+    is_for_the_worker = subject.connection and subject.at is None and not whole_past
+    if is_for_the_worker and (found := run_async(_ask_worker(subject, question))):
+        return found
 
     from allotd.cli.ask.tracing import trace, trace_tenant_in_file
 
     return trace(subject, id) if subject.tenant is None else trace_tenant_in_file(subject, id)
 
 
-def _past_in_events(subject: Subject, id: str, most_events: int | None) -> Past:
+async def _ask_worker(subject: Subject, question: AskExplain) -> tuple[Answer[Explained], Past] | None:
+    assert subject.connection
+    async with open_questions(subject.connection) as questions:
+        answer = await questions.ask_worker(question)
+    return answer and (answer, await _past_in_events(subject, question.id, _whereabouts_in(answer)))
+
+
+def _whereabouts_in(answer: Answer[Explained]) -> Whereabouts:
+    """An id that the pool lacks has none, though the latest events may have its rejection."""
+    return answer.found.whereabouts or Whereabouts([])
+
+
+async def _past_in_events(subject: Subject, id: str, whereabouts: Whereabouts | None) -> Past:
     assert subject.connection
     try:
-        return run_async(read_past(subject.connection, id, most_events, math.inf if subject.at is None else subject.at))
-    except CouldNotRun as error:
-        return Past([], None, error.message)
+        return await read_past(subject.connection, id, whereabouts, math.inf if subject.at is None else subject.at)
+    except CannotRunError as error:
+        return Past([], None, str(error))
 
 
-def _read_ending(subject: Subject, id: str) -> EndedWork | None:
+def _read_ending(subject: Subject, id: str, whereabouts: Whereabouts | None) -> EndedWork | None:
+    from allotd.cli.common.ended import read_ending
+
     if subject.connection is None:
         return None
     try:
-        return run_async(read_ending(subject.connection, id, math.inf if subject.at is None else subject.at))
+        return run_async(
+            read_ending(subject.connection, id, whereabouts, math.inf if subject.at is None else subject.at)
+        )
     except CouldNotRun as error:
         warn(f"its exit status and its use are left out: {error.message}")
         return None

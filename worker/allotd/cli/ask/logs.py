@@ -9,6 +9,7 @@ from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
 from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
+from allotd.client.guide import Guide
 from allotd.client.writer import MessageWriter
 from allotd.messages.arrays import array_of
 from allotd.messages.checks import TENANT_ID, printable
@@ -49,13 +50,18 @@ async def _show(connection: Connection, id: str, *, follow: bool, raw: bool) -> 
                 f"there is no topic {connection.topic('output')}, or this user may not read it: check the pool's "
                 "name, or run `allotd topics --create`"
             )
+        with Guide(connection, [id]) as guide:
+            whereabouts = await guide.whereabouts()
+        unknown = click.ClickException(f"the pool has no output or event of {printable(id)}")
+        if whereabouts and not whereabouts.spans:
+            raise unknown
         try:
-            follower.rewind()
+            await follower.go_to_start(connection, whereabouts)
             await follower.show_so_far()
             work = await _array(client, printer, must_know=follow or raw)
             work = work or await _look_up(client, printer.id, must_know=follow or raw or not printer.tasks)
             if work is None and not printer.tasks:
-                raise click.ClickException(f"the pool has no output or event of {printable(printer.id)}")
+                raise unknown
             if work and (follow or work.state == "ended"):
                 await follower.show_to_the_end(client, work)
             elif work is None and raw:

@@ -77,8 +77,7 @@ def how_to_go_on(id: str) -> str:
 
 async def report_array(connection: Connection, ending: ArrayEnded, console: Console) -> int:
     """Says which tasks did not succeed and why. Returns the highest of their exit statuses, or else 1."""
-    from allotd.answers.ended import Wanted
-    from allotd.cli.common.ended import read_ended
+    from allotd.cli.common.ended import read_ended_tasks
 
     if ending.reason == "FINISHED":
         return 0
@@ -88,7 +87,7 @@ async def report_array(connection: Connection, ending: ArrayEnded, console: Cons
     if not ending.failed:
         return 1
 
-    listing = await read_ended(connection, Wanted("failed", ids=frozenset([ending.id])))
+    listing = await read_ended_tasks(connection, ending.id, "failed")
     failed = [task for task in listing.work if array_of(task.id) == ending.id]
     by_cause = defaultdict[str, list[int]](list)
     for task in failed:

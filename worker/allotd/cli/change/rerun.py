@@ -9,7 +9,6 @@ import click
 import msgspec
 from msgspec import structs
 
-from allotd.answers.ended import Wanted
 from allotd.answers.listing import Known
 from allotd.answers.questions import AskIds
 from allotd.cli.change.arrays import ArraySubmit
@@ -18,7 +17,7 @@ from allotd.cli.change.launching import launch
 from allotd.cli.change.sending import Sendable
 from allotd.cli.common.console import Console
 from allotd.cli.common.durations import TimeLimit
-from allotd.cli.common.ended import read_ended
+from allotd.cli.common.ended import read_ended_tasks
 from allotd.cli.common.live_questions import open_questions
 from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.printing import count, say, show, some, warn
@@ -124,7 +123,7 @@ def _why_none(connection: Connection, id: str, known: Known | None) -> str:
 
 async def _failed(connection: Connection, id: str, is_array: bool, is_live: bool) -> set[str]:
     """Of the work itself, or of an array's tasks. It says what it leaves out, if that has not finished."""
-    listing = await read_ended(connection, Wanted(ids=frozenset([id])))
+    listing = await read_ended_tasks(connection, id)
     states = {each.id: each.state for each in listing.work if (array_of(each.id) if is_array else each.id) == id}
     if not listing.complete:
         if not states:

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing
+from typing import Literal
 
 from allotd.analysis.ended import NEEDED_EVENTS, EndedSearch, latest
-from allotd.answers.ended import EndedListing, EndedWork, Wanted
+from allotd.answers.ended import EndedListing, EndedState, EndedWork, Wanted
 from allotd.answers.questions import AskIds
+from allotd.answers.whereabouts import Whereabouts
 from allotd.cli.common.options import run_async
 from allotd.cli.common.progress import Progress
 from allotd.cli.common.subject import Subject
 from allotd.client.decoding import read_event
+from allotd.client.guide import Guide
 from allotd.client.reader import EventReader, key_of, read_heading
 from allotd.connection import Connection
 from allotd.messages.events import Event
@@ -27,11 +30,17 @@ def ended_work(subject: Subject, wanted: Wanted) -> EndedListing:
 
 
 async def read_ended(
-    connection: Connection, wanted: Wanted, until: float = math.inf, *, only_latest: bool = False
+    connection: Connection,
+    wanted: Wanted,
+    until: float = math.inf,
+    *,
+    only_latest: bool = False,
+    guide: Guide | None = None,
 ) -> EndedListing:
     search = EndedSearch(wanted, until, only_latest=only_latest)
     keys = set(map(key_of, wanted.ids)) or None
-    async with EventReader(connection) as reader, aclosing(reader.backwards(keys, until)) as stretches:
+    whereabouts = guide.whereabouts if guide else None
+    async with EventReader(connection) as reader, aclosing(reader.backwards(keys, until, whereabouts)) as stretches:
         with Progress() as progress:
             async for values in stretches:
                 progress("reading the events")
@@ -46,9 +55,20 @@ async def read_ended(
     return EndedListing(search.found())
 
 
-async def read_ending(connection: Connection, id: str, until: float = math.inf) -> EndedWork | None:
-    """How this task or job last ended. For an id that has not ended, this reads all of the events."""
-    listing = await read_ended(connection, Wanted(ids=frozenset([id])), until, only_latest=True)
+async def read_ended_tasks(
+    connection: Connection, id: str, state: EndedState | Literal["ended"] = "ended"
+) -> EndedListing:
+    """This task or job, or the tasks of this array."""
+    with Guide(connection, [id]) as guide:
+        return await read_ended(connection, Wanted(state, ids=frozenset([id])), guide=guide)
+
+
+async def read_ending(
+    connection: Connection, id: str, whereabouts: Whereabouts | None, until: float = math.inf
+) -> EndedWork | None:
+    """How this task or job last ended."""
+    guide = Guide(connection, [id], whereabouts) if whereabouts else None
+    listing = await read_ended(connection, Wanted(ids=frozenset([id])), until, only_latest=True, guide=guide)
     return latest(listing.work, id)
 
 

@@ -1,18 +1,24 @@
 """The messages by which work was submitted, read back from the topic that they were sent to."""
 
 import codecs
+from collections.abc import Iterator
 from contextlib import aclosing
 from typing import Any
 
 import msgspec
 
+from allotd.answers.whereabouts import Span
 from allotd.client.decoding import read_event
+from allotd.client.guide import Guide
 from allotd.client.reader import EventReader, TopicReader, key_of, read_heading
 from allotd.connection import Connection
+from allotd.kafka.records import Records
 from allotd.messages.decode import UNREADABLE, unframed
 from allotd.messages.events import MessageRejected
 
 _SUBMISSIONS = ("task.submit", "job.submit")
+_UNNOTED_DELAY_SECONDS = 1.1  # the worker does not note that a message lay unread for less than a second
+_SKEW_SECONDS = 0.1
 
 _Position = tuple[int | None, int | None]  # partition and offset
 
@@ -27,27 +33,58 @@ _read_name = msgspec.json.Decoder(_Named).decode
 
 async def read_submissions(connection: Connection, id: str) -> dict[str, dict[str, Any]]:
     """By id, the accepted submission of this work, or of each task of this array. Kafka may have deleted some."""
+    with Guide(connection, [id]) as guide:
+        whereabouts = await guide.whereabouts()
+        if whereabouts and not whereabouts.spans:
+            return {}
+    if whereabouts and whereabouts.sent and (found := await _sent_just_then(connection, id, whereabouts.sent)):
+        return found
     sent = await _sent(connection, id)
     rejected = await _rejected(connection, id) if sent else set()
     in_order = sorted(sent, key=lambda each: each[:2])  # an id that the pool has forgotten can be used again
     return {message["id"]: message for _, position, message in in_order if position not in rejected}
 
 
-async def _sent(connection: Connection, id: str) -> list[tuple[int, _Position, dict[str, Any]]]:
+async def _sent_just_then(connection: Connection, id: str, sent: Span) -> dict[str, dict[str, Any]] | None:
+    """Those that were written when the accepted ones were. None if that leaves any doubt of which those are.
+
+    Some may be missing, since timestamps are by the producers' clocks, and some may have been rejected.
+    """
+    first, last = sent
+    found: dict[str, dict[str, Any]] = {}
+    for _, _, message in await _sent(connection, id, (first - _UNNOTED_DELAY_SECONDS, last + _SKEW_SECONDS)):
+        if found.setdefault(message["id"], message) != message:
+            return None
+    arrays = [message.get("array") for message in found.values()]
+    is_whole_array = all(isinstance(array, dict) and array.get("size") == len(found) for array in arrays)
+    return found if id in found or is_whole_array else None
+
+
+async def _sent(
+    connection: Connection, id: str, span: Span | None = None
+) -> list[tuple[int, _Position, dict[str, Any]]]:
     """Each with its timestamp. A producer may use any key, so every partition is read."""
     sent: list[tuple[int, _Position, dict[str, Any]]] = []
     partition, partitions = 0, 1
     while partition < partitions:
         async with TopicReader(connection, "tasks", partition) as reader:
             partitions = reader.partitions
-            reader.seek(reader.start)
-            while reader.position < reader.end:
+            start, end = [await reader.offset_at(time) for time in span] if span else (reader.start, reader.end)
+            reader.seek(start)
+            while reader.position < end:
                 records = await reader.poll()
-                for offset, timestamp, value in zip(records.offsets, records.timestamps, records.values, strict=True):
-                    if message := _submission(value or b"", id):
-                        sent.append((timestamp, (partition, offset), message))
+                sent += ((stamp, (partition, offset), message) for offset, stamp, message in _among(records, id))
         partition += 1
     return sent
+
+
+def _among(records: Records, id: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """The submissions, each after its offset and its timestamp."""
+    sign = b'"' + id.encode(errors="replace")
+    for offset, timestamp, value in zip(records.offsets, records.timestamps, records.values, strict=True):
+        may_name_it = value and (sign in value or b"\\" in value)  # JSON can escape any character
+        if may_name_it and (message := _submission(value or b"", id)):
+            yield offset, timestamp, message
 
 
 def _submission(value: bytes, id: str) -> dict[str, Any] | None:

@@ -10,26 +10,25 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
-import msgspec
-
-from allotd.answers.ended import EndedWork, Wanted
+from allotd.answers.ended import EndedWork
+from allotd.answers.whereabouts import Whereabouts
 from allotd.cli.common.output_printer import OutputPrinter, ShownTask
+from allotd.cli.common.output_start import Attempt, earlier_partitions, find_start, pieces_of, read_attempts
 from allotd.client import Client, Submission
 from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
 from allotd.client.reader import TopicReader
 from allotd.client.writer import MessageWriter
 from allotd.connection import Connection
 from allotd.kafka.links import abandon
+from allotd.kafka.records import Records
 from allotd.messages.arrays import array_of
 from allotd.messages.events import ArrayEnded, JobAssigned, TaskAssigned, TaskReleased
-from allotd.messages.output import SUCCESS_RESULT, OutputPiece, output_key
+from allotd.messages.output import SUCCESS_RESULT, output_key
 
 # The silence after which the rest of the output is given up. An agent that restarts within its lease still sends it.
 _PATIENCE_SECONDS = 10
 _EXACT_PATIENCE_SECONDS = 30
 _MOST_NOTES = 20
-
-_read_piece = msgspec.json.Decoder(OutputPiece).decode
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,33 @@ class OutputFollower:
         self._last_attempts: list[_LastAttempt] = []
         self._heard_at = 0.0  # when a piece of this work's last came
         self._may_have_expired = False
+        self._unfinished: list[Attempt] | None = None  # of all its attempts, if those are known
 
     def rewind(self) -> None:
         """Go back to the oldest output that Kafka has."""
         self._reader.seek(self._reader.start)
         self._may_have_expired = self._reader.start > 0
 
+    async def go_to_start(self, connection: Connection, whereabouts: Whereabouts | None) -> None:
+        """Go back as far as this work's output may lie. It shows what is in other partitions than its present one."""
+        id = self._printer.id
+        attempts = await read_attempts(connection, id, whereabouts) if whereabouts and whereabouts.spans else None
+        start = await find_start(self._reader, id, attempts) if attempts else None
+        if attempts:
+            self._unfinished = list(attempts.assigned)
+        if start is not None:
+            self._reader.seek(start)
+            return
+        self.rewind()
+        for partition in earlier_partitions(connection, id, self._reader.partitions):
+            async with TopicReader(connection, "output", partition) as reader:
+                reader.seek(reader.start)
+                while reader.position < reader.end and self._expects_more():
+                    self._show(await reader.poll(), reader.end)
+
     async def show_so_far(self) -> None:
         end = await self._reader.latest()
-        while self._reader.position < end and not self._printer.console.reader_has_left:
+        while self._reader.position < end and self._expects_more():
             await self._show_next()
         self._printer.release_overdue()
 
@@ -162,9 +179,9 @@ class OutputFollower:
     async def _find_last_attempts(self, client: Client, work: Submission, ending: Ending) -> list[_LastAttempt]:
         """One for each of the work's tasks that has had a host."""
         if isinstance(ending, ArrayEnded):
-            from allotd.cli.common.ended import read_ended
+            from allotd.cli.common.ended import read_ended_tasks
 
-            tasks = (await read_ended(client.connection, Wanted(ids=frozenset([work.id])))).work
+            tasks = (await read_ended_tasks(client.connection, work.id)).work
             return [_last_attempt_of(task) for task in tasks if task.attempts and array_of(task.id) == work.id]
         if success := _success_in(work.id, ending):
             return [success]
@@ -185,20 +202,26 @@ class OutputFollower:
         if self._printer.is_holding_back:
             await self.show_so_far()
 
+    def _expects_more(self) -> bool:
+        """False once nobody reads what is shown, or every attempt that the work is known to have had is whole."""
+        printer = self._printer
+        if printer.console.reader_has_left:
+            return False
+        while self._unfinished:
+            id, number = self._unfinished[-1]
+            if id not in printer.tasks or number not in printer.tasks[id].over:
+                return True
+            self._unfinished.pop()
+        return self._unfinished is None or printer.is_holding_back or bool(self._awaited())
+
     async def _show_next(self) -> None:
-        records = await self._reader.poll(0.1)
-        key = output_key(self._printer.id)
-        for index, record_key in enumerate(records.keys):
-            if record_key != key:
-                continue
-            try:
-                piece = _read_piece(records.values[index] or b"")
-            except (msgspec.DecodeError, UnicodeDecodeError):  # no agent wrote that
-                continue
-            if self._printer.id in (piece.id, piece.job, piece.array):
-                self._printer.show(piece)
-                is_new = records.offsets[index] >= self._reader.end
-                self._heard_at = time.time() if is_new else min(records.timestamps[index] / 1000, time.time())
+        self._show(await self._reader.poll(0.1), self._reader.end)
+
+    def _show(self, records: Records, new_from: int) -> None:
+        for index, piece in pieces_of(self._printer.id, records):
+            self._printer.show(piece)
+            is_new = records.offsets[index] >= new_from
+            self._heard_at = time.time() if is_new else min(records.timestamps[index] / 1000, time.time())
 
 
 async def _find_last_attempt(client: Client, id: str) -> _LastAttempt:

@@ -10,7 +10,7 @@ from allotd.engine.work.starts import Starts
 from allotd.engine.work.time_limits import TimeLimits
 from allotd.messages.commands import FinishTask, PreparingTask, Rejection, RunningTask, StoppedTask
 from allotd.messages.events import TaskMeasured, Used
-from allotd.state.changes import AwaitStop
+from allotd.state.changes import AwaitStop, Measured
 from allotd.state.work import Task
 
 
@@ -88,6 +88,8 @@ class ReportAdmission:
     def _publish_use(self, id: str, attempt: int, used: Used) -> None:
         """Also after its grace, since an attempt that had to be killed is reported only then."""
         pool = self._pool
+        if id in pool.tasks or id in pool.ended:
+            self._record.apply(Measured(id))
         if task := pool.tasks.get(id):
             self._record.publish(TaskMeasured(*self._record.stamp(), id, attempt, used), task)
         elif id in pool.ended:

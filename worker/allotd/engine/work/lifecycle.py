@@ -118,7 +118,7 @@ class Lifecycle:
         ending = apply.tasks.begin_release(pool, tasks, rows, reason)
         for some, job in pieces:
             some_ids = ids[some]
-            apply.tasks.list_as_ended(pool, tasks[some], fingerprints[some], ending)
+            apply.tasks.list_as_ended(pool, tasks[some], fingerprints[some], pool.trails.end(rows[some]), ending)
             record.changes.append(Releases(some_ids, reason))
             first_event = len(record.events)
             record.events += map(

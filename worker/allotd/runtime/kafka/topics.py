@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from allotd.connection import PoolTopic
+from allotd.messages import output
 from allotd.runtime.log import OUTPUTS
 
 REPLICAS = 3
 _MESSAGE_BYTES = 1_000_000
 _WRITTEN_IN_ROUNDS = (*OUTPUTS, "orders")
-_PARTITIONS = {"orders": 64, "output": 8}  # a tenant's topics have one each, since there may be a thousand tenants
+# A tenant's topics have one each, since there may be a thousand tenants.
+_PARTITIONS = {"orders": 64, "output": output.PARTITIONS}
 _KEPT_MS = {
     "orders": 6 * 3_600_000,  # an executor that has missed any asks what it should be running
     "questions": 600_000,

@@ -126,11 +126,11 @@ class Answerer:
             return []
         work = partial(packed_answer, self._status, self._plugins, lane.tenant, question.body, ends)
         try:
-            if lane.is_quick:
+            packed = None
+            if lane.is_quick or question.kind == "explain":
                 async with self._quick_turn:
-                    packed = await self._reader.read(work)
-            else:
-                packed = await self._copies.run(work)
+                    packed = await self._reader.read(partial(work, only_if_quick=not lane.is_quick))
+            packed = packed or await self._copies.run(work)
         except RefusedError as error:
             return [wire.Refused(error.reason, str(error))]
         except UnavailableError:

@@ -12,7 +12,7 @@ from allotd.messages.decode import UNREADABLE
 _MOST_WAITING = 256  # in one queue
 _QUEUE_BYTES = 2 << 20
 _SHARED_BYTES = 16 << 20  # when there are many queues, each gets its part of this
-_QUICK_KINDS = ("reading", "ids", "unused")
+_QUICK_KINDS = ("reading", "ids", "whereabouts")
 _QUICK_BYTES = 16 << 10
 
 
@@ -35,6 +35,7 @@ class Waiting(NamedTuple):
     id: str  # empty if the message has none that is valid
     body: bytes
     since: float
+    kind: str
 
 
 class _Queue:
@@ -57,14 +58,17 @@ class Inbox:
 
     def add(self, tenant: str | None, message: bytes, now: float) -> Lane | None:
         """Returns its lane if that is new, and so needs somebody to serve it."""
-        id, body, is_quick = _opened(message)
+        id, body, kind = _opened(message)
+        is_quick = not body or (
+            kind in _QUICK_KINDS and len(body) <= _QUICK_BYTES
+        )  # what cannot be read is only refused
         lane = Lane(tenant, is_quick)
         is_new = lane not in self._queues
         queue = self._queues.setdefault(lane, _Queue())
         is_known = id in queue.waiting or (queue.in_hand is not None and queue.in_hand.id == id)
         most_bytes = min(_QUEUE_BYTES, _SHARED_BYTES // len(self._queues))
         if not is_known and len(body) <= most_bytes:
-            queue.waiting[id] = Waiting(id, body, now)
+            queue.waiting[id] = Waiting(id, body, now, kind)
             queue.size += len(body)
             while len(queue.waiting) > _MOST_WAITING or queue.size > most_bytes:
                 queue.pop()
@@ -87,15 +91,14 @@ class Inbox:
         return found
 
 
-def _opened(message: bytes) -> tuple[str, bytes, bool]:
-    """Its id, its body, and whether it is quick. What cannot be read is, since it only has to be refused."""
+def _opened(message: bytes) -> tuple[str, bytes, str]:
+    """Its id, its body and its kind. Those that cannot be read are empty."""
     try:
         envelope = _read_envelope(message)
     except UNREADABLE:
-        return "", b"", True
+        return "", b"", ""
     body = bytes(envelope.body)
     try:
-        kind = _read_kind(body).ask
+        return envelope.id, body, _read_kind(body).ask
     except UNREADABLE:
-        return envelope.id, b"", True
-    return envelope.id, body, kind in _QUICK_KINDS and len(body) <= _QUICK_BYTES
+        return envelope.id, b"", ""

@@ -6,11 +6,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from allotd.analysis.arrays import is_array
 from allotd.analysis.queries import Source, answer
 from allotd.answers import wire
 from allotd.answers.questions import (
     Answer,
     AnyQuestion,
+    AskExplain,
     AskHostList,
     AskList,
     AskStatus,
@@ -22,6 +24,7 @@ from allotd.answers.status import Leader, TenantTopics
 from allotd.engine.plugins import Plugins
 from allotd.messages.codes import Topic
 from allotd.messages.decode import UNREADABLE
+from allotd.messages.tenancy import pool_id
 from allotd.runtime.status import Status, time_now
 from allotd.state.pool import Pool
 
@@ -56,11 +59,28 @@ def _within_limits(body: bytes) -> Question[Any]:
     return question
 
 
+def _needs_no_engine(question: Question[Any], tenant: str | None, pool: Pool) -> bool:
+    """Of work that has ended or never was, there is little to explain."""
+    if not isinstance(question, AskExplain):
+        return False
+    id = pool_id(tenant, question.id)
+    return not (pool.is_live(id) or is_array(pool, id))
+
+
 def packed_answer(
-    status: Status, plugins: Plugins, tenant: str | None, body: bytes, ends: Ends | None, pool: Pool
+    status: Status,
+    plugins: Plugins,
+    tenant: str | None,
+    body: bytes,
+    ends: Ends | None,
+    pool: Pool,
+    *,
+    only_if_quick: bool = False,
 ) -> bytes:
-    """Raises `RefusedError`. Only a quick question may be answered in the worker itself."""
+    """Raises `RefusedError`. With `only_if_quick`, it is empty if the question needs a copy of the worker."""
     question = _within_limits(body)
+    if only_if_quick and not _needs_no_engine(question, tenant, pool):
+        return b""
     source = source_of(status, plugins, pool)
     if tenant is not None or isinstance(question, AskStatus):  # a walk over all tenants is not quick
         source.tenants = tenant_topics(status, tenant)

@@ -26,6 +26,7 @@ _BY_BATCH: dict[type, Callable[[Pool, list[Any]], object]] = {
 }
 _ONE_BY_ONE: dict[type, Callable[[Pool, Any], object]] = {
     changes.Announce: tasks.announce,
+    changes.Measured: tasks.measured,
     changes.Resume: tasks.resume,
     commands.UpdateTask: tasks.update,
     changes.AwaitStop: tasks.await_stop,

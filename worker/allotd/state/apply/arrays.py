@@ -21,6 +21,7 @@ def join(pool: Pool, task: Task, terms: ArrayTerms) -> None:
     array = arrays.by_id[id]
     array.members[task.id] = task
     array.arrived += 1
+    pool.trails.join(task.row, id)
     if array.arrived == terms.size:
         arrays.incomplete[array.tenant] -= 1
     if terms.at_once and task.state == WAITING:
@@ -66,5 +67,6 @@ def end(pool: Pool, change: EndArray) -> None:
     """One with no size leaves its id free, for more tasks to come."""
     array = pool.arrays.remove(change.id)
     if array.terms.size is not None:
-        pool.ended.add([array.id], codes_of(array.ending, [fingerprints.OF_AN_ARRAY]), array.tenant)
+        trail = pool.trails.end_without_row(pool.trails.now, array.id)
+        pool.ended.add([array.id], codes_of(array.ending, [fingerprints.OF_AN_ARRAY]), trail, array.tenant)
         dependencies.note_end(pool, array.id, array.ending == "FINISHED")

@@ -37,6 +37,7 @@ def submit(pool: Pool, change: SubmitJob) -> None:
     parts = {part.name: part for part in change.parts}
     job = Job(change.id, group, change.terms, change.restart, parts, pool.turn, pool.time)
     job.traceparent = change.traceparent
+    job.arrived = pool.trails.now
     enter(pool, job)
     job.fingerprint = fingerprints.of_job(change) if pool.format > 1 else 0
     if job.terms.dependencies:
@@ -136,7 +137,8 @@ def end(pool: Pool, changes: Sequence[End]) -> None:
             if change.id in pool.jobs:
                 _end_job(pool, pool.jobs.pop(change.id), ending)
             else:
-                pool.ended.add([change.id], [NOT_KEPT], pool.tenant_by_form(change.id))
+                trail = pool.trails.end_without_row(pool.trails.now)
+                pool.ended.add([change.id], [NOT_KEPT], trail, pool.tenant_by_form(change.id))
 
 
 def _end_tasks(pool: Pool, changes: list[End], ending: Ending) -> None:
@@ -150,7 +152,8 @@ def _end_tasks(pool: Pool, changes: list[End], ending: Ending) -> None:
 def _end_job(pool: Pool, job: Job, ending: Ending) -> None:
     if job.members:
         tasks.end(pool, [pool.tasks[id] for id in job.members], ending)
-    tasks.list_as_ended(pool, [job], [job.fingerprint], ending)
+    trail = pool.trails.end_without_row(job.arrived, job.id, job.delay)
+    tasks.list_as_ended(pool, [job], [job.fingerprint], trail, ending)
     job.state = ENDED
     pool.table.give_back_job_number(job.number)
 
@@ -167,6 +170,7 @@ def _add_tasks(pool: Pool, job: Job, part: Part, first: int, gang: dict[str, Non
         for id, row in zip(ids, rows, strict=True)
     ]
     tasks.arrive(pool, added)
+    pool.trails.join(rows, job.id)
     for task in added:
         job.members[task.id] = gang[task.id] = None
         task.state = IN_GANG

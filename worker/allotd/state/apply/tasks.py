@@ -13,7 +13,7 @@ from allotd.kernels.rows import MISSING, Ints
 from allotd.kernels.tasks import IS_IN_JOB, NEEDS_SEARCH, NO_MORE_ATTEMPTS
 from allotd.messages.commands import SubmitTask, Terms, UpdateJob, UpdateTask
 from allotd.state.apply import arrays, clocks, dependencies
-from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Release, Resume
+from allotd.state.changes import Announce, Assign, AwaitStop, Evict, Measured, Release, Resume
 from allotd.state.ended import NOT_KEPT, Ending, codes_of
 from allotd.state.pool import Pool
 from allotd.state.recent import Mishap
@@ -69,6 +69,7 @@ def submit(pool: Pool, changes: Sequence[SubmitTask], shapes: Sequence[Shape] | 
 def arrive(pool: Pool, tasks: Sequence[Task]) -> None:
     """New tasks enter, and each takes a turn."""
     enter(pool, tasks)
+    pool.trails.arrive(rows_of(tasks))
     pool.turn += len(tasks)
     pool.mix.observe([task.shape for task in tasks])
 
@@ -76,6 +77,7 @@ def arrive(pool: Pool, tasks: Sequence[Task]) -> None:
 def enter(pool: Pool, tasks: Sequence[Task]) -> None:
     """Put tasks in the pool, waiting."""
     pool.table.enter(tasks, pool.turn, pool.time)
+    pool.trails.follow_rows(len(pool.table.by_row))
     for task in tasks:
         task.group.live += 1
         if task.job:
@@ -120,6 +122,7 @@ def occupy_as_recorded(pool: Pool, tasks: Sequence[Task], rows: Ints, places: Se
 def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
     """Assign tasks to the places that they occupy."""
     pool.table.begin_attempts(rows, pool.turn, pool.time)
+    pool.trails.start(rows)
     pool.turn += len(tasks)
     pool.rentals.forget(tasks)
     pool.holds.forget_all(tasks, pool.time)
@@ -159,6 +162,7 @@ def evict(pool: Pool, changes: Sequence[Evict]) -> None:
         elif change.reason == "FAILED":
             _note_failure(pool, task, host, change.excused)
         task.last_host = host
+        pool.trails.mark(task.id, task.since, pool.time)
         if pool.format > 2:
             mishap = Mishap(task.id, pool.time, change.reason, task.group.path, task.tenant, host, task.attempt)
             mishap.by = change.by
@@ -254,7 +258,7 @@ def release(pool: Pool, changes: Sequence[Release]) -> None:
         tasks = [pool.tasks[change.id] for change in batch]
         rows = rows_of(tasks)
         ending = begin_release(pool, tasks, rows, reason)
-        list_as_ended(pool, tasks, pool.fingerprints(tasks), ending)
+        list_as_ended(pool, tasks, pool.fingerprints(tasks), pool.trails.end(rows), ending)
         free_rows(pool, tasks, rows)
 
 
@@ -281,7 +285,9 @@ def end(pool: Pool, tasks: Sequence[Task], ending: Ending) -> None:
     """They leave the pool for good, whether they run or wait."""
     rows = rows_of(tasks)
     _leave(pool, tasks, rows, ending)
-    list_as_ended(pool, tasks, pool.fingerprints(tasks), ending)
+    for task in tasks:
+        pool.trails.drop_needless_marks(task.id, task.row)
+    list_as_ended(pool, tasks, pool.fingerprints(tasks), pool.trails.end(rows), ending)
     free_rows(pool, tasks, rows)
 
 
@@ -318,13 +324,13 @@ def _bar_restarts(pool: Pool, job: Job, part_name: str) -> None:
                 task.max_attempts = NO_MORE_ATTEMPTS
 
 
-def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], ending: Ending) -> None:
+def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], trails: bytes, ending: Ending) -> None:
     codes = codes_of(ending, fingerprints) if pool.format > 1 else [NOT_KEPT] * len(works)
     ids = [work.id for work in works]
     if pool.has_tenants:
-        pool.ended.add_each(ids, codes, [work.terms.tenant for work in works])
+        pool.ended.add_each(ids, codes, trails, [work.terms.tenant for work in works])
     else:
-        pool.ended.add(ids, codes)
+        pool.ended.add(ids, codes, trails)
     if pool.arrays.by_id:
         arrays.leave(pool, works, ending)
     if pool.dependents:
@@ -342,7 +348,9 @@ def list_as_ended(pool: Pool, works: Sequence[Work], fingerprints: list[int], en
 
 
 def set_delays(pool: Pool, tasks: Sequence[Task], seconds: Sequence[float]) -> None:
-    pool.table.columns.delay[rows_of(tasks)] = seconds
+    rows = rows_of(tasks)
+    pool.table.columns.delay[rows] = seconds
+    pool.trails.delay(rows, seconds)
 
 
 def resume(pool: Pool, change: Resume) -> None:
@@ -350,7 +358,16 @@ def resume(pool: Pool, change: Resume) -> None:
 
 
 def announce(pool: Pool, change: Announce) -> None:
-    pool.work(change.id).reason = change.reason
+    work = pool.work(change.id)
+    work.reason = change.reason
+    if isinstance(work, Task):
+        pool.trails.announce(work.row)
+    elif work.gang:
+        pool.trails.announce(pool.first_task(work).row)
+
+
+def measured(pool: Pool, change: Measured) -> None:
+    pool.trails.mark(change.id, pool.time)
 
 
 def update(pool: Pool, change: UpdateTask) -> None:

@@ -1,0 +1,109 @@
+"""Finds where some work's output begins, so that the rest of its partition need not be read.
+
+The events say which attempts there were, and when. But records have their agents' times, and a host's clock may be
+slow. So a place counts only if every attempt's first piece is found after it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from allotd.answers.whereabouts import Whereabouts
+from allotd.client.decoding import read_event
+from allotd.client.guide import Guide
+from allotd.client.reader import EventReader, TopicReader, key_of, read_heading
+from allotd.connection import Connection
+from allotd.kafka.producer import partition_of
+from allotd.kafka.records import Records
+from allotd.messages.events import TaskAssigned
+from allotd.messages.output import PARTITIONS, OutputPiece, output_key
+from allotd.messages.work import is_named
+
+Attempt = tuple[str, int]  # a task's id, and its number
+
+_USUAL_SKEW_SECONDS = 0.1
+_YOUNG_SECONDS = 60  # for which a running attempt may well have sent nothing
+_YOUNG_SKEW_SECONDS = 600
+_STOPS = frozenset({"task.evicted", "task.released"})
+
+_read_piece = msgspec.json.Decoder(OutputPiece).decode
+
+
+@dataclass
+class Attempts:
+    """All that some work has had."""
+
+    assigned: dict[Attempt, float] = field(default_factory=dict)  # with the time of each
+    young: set[Attempt] = field(default_factory=set)
+
+
+def pieces_of(id: str, records: Records) -> Iterator[tuple[int, OutputPiece]]:
+    """Those of this work, each after its index."""
+    key = output_key(id)
+    for index, record_key in enumerate(records.keys):
+        if record_key != key:
+            continue
+        try:
+            piece = _read_piece(records.values[index] or b"")
+        except (msgspec.DecodeError, UnicodeDecodeError):  # no agent wrote that
+            continue
+        if id in (piece.id, piece.job, piece.array):
+            yield index, piece
+
+
+async def read_attempts(connection: Connection, id: str, whereabouts: Whereabouts) -> Attempts | None:
+    """None if the events cannot tell, or only by being read whole."""
+    if not whereabouts.is_exact:
+        return None
+    attempts = Attempts()
+    stopped: set[str] = set()  # later than the event in hand
+    guide = Guide(connection, [id], whereabouts)
+    async with EventReader(connection) as reader:
+        oldest = await reader.oldest()
+        began = whereabouts.spans[0][1]
+        # A pool that was imported has none of its old events either.
+        if oldest is None or oldest.time > began or (reader.has_lost_events and oldest.time >= whereabouts.spans[0][0]):
+            return None
+        async for values in reader.backwards({key_of(id)}, guide=guide.whereabouts):
+            for value in values:
+                heading = read_heading(value)
+                if heading.type in _STOPS:
+                    stopped.add(heading.id)
+                elif heading.type == "task.assigned" and is_named(heading.id, {id}):
+                    event = read_event(value)
+                    assert isinstance(event, TaskAssigned)
+                    attempts.assigned[event.id, event.attempt] = event.time
+                    if event.id not in stopped and event.time > whereabouts.now - _YOUNG_SECONDS:
+                        attempts.young.add((event.id, event.attempt))
+    return attempts
+
+
+async def find_start(reader: TopicReader, id: str, attempts: Attempts) -> int | None:
+    """The offset from which to read. None if only the whole partition will do."""
+    if not attempts.assigned:
+        return reader.end
+    first_time = min(attempts.assigned.values())
+    missing = set(attempts.assigned)
+    start = reader.end
+    reader.seek(await reader.offset_at(first_time - _USUAL_SKEW_SECONDS))
+    while missing and reader.position < reader.end:
+        records = await reader.poll()
+        for index, piece in pieces_of(id, records):
+            start = min(start, records.offsets[index])
+            if piece.at == 0 and piece.grace is not None:
+                missing.discard((piece.id, piece.attempt))
+    if not missing:
+        return start
+    return await reader.offset_at(first_time - _YOUNG_SKEW_SECONDS) if missing <= attempts.young else None
+
+
+def earlier_partitions(connection: Connection, id: str, partitions: int) -> list[int]:
+    """Where this work's output may be, if it was sent before the topic had so many partitions."""
+    at_first = PARTITIONS if connection.tenant is None else 1
+    if partitions == at_first:
+        return []
+    key = output_key(id)
+    counts = [*range(at_first, partitions), *range(1, min(at_first, partitions))]
+    earlier = dict.fromkeys(partition_of(key, count) for count in counts)
+    return [partition for partition in earlier if partition != partition_of(key, partitions)]
