@@ -40,6 +40,7 @@ class LiveTrails:
         self.are_kept = False  # not in rounds of formats 1 and 2, which leave all zeros
         self.now = 0.0  # the round's time, if they are
         self.marks: dict[str, tuple[float, ...]] = {}  # more times, by the id of a live or remembered task
+        self._rows = 0  # that the table of tasks has
         self._hold(np.zeros(0, TRAIL))
 
     def begin_round(self, time: float, *, are_kept: bool) -> None:
@@ -48,9 +49,10 @@ class LiveTrails:
 
     def follow_rows(self, count: int) -> None:
         if count > len(self.by_row):
-            grown = np.zeros(count, TRAIL)
-            grown[: len(self.by_row)] = self.by_row
+            grown = np.zeros(2 * count, TRAIL)  # copying holds up a round, and rows that are not in use take no memory
+            grown[: self._rows] = self.by_row[: self._rows]
             self._hold(grown)
+        self._rows = count
 
     def arrive(self, rows: Ints) -> None:
         self._whole.put(rows, np.array([(self.now, 0, 0, 0, 0)], TRAIL).view(self._whole.dtype))
