@@ -6,11 +6,12 @@ from itertools import combinations
 import pytest
 
 from allotd.analysis.capacity.census import Census
+from allotd.analysis.capacity.fatal_loss import find_fatal_loss
 from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.capacity.matching import can_share
 from allotd.analysis.capacity.proof import proven_bound
-from allotd.analysis.capacity.survival import capacity, named_hosts
-from allotd.analysis.capacity.witness import find_witness
+from allotd.analysis.capacity.survival import capacity
+from allotd.analysis.host_names import named_hosts
 from allotd.analysis.progress import quietly
 from allotd.journal.snapshot import digest
 from tests.answers.brute import Brute
@@ -57,7 +58,9 @@ def test_counting_alone_brackets_the_answer():
         truth, census = brute.most_survived(), Census(bench.engine.finder)
         bound = proven_bound(census, len(census.alive), quietly)
         assert bound <= truth, seed
-        assert not brute.survives([bench.pool.hosts.by_slot[slot].id for slot in find_witness(census, quietly)]), seed
+        assert not brute.survives([bench.pool.hosts.by_slot[slot].id for slot in find_fatal_loss(census, quietly)]), (
+            seed
+        )
         truths, proven = truths + truth, proven + bound
     assert proven > truths / 2
 

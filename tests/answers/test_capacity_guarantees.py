@@ -9,7 +9,8 @@ from allotd.analysis.asking import as_in_a_round
 from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.capacity.proof import proven_bound
-from allotd.analysis.capacity.survival import capacity, named_hosts
+from allotd.analysis.capacity.survival import capacity
+from allotd.analysis.host_names import named_hosts
 from allotd.analysis.progress import quietly
 from tests.engine.kit import Bench, adopt, host, job, many, part, quota, rule, task, update
 

@@ -10,7 +10,8 @@ from allotd.analysis.capacity.census import Census
 from allotd.analysis.capacity.growth import growth
 from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.capacity.proof import proven_bound
-from allotd.analysis.capacity.survival import capacity, named_hosts
+from allotd.analysis.capacity.survival import capacity
+from allotd.analysis.host_names import named_hosts
 from allotd.analysis.progress import quietly
 from allotd.engine.plugins import Plugins
 from allotd.journal.snapshot import digest

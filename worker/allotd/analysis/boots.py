@@ -38,9 +38,12 @@ class Boots:
         if stated:
             rejected = {event.source.line for event in events if isinstance(event, MessageRejected)}
             for line, id, seconds in stated:
-                if line not in rejected:
+                if line in rejected:
+                    continue
+                if seconds is None:
                     self._seconds.pop(id, None)
-                    self._seconds.update({} if seconds is None else {id: seconds})
+                else:
+                    self._seconds[id] = seconds
         for event in events if self._seconds else ():
             if isinstance(event, HostWanted):
                 self._expect(event.id, event.template, event.time)

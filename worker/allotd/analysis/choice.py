@@ -11,12 +11,13 @@ from allotd.engine.fit.bias import MISS, NOT_READY, RENTED, SHARED
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.tallies import blocks, tally
 from allotd.kernels.fit.scan import BLOCKED, host_keys
-from allotd.kernels.rows import ALL_FENCES, RANK, SPARE
+from allotd.kernels.rows import ALL_FENCES, RANK, SPARE, Ints
 from allotd.state.pool import Pool
 from allotd.state.work import Task
 
 PARTS_JUDGED = 8  # of a job: the first task of each stands for the rest
 
+_COMPARED: tuple[Ground, ...] = "preference", "ready", "owned", "reserved", "score", "cost", "id"
 _IN_WORDS: dict[Ground, str] = {
     "only_host": "it is the only host that fits",
     "last_host": "the task last ran there",
@@ -71,17 +72,25 @@ def _choice(
     elif pool.hosts.by_slot[slot].id == last_host:
         ground = "last_host"
     else:
-        ours, theirs = (
-            (*_classes(int(keys[at])), keys[at], pool.hosts.price[at], room.rows[at, RANK]) for at in (slot, rival)
-        )
-        grounds: tuple[Ground, ...] = ("preference", "ready", "owned", "reserved", "score", "cost", "id")
-        ground = next(g for g, a, b in zip(grounds, ours, theirs, strict=True) if a != b) if ours < theirs else "other"
+        ground = _first_difference(pool, keys, slot, rival)
     other = None if rival is None else pool.hosts.by_slot[rival].id
     if ground == "other":
         message = _passed_over(task, when, other if keys[slot] < BLOCKED else None)
     else:
         message = _IN_WORDS[ground].format(other=other, strategy=task.terms.strategy or pool.policy.strategy)
     return Choice(pool.time, when, ground, message, len(fitting), counted, other)
+
+
+def _first_difference(pool: Pool, keys: Ints, slot: int, rival: int) -> Ground:
+    """The first thing in which the task's host differs from its rival, if it is the better in that."""
+
+    def standing(at: int) -> tuple[int, ...]:
+        return *_classes(int(keys[at])), keys[at], pool.hosts.price[at], pool.room.rows[at, RANK]
+
+    for ground, ours, theirs in zip(_COMPARED, standing(slot), standing(rival), strict=True):
+        if ours != theirs:
+            return ground if ours < theirs else "other"
+    return "other"
 
 
 def _classes(key: int) -> tuple[int, int, int, int]:

@@ -76,5 +76,6 @@ class Durations:
         while (time := self.next_end(pool)) is not None and time <= now:
             _, _, id, attempt = heapq.heappop(self._heap)
             finishes.append(FinishTask(id, attempt))
-        answers, self._answers = self._answers, []
+        answers = self._answers
+        self._answers = []
         return finishes + answers

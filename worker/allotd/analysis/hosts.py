@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from operator import attrgetter
 
-from allotd.analysis.capacity.survival import UnknownHostsError, named_hosts
 from allotd.analysis.explain import why_it_stays
+from allotd.analysis.host_names import UnknownHostsError, named_hosts
 from allotd.analysis.redaction import OTHER_GROUP, words_for
 from allotd.analysis.scope import Scope
 from allotd.analysis.status import attempts_on, in_plain_units, why_unattended

@@ -4,7 +4,7 @@ from allotd.analysis.closest import Closeness
 from allotd.analysis.prospects import renting_could_help, what_templates_lack
 from allotd.analysis.status import why_unattended
 from allotd.analysis.too_few_hosts import EmptyPool, bring_back
-from allotd.answers.explanation import Lasting, Remedy
+from allotd.answers.explanation import CloseHost, Lasting, Remedy
 from allotd.engine.fit.finder import Finder
 from allotd.engine.report.details import details, group_meant
 from allotd.engine.report.over_ceilings import asked_of_ceilings, cannot_avoid_a_ceiling
@@ -24,6 +24,7 @@ from allotd.state.trial import Trial
 from allotd.state.work import Job, Task, Work, demand, one_of_each
 
 _VALUES_IN_WORDS = 3
+_SEATS = {"numa": "NUMA cells that are large enough", "ports": "ports"}
 
 
 def lasting_obstacle(finder: Finder, work: Work) -> Lasting | None:
@@ -119,10 +120,16 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
         cause = _unmatched(pool, task, closeness.unsuited)
         return Lasting(cause, Remedy("add_hosts", "correct what it requires, or add a host that has it"))
 
-    close = closest[0]
+    return _what_it_lacks(pool, task, closest[0], closeness)
+
+
+def _what_it_lacks(pool: Pool, task: Task, close: CloseHost, closeness: Closeness) -> Lasting:
+    """Of the host that comes closest."""
     host = pool.hosts.by_id[close.host]
     unsuited = [cause for cause in close.causes if cause in closeness.unsuited]
-    faults, fixes, time_limit = [], [], None
+    faults = []
+    fixes = []
+    time_limit = None
     for cause in unsuited:
         if cause == "state":
             faults.append(f"is {why_out_of_service(host)}")
@@ -155,9 +162,6 @@ def _no_host_for(finder: Finder, task: Task) -> Lasting:
     else:
         cause = f"no matching host is large enough: {host.id}, which comes closest, {faults[0]}"
     return Lasting(cause, Remedy("change_hosts", "; ".join(fixes), hosts=[host.id], lacks=lacks, time_limit=time_limit))
-
-
-_SEATS = {"numa": "NUMA cells that are large enough", "ports": "ports"}
 
 
 def _no_host_lists(pool: Pool, resource: str) -> Lasting:

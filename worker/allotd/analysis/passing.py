@@ -35,10 +35,10 @@ def passing_remedy(finder: Finder, work: Work, reason: WaitReason, limits: list[
     """None if none was found."""
     tries = _Tries(finder, work)
     if reason == "HELD_FOR_OTHERS":
-        limits_to_try = _limits_before_holds(finder, work)
-        if limit := next((limit for limit in limits_to_try if tries.starts_with(time_limit=limit)), None):
-            words = f"give it a time limit of at most {exact_span(limit)}, so that it has gone when the room is needed"
-            return Remedy("shorten", words, time_limit=limit)
+        for limit in _limits_before_holds(finder, work):
+            if tries.starts_with(time_limit=limit):
+                words = f"give it a time limit of at most {exact_span(limit)}"
+                return Remedy("shorten", f"{words}, so that it has gone when the room is needed", time_limit=limit)
         if not work.terms.preemptible and tries.starts_with(preemptible=True):
             return Remedy("borrow", "submit it as preemptible, so that it may borrow the room")
     ending = tries.fewest_to_end(_candidates(finder, work, limits))
@@ -148,9 +148,8 @@ def _under_limits(finder: Finder, work: Work, limits: list[QuotaLimit]) -> Itera
         uses = table.asks(under)[:, column or 0]
         largest_first = np.lexsort((table.columns.started[under], -uses))
         asked = sum(task.shape.amounts.get(resource, 0) for task in pool.tasks_of(work))
-        most = next(
-            most for node, key, most in work.group.ceilings if (node.path, key) == (limit.group, limit.resource)
-        )
+        ceilings = {(node.path, key): most for node, key, most in work.group.ceilings}
+        most = ceilings[limit.group, limit.resource]
         excess = int(uses.sum()) + asked - most
         yield from table.at(under[largest_first[: uses[largest_first].cumsum().searchsorted(excess) + 1]])
 

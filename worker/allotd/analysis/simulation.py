@@ -31,12 +31,7 @@ class Simulation:
     batches: list[Batch]  # what the latest round read,
     conditions: Conditions  # and how it was run
 
-    def __init__(
-        self,
-        name: str,
-        plugins: Plugins | None = None,
-        pool: Pool | None = None,
-    ) -> None:
+    def __init__(self, name: str, plugins: Plugins | None = None, pool: Pool | None = None) -> None:
         self._name = name
         self._plugins = plugins
         self._decoder = Decoder()
@@ -90,10 +85,8 @@ class Simulation:
         add_line(self._lines, self._name, line, command)
         if isinstance(command, SetTemplate):
             self._templates.append((line.number, command.template.id, line.boot))
-        if line.duration is not None:
-            work = command.task if isinstance(command, AdoptTask) else command
-            if isinstance(work, SubmitTask | SubmitJob):
-                self._offers.append((line.number, work.id, line.duration))
+        if line.duration is not None and (id := submitted_id(command)) is not None:
+            self._offers.append((line.number, id, line.duration))
 
     def _recorded_round(self, line: RoundLine, at: float) -> Decided:
         if line.round is not None:
@@ -147,12 +140,20 @@ class Simulation:
             decided = self.engine.run_round(batches, now, conditions)
         except EngineFaultError as fault:
             raise WorkloadError(_blame(fault, batches, now)) from fault
-        self.now, self.batches, self.conditions = now, batches, conditions
+        self.now = now
+        self.batches = batches
+        self.conditions = conditions
         self._durations.watch(offers, decided.events)
         self._boots.watch(self._templates if lines else (), decided.events)
         if lines:
             self._templates = []
         return decided
+
+
+def submitted_id(command: Message) -> str | None:
+    """That of the task or job which the message submits or adopts, if it does."""
+    work = command.task if isinstance(command, AdoptTask) else command
+    return work.id if isinstance(work, SubmitTask | SubmitJob) else None
 
 
 def add_line(batches: list[Batch], name: str, line: FileLine, command: Message) -> None:
@@ -165,7 +166,8 @@ def add_line(batches: list[Batch], name: str, line: FileLine, command: Message) 
 
 def opening_state(lines: Iterator[FileLine], last: float = math.inf) -> tuple[Pool | None, FileLine | None]:
     """The pool that a file's `state` lines hold, which may be no later than `last`; and the line after them."""
-    parts, line = [], next(lines, None)
+    parts = []
+    line = next(lines, None)
     while line is not None and line.type == "state" and isinstance(part := read_recorded(line), StateLine):
         if line.at > last:
             raise WorkloadError(f"it opens with the pool's state at {line.at!r}, and knows nothing earlier")

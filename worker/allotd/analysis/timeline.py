@@ -76,9 +76,6 @@ class Timeline:
         running = (task for id in self._ids - moved if (task := pool.tasks.get(id)) and task.running)
         self._hosts.update((task.id, pool.hosts.by_slot[task.slot].id) for task in running)
 
-    def concerns(self, id: str) -> bool:
-        return id in self._ids
-
     def refuse(self, delta: Delta, rejection: Rejection) -> None:
         if rejection.id == self.id:
             self.moments.append(

@@ -6,4 +6,7 @@ spares, and of quotas only those count that decide where a task may go: kept roo
 ceilings of work that shuts others out.
 Losing more hosts can help (an affinity group that is lost whole may start anywhere), so a bound of k must hold for
 every loss of k hosts or fewer.
+
+Start at `survival.py`. It has an upper bound from `fatal_loss.py` and a lower one from `proof.py`, and
+`enumeration.py` closes the gap. `growth.py` answers the other question, which hosts to add.
 """

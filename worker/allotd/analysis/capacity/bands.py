@@ -1,5 +1,6 @@
 """The order in which the proof has displaced tasks placed, and which losses displace each of them."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable
 
@@ -7,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from allotd.analysis.capacity.census import Census, Cohort, copies, has_whole_seat, homes
-from allotd.analysis.capacity.loss import FENCES, restarting_job
+from allotd.analysis.capacity.loss import OBEYED
 from allotd.analysis.status import overcommitted
 from allotd.kernels.fit.scan import BLOCKED
 from allotd.kernels.rows import CPU, DEVICE, GPU, SPLIT, Ints
@@ -35,12 +36,8 @@ class BandOrder:
 
     def __init__(self, census: Census) -> None:
         self._census = census
-        self.binding: set[RuleKey] = {
-            key
-            for cohort in census.cohorts
-            for key, rule in zip(cohort.keys, cohort.tasks[0].shape.rules, strict=True)
-            if traits(rule).gathers and not rule.soft
-        }
+        rules = (pair for cohort in census.cohorts for pair in cohort.rules())
+        self.binding = {key for key, rule in rules if traits(rule).gathers and not rule.soft}  # the hard affinities
         self._overfull = set(overcommitted(census.pool))
         self._job_hosts: dict[Job, list[int]] = {}
         self.triggers = {cohort: self._triggers(cohort) for cohort in census.cohorts}
@@ -59,10 +56,10 @@ class BandOrder:
 
     def _is_ruled(self, cohort: Cohort) -> bool:
         """A member whose affinity is soft is kept to the domain too, or it would shut it to the others."""
-        rules = zip(cohort.keys, cohort.tasks[0].shape.rules, strict=False)
-        return any(not rule.soft or traits(rule).excludes or key in self.binding for key, rule in rules)
+        return any(not rule.soft or traits(rule).excludes or key in self.binding for key, rule in cohort.rules())
 
     def _groups(self) -> list[list[Cohort]]:
+        """The cohorts of each band. Those with no rules are put with others of about their size, if there are many."""
         census = self._census
         ruled: dict[Hashable, list[Cohort]] = {}
         plain: dict[Hashable, list[Cohort]] = {}
@@ -72,8 +69,8 @@ class BandOrder:
             else:
                 plain.setdefault((cohort.host_set, (cohort.ask > 0).tobytes()), []).append(cohort)
         most = max(_FEWEST_BANDS, _LOOKS // (10 * len(census.alive) + census.running))
-        size = -(-sum(map(len, plain.values())) // most)
-        typical = census.room.capacity[census.alive, CPU:].mean(axis=0).clip(1)
+        size = math.ceil(sum(map(len, plain.values())) / most)
+        typical = census.typical_host()
         groups = list(ruled.values())
         for cohorts in plain.values():
             cohorts.sort(key=lambda cohort: (cohort.ask[CPU:] / typical).max())
@@ -90,17 +87,20 @@ class BandOrder:
         cohorts = dict.fromkeys(self._census.cohorts)
         for bound in members.values():
             slots = {slot for cohort in bound for slot in self.triggers[cohort]}
-            simple = all(len(cohort.keys) == 1 and not cohort.ask[SPLIT] for cohort in bound)
-            if simple and len(slots) == 1 and (bundle := self._bundle(bound)):
+            are_simple = all(len(cohort.keys) == 1 and not cohort.ask[SPLIT] for cohort in bound)
+            bundle = self._bundle(bound) if are_simple and len(slots) == 1 else None
+            if bundle:
                 for cohort in bound:
                     del cohorts[cohort]
-                cohorts[bundle], self.triggers[bundle] = None, Counter(slots)
+                cohorts[bundle] = None
+                self.triggers[bundle] = Counter(slots)
         return list(cohorts)
 
     def _bundle(self, bound: list[Cohort]) -> Cohort | None:
+        """One task that asks for all that these do. None if that is more than any task may ask."""
         ask = sum(cohort.ask.astype(object) * len(cohort.tasks) for cohort in bound)
         assert isinstance(ask, np.ndarray)
-        if ask[GPU] > DEVICE:
+        if ask[GPU] > DEVICE:  # shares may not add up, but each fits a whole GPU
             ask[GPU] = sum(-(-int(cohort.ask[GPU]) // DEVICE) * DEVICE * len(cohort.tasks) for cohort in bound)
         if ask.max() > AMOUNT:
             return None
@@ -114,15 +114,18 @@ class BandOrder:
         """How many of its tasks need a new place when each host is lost."""
         if not self._census.jobs_restart:
             return homes(cohort.tasks)
-        triggers, unsettled, settled = Counter[int](), Counter[Job](), dict[int, bool]()
+        triggers = Counter[int]()
+        move_with_job = Counter[Job]()  # the tasks that need a new place whichever of their job's hosts is lost
+        may_return: dict[int, bool] = {}  # by slot
         for task in cohort.tasks:
-            if (job := restarting_job(task)) and task.slot not in settled:
-                settled[task.slot] = self._may_return(cohort, task)
-            if job and not settled[task.slot]:
-                unsettled[job] += 1
+            job = task.restarts_with
+            if job and task.slot not in may_return:
+                may_return[task.slot] = self._may_return(cohort, task)
+            if job and not may_return[task.slot]:
+                move_with_job[job] += 1
             else:
                 triggers[task.slot] += 1
-        for job, count in unsettled.items():
+        for job, count in move_with_job.items():
             if job not in self._job_hosts:
                 self._job_hosts[job] = list(homes(self._census.pool.running_tasks(job)))
             triggers.update(dict.fromkeys(self._job_hosts[job], count))
@@ -130,12 +133,10 @@ class BandOrder:
 
     def _may_return(self, cohort: Cohort, task: Task) -> bool:
         """Whether a task that restarts with its job may take its own seat again, whichever others are missing."""
-        census, slot = self._census, task.slot
-        if (
-            slot in self._overfull
-            or not census.sure_sets[cohort.host_set][slot]
-            or not has_whole_seat(census.pool, task)
-        ):
+        census = self._census
+        slot = task.slot
+        is_as_it_was = slot not in self._overfull and has_whole_seat(census.pool, task)
+        if not (is_as_it_was and census.sure_sets[cohort.host_set][slot]):
             return False
         if any(traits(rule).balances and not rule.soft for rule in task.shape.rules):
             return False
@@ -143,4 +144,4 @@ class BandOrder:
             return True
         with Trial(census.pool) as trial:
             trial.lift([task])
-            return bool(census.finder.bias(task, FENCES)[slot] < BLOCKED)
+            return bool(census.finder.bias(task, OBEYED)[slot] < BLOCKED)

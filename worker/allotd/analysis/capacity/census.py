@@ -1,5 +1,6 @@
 """The running tasks, gathered into cohorts that can be counted instead of placed."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -9,11 +10,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from allotd.analysis.capacity.guarantees import margins
-from allotd.analysis.capacity.loss import restarting_job
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reserve.enforce.ceilings import turning_on_hosts
-from allotd.kernels.rows import DEVICE, HELD, Ints
+from allotd.kernels.rows import CPU, DEVICE, HELD, Ints
 from allotd.kernels.search.room import how_many
+from allotd.messages.commands import Rule
 from allotd.messages.quantities import resource_of
 from allotd.state.groups import Group
 from allotd.state.labels import ABSENT, Mask
@@ -34,11 +35,16 @@ class Cohort(Struct, eq=False):
     host_set: int  # which of the census's masks
     keys: tuple[RuleKey, ...]  # one for each of the request's rules
 
+    def rules(self) -> Iterator[tuple[RuleKey, Rule]]:
+        return zip(self.keys, self.tasks[0].shape.rules, strict=False)  # a bundle of bands.py has no keys
+
 
 class Census:
     def __init__(self, finder: Finder) -> None:
         finder.refresh()
-        self.finder, self.pool, self.room = finder, finder.pool, finder.pool.room
+        self.finder = finder
+        self.pool = finder.pool
+        self.room = finder.pool.room
         hosts = self.pool.hosts
         # In the order of their ids, since slots must not reach an answer.
         self.alive = np.array([host.slot for _, host in sorted(hosts.by_id.items()) if not host.lost], np.int64)
@@ -51,53 +57,77 @@ class Census:
         self._groups_with_holds = {*holds.of_group, *holds.by_priority.of_group}
         self._by_terms: dict[Hashable, int] = {}
         self._by_hosts: dict[bytes, int] = {}
-        cohorts: dict[Hashable, Cohort] = {}
-        tasks = (task for slot in self.alive.tolist() for task in self.pool.tasks_on(slot))
-        for task in tasks:
-            keys = tuple(rule_key(task, rule) for rule in task.shape.rules)
-            host_set = self._host_set(task)
-            key = task.shape.request, host_set, keys
-            if key not in cohorts:
-                cohorts[key] = Cohort([], self.room.ask(task.shape), host_set, keys)
-            cohorts[key].tasks.append(task)
-        self.cohorts = list(cohorts.values())
-        self.running = sum(len(cohort.tasks) for cohort in self.cohorts)
-        bound = {task.group for cohort in self.cohorts for task in cohort.tasks if not task.terms.preemptible}
-        theirs = (each for owner, each in finder.reserved.kept.items() if any(owner not in g.lineage for g in bound))
-        self.kept: Ints = sum((each.amounts.sum(axis=0) for each in theirs), np.zeros_like(self.room.rows[0]))
+
+        self.cohorts = self._gather()
+        tasks = [task for cohort in self.cohorts for task in cohort.tasks]
+        self.running = len(tasks)
+        self.kept = self._kept_from(tasks)
         self.is_restricted |= bool(self.kept.any())
-        restarting = [task for cohort in self.cohorts for task in cohort.tasks if restarting_job(task)]
+        restarting = [task for task in tasks if task.restarts_with]
         self.jobs_restart = bool(restarting)
         self.margins = sorted(margins(self.pool, self.alive, restarting))  # of guarantees, the narrowest first
 
+    def typical_host(self) -> Floats:
+        """The mean capacity, in the columns from CPU on. It is at least 1, so that it can be divided by."""
+        mean: Floats = self.room.capacity[self.alive, CPU:].mean(axis=0).clip(1)
+        return mean
+
+    def _gather(self) -> list[Cohort]:
+        cohorts: dict[Hashable, Cohort] = {}
+        for slot in self.alive.tolist():
+            for task in self.pool.tasks_on(slot):
+                keys = tuple(rule_key(task, rule) for rule in task.shape.rules)
+                host_set = self._host_set(task)
+                likeness = task.shape.request, host_set, keys
+                if likeness not in cohorts:
+                    cohorts[likeness] = Cohort([], self.room.ask(task.shape), host_set, keys)
+                cohorts[likeness].tasks.append(task)
+        return list(cohorts.values())
+
+    def _kept_from(self, tasks: list[Task]) -> Ints:
+        """By column, the room that is kept for guarantees and that some of these tasks may not use."""
+        groups = {task.group for task in tasks if not task.terms.preemptible}
+        total: Ints = np.zeros_like(self.room.rows[0])
+        for owner, kept in self.finder.reserved.kept.items():
+            if any(owner not in group.lineage for group in groups):
+                total += kept.amounts.sum(axis=0)
+        return total
+
     def _host_set(self, task: Task) -> int:
-        finder, request, pool = self.finder, task.shape.request, self.pool
+        """The index of the task's masks in `host_sets` and `sure_sets`. They are added if they are new."""
+        finder = self.finder
+        pool = self.pool
+        request = task.shape.request
         levels = frozenset(rule.level for rule in request.rules if not rule.soft) if request.rules else None
-        asks = request if finder.plugins.constraints else (request.require, request.tolerate)
+        read_by_filter = request if finder.plugins.constraints else (request.require, request.tolerate)
         reserved = finder.reserved
         may_be_bound = task.terms.preemptible or task.group.path in self._groups_with_holds
-        is_held = bool(self._held_slots and may_be_bound and reserved.binding(reserved.rights([task]), HELD))
+        obeys_holds = bool(self._held_slots and may_be_bound and reserved.binding(reserved.rights([task]), HELD))
         capped = tuple(self._capped(task)) if task.group.labelled_ceilings else ()
         largest = tuple(self._largest_to_itself(task)) if levels and shut_others_out([task]) else ()
-        terms = asks, finder.eligibility(task), is_held, capped, largest, levels
-        if terms not in self._by_terms:
-            filter = finder.filter(task)
-            self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)
-            mask = filter.usable
-            for level in levels or ():
-                mask &= pool.hosts.label(level).codes != ABSENT
-            sure = mask & ~pool.hosts.mask(self._held_slots if is_held else ())
-            for key in capped:
-                sure &= ~pool.labelled.hosts(key)
-            for node, key, most in largest:
-                sure &= pool.shut_out.cost_of_hosts(node, key, alone=True) <= most
-            self.is_restricted |= is_held or bool(capped or largest)
-            seen = np.packbits((mask, sure, filter.usable)).tobytes()
-            self._by_terms[terms] = self._by_hosts.setdefault(seen, len(self.host_sets))
-            if self._by_terms[terms] == len(self.host_sets):
-                self.host_sets.append(mask)
-                self.sure_sets.append(sure)
-        return self._by_terms[terms]
+        terms = read_by_filter, finder.eligibility(task), obeys_holds, capped, largest, levels
+        if terms in self._by_terms:
+            return self._by_terms[terms]
+
+        filter = finder.filter(task)
+        self.reads_load |= filter.reads_load and bool(finder.plugins.constraints)
+        self.is_restricted |= obeys_holds or bool(capped or largest)
+        possible = filter.usable
+        for level in levels or ():
+            possible &= pool.hosts.label(level).codes != ABSENT
+        sure = possible & ~pool.hosts.mask(self._held_slots if obeys_holds else ())
+        for key in capped:
+            sure &= ~pool.labelled.hosts(key)
+        for node, key, most in largest:
+            sure &= pool.shut_out.cost_of_hosts(node, key, alone=True) <= most
+
+        bits = np.packbits((possible, sure, filter.usable)).tobytes()
+        if bits not in self._by_hosts:
+            self._by_hosts[bits] = len(self.host_sets)
+            self.host_sets.append(possible)
+            self.sure_sets.append(sure)
+        self._by_terms[terms] = self._by_hosts[bits]
+        return self._by_hosts[bits]
 
     def _capped(self, task: Task) -> Iterator[str]:
         """The ceilings on a label that could keep it off such hosts. One that it is under already has room for it."""
@@ -122,6 +152,7 @@ class Census:
 
 
 def homes(tasks: list[Task]) -> Counter[int]:
+    """How many of them run on each slot."""
     return Counter(task.slot for task in tasks)
 
 
@@ -147,13 +178,15 @@ def copies(room: Room, ask: Ints) -> Ints:
 
 def has_whole_seat(pool: Pool, task: Task) -> bool:
     """A task may hold devices, cells or ports that its host no longer offers, or that are bad."""
-    if not (seat := task.seat):
+    seat = task.seat
+    if not seat:
         return True
-    host, request = pool.hosts.by_slot[task.slot].machine, task.shape.request
-    bad = pool.hosts.by_slot[task.slot].bad_gpus
-    devices, taken = dict(host.resources).get("gpu", 0) // DEVICE, pool.room.ports_taken.get(task.slot, {})
-    return (
-        sum(device < devices and device not in bad for device in seat.gpus) == -(-task.shape.gpu // DEVICE)
-        and sum(cell < len(host.cells) for cell in seat.cells) == request.numa
-        and sum(taken[port] == 1 and any(a <= port <= b for a, b in host.ports) for port in seat.ports) == request.ports
-    )
+    host = pool.hosts.by_slot[task.slot]
+    machine = host.machine
+    request = task.shape.request
+    devices = dict(machine.resources).get("gpu", 0) // DEVICE
+    taken = pool.room.ports_taken.get(task.slot, {})
+    good_gpus = sum(device < devices and device not in host.bad_gpus for device in seat.gpus)
+    good_cells = sum(cell < len(machine.cells) for cell in seat.cells)
+    good_ports = sum(taken[port] == 1 and any(a <= port <= b for a, b in machine.ports) for port in seat.ports)
+    return (good_gpus, good_cells, good_ports) == (math.ceil(task.shape.gpu / DEVICE), request.numa, request.ports)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from allotd.analysis.capacity import alike
 from allotd.analysis.capacity.census import Census
-from allotd.analysis.capacity.loss import restarting_job, try_loss
+from allotd.analysis.capacity.loss import try_loss
 from allotd.analysis.progress import Progress
 from allotd.engine.search.problem import EXACT_HOSTS, EXACT_TASKS
 from allotd.engine.steps import LOSE_HOSTS, PRESORT_LOSS, TRY_LOSS
@@ -21,21 +21,21 @@ _ALIKE_EFFORT = 5  # times the steps, where all tasks are alike and most losses 
 
 class Bounds(Struct):
     at_least: int  # every loss of so many hosts is survived
-    witness: list[int]  # the slots of the smallest loss known that is not
+    fatal: list[int]  # the slots of the smallest loss known that is not
 
 
 def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
-    """Raises `at_least` or finds a smaller witness, size by size, until they meet or the steps run out."""
-    if bounds.at_least + 1 == len(bounds.witness):
+    """Raises `at_least` or finds a smaller fatal loss, size by size, until they meet or the steps run out."""
+    if bounds.at_least + 1 == len(bounds.fatal):
         return
     # Twins and the sieve know only of tasks.
-    guarantees_matter = any(margin.hosts < len(bounds.witness) - 1 for margin in census.margins)
+    guarantees_matter = any(margin.hosts < len(bounds.fatal) - 1 for margin in census.margins)
     twins = [[slot] for slot in census.alive.tolist()] if guarantees_matter else _twins(census)
     sieve = alike.Sieve(census, twins) if alike.applies(census) and not guarantees_matter else None
     steps_to_try = TRY_LOSS.of(len(census.alive))
     is_small = census.running <= EXACT_TASKS and len(census.alive) <= EXACT_HOSTS  # no budget stops these
     steps_left = math.inf if is_small else _NARROWING_STEPS * (_ALIKE_EFFORT if sieve else 1)
-    for size in range(bounds.at_least + 1, min(len(bounds.witness), _LARGEST_LOSS + 1)):
+    for size in range(bounds.at_least + 1, min(len(bounds.fatal), _LARGEST_LOSS + 1)):
         total = None if sieve else _count(twins, size, _NARROWING_STEPS)
         are_too_many = total and total * steps_to_try > steps_left
         if are_too_many and size > 1:  # single hosts are worth trying even if only some can be
@@ -46,17 +46,17 @@ def narrow(census: Census, bounds: Bounds, progress: Progress) -> None:
             progress(f"trying every loss of {size}", done, total)
             if steps_left <= 0 or loss is None:
                 return
-            survived = sieve.settle(loss) if sieve else None
+            survived = sieve.settle(loss) if sieve else None  # None while it is not known
             steps_left -= PRESORT_LOSS.of()
             if survived is None:
                 found = try_loss(census.finder, loss)
                 steps_left -= steps_to_try + LOSE_HOSTS.of(size) + found.steps
                 if found.places is not None:
                     survived = True
-                elif found.proven:
+                elif found.is_impossible:
                     survived = False
             if survived is False:
-                bounds.witness = loss
+                bounds.fatal = loss
                 return
             all_survived &= bool(survived)
         if all_survived and bounds.at_least == size - 1:
@@ -70,7 +70,7 @@ def _twins(census: Census) -> list[list[int]]:
     loads: dict[int, Counter[Hashable]] = {slot: Counter() for slot in census.alive.tolist()}
     for cohort in census.cohorts:
         for task in cohort.tasks:
-            job = restarting_job(task)
+            job = task.restarts_with
             loads[task.slot][cohort, job, job and task.seat] += 1
     levels = sorted({key.level for cohort in census.cohorts for key in cohort.keys} - {"host"})
     no_two_are_alike = census.finder.plugins.constraints or census.is_restricted

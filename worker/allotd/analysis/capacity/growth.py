@@ -7,7 +7,7 @@ its own, and running the engine. If work is left waiting, plenty of every type s
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -80,10 +80,11 @@ def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Pro
         for type, number in zip(types, counts, strict=True)
     ]
     left = [(work, reason) for work, reason in reasons_now(Finder(after.pool, plugins)) if work.state == WAITING]
+    cost, _ = shop.bill(counts)
     return Growth(
         purchases,
-        plain("cost", shop.bill(counts)[0]),
-        [id for id in needed.pool.waiting if (task := after.pool.tasks.get(id)) and task.running],
+        plain("cost", cost),
+        [id for id in needed.pool.waiting if id in after.pool.tasks and after.pool.tasks[id].running],
         [Unplaced(work.id, shop.beyond_help.get(work.id, reason)) for work, reason in left if work.id in after.wanting],
         [work.id for work, _ in left if work.id not in after.wanting] + needed.beyond_quota,
         needed.awaiting_hosts,
@@ -91,12 +92,17 @@ def growth(pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Pro
 
 
 class _Shop:
+    """Tries counts of hosts, each on a new copy of the pool."""
+
     def __init__(self, pool: Pool, plugins: Plugins, types: Sequence[SetHost], progress: Progress) -> None:
-        self._pool, self._plugins, self._types, self._progress = pool, plugins, types, progress
+        self._pool = pool
+        self._plugins = plugins
+        self._types = types
+        self._progress = progress
         self._frozen = list(freeze(pool))
         self._attempts = count()
         self._verdicts: dict[Counts, bool] = {}
-        self.beyond_help: dict[str, WaitReason] = {}
+        self.beyond_help: dict[str, WaitReason] = {}  # the work that still waits with plenty of every type
 
     def choose(self) -> Counts:
         plenty = self._plenty()
@@ -110,12 +116,14 @@ class _Shop:
         self._verdicts.clear()
         busy = (sum(bool(ample.pool.tasks_on(slot)) for slot in slots) for slots in ample.slots)
         used = tuple(min(most, number + self._pool.policy.spares) for most, number in zip(plenty, busy, strict=True))
-        orders = [used if self._suffices(used) else plenty]
-        if guess := next(filter(self._suffices, self._with_slack(rented)), None):
-            orders.append(guess)
-        return min(map(self._trimmed, orders), key=self.bill)
+        enough = [used if self._suffices(used) else plenty]
+        rented_and_more = next(filter(self._suffices, self._with_slack(rented)), None)
+        if rented_and_more:
+            enough.append(rented_and_more)
+        return min(map(self._trimmed, enough), key=self.bill)
 
     def bill(self, counts: Counts) -> tuple[int, int]:
+        """The cost, and then the number of hosts, which breaks ties."""
         return sum(n * type.machine.cost for n, type in zip(counts, self._types, strict=True)), sum(counts)
 
     def attempt(self, counts: Counts) -> _Attempt:
@@ -132,9 +140,7 @@ class _Shop:
         pool = thaw(self._frozen)
         ids = [self._names(type, number) for type, number in zip(self._types, counts, strict=True)]
         commands: list[Message] = [
-            SetHost(id, type.machine, structs.replace(type.update, id=id))
-            for type, names in zip(self._types, ids, strict=True)
-            for id in names
+            _host_of(type, id) for type, names in zip(self._types, ids, strict=True) for id in names
         ]
         for event in next_events(Engine(pool, self._plugins), Batch.made_up(commands), pool.time):
             if isinstance(event, MessageRejected):
@@ -142,8 +148,8 @@ class _Shop:
         return pool, [[pool.hosts.by_id[id].slot for id in names] for names in ids]
 
     def _names(self, type: SetHost, number: int) -> list[str]:
-        free = (id for index in count(1) if (id := f"{type.id}-{index}") not in self._pool.hosts.by_id)
-        return [next(free) for _ in range(number)]
+        names = (f"{type.id}-{index}" for index in count(1))
+        return list(islice((name for name in names if name not in self._pool.hosts.by_id), number))
 
     def _suffices(self, counts: Counts) -> bool:
         if counts not in self._verdicts:
@@ -152,10 +158,11 @@ class _Shop:
 
     def _plenty(self) -> Counts:
         """Of each type, more than could be needed if it were the only one."""
-        pool, slots = thaw(self._frozen), []
+        pool = thaw(self._frozen)
+        slots = []
         for type in self._types:
             (id,) = self._names(type, 1)
-            apply(pool, SetHost(id, type.machine, structs.replace(type.update, id=id)))
+            apply(pool, _host_of(type, id))
             slots.append(pool.hosts.by_id[id].slot)
         needed = np.zeros(len(slots))
         tasks = [task for task in pool.waiting.values() if task.group.covered]
@@ -165,7 +172,8 @@ class _Shop:
             # Rules may give each task a host to itself; without, no two hosts end up less than half full.
             share = 1 if task.shape.rules else np.minimum(2 / each.clip(1), 1)
             needed += alike[task.shape.request] * share * (each > 0)
-        counts, unused = [], sum(map(Counter, unused_guarantees(pool).values()), Counter[str]())
+        unused = sum(map(Counter, unused_guarantees(pool).values()), Counter[str]())
+        counts = []
         for type, number in zip(self._types, needed.tolist(), strict=True):
             # Work that is not preemptible must leave room for the guarantees, so that room is needed too.
             kept = (unused[name] / amount for name, amount in type.machine.resources)
@@ -176,17 +184,25 @@ class _Shop:
 
     def _with_slack(self, counts: Counts) -> Iterator[Counts]:
         """More and more of each, since the engine packs its own hosts as it goes, and keeps spares among them."""
+        spares = self._pool.policy.spares
         for step in range(_GUESSES):
-            yield tuple(n and n + (2**step - 1) * math.ceil(n / 32) + self._pool.policy.spares for n in counts)
+            yield tuple(n + (2**step - 1) * math.ceil(n / 32) + spares if n else 0 for n in counts)
 
     def _trimmed(self, counts: Counts) -> Counts:
-        """As few of each type as will do, the dearest first."""
+        """As few of each type as will do, the dearest first. It takes away ever more, and then bisects."""
         for index in sorted(range(len(counts)), key=lambda index: -self._types[index].machine.cost):
-            too_few, step = -1, 1
+            too_few = -1
+            step = 1
             while counts[index] - too_few > 1:
                 number = max(counts[index] - step, (too_few + counts[index]) // 2)
-                if self._suffices(fewer := (*counts[:index], number, *counts[index + 1 :])):
-                    counts, step = fewer, 4 * step
+                fewer = (*counts[:index], number, *counts[index + 1 :])
+                if self._suffices(fewer):
+                    counts = fewer
+                    step *= 4
                 else:
                     too_few = number
         return counts
+
+
+def _host_of(type: SetHost, id: str) -> SetHost:
+    return SetHost(id, type.machine, structs.replace(type.update, id=id))

@@ -85,11 +85,11 @@ def margins(pool: Pool, alive: Ints, restarting: list[Task]) -> Iterator[Margin]
     """
     for resource, needs in _needs(pool).items():
         column = pool.room.columns[resource]
-        bound = pool.room.capacity[:, column] - pool.room.rows[:, column] - _lent(pool, resource)
+        firmly_used = pool.room.capacity[:, column] - pool.room.rows[:, column] - _lent(pool, resource)
         for index, need in enumerate(needs):
             rivals = [other for other in needs[: index + 1] if (other.hosts & need.hosts).any() or other is need]
             wanted = sum(sum(rival.unused.values()) for rival in rivals) + protected_use(pool).get(resource, 0)
-            weight = np.ones(len(bound), np.int64)
+            weight = np.ones(len(firmly_used), np.int64)
             for rival in rivals:
                 if is_labelled(rival.key) and rival is not need:
                     weight += pool.labelled.hosts(rival.key)
@@ -97,7 +97,7 @@ def margins(pool: Pool, alive: Ints, restarting: list[Task]) -> Iterator[Margin]
                 wanted += task.shape.amounts.get(resource, 0) * int(weight[task.slot] - need.hosts[task.slot])
 
             room = (_room(pool, resource) * need.hosts)[alive]
-            harm = room + (bound.clip(0) * weight)[alive]
+            harm = room + (firmly_used.clip(0) * weight)[alive]
             worst_first = np.argsort(-harm, kind="stable")
             slack = max(int(room.sum()) - wanted, 0)
             safe = int(np.searchsorted(harm[worst_first].cumsum(), slack, side="right"))

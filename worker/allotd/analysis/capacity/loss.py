@@ -19,9 +19,9 @@ from allotd.kernels.rows import ALL_FENCES, KEPT, SPARE, Ints
 from allotd.messages.events import HostTally
 from allotd.state.pool import Pool
 from allotd.state.trial import Trial
-from allotd.state.work import Job, Place, Task, Work
+from allotd.state.work import Place, Task, Work
 
-FENCES = ALL_FENCES & ~SPARE & ~KEPT  # kept room gives way where it can be kept elsewhere
+OBEYED = ALL_FENCES & ~SPARE & ~KEPT  # by displaced tasks. Kept room gives way where it can be kept elsewhere
 _STEPS_FOR_EACH_TASK = 10
 
 
@@ -52,10 +52,6 @@ class Aftermath(Struct):
     displaced: list[Task]
 
 
-def restarting_job(task: Task) -> Job | None:
-    return task.job if task.job and task.job.restart == "job" else None
-
-
 @contextmanager
 def as_displaced(pool: Pool, tasks: Collection[Task]) -> Iterator[None]:
     """Such tasks pass holds, and keep off silent hosts."""
@@ -72,7 +68,7 @@ def without(finder: Finder, slots: Sequence[int]) -> Iterator[dict[Task, int]]:
     pool = finder.pool
     lost = [pool.hosts.by_slot[slot] for slot in slots if not pool.hosts.by_slot[slot].lost]
     tasks = {task for host in lost for task in pool.tasks_on(host.slot)}
-    for job in set(filter(None, map(restarting_job, tasks))):
+    for job in {task.restarts_with for task in tasks if task.restarts_with}:
         tasks.update(pool.running_tasks(job))
     homes = {task: task.slot for task in sorted(tasks, key=lambda task: task.started)}
     with supposing(finder, lost=lost, lifted=list(homes)), as_displaced(pool, homes):
@@ -83,7 +79,7 @@ def try_loss(finder: Finder, slots: Sequence[int]) -> Outcome:
     """It has places only if the loss is survived."""
     before = lacking(finder.pool)
     with without(finder, slots) as displaced:
-        found = replace(finder, displaced)
+        found = place_again(finder, displaced)
         if found.places is not None and _shortfalls_with(finder.pool, list(displaced), found.places, before):
             return Outcome(None, True, found.steps)
     return found
@@ -97,17 +93,19 @@ def _shortfalls_with(pool: Pool, tasks: list[Task], places: list[Place], before:
         return shortfalls(pool, before)
 
 
-def replace(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
+def place_again(finder: Finder, displaced: dict[Task, int], effort: int = 1) -> Outcome:
+    """Searches for places for all the displaced tasks at once. One whose host is not lost would rather stay."""
     homes = {task.id: slot for task, slot in displaced.items() if finder.pool.hosts.usable[slot]}
     steps = effort * (SEARCH_STEPS + _STEPS_FOR_EACH_TASK * len(displaced))
-    found = search(finder, list(displaced), FENCES & ~RESERVED, homes=homes, steps=steps)
+    found = search(finder, list(displaced), OBEYED & ~RESERVED, homes=homes, steps=steps)
     found.steps += len(displaced)
     if not (found.places and _is_confined(finder, displaced)):
         return found
     # One search gives all the tasks only what each may use. If that is too little, try them in turn as a worker does.
-    confined = search(finder, list(displaced), FENCES | KEPT, homes=homes, steps=steps)
+    confined = search(finder, list(displaced), OBEYED | KEPT, homes=homes, steps=steps)
     found.steps += confined.steps + 3 * finder.reserved.steps_to_keep_room + 10 * len(displaced)
-    if not (places := confined.places):
+    places = confined.places
+    if not places:
         with _placed_in_turn(finder, displaced) as placed:
             places = [placed[task] for task in displaced] if len(placed) == len(displaced) else None
     return Outcome(places, True, found.steps)
@@ -120,21 +118,24 @@ def _is_confined(finder: Finder, tasks: Collection[Task]) -> bool:
 
 def alternatives(finder: Finder, task: Task) -> Ints:
     """The slots of the hosts that could take a task which occupies nothing."""
-    return np.flatnonzero(finder.hosts_with_room(task) & (finder.bias(task, FENCES) < BLOCKED))
+    return np.flatnonzero(finder.hosts_with_room(task) & (finder.bias(task, OBEYED) < BLOCKED))
 
 
 def aftermath(finder: Finder, slots: Sequence[int], *, known_to_fail: bool = False) -> Aftermath:
     """Where each displaced task could go, what stops those that are left, and which guarantees lose room."""
-    pool, by_slot = finder.pool, finder.pool.hosts.by_slot
+    pool = finder.pool
+    by_slot = finder.pool.hosts.by_slot
     before = lacking(pool)
     known_to_strand = known_to_fail and not pool.groups.owners
     with without(finder, slots) as displaced:
-        found = Outcome(None, True, 0) if known_to_strand else replace(finder, displaced, effort=4)
+        found = Outcome(None, True, 0) if known_to_strand else place_again(finder, displaced, effort=4)
         choices = {key: len(alternatives(finder, task)) for key, task in _one_of_each(displaced).items()}
-        targets, stranded = dict(zip(displaced, found.places or (), strict=False)), list[Stranded]()
+        targets = dict(zip(displaced, found.places or (), strict=False))
+        stranded: list[Stranded] = []
         if found.places is None:
             with _placed_in_turn(finder, displaced) as targets:
-                stranded = _tallied(finder, {task: displaced[task] for task in displaced if task not in targets}, slots)
+                stuck = {task: home for task, home in displaced.items() if task not in targets}
+                stranded = _tallied(finder, stuck, slots)
         short = _shortfalls_with(pool, list(targets), list(targets.values()), before)
     moves = [
         Move(task.id, by_slot[home].id, by_slot[targets[task][0]].id, max(choices[_likeness(task)], 1))
@@ -154,7 +155,7 @@ def _placed_in_turn(finder: Finder, displaced: dict[Task, int]) -> Iterator[dict
     pool = finder.pool
     units: dict[Work, list[Task]] = {}
     for task in displaced:
-        units.setdefault(restarting_job(task) or task, []).append(task)
+        units.setdefault(task.restarts_with or task, []).append(task)
     left = sorted(units.values(), key=lambda unit: (-sum(largest_share(pool, task) for task in unit), unit[0].started))
     placed: dict[Task, Place] = {}
     with ExitStack() as passes:
@@ -180,25 +181,27 @@ def _one_pass(finder: Finder, units: list[list[Task]], displaced: dict[Task, int
 def _places(finder: Finder, tasks: dict[Task, int]) -> list[Place] | None:
     together = list(tasks)
     if len(tasks) > 1 and not _is_confined(finder, tasks):
-        return replace(finder, tasks).places
-    tries = (
-        find_within_quota(finder, together[0], together, fences & ~SPARE) for fences in fences_to_try(finder, together)
-    )
-    return next((found.places for found in tries if found and found.places), None)
+        return place_again(finder, tasks).places
+    for fences in fences_to_try(finder, together):
+        found = find_within_quota(finder, together[0], together, fences & ~SPARE)
+        if found and found.places:
+            return found.places
+    return None
 
 
 def _tallied(finder: Finder, stuck: dict[Task, int], lost: Sequence[int]) -> list[Stranded]:
+    """Each task with what keeps it off the hosts that are left."""
     hosts = finder.pool.hosts
     remaining = hosts.present & ~hosts.mask(lost)
     tallies = {
         key: tally((block for block in blocks(finder, task) if block.cause != "spare"), remaining)
         for key, task in _one_of_each(stuck).items()
     }
-    return [
-        Stranded(task.id, hosts.by_slot[home].id, tallies[_likeness(task)], job.id if job else None)
-        for task, home in stuck.items()
-        for job in [restarting_job(task)]
-    ]
+    stranded = []
+    for task, home in stuck.items():
+        job = task.restarts_with
+        stranded.append(Stranded(task.id, hosts.by_slot[home].id, tallies[_likeness(task)], job.id if job else None))
+    return stranded
 
 
 def _likeness(task: Task) -> object:

@@ -16,7 +16,8 @@ def can_share(wants: Sequence[int], caps: list[list[int]], room: list[int]) -> b
                 room[domain] -= 1
             else:
                 movers = (other for other in range(len(wants)) if placed[other][domain] and place(other, visited))
-                if (mover := next(movers, None)) is None:
+                mover = next(movers, None)
+                if mover is None:
                     continue
                 placed[mover][domain] -= 1
                 caps[mover][domain] += 1

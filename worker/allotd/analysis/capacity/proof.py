@@ -38,17 +38,21 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
     packed = np.packbits(order.host_sets, axis=1)
     for done, band in enumerate(order.bands):
         progress("proving", done, len(order.bands))
+        # Its rivals are its own cohorts, and the earlier ones that could use any of its hosts.
         rivals = (packed & packed[band.host_set]).any(axis=1)[host_set_of]
         rivals[band.end :] = False
         rivals[band.first : band.end] = True
+
+        # By cohort, the best bound so far, while that is below the limit. With no rules, one stands for the band.
         bounds = dict.fromkeys(range(band.first, band.end if band.ruled else band.first + 1), 0)
-        for count in _supplies(census, band, order.host_sets[band.host_set], asks, rivals, entries):
+        for supply in _supplies(census, band, order.host_sets[band.host_set], asks, rivals, entries):
             for index, bound in bounds.items():
-                bounds[index] = max(bound, shutting.bound(band, index, count, limit))
+                bounds[index] = max(bound, shutting.bound(band, index, supply, limit))
             bounds = {index: bound for index, bound in bounds.items() if bound < limit}
             if not bounds:
                 break
-        if not (limit := min(bounds.values(), default=limit)):
+        limit = min(bounds.values(), default=limit)
+        if not limit:
             break
     return limit
 
@@ -56,35 +60,44 @@ def proven_bound(census: Census, limit: int, progress: Progress) -> int:
 def _supplies(
     census: Census, band: Band, host_set: Mask, asks: Ints, rivals: Mask, entries: Entries
 ) -> Iterator[Supply]:
-    ask, room, kept = band.ask, census.room, census.kept
-    columns = [*(CPU + np.flatnonzero(ask[CPU:])).tolist(), *([SPLIT] if ask[SPLIT] else [])]
-    takes = host_set & (copies(room, ask) > 0)
-    if not (columns and takes.any()):  # nothing can fill a host for a task that asks for nothing
-        yield Supply(takes * 1.0, np.zeros(len(takes)), 0.0)
+    """The band's supply under each weighting. `asks` and `rivals` are by cohort."""
+    ask = band.ask
+    room = census.room
+    kept = census.kept
+    columns = (CPU + np.flatnonzero(ask[CPU:])).tolist()
+    if ask[SPLIT]:
+        columns.append(SPLIT)
+    has_room = host_set & (copies(room, ask) > 0)
+    if not (columns and has_room.any()):  # nothing can fill a host for a task that asks for nothing
+        yield Supply(has_room * 1.0, np.zeros(len(has_room)), 0.0)
         return
     rivals = rivals & asks[:, columns].any(axis=1)
     theirs = asks[rivals]
     # Room that is kept for guarantees may be moved anywhere, in pieces of any size.
     pieces = np.where(np.arange(len(kept)) == GPU, np.gcd(kept, DEVICE), 1) * (kept > 0)
-    needs = np.array([_need(room, ask, np.vstack((theirs, pieces)), column)[takes] for column in columns], np.float64).T
+    fillers = np.vstack((theirs, pieces))
+    needs = np.array([_need(room, ask, fillers, column)[has_room] for column in columns], np.float64).T
 
-    def count(weights: Floats, filling: Floats, taken: float = 0.0) -> Supply:
-        moving, supply = entries.by_host(weights), np.zeros(len(takes))
-        supply[takes] = np.minimum(filling.min(axis=1), moving.sum() + taken + 1)
-        return Supply(supply, moving, float(weights[band.first : band.end].min()) - taken)
+    def weighted(weights: Floats, to_fill: Floats, kept_weight: float = 0.0) -> Supply:
+        """`weights` is by cohort. `to_fill` is, by host with room and by column, the weight that fills it."""
+        moving = entries.by_host(weights)
+        supply = np.zeros(len(has_room))
+        supply[has_room] = np.minimum(to_fill.min(axis=1), moving.sum() + kept_weight + 1)
+        return Supply(supply, moving, float(weights[band.first : band.end].min()) - kept_weight)
 
     # A task weighs the greatest share that it takes of any resource: of the free room, or of the mean ask.
     for scale in (needs.mean(axis=0), theirs[:, columns].mean(axis=0)):
-        yield count((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale, (kept[columns] / scale).sum())
+        yield weighted((asks[:, columns] / scale).max(axis=1) * rivals, needs / scale, (kept[columns] / scale).sum())
     # Or each weighs one, which is exact when all are alike.
     if not kept[columns].any():
-        yield count(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
+        yield weighted(rivals * 1.0, np.ceil(needs / theirs[:, columns].max(axis=0) * (1 - 1e-12)))
 
 
 def _need(room: Room, ask: Ints, theirs: Ints, column: int) -> Ints:
     """The least that tasks such as `theirs` must take of one resource before a host that fits the ask does not."""
     if column == SPLIT:  # counted in the parts that tasks put on cells
-        free, each = room.cells.clip(0), ask[_CELL]
+        free = room.cells.clip(0)
+        each = ask[_CELL]
         parts = np.where(each > 0, (free - each) // theirs[:, _CELL].max(axis=0).clip(1) + 1, COUNTLESS).min(axis=2)
         parts *= (np.arange(free.shape[1]) < room.rows[:, CELLS, None]) & (free >= each).all(axis=2)
         # The cells that take most stay open for longest, and the ask needs only so many.

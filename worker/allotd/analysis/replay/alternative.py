@@ -60,13 +60,17 @@ class Alternative:
         """The settings hold from the time `since`. `lengths` are those of the tasks that the pool opens with."""
         self.parted_at: float | None = None  # when it first decided otherwise
         self.late = 0  # tasks that had really started by the history's end, and here still waited
-        self._pool, self._settings = pool, settings
-        self._engine, self._meter = Engine(pool, plugins), Meter(pool, since)
+        self._pool = pool
+        self._settings = settings
+        self._engine = Engine(pool, plugins)
+        self._meter = Meter(pool, since)
         self._executors = Executors(pool, guesses, lengths)
         self._machines = Machines(pool, settings, boot_times)
         self._is_altered = False  # whether the settings have changed any message yet
-        self._since, self._timeline = since, timeline
-        self._in_force, self._placing = bool(pool.tasks), True
+        self._since = since
+        self._timeline = timeline
+        self._in_force = bool(pool.tasks)  # the settings come into force with the first work
+        self._placing = True  # False after a round that only applied messages
         self._opening = list(settings.outstanding(pool)) if self._in_force else []
 
     @property
@@ -76,13 +80,15 @@ class Alternative:
 
     def follow(self, script: Script, lengths: Mapping[str, Length]) -> None:
         """Run a recorded round, with the lengths of the tasks that it brought."""
-        now, conditions = script.delta.time, script.conditions
+        now = script.delta.time
+        conditions = script.conditions
         if self._since < now - conditions.absent:  # otherwise this round is the first that could have read them
             self._open()
         self._meet_new_deadlines(now - conditions.absent - _LATE_ROUND_SECONDS)
         if self.parted_at is not None:
             # What fell due just before a worker's round belongs to it, and no worker was there while it was absent.
-            self._run_until(now - (conditions.absent or (_TICK_SECONDS if isinstance(script, RecordedRound) else 0)))
+            tick = _TICK_SECONDS if isinstance(script, RecordedRound) else 0
+            self._run_until(now - (conditions.absent or tick))
         self._executors.lengths.update(lengths)
         self._machines.note_recorded(script.delta.changes)
         decided = self._round_of(list(self._batches(script, now)), now, conditions)
@@ -107,12 +113,15 @@ class Alternative:
     def _meet_new_deadlines(self, before: float) -> None:
         """The settings may make something fall due, such as a time limit, for which the history has no round."""
         while self._is_altered and self._placing and self.parted_at is None:
-            if (due := self._engine.next_deadline()) is None or (due := max(due, self._pool.time)) >= before:
+            deadline = self._engine.next_deadline()
+            due = math.inf if deadline is None else max(deadline, self._pool.time)
+            if due >= before:
                 return
             self._compare(self._round([], due, Conditions()), [])
 
     def _take_opening(self) -> list[Message]:
-        opening, self._opening = self._opening, []
+        opening = self._opening
+        self._opening = []
         self._is_altered |= bool(opening)
         return opening
 

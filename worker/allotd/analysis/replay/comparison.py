@@ -45,7 +45,8 @@ class Baseline:
         self, pool: Pool, since: float, plugins: Plugins, version: str, keep: Callable[[int, str, Length], None]
     ) -> None:
         self.rounds = self.unconfirmed_rounds = 0
-        self._pool, self._keep = pool, keep
+        self._pool = pool
+        self._keep = keep
         # Decisions do not say why work failed; only events do.
         self._replayer = Replayer(pool, plugins, Author(version, dict(plugins.versions)), lenient=True)
         self._lengths: defaultdict[str, Spread] = defaultdict(Spread)

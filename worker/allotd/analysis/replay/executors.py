@@ -145,7 +145,8 @@ class Executors:
                 self._follow_new_limit(change.id)
             elif type(change) is Evict:
                 self._plan_stop(change.id)
-                self._failures[change.id] += change.reason == "FAILED" and not change.excused
+                if change.reason == "FAILED" and not change.excused:
+                    self._failures[change.id] += 1
             elif type(change) is Release and self._pool.stops.by_work:
                 self._plan_stop(change.id)
         for change in changes:
@@ -239,10 +240,13 @@ class Executors:
         if seconds is None:
             guess = self._guesses.lengths.of(task.group.path)
             seconds = FOREVER if guess is None else guess
-            self.guessed += not (length.evicted_after or length.failed_after)
+            if not (length.evicted_after or length.failed_after):
+                self.guessed += 1
             self._guessed_ids.add(task.id)
             self.lengths[task.id] = structs.replace(length, seconds=seconds)
         # An attempt that really ran for longer before it was stopped had that much still to do.
         stopped_after = length.outran, (length.evicted_after or {}).get(task.attempt)
         ran = max((each for each in stopped_after if each is not None), default=None)
-        return ran + max(seconds, _MOMENT) if ran is not None and ran >= seconds != FOREVER else seconds
+        if ran is None or seconds == FOREVER or ran < seconds:
+            return seconds
+        return ran + max(seconds, _MOMENT)

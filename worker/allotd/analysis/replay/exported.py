@@ -95,7 +95,8 @@ def opening_lines(pool: Pool) -> Iterator[bytes]:
 
 
 def round_lines(recorded: RecordedRound) -> Iterator[bytes]:
-    at, batches = recorded.delta.time, recorded.batches
+    at = recorded.delta.time
+    batches = recorded.batches
     sources = [(batch.origin, batch.partition, list(batch.positions)) for batch in batches]
     delays = {index: batch.delays for index, batch in enumerate(batches) if batch.delays}
     packed = msgspec.msgpack.encode(
@@ -116,12 +117,17 @@ def read_opening(lines: Iterator[FileLine]) -> tuple[Pool, Iterator[FileLine], b
     """The state that a file opens with, the lines after it, and whether they are an export's."""
     state, line = opening_state(lines)
     pool = state or Pool()
-    return (pool, lines, True) if line is None else (pool, chain([line], lines), line.type == "decided")
+    if line is None:
+        return pool, lines, True
+    return pool, chain([line], lines), line.type == "decided"
 
 
 def read_rounds(lines: Iterable[FileLine], name: str) -> Iterator[RecordedRound]:
-    decoder, room = Decoder(), memoryview(bytearray(_PART_BYTES))  # bounds what a small line can swell to
-    packed, messages, line = bytearray(), list[FileLine](), None
+    decoder = Decoder()
+    room = memoryview(bytearray(_PART_BYTES))  # bounds what a small line can swell to
+    packed = bytearray()
+    messages = list[FileLine]()
+    line = None
     for line in lines:
         recorded = read_recorded(line) if line.type in FILE_ONLY else None
         if isinstance(recorded, DecidedLine):
@@ -133,7 +139,8 @@ def read_rounds(lines: Iterable[FileLine], name: str) -> Iterator[RecordedRound]
             raise HistoryError(f"line {line.number} is not part of a recorded round")
         elif isinstance(recorded, RoundLine):
             yield _round(packed, messages, line, recorded, decoder, name)
-            packed, messages = bytearray(), []
+            packed = bytearray()
+            messages = []
         else:
             messages.append(line)
     if packed and line:

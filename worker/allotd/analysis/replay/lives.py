@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -36,7 +37,7 @@ class Life(Struct, gc=False):
     round: int  # of its submission; 0 if the history opens with it
     submitted: float | None  # None once its wait has been counted
     charges: Amounts
-    stated: float | None = None
+    stated: float | None = None  # the `duration` on its line of a workload
     attempt: int = 0
     assigned: float | None = None  # this and the next four are of the attempt that is running
     runs_from: float = 0.0
@@ -51,6 +52,11 @@ class Life(Struct, gc=False):
     length: Length | None = None  # once it has ended, while its last attempt is stopping
 
 
+class _JobLife(NamedTuple):
+    members: list[str]  # all that it has had
+    stated: float | None
+
+
 Waited = Callable[[str, float, bool], None]  # the group, the seconds, and whether the task then started
 Ended = Callable[[str, Life, Length], None]
 
@@ -63,22 +69,24 @@ def runs_from(pool: Pool, task: Task) -> float:
 class Lives:
     def __init__(self, pool: Pool, waited: Waited, ended: Ended | None) -> None:
         self.used: Counter[str] = Counter()  # as it is billed
-        self._waited, self._ended = waited, ended
+        self._waited = waited
+        self._ended = ended
         self._live: dict[str, Life] = {}
         self._stopping: dict[Key, tuple[Life, float]] = {}  # each with the time of the order
-        self._jobs: dict[str, tuple[list[str], float | None]] = {
-            id: (list(j.members), None) for id, j in pool.jobs.items()
-        }
+        self._jobs = {id: _JobLife(list(job.members), None) for id, job in pool.jobs.items()}
         for id, task in pool.tasks.items():
-            self._live[id] = life = Life(task.group.path, 0, None if task.attempt else task.since, task.shape.charges)
-            life.attempt = task.attempt
+            submitted = None if task.attempt else task.since
+            life = Life(task.group.path, 0, submitted, task.shape.charges, attempt=task.attempt)
+            self._live[id] = life
             if task.running:
                 life.assigned = task.since
                 self._read_clocks(id, pool)
 
     def follow(self, pool: Pool, delta: Delta, stated: Mapping[str, float]) -> int:
         """`pool` is as the round left it. Returns how many tasks and jobs failed."""
-        live, now, failed = self._live, delta.time, 0
+        live = self._live
+        now = delta.time
+        failed = 0
         for change in delta.changes:
             if type(change) is SubmitTask:
                 live[change.id] = Life(change.group, delta.round, now, change.request.resources, stated.get(change.id))
@@ -89,12 +97,13 @@ class Lives:
             elif type(change) is Evict and (life := live.get(change.id)):
                 self._evict(life, now, change)
             elif type(change) is End:
-                left = [id for id in (change.id, *self._jobs.pop(change.id, ((), None))[0]) if id in live]
+                members = self._jobs.pop(change.id).members if change.id in self._jobs else []
+                left = [id for id in (change.id, *members) if id in live]
                 failed += bool(left)
                 for id in left:
                     self._end(id, now, "FAILED")
             elif type(change) is SubmitJob:
-                self._jobs[change.id] = [], stated.get(change.id)
+                self._jobs[change.id] = _JobLife([], stated.get(change.id))
                 for part in change.parts:
                     ids = task_ids(change.id, part.name, range(part.count))
                     self._join(change.id, ids, change.group, part.request.resources, delta)

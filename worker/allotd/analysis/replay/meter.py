@@ -31,7 +31,8 @@ class Spread(Counter[float]):
         """The least value that this share of them are at or below."""
         left = math.ceil(round(share * self.total(), 9))
         for seconds in sorted(self):
-            if (left := left - self[seconds]) <= 0:
+            left -= self[seconds]
+            if left <= 0:
                 return seconds
         return None
 
@@ -69,9 +70,13 @@ class Meter:
         """It starts with the first work, and no earlier than `since`."""
         self.start = since if pool.tasks else None
         self._waits: defaultdict[str, Spread] = defaultdict(Spread)
-        self._never_started, self._evictions, self._failures = Counter[str](), Counter[str](), Counter[str]()
+        self._never_started = Counter[str]()
+        self._evictions = Counter[str]()
+        self._failures = Counter[str]()
         self._lives = Lives(pool, self._waited, ended)
-        self._step, self._steps, self._elapsed = _FIRST_STEP_SECONDS, [defaultdict[_Key, float](float)], 0.0
+        self._step = _FIRST_STEP_SECONDS
+        self._steps = [defaultdict[_Key, float](float)]
+        self._elapsed = 0.0
         self._capacity: dict[str, int] = {}
         self._hosts_version = -1
         self._hosts_wanted = 0
@@ -92,7 +97,8 @@ class Meter:
     def close(self, end: float) -> Course:
         self._advance(end)
         self._lives.close(end)
-        everyone, total = Spread(), Counter[_Key]()
+        everyone = Spread()
+        total = Counter[_Key]()
         for spread in self._waits.values():
             everyone.update(spread)
         steps = [step for step in self._steps if step]
@@ -121,11 +127,14 @@ class Meter:
             self._never_started[group] += 1
 
     def _read_levels(self, pool: Pool) -> list[tuple[_Key, int]]:
+        """All that is averaged over time, as it stands until the next round."""
         hosts = pool.hosts
         if self._hosts_version != hosts.version:
-            self._hosts_version, self._capacity = hosts.version, dict(hosts.totals)
-            for host in (hosts.by_slot[slot] for slot in hosts.unusable):
-                for name, amount in () if host.lost else host.machine.resources:
+            self._hosts_version = hosts.version
+            self._capacity = dict(hosts.totals)
+            out_of_service = [hosts.by_slot[slot] for slot in hosts.unusable if not hosts.by_slot[slot].lost]
+            for host in out_of_service:
+                for name, amount in host.machine.resources:
                     self._capacity[name] = self._capacity.get(name, 0) + amount
         levels = [(("seconds", ""), 1), (_WAITING, len(pool.waiting)), (_RENT, pool.rentals.hourly_cost)]
         for name, amount in self._capacity.items():
@@ -142,9 +151,11 @@ class Meter:
                     earlier[key] += amount
             self._steps = self._steps[::2]
         while self._elapsed < until:
-            if (index := int(self._elapsed // self._step)) == len(self._steps):
+            index = int(self._elapsed // self._step)
+            if index == len(self._steps):
                 self._steps.append(defaultdict(float))
-            step, reached = self._steps[index], min(until, (index + 1) * self._step)
+            step = self._steps[index]
+            reached = min(until, (index + 1) * self._step)
             for key, level in self._levels:
                 step[key] += level * (reached - self._elapsed)
             self._elapsed = reached
@@ -152,10 +163,10 @@ class Meter:
 
 def _failures(events: list[Event]) -> Iterator[str]:
     for event in events:
-        if isinstance(event, TaskFailed | JobFailed) or (
-            type(event) is MessageRejected and event.reason == "QUEUE_FULL"
-        ):
+        if isinstance(event, TaskFailed | JobFailed):
             yield event.reason
+        elif type(event) is MessageRejected and event.reason == "QUEUE_FULL":
+            yield "QUEUE_FULL"
 
 
 def _summary(spread: Spread, never_started: int) -> Waits:

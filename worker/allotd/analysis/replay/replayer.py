@@ -21,20 +21,27 @@ class Redecided(Struct):
 
 
 class Replayer:
-    """A round that differs leaves the engine's pool off the record. To go on after one takes a second pool, which
-    follows the record; that is paid for only in another author's rounds, or throughout if `lenient`."""
+    """A round that differs leaves the engine's pool off the record.
+
+    To go on after one takes a second pool, which follows the record. That is paid for only in another author's rounds,
+    or throughout if `lenient`.
+    """
 
     def __init__(self, pool: Pool, plugins: Plugins, ours: Author, *, lenient: bool = False) -> None:
         self.pool = pool  # as recorded, unless one of our own rounds differed and this is not lenient
-        self._plugins, self._ours, self._lenient = plugins, ours, lenient
+        self._plugins = plugins
+        self._ours = ours
+        self._lenient = lenient
         self._engine: Engine | None = None
         self._author: Author | None = None
 
     def step(self, recorded: RecordedRound) -> Redecided | None:
         """None if it was only followed: after a difference, deciding resumes where the worker's caches were empty."""
         check_order(self.pool, recorded.delta)
-        if recorded.author != self._author or (self._engine is None and self._lenient and recorded.conditions.fresh):
-            self._engine, self._author = None, recorded.author
+        may_resume = self._engine is None and self._lenient and recorded.conditions.fresh
+        if may_resume or recorded.author != self._author:
+            self._author = recorded.author
+            self._engine = None  # so that its pool is freed before the next is made
             on_a_copy = self._lenient or recorded.author != self._ours
             self._engine = Engine(thaw(freeze(self.pool)) if on_a_copy else self.pool, self._plugins)
         if self._engine is None or self._engine.pool is not self.pool:

@@ -57,7 +57,8 @@ class Overrides:
         self.boots: dict[str, float] = {}  # by template, where the file gives `boot`
         self._unmet: dict[tuple[str, str], int] = {}  # what must exist at some time, and the line that names it
         self._met_in_replay: set[tuple[str, str]] = set()
-        batch, decoder = Batch("", None, [], []), Decoder()
+        batch = Batch("", None, [], [])
+        decoder = Decoder()
         for line in lines:
             batch.positions.append(line.number)
             command = _setting(line, decoder)
@@ -113,10 +114,12 @@ class Overrides:
     def meet(self, changes: list[AnyChange]) -> None:
         """Note those that a round brings."""
         for change in changes if self._unmet else ():
-            if isinstance(change, SetHost | SetQuota):
-                self._unmet.pop(("host", change.id) if isinstance(change, SetHost) else ("group", change.group), 0)
+            if isinstance(change, SetHost):
+                self._unmet.pop(("host", change.id), None)
+            elif isinstance(change, SetQuota):
+                self._unmet.pop(("group", change.group), None)
             elif isinstance(change, SetTemplate):
-                self._unmet.pop(("template", change.template.id), 0)
+                self._unmet.pop(("template", change.template.id), None)
         if self.idle_groups:
             self._meet_work({change.group for change in changes if isinstance(change, SubmitTask | SubmitJob)})
 
@@ -138,19 +141,22 @@ class Overrides:
             case SetQuota() | DeleteQuota() if command.group in self._quotas:
                 self._met_in_replay.add(("group", command.group))
                 # Set and then deleted, the pool still uses quotas, as it would if the file had been sent.
-                return [quota] if (quota := self._quotas[command.group]) else [command, DeleteQuota(command.group)]
+                quota = self._quotas[command.group]
+                return [quota] if quota else [command, DeleteQuota(command.group)]
             case SetPolicy():
                 return [_over(command, self._policy)]
             case SetTemplate() if command.template.id in self.templates:
                 self._met_in_replay.add(("template", command.template.id))
-                return [SetTemplate(template)] if (template := self.templates[command.template.id]) else []
+                template = self.templates[command.template.id]
+                return [SetTemplate(template)] if template else []
             case DeleteTemplate() if command.id in self.templates:
                 return []
             case ChangeConfig():
                 parts = [new for part in command.parts for new in self.rewrite(part)]
                 return [ChangeConfig(tuple(cast(list[ConfigCommand], parts)))]
             case SetHost():
-                if (machine := self._machines.get(command.id, command.machine)) is None:
+                machine = self._machines.get(command.id, command.machine)
+                if machine is None:
                     return []
                 self._met_in_replay.add(("host", command.id))
                 # The heartbeats are the recorded ones, and so is the lease that they keep.
@@ -160,8 +166,8 @@ class Overrides:
                 return [self._update(command)]
             case RemoveHost() if command.id in self._machines:
                 return self._release_lease(command.id)
-            case AdoptTask() if self._machines.get(command.host, True) is None:
-                return [command.task]
+            case AdoptTask() if command.host in self._machines and self._machines[command.host] is None:
+                return [command.task]  # its host is removed, so it must be placed like any other
         return [command]
 
     def outstanding(self, pool: Pool) -> Iterator[Message]:
@@ -180,7 +186,8 @@ class Overrides:
                 yield from self._outstanding_for(id, pool)
 
     def _outstanding_for(self, id: str, pool: Pool) -> Iterator[Message]:
-        host, machine = pool.hosts.by_id.get(id), self._machines.get(id)
+        host = pool.hosts.by_id.get(id)
+        machine = self._machines.get(id)
         update = self._updates.get(id, UpdateHost(id))
         if machine:
             machine = structs.replace(machine, lease=host.machine.lease if host else None)
@@ -204,7 +211,9 @@ class Overrides:
         if ours is None:
             return update
         below, above = (ours, update) if under else (update, ours)
-        return _over(structs.replace(below, down_at=None) if above.state else below, above)  # a state cancels a plan
+        if above.state:  # which calls off a planned maintenance
+            below = structs.replace(below, down_at=None)
+        return _over(below, above)
 
 
 def _over(below: Fields, above: Fields) -> Fields:

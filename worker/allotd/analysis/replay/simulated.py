@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from allotd.analysis.replay.rounds import SimulatedRound
-from allotd.analysis.simulation import Simulation
+from allotd.analysis.simulation import Simulation, submitted_id
 from allotd.analysis.workload import FileLine
 from allotd.engine.plugins import Plugins
-from allotd.messages.commands import AdoptTask, SubmitJob, SubmitTask
 from allotd.state.pool import Pool
 
 
@@ -16,12 +15,14 @@ def simulate(
     pool: Pool, lines: Iterator[FileLine], name: str, plugins: Plugins, start: float | None, end: float | None
 ) -> Iterator[SimulatedRound]:
     """Brings the pool to the time `start` at once, and through each later round as that is asked for."""
-    simulation, later = Simulation(name, plugins, pool=pool), list[FileLine]()
+    simulation = Simulation(name, plugins, pool=pool)
+    later = list[FileLine]()
 
     def earlier(start: float) -> Iterator[FileLine]:
         for line in lines:
             if line.at >= start:
-                return later.append(line)
+                later.append(line)
+                return
             yield line
 
     if start:
@@ -42,7 +43,8 @@ def _rounds(simulation: Simulation, lines: Iterable[FileLine], end: float | None
         durations: dict[str, float] = {}
         for batch in simulation.batches if stated else ():
             for number, command in zip(batch.positions, batch.commands, strict=True):
-                work = command.task if isinstance(command, AdoptTask) else command
-                if (seconds := stated.pop(number, None)) is not None and isinstance(work, SubmitTask | SubmitJob):
-                    durations.setdefault(work.id, seconds)
+                seconds = stated.pop(number, None)
+                id = submitted_id(command)
+                if seconds is not None and id is not None:
+                    durations.setdefault(id, seconds)
         yield SimulatedRound(decided.delta, simulation.conditions, simulation.batches, decided.events, durations)

@@ -65,14 +65,18 @@ class Verifier:
     def __init__(self, pool: Pool, plugins: Plugins, version: str) -> None:
         self._ours = Author(version, dict(plugins.versions))
         self._replayer = Replayer(pool, plugins, self._ours)
-        self._seq, self._worker, self._caches_known = pool.seq, "", not pool.round
+        self._seq = pool.seq
+        self._worker = ""
+        self._caches_known = not pool.round
         self.verdict = Verification(version, self._ours.plugins)
 
     def check(self, recorded: RecordedRound, published: Published | None = None) -> Redecided | None:
         """Once `verdict.verified` is False, no more rounds can be checked."""
-        verdict, stretch = self.verdict, self._enter(recorded)
+        verdict = self.verdict
+        stretch = self._enter(recorded)
         again = self._replayer.step(recorded)
-        count, self._seq = recorded.delta.seq - self._seq, recorded.delta.seq
+        count = recorded.delta.seq - self._seq
+        self._seq = recorded.delta.seq
         wrong: Difference | None
         if again and again.same:
             wrong = _in_topic(recorded, again, published)
@@ -83,7 +87,8 @@ class Verifier:
                 stretch.difference = _in_round(recorded, again, published)
             wrong = _in_checksum(recorded, published)
         if wrong:
-            verdict.verified, verdict.difference = False, wrong
+            verdict.verified = False
+            verdict.difference = wrong
             verdict.opened_between_snapshots = not self._caches_known
             return again
         if again and again.same:
@@ -94,12 +99,16 @@ class Verifier:
         return again
 
     def _enter(self, recorded: RecordedRound) -> AuthorSpan:
-        verdict, author, delta = self.verdict, recorded.author, recorded.delta
+        verdict = self.verdict
+        author = recorded.author
+        delta = recorded.delta
         stretches = verdict.stretches
         if not stretches or Author(stretches[-1].version, stretches[-1].plugins) != author:
             stretches.append(AuthorSpan(author.version, author.plugins, author == self._ours, delta.round, delta.round))
         stretches[-1].last_round = delta.round
-        verdict.start, verdict.end = verdict.start if verdict.rounds else delta.time, delta.time
+        if not verdict.rounds:
+            verdict.start = delta.time
+        verdict.end = delta.time
         verdict.rounds += 1
         verdict.leaders += recorded.worker != self._worker
         self._worker = recorded.worker
@@ -117,7 +126,8 @@ def _in_round(recorded: RecordedRound, again: Redecided, published: Published | 
             return _difference(recorded, "decisions", _shown(then), _shown(now))
     if difference := _in_topic(recorded, again, published):
         return difference
-    if (checksum := events_checksum(again.events)) != recorded.checksum:
+    checksum = events_checksum(again.events)
+    if checksum != recorded.checksum:
         return _difference(recorded, "events_checksum", recorded.checksum, checksum)
     then_ends, now_ends = ({"seq": d.seq, "absent": d.absent} for d in (recorded.delta, again.decided.delta))
     return _difference(recorded, "decisions", then_ends, now_ends)
@@ -135,7 +145,10 @@ def _in_topic(recorded: RecordedRound, again: Redecided, published: Published | 
 
 def _in_checksum(recorded: RecordedRound, published: Published | None) -> Difference | None:
     """What was published must be what its author recorded, whoever that was."""
-    if published is None or published.gone or (checksum := events_checksum(published.values)) == recorded.checksum:
+    if published is None or published.gone:
+        return None
+    checksum = events_checksum(published.values)
+    if checksum == recorded.checksum:
         return None
     return _difference(recorded, "events_topic", {"checksum": checksum}, {"checksum": recorded.checksum})
 

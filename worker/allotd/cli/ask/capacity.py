@@ -35,7 +35,8 @@ def command(lose: tuple[str, ...], add: str | None, subject: Subject, as_json: b
     The exit status is 1 if the loss that --lose names is not survived, or if --add leaves work without room.
     """
     from allotd.analysis.capacity.growth import RefusedTypeError, growth
-    from allotd.analysis.capacity.survival import UnknownHostsError, capacity, named_hosts
+    from allotd.analysis.capacity.survival import capacity
+    from allotd.analysis.host_names import UnknownHostsError, named_hosts
 
     if subject.connection:
         refuse_tenant(subject.connection)
