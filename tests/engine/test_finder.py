@@ -40,3 +40,23 @@ def test_the_host_found_has_the_lowest_key_then_cost_then_id(seed):
             compared += bool(keys)
         messages = traffic.next_round(pool)
     assert compared
+
+
+def test_hosts_with_the_same_amounts_differ_in_size_by_their_cells_and_devices():
+    bench = kit.Bench(
+        kit.host("plain", cpu=4, gpu=2),
+        kit.host("like-plain", cpu=4, gpu=2),
+        kit.host("even", cpu=4, gpu=2, numa=[{"cpu": 2}, {"cpu": 2}]),
+        kit.host("uneven", cpu=4, gpu=2, numa=[{"cpu": 3}, {"cpu": 1}]),
+        kit.task("in-a-cell", cpu=3, numa=1),
+        kit.task("gpus", gpu=2),
+    )
+
+    def possible(id):
+        mask = bench.engine.finder.possible_hosts(bench.pool.tasks[id])
+        return {host.id for host in bench.pool.hosts.by_id.values() if mask[host.slot]}
+
+    assert possible("in-a-cell") == {"uneven"}
+    assert possible("gpus") == {"plain", "like-plain", "even", "uneven"}
+    bench.send(kit.update("like-plain", bad_gpus=[0]))
+    assert possible("gpus") == {"plain", "even", "uneven"}

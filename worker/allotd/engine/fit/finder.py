@@ -15,6 +15,7 @@ from allotd.engine.fit import rules
 from allotd.engine.fit.bias import SHARED, Eligibility, Filter, block, reservation_of
 from allotd.engine.fit.index import NO_RULES, Indexer, Scan
 from allotd.engine.fit.scoring import Scorer, Scorers
+from allotd.engine.fit.sizes import HostSizes, host_sizes
 from allotd.engine.plugins import Plugins
 from allotd.engine.reserve.enforce.reserved import RESERVED, Reserved
 from allotd.kernels.fit import scan
@@ -189,19 +190,24 @@ class Finder:
     def possible_hosts(self, task: Task) -> Mask:
         """The matching hosts that would fit the task if they were empty. The result is not to be changed."""
         filter = self.filter(task)
-        room = self.pool.room
-        ask = room.ask(task.shape)
+        ask = self.pool.room.ask(task.shape)
         known = self._possible_hosts
         key = filter.number, ask.tobytes()
         if key not in known:
             if len(known) == _MOST_REMEMBERED:
                 known.clear()
-            known[key] = _fitting(room.capacity, room.all_devices, room.all_cells, ask) & filter.usable
+            sizes = self._host_sizes
+            fits = _fitting(sizes.capacity, sizes.all_devices, sizes.all_cells, ask)
+            known[key] = fits.take(sizes.of_slot) & filter.usable
         return known[key]
 
     @depends_on(HOSTS, LAYOUT)
     def _possible_hosts(self) -> dict[tuple[int, bytes], Mask]:
         return {}
+
+    @depends_on(HOSTS, LAYOUT)
+    def _host_sizes(self) -> HostSizes:
+        return host_sizes(self.pool.room)
 
     def bias(self, task: Task, fences: int) -> Ints:
         """A new array: the filter's bias, with the task's rules and the fences as they stand."""

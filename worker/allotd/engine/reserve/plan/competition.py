@@ -56,7 +56,7 @@ class Competition:
         if key not in self._crowded_out:
             hosts = self._finder.possible_hosts(task)
             self._record.spend(steps.SKIM_HOSTS, len(hosts))
-            sure_rivals = [held for usable, held in self._by_kind if held[hosts].any() and usable[hosts].all()]
+            sure_rivals = [held for usable, held in self._by_kind if (hosts & held).any() and (hosts <= usable).all()]
             self._crowded_out[key] = self._are_too_many(sure_rivals, 1)
         return not self._crowded_out[key] and (self._any_has_a_limit or self.may_hold_open_ended(work))
 
@@ -75,7 +75,7 @@ class Competition:
 
     def _are_too_many(self, held_by_rivals: list[Mask], more: int) -> bool:
         """Holds that compete cover a tenth of the hosts, or one piece of work."""
-        held = sum(int(mask.sum()) for mask in held_by_rivals)
+        held = sum(int(np.count_nonzero(mask)) for mask in held_by_rivals)
         return held > 0 and held + more > len(self.pool.hosts.by_id) // 10
 
     @depends_on(HOLDS, HOSTS, LAYOUT, ROUND)
