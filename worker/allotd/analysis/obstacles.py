@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from allotd.analysis.status import in_plain_units
 from allotd.answers.explanation import CloseHost, Obstacle, Occupant, Waiting
-from allotd.answers.listing import is_within
 from allotd.engine.reserve.enforce import kept
+from allotd.kernels.rows import Ints
 from allotd.messages.events import QuotaLimit
 from allotd.messages.quantities import resource_of
-from allotd.state.hosts import Host
 from allotd.state.pool import Pool
 from allotd.state.rules import shut_others_out
 from allotd.state.work import Job, Task, by_work, demand
@@ -30,13 +29,19 @@ def obstacles(pool: Pool, waiting: Waiting) -> list[Obstacle]:
     return [obstacle for obstacle in found if obstacle.work or obstacle.held_for or obstacle.kept_for]
 
 
+def rows_under(pool: Pool, limit: QuotaLimit) -> Ints:
+    """Those of the running tasks that count against the limit."""
+    columns = pool.table.columns
+    rows = pool.table.running_rows()
+    rows = rows[pool.groups.leaves_under(pool.groups.by_path[limit.group])[columns.account[rows]]]
+    if limit.resource in pool.labelled.parts:
+        rows = rows[pool.labelled.hosts(limit.resource)[columns.host[rows]]]
+    return rows
+
+
 def _under_limit(pool: Pool, limit: QuotaLimit) -> Obstacle:
     resource = resource_of(limit.resource)
-    groups = {path for path in pool.groups.by_path if is_within(path, limit.group)}
-    hosts: Iterable[Host] = pool.hosts.by_id.values()
-    if limit.resource in pool.labelled.parts:
-        hosts = (pool.hosts.by_slot[slot] for slot in pool.labelled.hosts(limit.resource).nonzero()[0].tolist())
-    tasks = (task for host in hosts for task in pool.tasks_on(host.slot) if task.group.path in groups)
+    tasks = pool.table.at(rows_under(pool, limit))
     work = [each for each in _occupants(pool, tasks, [resource]) if each.uses]
     return Obstacle(work[:_MOST_NAMED], len(work), limit.group, limit.resource)
 

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from allotd.analysis.asking import supposing
 from allotd.analysis.closest import Closeness
+from allotd.analysis.obstacles import rows_under
 from allotd.answers.explanation import Remedy
 from allotd.engine.fit.finder import Finder
 from allotd.engine.reserve.enforce.spares import Spares
@@ -138,12 +139,9 @@ def _under_limits(finder: Finder, work: Work, limits: list[QuotaLimit]) -> Itera
     """For each limit, as much of the work under it as would make room, the largest first."""
     pool = finder.pool
     table = pool.table
-    rows = table.running_rows()
     for limit in limits:
         resource = resource_of(limit.resource)
-        under = rows[pool.groups.leaves_under(pool.groups.by_path[limit.group])[table.columns.account[rows]]]
-        if limit.resource in pool.labelled.parts:
-            under = under[pool.labelled.hosts(limit.resource)[table.columns.host[under]]]
+        under = rows_under(pool, limit)
         column = pool.groups.accounts.column(resource)
         uses = table.asks(under)[:, column or 0]
         largest_first = np.lexsort((table.columns.started[under], -uses))

@@ -10,6 +10,7 @@ from allotd.cli.common.printing import count, moment, say, warn
 from allotd.cli.common.progress import Progress
 from allotd.cli.history.options import history_options
 from allotd.connection import Connection
+from allotd.runtime import garbage
 
 
 @click.command("export")
@@ -25,6 +26,7 @@ def command(origin: Connection | str, start: float | None, end: float | None, st
         if start is not None:
             raise CouldNotRun("--state-only writes no history, so it takes no --from; --to chooses the time")
         start = math.inf if end is None else math.nextafter(end, math.inf)
+    garbage.collect_seldom()
     with Output() as output, Progress() as progress:
         rounds, time, unread = run_async(_export(origin, start, end, output, progress))
     if not quiet:
