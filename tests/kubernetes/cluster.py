@@ -157,8 +157,9 @@ class Cluster:
         """containerd and a kubelet, with one image that is made of this machine's busybox."""
         here = self.directory
         (here / "cni").mkdir()
-        addresses = {"type": "host-local", "subnet": "198.51.100.0/24"}
-        network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]}
+        addresses = {"type": "host-local", "subnet": "198.51.100.0/24", "routes": [{"dst": f"{NODE_ADDRESS}/32"}]}
+        plugins = [{"type": "ptp", "ipam": addresses}, {"type": "portmap", "capabilities": {"portMappings": True}}]
+        network = {"cniVersion": "0.4.0", "name": "pods", "plugins": plugins}
         (here / "cni/pods.conflist").write_text(json.dumps(network))
         (here / "containerd.toml").write_text(f"""
             version = 2

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from allotd.broker.processes import ChildProcess
-from allotd.client import RejectedError, SyncClient, TaskSubmit
+from allotd.client import JobSubmit, RejectedError, SyncClient, TaskSubmit
 from allotd.client.reader import TopicReader
 from tests.broker.processes import eventually
 from tests.kubernetes.cluster import API_PORT, IMAGE, NAMESPACE, NODE, node_object
@@ -45,6 +45,10 @@ class Site(contextlib.ExitStack):
         in_a_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(API_PORT)}
         return os.environ | in_a_pod | {"HOME": str(self.here), "TMPDIR": str(self.here)}
 
+    def add_to_template(self, **spec):
+        path = self.here / "pod.yaml"
+        path.write_text(json.dumps({"spec": json.loads(path.read_text())["spec"] | spec}))
+
     def start_executor(self, *flags, until='"ready"'):
         executor = ChildProcess(self.command(*flags), self.here / f"{len(self.executors)}.log", self.environment)
         self.executors.append(executor)
@@ -52,6 +56,11 @@ class Site(contextlib.ExitStack):
         self.callback(executor.stop)
         self.await_log(executor, until)
         return executor
+
+    def start_agent(self):
+        """Its host has this site's name."""
+        flags = ["--host", self.name, "--state", str(self.here / "state"), "--engine", "none"]
+        self.callback(ChildProcess([*ALLOTD, "agent", *self.pool.flags, *flags], self.here / "agent.log").stop)
 
     def await_log(self, executor, text):
         assert eventually(lambda: text in executor.output() or not executor.running, SECONDS) and executor.running
@@ -72,7 +81,7 @@ class Site(contextlib.ExitStack):
         return self.send(TaskSubmit(f"{self.name}-{id}", resources, **fields), tenant)
 
     def send(self, work, tenant=None):
-        self.work.append((tenant, work.id))
+        self.work.append((tenant, work))
         return self.client(tenant).submit(work)
 
     def allotd(self, *words):
@@ -115,10 +124,10 @@ class Site(contextlib.ExitStack):
     def await_start(self, work, attempt=1):
         assert eventually(lambda: f"{work.id} {attempt}" in self.starts(), SECONDS), self.pods()
 
-    def release(self):
-        """Ends the wait of this test's scripts that have `await {site.name}`."""
+    def release(self, suffix=""):
+        """Ends the wait of this test's scripts that have `await {site.name}`, with this suffix."""
         for directory in DATA.iterdir():
-            (directory / self.name).touch()
+            (directory / f"{self.name}{suffix}").touch()
 
     # The cluster
 
@@ -159,9 +168,10 @@ class Site(contextlib.ExitStack):
 
     def check_the_end(self):
         self.release()
-        for tenant, id in self.work:
+        for tenant, work in self.work:
+            client = self.client(tenant)
             with contextlib.suppress(RejectedError):  # it has ended
-                self.client(tenant).cancel(id)
+                (client.cancel_job if isinstance(work, JobSubmit) else client.cancel)(work.id)
 
         def is_empty():
             pods = self.pods()

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import time
 
 import pytest
 
@@ -24,7 +23,6 @@ def test_each_kind_of_work_alone(site, scenario):
 
 def test_what_cannot_start_fails_with_its_cause(site):
     site.start_executor()
-    site.pool.add_tenant("homeless")
     causes = {
         "could not be pulled: failed to pull": site.submit("absent", meta={"image": "localhost/absent:1"}),
         "could not be pulled: Failed to apply default": site.submit("misspelt", meta={"image": "Not/An/Image"}),
@@ -33,13 +31,25 @@ def test_what_cannot_start_fails_with_its_cause(site):
         "the cluster refused its pod": site.submit("variable", meta={"env": {"A=B": "c"}}),
         "may not set NVIDIA_VISIBLE_DEVICES": site.submit("thief", meta={"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}),
         "needs a meta.image": site.submit("forced", meta={"image": None}, tolerate=[CONTAINERS_ONLY]),
-        f"set up the namespace {NAMESPACE}-tenant-homeless": site.submit("homeless", tenant="homeless"),
     }
     for cause, task in causes.items():
         ending = task.outcome(SECONDS)
         assert ending.reason == "FAILED" and cause in ending.result["error"]
         assert ending.message.startswith("attempt 1 ")
     assert causes["executable file not found"].outcome().result["exit"] == 127
+
+
+def test_a_tenants_task_is_handed_back_until_its_namespace_has_been_made(site):
+    (site.here / "pod.yaml").write_text("{}")  # the new namespace will have no volume
+    site.start_executor()
+    site.pool.add_tenant("late")
+    task = site.submit("early", meta={"command": ["echo", "ran"]}, tenant="late")
+    eviction = site.pool.wait_for("task.evicted", id=f"late:{task.id}", timeout=SECONDS)
+    assert f"set up the namespace {NAMESPACE}-tenant-late" in eviction["result"]["error"]
+    assert b"set up the namespace" in site.allotd("explain", task.id, "--tenant", "late").stdout
+    assert site.submit("other", meta={"command": ["true"]}).outcome(SECONDS).reason == "FINISHED"
+    site.cluster.add_tenant("late")
+    assert task.outcome(SECONDS).reason == "FINISHED"
 
 
 @pytest.mark.parametrize("way", ["deleted", "evicted", "deleted while the executor is away"])
@@ -137,30 +147,3 @@ def test_a_gang_that_restarts_meets_at_its_new_first_pod(site):
     job = site.send(JobSubmit(f"{site.name}-gang", [ranks], restart="job", retries=1, grace=2))
     assert job.outcome(SECONDS).reason == "FINISHED"
     assert sorted(start for start in site.starts() if start.endswith(" 2")) == [f"{job.id}/rank/{n} 2" for n in (0, 1)]
-
-
-def test_output_that_spans_the_kubelets_files_is_whole_while_it_is_followed(site):
-    site.start_executor()
-    script = f"echo 0; await {site.name}; for from in 1 60001 120001; do seq $from $((from + 59999)); sleep 3.5; done"
-    task = site.submit("long", script, {"cpu": 1})
-    assert eventually(lambda: "allotd/first-line" in site.pod_of(task)["metadata"]["annotations"])  # it is followed
-    site.release()
-    task.outcome(SECONDS)
-    lines = site.logs(task).splitlines()
-    assert len(lines) == 180_001 and lines == [str(number) for number in range(180_001)]
-
-
-def test_output_that_the_kubelet_dropped_while_the_executor_was_away_is_said_to_be_missing(site):
-    executor = site.start_executor()
-    script = f"echo first; await {site.name}; seq 99999; sleep 8; echo last"
-    task = site.submit("chatty", script, {"cpu": 1})
-    assert eventually(lambda: "allotd/first-line" in site.pod_of(task)["metadata"]["annotations"])
-    time.sleep(1)  # for its first line to reach Kafka
-    executor.kill()
-    site.release()
-    assert eventually(lambda: site.pod_of(task)["status"]["phase"] == "Succeeded")
-    site.start_executor()
-    task.outcome(SECONDS)
-    done = site.allotd("logs", task.id, "--raw")
-    assert (done.returncode, done.stdout) == (1, b"first\nlast\n")
-    assert b"may be missing" in done.stderr

@@ -1,12 +1,12 @@
 """Nodes as hosts, on a real API server. Most of these nodes have no kubelet."""
 
 import json
+import shutil
 
-from allotd.broker.processes import ChildProcess
-from allotd.client import HostRemove
+from allotd.client import HostRemove, JobSubmit, Part
 from tests.broker.processes import eventually
-from tests.kubernetes.cluster import NODE
-from tests.kubernetes.site import ALLOTD, SECONDS, SMALL, path_of
+from tests.kubernetes.cluster import NAMESPACE, NODE, NODE_ADDRESS
+from tests.kubernetes.site import SECONDS, SMALL, path_of
 
 GIB = 1 << 30
 
@@ -42,12 +42,13 @@ def test_cordons_and_unreadiness_keep_new_work_off_and_leave_what_runs(site):
         return {"status": {"conditions": [{"type": "Ready", "status": status}]}}
 
     for name, path, out, back in (
-        ("cordon", "", {"spec": {"unschedulable": True}}, {"spec": {"unschedulable": False}}),
-        ("unready", "/status", ready("Unknown"), ready("True")),
+        ("cordoned", "", {"spec": {"unschedulable": True}}, {"spec": {"unschedulable": False}}),
+        ("not ready", "/status", ready("Unknown"), ready("True")),
     ):
         site.cluster.call("PATCH", f"/api/v1/nodes/{node}{path}", out)
         site.await_host(node, lambda host: host["state"] != "ready")
-        task = site.submit(name, host=node)
+        assert f"unable to run tasks: its node is {name}" in site.allotd("hosts", node).stdout.decode()
+        task = site.submit(name.replace(" ", "-"), host=node)
         assert site.events(task, "task.assigned") == []
         site.cluster.call("PATCH", f"/api/v1/nodes/{node}{path}", back)
         site.pod_of(task)
@@ -71,9 +72,27 @@ def test_work_that_a_cluster_cannot_run_waits_for_an_agent(site):
     no_image = site.submit("bare", meta={"image": None, "command": "true"}, require={})
     assert site.events(shared_gpu, "task.assigned") == site.events(no_image, "task.assigned") == []
     assert b"runs only containers" in site.allotd("explain", shared_gpu.id).stdout
-    flags = ["--host", site.name, "--state", str(site.here / "state"), "--engine", "none"]
-    site.callback(ChildProcess([*ALLOTD, "agent", *site.pool.flags, *flags], site.here / "agent.log").stop)
+    site.start_agent()
     assert no_image.outcome(SECONDS).host == site.name
+
+
+def test_with_host_ports_a_rank_on_an_agent_meets_one_in_a_pod(site):
+    def enforce(level):
+        site.cluster.kubectl("label", "--overwrite", "ns", NAMESPACE, f"pod-security.kubernetes.io/enforce={level}")
+
+    enforce("privileged")
+    site.callback(enforce, "baseline")
+    site.start_executor("--host-ports")
+    site.start_agent()
+    listen = site.meta('nc -l -p "$MASTER_PORT" -e echo met')
+    connect = f'until {shutil.which("busybox")} nc "$MASTER_ADDR" "$MASTER_PORT" 2>/dev/null; do sleep 0.2; done'
+    parts = [
+        Part("first", SMALL, ports=1, require={"host": NODE}, meta=listen),
+        Part("second", SMALL, require={"host": site.name}, meta={"command": f"echo $MASTER_ADDR; {connect}"}),
+    ]
+    job = site.send(JobSubmit(f"{site.name}-gang", parts))
+    assert job.outcome(SECONDS).reason == "FINISHED"
+    assert site.logs(job) == f"[second/0] {NODE_ADDRESS}\n[second/0] met\n"
 
 
 def test_a_node_that_vanishes_hands_its_tasks_back_and_leaves_the_pool(site):

@@ -15,6 +15,8 @@ from allotd.state.shapes import Shape
         ({"cpu": 1}, {"image": "python"}, True),
         ({"gpu": 2}, {"image": "python", "command": "true", "needs": []}, True),
         ({"gpu": 0.5}, {"image": "python"}, False),
+        ({"amd.com/gpu": 0.5}, {"image": "python"}, False),
+        ({"amd.com/gpu": 2, "cpu": 0.5}, {"image": "python"}, True),
         ({"cpu": 1}, {"command": "true"}, False),
         ({"cpu": 1}, {"image": "python", "directory": "/home"}, False),
         ({"cpu": 1}, {"image": 3}, False),

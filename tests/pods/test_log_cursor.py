@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allotd.kubernetes.log_cursor import LogCursor, NotALogError
+from allotd.kubernetes.log_cursor import FULL_FILE_BYTES, LogCursor, NotALogError
 
 
 def line(tenths, text):
@@ -41,6 +41,31 @@ def test_a_place_that_the_log_no_longer_has_is_a_gap():
     cursor.begin()
     assert list(cursor.feed(line(25, b"new\n"))) == [None, b"new\n"]
     assert (cursor.first_stamp, cursor.since) == ("2030-01-01T00:00:00.100000000Z", "2030-01-01T00:00:02Z")
+
+
+def test_a_new_file_that_begins_in_the_same_second_is_not_taken_for_an_empty_answer():
+    cursor = LogCursor()
+    list(cursor.feed(line(1, b"old\n")))
+    cursor.begin()
+    assert list(cursor.feed(line(5, b"new\n"))) == []
+    assert cursor.is_seeking and cursor.has_passed_over
+
+
+@pytest.mark.parametrize(
+    ("size", "pause", "follows", "is_in_doubt"),
+    [
+        (FULL_FILE_BYTES, 100, True, True),
+        (FULL_FILE_BYTES, 80, True, False),
+        (FULL_FILE_BYTES, 100, False, False),
+        (1000, 200, True, False),
+    ],
+)
+def test_a_pause_after_a_full_file_may_hide_another(size, pause, follows, is_in_doubt):
+    cursor = LogCursor()
+    cursor.begin(follows=follows)
+    list(cursor.feed(line(0, b"x" * size + b"\n")))
+    taken = list(cursor.feed(line(1, b"a\n") + line(1 + pause, b"b\n") + line(1 + 2 * pause, b"c\n")))
+    assert taken == ([b"a\n", None, b"b\nc\n"] if is_in_doubt else [b"a\nb\nc\n"])
 
 
 @pytest.mark.parametrize("error", [b"short", b"unable to retrieve container logs for containerd://4787bb02345c"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import msgspec
 from allotd.agent.errors import CannotLaunchError, HostFaultError
 from allotd.agent.meta import Meta, grace_of, read_meta
 from allotd.agent.records import AttemptOutcome
-from allotd.kubernetes import endings, secrets
+from allotd.kubernetes import endings, log_start, secrets
 from allotd.kubernetes.api import NOT_THAT_POD, Api, ApiError
 from allotd.kubernetes.changes import Changes
 from allotd.kubernetes.election import Election
@@ -115,6 +116,12 @@ class Attempt:
         return self._pod.status.pod_ip or None if self._pod else None
 
     @property
+    def finished_at(self) -> float:
+        """By its node's clock. Infinite if that is not known."""
+        exit = self._pod.task_exit if self._pod else None
+        return exit.finishedAt.timestamp() if exit and exit.finishedAt else math.inf
+
+    @property
     def last_outcome(self) -> AttemptOutcome | None:
         return None if self._can_print else self._outcome
 
@@ -158,7 +165,7 @@ class Attempt:
             await host.may_start(self.task)
         if self.is_ending:
             return
-        refusals = Refusals(self._api, self.task, self.name.namespace)
+        refusals = Refusals(self._api, self.name.namespace)
         seconds = self._shared.settings.start_seconds
         give_up_at = asyncio.get_running_loop().time() + seconds
         with host.preparing(self.task):
@@ -219,6 +226,7 @@ class Attempt:
 
     async def _make_record(self, meta: Meta, refusals: Refusals) -> Record:
         record = Record.of(self.task, meta.output_bytes(self._shared.settings.output_bytes))
+        record.marks_its_start = log_start.is_for_a_shell(meta.words)
         while meta.secrets and not record.secrets:
             try:
                 values = await secrets.read(self._api, self.name.namespace)
@@ -301,8 +309,6 @@ class Attempt:
 
     def _ship_output(self) -> None:
         logs = self._shared.logs
-        if self._pod and FINALIZER not in self._pod.metadata.finalizers:
-            return  # an earlier copy had sent it all, and was killed as it removed the pod
         if self._shipping is None and self._pod and self._record and self._has_run:
             self._shipping = asyncio.create_task(PodOutput(logs, self, self._record, self._pod).ship())
         elif self._shipping is None and not self._can_print:

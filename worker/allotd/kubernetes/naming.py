@@ -29,6 +29,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     output_bytes: int
     secrets: dict[str, str] = {}  # each one's key in the namespace's Secret
     secrets_checksum: int = 0
+    marks_its_start: bool = False  # in its log
 
     @classmethod
     def of(cls, task: TaskAssigned, output_bytes: int) -> Self:

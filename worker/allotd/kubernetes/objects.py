@@ -19,7 +19,6 @@ class Metadata(_Fields):
     resource_version: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    finalizers: list[str] = []
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
 
@@ -72,6 +71,7 @@ class ContainerStatus(_Fields):
     name: str
     state: ContainerState = field(default_factory=ContainerState)
     allocated_resources: Quantities = {}
+    container_id: str = field(default="", name="containerID")
 
 
 class PodStatus(_Fields):
@@ -111,6 +111,16 @@ class Pod(Object):
     @property
     def task_exit(self) -> ContainerStateTerminated | None:
         return self.task_state.terminated
+
+    @property
+    def task_started_at(self) -> float:
+        """By its node's clock. 0 if that is not known."""
+        state = self.task_state.running or self.task_state.terminated
+        return state.startedAt.timestamp() if state and state.startedAt else 0
+
+    @property
+    def is_run_by_containerd(self) -> bool:
+        return any(each.container_id.startswith("containerd://") for each in self.status.container_statuses)
 
 
 _NO_STATE = ContainerState()

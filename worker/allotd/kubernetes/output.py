@@ -5,6 +5,7 @@ then sends. The file is only a buffer: a later copy reads the log from its start
 import asyncio
 import shutil
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +16,8 @@ from allotd.agent.shipping import Shipper
 from allotd.kubernetes import secrets
 from allotd.kubernetes.api import NO_ANSWER, NOT_THAT_POD, TOO_MANY, UNAUTHORIZED, Api, ApiError, Backoff
 from allotd.kubernetes.changes import Changes
-from allotd.kubernetes.log_cursor import LogCursor, NotALogError
+from allotd.kubernetes.log_cursor import FULL_FILE_BYTES, LogCursor, NotALogError
+from allotd.kubernetes.log_start import StartMark, StartTiming
 from allotd.kubernetes.naming import PodName, Record
 from allotd.kubernetes.objects import TASK_CONTAINER, Pod
 from allotd.logs import logger
@@ -23,17 +25,21 @@ from allotd.messages.events import TaskAssigned
 
 _FIRST_LINE_ANNOTATION = "allotd/first-line"
 
-_MOST_FOLLOWED = 1_000  # each takes a connection; as many again may be pods that are stopping, whose logs will go
+# Each takes a connection. There is as much room again for pods that await their first line, and for those that stop.
+_MOST_FOLLOWED = 1_000
 _POLLS_AT_ONCE = 8
 _LAST_READS_AT_ONCE = 64
 _POLL_SECONDS = 10  # for the pods that are not followed
 _SILENCE_SECONDS = 300  # after which a connection may be dead, and is made again
 _LAST_SILENCE_SECONDS = 10
 _LAST_TRIES = 4
-_MARK_AFTER_SECONDS = 2  # a shorter task is not worth the write
+_VOUCH_AFTER_SECONDS = 2  # a shorter task is not worth the write
 _POSITIONS_A_SECOND = 1 << 20  # so that a position made from the time is past all that earlier copies have used
 
-_ROTATED = "some output may be missing or repeated here: the kubelet began a new file of the log while it was not read"
+_ROTATED = "some output may be missing or repeated here: the kubelet may have begun a new file of the log unseen"
+_NO_START = "the start of the output may be missing: the kubelet may have begun a new file of the log unseen"
+_NO_MARK = ". That can be ruled out only for a command that is run with `sh -c`"
+_BINARY = "bytes may be missing: the output is binary, and containerd drops a carriage return before a newline"
 _SECRETS_CHANGED = "the output is left out: the task's secrets have changed since it began, so they cannot be masked"
 
 
@@ -45,6 +51,8 @@ class Printer(Protocol):
 
     @property
     def is_ending(self) -> bool: ...
+    @property
+    def finished_at(self) -> float: ...
     @property
     def last_outcome(self) -> AttemptOutcome | None:
         """Once it can print no more."""
@@ -80,6 +88,10 @@ class PodOutput:
         self._uid = pod.metadata.uid
         self._first_line = pod.metadata.annotations.get(_FIRST_LINE_ANNOTATION)  # as an earlier copy found it
         self._cursor = LogCursor()
+        self._start_mark = StartMark() if record.marks_its_start else None
+        self._start_timing = StartTiming(pod.task_started_at, self._first_line)
+        self._drops_returns = pod.is_run_by_containerd
+        self._has_newlines = self._is_binary = False
         self._has_printed = asyncio.Event()
         self._capture: Capture | None = None
         self._mask: Mask | None = None
@@ -93,7 +105,7 @@ class PodOutput:
         """Returns once Kafka has it all, or will not take it."""
         try:
             async with asyncio.TaskGroup() as group:
-                helpers = [group.create_task(work) for work in (self._read(), self._mark(), self._hurry_at_the_end())]
+                helpers = [group.create_task(work) for work in (self._read(), self._vouch(), self._hurry_at_the_end())]
                 self._shipping = self._logs.shipper.ship(self)
                 await asyncio.wait([self._shipping])
                 for helper in helpers:
@@ -107,7 +119,9 @@ class PodOutput:
 
     async def _read(self) -> None:
         try:
-            missing = await self._prepare_mask() or await self._read_to_the_end()
+            missing = await self._prepare_mask() or await self._read_to_the_end() or self._flaw_of_the_whole()
+            if self._start_mark:
+                self._keep_masked(self._start_mark.rest())
             if self._mask:
                 self._keep(self._mask.rest())
             if missing:
@@ -147,17 +161,25 @@ class PodOutput:
         was_followed_to_its_end = False
         may_follow = True
         while not printer.last_outcome:
-            follows = may_follow and self._logs.followed < _MOST_FOLLOWED * (2 if printer.is_ending else 1)
+            follows = may_follow and self._logs.followed < self._most_followed
             try:
-                await (self._follow() if follows else self._poll())
-                was_followed_to_its_end, may_follow = follows, True
+                has_reached_its_end = await (self._follow() if follows else self._poll())
+                was_followed_to_its_end, may_follow = follows and has_reached_its_end, True
                 pause = _POLL_SECONDS
             except (ApiError, NotALogError) as error:
                 # A node can follow only so many files. It says so in the log's place, and can still be polled.
                 was_followed_to_its_end, may_follow = False, not isinstance(error, NotALogError)
                 pause = 1 if follows else _POLL_SECONDS
             await self._pause(pause)
-        return await self._read_the_rest(was_followed_to_its_end)
+        # A kubelet that follows a long log may end on a file that is not its last.
+        return await self._read_the_rest(was_followed_to_its_end and self._cursor.answer_bytes < FULL_FILE_BYTES)
+
+    @property
+    def _most_followed(self) -> int:
+        """A pod that stops will lose its log. And until a log has a line, a poll cannot tell whether any has gone."""
+        if self._printer.is_ending:
+            return 3 * _MOST_FOLLOWED
+        return _MOST_FOLLOWED if self._has_printed.is_set() else 2 * _MOST_FOLLOWED
 
     async def _pause(self, seconds: float) -> None:
         printer = self._printer
@@ -181,38 +203,60 @@ class PodOutput:
                 if tries == _LAST_TRIES:
                     return f"the last of the output could not be read from its node: {error}"
             await backoff.pause()
-        has_lost_its_place = self._cursor.is_seeking and not was_followed_to_its_end
-        has_lost_its_start = self._first_line and not self._cursor.first_stamp
-        return _ROTATED if has_lost_its_place or has_lost_its_start else None
+        # An empty answer is sound after a log was followed: its new file may have been begun after the last line.
+        could_have_missed_lines = self._cursor.has_passed_over or not was_followed_to_its_end
+        return _ROTATED if self._cursor.is_seeking and could_have_missed_lines else None
 
-    async def _follow(self) -> None:
+    def _flaw_of_the_whole(self) -> str | None:
+        if not self._has_its_start:
+            return _NO_START if self._start_mark else _NO_START + _NO_MARK
+        return _BINARY if self._drops_returns and self._is_binary and self._has_newlines else None
+
+    @property
+    def _has_its_start(self) -> bool:
+        if self._start_mark:
+            return self._start_mark.was_seen
+        return self._start_timing.is_trusted(self._cursor, self._printer.finished_at)
+
+    async def _follow(self) -> bool:
         self._logs.followed += 1
         try:
-            await self._read_once(follows=True)
+            return await self._read_once(follows=True)
         finally:
             self._logs.followed -= 1
 
-    async def _poll(self) -> None:
+    async def _poll(self) -> bool:
         async with self._logs.polls:
-            await self._read_once(follows=False)
+            return await self._read_once(follows=False)
 
-    async def _read_once(self, *, follows: bool) -> None:
+    async def _read_once(self, *, follows: bool) -> bool:
+        """False if it has left a log that it followed only for its first line."""
         query = {"container": TASK_CONTAINER, "timestamps": "true", "follow": str(follows).lower()}
         if self._cursor.since:
             query["sinceTime"] = self._cursor.since
-        self._cursor.begin()
+        self._cursor.begin(follows=follows)
         try:
             async with asyncio.timeout(None) as self._silence:
                 self._allow_silence(follows)
                 async with self._logs.api.stream(f"{self._printer.name.path}/log", query) as answer:
-                    async for chunk in answer.content.iter_any():
-                        self._take(chunk)
-                        self._allow_silence(follows)
+                    with self._start_timing.reading(time.time):
+                        return await self._take_all(answer.content.iter_any(), follows)
         except TimeoutError:
+            if follows:  # it may only have been silent, and is followed again at once
+                raise ApiError(NO_ANSWER, "its log has gone silent") from None
             raise NotALogError("its node did not answer") from None
         finally:
             self._silence = None
+
+    async def _take_all(self, chunks: AsyncIterator[bytes], follows: bool) -> bool:
+        async for chunk in chunks:
+            had_printed = self._has_printed.is_set()
+            self._take(chunk)
+            self._allow_silence(follows)
+            if follows and not had_printed and self._logs.followed > self._most_followed:
+                return False
         self._cursor.end()
+        return True
 
     def _allow_silence(self, follows: bool) -> None:
         if self._silence and not self._silence.expired():
@@ -230,21 +274,27 @@ class PodOutput:
                 self._has_printed.set()
                 if self._first_line not in (None, self._cursor.first_stamp):
                     self._opened().add_gap(_ROTATED, at=int(time.time() * _POSITIONS_A_SECOND))
+            self._start_timing.note_lines(self._cursor)
             if printed is None:
                 self._opened().add_gap(_ROTATED)
             else:
-                self._keep(self._mask.apply(printed) if self._mask else printed)
+                self._keep_masked(self._start_mark.apply(printed) if self._start_mark else printed)
 
-    async def _mark(self) -> None:
+    async def _vouch(self) -> None:
         """Note on the pod where its log begins. A later copy can then tell whether its positions are the same."""
         await self._has_printed.wait()
-        is_short = await self._printer.changes.until(lambda: self._printer.last_outcome, _MARK_AFTER_SECONDS)
-        if not (is_short or self._first_line):
+        is_short = await self._printer.changes.until(lambda: self._printer.last_outcome, _VOUCH_AFTER_SECONDS)
+        if self._has_its_start and not (is_short or self._first_line):
             patch = {"metadata": {"uid": self._uid, "annotations": {_FIRST_LINE_ANNOTATION: self._cursor.first_stamp}}}
             await self._logs.api.insist("PATCH", self._printer.name.path, patch, unless=NOT_THAT_POD)
 
+    def _keep_masked(self, printed: bytes) -> None:
+        self._keep(self._mask.apply(printed) if self._mask else printed)
+
     def _keep(self, printed: bytes) -> None:
         if printed:
+            self._has_newlines |= b"\n" in printed
+            self._is_binary |= b"\0" in printed
             self._opened().add("stdout", printed)
 
     def _opened(self) -> Capture:

@@ -9,7 +9,7 @@ from lightkube.models.core_v1 import Taint
 
 from allotd.agent.errors import CannotLaunchError
 from allotd.agent.meta import Meta, grace_of, variables_in_container
-from allotd.kubernetes import amounts
+from allotd.kubernetes import amounts, log_start
 from allotd.kubernetes.naming import FINALIZER, OWNER_LABEL, RECORD_ANNOTATION, Names, Record
 from allotd.kubernetes.objects import TASK_CONTAINER
 from allotd.kubernetes.secrets import SECRET
@@ -95,8 +95,9 @@ class PodBuilder:
             "resources": {"limits": amounts.as_quantities(task.resources)},  # which are its requests too
             "securityContext": self._security(task),
         }
-        if meta.words:
-            container["args"] = [_literal(word) for word in meta.words]
+        words = log_start.with_mark(meta.words) if record.marks_its_start else meta.words
+        if words:
+            container["args"] = [_literal(word) for word in words]
         if self._settings.publishes_ports:
             _extend(container, "ports", [{"containerPort": port, "hostPort": port} for port in task.ports or ()])
         if self._adds_shared_memory:

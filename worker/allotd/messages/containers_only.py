@@ -15,7 +15,7 @@ from allotd.messages.commands import Request
 
 CONTAINERS_ONLY = "allotd.containers-only"
 
-_WHOLE_GPU = 1000
+_WHOLE = 1000
 
 
 class _Meta(msgspec.Struct, gc=False):
@@ -49,7 +49,8 @@ def unfitted(request: Request) -> Request:
 
 @lru_cache(maxsize=16_384)
 def _tolerating(request: Request) -> Request:
-    shares_a_gpu = dict(request.resources).get("gpu", 0) % _WHOLE_GPU
-    if shares_a_gpu or len(request.tolerate) >= limits.TAINTS:  # an export of it must be accepted again
+    # A node's other devices have names such as amd.com/gpu, and cannot be shared either.
+    shares_a_device = any(amount % _WHOLE for name, amount in request.resources if name == "gpu" or "/" in name)
+    if shares_a_device or len(request.tolerate) >= limits.TAINTS:  # an export of it must be accepted again
         return request
     return replace(request, tolerate=tuple(sorted({*request.tolerate, CONTAINERS_ONLY})))

@@ -146,8 +146,8 @@ class OutputPrinter:
 
     def _print(self, task: ShownTask, piece: OutputPiece) -> None:
         attempt = self._attempt(task, piece)
-        if attempt.outcome == "succeeded" and (piece.end or piece.missing):
-            return  # from an executor that has restarted, and can no longer tell how the attempt ended
+        if attempt.outcome in ("succeeded", "failed"):
+            return  # from an executor that has restarted, and may no longer have the log or know how it ended
         attempt.flaw = attempt.flaw or _flaw_in(piece, attempt.shown)
         whole = piece.exact_text()
         repeated = max(attempt.shown - piece.at, 0)
