@@ -140,7 +140,7 @@ class Waking:
         tasks = self._pool.tasks_of(line.head)
         waits_for = self._waits_for(line, tasks, diagnosis)
         table.waits_for[line.row] = AWAKE  # until its watch is written
-        table.large_host[line.row] = ANY_HOST if watches.may_exceed_a_limit(self._pool, tasks) else diagnosis.large_host
+        table.large_host[line.row] = ANY_HOST if watches.may_exceed_a_limit(tasks) else diagnosis.large_host
         if waits_for in (ROOM, OBSTACLE):
             self._begin_watch(line, tasks, diagnosis)
         elif waits_for == HEADROOM and shut_others_out(tasks):  # it needs no more quota in a fellow member's domain

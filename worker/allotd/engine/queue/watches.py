@@ -128,7 +128,7 @@ def headroom_ranges(pool: Pool, tasks: list[Task]) -> list[HeadroomRange] | None
     return ranges if len(ranges) <= MOST_CEILINGS else None
 
 
-def may_exceed_a_limit(pool: Pool, tasks: list[Task]) -> bool:
+def may_exceed_a_limit(tasks: list[Task]) -> bool:
     """Whether on some hosts a ceiling could be too low for them alone, so that it matters which hosts there are."""
     ceilings = turning_on_hosts(tasks[0].group, tasks)
     if not ceilings:

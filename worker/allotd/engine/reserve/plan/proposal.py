@@ -120,7 +120,7 @@ class Proposer:
             plan = None
 
         if plan is None:
-            hold = self._hold_on_quota(work, tasks, quota, claim)
+            hold = self._hold_on_quota(tasks, quota, claim)
             return Proposal(hold, awaits_held_hosts=awaits_held_hosts)
         # With a start time it holds even ceilings that have room now, lest they fill up.
         groups = _held_already(quota, claim) | quota.groups(plan, only_full=plan.time == math.inf)
@@ -167,7 +167,7 @@ class Proposer:
     def _hosts_of(self, claims: Sequence[Claim]) -> Mask:
         return self._pool.hosts.mask(slot for claim in claims for slot in self._pool.holds.slots(claim))
 
-    def _hold_on_quota(self, work: Work, tasks: list[Task], quota: QuotaPlan, claim: Claim | None) -> Hold | None:
+    def _hold_on_quota(self, tasks: list[Task], quota: QuotaPlan, claim: Claim | None) -> Hold | None:
         """A hold on no hosts, under the ceilings that are full or that it holds already; None if there are none."""
         groups = _held_already(quota, claim) | quota.groups(None, only_full=True)
         if not groups:
