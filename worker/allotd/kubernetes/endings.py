@@ -8,7 +8,6 @@ from allotd.kubernetes.objects import Pod
 from allotd.messages.events import TaskAssigned
 
 _MESSAGE_CHARACTERS = 1_000
-
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = ("StartError", "ContainerCannotRun")
 _LOST = ("ContainerStatusUnknown", "Unknown")  # after the node or its runtime has restarted
