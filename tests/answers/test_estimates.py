@@ -62,6 +62,20 @@ def test_in_a_long_queue_the_front_of_each_line_is_followed(monkeypatch):
     assert far_back.start is None and 30 < far_back.not_before < 990
 
 
+def test_a_brief_estimate_is_the_whole_one_or_says_how_to_get_that(monkeypatch):
+    monkeypatch.setattr("allotd.analysis.estimate._BRIEF_WAITING", 20)
+    bench = Bench(host("h"), many(100, task, "t", time_limit=10))
+    near, far = (explain(bench.engine.finder, id, brief=True).waiting.estimate for id in ("t3", "t99"))
+    assert near == estimate(bench, "t3")
+    assert far.start is None and "--estimate" in far.message and 0 < far.not_before < estimate(bench, "t99").start
+
+
+def test_a_line_whose_front_times_out_in_the_copy_is_not_taken_for_empty(monkeypatch):
+    monkeypatch.setattr("allotd.analysis.estimate.MOST_WAITING", 20)
+    bench = Bench(host("h"), OLD, many(30, task, "hasty", timeout=10), many(30, task, "t", time_limit=10))
+    assert estimate(bench, "t29").start is None
+
+
 def test_the_run_has_a_budget(monkeypatch):
     monkeypatch.setattr("allotd.analysis.estimate.STEPS", 1_000)
     found = estimate(Bench(host("h"), many(100, task, "t", time_limit=10)), "t99")

@@ -30,23 +30,32 @@ STEPS = 150_000
 # What a round costs besides the steps that it counts. Each line is considered for a hold, and woken or left asleep.
 _ROUND_STEPS = 30
 _LINE_STEPS = 3
+_BRIEF_WAITING, _BRIEF_POOL, _BRIEF_STEPS = 1_000, 10_000, 15_000
+_SORTED_PER_COPIED = 50  # waiting tasks that are put in their lines in the time that it takes to copy one
+_NEEDS_A_LONGER_RUN = "that takes longer to work out; ask with --estimate"
 _MOST_IDLE_ROUNDS = 20  # with nothing left that will end
 _HASH = np.int64(-0x61C8864680B583EB)
 
 
-def estimate(pool: Pool, plugins: Plugins, work: Work, now: float) -> Estimate:
+def estimate(pool: Pool, plugins: Plugins, work: Work, now: float, *, brief: bool = False) -> Estimate:
+    """A `brief` one takes half a second at most, where a whole one may take several seconds."""
     size = pool.table.running + 10 * (len(pool.hosts.by_id) + len(pool.groups.by_path))
     if size > LARGEST_POOL:
         return Estimate("the pool is too large to be run forward")
+    if brief and size + pool.table.waiting // _SORTED_PER_COPIED > _BRIEF_POOL:
+        return Estimate(_NEEDS_A_LONGER_RUN)
     needed = _with_dependencies(pool, work)
     if needed is None:
         return Estimate("it comes after too much other work to follow")
-    rows, last_in_line = _excerpt(pool, needed)
+    rows, last_in_line = _excerpt(pool, needed, _BRIEF_WAITING if brief else MOST_WAITING)
     copy = thaw(freeze(pool, rows))
     for host in copy.hosts.by_id.values():
         host.expires = None  # no heartbeats come
     task = copy.tasks[pool.first_task(work).id]
-    return _run(Engine(copy, plugins), task, set(last_in_line) - {task.id}, max(now, pool.time))
+    cut_after = set(last_in_line) - {task.id}
+    found = _run(Engine(copy, plugins), task, cut_after, max(now, pool.time), _BRIEF_STEPS if brief else STEPS)
+    unfinished = _NEEDS_A_LONGER_RUN if brief else "too much work goes before it to follow it all"
+    return found or Estimate(unfinished, not_before=copy.time)
 
 
 def _with_dependencies(pool: Pool, work: Work) -> list[Work] | None:
@@ -74,12 +83,14 @@ def _with_dependencies(pool: Pool, work: Work) -> list[Work] | None:
     return list(found.values())
 
 
-def _excerpt(pool: Pool, needed: list[Work]) -> tuple[Ints, list[str]]:
+def _excerpt(pool: Pool, needed: list[Work], most_waiting: int) -> tuple[Ints, list[str]]:
     """The rows of the tasks to copy, and the id of the last one in each line that is cut short."""
     columns = pool.table.columns
     is_running = columns.state == table.RUNNING
     waiting = np.flatnonzero((columns.state != table.ENDED) & ~is_running)
-    front, last_in_line = _fronts(pool, waiting) if len(waiting) > MOST_WAITING else (waiting, waiting[:0])
+    front, last_in_line = (
+        _fronts(pool, waiting, most_waiting) if len(waiting) > most_waiting else (waiting, waiting[:0])
+    )
 
     is_copied = is_running
     is_copied[front] = True
@@ -93,7 +104,7 @@ def _excerpt(pool: Pool, needed: list[Work]) -> tuple[Ints, list[str]]:
     return np.flatnonzero(is_copied), [task.id for task in pool.table.at(last_in_line)]
 
 
-def _fronts(pool: Pool, rows: Ints) -> tuple[Ints, Ints]:
+def _fronts(pool: Pool, rows: Ints, most: int) -> tuple[Ints, Ints]:
     """The first of each line of like work, then the second of each, and so on; and the last of the lines so cut."""
     columns = pool.table.columns
     rows = rows[np.argsort(columns.arrival[rows], kind="stable")]
@@ -111,7 +122,7 @@ def _fronts(pool: Pool, rows: Ints) -> tuple[Ints, Ints]:
 
     in_turn = np.argsort(place, kind="stable")
     sizes = pool.table.job_sizes[columns.job[rows[in_turn]]]
-    taken = in_turn[: sizes.cumsum().searchsorted(MOST_WAITING) + 1]
+    taken = in_turn[: sizes.cumsum().searchsorted(most) + 1]
     is_taken = np.zeros(len(rows), np.bool_)
     is_taken[taken] = True
     next_is_left_out = is_taken[by_line[:-1]] & ~is_taken[by_line[1:]] & ~is_first[1:]
@@ -121,21 +132,25 @@ def _fronts(pool: Pool, rows: Ints) -> tuple[Ints, Ints]:
     return rows[taken], rows[last_in_line]
 
 
-def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimate:
-    """Once one of `cut_after` has started, work that the copy lacks would be next, so the copy says no more."""
+def _run(engine: Engine, task: Task, cut_after: set[str], now: float, most_steps: int) -> Estimate | None:
+    """None if the steps run out; or once one of `cut_after` has gone, since work that the copy lacks would be next."""
     pool = engine.pool
+    cut_after = cut_after | {last.job.id for last in map(pool.tasks.__getitem__, cut_after) if last.job}
     own_ids = {task.id, task.job.id} if task.job else {task.id}
     uncounted_steps = 0
     idle_rounds = 0
     boots = _boots_as_before(pool)
-    while engine.steps_spent + uncounted_steps < STEPS:
+    while engine.steps_spent + uncounted_steps < most_steps:
         decided = _round(engine, boots, now)
         uncounted_steps += _ROUND_STEPS + _LINE_STEPS * len(engine.lines())
         if task.running:
             return Estimate("if each task runs to its time limit, and nothing new is submitted", start=now)
         if task.id not in pool.tasks:
             return Estimate(_why_it_ended(decided, own_ids))
-        if any(type(event) is TaskAssigned and event.id in cut_after for event in decided.events):
+        if any(
+            isinstance(event, TaskAssigned | TaskFailed | JobFailed) and event.id in cut_after
+            for event in decided.events
+        ):
             break
         awaited = pool.rentals.booting.get(pool.rentals.bookings.get(task, ""))
         if awaited and not boots.will_come(awaited.template.id):
@@ -148,7 +163,7 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float) -> Estimat
         if due is None or idle_rounds > most_idle_rounds:
             return Estimate(_why_it_still_waits(engine, task))
         now = max(now, due)
-    return Estimate("too much work goes before it to follow it all", not_before=pool.time)
+    return None
 
 
 def _time_alone_may_help(engine: Engine) -> bool:

@@ -39,8 +39,8 @@ _STAYING_LISTED = 3
 _NOT_QUEUED = ("DEPENDENCY", "ARRAY_LIMIT", "BACKOFF")
 
 
-def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
-    """None if the pool does not know the id."""
+def explain(finder: Finder, id: str, *, now: float = 0.0, brief: bool = False) -> Explanation | None:
+    """None if the pool does not know the id. If it is `brief`, so is the estimate of a start."""
     pool = finder.pool
     state = pool.state_of(id)
     if state is None:
@@ -48,7 +48,7 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
     found = Explanation(id, state, None)
     found.stopping = stopping_attempts(pool.stops.by_work.get(id, {}).values(), max(now, pool.time))[:_MOST_LISTED]
     if is_array(pool, id):
-        _add_array(found, finder, now)
+        _add_array(found, finder, now, brief)
     if state == "ended" or found.array:
         return found
     work = pool.work(id)
@@ -67,7 +67,7 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
         job = waits.job
         in_gang = job and job.gang and (work is job or waits.id in job.gang or waits.id in job.deferred)
         waiter = job if job and in_gang else waits
-        found.waiting = _waiting(finder, waiter, now)
+        found.waiting = _waiting(finder, waiter, now, brief)
         blockers = (waiter.blockers or set()).difference(waiter.terms.after)
         found.after_any = tuple(sorted(blockers)[:_MOST_LISTED])
         claim = pool.holds.claims.get(found.waiting.id)
@@ -76,11 +76,11 @@ def explain(finder: Finder, id: str, *, now: float = 0.0) -> Explanation | None:
             found.starts_by = None
             found.waiting.message += "; this task is growth, which follows once its job is back at the size that it had"
             if not found.waiting.lasting:
-                found.waiting.estimate = estimate(pool, finder.plugins, work, now)
+                found.waiting.estimate = estimate(pool, finder.plugins, work, now, brief=brief)
     return found
 
 
-def _add_array(found: Explanation, finder: Finder, now: float) -> None:
+def _add_array(found: Explanation, finder: Finder, now: float, brief: bool) -> None:
     found.kind = "array"
     found.array = array_status(finder.pool, found.id)
     array = finder.pool.arrays.by_id.get(found.id)
@@ -91,7 +91,7 @@ def _add_array(found: Explanation, finder: Finder, now: float) -> None:
     asked = demand(list(array.members.values()))
     found.resources = in_plain_units(pair for pair in asked.items() if pair[0] != "tasks")
     if task := next_to_start(array):
-        found.waiting = _waiting(finder, task, now)
+        found.waiting = _waiting(finder, task, now, brief)
 
 
 def _running(finder: Finder, task: Task) -> Running:
@@ -149,7 +149,7 @@ def _parts(finder: Finder, job: Job) -> list[PartStatus]:
     return parts
 
 
-def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
+def _waiting(finder: Finder, work: Work, now: float, brief: bool) -> Waiting:
     pool = finder.pool
     tasks = pool.tasks_of(work)
     fork = as_in_a_round(finder)
@@ -181,7 +181,7 @@ def _waiting(finder: Finder, work: Work, now: float) -> Waiting:
     if waiting.lasting and all(pool.hosts.by_slot[slot].probation_ends is None for slot in pool.hosts.unusable):
         waiting.estimate = Estimate("waiting alone will not let it start")
     else:
-        waiting.estimate = estimate(pool, finder.plugins, work, now)
+        waiting.estimate = estimate(pool, finder.plugins, work, now, brief=brief)
     return waiting
 
 

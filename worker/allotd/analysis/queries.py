@@ -85,7 +85,7 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
             return list_work(source.finder(), source.reasons(), scope, question, source.now)
         case AskExplain():
             id = scope.pool_id(question.id)
-            explained = _explained(source, scope, id)
+            explained = _explained(source, scope, id, question.brief)
             task = pool.tasks.get(id)
             if question.with_command and explained.work and task and task.meta:
                 explained.command = command_in(Raw(task.meta))
@@ -118,9 +118,9 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
     raise TypeError(question)
 
 
-def _explained(source: Source, scope: Scope, id: str) -> Explained:
+def _explained(source: Source, scope: Scope, id: str, brief: bool) -> Explained:
     pool = source.pool
-    found = explain(source.finder(), id, now=source.now) if scope.owns_id(id) else None
+    found = explain(source.finder(), id, now=source.now, brief=brief) if scope.owns_id(id) else None
     if found is None:
         return Explained(None)
     in_the_way = obstacles(pool, found.waiting) if found.waiting else []

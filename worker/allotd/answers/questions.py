@@ -50,6 +50,7 @@ class AskList(Question[Listing], frozen=True, tag="list"):
 class AskExplain(Question[Explained], frozen=True, tag="explain"):
     id: str
     with_command: bool = False  # and its whereabouts, for those who can read Kafka, as the page's readers cannot
+    brief: bool = False  # with no estimate of its start, if that would take long
 
 
 class AskLasting(Question[Lasting | None], frozen=True, tag="lasting"):

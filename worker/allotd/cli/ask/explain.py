@@ -31,13 +31,15 @@ from allotd.messages.checks import printable
     default=None,
     help="Read all of its history, which may take a while, or none. By default, only its main events are read.",
 )
+@click.option("--estimate", is_flag=True, help="Estimate its start even if that takes the worker several seconds.")
 @subject_options
-def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -> None:
+def command(id: str, whole_past: bool | None, estimate: bool, subject: Subject, as_json: bool) -> None:
     """Say why the task or job ID waits, or why it runs where it does, and what has happened to it.
 
     The exit status is 1 if the pool has no such work.
     """
-    answer, past = _look_up(subject, id, whole_past)
+    is_brief = subject.connection is not None and subject.at is None and not estimate
+    answer, past = _look_up(subject, AskExplain(id, with_command=True, brief=is_brief), whole_past)
     found = answer.found.work
     in_the_way = answer.found.in_the_way
     ending = ended = None
@@ -72,9 +74,9 @@ def command(id: str, whole_past: bool | None, subject: Subject, as_json: bool) -
         raise click.exceptions.Exit(1)
 
 
-def _look_up(subject: Subject, id: str, whole_past: bool | None) -> tuple[Answer[Explained], Past]:
+def _look_up(subject: Subject, question: AskExplain, whole_past: bool | None) -> tuple[Answer[Explained], Past]:
     """An operator's whole timeline comes from the journal, which has more than the events do."""
-    question = AskExplain(id, with_command=True)
+    id = question.id
     if whole_past is False:
         return subject.ask(question), Past([], None, None)
     if subject.tenant is not None and subject.connection and (whole_past or subject.at is not None):
