@@ -72,7 +72,8 @@ def busy(allotd, allotd_pool, monkeypatch, request):
 
     monkeypatch.setattr(reader.TopicReader, "poll", counted)
     monkeypatch.setattr(reader, "_STRIDE", 10)
-    monkeypatch.setattr(guide, "PATIENCE_SECONDS", 60)
+    for patience in ("_HEAD_START_SECONDS", "_SILENCE_SECONDS", "_PATIENCE_SECONDS"):
+        monkeypatch.setattr(guide, patience, 60)
     monkeypatch.setattr(output_start, "_USUAL_SKEW_SECONDS", 0.01)
     return found
 

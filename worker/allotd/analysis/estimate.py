@@ -88,9 +88,8 @@ def _excerpt(pool: Pool, needed: list[Work], most_waiting: int) -> tuple[Ints, l
     columns = pool.table.columns
     is_running = columns.state == table.RUNNING
     waiting = np.flatnonzero((columns.state != table.ENDED) & ~is_running)
-    front, last_in_line = (
-        _fronts(pool, waiting, most_waiting) if len(waiting) > most_waiting else (waiting, waiting[:0])
-    )
+    all_fit = len(waiting) <= most_waiting
+    front, last_in_line = (waiting, waiting[:0]) if all_fit else _fronts(pool, waiting, most_waiting)
 
     is_copied = is_running
     is_copied[front] = True
@@ -147,10 +146,10 @@ def _run(engine: Engine, task: Task, cut_after: set[str], now: float, most_steps
             return Estimate("if each task runs to its time limit, and nothing new is submitted", start=now)
         if task.id not in pool.tasks:
             return Estimate(_why_it_ended(decided, own_ids))
-        if any(
-            isinstance(event, TaskAssigned | TaskFailed | JobFailed) and event.id in cut_after
-            for event in decided.events
-        ):
+        left_their_lines = (
+            event for event in decided.events if isinstance(event, TaskAssigned | TaskFailed | JobFailed)
+        )
+        if any(event.id in cut_after for event in left_their_lines):
             break
         awaited = pool.rentals.booting.get(pool.rentals.bookings.get(task, ""))
         if awaited and not boots.will_come(awaited.template.id):

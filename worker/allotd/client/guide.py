@@ -11,7 +11,21 @@ from allotd.answers.whereabouts import Whereabouts
 from allotd.connection import CannotRunError, Connection
 from allotd.kafka.links import abandon
 
-PATIENCE_SECONDS = 1.0  # after which the search goes on by itself, until the answer comes
+_HEAD_START_SECONDS = 0.25  # that the worker has, before a search goes on by itself until the answer comes
+_SILENCE_SECONDS = 1.0  # a worker shows a sign of life in a quarter of that
+_PATIENCE_SECONDS = 5.0  # a tenant's question waits behind all that the tenant has sent
+
+
+async def ask_whereabouts(connection: Connection, ids: list[str]) -> Whereabouts | None:
+    """None if no worker answers soon."""
+    from allotd.answers.questions import AskWhereabouts
+    from allotd.client.asking import Asker
+
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS), Asker(connection) as asker:
+            return (await asker.ask(AskWhereabouts(ids), _SILENCE_SECONDS)).found
+    except (CannotRunError, TimeoutError):
+        return None
 
 
 class Guide:
@@ -34,15 +48,8 @@ class Guide:
         """None until the worker has answered. Only the first call waits for it."""
         if self._known is None and self._asking is None:
             self._asking = asyncio.create_task(self._ask())
-            await asyncio.wait([self._asking], timeout=PATIENCE_SECONDS)
+            await asyncio.wait([self._asking], timeout=_HEAD_START_SECONDS)
         return self._known
 
     async def _ask(self) -> None:
-        from allotd.answers.questions import AskWhereabouts
-        from allotd.client.asking import Asker
-
-        try:
-            async with Asker(self._connection) as asker:
-                self._known = (await asker.ask(AskWhereabouts(self._ids))).found
-        except CannotRunError:
-            return
+        self._known = await ask_whereabouts(self._connection, self._ids)

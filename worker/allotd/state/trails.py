@@ -95,5 +95,5 @@ class LiveTrails:
     def _hold(self, trails: Trails) -> None:
         self.by_row = trails
         self._whole = trails.view(f"V{TRAIL.itemsize}")  # NumPy copies these several times as fast as records
-        self._arrived = trails["arrived"].data  # and Python reads one cell of these twice as fast
-        self._latest = trails["latest"].data
+        self._arrived: Any = trails["arrived"].data  # and Python reads one cell of these twice as fast
+        self._latest: Any = trails["latest"].data

@@ -95,7 +95,9 @@ async def _ask_worker(subject: Subject, question: AskExplain) -> tuple[Answer[Ex
     assert subject.connection
     async with open_questions(subject.connection) as questions:
         answer = await questions.ask_worker(question)
-    return answer and (answer, await _past_in_events(subject, question.id, _whereabouts_in(answer)))
+    if answer is None:
+        return None
+    return (answer, await _past_in_events(subject, question.id, _whereabouts_in(answer)))
 
 
 def _whereabouts_in(answer: Answer[Explained]) -> Whereabouts:

@@ -9,7 +9,7 @@ from allotd.cli.common.options import connection_options, run_async
 from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
 from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
-from allotd.client.guide import Guide
+from allotd.client.guide import ask_whereabouts
 from allotd.client.writer import MessageWriter
 from allotd.messages.arrays import array_of
 from allotd.messages.checks import TENANT_ID, printable
@@ -50,8 +50,7 @@ async def _show(connection: Connection, id: str, *, follow: bool, raw: bool) -> 
                 f"there is no topic {connection.topic('output')}, or this user may not read it: check the pool's "
                 "name, or run `allotd topics --create`"
             )
-        with Guide(connection, [id]) as guide:
-            whereabouts = await guide.whereabouts()
+        whereabouts = await ask_whereabouts(connection, [id])
         unknown = click.ClickException(f"the pool has no output or event of {printable(id)}")
         if whereabouts and not whereabouts.spans:
             raise unknown

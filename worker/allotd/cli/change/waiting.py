@@ -11,7 +11,7 @@ from allotd.cli.common.output_printer import OutputPrinter
 from allotd.cli.common.task_output import open_output
 from allotd.client import CannotRunError, Client, Connection, EventsGoneError, Submission
 from allotd.client.errors import Ending
-from allotd.client.guide import Guide
+from allotd.client.guide import ask_whereabouts
 from allotd.messages.events import JobFailed, JobPending, TaskFailed, TaskPending
 
 _NOTICE_SECONDS = 1  # a shorter wait is not worth a word
@@ -29,8 +29,7 @@ async def submit_and_wait(
         if follower is None or submission.had_past:  # a new pool's topics may have come only now
             follower = follower or await stack.enter_async_context(open_output(connection, printer))
             if follower:
-                with Guide(connection, [work.id]) as guide:
-                    await follower.go_to_start(connection, await guide.whereabouts())
+                await follower.go_to_start(connection, await ask_whereabouts(connection, [work.id]))
         stack.callback(asyncio.create_task(_tell_why_it_waits(connection, work.id, submission, console)).cancel)
         if isinstance(work, ArraySubmit):
             submission = await _whole_array(client, work.id)

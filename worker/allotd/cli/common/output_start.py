@@ -13,10 +13,11 @@ from allotd.answers.whereabouts import Whereabouts
 from allotd.client.decoding import read_event
 from allotd.client.guide import Guide
 from allotd.client.reader import EventReader, TopicReader, key_of, read_heading
+from allotd.client.watcher import ABOUT_WORK
 from allotd.connection import Connection
 from allotd.kafka.producer import partition_of
 from allotd.kafka.records import Records
-from allotd.messages.events import TaskAssigned
+from allotd.messages.events import Event, TaskAssigned, TaskEvicted, TaskReleased
 from allotd.messages.output import PARTITIONS, OutputPiece, output_key
 from allotd.messages.work import is_named
 
@@ -25,7 +26,6 @@ Attempt = tuple[str, int]  # a task's id, and its number
 _USUAL_SKEW_SECONDS = 0.1
 _YOUNG_SECONDS = 60  # for which a running attempt may well have sent nothing
 _YOUNG_SKEW_SECONDS = 600
-_STOPS = frozenset({"task.evicted", "task.released"})
 
 _read_piece = msgspec.json.Decoder(OutputPiece).decode
 
@@ -56,27 +56,32 @@ async def read_attempts(connection: Connection, id: str, whereabouts: Whereabout
     """None if the events cannot tell, or only by being read whole."""
     if not whereabouts.is_exact:
         return None
-    attempts = Attempts()
-    stopped: set[str] = set()  # later than the event in hand
     guide = Guide(connection, [id], whereabouts)
+    events: list[Event] = []
     async with EventReader(connection) as reader:
-        oldest = await reader.oldest()
-        began = whereabouts.spans[0][1]
-        # A pool that was imported has none of its old events either.
-        if oldest is None or oldest.time > began or (reader.has_lost_events and oldest.time >= whereabouts.spans[0][0]):
+        oldest = await reader.oldest() if reader.has_lost_events else None
+        if oldest and oldest.time >= whereabouts.spans[0][0]:
             return None
         async for values in reader.backwards({key_of(id)}, guide=guide.whereabouts):
-            for value in values:
-                heading = read_heading(value)
-                if heading.type in _STOPS:
-                    stopped.add(heading.id)
-                elif heading.type == "task.assigned" and is_named(heading.id, {id}):
-                    event = read_event(value)
-                    assert isinstance(event, TaskAssigned)
-                    attempts.assigned[event.id, event.attempt] = event.time
-                    if event.id not in stopped and event.time > whereabouts.now - _YOUNG_SECONDS:
-                        attempts.young.add((event.id, event.attempt))
-    return attempts
+            headings = zip(values, map(read_heading, values), strict=True)
+            events += (read_event(value) for value, it in headings if it.type in ABOUT_WORK and is_named(it.id, {id}))
+    return _attempts_in(events, whereabouts.now)
+
+
+def _attempts_in(newest_first: list[Event], now: float) -> Attempts | None:
+    """None if some events are plainly missing, as they are in a pool that was imported."""
+    attempts = Attempts()
+    stopped: set[str] = set()  # later than the event in hand
+    for event in newest_first:
+        if isinstance(event, TaskEvicted | TaskReleased) and event.host:
+            stopped.add(event.id)
+        elif isinstance(event, TaskAssigned):
+            attempts.assigned[event.id, event.attempt] = event.time
+            if event.id not in stopped and event.time > now - _YOUNG_SECONDS:
+                attempts.young.add((event.id, event.attempt))
+    have_run = stopped | {id for id, _ in attempts.assigned}
+    has_every_first = all((id, 1) in attempts.assigned for id in have_run)
+    return attempts if newest_first and has_every_first else None
 
 
 async def find_start(reader: TopicReader, id: str, attempts: Attempts) -> int | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from allotd.answers.whereabouts import Span
 from allotd.client.decoding import read_event
-from allotd.client.guide import Guide
+from allotd.client.guide import ask_whereabouts
 from allotd.client.reader import EventReader, TopicReader, key_of, read_heading
 from allotd.connection import Connection
 from allotd.kafka.records import Records
@@ -33,10 +33,9 @@ _read_name = msgspec.json.Decoder(_Named).decode
 
 async def read_submissions(connection: Connection, id: str) -> dict[str, dict[str, Any]]:
     """By id, the accepted submission of this work, or of each task of this array. Kafka may have deleted some."""
-    with Guide(connection, [id]) as guide:
-        whereabouts = await guide.whereabouts()
-        if whereabouts and not whereabouts.spans:
-            return {}
+    whereabouts = await ask_whereabouts(connection, [id])
+    if whereabouts and not whereabouts.spans:
+        return {}
     if whereabouts and whereabouts.sent and (found := await _sent_just_then(connection, id, whereabouts.sent)):
         return found
     sent = await _sent(connection, id)
