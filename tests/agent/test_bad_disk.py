@@ -77,12 +77,17 @@ async def test_the_task_that_filled_the_disk_is_blamed_and_costs_the_others_noth
     assert not (await rig.finish("later")).host_fault
 
 
-async def test_a_full_disk_never_costs_a_successful_task_its_files(disk, rig):
+async def test_a_full_disk_costs_neither_a_successful_task_nor_a_neighbour_its_files(disk, rig):
     await rig.start_agent()
+    os.mkfifo(rig.here / "go")
+    rig.start("neighbour", 'echo saved > checkpoint; echo > "$HERE/saved"; cat "$HERE/go"; echo more > file')
+    await rig.until(lambda: rig.lines("saved"))
     rig.start("hoards", "cp /dev/zero result; true")
     assert await rig.finish("hoards") == SUCCESS
     await rig.until(lambda: rig.pool.fault)
-    assert list(rig.state.work.glob("*/result"))
+    (rig.here / "go").write_text("")
+    assert (await rig.finish("neighbour")).host_fault
+    assert list(rig.state.work.glob("*/result")) and list(rig.state.work.glob("*/checkpoint"))
 
 
 async def test_a_result_outlasts_a_full_disk_and_a_killed_agent_together(disk, rig):

@@ -198,14 +198,13 @@ class Attempt:
     async def _blame_for(self, outcome: AttemptOutcome, trouble: str) -> AttemptOutcome:
         """A task that fails on a bad disk is excused, unless it filled it, as it would fill the next host's too.
 
-        Its directory goes at once if the disk needs the room, or a few such tasks would close every host for `--keep`.
+        The directory of one that filled it goes at once, or a few such tasks would close every host for `--keep`.
         """
         free_at_start = self._launch.free_bytes if self._launch else 0
         used = await in_thread(disk.used_bytes, self._directory)
         has_filled_it = 0 < free_at_start / 2 < used
         cause = f"it wrote {used:,} bytes, and {trouble}" if has_filled_it else trouble
-        needs_the_room = has_filled_it or self._state.trouble() is not None
-        if needs_the_room and await in_thread(self._state.clear, self._directory, trouble):
+        if has_filled_it and await in_thread(self._state.clear, self._directory, trouble):
             cause += ", so its directory was removed"
         return AttemptOutcome(outcome.result | {"error": cause}, host_fault=not has_filled_it)
 
