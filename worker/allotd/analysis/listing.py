@@ -50,11 +50,11 @@ def _listed(pool: Pool, reasons: Reasons, scope: Scope, asked: AskList) -> Itera
     find = (asked.find or "").lower()
     entries = _Entries(pool, reasons, scope)
     listed_jobs: set[tuple[Job, bool]] = set()
-    for task, since in _tasks_since(pool, _in_order(pool, _chosen_rows(pool, asked), asked)):
+    for task, since in _tasks_since(pool, _in_order(pool, _chosen_rows(pool, scope, asked), asked)):
         if not scope.owns(task):
             continue
         id = scope.own_id(task.id)
-        if (find and find not in id.lower()) or (asked.ids and not is_named(id, asked.ids)):
+        if find and find not in id.lower():
             continue
         entry = entries.of(task, id, since)
         if asked.reason not in (None, entry.reason):
@@ -122,14 +122,18 @@ class _Entries:
         )
 
 
-def _chosen_rows(pool: Pool, asked: AskList) -> Ints:
+def _chosen_rows(pool: Pool, scope: Scope, asked: AskList) -> Ints:
     """Those that the table's columns alone do not rule out."""
     columns = pool.table.columns
-    if asked.host is None:
-        rows = np.flatnonzero(columns.state != ENDED)
-    else:
+    if asked.host is not None:
         host = pool.hosts.by_id.get(asked.host)
         rows = rows_of(pool.tasks_on(host.slot) if host else [])
+        if asked.ids:
+            rows = np.intersect1d(rows, _named_rows(pool, scope, asked.ids))
+    elif asked.ids:
+        rows = _named_rows(pool, scope, asked.ids)
+    else:
+        rows = np.flatnonzero(columns.state != ENDED)
     runs = columns.state[rows] == RUNNING
     wants_running = asked.state in (None, "running") and asked.reason is None
     wants_waiting = asked.state in (None, "waiting")
@@ -138,6 +142,15 @@ def _chosen_rows(pool: Pool, asked: AskList) -> Ints:
         top = pool.groups.by_path.get(asked.group)
         chosen &= pool.groups.leaves_under(top)[columns.account[rows]] if top else False
     return rows[chosen]
+
+
+def _named_rows(pool: Pool, scope: Scope, own_ids: frozenset[str]) -> Ints:
+    """Of these tasks, and of the tasks of these jobs and arrays."""
+    ids = set(map(scope.pool_id, own_ids))
+    for id in list(ids):
+        if family := pool.jobs.get(id) or pool.arrays.by_id.get(id):
+            ids.update(family.members)
+    return rows_of([pool.tasks[id] for id in ids if id in pool.tasks])
 
 
 def _in_order(pool: Pool, rows: Ints, asked: AskList) -> Ints:
@@ -213,7 +226,7 @@ def known_ids(pool: Pool, scope: Scope, ids: list[str]) -> dict[str, Known]:
 
 def submissions(pool: Pool, scope: Scope, asked: AskSubmissions) -> Submissions:
     columns = pool.table.columns
-    rows = _chosen_rows(pool, AskList(group=asked.group, state="waiting" if asked.only_waiting else None))
+    rows = _chosen_rows(pool, scope, AskList(group=asked.group, state="waiting" if asked.only_waiting else None))
     rows = rows[columns.job[rows] == NO_JOB]
     tasks = _tasks_at(pool, rows[np.lexsort((-columns.arrival[rows], columns.state[rows] == RUNNING))])
     jobs = [job for job in pool.jobs.values() if is_within(job.group.path, asked.group)]
