@@ -19,8 +19,8 @@ from benchmarks.interfaces.rows import ABOUT_ALL, ABOUT_ONE, Row
 
 SMALL, LARGE = 1_000, 1_000_000
 AIM = 2  # of a row about one piece of work: the large pool's time, in times the small one's
-_RUNS = 3
-_ENOUGH_SECONDS = 1.0  # of a row's runs in both pools, after which it is not run again
+_RUNS = 3  # of a row about one piece of work; the others run once
+_ENOUGH_SECONDS = 2  # of a row's runs in both pools, after which it is not run again
 
 
 class Timing(NamedTuple):
@@ -52,13 +52,15 @@ def timings(
     """The work is drawn anew each time, unless the pools are kept."""
     seed = keep or uuid.uuid4().hex[:8]
     print(f"the seed is {seed}", file=sys.stderr)
+    clock = _cpu_seconds if in_cpu else lambda _: time.perf_counter()
     with contextlib.ExitStack() as stack:
         address = brokers or stack.enter_context(Broker(quick=False)).address
         pools = [stack.enter_context(open_pool(address, each, seed, keep=bool(keep))) for each in (SMALL, size)]
         for row in (*ABOUT_ONE, *ABOUT_ALL):
             if not words or any(word.lower() in row.name.lower() for word in words):
-                small, large = _medians(row, pools, _cpu_seconds if in_cpu else lambda _: time.perf_counter())
-                yield Timing(row.name, small, large, row in ABOUT_ONE)
+                is_about_one = row in ABOUT_ONE
+                small, large = _medians(row, pools, clock, _RUNS if is_about_one else 1)
+                yield Timing(row.name, small, large, is_about_one)
 
 
 def in_words(seconds: float) -> str:
@@ -67,11 +69,11 @@ def in_words(seconds: float) -> str:
     return f"{1000 * seconds:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
-def _medians(row: Row, pools: list[Pool], clock: Callable[[Pool], float]) -> list[float]:
+def _medians(row: Row, pools: list[Pool], clock: Callable[[Pool], float], most_runs: int) -> list[float]:
     """The pools take turns, so that both see the machine at the same speed. One row's failure does not end the rest."""
     runs: list[list[float]] = []
     try:
-        while len(runs) < _RUNS and sum(map(sum, runs)) < _ENOUGH_SECONDS:
+        while len(runs) < most_runs and sum(map(sum, runs)) < _ENOUGH_SECONDS:
             runs.append([_time(row, pool, clock) for pool in pools])
     except Exception:
         traceback.print_exc()

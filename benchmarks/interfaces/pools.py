@@ -25,6 +25,7 @@ from benchmarks.workload import Message
 PATIENCE_SECONDS = 900
 _ALLOTD = [sys.executable, "-m", "allotd"]
 _AT_ONCE = 20_000  # passing tasks, if the pool has room for them
+_BEFORE_OLD_WORK = 0.05  # of the passing tasks
 _FAILING = 50  # one passing task in so many
 
 
@@ -119,11 +120,16 @@ def _give_a_past(pool: Pool) -> None:
     work = pool.work
     pool.write("setup.jsonl", [*work.quotas, *work.hosts])
     pool.run("send setup.jsonl")
+    pool.run_on_agent("--id first")
+    passing = work.passing()
+    at_once = min(2 * len(work.hosts), _AT_ONCE)
+    with contextlib.closing(_Traffic(pool.scratch)) as traffic:
+        traffic.run_to_their_ends(itertools.islice(passing, int(_BEFORE_OLD_WORK * work.size)), at_once)
     pool.run_on_agent("--id old")
     pool.run_on_agent("--id old-job --count 2")
     pool.run_on_agent("--id old-array --array 0-3")
     with contextlib.closing(_Traffic(pool.scratch)) as traffic:
-        traffic.run_to_their_ends(work.passing(), at_once=min(2 * len(work.hosts), _AT_ONCE))
+        traffic.run_to_their_ends(passing, at_once)
         traffic.submit(work.staying(), last="waiting")
 
 
@@ -150,6 +156,8 @@ class _Traffic:
         while live:
             ended = 0
             for event in self._events():
+                if not event.id.startswith("passing-"):
+                    continue
                 if event.type == "task.assigned":
                     self._run(event)
                 elif event.type in ("task.released", "task.failed"):

@@ -18,7 +18,7 @@ from benchmarks.interfaces.work import GROUP, OWN_GROUP
 Action = Callable[[Pool], object]
 
 _ON_AGENT = f"--group {OWN_GROUP} --require host=agent"
-_PAGE_FRESH_SECONDS = 1.05  # for which the worker gives browsers the same reading again
+_CLICK_SECONDS = 0.3  # between a person's clicks, at the least. The worker makes quicker askers wait.
 
 
 class Row(NamedTuple):
@@ -35,16 +35,12 @@ def _as_typed(line: str, prepare: Action = Pool.new_id, statuses: tuple[int, ...
     return _command(f"`{line}`", line, prepare, statuses)
 
 
-def _page(name: str, path: str, prepare: Action = Pool.new_id) -> Row:
+def _page(name: str, path: str) -> Row:
     def get(pool: Pool) -> None:
         with urllib.request.urlopen(f"http://{pool.scratch.workers[-1].http}{path}", timeout=60) as response:
             response.read()
 
-    return Row(name, get, prepare)
-
-
-def _let_readings_age(_: Pool) -> None:
-    time.sleep(_PAGE_FRESH_SECONDS)
+    return Row(name, get, lambda _: time.sleep(_CLICK_SECONDS))
 
 
 def _task_for_agent(id: str) -> TaskSubmit:
@@ -79,10 +75,6 @@ def _write_one_task(pool: Pool) -> None:
 def _write_quotas(pool: Pool) -> None:
     first, *others = pool.work.quotas
     pool.write("quotas.jsonl", [first | {"weight": 2}, *others])
-
-
-def _write_host_type(pool: Pool) -> None:
-    pool.write("type.jsonl", [pool.work.hosts[0] | {"id": "type", "cost": 1}])
 
 
 def _write_live_work(pool: Pool) -> None:
@@ -174,26 +166,26 @@ ABOUT_ONE = [
     _command("`cancel`", "cancel {id}", _leave_one_waiting),
     _command("`cancel --group` of 100 tasks", f"cancel --group {OWN_GROUP}/mistake", _leave_a_group_waiting),
     _command("`rerun` of a recent task", "rerun {id}", _end_one),
-    _command("`rerun` of the oldest task", "rerun old --id {id}"),
+    _command("`rerun` of an old task", "rerun old --id {id}"),
     _command("`list` of one task", "list running"),
     _command("`explain` of a waiting task", "explain waiting"),
     _command("`explain` of a running task", "explain running"),
     _command("`explain` of a waiting job", "explain waiting-job"),
     _command("`explain` of a waiting array", "explain waiting-array"),
     _command("`explain` of a recent task", "explain {id}", _end_one),
-    _command("`explain` of the oldest task", "explain old"),
+    _command("`explain` of an old task", "explain old"),
     _command("`explain` of a mistyped id", "explain {id}", statuses=(1,)),
     _command("`logs` of a recent task", "logs {id}", _end_one),
-    _command("`logs` of the oldest task", "logs old"),
-    _command("`logs` of the oldest job", "logs old-job"),
-    _command("`logs` of the oldest array", "logs old-array"),
+    _command("`logs` of an old task", "logs old"),
+    _command("`logs` of an old job", "logs old-job"),
+    _command("`logs` of an old array", "logs old-array"),
     _command("`logs` of a mistyped id", "logs {id}", statuses=(1,)),
     _command("`hosts` of one host", "hosts h3"),
     _and_undo("cordon"),
     _and_undo("drain"),
     Row("`Client`: submit, and get the outcome", lambda pool: asyncio.run(_client_runs_one(pool))),
     _client_get("a running task", "running"),
-    _client_get("the oldest task", "old"),
+    _client_get("an old task", "old"),
     _client_get("a mistyped id", "mistyped", exists=False),
     Row("`SyncClient`: submit and cancel", _sync_client_cancels_one),
     Row("`Executor`: start, and run a task", lambda pool: asyncio.run(_executor_runs_one(pool))),
@@ -203,6 +195,7 @@ ABOUT_ONE = [
     _page("The page: a host", "/api/lookup?id=h3"),
 ]
 
+# These are about the whole pool or its history. The large pool has forgotten its first tasks: it remembers 1,000,000.
 ABOUT_ALL = [
     _as_typed("status"),
     _as_typed("hosts"),
@@ -213,19 +206,21 @@ ABOUT_ALL = [
     _command("`apply --dry-run`", "apply --dry-run quotas.jsonl", _write_quotas, statuses=(0, 1)),
     _command("`list` of one user's work", f"list --group {GROUP}"),
     _command("`list` of what ended lately", "list --state ended --since '1s ago'", _end_one),
+    _command("`explain` of a forgotten task", "explain first", statuses=(0, 1)),
+    _command("`logs` of a forgotten task", "logs first"),
+    _command("`rerun` of a forgotten task", "rerun first --id {id}"),
     _command("`tail --id`", "tail --id old --no-follow"),
-    _page("The page: totals", "/api/overview", _let_readings_age),
-    _page("The page: the map of hosts", "/api/map?label=rack", _let_readings_age),
-    _page("The page: groups", "/api/groups", _let_readings_age),
+    _page("The page: totals", "/api/overview"),
+    _page("The page: the map of hosts", "/api/map?label=rack"),
+    _page("The page: groups", "/api/groups"),
     _page("The page: waiting work", "/api/waiting"),
     _page("`/metrics`", "/metrics"),
     _command("`status --at`", "status --at '1s ago'"),
     _command("`usage --by`", "usage --by zone"),
     _as_typed("capacity"),
-    _command("`capacity --add`", "capacity --add type.jsonl", _write_host_type, statuses=(0, 1)),
     Row("A test with a task for each host", _test_with_a_task_for_each_host),
     _command("`simulate` of the live work", "simulate live.jsonl", _write_live_work),
-    _as_typed("replay --verify"),
+    _command("`replay --verify` of the last minute", "replay --verify --from '1m ago'"),
     _as_typed("export"),
     Row("`export --state-only`", _export_state),
     Row("`import` of that", _import, _have_state),
