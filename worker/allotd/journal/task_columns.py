@@ -3,8 +3,11 @@
 A column is stored under its name, and is left out where it is all zeros. So a later release can add one.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import repeat
+from functools import cached_property
+from itertools import chain, count, repeat
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +17,7 @@ from numpy.typing import NDArray
 from allotd.journal.snapshot_records import TaskColumnsPart
 from allotd.kernels import tasks as table
 from allotd.kernels.rows import Ints
+from allotd.kernels.tasks import Bools
 from allotd.messages.commands import Terms
 from allotd.state import apply
 from allotd.state.pool import Pool
@@ -30,7 +34,7 @@ STORED_COLUMNS = {
     **dict.fromkeys(("displaced", "moved", "backfilled", "had_hold"), "?"),
 }
 
-_OTHER_COLUMNS = "account", "shape", "job", "host", "state", "reason", "priority", "asked_limit", "size"
+_OTHER_COLUMNS = "host", "state", "reason", "priority", "asked_limit", "size"
 
 
 class FrozenTasks:
@@ -42,13 +46,14 @@ class FrozenTasks:
         if rows is None:
             rows = np.flatnonzero(columns.state != table.ENDED)
         self._rows = _compact(rows)
+        self._table_rows = len(columns.state)
         self._columns = {
             name: _compact(column[rows])
             for name, column in columns._asdict().items()
             if name in _OTHER_COLUMNS or name in STORED_COLUMNS
         }
         self._tasks = pool.table.by_row[rows]  # a task's own fields never change, but for two of its terms
-        self._trails = pool.trails.by_row.take(rows)
+        self._trails = {name: _compact(pool.trails.by_row[name][rows]) for name in TRAIL.fields or ()}
         self._host_ids = pool.hosts.ids.copy()
         self._rare = RareColumns._make(column.copy() for column in rare)
         self._blockers = {row: tuple(ids) for row, ids in rare.blockers.items()}  # the only ones to change in place
@@ -64,7 +69,16 @@ class FrozenTasks:
             after_bytes = np.take([sum(map(len, each.dependencies)) for each in terms], codes)
             pieces = _cut(some, after_bytes, part_bytes)
             for fewer in pieces:
-                yield self._part(fewer, (terms, codes) if len(pieces) == 1 else self._terms_of(fewer))
+                their_terms = (terms, codes) if len(pieces) == 1 else self._terms_of(fewer)
+                yield self._part(fewer, their_terms)
+            self._tasks[some] = None  # so that those which have ended since are freed
+
+    @cached_property
+    def _has_rare(self) -> Bools:
+        """By row, whether any rare column has it."""
+        has_rare = np.zeros(self._table_rows, np.bool_)
+        has_rare[list(chain.from_iterable(self._rare))] = True
+        return has_rare
 
     def _terms_of(self, some: Ints) -> tuple[list[Terms], list[int]]:
         """As they were when the columns were copied, and coded. Few tasks are updated, so that is checked in bulk."""
@@ -79,26 +93,24 @@ class FrozenTasks:
 
     def _part(self, some: Ints, terms: tuple[list[Terms], list[int]]) -> TaskColumnsPart:
         columns = {name: column[some] for name, column in self._columns.items()}
-        rows = self._rows[some].tolist()
         tasks: list[Task] = self._tasks[some].tolist()
         rare = self._rare
-
-        def coded_by(column: str, value_at: Callable[[int], Value]) -> tuple[list[Value], list[int]]:
-            """As `coded`, for a field that is the same wherever this column is."""
-            _, firsts, codes = np.unique(columns[column], return_index=True, return_inverse=True)
-            as_first_seen = np.argsort(firsts)
-            return list(map(value_at, firsts[as_first_seen].tolist())), np.argsort(as_first_seen)[codes].tolist()
+        (with_rare,) = self._has_rare[self._rows[some]].nonzero()
+        rows = dict(zip(with_rare.tolist(), self._rows[some[with_rare]].tolist(), strict=True))
+        trails = np.empty(len(some), TRAIL)
+        for name, field in self._trails.items():
+            trails[name] = field[some]
 
         return TaskColumnsPart(
             ids=[task.id for task in tasks],
             metas=[task.meta for task in tasks],
-            groups=coded_by("account", lambda at: tasks[at].group.path),
-            requests=coded_by("shape", lambda at: tasks[at].shape.request),
+            groups=_coded_as(attrgetter("path"), [task.group for task in tasks]),
+            requests=_coded_as(attrgetter("request"), [task.shape for task in tasks]),
             terms=terms,
-            jobs=coded_by("job", lambda at: _id_of(tasks[at].job)),
-            hosts=coded_by("host", self._host_ids[columns["host"]].item),
-            states=coded_by("state", lambda at: STATES[columns["state"][at]]),
-            reasons=coded_by("reason", lambda at: REASONS[columns["reason"][at]]),
+            jobs=_coded_as(_id_of, [task.job for task in tasks]),
+            hosts=_coded_as(self._host_ids.item, columns["host"].tolist()),
+            states=_coded_as(STATES.__getitem__, columns["state"].tolist()),
+            reasons=_coded_as(REASONS.__getitem__, columns["reason"].tolist()),
             columns={
                 name: columns[name].astype(kind).tobytes()
                 for name, kind in STORED_COLUMNS.items()
@@ -113,7 +125,7 @@ class FrozenTasks:
             postponements=_by_index(rare.postponement, rows),
             answers_by=_by_index(rare.answer_by, rows),
             traceparents=_by_index(rare.traceparent, rows),
-            trails=self._trails.take(some).tobytes(),
+            trails=trails.tobytes(),
         )
 
 
@@ -175,9 +187,15 @@ def run_tasks(pool: Pool) -> None:
 
 def coded(values: Iterable[Value]) -> tuple[list[Value], list[int]]:
     """The different values, and which of them each is."""
-    codes: dict[Value, int] = {}
-    each = [codes.setdefault(value, len(codes)) for value in values]
+    codes: dict[Value, int] = defaultdict(count().__next__)
+    each = list(map(codes.__getitem__, values))
     return list(codes), each
+
+
+def _coded_as(stored: Callable[[Any], Value], values: Iterable[Hashable]) -> tuple[list[Value], list[int]]:
+    """The same, with each different value in the form in which it is `stored`."""
+    different, each = coded(values)
+    return list(map(stored, different)), each
 
 
 def _compact(column: NDArray[Any]) -> NDArray[Any]:
@@ -218,7 +236,8 @@ def _by_row(by_index: dict[int, Value], rows: list[int]) -> dict[int, Value]:
     return {rows[index]: value for index, value in by_index.items()}
 
 
-def _by_index(by_row: dict[int, Value], rows: list[int]) -> dict[int, Value]:
+def _by_index(by_row: dict[int, Value], rows: dict[int, int]) -> dict[int, Value]:
+    """`rows` are by index."""
     if not by_row:
         return {}
-    return {index: by_row[row] for index, row in enumerate(rows) if row in by_row}
+    return {index: by_row[row] for index, row in rows.items() if row in by_row}

@@ -66,7 +66,7 @@ class Pool:
         self.shut_out = ShutOut(self.hosts, self.groups, self.labelled, self.rules)
         self.shapes = Shapes(self.room.columns, flags_of)
         self.table = Tasks(self.groups.accounts, self.shapes)
-        self.tasks = self.table.by_id  # which the end of a round may replace
+        self.tasks = self.table.by_id  # which `shed_gaps` replaces, between rounds
         self.waiting = WaitingTasks(self.table)
         self.jobs: dict[str, Job] = {}
         self.arrays = Arrays()
@@ -305,8 +305,7 @@ class Pool:
                 accounts.retire(resource)
                 self.room.unregister(resource)
                 self.shapes.follow_columns(self.room.rows.shape[1])
-        self.table.end_round()
-        self.tasks = self.table.by_id
+        self.shed_gaps(1 / 2)
         self.shapes.end_round()
         self.holds.run_times.end_round()
         forgotten = self.ended.end_round(self.trails.now)
@@ -316,6 +315,11 @@ class Pool:
         self.recent.end_round()
         self.unblocked.clear()
         self.begin_stage()
+
+    def shed_gaps(self, least_share: float) -> None:
+        """Copies `tasks` afresh if this share of them has ended since the last time. It changes no state."""
+        self.table.shed_gaps(least_share)
+        self.tasks = self.table.by_id
 
     # The books
 

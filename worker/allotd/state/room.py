@@ -15,6 +15,8 @@ from allotd.state.padding import padded
 from allotd.state.shapes import STANDARD, Shape, ask_of
 
 _BY_COLUMN = "rows", "capacity", "lent", "needed", "kept", "shut_out", "withheld"
+_BY_DEVICE = "devices", "all_devices"
+_BY_CELL = "cells", "all_cells"
 
 
 @lru_cache(maxsize=1_024)
@@ -54,7 +56,8 @@ class Room:
         self.grow(slots)
 
     def grow(self, slots: int) -> None:
-        self._resize((*_BY_COLUMN, "devices", "all_devices", "cells", "all_cells"), 0, slots)
+        for names in (_BY_COLUMN, _BY_DEVICE, _BY_CELL):
+            self._resize(names, 0, slots)
         self._log_began = self.log.item(0)
         self.log = np.pad(self.log[:1], (0, 1 << slots.bit_length()))
 
@@ -101,9 +104,9 @@ class Room:
         row[DEVICES] = row[layout.GPU] // DEVICE
         row[CELLS] = len(machine.cells)
         if row[DEVICES] > self.devices.shape[1]:
-            self._resize(("devices", "all_devices"), 1, row[DEVICES])
+            self._resize(_BY_DEVICE, 1, row[DEVICES])
         if row[CELLS] > self.cells.shape[1]:
-            self._resize(("cells", "all_cells"), 1, row[CELLS])
+            self._resize(_BY_CELL, 1, row[CELLS])
         bad = [device for device in bad_gpus if device < row[DEVICES]]
         row[layout.GPU] -= len(bad) * DEVICE
         for name, column in self.columns.items():
@@ -203,9 +206,10 @@ class Room:
             del self.ports_taken[slot]
         return changed
 
-    def _resize(self, arrays: tuple[str, ...], axis: int, length: int) -> None:
-        for name in arrays:
-            setattr(self, name, padded(getattr(self, name), axis, length))
+    def _resize(self, names: tuple[str, ...], axis: int, length: int) -> None:
+        larger = padded([getattr(self, name) for name in names], axis, length)
+        for name, array in zip(names, larger, strict=True):
+            setattr(self, name, array)
         self.layout += 1
 
 

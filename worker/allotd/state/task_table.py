@@ -167,9 +167,9 @@ class Tasks:
             task.row = NO_ROW
         self._gaps_in_by_id += len(ended)
 
-    def end_round(self) -> None:
-        """May replace `by_id`. A dict that fills with gaps grows to twice the size that a copy of it has."""
-        if self._gaps_in_by_id > max(len(self.by_id) // 2, _QUICKLY_COPIED):
+    def shed_gaps(self, least_share: float) -> None:
+        """Replaces `by_id` if it has so many. A dict that fills with gaps grows to twice the size of a copy of it."""
+        if self._gaps_in_by_id > max(least_share * len(self.by_id), _QUICKLY_COPIED):
             self.by_id = dict(self.by_id)
             self._gaps_in_by_id = 0
 
@@ -192,7 +192,8 @@ class Tasks:
         blocks = -(-at_least // time_limits.BLOCK)
         rows = blocks * time_limits.BLOCK
         if rows > len(self._space[0]):
-            self._reserve(rows + _ROWS_IN_RESERVE if rows > _QUICKLY_COPIED else rows)
+            # Copying a large table holds up a round, and rows that are not in use take no memory. So take plenty.
+            self._space = padded(self.columns, 0, rows + _ROWS_IN_RESERVE if rows > _QUICKLY_COPIED else rows)
         self.columns = TaskTable._make(space[:rows] for space in self._space)
         self.cells[:] = [*(column.data for column in self.columns), *self.rare]
         for space, vacant in zip(self._space, _VACANT_ROW, strict=True):
@@ -202,10 +203,6 @@ class Tasks:
         self._vacant_rows[:0] = range(rows - 1, max(known, NO_ROW + 1) - 1, -1)
         more_blocks = np.full(blocks - len(self._soonest_ends), np.inf)
         self._soonest_ends = np.concatenate((self._soonest_ends, more_blocks))
-
-    def _reserve(self, rows: int) -> None:
-        """Copying a large table holds up a round, and rows that are not in use take no memory. So take plenty."""
-        self._space = [padded(column, 0, rows) for column in self.columns]
 
 
 class WaitingTasks(Mapping[str, Task]):

@@ -47,6 +47,7 @@ class SnapshotWriter:
     def __init__(self, log: Log, journal: JournalWriter, replica: Replica, settings: Settings) -> None:
         self._log, self._journal, self._summary, self._settings = log, journal, replica.journal, settings
         self._round, self._time, self._resume = replica.pool.round, replica.pool.time, replica.journal.position
+        replica.pool.shed_gaps(1 / 4)  # now, so that its copy and the snapshot's are not in memory together
         self._parts = itertools.chain([replica.journal.encode()], freeze(replica.pool))
         self._start = self._end = self._count = self._size = 0
 
