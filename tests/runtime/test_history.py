@@ -12,16 +12,11 @@ from allotd.journal.snapshot import digest
 from allotd.runtime.inputs.intake import Intake
 from allotd.runtime.leader import snapshots
 from allotd.runtime.recovery.history import History, Replica
-from allotd.runtime.replay.past import state_at
 from tests.runtime.messages import host, task, tasks
 from tests.runtime.sites import ALL_TOPICS, until
 from tests.runtime.virtual import virtually
 
 OFTEN = {"snapshot_bytes": 6_000, "chunk_bytes": 500}
-
-
-async def pool_at(history, time):
-    return (await state_at(history, time, lambda done, total: None)).replica.pool
 
 
 async def work_until(site, running, count, prefix="t"):
@@ -63,7 +58,7 @@ async def test_the_journal_is_trimmed_to_two_snapshots_and_a_successor_starts_fr
     assert digest((await history.state()).pool) == digest(running.status.pool)
     assert (await history.earliest()).pool.round == oldest.round
     with pytest.raises(CannotRunError, match="kept only from"):
-        await pool_at(history, oldest.time - 0.001)
+        await history.state(at=oldest.time - 0.001)
 
     site.start()
     await site.send("tasks", [task("t0-0")])
@@ -83,8 +78,8 @@ async def test_history_within_the_setting_is_kept_and_any_moment_can_be_loaded(s
             states[stored.entry.time] = digest(replica.pool)
             fresh |= {replica.pool.round} if stored.entry.conditions.fresh else set()
     for time in [*list(states)[::2], history.snapshots[1].time]:
-        assert digest(await pool_at(history, time + 0.0005)) == states[time]
-    assert (await pool_at(history, 0)).round == 0
+        assert digest((await history.state(at=time + 0.0005)).pool) == states[time]
+    assert (await history.state(at=0)).pool.round == 0
     assert fresh >= {1} | {kept.round + 1 for kept in history.snapshots if kept.round < replica.pool.round}
 
 

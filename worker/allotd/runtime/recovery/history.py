@@ -82,12 +82,14 @@ class History:
         journal = Span(start, max(start, at_least, (await log.ends(["journal"]))[JOURNAL]))
         return cls(log, journal, await kept_snapshots(log, journal))
 
-    async def state(self, progress: Progress = _no_progress) -> Replica:
-        """The pool after its last round."""
-        replica = await self.opening(progress=progress)
+    async def state(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
+        """The pool after its last round, or after the last one at or before a time."""
+        replica = await self.opening(at, progress)
         start = replica.journal.position
         async with open_entries(self.log, "journal", start) as reader:
             async for stored in reader.entries(self.journal.end):
+                if isinstance(stored.entry, Round) and stored.entry.time > at:
+                    break
                 replica.apply(stored)
                 progress(stored.end - start, self.journal.end - start)
         return replica
