@@ -68,6 +68,8 @@ def test_a_brief_estimate_is_the_whole_one_or_says_how_to_get_that(monkeypatch):
     near, far = (explain(bench.engine.finder, id, brief=True).waiting.estimate for id in ("t3", "t99"))
     assert near == estimate(bench, "t3")
     assert far.start is None and "--estimate" in far.message and 0 < far.not_before < estimate(bench, "t99").start
+    bench.send([task(f"unlike{n}", cpu=n / 100) for n in range(1, 30)])
+    assert "--estimate" in explain(bench.engine.finder, "t3", brief=True).waiting.estimate.message
 
 
 def test_a_line_whose_front_times_out_in_the_copy_is_not_taken_for_empty(monkeypatch):

@@ -6,6 +6,7 @@ takes as long to boot as the last one of its template did.
 """
 
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +31,17 @@ STEPS = 150_000
 # What a round costs besides the steps that it counts. Each line is considered for a hold, and woken or left asleep.
 _ROUND_STEPS = 30
 _LINE_STEPS = 3
-_BRIEF_WAITING, _BRIEF_POOL, _BRIEF_STEPS = 1_000, 10_000, 15_000
+_BRIEF_WAITING, _BRIEF_POOL, _BRIEF_STEPS = 500, 10_000, 15_000
 _SORTED_PER_COPIED = 50  # waiting tasks that are put in their lines in the time that it takes to copy one
 _NEEDS_A_LONGER_RUN = "that takes longer to work out; ask with --estimate"
 _MOST_IDLE_ROUNDS = 20  # with nothing left that will end
 _HASH = np.int64(-0x61C8864680B583EB)
+
+
+class _Excerpt(NamedTuple):
+    rows: Ints  # of the tasks to copy
+    last_in_line: Ints  # the row of the last one in each line that is cut short
+    has_every_line: bool = True
 
 
 def estimate(pool: Pool, plugins: Plugins, work: Work, now: float, *, brief: bool = False) -> Estimate:
@@ -47,12 +54,14 @@ def estimate(pool: Pool, plugins: Plugins, work: Work, now: float, *, brief: boo
     needed = _with_dependencies(pool, work)
     if needed is None:
         return Estimate("it comes after too much other work to follow")
-    rows, last_in_line = _excerpt(pool, needed, _BRIEF_WAITING if brief else MOST_WAITING)
-    copy = thaw(freeze(pool, rows))
+    excerpt = _excerpt(pool, needed, _BRIEF_WAITING if brief else MOST_WAITING)
+    if brief and not excerpt.has_every_line:
+        return Estimate(_NEEDS_A_LONGER_RUN)
+    copy = thaw(freeze(pool, excerpt.rows))
     for host in copy.hosts.by_id.values():
         host.expires = None  # no heartbeats come
     task = copy.tasks[pool.first_task(work).id]
-    cut_after = set(last_in_line) - {task.id}
+    cut_after = {last.id for last in pool.table.at(excerpt.last_in_line)} - {task.id}
     found = _run(Engine(copy, plugins), task, cut_after, max(now, pool.time), _BRIEF_STEPS if brief else STEPS)
     unfinished = _NEEDS_A_LONGER_RUN if brief else "too much work goes before it to follow it all"
     return found or Estimate(unfinished, not_before=copy.time)
@@ -83,16 +92,14 @@ def _with_dependencies(pool: Pool, work: Work) -> list[Work] | None:
     return list(found.values())
 
 
-def _excerpt(pool: Pool, needed: list[Work], most_waiting: int) -> tuple[Ints, list[str]]:
-    """The rows of the tasks to copy, and the id of the last one in each line that is cut short."""
+def _excerpt(pool: Pool, needed: list[Work], most_waiting: int) -> _Excerpt:
     columns = pool.table.columns
     is_running = columns.state == table.RUNNING
     waiting = np.flatnonzero((columns.state != table.ENDED) & ~is_running)
-    all_fit = len(waiting) <= most_waiting
-    front, last_in_line = (waiting, waiting[:0]) if all_fit else _fronts(pool, waiting, most_waiting)
+    front = _fronts(pool, waiting, most_waiting) if len(waiting) > most_waiting else _Excerpt(waiting, waiting[:0])
 
     is_copied = is_running
-    is_copied[front] = True
+    is_copied[front.rows] = True
     for work in [*needed, *map(pool.work, [*pool.holds.claims, *pool.holds.by_priority.claims])]:
         ids = list(work.members) if isinstance(work, Job) else [work.id]
         is_copied[[pool.tasks[id].row for id in ids]] = True
@@ -100,11 +107,11 @@ def _excerpt(pool: Pool, needed: list[Work], most_waiting: int) -> tuple[Ints, l
     has_copied_task[columns.job[is_copied]] = True
     has_copied_task[table.NO_JOB] = False
     is_copied[waiting[has_copied_task[columns.job[waiting]]]] = True
-    return np.flatnonzero(is_copied), [task.id for task in pool.table.at(last_in_line)]
+    return front._replace(rows=np.flatnonzero(is_copied))
 
 
-def _fronts(pool: Pool, rows: Ints, most: int) -> tuple[Ints, Ints]:
-    """The first of each line of like work, then the second of each, and so on; and the last of the lines so cut."""
+def _fronts(pool: Pool, rows: Ints, most: int) -> _Excerpt:
+    """The first of each line of like work, then the second of each, and so on."""
     columns = pool.table.columns
     rows = rows[np.argsort(columns.arrival[rows], kind="stable")]
     jobs = columns.job[rows]
@@ -126,9 +133,10 @@ def _fronts(pool: Pool, rows: Ints, most: int) -> tuple[Ints, Ints]:
     is_taken[taken] = True
     next_is_left_out = is_taken[by_line[:-1]] & ~is_taken[by_line[1:]] & ~is_first[1:]
     last_in_line = by_line[:-1][next_is_left_out]
-    if not is_taken[place == 0].all():  # whole lines are left out, all younger than those that are taken
+    has_every_line = bool(is_taken[place == 0].all())
+    if not has_every_line:  # those that are left out are all younger than those that are taken
         last_in_line = np.append(last_in_line, taken[-1])
-    return rows[taken], rows[last_in_line]
+    return _Excerpt(rows[taken], rows[last_in_line], has_every_line)
 
 
 def _run(engine: Engine, task: Task, cut_after: set[str], now: float, most_steps: int) -> Estimate | None:
