@@ -11,7 +11,7 @@ from allotd.journal.snapshot import freeze, thaw
 from allotd.messages import limits
 from allotd.messages.work import job_of
 from allotd.state.trails import MOST_MARKS
-from tests.engine.kit import Bench, by, cancel, crash, finish, host, many, quota, task, tenant
+from tests.engine.kit import Bench, by, cancel, crash, finish, host, many, quota, stopped, task, tenant
 from tests.engine.ordeal import Ordeal
 from tests.seeds import seeds
 
@@ -63,6 +63,13 @@ def test_a_long_life_is_a_few_short_spans():
     assert spans_of(bench.pool, "long") == about([DAY, 2 * DAY, 3 * DAY, again, 5 * DAY])
     assert spans_of(bench.pool, "first") == about([DAY, 2 * DAY])
     assert spans_of(bench.pool, "mistyped") == []
+
+
+def test_what_a_stopped_attempt_had_used_is_found_even_after_its_grace():
+    bench = Bench(host("h"), task("t", grace=1))
+    bench.send(cancel("t"), at=10)
+    bench.send(stopped("t", attempt=1, used={"cpu_seconds": 5}), at=100)
+    assert covers(spans_of(bench.pool, "t"), bench.last("task.measured")["time"])
 
 
 def test_one_failure_needs_no_marks_and_countless_ones_leave_the_start_unplaced():

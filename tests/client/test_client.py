@@ -272,19 +272,3 @@ async def test_a_client_decodes_no_event_about_other_work(client, connection, na
     async with Client(connection) as later:
         assert (await later.get(name)).state == "ended"
     assert decoded and not [value for value in decoded if b"other-" in value]
-
-
-async def test_the_worker_spares_the_search_for_an_id_that_was_never_used(client, name, monkeypatch):
-    await client.submit(TaskSubmit(name, {"unobtainium": 1}))
-    backwards = reader.EventReader.backwards
-    is_over = asyncio.Event()
-
-    async def slowly(self, keys):
-        await is_over.wait()
-        async for values in backwards(self, keys):
-            yield values
-
-    monkeypatch.setattr(reader.EventReader, "backwards", slowly)
-    assert await client.get(f"never-{name}") is None
-    asyncio.get_running_loop().call_later(1, is_over.set)
-    assert (await client.get(name)).state == "waiting"

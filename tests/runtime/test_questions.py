@@ -16,9 +16,9 @@ from allotd.engine.plugins import Plugins
 from allotd.runtime.questions import copies, inbox
 from allotd.runtime.questions.copies import Copies
 from allotd.runtime.questions.inbox import Inbox, Lane
-from allotd.runtime.questions.replying import packed_answer
+from allotd.runtime.questions.replying import explains_no_live_work, packed_answer
 from allotd.runtime.status import Status
-from tests.engine.kit import Bench, host, many, task
+from tests.engine.kit import Bench, cancel, host, many, task
 
 
 @pytest.fixture
@@ -54,6 +54,16 @@ async def test_a_plan_changes_only_the_copy(status):
     work = json.loads(wire.joined(wire.cut(packed, "")))["found"]["work"]
     assert [(fate["id"], fate["host"]) for fate in work] == [("t1", "new"), ("t2", "new")]
     assert list(status.pool.waiting) == ["t1", "t2"]
+
+
+def test_only_live_work_and_arrays_need_a_copy_to_be_explained():
+    bench = Bench(host("h"), task("live"), task("old"), task("all/0", array={"size": 1}))
+    bench.send(cancel("old"), cancel("all"))
+    questions = {id: json.dumps({"ask": "explain", "id": id}).encode() for id in ("live", "old", "all", "mistyped")}
+    assert [id for id, body in questions.items() if explains_no_live_work(None, body, bench.pool)] == [
+        "old",
+        "mistyped",
+    ]
 
 
 def test_a_list_that_is_cut_short_says_so(status, monkeypatch):

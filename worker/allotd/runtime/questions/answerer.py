@@ -28,8 +28,9 @@ from allotd.runtime.log import INPUTS
 from allotd.runtime.pool_reader import PoolReader, UnavailableError
 from allotd.runtime.questions.copies import Copies
 from allotd.runtime.questions.inbox import Inbox, Lane, Waiting
-from allotd.runtime.questions.replying import Ends, packed_answer
+from allotd.runtime.questions.replying import Ends, explains_no_live_work, packed_answer
 from allotd.runtime.status import Status, TenantInput
+from allotd.state.pool import Pool
 
 _CLIENT_ID = "allotd-answers"  # brokers keep quotas by client id, and large answers must not use up the rounds'
 _QUICK_SHARE = 0.05  # of the leader's time
@@ -125,11 +126,18 @@ class Answerer:
         if not self._surely_leads():
             return []
         work = partial(packed_answer, self._status, self._plugins, lane.tenant, question.body, ends)
+
+        def is_quick(pool: Pool) -> bool:
+            return lane.is_quick or (
+                question.kind == "explain" and explains_no_live_work(lane.tenant, question.body, pool)
+            )
+
         try:
             packed = None
-            if lane.is_quick or question.kind == "explain":
+            # A busy leader can be read only after its next commit, so the pool as it is now says whether to try.
+            if self._status.pool and is_quick(self._status.pool):
                 async with self._quick_turn:
-                    packed = await self._reader.read(partial(work, only_if_quick=not lane.is_quick))
+                    packed = await self._reader.read(lambda pool: work(pool) if is_quick(pool) else None)
             packed = packed or await self._copies.run(work)
         except RefusedError as error:
             return [wire.Refused(error.reason, str(error))]

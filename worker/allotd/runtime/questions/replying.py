@@ -59,8 +59,9 @@ def _within_limits(body: bytes) -> Question[Any]:
     return question
 
 
-def _needs_no_engine(question: Question[Any], tenant: str | None, pool: Pool) -> bool:
-    """Of work that has ended or never was, there is little to explain."""
+def explains_no_live_work(tenant: str | None, body: bytes, pool: Pool) -> bool:
+    """Of work that has ended or never was, there is so little to explain that it needs no copy of the worker."""
+    question = _within_limits(body)
     if not isinstance(question, AskExplain):
         return False
     id = pool_id(tenant, question.id)
@@ -68,19 +69,10 @@ def _needs_no_engine(question: Question[Any], tenant: str | None, pool: Pool) ->
 
 
 def packed_answer(
-    status: Status,
-    plugins: Plugins,
-    tenant: str | None,
-    body: bytes,
-    ends: Ends | None,
-    pool: Pool,
-    *,
-    only_if_quick: bool = False,
+    status: Status, plugins: Plugins, tenant: str | None, body: bytes, ends: Ends | None, pool: Pool
 ) -> bytes:
-    """Raises `RefusedError`. With `only_if_quick`, it is empty if the question needs a copy of the worker."""
+    """Raises `RefusedError`. Only a quick question may be answered in the worker itself."""
     question = _within_limits(body)
-    if only_if_quick and not _needs_no_engine(question, tenant, pool):
-        return b""
     source = source_of(status, plugins, pool)
     if tenant is not None or isinstance(question, AskStatus):  # a walk over all tenants is not quick
         source.tenants = tenant_topics(status, tenant)
