@@ -33,7 +33,7 @@ class Busy:
         self.producer.flush()
 
     def step(self, *messages):
-        """Each of the three is a round or more of its own."""
+        """One task comes between these and a crowd, since a reader needs the event after those that it wants."""
         self._crowds += 1
         others = many(CROWD + 1, task, f"other{self._crowds}-", cpu=99, group=self.group)
         for some in (messages, others[:1], others[1:]):
@@ -102,7 +102,8 @@ def test_old_work_is_found_without_reading_the_rest(busy):
         *(task(f"many/{n}", array={"size": 2}, **own) for n in range(2)),
     )
     busy.print("old", "first\n")
-    busy.step(crash("old"), finish("gang/p/0"), finish("many/0"))
+    busy.step(finish("gang/p/0"), finish("many/0"))
+    busy.write("tasks", [crash("old")])
     busy.topics.wait_for("task.assigned", id="old", attempt=2)
     busy.step()
     busy.print("old", "second\n", attempt=2)
