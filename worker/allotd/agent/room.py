@@ -15,7 +15,8 @@ def is_free(
 ) -> bool:
     """Only a stop is waited for: where running tasks overfill the host, the pool has said that they may."""
     present = (*running, *stopping, task)
-    ports, gpus = set(task.ports or ()), set(task.gpus or ())
+    ports = set(task.ports or ())
+    gpus = set(task.gpus or ())
     for other in stopping:
         if other.id == task.id or not ports.isdisjoint(other.ports or ()):
             return False

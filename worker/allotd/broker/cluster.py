@@ -103,7 +103,8 @@ class Broker:
         quick: bool = True,
         version: str = KAFKA_VERSION,
     ) -> None:
-        self.nodes, self.version = range(nodes), version
+        self.nodes = range(nodes)
+        self.version = version
         self._data = data
         self._properties = small_cluster_properties(nodes) | dict(properties or {})
         protocol = "SASL_PLAINTEXT" if private else "PLAINTEXT"

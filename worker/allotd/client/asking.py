@@ -28,7 +28,8 @@ SILENCE_SECONDS = 12.0  # by default, a standby replaces a leader that has been 
 _ASK_AGAIN_SECONDS = 2 * wire.REMINDER_SECONDS
 _RETRY_SECONDS = 5.0
 _POLL_SECONDS = 0.1
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 0.5
 
 
 class NoAnswerError(CannotRunError):

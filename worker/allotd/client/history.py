@@ -17,7 +17,8 @@ from allotd.messages.events import AnyEvent, JobAssigned
 
 class _Question:
     def __init__(self, id: str, types: frozenset[str]) -> None:
-        self.id, self.types = id, types
+        self.id = id
+        self.types = types
         self.found: AnyEvent | None = None
         self.answered = False
 
@@ -56,7 +57,8 @@ class EventHistory:
                     if len(found) == len(questions):
                         break
         for question in questions:
-            question.found, question.answered = found.get(question), True
+            question.found = found.get(question)
+            question.answered = True
 
 
 async def _whole_events(

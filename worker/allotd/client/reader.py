@@ -78,7 +78,9 @@ class TopicReader:
         self.partitions = 0  # how many the topic had then
         self._partitioner = partitioner
         self._cluster = Cluster(connection, LIBRARY_CLIENT_ID)
-        self._topic, self._index, self._key = connection.topic(topic), partition, key
+        self._topic = connection.topic(topic)
+        self._index = partition
+        self._key = key
         self._doing = f"read {self._topic}"
         self._consumer: Consumer | None = None
 
@@ -195,7 +197,8 @@ class EventReader:
 
     async def _narrow(self, is_early: Callable[[bytes], bool]) -> tuple[int, int]:
         """Two offsets, close together, between which the early events end."""
-        low, high = self._reader.start, self._reader.end
+        low = self._reader.start
+        high = self._reader.end
         while high - low > _STRIDE:
             middle = (low + high) // 2
             found = await self._reader.between(middle, high, enough=1)
@@ -237,7 +240,8 @@ class EventReader:
         while high > self._reader.start:
             low = max(self._reader.start, high - stride)
             yield await self._reader.between(low, high), low
-            high, stride = low, min(2 * stride, 8 * _STRIDE)
+            high = low
+            stride = min(2 * stride, 8 * _STRIDE)
 
     async def _in_spans(
         self, spans: list[Span], high: int, keys: Container[bytes] | None
@@ -289,7 +293,8 @@ class EventReader:
             may_be_late = False
             if (is_late or is_early) and not is_searched:
                 low = min(high, (await self._narrow(lambda value: _read_stamp(value).time < start))[0])
-                values, is_searched = [], True
+                values = []
+                is_searched = True
                 reader.seek(low)
                 continue
             values += _with_keys(records, keys)

@@ -18,7 +18,9 @@ class Submission:
 
     def __init__(self, id: str, watch: Watch, watcher: Watcher, history: EventHistory) -> None:
         self.id = id
-        self._watch, self._watcher, self._history = watch, watcher, history
+        self._watch = watch
+        self._watcher = watcher
+        self._history = history
 
     @property
     def latest(self) -> AnyEvent:

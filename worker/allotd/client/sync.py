@@ -21,7 +21,8 @@ Result = TypeVar("Result")
 class SyncSubmission:
     def __init__(self, submission: Submission, background: BackgroundWork) -> None:
         self.id = submission.id
-        self._submission, self._background = submission, background
+        self._submission = submission
+        self._background = background
 
     @property
     def latest(self) -> AnyEvent:
@@ -49,7 +50,8 @@ class SyncClient:
     """
 
     def __init__(self, connection: Connection, timeout: float | None = None) -> None:
-        self.connection, self._timeout = connection, timeout
+        self.connection = connection
+        self._timeout = timeout
         with contextlib.ExitStack() as stack:
             self._background = stack.enter_context(contextlib.closing(BackgroundWork()))
             self._client = self._call(Client(connection).__aenter__())

@@ -114,7 +114,8 @@ class MessageWriter:
         return await outlast(lambda: self._cluster.count_partitions(name), f"describe {name}")
 
     async def _await_partitions(self, topic: PoolTopic) -> int:
-        name, now = self._connection.topic(topic), asyncio.get_running_loop().time()
+        name = self._connection.topic(topic)
+        now = asyncio.get_running_loop().time()
         if topic not in self._counts or now > self._counts[topic][1] + _COUNT_AGAIN_SECONDS:
             self._cluster.forget([name])
             known = await outlast(lambda: self._cluster.partitions([name]), f"write to {name}")

@@ -28,7 +28,10 @@ _PREFIX = struct.Struct(">qi")  # a batch's first offset, and how many bytes fol
 _UNCHECKED = struct.Struct(">ibI")  # then its leader's epoch, its format, and the checksum of all the rest
 # Its attributes, its last record's index, its first and last times, the producer's id, epoch and sequence, its count.
 _CHECKED = struct.Struct(">hiqqqhii")
-_MAGIC_AT, _CHECKED_AT, _CODEC_AT, _RECORDS_AT = 16, 21, 22, 61
+_MAGIC_AT = 16
+_CHECKED_AT = 21
+_CODEC_AT = 22
+_RECORDS_AT = 61
 _TRANSACTIONAL = 0x10
 _SNAPPY = 2
 _TRACEPARENT_HEADER = b"\x16traceparent"  # its name's length as a varint, and its name
@@ -118,7 +121,8 @@ def unpack(
     most_bytes: int = UNPACKED_BYTES,
 ) -> Iterator[Sip]:
     """The committed records from `position` on. `aborted` has each aborted transaction's producer and first offset."""
-    aborting, upcoming = set(), sorted(aborted, key=lambda transaction: -transaction[1])
+    aborting = set()
+    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     for raw in _split(data):
         if raw[_MAGIC_AT] < 2:
             # A topic in the format before Kafka 0.11, which does not tell how large a batch is when unpacked.
@@ -198,7 +202,8 @@ def _decompressed(raw: bytes, codec: int, most_bytes: int) -> bytes | None:
     """The same batch with no compression, or None if that would be over the limit."""
     if not codec:
         return raw
-    header, packed = bytearray(raw[:_RECORDS_AT]), memoryview(raw)[_RECORDS_AT:]
+    header = bytearray(raw[:_RECORDS_AT])
+    packed = memoryview(raw)[_RECORDS_AT:]
     header[_CODEC_AT] ^= codec
     if codec == _SNAPPY:
         body = snappy_decode(packed)  # it cannot shrink anything more than 22 times
@@ -213,7 +218,9 @@ def _decompressed(raw: bytes, codec: int, most_bytes: int) -> bytes | None:
 
 
 def _without_headers(raw: bytes) -> Iterator[Any]:
-    batch, data, end = DefaultRecordBatch(raw), bytearray(raw), _RECORDS_AT
+    batch = DefaultRecordBatch(raw)
+    data = bytearray(raw)
+    end = _RECORDS_AT
 
     def field(at: int) -> tuple[bytes | None, int]:
         size, at = decode_varint(data, at)

@@ -20,7 +20,8 @@ from allotd.connection import CannotRunError, Connection
 from allotd.kafka.errors import UnreachableError, check, error_of
 from allotd.kafka.links import Links, abandon
 
-EARLIEST, LATEST = -2, -1
+EARLIEST = -2
+LATEST = -1
 GROUP, TRANSACTION = 0, 1  # the kinds of coordinator
 
 # Brokers keep quotas by client id, so that a busy producer does not use up the worker's.
@@ -84,7 +85,8 @@ class Cluster:
         """The partitions of the topics that can be seen, and an error for each of the others."""
         # The listed addresses too, in case every known broker has moved.
         response = await self._race([*self.brokers.values(), *self.connection.addresses], _metadata_request(topics))
-        self.brokers, self.controller = _addresses_in(response), response.controller_id
+        self.brokers = _addresses_in(response)
+        self.controller = response.controller_id
         self.forget(topics)
         found = _topics_in(response)
         self._topics |= found
@@ -124,7 +126,8 @@ class Cluster:
 
     async def send(self, node: int, request: Any, held_seconds: float = 0) -> Any:
         """The broker may rightly hold the request for `held_seconds`."""
-        address, patience = self.brokers.get(node), held_seconds
+        address = self.brokers.get(node)
+        patience = held_seconds
 
         def check_listed() -> None:
             nonlocal patience
@@ -199,10 +202,12 @@ class Cluster:
             self.send(node, OffsetRequest(-1, int(committed), by_topic((each, (which,)) for each in partitions)))
             for node, partitions in led.items()
         )
-        codes, offsets = {}, {}
+        codes = {}
+        offsets = {}
         for topic, answers in (answer for response in responses for answer in response.topics):
             for index, code, _, offset in answers:
-                codes[topic, index], offsets[topic, index] = code, offset
+                codes[topic, index] = code
+                offsets[topic, index] = offset
         return codes, offsets
 
     async def _check_brokers(self) -> None:

@@ -24,7 +24,8 @@ class _Source:
     """The partitions that one broker leads. It is asked for more once all that it gave has been read."""
 
     def __init__(self, node: int, partitions: list[int]) -> None:
-        self.node, self.partitions = node, deque(partitions)
+        self.node = node
+        self.partitions = deque(partitions)
         self.fetching: asyncio.Task[Fetched] | None = None
         self.unread: Fetched = deque()
 
@@ -39,7 +40,8 @@ class Consumer:
         self.positions = dict(offsets)
         self.hold_seconds = 0.5
         self.partition_bytes = PARTITION_BYTES  # in one fetch, unless the first batch alone is larger
-        self._cluster, self._topic = cluster, topic
+        self._cluster = cluster
+        self._topic = topic
         self._sources: deque[_Source] = deque()
         self._failure: Exception | None = None
 
@@ -98,11 +100,14 @@ class Consumer:
         return fetched
 
     def _take(self) -> list[Records]:
-        stretches, count, size = [], 0, 0
+        stretches = []
+        count = 0
+        size = 0
         self._sources.rotate()
         for source in self._sources:
             if source.fetching and source.fetching.done():
-                source.unread, source.fetching = source.fetching.result(), None
+                source.unread = source.fetching.result()
+                source.fetching = None
             while source.unread and count < READ_RECORDS and size < READ_BYTES:
                 index, sips = source.unread.popleft()
                 stretch = Records(index, [], [], [], self.positions[index])
@@ -121,7 +126,8 @@ class Consumer:
 
 def extend(stretch: Records, sip: batches.Sip) -> int:
     """Add records to a stretch. Returns the bytes that were added."""
-    records, stretch.next = sip.records, sip.next
+    records = sip.records
+    stretch.next = sip.next
     if sip.may_be_traced:
         for index, record in enumerate(records, len(stretch.values)):
             for name, value in record.headers:

@@ -23,7 +23,9 @@ RETRIABLE_CODES = frozenset(
     | {122, 123, 133}
 )
 
-_FIRST_PAUSE_SECONDS, _USUAL_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.5, 4.0
+_FIRST_PAUSE_SECONDS = 0.001
+_USUAL_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 4.0
 _PAUSE_GROWTH = 1.5
 _OUTAGE_SHARE = 0.05  # in a long outage, pauses grow to this much of it, so that a fleet does not flood the brokers
 

@@ -33,7 +33,8 @@ class Links:
 
     def __init__(self, connection: Connection, client_id: str, *, keeps_spares: bool) -> None:
         self.throttled_seconds = 0.0  # waited in all, because of the brokers' quotas
-        self._connection, self._client_id = connection, client_id
+        self._connection = connection
+        self._client_id = client_id
         self._security = login.security_arguments(connection)
         self._idle: dict[str, list[Link]] = defaultdict(list)
         self._throttled_until: dict[tuple[str, int], float] = {}  # by address and kind of request
@@ -78,7 +79,8 @@ class Links:
                 doubt = "" if is_let_in else ": does it want SASL (sasl_username)?"
                 raise UnansweredError(f"the broker at {address} closed the connection{doubt}") from None
             raise
-        link.used_at, self._has_worked = loop.time(), True
+        link.used_at = loop.time()
+        self._has_worked = True
         if throttle_ms := getattr(response, "throttle_time_ms", 0):
             link.muted_until = self._throttled_until[address, request.API_KEY] = link.used_at + throttle_ms / 1000
         if self._keeps_spares or isinstance(request, FetchRequest | ProduceRequest):
@@ -120,7 +122,8 @@ class Links:
                     self._tidy_at(link.closes_at)
 
     def _take_idle(self, address: str) -> Link | None:
-        now, idle = asyncio.get_running_loop().time(), self._idle[address]
+        now = asyncio.get_running_loop().time()
+        idle = self._idle[address]
         for link in reversed(idle.copy()):
             if not link.connected() or now >= link.closes_at:
                 idle.remove(link)

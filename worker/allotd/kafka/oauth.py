@@ -52,7 +52,8 @@ def _token_of(connection: Connection) -> _Token:
 
 class TokenSource(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, connection: Connection, trust: ssl.SSLContext) -> None:
-        self._connection, self._trust = connection, trust
+        self._connection = connection
+        self._trust = trust
         self._token = _token_of(connection)
         self._renewal: asyncio.Task[TokenError | None] | None = None
 
@@ -93,7 +94,8 @@ class TokenSource(AbstractTokenProvider):  # type: ignore[misc]
     async def _ask(self) -> _Grant:
         import aiohttp  # slow to import, and most clients never need it
 
-        connection, url = self._connection, str(self._connection.sasl_oauth_token_url)
+        connection = self._connection
+        url = str(self._connection.sasl_oauth_token_url)
         login = f"{quote_plus(connection.sasl_username or '')}:{quote_plus(connection.sasl_password or '')}"
         headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
         form = {"grant_type": "client_credentials"}
@@ -108,7 +110,8 @@ class TokenSource(AbstractTokenProvider):  # type: ignore[misc]
                     url, data=form, headers=headers, ssl=self._trust, proxy=proxy, allow_redirects=False
                 ) as response,
             ):
-                status, body = response.status, await response.read()
+                status = response.status
+                body = await response.read()
         except aiohttp.ClientConnectionError as error:
             raise TokenError(f"cannot get a token from {server}: {error}") from None
         except aiohttp.ClientHttpProxyError as error:

@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 
 TOPIC_SECONDS = 30  # for a pool's first worker to make a topic, or a broker that has just started to learn of it
 
-_FIRST_WARNING_SECONDS, _NEXT_WARNING_SECONDS = 5, 60
+_FIRST_WARNING_SECONDS = 5
+_NEXT_WARNING_SECONDS = 60
 
 _log = logging.getLogger("allotd.kafka")
 
@@ -25,8 +26,10 @@ class MissingTopicError(CannotRunError):
 
 async def outlast(action: Callable[[], Awaitable[Result]], doing: str) -> Result:
     """Repeat an action for as long as its failures may pass. `doing` completes "cannot ..."."""
-    loop, backoff = asyncio.get_running_loop(), Backoff()
-    warn_at, missing_since = loop.time() + _FIRST_WARNING_SECONDS, None
+    loop = asyncio.get_running_loop()
+    backoff = Backoff()
+    warn_at = loop.time() + _FIRST_WARNING_SECONDS
+    missing_since = None
     while True:
         try:
             return await action()

@@ -103,11 +103,13 @@ class _Sender:
     """One partition's records. It has a task of its own, so that one failing broker holds up no other partition."""
 
     def __init__(self, cluster: Cluster, partition: TopicPartition, request_to: Callable[[int], _Request]) -> None:
-        self._cluster, self._partition = cluster, partition
+        self._cluster = cluster
+        self._partition = partition
         self._request_to = request_to
         self._queue: deque[_Outgoing] = deque()
         self._sequencer: Sequencer | None = None
-        self._timestamps, self._batch_bytes = Timestamps(), BATCH_BYTES
+        self._timestamps = Timestamps()
+        self._batch_bytes = BATCH_BYTES
         self._sending: asyncio.Task[None] | None = None
 
     def send(self, key: bytes | None, value: bytes) -> asyncio.Future[int]:
@@ -134,7 +136,8 @@ class _Sender:
 
     async def _send_batch(self) -> None:
         """Store the next batch, or learn from its refusal how to send it next time."""
-        doing, is_new = f"write to {self._partition[0]}", self._sequencer is None
+        doing = f"write to {self._partition[0]}"
+        is_new = self._sequencer is None
         sequencer = self._sequencer = self._sequencer or await outlast(self._new_sequencer, doing)
         keys = (outgoing.key for outgoing in self._queue)
         values = (outgoing.value for outgoing in self._queue)

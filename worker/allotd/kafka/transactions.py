@@ -187,7 +187,8 @@ class TransactionalProducer:
         self, cluster: Cluster, node: int, writes: Mapping[TopicPartition, _Write]
     ) -> errors.KafkaError | None:
         """Send one request's worth to a broker. Returns a failure that may pass, and raises any other."""
-        batches, size = {}, 0
+        batches = {}
+        size = 0
         timestamp = self._timestamps.now()
         for partition, write in writes.items():
             if size < BATCH_BYTES:

@@ -28,7 +28,8 @@ NOT_THAT_POD = (NOT_FOUND, CONFLICT, INVALID)  # for a write that gives a uid: n
 _IN_FLIGHT = 64
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70)  # the server gives up after a minute
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5.0
+_FIRST_PAUSE_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 5.0
 _LONGEST_THROTTLE_SECONDS = 60
 _WARN_EVERY_SECONDS = 30
 _MESSAGE_CHARACTERS = 1_000

@@ -183,7 +183,8 @@ class Controller:
         for node in [node for node, due in self._not_before.items() if due <= now]:
             del self._not_before[node]
             self._changed.add(node)
-        changed, self._changed = self._changed, set()
+        changed = self._changed
+        self._changed = set()
         for node in changed:
             if self._shared.is_leaving or node in self._not_before:
                 continue

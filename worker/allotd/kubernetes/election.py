@@ -58,7 +58,9 @@ class Election:
 
     async def win(self) -> None:
         """Wait until the Lease is free, or has not been renewed for as long as its holder said."""
-        version, unchanged_since, leader = None, 0.0, None
+        version = None
+        unchanged_since = 0.0
+        leader = None
         while True:
             try:
                 lease = await self.read()

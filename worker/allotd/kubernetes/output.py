@@ -164,11 +164,13 @@ class PodOutput:
             follows = may_follow and self._logs.followed < self._most_followed
             try:
                 has_reached_its_end = await (self._follow() if follows else self._poll())
-                was_followed_to_its_end, may_follow = follows and has_reached_its_end, True
+                was_followed_to_its_end = follows and has_reached_its_end
+                may_follow = True
                 pause = _POLL_SECONDS
             except (ApiError, NotALogError) as error:
                 # A node can follow only so many files. It says so in the log's place, and can still be polled.
-                was_followed_to_its_end, may_follow = False, not isinstance(error, NotALogError)
+                was_followed_to_its_end = False
+                may_follow = not isinstance(error, NotALogError)
                 pause = 1 if follows else _POLL_SECONDS
             await self._pause(pause)
         # A kubelet that follows a long log may end on a file that is not its last.

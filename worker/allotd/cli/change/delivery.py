@@ -226,11 +226,15 @@ async def _write(writer: MessageWriter, messages: list[EncodedMessage], topic: s
 
 async def _follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:
     """Each entry from an offset on, as it is written. Raises `NoLeaderError` when they stop coming."""
-    clock, end = asyncio.get_running_loop().time, start
+    clock = asyncio.get_running_loop().time
+    end = start
     async with open_entries(log, "journal", start) as reader:
-        heard, has_said_so = clock(), False
+        heard = clock()
+        has_said_so = False
         while True:
-            asked, known, end = clock(), end, max(end, (await log.ends(["journal"]))[JOURNAL])
+            asked = clock()
+            known = end
+            end = max(end, (await log.ends(["journal"]))[JOURNAL])
             if end > known:
                 async for stored in reader.entries(end):
                     yield stored
@@ -246,7 +250,8 @@ async def _follow_journal(log: Log, start: int) -> AsyncGenerator[Stored]:
 
 async def await_topics(log: KafkaLog, topics: Iterable[LogTopic]) -> bool:
     """Whether they exist, or come to within a moment. It asks about no others, since a producer may not."""
-    names, clock = [log.name(topic) for topic in topics], asyncio.get_running_loop().time
+    names = [log.name(topic) for topic in topics]
+    clock = asyncio.get_running_loop().time
     give_up = clock() + STARTUP_SECONDS
     while await log.admin.existing(names) != names:
         if clock() > give_up:

@@ -59,7 +59,9 @@ class Wanted:
 
 def read_wanted(file: str) -> Wanted:
     """A wrong line ends the command."""
-    wanted, decoder, faults = Wanted(), Decoder(), WrongLines(file)
+    wanted = Wanted()
+    decoder = Decoder()
+    faults = WrongLines(file)
     with open_workload(file) as lines:
         for line in lines:
             fault = fault_of(line, decoder)
@@ -100,7 +102,8 @@ def described(difference: Difference) -> Iterator[str]:
     before, message = difference
     after = None if deletes(message) else message
     yield f"{'+' if before is None else '-' if after is None else '~'} {subject_of(message)}"
-    old, new = _given(before), _given(after)
+    old = _given(before)
+    new = _given(after)
     for name in {**old, **new}:
         if name != KIND_OF[type(message)].name_field and old.get(name) != new.get(name):
             values = [_shown(fields.get(name)) for fields, exists in ((old, before), (new, after)) if exists]

@@ -10,7 +10,8 @@ import click
 from allotd.broker.processes import ChildProcess, scratch_directory
 from allotd.client import CannotRunError, Client, Connection, HostSet, QuotaSet
 
-HOST, GROUP = "this-machine", "you"
+HOST = "this-machine"
+GROUP = "you"
 SUBMISSIONS = [
     ["--wait", "--", "uname", "-sm"],
     ["--count", "2", "--wait", "--", "sh", "-c", 'echo "rank $RANK of $WORLD_SIZE meets at $MASTER_ADDR:$MASTER_PORT"'],

@@ -90,7 +90,10 @@ class _Teams:
     def __init__(
         self, send: Send, events: AsyncIterator[list[Json]], view: DemoView, working: asyncio.Task[None]
     ) -> None:
-        self._send, self._events, self._view, self._working = send, events, view, working
+        self._send = send
+        self._events = events
+        self._view = view
+        self._working = working
         self._steps = 0
         self._finishes: list[tuple[float, str]] = []
         self._attempts: dict[str, int] = {}

@@ -31,7 +31,8 @@ class DemoView:
                 (self._down.add if message["state"] == "down" else self._down.discard)(message["id"])
 
     def see(self, event: Json) -> None:
-        kind, work = event["type"], event.get("id", "")
+        kind = event["type"]
+        work = event.get("id", "")
         self._counts[kind] += 1
         self.unanswered.discard(work)
         self._waiting.pop(work, None)
@@ -62,7 +63,8 @@ class DemoView:
         columns = number("running"), number("waiting"), Column("cpu of quota"), number(""), Column("gpu"), number("")
         table = Table("group", *columns, box=None, pad_edge=False)
         for group, ceilings in QUOTAS.items():
-            running, waiting = _within(group, self._running), _within(group, self._waiting)
+            running = _within(group, self._running)
+            waiting = _within(group, self._waiting)
             row: list[RenderableType] = [group, str(len(running)), str(len(waiting))]
             for resource in ("cpu", "gpu"):
                 used = sum(task["resources"].get(resource, 0) for task in running)

@@ -90,7 +90,8 @@ def command(
 async def _run(connection: Connection, http: tuple[str, int] | None, access: PageAccess, settings: Settings) -> None:
     from allotd.runtime.kafka.log import open_log
 
-    loop, this = asyncio.get_running_loop(), asyncio.current_task()
+    loop = asyncio.get_running_loop()
+    this = asyncio.current_task()
     assert this
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, this.cancel)

@@ -48,7 +48,8 @@ class Attendance:
             self.seconds += heard
 
     def hosts_may_be_cut_off(self) -> bool:
-        now, status = asyncio.get_running_loop().time(), self._status
+        now = asyncio.get_running_loop().time()
+        status = self._status
         return now > status.hosts_writable_at + _TRUSTED_SECONDS or now < status.troubled_at + RECONNECT_SECONDS
 
 
@@ -57,7 +58,8 @@ async def watch_hosts_topic(log: Log, status: Status) -> None:
 
     A standby checks too, since it may take the lead just as such a failure ends.
     """
-    loop, warn_at = asyncio.get_running_loop(), 0.0
+    loop = asyncio.get_running_loop()
+    warn_at = 0.0
     while True:
         asked = loop.time()
         try:

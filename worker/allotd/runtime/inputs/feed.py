@@ -83,7 +83,8 @@ class PartitionQueue:
             self.kinds.clear()
 
     def _cursor(self, count: int, after: int) -> Cursor:
-        last, checksum = self.applied.last, self.applied.checksum
+        last = self.applied.last
+        checksum = self.applied.checksum
         if count:
             last = self.offsets[count - 1]
             checksum = message_checksum(self.value(count - 1), self.timestamps[count - 1])
@@ -128,7 +129,8 @@ class Feed:
         self.watermark = Watermark(led_until)
         self.queues: dict[int, PartitionQueue] = {}
         self._resume = {cursor.partition: cursor for cursor in cursors if cursor.topic == topic}
-        self._log, self._settings = log, settings
+        self._log = log
+        self._settings = settings
         self._decoder = Decoder()
         self._room = asyncio.Event()
         self._widened = False

@@ -53,7 +53,10 @@ class Intake:
         clock: Callable[[], float],
         led_until: float,
     ) -> None:
-        self._log, self._summary, self._status, self._clock = log, summary, status, clock
+        self._log = log
+        self._summary = summary
+        self._status = status
+        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._feeds = [Feed(log, topic, list(summary.cursors.values()), settings, led_until) for topic in INPUTS]
         self._quotas, self._hosts, self._tasks = self._feeds

@@ -39,9 +39,11 @@ class RoundInput:
         """They may share their lists with the queues, so they hold only until the next await."""
         batches = []
         for (queue, count), delays in zip(self.queues, self._delays, strict=True):
-            offsets, commands = queue.offsets, queue.commands
+            offsets = queue.offsets
+            commands = queue.commands
             if count < len(offsets):
-                offsets, commands = offsets[:count], commands[:count]
+                offsets = offsets[:count]
+                commands = commands[:count]
             if count:
                 cursor = queue.applied
                 batches.append(Batch(queue.origin, cursor.partition, offsets, commands, delays, cursor.tenant))

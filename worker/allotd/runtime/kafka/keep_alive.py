@@ -23,7 +23,8 @@ class KeepAlive:
     """
 
     def __init__(self, connection: Connection, beat: Callable[[Cluster], Awaitable[None]]) -> None:
-        self._connection, self._beat = connection, beat
+        self._connection = connection
+        self._beat = beat
         self._busy_since: float | None = None
         self._beating = threading.Lock()
         self._closed = threading.Event()

@@ -68,7 +68,8 @@ class KafkaReader:
 class KafkaLog:
     def __init__(self, cluster: Cluster) -> None:
         self.admin = TopicAdmin(cluster)
-        self._cluster, self._connection = cluster, cluster.connection
+        self._cluster = cluster
+        self._connection = cluster.connection
         self._kinds: dict[str, PoolTopic] = {self.name(kind): kind for kind in (*INPUTS, *OUTPUTS)}
         self._least_in_sync: dict[str, int] = {}
         self._warned: set[str] = set()
@@ -198,7 +199,8 @@ class KafkaLog:
         return {(kinds[name], partition): offset for (name, partition), offset in offsets.items()}
 
     async def _await_agreement(self) -> None:
-        cluster, names = self._cluster, list(self._kinds)
+        cluster = self._cluster
+        names = list(self._kinds)
         # A broker that has just started may know of no topic at all. It then knows of no coordinator either.
         with contextlib.suppress(errors.TransactionalIdAuthorizationFailed):
             await cluster.find_coordinator(TRANSACTION, self._connection.transactional_id)

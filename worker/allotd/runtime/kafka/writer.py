@@ -25,7 +25,9 @@ class KafkaWriter:
     ) -> None:
         self.order_partitions = order_partitions
         self.left_out: dict[str, LeftOut] = {}
-        self._cluster, self._producer, self._ends = cluster, producer, ends
+        self._cluster = cluster
+        self._producer = producer
+        self._ends = ends
         self._tenants = TenantEvents(cluster, producer)
         self._name = cluster.connection.topic
         self._failure: Exception | None = None

@@ -56,7 +56,8 @@ class _Partition:
     def stretch(self, partition: int, offset: int, records: int, most_bytes: int) -> Records:
         first = last = bisect_left(self.offsets, offset)
         readable = bisect_left(self.offsets, self.stable)
-        stop, size = min(readable, first + records), 0
+        stop = min(readable, first + records)
+        size = 0
         while last < stop and size < most_bytes:
             size += len(self.values[last] or b"")
             last += 1
@@ -218,7 +219,9 @@ class MemoryLog:
 
 class MemoryReader:
     def __init__(self, log: MemoryLog, topic: LogTopic, offsets: dict[int, int]) -> None:
-        self._log, self._topic, self._offsets = log, topic, offsets
+        self._log = log
+        self._topic = topic
+        self._offsets = offsets
         self._partitions = log.broker.partitions(topic)
 
     async def read(self, wait_seconds: float) -> list[Records]:
@@ -322,7 +325,9 @@ class MemoryWriter:
     worn_out = False
 
     def __init__(self, log: MemoryLog, epoch: int) -> None:
-        self._log, self._broker, self._epoch = log, log.broker, epoch
+        self._log = log
+        self._broker = log.broker
+        self._epoch = epoch
         self.order_partitions = len(log.broker.partitions("orders"))
         self._partitions = log.partitions_of([*OUTPUTS, "orders"])
         self._sound = True
@@ -358,7 +363,8 @@ class MemoryWriter:
 
     async def _produce(self, partition: Partition, records: Sequence[bytes]) -> Span:
         await self._step("produce")
-        stored, (topic, index) = self._partitions[partition], partition
+        stored = self._partitions[partition]
+        (topic, index) = partition
         if self._broker.partitions(topic)[index] is not stored or max(map(len, records)) > RECORD_BYTES:
             raise LogError(f"{topic} refused the records")
         stored.open_from, stored.end = span = Span(stored.end, stored.end + len(records))

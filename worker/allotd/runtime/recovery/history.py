@@ -109,7 +109,8 @@ class History:
 
     async def opening(self, at: float = math.inf, progress: Progress = _no_progress) -> Replica:
         """The newest snapshot from at or before a time, else the empty pool. The round after either is `fresh`."""
-        usable, passed_over = self._usable(), False
+        usable = self._usable()
+        passed_over = False
         for snapshot in reversed(usable):
             if snapshot.time <= at:
                 try:
@@ -134,7 +135,9 @@ class History:
         held = (await self.log.spans(["snapshots"]))["snapshots", 0]
         if snapshot.start < held.start or snapshot.end > held.end:
             raise UnreadableError("its records are gone")
-        summary, thaw, parts = None, Thaw(), 0
+        summary = None
+        thaw = Thaw()
+        parts = 0
         async with open_entries(self.log, "snapshots", snapshot.start) as reader:
             async for payload, after in reader.payloads(snapshot.end):
                 with reader.checking(after - 1):

@@ -32,7 +32,8 @@ class EntryReader:
     """One topic, read onward from an offset. Each method stops at `end`, and a later call goes on from there."""
 
     def __init__(self, reader: LogReader, name: str, start: int) -> None:
-        self._reader, self._name = reader, name
+        self._reader = reader
+        self._name = name
         self._fetched = start
         self._waiting: deque[tuple[int, bytes | None]] = deque()
         self._joiner = frames.Joiner()
@@ -102,7 +103,9 @@ async def kept_snapshots(log: Log, journal: Span) -> list[Snapshot]:
 
 
 async def _find_catalogue(log: Log, journal: Span) -> int:
-    end, window, found = journal.end, 8, frames.NOT_STATED
+    end = journal.end
+    window = 8
+    found = frames.NOT_STATED
     while end > journal.start and found == frames.NOT_STATED:
         start = max(journal.start, end - window)
         async with open_entries(log, "journal", start) as reader:
@@ -111,5 +114,6 @@ async def _find_catalogue(log: Log, journal: Span) -> int:
                     header = frames.header_of(record)
                 if header and header.catalogue != frames.NOT_STATED:
                     found = header.catalogue
-        end, window = start, window * 8
+        end = start
+        window = window * 8
     return found
