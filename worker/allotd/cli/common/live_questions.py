@@ -9,7 +9,7 @@ from allotd.cli.common.installed import has_engine
 from allotd.cli.common.printing import say
 from allotd.cli.common.progress import Progress
 from allotd.client.asking import SILENCE_SECONDS, Asker, NoAnswerError
-from allotd.connection import Connection
+from allotd.connection import CannotRunError, Connection
 
 if TYPE_CHECKING:
     from allotd.runtime.replay.past import Playback
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Found = TypeVar("Found")
 
 OPERATORS_PATIENCE_SECONDS = 1.0  # a worker shows a sign of life in a quarter of that
+_REBUILT_BYTES_PER_SECOND = 8 << 20  # of a snapshot
 
 
 class LiveQuestions:
@@ -38,13 +39,23 @@ class LiveQuestions:
         if not self._has_journal:
             return await self.asker.ask(question, SILENCE_SECONDS)
         try:
-            return await self.asker.ask(question, OPERATORS_PATIENCE_SECONDS)
+            return await self._ask_before_rebuilding(self.asker, question)
         except NoAnswerError:
             self.asker = None
         except RefusedError as error:
             if error.reason == "unknown":
                 raise
         return None
+
+    async def _ask_before_rebuilding(self, asker: Asker, question: Question[Found]) -> Answer[Found]:
+        """A large pool's leader may only be in a long round, so it gets as long as rebuilding the pool would take."""
+        try:
+            return await asker.ask(question, OPERATORS_PATIENCE_SECONDS)
+        except NoAnswerError:
+            patience = min(await _seconds_to_rebuild(self._connection), SILENCE_SECONDS)
+            if patience <= OPERATORS_PATIENCE_SECONDS:
+                raise
+        return await asker.ask(question, patience)
 
     async def _ask_journal(self, question: Question[Found]) -> Answer[Found]:
         """A later question reads only what has been written since."""
@@ -53,6 +64,20 @@ class LiveQuestions:
         with Progress() as progress:
             loaded, self._playback = await recover(self._connection, None, progress, self._playback)
         return loaded.answer(question, None)
+
+
+async def _seconds_to_rebuild(connection: Connection) -> float:
+    """0 if the journal cannot be read. The attempt to rebuild the pool then says why."""
+    from allotd.runtime.kafka.log import open_log
+    from allotd.runtime.log import JOURNAL, LogError, Span
+    from allotd.runtime.recovery.reading import kept_snapshots
+
+    with suppress(CannotRunError, LogError):
+        async with open_log(connection) as log:
+            journal = Span((await log.spans(["journal"]))[JOURNAL].start, (await log.ends(["journal"]))[JOURNAL])
+            if snapshots := await kept_snapshots(log, journal):
+                return snapshots[-1].size / _REBUILT_BYTES_PER_SECOND
+    return 0.0
 
 
 @asynccontextmanager
