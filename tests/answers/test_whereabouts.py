@@ -4,14 +4,15 @@ from collections import defaultdict
 
 import pytest
 
+from allotd.analysis import whereabouts
 from allotd.analysis.queries import Source, answer
-from allotd.answers.questions import AskWhereabouts
+from allotd.answers.questions import AskExplain, AskWhereabouts
 from allotd.engine.plugins import Plugins
 from allotd.journal.snapshot import freeze, thaw
 from allotd.messages import limits
 from allotd.messages.work import job_of
 from allotd.state.trails import MOST_MARKS
-from tests.engine.kit import Bench, by, cancel, crash, finish, host, many, quota, stopped, task, tenant
+from tests.engine.kit import Bench, by, cancel, crash, finish, host, job, many, part, quota, stopped, task, tenant
 from tests.engine.ordeal import Ordeal
 from tests.seeds import seeds
 
@@ -109,3 +110,19 @@ def test_a_tenant_learns_nothing_of_the_work_of_another():
     for id in ("t", "a", "open"):
         assert spans_of(bench.pool, id, "web") == spans_of(bench.pool, f"web:{id}") != []
         assert spans_of(bench.pool, id, "ml") == spans_of(bench.pool, f"web:{id}", "ml") == []
+
+
+def test_a_leader_leaves_large_jobs_and_arrays_to_a_copy(monkeypatch):
+    monkeypatch.setattr(whereabouts, "_QUICK_MEMBERS", 3)
+    bench = Bench(host("h", cpu=1), task("t"), job("gang", part("p", 4)), job("pair", part("p", 2)))
+    bench.send([task(f"{id}/{n}", array={}) for id in ("live", "over") for n in range(4)])
+    bench.send([cancel(id) for id in ("gang", "pair", *(f"over/{n}" for n in range(4)))])
+    in_leader = Source(bench.pool, Plugins(), bench.pool.time, holds_up_rounds=True)
+    in_copy = Source(bench.pool, Plugins(), bench.pool.time)
+
+    for question in map(AskWhereabouts, (["t"], ["pair"] * 9, ["over/1"], ["mistyped"])):
+        assert answer(question, in_leader) == answer(question, in_copy)
+    large = [AskWhereabouts(ids) for ids in (["live"], ["over"], ["gang"], list(map(str, range(99))))]
+    for question in (*large, AskExplain("gang", with_command=True)):
+        with pytest.raises(whereabouts.NotQuickError):
+            answer(question, in_leader)

@@ -128,8 +128,9 @@ def question(id, ask="list", padding=""):
 
 def test_a_flood_of_questions_displaces_only_its_senders_own():
     waiting = Inbox()
-    assert waiting.add("calm", question("calm"), 0) == Lane("calm", is_quick=False)
-    assert waiting.add("flood", question("quick", "reading"), 0) == Lane("flood", is_quick=True)
+    assert waiting.add("calm", question("calm"), 0) == Lane("calm", "long")
+    assert waiting.add("flood", question("quick", "reading"), 0) == Lane("flood", "quick")
+    assert waiting.add("lost", question("where", "whereabouts"), 0) == Lane("lost", "whereabouts")
     for number in range(300):
         waiting.add("flood", question(f"q{number}"), 0)
         waiting.add("flood", question(f"q{number}"), 0)  # as when it is asked again

@@ -61,6 +61,7 @@ class Source:
     journal: JournalSummary | None = None  # of a live pool
     engine: Engine | None = None  # a leader's, which saves finding again why work waits
     tenants: Mapping[str, TenantTopics] = field(default_factory=dict)  # as a leader sees them
+    holds_up_rounds: bool = False  # as it does in the leader itself. Much work then raises `NotQuickError`.
 
     def finder(self) -> Finder:
         return Finder(self.pool, self.plugins)
@@ -91,7 +92,9 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
                 explained.command = command_in(Raw(task.meta))
             if question.with_command and explained.work:
                 is_array = explained.work.array is not None  # whose timeline has nothing of its tasks
-                explained.whereabouts = whereabouts(pool, scope, [id], source.now, with_members=not is_array)
+                explained.whereabouts = whereabouts(
+                    pool, scope, [id], source.now, with_members=not is_array, if_quick=source.holds_up_rounds
+                )
             return explained
         case AskLasting():
             return _lasting(source, scope, scope.pool_id(question.id))
@@ -102,7 +105,8 @@ def _find(question: Question[Any], source: Source, scope: Scope) -> object:
         case AskIds():
             return known_ids(pool, scope, question.ids)
         case AskWhereabouts():
-            return whereabouts(pool, scope, list(map(scope.pool_id, question.ids)), source.now)
+            ids = list(map(scope.pool_id, question.ids))
+            return whereabouts(pool, scope, ids, source.now, if_quick=source.holds_up_rounds)
         case AskSubmissions():
             return submissions(pool, scope, question)
         case AskHosts():

@@ -1,5 +1,7 @@
 """Where to look for some work in Kafka, by the trails that the pool keeps."""
 
+import sys
+
 import numpy as np
 
 from allotd.analysis.arrays import is_array
@@ -16,12 +18,22 @@ _MOST_SPANS = 128
 _SHORT_FLOAT_ERROR = 2.0**-22  # of a time that is kept as seconds after another
 _ROUNDING_SECONDS = 0.0004  # rounds are at least a millisecond apart
 _NO_TRAILS = np.zeros(0, TRAIL)
+_QUICK_IDS = 32
+_QUICK_MEMBERS = 4_000  # of jobs and arrays, which take a few milliseconds
 
 
-def whereabouts(pool: Pool, scope: Scope, ids: list[str], now: float, *, with_members: bool = True) -> Whereabouts:
+class NotQuickError(Exception):
+    """The answer would take too long to be found between two rounds."""
+
+
+def whereabouts(
+    pool: Pool, scope: Scope, ids: list[str], now: float, *, with_members: bool = True, if_quick: bool = False
+) -> Whereabouts:
     """Of all of this work together, by the pool's ids. `with_members` takes in the tasks of jobs and arrays."""
-    search = _Search(pool, scope)
-    for id in ids:
+    if if_quick and len(ids) > _QUICK_IDS:
+        raise NotQuickError
+    search = _Search(pool, scope, _QUICK_MEMBERS if if_quick else sys.maxsize)
+    for id in dict.fromkeys(ids):
         search.add(id, with_members)
     search.add_ended_members()
 
@@ -38,7 +50,7 @@ def whereabouts(pool: Pool, scope: Scope, ids: list[str], now: float, *, with_me
 class _Search:
     """Gathers trails. A family is a job or an array."""
 
-    def __init__(self, pool: Pool, scope: Scope) -> None:
+    def __init__(self, pool: Pool, scope: Scope, most_members: int) -> None:
         self.asked: list[Trails] = []  # of the tasks and jobs that were named
         self.members: list[Trails] = []  # of their families' tasks
         self.others: list[Trails] = [_NO_TRAILS]
@@ -46,6 +58,7 @@ class _Search:
         self.forgotten: list[Span] = []  # in which work that the pool no longer knows may have lived
         self._pool = pool
         self._scope = scope
+        self._room = most_members  # how many more it may gather
         self._families: dict[str | None, set[str]] = {}  # by owner, those whose ended tasks are wanted
         self._job_tasks: set[str] = set()  # that are wanted without the rest of their jobs
 
@@ -63,6 +76,7 @@ class _Search:
         its_job = job_of(id)
         if with_members and (live_family or hash_of(id) in own["family"]):
             self._add_family(id, pool.tenant_of(id))
+            self._take_room(len(live_family.members) if live_family else 0)
             live_ids = list(live_family.members) if live_family else []
             self.members.append(pool.trails.by_row.take(rows_of([pool.tasks[each] for each in live_ids])))
             self.task_ids += live_ids
@@ -72,14 +86,23 @@ class _Search:
 
     def add_ended_members(self) -> None:
         """For all families at once, since it takes a pass over their owner's ended work."""
-        ended = self._pool.ended
         for owner, families in self._families.items():
-            ids, trails = ended.members(families, owner)
+            ids, trails = self._ended_members(families, owner)
             self.members.append(trails[np.array([id not in families for id in ids], bool)])
             self.task_ids += ids
         for owner in set(map(self._pool.tenant_of, self._job_tasks)):
-            ids, trails = ended.members({job_of(id) or id for id in self._job_tasks}, owner)
+            ids, trails = self._ended_members({job_of(id) or id for id in self._job_tasks}, owner)
             self.others.append(trails[np.array([id in self._job_tasks for id in ids], bool)])
+
+    def _ended_members(self, families: set[str], owner: str | None) -> tuple[list[str], Trails]:
+        ids, trails = self._pool.ended.members(families, owner, most=self._room + 1)
+        self._take_room(len(ids))
+        return ids, trails
+
+    def _take_room(self, members: int) -> None:
+        self._room -= members
+        if self._room < 0:
+            raise NotQuickError
 
     def _add_family(self, id: str, owner: str | None) -> None:
         self._families.setdefault(owner, set()).add(id)

@@ -140,7 +140,8 @@ class SharedReading(Generic[Result]):
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, Result]], fresh_seconds: float) -> None:
         self.last: Result | None = None
-        self._make, self._fresh_seconds = make, fresh_seconds
+        self._make = make
+        self._fresh_seconds = fresh_seconds
         self._reading: asyncio.Task[Result] | None = None
         self._made_at = -math.inf
 

@@ -121,12 +121,12 @@ class EndedIds:
         endings = self._lists[number >> _SERIAL_BITS]
         return endings.trails_at([number - endings.first_listed])
 
-    def members(self, families: Iterable[str], tenant: str | None) -> tuple[list[str], Trails]:
+    def members(self, families: Iterable[str], tenant: str | None, most: int | None = None) -> tuple[list[str], Trails]:
         """The ids and trails of these jobs or arrays and of their tasks, and of any whose hashes happen to match."""
         endings = self._by_tenant.get(tenant) or _Endings(tenant, 0)
         hashes = np.frombuffer(endings.trails, TRAIL)["family"][endings.forgotten :]
         indexes = np.flatnonzero(np.isin(hashes, np.array(list(map(hash_of, families)), np.uint32), kind="sort"))
-        indexes += endings.forgotten
+        indexes = indexes[:most] + endings.forgotten
         return [endings.ids[index] for index in indexes.tolist()], endings.trails_at(indexes)
 
     def forgotten_until(self, id: str, tenant: str | None) -> float:

@@ -13,6 +13,7 @@ from typing import Any
 
 from aiokafka import errors
 
+from allotd.analysis.whereabouts import NotQuickError
 from allotd.answers import wire
 from allotd.answers.questions import RefusedError
 from allotd.connection import CannotRunError, Connection
@@ -40,7 +41,8 @@ _LOOK_SECONDS = 0.005
 _TICK_SECONDS = 0.25
 _WRITE_SECONDS = 10
 _REST_SECONDS = 5  # after an asker's topic could not be written
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 5.0
+_FIRST_RETRY_SECONDS = 0.1
+_LONGEST_RETRY_SECONDS = 5.0
 _DEPOSED_SECONDS = 1.5  # a leader that has committed nothing for longer may have been replaced
 _BEHIND_SECONDS = 1
 _STUCK_SECONDS = 10  # behind an open transaction
@@ -128,16 +130,22 @@ class Answerer:
         work = partial(packed_answer, self._status, self._plugins, lane.tenant, question.body, ends)
 
         def is_quick(pool: Pool) -> bool:
-            return lane.is_quick or (
+            return lane.kind != "long" or (
                 question.kind == "explain" and explains_no_live_work(lane.tenant, question.body, pool)
             )
+
+        def answer_if_quick(pool: Pool) -> bytes | None:
+            try:
+                return work(pool, in_leader=True) if is_quick(pool) else None
+            except NotQuickError:
+                return None
 
         try:
             packed = None
             # A busy leader can be read only after its next commit, so the pool as it is now says whether to try.
             if self._status.pool and is_quick(self._status.pool):
                 async with self._quick_turn:
-                    packed = await self._reader.read(lambda pool: work(pool) if is_quick(pool) else None)
+                    packed = await self._reader.read(answer_if_quick)
             packed = packed or await self._copies.run(work)
         except RefusedError as error:
             return [wire.Refused(error.reason, str(error))]

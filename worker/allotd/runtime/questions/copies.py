@@ -27,7 +27,8 @@ from allotd.state.pool import Pool
 
 Work = Callable[[Pool], bytes]
 
-_SHORT_SECONDS, _LONG_SECONDS = 1.0, 15.0  # of the copy's own time on a processor
+_SHORT_SECONDS = 1.0  # of the copy's own time on a processor
+_LONG_SECONDS = 15.0
 _SLOWEST = 5  # a copy is killed once it has existed for so many times as long, as on a busy machine or in a deadlock
 _LEAST_BYTES = 256 << 20  # of its own that a copy may have; in a large worker, half of what that has
 _CHECK_SECONDS = 0.25

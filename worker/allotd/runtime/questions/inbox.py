@@ -1,7 +1,7 @@
 """The questions that wait for an answer, in bounded queues."""
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -12,8 +12,11 @@ from allotd.messages.decode import UNREADABLE
 _MOST_WAITING = 256  # in one queue
 _QUEUE_BYTES = 2 << 20
 _SHARED_BYTES = 16 << 20  # when there are many queues, each gets its part of this
-_QUICK_KINDS = ("reading", "ids", "whereabouts")
+_QUICK_KINDS = ("reading", "ids")
 _QUICK_BYTES = 16 << 10
+
+# Quick questions need no copy of the worker. Those of whereabouts need one only for a large job or array.
+LaneKind = Literal["quick", "whereabouts", "long"]
 
 
 class _Kind(Struct):
@@ -25,10 +28,10 @@ _read_kind = msgspec.json.Decoder(_Kind).decode
 
 
 class Lane(NamedTuple):
-    """Each asker has two queues, so that its long questions do not hold up those that `send` and `cancel` wait for."""
+    """An asker has several queues, so that long questions do not hold up those that `send` and `cancel` wait for."""
 
     tenant: str | None  # the operators are one asker
-    is_quick: bool  # its questions take so little time that they need no copy of the worker
+    kind: LaneKind
 
 
 class Waiting(NamedTuple):
@@ -59,10 +62,7 @@ class Inbox:
     def add(self, tenant: str | None, message: bytes, now: float) -> Lane | None:
         """Returns its lane if that is new, and so needs somebody to serve it."""
         id, body, kind = _opened(message)
-        is_quick = not body or (
-            kind in _QUICK_KINDS and len(body) <= _QUICK_BYTES
-        )  # what cannot be read is only refused
-        lane = Lane(tenant, is_quick)
+        lane = Lane(tenant, _lane_for(kind, body))
         is_new = lane not in self._queues
         queue = self._queues.setdefault(lane, _Queue())
         is_known = id in queue.waiting or (queue.in_hand is not None and queue.in_hand.id == id)
@@ -89,6 +89,14 @@ class Inbox:
         for lane, queue in self._queues.items():
             found.setdefault(lane.tenant, []).extend(filter(None, (queue.in_hand, *queue.waiting.values())))
         return found
+
+
+def _lane_for(kind: str, body: bytes) -> LaneKind:
+    if len(body) > _QUICK_BYTES:
+        return "long"
+    if not body or kind in _QUICK_KINDS:  # what cannot be read is only refused
+        return "quick"
+    return "whereabouts" if kind == "whereabouts" else "long"
 
 
 def _opened(message: bytes) -> tuple[str, bytes, str]:

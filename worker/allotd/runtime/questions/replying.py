@@ -69,11 +69,19 @@ def explains_no_live_work(tenant: str | None, body: bytes, pool: Pool) -> bool:
 
 
 def packed_answer(
-    status: Status, plugins: Plugins, tenant: str | None, body: bytes, ends: Ends | None, pool: Pool
+    status: Status,
+    plugins: Plugins,
+    tenant: str | None,
+    body: bytes,
+    ends: Ends | None,
+    pool: Pool,
+    *,
+    in_leader: bool = False,
 ) -> bytes:
-    """Raises `RefusedError`. Only a quick question may be answered in the worker itself."""
+    """Raises `RefusedError`; and `in_leader`, `NotQuickError` if it turns out to need a copy of the worker."""
     question = _within_limits(body)
     source = source_of(status, plugins, pool)
+    source.holds_up_rounds = in_leader
     if tenant is not None or isinstance(question, AskStatus):  # a walk over all tenants is not quick
         source.tenants = tenant_topics(status, tenant)
     found = Answer(answer(question, source, tenant), source.now)
