@@ -40,10 +40,15 @@ def released(*fields):
 class Topic:
     """A partition that gives one record at a time. When the work ends, it has only those that came `at_first`."""
 
+    partition = 0
+
     def __init__(self, records, start, at_first):
         self._values = [msgspec.json.encode(record) for record in records]
         self.start = self.position = start
         self.end = start + (len(records) if at_first is None else at_first)
+
+    async def count_partitions(self):
+        return 1
 
     def seek(self, offset):
         self.position = offset
@@ -65,6 +70,7 @@ class Pool:
     id = "t"
     state = "ended"
     had_past = False
+    connection = SimpleNamespace(tenant=None)
     clock_behind = 0  # the worker's, in seconds
     result: object = {"exit": 0}
 

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
-from allotd.cli.common import output_start
+from allotd.cli.common import output_start, task_output
 from allotd.client import Client, guide, reader
 from allotd.kafka.producer import partition_of
 from tests.engine.kit import crash, finish, host, job, many, part, quota, task
@@ -127,6 +127,8 @@ def test_old_work_is_found_without_reading_the_rest(busy):
     assert look_up(busy, "waits")[0].reason == busy.topics.wait_for("task.pending", id="waits")["reason"]
     assert busy.read < CROWD
     assert (look_up(busy, "mistyped"), busy.read < CROWD) == (None, True)
+    too_many_for_the_leader = asyncio.run(guide.ask_whereabouts(busy.topics.connection, ["old"] * 99))
+    assert too_many_for_the_leader.spans == asyncio.run(guide.ask_whereabouts(busy.topics.connection, ["old"])).spans
 
     assert (busy("logs", "old"), busy.read < 2 * CROWD) == ("first\nsecond\n", True)
     assert (busy("logs", "mistyped", status=1), busy.read) == ("", 0)
@@ -136,22 +138,29 @@ def test_old_work_is_found_without_reading_the_rest(busy):
     assert busy.topics.wait_for("task.assigned", id="more/1")["meta"] == ECHO
 
 
+def moved_ids():
+    """Those whose output goes elsewhere once there are nine partitions."""
+    return (id for id in map("t{}".format, range(99)) if partition_of(id.encode(), 8) != partition_of(id.encode(), 9))
+
+
+def add_a_partition(busy):
+    admin = AdminClient({"bootstrap.servers": busy.topics.brokers})
+    topic = busy.topics.topic("output")
+    admin.create_partitions([NewPartitions(topic, 9)])[topic].result()
+    while len(admin.list_topics(topic).topics[topic].partitions) < 9:
+        time.sleep(0.05)
+
+
 def test_it_is_found_despite_wrong_clocks_and_more_partitions(busy, monkeypatch):
     busy.step()
-    moved = next(
-        id for id in map("t{}".format, range(99)) if partition_of(id.encode(), 8) != partition_of(id.encode(), 9)
-    )
+    moved = next(moved_ids())
     busy.step(task("late"), task(moved))
     busy.print("late", "slow\n", clock=-3_000)
     busy.print(moved, "before\n")
     busy.step(finish("late", result={"exit": 0}), finish(moved, result={"exit": 0}))
     assert busy("logs", "late") == "slow\n"
 
-    admin = AdminClient({"bootstrap.servers": busy.topics.brokers})
-    topic = busy.topics.topic("output")
-    admin.create_partitions([NewPartitions(topic, 9)])[topic].result()
-    while len(admin.list_topics(topic).topics[topic].partitions) < 9:
-        time.sleep(0.05)
+    add_a_partition(busy)
     assert busy("logs", moved, "--raw") == "before\n"
 
     # Events, too, have the times of a machine's clock, which may be off the pool's either way.
@@ -161,3 +170,37 @@ def test_it_is_found_despite_wrong_clocks_and_more_partitions(busy, monkeypatch)
         monkeypatch.setattr(reader.TopicReader, "offset_at", lambda self, time, by=error: offset_at(self, time + by))
         timeline = json.loads(busy("explain", "late", "--json"))["timeline"]
         assert [each["what"] for each in timeline] == ["assigned", "released"]
+
+
+def test_an_attempt_that_has_just_begun_is_found_despite_a_slow_clock_and_more_partitions(busy):
+    moved = next(moved_ids())
+    busy.write("tasks", [task("late"), task(moved)])
+    busy.topics.settle()
+    busy.print("late", "slow\n", clock=-3_000)
+    assert busy("logs", "late") == "slow\n"
+    add_a_partition(busy)
+    busy.print(moved, "as before\n")
+    assert busy("logs", moved) == "as before\n"
+
+
+@pytest.mark.parametrize("agent_knows", [False, True])
+def test_a_follower_finds_output_in_another_partition_than_it_expected(busy, monkeypatch, agent_knows):
+    """The partition is added before it begins, and the agent does not know yet; or afterwards, and the agent does."""
+    monkeypatch.setattr(task_output, "_EXACT_PATIENCE_SECONDS", 0.1)
+    moved = next(moved_ids())
+    busy.write("tasks", [task(moved)])
+    busy.topics.settle()
+    if not agent_knows:
+        add_a_partition(busy)
+    follow = task_output.OutputFollower.show_to_the_end
+
+    async def run_meanwhile(*arguments):
+        if agent_knows:
+            add_a_partition(busy)
+            busy.partitions = 9
+        busy.print(moved, "all of it\n")
+        busy.write("tasks", [finish(moved, result={"exit": 0})])
+        await follow(*arguments)
+
+    monkeypatch.setattr(task_output.OutputFollower, "show_to_the_end", run_meanwhile)
+    assert busy("logs", moved, "--follow", "--raw") == "all of it\n"

@@ -79,7 +79,7 @@ class TopicReader:
         self._partitioner = partitioner
         self._cluster = Cluster(connection, LIBRARY_CLIENT_ID)
         self._topic = connection.topic(topic)
-        self._index = partition
+        self.partition = partition
         self._key = key
         self._doing = f"read {self._topic}"
         self._consumer: Consumer | None = None
@@ -89,7 +89,7 @@ class TopicReader:
             known = await outlast(lambda: self._cluster.partitions([self._topic]), self._doing)
             self.partitions = len(known[self._topic])
             if self._key is not None:
-                self._index = self._partitioner(self._key, self.partitions)
+                self.partition = self._partitioner(self._key, self.partitions)
             self.start = await self._offset(EARLIEST)
             self.end = self.position = await self.latest()
         except BaseException:
@@ -101,6 +101,10 @@ class TopicReader:
         self._drop_consumer()
         self._cluster.close()
 
+    async def count_partitions(self) -> int:
+        """How many the topic has by now."""
+        return await outlast(lambda: self._cluster.count_partitions(self._topic), self._doing)
+
     async def latest(self) -> int:
         """Where what is committed ends now."""
         return await self._offset(LATEST)
@@ -108,7 +112,7 @@ class TopicReader:
     async def written(self) -> int:
         """Where all that is written ends now. A partition learns of a commit a moment after the writer does."""
         ends = await outlast(lambda: self._cluster.offsets([self._topic], LATEST, committed=False), self._doing)
-        return ends[self._topic, self._index]
+        return ends[self._topic, self.partition]
 
     async def offset_at(self, time: float) -> int:
         """Of the first record whose timestamp, by its writer's clock, is no earlier; or else the end."""
@@ -127,7 +131,7 @@ class TopicReader:
     async def between(self, low: int, high: int, enough: int | None = None) -> Records:
         """The records from one offset up to another, or the first of them once there are `enough`."""
         self.seek(low)
-        found = Records(self._index, [], [], [], high)
+        found = Records(self.partition, [], [], [], high)
         while self.position < high and (enough is None or len(found.offsets) < enough):
             more = await self.poll()
             count = bisect_left(more.offsets, high)
@@ -139,12 +143,12 @@ class TopicReader:
         return found
 
     async def _offset(self, which: int) -> int:
-        return await outlast(lambda: self._cluster.offset((self._topic, self._index), which), self._doing)
+        return await outlast(lambda: self._cluster.offset((self._topic, self.partition), which), self._doing)
 
     async def _read(self, wait_seconds: float) -> Records:
         consumer = self._consumer
         if consumer is None:
-            consumer = self._consumer = Consumer(self._cluster, self._topic, {self._index: self.position})
+            consumer = self._consumer = Consumer(self._cluster, self._topic, {self.partition: self.position})
             consumer.partition_bytes = _FIRST_FETCH_BYTES
         consumer.hold_seconds = max(wait_seconds, _LEAST_HOLD_SECONDS)
         try:
@@ -152,9 +156,9 @@ class TopicReader:
         except errors.KafkaError:
             self._drop_consumer()
             raise
-        self.position = consumer.positions[self._index]
+        self.position = consumer.positions[self.partition]
         consumer.partition_bytes = min(2 * consumer.partition_bytes, PARTITION_BYTES)
-        return stretches[0] if stretches else Records(self._index, [], [], [], self.position)
+        return stretches[0] if stretches else Records(self.partition, [], [], [], self.position)
 
     def _drop_consumer(self) -> None:
         if self._consumer:

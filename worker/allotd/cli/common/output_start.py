@@ -25,7 +25,7 @@ Attempt = tuple[str, int]  # a task's id, and its number
 
 _USUAL_SKEW_SECONDS = 0.1
 _YOUNG_SECONDS = 60  # for which a running attempt may well have sent nothing
-_YOUNG_SKEW_SECONDS = 600
+_AMPLE_SKEW_SECONDS = 600
 
 _read_piece = msgspec.json.Decoder(OutputPiece).decode
 
@@ -84,10 +84,10 @@ def _attempts_in(newest_first: list[Event], now: float) -> Attempts | None:
     return attempts if newest_first and has_every_first else None
 
 
-async def find_start(reader: TopicReader, id: str, attempts: Attempts) -> int | None:
-    """The offset from which to read. None if only the whole partition will do."""
+async def find_start(reader: TopicReader, id: str, attempts: Attempts) -> tuple[int, set[Attempt]]:
+    """The offset from which to read, and the attempts whose first pieces are not found after it."""
     if not attempts.assigned:
-        return reader.end
+        return reader.end, set()
     first_time = min(attempts.assigned.values())
     missing = set(attempts.assigned)
     start = reader.end
@@ -98,17 +98,20 @@ async def find_start(reader: TopicReader, id: str, attempts: Attempts) -> int | 
             start = min(start, records.offsets[index])
             if piece.at == 0 and piece.grace is not None:
                 missing.discard((piece.id, piece.attempt))
-    if not missing:
-        return start
-    return await reader.offset_at(first_time - _YOUNG_SKEW_SECONDS) if missing <= attempts.young else None
+    return start, missing
 
 
-def earlier_partitions(connection: Connection, id: str, partitions: int) -> list[int]:
-    """Where this work's output may be, if it was sent before the topic had so many partitions."""
+async def seek_well_before(reader: TopicReader, time: float | None) -> None:
+    """To before what has been written since then, even by a host whose clock is slow; with None, to the oldest."""
+    offset = reader.start if time is None else await reader.offset_at(time - _AMPLE_SKEW_SECONDS)
+    # If that passes over any record that is so new, the last one that it passes over has the time of a slow clock.
+    if offset > reader.start and (last := await reader.between(offset - 1, offset)).timestamps:
+        offset = await reader.offset_at(last.timestamps[0] / 1000 - _AMPLE_SKEW_SECONDS)
+    reader.seek(offset)
+
+
+def possible_partitions(connection: Connection, id: str, partitions: int) -> list[int]:
+    """Where this work's output may be, in a topic that now has so many. Those that it would reach first come first."""
     at_first = PARTITIONS if connection.tenant is None else 1
-    if partitions == at_first:
-        return []
-    key = output_key(id)
-    counts = [*range(at_first, partitions), *range(1, min(at_first, partitions))]
-    earlier = dict.fromkeys(partition_of(key, count) for count in counts)
-    return [partition for partition in earlier if partition != partition_of(key, partitions)]
+    earlier = [] if partitions == at_first else [*range(at_first, partitions), *range(1, min(at_first, partitions))]
+    return list(dict.fromkeys(partition_of(output_key(id), count) for count in [*earlier, partitions]))

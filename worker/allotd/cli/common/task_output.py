@@ -13,7 +13,14 @@ from dataclasses import dataclass
 from allotd.answers.ended import EndedWork
 from allotd.answers.whereabouts import Whereabouts
 from allotd.cli.common.output_printer import OutputPrinter, ShownTask
-from allotd.cli.common.output_start import Attempt, earlier_partitions, find_start, pieces_of, read_attempts
+from allotd.cli.common.output_start import (
+    Attempt,
+    find_start,
+    pieces_of,
+    possible_partitions,
+    read_attempts,
+    seek_well_before,
+)
 from allotd.client import Client, Submission
 from allotd.client.errors import Ending, EventsGoneError, NotPlacedError
 from allotd.client.reader import TopicReader
@@ -69,18 +76,20 @@ class OutputFollower:
         """Go back as far as this work's output may lie. It shows what is in other partitions than its present one."""
         id = self._printer.id
         attempts = await read_attempts(connection, id, whereabouts) if whereabouts and whereabouts.spans else None
-        start = await find_start(self._reader, id, attempts) if attempts else None
+        since = None  # all that Kafka has
         if attempts:
             self._unfinished = list(attempts.assigned)
-        if start is not None:
-            self._reader.seek(start)
-            return
-        self.rewind()
-        for partition in earlier_partitions(connection, id, self._reader.partitions):
-            async with TopicReader(connection, "output", partition) as reader:
-                reader.seek(reader.start)
-                while reader.position < reader.end and self._expects_more():
-                    self._show(await reader.poll(), reader.end)
+            start, missing = await find_start(self._reader, id, attempts)
+            if not missing:
+                self._reader.seek(start)
+                return
+            if missing <= attempts.young:
+                since = min(attempts.assigned.values())
+        if since is None:
+            self.rewind()
+        else:
+            await seek_well_before(self._reader, since)
+        await self._show_other_partitions(connection, since)
 
     async def show_so_far(self) -> None:
         end = await self._reader.latest()
@@ -92,6 +101,9 @@ class OutputFollower:
         """Until the work has ended, and its last attempts' output has all come or has been given up."""
         console = self._printer.console
         had_ended = work.had_past and work.state == "ended"
+        began_at = time.time()
+        if not had_ended:
+            self._unfinished = None  # it may have more attempts
         outcome = asyncio.create_task(work.outcome())
         showing = asyncio.create_task(self._show_while_read())
         try:
@@ -110,6 +122,7 @@ class OutputFollower:
             if time.time() > self._deadline(ended_at):
                 await self.show_so_far()  # a slow reader of standard output is no silence of the agent's
                 if time.time() > self._deadline(ended_at):
+                    await self._show_other_partitions(client.connection, began_at)
                     return
             await self._keep_up()
 
@@ -192,6 +205,15 @@ class OutputFollower:
                 return [_LastAttempt(work.id, placement.attempt)]
             ids.update(_tasks_in(placement))
         return await asyncio.gather(*(_find_last_attempt(client, id) for id in sorted(ids)))
+
+    async def _show_other_partitions(self, connection: Connection, since: float | None) -> None:
+        """There are none unless partitions have been added, which agents and this reader learn at different times."""
+        for partition in possible_partitions(connection, self._printer.id, await self._reader.count_partitions()):
+            if partition != self._reader.partition:
+                async with TopicReader(connection, "output", partition) as reader:
+                    await seek_well_before(reader, since)
+                    while reader.position < reader.end and self._expects_more():
+                        self._show(await reader.poll(), reader.end)
 
     async def _show_while_read(self) -> None:
         while not self._printer.console.reader_has_left:
