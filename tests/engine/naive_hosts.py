@@ -115,6 +115,8 @@ class Host:
             causes.add("state")
         if self.reserved_for and self.reserved_for not in lineage(task.group):
             causes.add("reserved")
+        if self.id in task.unsuited:
+            causes.add("unsuited")
         return causes
 
     def shortages(self, task):
@@ -145,6 +147,7 @@ class Task:
     failed_on: tuple = ()  # the latest last
     failures: int = 0
     host_faults: int = 0
+    unsuited: tuple = ()  # the hosts that have turned it away
     lacks_a_rank: bool = False  # one of its part has finished, and its job restarts whole
     longest_grace: float = math.inf  # that its quota allowed the running attempt
     turn: int = 0  # in which that was assigned

@@ -230,7 +230,7 @@ class MessageModel(WorkModel):
         if not (task.host and task.attempt == message.attempt):
             return "STALE_ATTEMPT"
         if message.failed:
-            return self.crash(task, message.result, message.host_fault)
+            return self.crash(task, message.result, message.host_fault, message.unsuited)
         return self.release(task, "FINISHED", message.result)
 
     def _stopped(self, message):

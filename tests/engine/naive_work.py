@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field
 
+from tests.engine.naive import RULES
 from tests.engine.naive_hosts import Task
 from tests.engine.naive_starts import StartModel
 
@@ -170,20 +171,42 @@ class WorkModel(StartModel):
         for evicted in owners.values():
             self.requeue(evicted, "HOST_LOST", excused)
 
-    def crash(self, task, result, host_fault):
+    def is_turned_away(self, task):
+        """Keeps it and its like ranks off its host, if they could all run without that. Otherwise they start afresh."""
+        ranks = [rank for rank in self.members(self.jobs[task.job]) if rank.host] if self.restarts_whole(task) else []
+        alike = [rank for rank in ranks if rank.request == task.request] or [task]
+        for rank in alike:
+            rank.unsuited += (task.host.id,)
+        if ranks:
+            places = {each: each.lift() for host in self.hosts.values() for each in list(host.tasks)}
+            has_other_hosts = self.can_place(task.job, ranks, RULES)
+            for each, place in places.items():
+                each.put(*place)
+        else:
+            matching = [host for host in self.hosts.values() if not self.mismatches(task, host)]
+            has_other_hosts = any(not host.emptied().shortages(task) for host in matching)
+        if not has_other_hosts:
+            for rank in alike:
+                rank.unsuited = ()
+        return has_other_hosts
+
+    def crash(self, task, result, host_fault, unsuited):
         job, terms = self.jobs.get(task.job), task.terms
         work = job if self.restarts_whole(task) else task
         ranks = self.members(job) if work is job else [task]
         host_faults = sum(rank.host_faults for rank in ranks)
-        if excused := host_fault and host_faults < MOST_HOST_FAULTS:
+        if excused := unsuited and self.is_turned_away(task):
+            pause = 0
+        elif excused := host_fault and not unsuited and host_faults < MOST_HOST_FAULTS:
             task.host_faults += 1
             pause = min(2**host_faults, 60)
         else:
             task.failures += 1
             last = 0 if self.now - task.since >= STEADY_RUN else self.pauses.get(work.id, 0)
             pause = max(min(2 * last, 60), 1 if terms.retry_delay is None else terms.retry_delay)
-        task.failed_on += (task.host.id,)
-        task.host.failures += 1
+        if not unsuited:
+            task.failed_on += (task.host.id,)
+            task.host.failures += 1
         self.evict(task, "FAILED", result=result, excused=excused)
         stopped = self.regroup(job, excused=excused) if work is job else []
         retries = terms.retries if terms.retries is not None else math.inf if terms.max_attempts else 0

@@ -17,6 +17,7 @@ from tests.engine.kit import (
     rule,
     sync,
     task,
+    template,
     update,
     update_job,
     update_task,
@@ -187,6 +188,23 @@ def test_a_gang_goes_where_all_of_its_ranks_can_run_or_fails(suited, ends_as):
     pool = Bench([host(f"h{n}") for n in range(5)], job("j", ranks, restart="job", duration=20))
     run(pool, lambda id, on: on not in suited, until=200, **UNSUITED)
     assert pool.of(ends_as, "j") and len(pool.of("job.assigned")) <= 4
+
+
+def test_the_tasks_of_a_job_that_start_together_again_each_keep_off_their_own_hosts():
+    pool = Bench(host("a", cpu=2), job("j", part("w", 2), preemptible=True))
+    pool.send(host("b", cpu=1))
+    fail(pool, "j/w/0", **UNSUITED)
+    pool.send(task("urgent", cpu=2, priority=9))
+    assert pool.running == {"urgent": "a"}
+    pool.send(finish("urgent"), at=100)
+    assert pool.running == {"j/w/0": "b", "j/w/1": "a"}
+
+
+def test_no_more_hosts_are_rented_of_a_template_whose_host_has_turned_the_task_away():
+    pool = Bench(template("m", cpu=1, idle=5, boot=1), host("has", cpu=1), adopt("busy", "has"), task("t"))
+    run(pool, lambda id, on: on != "has", until=300, **UNSUITED)
+    assert len(pool.of("host.wanted")) == 1
+    assert pool.send(finish("busy"))[-1] == "t starts on has"
 
 
 # Probation

@@ -83,6 +83,13 @@ def test_on_a_few_hosts(seed):
     compare(seed, Traffic(seed, JUDGED, hosts=1 + seed % 7), rounds=50)
 
 
+@pytest.mark.parametrize("seed", seeds(6))
+def test_with_hosts_that_turn_tasks_away(seed):
+    traffic = Traffic(seed, JUDGED, hosts=3 + seed % 4)
+    traffic.on.add("unsuited")
+    compare(seed, traffic, rounds=50)
+
+
 @pytest.mark.parametrize("seed", seeds(6, 105))
 def test_with_many_shapes_waiting(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=5, shapes=40, messages=25), rounds=25)

@@ -129,3 +129,10 @@ def test_a_hold_makes_the_same_progress_whether_tasks_leave_together_or_singly()
             apply_all(pool, changes)
         progress.append(pool.holds.claims["wide"].progress)
     assert progress == [55, 55]
+
+
+def test_a_snapshot_keeps_the_past_use_of_a_resource_that_a_task_still_uses_and_no_host_lists():
+    pool = kit.Bench(kit.host("h", cpu=2, seats=2), kit.task("stays", seats=1), kit.task("ends", seats=1))
+    pool.send(kit.finish("ends"), kit.host("h", cpu=2), at=60)
+    assert pool.running == {"stays": "h"}
+    assert thaw(freeze(pool.pool)).usage(0, 1, 60) == pool.pool.usage(0, 1, 60)

@@ -275,6 +275,8 @@ class Traffic:
         task = self.random.choice(tasks)
         ending = self._some(("failures", 0.4, "failed", (True,)), ("failures", 0.5, "result", ({"exit": 1}, 7)))
         ending |= self._some(("faults", 0.4 * ("failed" in ending), "host_fault", (True,)))
+        if "unsuited" in self.on and self.random.random() < 0.5:  # only the tests that ask for it have it
+            ending |= {"failed": True, "host_fault": True, "unsuited": True}
         return kit.finish(task.id, attempt=1 if slip else task.attempt, **ending)
 
     def _fail_on_the_sick_host(self, pool):

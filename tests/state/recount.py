@@ -35,6 +35,7 @@ def world_of(pool):
         fields = {name: getattr(task, name) for name in _OF_A_TASK}
         copy = world.tasks[id] = Task(id, task.group.path, task.shape.request, job=job, limit=task.time_limit, **fields)
         copy.has_begun, copy.longest_grace = not task.postponement, task.grace
+        copy.unsuited = task.unsuited_hosts
         if job and task.job.restart == "job":
             finished = {id.rpartition("/")[0] for id, ending in task.job.retired.items() if ending == FINISHED}
             copy.lacks_a_rank = id.rpartition("/")[0] in finished

@@ -154,6 +154,7 @@ def enter_tasks(pool: Pool, part: TaskColumnsPart) -> None:
     columns.host[at] = np.take(slots, part.hosts[1])
     for index, host in part.last_hosts.items():
         tasks[index].last_host = host
+    apply.tasks.register_resources(pool, at[columns.host[at] != table.NO_HOST])  # before their past use is loaded
     rare = pool.table.rare
     rare.ports.update(_by_row(part.ports, rows))
     rare.fingerprint.update(_by_row(part.fingerprints, rows))

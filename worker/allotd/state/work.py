@@ -59,9 +59,11 @@ class Failures(Struct, frozen=True, array_like=True, gc=False):
     host_faults: int = 0
     hosts: tuple[str, ...] = ()  # on which the latest of them ran, the very latest last
     unsuited: tuple[str, ...] = ()  # the hosts that lack something that it needs, and so may not have it again
+    unsuited_templates: tuple[str, ...] = ()  # of those that were rented, since another host of one would be the same
 
-    def with_unsuited(self, host: str) -> "Failures":
-        return structs.replace(self, unsuited=(*self.unsuited, host))
+    def with_unsuited(self, host: str, template: str | None = None) -> "Failures":
+        templates = (*self.unsuited_templates, template) if template else self.unsuited_templates
+        return structs.replace(self, unsuited=(*self.unsuited, host), unsuited_templates=templates)
 
 
 class Postponement(Struct, frozen=True, array_like=True, gc=False):

@@ -63,7 +63,9 @@ class Catalog:
 
     def fit(self, task: Task) -> Fit:
         request = task.shape.request
-        who = Eligibility(reservation_of(self._pool.hosts, task.group))
+        failures = task.failures
+        unsuited = frozenset(failures.unsuited_templates if failures else ())
+        who = Eligibility(reservation_of(self._pool.hosts, task.group), unsuited=unsuited)
         known = self._fits.get((request, who))
         if known is None:
             if len(self._fits) >= _MOST_REMEMBERED:

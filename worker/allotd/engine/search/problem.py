@@ -136,7 +136,8 @@ class Problem:
         """The kinds, those that are the hardest to place first."""
         known: dict[Hashable, Kind] = {}
         first = 0
-        for (_, job, *_), run in groupby(self.tasks, self._likeness if self.closed else _LIKENESS):
+        may_differ_in_hosts = self.closed or self.pool.table.rare.failures
+        for (_, job, *_), run in groupby(self.tasks, self._likeness if may_differ_in_hosts else _LIKENESS):
             end = first + len(list(run))
             if job:
                 self._kind_of(self.tasks[first], fences, known).tasks.extend(range(first, end))
@@ -148,7 +149,7 @@ class Problem:
         return self._heaviest_first(kinds) if len(kinds) > 1 else kinds
 
     def _likeness(self, task: Task) -> tuple[object, ...]:
-        return *_LIKENESS(task), id(self.closed.get(task))
+        return *_LIKENESS(task), id(self.closed.get(task)), task.unsuited_hosts
 
     def _kind_of(self, task: Task, fences: int, known: dict[Hashable, Kind]) -> Kind:
         """The task's kind, which is added to `known` if it is new."""

@@ -113,10 +113,15 @@ def assign(pool: Pool, changes: Sequence[Assign]) -> None:
 
 def occupy_as_recorded(pool: Pool, tasks: Sequence[Task], rows: Ints, places: Sequence[Place]) -> None:
     """No search found these places, so it may be that no host has the tasks' resources."""
-    lacks_a_column = pool.shapes.table.asks[pool.table.columns.shape[rows], MISSING]
-    for task in compress(tasks, lacks_a_column.tolist()):
-        pool.register(name for name, _ in task.shape.request.resources)
+    register_resources(pool, rows)
     pool.occupy(tasks, places, rows)
+
+
+def register_resources(pool: Pool, rows: Ints) -> None:
+    """Gives a column to each resource that these tasks ask for."""
+    (lacking,) = pool.shapes.table.asks[pool.table.columns.shape[rows], MISSING].nonzero()
+    for index in lacking.tolist():
+        pool.register(name for name, _ in pool.table.by_row[rows[index]].shape.request.resources)
 
 
 def start(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
@@ -209,17 +214,18 @@ def _note_failure(pool: Pool, task: Task, host: str, is_host_fault: bool) -> Non
     before = task.failures or Failures()
     hosts = (*(other for other in before.hosts if other != host), host)[-_FAILED_HOSTS_REMEMBERED:]
     own = before.own + (not is_host_fault)
-    task.failures = Failures(own, before.host_faults + is_host_fault, hosts, before.unsuited)
+    task.failures = structs.replace(before, own=own, host_faults=before.host_faults + is_host_fault, hosts=hosts)
 
 
 def _note_unsuited(pool: Pool, task: Task, host: str, *, is_the_last: bool) -> None:
     """It says nothing of the host's health. On the last host the failure is the task's, and a retry starts afresh."""
+    rental = pool.rentals.by_id.get(host)
     for each in pool.with_its_like_ranks(task):
         before = each.failures or Failures()
         if is_the_last:
             each.failures = Failures(before.own + (each is task), before.host_faults, before.hosts)
         else:
-            each.failures = before.with_unsuited(host)
+            each.failures = before.with_unsuited(host, rental.template.id if rental else None)
 
 
 def _stop(pool: Pool, tasks: Sequence[Task], rows: Ints) -> None:
