@@ -43,7 +43,8 @@ class ChunkHeader(NamedTuple):
 
 def cut(payload: bytes, catalogue: int = NOT_STATED, chunk_bytes: int = CHUNK_BYTES) -> list[bytes]:
     packed = bytes(cramjam.zstd.compress(payload, level=_ZSTD_LEVEL))
-    starts, checksum = range(0, len(packed), chunk_bytes), zlib.crc32(packed)
+    starts = range(0, len(packed), chunk_bytes)
+    checksum = zlib.crc32(packed)
     return [
         _HEADER.pack(_MAGIC, FORMAT, chunk, len(starts), checksum, catalogue) + packed[start : start + chunk_bytes]
         for chunk, start in enumerate(starts)

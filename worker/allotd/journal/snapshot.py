@@ -147,9 +147,14 @@ def _marks_parts(marks: dict[str, tuple[float, ...]]) -> Iterator[AnyPart]:
 
 def _past_use(pool: Pool) -> Iterator[AnyPart]:
     """As of this call, though the parts are made later."""
-    accounts, columns = pool.groups.accounts, dict(pool.room.columns)
-    table, history, rows = accounts.table, accounts.history, sorted(accounts.rows.items())
-    settled_at, remembered, spent = table.settled_at.tolist(), table.remembered.copy(), table.spent.copy()
+    accounts = pool.groups.accounts
+    columns = dict(pool.room.columns)
+    table = accounts.table
+    history = accounts.history
+    rows = sorted(accounts.rows.items())
+    settled_at = table.settled_at.tolist()
+    remembered = table.remembered.copy()
+    spent = table.spent.copy()
     today = {path: dict(sorted(seconds.items())) for path, seconds in sorted(history.today.items())}
     last: list[AnyPart] = [
         *starmap(DayPart, history.days.items()),
@@ -183,7 +188,8 @@ def _pieces(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[l
         size += _RECORD_BYTES + size_of(item)
         if size >= _PART_BYTES:
             yield piece
-            piece, size = [], 0
+            piece = []
+            size = 0
     if piece:
         yield piece
 

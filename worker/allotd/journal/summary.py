@@ -54,17 +54,21 @@ class JournalSummary(Struct):
             case Barrier():
                 if self.leader is None:
                     self._move(entry.starts)
-                self.leader, self.resigned = entry, False
+                self.leader = entry
+                self.resigned = False
             case Resignation():
                 self.resigned = True
             case Catalogue():
-                self.snapshots, self.catalogue, self.tail_weight = entry.snapshots, self.position, 0
+                self.snapshots = entry.snapshots
+                self.catalogue = self.position
+                self.tail_weight = 0
             case Loss():
                 self._move(entry.cursors)
                 self.lost_events = entry.lost_events
             case ImportedPart(last=True):
                 self.lost_events = entry.seq
-        self.position, self.heard = end, entry.time
+        self.position = end
+        self.heard = entry.time
 
     def cursor(self, tenant: str | None, topic: Topic, partition: int) -> Cursor | None:
         """How far a partition of the pool's topic, or of a tenant's, has been read."""

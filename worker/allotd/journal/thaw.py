@@ -54,8 +54,13 @@ class Thaw:
         pool = self._pool
         match self._decode(stored):
             case Header() as header:
-                pool.round, pool.seq, pool.time, pool.turn = header.round, header.seq, header.time, header.turn
-                pool.policy, pool.missed, pool.groups.had_quota = header.policy, header.missed, header.had_quota
+                pool.round = header.round
+                pool.seq = header.seq
+                pool.time = header.time
+                pool.turn = header.turn
+                pool.policy = header.policy
+                pool.missed = header.missed
+                pool.groups.had_quota = header.had_quota
                 pool.follow_format(header.format)
                 pool.mix.load(header.mix)
             case QuotasPart(quotas, turns):
@@ -101,8 +106,10 @@ class Thaw:
                 pool.groups.accounts.history.days[day] = seconds
             case UsagePart(first_day, today, idle, split_from):
                 pool.groups.accounts.on_hosts.kept_from = split_from
-                history, pool.groups.accounts.idle = pool.groups.accounts.history, dict(idle)
-                history.first_day, history.today = first_day, today
+                history = pool.groups.accounts.history
+                pool.groups.accounts.idle = dict(idle)
+                history.first_day = first_day
+                history.today = today
             case RecentPart() as recent:
                 pool.recent.kept_from = recent.kept_from
                 mishaps = pool.recent.failures if recent.are_failures else pool.recent.evictions
@@ -124,12 +131,14 @@ class Thaw:
     def finish(self) -> Pool:
         if not self._whole:
             raise ValueError("the snapshot lacks its last part")
-        pool, accounts = self._pool, self._pool.groups.accounts.table
+        pool = self._pool
+        accounts = self._pool.groups.accounts.table
         accounts.counted[:] = accounts.used - accounts.postponed if pool.format > 1 else 0
         return pool
 
     def _add_host(self, record: HostRecord) -> None:
-        pool, id = self._pool, record.id
+        pool = self._pool
+        id = record.id
         apply.apply(pool, SetHost(id, record.machine, UpdateHost(id, bad_gpus=record.bad_gpus)))
         with pool.hosts.changing(host := pool.hosts.by_id[id]):
             for name in HostRecord.__struct_fields__:
@@ -140,11 +149,19 @@ class Thaw:
         group = self._pool.groups.by_path[record.group]
         parts = {part.name: part for part in record.parts}
         job = Job(record.id, group, record.terms, record.restart, parts, record.arrival, record.since)
-        job.members, job.gang, job.retired = dict.fromkeys(record.members), dict.fromkeys(record.gang), record.retired
-        job.reason, job.displaced, job.has_run = record.reason, record.displaced, record.has_run
+        job.members = dict.fromkeys(record.members)
+        job.gang = dict.fromkeys(record.gang)
+        job.retired = record.retired
+        job.reason = record.reason
+        job.displaced = record.displaced
+        job.has_run = record.has_run
         job.state = record.state or (WAITING if record.gang else RUNNING)
-        job.pause, job.delay, job.fingerprint = record.pause, record.delay, record.fingerprint
-        job.failure, job.cancelled, job.shrunk_at = record.failure, record.cancelled, record.shrunk_at
+        job.pause = record.pause
+        job.delay = record.delay
+        job.fingerprint = record.fingerprint
+        job.failure = record.failure
+        job.cancelled = record.cancelled
+        job.shrunk_at = record.shrunk_at
         job.mending = record.mending
         job.traceparent = record.traceparent
         job.arrived = record.arrived

@@ -37,7 +37,8 @@ def _matches(field: str, wanted: wire.Matches) -> tuple[Match, ...]:
 
 
 def _condition(field: str, label: str, want: wire.Condition) -> Match:
-    low, high = _bound(f"{field}.min", want.min), _bound(f"{field}.max", want.max)
+    low = _bound(f"{field}.min", want.min)
+    high = _bound(f"{field}.max", want.max)
     if _are_reversed(low, high):
         raise checks.invalid(f"{field}.min", want.min, f"it is above max, {checks.shown(want.max)}")
     none_of = () if want.not_ is None else _values(f"{field}.not", want.not_)

@@ -91,7 +91,8 @@ def _asyncapi() -> Json:
         _name(form): {"name": _name(form), "payload": reference}
         for form, reference in zip(forms, references, strict=True)
     }
-    channels, operations = {}, {}
+    channels = {}
+    operations = {}
     for topic, (carried, action, description) in _CHANNELS.items():
         address = f"allotd.{{pool}}.{topic}"
         words = topic.replace(".{tenant}", "").split(".")

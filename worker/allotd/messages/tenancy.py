@@ -29,7 +29,8 @@ from allotd.messages.events import (
 
 # A host that has this label gets no tenant's task that has a `meta`, which is where commands are. The pool gives it to
 # each host whose executor has not said that it keeps tenants apart.
-TENANTS_LABEL, TENANTS_REFUSED = "allotd.tenants", "refused"
+TENANTS_LABEL = "allotd.tenants"
+TENANTS_REFUSED = "refused"
 
 _KEPT_APART = Match(TENANTS_LABEL, none_of=(TENANTS_REFUSED,))
 _WITH_A_MESSAGE = frozenset((TaskPending, JobPending, TaskFailed, JobFailed, MessageRejected))

@@ -17,7 +17,8 @@ from allotd.state.shapes import Shape
 # Turnover runs from 0, where no task ends, to this, where they end at least half as fast as they come.
 FULL_TURNOVER = 16
 
-GPU_SAMPLES, PLAIN_SAMPLES = 2048, 512
+GPU_SAMPLES = 2048
+PLAIN_SAMPLES = 512
 _REVIEWS_PER_SAMPLE = 2
 _LONGEST_STRIDE = 32  # of tasks without GPUs, once their sample is full
 _LONGEST_REQUEST_BYTES = 512  # a longer one's `require` is not kept

@@ -29,9 +29,12 @@ class LastEntry(NamedTuple):
 
 class RoundClock:
     def __init__(self, log: Log, replica: Replica, machine: Callable[[], float]) -> None:
-        self._log, self._summary, self._machine = log, replica.journal, machine
+        self._log = log
+        self._summary = replica.journal
+        self._machine = machine
         self._loop = asyncio.get_running_loop()
-        self._time, self._read_at = replica.pool.time + replica.journal.attended, self._loop.time()
+        self._time = replica.pool.time + replica.journal.attended
+        self._read_at = self._loop.time()
         self._broker_is_behind = 0.0  # seconds, as it was behind the last leader
         self._drift = 0.0  # of the machine's clock from round time
         self._ask_at = math.inf
@@ -49,8 +52,10 @@ class RoundClock:
 
     def now(self) -> float:
         read_at = self._loop.time()
-        elapsed, self._read_at = read_at - self._read_at, read_at
-        steady, most = self._time + elapsed, _PULL * elapsed
+        elapsed = read_at - self._read_at
+        self._read_at = read_at
+        steady = self._time + elapsed
+        most = _PULL * elapsed
         self._time = steady + max(-most, min(most, self._machine() - steady))
         return self._time
 
@@ -66,7 +71,8 @@ class RoundClock:
             self._ask_at = min(self._ask_at, self._read_at + _LASTING_SECONDS)
         else:
             await self._catch_up()
-            self._drift, self._ask_at = self._machine() - self.now(), math.inf
+            self._drift = self._machine() - self.now()
+            self._ask_at = math.inf
             if drift - self._drift > _JUMP_SECONDS:
                 logger.warning("the pool's time leaps to meet the clocks", seconds=round(drift - self._drift, 1))
         return self._drift

@@ -46,11 +46,15 @@ class Decider:
         writer: LogWriter,
         tenants: TenantIntake,
     ) -> None:
-        self._engine, self._status, self._reload, self._writer = engine, status, reload, writer
+        self._engine = engine
+        self._status = status
+        self._reload = reload
+        self._writer = writer
         self._tenants = tenants
         self._quarantine = Quarantine(TenantFaults(tenants))
         self._fault_log = FaultLog()
-        self._fresh, self._held_back_until = True, 0.0
+        self._fresh = True
+        self._held_back_until = 0.0
         self._owed = True  # a round that places: the last leader's, or the last round, may have left work that fits
 
     def next_deadline(self) -> float | None:
@@ -69,7 +73,8 @@ class Decider:
         """None if the engine failed. The pool has then been loaded again, and no message has been read."""
         round_input = self._quarantine.narrow(round_input)
         now, conditions = self._conditions(round_input)
-        self._status.committed, interpreted = False, self._status.compiling
+        self._status.committed = False
+        interpreted = self._status.compiling
         try:
             with self._writer.keep_alive():
                 outcome = self._decide(round_input, now, conditions)
@@ -81,7 +86,8 @@ class Decider:
             if not interpreted:  # else it is tried again on compiled kernels, before anything is blamed
                 self._quarantine.blame(fault, round_input, conditions, self._engine.pool)
         else:
-            self._fresh, self._owed = False, not conditions.place
+            self._fresh = False
+            self._owed = not conditions.place
             # A time limit is held back while a finish may be unread, and would call for empty rounds without pause.
             is_behind = conditions.lag or conditions.hosts_lag
             in_vain = is_behind and not (outcome.decided.taken or outcome.decided.delta.recorded)
@@ -96,7 +102,8 @@ class Decider:
         return None
 
     def _conditions(self, round_input: RoundInput) -> tuple[float, Conditions]:
-        pool, quarantine = self._engine.pool, self._quarantine
+        pool = self._engine.pool
+        quarantine = self._quarantine
         # Whole milliseconds keep events short. Rounding up reaches a deadline that the clock has reached.
         now = max(math.ceil(round_input.time * 1000), round(pool.time * 1000) + 1) / 1000
         absent = round(now - pool.time - round_input.attended, 3) if pool.round else 0.0

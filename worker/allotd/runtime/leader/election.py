@@ -38,7 +38,8 @@ class UncommittedRound(NamedTuple):
 
 class ElectionTimer:
     def __init__(self, log: Log, settings: Settings) -> None:
-        self._log, self._settings = log, settings
+        self._log = log
+        self._settings = settings
         self._end: int | None = None
         self._since: float | None = None
         self._silence = 0.0
@@ -54,12 +55,14 @@ class ElectionTimer:
         end = (await self._log.ends(["journal"]))[JOURNAL]
         written = await self._count_written() if end == self._end and self._silence > 1.5 * BEAT_SECONDS else None
         arriving = None not in (written, self._written) and written != self._written
-        self._written, now = written, loop.time()
+        self._written = written
+        now = loop.time()
         self._heard |= self._end is not None and end != self._end
         if self._since is None or end != self._end or arriving or now - asked > _SLOW_ANSWER_SECONDS:
             self._since = now
             self._stagger = self._settings.chance.uniform(0, _STAGGER_SECONDS)
-        self._end, self._silence = end, now - self._since
+        self._end = end
+        self._silence = now - self._since
         return end
 
     def start_again(self) -> None:

@@ -17,7 +17,9 @@ from allotd.runtime.settings import Settings
 
 class JournalWriter:
     def __init__(self, writer: LogWriter, replica: Replica, settings: Settings) -> None:
-        self.writer, self._summary, self._settings = writer, replica.journal, settings
+        self.writer = writer
+        self._summary = replica.journal
+        self._settings = settings
         self.wrote_at = asyncio.get_running_loop().time()
 
     async def write(

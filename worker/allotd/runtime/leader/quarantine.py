@@ -56,12 +56,15 @@ class Quarantine:
                 self._tenant_faults.note(work.tenant, round_input)
                 self._blamed_work = (work.tenant, work.id)
         elif round_input.size > 1 or (round_input.size == 1 and not self._sound_when_empty):
-            self._limit, self._suspects = round_input.size // 2, round_input.size
+            self._limit = round_input.size // 2
+            self._suspects = round_input.size
         elif round_input.size == 1 and self._reject(round_input, 0):
             self._limit = None
         elif conditions.place:
             logger.error("no message or work is to blame: placing nothing for a while", seconds=_REST_SECONDS)
-            self.condemned, self._limit, self.resting_until = (), None, round_input.time + _REST_SECONDS
+            self.condemned = ()
+            self._limit = None
+            self.resting_until = round_input.time + _REST_SECONDS
         else:
             raise CannotRunError("the engine fails even in a round that does nothing; its fault is in the log above")
 

@@ -14,7 +14,8 @@ from allotd.runtime.settings import Settings
 
 _KEPT_AT_LEAST = 2
 _LISTED_AT_MOST = 200
-_IDLE_EAGERNESS, _BUSY_RELUCTANCE = 4, 3
+_IDLE_EAGERNESS = 4
+_BUSY_RELUCTANCE = 3
 
 
 def is_due(replica: Replica, settings: Settings, *, idle: bool, is_behind: bool) -> bool:
@@ -22,7 +23,8 @@ def is_due(replica: Replica, settings: Settings, *, idle: bool, is_behind: bool)
 
     An idle leader writes one sooner, since it then delays nobody, and one whose input is waiting does so later.
     """
-    snapshots, weight = replica.journal.snapshots, replica.journal.tail_weight
+    snapshots = replica.journal.snapshots
+    weight = replica.journal.tail_weight
     if idle and replica.pool.round > (snapshots[-1].round if snapshots else 0):
         weight *= _IDLE_EAGERNESS
     elif is_behind:
@@ -45,8 +47,13 @@ class SnapshotWriter:
     """One snapshot, of the replica as it is when this is made. It counts only once `finish` has listed it."""
 
     def __init__(self, log: Log, journal: JournalWriter, replica: Replica, settings: Settings) -> None:
-        self._log, self._journal, self._summary, self._settings = log, journal, replica.journal, settings
-        self._round, self._time, self._resume = replica.pool.round, replica.pool.time, replica.journal.position
+        self._log = log
+        self._journal = journal
+        self._summary = replica.journal
+        self._settings = settings
+        self._round = replica.pool.round
+        self._time = replica.pool.time
+        self._resume = replica.journal.position
         replica.pool.shed_gaps(1 / 4)  # now, so that its copy and the snapshot's are not in memory together
         self._parts = itertools.chain([replica.journal.encode()], freeze(replica.pool))
         self._start = self._end = self._count = self._size = 0

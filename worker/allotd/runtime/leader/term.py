@@ -47,8 +47,13 @@ class Term:
         load: Callable[[int], Awaitable[Replica]],
         last: LastEntry,
     ) -> None:
-        self._log, self._journal, self._replica, self._load = log, journal, replica, load
-        self._plugins, self._settings, self._status = plugins, settings, status
+        self._log = log
+        self._journal = journal
+        self._replica = replica
+        self._load = load
+        self._plugins = plugins
+        self._settings = settings
+        self._status = status
         self.clock = RoundClock(log, replica, settings.clock)
         self.uncommitted: UncommittedRound | None = None
         self._last = last
@@ -81,7 +86,8 @@ class Term:
         finally:
             watching.cancel()
             making_topics.cancel()
-            self._status.engine, self._status.clock_drift = None, 0.0
+            self._status.engine = None
+            self._status.clock_drift = 0.0
             self._status.journal = None
             self._snapshot = None
 
@@ -107,7 +113,8 @@ class Term:
             seconds = time.perf_counter() - outcome.started
             self.uncommitted = UncommittedRound(seconds, outcome.entry.delta.round, outcome.entry.cursors)
             raise
-        self._status.committed, self._status.heard = True, self._journal.wrote_at
+        self._status.committed = True
+        self._status.heard = self._journal.wrote_at
         seconds = time.perf_counter() - outcome.started
         self._tenant_topics.note_commit(tenants, self._journal.writer.left_out)
         if MessageApplied in outcome.decided.kinds:
@@ -137,7 +144,8 @@ class Term:
                 decider.drop_caches()
         elif not await self._snapshot.advance(1 + (load or 0) // _MESSAGES_PER_PART):
             await self._snapshot.finish(self.clock.now())
-            self._snapshot, self._replica.needs_snapshot = None, False
+            self._snapshot = None
+            self._replica.needs_snapshot = False
             self._status.snapshots += 1
 
     async def _beat(self) -> None:
@@ -146,8 +154,11 @@ class Term:
 
     async def _prepare(self, *, broken: bool) -> Engine:
         """An engine for the pool, which is loaded again first if it is `broken`."""
-        replica, status = self._replica, self._status
-        status.pool, status.engine, status.committed = None, None, False
+        replica = self._replica
+        status = self._status
+        status.pool = None
+        status.engine = None
+        status.committed = False
         if broken:
             self._snapshot = None
             replica.pool = Pool()
@@ -162,7 +173,9 @@ class Term:
                 engine = Engine(replica.pool, self._plugins)
         else:
             engine = await self._beating_through(asyncio.to_thread(Engine, replica.pool, self._plugins))
-        status.pool, status.engine, status.committed = replica.pool, engine, True
+        status.pool = replica.pool
+        status.engine = engine
+        status.committed = True
         status.journal = replica.journal
         return engine
 
