@@ -204,3 +204,13 @@ def test_a_follower_finds_output_in_another_partition_than_it_expected(busy, mon
 
     monkeypatch.setattr(task_output.OutputFollower, "show_to_the_end", run_meanwhile)
     assert busy("logs", moved, "--follow", "--raw") == "all of it\n"
+
+
+def test_rerun_does_not_take_a_rejected_submission_that_a_slow_clock_gave_the_time_of_the_accepted_one(busy):
+    busy.write("tasks", [task("t", meta=ECHO)], timestamp=int((time.time() - 60) * 1000))
+    arrived = busy.topics.wait_for("task.assigned", id="t")["time"]
+    busy.write("tasks", [task("t", meta={"command": ["false"]})], timestamp=int((arrived - 0.5) * 1000))
+    busy.write("tasks", [finish("t")])
+    busy.topics.settle()
+    busy("rerun", "t", "--id", "again")
+    assert busy.topics.wait_for("task.assigned", id="again")["meta"] == ECHO

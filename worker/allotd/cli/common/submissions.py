@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,8 +19,16 @@ from allotd.messages.events import MessageRejected
 _SUBMISSIONS = ("task.submit", "job.submit")
 _UNNOTED_DELAY_SECONDS = 1.1  # the worker does not note that a message lay unread for less than a second
 _SKEW_SECONDS = 0.1
+_NEARBY = 300  # records on either side of a span, where a producer whose clock is wrong may have put its own
 
 _Position = tuple[int | None, int | None]  # partition and offset
+
+
+class _Sent(NamedTuple):
+    timestamp: int
+    position: _Position
+    message: dict[str, Any]
+    is_in_span: bool  # or only near it
 
 
 class _Named(msgspec.Struct, gc=False):
@@ -41,7 +49,7 @@ async def read_submissions(connection: Connection, id: str) -> dict[str, dict[st
     sent = await _sent(connection, id)
     rejected = await _rejected(connection, id) if sent else set()
     in_order = sorted(sent, key=lambda each: each[:2])  # an id that the pool has forgotten can be used again
-    return {message["id"]: message for _, position, message in in_order if position not in rejected}
+    return {each.message["id"]: each.message for each in in_order if each.position not in rejected}
 
 
 async def _sent_just_then(connection: Connection, id: str, sent: Span) -> dict[str, dict[str, Any]] | None:
@@ -50,29 +58,29 @@ async def _sent_just_then(connection: Connection, id: str, sent: Span) -> dict[s
     Some may be missing, since timestamps are by the producers' clocks, and some may have been rejected.
     """
     first, last = sent
-    found: dict[str, dict[str, Any]] = {}
-    for _, _, message in await _sent(connection, id, (first - _UNNOTED_DELAY_SECONDS, last + _SKEW_SECONDS)):
-        if found.setdefault(message["id"], message) != message:
-            return None
+    around = await _sent(connection, id, (first - _UNNOTED_DELAY_SECONDS, last + _SKEW_SECONDS))
+    found = {each.message["id"]: each.message for each in around if each.is_in_span}
+    if any(found.get(each.message["id"], each.message) != each.message for each in around):
+        return None
     arrays = [message.get("array") for message in found.values()]
     is_whole_array = all(isinstance(array, dict) and array.get("size") == len(found) for array in arrays)
     return found if id in found or is_whole_array else None
 
 
-async def _sent(
-    connection: Connection, id: str, span: Span | None = None
-) -> list[tuple[int, _Position, dict[str, Any]]]:
-    """Each with its timestamp. A producer may use any key, so every partition is read."""
-    sent: list[tuple[int, _Position, dict[str, Any]]] = []
-    partition, partitions = 0, 1
+async def _sent(connection: Connection, id: str, span: Span | None = None) -> list[_Sent]:
+    """A producer may use any key, so every partition is read."""
+    sent: list[_Sent] = []
+    partition = 0
+    partitions = 1
     while partition < partitions:
         async with TopicReader(connection, "tasks", partition) as reader:
             partitions = reader.partitions
             start, end = [await reader.offset_at(time) for time in span] if span else (reader.start, reader.end)
-            reader.seek(start)
-            while reader.position < end:
-                records = await reader.poll()
-                sent += ((stamp, (partition, offset), message) for offset, stamp, message in _among(records, id))
+            margin = _NEARBY if start < end else 0
+            reader.seek(max(reader.start, start - margin))
+            while reader.position < min(reader.end, end + margin):
+                for offset, timestamp, message in _among(await reader.poll(), id):
+                    sent.append(_Sent(timestamp, (partition, offset), message, start <= offset < end))
         partition += 1
     return sent
 
