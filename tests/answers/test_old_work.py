@@ -214,3 +214,13 @@ def test_rerun_does_not_take_a_rejected_submission_that_a_slow_clock_gave_the_ti
     busy.topics.settle()
     busy("rerun", "t", "--id", "again")
     assert busy.topics.wait_for("task.assigned", id="again")["meta"] == ECHO
+
+
+def test_the_events_of_an_imported_pool_are_not_taken_for_all_the_attempts_of_older_work(busy):
+    busy.write("tasks", [task("many/1", array={})])
+    busy.topics.settle()
+    connection = busy.topics.connection
+    whereabouts = asyncio.run(guide.ask_whereabouts(connection, ["many"]))
+    assert list(asyncio.run(output_start.read_attempts(connection, "many", whereabouts)).assigned) == [("many/1", 1)]
+    whereabouts.spans.insert(0, (whereabouts.now - 3_600,) * 2)  # when another of its tasks started, which still runs
+    assert asyncio.run(output_start.read_attempts(connection, "many", whereabouts)) is None

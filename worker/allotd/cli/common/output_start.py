@@ -23,6 +23,7 @@ from allotd.messages.work import is_named
 
 Attempt = tuple[str, int]  # a task's id, and its number
 
+_ROUND_SECONDS = 0.001  # the least between two rounds
 _USUAL_SKEW_SECONDS = 0.1
 _YOUNG_SECONDS = 60  # for which a running attempt may well have sent nothing
 _AMPLE_SKEW_SECONDS = 600
@@ -59,8 +60,9 @@ async def read_attempts(connection: Connection, id: str, whereabouts: Whereabout
     guide = Guide(connection, [id], whereabouts)
     events: list[Event] = []
     async with EventReader(connection) as reader:
-        oldest = await reader.oldest() if reader.has_lost_events else None
-        if oldest and oldest.time >= whereabouts.spans[0][0]:
+        # An imported pool's events begin late too. Only if none has expired is the oldest round sure to be whole.
+        oldest = await reader.oldest()
+        if oldest and oldest.time >= whereabouts.spans[0][0] + (0 if reader.has_lost_events else _ROUND_SECONDS):
             return None
         async for values in reader.backwards({key_of(id)}, guide=guide.whereabouts):
             headings = zip(values, map(read_heading, values), strict=True)
@@ -69,7 +71,7 @@ async def read_attempts(connection: Connection, id: str, whereabouts: Whereabout
 
 
 def _attempts_in(newest_first: list[Event], now: float) -> Attempts | None:
-    """None if some events are plainly missing, as they are in a pool that was imported."""
+    """None if some events are plainly missing."""
     attempts = Attempts()
     stopped: set[str] = set()  # later than the event in hand
     for event in newest_first:
