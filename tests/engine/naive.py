@@ -6,8 +6,10 @@ choice, so there are two bounds: a place must be ALLOWED to be given, and work t
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from tests.engine.naive_hosts import demand, lineage
 
@@ -175,9 +177,23 @@ class World:
             )
         ]
 
-    def surely_within(self, tasks):
+    def surely_passes(self, tasks):
+        """As `surely_within`, for passing kept and held room. Exclusive work counts as in the largest domains."""
+        asks = Counter()
+        for task in tasks:
+            asks += demand([task]) | sum((self._largest_domain(rule.level) for rule in task.exclusivities), Counter())
+        return self.surely_within(tasks, asks)
+
+    def _largest_domain(self, level):
+        """For each resource by itself."""
+        sizes = defaultdict(Counter)
+        for host in (host for host in self.hosts.values() if host.label(level) is not None):
+            sizes[host.label(level)].update({name: host.capacity(name) for name, _ in host.machine.resources})
+        return reduce(or_, sizes.values(), Counter())
+
+    def surely_within(self, tasks, asks=None):
         """The group, if there is just one guarantee in its tree, and the work is within all of that."""
-        top, asks = lineage(tasks[0].group)[0], demand(tasks)
+        top, asks = lineage(tasks[0].group)[0], asks or demand(tasks)
         owners = [group for group in self.groups() if lineage(group)[0] == top and self.guarantee(group)]
         if len(owners) == 1 and owners == self.may_be_within(tasks):
             floors = self.guarantee(owners[0]).items()
@@ -193,7 +209,7 @@ class World:
         unused = {
             key for group in others for key, most in self.guarantee(group).items() if self.used(group, key) < most
         }
-        return not unused <= self.guarantee(owner).keys() if (owner := self.surely_within(tasks)) else bool(unused)
+        return not unused <= self.guarantee(owner).keys() if (owner := self.surely_passes(tasks)) else bool(unused)
 
     def eaten_guarantee(self, tasks):
         """Call once the tasks are in place. A group, if they have plainly taken room that it could have used."""
@@ -220,10 +236,10 @@ class World:
         if obeying == OWED:
             may_borrow = may_borrow and not any(self._bars_from_afar(id, each) for each in tasks)
         is_displaced = task.displaced and not task.terms.preemptible
-        passes = is_displaced or (self.may_be_within if obeying == ALLOWED else self.surely_within)(tasks)
+        passes = is_displaced or (self.may_be_within if obeying == ALLOWED else self.surely_passes)(tasks)
 
         def outranks(hold):
-            return hold.group == task.group and hold.priority > task.terms.priority
+            return hold.id != id and hold.group == task.group and hold.priority > task.terms.priority
 
         def is_outranked(hold):
             return hold.group == task.group and hold.priority < task.terms.priority

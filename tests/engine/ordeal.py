@@ -111,7 +111,7 @@ class Ordeal:
             self._check_state()
             self._check_decisions(read, events, had_holds)
         if place:
-            assert all(work.reason for work in promises.waiting_work(self.pool)), "work waits with no answer"
+            promises.check_answered(self.pool, events, self.engine.busy)
         return decided
 
     def _check_decisions(self, read, events, had_holds):

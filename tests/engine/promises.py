@@ -47,6 +47,13 @@ def check_placements(pool, events, adopted):
             assert world.broken_rules(task, host) <= excused, event
 
 
+def check_answered(pool, events, is_busy):
+    """A job that has just come back is tried for its growth in the next round, which must follow at once."""
+    came_back = {e.get("job") for e in events if e["type"] == "task.assigned" and e["attempt"] > 1}
+    for work in waiting_work(pool):
+        assert work.reason or (is_busy and work.id in came_back), f"{work.id} waits with no answer"
+
+
 def check_settled(pool):
     """Nothing waits that could be placed, moved or made room for, and each reason given is true."""
     world = _world(pool)

@@ -86,6 +86,8 @@ class Reference(MessageModel):
         self._follow_holds(each for each in on_holds if each in ended or each in renewed)
         self._follow_priority_holds(decisions, {each.id for each in ended})
         self._was_held = [*self._was_held, *self.holds]
+        self._to_grow = [job for job in self.jobs.values() if job.deferred and job.id in started]
+        assert not (self._to_grow and at_rest), "growth is left untried"
         self._follow_placements()
         self.settle_beginnings()
         ready = [event for event in events if event["type"] == "task.ready"]
@@ -318,7 +320,7 @@ class Reference(MessageModel):
         Both give way to higher priority in their own group, and then take an ordinary turn.
         """
         self.shares.look()
-        waiting = self.queued()
+        waiting = self._in_this_round()
         self._outranked |= {each for each in waiting if self._is_urgent(each) and self._above(each, waiting)}
         ahead = [rival.id for rival in self._above(work, waiting) if self._could_start(rival)]
         assert not ahead, f"{ahead} outrank {work.id}"
@@ -334,6 +336,10 @@ class Reference(MessageModel):
         assert self.shares.is_next(work.group, firsts), (
             f"{work.id} is out of turn among {[w.id for w in firsts.values()]}"
         )
+
+    def _in_this_round(self):
+        """A job returns at the size that it had, and only then grows: in the next round, which follows at once."""
+        return [work for work in self.queued() if work not in self._to_grow or work.deferred]
 
     def _above(self, work, waiting):
         return [each for each in waiting if each.group == work.group and each.terms.priority > work.terms.priority]
@@ -420,7 +426,7 @@ class Reference(MessageModel):
                 assert self.told.get(work.id) != event["reason"], f"{work.id} has been told so already"
                 self.tell(work, event["reason"])
             self._collect()
-        assert all(work.id in self.told for work in self.queued()), "work waits with no answer"
+        assert all(work.id in self.told for work in self._in_this_round()), "work waits with no answer"
 
     def _limits(self, task, reason):
         if reason == "QUOTA_TOO_SMALL" and self.is_too_long(task):
