@@ -200,6 +200,18 @@ def test_the_tasks_of_a_job_that_start_together_again_each_keep_off_their_own_ho
     assert pool.running == {"j/w/0": "b", "j/w/1": "a"}
 
 
+@pytest.mark.parametrize("turned_away", ["j/w/0", "j/w/1"])
+def test_such_a_job_evicts_on_a_host_that_only_some_of_its_tasks_need(turned_away):
+    pool = Bench(host("a", cpu=2), job("j", part("w", 2), preemptible=True))
+    pool.send(host("b", cpu=1))
+    fail(pool, turned_away, **UNSUITED)
+    pool.send(task("urgent", cpu=2, priority=9))
+    pool.send(adopt("low", "b", priority=-1, preemptible=True))
+    pool.send(finish("urgent"), at=100)
+    assert pool.running[turned_away] == "b"
+    assert pool.last("task.evicted", "low")["by"] == "j"
+
+
 def test_no_more_hosts_are_rented_of_a_template_whose_host_has_turned_the_task_away():
     pool = Bench(template("m", cpu=1, idle=5, boot=1), host("has", cpu=1), adopt("busy", "has"), task("t"))
     run(pool, lambda id, on: on != "has", until=300, **UNSUITED)

@@ -129,6 +129,16 @@ def test_a_guarantee_is_lent_and_reclaimed_but_no_more_than_it():
     ]
 
 
+@pytest.mark.parametrize(("preemptible", "victims"), [(("x", "y"), ["x", "y"]), (("x",), [])])
+def test_work_may_take_kept_room_if_preempting_brings_it_within_its_guarantee(preemptible, victims):
+    quotas = [quota(group, guaranteed={"cpu": 6}) for group in ("lab", "shop")]
+    low = [adopt(id, "h0", cpu=2, group="lab", preemptible=id in preemptible) for id in "xy"]
+    pool = Bench(quotas, host("big", cpu=6), many(3, host, "h", cpu=4), low)
+    pool.send(task("boss", cpu=5, group="lab", priority=1))
+    assert sorted(evicted(pool)) == victims
+    assert ("boss" in pool.running) == bool(victims)
+
+
 def test_two_reclaimers_do_not_count_the_same_room():
     floors = [quota("guest"), quota("lab", guaranteed={"cpu": 3}), quota("shop", guaranteed={"cpu": 3})]
     pool = Bench(host("oak", cpu=8), floors, many(2, task, "g", cpu=4, **GUEST))
@@ -247,6 +257,13 @@ def test_the_share_follows_weights_guarantees_and_tiers(guests, kept):
 def test_two_tasks_that_each_need_the_pool_do_not_take_turns():
     pool = Bench(policy(hold_after=100), host("oak", cpu=4), [task(g, cpu=4, group=g, preemptible=True) for g in "xy"])
     assert pool.wait(1_000) == []
+
+
+def test_a_share_is_not_overshot_because_the_victim_has_yet_to_begin():
+    pool = Bench(policy(hold_after=100, half_life=0), host("oak", cpu=4), task("slow", cpu=3, grace=900, **GUEST))
+    pool.send(task("next", cpu=3, priority=1, **GUEST), task("t", cpu=2, group="lab"))
+    pool.wait(500)
+    assert evicted(pool) == ["slow"]
 
 
 def test_a_last_attempt_does_not_give_way():

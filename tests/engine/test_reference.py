@@ -78,12 +78,12 @@ def check_use(pool, shares):
         assert remembered.get("cpu", 0) == pytest.approx(expected, rel=1e-6, abs=forgotten), group
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(40, 48, 153))
 def test_on_a_few_hosts(seed):
     compare(seed, Traffic(seed, JUDGED, hosts=1 + seed % 7), rounds=50)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(6, 15, 23, 53, 55, 61, 113, 119, 127))
 def test_with_hosts_that_turn_tasks_away(seed):
     traffic = Traffic(seed, JUDGED, hosts=3 + seed % 4)
     traffic.on.add("unsuited")

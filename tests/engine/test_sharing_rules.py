@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.kit import Bench, adopt, cancel, finish, host, many, policy, quota, remove, task, update
+from tests.engine.kit import Bench, adopt, cancel, finish, host, many, policy, quota, remove, rule, task, update
 
 DAY = 86_400
 OTHERS = quota("*")
@@ -139,6 +139,21 @@ def test_of_level_groups_the_one_that_was_served_longest_ago_goes_first(earlier,
 
 
 # Inside a group
+
+
+def test_a_group_that_has_lost_a_victim_is_ranked_by_what_it_has_left():
+    quotas = OTHERS, quota("lab", guaranteed={"cpu": 2})
+    pool = Bench(quotas, policy(half_life=0), host("oak", cpu=4), task("lent", cpu=4, group="shop", preemptible=True))
+    pool.send(many(2, task, "lab", cpu=2, group="lab"), task("small", cpu=2, group="shop"))
+    assert set(pool.running) == {"lab0", "small"}
+
+
+def test_a_group_whose_exclusive_host_passes_to_a_sibling_is_ranked_without_it():
+    alone = {"rules": [rule("exclusivity", name="ours")], "require": {"zone": "a"}}
+    pool = Bench(policy(half_life=0), host("oak", cpu=8, zone="a"), host("elm", cpu=3))
+    pool.send(task("pays", group="lab/z", **alone), adopt("old", "elm", cpu=2, group="lab/y"))
+    pool.send(task("joins", group="lab/a", **alone), task("y", group="lab/y"), task("z", group="lab/z"))
+    assert set(pool.waiting) == {"y"}
 
 
 def test_unlike_work_of_one_priority_goes_by_arrival():

@@ -61,6 +61,8 @@ class Placer:
         self._loop = PlacementLoop(record, finder, backlog)
         self._spares = Spares(self._pool)
         self._fair_share = FairShare(self._pool, timers, backlog)
+        self._has_reclaimed = False  # in this pass, from another group
+        self._has_joined_others = False  # in this pass, in an exclusive domain that counted as another group's use
 
     def place(self, last_round: float) -> bool:
         """Drafts and starts all the work that it can. Returns False if the round's steps ran out first."""
@@ -110,6 +112,7 @@ class Placer:
         backlog = self._backlog
         # Leaving the loop out changes no result: a try places work just where the loop would.
         loop_is_worth_a_call = not backlog.pass_is_urgent
+        self._has_reclaimed = self._has_joined_others = False
         while True:
             # Once room has grown, the pass goes on only while the same group has the turn. That is checked here.
             if loop_is_worth_a_call and not (backlog.room_has_grown or record.spent):
@@ -146,12 +149,25 @@ class Placer:
                 loop_is_worth_a_call = True
             if record.spent:
                 return False
+            if self._ranks_are_outdated(work.group):
+                return True
             if backlog.room_has_grown:
                 group_keeps_the_turn = backlog.turns.leaf == leaf and backlog.turns.first_group_has_work
                 if diagnosis or not group_keeps_the_turn:
                     return True  # so that the room goes to whoever is first, among all that it could help
             if diagnosis and backlog.has_little_hope:
                 return True
+
+    def _ranks_are_outdated(self, group: Group) -> bool:
+        """Whether another group's use has fallen, since a pass ranks again only the group that it has just served.
+
+        A group that reclaims keeps its turn until it has its guarantee, or else each victim would cost a pass.
+        """
+        if self._has_joined_others:
+            return True
+        return self._has_reclaimed and not any(
+            node.used[key] < amount for node in group.lineage for key, amount in node.guaranteed.items()
+        )
 
     def _pass_for_fair_shares(self, last_round: float, refused: set[Work]) -> bool:
         """Lets work that has waited long evict for its group's share. Returns whether to go on with passes."""
@@ -302,6 +318,9 @@ class Placer:
             self._evict(room.eviction, work)
         if is_move:
             self._moves.leave(tasks)
+        if payers := pool.shut_out.payers:
+            paths = {payers[slot].path for slot, _ in room.places if slot in payers}
+            self._has_joined_others |= bool(paths - {work.group.path})
         self._draft_work(work, tasks, room.places, had_hold)
         if room.eviction or is_move:
             draft.pinned.update(tasks)
@@ -335,4 +354,5 @@ class Placer:
             reason: EvictReason = "PREEMPTED" if victim.is_outranked_by(by) else "RECLAIMED"
             self._lifecycle.evict(victim.tasks, reason, by.id)
             self._lifecycle.requeue(victim.tasks, reason)
+            self._has_reclaimed |= victim.group is not by.group
         self._lifecycle.evict(list(eviction.moves), "RECLAIMED", by.id)

@@ -70,6 +70,7 @@ class Entitlement:
     ) -> None:
         """With `contested`, the columns on which ranks are compared, it has a fair share in place of a guarantee."""
         self._pool = finder.pool
+        self._reserved = finder.reserved
         self._work = work
         self._tasks = tasks
         self._preemptible = preemptible
@@ -82,6 +83,7 @@ class Entitlement:
         self.guarantee: Guarantee | None = None  # that it is within, once the work that it outranks has left
         if work.group.guarded and not self.is_for_fair_share:
             self.guarantee = guarantee_for(work.group, self.amounts, self._must_leave, self._outranked_use())
+        self._takes_kept_room = False  # which only its guarantee lets it, whoever the victims are
         self.key = self._key()  # equal for newcomers that have the same candidates
 
     def _key(self) -> Hashable:
@@ -111,6 +113,16 @@ class Entitlement:
             ranks_worse = self._accounts_that_rank_worse(self._contested)[tasks.accounts()]
             is_candidate |= ranks_worse & tasks.yields_to_fair_shares() & ~is_protected
         return tasks.where(is_candidate).not_evicted()
+
+    def could_pass_kept_room_by_preempting(self) -> bool:
+        """Whether room is kept from it that it could take, once work that it outranks has left its guarantee free."""
+        if not (self.guarantee and _outranks_some_of_its_group(self._work)):
+            return False
+        return not (self._reserved.passes_kept(self._tasks) or self._reserved.rights(self._tasks).guarantee)
+
+    def take_kept_room(self) -> None:
+        """From now on, only a plan that brings it within its guarantee will do."""
+        self._takes_kept_room = True
 
     def _is_in_reach(self, guarantee: Guarantee, tasks: TaskRows) -> Mask:
         """A guarantee on labels alone reaches the tasks on those hosts, and those under a ceiling that it shares.
@@ -162,7 +174,7 @@ class Entitlement:
 
     def is_within_guarantee(self, victims: Sequence[Victim], *, is_placed: bool = False) -> bool:
         """Whether it is within its guarantee as the pool stands, or does not need to be for these victims."""
-        if not self.guarantee or not self._reclaimed(victims):
+        if not (self.guarantee and (self._takes_kept_room or self._reclaimed(victims))):
             return True
         counted_already = self.amounts if is_placed else None
         guarantee = guarantee_for(self._work.group, self.amounts, self._must_leave, counted_already)
@@ -180,6 +192,8 @@ class Entitlement:
 
     def permits(self, trial: Trial, victims: Sequence[Victim], places: list[Place]) -> bool:
         """Whether it may evict just these victims, which the trial has lifted, to take these places."""
+        if self._takes_kept_room and not self._reserved.rights(self._tasks).guarantee:
+            return False
         reclaimed = self._reclaimed(victims)
         if not reclaimed:
             return True

@@ -1,6 +1,6 @@
 """Orders the victims for a gang: it makes room for one task after another, each on the cheapest host."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from allotd.engine.reclaim.newcomer import Newcomer
 from allotd.engine.reclaim.planner import VictimBatch, in_growing_batches
@@ -8,7 +8,7 @@ from allotd.engine.reclaim.victims import Victim
 from allotd.kernels.copies import copies_in
 from allotd.kernels.rows import Ints
 from allotd.state.rules import traits
-from allotd.state.work import Task, count_shapes, one_of_each
+from allotd.state.work import Task
 
 _MOST_KINDS = 8  # of a gang's tasks, for each of which hosts are cleared in turn
 
@@ -75,14 +75,17 @@ def _clear_hosts(newcomer: Newcomer, task: Task, count: int, *, is_only_kind: bo
 
 
 def _kinds_largest_first(newcomer: Newcomer) -> list[tuple[Task, int]]:
-    """A task of each shape, with how many there are. Kinds of one size keep their order in the gang."""
+    """A task of each kind, with how many there are. Kinds of one size keep their order in the gang."""
     totals = newcomer.pool.hosts.totals
-    counts = count_shapes(newcomer.tasks)
+    any_has_failed = bool(newcomer.pool.table.rare.failures)
+    kinds: dict[Hashable, list[Task]] = {}
+    for task in newcomer.tasks:
+        kinds.setdefault((task.shape, task.unsuited_hosts) if any_has_failed else task.shape, []).append(task)
 
-    def size(task: Task) -> float:
-        return sum(amount / (totals[name] or 1) for name, amount in task.shape.request.resources)
+    def size(like: list[Task]) -> float:
+        return sum(amount / (totals[name] or 1) for name, amount in like[0].shape.request.resources)
 
-    return [(task, counts[task.shape]) for task in sorted(one_of_each(newcomer.tasks), key=size, reverse=True)]
+    return [(like[-1], len(like)) for like in sorted(kinds.values(), key=size, reverse=True)]
 
 
 def _most_on_each_host(newcomer: Newcomer, task: Task) -> Ints:

@@ -25,6 +25,7 @@ from allotd.engine.reclaim.victims import Eviction, tasks_of
 from allotd.engine.record import RoundRecord
 from allotd.engine.reserve.enforce import quotas
 from allotd.engine.work.draft import Draft
+from allotd.kernels.rows import KEPT
 from allotd.state.caches import ROUND, depends_on
 from allotd.state.labels import Mask
 from allotd.state.trial import Trial
@@ -122,6 +123,10 @@ class Preemptor:
                 planner=Planner(self._record, self._finder, work, tasks, entitlement, fences),
             )
             plan, gave_up = _find_plan(newcomer, cache.host_queues)
+            if plan is None and not gave_up and fences & KEPT and entitlement.could_pass_kept_room_by_preempting():
+                entitlement.take_kept_room()
+                newcomer.planner = Planner(self._record, self._finder, work, tasks, entitlement, fences & ~KEPT)
+                plan, gave_up = _find_plan(newcomer, cache.host_queues)
         if plan is None and entitlement.guarantee and self._finder.reserved.rights(tasks).guarantee:
             plan = move_running_tasks(self._record, self._finder, work, tasks, fences)
         return Preemption(plan, gave_up and plan is None)

@@ -11,7 +11,7 @@ import numpy as np
 from allotd.kernels.accounts import NO_PARENT, ROOT, AccountTable, fade, is_under_guarantee, remembered
 from allotd.kernels.compiler import inlined, lean_kernel
 from allotd.kernels.fit.tables import ONE
-from allotd.kernels.rows import COUNT, CPU, Floats, Ints
+from allotd.kernels.rows import CPU, PLENTY, Floats, Ints
 
 NOBODY = -1
 NOW, HALF_LIFE = range(2)
@@ -176,27 +176,32 @@ def _precedes(ranks: Ranks, one: int, other: int) -> bool:
 
 
 @inlined
-def _is_lender(accounts: AccountTable, account: int) -> bool:
-    """Whether it runs preemptible work, or may have when the round began: its last such task may be lifted."""
-    return bool(accounts.lent[account, COUNT] or accounts.counted[account, COUNT])
+def _note_share(turns: TurnTable, accounts: AccountTable, account: int) -> None:
+    """Works out its share of the resources that are `counted`, unless that has been done."""
+    if not turns.is_listed[account]:
+        turns.is_listed[account] = 1
+        turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
+        turns.share[account] = _share(turns, accounts, account, 1)
 
 
 @lean_kernel
 def compare(turns: TurnTable, accounts: AccountTable, leaf: int, leads: Ints) -> None:
-    """Gives each leaf that lends the lead that `leaf` has over it, where their lineages part."""
+    """Gives each leaf that lends the lead that `leaf` has over it, where their lineages part. `turns` must be new."""
     _list_columns(turns)
-    for account in range(2, len(leads)):
-        if _is_lender(accounts, account) or accounts.depth[account] <= accounts.depth[leaf]:
-            turns.faded[account] = fade(turns.clock[NOW] - accounts.settled_at[account], turns.clock[HALF_LIFE])
-            turns.share[account] = _share(turns, accounts, account, 1)
     for account in range(1, len(leads), 2):
+        # A row that is not in use has no weight. Use would not show who lends, since a trial may have lifted it all.
+        is_lender = accounts.weight[account] > 0 and accounts.lowest_priority[account] != PLENTY
+        if account == leaf or not is_lender:
+            continue
         one = leaf
-        other = account if _is_lender(accounts, account) else leaf
+        other = account
         while accounts.parent[one] != accounts.parent[other]:
             if accounts.depth[one] >= accounts.depth[other]:
                 one = accounts.parent[one]
             else:
                 other = accounts.parent[other]
+        _note_share(turns, accounts, one)
+        _note_share(turns, accounts, other)
         leads[account] = _lead(_ranks_of(turns, accounts), one, other)
 
 
