@@ -220,9 +220,18 @@ class World:
                 if any(task.asks.get(name) and task.host in hosts for task in tasks):
                     lent = (demand(task for task in host.tasks if task.terms.preemptible)[name] for host in hosts)
                     room = sum(max(host.free(name) + each, 0) for host, each in zip(hosts, lent, strict=True))
-                    if room < floor - self.used(group, name):
+                    if room < floor - self.used(group, name) - self._kept_elsewhere(group, name, hosts):
                         return group
         return None
+
+    def _kept_elsewhere(self, group, name, hosts):
+        """What is guaranteed on a label that none of these hosts has. That room counts towards the whole guarantee."""
+        unused = 0
+        for key, floor in self.guarantee(group).items():
+            resource, label, value = split(key)
+            if resource == name and label and all(host.label(label) != value for host in hosts):
+                unused += max(floor - self.used(group, key), 0)
+        return unused
 
     # Holds
 

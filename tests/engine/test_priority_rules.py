@@ -43,6 +43,13 @@ def outranked(what="host", **in_the_way):
     return pool
 
 
+def test_work_whose_ordinary_hold_has_lapsed_has_a_priority_hold_at_once():
+    pool = Bench(policy(hold_after=100), host("oak", cpu=8), adopt("old", "oak", cpu=4), task("top", cpu=6, priority=5))
+    pool.wait(210)
+    assert "top" in pool.pool.holds.history.setbacks and not pool.pool.holds.claims
+    assert pool.send(task("low", cpu=4)) == ["low waits: HELD_FOR_OTHERS"]
+
+
 on_a_host_or_a_quota = pytest.mark.parametrize("what", ["host", "quota"])
 
 

@@ -90,7 +90,7 @@ def test_with_hosts_that_turn_tasks_away(seed):
     compare(seed, traffic, rounds=50)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 105))
+@pytest.mark.parametrize("seed", seeds(6, 46, 105))
 def test_with_many_shapes_waiting(seed):
     compare(seed, Traffic(seed, SINGLE_TASKS, hosts=5, shapes=40, messages=25), rounds=25)
 

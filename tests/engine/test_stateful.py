@@ -18,7 +18,7 @@ print(hashlib.sha256(repr(events).encode()).hexdigest())
 """
 
 
-@pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.parametrize("seed", seeds(16, 21, 61, 133))
 def test_a_small_pool(seed):
     Ordeal(seed, hosts=2 + seed % 5).run(40)
 

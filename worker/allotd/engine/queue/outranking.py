@@ -47,7 +47,11 @@ class Outranking:
 
         rows = rows[(table.priority[rows] > lowest[table.account[rows]]) & (table.urgency[rows] != MOVING)]
         has_run = pool.table.columns.attempt[table.head[rows]] > 0
-        for row in rows[has_run | (table.since[rows] <= self._ripe_since)].tolist():
+        has_waited = table.since <= self._ripe_since
+        for id in pool.holds.history.setbacks:  # a line's wait counts from the lapse, but only for its next hold
+            if lapsed := backlog.line_of(pool.work(id)):
+                has_waited[lapsed.row] = self._goes_first(lapsed.head)
+        for row in rows[has_run | has_waited[rows]].tolist():
             line = lines.by_row[row]
             self._lines.setdefault(line.group, []).append(line)
         above_lowest = [arrivals[index] for index in np.flatnonzero(priorities > lowest[leaves]).tolist()]
