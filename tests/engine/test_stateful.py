@@ -23,7 +23,7 @@ def test_a_small_pool(seed):
     Ordeal(seed, hosts=2 + seed % 5).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(3, 10))
+@pytest.mark.parametrize("seed", seeds(3, 10, 123))
 def test_hosts_that_turn_tasks_away(seed):
     ordeal = Ordeal(seed, hosts=3 + seed % 4)
     ordeal.traffic.on.add("unsuited")

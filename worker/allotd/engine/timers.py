@@ -23,7 +23,10 @@ class Timer(Generic[Key]):
         self._sweep_at = _LEAST_TO_SWEEP
 
     def watch(self, key: Key, order: int | str) -> None:
-        """Call when its time may have come nearer. Of keys that are due together, the lowest `order` is first."""
+        """Call when its time may have come nearer. Of keys that are due together, the lowest `order` is first.
+
+        A key must keep its order, because an old entry is used again if the key falls due anew.
+        """
         time = self._due(key)
         if time is not None:
             self._entered += 1

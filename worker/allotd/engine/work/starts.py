@@ -42,7 +42,7 @@ class Starts:
         self._jobs_that_lost_a_rank: set[Job] = set()
         self._gone_work: set[str] = set()  # ids, of which nothing is stopping any more
         for task in self._postponed_tasks():
-            self._timer.watch(task, task.started)
+            self._timer.watch(task, task.id)
 
     # What has changed
 
@@ -201,7 +201,7 @@ class Starts:
             postponement = Postponement(begins, time if time > now else 0.0, self._prepares_until(task))
             if begins > now and postponement != task.postponement:
                 self._record.apply(Postpone(task.id, begins, postponement.clear_at, postponement.preparing_until))
-                self._timer.watch(task, task.started)
+                self._timer.watch(task, task.id)
                 retimed.append(task)
             elif begins <= now and (task.postponement or task in self._preparing_until):
                 self._record.apply(Begin(task.id))

@@ -31,7 +31,7 @@ class TimeLimits:
         self._answers = timers.add(self._answer_is_due, keeps_clock_running=True)
         table = self._pool.table
         for task in table.by_row.take(list(table.rare.answer_by)):
-            self._answers.watch(task, task.started)
+            self._answers.watch((task, task.attempt), task.started)
 
     @property
     def are_held_back(self) -> bool:
@@ -50,9 +50,10 @@ class TimeLimits:
         if first is not None and first <= pool.time:
             self._enforce_those_due(read_until, tenant_lags)
         while not record.spent:
-            task = self._answers.first_due(pool.time)
-            if task is None:
+            due = self._answers.first_due(pool.time)
+            if due is None:
                 return
+            task, _ = due
             self._end(task)
 
     def note_running(self, task: Task) -> None:
@@ -87,7 +88,7 @@ class TimeLimits:
             if host.confirms_limits:
                 answer_by = pool.on_lease_clock(_LEASES_TO_ANSWER * host.lease_or_default)
                 self._record.apply(Overdue(task.id, answer_by))
-                self._answers.watch(task, task.started)
+                self._answers.watch((task, task.attempt), task.started)
                 self._ask(task)
             else:
                 self._end(task)
@@ -117,5 +118,8 @@ class TimeLimits:
             return self._held_back_at + _LOOK_AGAIN_SECONDS
         return first
 
-    def _answer_is_due(self, task: Task) -> float | None:
-        return None if task.answer_by is None else after(task.answer_by, self._pool.missed)
+    def _answer_is_due(self, key: tuple[Task, int]) -> float | None:
+        task, attempt = key
+        if task.attempt != attempt or task.answer_by is None:
+            return None
+        return after(task.answer_by, self._pool.missed)
