@@ -1,11 +1,13 @@
 """Drives an engine with one seed's traffic, beside a standby, snapshots and a twin, and checks every round."""
 
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import msgspec
 
 from allotd.analysis.replay.rounds import comparable
 from allotd.engine.engine import Engine
+from allotd.engine.reserve.plan.priority import PriorityPlanning
 from allotd.engine.rounds import Batch, Conditions
 from allotd.engine.steps import ROUND_STEPS
 from allotd.journal import snapshot
@@ -17,6 +19,8 @@ from tests.engine import kit, promises
 from tests.engine.kit import steps_in_a_round
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.state.recount import check_books
+
+_LONGEST_TICK = 5  # seconds, in pools of this size
 
 
 def _work_done(decided):
@@ -82,9 +86,16 @@ class Ordeal:
             promises.check_settled(self.pool)
         assert _work_done(self._round([], kit.batch())) == [], "the engine was not busy, but had work left"
         newcomer = Engine(thaw(freeze(self.standby)))
-        with steps_in_a_round(10**9):
+        with steps_in_a_round(10**9), self._leaving_priority_holds_to_their_tick():
             changes = _work_done(newcomer.run_round([], self.pool.time))
         assert changes == [], f"an engine that looks at everything finds more to do: {changes}"
+
+    def _leaving_priority_holds_to_their_tick(self):
+        """Those that a round had no steps to plan again stand until the next tick, for which a round must be due."""
+        if not (self.steps and self.pool.holds.by_priority.of_group) or self.engine._holding._has_planned_priorities:
+            return nullcontext()
+        assert self.engine.next_deadline() <= self.pool.time + _LONGEST_TICK, "priority holds are left out of date"
+        return patch.object(PriorityPlanning, "review")
 
     def _round(self, messages, offered, place=True):
         self.busy_rounds = self.busy_rounds + 1 if self.engine.busy else 0
