@@ -11,8 +11,9 @@ os.environ.setdefault("ALLOTD_TEST_KAFKA", "maven")
 _state = tempfile.TemporaryDirectory(prefix="allotd-state-")
 os.environ["XDG_STATE_HOME"] = _state.name
 
-# A run in the background ignores Ctrl-C, and so would the commands that tests interrupt.
+# A run in the background ignores Ctrl-C and hang-ups, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # These need root and more tools, or many minutes, so they run only when named.
 collect_ignore = ["containers", "kubernetes", "installs", "languages", "outages", "systemd"]
