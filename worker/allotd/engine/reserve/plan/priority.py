@@ -127,9 +127,12 @@ class PriorityPlanning:
     def _replace(self, path: str, holds: tuple[Hold, ...] | None) -> None:
         pool = self._pool
         claims = pool.holds.by_priority.of_group.get(path)
-        if claims is not None and holds is not None and len(claims) == len(holds):
-            pairs = zip(claims.values(), holds, strict=True)
-            if all(claim.has_the_plan_of(hold) and self._has_its_priority(claim) for claim, hold in pairs):
+        if claims is not None and holds is not None:
+            # To drop the holds that the steps did not reach would wake their work, and the next round would add them.
+            is_cut_short = self._record.spent and len(holds) < len(claims)
+            pairs = zip(claims.values(), holds, strict=False)
+            is_alike = all(claim.has_the_plan_of(hold) and self._has_its_priority(claim) for claim, hold in pairs)
+            if is_alike and (is_cut_short or len(claims) == len(holds)):
                 return
         self._record.apply(PriorityHold(path, holds))
         if path in pool.groups.by_path:
