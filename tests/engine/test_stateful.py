@@ -30,7 +30,7 @@ def test_hosts_that_turn_tasks_away(seed):
     ordeal.run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(8, 22, 51, 57, 66, 132, 155, 165))
+@pytest.mark.parametrize("seed", seeds(8, 22, 51, 57, 66, 132, 155, 165, 166))
 def test_rounds_that_run_out_of_steps(seed):
     Ordeal(seed, hosts=2 + seed % 5, steps=(1, 3, 10, 30)[seed % 4]).run(40)
 

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from allotd.engine.fit.finder import Finder
-from allotd.engine.queue.lines import NO_LINES, Line, Lines, likeness
+from allotd.engine.queue.lines import NO_LINES, Line, Lines, likeness, order
 from allotd.engine.queue.turns import Turns
 from allotd.engine.queue.waking import Diagnosis, Waking
 from allotd.engine.timers import Timers
@@ -187,7 +187,7 @@ class Backlog:
         rows = rows[(table.account[rows] == work.group.leaf) & (table.priority[rows] > work.terms.priority)]
         heads = [self.lines.by_row[row].head for row in rows.tolist() if row in self.lines.by_row]
         arrivals = [each for each in self.turns.arrived_in(work.group) if each.terms.priority > work.terms.priority]
-        waiting = [each for each in (*heads, *arrivals) if each.state == WAITING]
+        waiting = sorted((each for each in (*heads, *arrivals) if each.state == WAITING), key=order)  # not by row
         yield from {likeness(self._pool, each): each for each in waiting}.values()
 
     def defer(self, work: Work) -> None:
