@@ -17,7 +17,7 @@ from allotd.agent.link import Link, Supervisors
 from allotd.agent.records import AttemptFiles, AttemptOutcome, Launch, save
 from allotd.agent.supervisor import _STARTS_IN_A_ROW
 from allotd.messages.events import TaskAssigned
-from tests.agent.rig import SUCCESS, until
+from tests.agent.rig import SUCCESS, Finish, until
 
 SAVES_AND_EXITS = "trap 'echo >> \"$HERE/saved\"; exit 0' TERM"
 # It leaves its parent, its session and its environment, and ignores SIGTERM.
@@ -74,7 +74,7 @@ async def test_a_stopped_tasks_exit_0_is_no_success_for_the_next_agent_either(ri
     supervisor.resume()
     await until(lambda: not rig.supervisor_processes())
     await rig.start_agent()
-    assert await rig.finish("t") == ({"exit": 0}, True, True)
+    assert await rig.finish("t") == Finish({"exit": 0}, failed=True, host_fault=True)
 
 
 async def test_success_that_crosses_a_stop_is_reported(rig):
@@ -181,7 +181,7 @@ async def test_each_agent_has_its_own_supervisor_and_earlier_ones_leave_when_don
     assert len(rig.supervisor_processes()) == 3 and sorted(rig.pool.have) == [("first", 1), ("second", 1)]
     rig.open_gate("first")
     rig.stop("second")
-    assert await rig.finish("first") == ({"exit": 5}, True, False)
+    assert await rig.finish("first") == Finish({"exit": 5}, failed=True)
     await rig.gone("second")
     await rig.until(lambda: len(rig.supervisor_processes()) == 1)
     assert [len(rig.lines(id)) for id in ("first", "second")] == [1, 1]
