@@ -2,6 +2,9 @@
 
 import pytest
 
+from allotd.engine.engine import Engine
+from allotd.engine.rounds import Conditions
+from allotd.journal.snapshot import freeze, thaw
 from tests.engine import kit
 from tests.engine.forgetful import check_both_decide_the_same
 from tests.engine.traffic import EVERYTHING, Traffic
@@ -24,3 +27,19 @@ def test_a_group_stops_wanting_what_a_subgroup_wanted_whose_account_has_gone_to_
     pool.send(kit.task("third", group="web/new"))
     assert pool.pool.groups.by_path["web/new"].account == account
     assert not pool.engine._backlog.turns.table.wanted.any()
+
+
+def test_a_new_engine_pays_as_much_to_see_whether_displaced_work_is_outranked():
+    """Or a replay would run out of steps elsewhere. In the old engine, `large` has the row that `gone` had."""
+    pool = kit.Bench(kit.host("oak"), kit.task("low"), kit.task("gone", cpu=9))
+    pool.send(kit.task("small", cpu=2, priority=5))
+    pool.send(kit.cancel("gone"))
+    pool.send(kit.task("large", cpu=9, priority=5))
+
+    def steps_to_replace_the_host(engine):
+        before = engine.steps_spent
+        decided = engine.run_round([kit.batch(kit.remove("oak"), kit.host("elm", cpu=2))], 5, Conditions(fresh=True))
+        assert "small starts on elm" in kit.transcript(kit.as_dicts(decided.events))
+        return engine.steps_spent - before
+
+    assert steps_to_replace_the_host(Engine(thaw(freeze(pool.pool)))) == steps_to_replace_the_host(pool.engine)
