@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.kit import Bench, adopt, cancel, host, job, many, part, policy, quota, task
+from tests.engine.kit import Bench, adopt, cancel, host, job, many, part, policy, quota, rule, task
 
 HOUR, DAY = 3_600, 86_400
 SOON = policy(hold_after=10)
@@ -33,6 +33,21 @@ def held_behind_a_service(*opening):
     assert has_hold(pool, at=1_700)
     assert pool.pool.holds.claims["big"].starts_by is None
     return pool
+
+
+@pytest.mark.parametrize("terms", [{}, {"priority": 5, "time_limit": DAY}], ids=["ordinary", "by priority"])
+def test_it_stays_on_its_host_while_what_is_in_its_way_runs_elsewhere(terms):
+    """The held host is planned as if it were empty, so that `pack` would always rather have the other."""
+    near = [rule("affinity", name="near")]
+    pool = Bench(policy(hold_after=100), host("ash"), many(2, host, "h", cpu=4), adopt("a", "h0"), adopt("b", "h1"))
+    pool.send(adopt("member", "ash", rules=near))
+    pool.send(task("big", cpu=2, rules=near, **terms), task("low", cpu=4))
+    holds = pool.pool.holds
+    held = set()
+    for time in range(110, 114):
+        pool.send(host("ash"), at=time)
+        held.update((holds.claims | holds.by_priority.claims)["big"].hosts)
+    assert len(held) == 1
 
 
 def test_it_lets_in_preemptible_work():

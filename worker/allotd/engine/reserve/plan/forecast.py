@@ -28,6 +28,7 @@ class Forecast:
         self._pool = pool
         self._table = pool.table.columns
         self._rights = rights
+        self._waves = waves
         ends: Floats = np.maximum(self._table.ends[rows], pool.time)
         ends[is_borrower | _may_evict(pool, rows, rights)] = pool.time
         (unlimited,) = (ends == math.inf).nonzero()
@@ -45,6 +46,12 @@ class Forecast:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def held_now(self) -> Mask:
+        """The hosts that it takes to be emptied first, because they are held already."""
+        held: Mask = self._waves == _HELD_NOW
+        return held
 
     def without(self, staying: Mask) -> "Forecast":
         """The same, as if these tasks never left."""

@@ -97,7 +97,21 @@ class HostPlanner:
             leaving, _, _ = self._sweep(free_now, self._pool.room.ask(task.shape), counts[task.shape], is_open, leaving)
             if leaving == NEVER:
                 return None
-        return self._by_search(open_to_some, leaving, not_before)
+        plan = self._by_search(self._closed, open_to_some, leaving, not_before)
+        if plan and self._moves_for_nothing(plan):
+            held = self._forecast.held_now
+            return self._by_search(self._closed | ~held, open_to_some & held, plan.leaving, not_before) or plan
+        return plan
+
+    def _moves_for_nothing(self, plan: HostPlan) -> bool:
+        """Whether it gives up all the held hosts, only to wait for a task with no limit again.
+
+        The search takes the best host that has room, which may always be the one that is not held.
+        """
+        if self._forecast.time_when_gone(plan.leaving) < math.inf:
+            return False
+        held = self._forecast.held_now
+        return bool(held.any() and not held[list(plan.needs)].any())
 
     def _sweep(self, free: Ints, ask: Ints, count: int, is_open: Mask, leaving: int) -> tuple[int, Ints, Floats]:
         """How many must leave for `count` of an ask to fit, or NEVER; and by slot, what is then free, and from when."""
@@ -137,7 +151,7 @@ class HostPlanner:
         is_next = len(tasks_on) == 1 and self._is_next_in_turn(slots.item(0), ask * tasks, leaving)
         return HostPlan(time, {slot: ask * there for slot, there in tasks_on.items()}, leaving, is_next, count)
 
-    def _by_search(self, open_to_some: Mask, leaving: int, not_before: float) -> HostPlan | None:
+    def _by_search(self, closed: Mask, open_to_some: Mask, leaving: int, not_before: float) -> HostPlan | None:
         """Lets ever more tasks leave, until the engine's own search finds places."""
         pool = self._pool
         forecast = self._forecast
@@ -147,13 +161,13 @@ class HostPlanner:
         find = find_splitting_kept_room if self._rights.splits_kept_room else find_beside_guarantees
         gone = 0
         with Trial(pool) as trial:
-            trial.withhold(*self._off_limits())
+            trial.withhold(*self._off_limits(closed))
             while True:
                 trial.lift(forecast.tasks(gone + np.flatnonzero(could_be_in_the_way[gone:leaving])))
                 found = find(self._finder, self._work, self._tasks, ALL_FENCES & ~HELD)
                 self._record.spend(steps.SEARCH, found.steps)
                 self._record.spend(steps.LIFT, leaving - gone)
-                if found.places and self._may_hold(found.places):
+                if found.places and self._may_hold(found.places, closed):
                     needs = self._needs([slot for slot, _ in found.places])
                     break
                 if leaving == len(forecast):
@@ -164,18 +178,18 @@ class HostPlanner:
         is_next = len(needs) == 1 and all(self._is_next_in_turn(slot, need, leaving) for slot, need in needs.items())
         return HostPlan(max(forecast.time_when_gone(leaving), not_before), needs, leaving, is_next)
 
-    def _off_limits(self) -> tuple[Ints, Ints]:
+    def _off_limits(self, closed: Mask) -> tuple[Ints, Ints]:
         """The slots with room that the plan may not have, and a row of that room for each."""
         room = self._pool.room
-        amounts = room.capacity * self._closed[:, None]
+        amounts = room.capacity * closed[:, None]
         if self._taken is not None:
             amounts += self._taken
         slots = np.flatnonzero(amounts[:, CPU:].any(axis=1))
         return slots, amounts[slots]
 
-    def _may_hold(self, places: list[Place]) -> bool:
+    def _may_hold(self, places: list[Place], closed: Mask) -> bool:
         """A task that asks for nothing fits even on a closed host."""
-        if any(self._closed[slot] for slot, _ in places):
+        if any(closed[slot] for slot, _ in places):
             return False
         return self._rights.splits_kept_room or not self._finder.reserved.do_guarantees_need(self._tasks, places)
 
