@@ -35,7 +35,7 @@ def test_rounds_that_run_out_of_steps(seed):
     Ordeal(seed, hosts=2 + seed % 5, steps=(1, 3, 10, 30)[seed % 4]).run(40)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 27, 129))
+@pytest.mark.parametrize("seed", seeds(2, 27, 61, 129))
 def test_a_pool_too_large_for_brute_force(seed):
     Ordeal(seed, hosts=12 + 13 * seed % 60, steps=(None, 60)[seed % 2]).run(20)
 

@@ -35,19 +35,31 @@ def held_behind_a_service(*opening):
     return pool
 
 
+@pytest.mark.parametrize("others", [[], [part("far", seats=1)]], ids=["all of it", "a part"])
 @pytest.mark.parametrize("terms", [{}, {"priority": 5, "time_limit": DAY}], ids=["ordinary", "by priority"])
-def test_it_stays_on_its_host_while_what_is_in_its_way_runs_elsewhere(terms):
+def test_it_stays_on_its_host_while_what_is_in_its_way_runs_elsewhere(terms, others):
     """The held host is planned as if it were empty, so that `pack` would always rather have the other."""
     near = [rule("affinity", name="near")]
     pool = Bench(policy(hold_after=100), host("ash"), many(2, host, "h", cpu=4), adopt("a", "h0"), adopt("b", "h1"))
-    pool.send(adopt("member", "ash", rules=near))
-    pool.send(task("big", cpu=2, rules=near, **terms), task("low", cpu=4))
+    pool.send(adopt("member", "ash", rules=near), host("elm", seats=1))
+    pool.send(job("big", part("near", cpu=2, rules=near), *others, **terms), task("low", cpu=4))
     holds = pool.pool.holds
     held = set()
     for time in range(110, 114):
         pool.send(host("ash"), at=time)
         held.update((holds.claims | holds.by_priority.claims)["big"].hosts)
-    assert len(held) == 1
+    assert len(held) == 1 + len(others)
+
+
+@pytest.mark.parametrize("kind", ["diversity", "exclusivity"])
+def test_but_it_takes_a_host_that_has_come_free_for_one_that_has_not(kind):
+    pool = Bench(policy(hold_after=100), many(3, host, "h", cpu=2))
+    for n in range(3):
+        pool.send(adopt(f"old{n}", f"h{n}", cpu=2))
+    pool.send(job("big", part("rank", 2, cpu=2, rules=[rule(kind)])))
+    assert held_hosts(pool, at=110) == ["h1", "h2"]
+    pool.send(cancel("old0"))
+    assert held_hosts(pool, at=120) == ["h0", "h2"]
 
 
 def test_it_lets_in_preemptible_work():

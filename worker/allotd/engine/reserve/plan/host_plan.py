@@ -32,6 +32,7 @@ class HostPlan(NamedTuple):
     leaving: int  # how many of the forecast's first tasks must have left by then
     is_next_in_turn: bool  # the next room to come free will do, and no free room is kept from anybody meanwhile
     pieces: int = 1  # of like work that it has room for. Only the first is sure to start at its time.
+    hosts_short_of_room: int = 0  # now, for what its tasks ask. Only a search counts them.
 
 
 @contextmanager
@@ -84,34 +85,39 @@ class HostPlanner:
 
     def _plan(self, not_before: float) -> HostPlan | None:
         leaving = self._forecast.count_ending_by(not_before) if 0 < not_before < math.inf else 0
-        counts = count_shapes(self._tasks)
-        if len(counts) == 1 and self._amounts_tell_all():
+        if len(count_shapes(self._tasks)) == 1 and self._amounts_tell_all():
             return self._by_amounts(leaving, not_before)
+        plan = self._outside(self._closed, leaving, not_before)
+        if plan and self._moves_with_no_start_in_sight(plan):
+            # The search takes the best hosts that have room, which may always be those that are not held.
+            staying = self._outside(self._closed | ~self._forecast.held_now, plan.leaving, not_before)
+            if staying and self._in_the_way(staying) <= self._in_the_way(plan):
+                return staying
+        return plan
 
-        # At least so many must leave that each kind of task would fit by itself, going by amounts alone.
+    def _moves_with_no_start_in_sight(self, plan: HostPlan) -> bool:
+        """Whether it goes to other hosts than are held, and still waits for a task with no limit."""
+        if self._forecast.time_when_gone(plan.leaving) < math.inf:
+            return False
+        held = self._forecast.held_now
+        return bool(held.any() and not held[list(plan.needs)].all())
+
+    def _in_the_way(self, plan: HostPlan) -> tuple[int, int]:
+        """How many of its hosts lack room now, and how many tasks must leave if it needs them whole."""
+        return plan.hosts_short_of_room, int(np.isin(self._forecast.slots, list(plan.needs)).sum())
+
+    def _outside(self, closed: Mask, leaving: int, not_before: float) -> HostPlan | None:
+        """Searches the other hosts, once so many have left that each kind of task would fit by its amounts alone."""
+        counts = count_shapes(self._tasks)
         free_now = self._free()
         open_to_some = self._pool.hosts.mask(())
         for task in one_of_each(self._tasks):
-            is_open = self._open_to(task)
+            is_open = self._open_to(task) & ~closed
             open_to_some |= is_open
             leaving, _, _ = self._sweep(free_now, self._pool.room.ask(task.shape), counts[task.shape], is_open, leaving)
             if leaving == NEVER:
                 return None
-        plan = self._by_search(self._closed, open_to_some, leaving, not_before)
-        if plan and self._moves_for_nothing(plan):
-            held = self._forecast.held_now
-            return self._by_search(self._closed | ~held, open_to_some & held, plan.leaving, not_before) or plan
-        return plan
-
-    def _moves_for_nothing(self, plan: HostPlan) -> bool:
-        """Whether it gives up all the held hosts, only to wait for a task with no limit again.
-
-        The search takes the best host that has room, which may always be the one that is not held.
-        """
-        if self._forecast.time_when_gone(plan.leaving) < math.inf:
-            return False
-        held = self._forecast.held_now
-        return bool(held.any() and not held[list(plan.needs)].any())
+        return self._by_search(closed, open_to_some, leaving, not_before)
 
     def _sweep(self, free: Ints, ask: Ints, count: int, is_open: Mask, leaving: int) -> tuple[int, Ints, Floats]:
         """How many must leave for `count` of an ask to fit, or NEVER; and by slot, what is then free, and from when."""
@@ -168,7 +174,9 @@ class HostPlanner:
                 self._record.spend(steps.SEARCH, found.steps)
                 self._record.spend(steps.LIFT, leaving - gone)
                 if found.places and self._may_hold(found.places, closed):
-                    needs = self._needs([slot for slot, _ in found.places])
+                    slots = [slot for slot, _ in found.places]
+                    asks = self._asks(slots)
+                    needs = asks | self._whole_hosts(slots)
                     break
                 if leaving == len(forecast):
                     return None
@@ -176,7 +184,9 @@ class HostPlanner:
                 last_to_go = min(leaving + leaving // _GROWTH, len(forecast) - 1)
                 leaving = forecast.count_ending_by(forecast.ends[last_to_go])
         is_next = len(needs) == 1 and all(self._is_next_in_turn(slot, need, leaving) for slot, need in needs.items())
-        return HostPlan(max(forecast.time_when_gone(leaving), not_before), needs, leaving, is_next)
+        is_short = np.array(list(asks.values()))[:, CPU:] > pool.room.rows[list(asks), CPU:].clip(0)
+        time = max(forecast.time_when_gone(leaving), not_before)
+        return HostPlan(time, needs, leaving, is_next, hosts_short_of_room=int(is_short.any(axis=1).sum()))
 
     def _off_limits(self, closed: Mask) -> tuple[Ints, Ints]:
         """The slots with room that the plan may not have, and a row of that room for each."""
@@ -193,15 +203,17 @@ class HostPlanner:
             return False
         return self._rights.splits_kept_room or not self._finder.reserved.do_guarantees_need(self._tasks, places)
 
-    def _needs(self, slots: list[int]) -> dict[int, Ints]:
-        """By slot, what to hold if the tasks go to these: what they ask, or else all that is free."""
-        room = self._pool.room
-        needs: dict[int, Ints] = {}
+    def _asks(self, slots: list[int]) -> dict[int, Ints]:
+        """By slot, what the tasks ask if they go to these."""
+        asks: dict[int, Ints] = {}
         for task, slot in zip(self._tasks, slots, strict=True):
-            needs[slot] = needs.get(slot, 0) + room.ask(task.shape)
-        for slot in np.flatnonzero(self._needed_whole(slots)).tolist():
-            needs[slot] = room.rows[slot].clip(0)
-        return needs
+            asks[slot] = asks.get(slot, 0) + self._pool.room.ask(task.shape)
+        return asks
+
+    def _whole_hosts(self, slots: list[int]) -> dict[int, Ints]:
+        """By slot, all that is free, where it is not enough to hold what the tasks ask."""
+        rows = self._pool.room.rows
+        return {slot: rows[slot].clip(0) for slot in np.flatnonzero(self._needed_whole(slots)).tolist()}
 
     def _needed_whole(self, slots: list[int]) -> Mask:
         """The hosts where other work could take its NUMA cells, split its GPUs, or enter its exclusive domains."""
