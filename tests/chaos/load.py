@@ -53,6 +53,8 @@ class Load:
                 "bootstrap.servers": brokers,
                 "enable.idempotence": True,
                 "message.timeout.ms": 0,
+                # Or it may make a tenant's topic before the worker does, with the broker's default of one replica.
+                "allow.auto.create.topics": False,
                 "reconnect.backoff.max.ms": 500,
                 # By default it would itself wait a minute for a frozen broker, and hide how soon the pool is back.
                 "topic.metadata.refresh.interval.ms": 1000,
