@@ -255,3 +255,14 @@ def test_work_takes_the_kept_host_that_can_be_replaced_though_another_fits_it_be
     owners = quota("wide", guaranteed={"cpu[rack=a]": 3}), quota("any", guaranteed={"cpu": 4})
     pool = Bench(host("only", cpu=3, rack="a"), many(2, host, "h", cpu=4), quota("*"), owners)
     assert pool.send(task("t", cpu=3, require={"host": ["only", "h0"]})) == ["t starts on h0"]
+
+
+@pytest.mark.parametrize("is_crowded", [False, True], ids=["when a member opens it", "when a guest leaves"])
+def test_work_that_could_not_pay_for_a_host_by_itself_joins_the_host_of_a_fellow_member(is_crowded):
+    ours = [rule("exclusivity", name="ours")]
+    pool = Bench(host("oak", cpu=4), quota("lab"), quota("lab/small", max={"cpu": 2}))
+    opener = task("opener", cpu=3, group="lab/large", rules=ours)
+    if is_crowded:
+        pool.send(opener, task("guest", group="lab/large", rules=ours))
+    assert pool.send(task("t", group="lab/small", rules=ours)) == ["t waits: QUOTA_TOO_SMALL"]
+    assert "t starts on oak" in pool.send(finish("guest") if is_crowded else opener)

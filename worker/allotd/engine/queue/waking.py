@@ -38,6 +38,7 @@ _WAITS_FOR: dict[WaitReason, int] = {
     "HELD_FOR_OTHERS": OBSTACLE,
     "SEARCH_LIMIT": PAUSE,
 }
+_MAY_WATCH = OBSTACLE, HEADROOM, NEW_HOST  # lines that wait for these may have subscribed to rules or groups
 _FIRST_PAUSE = 1.0  # seconds
 _LONGEST_PAUSE = 60.0
 _MOMENT = 0.001
@@ -143,8 +144,11 @@ class Waking:
         table.large_host[line.row] = ANY_HOST if watches.may_exceed_a_limit(tasks) else diagnosis.large_host
         if waits_for in (ROOM, OBSTACLE):
             self._begin_watch(line, tasks, diagnosis)
-        elif waits_for == HEADROOM and shut_others_out(tasks):  # it needs no more quota in a fellow member's domain
+        elif diagnosis.reason in ("QUOTA_EXCEEDED", "QUOTA_TOO_SMALL") and shut_others_out(tasks):
+            # It needs no more quota in a fellow member's domain.
             self._subscribe(line, [key for task in one_of_each(tasks) for key in rules_of(task)])
+            if waits_for == NEW_HOST and self._pool.shut_out.may_be_joined_by(tasks):
+                self._subscribe(line, line.group.lineage[-1:])  # any use under its ceilings decides whether it may join
         table.waits_for[line.row] = waits_for
         table.tried[line.row] = self.changed_at
         line.reason = diagnosis.reason
@@ -244,7 +248,7 @@ class Waking:
             if subject in self._watchers:
                 lines = self._watchers.pop(subject)
                 waits_for = self._lines.table.waits_for
-                self.wake([line for line in lines if len(line) and waits_for.item(line.row) in (OBSTACLE, HEADROOM)])
+                self.wake([line for line in lines if len(line) and waits_for.item(line.row) in _MAY_WATCH])
 
     def _see_hosts(self) -> None:
         """Has the lines' counts of room follow the hosts. What that finds is a change like any other."""
