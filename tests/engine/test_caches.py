@@ -6,12 +6,12 @@ from allotd.engine.engine import Engine
 from allotd.engine.rounds import Conditions
 from allotd.journal.snapshot import freeze, thaw
 from tests.engine import kit
-from tests.engine.forgetful import check_both_decide_the_same
+from tests.engine.forgetful import check_both_decide_the_same, play
 from tests.engine.traffic import EVERYTHING, Traffic
 from tests.seeds import seeds
 
 
-@pytest.mark.parametrize("seed", seeds(20, 103, 177))
+@pytest.mark.parametrize("seed", seeds(20, 21, 103, 119, 177))
 def test_dropping_caches_changes_no_event(seed):
     """Odd seeds drop them as a leader does, and even ones by opening a snapshot."""
     traffic = Traffic(seed, EVERYTHING, hosts=(2, 3, 5, 8, 20)[seed % 5], messages=9)
@@ -43,3 +43,13 @@ def test_a_new_engine_pays_as_much_to_see_whether_displaced_work_is_outranked():
         return engine.steps_spent - before
 
     assert steps_to_replace_the_host(Engine(thaw(freeze(pool.pool)))) == steps_to_replace_the_host(pool.engine)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_work_that_a_time_out_unblocks_is_told_why_it_waits_in_one_order(fresh):
+    first = kit.task("first", cpu=9, timeout=0)
+    followers = [kit.task(f"t{n}", cpu=9, priority=n, after_any=["first"]) for n in range(2)]
+    engine = kit.Bench(kit.host("oak")).engine
+    play(engine, [first, *followers], 1)
+    events, _ = play(engine, [], 1, fresh=fresh)
+    assert kit.transcript(events) == ["t1 waits: NO_HOST_LARGE_ENOUGH", "t0 waits: NO_HOST_LARGE_ENOUGH"]

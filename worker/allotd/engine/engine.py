@@ -140,6 +140,7 @@ class Engine:
             may_have_left_some = read_until < now - max(conditions.lag, conditions.hosts_lag)
             if conditions.place and may_have_left_some and self._limits.are_held_back:
                 self.busy = True  # the next round shows whether anything was left unread
+            self._announcer.note_unblocked_late()
             self._attempts.follow_dependencies()
             pool.end_round()
         except Exception as error:

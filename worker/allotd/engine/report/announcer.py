@@ -31,6 +31,11 @@ class Announcer:
         self._backlog = backlog
         self._timeouts = timers.add(self._deadline, keeps_clock_running=True)
         self._unanswered: list[Work] = []
+        self._unblocked_late: set[Work] = set()
+
+    def note_unblocked_late(self) -> None:
+        """Call as a round ends. What it has unblocked but not tried is told with its line, as a new engine would."""
+        self._unblocked_late = set(self.pool.unblocked)
 
     def collect(self) -> None:
         """Take on the work that has begun to wait."""
@@ -43,6 +48,7 @@ class Announcer:
         """Owe an answer only to the work that has never had one."""
         self.collect()
         self._unanswered = [work for work in self._unanswered if work.reason is None]
+        self._unblocked_late.clear()
 
     def overdue(self) -> Iterator[tuple[Work, WaitReason, Details]]:
         """The work whose time-out has passed, with why it waited. The caller must fail each."""
@@ -66,7 +72,7 @@ class Announcer:
             line = self._backlog.line_of(work)
             if line is None or work.running:
                 continue
-            if settled and line.reason:
+            if settled and line.reason and not (work.reason and work in self._unblocked_late):
                 self._tell(work, line, line.reason)
                 continue
             self._backlog.note_announced(line, None)
