@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+import structlog
 from confluent_kafka.admin import NewTopic
 
 from allotd.broker import Broker
@@ -34,7 +35,9 @@ async def test_the_others_go_on_and_its_events_come_again(tmp_path, replicas, mo
             assert await commits.careless_has() == [b"before", b"again"]
 
 
-async def test_a_tenant_that_is_added_while_a_broker_is_down_gets_all_of_its_replicas(tmp_path):
+async def test_a_tenant_that_is_added_while_a_broker_is_down_gets_all_of_its_replicas_and_too_few_are_reported(
+    tmp_path,
+):
     with Broker(nodes=3) as broker, ScratchPool(broker.address, tmp_path) as pool:
         async with kafka_site_of(pool) as site, asyncio.timeout(180):
             while await site.log.admin.brokers_for(site.log.name("journal")) < 3:
@@ -45,3 +48,11 @@ async def test_a_tenant_that_is_added_while_a_broker_is_down_gets_all_of_its_rep
             [made] = (await site.log.admin.describe([site.log.name(CALM)])).values()
             assert site.log.admin.brokers == 2
             assert (made.replicas, made.settings["min.insync.replicas"]) == (3, "2")
+
+            await asyncio.wrap_future(*site.admin.create_topics([NewTopic(site.log.name(CARELESS), 1, 1)]).values())
+            with structlog.testing.capture_logs() as said:
+                while not said:
+                    await site.log.absent([CALM, CARELESS])
+            assert [line["cause"] for line in said] == [
+                f"{site.log.name(CARELESS)} has 1 of the 3 replicas that it should"
+            ]

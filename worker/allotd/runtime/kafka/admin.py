@@ -30,8 +30,13 @@ class TopicAdmin:
 
     async def brokers_for(self, topic: str) -> int:
         """With those that are down just now, as far as this topic's replicas show them."""
-        found, _ = await ask(lambda: self._cluster.look_up([topic]), f"describe {topic}")
-        return max([self.brokers, *(len(partition.all) for partition in found.get(topic, ()))])
+        replicas = await self.replicas([topic], f"describe {topic}")
+        return max(self.brokers, replicas.get(topic, 0))
+
+    async def replicas(self, topics: Sequence[str], doing: str) -> dict[str, int]:
+        """Of those of these topics that this user can see."""
+        found, _ = await ask(lambda: self._cluster.look_up(topics), doing)
+        return {topic: len(partitions[0].all) for topic, partitions in found.items() if partitions}
 
     async def existing(self, topics: Sequence[str]) -> list[str]:
         """Those of these topics that exist."""

@@ -96,7 +96,13 @@ class KafkaLog:
         await self.admin.create(wanted)
 
     async def absent(self, topics: Sequence[TenantTopic]) -> list[TenantTopic]:
+        """It warns of any that has too few replicas, as one may that a broker made for a tenant's first message."""
         named = {self.name(topic): topic for topic in topics}
+        brokers = await self.admin.brokers_for(self.name("journal"))
+        for name, replicas in (await self.admin.replicas(list(named), "describe tenants' topics")).items():
+            found = topic_settings.TopicSpec(1, replicas, {})
+            for problem in topic_settings.problems(named[name].kind, found, brokers):
+                self._warn_once(f"{name} {problem.text}")
         return [named[name] for name in await self.admin.absent(list(named))]
 
     async def create_for_tenant(self, tenant: str) -> list[str]:
@@ -118,11 +124,15 @@ class KafkaLog:
                 text = f"{name} {problem.text}"
                 if problem.fatal:
                     fatal.append(text)
-                elif text not in self._warned:
-                    self._warned.add(text)
-                    logger.warning("a broker's failure could lose data", cause=text)
+                else:
+                    self._warn_once(text)
         if fatal:
             raise CannotRunError("; ".join(fatal))
+
+    def _warn_once(self, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            logger.warning("a broker's failure could lose data", cause=problem)
 
     async def settle(self) -> None:
         await asyncio.sleep(_SETTLE_SECONDS)
