@@ -123,6 +123,14 @@ def test_what_can_be_rented_is_left_for_a_guarantee_and_then_rented_for_its_owne
     assert pool.by_group() == {"other": 8, "owner": 4}
 
 
+def test_a_host_is_rented_for_a_new_resource_beside_room_that_is_kept_for_guarantees():
+    """The host on trial gives the pool a column that it did not have when the room was chosen."""
+    owners = quota("lab", guaranteed={"cpu": 6}), quota("web", guaranteed={"cpu": 2})
+    pool = opened(many(2, host, "h", cpu=4), owners, template("m", cpu=4, dongles=1, boot=10))
+    pool.send(job("j", part("plain"), part("keyed", dongles=1), group="lab"))
+    assert "j is placed" in pool.wait(60)
+
+
 def test_wide_work_gets_a_hold_and_starts_when_no_more_can_be_rented():
     pool = opened(policy(hold_after=5), template("m", cpu=4, max=1, boot=10))
     for second in range(0, 400, 10):

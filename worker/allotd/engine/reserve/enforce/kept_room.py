@@ -77,7 +77,7 @@ class KeptRoom:
     def withhold(self, group: Group, slots: Ints, withheld: Ints) -> None:
         """Fills `withheld` with the free room that the group must leave on these hosts, which include all kept ones."""
         for own in self.own(group):
-            add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
+            add_rows(withheld, slots.searchsorted(own.slots), -self._widened(own.amounts))
         kernel.add_kept(self._pool.room.kept, self._pool.room.lent, slots, withheld)
 
     @cached_property
@@ -88,17 +88,22 @@ class KeptRoom:
         slots = np.unique(np.concatenate([np.zeros(0, np.int64), *(slots for slots, _ in parts)]))
         amounts = np.zeros((len(slots), width), np.int64)
         for own_slots, own_amounts in parts:
-            add_rows(amounts, slots.searchsorted(own_slots), own_amounts)
+            add_rows(amounts, slots.searchsorted(own_slots), self._widened(own_amounts))
         return slots, amounts
 
     def fixed_for(self, group: Group) -> tuple[Ints, Ints]:
         """The hosts on which the group must leave free room, however the kept room is chosen, and how much on each."""
         slots, amounts = self.fixed
-        withheld = amounts - self._pool.room.lent[slots]
+        withheld = self._widened(amounts) - self._pool.room.lent[slots]
         for own in self.own(group):
-            add_rows(withheld, slots.searchsorted(own.slots), -own.amounts)
+            add_rows(withheld, slots.searchsorted(own.slots), -self._widened(own.amounts))
         withheld[:, :CPU] = 0
         return slots, np.maximum(withheld, 0)
+
+    def _widened(self, amounts: Ints) -> Ints:
+        """With zeros for any resource that a host on trial for renting has brought since the room was chosen."""
+        missing = self._pool.room.rows.shape[1] - amounts.shape[1]
+        return np.pad(amounts, ((0, 0), (0, missing))) if missing else amounts
 
     def withheld_under_ceiling(self, group: Group, node: Group, key: str) -> int:
         """What the group must leave unused under a ceiling of `node`. What is lent there counts as left."""
