@@ -131,6 +131,15 @@ def test_a_host_is_rented_for_a_new_resource_beside_room_that_is_kept_for_guaran
     assert "j is placed" in pool.wait(60)
 
 
+def test_a_host_is_rented_for_part_of_a_gang_once_an_owned_host_has_room_for_the_rest():
+    pool = opened(host("oak", cpu=8), template("m", cpu=2, seats=1, boot=10), task("old", cpu=8))
+    pool.send(job("j", part("large", cpu=8), part("seated", seats=1)))
+    pool.wait(10)
+    assert not wanted(pool)
+    pool.send(finish("old"))
+    assert "j is placed" in pool.wait(60)
+
+
 def test_wide_work_gets_a_hold_and_starts_when_no_more_can_be_rented():
     pool = opened(policy(hold_after=5), template("m", cpu=4, max=1, boot=10))
     for second in range(0, 400, 10):

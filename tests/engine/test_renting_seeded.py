@@ -74,7 +74,7 @@ def test_every_wanted_host_is_unwanted_in_the_end_and_none_while_it_runs_work(se
     assert not worker.engine.pool.rentals.unstopped
 
 
-@pytest.mark.parametrize("seed", seeds(5, 8, 17, 41, 54, 76))
+@pytest.mark.parametrize("seed", seeds(5, 8, 17, 41, 54, 76, 193))
 def test_an_engine_that_is_reloaded_before_every_round_rents_the_same(seed):
     cloud = Cloud(seed)
     check_both_decide_the_same(cloud, _ROUNDS, follow=cloud.follow)

@@ -150,9 +150,15 @@ class Planner:
 
     def _park_for_supply(self, line: Line, suitable: Mask) -> None:
         version = self._rentals.template_version
-        level = partial(self._supply_level, suitable, version)
+        is_gang = len(self._pool.tasks_of(line.head)) > 1
+        level = partial(self._level_for_a_gang if is_gang else self._supply_level, suitable, version)
         need = max(level() + 1, 0)
-        self._parking.park(line, (suitable.tobytes(), version), level, need, firm=need == 0)
+        self._parking.park(line, (suitable.tobytes(), version, is_gang), level, need, firm=need == 0)
+
+    def _level_for_a_gang(self, suitable: Mask, template_version: int) -> float:
+        """It also rises with the pool's room, which may do for a part of the gang, and so need not wake its line."""
+        level = self._supply_level(suitable, template_version)
+        return level if level < 0 else level + self._backlog.loosened_at
 
     def _supply_level(self, suitable: Mask, template_version: int) -> float:
         """It rises whenever these templates may have more to offer, and is below 0 while they have nothing."""
