@@ -266,7 +266,7 @@ def test_two_groups_that_are_each_above_part_of_a_guarantee_do_not_evict_each_ot
     assert lines == ["first starts on oak", "second waits: INSUFFICIENT_RESOURCES"]
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(12, 38))
 def test_evictions_die_out_once_input_stops(seed):
     traffic = Traffic(seed, [each for each in EVERYTHING if each not in ("leases", "timeouts")], hosts=2 + seed % 5)
     traffic.on |= {"preemption", "guarantees", "holds", "priorities"}

@@ -254,8 +254,10 @@ def test_the_share_follows_weights_guarantees_and_tiers(guests, kept):
     assert pool.by_group()["guest"] == kept
 
 
-def test_two_tasks_that_each_need_the_pool_do_not_take_turns():
-    pool = Bench(policy(hold_after=100), host("oak", cpu=4), [task(g, cpu=4, group=g, preemptible=True) for g in "xy"])
+@pytest.mark.parametrize("half_life", [0, 2, 604_800])
+def test_two_tasks_that_each_need_the_pool_do_not_take_turns(half_life):
+    both = [task(group, cpu=4, group=group, preemptible=True) for group in "xy"]
+    pool = Bench(policy(hold_after=100, half_life=half_life), host("oak", cpu=4), both)
     assert pool.wait(1_000) == []
 
 

@@ -228,4 +228,6 @@ class Entitlement:
         with Trial(self._pool) as trial:
             trial.occupy(self._tasks, places)
             lead = compare_ranks(self._pool, self._work.group, self._contested)
-        return all(lead[victim.group.leaf] >= 0 for victim in victims)
+        # A remembered share only nears the present one, so a tie comes of rounding, and would come again the other way.
+        least_lead = 1 if self._pool.policy.half_life else 0
+        return all(lead[victim.group.leaf] >= least_lead for victim in victims)
