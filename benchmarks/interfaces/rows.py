@@ -80,7 +80,8 @@ def _write_quotas(pool: Pool) -> None:
 def _write_live_work(pool: Pool) -> None:
     """Without time limits, which would take the simulation on through the whole backlog."""
     work = ({name: value for name, value in each.items() if name != "time_limit"} for each in pool.work.staying())
-    pool.write("live.jsonl", itertools.chain(pool.work.quotas, pool.work.hosts, work))
+    in_rounds = (each | {"at": number // 100_000} for number, each in enumerate(work))  # at once, the queue is full
+    pool.write("live.jsonl", itertools.chain(pool.work.quotas, pool.work.hosts, in_rounds))
 
 
 def _and_undo(command: str) -> Row:
