@@ -77,7 +77,8 @@ def test_workers_that_can_show_no_life_in_a_long_round_do_not_replace_each_other
 def test_a_zookeeper_broker_that_answers_before_it_knows_its_topics_is_not_believed(tmp_path):
     small = {"log.index.size.max.bytes": 1024, "log.cleaner.enable": "false"}
     with pool_on(broker := ZooKeeperBroker(version="3.9.1", properties=small), tmp_path) as pool:
-        with AdminClient({"bootstrap.servers": broker.address}) as admin:
+        # The broker's first answer may name no controller.
+        with AdminClient({"bootstrap.servers": broker.address, "topic.metadata.refresh.interval.ms": 1000}) as admin:
             for created in admin.create_topics([NewTopic(f"other-{n}", 100, 1) for n in range(15)]).values():
                 created.result(300)
         workers = [pool.start_worker(), pool.start_worker()]
