@@ -107,7 +107,7 @@ class Filter:
             yield from constraint(hosts, self._request)
         yield Block("reserved", (hosts.reservations.codes != ABSENT) & ~self._reserved_for_us)
         if self._who.unsuited:
-            yield Block("unsuited", hosts.mask(hosts.by_id[id].slot for id in self._who.unsuited if id in hosts.by_id))
+            yield Block("unsuited", hosts.mask(hosts.slots_of(self._who.unsuited)))
         for name in self._plugins.constraints:
             hosts.load_was_read = False
             found = self._plugin_blocks(name)

@@ -34,9 +34,10 @@ class TopicAdmin:
         return max(self.brokers, replicas.get(topic, 0))
 
     async def replicas(self, topics: Sequence[str], doing: str) -> dict[str, int]:
-        """Of those of these topics that this user can see."""
-        found, _ = await ask(lambda: self._cluster.look_up(topics), doing)
-        return {topic: len(partitions[0].all) for topic, partitions in found.items() if partitions}
+        """A topic that does not exist has 0. One that this user may not see is left out."""
+        found, unseen = await ask(lambda: self._cluster.look_up(topics), doing)
+        absent = {topic: 0 for topic, error in unseen.items() if isinstance(error, errors.UnknownTopicOrPartitionError)}
+        return absent | {topic: len(partitions[0].all) for topic, partitions in found.items() if partitions}
 
     async def existing(self, topics: Sequence[str]) -> list[str]:
         """Those of these topics that exist."""
@@ -52,11 +53,6 @@ class TopicAdmin:
         request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, names) for topic in topics])
         resources = (await self._cluster.ask_any(request)).resources
         return {topic: _settings_in(entries) for code, _, _, topic, entries in resources if not code}
-
-    async def absent(self, topics: Sequence[str]) -> list[str]:
-        """Those of these topics that do not exist. One that this user may not see is not among them."""
-        _, unseen = await ask(lambda: self._cluster.look_up(topics), "describe tenants' topics")
-        return [topic for topic in topics if isinstance(unseen.get(topic), errors.UnknownTopicOrPartitionError)]
 
     async def create(self, topics: Mapping[str, TopicSpec]) -> None:
         """Make these, unless another worker just has, and wait until they can be used."""

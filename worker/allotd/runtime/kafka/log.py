@@ -99,11 +99,12 @@ class KafkaLog:
         """It warns of any that has too few replicas, as one may that a broker made for a tenant's first message."""
         named = {self.name(topic): topic for topic in topics}
         brokers = await self.admin.brokers_for(self.name("journal"))
-        for name, replicas in (await self.admin.replicas(list(named), "describe tenants' topics")).items():
-            found = topic_settings.TopicSpec(1, replicas, {})
+        replicas = await self.admin.replicas(list(named), "describe tenants' topics")
+        for name in filter(replicas.get, named):
+            found = topic_settings.TopicSpec(1, replicas[name], {})
             for problem in topic_settings.problems(named[name].kind, found, brokers):
                 self._warn_once(f"{name} {problem.text}")
-        return [named[name] for name in await self.admin.absent(list(named))]
+        return [topic for name, topic in named.items() if replicas.get(name) == 0]
 
     async def create_for_tenant(self, tenant: str) -> list[str]:
         """Make those of a tenant's topics that are missing, and return their names."""
